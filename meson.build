@@ -1,0 +1,41 @@
+project(
+  'airlock', 'c',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>= 1.0',
+  default_options: ['c_std=gnu17', 'buildtype=debugoptimized', 'warning_level=2', 'werror=true', 'b_pie=true'],
+)
+
+compiler = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DAIRLOCK_VERSION="@0@"'.format(meson.project_version()),
+  compiler.get_supported_arguments(
+    '-Wformat=2', '-Wimplicit-fallthrough', '-Wmissing-prototypes', '-Wshadow', '-Wstrict-prototypes', '-Wvla',
+    '-Wno-missing-field-initializers', '-Wno-unused-parameter',
+    '-fstack-clash-protection', '-fstack-protector-strong', '-ftrivial-auto-var-init=zero',
+  ),
+  language: 'c',
+)
+if get_option('b_sanitize') == 'none' and get_option('optimization') != '0'
+  add_project_arguments('-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=2', language: 'c')
+endif
+add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
+
+subdir('src')
+includes = include_directories('src')
+libraries = []
+foreach name : ['jansson', 'libcares', 'libevent_core', 'libpsl', 'libseccomp', 'libzstd', 'openssl', 'sqlite3',
+                'threads', 'yaml-0.1']
+  libraries += dependency(name)
+endforeach
+
+if get_option('tests')
+  subdir('tests')
+else
+  common = static_library('common', common_sources, include_directories: includes)
+  executable('airlock', 'src/cli/main.c', host_sources, include_directories: includes, link_with: common,
+             dependencies: libraries)
+  executable('airlock-guest', guest_sources, include_directories: includes, link_with: common,
+             link_args: ['-static', '-s'], pie: false)
+endif

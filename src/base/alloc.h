@@ -1,0 +1,25 @@
+/* Allocation that aborts on failure. Every size that a peer can influence is bounded before it gets
+ * here, and every role is restarted when it dies. */
+#pragma once
+
+#include "base/macro.h"
+
+void *xcalloc(size_t count, size_t size) __attribute__((returns_nonnull));
+void *xrealloc(void *memory, size_t count, size_t size) __attribute__((returns_nonnull));
+char *xstrdup(const char *text) __attribute__((returns_nonnull));
+char *xasprintf(const char *format, ...) _printf_(1, 2) __attribute__((returns_nonnull));
+
+#define NEW(type) ((type *)xcalloc(1, sizeof(type)))
+
+/* Grows `array` by one zeroed item and yields its address. */
+#define APPEND(array, count)                                        \
+    ({                                                              \
+        (array) = xrealloc((array), (count) + 1, sizeof(*(array))); \
+        __builtin_memset(&(array)[count], 0, sizeof(*(array)));     \
+        &(array)[(count)++];                                        \
+    })
+
+/* free(), for memory that may have held a secret. */
+void free_wiped(void *memory);
+DEFINE_CLEANUP(char *, free_wiped)
+#define _wiped_ _cleanup_(free_wipedp)

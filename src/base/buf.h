@@ -1,0 +1,57 @@
+/* Buf is a queue of bytes, and Reader is the one way to take binary wire data apart. Integers are
+ * big-endian. */
+#pragma once
+
+#include <stdarg.h>
+
+#include "base/str.h"
+
+typedef struct {
+    char *data;
+    size_t start, end, capacity;
+} Buf;
+
+static inline size_t buf_len(const Buf *buf) {
+    return buf->end - buf->start;
+}
+
+/* Valid until the next write to `buf`. */
+static inline Str buf_str(const Buf *buf) {
+    return buf->data ? (Str){buf->data + buf->start, buf_len(buf)} : STR("");
+}
+
+/* The contents with a terminator after them. */
+const char *buf_cstr(Buf *buf);
+
+/* Room for `count` more bytes, of which buf_commit() keeps the first few. */
+char *buf_reserve(Buf *buf, size_t count);
+void buf_commit(Buf *buf, size_t count);
+
+void buf_append(Buf *buf, Str bytes);
+void buf_printf(Buf *buf, const char *format, ...) _printf_(2, 3);
+void buf_vprintf(Buf *buf, const char *format, va_list args) _printf_(2, 0);
+void buf_put_uint(Buf *buf, uint64_t value, size_t width);
+
+/* A 32-bit length, then the bytes. */
+void buf_put_blob(Buf *buf, Str bytes);
+
+void buf_consume(Buf *buf, size_t count);
+void buf_clear(Buf *buf);
+
+/* Wipes what the buffer held, as secrets pass through buffers. */
+void buf_free(Buf *buf);
+#define _buf_ _cleanup_(buf_free)
+
+/* A read past the end yields zero or nothing and sets `failed` for good, so one check serves a
+ * whole message. */
+typedef struct {
+    Str rest;
+    bool failed;
+} Reader;
+
+Str read_bytes(Reader *reader, size_t count);
+Str read_blob(Reader *reader);
+uint8_t read_u8(Reader *reader);
+uint16_t read_u16(Reader *reader);
+uint32_t read_u32(Reader *reader);
+uint64_t read_u64(Reader *reader);

@@ -1,0 +1,41 @@
+#include "base/clock.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <time.h>
+
+static usec_t read_clock(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return (usec_t)now.tv_sec * SEC + (usec_t)now.tv_nsec / 1000;
+}
+
+usec_t clock_now(void) {
+    return read_clock(CLOCK_MONOTONIC);
+}
+
+usec_t clock_wall(void) {
+    return read_clock(CLOCK_REALTIME);
+}
+
+usec_t after(usec_t duration) {
+    usec_t deadline;
+    return __builtin_add_overflow(clock_now(), duration, &deadline) ? NEVER : deadline;
+}
+
+int milliseconds_until(usec_t deadline) {
+    if (deadline == NEVER)
+        return -1;
+    usec_t now = clock_now();
+    return deadline <= now ? 0 : (int)MIN((deadline - now - 1) / MSEC + 1, INT_MAX);
+}
+
+Timestamp timestamp_now(void) {
+    usec_t now = clock_wall();
+    time_t seconds = (time_t)(now / SEC);
+    struct tm fields;
+    Timestamp stamp;
+    size_t length = strftime(stamp.text, sizeof(stamp.text), "%FT%T", gmtime_r(&seconds, &fields));
+    snprintf(stamp.text + length, sizeof(stamp.text) - length, ".%03uZ", (unsigned)(now % SEC / MSEC));
+    return stamp;
+}

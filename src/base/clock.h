@@ -1,0 +1,29 @@
+#pragma once
+
+#include "base/macro.h"
+
+/* Microseconds. A deadline is a point on the monotonic clock. */
+typedef uint64_t usec_t;
+
+#define MSEC UINT64_C(1000)
+#define SEC (1000 * MSEC)
+#define MINUTE (60 * SEC)
+#define HOUR (60 * MINUTE)
+#define DAY (24 * HOUR)
+#define NEVER UINT64_MAX
+
+usec_t clock_now(void);
+usec_t clock_wall(void);
+
+/* The deadline that lies `duration` from now. */
+usec_t after(usec_t duration);
+
+/* For poll() and epoll_wait(): rounded up, and -1 for NEVER. */
+int milliseconds_until(usec_t deadline);
+
+/* RFC 3339, in UTC, to the millisecond. */
+typedef struct {
+    char text[32];
+} Timestamp;
+
+Timestamp timestamp_now(void);

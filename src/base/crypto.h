@@ -1,0 +1,16 @@
+/* Randomness, digests and base64. */
+#pragma once
+
+#include "base/buf.h"
+
+void random_fill(void *bytes, size_t count);
+uint64_t random_u64(void);
+
+typedef struct {
+    char hex[65];
+} Sha256;
+
+Sha256 sha256(Str bytes);
+
+void base64_encode(Buf *out, Str bytes);
+int base64_decode(Buf *out, Str text);

@@ -1,0 +1,330 @@
+/* makecontext() sets a fiber up; after that switches use _longjmp(), which makes no system call.
+ * Its fortified form refuses to change stacks. */
+#undef _FORTIFY_SOURCE
+
+#include "base/fiber.h"
+
+#include <assert.h>
+#include <event2/event.h>
+#include <event2/event_struct.h>
+#include <pthread.h>
+#include <setjmp.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+
+enum {
+    STACK_SIZE = 512 * KIB, /* address space; only the pages touched cost memory */
+    GUARD_SIZE = 64 * KIB,
+    MAX_WAITED_FDS = 16,
+    IO_PER_TURN = 64,
+};
+
+typedef struct {
+    jmp_buf registers;
+    const void *stack;
+    size_t stack_size;
+} Context;
+
+struct Fiber {
+    Context context;
+    char *mapping;
+    struct event wake;
+    void (*function)(void *);
+    void *argument;
+    FiberGroup *group;
+    LIST_ENTRY(Fiber) link;
+    unsigned io_this_turn;
+    bool started, cancelled, shielded, finished;
+};
+
+struct Waiter {
+    Fiber *fiber;
+    bool signalled;
+    LIST_ENTRY(Waiter) link;
+};
+
+static struct event_base *loop;
+static Context scheduler;
+static Fiber *current;
+
+/* AddressSanitizer has to be told of each change of stack. These are NULL without it. */
+void __sanitizer_start_switch_fiber(void **saved, const void *stack, size_t size) __attribute__((weak));
+void __sanitizer_finish_switch_fiber(void *saved, const void **stack, size_t *size) __attribute__((weak));
+
+static void announce_departure(void **saved, const Context *to) {
+    if (__sanitizer_start_switch_fiber)
+        __sanitizer_start_switch_fiber(saved, to->stack, to->stack_size);
+}
+
+static void announce_arrival(void *saved, Context *from) {
+    if (__sanitizer_finish_switch_fiber)
+        __sanitizer_finish_switch_fiber(saved, &from->stack, &from->stack_size);
+}
+
+static void fiber_entry(void) {
+    announce_arrival(NULL, &scheduler);
+    current->function(current->argument);
+    current->finished = true;
+    announce_departure(NULL, &scheduler);
+    _longjmp(scheduler.registers, 1);
+}
+
+static void enter(Fiber *fiber) {
+    if (fiber->started)
+        _longjmp(fiber->context.registers, 1);
+
+    static ucontext_t start;
+    fiber->started = true;
+    getcontext(&start);
+    start.uc_stack = (stack_t){.ss_sp = fiber->mapping + GUARD_SIZE, .ss_size = STACK_SIZE};
+    makecontext(&start, fiber_entry, 0);
+    setcontext(&start);
+}
+
+static void switch_context(Context *from, Context *to) {
+    void *saved = NULL;
+    if (_setjmp(from->registers) == 0) {
+        announce_departure(&saved, to);
+        if (to == &scheduler)
+            _longjmp(scheduler.registers, 1);
+        enter(current);
+    }
+    announce_arrival(saved, to);
+}
+
+static void on_wake(evutil_socket_t fd, short what, void *argument) {
+    Fiber *fiber = argument;
+    current = fiber;
+    fiber->io_this_turn = 0;
+    switch_context(&scheduler, &fiber->context);
+    current = NULL;
+    if (!fiber->finished)
+        return;
+
+    LIST_REMOVE(fiber, link);
+    fiber->group->count--;
+    cond_broadcast(&fiber->group->shrunk);
+    event_del(&fiber->wake);
+    munmap(fiber->mapping, GUARD_SIZE + STACK_SIZE);
+    free(fiber);
+}
+
+static void wake(Fiber *fiber) {
+    event_active(&fiber->wake, EV_TIMEOUT, 1);
+}
+
+/* Gives way until woken or until `deadline`. May return early. */
+static void park(usec_t deadline) {
+    assert(current);
+    if (deadline != NEVER) {
+        usec_t now = clock_now(), left = deadline > now ? deadline - now : 0;
+        event_add(&current->wake, &(struct timeval){(time_t)(left / SEC), (suseconds_t)(left % SEC)});
+    }
+    switch_context(&current->context, &scheduler);
+    event_del(&current->wake);
+}
+
+static bool is_cancelled(void) {
+    return current->cancelled && !current->shielded;
+}
+
+static int park_until(const bool *ready, usec_t deadline, bool cancellable) {
+    for (bool first = true;; first = false) {
+        if (cancellable && is_cancelled())
+            return -ECANCELED;
+        if (*ready)
+            return 0;
+        if (!first && clock_now() >= deadline)
+            return -ETIMEDOUT;
+        park(deadline);
+    }
+}
+
+static int wait_for_signal(Cond *cond, usec_t deadline, bool cancellable) {
+    Waiter waiter = {.fiber = current};
+    LIST_INSERT_HEAD(&cond->waiters, &waiter, link);
+    int r = park_until(&waiter.signalled, deadline, cancellable);
+    if (!waiter.signalled)
+        LIST_REMOVE(&waiter, link);
+    return r; /* NOLINT(clang-analyzer-core.StackAddressEscape): a signalled waiter is off the list */
+}
+
+int cond_wait(Cond *cond, usec_t deadline) {
+    return wait_for_signal(cond, deadline, true);
+}
+
+void cond_wait_shielded(Cond *cond) {
+    wait_for_signal(cond, NEVER, false);
+}
+
+void cond_broadcast(Cond *cond) {
+    for (Waiter *waiter; (waiter = LIST_FIRST(&cond->waiters));) {
+        LIST_REMOVE(waiter, link);
+        waiter->signalled = true;
+        wake(waiter->fiber);
+    }
+}
+
+void fiber_spawn(FiberGroup *group, void (*function)(void *), void *argument) {
+    char *mapping = mmap(NULL, GUARD_SIZE + STACK_SIZE, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
+    if (mapping == MAP_FAILED || mprotect(mapping, GUARD_SIZE, PROT_NONE) < 0)
+        abort();
+
+    Fiber *fiber = NEW(Fiber);
+    *fiber = (Fiber){
+        .context = {.stack = mapping + GUARD_SIZE, .stack_size = STACK_SIZE},
+        .mapping = mapping,
+        .function = function,
+        .argument = argument,
+        .group = group,
+    };
+    evtimer_assign(&fiber->wake, loop, on_wake, fiber);
+    LIST_INSERT_HEAD(&group->fibers, fiber, link);
+    group->count++;
+    wake(fiber);
+}
+
+void fiber_group_cancel(FiberGroup *group) {
+    Fiber *fiber;
+    LIST_FOREACH(fiber, &group->fibers, link) {
+        fiber->cancelled = true;
+        wake(fiber);
+    }
+}
+
+int fiber_group_wait_below(FiberGroup *group, size_t count, usec_t deadline) {
+    while (group->count >= count)
+        TRY(cond_wait(&group->shrunk, deadline));
+    return 0;
+}
+
+void fiber_group_stop(FiberGroup *group) {
+    while (group->count > 0) {
+        fiber_group_cancel(group);
+        cond_wait_shielded(&group->shrunk);
+    }
+}
+
+typedef struct {
+    struct event event;
+    struct pollfd *poll;
+    Waiter *waiter;
+} Watch;
+
+static void on_ready(evutil_socket_t fd, short what, void *argument) {
+    Watch *watch = argument;
+    watch->poll->revents = (short)((what & EV_READ ? POLLIN : 0) | (what & EV_WRITE ? POLLOUT : 0));
+    watch->waiter->signalled = true;
+    wake(watch->waiter->fiber);
+}
+
+static int wait_for_fds(struct pollfd *fds, size_t count, usec_t deadline, bool cancellable) {
+    Watch watches[MAX_WAITED_FDS];
+    Waiter waiter = {.fiber = current};
+    int r = 0;
+    assert(count <= MAX_WAITED_FDS);
+
+    for (size_t i = 0; i < count; i++) {
+        short what =
+            (short)((fds[i].events & POLLIN ? EV_READ : 0) | (fds[i].events & POLLOUT ? EV_WRITE : 0));
+        fds[i].revents = 0;
+        watches[i] = (Watch){.poll = &fds[i], .waiter = &waiter};
+        event_assign(&watches[i].event, loop, fds[i].fd, what, on_ready, &watches[i]);
+        if (event_add(&watches[i].event, NULL) < 0)
+            r = -EBADF;
+    }
+    if (r == 0)
+        r = park_until(&waiter.signalled, deadline, cancellable);
+    for (size_t i = 0; i < count; i++)
+        event_del(&watches[i].event);
+    return r;
+}
+
+int fds_wait(struct pollfd *fds, size_t count, usec_t deadline) {
+    if (current)
+        return wait_for_fds(fds, count, deadline, true);
+    int n = (int)TEMP_FAILURE_RETRY(poll(fds, count, milliseconds_until(deadline)));
+    return n < 0 ? negative_errno() : n == 0 ? -ETIMEDOUT : 0;
+}
+
+int fd_wait(int fd, short events, usec_t deadline) {
+    return fds_wait(&(struct pollfd){.fd = fd, .events = events}, 1, deadline);
+}
+
+int fiber_sleep(usec_t duration) {
+    int r = fds_wait(NULL, 0, after(duration));
+    return r == -ETIMEDOUT ? 0 : r;
+}
+
+int fiber_share(void) {
+    if (!current)
+        return 0;
+    if (++current->io_this_turn > IO_PER_TURN)
+        park(0);
+    return is_cancelled() ? -ECANCELED : 0;
+}
+
+int fiber_shielded(int (*function)(void *), void *argument) {
+    bool was_shielded = current->shielded;
+    current->shielded = true;
+    int r = function(argument);
+    current->shielded = was_shielded;
+    return r;
+}
+
+typedef struct {
+    int (*function)(void *);
+    void *argument;
+    int result;
+    int done_fd;
+} Job;
+
+static void *run_on_thread(void *argument) {
+    Job *job = argument;
+    job->result = job->function(job->argument);
+    eventfd_write(job->done_fd, 1);
+    return NULL;
+}
+
+int fiber_offload(int (*function)(void *), void *argument) {
+    if (!current)
+        return function(argument);
+
+    _close_ int done = eventfd(0, EFD_CLOEXEC);
+    if (done < 0)
+        return negative_errno();
+    Job job = {.function = function, .argument = argument, .done_fd = done};
+    pthread_t thread;
+    TRY(-pthread_create(&thread, NULL, run_on_thread, &job));
+    wait_for_fds(&(struct pollfd){.fd = done, .events = POLLIN}, 1, NEVER, false);
+    pthread_join(thread, NULL);
+    return job.result;
+}
+
+static void run_first(void *argument) {
+    Job *job = argument;
+    job->result = job->function(job->argument);
+    event_base_loopbreak(loop);
+}
+
+int fiber_main(int (*function)(void *), void *argument) {
+    struct event_config *config = event_config_new();
+    event_config_set_flag(config, EVENT_BASE_FLAG_PRECISE_TIMER | EVENT_BASE_FLAG_IGNORE_ENV);
+    loop = event_base_new_with_config(config);
+    event_config_free(config);
+    if (!loop)
+        return -EMFILE;
+
+    Job job = {.function = function, .argument = argument, .result = -EDEADLK};
+    FiberGroup group = {};
+    fiber_spawn(&group, run_first, &job);
+    event_base_dispatch(loop);
+    event_base_free(TAKE(loop));
+    return job.result;
+}

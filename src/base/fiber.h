@@ -1,0 +1,62 @@
+/* Fibers: straight-line code on one event loop.
+ *
+ * A fiber runs until it waits, so nothing needs a lock; but anything may have changed after a wait.
+ * Every fiber belongs to a group, and a group is stopped before whatever its fibers use is freed.
+ *
+ * Stopping is cooperative: from then on each wait of the fiber returns -ECANCELED, and the fiber
+ * unwinds as for any other error. A wait whose deadline passes returns -ETIMEDOUT. */
+#pragma once
+
+#include <poll.h>
+
+#include "base/clock.h"
+
+typedef struct Fiber Fiber;
+typedef struct Waiter Waiter;
+
+/* Something to wait for. Zero is a valid initial state. Waiters check their condition in a loop. */
+typedef struct {
+    LIST_HEAD(, Waiter) waiters;
+} Cond;
+
+int cond_wait(Cond *cond, usec_t deadline);
+void cond_broadcast(Cond *cond);
+
+/* For destructors: waits even if the caller is cancelled. */
+void cond_wait_shielded(Cond *cond);
+
+typedef struct {
+    LIST_HEAD(, Fiber) fibers;
+    size_t count;
+    Cond shrunk;
+} FiberGroup;
+
+/* Runs `function` as the first fiber, until it returns. */
+int fiber_main(int (*function)(void *), void *argument);
+
+/* The new fiber starts when the caller next waits. It always runs, even if cancelled before then. */
+void fiber_spawn(FiberGroup *group, void (*function)(void *), void *argument);
+
+void fiber_group_cancel(FiberGroup *group);
+
+/* Waits until fewer than `count` fibers remain. */
+int fiber_group_wait_below(FiberGroup *group, size_t count, usec_t deadline);
+
+/* Cancels the group and waits for it to end, even if the caller is itself cancelled. */
+void fiber_group_stop(FiberGroup *group);
+#define _group_ _cleanup_(fiber_group_stop)
+
+/* These two also work outside a fiber, where they block the process. */
+int fds_wait(struct pollfd *fds, size_t count, usec_t deadline);
+int fd_wait(int fd, short events, usec_t deadline);
+
+int fiber_sleep(usec_t duration);
+
+/* Called before I/O that might never have to wait, so that a busy peer cannot starve the others. */
+int fiber_share(void);
+
+/* Runs clean-up that must be able to wait even if the fiber has been cancelled. */
+int fiber_shielded(int (*function)(void *), void *argument);
+
+/* Runs blocking work on a thread. Cannot be cancelled. */
+int fiber_offload(int (*function)(void *), void *argument);

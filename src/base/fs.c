@@ -1,0 +1,188 @@
+#include "base/fs.h"
+
+#include <dirent.h>
+#include <libgen.h>
+#include <linux/fs.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/statvfs.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+
+enum {
+    MAX_TREE_DEPTH = 128
+};
+
+DEFINE_CLEANUP(DIR *, closedir)
+
+int open_at(int dir, const char *path, int flags, mode_t mode) {
+    int fd = openat(dir, path, flags | O_CLOEXEC | O_NOCTTY, mode);
+    return fd < 0 ? negative_errno() : fd;
+}
+
+int open_folder(int dir, const char *path) {
+    return open_at(dir, path, O_RDONLY | O_DIRECTORY, 0);
+}
+
+bool path_exists(const char *path) {
+    return access(path, F_OK) == 0;
+}
+
+int write_all(int fd, Str bytes) {
+    while (bytes.len) {
+        ssize_t n = write(fd, bytes.ptr, bytes.len);
+        if (n < 0 && errno != EINTR)
+            return negative_errno();
+        bytes = str_skip(bytes, (size_t)MAX(n, 0));
+    }
+    return 0;
+}
+
+int read_all(int fd, size_t limit, Buf *out) {
+    for (size_t total = 0; total <= limit;) {
+        ssize_t n = read(fd, buf_reserve(out, 4096), 4096);
+        if (n == 0)
+            return 0;
+        if (n < 0 && errno != EINTR)
+            return negative_errno();
+        buf_commit(out, (size_t)MAX(n, 0));
+        total += (size_t)MAX(n, 0);
+    }
+    return -EFBIG;
+}
+
+int read_file(int dir, const char *path, size_t limit, Buf *out) {
+    _close_ int fd = open_at(dir, path, O_RDONLY, 0);
+    return fd < 0 ? fd : read_all(fd, limit, out);
+}
+
+int write_file(int dir, const char *path, Str bytes, mode_t mode) {
+    _close_ int fd = open_at(dir, path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW, mode);
+    return fd < 0 ? fd : write_all(fd, bytes);
+}
+
+int write_setting(int dir, const char *path, const char *value) {
+    _close_ int fd = open_at(dir, path, O_WRONLY, 0);
+    return fd < 0 ? fd : write_all(fd, str_from(value));
+}
+
+int sync_path(const char *path) {
+    _close_ int fd = open_at(AT_FDCWD, path, O_RDONLY, 0);
+    return fd < 0 ? fd : fsync(fd) < 0 ? negative_errno() : 0;
+}
+
+int rename_durably(const char *from, const char *to) {
+    _free_ char *copy = xstrdup(to);
+    TRY(sync_path(from));
+    return rename(from, to) < 0 ? negative_errno() : sync_path(dirname(copy));
+}
+
+int write_file_atomically(const char *path, Str bytes, mode_t mode) {
+    _free_ char *draft = xasprintf("%s.new", path);
+    int r = write_file(AT_FDCWD, draft, bytes, mode);
+    if (r >= 0)
+        r = rename_durably(draft, path);
+    if (r < 0)
+        unlink(draft);
+    return r;
+}
+
+int make_folder(int dir, const char *path, mode_t mode) {
+    return mkdirat(dir, path, mode) < 0 && errno != EEXIST ? negative_errno() : 0;
+}
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+int list_folder(int dir, const char *path, Strv *ret) {
+    _close_ int fd = TRY(open_folder(dir, path));
+    _cleanup_(closedirp) DIR *folder = fdopendir(fd);
+    if (!folder)
+        return negative_errno();
+    fd_take(&fd);
+
+    Strv names = {};
+    for (const struct dirent *entry; (entry = readdir(folder));)
+        if (!streq(entry->d_name, ".") && !streq(entry->d_name, ".."))
+            strv_add(&names, str_from(entry->d_name));
+    if (names.items)
+        qsort(names.items, names.count, sizeof(char *), compare_names);
+    *ret = names;
+    return 0;
+}
+
+static int remove_below(int dir, const char *path, unsigned depth) {
+    if (unlinkat(dir, path, 0) == 0 || errno == ENOENT)
+        return 0;
+    if (errno != EISDIR)
+        return negative_errno();
+    if (depth == MAX_TREE_DEPTH)
+        return -ELOOP;
+
+    struct open_how how = {
+        .flags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC,
+        .resolve = depth > 0 ? RESOLVE_NO_XDEV : 0,
+    };
+    _close_ int folder = (int)syscall(SYS_openat2, dir, path, &how, sizeof(how));
+    if (folder < 0)
+        return negative_errno();
+
+    _strv_ Strv names = {};
+    TRY(list_folder(folder, ".", &names));
+    for (size_t i = 0; i < names.count; i++)
+        TRY(remove_below(folder, names.items[i], depth + 1));
+    return unlinkat(dir, path, AT_REMOVEDIR) < 0 ? negative_errno() : 0;
+}
+
+int remove_tree(int dir, const char *path) {
+    return remove_below(dir, path, 0);
+}
+
+static int copy_range(int from, int to, off_t start, off_t end) {
+    char block[32 * KIB];
+    if (lseek(to, start, SEEK_SET) < 0)
+        return negative_errno();
+    while (start < end) {
+        ssize_t n = pread(from, block, MIN(sizeof(block), (size_t)(end - start)), start);
+        if (n <= 0)
+            return n == 0 ? -EIO : negative_errno();
+        TRY(write_all(to, (Str){block, (size_t)n}));
+        start += n;
+    }
+    return 0;
+}
+
+int copy_sparse(int from, int to) {
+    if (ioctl(to, FICLONE, from) == 0)
+        return 0;
+
+    struct stat source;
+    if (fstat(from, &source) < 0 || ftruncate(to, source.st_size) < 0)
+        return negative_errno();
+    for (off_t start, end = 0;;) {
+        if ((start = lseek(from, end, SEEK_DATA)) < 0)
+            return errno == ENXIO ? 0 : negative_errno();
+        if ((end = lseek(from, start, SEEK_HOLE)) < 0)
+            return negative_errno();
+        TRY(copy_range(from, to, start, end));
+    }
+}
+
+int copy_file(const char *from, const char *to, mode_t mode) {
+    _close_ int source = TRY(open_at(AT_FDCWD, from, O_RDONLY, 0));
+    _close_ int target = TRY(open_at(AT_FDCWD, to, O_WRONLY | O_CREAT | O_EXCL, mode));
+    return copy_sparse(source, target);
+}
+
+int free_space(const char *path, uint64_t *ret) {
+    struct statvfs filesystem;
+    if (statvfs(path, &filesystem) < 0)
+        return negative_errno();
+    *ret = (uint64_t)filesystem.f_bavail * filesystem.f_frsize;
+    return 0;
+}

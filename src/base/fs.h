@@ -1,0 +1,47 @@
+/* Files and folders. These calls block; a role hands the slow ones to fiber_offload(). */
+#pragma once
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "base/buf.h"
+#include "base/strv.h"
+
+/* These return a descriptor that closes on exec. */
+int open_at(int dir, const char *path, int flags, mode_t mode);
+int open_folder(int dir, const char *path);
+
+bool path_exists(const char *path);
+
+int write_all(int fd, Str bytes);
+
+/* Appends the rest of the file to `out`, or fails with -EFBIG if that is more than `limit`. */
+int read_all(int fd, size_t limit, Buf *out);
+int read_file(int dir, const char *path, size_t limit, Buf *out);
+
+int write_file(int dir, const char *path, Str bytes, mode_t mode);
+
+/* For an existing file of the kernel's, in /proc or /sys. */
+int write_setting(int dir, const char *path, const char *value);
+
+/* After a crash `path` holds either the old bytes or the new ones. */
+int write_file_atomically(const char *path, Str bytes, mode_t mode);
+
+/* Flushes `from`, renames it, and flushes the folder that holds `to`. */
+int rename_durably(const char *from, const char *to);
+int sync_path(const char *path);
+
+/* Succeeds if the folder exists already. */
+int make_folder(int dir, const char *path, mode_t mode);
+
+/* Sorted, without "." and "..". */
+int list_folder(int dir, const char *path, Strv *ret);
+
+/* Follows no link and enters no other mount. Succeeds if `path` is absent. */
+int remove_tree(int dir, const char *path);
+
+/* Shares blocks where the filesystem can, and otherwise keeps holes as holes. */
+int copy_sparse(int from, int to);
+int copy_file(const char *from, const char *to, mode_t mode);
+
+int free_space(const char *path, uint64_t *ret);

@@ -1,0 +1,59 @@
+#include "base/home.h"
+
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/fs.h"
+
+#define FORMAT "airlock-home 1\n"
+
+const char *home_path(void) {
+    const char *path = getenv("AIRLOCK_HOME");
+    return path && *path ? path : DEFAULT_HOME;
+}
+
+int require_root(const char *action, Error *err) {
+    return geteuid() == 0 ? 0 : fail(err, -EPERM, "%s needs root; run it again with sudo", action);
+}
+
+static int make_with_parents(const char *path) {
+    _free_ char *partial = xstrdup(path);
+    for (char *slash = partial; (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        TRY(make_folder(AT_FDCWD, partial, 0755));
+        *slash = '/';
+    }
+    return make_folder(AT_FDCWD, path, 0755);
+}
+
+static int check_format(Error *err) {
+    _buf_ Buf format = {};
+    int r = read_file(AT_FDCWD, HOME_FORMAT, 256, &format);
+    if (r == -ENOENT)
+        r = write_file_atomically(HOME_FORMAT, STR(FORMAT), 0644);
+    else if (r >= 0 && !str_equal(buf_str(&format), STR(FORMAT)))
+        return fail(err, -EPROTO, "%s was written by a newer Airlock; upgrade this one", home_path());
+    return r < 0 ? fail_code(err, r, "cannot use %s/" HOME_FORMAT, home_path()) : 0;
+}
+
+int home_enter(Error *err) {
+    umask(022);
+    int r = make_with_parents(home_path());
+    if (r < 0)
+        return fail_code(err, r, "cannot make %s", home_path());
+
+    /* From here on the path must not depend on the working folder. */
+    _free_ char *path = realpath(home_path(), NULL);
+    struct stat status;
+    if (!path || chdir(path) < 0 || stat(".", &status) < 0 || setenv("AIRLOCK_HOME", path, 1) < 0)
+        return fail_errno(err, "cannot enter %s", home_path());
+
+    /* Root runs programs from here, so whoever could write here would be root. */
+    if (status.st_uid != 0 || status.st_mode & (S_IWGRP | S_IWOTH))
+        return fail(err, -EPERM,
+                    "%s can be changed by users other than root; run `chown root %s` and `chmod go-w %s`",
+                    path, path, path);
+    if (chmod(".", status.st_mode | S_IXGRP | S_IXOTH) < 0)
+        return fail_errno(err, "cannot open %s to Airlock's roles", path);
+    return check_format(err);
+}

@@ -1,0 +1,44 @@
+/* The layout of a home. Every role, and `setup`, runs with the home as its working folder. */
+#pragma once
+
+#define DEFAULT_HOME "/var/lib/airlock"
+
+/* Root's */
+#define HOME_FORMAT "format"
+#define HOME_CONFIG "config.yaml"
+#define HOME_LOCK "lock"
+#define HOME_LOG "server.log"
+#define HOME_API_SOCKET "api.sock"
+#define HOME_RUN "run"
+#define HOME_LAUNCHER_SOCKET HOME_RUN "/launcher.sock"
+#define HOME_VAULT_SOCKET HOME_RUN "/vault.sock"
+#define HOME_DIALER_SOCKET HOME_RUN "/dialer.sock"
+#define HOME_EMPTY HOME_RUN "/empty"
+#define HOME_JAILS "jails"
+#define HOME_IMAGES "images"
+#define HOME_KERNEL_FOLDER HOME_IMAGES "/kernel"
+#define HOME_KERNEL HOME_KERNEL_FOLDER "/vmlinux"
+#define HOME_INITRD HOME_IMAGES "/initrd"
+#define HOME_TEMPLATES HOME_IMAGES "/templates"
+#define HOME_FIRECRACKER "firecracker"
+
+/* The server's */
+#define HOME_STATE "state"
+#define HOME_DATABASE HOME_STATE "/state.db"
+#define HOME_AUDIT HOME_STATE "/audit"
+#define HOME_SANDBOXES HOME_STATE "/sandboxes"
+#define HOME_SNAPSHOTS HOME_STATE "/snapshots"
+
+/* The vault's */
+#define HOME_VAULT "vault"
+
+#include "base/error.h"
+
+/* $AIRLOCK_HOME, or the default. */
+const char *home_path(void);
+
+/* As root: makes the home if need be, checks its owner and its format version, and moves into it. */
+int home_enter(Error *err);
+
+/* `action` completes "... needs root". */
+int require_root(const char *action, Error *err);

@@ -1,0 +1,13 @@
+/* Configuring an IPv4 interface of the current network namespace. */
+#pragma once
+
+#include <net/if.h>
+
+/* The socket that the other calls, and ioctls like them, go through. */
+int interface_control(void);
+
+/* `address` may be NULL. */
+int interface_up(int control, const char *name, const char *address, const char *netmask);
+
+struct ifreq interface_request(const char *name);
+struct sockaddr interface_address(const char *dotted);

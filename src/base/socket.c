@@ -1,0 +1,124 @@
+#include "base/socket.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/fs.h"
+
+#define ACCEPT_RETRY (100 * MSEC)
+
+static int unix_socket(const char *path, struct sockaddr_un *address) {
+    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
+    if (!STR_COPY(address->sun_path, str_from(path)))
+        return -ENAMETOOLONG;
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    return fd < 0 ? negative_errno() : fd;
+}
+
+int unix_listen(const char *path, gid_t group) {
+    struct sockaddr_un address;
+    _close_ int fd = TRY(unix_socket(path, &address));
+    unlink(path);
+    if (bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 || chown(path, 0, group) < 0 ||
+        chmod(path, 0660) < 0 || listen(fd, SOMAXCONN) < 0)
+        return negative_errno();
+    return fd_take(&fd);
+}
+
+int unix_connect(int dir, const char *path) {
+    /* Going through a descriptor also lifts the limit of 107 bytes on a socket's path. */
+    _close_ int node = TRY(open_at(dir, path, O_PATH | O_NOFOLLOW, 0));
+    struct stat status;
+    if (fstat(node, &status) < 0 || !S_ISSOCK(status.st_mode))
+        return -ENOTSOCK;
+
+    struct sockaddr_un address;
+    _close_ int fd = TRY(unix_socket(fd_path(node).text, &address));
+    if (connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0)
+        return negative_errno();
+    return fd_take(&fd);
+}
+
+int unix_send(int socket, Str bytes, const int *fds, size_t n_fds, usec_t deadline) {
+    UnixControl control = {.header = {CMSG_LEN(n_fds * sizeof(int)), SOL_SOCKET, SCM_RIGHTS}};
+    if (n_fds)
+        memcpy(CMSG_DATA(&control.header), fds, n_fds * sizeof(int));
+    while (bytes.len) {
+        struct msghdr header = {
+            .msg_iov = &(struct iovec){(char *)bytes.ptr, bytes.len},
+            .msg_iovlen = 1,
+            .msg_control = &control,
+            .msg_controllen = n_fds ? CMSG_SPACE(n_fds * sizeof(int)) : 0,
+        };
+        ssize_t n = sendmsg(socket, &header, MSG_NOSIGNAL | MSG_DONTWAIT);
+        if (n < 0) {
+            TRY(errno == EAGAIN ? fd_wait(socket, POLLOUT, deadline) : negative_errno());
+            continue;
+        }
+        bytes = str_skip(bytes, (size_t)n);
+        n_fds = 0;
+    }
+    return 0;
+}
+
+int unix_pair(int pair[2]) {
+    return socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) < 0 ? negative_errno()
+                                                                                        : 0;
+}
+
+int unix_peer_uid(int fd, uid_t *ret) {
+    struct ucred peer;
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) < 0)
+        return negative_errno();
+    *ret = peer.uid;
+    return 0;
+}
+
+int socket_accept(int listener, usec_t deadline) {
+    TRY(fiber_share());
+    for (;;) {
+        int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (fd >= 0)
+            return fd;
+        if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED)
+            return negative_errno();
+        TRY(fd_wait(listener, POLLIN, deadline));
+    }
+}
+
+void tcp_tune(int fd) {
+    const int on = 1;
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on));
+}
+
+typedef struct {
+    void (*serve)(void *context, int fd);
+    void *context;
+    int fd;
+} Accepted;
+
+static void serve_accepted(void *argument) {
+    _free_ Accepted *accepted = argument;
+    accepted->serve(accepted->context, accepted->fd);
+}
+
+int socket_serve(int listener, FiberGroup *group, size_t limit, void (*serve)(void *context, int fd),
+                 void *context) {
+    for (;;) {
+        TRY(fiber_group_wait_below(group, limit, NEVER));
+        int fd = socket_accept(listener, NEVER);
+        if (fd < 0) {
+            /* Out of descriptors or memory: the peer stays in the backlog until some are freed. */
+            TRY(fiber_sleep(ACCEPT_RETRY));
+            continue;
+        }
+        Accepted *accepted = NEW(Accepted);
+        *accepted = (Accepted){serve, context, fd};
+        fiber_spawn(group, serve_accepted, accepted);
+    }
+}

@@ -1,0 +1,37 @@
+/* Every socket made here is non-blocking and closes on exec. */
+#pragma once
+
+#include <sys/socket.h>
+#include <sys/types.h>
+
+#include "base/fiber.h"
+#include "base/str.h"
+
+enum {
+    UNIX_MAX_FDS = 8
+};
+
+typedef union {
+    struct cmsghdr header;
+    char space[CMSG_SPACE(UNIX_MAX_FDS * sizeof(int))];
+} UnixControl;
+
+/* Replaces `path`. Only root and `group` may connect. */
+int unix_listen(const char *path, gid_t group);
+
+/* Follows no link at the end of `path`, whose folder may belong to a jailed process. */
+int unix_connect(int dir, const char *path);
+
+/* The descriptors travel with the first byte. */
+int unix_send(int socket, Str bytes, const int *fds, size_t n_fds, usec_t deadline);
+
+int unix_pair(int pair[2]);
+int unix_peer_uid(int fd, uid_t *ret);
+
+int socket_accept(int listener, usec_t deadline);
+void tcp_tune(int fd);
+
+/* Until cancelled, runs `serve` on a fiber of `group` for each connection, which it then owns. Further
+ * peers wait in the backlog while the group has `limit` fibers. */
+int socket_serve(int listener, FiberGroup *group, size_t limit, void (*serve)(void *context, int fd),
+                 void *context);

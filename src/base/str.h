@@ -1,0 +1,89 @@
+/* Pointer-and-length strings. They own nothing, may hold any byte, and need no terminator. */
+#pragma once
+
+#include <string.h>
+
+#include "base/macro.h"
+
+typedef struct {
+    const char *ptr;
+    size_t len;
+} Str;
+
+#define STR(literal) ((Str){"" literal, sizeof(literal) - 1})
+
+/* The arguments for "%.*s", cut to a length that leaves room for the rest of a message. */
+#define STR_ARG(s) (int)MIN((s).len, 200), (s).ptr
+
+static inline Str str_from(const char *text) {
+    return text ? (Str){text, strlen(text)} : STR("");
+}
+
+static inline Str str_head(Str s, size_t count) {
+    return (Str){s.ptr, MIN(count, s.len)};
+}
+
+static inline Str str_skip(Str s, size_t count) {
+    count = MIN(count, s.len);
+    return count ? (Str){s.ptr + count, s.len - count} : s;
+}
+
+static inline bool streq(const char *a, const char *b) {
+    return strcmp(a, b) == 0;
+}
+
+static inline bool is_digit(char c) {
+    return c >= '0' && c <= '9';
+}
+
+static inline bool is_alnum(char c) {
+    return is_digit(c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
+}
+
+static inline char to_lower(char c) {
+    return (char)(c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c);
+}
+
+/* 0 to 15, or -1. */
+int hex_digit(char c);
+
+bool str_equal(Str a, Str b);
+bool str_equal_nocase(Str a, Str b);
+bool str_has(Str s, char c);
+bool str_has_control(Str s);
+
+/* Whether `s` is not empty and holds only letters, digits and characters from `others`. */
+bool str_is_word(Str s, const char *others);
+
+/* These shorten `*s` only when it matches. */
+bool str_strip_prefix(Str *s, Str prefix);
+bool str_strip_suffix(Str *s, Str suffix);
+
+/* Splits at the first `separator`. With none, `*before` is all of `s` and the result is false. */
+bool str_cut(Str s, char separator, Str *before, Str *after);
+
+/* Takes the next item off a separated list. False once the list is empty. */
+bool str_next(Str *list, char separator, Str *item);
+
+/* Without leading and trailing spaces and tabs. */
+Str str_trim(Str s);
+
+/* Decimal digits only: no sign and no spaces. */
+int str_to_u64(Str s, uint64_t max, uint64_t *ret);
+
+/* FNV-1a. Stored name tables depend on it. */
+uint32_t str_hash(Str s);
+
+char *str_dup(Str s);
+
+/* Copies with a terminator, and returns false if `s` had to be cut. */
+bool str_copy(char *destination, size_t size, Str s);
+#define STR_COPY(array, s) str_copy((array), sizeof(array), (s))
+
+/* Makes text safe for a terminal and for JSON: each byte of a control character or of invalid UTF-8
+ * becomes '?'. */
+void text_sanitize(char *text);
+bool str_is_utf8(Str s);
+
+/* `hex` takes 2 * bytes.len + 1 characters. */
+void hex_encode(Str bytes, char *hex);

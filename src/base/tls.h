@@ -1,0 +1,29 @@
+/* Cleanup attributes for OpenSSL's types, and its errors as ours. */
+#pragma once
+
+#include <openssl/err.h>
+#include <openssl/pem.h>
+#include <openssl/ssl.h>
+#include <openssl/x509v3.h>
+
+#include "base/error.h"
+#include "base/str.h"
+
+DEFINE_CLEANUP(BIO *, BIO_free)
+DEFINE_CLEANUP(EVP_CIPHER_CTX *, EVP_CIPHER_CTX_free)
+DEFINE_CLEANUP(EVP_PKEY *, EVP_PKEY_free)
+DEFINE_CLEANUP(SSL *, SSL_free)
+DEFINE_CLEANUP(X509 *, X509_free)
+DEFINE_CLEANUP(X509_EXTENSION *, X509_EXTENSION_free)
+
+/* The last thing that went wrong in OpenSSL. */
+const char *tls_reason(void);
+
+#define fail_tls(err, what) fail((err), -EPROTO, "%s: %s", (what), tls_reason())
+
+/* NULL if `pem` holds none. */
+X509 *tls_parse_certificate(Str pem);
+EVP_PKEY *tls_parse_key(Str pem);
+
+/* TLS 1.2 or later, HTTP/1.1, and settings that suit a Conn. */
+SSL_CTX *tls_context_new(const SSL_METHOD *method);

@@ -1,0 +1,90 @@
+#include "config/yaml.h"
+
+#include "base/buf.h"
+
+static YamlNode child(YamlNode parent, int index) {
+    return (YamlNode){parent.document, yaml_document_get_node(parent.document, index)};
+}
+
+Str yaml_text(YamlNode node) {
+    if (node.node->type != YAML_SCALAR_NODE)
+        return STR("");
+    return (Str){(const char *)node.node->data.scalar.value, node.node->data.scalar.length};
+}
+
+static bool is_null(YamlNode node) {
+    Str text = yaml_text(node);
+    return node.node->type == YAML_SCALAR_NODE && node.node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
+           (text.len == 0 || str_equal(text, STR("~")) || str_equal_nocase(text, STR("null")));
+}
+
+int yaml_each_pair(YamlNode node, int (*visit)(void *, YamlNode key, YamlNode value, Error *), void *target,
+                   Error *err) {
+    if (is_null(node))
+        return 0;
+    if (node.node->type != YAML_MAPPING_NODE)
+        return yaml_fail(node, err, "a mapping belongs here; write `key: value`");
+
+    const yaml_node_pair_t *first = node.node->data.mapping.pairs.start;
+    for (const yaml_node_pair_t *pair = first; pair < node.node->data.mapping.pairs.top; pair++) {
+        YamlNode key = child(node, pair->key);
+        for (const yaml_node_pair_t *earlier = first; earlier < pair; earlier++)
+            if (str_equal_nocase(yaml_text(child(node, earlier->key)), yaml_text(key)))
+                return yaml_fail(key, err, "\"%.*s\" is given twice; keep one", STR_ARG(yaml_text(key)));
+        TRY(visit(target, key, child(node, pair->value), err));
+    }
+    return 0;
+}
+
+int yaml_each_item(YamlNode node, YamlVisitor visit, void *target, Error *err) {
+    if (node.node->type != YAML_SEQUENCE_NODE)
+        return is_null(node) ? 0 : visit(target, node, err);
+    for (int *item = node.node->data.sequence.items.start; item < node.node->data.sequence.items.top; item++)
+        TRY(visit(target, child(node, *item), err));
+    return 0;
+}
+
+typedef struct {
+    const YamlKey *keys;
+    void *target;
+} Application;
+
+static int apply_key(void *argument, YamlNode key, YamlNode value, Error *err) {
+    const Application *application = argument;
+    _buf_ Buf known = {};
+    for (const YamlKey *entry = application->keys; entry->name; entry++) {
+        if (str_equal(yaml_text(key), str_from(entry->name)))
+            return entry->set(application->target, value, err);
+        buf_printf(&known, "%s%s", buf_len(&known) ? ", " : "", entry->name);
+    }
+    return yaml_fail(key, err, "\"%.*s\" is not a key here; use %s", STR_ARG(yaml_text(key)),
+                     buf_cstr(&known));
+}
+
+int yaml_apply(YamlNode node, const YamlKey *keys, void *target, Error *err) {
+    return yaml_each_pair(node, apply_key, &(Application){keys, target}, err);
+}
+
+static int visit_next(yaml_parser_t *parser, YamlVisitor visit, void *target, Error *err) {
+    yaml_document_t document;
+    if (!yaml_parser_load(parser, &document))
+        return fail(err, -EINVAL, "line %zu: %s; correct the YAML there", parser->problem_mark.line + 1,
+                    parser->problem ?: "cannot be read");
+    YamlNode root = {&document, yaml_document_get_root_node(&document)};
+    int r = root.node ? visit(target, root, err) : 0;
+    yaml_document_delete(&document);
+    return r;
+}
+
+static int refuse_second_document(void *target, YamlNode node, Error *err) {
+    return is_null(node) ? 0 : yaml_fail(node, err, "a second document begins; remove the `---` above");
+}
+
+int yaml_parse(Str text, YamlVisitor visit, void *target, Error *err) {
+    _cleanup_(yaml_parser_delete) yaml_parser_t parser = {};
+    if (!yaml_parser_initialize(&parser))
+        return fail(err, -ENOMEM, "out of memory");
+    yaml_parser_set_input_string(&parser, (const unsigned char *)text.ptr, text.len);
+    TRY(visit_next(&parser, visit, target, err));
+    return visit_next(&parser, refuse_second_document, NULL, err);
+}

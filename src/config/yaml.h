@@ -1,0 +1,39 @@
+/* Walking a YAML document by tables, with the line in every error. */
+#pragma once
+
+#include <yaml.h>
+
+#include "base/error.h"
+#include "base/str.h"
+
+typedef struct {
+    yaml_document_t *document;
+    yaml_node_t *node;
+} YamlNode;
+
+typedef int (*YamlVisitor)(void *target, YamlNode node, Error *err);
+
+typedef struct {
+    const char *name;
+    YamlVisitor set;
+} YamlKey;
+
+/* Calls `visit` on the root, unless the document is empty. */
+int yaml_parse(Str text, YamlVisitor visit, void *target, Error *err);
+
+/* A mapping whose keys are in the table, which ends with an empty entry. Any other key is an error. */
+int yaml_apply(YamlNode node, const YamlKey *keys, void *target, Error *err);
+
+/* A key that is given twice is an error. */
+int yaml_each_pair(YamlNode node, int (*visit)(void *, YamlNode key, YamlNode value, Error *), void *target,
+                   Error *err);
+
+/* One value counts as a list of one. */
+int yaml_each_item(YamlNode node, YamlVisitor visit, void *target, Error *err);
+
+/* Empty for a list or a mapping. */
+Str yaml_text(YamlNode node);
+
+#define yaml_fail(at, err, ...)        \
+    (error_format((err), __VA_ARGS__), \
+     fail_context((err), -EINVAL, "line %zu", (at).node->start_mark.line + 1))

@@ -1,0 +1,72 @@
+/* The start line and header fields of an HTTP message, in the one form that everything else reads.
+ * A head is never passed on as it came: it is parsed strictly, judged, and written out afresh. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/error.h"
+
+enum {
+    HTTP_MAX_HEAD = 64 * KIB,
+    HTTP_MAX_FIELDS = 256,
+};
+
+typedef struct {
+    Str name, value;
+} HttpField;
+
+typedef enum {
+    HTTP_NO_BODY,
+    HTTP_SIZED,
+    HTTP_CHUNKED,
+    HTTP_UNTIL_CLOSE,
+} HttpFraming;
+
+typedef struct {
+    Str method, target; /* of a request */
+    unsigned status;    /* of a response */
+    Str reason;
+    bool is_http10;
+    bool keep_alive;
+
+    /* Content-Length and Transfer-Encoding live here alone, never among the fields. A response to HEAD
+     * has a length and no body. */
+    HttpFraming framing;
+    bool has_length;
+    uint64_t length;
+
+    HttpField *fields;
+    size_t n_fields;
+    char *storage; /* what a parsed head's strings point into */
+} HttpHead;
+
+/* These return the head's length in `input`, or 0 if it is not all there yet. The errors are -EMSGSIZE
+ * for a head over the limits and -EBADMSG for any other. */
+int http_parse_request(Str input, HttpHead *ret, Error *err);
+int http_parse_response(Str input, Str request_method, HttpHead *ret, Error *err);
+
+int http_parse_field(Str line, HttpField *ret, Error *err);
+bool http_is_token(Str text);
+
+/* Always as HTTP/1.1. */
+void http_write_head(Buf *out, const HttpHead *head);
+
+/* The first such field's value; its `ptr` is NULL if there is none. */
+Str http_field(const HttpHead *head, Str name);
+size_t http_field_count(const HttpHead *head, Str name);
+
+/* Whether any such field lists `token`. */
+bool http_field_lists(const HttpHead *head, Str name, Str token);
+
+/* The head borrows `name` and `value`. Setting replaces every field of that name. */
+void http_add_field(HttpHead *head, Str name, Str value);
+void http_set_field(HttpHead *head, Str name, Str value);
+void http_remove_field(HttpHead *head, Str name);
+
+/* Whether a field concerns one connection only, or the framing (RFC 9110 §7.6.1). */
+bool http_is_hop_by_hop(Str name);
+void http_remove_hop_by_hop(HttpHead *head);
+
+Str http_reason(unsigned status);
+
+void http_head_free(HttpHead *head);
+#define _head_ _cleanup_(http_head_free)

@@ -1,0 +1,16 @@
+/* Request targets and their escapes (RFC 3986). */
+#pragma once
+
+#include "base/buf.h"
+
+/* Without the query. */
+Str url_path(Str target);
+
+/* Escapes all but unreserved characters. */
+void url_encode(Buf *out, Str text);
+
+/* Leaves a malformed escape as it is. */
+void url_decode(Buf *out, Str text);
+
+/* Appends the decoded value of the query parameter `name`, if there is one. */
+bool url_query_get(Str target, Str name, Buf *out);

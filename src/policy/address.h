@@ -1,0 +1,46 @@
+/* IP addresses, and which of them a sandbox may never reach. */
+#pragma once
+
+#include <netinet/in.h>
+
+#include "base/str.h"
+
+/* An IPv4 address is held in its mapped form, ::ffff:a.b.c.d. */
+typedef struct {
+    uint8_t bytes[16];
+} Address;
+
+typedef struct {
+    Address base;
+    unsigned bits; /* out of 128 */
+} AddressRange;
+
+typedef struct {
+    char text[INET6_ADDRSTRLEN];
+} AddressText;
+
+int address_parse(Str text, Address *ret);
+int address_from_socket(const struct sockaddr *socket, Address *ret);
+socklen_t address_to_socket(const Address *address, uint16_t port, struct sockaddr_storage *ret);
+AddressText address_format(const Address *address);
+bool address_is_ipv4(const Address *address);
+
+/* "10.0.0.0/8", or one address. */
+int range_parse(Str text, AddressRange *ret);
+bool range_contains(const AddressRange *range, const Address *address);
+
+typedef struct {
+    const AddressRange *opened; /* by the operator */
+    size_t n_opened;
+    const Address *own; /* the host's */
+    size_t n_own;
+} Surroundings;
+
+typedef enum {
+    ADDRESS_OPEN,
+    ADDRESS_CLOSED,    /* until the operator opens it */
+    ADDRESS_FORBIDDEN, /* whatever the operator opens */
+} AddressClass;
+
+/* Unless it is open, `*kind` says what the address is: "a loopback address". */
+AddressClass address_classify(const Address *address, const Surroundings *around, const char **kind);

@@ -1,0 +1,42 @@
+/* Host names and the patterns that match them. A name is parsed once, here, and its one form serves
+ * policy, DNS, certificates, injection and the log. */
+#pragma once
+
+#include "base/error.h"
+#include "policy/address.h"
+
+enum {
+    HOST_MAX = 253
+};
+
+/* A name in lower case with no final dot, or an IPv4 address in its usual form. */
+typedef struct {
+    char name[HOST_MAX + 1];
+} Host;
+
+int host_parse(Str text, Host *ret, Error *err);
+bool host_is_address(const Host *host, Address *ret);
+
+int port_parse(Str text, uint16_t *ret, Error *err);
+
+/* "host" or "host:port", as in a Host header. */
+int authority_parse(Str text, uint16_t default_port, Host *host, uint16_t *port, Error *err);
+
+typedef enum {
+    PATTERN_ANY,        /* "*" */
+    PATTERN_RANGE,      /* "203.0.113.0/24" */
+    PATTERN_SUBDOMAINS, /* "*.example.com" */
+    PATTERN_NAME,
+} PatternKind;
+
+typedef struct {
+    PatternKind kind;
+    Host host;
+    AddressRange range;
+} HostPattern;
+
+int pattern_parse(Str text, HostPattern *ret, Error *err);
+bool pattern_matches(const HostPattern *pattern, const Host *host);
+
+/* Of two patterns that match one host, the more specific scores higher. */
+unsigned pattern_specificity(const HostPattern *pattern);

@@ -1,0 +1,81 @@
+/* What host and agent say on the guest channel's streams, and what else they agree on.
+ *
+ * Each stream is one request. The host sends it, in MSG_PART pieces if it is long; the agent ends its
+ * answer with MSG_DONE or MSG_FAILED. The payloads of both are tagged fields. A reader skips tags that
+ * it does not know, so the numbers here only ever get added to. */
+#pragma once
+
+#include "base/buf.h"
+
+#define GUEST_VSOCK_PORT 1024
+
+/* Every guest has the same addresses, each in a network of its own. */
+#define GUEST_ADDRESS "198.19.255.254"
+#define GUEST_MAC "06:00:c6:13:ff:fe"
+#define GATEWAY_ADDRESS "198.19.255.253"
+#define GUEST_NETMASK "255.255.255.252"
+
+#define GUEST_CA_FILE "/usr/local/share/ca-certificates/airlock.crt"
+#define GUEST_CA_BUNDLE "/etc/ssl/certs/ca-certificates.crt"
+
+enum {
+    GUEST_MAX_REQUEST = 2 * MIB,
+    GUEST_SEED_SIZE = 64
+};
+
+typedef enum {
+    MSG_PART = 1, /* bytes that belong in front of the next request's */
+    MSG_DATA,     /* bytes, in either direction */
+    MSG_END,      /* no more MSG_DATA */
+    MSG_DONE,
+    MSG_FAILED,  /* ERRNO, TEXT */
+    MSG_STARTED, /* PID */
+    MSG_STDOUT,  /* bytes */
+    MSG_STDERR,  /* bytes */
+    MSG_GAP,     /* OFFSET: output before it has been dropped */
+    MSG_ENTRY,   /* one item of a list */
+
+    REQ_TRUST = 32, /* TIME, and TEXT: the CA's certificate. Sent once, before a template's snapshot. */
+    REQ_IDENTITY,   /* TIME, SEED. Sent first after every restore. */
+    REQ_EXEC,       /* ARG..., ENV..., USER, PATH, TIMEOUT, FLAGS. Answered as REQ_ATTACH is. */
+    REQ_ATTACH,     /* PID, OFFSET, FLAGS: STARTED, output, then DONE with the process's fields */
+    REQ_STDIN,      /* PID, OFFSET, FLAGS, then DATA and END */
+    REQ_SIGNAL,     /* PID, SIGNAL */
+} GuestMessage;
+
+typedef enum {
+    TAG_ERRNO = 1,
+    TAG_TEXT,
+    TAG_TIME, /* microseconds since 1970 */
+    TAG_SEED,
+    TAG_NAME,
+    TAG_ARG,
+    TAG_ENV,
+    TAG_USER,
+    TAG_PATH,
+    TAG_TIMEOUT, /* microseconds */
+    TAG_FLAGS,
+    TAG_PID,
+    TAG_OFFSET,
+    TAG_SIGNAL,
+    TAG_EXIT_CODE,
+} GuestTag;
+
+enum {
+    FLAG_STDIN = 1 << 0,     /* REQ_EXEC: stdin is a pipe, not /dev/null */
+    FLAG_OWN = 1 << 1,       /* REQ_EXEC, REQ_ATTACH: the process waits for this stream, and dies with it */
+    FLAG_FOLLOW = 1 << 2,    /* REQ_EXEC, REQ_ATTACH: go on until the process ends */
+    FLAG_CLOSE = 1 << 3,     /* REQ_STDIN: this is the last of it */
+    FLAG_ENDED = 1 << 4,     /* of a process */
+    FLAG_TIMED_OUT = 1 << 5, /* of a process */
+};
+
+void field_put(Buf *fields, GuestTag tag, Str value);
+void field_put_uint(Buf *fields, GuestTag tag, uint64_t value);
+
+/* Moves `*fields` past the next field with `tag`. Stops at anything malformed. */
+bool field_next(Str *fields, GuestTag tag, Str *ret);
+
+/* An absent field is empty, or zero. */
+Str field_get(Str fields, GuestTag tag);
+uint64_t field_uint(Str fields, GuestTag tag);

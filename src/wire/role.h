@@ -1,0 +1,18 @@
+/* What the launcher hands to each process that it starts. */
+#pragma once
+
+#include "base/error.h"
+
+enum {
+    ROLE_FD_READY = 3, /* closed once the role works; a role that cannot writes the reason first */
+    ROLE_FD_LISTENER,
+    ROLE_FD_INPUT, /* sealed: the text of config.yaml, or for a gateway the upstream roots */
+    ROLE_FD_TCP,   /* a gateway's: every connection that its guest makes */
+    ROLE_FD_DNS,   /* a gateway's */
+};
+
+void role_ready(void);
+void role_failed(const Error *err);
+
+/* The launcher's side: waits on the other end of ROLE_FD_READY. */
+int role_await(int fd, const char *name, Error *err);
