@@ -1,0 +1,20 @@
+/* Judging one request on an inspected connection, with no I/O. */
+#pragma once
+
+#include "http/head.h"
+#include "policy/host.h"
+
+typedef struct {
+    const Host *host;
+    uint16_t port;
+    bool is_tls;
+} Dialled;
+
+/* Refuses, with -EACCES, a request that names anything but what was dialled. Otherwise rewrites it into
+ * what goes upstream: origin form, our own Host (kept in `storage`) and no hop-by-hop fields. Returns 1 if
+ * it asks for a WebSocket, the one upgrade that is passed on. */
+int request_prepare(HttpHead *request, Dialled dialled, Buf *storage, Error *err);
+
+/* Puts back the fields that ask for a WebSocket, or that grant one. */
+void websocket_mark(HttpHead *head);
+bool websocket_is_marked(const HttpHead *head);

@@ -1,0 +1,52 @@
+#include "guest/account.h"
+
+#include <grp.h>
+#include <pwd.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/str.h"
+
+enum {
+    MAX_GROUPS = 256
+};
+
+DEFINE_CLEANUP(FILE *, fclose)
+
+int account_find(const char *user, Account *ret, Error *err) {
+    uint64_t number = 0;
+    bool numeric = streq(user, "root") || str_to_u64(str_from(user), UINT32_MAX - 1, &number) == 0;
+    Account account = {.uid = (uid_t)number, .gid = (gid_t)number, .home = "/", .shell = "/bin/sh"};
+    STR_COPY(account.name, str_from(user));
+
+    _cleanup_(fclosep) FILE *file = fopen("/etc/passwd", "re");
+    const struct passwd *entry = NULL;
+    while (file && (entry = fgetpwent(file)) &&
+           !(numeric ? entry->pw_uid == number : streq(entry->pw_name, user))) {
+    }
+    if (!entry && !numeric)
+        return fail(err, -EINVAL, "the sandbox has no user \"%.64s\"; name one from its /etc/passwd", user);
+    if (entry) {
+        account.uid = entry->pw_uid;
+        account.gid = entry->pw_gid;
+        STR_COPY(account.name, str_from(entry->pw_name));
+        STR_COPY(account.home, str_from(entry->pw_dir));
+        STR_COPY(account.shell, str_from(entry->pw_shell));
+    }
+    *ret = account;
+    return 0;
+}
+
+int account_assume(const Account *account, Error *err) {
+    gid_t groups[MAX_GROUPS] = {account->gid};
+    size_t n_groups = 1;
+    _cleanup_(fclosep) FILE *file = fopen("/etc/group", "re");
+    for (const struct group *entry; file && (entry = fgetgrent(file));)
+        for (char **member = entry->gr_mem; *member && n_groups < MAX_GROUPS; member++)
+            if (streq(*member, account->name))
+                groups[n_groups++] = entry->gr_gid;
+
+    if (setgroups(n_groups, groups) < 0 || setgid(account->gid) < 0 || setuid(account->uid) < 0)
+        return fail_errno(err, "cannot become %s", account->name);
+    return 0;
+}

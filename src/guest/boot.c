@@ -1,0 +1,138 @@
+#include "guest/boot.h"
+
+#include <net/route.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/fs.h"
+#include "base/interface.h"
+#include "wire/guest.h"
+
+#define DEVICE_TIMEOUT (60 * SEC)
+#define DEVICE_POLL (5 * MSEC)
+
+typedef struct {
+    const char *type, *target;
+    unsigned long flags;
+    const char *options;
+} Mount;
+
+static const Mount kernel_mounts[] = {
+    {"devtmpfs", "/dev", MS_NOSUID, NULL},
+    {"proc", "/proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL},
+    {"sysfs", "/sys", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL},
+    {"devpts", "/dev/pts", MS_NOSUID | MS_NOEXEC, "gid=5,mode=620,ptmxmode=666"},
+    {"tmpfs", "/dev/shm", MS_NOSUID | MS_NODEV, NULL},
+    {"cgroup2", "/sys/fs/cgroup", MS_NOSUID | MS_NODEV | MS_NOEXEC, "favordynmods"},
+};
+
+static const struct {
+    const char *path, *target;
+} device_links[] = {
+    {"/dev/fd", "/proc/self/fd"},
+    {"/dev/stdin", "/proc/self/fd/0"},
+    {"/dev/stdout", "/proc/self/fd/1"},
+    {"/dev/stderr", "/proc/self/fd/2"},
+};
+
+static int mount_from(const char *source, const Mount *what, Error *err) {
+    make_folder(AT_FDCWD, what->target, 0755);
+    if (mount(source, what->target, what->type, what->flags, what->options) < 0)
+        return fail_errno(err, "cannot mount %s", what->target);
+    return 0;
+}
+
+int open_device(const char *path, int flags, Error *err) {
+    for (usec_t deadline = after(DEVICE_TIMEOUT);; usleep(DEVICE_POLL)) {
+        int fd = open_at(AT_FDCWD, path, flags, 0);
+        if (fd >= 0)
+            return fd;
+        if (clock_now() > deadline)
+            return fail_code(err, fd, "cannot open %s", path);
+    }
+}
+
+/* Their names put them in the order of their dependencies. */
+static int load_modules(Error *err) {
+    _strv_ Strv names = {};
+    _close_ int folder = open_folder(AT_FDCWD, "/modules");
+    if (folder < 0 || list_folder(folder, ".", &names) < 0)
+        return fail_errno(err, "cannot list the modules");
+    for (size_t i = 0; i < names.count; i++) {
+        _close_ int module = open_at(folder, names.items[i], O_RDONLY, 0);
+        if (syscall(SYS_finit_module, module, "", 0) < 0 && errno != EEXIST)
+            return fail_errno(err, "cannot load %s", names.items[i]);
+    }
+    return 0;
+}
+
+static int mount_disks(Error *err) {
+    static const Mount image = {"ext4", "/image", MS_RDONLY, NULL};
+    static const Mount disk = {"ext4", "/disk", MS_NOATIME, "noinit_itable"};
+    static const char *const devices[] = {"/dev/vda", "/dev/vdb"};
+
+    /* The VMMs number them differently. */
+    FOR_EACH(device, devices) {
+        int read_only;
+        _close_ int fd = TRY(open_device(*device, O_RDONLY, err));
+        if (ioctl(fd, BLKROGET, &read_only) < 0)
+            return fail_errno(err, "cannot examine %s", *device);
+        TRY(mount_from(*device, read_only ? &image : &disk, err));
+    }
+    make_folder(AT_FDCWD, "/disk/upper", 0755);
+    make_folder(AT_FDCWD, "/disk/work", 0755);
+    return mount_from("overlay",
+                      &(Mount){"overlay", "/root", MS_NOATIME,
+                               "lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on"},
+                      err);
+}
+
+static int enter_root(Error *err) {
+    remove_tree(AT_FDCWD, "/modules");
+    if (chdir("/root") < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0)
+        return fail_errno(err, "cannot enter the root filesystem");
+    FOR_EACH(entry, kernel_mounts)
+        TRY(mount_from(entry->type, entry, err));
+    FOR_EACH(link, device_links)
+        if (symlink(link->target, link->path) < 0)
+            return fail_errno(err, "cannot make %s", link->path);
+    return 0;
+}
+
+static int start_network(void) {
+    _close_ int control = TRY(interface_control());
+    TRY(interface_up(control, "lo", NULL, NULL));
+    TRY(interface_up(control, "eth0", GUEST_ADDRESS, GUEST_NETMASK));
+
+    struct rtentry route = {
+        .rt_dst = interface_address("0.0.0.0"),
+        .rt_genmask = interface_address("0.0.0.0"),
+        .rt_gateway = interface_address(GATEWAY_ADDRESS),
+        .rt_flags = RTF_UP | RTF_GATEWAY,
+    };
+    if (ioctl(control, SIOCADDRT, &route) < 0)
+        return negative_errno();
+    make_folder(AT_FDCWD, "/etc", 0755);
+    unlink("/etc/resolv.conf");
+    return write_file(AT_FDCWD, "/etc/resolv.conf", STR("nameserver " GATEWAY_ADDRESS "\n"), 0644);
+}
+
+int boot(Error *err) {
+    umask(022);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){65536, 1048576});
+    TRY(mount_from("devtmpfs", &kernel_mounts[0], err));
+    TRY(load_modules(err));
+    TRY(mount_disks(err));
+    TRY(enter_root(err));
+
+    /* With no IPv6 address, a client that tries IPv6 fails at once. */
+    write_setting(AT_FDCWD, "/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "1");
+    int r = start_network();
+    return r < 0 ? fail_code(err, r, "cannot start the network") : 0;
+}

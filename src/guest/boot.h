@@ -1,0 +1,10 @@
+#pragma once
+
+#include "base/error.h"
+
+/* From the initramfs to a running system: loads the modules, lays the writable disk over the template's
+ * image, moves into it, and brings up the network. */
+int boot(Error *err);
+
+/* Devices appear some time after their driver loads. Returns an open descriptor. */
+int open_device(const char *path, int flags, Error *err);

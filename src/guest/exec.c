@@ -1,0 +1,158 @@
+#include "guest/exec.h"
+
+#include <inttypes.h>
+#include <signal.h>
+
+#include "guest/process.h"
+
+/* How long a process waits for its owner after the server has changed. */
+#define OWNER_GRACE (10 * MINUTE)
+
+typedef struct {
+    Process *process;
+    uint64_t flags;
+    uint64_t offset;
+    uint64_t stop_at; /* without FLAG_FOLLOW */
+    bool announced;
+} Reading;
+
+static int begin_reading(Request *request, Process *process, uint64_t offset) {
+    uint64_t flags = field_uint(request->fields, TAG_FLAGS);
+    *(Reading *)request->state = (Reading){process, flags, offset, output_end(&process->output), false};
+    if (flags & FLAG_OWN) {
+        process->owner = request;
+        process->owner_offset = offset;
+        process->held_until = 0;
+    }
+    loop_progress();
+    return REQUEST_PENDING;
+}
+
+static int start_exec(Request *request, Error *err) {
+    Process *process;
+    TRY(process_start(request->fields, &process, err));
+    return begin_reading(request, process, 0);
+}
+
+static int start_attach(Request *request, Error *err) {
+    Process *process;
+    TRY(process_find(field_uint(request->fields, TAG_PID), &process, err));
+    uint64_t offset = field_uint(request->fields, TAG_OFFSET), end = output_end(&process->output);
+    if (offset > end) {
+        process_release(process);
+        return fail(err, -EINVAL, "the command has written only %" PRIu64 " bytes; give a smaller offset",
+                    end);
+    }
+    return begin_reading(request, process, offset);
+}
+
+static int announce(Request *request, Reading *reading, Error *err) {
+    Process *process = reading->process;
+    if (buf_len(&process->failure) >= sizeof(SpawnReport)) {
+        const SpawnReport *report = (const SpawnReport *)buf_str(&process->failure).ptr;
+        process->forgotten = true;
+        return fail(err, report->code, "%s", report->err.message);
+    }
+    reading->announced = process->report.fd < 0;
+    if (reading->announced)
+        request_send_uint(request, MSG_STARTED, TAG_PID, (uint64_t)process->pid);
+    return REQUEST_PENDING;
+}
+
+static int step_reading(Request *request, Error *err) {
+    Reading *reading = request->state;
+    Process *process = reading->process;
+    const Output *output = &process->output;
+    bool following = reading->flags & FLAG_FOLLOW;
+
+    if (!reading->announced)
+        return announce(request, reading, err);
+    if (reading->offset < output->start) {
+        reading->offset = output->start;
+        request_send_uint(request, MSG_GAP, TAG_OFFSET, output->start);
+    } else if (reading->offset < (following ? output_end(output) : reading->stop_at)) {
+        MuxMessage piece = output_read(output, reading->offset);
+        reading->offset += piece.payload.len;
+        request_send(request, piece.kind, piece.payload);
+    } else if (process->ended || !following) {
+        process_describe(process, &request->result);
+        return REQUEST_DONE;
+    }
+    if (process->owner == request)
+        process->owner_offset = reading->offset;
+    return REQUEST_PENDING;
+}
+
+static void release_reading(Request *request) {
+    Process *process = ((Reading *)request->state)->process;
+    if (process && process->owner == request) {
+        process->owner = NULL;
+        if (request->stream->orphaned)
+            process->held_until = after(OWNER_GRACE);
+        else if (!process->ended)
+            process_signal(process, SIGKILL);
+        process->forgotten |= !request->stream->orphaned;
+    }
+    process_release(process);
+}
+
+typedef struct {
+    Process *process;
+    uint64_t offset; /* in the process's input, of the message at the head of the stream */
+} Feeding;
+
+static int start_stdin(Request *request, Error *err) {
+    Feeding *feeding = request->state;
+    TRY(process_find(field_uint(request->fields, TAG_PID), &feeding->process, err));
+    uint64_t taken = feeding->process->input_offset;
+    feeding->offset =
+        field_get(request->fields, TAG_OFFSET).len ? field_uint(request->fields, TAG_OFFSET) : taken;
+    if (feeding->offset > taken)
+        return fail(err, -EINVAL,
+                    "the command has had only %" PRIu64 " bytes of input; give a smaller offset", taken);
+    return REQUEST_PENDING;
+}
+
+/* Skips what the process has had already, so that a client can repeat a request that was cut off. */
+static int step_stdin(Request *request, Error *err) {
+    Feeding *feeding = request->state;
+    Process *process = feeding->process;
+    MuxMessage message;
+    if (!mux_peek(request->stream, &message))
+        return REQUEST_PENDING;
+    if (message.kind != MSG_DATA) {
+        if (field_uint(request->fields, TAG_FLAGS) & FLAG_CLOSE)
+            watch_close(&process->input);
+        field_put_uint(&request->result, TAG_OFFSET, process->input_offset);
+        return REQUEST_DONE;
+    }
+
+    Str fresh = str_skip(message.payload, process->input_offset - feeding->offset);
+    if (fresh.len == 0) {
+        feeding->offset += message.payload.len;
+        request_consume(request);
+        return REQUEST_PENDING;
+    }
+    int n = process->input.fd < 0 ? -EPIPE : watch_write(&process->input, fresh);
+    if (n < 0 && n != -EAGAIN)
+        return fail(err, -EPIPE, "the command's stdin is closed");
+    process->input_offset += (uint64_t)MAX(n, 0);
+    return REQUEST_PENDING;
+}
+
+static void release_stdin(Request *request) {
+    process_release(((Feeding *)request->state)->process);
+}
+
+static int start_signal(Request *request, Error *err) {
+    Process *process;
+    TRY(process_find(field_uint(request->fields, TAG_PID), &process, err));
+    process_signal(process, (int)field_uint(request->fields, TAG_SIGNAL));
+    process_release(process);
+    return REQUEST_DONE;
+}
+
+const Service exec_service = {REQ_EXEC, sizeof(Reading), start_exec, step_reading, release_reading};
+const Service attach_service = {REQ_ATTACH, sizeof(Reading), start_attach, step_reading, release_reading};
+const Service stdin_service = {REQ_STDIN, sizeof(Feeding), start_stdin, step_stdin, release_stdin};
+const Service signal_service = {.kind = REQ_SIGNAL, .start = start_signal};

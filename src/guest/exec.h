@@ -1,0 +1,6 @@
+/* The requests that concern commands. */
+#pragma once
+
+#include "guest/request.h"
+
+extern const Service exec_service, attach_service, stdin_service, signal_service;

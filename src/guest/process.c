@@ -1,0 +1,209 @@
+#include "guest/process.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/fs.h"
+#include "base/signals.h"
+#include "wire/guest.h"
+
+#define CGROUP_ROOT "/sys/fs/cgroup"
+
+enum {
+    MAX_RUNNING = 1024,
+    MAX_ENDED = 64,
+    READ_SIZE = 64 * KIB,
+
+    /* An owner that comes back asks for what was in flight to it, so that must still be there. */
+    MAX_AHEAD = OUTPUT_KEPT / 8,
+};
+
+static TAILQ_HEAD(, Process) processes = TAILQ_HEAD_INITIALIZER(processes);
+static size_t n_running, n_ended;
+static Watch child_signals;
+
+int processes_init(void) {
+    watch_start(&child_signals, TRY(SIGNALS_OPEN(SIGCHLD)));
+    return 0;
+}
+
+static int spawn_in_cgroup(Str fields, const char *path, Child *ret, Error *err) {
+    _close_ int cgroup = mkdir(path, 0755) < 0 ? negative_errno() : open_folder(AT_FDCWD, path);
+    int r = cgroup < 0 ? fail_code(err, cgroup, "cannot make %s", path) : spawn(fields, cgroup, ret, err);
+    if (r < 0)
+        rmdir(path);
+    return r;
+}
+
+int process_start(Str fields, Process **ret, Error *err) {
+    static uint64_t serial;
+    if (n_running == MAX_RUNNING)
+        return fail(err, -EAGAIN, "the sandbox is running %d commands already; wait for one to end",
+                    MAX_RUNNING);
+
+    Child child;
+    _free_ char *cgroup = xasprintf(CGROUP_ROOT "/command-%" PRIu64, ++serial);
+    TRY(spawn_in_cgroup(fields, cgroup, &child, err));
+
+    usec_t timeout = field_uint(fields, TAG_TIMEOUT);
+    Process *process = NEW(Process);
+    *process = (Process){
+        .pid = child.pid,
+        .cgroup = TAKE(cgroup),
+        .input = WATCH_CLOSED,
+        .deadline = timeout ? after(timeout) : NEVER,
+        .users = 1,
+    };
+    if (child.input >= 0)
+        watch_start(&process->input, child.input);
+    watch_start(&process->pipes[0], child.output);
+    watch_start(&process->pipes[1], child.errors);
+    watch_start(&process->report, child.report);
+    TAILQ_INSERT_TAIL(&processes, process, link);
+    n_running++;
+    *ret = process;
+    return 0;
+}
+
+int process_find(uint64_t pid, Process **ret, Error *err) {
+    Process *process, *newest = NULL;
+    TAILQ_FOREACH(process, &processes, link)
+        if ((uint64_t)process->pid == pid && !process->forgotten)
+            newest = process;
+    if (!newest)
+        return fail(err, -ESRCH, "the sandbox has no command with pid %" PRIu64, pid);
+    newest->users++;
+    *ret = newest;
+    return 0;
+}
+
+void process_release(Process *process) {
+    if (process)
+        process->users--;
+}
+
+void process_signal(Process *process, int signal) {
+    _free_ char *kill_file = xasprintf("%s/cgroup.kill", process->cgroup);
+    if (signal == SIGKILL)
+        write_setting(AT_FDCWD, kill_file, "1");
+    /* It leads a group only once it has got as far as setsid(). */
+    if (!process->ended && kill(-process->pid, signal) < 0)
+        kill(process->pid, signal);
+}
+
+void process_describe(const Process *process, Buf *fields) {
+    field_put_uint(fields, TAG_PID, (uint64_t)process->pid);
+    field_put_uint(fields, TAG_FLAGS,
+                   (process->ended ? FLAG_ENDED : 0) | (process->timed_out ? FLAG_TIMED_OUT : 0));
+    if (process->ended && WIFSIGNALED(process->status))
+        field_put_uint(fields, TAG_SIGNAL, WTERMSIG(process->status));
+    else if (process->ended)
+        field_put_uint(fields, TAG_EXIT_CODE, WEXITSTATUS(process->status));
+}
+
+static int read_pipe(Process *process, size_t which, size_t limit) {
+    static Buf scratch;
+    buf_clear(&scratch);
+    int n = watch_read(&process->pipes[which], &scratch, MIN(limit, READ_SIZE));
+    if (n > 0 && !process->ended)
+        output_append(&process->output, which == 0 ? MSG_STDOUT : MSG_STDERR, buf_str(&scratch));
+    if (n <= 0 && n != -EAGAIN)
+        watch_close(&process->pipes[which]);
+    return n;
+}
+
+/* What is in the pipes now was written before the exit. What comes later is some child's. */
+static void on_exit_of(Process *process, int status) {
+    for (size_t i = 0; i < COUNT(process->pipes); i++) {
+        int left = 0;
+        ioctl(process->pipes[i].fd, FIONREAD, &left);
+        process->pipes[i].readable = process->pipes[i].fd >= 0;
+        for (int n; left > 0 && (n = read_pipe(process, i, (size_t)left)) > 0;)
+            left -= n;
+    }
+    watch_close(&process->input);
+    process->ended = true;
+    process->status = status;
+    n_running--;
+    n_ended++;
+    loop_progress();
+}
+
+/* As PID 1 we inherit every orphan, and one signal may stand for many. */
+static void reap(void) {
+    if (!child_signals.readable)
+        return;
+    child_signals.readable = false;
+    signals_read(child_signals.fd);
+
+    int status;
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+        Process *process;
+        TAILQ_FOREACH(process, &processes, link)
+            if (process->pid == pid && !process->ended)
+                on_exit_of(process, status);
+    }
+}
+
+static bool must_wait_for_reader(const Process *process) {
+    if (process->ended || output_end(&process->output) - process->owner_offset < MAX_AHEAD)
+        return false;
+    if (process->owner)
+        return true;
+    bool held = process->held_until && clock_now() < process->held_until;
+    if (held)
+        loop_wake_at(process->held_until);
+    return held;
+}
+
+static void enforce_timeout(Process *process) {
+    if (process->ended || process->timed_out || process->deadline == NEVER)
+        return;
+    process->timed_out = clock_now() >= process->deadline;
+    if (process->timed_out)
+        process_signal(process, SIGKILL);
+    else
+        loop_wake_at(process->deadline);
+}
+
+static void tidy(Process *process) {
+    if (!process->ended || process->users > 0)
+        return;
+    if (n_ended > MAX_ENDED)
+        process->forgotten = true;
+    if (!process->forgotten)
+        return;
+
+    output_free(&process->output);
+    if (process->cgroup) {
+        rmdir(process->cgroup); /* stays if a daemon lives on in it */
+        free(TAKE(process->cgroup));
+        n_ended--;
+    }
+    if (process->pipes[0].fd >= 0 || process->pipes[1].fd >= 0)
+        return;
+    watch_close(&process->report);
+    buf_free(&process->failure);
+    TAILQ_REMOVE(&processes, process, link);
+    free(process);
+}
+
+void processes_step(void) {
+    reap();
+    FOR_EACH_SAFE(process, &processes, link) {
+        if (watch_read(&process->report, &process->failure, sizeof(SpawnReport)) == 0) {
+            watch_close(&process->report);
+            loop_progress();
+        }
+        for (size_t i = 0; i < COUNT(process->pipes); i++)
+            if (!must_wait_for_reader(process))
+                read_pipe(process, i, READ_SIZE);
+        enforce_timeout(process);
+        tidy(process);
+    }
+}

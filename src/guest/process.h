@@ -1,0 +1,45 @@
+/* The commands that the host has started.
+ *
+ * Each runs in a cgroup of its own, so that a kill reaches every descendant. Its output goes into a
+ * bounded tail. While a process has an owner, the tail never runs so far ahead of that reader as to drop
+ * a byte: the process waits instead. Once it has ended, whatever its children still write is discarded. */
+#pragma once
+
+#include "guest/loop.h"
+#include "guest/output.h"
+#include "guest/spawn.h"
+
+typedef struct Process {
+    pid_t pid;
+    char *cgroup;
+    Watch input, pipes[2], report;
+    Buf failure; /* a SpawnReport, or nothing */
+    uint64_t input_offset;
+    Output output;
+
+    usec_t deadline;
+    bool ended, timed_out;
+    int status;
+
+    const void *owner;
+    uint64_t owner_offset;
+    usec_t held_until; /* waits as for an owner, because the last one may come back */
+
+    unsigned users;
+    bool forgotten;
+    TAILQ_ENTRY(Process) link;
+} Process;
+
+int processes_init(void);
+void processes_step(void);
+
+/* Both give a reference, for process_release(). */
+int process_start(Str fields, Process **ret, Error *err);
+int process_find(uint64_t pid, Process **ret, Error *err);
+void process_release(Process *process);
+
+/* SIGKILL goes to every descendant; other signals go to the process group. */
+void process_signal(Process *process, int signal);
+
+/* Appends its PID and FLAGS and, once it has ended, its EXIT_CODE or SIGNAL. */
+void process_describe(const Process *process, Buf *fields);

@@ -1,0 +1,86 @@
+#include "guest/request.h"
+
+#include "base/alloc.h"
+#include "guest/loop.h"
+
+void request_send(Request *request, GuestMessage kind, Str payload) {
+    mux_send(request->stream, kind, payload);
+    loop_progress();
+}
+
+void request_send_uint(Request *request, GuestMessage kind, GuestTag tag, uint64_t value) {
+    _buf_ Buf fields = {};
+    field_put_uint(&fields, tag, value);
+    request_send(request, kind, buf_str(&fields));
+}
+
+void request_consume(Request *request) {
+    mux_consume(request->stream);
+    loop_progress();
+}
+
+char *request_text(const Request *request, GuestTag tag) {
+    return str_dup(field_get(request->fields, tag));
+}
+
+static int start(Request *request, uint8_t kind, const Service *const *services, Error *err) {
+    for (; *services; services++) {
+        if ((*services)->kind != kind)
+            continue;
+        request->service = *services;
+        request->fields = buf_str(&request->text);
+        request->state = xcalloc(1, request->service->state_size);
+        return request->service->start(request, err);
+    }
+    return fail(err, -EOPNOTSUPP,
+                "this sandbox's agent is too old for that; run `airlock setup` and make a new sandbox");
+}
+
+static int gather(Request *request, const Service *const *services, Error *err) {
+    for (MuxMessage message; mux_peek(request->stream, &message);) {
+        if (buf_len(&request->text) + message.payload.len > GUEST_MAX_REQUEST)
+            return fail(err, -E2BIG, "the request is too long");
+        buf_append(&request->text, message.payload);
+        request_consume(request);
+        if (message.kind != MSG_PART)
+            return start(request, message.kind, services, err);
+    }
+    return REQUEST_PENDING;
+}
+
+static void advance(Request *request, const Service *const *services) {
+    Error err = {};
+    int r = request->service ? request->service->step(request, &err) : gather(request, services, &err);
+    if (r == REQUEST_PENDING)
+        return;
+    if (r < 0) {
+        buf_clear(&request->result);
+        field_put_uint(&request->result, TAG_ERRNO, (uint64_t)-r);
+        field_put(&request->result, TAG_TEXT, str_from(err.message[0] ? err.message : strerror(-r)));
+    }
+    request_send(request, r < 0 ? MSG_FAILED : MSG_DONE, buf_str(&request->result));
+    request->answered = true;
+}
+
+static void release(Request *request) {
+    if (request->service && request->service->release)
+        request->service->release(request);
+    buf_free(&request->text);
+    buf_free(&request->result);
+    free(request->state);
+    free(request);
+    loop_progress();
+}
+
+void requests_step(Mux *mux, const Service *const *services) {
+    FOR_EACH_SAFE(stream, &mux->streams, link) {
+        Request *request = stream->user ?: (stream->user = NEW(Request));
+        request->stream = stream;
+        if (stream->gone) {
+            release(request);
+            mux_close(mux, stream);
+        } else if (!request->answered && mux_can_send(stream)) {
+            advance(request, services);
+        }
+    }
+}

@@ -1,0 +1,46 @@
+/* One request from the host, from its first message until the host closes its stream. */
+#pragma once
+
+#include "base/error.h"
+#include "wire/guest.h"
+#include "wire/mux.h"
+
+typedef struct Request Request;
+
+/* What a service's functions return, besides a negative errno. */
+enum {
+    REQUEST_DONE,
+    REQUEST_PENDING,
+};
+
+/* `start` is called once, and then `step` on every turn of the loop while the request is pending. Both
+ * find room on the stream for one message; once they have sent one they must return REQUEST_PENDING.
+ * `release` follows in any case. */
+typedef struct {
+    GuestMessage kind;
+    size_t state_size;
+    int (*start)(Request *request, Error *err);
+    int (*step)(Request *request, Error *err);
+    void (*release)(Request *request);
+} Service;
+
+struct Request {
+    MuxStream *stream;
+    Str fields;
+    void *state; /* zeroed, of the service's size */
+    Buf result;  /* the fields of MSG_DONE */
+
+    const Service *service;
+    Buf text;
+    bool answered;
+};
+
+void request_send(Request *request, GuestMessage kind, Str payload);
+void request_send_uint(Request *request, GuestMessage kind, GuestTag tag, uint64_t value);
+void request_consume(Request *request);
+
+/* A field as a string that the caller frees. */
+char *request_text(const Request *request, GuestTag tag);
+
+/* `services` ends with NULL. */
+void requests_step(Mux *mux, const Service *const *services);

@@ -1,0 +1,24 @@
+/* The home's certificate authority, which its guests trust and nothing else does. */
+#pragma once
+
+#include "base/home.h"
+#include "base/tls.h"
+#include "policy/host.h"
+#include "vault/seal.h"
+
+#define AUTHORITY_FILE HOME_VAULT "/authority"
+
+typedef struct {
+    EVP_PKEY *key;
+    X509 *certificate;
+} Authority;
+
+/* Makes it on first use. */
+int authority_load(const MasterKey *master, Authority *ret, Error *err);
+void authority_free(Authority *authority);
+
+/* Appends, as PEM, a new key and a certificate for `host`. */
+int authority_issue(const Authority *authority, const Host *host, Buf *out, Error *err);
+
+/* Appends the authority's own certificate, as PEM. */
+void authority_export(const Authority *authority, Buf *out);
