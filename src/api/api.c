@@ -1,0 +1,156 @@
+#include "api/api.h"
+
+#include "http/url.h"
+
+#define WRITE_TIMEOUT (1 * MINUTE)
+
+/* Codes are a promise: a program may act on them. Messages are for people. */
+static const struct ErrorKind {
+    int errno_value;
+    unsigned status;
+    const char *code;
+    bool retryable;
+} error_kinds[] = {
+    {EIO, 500, "internal", false}, /* and whatever is not listed */
+    {EINVAL, 400, "invalid", false},
+    {EBADMSG, 400, "invalid", false},
+    {ECONNRESET, 400, "invalid", false},
+    {EISDIR, 400, "invalid", false},
+    {ENOTDIR, 400, "invalid", false},
+    {EACCES, 403, "forbidden", false},
+    {ENOENT, 404, "not_found", false},
+    {ESRCH, 404, "not_found", false},
+    {ENOTTY, 405, "method_not_allowed", false},
+    {ETIME, 408, "request_timeout", true},
+    {EEXIST, 409, "conflict", false},
+    {ENOTEMPTY, 409, "conflict", false},
+    {EPIPE, 409, "closed", false},
+    {EHOSTDOWN, 409, "not_running", false},
+    {ERANGE, 409, "limit_reached", false},
+    {EFBIG, 413, "too_large", false},
+    {E2BIG, 413, "too_large", false},
+    {EMSGSIZE, 431, "too_large", false},
+    {EOPNOTSUPP, 501, "unsupported", false},
+    {ENOPKG, 503, "not_set_up", false},
+    {EAGAIN, 503, "busy", true},
+    {ENOTCONN, 503, "unavailable", true},
+    {ECANCELED, 503, "unavailable", true},
+    {ETIMEDOUT, 504, "timeout", true},
+    {ENOSPC, 507, "disk_full", true},
+};
+
+static const struct ErrorKind *classify(int result) {
+    FOR_EACH(kind, error_kinds)
+        if (kind->errno_value == -result)
+            return kind;
+    return &error_kinds[0];
+}
+
+static void fill_head(Request *request, HttpHead *head, Str content_type) {
+    /* What is left of an unread body would be taken for the next request. */
+    request->head.keep_alive &= request->body.state == BODY_DONE;
+    if (!request->head.keep_alive)
+        http_add_field(head, STR("Connection"), STR("close"));
+    if (content_type.len)
+        http_add_field(head, STR("Content-Type"), content_type);
+    http_add_field(head, STR("X-Content-Type-Options"), STR("nosniff"));
+    request->answered = true;
+}
+
+int respond(Request *request, unsigned status, json_t *body) {
+    _head_ HttpHead head = {.status = status};
+    _buf_ Buf text = {};
+    if (body && !str_equal(request->head.method, STR("HEAD"))) {
+        json_append(&text, body);
+        buf_append(&text, STR("\n"));
+    }
+    json_decref(body);
+    fill_head(request, &head, buf_len(&text) ? STR("application/json") : STR(""));
+    return http_send(&request->client->conn, &head, buf_str(&text), after(WRITE_TIMEOUT));
+}
+
+static HttpFraming stream_framing(const Request *request) {
+    return request->head.is_http10 ? HTTP_UNTIL_CLOSE : HTTP_CHUNKED;
+}
+
+int respond_begin(Request *request, Str content_type) {
+    _head_ HttpHead head = {.status = 200, .framing = stream_framing(request)};
+    fill_head(request, &head, content_type);
+    request->streaming = true;
+    return http_send_head(&request->client->conn, &head, after(WRITE_TIMEOUT));
+}
+
+/* A slow reader holds up its own response for as long as it likes. */
+int respond_bytes(Request *request, Str bytes) {
+    return http_send_piece(&request->client->conn, stream_framing(request), bytes, NEVER);
+}
+
+int respond_line(Request *request, json_t *line) {
+    _buf_ Buf text = {};
+    json_append(&text, line);
+    json_decref(line);
+    buf_append(&text, STR("\n"));
+    if (!request->streaming)
+        TRY(respond_begin(request, STR(JSON_LINES)));
+    request->streams_lines = true;
+    return respond_bytes(request, buf_str(&text));
+}
+
+static json_t *describe_error(int result, const Error *err) {
+    const struct ErrorKind *kind = classify(result);
+    return json_pack("{ss, ss, sb}", "code", kind->code, "message",
+                     err->message[0] ? err->message : strerror(-result), "retryable", kind->retryable);
+}
+
+int respond_end(Request *request, int result, const Error *err) {
+    if (!request->answered)
+        return result < 0 ? respond(request, classify(result)->status,
+                                    json_pack("{so}", "error", describe_error(result, err)))
+                          : respond(request, 204, NULL);
+
+    /* A stream that cannot carry the error is cut, so that it is not taken for complete. */
+    if (result < 0 && (!request->streams_lines || !err->message[0]))
+        return result;
+    if (result < 0)
+        TRY(respond_line(request,
+                         json_pack("{ss, so}", "event", "error", "error", describe_error(result, err))));
+    return request->streaming ? http_send_end(&request->client->conn, stream_framing(request), STR(""), NEVER)
+                              : 0;
+}
+
+int query_number(const Request *request, const char *name, uint64_t *ret, Error *err) {
+    _buf_ Buf text = {};
+    if (url_query_get(request->head.target, str_from(name), &text) &&
+        str_to_u64(buf_str(&text), INT64_MAX, ret) < 0)
+        return fail(err, -EINVAL, "\"%s\" is not a whole number; give digits only", name);
+    return 0;
+}
+
+bool query_flag(const Request *request, const char *name) {
+    _buf_ Buf text = {};
+    return url_query_get(request->head.target, str_from(name), &text) &&
+           !str_equal(buf_str(&text), STR("false")) && !str_equal(buf_str(&text), STR("0"));
+}
+
+int request_sandbox(const Request *request, Sandbox **ret, Error *err) {
+    return fleet_find(request->fleet, request->caller->tenant, request->parameters.items[0], ret, err);
+}
+
+int request_running_sandbox(const Request *request, Sandbox **ret, Error *err) {
+    TRY(request_sandbox(request, ret, err));
+    return sandbox_await_running(*ret, err);
+}
+
+int request_lease(Request *request, Sandbox *sandbox, Error *err) {
+    Client *client = request->client;
+    if (!sandbox->spec.leased)
+        return fail(err, -EINVAL, "this sandbox needs no lease; it was not created with \"leased\"");
+    if (client->leased && client->leased != sandbox && !client->leased->doomed)
+        return fail(err, -EEXIST, "this connection holds a lease already; use another connection");
+    if (client->leased != sandbox) {
+        sandbox_unref(client->leased);
+        client->leased = sandbox_ref(sandbox);
+        sandbox_lease(sandbox);
+    }
+    return 0;
+}

@@ -1,0 +1,26 @@
+/* The /v1 API: thin translations onto the fleet and the vault. docs/api.md describes each route. */
+#pragma once
+
+#include "api/api.h"
+
+/* Ends with an empty entry. */
+extern const Route v1_routes[];
+
+int v1_create_sandbox(Request *request, Error *err);
+int v1_list_sandboxes(Request *request, Error *err);
+int v1_get_sandbox(Request *request, Error *err);
+int v1_remove_sandbox(Request *request, Error *err);
+int v1_lease_sandbox(Request *request, Error *err);
+int v1_read_audit(Request *request, Error *err);
+
+int v1_exec(Request *request, Error *err);
+int v1_read_output(Request *request, Error *err);
+int v1_write_stdin(Request *request, Error *err);
+int v1_signal(Request *request, Error *err);
+
+int v1_set_secret(Request *request, Error *err);
+int v1_list_secrets(Request *request, Error *err);
+int v1_remove_secret(Request *request, Error *err);
+
+/* Fails if the policy names a secret that does not exist. Adds a warning for each that it cannot use. */
+int v1_check_secrets(const SandboxSpec *spec, json_t *warnings, Error *err);

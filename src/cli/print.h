@@ -1,0 +1,19 @@
+/* Results on stdout. Text meant for people is stripped of control characters. */
+#pragma once
+
+#include "base/json.h"
+#include "cli/args.h"
+
+extern const Option json_options[];
+
+void print_json(const json_t *value);
+void print_json_line(const json_t *value);
+
+/* One value as a table cell would show it. The caller frees it. */
+char *display_text(const json_t *value);
+
+/* With --json the array itself; otherwise a table of those keys, in a list that ends with NULL. */
+void print_list(const Args *args, const json_t *rows, const char *const *keys);
+
+/* With --json the object itself; otherwise a line for each key. */
+void print_object(const Args *args, json_t *object);

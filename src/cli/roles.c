@@ -1,0 +1,97 @@
+/* Where each role's process begins: as root, until it has confined itself. */
+#include <sys/prctl.h>
+
+#include "api/server.h"
+#include "base/fiber.h"
+#include "base/log.h"
+#include "base/sealed.h"
+#include "cli/autostart.h"
+#include "cli/commands.h"
+#include "dialer/dialer.h"
+#include "gateway/gateway.h"
+#include "launcher/confine.h"
+#include "launcher/launcher.h"
+#include "vault/vault.h"
+#include "wire/role.h"
+
+typedef struct {
+    char **arguments;
+    Config config;
+    Error err;
+} Start;
+
+static int run_server(void *argument) {
+    Start *start = argument;
+    const VmmDriver *driver = start->arguments[0] ? vmm_find(start->arguments[0]) : NULL;
+    if (!driver || !start->arguments[1])
+        return fail(&start->err, -EINVAL, "the server needs a VMM and a mode");
+    return server_main(&(ServerOptions){driver, streq(start->arguments[1], "background")}, &start->err);
+}
+
+static int run_vault(void *argument) {
+    return vault_main(&((Start *)argument)->err);
+}
+
+static int run_dialer(void *argument) {
+    Start *start = argument;
+    return dialer_main(&start->config, &start->err);
+}
+
+static int run_gateway(void *argument) {
+    return gateway_main(&((Start *)argument)->err);
+}
+
+static int confine_offline(uid_t uid, Error *err) {
+    return confine_service(uid, false, err);
+}
+
+static int confine_online(uid_t uid, Error *err) {
+    return confine_service(uid, true, err);
+}
+
+static const struct Role {
+    const char *name;
+    int (*confine)(uid_t uid, Error *err);
+    bool has_config;
+    int (*run)(void *start);
+} roles[] = {
+    {"server", confine_offline, true, run_server},
+    {"vault", confine_offline, true, run_vault},
+    {"dialer", confine_online, true, run_dialer},
+    {"gateway", confine_gateway, false, run_gateway},
+};
+
+static int run_role(const struct Role *role, uid_t uid, Start *start) {
+    TRY(role->confine(uid, &start->err));
+    if (role->has_config) {
+        _cleanup_(mapping_free) Str text = {};
+        TRY(sealed_map(ROLE_FD_INPUT, &text));
+        TRY(config_parse(text, &start->config, &start->err));
+    }
+    return fiber_main(role->run, start);
+}
+
+static int start_role(char **argv, Start *start) {
+    if (streq(argv[0], BACKGROUND_LAUNCHER))
+        return launcher_serve(&(ServeOptions){.background = true}, &start->err);
+
+    uint64_t uid;
+    FOR_EACH(role, roles) {
+        if (streq(argv[0], role->name) && str_to_u64(str_from(argv[1]), INT32_MAX, &uid) == 0) {
+            start->arguments = argv + 2;
+            return run_role(role, (uid_t)uid, start);
+        }
+    }
+    return fail(&start->err, -EINVAL, "only Airlock itself starts roles");
+}
+
+int role_main(char **argv) {
+    Start start = {.err = {"it could not start"}};
+    prctl(PR_SET_NAME, "airlock"); /* not "exe" */
+    log_set_role(argv[0]);
+    int r = start_role(argv, &start);
+    if (r < 0)
+        role_failed(&start.err);
+    config_free(&start.config);
+    return r < 0;
+}

@@ -1,0 +1,22 @@
+/* The options that describe a new sandbox, for every command that makes one. */
+#pragma once
+
+#include "cli/args.h"
+#include "cli/client.h"
+
+extern const Option sandbox_options[], env_options[];
+
+/* The body of a create request. */
+int sandbox_request(const Args *args, json_t **ret, Error *err);
+
+/* Consumes `request`, and shows the server's warnings. The caller frees the id. */
+int sandbox_create(ApiClient *client, json_t *request, char **id, Error *err);
+
+/* Each sets `key` in `object` if the option was given. */
+int option_to_text(const Args *args, const char *option, json_t *object, const char *key, Error *err);
+int option_to_pairs(const Args *args, const char *option, json_t *object, const char *key, Error *err);
+
+int text_list(const Strv *items, const char *what, json_t **ret, Error *err);
+
+/* Deletes `pattern` for each name, and goes on after a failure. Returns the exit status. */
+int remove_each(const char *pattern, const Strv *names, Error *err);

@@ -1,0 +1,35 @@
+#include "base/home.h"
+#include "cli/autostart.h"
+#include "cli/client.h"
+#include "cli/commands.h"
+#include "launcher/launcher.h"
+
+static int serve(const Args *args, Error *err) {
+    return launcher_serve(&(ServeOptions){}, err);
+}
+
+const CliCommand serve_command = {
+    .name = "serve",
+    .operands = "",
+    .summary = "Run the server in the foreground",
+    .example = "sudo airlock serve",
+    .run = serve,
+    .without_fibers = true,
+};
+
+static int shut_down(const Args *args, Error *err) {
+    _client_ ApiClient client = API_CLIENT_CLOSED;
+    int r = client_connect_existing(&client, err);
+    if (r == -ENOENT)
+        return await_server_exit(err);
+    TRY(r);
+    return client_stop_server(&client, err);
+}
+
+const CliCommand shutdown_command = {
+    .name = "shutdown",
+    .operands = "",
+    .summary = "Stop the server, and leave the sandboxes running",
+    .example = "sudo airlock shutdown",
+    .run = shut_down,
+};

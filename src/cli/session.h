@@ -1,0 +1,22 @@
+/* One command in a sandbox, tied to our stdin, stdout, stderr and signals. If the server restarts, the
+ * session picks up where it was, and no byte is lost or repeated in either direction. */
+#pragma once
+
+#include "base/fiber.h"
+#include "cli/client.h"
+
+typedef struct {
+    const char *sandbox;
+    bool passes_stdin;
+    char pid[16]; /* empty until it has started */
+    uint64_t offset;
+    int interrupted; /* the signal that we got */
+    Cond changed;
+} Session;
+
+/* Runs `work`, which returns an exit status. A signal is noted in the session and so passed on to its
+ * command; a second one, or ten more seconds, cancels the work. */
+int session_guard(Session *session, int (*work)(void *, Error *), void *argument, Error *err);
+
+/* Consumes `request`, the body of an exec call. Returns the command's exit status. */
+int session_exec(Session *session, ApiClient *client, json_t *request, Error *err);

@@ -1,0 +1,154 @@
+#include "launcher/cgroup.h"
+
+#include <inttypes.h>
+#include <linux/magic.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/pidfd.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/fiber.h"
+#include "base/fs.h"
+
+#define ROOT "/sys/fs/cgroup"
+#define DESTROY_TIMEOUT (2 * MINUTE)
+
+enum {
+    CPU_PERIOD = 100000
+};
+
+/* Where each controller's files are, and what they are called. */
+typedef struct {
+    int version;
+    const char *const *folders; /* ends with NULL */
+    const char *join, *memory, *tasks, *cpu;
+} Hierarchy;
+
+static const Hierarchy v1 = {
+    .version = 1,
+    .folders = (const char *const[]){ROOT "/pids", ROOT "/memory", ROOT "/cpu", NULL},
+    .join = "tasks", /* unlike cgroup.procs, takes no host-wide lock */
+    .memory = "memory.limit_in_bytes",
+    .tasks = "pids.max",
+    .cpu = "cpu.cfs_quota_us",
+};
+
+static const Hierarchy v2 = {
+    .version = 2,
+    .folders = (const char *const[]){ROOT, NULL},
+    .join = "cgroup.procs",
+    .memory = "memory.max",
+    .tasks = "pids.max",
+    .cpu = "cpu.max",
+};
+
+static const Hierarchy *hierarchy(void) {
+    struct statfs root;
+    return statfs(ROOT, &root) == 0 && root.f_type == CGROUP2_SUPER_MAGIC ? &v2 : &v1;
+}
+
+Cgroup cgroup_named(uid_t range, const char *id, const char *role) {
+    Cgroup cgroup;
+    snprintf(cgroup.name, sizeof(cgroup.name), "airlock-%u-%s-%s", range, id, role);
+    return cgroup;
+}
+
+int cgroup_version(Error *err) {
+    for (const char *const *folder = hierarchy()->folders; *folder; folder++) {
+        _free_ char *procs = xasprintf("%s/cgroup.procs", *folder);
+        if (!path_exists(procs))
+            return fail(err, -ENODEV, "%s is not a cgroup filesystem; mount cgroup v2 at " ROOT, *folder);
+    }
+    return hierarchy()->version;
+}
+
+/* Writes to that file in whichever folder has it. */
+static int set_limit(const Cgroup *cgroup, const char *file, uint64_t value, Error *err) {
+    _free_ char *text = xasprintf("%" PRIu64, value);
+    int r = -ENOENT;
+    for (const char *const *folder = hierarchy()->folders; *folder && r == -ENOENT; folder++) {
+        _free_ char *path = xasprintf("%s/%s/%s", *folder, cgroup->name, file);
+        r = write_setting(AT_FDCWD, path, text);
+    }
+    if (r < 0)
+        return fail(err, -EIO, "cannot set %s: %s; enable the cgroup controllers cpu, memory and pids", file,
+                    strerror(-r));
+    return 0;
+}
+
+int cgroup_create(const Cgroup *cgroup, const CgroupLimits *limits, Error *err) {
+    const Hierarchy *kind = hierarchy();
+    if (TRY(cgroup_version(err)) == 2)
+        write_setting(AT_FDCWD, ROOT "/cgroup.subtree_control", "+cpu +memory +pids");
+    for (const char *const *folder = kind->folders; *folder; folder++) {
+        _free_ char *path = xasprintf("%s/%s", *folder, cgroup->name);
+        int r = make_folder(AT_FDCWD, path, 0755);
+        if (r < 0)
+            return fail_code(err, r, "cannot make %s", path);
+    }
+    TRY(set_limit(cgroup, kind->memory, limits->memory, err));
+    TRY(set_limit(cgroup, kind->tasks, limits->tasks, err));
+    return set_limit(cgroup, kind->cpu, limits->cpu_percent * CPU_PERIOD / 100, err);
+}
+
+int cgroup_join(const Cgroup *cgroup, Error *err) {
+    for (const char *const *folder = hierarchy()->folders; *folder; folder++) {
+        _free_ char *path = xasprintf("%s/%s/%s", *folder, cgroup->name, hierarchy()->join);
+        int r = write_setting(AT_FDCWD, path, "0");
+        if (r < 0)
+            return fail_code(err, r, "cannot join %s", path);
+    }
+    return 0;
+}
+
+static pid_t first_member(const Cgroup *cgroup) {
+    _free_ char *path = xasprintf("%s/%s/cgroup.procs", hierarchy()->folders[0], cgroup->name);
+    _buf_ Buf list = {};
+    Str line, rest;
+    uint64_t pid;
+    read_file(AT_FDCWD, path, MIB, &list);
+    str_cut(buf_str(&list), '\n', &line, &rest);
+    return str_to_u64(line, INT32_MAX, &pid) < 0 || pid == 0 ? -ESRCH : (pid_t)pid;
+}
+
+int cgroup_open_process(const Cgroup *cgroup) {
+    pid_t pid = TRY(first_member(cgroup));
+    _close_ int process = pidfd_open(pid, 0);
+    /* Asked again, since the pid may have gone to another process in between. */
+    return process >= 0 && first_member(cgroup) == pid ? fd_take(&process) : -ESRCH;
+}
+
+static int remove_folders(const Cgroup *cgroup) {
+    for (const char *const *folder = hierarchy()->folders; *folder; folder++) {
+        _free_ char *path = xasprintf("%s/%s", *folder, cgroup->name);
+        if (rmdir(path) < 0 && errno != ENOENT)
+            return negative_errno();
+    }
+    return 0;
+}
+
+int cgroup_destroy(const Cgroup *cgroup, Error *err) {
+    int r;
+    for (usec_t deadline = after(DESTROY_TIMEOUT);
+         (r = remove_folders(cgroup)) == -EBUSY && clock_now() < deadline;) {
+        _close_ int process = cgroup_open_process(cgroup);
+        if (process >= 0 && pidfd_send_signal(process, SIGKILL, NULL, 0) == 0)
+            fd_wait(process, POLLIN, deadline);
+        else
+            fiber_sleep(MSEC); /* the last thread is on its way out */
+    }
+    return r < 0 ? fail_code(err, r, "cannot remove the cgroup %s", cgroup->name) : 0;
+}
+
+bool cgroup_any_in_range(uid_t range) {
+    _strv_ Strv names = {};
+    _free_ char *prefix = xasprintf("airlock-%u-", range);
+    list_folder(AT_FDCWD, hierarchy()->folders[0], &names);
+    for (size_t i = 0; i < names.count; i++)
+        if (strncmp(names.items[i], prefix, strlen(prefix)) == 0)
+            return true;
+    return false;
+}

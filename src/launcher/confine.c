@@ -1,0 +1,114 @@
+#include "launcher/confine.h"
+
+#include <grp.h>
+#include <linux/landlock.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <openssl/crypto.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/home.h"
+#include "wire/audit.h"
+
+int confine_as(uid_t uid, Error *err) {
+    if (setgroups(0, NULL) < 0 || setresgid(uid, uid, uid) < 0 || setresuid(uid, uid, uid) < 0)
+        return fail(err, -EPERM, "cannot take the uid %u: %s; run Airlock outside any user namespace", uid,
+                    strerror(errno));
+    if (setrlimit(RLIMIT_CORE, &(struct rlimit){}) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0 ||
+        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+        return fail_errno(err, "cannot give up privileges");
+    return 0;
+}
+
+int confine_service(uid_t uid, bool keep_network, Error *err) {
+    pid_t launcher = getppid();
+    if (!keep_network && unshare(CLONE_NEWNET) < 0)
+        return fail_errno(err, "cannot leave the host's network");
+    TRY(confine_as(uid, err));
+    /* A change of uid clears this, so it comes last. */
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != launcher)
+        return fail(err, -ESRCH, "the launcher has gone");
+    return 0;
+}
+
+static int leave_filesystem(Error *err) {
+    return chroot(HOME_EMPTY) < 0 || chdir("/") < 0 ? fail_errno(err, "cannot leave the filesystem") : 0;
+}
+
+/* A rule set with no rules. Kernels without Landlock still have the empty root and the filter. */
+static int apply_landlock(Error *err) {
+    struct landlock_ruleset_attr handled = {.handled_access_fs = (LANDLOCK_ACCESS_FS_MAKE_SYM << 1) - 1};
+    _close_ int rules = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof(handled), 0);
+    if (rules >= 0 && syscall(SYS_landlock_restrict_self, rules, 0) < 0)
+        return fail_errno(err, "cannot apply Landlock");
+    return 0;
+}
+
+static const char *const always_allowed[] = {
+    "accept4",       "brk",        "clock_gettime",   "close",
+    "epoll_create1", "epoll_ctl",  "epoll_pwait",     "epoll_wait",
+    "exit",          "exit_group", "futex",           "getpid",
+    "getrandom",     "getsockopt", "gettid",          "gettimeofday",
+    "lseek",         "madvise",    "mremap",          "munmap",
+    "pipe2",         "pread64",    "pwrite64",        "read",
+    "recvfrom",      "recvmsg",    "restart_syscall", "rt_sigprocmask",
+    "rt_sigreturn",  "shutdown",   "timerfd_create",  "timerfd_settime",
+    "write",
+};
+
+#define ARGUMENT_IS(index, value) \
+    { (index), SCMP_CMP_EQ, (value), 0 }
+#define ARGUMENT_LACKS(index, bits) \
+    { (index), SCMP_CMP_MASKED_EQ, (bits), 0 }
+
+static const struct {
+    const char *name;
+    unsigned count;
+    struct scmp_arg_cmp conditions[2];
+} sometimes_allowed[] = {
+    {"mmap", 1, {ARGUMENT_LACKS(2, PROT_EXEC)}},
+    {"mprotect", 1, {ARGUMENT_LACKS(2, PROT_EXEC)}},
+    /* A socket from the dialer is in the host's network, and TCP Fast Open would connect it anew. */
+    {"sendto", 1, {ARGUMENT_LACKS(3, MSG_FASTOPEN)}},
+    {"sendmsg", 1, {ARGUMENT_LACKS(2, MSG_FASTOPEN)}},
+    {"setsockopt", 2, {ARGUMENT_IS(1, IPPROTO_TCP), ARGUMENT_IS(2, TCP_NODELAY)}},
+    {"setsockopt", 2, {ARGUMENT_IS(1, SOL_SOCKET), ARGUMENT_IS(2, SO_KEEPALIVE)}},
+};
+
+static int add_rules(scmp_filter_ctx filter) {
+    FOR_EACH(name, always_allowed)
+        TRY(seccomp_rule_add(filter, SCMP_ACT_ALLOW, seccomp_syscall_resolve_name(*name), 0));
+    FOR_EACH(rule, sometimes_allowed)
+        TRY(seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, seccomp_syscall_resolve_name(rule->name),
+                                   rule->count, rule->conditions));
+    return seccomp_load(filter);
+}
+
+static int apply_seccomp(Error *err) {
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
+    int r = filter ? add_rules(filter) : -ENOMEM;
+    seccomp_release(filter);
+    return r < 0 ? fail_code(err, r, "cannot apply the system call filter") : 0;
+}
+
+int confine_gateway(uid_t uid, Error *err) {
+    /* These would otherwise look for files later. */
+    tzset();
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, NULL);
+
+    if (setrlimit(RLIMIT_FSIZE, &(struct rlimit){AUDIT_MAX_LOG, AUDIT_MAX_LOG}) < 0)
+        return fail_errno(err, "cannot limit the audit log");
+    TRY(leave_filesystem(err));
+    TRY(confine_as(uid, err));
+    TRY(apply_landlock(err));
+    return apply_seccomp(err);
+}

@@ -1,0 +1,169 @@
+#include "launcher/jail.h"
+
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/fs.h"
+#include "base/home.h"
+#include "launcher/uids.h"
+
+#define SLOTS HOME_JAILS "/slots"
+#define LOCKS HOME_JAILS "/lock"
+
+int jails_prepare(Error *err) {
+    int r = make_folder(AT_FDCWD, HOME_JAILS, 0700);
+    if (r >= 0)
+        r = make_folder(AT_FDCWD, SLOTS, 0700);
+    for (const VmmDriver *const *driver = vmm_drivers; *driver && r >= 0; driver++) {
+        _free_ char *folder = xasprintf(HOME_JAILS "/%s", (*driver)->name);
+        r = make_folder(AT_FDCWD, folder, 0700);
+    }
+    if (r >= 0)
+        r = write_file(AT_FDCWD, LOCKS, STR(""), 0600);
+    return r < 0 ? fail_code(err, r, "cannot make %s/" HOME_JAILS, home_path()) : 0;
+}
+
+static char *slot_holder(const char *slot) {
+    _free_ char *path = xasprintf(SLOTS "/%s", slot);
+    char id[sizeof(((Jail *)NULL)->id)];
+    ssize_t length = readlink(path, id, sizeof(id));
+    return str_dup((Str){id, (size_t)MAX(length, 0)});
+}
+
+int jails_list(Strv *ret) {
+    _strv_ Strv slots = {};
+    TRY(list_folder(AT_FDCWD, SLOTS, &slots));
+    for (size_t i = 0; i < slots.count; i++) {
+        _free_ char *id = slot_holder(slots.items[i]);
+        if (*id)
+            STRV_ADD(ret, id);
+    }
+    return 0;
+}
+
+static int find_slot(const Jail *jail) {
+    _strv_ Strv slots = {};
+    TRY(list_folder(AT_FDCWD, SLOTS, &slots));
+    for (size_t i = 0; i < slots.count; i++) {
+        _free_ char *id = slot_holder(slots.items[i]);
+        uint64_t slot;
+        if (streq(id, jail->id) && str_to_u64(str_from(slots.items[i]), MAX_JAILS - 1, &slot) == 0)
+            return (int)slot;
+    }
+    return -ENOENT;
+}
+
+static int claim_slot(const Jail *jail, Error *err) {
+    for (int slot = 0; slot < MAX_JAILS; slot++) {
+        _free_ char *path = xasprintf(SLOTS "/%d", slot);
+        if (symlink(jail->id, path) == 0)
+            return slot;
+        if (errno != EEXIST)
+            return fail_errno(err, "cannot make a jail in %s", home_path());
+    }
+    return fail(err, -EAGAIN, "this home is running %d sandboxes already; remove one", MAX_JAILS);
+}
+
+int jail_lock(const Launcher *launcher, const char *id, Jail *ret, Error *err) {
+    Jail jail = {.launcher = launcher};
+    if (!str_is_word(str_from(id), "") || !STR_COPY(jail.id, str_from(id)))
+        return fail(err, -EINVAL, "that is not a jail's id");
+    jail.vmm_cgroup = cgroup_named(launcher->uids, id, "vmm");
+    jail.gateway_cgroup = cgroup_named(launcher->uids, id, "gateway");
+
+    /* Each id locks one byte of an empty file. */
+    struct flock range = {.l_type = F_WRLCK, .l_start = str_hash(str_from(id)), .l_len = 1};
+    _close_ int lock = open_at(AT_FDCWD, LOCKS, O_RDWR, 0);
+    if (lock < 0 || fcntl(lock, F_OFD_SETLKW, &range) < 0)
+        return fail_errno(err, "cannot lock the jail");
+    jail.lock = fd_take(&lock);
+    *ret = jail;
+    return 0;
+}
+
+void jail_unlock(Jail *jail) {
+    fd_close(&jail->lock);
+}
+
+static void place(Jail *jail, const VmmDriver *driver) {
+    snprintf(jail->folder, sizeof(jail->folder), HOME_JAILS "/%s/%s", driver->name, jail->id);
+    snprintf(jail->root, sizeof(jail->root), "%s/root", jail->folder);
+}
+
+static void take_uids(Jail *jail, int slot) {
+    jail->vmm_uid = jail->launcher->uids + UID_FIRST_JAIL + 2 * (uid_t)slot;
+    jail->gateway_uid = jail->vmm_uid + 1;
+}
+
+int jail_create(Jail *jail, const VmmDriver *driver, Error *err) {
+    if (find_slot(jail) >= 0)
+        return fail(err, -EEXIST, "the jail %s exists already", jail->id);
+    take_uids(jail, TRY(claim_slot(jail, err)));
+    place(jail, driver);
+
+    /* What the VMM makes in this folder falls to the server's group. */
+    _free_ char *sockets = xasprintf("%s/" VM_SOCKETS, jail->root);
+    if (mkdir(jail->folder, 0700) < 0 || mkdir(jail->root, 0755) < 0 || mkdir(sockets, 0700) < 0 ||
+        chown(sockets, jail->vmm_uid, jail->launcher->uids + UID_SERVER) < 0 ||
+        chmod(sockets, S_ISGID | 0710) < 0)
+        return fail_errno(err, "cannot make a jail in %s", home_path());
+    return 0;
+}
+
+int jail_find(Jail *jail, Error *err) {
+    int slot = find_slot(jail);
+    for (const VmmDriver *const *driver = vmm_drivers; *driver && slot >= 0; driver++) {
+        take_uids(jail, slot);
+        place(jail, *driver);
+        if (path_exists(jail->folder))
+            return 0;
+    }
+    return fail(err, -ESRCH, "its jail is gone");
+}
+
+int jail_remove(Jail *jail, Error *err) {
+    TRY(cgroup_destroy(&jail->vmm_cgroup, err));
+    TRY(cgroup_destroy(&jail->gateway_cgroup, err));
+    for (const VmmDriver *const *driver = vmm_drivers; *driver; driver++) {
+        place(jail, *driver);
+        int r = remove_tree(AT_FDCWD, jail->folder);
+        if (r < 0)
+            return fail_code(err, r, "cannot remove %s/%s", home_path(), jail->folder);
+    }
+
+    /* Last, so that the uids are reused only when nothing of theirs is left. */
+    int slot = find_slot(jail);
+    _free_ char *path = xasprintf(SLOTS "/%d", slot);
+    return slot >= 0 && unlink(path) < 0 ? fail_errno(err, "cannot release the jail's uids") : 0;
+}
+
+int jail_add_file(const Jail *jail, VmFile name, int fd, bool writable, Error *err) {
+    struct stat status;
+    if (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
+        return fail(err, -EINVAL, "a jail takes regular files only");
+    if (writable ? status.st_uid != jail->launcher->uids + UID_SERVER : (status.st_mode & 0026) != S_IROTH)
+        return fail(err, -EPERM, "the file for \"%s\" has the wrong owner or mode; run `sudo airlock setup`",
+                    vm_file_names[name]);
+
+    _free_ char *path = xasprintf("%s/%s", jail->root, vm_file_names[name]);
+    if (writable && (fchown(fd, (uid_t)-1, jail->vmm_uid) < 0 || fchmod(fd, 0660) < 0))
+        return fail_errno(err, "cannot hand a file to the jail");
+    if (linkat(fd, "", AT_FDCWD, path, AT_EMPTY_PATH) == 0)
+        return 0;
+    if (errno == EXDEV)
+        return fail(err, -EXDEV, "%s spans several filesystems; keep all of it on one", home_path());
+    return fail_errno(err, "cannot put a file into the jail");
+}
+
+int jail_open_sockets(const Jail *jail, Error *err) {
+    /* The VMM may own the root, so nothing in it is followed. */
+    struct open_how how = {.flags = O_PATH | O_DIRECTORY | O_CLOEXEC,
+                           .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS};
+    _close_ int root = open_folder(AT_FDCWD, jail->root);
+    int fd = (int)syscall(SYS_openat2, root, VM_SOCKETS, &how, sizeof(how));
+    return fd < 0 ? fail_errno(err, "cannot open the jail's sockets") : fd;
+}

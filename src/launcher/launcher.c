@@ -1,0 +1,240 @@
+#include "launcher/launcher.h"
+
+#include <grp.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/fs.h"
+#include "base/home.h"
+#include "base/log.h"
+#include "base/sealed.h"
+#include "base/signals.h"
+#include "base/socket.h"
+#include "base/tool.h"
+#include "launcher/prepare.h"
+#include "launcher/role.h"
+#include "launcher/uids.h"
+#include "vmm/vmm.h"
+#include "wire/role.h"
+
+#define RESTART_INTERVAL (1 * SEC)
+#define STOP_TIMEOUT (1 * MINUTE)
+#define MAX_LOG (16 * MIB)
+
+enum {
+    MAX_WORKERS = 64
+};
+
+typedef struct {
+    const char *name, *socket_path;
+    uid_t uid_offset;
+    int listener; /* kept here, so that callers wait in its backlog while the role restarts */
+    pid_t pid;
+    usec_t next_start;
+} Service;
+
+typedef struct {
+    Launcher launcher;
+    const ServeOptions *options;
+    const VmmDriver *driver;
+    int lock, config, signals, listener;
+    Service services[3];
+    pid_t workers[MAX_WORKERS];
+    size_t n_workers;
+    usec_t stop_by; /* NEVER until told to stop */
+    bool stopped;
+} Supervisor;
+
+static Service *server_of(Supervisor *supervisor) {
+    return &supervisor->services[COUNT(supervisor->services) - 1];
+}
+
+static int start_service(Supervisor *supervisor, Service *service, Error *err) {
+    const char *const *server_arguments =
+        ARGV(supervisor->driver->name, supervisor->options->background ? "background" : "foreground");
+    const RoleStart start = {
+        .name = service->name,
+        .uid = supervisor->launcher.uids + service->uid_offset,
+        .arguments = service == server_of(supervisor) ? server_arguments : NULL,
+        .log = STDERR_FILENO,
+        .fds = {service->listener, supervisor->config},
+        .n_fds = 2,
+    };
+    service->next_start = after(RESTART_INTERVAL);
+    service->pid = TRY(role_start(&start, err));
+    return 0;
+}
+
+/* Returns when the next one is due. */
+static usec_t restart_services(Supervisor *supervisor) {
+    usec_t next = NEVER;
+    FOR_EACH(service, supervisor->services) {
+        Error err;
+        if (!service->pid && clock_now() >= service->next_start &&
+            start_service(supervisor, service, &err) < 0)
+            log_line("%s", err.message);
+        if (!service->pid)
+            next = MIN(next, service->next_start);
+    }
+    return next;
+}
+
+static void on_exit_of(Supervisor *supervisor, pid_t pid, int status) {
+    for (size_t i = 0; i < supervisor->n_workers; i++)
+        if (supervisor->workers[i] == pid)
+            supervisor->workers[i] = supervisor->workers[--supervisor->n_workers];
+    FOR_EACH(service, supervisor->services) {
+        if (service->pid != pid)
+            continue;
+        service->pid = 0;
+        if (service == server_of(supervisor) && (status == 0 || supervisor->stop_by != NEVER))
+            supervisor->stopped = true;
+        else
+            log_line("the %s ended (%s); starting it again", service->name,
+                     WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "an error");
+    }
+}
+
+static void handle_signals(Supervisor *supervisor) {
+    for (int number, status; (number = signals_read(supervisor->signals)) > 0;) {
+        for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
+            on_exit_of(supervisor, pid, status);
+        if (number == SIGCHLD || supervisor->stop_by != NEVER)
+            continue;
+        supervisor->stop_by = after(STOP_TIMEOUT);
+        if (server_of(supervisor)->pid)
+            kill(server_of(supervisor)->pid, SIGTERM);
+        else
+            supervisor->stopped = true;
+    }
+}
+
+static void close_all(Supervisor *supervisor) {
+    fd_close(&supervisor->listener);
+    FOR_EACH(service, supervisor->services)
+        fd_close(&service->listener);
+    fd_close(&supervisor->lock);
+}
+
+/* Each request gets a process, which is free to block and to change namespaces. */
+static void start_worker(Supervisor *supervisor) {
+    _close_ int fd = socket_accept(supervisor->listener, 0);
+    pid_t pid = fd < 0 ? -1 : fork();
+    if (pid == 0) {
+        close_all(supervisor);
+        launcher_answer(&supervisor->launcher, fd);
+        _exit(0);
+    }
+    if (pid > 0)
+        supervisor->workers[supervisor->n_workers++] = pid;
+}
+
+static void supervise(Supervisor *supervisor) {
+    while (!supervisor->stopped && clock_now() < supervisor->stop_by) {
+        struct pollfd fds[] = {{supervisor->signals, POLLIN, 0}, {supervisor->listener, POLLIN, 0}};
+        usec_t deadline = restart_services(supervisor);
+        fds_wait(fds, supervisor->n_workers < MAX_WORKERS ? 2 : 1, MIN(deadline, supervisor->stop_by));
+        if (fds[1].revents)
+            start_worker(supervisor);
+        handle_signals(supervisor);
+    }
+}
+
+static void stop(Supervisor *supervisor) {
+    FOR_EACH(service, supervisor->services) {
+        if (service->listener >= 0)
+            unlink(service->socket_path);
+        if (service->pid && kill(service->pid, SIGKILL) == 0)
+            waitpid(service->pid, NULL, 0);
+    }
+    if (supervisor->listener >= 0)
+        unlink(HOME_LAUNCHER_SOCKET);
+    close_all(supervisor);
+}
+
+static int listen_at(const char *path, gid_t group, Error *err) {
+    int fd = unix_listen(path, group);
+    return fd < 0 ? fail_code(err, fd, "cannot listen on %s/%s", home_path(), path) : fd;
+}
+
+static int open_listeners(Supervisor *supervisor, Error *err) {
+    const struct group *users = getgrnam("airlock");
+    gid_t api_group = users ? users->gr_gid : 0, server_group = supervisor->launcher.uids + UID_SERVER;
+    supervisor->listener = TRY(listen_at(HOME_LAUNCHER_SOCKET, server_group, err));
+    FOR_EACH(service, supervisor->services)
+        service->listener = TRY(listen_at(service->socket_path,
+                                          service == server_of(supervisor) ? api_group : server_group, err));
+    return 0;
+}
+
+static int configure(Supervisor *supervisor, Error *err) {
+    _buf_ Buf text = {};
+    _config_ Config config = {};
+    TRY(config_read(&text, err));
+    TRY(config_parse(buf_str(&text), &config, err));
+    TRY(vmm_choose(config.vmm, &supervisor->driver, err));
+    TRY(home_prepare(&config, &supervisor->launcher, err));
+
+    /* A role that restarts sees the settings that the others have. */
+    supervisor->config = sealed_create("config", buf_str(&text));
+    return supervisor->config < 0 ? fail_code(err, supervisor->config, "cannot keep the configuration") : 0;
+}
+
+static void log_to_file(void) {
+    struct stat status;
+    if (stat(HOME_LOG, &status) == 0 && (uint64_t)status.st_size > MAX_LOG)
+        rename(HOME_LOG, HOME_LOG ".old");
+    _close_ int log = open_at(AT_FDCWD, HOME_LOG, O_WRONLY | O_CREAT | O_APPEND, 0600);
+    if (log >= 0)
+        dup2(log, STDERR_FILENO);
+}
+
+static int start(Supervisor *supervisor, Error *err) {
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+
+    TRY(require_root("`airlock serve`", err));
+    TRY(home_enter(err));
+    supervisor->lock = TRY(home_lock(err));
+    if (supervisor->options->background)
+        log_to_file();
+    TRY(configure(supervisor, err));
+    supervisor->signals = TRY(SIGNALS_OPEN(SIGCHLD, SIGTERM, SIGINT, SIGHUP));
+    TRY(open_listeners(supervisor, err));
+    FOR_EACH(service, supervisor->services)
+        TRY(start_service(supervisor, service, err));
+    return 0;
+}
+
+int launcher_serve(const ServeOptions *options, Error *err) {
+    _cleanup_(stop) Supervisor supervisor = {
+        .options = options,
+        .lock = -1,
+        .listener = -1,
+        .stop_by = NEVER,
+        .services =
+            {
+                {.name = "vault", .socket_path = HOME_VAULT_SOCKET, .uid_offset = UID_VAULT, .listener = -1},
+                {.name = "dialer",
+                 .socket_path = HOME_DIALER_SOCKET,
+                 .uid_offset = UID_DIALER,
+                 .listener = -1},
+                {.name = "server", .socket_path = HOME_API_SOCKET, .uid_offset = UID_SERVER, .listener = -1},
+            },
+    };
+    TRY(start(&supervisor, err));
+    log_set_role("launcher");
+    log_line("serving %s/" HOME_API_SOCKET " with %s: %s", home_path(), supervisor.driver->name,
+             supervisor.driver->isolation);
+    if (options->background)
+        role_ready();
+    supervise(&supervisor);
+    return 0;
+}

@@ -1,0 +1,23 @@
+/* The launcher is the one process that stays root. It starts the vault, the dialer and the server, and
+ * starts them again when they die. On the server's request it makes and removes jails; see requests.c.
+ * It holds no secret, reads nothing that a guest wrote, and keeps no state but what is on the host. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/error.h"
+
+typedef struct {
+    uid_t uids; /* the first of the home's range */
+    int roots;  /* sealed: the certificates that gateways trust upstream */
+} Launcher;
+
+typedef struct {
+    bool background; /* reports on ROLE_FD_READY, logs to a file, and exits once idle */
+} ServeOptions;
+
+/* Returns when the server has been shut down. -EBUSY if the home has a launcher already. */
+int launcher_serve(const ServeOptions *options, Error *err);
+
+/* In a child of the launcher: answers the one request on `fd`. */
+void launcher_answer(const Launcher *launcher, int fd);

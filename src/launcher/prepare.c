@@ -1,0 +1,71 @@
+#include "launcher/prepare.h"
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/fs.h"
+#include "base/home.h"
+#include "base/sealed.h"
+#include "base/tool.h"
+#include "launcher/jail.h"
+#include "launcher/uids.h"
+
+#define SYSTEM_ROOTS "/etc/ssl/certs/ca-certificates.crt"
+#define MAX_ROOTS (16 * MIB)
+
+int home_lock(Error *err) {
+    _close_ int lock = open_at(AT_FDCWD, HOME_LOCK, O_RDWR | O_CREAT, 0600);
+    if (lock >= 0 && fcntl(lock, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK}) == 0)
+        return fd_take(&lock);
+    if (errno == EWOULDBLOCK)
+        return fail(err, -EBUSY, "a server is already running for %s; stop it with `airlock shutdown`",
+                    home_path());
+    return fail_errno(err, "cannot lock %s", home_path());
+}
+
+/* A home that was copied or restored comes with another range's owners. */
+static int give_folder(const char *path, uid_t uid, Error *err) {
+    struct stat status;
+    if (make_folder(AT_FDCWD, path, 0700) < 0 || stat(path, &status) < 0)
+        return fail_errno(err, "cannot make %s/%s", home_path(), path);
+    if (status.st_uid == uid)
+        return 0;
+    _free_ char *owner = xasprintf("+%u:+%u", uid, uid);
+    return tool_run(&(Tool){.argv = ARGV("chown", "-RPh", owner, path), .timeout = 10 * MINUTE}, err);
+}
+
+static int gather_roots(const EgressConfig *egress, Error *err) {
+    _buf_ Buf roots = {};
+    if (egress->ca_file) {
+        int r = read_file(AT_FDCWD, egress->ca_file, MAX_ROOTS, &roots);
+        if (r < 0 || !strstr(buf_cstr(&roots), "-----BEGIN CERTIFICATE-----"))
+            return fail(err, -EINVAL, "cannot use %s: %s; correct egress.ca_file in %s/" HOME_CONFIG,
+                        egress->ca_file, r < 0 ? strerror(-r) : "it holds no PEM certificate", home_path());
+        buf_append(&roots, STR("\n"));
+    }
+    read_file(AT_FDCWD, SYSTEM_ROOTS, MAX_ROOTS, &roots);
+
+    /* Gateways can read this, and the operator's file may hold a key as well. */
+    _buf_ Buf certificates = {};
+    bool inside = false;
+    for (Str rest = buf_str(&roots), line; str_next(&rest, '\n', &line);) {
+        str_strip_prefix(&line, STR("\xef\xbb\xbf"));
+        str_strip_suffix(&line, STR("\r"));
+        inside |= str_equal(line, STR("-----BEGIN CERTIFICATE-----"));
+        if (inside)
+            buf_printf(&certificates, "%.*s\n", (int)line.len, line.ptr);
+        inside &= !str_strip_prefix(&line, STR("-----END"));
+    }
+    int fd = sealed_create("roots", buf_str(&certificates));
+    return fd < 0 ? fail_code(err, fd, "cannot gather the trusted roots") : fd;
+}
+
+int home_prepare(const Config *config, Launcher *ret, Error *err) {
+    TRY(uids_claim(home_path(), &ret->uids, err));
+    TRY(give_folder(HOME_STATE, ret->uids + UID_SERVER, err));
+    TRY(give_folder(HOME_VAULT, ret->uids + UID_VAULT, err));
+    TRY(jails_prepare(err));
+    if (make_folder(AT_FDCWD, HOME_RUN, 0755) < 0 || make_folder(AT_FDCWD, HOME_EMPTY, 0555) < 0)
+        return fail_errno(err, "cannot make %s/" HOME_RUN, home_path());
+    ret->roots = TRY(gather_roots(&config->egress, err));
+    return 0;
+}

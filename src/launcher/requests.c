@@ -1,0 +1,146 @@
+/* Everything that root will do for the server. A request names no path, program or uid: only a jail's
+ * id, a driver and sizes, with descriptors for files that the server could open itself. */
+#include <sys/pidfd.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/fs.h"
+#include "base/sealed.h"
+#include "base/tool.h"
+#include "launcher/network.h"
+#include "launcher/role.h"
+#include "launcher/uids.h"
+#include "launcher/vmm_process.h"
+#include "wire/rpc.h"
+
+#define REQUEST_TIMEOUT (30 * SEC)
+
+enum {
+    CONSOLE_SIZE = 64 * KIB
+};
+
+static const CgroupLimits gateway_limits = {.memory = 512 * MIB, .tasks = 4, .cpu_percent = 100};
+
+typedef struct {
+    const Launcher *launcher;
+    int server;
+    Jail jail;
+} Worker;
+
+/* A server that gave up on a request may already have asked for the jail's removal, and been answered. */
+static int lock_jail(Worker *worker, const Message *request, Error *err) {
+    TRY(jail_lock(worker->launcher, json_text(request->body, "id"), &worker->jail, err));
+    return fd_wait(worker->server, POLLIN, 0) == -ETIMEDOUT
+               ? 0
+               : fail(err, -ECANCELED, "the request was withdrawn");
+}
+
+/* Answers with the VMM's pidfd, its folder of sockets, and its console. */
+static int start_vmm(void *context, Message *request, Message *reply, Error *err) {
+    Worker *worker = context;
+    json_int_t cpus, memory, disk;
+    int cold;
+    TRY(json_extract(request->body, err, "{sI, sI, sI, sb}", "cpus", &cpus, "memory", &memory, "disk", &disk,
+                     "cold", &cold));
+    VmLaunch launch = {.size = {(uint64_t)cpus, (uint64_t)memory, (uint64_t)disk}, .cold = cold};
+    TRY(vm_size_check(&launch.size, err));
+    const VmmDriver *driver = vmm_find(json_text(request->body, "vmm"));
+    if (!driver || request->n_fds != (cold ? VM_FILE_COUNT : VM_KERNEL))
+        return fail(err, -EINVAL, "the request names no VMM, or lacks its files");
+
+    TRY(lock_jail(worker, request, err));
+    TRY(jail_create(&worker->jail, driver, err));
+    launch.id = worker->jail.id;
+    launch.uid = worker->jail.vmm_uid;
+    _close_ int sockets = TRY(jail_open_sockets(&worker->jail, err));
+    _close_ int console = TRY(sealed_create_bounded("console", CONSOLE_SIZE));
+    message_add_fd(reply, TRY(vmm_process_start(&worker->jail, driver, &launch, request->fds, console, err)));
+    message_add_fd(reply, fd_take(&sockets));
+    message_add_fd(reply, fd_take(&console));
+    return 0;
+}
+
+static int find_vmm(Worker *worker, const Message *request, Error *err) {
+    TRY(lock_jail(worker, request, err));
+    TRY(jail_find(&worker->jail, err));
+    int process = cgroup_open_process(&worker->jail.vmm_cgroup);
+    return process < 0 ? fail(err, -ESRCH, "its VMM is no longer running") : process;
+}
+
+/* As start_vmm(), for one that is running. */
+static int open_vmm(void *context, Message *request, Message *reply, Error *err) {
+    Worker *worker = context;
+    int process = TRY(find_vmm(worker, request, err));
+    message_add_fd(reply, process);
+    message_add_fd(reply, TRY(jail_open_sockets(&worker->jail, err)));
+
+    _close_ int console = pidfd_getfd(process, STDERR_FILENO, 0);
+    if (console >= 0 && fcntl(console, F_GET_SEALS) > 0)
+        message_add_fd(reply, fd_take(&console));
+    return 0;
+}
+
+static int start_gateway(const Jail *jail, int vmm, const char *socket_path, Error *err) {
+    _close_ int tcp = -1, dns = -1;
+    TRY(cgroup_destroy(&jail->gateway_cgroup, err));
+    TRY(cgroup_create(&jail->gateway_cgroup, &gateway_limits, err));
+    TRY(network_intercept(vmm, &tcp, &dns, err));
+
+    _close_ int listener = unix_listen(socket_path, 0);
+    if (listener < 0)
+        return fail_code(err, listener, "cannot make the gateway's socket");
+    const RoleStart start = {
+        .name = "gateway",
+        .uid = jail->gateway_uid,
+        .arguments = ARGV(jail->id),
+        .log = -1,
+        .fds = {listener, jail->launcher->roots, tcp, dns},
+        .n_fds = 4,
+        .cgroup = &jail->gateway_cgroup,
+    };
+    return role_start(&start, err);
+}
+
+/* Answers with a connection to the jail's gateway, which is started if it is not running. */
+static int open_gateway(void *context, Message *request, Message *reply, Error *err) {
+    Worker *worker = context;
+    _close_ int vmm = TRY(find_vmm(worker, request, err));
+    _free_ char *path = xasprintf("%s/gateway.sock", worker->jail.folder);
+    int fd = unix_connect(AT_FDCWD, path);
+    if (fd < 0) {
+        TRY(start_gateway(&worker->jail, vmm, path, err));
+        fd = unix_connect(AT_FDCWD, path);
+    }
+    if (fd < 0)
+        return fail_code(err, fd, "cannot reach the gateway");
+    message_add_fd(reply, fd);
+    return 0;
+}
+
+static int remove_jail(void *context, Message *request, Message *reply, Error *err) {
+    Worker *worker = context;
+    TRY(jail_lock(worker->launcher, json_text(request->body, "id"), &worker->jail, err));
+    return jail_remove(&worker->jail, err);
+}
+
+static int list_jails(void *context, Message *request, Message *reply, Error *err) {
+    _strv_ Strv ids = {};
+    TRY(jails_list(&ids));
+    reply->body = json_pack("{so}", "ids", json_from_strv(&ids));
+    return 0;
+}
+
+static const RpcMethod methods[] = {
+    {"vmm.start", start_vmm},     {"vmm.open", open_vmm},    {"gateway.open", open_gateway},
+    {"jail.remove", remove_jail}, {"jail.list", list_jails}, {},
+};
+
+void launcher_answer(const Launcher *launcher, int fd) {
+    Worker worker = {.launcher = launcher, .server = fd, .jail.lock = -1};
+    uid_t peer;
+    if (unix_peer_uid(fd, &peer) == 0 && peer == launcher->uids + UID_SERVER)
+        rpc_serve_one(fd, &(RpcProtocol){.methods = methods, .limit = MESSAGE_SMALL}, &worker,
+                      REQUEST_TIMEOUT);
+    jail_unlock(&worker.jail);
+}

@@ -1,0 +1,241 @@
+#include "sandbox/channel.h"
+
+#include <unistd.h>
+
+#include "base/crypto.h"
+#include "base/fd.h"
+#include "base/socket.h"
+
+#define CONNECT_TIMEOUT (10 * SEC)
+#define HELLO_INTERVAL (1 * SEC)
+#define MAX_RECONNECT_PAUSE (1 * SEC)
+
+enum {
+    READ_SIZE = 64 * KIB,
+    TOLERATED_WASTE = 64 * KIB,
+};
+
+static void wake_calls(Channel *channel) {
+    MuxStream *stream;
+    TAILQ_FOREACH(stream, &channel->mux.streams, link)
+        if (stream->user)
+            cond_broadcast(&((Call *)stream->user)->changed);
+    cond_broadcast(&channel->changed);
+    cond_broadcast(&channel->to_send);
+}
+
+static int write_frames(Channel *channel) {
+    Buf *out = &channel->mux.out;
+    for (;;) {
+        mux_flush(&channel->mux);
+        if (buf_len(out) == 0) {
+            TRY(cond_wait(&channel->to_send, NEVER));
+            continue;
+        }
+        ssize_t n = send(channel->fd, buf_str(out).ptr, buf_len(out), MSG_NOSIGNAL);
+        if (n >= 0)
+            buf_consume(out, (size_t)n);
+        else
+            TRY(errno == EAGAIN ? fd_wait(channel->fd, POLLOUT, NEVER) : negative_errno());
+    }
+}
+
+static void run_writer(void *argument) {
+    Channel *channel = argument;
+    write_frames(channel);
+    shutdown(channel->fd, SHUT_RDWR);
+}
+
+/* A guest that sends noise gets a megabyte a second, and so next to none of the server's time. */
+static int throttle(Mux *mux) {
+    if (mux->wasted < TOLERATED_WASTE)
+        return 0;
+    usec_t pause = mux->wasted;
+    mux->wasted = 0;
+    return fiber_sleep(pause);
+}
+
+static int read_frames(Channel *channel) {
+    Mux *mux = &channel->mux;
+    for (;;) {
+        int r = fd_wait(channel->fd, POLLIN, mux->established ? NEVER : after(HELLO_INTERVAL));
+        if (r == -ETIMEDOUT) {
+            mux_repeat_hello(mux);
+            cond_broadcast(&channel->to_send);
+            continue;
+        }
+        TRY(r);
+        ssize_t n = read(channel->fd, buf_reserve(&mux->in, READ_SIZE), READ_SIZE);
+        if (n == 0 || (n < 0 && errno != EAGAIN))
+            return -ECONNRESET;
+        buf_commit(&mux->in, (size_t)MAX(n, 0));
+        TRY(mux_receive(mux));
+        wake_calls(channel);
+        TRY(throttle(mux));
+    }
+}
+
+static int run_connection(Channel *channel) {
+    channel->fd = TRY(channel->driver->connect(channel->vm, after(CONNECT_TIMEOUT)));
+    FiberGroup writer = {};
+    mux_hello(&channel->mux, random_u64());
+    fiber_spawn(&writer, run_writer, channel);
+    int r = read_frames(channel);
+    fiber_group_stop(&writer);
+    mux_disconnect(&channel->mux);
+    fd_close(&channel->fd);
+    return r;
+}
+
+static void mark_stopped(Channel *channel, const char *why) {
+    if (!channel->stopped)
+        error_format(&channel->why_stopped, "%s", why);
+    channel->stopped = true;
+    wake_calls(channel);
+}
+
+/* Firecracker often cuts the first connection after a restore, so the first retries come quickly. */
+static void keep_connected(void *argument) {
+    Channel *channel = argument;
+    for (usec_t pause = MSEC;; pause = MIN(pause + pause / 2, MAX_RECONNECT_PAUSE)) {
+        usec_t start = clock_now();
+        int r = run_connection(channel);
+        if (r == -EPROTONOSUPPORT || r == -ESRCH) {
+            mark_stopped(channel,
+                         r == -ESRCH ? "the sandbox's VMM has exited"
+                                     : "the sandbox's agent is of another version; run `sudo airlock setup`");
+            return;
+        }
+        if (clock_now() - start > MAX_RECONNECT_PAUSE)
+            pause = MSEC;
+        if (fiber_sleep(pause) < 0)
+            return;
+    }
+}
+
+void channel_init(Channel *channel) {
+    *channel = (Channel){.fd = -1};
+    mux_init_host(&channel->mux, random_u64() | 1);
+}
+
+void channel_start(Channel *channel, const VmmDriver *driver, const Vm *vm) {
+    channel->driver = driver;
+    channel->vm = vm;
+    fiber_spawn(&channel->fibers, keep_connected, channel);
+}
+
+static int wait_for_guest(Channel *channel, Cond *cond, usec_t deadline, Error *err) {
+    if (channel->stopped)
+        return fail(err, -EHOSTDOWN, "%s", channel->why_stopped.message);
+    int r = cond_wait(cond, deadline);
+    if (r == -ETIMEDOUT)
+        return fail(err, r, "the sandbox does not answer; it may be overloaded, so try again or remove it");
+    return r < 0 ? fail(err, r, "the request was cancelled") : 0;
+}
+
+int channel_wait_established(Channel *channel, usec_t deadline, Error *err) {
+    while (!channel->mux.established)
+        TRY(wait_for_guest(channel, &channel->changed, deadline, err));
+    return 0;
+}
+
+void channel_stop(Channel *channel, const char *why) {
+    mark_stopped(channel, why);
+    fiber_group_stop(&channel->fibers);
+}
+
+void channel_free(Channel *channel) {
+    fiber_group_stop(&channel->fibers);
+    mux_free(&channel->mux);
+}
+
+static int wait_for_stream(Call *call, usec_t deadline, Error *err) {
+    if (call->stream->gone)
+        return fail(err, -EIO, "the sandbox's agent dropped the request");
+    return wait_for_guest(call->channel, &call->changed, deadline, err);
+}
+
+/* The last piece goes as `last`, and the others as `kind`. */
+static int send_pieces(Call *call, GuestMessage kind, GuestMessage last, Str bytes, usec_t deadline,
+                       Error *err) {
+    do {
+        while (!mux_can_send(call->stream)) {
+            MuxMessage answer;
+            if (mux_peek(call->stream, &answer) && (answer.kind == MSG_FAILED || answer.kind == MSG_DONE))
+                return 1;
+            TRY(wait_for_stream(call, deadline, err));
+        }
+        Str piece = str_head(bytes, MUX_MAX_MESSAGE);
+        bytes = str_skip(bytes, piece.len);
+        mux_send(call->stream, bytes.len ? kind : last, piece);
+        cond_broadcast(&call->channel->to_send);
+    } while (bytes.len);
+    return 0;
+}
+
+int call_send(Call *call, GuestMessage kind, Str bytes, Error *err) {
+    return send_pieces(call, kind, kind, bytes, NEVER, err);
+}
+
+int call_open(Channel *channel, GuestMessage request, Str fields, Call *call, Error *err) {
+    if (fields.len > GUEST_MAX_REQUEST)
+        return fail(err, -E2BIG, "the request exceeds %d bytes; pass long data on stdin or in a file",
+                    GUEST_MAX_REQUEST);
+    *call = (Call){.channel = channel, .stream = mux_open(&channel->mux)};
+    if (!call->stream)
+        return fail(err, -EAGAIN, "the sandbox has %d requests under way; wait for one to end",
+                    MUX_MAX_STREAMS);
+    call->stream->user = call;
+    TRY(send_pieces(call, MSG_PART, request, fields, after(AGENT_TIMEOUT), err));
+    return 0;
+}
+
+/* An errno decides the API's status, so a guest may choose among the harmless ones only. */
+static int guest_failure(Str fields, Error *err) {
+    static const int plausible[] = {EINVAL, ENOENT, ESRCH,  EEXIST,  EACCES,    EPIPE,     ENOSPC,
+                                    EAGAIN, E2BIG,  EISDIR, ENOTDIR, ENOTEMPTY, EOPNOTSUPP};
+    int code = EIO;
+    FOR_EACH(candidate, plausible)
+        if (field_uint(fields, TAG_ERRNO) == (uint64_t)*candidate)
+            code = *candidate;
+    Str text = field_get(fields, TAG_TEXT);
+    return fail(err, -code, "%.*s", (int)text.len, text.ptr);
+}
+
+int call_receive(Call *call, MuxMessage *ret, usec_t deadline, Error *err) {
+    MuxMessage message;
+    while (!mux_peek(call->stream, &message))
+        TRY(wait_for_stream(call, deadline, err));
+    buf_clear(&call->payload);
+    buf_append(&call->payload, message.payload);
+    mux_consume(call->stream);
+    cond_broadcast(&call->channel->to_send);
+
+    *ret = (MuxMessage){message.kind, buf_str(&call->payload)};
+    return message.kind == MSG_FAILED ? guest_failure(ret->payload, err) : 0;
+}
+
+int call_finish(Call *call, Buf *result, usec_t deadline, Error *err) {
+    MuxMessage message;
+    do
+        TRY(call_receive(call, &message, deadline, err));
+    while (message.kind != MSG_DONE);
+    if (result)
+        buf_append(result, message.payload);
+    return 0;
+}
+
+void call_close(Call *call) {
+    if (call->stream) {
+        mux_close(&call->channel->mux, call->stream);
+        cond_broadcast(&call->channel->to_send);
+    }
+    buf_free(&call->payload);
+    *call = (Call){};
+}
+
+int channel_ask(Channel *channel, GuestMessage request, Str fields, Buf *result, Error *err) {
+    _call_ Call call = {};
+    TRY(call_open(channel, request, fields, &call, err));
+    return call_finish(&call, result, after(AGENT_TIMEOUT), err);
+}

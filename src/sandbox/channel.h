@@ -1,0 +1,57 @@
+/* The server's end of a guest channel. It connects, and reconnects whenever it is cut, so a Call sees only
+ * a delay. Nothing that arrives is trusted. */
+#pragma once
+
+#include "base/fiber.h"
+#include "vmm/vmm.h"
+#include "wire/guest.h"
+#include "wire/mux.h"
+
+typedef struct {
+    const VmmDriver *driver;
+    const Vm *vm;
+    Mux mux;
+    int fd;
+    FiberGroup fibers;
+    Cond changed, to_send;
+    bool stopped;
+    Error why_stopped;
+} Channel;
+
+void channel_init(Channel *channel);
+
+/* Begins a new epoch. */
+void channel_start(Channel *channel, const VmmDriver *driver, const Vm *vm);
+int channel_wait_established(Channel *channel, usec_t deadline, Error *err);
+
+/* From now on every call fails with `why`. The guest is not told, so its commands live on. */
+void channel_stop(Channel *channel, const char *why);
+
+/* Every Call must have been closed. */
+void channel_free(Channel *channel);
+
+/* One request to the agent. One fiber may send while another receives. */
+typedef struct {
+    Channel *channel;
+    MuxStream *stream;
+    Cond changed;
+    Buf payload;
+} Call;
+
+int call_open(Channel *channel, GuestMessage request, Str fields, Call *call, Error *err);
+
+/* Splits what does not fit one message. Returns 1, and sends no more, once the agent has answered. */
+int call_send(Call *call, GuestMessage kind, Str bytes, Error *err);
+
+/* The payload is valid until the next call. MSG_FAILED comes back as an error. */
+int call_receive(Call *call, MuxMessage *ret, usec_t deadline, Error *err);
+
+/* Skips to MSG_DONE, and appends its fields to `result` if that is given. */
+int call_finish(Call *call, Buf *result, usec_t deadline, Error *err);
+
+void call_close(Call *call);
+#define _call_ _cleanup_(call_close)
+
+/* A request that the agent should answer at once. */
+int channel_ask(Channel *channel, GuestMessage request, Str fields, Buf *result, Error *err);
+#define AGENT_TIMEOUT (2 * MINUTE)

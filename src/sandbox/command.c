@@ -1,0 +1,124 @@
+#include "sandbox/command.h"
+
+#include <signal.h>
+
+#include "base/alloc.h"
+#include "wire/audit.h"
+
+enum {
+    STATUS_TIMED_OUT = 124,
+    STATUS_SIGNALLED = 128,
+    MAX_PID = 1 << 22,
+};
+
+static int encode(const Sandbox *sandbox, const CommandSpec *spec, Buf *fields, Error *err) {
+    json_auto_t *env = json_copy(sandbox->spec.env);
+    TRY(env_merge(env, spec->env, err));
+    const char *name;
+    json_t *value;
+    json_object_foreach(env, name, value) {
+        _free_ char *entry = xasprintf("%s=%s", name, json_string_value(value));
+        field_put(fields, TAG_ENV, str_from(entry));
+    }
+    for (size_t i = 0; i < spec->argv.count; i++)
+        field_put(fields, TAG_ARG, str_from(spec->argv.items[i]));
+    field_put(fields, TAG_USER, str_from(spec->user ?: sandbox->spec.user));
+    field_put(fields, TAG_PATH, str_from(spec->cwd));
+    field_put_uint(fields, TAG_TIMEOUT, spec->timeout);
+    field_put_uint(fields, TAG_FLAGS, spec->flags);
+    return 0;
+}
+
+/* Arguments stay out of the log, as people put passwords in them. */
+static int record_start(const Sandbox *sandbox, const CommandSpec *spec, Error *err) {
+    json_t *fields = json_pack(
+        "{so, so}", "program", json_sanitized(str_head(str_from(spec->argv.items[0]), AUDIT_MAX_TEXT)),
+        "user", json_sanitized(str_head(str_from(spec->user ?: sandbox->spec.user), AUDIT_MAX_TEXT)));
+    int r = audit_append(sandbox->audit, "command", fields);
+    return r < 0 ? fail_code(err, r, "cannot write to the sandbox's audit log") : 0;
+}
+
+int command_start(Sandbox *sandbox, const CommandSpec *spec, Command *command, Error *err) {
+    _buf_ Buf fields = {};
+    if (spec->argv.count == 0)
+        return fail(err, -EINVAL, "the command is empty; name a program");
+    TRY(encode(sandbox, spec, &fields, err));
+    TRY(record_start(sandbox, spec, err));
+    *command = (Command){.sandbox = sandbox, .deadline = spec->timeout ? after(spec->timeout) : NEVER};
+    return call_open(&sandbox->machine.channel, REQ_EXEC, buf_str(&fields), &command->call, err);
+}
+
+int command_attach(Sandbox *sandbox, uint64_t pid, uint64_t offset, uint64_t flags, Command *command,
+                   Error *err) {
+    _buf_ Buf fields = {};
+    field_put_uint(&fields, TAG_PID, pid);
+    field_put_uint(&fields, TAG_OFFSET, offset);
+    field_put_uint(&fields, TAG_FLAGS, flags);
+    *command = (Command){.sandbox = sandbox, .offset = offset, .deadline = NEVER};
+    return call_open(&sandbox->machine.channel, REQ_ATTACH, buf_str(&fields), &command->call, err);
+}
+
+static CommandEvent read_ending(Str fields) {
+    uint64_t flags = field_uint(fields, TAG_FLAGS);
+    CommandEvent event = {
+        .kind = flags & FLAG_ENDED ? COMMAND_EXITED : COMMAND_RUNNING,
+        .signal = (int)(field_uint(fields, TAG_SIGNAL) % NSIG),
+        .timed_out = flags & FLAG_TIMED_OUT,
+    };
+    event.status = event.timed_out ? STATUS_TIMED_OUT
+                   : event.signal  ? STATUS_SIGNALLED + event.signal
+                                   : (uint8_t)field_uint(fields, TAG_EXIT_CODE);
+    return event;
+}
+
+static int translate(Command *command, MuxMessage message, CommandEvent *event) {
+    if ((message.kind == MSG_STARTED) != (command->pid == 0))
+        return -EPROTO;
+    switch (message.kind) {
+    case MSG_STARTED:
+        command->pid = field_uint(message.payload, TAG_PID);
+        *event = (CommandEvent){.kind = COMMAND_STARTED};
+        return command->pid > 0 && command->pid <= MAX_PID ? 1 : -EPROTO;
+    case MSG_STDOUT:
+    case MSG_STDERR:
+        command->offset += message.payload.len;
+        *event = (CommandEvent){.kind = message.kind == MSG_STDOUT ? COMMAND_STDOUT : COMMAND_STDERR,
+                                .data = message.payload};
+        return 1;
+    case MSG_GAP:
+        command->offset = field_uint(message.payload, TAG_OFFSET);
+        *event = (CommandEvent){.kind = COMMAND_GAP};
+        return 1;
+    case MSG_DONE:
+        *event = read_ending(message.payload);
+        return 0;
+    default:
+        return -EPROTO;
+    }
+}
+
+/* The agent ends a command at its timeout. If it does not, the caller is still released. */
+static usec_t next_deadline(const Command *command) {
+    return command->pid == 0 ? after(AGENT_TIMEOUT) : MAX(command->deadline, after(AGENT_TIMEOUT));
+}
+
+int command_next(Command *command, CommandEvent *ret, Error *err) {
+    MuxMessage message;
+    TRY(call_receive(&command->call, &message, next_deadline(command), err));
+    int r = translate(command, message, ret);
+    if (r < 0)
+        return fail(err, -EIO, "the sandbox's agent is not following the protocol; remove the sandbox");
+    ret->offset = command->offset & INT64_MAX;
+    return r;
+}
+
+void command_close(Command *command) {
+    call_close(&command->call);
+}
+
+int command_signal(Sandbox *sandbox, uint64_t pid, int signal, Error *err) {
+    _buf_ Buf fields = {};
+    field_put_uint(&fields, TAG_PID, pid);
+    field_put_uint(&fields, TAG_SIGNAL, (uint64_t)signal);
+    return channel_ask(&sandbox->machine.channel, REQ_SIGNAL, buf_str(&fields), NULL, err);
+}

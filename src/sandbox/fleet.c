@@ -1,0 +1,163 @@
+#include "sandbox/fleet.h"
+
+#include <inttypes.h>
+
+#include "base/alloc.h"
+#include "base/fs.h"
+#include "base/home.h"
+#include "base/log.h"
+#include "sandbox/peers.h"
+#include "store/audit_log.h"
+#include "store/sandboxes.h"
+#include "store/snapshots.h"
+
+/* Kept free for the logs and the state of the sandboxes that are running. */
+#define DISK_RESERVE (128 * MIB)
+
+/* How long a leased sandbox waits for its client after the server has restarted. */
+#define LEASE_GRACE (1 * MINUTE)
+
+int fleet_open(Fleet *fleet, const VmmDriver *driver, Error *err) {
+    *fleet = (Fleet){.driver = driver};
+    TAILQ_INIT(&fleet->sandboxes);
+    return database_open(HOME_DATABASE, &fleet->database, err);
+}
+
+static Sandbox *new_sandbox(Fleet *fleet, const char *id, SandboxSpec *spec) {
+    Sandbox *sandbox = NEW(Sandbox);
+    *sandbox =
+        (Sandbox){.fleet = fleet, .spec = *spec, .audit = -1, .lease_deadline = NEVER, .references = 1};
+    machine_init(&sandbox->machine, id, spec->driver, spec->size);
+    *spec = (SandboxSpec){};
+    return sandbox;
+}
+
+static void give_owner(Sandbox *sandbox) {
+    Fleet *fleet = sandbox->fleet;
+    TAILQ_INSERT_TAIL(&fleet->sandboxes, sandbox, link);
+    fiber_spawn(&fleet->owners, sandbox_own, sandbox_ref(sandbox));
+}
+
+void fleet_drop(Fleet *fleet, Sandbox *sandbox) {
+    TAILQ_REMOVE(&fleet->sandboxes, sandbox, link);
+    cond_broadcast(&fleet->changed);
+}
+
+static int adopt_one(Fleet *fleet, const json_t *row, Error *err) {
+    SandboxSpec spec;
+    TRY(spec_from_json(json_object_get(row, "spec"), &spec, err));
+    _sandbox_ Sandbox *sandbox = new_sandbox(fleet, json_text(row, "id"), &spec);
+    while (sandbox->state < SANDBOX_REMOVING &&
+           !streq(sandbox_state_name(sandbox->state), json_text(row, "state")))
+        sandbox->state++;
+    sandbox->doomed = sandbox->state == SANDBOX_STARTING || sandbox->state == SANDBOX_REMOVING;
+    sandbox->lease_deadline = sandbox->spec.leased ? after(LEASE_GRACE) : NEVER;
+    sandbox->audit = audit_log_open(sandbox_id(sandbox), NULL);
+    error_format(&sandbox->reason, "%s", json_text(row, "reason"));
+    give_owner(sandbox);
+    return 0;
+}
+
+static bool is_listed(const json_t *rows, const char *id) {
+    size_t i;
+    const json_t *row;
+    json_array_foreach(rows, i, row)
+        if (streq(json_text(row, "id"), id))
+            return true;
+    return false;
+}
+
+/* Templates that were being booted, and whatever a power cut kept from being recorded. */
+static int sweep(const json_t *rows, Error *err) {
+    _message_ Message jails = {};
+    _strv_ Strv ids = {};
+    list_folder(AT_FDCWD, HOME_SANDBOXES, &ids);
+    TRY(launcher_call("jail.list", &(Message){}, &jails, err));
+    TRY(json_to_strv(json_object_get(jails.body, "ids"), "ids", SIZE_MAX, &ids, err));
+    for (size_t i = 0; i < ids.count; i++) {
+        if (is_listed(rows, ids.items[i]))
+            continue;
+        TRY(jail_dismantle(ids.items[i], err));
+        TRY(store_remove_files(ids.items[i], err));
+    }
+    snapshots_discard_drafts();
+    return 0;
+}
+
+int fleet_adopt(Fleet *fleet, Error *err) {
+    json_auto_t *rows = NULL;
+    TRY(store_list_sandboxes(fleet->database, &rows, err));
+    size_t i;
+    const json_t *row;
+    json_array_foreach(rows, i, row)
+        TRY(adopt_one(fleet, row, err));
+    if (sweep(rows, err) < 0)
+        log_line("cannot clear away what an earlier server left: %s", err->message);
+    return 0;
+}
+
+void fleet_stop(Fleet *fleet) {
+    Sandbox *sandbox;
+    fleet->stopping = true;
+    TAILQ_FOREACH(sandbox, &fleet->sandboxes, link)
+        cond_broadcast(&sandbox->changed);
+    cond_broadcast(&fleet->changed);
+}
+
+void fleet_close(Fleet *fleet) {
+    fleet_stop(fleet);
+    fiber_group_wait_below(&fleet->owners, 1, NEVER);
+    peers_close();
+    database_close(TAKE(fleet->database));
+}
+
+static Sandbox *lookup(Fleet *fleet, const char *tenant, const char *id_or_name) {
+    Sandbox *sandbox, *named = NULL;
+    TAILQ_FOREACH(sandbox, &fleet->sandboxes, link) {
+        if (!streq(sandbox->spec.tenant, tenant))
+            continue;
+        if (streq(sandbox_id(sandbox), id_or_name))
+            return sandbox;
+        if (sandbox->spec.name && streq(sandbox->spec.name, id_or_name))
+            named = sandbox;
+    }
+    return named;
+}
+
+int fleet_no_such_sandbox(const char *id_or_name, Error *err) {
+    return fail(err, -ENOENT, "there is no sandbox \"%.100s\"; `airlock ls` lists them", id_or_name);
+}
+
+int fleet_find(Fleet *fleet, const char *tenant, const char *id_or_name, Sandbox **ret, Error *err) {
+    Sandbox *sandbox = lookup(fleet, tenant, id_or_name);
+    if (!sandbox)
+        return fleet_no_such_sandbox(id_or_name, err);
+    *ret = sandbox_ref(sandbox);
+    return 0;
+}
+
+static int admit(Fleet *fleet, const SandboxSpec *spec, Error *err) {
+    uint64_t available;
+    if (fleet->stopping)
+        return fail(err, -ENOTCONN, "the server is stopping; try again in a moment");
+    if (spec->name && lookup(fleet, spec->tenant, spec->name))
+        return fail(err, -EEXIST, "there is a sandbox \"%s\" already; choose another name, or remove it",
+                    spec->name);
+    if (free_space(HOME_STATE, &available) == 0 && available < DISK_RESERVE)
+        return fail_code(err, -ENOSPC, "only %" PRIu64 " MiB are left for %s", available / MIB, home_path());
+    return 0;
+}
+
+int fleet_create(Fleet *fleet, SandboxSpec *spec, Sandbox **ret, Error *err) {
+    TRY(admit(fleet, spec, err));
+    _sandbox_ Sandbox *sandbox = new_sandbox(fleet, NULL, spec);
+    const char *id = sandbox_id(sandbox);
+    TRY(store_add_sandbox(fleet->database, id, sandbox->spec.tenant, sandbox->spec.name,
+                          sandbox_state_name(SANDBOX_STARTING), sandbox->spec.json, err));
+    sandbox->audit = audit_log_open(id, &sandbox->reason);
+    sandbox->result = MIN(sandbox->audit, 0);
+    sandbox->doomed = sandbox->result < 0;
+    give_owner(sandbox);
+    *ret = TAKE(sandbox);
+    return 0;
+}

@@ -1,0 +1,32 @@
+/* All the sandboxes of one home. */
+#pragma once
+
+#include "sandbox/sandbox.h"
+
+struct Fleet {
+    sqlite3 *database;
+    const VmmDriver *driver;         /* for new sandboxes */
+    TAILQ_HEAD(, Sandbox) sandboxes; /* oldest first */
+    FiberGroup owners;
+    bool stopping;
+    Cond changed;
+};
+
+int fleet_open(Fleet *fleet, const VmmDriver *driver, Error *err);
+
+/* Takes over what an earlier server left, and removes whatever belongs to no sandbox. */
+int fleet_adopt(Fleet *fleet, Error *err);
+
+/* Running sandboxes are left running. */
+void fleet_stop(Fleet *fleet);
+void fleet_close(Fleet *fleet);
+
+/* Takes over `spec`, and returns a reference to a sandbox that is starting. */
+int fleet_create(Fleet *fleet, SandboxSpec *spec, Sandbox **ret, Error *err);
+
+/* Returns a reference. */
+int fleet_find(Fleet *fleet, const char *tenant, const char *id_or_name, Sandbox **ret, Error *err);
+int fleet_no_such_sandbox(const char *id_or_name, Error *err);
+
+/* For an owner that leaves. */
+void fleet_drop(Fleet *fleet, Sandbox *sandbox);

@@ -1,0 +1,101 @@
+#include "sandbox/machine.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/crypto.h"
+#include "base/fd.h"
+#include "sandbox/peers.h"
+
+#define EXIT_GRACE (200 * MSEC)
+
+enum {
+    ID_BYTES = 6,
+    LAST_WORDS = 300,
+};
+
+void machine_init(Machine *machine, const char *id, const VmmDriver *driver, VmSize size) {
+    *machine = (Machine){.driver = driver, .vm = {size, -1, -1}, .console = -1};
+    char bytes[ID_BYTES];
+    random_fill(bytes, sizeof(bytes));
+    hex_encode((Str){bytes, sizeof(bytes)}, machine->id);
+    if (id)
+        STR_COPY(machine->id, str_from(id));
+    channel_init(&machine->channel);
+}
+
+static int take_over(Machine *machine, const char *call, Message *request, Error *err) {
+    _message_ Message reply = {};
+    json_object_set_new(request->body, "id", json_string(machine->id));
+    TRY(launcher_call(call, request, &reply, err));
+    machine->vm.process = message_take_fd(&reply, 0);
+    machine->vm.sockets = message_take_fd(&reply, 1);
+    machine->console = message_take_fd(&reply, 2);
+    return 0;
+}
+
+int machine_launch(Machine *machine, bool cold, const int *files, Error *err) {
+    const VmSize *size = &machine->vm.size;
+    _message_ Message request = {.body =
+                                     json_pack("{ss, sI, sI, sI, sb}", "vmm", machine->driver->name, "cpus",
+                                               (json_int_t)size->cpus, "memory", (json_int_t)size->memory,
+                                               "disk", (json_int_t)size->disk, "cold", cold)};
+    for (size_t i = 0; i < (cold ? VM_FILE_COUNT : VM_KERNEL); i++) {
+        int copy = fcntl(files[i], F_DUPFD_CLOEXEC, 0);
+        if (copy < 0)
+            return fail_errno(err, "cannot pass the sandbox's files on");
+        message_add_fd(&request, copy);
+    }
+    return take_over(machine, "vmm.start", &request, err);
+}
+
+int machine_adopt(Machine *machine, Error *err) {
+    return take_over(machine, "vmm.open", &(Message){.body = json_object()}, err);
+}
+
+/* A guest's panic is followed by a long trace, so the line that names it is preferred to the last. */
+static Str last_words(Str console) {
+    Str chosen = STR("");
+    for (Str line; str_next(&console, '\n', &line);) {
+        str_strip_suffix(&line, STR("\r"));
+        if (line.len > 0)
+            chosen = line;
+        if (memmem(line.ptr, line.len, "Kernel panic", 12) ||
+            memmem(line.ptr, line.len, "airlock-guest:", 14))
+            break;
+    }
+    return str_head(chosen, LAST_WORDS);
+}
+
+int machine_explain(const Machine *machine, int code, Error *err) {
+    if (machine->vm.process < 0 || fd_wait(machine->vm.process, POLLIN, after(EXIT_GRACE)) < 0)
+        return code;
+
+    char console[64 * KIB];
+    ssize_t length = pread(machine->console, console, sizeof(console), 0);
+    Str words = last_words((Str){console, strnlen(console, (size_t)MAX(length, 0))});
+    if (words.len == 0)
+        words = STR("it was killed, or the guest crashed or shut down");
+    return fail(err, -EIO, "%s exited: %.*s", machine->driver->name, (int)words.len, words.ptr);
+}
+
+typedef struct {
+    const char *id;
+    Error *err;
+} Dismantling;
+
+static int dismantle(void *argument) {
+    const Dismantling *job = argument;
+    return launcher_call("jail.remove", &(Message){.body = json_pack("{ss}", "id", job->id)}, NULL, job->err);
+}
+
+int jail_dismantle(const char *id, Error *err) {
+    return fiber_shielded(dismantle, &(Dismantling){id, err});
+}
+
+void machine_free(Machine *machine) {
+    channel_free(&machine->channel);
+    fd_close(&machine->vm.process);
+    fd_close(&machine->vm.sockets);
+    fd_close(&machine->console);
+}

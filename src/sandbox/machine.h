@@ -1,0 +1,30 @@
+/* A VMM in its jail, and the channel to its guest. */
+#pragma once
+
+#include "sandbox/channel.h"
+
+typedef struct {
+    char id[16];
+    const VmmDriver *driver;
+    Vm vm;
+    int console;
+    Channel channel;
+} Machine;
+
+/* With no `id`, a new one. The Machine must not move. */
+void machine_init(Machine *machine, const char *id, const VmmDriver *driver, VmSize size);
+
+/* Starts the VMM, with `files` by VmFile; the driver then boots or restores it. */
+int machine_launch(Machine *machine, bool cold, const int *files, Error *err);
+
+/* Takes over a VMM that an earlier server launched. -ESRCH if it has gone. */
+int machine_adopt(Machine *machine, Error *err);
+
+/* If the VMM has exited, or is about to, replaces the error with its last words. Returns `code`. */
+int machine_explain(const Machine *machine, int code, Error *err);
+
+/* Ends the jail's processes and removes it, even if the caller has been cancelled. */
+int jail_dismantle(const char *id, Error *err);
+
+/* Lets go of it, and leaves it running. */
+void machine_free(Machine *machine);

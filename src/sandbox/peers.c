@@ -1,0 +1,47 @@
+#include "sandbox/peers.h"
+
+#include <fcntl.h>
+
+#include "base/home.h"
+
+#define CALL_TIMEOUT (5 * MINUTE)
+
+typedef struct {
+    const char *path;
+    RpcProtocol protocol;
+    Rpc *rpc;
+} Peer;
+
+static Peer vault = {HOME_VAULT_SOCKET, {.peer = "the vault", .limit = MESSAGE_LARGE}, NULL};
+static Peer dialer = {HOME_DIALER_SOCKET, {.peer = "the dialer", .limit = MESSAGE_SMALL}, NULL};
+
+static int call(Peer *peer, const char *name, Message *request, Message *reply, Error *err) {
+    _rpc_ Rpc *dead = NULL;
+    if (!rpc_is_open(peer->rpc)) {
+        int fd = unix_connect(AT_FDCWD, peer->path);
+        dead = peer->rpc;
+        peer->rpc = fd < 0 ? NULL : rpc_new(fd, &peer->protocol, NULL);
+    }
+    return rpc_call(peer->rpc, name, request, reply, CALL_TIMEOUT, err);
+}
+
+/* The launcher takes one request on each connection. */
+int launcher_call(const char *name, Message *request, Message *reply, Error *err) {
+    Peer launcher = {HOME_LAUNCHER_SOCKET, {.peer = "the launcher", .limit = MESSAGE_LARGE}, NULL};
+    int r = call(&launcher, name, request, reply, err);
+    rpc_free(launcher.rpc);
+    return r;
+}
+
+int vault_call(const char *name, Message *request, Message *reply, Error *err) {
+    return call(&vault, name, request, reply, err);
+}
+
+int dialer_call(const char *name, Message *request, Message *reply, Error *err) {
+    return call(&dialer, name, request, reply, err);
+}
+
+void peers_close(void) {
+    rpc_free(TAKE(vault.rpc));
+    rpc_free(TAKE(dialer.rpc));
+}

@@ -1,0 +1,11 @@
+/* The server's calls to the other roles. Links are made when needed, so a role may restart at any time. */
+#pragma once
+
+#include "wire/rpc.h"
+
+/* Each is as rpc_call(). */
+int launcher_call(const char *name, Message *request, Message *reply, Error *err);
+int vault_call(const char *name, Message *request, Message *reply, Error *err);
+int dialer_call(const char *name, Message *request, Message *reply, Error *err);
+
+void peers_close(void);

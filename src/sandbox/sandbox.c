@@ -1,0 +1,189 @@
+#include "sandbox/sandbox.h"
+
+#include <assert.h>
+
+#include "base/fd.h"
+#include "base/log.h"
+#include "sandbox/fleet.h"
+#include "sandbox/run.h"
+#include "store/audit_log.h"
+#include "store/sandboxes.h"
+#include "wire/audit.h"
+
+#define TO(state) (1U << SANDBOX_##state)
+
+static const struct {
+    const char *name;
+    unsigned next;
+} states[] = {
+    [SANDBOX_STARTING] = {"starting", TO(RUNNING) | TO(REMOVING)},
+    [SANDBOX_RUNNING] = {"running", TO(FAILED) | TO(REMOVING)},
+    [SANDBOX_FAILED] = {"failed", TO(REMOVING)},
+    [SANDBOX_REMOVING] = {"removing", TO(REMOVED)},
+    [SANDBOX_REMOVED] = {"removed", 0},
+};
+
+const char *sandbox_state_name(SandboxState state) {
+    return states[state].name;
+}
+
+Sandbox *sandbox_ref(Sandbox *sandbox) {
+    sandbox->references++;
+    return sandbox;
+}
+
+void sandbox_unref(Sandbox *sandbox) {
+    if (!sandbox || --sandbox->references > 0)
+        return;
+    machine_free(&sandbox->machine);
+    spec_free(&sandbox->spec);
+    fd_close(&sandbox->audit);
+    free(sandbox);
+}
+
+/* The state changes even if it cannot be stored: a full disk must not keep a sandbox from being removed. */
+static int enter(Sandbox *sandbox, SandboxState state, Error *err) {
+    assert(states[sandbox->state].next & 1U << state);
+    const char *reason = state == SANDBOX_FAILED ? sandbox->reason.message : NULL;
+    sandbox->state = state;
+    cond_broadcast(&sandbox->changed);
+    cond_broadcast(&sandbox->fleet->changed);
+    if (state != SANDBOX_REMOVING)
+        audit_append(sandbox->audit, "lifecycle",
+                     json_pack("{ss, ss*}", "state", states[state].name, "reason", reason));
+    return store_set_state(sandbox->fleet->database, sandbox_id(sandbox), states[state].name, reason, err);
+}
+
+static void run(void *argument) {
+    Sandbox *sandbox = argument;
+    Error why = {"the sandbox was removed before it was ready"};
+    int r = sandbox_run(sandbox, &why);
+    if (r != -ECANCELED) {
+        sandbox->result = r;
+        sandbox->reason = why;
+        sandbox->ended = true;
+    }
+    cond_broadcast(&sandbox->changed);
+}
+
+/* Waits for any change. False once the owner has to let go of the sandbox, one way or the other. */
+static bool keep_owning(Sandbox *sandbox) {
+    if (!sandbox->doomed && !sandbox->fleet->stopping &&
+        cond_wait(&sandbox->changed, sandbox->lease_deadline) == -ETIMEDOUT &&
+        clock_now() >= sandbox->lease_deadline)
+        sandbox->doomed = true;
+    return !sandbox->doomed && !sandbox->fleet->stopping;
+}
+
+static void supervise(Sandbox *sandbox) {
+    _group_ FiberGroup running = {};
+    fiber_spawn(&running, run, sandbox);
+    while (!sandbox->ended && keep_owning(sandbox)) {
+        if (sandbox->state != SANDBOX_STARTING || !sandbox->is_ready || sandbox->ended)
+            continue;
+        sandbox->result = enter(sandbox, SANDBOX_RUNNING, &sandbox->reason);
+        sandbox->doomed = sandbox->result < 0;
+    }
+}
+
+static void fail_sandbox(Sandbox *sandbox) {
+    Error err;
+    log_line("sandbox %s failed: %s", sandbox_id(sandbox), sandbox->reason.message);
+    channel_stop(&sandbox->machine.channel, sandbox->reason.message);
+    if (enter(sandbox, SANDBOX_FAILED, &err) < 0)
+        log_line("%s", err.message);
+}
+
+static int dismantle(Sandbox *sandbox, Error *err) {
+    const char *id = sandbox_id(sandbox);
+    bool ever_ran = sandbox->state != SANDBOX_STARTING;
+    if (sandbox->state != SANDBOX_REMOVING)
+        enter(sandbox, SANDBOX_REMOVING, NULL);
+    channel_stop(&sandbox->machine.channel, "the sandbox has been removed");
+    TRY(jail_dismantle(id, err));
+    TRY(store_remove_files(id, err));
+    if (ever_ran)
+        return enter(sandbox, SANDBOX_REMOVED, err);
+
+    /* Nobody was told of it, so no trace of it is kept. */
+    sandbox->state = SANDBOX_REMOVED;
+    audit_log_remove(id);
+    return store_forget_sandbox(sandbox->fleet->database, id, err);
+}
+
+void sandbox_own(void *argument) {
+    _sandbox_ Sandbox *sandbox = argument;
+    Error err;
+    if (!sandbox->doomed && sandbox->state != SANDBOX_FAILED)
+        supervise(sandbox);
+    sandbox->doomed |= sandbox->state == SANDBOX_STARTING;
+
+    if (!sandbox->doomed && sandbox->ended)
+        fail_sandbox(sandbox);
+    if (sandbox->state == SANDBOX_FAILED && jail_dismantle(sandbox_id(sandbox), &err) < 0)
+        log_line("%s", err.message);
+    while (keep_owning(sandbox)) {
+    }
+
+    int r = sandbox->doomed ? dismantle(sandbox, &err) : 0;
+    if (r < 0) {
+        log_line("cannot remove sandbox %s until the server next starts: %s", sandbox_id(sandbox),
+                 err.message);
+        sandbox->result = r;
+        sandbox->reason = err;
+    }
+    channel_stop(&sandbox->machine.channel, "the server is stopping");
+    sandbox->abandoned = true;
+    cond_broadcast(&sandbox->changed);
+    fleet_drop(sandbox->fleet, sandbox);
+}
+
+int sandbox_await_running(Sandbox *sandbox, Error *err) {
+    /* A start that fails is reported once nothing of it is left. */
+    while (!sandbox->abandoned && (sandbox->state == SANDBOX_STARTING || sandbox->doomed))
+        TRY(cond_wait(&sandbox->changed, NEVER));
+    if (sandbox->state == SANDBOX_RUNNING)
+        return 0;
+    if (sandbox->state == SANDBOX_FAILED)
+        return fail(err, -EHOSTDOWN, "the sandbox has failed: %s; remove it with `airlock rm %s`",
+                    sandbox->reason.message, sandbox_id(sandbox));
+    if (sandbox->result < 0)
+        return fail(err, sandbox->result, "%s", sandbox->reason.message);
+    return fail(err, -EHOSTDOWN, "the sandbox has been removed");
+}
+
+void sandbox_doom(Sandbox *sandbox) {
+    sandbox->doomed = true;
+    cond_broadcast(&sandbox->changed);
+}
+
+int sandbox_remove(Sandbox *sandbox, Error *err) {
+    sandbox_doom(sandbox);
+    while (!sandbox->abandoned)
+        TRY(cond_wait(&sandbox->changed, NEVER));
+    if (sandbox->state != SANDBOX_REMOVED)
+        return fail(err, sandbox->result < 0 ? sandbox->result : -ENOTCONN, "cannot remove the sandbox: %s",
+                    sandbox->result < 0 ? sandbox->reason.message : "the server is stopping; try again");
+    return 0;
+}
+
+void sandbox_lease(Sandbox *sandbox) {
+    sandbox->leases++;
+    sandbox->lease_deadline = NEVER;
+}
+
+void sandbox_end_lease(Sandbox *sandbox) {
+    if (--sandbox->leases == 0 && !sandbox->fleet->stopping)
+        sandbox_doom(sandbox);
+}
+
+json_t *sandbox_describe(const Sandbox *sandbox) {
+    const SandboxSpec *spec = &sandbox->spec;
+    return json_pack("{ss, ss?, ss, ss*, ss, ss, ss, ss, sI, sI, sI, ss, sO}", "id", sandbox_id(sandbox),
+                     "name", spec->name, "state", states[sandbox->state].name, "reason",
+                     sandbox->state == SANDBOX_FAILED ? sandbox->reason.message : NULL, "template",
+                     spec->template, "vmm", spec->driver->name, "isolation", spec->driver->isolation,
+                     "created", spec->created, "cpus", (json_int_t)spec->size.cpus, "memory",
+                     (json_int_t)spec->size.memory, "disk", (json_int_t)spec->size.disk, "user", spec->user,
+                     "policy", spec->policy);
+}

@@ -1,0 +1,116 @@
+#include "store/database.h"
+
+#include "base/alloc.h"
+#include "base/home.h"
+
+/* The Nth brings a database from version N to N + 1. Released ones are never edited. */
+static const char *const migrations[] = {
+    "CREATE TABLE sandboxes ("
+    "  id TEXT NOT NULL UNIQUE,"
+    "  tenant TEXT NOT NULL,"
+    "  name TEXT,"
+    "  state TEXT NOT NULL,"
+    "  reason TEXT,"
+    "  spec TEXT NOT NULL);"
+    "CREATE INDEX sandboxes_by_name ON sandboxes (tenant, name);"
+    "CREATE INDEX sandboxes_present ON sandboxes (state) WHERE state != 'removed';",
+};
+
+DEFINE_CLEANUP(sqlite3 *, database_close)
+DEFINE_CLEANUP(sqlite3_stmt *, sqlite3_finalize)
+
+static int failure(sqlite3 *database, Error *err) {
+    if (sqlite3_errcode(database) == SQLITE_FULL || sqlite3_system_errno(database) == ENOSPC)
+        return fail_code(err, -ENOSPC, "cannot write to %s", home_path());
+    return fail(err, -EIO, "cannot use %s/" HOME_DATABASE ": %s", home_path(), sqlite3_errmsg(database));
+}
+
+static json_t *read_row(sqlite3_stmt *statement) {
+    json_t *row = json_object();
+    for (int i = 0; i < sqlite3_column_count(statement); i++) {
+        const char *name = sqlite3_column_name(statement, i);
+        if (sqlite3_column_type(statement, i) == SQLITE_INTEGER)
+            json_object_set_new(row, name, json_integer(sqlite3_column_int64(statement, i)));
+        else if (sqlite3_column_type(statement, i) == SQLITE_TEXT)
+            json_object_set_new(row, name, json_string((const char *)sqlite3_column_text(statement, i)));
+    }
+    return row;
+}
+
+int database_query(sqlite3 *database, const char *sql, json_t *parameters, json_t **rows, Error *err) {
+    json_auto_t *values = parameters, *found = json_array();
+    _cleanup_(sqlite3_finalizep) sqlite3_stmt *statement = NULL;
+    if (sqlite3_prepare_v2(database, sql, -1, &statement, NULL) != SQLITE_OK)
+        return failure(database, err);
+
+    size_t i;
+    const json_t *value;
+    json_array_foreach(values, i, value) {
+        if (json_is_string(value))
+            sqlite3_bind_text(statement, (int)i + 1, json_string_value(value), -1, SQLITE_STATIC);
+        else if (json_is_integer(value))
+            sqlite3_bind_int64(statement, (int)i + 1, json_integer_value(value));
+    }
+
+    int status;
+    while ((status = sqlite3_step(statement)) == SQLITE_ROW)
+        json_array_append_new(found, read_row(statement));
+    if (status != SQLITE_DONE)
+        return failure(database, err);
+    if (rows)
+        *rows = TAKE(found);
+    return 0;
+}
+
+static int run_script(sqlite3 *database, const char *sql, Error *err) {
+    return sqlite3_exec(database, sql, NULL, NULL, NULL) == SQLITE_OK ? 0 : failure(database, err);
+}
+
+static int migrate(sqlite3 *database, Error *err) {
+    json_auto_t *rows = NULL;
+    TRY(run_script(database, "PRAGMA locking_mode = EXCLUSIVE", err));
+    TRY(database_query(database, "PRAGMA user_version", NULL, &rows, err));
+    size_t version = (size_t)json_integer_value(json_object_get(json_array_get(rows, 0), "user_version"));
+    if (version > COUNT(migrations))
+        return fail(err, -EPROTO, "%s/" HOME_DATABASE " was written by a newer Airlock; upgrade this one",
+                    home_path());
+
+    TRY(run_script(
+        database, "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY", err));
+    for (; version < COUNT(migrations); version++) {
+        _free_ char *script =
+            xasprintf("BEGIN; %s PRAGMA user_version = %zu; COMMIT", migrations[version], version + 1);
+        TRY(run_script(database, script, err));
+    }
+    return 0;
+}
+
+static int keep_path(sqlite3_vfs *vfs, const char *path, int size, char *out) {
+    return str_copy(out, (size_t)size, str_from(path)) ? SQLITE_OK : SQLITE_CANTOPEN;
+}
+
+/* SQLite makes paths absolute, but the server's uid may not be let through the folders above the home. */
+static const char *relative_vfs(void) {
+    static sqlite3_vfs vfs;
+    if (!vfs.zName) {
+        vfs = *sqlite3_vfs_find(NULL);
+        vfs.zName = "relative";
+        vfs.xFullPathname = keep_path;
+        sqlite3_vfs_register(&vfs, false);
+    }
+    return vfs.zName;
+}
+
+int database_open(const char *path, sqlite3 **ret, Error *err) {
+    _cleanup_(database_closep) sqlite3 *database = NULL;
+    if (sqlite3_open_v2(path, &database, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, relative_vfs()) !=
+        SQLITE_OK)
+        return failure(database, err);
+    TRY(migrate(database, err));
+    *ret = TAKE(database);
+    return 0;
+}
+
+void database_close(sqlite3 *database) {
+    sqlite3_close(database);
+}

@@ -1,0 +1,14 @@
+/* The server's state, in SQLite. A write survives the death of any process; after a power cut the last few
+ * may be missing, as the sandboxes they describe will be. */
+#pragma once
+
+#include <sqlite3.h>
+
+#include "base/json.h"
+
+int database_open(const char *path, sqlite3 **ret, Error *err);
+void database_close(sqlite3 *database);
+
+/* Runs one statement. `parameters` is an array of strings, integers and nulls, and is consumed. If `rows`
+ * is given it gets an array with one object for each row. */
+int database_query(sqlite3 *database, const char *sql, json_t *parameters, json_t **rows, Error *err);

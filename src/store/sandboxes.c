@@ -1,0 +1,95 @@
+#include "store/sandboxes.h"
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/fiber.h"
+#include "base/fs.h"
+#include "base/home.h"
+
+int store_add_sandbox(sqlite3 *database, const char *id, const char *tenant, const char *name,
+                      const char *state, const json_t *spec, Error *err) {
+    _buf_ Buf text = {};
+    json_append(&text, spec);
+    return database_query(database,
+                          "INSERT INTO sandboxes (id, tenant, name, state, spec) VALUES (?, ?, ?, ?, ?)",
+                          json_pack("[s, s, s?, s, s]", id, tenant, name, state, buf_cstr(&text)), NULL, err);
+}
+
+int store_set_state(sqlite3 *database, const char *id, const char *state, const char *reason, Error *err) {
+    return database_query(database, "UPDATE sandboxes SET state = ?, reason = ? WHERE id = ?",
+                          json_pack("[s, s?, s]", state, reason, id), NULL, err);
+}
+
+int store_forget_sandbox(sqlite3 *database, const char *id, Error *err) {
+    return database_query(database, "DELETE FROM sandboxes WHERE id = ?", json_pack("[s]", id), NULL, err);
+}
+
+static int query_sandboxes(sqlite3 *database, const char *sql, json_t *parameters, json_t **ret, Error *err) {
+    json_auto_t *rows = NULL;
+    TRY(database_query(database, sql, parameters, &rows, err));
+    size_t i;
+    json_t *row, *spec;
+    json_array_foreach(rows, i, row) {
+        if (json_parse_object(str_from(json_text(row, "spec")), &spec, NULL) < 0)
+            return fail(err, -EIO, "%s/" HOME_DATABASE " is damaged; restore it from a backup", home_path());
+        json_object_set_new(row, "spec", spec);
+    }
+    *ret = TAKE(rows);
+    return 0;
+}
+
+int store_list_sandboxes(sqlite3 *database, json_t **ret, Error *err) {
+    return query_sandboxes(
+        database, "SELECT id, state, reason, spec FROM sandboxes WHERE state != 'removed' ORDER BY rowid",
+        NULL, ret, err);
+}
+
+int store_find_sandbox(sqlite3 *database, const char *tenant, const char *id_or_name, json_t **ret,
+                       Error *err) {
+    json_auto_t *rows = NULL;
+    TRY(query_sandboxes(database,
+                        "SELECT id, spec FROM sandboxes WHERE tenant = ?1 AND (id = ?2 OR name = ?2) "
+                        "ORDER BY id = ?2 DESC, rowid DESC LIMIT 1",
+                        json_pack("[s, o]", tenant, json_sanitized(str_from(id_or_name))), &rows, err));
+    *ret = json_incref(json_array_get(rows, 0));
+    return *ret ? 0 : -ENOENT;
+}
+
+static int open_file(const char *id, const char *name, Error *err) {
+    _free_ char *folder = xasprintf(HOME_SANDBOXES "/%s", id), *path = xasprintf("%s/%s", folder, name);
+    int fd = make_folder(AT_FDCWD, HOME_SANDBOXES, 0700);
+    if (fd >= 0)
+        fd = make_folder(AT_FDCWD, folder, 0700);
+    if (fd >= 0)
+        fd = open_at(AT_FDCWD, path, O_RDWR | O_CREAT, 0600);
+    return fd < 0 ? fail_code(err, fd, "cannot make the sandbox's files in %s", home_path()) : fd;
+}
+
+static int copy_now(void *argument) {
+    const int *fds = argument;
+    return copy_sparse(fds[0], fds[1]);
+}
+
+int store_create_disk(const char *id, int original, Error *err) {
+    _close_ int disk = TRY(open_file(id, "disk", err));
+    int r = fiber_offload(copy_now, (int[]){original, disk});
+    return r < 0 ? fail_code(err, r, "cannot make the sandbox's disk in %s", home_path()) : fd_take(&disk);
+}
+
+int store_open_name_table(const char *id, Error *err) {
+    return open_file(id, "names", err);
+}
+
+static int remove_now(void *path) {
+    return remove_tree(AT_FDCWD, path);
+}
+
+int store_remove_tree(const char *path, Error *err) {
+    int r = fiber_offload(remove_now, (void *)path);
+    return r < 0 ? fail_code(err, r, "cannot remove %s/%s", home_path(), path) : 0;
+}
+
+int store_remove_files(const char *id, Error *err) {
+    _free_ char *folder = xasprintf(HOME_SANDBOXES "/%s", id);
+    return store_remove_tree(folder, err);
+}

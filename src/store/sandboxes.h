@@ -1,0 +1,25 @@
+/* What is stored for each sandbox: a row, which outlives it so that its log can be found, and a folder. */
+#pragma once
+
+#include "store/database.h"
+
+int store_add_sandbox(sqlite3 *database, const char *id, const char *tenant, const char *name,
+                      const char *state, const json_t *spec, Error *err);
+int store_set_state(sqlite3 *database, const char *id, const char *state, const char *reason, Error *err);
+int store_forget_sandbox(sqlite3 *database, const char *id, Error *err);
+
+/* [{"id", "state", "reason", "spec"}] for all that are not removed, oldest first. */
+int store_list_sandboxes(sqlite3 *database, json_t **ret, Error *err);
+
+/* {"id", "spec"} of the newest with that id or name, removed or not. -ENOENT if there never was one. */
+int store_find_sandbox(sqlite3 *database, const char *tenant, const char *id_or_name, json_t **ret,
+                       Error *err);
+
+/* Each returns a descriptor. The disk starts as a copy of `original`. */
+int store_create_disk(const char *id, int original, Error *err);
+int store_open_name_table(const char *id, Error *err);
+
+int store_remove_files(const char *id, Error *err);
+
+/* remove_tree(), off the event loop. */
+int store_remove_tree(const char *path, Error *err);

@@ -1,0 +1,14 @@
+/* What the drivers share. */
+#pragma once
+
+#include "vmm/vmm.h"
+
+#define VM_BOOT_ARGUMENTS "quiet panic=-1 swiotlb=noforce"
+
+/* Generous, for hosts that are themselves emulated or very busy. */
+#define VM_CALL_TIMEOUT (5 * MINUTE)
+
+extern const VmmDriver firecracker_driver, qemu_driver;
+
+/* Waits for the VMM to listen. -ESRCH if it exits instead. */
+int vm_connect(const Vm *vm, const char *socket, usec_t deadline);

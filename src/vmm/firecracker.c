@@ -1,0 +1,144 @@
+/* Firecracker, started through its jailer and driven over its HTTP API. */
+#include <inttypes.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/fs.h"
+#include "base/home.h"
+#include "base/json.h"
+#include "base/socket.h"
+#include "http/io.h"
+#include "vmm/arch.h"
+#include "vmm/driver.h"
+#include "wire/guest.h"
+
+#define API_SOCKET "api"
+#define VSOCK_SOCKET "channel"
+#define IN_JAIL(socket) VM_SOCKETS "/" socket
+
+enum {
+    GUEST_CID = 3,
+    MAX_REPLY = 64 * KIB,
+    MAX_GREETING = 32,
+};
+
+static int locate(char **ret, Error *err) {
+    if (!path_exists(HOME_FIRECRACKER "/firecracker") || !path_exists(HOME_FIRECRACKER "/jailer"))
+        return fail(err, -ENOPKG, "Firecracker is not installed; run `sudo airlock setup`");
+    *ret = xstrdup(HOME_FIRECRACKER "/firecracker");
+    return 0;
+}
+
+static int command(const VmLaunch *launch, Strv *argv, Error *err) {
+    _free_ char *program = NULL, *uid = xasprintf("%u", launch->uid);
+    TRY(locate(&program, err));
+    STRV_ADD(argv, HOME_FIRECRACKER "/jailer", "--id", launch->id, "--exec-file", program, "--uid", uid,
+             "--gid", uid, "--chroot-base-dir", HOME_JAILS);
+    STRV_ADD(argv, "--", "--api-sock", IN_JAIL(API_SOCKET), "--level", "Warning");
+    return 0;
+}
+
+/* Consumes `body`. */
+static int call(const Vm *vm, const char *method, const char *path, json_t *body, Error *err) {
+    _buf_ Buf text = {}, reply = {};
+    json_append(&text, body);
+    json_decref(body);
+
+    usec_t deadline = after(VM_CALL_TIMEOUT);
+    _conn_ Conn api = {.fd = vm_connect(vm, API_SOCKET, deadline)};
+    _head_ HttpHead request = {.method = str_from(method), .target = str_from(path)}, response = {};
+    http_add_field(&request, STR("Content-Type"), STR("application/json"));
+    int r = api.fd < 0 ? api.fd : http_send(&api, &request, buf_str(&text), deadline);
+    if (r >= 0)
+        r = http_read_response(&api, request.method, &response, deadline, NULL);
+    if (r < 0)
+        return fail_code(err, r, "Firecracker did not answer %s", path);
+    if (response.status / 100 == 2)
+        return 0;
+
+    _body_ HttpBody fault = http_body_start(&response);
+    http_read_body(&api, &fault, MAX_REPLY, &reply, deadline, NULL);
+    return fail(err, -EIO, "Firecracker refused %s: %s", path, buf_cstr(&reply));
+}
+
+static int add_drive(const Vm *vm, VmFile file, Error *err) {
+    const char *name = vm_file_names[file];
+    _free_ char *path = xasprintf("/drives/%s", name);
+    return call(vm, "PUT", path,
+                json_pack("{ss, ss, sb, sb, ss}", "drive_id", name, "path_on_host", name, "is_root_device",
+                          false, "is_read_only", file == VM_IMAGE, "cache_type",
+                          file == VM_IMAGE ? "Unsafe" : "Writeback"),
+                err);
+}
+
+static int boot(const Vm *vm, Error *err) {
+    /* Tracking makes the snapshot a sparse file of just the pages that were used. */
+    TRY(call(vm, "PUT", "/machine-config",
+             json_pack("{sI, sI, sb}", "vcpu_count", (json_int_t)vm->size.cpus, "mem_size_mib",
+                       (json_int_t)(vm->size.memory / MIB), "track_dirty_pages", true),
+             err));
+    TRY(call(vm, "PUT", "/boot-source",
+             json_pack("{ss, ss, ss+}", "kernel_image_path", vm_file_names[VM_KERNEL], "initrd_path",
+                       vm_file_names[VM_INITRD], "boot_args", VM_BOOT_ARGUMENTS " airlock_channel=vsock ",
+                       arch.firecracker_boot_arguments),
+             err));
+    TRY(add_drive(vm, VM_IMAGE, err));
+    TRY(add_drive(vm, VM_DISK, err));
+    TRY(call(vm, "PUT", "/network-interfaces/eth0",
+             json_pack("{ss, ss, ss}", "iface_id", "eth0", "host_dev_name", VM_TAP, "guest_mac", GUEST_MAC),
+             err));
+    TRY(call(vm, "PUT", "/vsock",
+             json_pack("{si, ss}", "guest_cid", GUEST_CID, "uds_path", IN_JAIL(VSOCK_SOCKET)), err));
+    return call(vm, "PUT", "/actions", json_pack("{ss}", "action_type", "InstanceStart"), err);
+}
+
+static int snapshot(const Vm *vm, int state, Error *err) {
+    TRY(call(vm, "PATCH", "/vm", json_pack("{ss}", "state", "Paused"), err));
+    return call(vm, "PUT", "/snapshot/create",
+                json_pack("{ss, ss, ss}", "snapshot_type", "Diff", "snapshot_path", vm_file_names[VM_STATE],
+                          "mem_file_path", vm_file_names[VM_MEMORY]),
+                err);
+}
+
+static int restore(const Vm *vm, int state, Error *err) {
+    return call(vm, "PUT", "/snapshot/load",
+                json_pack("{ss, s{ss, ss}, sb}", "snapshot_path", vm_file_names[VM_STATE], "mem_backend",
+                          "backend_type", "File", "backend_path", vm_file_names[VM_MEMORY], "resume_vm",
+                          true),
+                err);
+}
+
+/* A byte at a time, since what follows the line is the guest's. */
+static int read_greeting(int fd, usec_t deadline) {
+    char line[MAX_GREETING];
+    for (size_t length = 0; length < sizeof(line); length++) {
+        while (recv(fd, &line[length], 1, 0) != 1) {
+            TRY(fd_wait(fd, POLLIN, deadline));
+            if (recv(fd, &line[length], 1, MSG_PEEK) != 1)
+                return -ECONNREFUSED;
+        }
+        if (line[length] == '\n')
+            return str_equal(str_head((Str){line, length}, 3), STR("OK ")) ? 0 : -EPROTO;
+    }
+    return -EPROTO;
+}
+
+static int connect_to_agent(const Vm *vm, usec_t deadline) {
+    _close_ int fd = TRY(vm_connect(vm, VSOCK_SOCKET, deadline));
+    _free_ char *request = xasprintf("CONNECT %d\n", GUEST_VSOCK_PORT);
+    TRY(unix_send(fd, str_from(request), NULL, 0, deadline));
+    TRY(read_greeting(fd, deadline));
+    return fd_take(&fd);
+}
+
+const VmmDriver firecracker_driver = {
+    .name = "firecracker",
+    .isolation = "hardware virtualisation (KVM)",
+    .locate = locate,
+    .has_jailer = true,
+    .command = command,
+    .boot = boot,
+    .snapshot = snapshot,
+    .restore = restore,
+    .connect = connect_to_agent,
+};

@@ -1,0 +1,146 @@
+/* QEMU under software emulation, for hosts where KVM does not work.
+ *
+ * A template boots with its memory in a shared file, and its snapshot is a migration that leaves shared
+ * memory out. A clone maps the same file privately and takes in that migration. */
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/tool.h"
+#include "vmm/arch.h"
+#include "vmm/driver.h"
+#include "vmm/qmp.h"
+#include "wire/guest.h"
+
+#define CHANNEL_SOCKET "channel"
+#define LISTENER(id) "socket,id=" id ",path=" VM_SOCKETS "/" id ",server=on,wait=off"
+
+static int locate(char **ret, Error *err) {
+    *ret = tool_find(arch.qemu_program);
+    return *ret ? 0
+                : fail(err, -ENOPKG, "QEMU is not installed; run `sudo apt-get install %s`",
+                       arch.qemu_package);
+}
+
+/* Before 8.1, a guest whose CPUs are emulated in parallel crashes when its kernel patches itself. */
+static bool has_safe_threads(const char *program) {
+    _buf_ Buf output = {};
+    uint64_t major = 0, minor = 0;
+    if (tool_run(&(Tool){.argv = ARGV(program, "--version"), .output = &output, .timeout = MINUTE}, NULL) < 0)
+        return false;
+    Str rest = buf_str(&output), number;
+    return str_strip_prefix(&rest, STR("QEMU emulator version ")) && str_next(&rest, '.', &number) &&
+           str_to_u64(number, 999, &major) == 0 && str_next(&rest, '.', &number) &&
+           str_to_u64(number, 999, &minor) == 0 && major * 1000 + minor >= 8001;
+}
+
+/* The guest's own calibration of the TSC, which ticks with the host's, can hang on a busy host. */
+static void add_clock_rate(Buf *arguments) {
+#if defined(__x86_64__)
+    usec_t start = clock_now();
+    uint64_t ticks = __builtin_ia32_rdtsc();
+    usleep(100 * MSEC);
+    ticks = __builtin_ia32_rdtsc() - ticks;
+    buf_printf(arguments, " tsc_early_khz=%" PRIu64, ticks * MSEC / (clock_now() - start));
+#endif
+}
+
+static void add_boot(Strv *argv) {
+    _buf_ Buf arguments = {};
+    buf_printf(&arguments, VM_BOOT_ARGUMENTS " mitigations=off airlock_channel=serial %s",
+               arch.qemu_boot_arguments);
+    add_clock_rate(&arguments);
+    STRV_ADD(argv, "-kernel", vm_file_names[VM_KERNEL], "-initrd", vm_file_names[VM_INITRD], "-append",
+             buf_cstr(&arguments));
+}
+
+static void add_drive(Strv *argv, VmFile file) {
+    const char *name = vm_file_names[file];
+    STRV_ADD(argv, "-drive");
+    strv_addf(argv, "id=%s,file=%s,if=none,format=raw,file.locking=off,werror=report,readonly=%s", name, name,
+              file == VM_IMAGE ? "on" : "off");
+    STRV_ADD(argv, "-device");
+    strv_addf(argv, "virtio-blk-device,id=%s-device,drive=%s", name, name);
+}
+
+static void add_devices(Strv *argv) {
+    add_drive(argv, VM_IMAGE);
+    add_drive(argv, VM_DISK);
+    STRV_ADD(argv, "-device", "virtio-net-device,netdev=tap,mac=" GUEST_MAC, "-netdev");
+    strv_addf(argv, "tap,id=tap,fd=%d", VM_FD_TAP);
+    STRV_ADD(argv, "-chardev", LISTENER(CHANNEL_SOCKET), "-device", "virtio-serial-device,max_ports=2",
+             "-device", "virtserialport,chardev=" CHANNEL_SOCKET);
+    STRV_ADD(argv, "-chardev", LISTENER(QMP_SOCKET), "-mon", "chardev=" QMP_SOCKET ",mode=control");
+}
+
+static int command(const VmLaunch *launch, Strv *argv, Error *err) {
+    _free_ char *program = NULL;
+    TRY(locate(&program, err));
+    STRV_ADD(argv, program, "-name", launch->id, "-nodefaults", "-no-user-config", "-no-reboot", "-display",
+             "none");
+    STRV_ADD(argv, "-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny");
+    STRV_ADD(argv, "-global", "virtio-mmio.force-legacy=off", "-global", "migration.store-global-state=off");
+
+    STRV_ADD(argv, "-cpu", arch.qemu_cpu, "-accel");
+    strv_addf(argv, "tcg,tb-size=256,thread=%s",
+              launch->size.cpus == 1 || has_safe_threads(program) ? "multi" : "single");
+    STRV_ADD(argv, "-smp");
+    strv_addf(argv, "%" PRIu64, launch->size.cpus);
+    STRV_ADD(argv, "-machine");
+    strv_addf(argv, "%s,memory-backend=ram,dump-guest-core=off,mem-merge=off", arch.qemu_machine);
+    STRV_ADD(argv, "-object");
+    strv_addf(argv, "memory-backend-file,id=ram,mem-path=%s,size=%" PRIu64 ",share=%s",
+              vm_file_names[VM_MEMORY], launch->size.memory, launch->cold ? "on" : "off");
+
+    add_devices(argv);
+    /* A clone's stdin is its memory, which must not be typed into its console. */
+    STRV_ADD(argv, "-serial", launch->cold ? "stdio" : "null");
+    if (launch->cold)
+        add_boot(argv);
+    else
+        STRV_ADD(argv, "-incoming", "defer");
+    return 0;
+}
+
+static int boot(const Vm *vm, Error *err) {
+    _qmp_ Qmp qmp;
+    return qmp_open(vm, &qmp, err);
+}
+
+static int migrate(Qmp *qmp, const char *direction, int state, Error *err) {
+    TRY(qmp_call(qmp, "migrate-set-capabilities",
+                 json_pack("{s[{ss, sb}, {ss, sb}]}", "capabilities", "capability", "x-ignore-shared",
+                           "state", true, "capability", "events", "state", true),
+                 -1, err));
+    TRY(qmp_call(qmp, "getfd", json_pack("{ss}", "fdname", "state"), state, err));
+    TRY(qmp_call(qmp, direction, json_pack("{ss}", "uri", "fd:state"), -1, err));
+    return qmp_await_migration(qmp, err);
+}
+
+static int snapshot(const Vm *vm, int state, Error *err) {
+    _qmp_ Qmp qmp;
+    TRY(qmp_open(vm, &qmp, err));
+    TRY(qmp_call(&qmp, "stop", NULL, -1, err));
+    return migrate(&qmp, "migrate", state, err);
+}
+
+static int restore(const Vm *vm, int state, Error *err) {
+    _qmp_ Qmp qmp;
+    TRY(qmp_open(vm, &qmp, err));
+    return migrate(&qmp, "migrate-incoming", state, err);
+}
+
+static int connect_to_agent(const Vm *vm, usec_t deadline) {
+    return vm_connect(vm, CHANNEL_SOCKET, deadline);
+}
+
+const VmmDriver qemu_driver = {
+    .name = "qemu",
+    .isolation = "software emulation, which QEMU does not treat as a security boundary",
+    .locate = locate,
+    .command = command,
+    .boot = boot,
+    .snapshot = snapshot,
+    .restore = restore,
+    .connect = connect_to_agent,
+};

@@ -1,0 +1,84 @@
+/* One interface over Firecracker and QEMU. The launcher uses the first half of a driver to start a VMM
+ * in its jail; the server uses the second to talk to it. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/strv.h"
+
+#define VM_TAP "tap0"
+#define VM_SOCKETS "sockets"
+
+#define VM_MIN_MEMORY (256 * MIB)
+#define VM_MAX_MEMORY (1024 * GIB)
+#define VM_MIN_DISK (64 * MIB)
+#define VM_MAX_DISK (4096 * GIB)
+enum {
+    VM_MAX_CPUS = 32
+};
+
+typedef struct {
+    uint64_t cpus, memory, disk;
+} VmSize;
+
+int vm_size_check(const VmSize *size, Error *err);
+
+/* A jail's files have fixed names, because a snapshot remembers them. */
+typedef enum {
+    VM_IMAGE,
+    VM_DISK,
+    VM_MEMORY,
+    VM_STATE,
+    VM_KERNEL, /* these last two only for a cold boot */
+    VM_INITRD,
+    VM_FILE_COUNT,
+} VmFile;
+
+extern const char *const vm_file_names[VM_FILE_COUNT];
+
+typedef struct {
+    const char *id;
+    uid_t uid;
+    VmSize size;
+    bool cold; /* boots, and is then snapshotted; otherwise it is restored */
+} VmLaunch;
+
+/* What a VMM with no jailer of its own finds open. A restored one has VM_MEMORY, read-only, as stdin. */
+enum {
+    VM_FD_TAP = 3
+};
+
+typedef struct {
+    VmSize size;
+    int process; /* a pidfd */
+    int sockets; /* the folder where it listens */
+} Vm;
+
+typedef struct {
+    const char *name;
+    const char *isolation;
+
+    /* The path of its program, which the caller frees. */
+    int (*locate)(char **ret, Error *err);
+
+    bool has_jailer;
+    int (*command)(const VmLaunch *launch, Strv *argv, Error *err);
+
+    /* `state` is VM_STATE. A snapshot leaves the guest stopped. */
+    int (*boot)(const Vm *vm, Error *err);
+    int (*snapshot)(const Vm *vm, int state, Error *err);
+    int (*restore)(const Vm *vm, int state, Error *err);
+
+    /* A byte stream to the agent, which may yet be cut. */
+    int (*connect)(const Vm *vm, usec_t deadline);
+} VmmDriver;
+
+/* Ends with NULL. */
+extern const VmmDriver *const vmm_drivers[];
+
+const VmmDriver *vmm_find(const char *name);
+
+/* From the `vmm` setting. Only "auto" may end up with emulation; `note` then says why. */
+int vmm_choose(const char *setting, const VmmDriver **ret, Error *note);
