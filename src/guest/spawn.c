@@ -1,5 +1,6 @@
 #include "guest/spawn.h"
 
+#include <assert.h>
 #include <linux/sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -66,6 +67,7 @@ static _Noreturn void run_child(Str fields, const int fds[4]) {
     }
 
     Strv argv = collect(fields, TAG_ARG);
+    assert(argv.items);
     execvp(argv.items[0], argv.items);
     bool missing = errno == ENOENT || errno == ENOTDIR;
     dprintf(STDERR_FILENO, "airlock: %s: %s\n", argv.items[0],

@@ -51,6 +51,7 @@ void audit_reader_close(AuditReader *reader) {
 /* The bytes up to the next separator. A last record with no line end is still being written. */
 static int take_text(AuditReader *reader, Str *ret) {
     for (;;) {
+        TRY(fiber_share());
         Str rest, all = buf_str(&reader->pending);
         bool whole = str_cut(str_head(all, AUDIT_MAX_RECORD), AUDIT_SEPARATOR[0], ret, &rest);
         if (whole || ret->len == AUDIT_MAX_RECORD ||
@@ -58,7 +59,6 @@ static int take_text(AuditReader *reader, Str *ret) {
             buf_consume(&reader->pending, ret->len + whole);
             if (ret->len > 0)
                 return 1;
-            TRY(fiber_share());
             continue;
         }
         if (reader->at_end)
@@ -74,7 +74,7 @@ static int take_text(AuditReader *reader, Str *ret) {
 int audit_reader_next(AuditReader *reader, json_t **ret, Error *err) {
     for (;;) {
         Str text;
-        int r = fiber_share() ?: take_text(reader, &text);
+        int r = take_text(reader, &text);
         if (r <= 0)
             return r < 0 ? fail_code(err, r, "cannot read the audit log") : 0;
 

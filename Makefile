@@ -1,0 +1,72 @@
+# Each target installs the Debian packages that it lacks. docs/contributing.md describes them all.
+
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=AIRLOCK_TEST_TIME_FACTOR)
+PYTHON := /usr/bin/python3 -B
+PYTEST = $(AS_ROOT) $(PYTHON) -m pytest $(if $(ONLY),-k '$(ONLY)') $(if $(FIRECRACKER),--firecracker=$(abspath $(FIRECRACKER)))
+FUZZ_SECONDS := 60
+
+.PHONY: all bench clean demo format fuzz images lint sanitized test test-firecracker test-full test-system test-unit
+.NOTPARALLEL:
+
+all:
+	@scripts/install-packages build
+	@test -f build/build.ninja || meson setup build >/dev/null
+	@ninja -C build
+
+# A home whose kernel and template the demo, the tests and the benchmarks share.
+images: all
+	@scripts/install-packages run demo
+	$(AS_ROOT) env AIRLOCK_HOME=build/home build/airlock setup
+
+demo: images
+	@$(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/home PATH="$(CURDIR)/build:/usr/bin:/bin" examples/demo
+
+sanitized:
+	@scripts/install-packages build test
+	@test -f build/sanitized/build.ninja || CC=clang meson setup build/sanitized -Dtests=true \
+		-Db_sanitize=address,undefined -Db_lundef=false -Doptimization=1 >/dev/null
+	@ninja -C build/sanitized
+
+build/venv/installed: scripts/lint-requirements.txt
+	@scripts/install-packages lint
+	$(PYTHON) -m venv build/venv
+	build/venv/bin/pip install --quiet --requirement $<
+	@touch $@
+
+build/tools/nginx:
+	@scripts/install-packages test
+	$(AS_ROOT) scripts/unpack-nginx build/tools
+
+lint: sanitized build/venv/installed
+	@scripts/install-packages lint
+	scripts/lint
+
+format: build/venv/installed
+	clang-format -i $$(find src tests -name '*.[ch]')
+	build/venv/bin/ruff check --quiet --select I --fix
+	build/venv/bin/ruff format --quiet
+
+test: lint images build/tools/nginx
+	@$(PYTEST) -m 'not slow' tests
+
+test-full: lint images build/tools/nginx
+	@$(PYTEST) tests
+
+test-unit: sanitized
+	@$(PYTEST) tests/unit tests/fuzz
+
+test-system: images build/tools/nginx
+	@$(PYTEST) -m 'not slow' tests/system
+
+test-firecracker: images build/tools/nginx
+	@$(AS_ROOT) tests/firecracker/run '$(FIRECRACKER)' $(if $(ONLY),-k '$(ONLY)')
+
+fuzz: sanitized
+	tests/fuzz/run $(FUZZ_SECONDS) $(ONLY)
+
+bench: images
+	@scripts/install-packages test
+	@$(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/home $(PYTHON) bench/first_output.py build/airlock
+
+clean:
+	$(AS_ROOT) rm -rf build

@@ -1,0 +1,151 @@
+"""The floor: start the VMM, load a snapshot, and have the agent run one command.
+
+There is no jail, gateway, state, clock or reseeding. The disk is copied before the timer starts.
+"""
+
+import json
+import os
+import select
+import shutil
+import socket
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+HELLO_MARKER, MARKER = b"AIRLOCK!", b"bench-01"
+HELLO, WELCOME, OPEN, DATA = 1, 2, 3, 4
+STDOUT, EXEC = 7, 34
+ARG, USER, FLAGS, OWN_AND_FOLLOW = 6, 8, 11, 6
+HEADER = struct.Struct(">8sBBHIQ")
+
+# Says when the TAP is there, and waits to be told to start the VMM.
+IN_NAMESPACE = """
+import fcntl, os, struct, sys
+tap = os.open("/dev/net/tun", os.O_RDWR)
+fcntl.ioctl(tap, 0x400454CA, struct.pack("16sH", b"tap0", 0x5002))  # TUNSETIFF
+fcntl.ioctl(tap, 0x400454CB, 1)  # TUNSETPERSIST
+os.set_inheritable(tap, "qemu" in sys.argv[1])
+print(flush=True)
+input()
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+
+
+def frame(kind: int, payload: bytes = b"", message: int = 0, marker: bytes = MARKER) -> bytes:
+    return HEADER.pack(marker, kind, message, len(payload), 1, 0) + payload + marker
+
+
+def field(tag: int, value: bytes) -> bytes:
+    return struct.pack(">BI", tag, len(value)) + value
+
+
+def connect(path: Path) -> socket.socket:
+    deadline = time.monotonic() + 60
+    while True:
+        connection = socket.socket(socket.AF_UNIX)
+        if connection.connect_ex(str(path)) == 0:
+            return connection
+        connection.close()
+        if time.monotonic() > deadline:
+            raise TimeoutError(path)
+        time.sleep(0.0005)
+
+
+def await_frame(connection: socket.socket, kind: int, message: int = 0) -> None:
+    seen = b""
+    while MARKER + bytes([kind, message]) not in seen:
+        if not select.select([connection], [], [], 60)[0]:
+            raise TimeoutError("the agent")
+        if not (more := connection.recv(65536)):
+            raise ConnectionError
+        seen += more
+
+
+def copy_sparse(source: Path, target: Path) -> None:
+    subprocess.run(["cp", "--sparse=always", source, target], check=True)
+
+
+class BareRestore:
+    def __init__(self, home: Path, vmm: str, model: str) -> None:
+        """Takes the files and the command line from `model`, a running sandbox."""
+        jail = home / "jails" / vmm / model / "root"
+        self.vmm = vmm
+        self.folder = Path(tempfile.mkdtemp(dir=home))
+        self.descriptor = os.open(self.folder, os.O_PATH)
+        self.sockets = Path(f"/proc/self/fd/{self.descriptor}/sockets")
+        for name in ("image", "memory", "state"):
+            os.link(jail / name, self.folder / name)
+        (snapshot,) = (p for p in home.glob("state/snapshots/*") if (p / "state").samefile(jail / "state"))
+        self.disk = snapshot / "disk"
+
+        self.argv = [str(home.resolve() / "firecracker/firecracker"), "--api-sock", "sockets/api"]
+        if vmm == "qemu":
+            (cgroup,) = Path("/sys/fs/cgroup").glob(f"**/airlock-*-{model}-vmm/pids.max")
+            pid = cgroup.with_name("cgroup.procs").read_text().split()[0]
+            self.argv = Path(f"/proc/{pid}/cmdline").read_text().split("\0")[:-1]
+
+    def close(self) -> None:
+        os.close(self.descriptor)
+        shutil.rmtree(self.folder)
+
+    def load_into_qemu(self) -> None:
+        wanted = [{"capability": name, "state": True} for name in ("x-ignore-shared", "events")]
+        calls = {
+            "qmp_capabilities": {},
+            "migrate-set-capabilities": {"capabilities": wanted},
+            "getfd": {"fdname": "state"},
+            "migrate-incoming": {"uri": "fd:state"},
+        }
+        with connect(self.sockets / "monitor") as monitor, open(self.folder / "state") as state:
+            lines = monitor.makefile()
+            for name, arguments in calls.items():
+                request = json.dumps({"execute": name, "arguments": arguments}).encode()
+                socket.send_fds(monitor, [request], [state.fileno()] if name == "getfd" else [])
+                next(line for line in lines if '"return"' in line)
+            next(line for line in lines if '"completed"' in line)
+
+    def load_into_firecracker(self) -> None:
+        memory = {"backend_type": "File", "backend_path": "memory"}
+        body = json.dumps({"snapshot_path": "state", "mem_backend": memory, "resume_vm": True})
+        with connect(self.sockets / "api") as api:
+            api.sendall(f"PUT /snapshot/load HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
+            if not (reply := api.recv(4096)).startswith(b"HTTP/1.1 204"):
+                raise RuntimeError(reply)
+
+    def run(self, command: list[str]) -> None:
+        fields = b"".join(field(ARG, word.encode()) for word in command)
+        fields += field(USER, b"user") + field(FLAGS, struct.pack(">Q", OWN_AND_FOLLOW))
+        with connect(self.sockets / "channel") as channel:
+            if self.vmm == "firecracker":
+                channel.sendall(b"CONNECT 1024\n")
+                channel.recv(32)
+            channel.sendall(frame(HELLO, struct.pack(">I8sQ", 1, MARKER, 1), marker=HELLO_MARKER))
+            await_frame(channel, WELCOME)
+            channel.sendall(frame(OPEN) + frame(DATA, fields, EXEC))
+            await_frame(channel, DATA, STDOUT)
+
+    def time(self, command: list[str]) -> float:
+        shutil.rmtree(self.folder / "sockets", ignore_errors=True)
+        (self.folder / "sockets").mkdir()
+        copy_sparse(self.disk, self.folder / "disk")
+        starter = ["unshare", "--net", sys.executable, "-c", IN_NAMESPACE, *self.argv]
+        with subprocess.Popen(starter, cwd=self.folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as vmm:
+            try:
+                assert vmm.stdin and vmm.stdout
+                vmm.stdout.readline()
+                start = time.perf_counter()
+                vmm.stdin.write(b"\n")
+                vmm.stdin.flush()
+                self.load_into_qemu() if self.vmm == "qemu" else self.load_into_firecracker()
+                for _ in range(100):  # Firecracker often cuts the first connection
+                    try:
+                        self.run(command)
+                        return time.perf_counter() - start
+                    except ConnectionError:
+                        continue
+                raise TimeoutError("the agent")
+            finally:
+                vmm.kill()

@@ -1,0 +1,22 @@
+# Built with clang, ASan and UBSan; see `make sanitized`.
+strict = ['-fno-sanitize-recover=all', '-fno-omit-frame-pointer']
+library = static_library('airlock', common_sources, host_sources, '../src/guest/output.c',
+                         include_directories: includes, dependencies: libraries,
+                         c_args: strict + ['-fsanitize=fuzzer-no-link'])
+under_test = declare_dependency(link_with: library, include_directories: includes, dependencies: libraries,
+                                compile_args: strict)
+
+# Built only so that clang-tidy knows how; the agent that ships is static.
+static_library('rest', guest_sources, '../src/cli/main.c', dependencies: under_test, build_by_default: false)
+
+executable(
+  'unit',
+  'unit/main.c', 'unit/test_addresses.c', 'unit/test_base.c', 'unit/test_config.c', 'unit/test_dns.c',
+  'unit/test_fiber.c', 'unit/test_http.c', 'unit/test_mux.c', 'unit/test_policy.c', 'unit/test_rpc.c',
+  'unit/test_secret.c', 'unit/test_store.c',
+  dependencies: [under_test, dependency('cmocka')],
+)
+
+foreach target : ['audit', 'channel', 'config', 'dns', 'http', 'message', 'policy']
+  executable('fuzz-' + target, 'fuzz' / target + '.c', dependencies: under_test, link_args: '-fsanitize=fuzzer')
+endforeach

@@ -1,0 +1,156 @@
+"""Homes and servers. A test that asks for a home runs on each VMM that is available."""
+
+import itertools
+import secrets
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from git_server import make_certificate
+from harness.home import BUILD, Home
+from harness.servers import NameServer, Recorder, running
+
+NAMES = ["api.test", "git.test", "other.test", "a.cdn.test", "b.a.cdn.test", "cdn.test", "evilcdn.test"]
+
+
+def pytest_generate_tests(metafunc):
+    if "vmm" not in metafunc.fixturenames:
+        return
+    vmms = ["qemu", "firecracker"]
+    if metafunc.config.getoption("--only-firecracker"):
+        vmms = ["firecracker"]
+    elif metafunc.definition.get_closest_marker("any_vmm"):
+        vmms = ["qemu"]
+    metafunc.parametrize("vmm", vmms, indirect=True, scope="session")
+
+
+@pytest.fixture(scope="session")
+def scratch():
+    """On the filesystem of the images, which homes link to. It is closed to all but root, as /root is."""
+    path = Path(tempfile.mkdtemp(prefix="test-", dir=BUILD))
+    yield path
+    shutil.rmtree(path)
+
+
+@pytest.fixture(scope="session")
+def new_path(scratch):
+    numbers = itertools.count()
+    return lambda: scratch / f"home {next(numbers)}"
+
+
+@pytest.fixture(scope="session")
+def vmm(request, new_path):
+    if request.param == "qemu":
+        return request.param
+    if not request.config.getoption("--firecracker"):
+        pytest.skip("no Firecracker binary was given; run `make test-firecracker FIRECRACKER=DIR`")
+    if not request.config.getoption("--only-firecracker"):
+        doctor = Home(new_path(), "auto").attempt("doctor").stdout
+        if "KVM works" not in doctor:
+            pytest.skip("KVM does not work here; `make test-firecracker` emulates a host where it does")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def seed(request, new_path, vmm):
+    """A home that has been set up, and is only ever copied."""
+    home = Home(new_path(), vmm)
+    home.link_images()
+    home(
+        "setup",
+        *(["--firecracker", request.config.getoption("--firecracker")] if vmm == "firecracker" else []),
+    )
+    return home
+
+
+@pytest.fixture(scope="session")
+def certificate(scratch):
+    return make_certificate(scratch, *NAMES, NameServer.KNOWN)
+
+
+@pytest.fixture(scope="session")
+def name_server():
+    with running(NameServer()) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def egress(certificate, name_server):
+    return {
+        "hosts": dict.fromkeys([*NAMES, "unnamed.test"], "127.0.0.1"),
+        "resolver": f"127.0.0.1:{name_server.port}",
+        "private": ["127.0.0.1/32"],
+        "ca_file": str(certificate),
+    }
+
+
+@pytest.fixture(scope="session")
+def clone_seed(seed, new_path, egress):
+    def clone(path=None):
+        home = Home(path or new_path(), seed.vmm)
+        home.clone(seed, link=path is None)
+        home.configure(egress=egress)
+        return home
+
+    return clone
+
+
+@pytest.fixture(scope="session")
+def shared_home(clone_seed):
+    home = clone_seed()
+    home.serve()
+    yield home
+    home.destroy()
+
+
+@pytest.fixture
+def home(shared_home):
+    """A running server, shared between tests that do it no harm."""
+    yield shared_home
+    shared_home.remove_sandboxes()
+
+
+@pytest.fixture
+def own_home(clone_seed):
+    """Set up, with no server running."""
+    home = clone_seed()
+    yield home
+    home.destroy()
+
+
+@pytest.fixture
+def empty_home(new_path):
+    home = Home(new_path(), "auto")
+    yield home
+    home.attempt("shutdown")
+    shutil.rmtree(home.path)
+
+
+@pytest.fixture
+def sandbox(home):
+    return home.create()
+
+
+@pytest.fixture
+def token():
+    return "token-" + secrets.token_hex(16)
+
+
+@pytest.fixture
+def https(certificate):
+    with running(Recorder(certificate)) as server:
+        yield server
+
+
+@pytest.fixture
+def other_https(certificate):
+    with running(Recorder(certificate)) as server:
+        yield server
+
+
+@pytest.fixture
+def http():
+    with running(Recorder()) as server:
+        yield server

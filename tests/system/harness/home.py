@@ -1,0 +1,171 @@
+"""An Airlock home, used the way a person would use it."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from harness import host
+from harness.api import Api
+from harness.timing import seconds, wait_for
+
+ROOT = Path(__file__).resolve().parents[3]
+BUILD = ROOT / "build"
+AIRLOCK = BUILD / "airlock"
+IMAGES = BUILD / "home" / "images"
+
+
+def copy(source, destination, *flags):
+    subprocess.run(["cp", "-a", "--sparse=always", *flags, source, destination], check=True)
+
+
+class Home:
+    def __init__(self, path, vmm="qemu"):
+        self.path = path
+        self.vmm = vmm
+        self.server = None
+        path.mkdir(mode=0o755, exist_ok=True)
+        self.configure()
+
+    def configure(self, **settings):
+        (self.path / "config.yaml").write_text(json.dumps({"vmm": self.vmm, **settings}))
+
+    def link_images(self):
+        copy(IMAGES, self.path, "--link")
+
+    def clone(self, seed, link=True):
+        """Saves the time of a setup. Owners change when the server starts, so their files are copies."""
+        for name in ("images", "firecracker", "vault", "state"):
+            if (seed.path / name).exists():
+                shared = link and name in ("images", "firecracker")
+                copy(seed.path / name, self.path, *(["--link"] if shared else []))
+
+    def start(self, *args, env=None, **options):
+        environment = {**os.environ, "AIRLOCK_HOME": str(self.path), **(env or {})}
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen([AIRLOCK, *map(str, args)], env=environment, **{**pipes, **options})
+
+    def attempt(self, *args, input=None, text=True, limit=120, **options):
+        if input is not None:
+            options["stdin"] = subprocess.PIPE
+        with self.start(*args, text=text, **options) as process:
+            try:
+                stdout, stderr = process.communicate(input, timeout=seconds(limit))
+            finally:
+                process.kill()
+        return subprocess.CompletedProcess(args, process.returncode, stdout, stderr)
+
+    def __call__(self, *args, **options):
+        """Runs a command that has to succeed, and returns its output."""
+        result = self.attempt(*args, **options)
+        assert result.returncode == 0, f"{args}: {result.returncode}: {result.stdout!r} {result.stderr!r}"
+        return result.stdout
+
+    def refuse(self, *args, status=None, **options):
+        """Runs a command that has to fail with one line, and returns that line."""
+        result = self.attempt(*args, **options)
+        assert result.returncode == (status or (125 if args[0] in ("run", "exec") else 1)), result
+        assert result.stdout == ""
+        assert result.stderr.startswith("airlock: ") and result.stderr.count("\n") == 1, result.stderr
+        return result.stderr
+
+    def json(self, *args, **options):
+        return json.loads(self(*args, "--json", **options))
+
+    def audit(self, sandbox, **wanted):
+        records = map(json.loads, self("audit", sandbox, "--json").splitlines())
+        return [record for record in records if wanted.items() <= record.items()]
+
+    def create(self, *options):
+        return Sandbox(self, self("create", *options).strip())
+
+    def serve(self, *options):
+        with open(self.path / "test.log", "ab") as log:
+            self.server = self.start("serve", *options, stdout=log, stderr=log)
+        wait_for(lambda: self.server.poll() is not None or self.is_answering(), "the server")
+        assert self.server.poll() is None, (self.path / "test.log").read_text()
+
+    def is_answering(self):
+        with contextlib.suppress(OSError), Api(self) as api:
+            return api.call("GET", "/v1")[0] == 200
+        return False
+
+    def shutdown(self):
+        self("shutdown")
+        if self.server:
+            self.server.wait(seconds(30))
+
+    def remove_sandboxes(self):
+        if ids := [sandbox["id"] for sandbox in self.json("ls")]:
+            self.attempt("rm", *ids)
+
+    def destroy(self):
+        if any((self.path / "jails" / "slots").glob("*")):
+            self.remove_sandboxes()
+        self.shutdown()
+        shutil.rmtree(self.path, ignore_errors=self.path.is_mount())
+
+    @property
+    def first_uid(self):
+        return (self.path / "state").stat().st_uid
+
+    def processes(self):
+        """Those of this home's range of uids."""
+        return [process for process in host.processes() if 0 <= process.uid - self.first_uid < 16384]
+
+    def role(self, name):
+        if name == "launcher":
+            return host.Process(self.role("server").parent)
+        return wait_for(lambda: [p for p in self.processes() if p.argv[1:3] == ["role", name]], name)[0]
+
+    def footprint(self):
+        """All that sandboxes take on the host."""
+        services = self.first_uid + 2
+        return {
+            "processes": sorted(p.pid for p in self.processes() if p.uid > services),
+            "cgroups": host.cgroups(f"airlock-{self.first_uid}-"),
+            "mounts": [
+                line for line in Path("/proc/mounts").read_text().splitlines() if f"{self.path}/" in line
+            ],
+            "interfaces": sorted(os.listdir("/sys/class/net")),
+            "files": sorted(
+                str(path)
+                for folder in ("jails", "state/sandboxes", "state/drafts")
+                for path in (self.path / folder).rglob("*")
+            ),
+        }
+
+
+class Sandbox:
+    def __init__(self, home, id):
+        self.home = home
+        self.id = id
+
+    def __call__(self, script, *options, **more):
+        return self.home("exec", self.id, *options, "--", "sh", "-c", script, **more)
+
+    def attempt(self, script, *options, **more):
+        return self.home.attempt("exec", self.id, *options, "--", "sh", "-c", script, **more)
+
+    def start(self, script, *options, **more):
+        return self.home.start("exec", self.id, *options, "--", "sh", "-c", script, **more)
+
+    def python(self, source, *options):
+        return self.home("exec", self.id, "-i", *options, "--", "python3", "-", input=source)
+
+    def audit(self, **wanted):
+        return self.home.audit(self.id, **wanted)
+
+    def processes(self, gateway):
+        return [p for p in self.home.processes() if self.id in p.argv and ("gateway" in p.argv) == gateway]
+
+    @property
+    def vmm(self):
+        (process,) = self.processes(gateway=False)
+        return process
+
+    @property
+    def gateway(self):
+        return wait_for(lambda: self.processes(gateway=True), "the gateway")[0]

@@ -1,0 +1,91 @@
+"""What the host's kernel says about processes."""
+
+import contextlib
+import os
+import signal
+from pathlib import Path
+
+from harness.timing import wait_for
+
+
+class Process:
+    def __init__(self, pid):
+        self.pid = pid
+        self.proc = Path("/proc") / str(pid)
+        lines = (self.proc / "status").read_text().splitlines()
+        self.status = {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+        self.uid = int(self.status["Uid"].split()[0])
+        self.parent = int(self.status["PPid"])
+
+    @property
+    def argv(self):
+        with contextlib.suppress(OSError):
+            return (self.proc / "cmdline").read_text().split("\0")[:-1]
+        return []
+
+    def namespace(self, kind):
+        return os.readlink(self.proc / "ns" / kind)
+
+    def descriptors(self):
+        return len(os.listdir(self.proc / "fd"))
+
+    def cpu_ticks(self):
+        return sum(map(int, (self.proc / "stat").read_text().rpartition(")")[2].split()[11:13]))
+
+    def kill(self):
+        os.kill(self.pid, signal.SIGKILL)
+        wait_for(lambda: not self.argv, f"process {self.pid} to end")
+
+    @contextlib.contextmanager
+    def frozen(self):
+        os.kill(self.pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGCONT)
+
+    def memory(self):
+        """Every writable mapping, a guest's memory among them, in overlapping pieces."""
+        with open(self.proc / "mem", "rb", buffering=0) as memory:
+            for line in (self.proc / "maps").read_text().splitlines():
+                span, permissions = line.split()[:2]
+                start, end = (int(address, 16) for address in span.split("-"))
+                if permissions.startswith("rw") and "anon_inode" not in line:
+                    yield from pieces(memory, start, end)
+
+
+def pieces(file, start, end, size=8 << 20):
+    for offset in range(start, end, size):
+        yield os.pread(file.fileno(), min(size + 4096, end - offset), offset)
+
+
+def file_pieces(path):
+    """The parts that are not holes."""
+    with open(path, "rb") as file:
+        end = 0
+        while True:
+            try:
+                start = os.lseek(file.fileno(), end, os.SEEK_DATA)
+            except OSError:
+                return
+            end = os.lseek(file.fileno(), start, os.SEEK_HOLE)
+            yield from pieces(file, start, end)
+
+
+def found_in(haystack, needles):
+    return {needle for piece in haystack for needle in needles if needle in piece}
+
+
+def processes():
+    for name in os.listdir("/proc"):
+        if name.isdigit():
+            with contextlib.suppress(OSError):
+                process = Process(int(name))
+                if not process.status["State"].startswith("Z"):
+                    yield process
+
+
+def cgroups(prefix):
+    root = Path("/sys/fs/cgroup")
+    return sorted(str(path) for pattern in (f"{prefix}*", f"*/{prefix}*") for path in root.glob(pattern))

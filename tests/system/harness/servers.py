@@ -1,0 +1,166 @@
+"""The servers that guests talk to. All are on loopback, and each keeps what it saw."""
+
+import contextlib
+import hashlib
+import socket
+import socketserver
+import struct
+import subprocess
+import threading
+from dataclasses import dataclass
+from email.message import Message
+
+from git_server import Handler, LoopbackServer
+from harness.home import BUILD
+from harness.timing import seconds, wait_for
+
+
+@contextlib.contextmanager
+def running(server):
+    threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.05}, daemon=True).start()
+    try:
+        yield server
+    finally:
+        server.shutdown()
+        server.server_close()
+
+
+@dataclass
+class Seen:
+    method: str
+    path: str
+    headers: Message
+    body: bytes
+
+
+class Recorder(LoopbackServer):
+    def __init__(self, certificate=None):
+        super().__init__(RecordingHandler, certificate)
+        self.connections = 0
+        self.requests = []
+        self.proceed = threading.Event()
+
+    def verify_request(self, request, address):
+        self.connections += 1
+        return True
+
+    def handle_error(self, request, address):
+        pass  # several tests break their connections on purpose
+
+
+class RecordingHandler(Handler):
+    def __getattr__(self, name):
+        if name.startswith("do_"):
+            return self.serve
+        raise AttributeError(name)
+
+    def serve(self):
+        body = self.read_body()
+        self.server.requests.append(Seen(self.command, self.path, self.headers, body))
+        route, _, argument = self.path.partition("?")
+        if route == "/digest":
+            self.reply(200, hashlib.sha256(body).hexdigest().encode())
+        elif route == "/redirect":
+            self.reply(302, headers={"Location": argument})
+        elif route == "/events":
+            self.send_events()
+        elif route == "/upgrade":
+            self.upgrade(argument)
+        else:
+            self.reply(200, b"hello\n")
+
+    def send_events(self):
+        """With no length, so the body ends when the connection does."""
+        self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\nfirst\n")
+        self.server.proceed.wait(seconds(60))
+        self.wfile.write(b"second\n")
+        self.close_connection = True
+
+    def upgrade(self, protocol):
+        self.wfile.write(f"HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: {protocol}\r\n\r\n".encode())
+        self.wfile.write(self.rfile.readline().upper())
+        self.close_connection = True
+
+
+class Greeter(socketserver.ThreadingTCPServer):
+    """Not HTTP: speaks first, and answers only after the client's half-close."""
+
+    daemon_threads = True
+
+    class Handler(socketserver.StreamRequestHandler):
+        def handle(self):
+            self.server.connections += 1
+            self.wfile.write(b"220 ready\n")
+            self.wfile.write(self.rfile.read()[::-1])
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), self.Handler)
+        self.port = self.server_address[1]
+        self.connections = 0
+
+
+class NameServer(socketserver.UDPServer):
+    """Knows one name. The dialer is pointed here, so no test's lookup leaves the machine."""
+
+    KNOWN = "resolved.test"
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            query, endpoint = self.request
+            labels, at = [], 12
+            while length := query[at]:
+                labels.append(query[at + 1 : at + 1 + length].decode())
+                at += 1 + length
+            name, question = ".".join(labels), query[12 : at + 5]
+            self.server.asked.append(name)
+
+            known = name == NameServer.KNOWN
+            answers = int(known and question.endswith(b"\0\1\0\1"))
+            header = query[:2] + struct.pack(">HHHI", 0x8180 if known else 0x8183, 1, answers, 0)
+            record = struct.pack(">HHHIH", 0xC00C, 1, 1, 0, 4) + socket.inet_aton("127.0.0.1")
+            endpoint.sendto(header + question + record * answers, self.client_address)
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), self.Handler)
+        self.port = self.server_address[1]
+        self.asked = []
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextlib.contextmanager
+def nginx(folder, certificate, token):
+    """Serves and takes files in `folder`/files, for holders of the bearer token. Yields the port."""
+    port = free_port()
+    (folder / "files").mkdir()
+    temporary = "".join(
+        f"{kind}_temp_path {folder}/temporary;"
+        for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    )
+    (folder / "nginx.conf").write_text(f"""
+        daemon off; master_process off; pid {folder}/pid; events {{}}
+        http {{
+            {temporary}
+            log_format connections '$connection $request_method $status';
+            access_log {folder}/access.log connections;
+            server {{
+                listen 127.0.0.1:{port} ssl;
+                ssl_certificate {certificate}; ssl_certificate_key {certificate.with_suffix(".key")};
+                root {folder}/files; dav_methods PUT; client_max_body_size 0; gzip on; gzip_types *;
+                if ($http_authorization != "Bearer {token}") {{ return 401; }}
+            }}
+        }}""")
+    with subprocess.Popen([BUILD / "tools/nginx", "-e", "stderr", "-c", folder / "nginx.conf"]) as process:
+        try:
+            wait_for(lambda: is_listening(port), "nginx")
+            yield port
+        finally:
+            process.terminate()

@@ -1,0 +1,154 @@
+"""Where a secret goes, where it does not, and how it is kept."""
+
+import base64
+import json
+
+import pytest
+
+from harness.api import Api
+from harness.timing import wait_for
+
+
+def give(home, token, *destinations):
+    home(
+        "secret", "set", "TOKEN", *(f"--to={destination}" for destination in destinations), input=token + "\n"
+    )
+    return home.create("--allow=api.test:*", "--allow=other.test:*", "--secret=TOKEN")
+
+
+def credentials(server, header="Authorization"):
+    return [request.headers.get_all(header) for request in server.requests]
+
+
+def test_each_form_replaces_what_the_guest_sent(home, https, token):
+    place = f"api.test:{https.port}"
+    sandbox = give(
+        home, token, f"{place}/bearer", f"{place}/header=header:X-Api-Key", f"{place}/basic=basic:bot"
+    )
+    guests = "-H 'authorization: one' -H 'Authorization: two' -H 'X-API-KEY: three'"
+    sandbox(f"curl -s {guests} -H 'Connection: Authorization' https://{place}/bearer")
+    sandbox(f"curl -s {guests} https://{place}/header/deeper https://{place}/basic?query")
+
+    basic = base64.b64encode(f"bot:{token}".encode()).decode()
+    assert credentials(https) == [[f"Bearer {token}"], ["one", "two"], [f"Basic {basic}"]]
+    assert credentials(https, "X-Api-Key") == [["three"], [token], ["three"]]
+
+
+def test_a_secret_goes_to_its_own_destination_only(home, https, other_https, http, token):
+    sandbox = give(home, token, f"api.test:{https.port}/v1", f"api.test:{http.port}")
+    place = f"https://api.test:{https.port}"
+    elsewhere = [
+        f"{place}/v10",
+        f"--path-as-is {place}/v1/../admin",
+        f"--path-as-is {place}/v1/%2e%2E%2fadmin",
+        f"-X TRACE {place}/v1",
+        f"-k https://other.test:{https.port}/v1",
+        f"-k https://api.test:{other_https.port}/v1",
+        f"http://api.test:{http.port}/v1",
+    ]
+    sandbox("; ".join(f"curl -s {request}" for request in [f"{place}/v1/yes", *elsewhere]))
+    assert (
+        credentials(https) + credentials(other_https) + credentials(http)
+        == [[f"Bearer {token}"]] + [None] * 7
+    )
+    assert [record["path"] for record in sandbox.audit(secret="TOKEN")] == ["/v1/yes"]
+
+
+def test_a_placeholder_elsewhere_is_plain_text_and_no_secret_follows_a_redirect(home, https, http, token):
+    sandbox = give(home, token, f"api.test:{https.port}")
+    target = f"http://other.test:{http.port}/landed"
+    sandbox(f'curl -sL -H "X-Note: $TOKEN" -d "$TOKEN" https://api.test:{https.port}/redirect?{target}')
+    assert (
+        https.requests[0].headers["X-Note"] == https.requests[0].body.decode() == "airlock-placeholder-TOKEN"
+    )
+    assert (credentials(https), credentials(http)) == ([[f"Bearer {token}"]], [None])
+
+
+def test_a_sandbox_gets_only_the_secrets_that_it_was_given(home, https, token):
+    home("secret", "set", "OTHER", f"--to=api.test:{https.port}=header:X-Other", input=token)
+    give(home, token, f"api.test:{https.port}")(f'test -z "$OTHER" && curl -s https://api.test:{https.port}')
+    assert credentials(https, "X-Other") == [None]
+
+
+def test_a_secret_opens_no_route(home, https, token):
+    home("secret", "set", "TOKEN", f"--to=api.test:{https.port}", input=token)
+    result = home.attempt("run", "--secret=TOKEN", "--", "curl", "-s", f"https://api.test:{https.port}")
+    assert "no rule allows" in result.stdout
+    assert "warning" in result.stderr and f"--allow api.test:{https.port}" in result.stderr
+    assert https.connections == 0
+
+
+def test_a_running_sandbox_follows_changes_to_its_secret(home, https, token):
+    place = f"api.test:{https.port}"
+    sandbox = give(home, token, place)
+    home("secret", "set", "TOKEN", "--to", place, input="rotated")
+    sandbox(f"curl -s https://{place}")
+    home("secret", "rm", "TOKEN")
+    sandbox(f"curl -sk https://{place}")
+    assert credentials(https) == [["Bearer rotated"], None]
+
+
+def test_without_the_vault_a_request_is_refused_rather_than_sent_bare(home, https, token):
+    sandbox = give(home, token, f"api.test:{https.port}")
+    fetch = f"curl -s https://api.test:{https.port}"
+    sandbox(fetch)
+    with home.role("launcher").frozen():
+        home.role("vault").kill()
+        assert "vault is not running" in sandbox(fetch)
+    wait_for(lambda: sandbox.attempt(fetch).stdout == "hello\n", "a new vault")
+    assert credentials(https) == [[f"Bearer {token}"]] * 2
+
+
+@pytest.mark.any_vmm
+def test_no_route_returns_a_value(home, token):
+    with Api(home) as api:
+        status, stored = api.call(
+            "PUT", "/v1/secrets/LISTED", {"value": token, "to": ["a.test", "b.test=basic:x"]}
+        )
+        assert status == 200 and token not in json.dumps(stored)
+        assert api.call("GET", "/v1/secrets/LISTED")[0] == 405
+        status, refusal = api.call("PUT", "/v1/secrets/LISTED", '{"value": ' + token)
+        assert status == 400 and token[:8] not in json.dumps(refusal)
+    assert stored in home.json("secret", "ls")
+    assert "a.test b.test=basic:x" in home("secret", "ls")
+    home("secret", "rm", "LISTED")
+    assert "LISTED" not in home("secret", "ls")
+
+
+@pytest.mark.any_vmm
+def test_editing_a_stored_secrets_destination_spoils_it(own_home, token):
+    own_home("secret", "set", "TOKEN", "--to=api.test", input=token)
+    stored = own_home.path / "vault/secrets/default/TOKEN"
+    stored.write_text(stored.read_text().replace("api.test", "evil.test"))
+    assert "damaged" in own_home.refuse("run", "--secret=TOKEN", "--", "true")
+
+
+@pytest.mark.any_vmm
+def test_a_lost_master_key_is_not_replaced(own_home):
+    (own_home.path / "vault/master.key").unlink()
+    assert "master.key is missing" in own_home.refuse("secret", "ls")
+
+
+@pytest.mark.any_vmm
+@pytest.mark.parametrize(
+    ("arguments", "value", "cause"),
+    [
+        (["OK", "--to=a.test"], "", "empty"),
+        (["OK", "--to=a.test"], "one\r\nX-Injected: two", "line break"),
+        (["OK", "--to=a.test"], "x" * 20_000, "exceeds"),
+        (["OK"], "value", "--to"),
+        (["../OK", "--to=a.test"], "value", "cannot name a secret"),
+        (["OK", "--to=https://a.test"], "value", "not a URL"),
+        (["OK", "--to=*"], "value", "every host"),
+        (["OK", "--to=a.test=header:Host"], "value", "cannot carry"),
+        (["OK", "--to=a.test=digest"], "value", "bearer, header:NAME and basic:USER"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_bad_secret_is_refused(home, arguments, value, cause):
+    assert cause in home.refuse("secret", "set", *arguments, input=value)
+
+
+@pytest.mark.any_vmm
+def test_a_value_on_the_command_line_is_refused_and_not_repeated(home, token):
+    assert token not in home.refuse("secret", "set", "TOKEN", token, "--to=a.test", status=2)

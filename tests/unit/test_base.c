@@ -1,0 +1,137 @@
+#include "test.h"
+
+#include <unistd.h>
+
+#include "base/crypto.h"
+#include "base/fd.h"
+#include "base/fs.h"
+#include "base/json.h"
+#include "base/tool.h"
+#include "base/units.h"
+#include "guest/output.h"
+
+TEST(sizes_and_durations_mean_what_people_mean) {
+    static const struct {
+        const char *text;
+        uint64_t value;
+    } sizes[] = {{"512M", 512 * MIB}, {"1.5GiB", 1536 * MIB}, {"20MB", 20000000}, {"2 g", 2 * GIB}, {"7", 7}},
+      durations[] = {{"500ms", 500 * MSEC}, {"30", 30 * SEC}, {"1.5m", 90 * SEC}, {"2h", 2 * HOUR}};
+    static const char *const bad[] = {"",   "M", "-1", "1.", ".5", "1.2.3", "1x", "99999999999999999999",
+                                      "1e3"};
+    uint64_t value;
+    FOR_EACH(size, sizes) {
+        assert_ok(parse_size(str_from(size->text), &value, NULL));
+        assert_int_equal(value, size->value);
+    }
+    FOR_EACH(duration, durations) {
+        assert_ok(parse_duration(str_from(duration->text), &value, NULL));
+        assert_int_equal(value, duration->value);
+    }
+    FOR_EACH(text, bad) {
+        assert_fails(parse_size(str_from(*text), &value, NULL), EINVAL);
+        assert_fails(parse_duration(str_from(*text), &value, NULL), EINVAL);
+    }
+}
+
+TEST(any_whole_size_is_read_exactly) {
+    FOR_EACH_CASE(500) {
+        _buf_ Buf text = {};
+        size_t count = any_below(1000000), power = any_below(4);
+        uint64_t value;
+        buf_printf(&text, "%zu%c%s", count, "KMGT"[power], any_below(2) ? "iB" : "");
+        assert_ok(parse_size(buf_str(&text), &value, NULL));
+        assert_int_equal(value, (uint64_t)count << 10 * (power + 1));
+    }
+}
+
+TEST(base64_gives_back_any_bytes) {
+    FOR_EACH_CASE(500) {
+        _buf_ Buf bytes = {}, text = {}, decoded = {};
+        any_text(&bytes, 0, 100, NULL);
+        base64_encode(&text, buf_str(&bytes));
+        assert_ok(base64_decode(&decoded, buf_str(&text)));
+        assert_true(str_equal(buf_str(&bytes), buf_str(&decoded)));
+    }
+    _buf_ Buf out = {};
+    assert_fails(base64_decode(&out, STR("YQ=")), EINVAL);
+    assert_fails(base64_decode(&out, STR("Y===")), EINVAL);
+}
+
+TEST(any_bytes_can_be_made_safe_text) {
+    FOR_EACH_CASE(2000) {
+        _buf_ Buf bytes = {};
+        any_text(&bytes, 0, 8, any_below(2) ? NULL : "a\xc3\xa9\xe2\x82\xac\xed\xa0\x80\xf0\x9f\x1b");
+        json_auto_t *safe = json_sanitized(buf_str(&bytes));
+        json_auto_t *as_is = json_stringn(buf_str(&bytes).ptr, buf_len(&bytes));
+        assert_non_null(safe);
+        assert_false(str_has_control(str_from(json_string_value(safe))));
+        assert_int_equal(str_is_utf8(buf_str(&bytes)), as_is != NULL);
+    }
+    char text[] = "caf\xc3\xa9 \xc2\x9b\x1b[0m";
+    text_sanitize(text);
+    assert_string_equal(text, "caf\xc3\xa9 ???[0m");
+}
+
+TEST(a_sparse_copy_keeps_bytes_and_holes) {
+    enter_scratch_folder();
+    _close_ int original = open_at(AT_FDCWD, "original", O_RDWR | O_CREAT, 0600);
+    assert_int_equal(pwrite(original, "middle", 6, 100 * MIB), 6);
+    assert_ok(ftruncate(original, GIB));
+    assert_ok(copy_file("original", "copy", 0600));
+
+    char read_back[7] = {};
+    struct stat status;
+    _close_ int copy = open_at(AT_FDCWD, "copy", O_RDONLY, 0);
+    assert_int_equal(pread(copy, read_back, 6, 100 * MIB), 6);
+    assert_string_equal(read_back, "middle");
+    assert_ok(fstat(copy, &status));
+    assert_int_equal(status.st_size, GIB);
+    assert_in_range(status.st_blocks, 0, 4096);
+}
+
+TEST(removing_a_tree_follows_no_link) {
+    enter_scratch_folder();
+    assert_ok(mkdir("kept", 0700));
+    assert_ok(write_file(AT_FDCWD, "kept/file", STR("x"), 0600));
+    assert_ok(mkdir("tree", 0700));
+    assert_ok(symlink("../kept", "tree/link"));
+    assert_ok(remove_tree(AT_FDCWD, "tree"));
+    assert_false(path_exists("tree"));
+    assert_true(path_exists("kept/file"));
+}
+
+TEST(a_tool_that_fails_or_hangs_is_reported) {
+    _buf_ Buf output = {};
+    Error err;
+    assert_ok(
+        tool_run(&(Tool){.argv = ARGV("cat"), .input = STR("in"), .output = &output, .timeout = HOUR}, &err));
+    assert_str(buf_str(&output), "in");
+    assert_fails(tool_run(&(Tool){.argv = ARGV("sh", "-c", "echo why >&2; false"), .timeout = HOUR}, &err),
+                 EIO);
+    assert_string_equal(err.message, "sh failed: why");
+    assert_fails(tool_run(&(Tool){.argv = ARGV("sleep", "1000"), .timeout = MSEC}, &err), ETIMEDOUT);
+    assert_fails(tool_run(&(Tool){.argv = ARGV("no-such-tool"), .timeout = HOUR}, &err), ENOPKG);
+}
+
+TEST(an_output_tail_is_the_end_of_what_was_written) {
+    FOR_EACH_CASE(3) {
+        Output output = {};
+        _buf_ Buf bytes = {}, kinds = {};
+        while (buf_len(&bytes) < OUTPUT_KEPT + 200 * KIB) {
+            size_t start = buf_len(&bytes), kind = any_below(2);
+            any_text(&bytes, 1, any_below(4) ? 10 : 100000, NULL);
+            output_append(&output, (uint8_t)kind, str_skip(buf_str(&bytes), start));
+            memset(buf_reserve(&kinds, buf_len(&bytes) - start), (int)kind, buf_len(&bytes) - start);
+            buf_commit(&kinds, buf_len(&bytes) - start);
+        }
+        assert_int_equal(output.start, buf_len(&bytes) - OUTPUT_KEPT);
+        for (uint64_t offset = output.start; offset < buf_len(&bytes);) {
+            MuxMessage piece = output_read(&output, offset);
+            assert_in_range(piece.payload.len, 1, MUX_MAX_MESSAGE);
+            assert_memory_equal(piece.payload.ptr, buf_str(&bytes).ptr + offset, piece.payload.len);
+            assert_null(memchr(buf_str(&kinds).ptr + offset, !piece.kind, piece.payload.len));
+            offset += piece.payload.len;
+        }
+        output_free(&output);
+    }
+}

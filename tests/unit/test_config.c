@@ -1,0 +1,64 @@
+#include "test.h"
+
+#include "config/config.h"
+
+#define SAMPLE                                                                          \
+    "vmm: qemu  # a comment\negress:\n  hosts: {API.test.: 127.0.0.1, b.test: '::1'}\n" \
+    "  resolver: 127.0.0.1:5353\n  private: [127.0.0.1/32, 'fd00::/8']\n  ca_file: /etc/ca.pem\n"
+
+TEST(a_configuration_means_the_same_with_crlf_and_a_bom) {
+    for (int windows = 0; windows < 2; windows++) {
+        _buf_ Buf text = {};
+        _config_ Config config = {};
+        buf_append(&text, windows ? STR("\xef\xbb\xbf") : STR(""));
+        for (Str rest = STR(SAMPLE), line; str_next(&rest, '\n', &line);)
+            buf_printf(&text, "%.*s%s", STR_ARG(line), windows ? "\r\n" : "\n");
+        assert_ok(config_parse(buf_str(&text), &config, NULL));
+        assert_string_equal(config.vmm, "qemu");
+        assert_string_equal(config.egress.hosts[0].host.name, "api.test");
+        assert_string_equal(config.egress.resolver, "127.0.0.1:5353");
+        assert_string_equal(config.egress.ca_file, "/etc/ca.pem");
+        assert_int_equal(config.egress.n_hosts + config.egress.n_opened, 4);
+    }
+}
+
+TEST(every_setting_is_optional_and_one_value_is_a_list) {
+    static const char *const texts[] = {"", "# nothing\n", "---\n", "egress:\n",
+                                        "egress: {private: 10.0.0.0/8}"};
+    FOR_EACH(text, texts) {
+        _config_ Config config = {};
+        assert_ok(config_parse(str_from(*text), &config, NULL));
+        assert_string_equal(config.vmm, "auto");
+        assert_int_equal(config.egress.n_opened, strstr(*text, "private") != NULL);
+    }
+}
+
+TEST(nothing_in_a_configuration_is_ignored) {
+    static const char *const texts[] = {
+        "vmm: auto\nvmm: qemu\n",
+        "\negress: {host: {}}\n",
+        "\n- vmm\n",
+        "---\n--- vmm\n",
+        "egress:\n  hosts: {a: b}\n",
+        "egress:\n  resolver: dns.test\n",
+        "egress:\n  private: [[10.0.0.0/8]]\n",
+        "vmm: auto\n\tegress: {}\n",
+    };
+    FOR_EACH(text, texts) {
+        Error err;
+        assert_fails(config_parse(str_from(*text), &(Config){}, &err), EINVAL);
+        assert_mentions(err, "config.yaml: line 2: ");
+    }
+}
+
+TEST(any_damage_to_a_configuration_is_read_or_reported_with_a_line) {
+    FOR_EACH_CASE(2000) {
+        _buf_ Buf text = {};
+        _config_ Config config = {};
+        Error err;
+        buf_append(&text, STR(SAMPLE));
+        mutate(&text);
+        if (config_parse(buf_str(&text), &config, &err) < 0)
+            assert_mentions(err, "config.yaml: line ");
+    }
+}

@@ -1,0 +1,62 @@
+#include "test.h"
+
+#include <unistd.h>
+
+#include "base/fiber.h"
+
+typedef struct {
+    Cond never;
+    int waited, slept_after, slept_shielded;
+} Outcome;
+
+static int sleep_briefly(void *unused) {
+    return fiber_sleep(MSEC);
+}
+
+static void wait_for_ever(void *argument) {
+    Outcome *outcome = argument;
+    outcome->waited = cond_wait(&outcome->never, NEVER);
+    outcome->slept_after = sleep_briefly(NULL);
+    outcome->slept_shielded = fiber_shielded(sleep_briefly, NULL);
+}
+
+static int stop_a_waiter(void *outcome) {
+    _group_ FiberGroup group = {};
+    fiber_spawn(&group, wait_for_ever, outcome);
+    return fiber_group_wait_below(&group, 1, after(MSEC));
+}
+
+TEST(stopping_a_group_cancels_every_wait_that_is_not_shielded) {
+    Outcome outcome = {.slept_shielded = 1};
+    assert_fails(fiber_main(stop_a_waiter, &outcome), ETIMEDOUT);
+    assert_fails(outcome.waited, ECANCELED);
+    assert_fails(outcome.slept_after, ECANCELED);
+    assert_int_equal(outcome.slept_shielded, 0);
+}
+
+static void stay_busy(void *unused) {
+    while (fiber_share() == 0) {
+    }
+}
+
+static void write_a_byte(void *fd) {
+    assert_int_equal(write(*(int *)fd, "x", 1), 1);
+}
+
+static int read_a_byte(void *fd) {
+    return (int)read(*(int *)fd, &(char){0}, 1);
+}
+
+static int block_on_a_thread(void *argument) {
+    int *ends = argument;
+    _group_ FiberGroup group = {};
+    fiber_spawn(&group, write_a_byte, &ends[1]);
+    fiber_spawn(&group, stay_busy, NULL);
+    return fiber_offload(read_a_byte, &ends[0]);
+}
+
+TEST(neither_blocking_work_nor_a_busy_fiber_stops_the_others) {
+    int ends[2];
+    assert_ok(pipe(ends));
+    assert_int_equal(fiber_main(block_on_a_thread, ends), 1);
+}

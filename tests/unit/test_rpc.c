@@ -1,0 +1,66 @@
+#include "test.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "wire/rpc.h"
+
+static int echo(void *context, Message *request, Message *reply, Error *err) {
+    reply->body = json_incref(request->body);
+    message_add_fd(reply, TRY(message_take_fd(request, 0)));
+    return 0;
+}
+
+static int hang(void *context, Message *request, Message *reply, Error *err) {
+    return fiber_sleep(NEVER);
+}
+
+static int converse(void *unused) {
+    static const RpcMethod methods[] = {{"echo", echo}, {"hang", hang}, {}};
+    static const RpcProtocol protocol = {.peer = "the peer", .methods = methods, .limit = MESSAGE_SMALL};
+    int ends[2];
+    Error err;
+    assert_ok(unix_pair(ends));
+    _rpc_ Rpc *client = rpc_new(ends[0], &protocol, NULL), *server = rpc_new(ends[1], &protocol, NULL);
+
+    assert_fails(rpc_call(client, "hang", &(Message){}, NULL, MSEC, &err), ETIMEDOUT);
+    assert_fails(rpc_call(client, "unlisted", &(Message){}, NULL, HOUR, &err), EOPNOTSUPP);
+    assert_fails(rpc_call(client, "echo", &(Message){}, NULL, HOUR, &err), EBADF);
+
+    _message_ Message request = {.body = json_pack("{ss}", "say", "hi")}, reply = {};
+    message_add_fd(&request, open("/dev/zero", O_RDONLY));
+    assert_ok(rpc_call(client, "echo", &request, &reply, HOUR, &err));
+    assert_string_equal(json_text(reply.body, "say"), "hi");
+    assert_int_equal(read(reply.fds[0], &(char){0}, 1), 1);
+
+    request.body = json_pack("{so}", "say", json_sprintf("%*s", MESSAGE_SMALL, ""));
+    assert_fails(rpc_call(client, "echo", &request, NULL, HOUR, &err), ENOTCONN);
+    assert_mentions(err, "the peer is not running");
+    assert_false(rpc_is_open(server));
+    return 0;
+}
+
+TEST(calls_carry_descriptors_and_keep_to_the_table_and_the_limit) {
+    assert_ok(fiber_main(converse, NULL));
+}
+
+TEST(a_message_is_received_whole_or_not_at_all) {
+    FOR_EACH_CASE(300) {
+        _close_pair_ int ends[2];
+        _buf_ Buf text = {}, wire = {};
+        _message_ Message received = {};
+        buf_append(&text, STR("{\"text\":\""));
+        any_text(&text, 0, 200, "abc {}");
+        buf_append(&text, STR("\"}"));
+        buf_put_blob(&wire, buf_str(&text));
+
+        Str sent = str_head(buf_str(&wire), any_below(2) ? SIZE_MAX : any_below(buf_len(&wire)));
+        assert_ok(unix_pair(ends));
+        assert_ok(unix_send(ends[0], sent, NULL, 0, NEVER));
+        fd_close(&ends[0]);
+        int r = message_receive(ends[1], MESSAGE_SMALL, &received, NEVER);
+        assert_int_equal(r, sent.len == buf_len(&wire) ? 0 : -ECONNRESET);
+        assert_int_equal(strlen(json_text(received.body, "text")), r == 0 ? buf_len(&text) - 11 : 0);
+    }
+}

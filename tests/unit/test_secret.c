@@ -1,0 +1,118 @@
+#include "test.h"
+
+#include "base/fs.h"
+#include "base/home.h"
+#include "policy/secret.h"
+#include "vault/authority.h"
+
+TEST(any_destination_is_taken_apart_as_written) {
+    static const char *const paths[] = {"", "/v1", "/a/b:c"}, *const forms[] = {"bearer", "header:X-Key",
+                                                                                "basic:a=b/c"};
+    static const char *const headers[] = {"Authorization: Bearer v", "X-Key: v",
+                                          "Authorization: Basic YT1iL2M6dg=="};
+    FOR_EACH_CASE(300) {
+        _buf_ Buf text = {}, value = {}, line = {};
+        size_t port = any_below(2) * (1 + any_below(65535)), form = any_below(COUNT(forms));
+        const char *path = ANY_OF(paths);
+        buf_printf(&text, port ? "A.test:%zu" : "A.test%.0zu", port);
+        buf_printf(&text, "%s%s", path, any_below(2) ? "/" : "");
+        if (form > 0 || any_below(2))
+            buf_printf(&text, "=%s", forms[form]);
+
+        Destination destination;
+        assert_ok(destination_parse(buf_str(&text), &destination, NULL));
+        assert_true(destination_covers_host(&destination, &(Host){"a.test"}, (uint16_t)(port ?: 443)));
+        assert_false(destination_covers_host(&destination, &(Host){"b.a.test"}, destination.port));
+        assert_string_equal(destination.path, path);
+        Str name = destination_header(&destination, STR("v"), &value);
+        buf_printf(&line, "%.*s: %s", STR_ARG(name), buf_cstr(&value));
+        assert_string_equal(buf_cstr(&line), headers[form]);
+    }
+}
+
+TEST(a_path_that_any_server_might_read_as_outside_gets_no_secret) {
+    static const char *const inside[] = {"/v1",           "/v1/",     "/v1/a..b", "/v1/@scope%2fname",
+                                         "/v1/caf%C3%A9", "/v1/a/./b"};
+    static const char *const outside[] = {
+        "/",
+        "/v10",
+        "/V1",
+        "/v1%2f",
+        "//v1",
+        "/v1/..",
+        "/v1/../a",
+        "/v1/%2e%2E/a",
+        "/v1/.%2e%2fa",
+        "/v1/..;/a",
+        "/v1/..\\a",
+        "/v1/%252e%252e/a",
+        "/v1/..%00/a",
+        "/v1/..%20/a",
+        "/v1/%c0%ae%c0%ae/a",
+        "/v1/%25252525252e.",
+    };
+    Destination destination;
+    assert_ok(destination_parse(STR("a.test/v1"), &destination, NULL));
+    FOR_EACH(path, inside)
+        assert_true(destination_covers_path(&destination, str_from(*path)));
+    FOR_EACH(path, outside)
+        assert_false(destination_covers_path(&destination, str_from(*path)));
+}
+
+static MasterKey new_vault(void) {
+    MasterKey key;
+    enter_scratch_folder();
+    assert_ok(mkdir(HOME_VAULT, 0700));
+    assert_ok(master_key_load(true, &key, NULL));
+    return key;
+}
+
+TEST(a_sealed_file_opens_only_unchanged_in_its_place_with_its_key) {
+    MasterKey key = new_vault(), other = {};
+    _buf_ Buf original = {};
+    json_auto_t *public = json_pack("{ss}", "to", "a.test");
+    assert_ok(sealed_write(&key, "one", public, STR("the value"), NULL));
+    assert_ok(read_file(AT_FDCWD, "one", MIB, &original));
+    assert_null(strstr(buf_cstr(&original), "the value"));
+    assert_ok(copy_file("one", "two", 0600));
+    assert_fails(sealed_read(&key, "two", NULL, &original, NULL), EBADMSG);
+    assert_fails(sealed_read(&other, "one", NULL, &original, NULL), EBADMSG);
+
+    FOR_EACH_CASE(500) {
+        _buf_ Buf changed = {}, value = {};
+        json_auto_t *read_back = NULL;
+        buf_append(&changed, buf_str(&original));
+        mutate(&changed);
+        assert_ok(write_file(AT_FDCWD, "one", buf_str(&changed), 0600));
+        int r = sealed_read(&key, "one", &read_back, &value, NULL);
+        assert_str(buf_str(&value), r == 0 ? "the value" : "");
+        assert_true(r < 0 || json_equal(read_back, public));
+    }
+}
+
+TEST(issued_certificates_pass_strict_checks_and_are_backdated) {
+    MasterKey key = new_vault();
+    _cleanup_(authority_free) Authority authority = {};
+    assert_ok(authority_load(&key, &authority, NULL));
+    static const Host hosts[] = {
+        {"a.test"},
+        {"203.0.113.1"},
+        {"a-name-that-is-longer-than-a-common-name-may-be.by-a-good-many-characters.test"}};
+    FOR_EACH(host, hosts) {
+        _buf_ Buf pem = {};
+        assert_ok(authority_issue(&authority, host, &pem, NULL));
+        _cleanup_(X509_freep) X509 *leaf = tls_parse_certificate(buf_str(&pem));
+        X509_STORE *roots = X509_STORE_new();
+        X509_STORE_CTX *check = X509_STORE_CTX_new();
+        X509_STORE_add_cert(roots, authority.certificate);
+        X509_STORE_CTX_init(check, roots, leaf, NULL);
+        X509_STORE_CTX_set_flags(check, X509_V_FLAG_X509_STRICT);
+        X509_STORE_CTX_set_purpose(check, X509_PURPOSE_SSL_SERVER);
+        X509_STORE_CTX_set_time(check, 0, time(NULL) - 24 * 3600);
+        assert_int_equal(X509_verify_cert(check), 1);
+        assert_true(X509_check_host(leaf, host->name, 0, X509_CHECK_FLAG_NEVER_CHECK_SUBJECT, NULL) == 1 ||
+                    X509_check_ip_asc(leaf, host->name, 0) == 1);
+        X509_STORE_CTX_free(check);
+        X509_STORE_free(roots);
+    }
+}
