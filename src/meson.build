@@ -10,12 +10,12 @@ guest_sources = files(
 )
 
 host_sources = files(
-  'base/conn.c', 'base/crypto.c', 'base/fiber.c', 'base/home.c', 'base/json.c', 'base/log.c', 'base/relay.c',
-  'base/sealed.c', 'base/socket.c', 'base/tls.c', 'base/tool.c', 'base/units.c',
+  'base/conn.c', 'base/crypto.c', 'base/fiber.c', 'base/home.c', 'base/json.c', 'base/log.c', 'base/pace.c',
+  'base/relay.c', 'base/sealed.c', 'base/socket.c', 'base/tls.c', 'base/tool.c', 'base/units.c',
   'http/body.c', 'http/head.c', 'http/io.c', 'http/parse.c', 'http/url.c',
   'policy/address.c', 'policy/host.c', 'policy/policy.c', 'policy/secret.c',
   'config/config.c', 'config/yaml.c',
-  'wire/audit.c', 'wire/message.c', 'wire/role.c', 'wire/rpc.c',
+  'wire/audit.c', 'wire/grant.c', 'wire/message.c', 'wire/role.c', 'wire/rpc.c',
   'gateway/credentials.c', 'gateway/dns.c', 'gateway/flow.c', 'gateway/gateway.c', 'gateway/names.c',
   'gateway/proxy.c', 'gateway/request.c', 'gateway/resolver.c', 'gateway/tls.c',
   'vault/authority.c', 'vault/seal.c', 'vault/secrets.c', 'vault/vault.c',

@@ -1,5 +1,6 @@
 #include "api/router.h"
 
+#include "base/socket.h"
 #include "http/url.h"
 
 #define IDLE_TIMEOUT (5 * MINUTE)
@@ -77,7 +78,7 @@ static void run_handler(void *argument) {
 
 static void watch_for_hangup(void *argument) {
     Handling *handling = argument;
-    if (conn_wait_hangup(&handling->request->client->conn) == 0)
+    if (socket_wait_hangup(handling->request->client->conn.fd) == 0)
         fiber_group_cancel(&handling->handler);
 }
 
@@ -102,9 +103,8 @@ static int dispatch(Request *request, const Route *routes, Error *err) {
 
     if (http_field_lists(&request->head, STR("Expect"), STR("100-continue")))
         TRY(http_send_head(conn, &(HttpHead){.status = 100}, after(HEAD_TIMEOUT)));
-    if (route->flags & ROUTE_STREAMS_BODY)
-        return route->handle(request, err);
-    TRY(read_json(request, err));
+    if (!(route->flags & ROUTE_STREAMS_BODY))
+        TRY(read_json(request, err));
     return handle_while_connected(request, route, err);
 }
 

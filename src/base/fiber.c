@@ -22,6 +22,7 @@ enum {
     GUARD_SIZE = 64 * KIB,
     MAX_WAITED_FDS = 16,
     IO_PER_TURN = 64,
+    WAKES_PER_POLL = 256,
 };
 
 typedef struct {
@@ -316,6 +317,8 @@ static void run_first(void *argument) {
 int fiber_main(int (*function)(void *), void *argument) {
     struct event_config *config = event_config_new();
     event_config_set_flag(config, EVENT_BASE_FLAG_PRECISE_TIMER | EVENT_BASE_FLAG_IGNORE_ENV);
+    /* Or fibers that keep waking each other would keep the loop from its descriptors and timers. */
+    event_config_set_max_dispatch_interval(config, NULL, WAKES_PER_POLL, 0);
     loop = event_base_new_with_config(config);
     event_config_free(config);
     if (!loop)

@@ -28,6 +28,16 @@ int open_folder(int dir, const char *path) {
     return open_at(dir, path, O_RDONLY | O_DIRECTORY, 0);
 }
 
+static int open_resolving(int dir, const char *path, int flags, uint64_t resolve) {
+    struct open_how how = {.flags = (unsigned)flags | O_CLOEXEC, .resolve = resolve};
+    int fd = (int)syscall(SYS_openat2, dir, path, &how, sizeof(how));
+    return fd < 0 ? negative_errno() : fd;
+}
+
+int open_beneath(int dir, const char *path, int flags) {
+    return open_resolving(dir, path, flags, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
+}
+
 bool path_exists(const char *path) {
     return access(path, F_OK) == 0;
 }
@@ -116,31 +126,47 @@ int list_folder(int dir, const char *path, Strv *ret) {
     return 0;
 }
 
-static int remove_below(int dir, const char *path, unsigned depth) {
+typedef struct {
+    int top;
+    unsigned lifted;
+} Removal;
+
+/* What lies too deep is moved to the top, for another pass. */
+static int lift(Removal *removal, int dir, const char *path) {
+    for (;;) {
+        _free_ char *name = xasprintf("lifted-%u", removal->lifted++);
+        if (renameat2(dir, path, removal->top, name, RENAME_NOREPLACE) == 0)
+            return 0;
+        if (errno != EEXIST)
+            return negative_errno();
+    }
+}
+
+static int remove_below(Removal *removal, int dir, const char *path, unsigned depth) {
     if (unlinkat(dir, path, 0) == 0 || errno == ENOENT)
         return 0;
     if (errno != EISDIR)
         return negative_errno();
     if (depth == MAX_TREE_DEPTH)
-        return -ELOOP;
+        return lift(removal, dir, path);
 
-    struct open_how how = {
-        .flags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC,
-        .resolve = depth > 0 ? RESOLVE_NO_XDEV : 0,
-    };
-    _close_ int folder = (int)syscall(SYS_openat2, dir, path, &how, sizeof(how));
-    if (folder < 0)
-        return negative_errno();
-
-    _strv_ Strv names = {};
-    TRY(list_folder(folder, ".", &names));
-    for (size_t i = 0; i < names.count; i++)
-        TRY(remove_below(folder, names.items[i], depth + 1));
+    _close_ int folder =
+        TRY(open_resolving(dir, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW, depth > 0 ? RESOLVE_NO_XDEV : 0));
+    if (depth == 0)
+        removal->top = folder;
+    for (bool again = true; again;) {
+        unsigned lifted = removal->lifted;
+        _strv_ Strv names = {};
+        TRY(list_folder(folder, ".", &names));
+        for (size_t i = 0; i < names.count; i++)
+            TRY(remove_below(removal, folder, names.items[i], depth + 1));
+        again = depth == 0 && removal->lifted != lifted;
+    }
     return unlinkat(dir, path, AT_REMOVEDIR) < 0 ? negative_errno() : 0;
 }
 
 int remove_tree(int dir, const char *path) {
-    return remove_below(dir, path, 0);
+    return remove_below(&(Removal){}, dir, path, 0);
 }
 
 static int copy_range(int from, int to, off_t start, off_t end) {

@@ -11,6 +11,9 @@
 int open_at(int dir, const char *path, int flags, mode_t mode);
 int open_folder(int dir, const char *path);
 
+/* Follows no link, and never leaves `dir`. */
+int open_beneath(int dir, const char *path, int flags);
+
 bool path_exists(const char *path);
 
 int write_all(int fd, Str bytes);

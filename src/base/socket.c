@@ -2,6 +2,7 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sys/epoll.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -88,6 +89,14 @@ int socket_accept(int listener, usec_t deadline) {
             return negative_errno();
         TRY(fd_wait(listener, POLLIN, deadline));
     }
+}
+
+int socket_wait_hangup(int fd) {
+    /* libevent cannot wait for this alone, but it can wait for an epoll set that does. */
+    _close_ int set = epoll_create1(EPOLL_CLOEXEC);
+    if (set < 0 || epoll_ctl(set, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLRDHUP}) < 0)
+        return negative_errno();
+    return fd_wait(set, POLLIN, NEVER);
 }
 
 void tcp_tune(int fd) {

@@ -29,6 +29,10 @@ int unix_pair(int pair[2]);
 int unix_peer_uid(int fd, uid_t *ret);
 
 int socket_accept(int listener, usec_t deadline);
+
+/* Returns 0 when the peer has closed, even with unread input waiting. */
+int socket_wait_hangup(int fd);
+
 void tcp_tune(int fd);
 
 /* Until cancelled, runs `serve` on a fiber of `group` for each connection, which it then owns. Further

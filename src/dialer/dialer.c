@@ -2,13 +2,18 @@
 
 #include "base/alloc.h"
 #include "base/fd.h"
+#include "base/pace.h"
 #include "dialer/screen.h"
 #include "policy/policy.h"
+#include "wire/grant.h"
 #include "wire/role.h"
 #include "wire/rpc.h"
 
 #define CONNECT_TIMEOUT (30 * SEC)
 #define MIN_ATTEMPT (3 * SEC)
+
+/* Below the rate at which closed connections would use up the host's ports. */
+#define DIAL_PACE PACE(250, 2000)
 
 enum {
     MAX_SERVERS = 8
@@ -16,13 +21,15 @@ enum {
 
 typedef struct {
     const EgressConfig *egress;
-    FiberGroup grants;
+    Grants grants;
+    FiberGroup fibers;
 } Dialer;
 
 typedef struct {
     const EgressConfig *egress;
     Policy policy;
-    int fd;
+    GrantLink link;
+    Pace dials;
 } Grant;
 
 static int connect_to(const Address *address, uint16_t port, usec_t deadline) {
@@ -49,7 +56,7 @@ static int connect_to_any(const Addresses *addresses, uint16_t port) {
 }
 
 static int dial(void *context, Message *request, Message *reply, Error *err) {
-    const Grant *grant = context;
+    Grant *grant = context;
     Host host;
     uint16_t port;
     TRY(authority_parse(str_from(json_text(request->body, "to")), 0, &host, &port, err));
@@ -57,6 +64,7 @@ static int dial(void *context, Message *request, Message *reply, Error *err) {
         return policy_explain_denial(&host, port, err);
 
     Addresses addresses;
+    TRY(pace_wait(&grant->dials));
     TRY(resolve(grant->egress, &host, &addresses, err));
     TRY(screen_addresses(grant->egress, &host, &addresses, err));
     int fd = connect_to_any(&addresses, port);
@@ -69,19 +77,23 @@ static int dial(void *context, Message *request, Message *reply, Error *err) {
 static void serve_grant(void *argument) {
     static const RpcMethod methods[] = {{"dial", dial}, {}};
     _free_ Grant *grant = argument;
-    rpc_serve(grant->fd, &(RpcProtocol){"the gateway", methods, MESSAGE_SMALL}, grant);
+    static const RpcProtocol protocol = {"the gateway", methods, MESSAGE_SMALL, .is_gateway = true};
+    Rpc *gateway = rpc_new(grant->link.fd, &protocol, grant);
+    rpc_wait_closed(gateway);
+    grant_close(&grant->link);
+    rpc_free(gateway);
     policy_free(&grant->policy);
 }
 
 static int grant_policy(void *context, Message *request, Message *reply, Error *err) {
     Dialer *dialer = context;
-    _close_ int fd = TRY(message_take_fd(request, 0));
-    Policy policy;
+    _policy_ Policy policy = {};
+    _free_ Grant *grant = NEW(Grant);
     TRY(policy_from_json(json_object_get(request->body, "policy"), &policy, err));
-
-    Grant *grant = NEW(Grant);
-    *grant = (Grant){dialer->egress, policy, fd_take(&fd)};
-    fiber_spawn(&dialer->grants, serve_grant, grant);
+    *grant = (Grant){.egress = dialer->egress, .policy = policy, .dials = DIAL_PACE};
+    TRY(grant_open(&dialer->grants, &grant->link, request));
+    policy = (Policy){};
+    fiber_spawn(&dialer->fibers, serve_grant, TAKE(grant));
     return 0;
 }
 

@@ -3,6 +3,11 @@
 #include "base/alloc.h"
 #include "http/url.h"
 
+static size_t precedence(const Credential *credential) {
+    const Destination *destination = &credential->destination;
+    return pattern_specificity(&destination->pattern) * sizeof(destination->path) + strlen(destination->path);
+}
+
 static int add(Credentials *credentials, const json_t *secret, const char *where, Error *err) {
     Credential credential = {};
     _buf_ Buf value = {};
@@ -14,9 +19,7 @@ static int add(Credentials *credentials, const json_t *secret, const char *where
 
     APPEND(credentials->items, credentials->count);
     size_t at = credentials->count - 1;
-    for (;
-         at > 0 && strlen(credentials->items[at - 1].destination.path) < strlen(credential.destination.path);
-         at--)
+    for (; at > 0 && precedence(&credentials->items[at - 1]) < precedence(&credential); at--)
         credentials->items[at] = credentials->items[at - 1];
     credentials->items[at] = credential;
     return 0;

@@ -12,7 +12,7 @@ typedef struct {
 } Credential;
 
 typedef struct {
-    Credential *items; /* longest path first */
+    Credential *items; /* most specific first */
     size_t count;
 } Credentials;
 

@@ -96,7 +96,8 @@ static void judge(Flow *flow) {
     Verdict verdict = policy_judge(&gateway->policy, &flow->host, flow->port);
     if (!verdict.rule) {
         record_trouble(flow, policy_explain_denial(&flow->host, flow->port, &flow->denial), &flow->denial);
-        inspect(flow, NULL); /* only to tell an HTTP client why */
+        if (pace_wait(&gateway->noise) == 0)
+            inspect(flow, NULL); /* only to tell an HTTP client why */
         return;
     }
 

@@ -5,6 +5,7 @@
 #include "wire/role.h"
 
 #define VAULT_TIMEOUT (30 * SEC)
+#define NOISE_PACE PACE(100, 2000)
 
 enum {
     MAX_SERVERS = 1,
@@ -21,7 +22,9 @@ static int receive_secrets(void *context, Message *request, Message *reply, Erro
 
 /* Hanging up on the server makes it come back and configure us afresh. */
 static void on_link_lost(void *context) {
-    shutdown(((Gateway *)context)->server, SHUT_RDWR);
+    Gateway *gateway = context;
+    if (gateway->is_configured)
+        shutdown(gateway->server, SHUT_RDWR);
 }
 
 static void on_vault_lost(void *context) {
@@ -70,6 +73,7 @@ static int configure(void *context, Message *request, Message *reply, Error *err
     replace_fd(&gateway->names, &request->fds[NAMES]);
     replace_link(&gateway->dialer, fd_take(&request->fds[DIALER]), &dialer_protocol, gateway);
     replace_link(&gateway->vault, fd_take(&request->fds[VAULT]), &vault_protocol, gateway);
+    gateway->is_configured = true;
 
     int r = cond_wait(&gateway->changed, after(VAULT_TIMEOUT));
     return r < 0 ? fail_code(err, r, "the vault did not send the sandbox's secrets") : 0;
@@ -82,7 +86,7 @@ static void serve_server(void *context, int fd) {
     _rpc_ Rpc *server = rpc_new(fd, &protocol, gateway);
     gateway->server = fd;
     rpc_wait_closed(server);
-    gateway->server = -1;
+    gateway->is_configured = false;
 }
 
 static void serve_guest(void *argument) {
@@ -97,7 +101,7 @@ static void serve_guest(void *argument) {
 }
 
 int gateway_main(Error *err) {
-    Gateway gateway = {.audit = -1, .names = -1, .server = -1};
+    Gateway gateway = {.audit = -1, .names = -1, .noise = NOISE_PACE};
     _group_ FiberGroup guest = {}, servers = {};
     fiber_spawn(&guest, serve_guest, &gateway);
     role_ready();

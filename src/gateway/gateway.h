@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/conn.h"
+#include "base/pace.h"
 #include "gateway/credentials.h"
 #include "gateway/tls.h"
 #include "policy/policy.h"
@@ -15,7 +16,9 @@ typedef struct {
     Policy policy;
     Credentials credentials;
     bool has_credentials; /* the vault has said what they are */
+    bool is_configured;   /* by the server that is connected now */
     int audit, names, server;
+    Pace noise; /* lookups and refusals, which cost a guest nothing and the host a record */
     Rpc *vault, *dialer;
     GatewayTls tls;
     Cond changed;

@@ -8,7 +8,7 @@
 #include "http/url.h"
 #include "wire/audit.h"
 
-#define KEEP_ALIVE (10 * MINUTE)
+#define KEEP_ALIVE (3 * MINUTE) /* less than NATs remember an idle connection */
 #define DENIED_REQUEST_TIMEOUT (1 * MINUTE)
 #define REFUSAL_TIMEOUT (10 * SEC)
 #define STALL (24 * HOUR)
@@ -20,7 +20,10 @@ typedef struct {
     HttpBody upload, download;
     Buf authority;
     bool wants_websocket;
+    bool reused;   /* the upstream connection has carried a request before */
     bool uploaded; /* all of the request has gone up */
+    bool upload_over;
+    Cond upload_ended;
     bool answered; /* the guest has had a final status */
 } Exchange;
 
@@ -40,6 +43,8 @@ static int record(const Exchange *exchange, const char *kind, json_t *fields, Er
             ? json_object()
             : json_pack("{so, so}", "method", json_sanitized(str_head(request->method, AUDIT_MAX_TEXT)),
                         "path", json_sanitized(str_head(url_path(request->target), AUDIT_MAX_TEXT)));
+    if (url_path(request->target).len > AUDIT_MAX_TEXT)
+        json_object_set_new(all, "path_cut", json_true());
     json_object_update_new(all, fields);
     return flow_record(exchange->flow, kind, all, err);
 }
@@ -61,7 +66,8 @@ static void refuse(Exchange *exchange, unsigned status, const Error *why) {
 
 static int connect_upstream(Exchange *exchange, Error *err) {
     Flow *flow = exchange->flow;
-    if (exchange->upstream->fd >= 0 && conn_is_quiet(exchange->upstream))
+    exchange->reused = exchange->upstream->fd >= 0 && conn_is_quiet(exchange->upstream);
+    if (exchange->reused)
         return 0;
     conn_close(exchange->upstream);
     exchange->upstream->fd = TRY(flow_dial(flow, err));
@@ -83,23 +89,29 @@ static int send_head(Exchange *exchange, Error *err) {
     return r < 0 ? fail(err, -EIO, "cannot send the request: %s", strerror(-r)) : 0;
 }
 
-static void upload(void *argument) {
-    Exchange *exchange = argument;
+/* If the upstream stops reading, having answered early, the rest is read and dropped: many clients look at
+ * the answer only once they have sent it all. */
+static int pass_body(Exchange *exchange) {
     Conn *guest = &exchange->flow->guest, *upstream = exchange->upstream;
-    Str piece;
-    int r;
-    while ((r = http_read_piece(guest, &exchange->upload, &piece, after(STALL), NULL)) > 0)
-        if (http_send_piece(upstream, exchange->request.framing, piece, after(STALL)) < 0)
-            return; /* the upstream may have answered early */
-    if (r < 0) {
-        shutdown(upstream->fd, SHUT_RDWR); /* so that it never takes a part for the whole */
-        return;
-    }
+    HttpFraming framing = exchange->request.framing;
+    bool taken = true;
+    for (Str piece; TRY(http_read_piece(guest, &exchange->upload, &piece, after(STALL), NULL));)
+        taken = taken && http_send_piece(upstream, framing, piece, after(STALL)) == 0;
 
     /* Trailers are dropped: some servers merge them into headers that have been judged. */
-    exchange->uploaded = http_send_end(upstream, exchange->request.framing, STR(""), after(STALL)) == 0;
-    if (conn_wait_hangup(guest) == 0)
-        conn_finish(upstream);
+    exchange->uploaded = taken && http_send_end(upstream, framing, STR(""), after(STALL)) == 0;
+    return 0;
+}
+
+static void upload(void *argument) {
+    Exchange *exchange = argument;
+    int r = pass_body(exchange);
+    exchange->upload_over = true;
+    cond_broadcast(&exchange->upload_ended);
+    if (r < 0)
+        shutdown(exchange->upstream->fd, SHUT_RDWR); /* so that it never takes a part for the whole */
+    else if (conn_wait_hangup(&exchange->flow->guest) == 0)
+        conn_finish(exchange->upstream);
 }
 
 /* Passes interim responses on, and leaves the final one in the exchange. */
@@ -108,7 +120,8 @@ static int await_response(Exchange *exchange, Error *err) {
     for (;; http_head_free(response)) {
         int r = http_read_response(exchange->upstream, exchange->request.method, response, after(STALL), err);
         if (r < 0)
-            return fail_context(err, -EIO, "no valid response from %s", exchange->flow->host.name);
+            return fail_context(err, r == -ENODATA ? r : -EIO, "no valid response from %s",
+                                exchange->flow->host.name);
         if (response->status == 101 && !(exchange->wants_websocket && websocket_is_marked(response)))
             return fail(err, -EIO, "%s switched to a protocol that was not asked for",
                         exchange->flow->host.name);
@@ -151,7 +164,10 @@ static int forward(Exchange *exchange, Error *err) {
     exchange->upload = http_body_start(&exchange->request);
     fiber_spawn(&uploader, upload, exchange);
     TRY(await_response(exchange, err));
-    return download(exchange, err);
+    TRY(download(exchange, err));
+    while (!exchange->upload_over && !exchange->request.is_http10)
+        TRY(cond_wait(&exchange->upload_ended, NEVER));
+    return 0;
 }
 
 static void record_outcome(const Exchange *exchange, const Error *trouble) {
@@ -194,7 +210,8 @@ static bool serve_request(Flow *flow, Conn *upstream) {
         return false;
     }
     record_outcome(&exchange, r < 0 ? &err : NULL);
-    if (r < 0 && !exchange.answered)
+    /* Clients try again when a kept connection closes on them, and not when they get a 502. */
+    if (r < 0 && !exchange.answered && !(r == -ENODATA && exchange.reused))
         answer_with(&exchange, 502, &err);
     if (r < 0)
         return false;
@@ -203,9 +220,9 @@ static bool serve_request(Flow *flow, Conn *upstream) {
         flow_relay(flow, upstream);
         return false;
     }
-    if (!exchange.response.keep_alive)
+    if (!exchange.response.keep_alive || !exchange.uploaded)
         conn_close(upstream);
-    return exchange.request.keep_alive && exchange.uploaded;
+    return exchange.request.keep_alive && exchange.upload.state == BODY_DONE;
 }
 
 void flow_proxy(Flow *flow) {

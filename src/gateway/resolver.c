@@ -11,9 +11,10 @@ enum {
     MAX_DATAGRAM = 1232
 };
 
-static int answer(const Gateway *gateway, Str message, Buf *out) {
+static int answer(Gateway *gateway, Str message, Buf *out) {
     DnsQuery query;
     Address address;
+    TRY(pace_wait(&gateway->noise));
     TRY(dns_parse_query(message, &query));
 
     bool has_address = query.code == DNS_OK && query.wants_ipv4;

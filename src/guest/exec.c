@@ -70,7 +70,7 @@ static int step_reading(Request *request, Error *err) {
     if (reading->offset < output->start) {
         reading->offset = output->start;
         request_send_uint(request, MSG_GAP, TAG_OFFSET, output->start);
-    } else if (reading->offset < (following ? output_end(output) : reading->stop_at)) {
+    } else if (reading->offset < (following || process->ended ? output_end(output) : reading->stop_at)) {
         MuxMessage piece = output_read(output, reading->offset);
         reading->offset += piece.payload.len;
         request_send(request, piece.kind, piece.payload);
@@ -98,15 +98,17 @@ static void release_reading(Request *request) {
 
 typedef struct {
     Process *process;
+    bool has_offset;
     uint64_t offset; /* in the process's input, of the message at the head of the stream */
+    size_t written;  /* of that message */
 } Feeding;
 
 static int start_stdin(Request *request, Error *err) {
     Feeding *feeding = request->state;
     TRY(process_find(field_uint(request->fields, TAG_PID), &feeding->process, err));
     uint64_t taken = feeding->process->input_offset;
-    feeding->offset =
-        field_get(request->fields, TAG_OFFSET).len ? field_uint(request->fields, TAG_OFFSET) : taken;
+    feeding->has_offset = field_get(request->fields, TAG_OFFSET).len > 0;
+    feeding->offset = field_uint(request->fields, TAG_OFFSET);
     if (feeding->offset > taken)
         return fail(err, -EINVAL,
                     "the command has had only %" PRIu64 " bytes of input; give a smaller offset", taken);
@@ -127,9 +129,11 @@ static int step_stdin(Request *request, Error *err) {
         return REQUEST_DONE;
     }
 
-    Str fresh = str_skip(message.payload, process->input_offset - feeding->offset);
+    Str fresh = str_skip(message.payload,
+                         feeding->has_offset ? process->input_offset - feeding->offset : feeding->written);
     if (fresh.len == 0) {
         feeding->offset += message.payload.len;
+        feeding->written = 0;
         request_consume(request);
         return REQUEST_PENDING;
     }
@@ -137,6 +141,7 @@ static int step_stdin(Request *request, Error *err) {
     if (n < 0 && n != -EAGAIN)
         return fail(err, -EPIPE, "the command's stdin is closed");
     process->input_offset += (uint64_t)MAX(n, 0);
+    feeding->written += (size_t)MAX(n, 0);
     return REQUEST_PENDING;
 }
 

@@ -151,14 +151,20 @@ static void reap(void) {
 }
 
 static bool must_wait_for_reader(const Process *process) {
-    if (process->ended || output_end(&process->output) - process->owner_offset < MAX_AHEAD)
-        return false;
-    if (process->owner)
-        return true;
-    bool held = process->held_until && clock_now() < process->held_until;
-    if (held)
+    return !process->ended && (process->owner || process->held_until) &&
+           output_end(&process->output) - process->owner_offset >= MAX_AHEAD;
+}
+
+static void give_up_on_owner(Process *process) {
+    if (!process->held_until)
+        return;
+    if (clock_now() < process->held_until) {
         loop_wake_at(process->held_until);
-    return held;
+        return;
+    }
+    process->held_until = 0;
+    if (!process->ended)
+        process_signal(process, SIGKILL);
 }
 
 static void enforce_timeout(Process *process) {
@@ -172,7 +178,7 @@ static void enforce_timeout(Process *process) {
 }
 
 static void tidy(Process *process) {
-    if (!process->ended || process->users > 0)
+    if (!process->ended || process->users > 0 || process->held_until)
         return;
     if (n_ended > MAX_ENDED)
         process->forgotten = true;
@@ -204,6 +210,7 @@ void processes_step(void) {
             if (!must_wait_for_reader(process))
                 read_pipe(process, i, READ_SIZE);
         enforce_timeout(process);
+        give_up_on_owner(process);
         tidy(process);
     }
 }

@@ -8,9 +8,18 @@ bool http_is_token(Str text) {
     return str_is_word(text, "!#$%&'*+-.^_`|~");
 }
 
+/* Servers in the style of CGI take "_" for "-". */
+static bool same_name(Str a, Str b) {
+    for (size_t i = 0; i < a.len && a.len == b.len; i++)
+        if (to_lower(a.ptr[i]) != to_lower(b.ptr[i]) &&
+            !(str_has(STR("-_"), a.ptr[i]) && str_has(STR("-_"), b.ptr[i])))
+            return false;
+    return a.len == b.len;
+}
+
 Str http_field(const HttpHead *head, Str name) {
     for (size_t i = 0; i < head->n_fields; i++)
-        if (str_equal_nocase(head->fields[i].name, name))
+        if (same_name(head->fields[i].name, name))
             return head->fields[i].value;
     return (Str){};
 }
@@ -18,13 +27,13 @@ Str http_field(const HttpHead *head, Str name) {
 size_t http_field_count(const HttpHead *head, Str name) {
     size_t count = 0;
     for (size_t i = 0; i < head->n_fields; i++)
-        count += str_equal_nocase(head->fields[i].name, name);
+        count += same_name(head->fields[i].name, name);
     return count;
 }
 
 bool http_field_lists(const HttpHead *head, Str name, Str token) {
     for (size_t i = 0; i < head->n_fields; i++) {
-        if (!str_equal_nocase(head->fields[i].name, name))
+        if (!same_name(head->fields[i].name, name))
             continue;
         for (Str list = head->fields[i].value, item; str_next(&list, ',', &item);)
             if (str_equal_nocase(str_trim(item), token))
@@ -45,7 +54,7 @@ void http_set_field(HttpHead *head, Str name, Str value) {
 void http_remove_field(HttpHead *head, Str name) {
     size_t kept = 0;
     for (size_t i = 0; i < head->n_fields; i++)
-        if (!str_equal_nocase(head->fields[i].name, name))
+        if (!same_name(head->fields[i].name, name))
             head->fields[kept++] = head->fields[i];
     head->n_fields = kept;
 }
@@ -56,7 +65,7 @@ bool http_is_hop_by_hop(Str name) {
         "TE",         "Transfer-Encoding", "Upgrade",
     };
     FOR_EACH(known, names)
-        if (str_equal_nocase(name, str_from(*known)))
+        if (same_name(name, str_from(*known)))
             return true;
     return false;
 }

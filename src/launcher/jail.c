@@ -1,8 +1,6 @@
 #include "launcher/jail.h"
 
-#include <linux/openat2.h>
 #include <stdio.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -161,9 +159,7 @@ int jail_add_file(const Jail *jail, VmFile name, int fd, bool writable, Error *e
 
 int jail_open_sockets(const Jail *jail, Error *err) {
     /* The VMM may own the root, so nothing in it is followed. */
-    struct open_how how = {.flags = O_PATH | O_DIRECTORY | O_CLOEXEC,
-                           .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS};
     _close_ int root = open_folder(AT_FDCWD, jail->root);
-    int fd = (int)syscall(SYS_openat2, root, VM_SOCKETS, &how, sizeof(how));
-    return fd < 0 ? fail_errno(err, "cannot open the jail's sockets") : fd;
+    int fd = open_beneath(root, VM_SOCKETS, O_PATH | O_DIRECTORY);
+    return fd < 0 ? fail_code(err, fd, "cannot open the jail's sockets") : fd;
 }

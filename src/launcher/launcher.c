@@ -57,11 +57,14 @@ static Service *server_of(Supervisor *supervisor) {
 static int start_service(Supervisor *supervisor, Service *service, Error *err) {
     const char *const *server_arguments =
         ARGV(supervisor->driver->name, supervisor->options->background ? "background" : "foreground");
+    /* A terminal is opened anew, so that the role cannot read what root types there. */
+    _close_ int terminal =
+        isatty(STDERR_FILENO) ? open_at(AT_FDCWD, fd_path(STDERR_FILENO).text, O_WRONLY, 0) : -1;
     const RoleStart start = {
         .name = service->name,
         .uid = supervisor->launcher.uids + service->uid_offset,
         .arguments = service == server_of(supervisor) ? server_arguments : NULL,
-        .log = STDERR_FILENO,
+        .log = isatty(STDERR_FILENO) ? terminal : STDERR_FILENO,
         .fds = {service->listener, supervisor->config},
         .n_fds = 2,
     };

@@ -6,6 +6,7 @@
 #include <sys/mount.h>
 #include <sys/pidfd.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -36,29 +37,30 @@ static int enter_root(const Jail *jail, Error *err) {
     return 0;
 }
 
-/* QEMU before 8.2 opens even a privately mapped memory file for writing, and a clone must never be able to
- * write to its template. That is its only open() with no flag but O_RDWR, so we answer it with "errno 0":
- * descriptor 0, which is the same file opened read-only. */
-static int answer_writable_open_with_stdin(Error *err) {
-    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
-    int r = filter ? seccomp_rule_add(filter, SCMP_ACT_ERRNO(0), SCMP_SYS(openat), 1,
-                                      SCMP_A2_32(SCMP_CMP_EQ, O_RDWR))
-                   : -ENOMEM;
-    if (r >= 0)
-        r = seccomp_load(filter);
-    seccomp_release(filter);
-    return r < 0 ? fail_code(err, r, "cannot apply the system call filter") : 0;
+static int add_rules(scmp_filter_ctx filter, bool cold) {
+    /* It can pass descriptors to the server, which closing a lingering TCP socket would stall. */
+    TRY(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EAFNOSUPPORT), SCMP_SYS(socket), 1,
+                         SCMP_A0(SCMP_CMP_NE, AF_UNIX)));
+
+    /* QEMU before 8.2 opens even a privately mapped memory file for writing, and a clone must never be able
+     * to write to its template. That is its only open() with no flag but O_RDWR, so we answer it with
+     * "errno 0": descriptor 0, which is the same file opened read-only. */
+    if (!cold)
+        TRY(seccomp_rule_add(filter, SCMP_ACT_ERRNO(0), SCMP_SYS(openat), 1,
+                             SCMP_A2_32(SCMP_CMP_EQ, O_RDWR)));
+    return seccomp_load(filter);
 }
 
 static int jail_self(const Jail *jail, const VmLaunch *launch, Error *err) {
     TRY(enter_root(jail, err));
-    if (!launch->cold) {
-        _close_ int memory = open_at(AT_FDCWD, vm_file_names[VM_MEMORY], O_RDONLY, 0);
-        if (dup2(memory, STDIN_FILENO) < 0)
-            return fail_errno(err, "cannot open the snapshot's memory");
-        TRY(answer_writable_open_with_stdin(err));
-    }
-    return confine_as(jail->vmm_uid, err);
+    _close_ int memory = open_at(AT_FDCWD, vm_file_names[VM_MEMORY], O_RDONLY, 0);
+    if (!launch->cold && dup2(memory, STDIN_FILENO) < 0)
+        return fail_errno(err, "cannot open the snapshot's memory");
+
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
+    int r = filter ? add_rules(filter, launch->cold) : -ENOMEM;
+    seccomp_release(filter);
+    return r < 0 ? fail_code(err, r, "cannot apply the system call filter") : confine_as(jail->vmm_uid, err);
 }
 
 static int become(const Jail *jail, const VmmDriver *driver, const VmLaunch *launch, const Strv *argv,

@@ -91,6 +91,13 @@ bool pattern_matches(const HostPattern *pattern, const Host *host) {
     }
 }
 
+bool pattern_matches_same_owner(const HostPattern *pattern, const Host *host) {
+    if (!pattern_matches(pattern, host))
+        return false;
+    return pattern->kind != PATTERN_SUBDOMAINS ||
+           strlen(psl_unregistrable_domain(psl_builtin(), host->name)) <= strlen(pattern->host.name);
+}
+
 unsigned pattern_specificity(const HostPattern *pattern) {
     size_t detail = pattern->kind == PATTERN_RANGE ? pattern->range.bits : strlen(pattern->host.name);
     return (unsigned)pattern->kind << 8 | (unsigned)detail;

@@ -38,5 +38,8 @@ typedef struct {
 int pattern_parse(Str text, HostPattern *ret, Error *err);
 bool pattern_matches(const HostPattern *pattern, const Host *host);
 
+/* As pattern_matches(), but a wildcard stops at a public suffix below it, where names are strangers'. */
+bool pattern_matches_same_owner(const HostPattern *pattern, const Host *host);
+
 /* Of two patterns that match one host, the more specific scores higher. */
 unsigned pattern_specificity(const HostPattern *pattern);

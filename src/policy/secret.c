@@ -129,7 +129,7 @@ int destinations_check(const json_t *destinations, Error *err) {
 }
 
 bool destination_covers_host(const Destination *destination, const Host *host, uint16_t port) {
-    return port == destination->port && pattern_matches(&destination->pattern, host);
+    return port == destination->port && pattern_matches_same_owner(&destination->pattern, host);
 }
 
 bool destination_covers_path(const Destination *destination, Str path) {

@@ -26,7 +26,7 @@ static void wake_calls(Channel *channel) {
 
 static int write_frames(Channel *channel) {
     Buf *out = &channel->mux.out;
-    for (;;) {
+    while (!channel->stopped) {
         mux_flush(&channel->mux);
         if (buf_len(out) == 0) {
             TRY(cond_wait(&channel->to_send, NEVER));
@@ -38,6 +38,7 @@ static int write_frames(Channel *channel) {
         else
             TRY(errno == EAGAIN ? fd_wait(channel->fd, POLLOUT, NEVER) : negative_errno());
     }
+    return 0;
 }
 
 static void run_writer(void *argument) {
@@ -87,10 +88,11 @@ static int run_connection(Channel *channel) {
     return r;
 }
 
-static void mark_stopped(Channel *channel, const char *why) {
+void channel_stop(Channel *channel, const char *why) {
     if (!channel->stopped)
         error_format(&channel->why_stopped, "%s", why);
     channel->stopped = true;
+    fiber_group_cancel(&channel->fibers);
     wake_calls(channel);
 }
 
@@ -101,7 +103,7 @@ static void keep_connected(void *argument) {
         usec_t start = clock_now();
         int r = run_connection(channel);
         if (r == -EPROTONOSUPPORT || r == -ESRCH) {
-            mark_stopped(channel,
+            channel_stop(channel,
                          r == -ESRCH ? "the sandbox's VMM has exited"
                                      : "the sandbox's agent is of another version; run `sudo airlock setup`");
             return;
@@ -137,11 +139,6 @@ int channel_wait_established(Channel *channel, usec_t deadline, Error *err) {
     while (!channel->mux.established)
         TRY(wait_for_guest(channel, &channel->changed, deadline, err));
     return 0;
-}
-
-void channel_stop(Channel *channel, const char *why) {
-    mark_stopped(channel, why);
-    fiber_group_stop(&channel->fibers);
 }
 
 void channel_free(Channel *channel) {
@@ -215,11 +212,15 @@ int call_receive(Call *call, MuxMessage *ret, usec_t deadline, Error *err) {
     return message.kind == MSG_FAILED ? guest_failure(ret->payload, err) : 0;
 }
 
+int call_protocol_error(Error *err) {
+    return fail(err, -EIO, "the sandbox's agent is not following the protocol; remove the sandbox");
+}
+
 int call_finish(Call *call, Buf *result, usec_t deadline, Error *err) {
     MuxMessage message;
-    do
-        TRY(call_receive(call, &message, deadline, err));
-    while (message.kind != MSG_DONE);
+    TRY(call_receive(call, &message, deadline, err));
+    if (message.kind != MSG_DONE)
+        return call_protocol_error(err);
     if (result)
         buf_append(result, message.payload);
     return 0;

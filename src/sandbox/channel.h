@@ -46,7 +46,9 @@ int call_send(Call *call, GuestMessage kind, Str bytes, Error *err);
 /* The payload is valid until the next call. MSG_FAILED comes back as an error. */
 int call_receive(Call *call, MuxMessage *ret, usec_t deadline, Error *err);
 
-/* Skips to MSG_DONE, and appends its fields to `result` if that is given. */
+int call_protocol_error(Error *err);
+
+/* Takes MSG_DONE, and appends its fields to `result` if that is given. */
 int call_finish(Call *call, Buf *result, usec_t deadline, Error *err);
 
 void call_close(Call *call);

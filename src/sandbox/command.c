@@ -9,6 +9,7 @@ enum {
     STATUS_TIMED_OUT = 124,
     STATUS_SIGNALLED = 128,
     MAX_PID = 1 << 22,
+    MAX_LATE_OUTPUT = 64 * MIB,
 };
 
 static int encode(const Sandbox *sandbox, const CommandSpec *spec, Buf *fields, Error *err) {
@@ -84,8 +85,10 @@ static int translate(Command *command, MuxMessage message, CommandEvent *event) 
         command->offset += message.payload.len;
         *event = (CommandEvent){.kind = message.kind == MSG_STDOUT ? COMMAND_STDOUT : COMMAND_STDERR,
                                 .data = message.payload};
-        return 1;
+        return message.payload.len > 0 ? 1 : -EPROTO;
     case MSG_GAP:
+        if (field_uint(message.payload, TAG_OFFSET) <= command->offset)
+            return -EPROTO;
         command->offset = field_uint(message.payload, TAG_OFFSET);
         *event = (CommandEvent){.kind = COMMAND_GAP};
         return 1;
@@ -97,17 +100,27 @@ static int translate(Command *command, MuxMessage message, CommandEvent *event) 
     }
 }
 
-/* The agent ends a command at its timeout. If it does not, the caller is still released. */
-static usec_t next_deadline(const Command *command) {
-    return command->pid == 0 ? after(AGENT_TIMEOUT) : MAX(command->deadline, after(AGENT_TIMEOUT));
+/* The agent ends a command at its timeout. If it does not, it gets to send only what could have been
+ * waiting by then, and only so much of our time to do it in. A slow reader is not held against it. */
+static int receive(Command *command, MuxMessage *ret, Error *err) {
+    usec_t now = clock_now(), due = MAX(now, command->deadline);
+    usec_t deadline = due == NEVER ? NEVER : due + AGENT_TIMEOUT - command->overtime;
+    TRY(call_receive(&command->call, ret, command->pid ? deadline : now + AGENT_TIMEOUT, err));
+    if (clock_now() < due)
+        return 0;
+    command->overtime += clock_now() - due;
+    command->late_bytes += ret->payload.len;
+    return command->overtime < AGENT_TIMEOUT && command->late_bytes < MAX_LATE_OUTPUT
+               ? 0
+               : call_protocol_error(err);
 }
 
 int command_next(Command *command, CommandEvent *ret, Error *err) {
     MuxMessage message;
-    TRY(call_receive(&command->call, &message, next_deadline(command), err));
+    TRY(receive(command, &message, err));
     int r = translate(command, message, ret);
     if (r < 0)
-        return fail(err, -EIO, "the sandbox's agent is not following the protocol; remove the sandbox");
+        return call_protocol_error(err);
     ret->offset = command->offset & INT64_MAX;
     return r;
 }

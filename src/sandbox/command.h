@@ -33,7 +33,8 @@ typedef struct {
     Sandbox *sandbox;
     Call call;
     uint64_t pid, offset;
-    usec_t deadline;
+    usec_t deadline, overtime;
+    uint64_t late_bytes;
 } Command;
 
 /* With FLAG_OWN, closing the Command before the process has ended kills it. */

@@ -13,8 +13,9 @@
 typedef int (*PeerCall)(const char *name, Message *request, Message *reply, Error *err);
 
 /* Gives one end of a new socket to the peer with `terms`, which it consumes, and returns the other. */
-static int grant(PeerCall call, json_t *terms, Error *err) {
+static int grant(PeerCall call, const char *id, json_t *terms, Error *err) {
     _message_ Message request = {.body = terms};
+    json_object_set_new(terms, "sandbox", json_string(id));
     _close_pair_ int ends[2] = {-1, -1};
     int r = unix_pair(ends);
     if (r < 0)
@@ -25,7 +26,7 @@ static int grant(PeerCall call, json_t *terms, Error *err) {
 }
 
 static int connect_gateway(const Sandbox *sandbox, Rpc **ret, Error *err) {
-    static const RpcProtocol protocol = {.peer = "the gateway", .limit = MESSAGE_SMALL};
+    static const RpcProtocol protocol = {.peer = "the gateway", .limit = MESSAGE_SMALL, .is_gateway = true};
     const SandboxSpec *spec = &sandbox->spec;
     const char *id = sandbox_id(sandbox);
 
@@ -35,11 +36,11 @@ static int connect_gateway(const Sandbox *sandbox, Rpc **ret, Error *err) {
 
     message_add_fd(&request, TRY(audit_log_open(id, err)));
     message_add_fd(&request, TRY(store_open_name_table(id, err)));
-    message_add_fd(&request, TRY(grant(vault_call,
+    message_add_fd(&request, TRY(grant(vault_call, id,
                                        json_pack("{ss, sO*}", "tenant", spec->tenant, "secrets",
                                                  json_object_get(spec->policy, "secrets")),
                                        err)));
-    message_add_fd(&request, TRY(grant(dialer_call, json_incref(request.body), err)));
+    message_add_fd(&request, TRY(grant(dialer_call, id, json_copy(request.body), err)));
     return rpc_call(*ret, "configure", &request, NULL, CONFIGURE_TIMEOUT, err);
 }
 

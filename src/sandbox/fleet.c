@@ -99,8 +99,11 @@ int fleet_adopt(Fleet *fleet, Error *err) {
 void fleet_stop(Fleet *fleet) {
     Sandbox *sandbox;
     fleet->stopping = true;
-    TAILQ_FOREACH(sandbox, &fleet->sandboxes, link)
+    TAILQ_FOREACH(sandbox, &fleet->sandboxes, link) {
+        /* At once, or the requests that now end would take their commands with them. */
+        channel_stop(&sandbox->machine.channel, "the server is stopping");
         cond_broadcast(&sandbox->changed);
+    }
     cond_broadcast(&fleet->changed);
 }
 

@@ -38,7 +38,7 @@ static int restore(Sandbox *sandbox, Egress *egress, Error *err) {
 
     int r = machine->driver->restore(&machine->vm, snapshot.state, err);
     if (r < 0 && r != -ECANCELED)
-        snapshot_discard(&key); /* in case it is damaged; the next sandbox builds it anew */
+        snapshot_discard(&key, &snapshot); /* in case it is damaged; the next sandbox builds it anew */
     TRY(r);
     channel_start(&machine->channel, machine->driver, &machine->vm);
     TRY(give_identity(&machine->channel, err));

@@ -58,7 +58,7 @@ static void run(void *argument) {
     Sandbox *sandbox = argument;
     Error why = {"the sandbox was removed before it was ready"};
     int r = sandbox_run(sandbox, &why);
-    if (r != -ECANCELED) {
+    if (r != -ECANCELED && !sandbox->fleet->stopping) {
         sandbox->result = r;
         sandbox->reason = why;
         sandbox->ended = true;
@@ -94,21 +94,35 @@ static void fail_sandbox(Sandbox *sandbox) {
         log_line("%s", err.message);
 }
 
-static int dismantle(Sandbox *sandbox, Error *err) {
+static int dismantle(Sandbox *sandbox, bool ever_ran, Error *err) {
     const char *id = sandbox_id(sandbox);
+    TRY(jail_dismantle(id, err));
+    TRY(store_remove_files(id, err));
+
+    /* If this cannot be stored, the next server removes it again and finds nothing to do. */
+    if (ever_ran) {
+        enter(sandbox, SANDBOX_REMOVED, NULL);
+    } else {
+        sandbox->state = SANDBOX_REMOVED;
+        audit_log_remove(id);
+        store_forget_sandbox(sandbox->fleet->database, id, NULL);
+    }
+    return 0;
+}
+
+/* It stays listed, as "removing", until nothing of it is left. */
+static void remove_persistently(Sandbox *sandbox) {
     bool ever_ran = sandbox->state != SANDBOX_STARTING;
     if (sandbox->state != SANDBOX_REMOVING)
         enter(sandbox, SANDBOX_REMOVING, NULL);
     channel_stop(&sandbox->machine.channel, "the sandbox has been removed");
-    TRY(jail_dismantle(id, err));
-    TRY(store_remove_files(id, err));
-    if (ever_ran)
-        return enter(sandbox, SANDBOX_REMOVED, err);
 
-    /* Nobody was told of it, so no trace of it is kept. */
-    sandbox->state = SANDBOX_REMOVED;
-    audit_log_remove(id);
-    return store_forget_sandbox(sandbox->fleet->database, id, err);
+    while (dismantle(sandbox, ever_ran, &sandbox->removal_trouble) < 0 && !sandbox->fleet->stopping) {
+        log_line("cannot remove sandbox %s yet: %s", sandbox_id(sandbox), sandbox->removal_trouble.message);
+        sandbox->failed_removals++;
+        cond_broadcast(&sandbox->changed);
+        cond_wait(&sandbox->changed, after(MIN(sandbox->failed_removals, 60) * SEC));
+    }
 }
 
 void sandbox_own(void *argument) {
@@ -125,14 +139,8 @@ void sandbox_own(void *argument) {
     while (keep_owning(sandbox)) {
     }
 
-    int r = sandbox->doomed ? dismantle(sandbox, &err) : 0;
-    if (r < 0) {
-        log_line("cannot remove sandbox %s until the server next starts: %s", sandbox_id(sandbox),
-                 err.message);
-        sandbox->result = r;
-        sandbox->reason = err;
-    }
-    channel_stop(&sandbox->machine.channel, "the server is stopping");
+    if (sandbox->doomed)
+        remove_persistently(sandbox);
     sandbox->abandoned = true;
     cond_broadcast(&sandbox->changed);
     fleet_drop(sandbox->fleet, sandbox);
@@ -140,7 +148,8 @@ void sandbox_own(void *argument) {
 
 int sandbox_await_running(Sandbox *sandbox, Error *err) {
     /* A start that fails is reported once nothing of it is left. */
-    while (!sandbox->abandoned && (sandbox->state == SANDBOX_STARTING || sandbox->doomed))
+    while (!sandbox->abandoned && !sandbox->failed_removals &&
+           (sandbox->state == SANDBOX_STARTING || sandbox->doomed))
         TRY(cond_wait(&sandbox->changed, NEVER));
     if (sandbox->state == SANDBOX_RUNNING)
         return 0;
@@ -159,11 +168,12 @@ void sandbox_doom(Sandbox *sandbox) {
 
 int sandbox_remove(Sandbox *sandbox, Error *err) {
     sandbox_doom(sandbox);
-    while (!sandbox->abandoned)
+    for (unsigned failures = sandbox->failed_removals;
+         !sandbox->abandoned && sandbox->failed_removals == failures;)
         TRY(cond_wait(&sandbox->changed, NEVER));
     if (sandbox->state != SANDBOX_REMOVED)
-        return fail(err, sandbox->result < 0 ? sandbox->result : -ENOTCONN, "cannot remove the sandbox: %s",
-                    sandbox->result < 0 ? sandbox->reason.message : "the server is stopping; try again");
+        return fail(err, -ENOTCONN, "cannot remove the sandbox yet: %s; the server keeps trying",
+                    sandbox->removal_trouble.message);
     return 0;
 }
 

@@ -32,8 +32,10 @@ typedef struct Sandbox {
     bool ended;     /* its VMM has gone, or never came up */
     bool abandoned; /* its owner has left */
     bool is_ready;  /* its guest has its identity, and its gateway its policy */
-    int result;     /* why it ended, or why it could not be removed */
+    int result;     /* why it ended */
     Error reason;
+    unsigned failed_removals;
+    Error removal_trouble;
     Cond changed;
 
     unsigned leases;

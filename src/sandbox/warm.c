@@ -94,7 +94,12 @@ static int prepare_guest(const Build *build, Channel *channel, Error *err) {
     field_put(&rehearsal, TAG_ARG, STR("sh"));
     field_put(&rehearsal, TAG_USER, str_from(json_text(build->template->settings, "user")));
     field_put_uint(&rehearsal, TAG_FLAGS, FLAG_OWN | FLAG_FOLLOW);
-    return channel_ask(channel, REQ_EXEC, buf_str(&rehearsal), NULL, err);
+    _call_ Call call = {};
+    MuxMessage message = {};
+    TRY(call_open(channel, REQ_EXEC, buf_str(&rehearsal), &call, err));
+    for (usec_t deadline = after(AGENT_TIMEOUT); message.kind != MSG_DONE && clock_now() < deadline;)
+        TRY(call_receive(&call, &message, deadline, err));
+    return 0;
 }
 
 static int boot_and_save(const Build *build, Machine *machine, const Snapshot *draft, Error *err) {
@@ -147,7 +152,7 @@ int warm_snapshot(const VmmDriver *driver, const Template *template, VmSize size
     LIST_INSERT_HEAD(&under_way, &build, link);
     int r = make_snapshot(&build, err);
     if (r < 0)
-        snapshot_discard(key);
+        snapshot_discard_draft(key);
     LIST_REMOVE(&build, link);
     cond_broadcast(&finished);
     TRY(r);

@@ -84,6 +84,7 @@ int audit_reader_next(AuditReader *reader, json_t **ret, Error *err) {
         if (reader->position++ > 0) {
             *ret = json_pack("{so?, sI}", "time", json_incref(json_object_get(fields, "time")), "seq",
                              (json_int_t)reader->position - 1);
+            json_object_del(fields, "event"); /* which would pass for an error of the API's */
             json_object_update_missing(*ret, fields);
             return 1;
         }

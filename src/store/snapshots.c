@@ -40,6 +40,11 @@ void snapshot_close(Snapshot *snapshot) {
     fd_close(&snapshot->state);
 }
 
+static void discard(const SnapshotKey *key) {
+    _free_ char *path = xasprintf(HOME_SNAPSHOTS "/%s", key->text);
+    store_remove_tree(path, NULL);
+}
+
 static int create_files(const char *path, uint64_t memory, Snapshot *ret) {
     TRY(make_folder(AT_FDCWD, HOME_SNAPSHOTS, 0700));
     TRY(make_folder(AT_FDCWD, DRAFTS, 0700));
@@ -51,7 +56,8 @@ static int create_files(const char *path, uint64_t memory, Snapshot *ret) {
 
 int snapshot_draft(const SnapshotKey *key, uint64_t memory, uint64_t disk, Snapshot *ret, Error *err) {
     _free_ char *path = xasprintf(DRAFTS "/%s", key->text), *disk_path = xasprintf("%s/disk", path);
-    snapshot_discard(key);
+    snapshot_discard_draft(key);
+    discard(key);
     int r = create_files(path, memory, ret);
     if (r < 0)
         return fail_code(err, r, "cannot make a snapshot in %s", home_path());
@@ -74,7 +80,7 @@ static void discard_least_used(void) {
         }
     }
     if (oldest.text[0])
-        snapshot_discard(&oldest);
+        discard(&oldest);
 }
 
 typedef struct {
@@ -100,11 +106,16 @@ int snapshot_commit(const SnapshotKey *key, const Snapshot *draft, Error *err) {
     return 0;
 }
 
-void snapshot_discard(const SnapshotKey *key) {
-    _free_ char *draft = xasprintf(DRAFTS "/%s", key->text),
-                *done = xasprintf(HOME_SNAPSHOTS "/%s", key->text);
-    store_remove_tree(draft, NULL);
-    store_remove_tree(done, NULL);
+void snapshot_discard(const SnapshotKey *key, const Snapshot *opened) {
+    _free_ char *path = xasprintf(HOME_SNAPSHOTS "/%s/state", key->text);
+    struct stat ours, current;
+    if (fstat(opened->state, &ours) == 0 && stat(path, &current) == 0 && ours.st_ino == current.st_ino)
+        discard(key);
+}
+
+void snapshot_discard_draft(const SnapshotKey *key) {
+    _free_ char *path = xasprintf(DRAFTS "/%s", key->text);
+    store_remove_tree(path, NULL);
 }
 
 void snapshots_discard_drafts(void) {

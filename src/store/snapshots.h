@@ -23,6 +23,8 @@ void snapshot_close(Snapshot *snapshot);
 int snapshot_draft(const SnapshotKey *key, uint64_t memory, uint64_t disk, Snapshot *ret, Error *err);
 int snapshot_commit(const SnapshotKey *key, const Snapshot *draft, Error *err);
 
-/* The snapshot, or its draft. */
-void snapshot_discard(const SnapshotKey *key);
+/* Unless it has been built anew since it was opened. */
+void snapshot_discard(const SnapshotKey *key, const Snapshot *opened);
+
+void snapshot_discard_draft(const SnapshotKey *key);
 void snapshots_discard_drafts(void);

@@ -3,53 +3,47 @@
 #include "base/alloc.h"
 #include "base/fs.h"
 #include "base/log.h"
+#include "base/pace.h"
 #include "policy/policy.h"
 #include "vault/authority.h"
 #include "vault/secrets.h"
+#include "wire/grant.h"
 #include "wire/role.h"
 #include "wire/rpc.h"
 
 #define PUSH_TIMEOUT (30 * SEC)
 
-/* Each gateway gets 50 certificates a second, after a burst of 250. */
-#define CERTIFICATE_COST (20 * MSEC)
-#define CERTIFICATE_BURST (5 * SEC)
+#define CERTIFICATE_PACE PACE(50, 250)
 
 enum {
     MAX_SERVERS = 8
 };
 
-typedef struct Grant Grant;
-
 typedef struct {
     MasterKey key;
     Authority authority;
     FiberGroup fibers;
-    LIST_HEAD(, Grant) grants;
+    Grants grants;
     bool writing;
     Cond written;
 } Vault;
 
-struct Grant {
+typedef struct {
+    GrantLink link; /* first */
     Vault *vault;
-    int fd;
     Rpc *gateway;
     char *tenant;
     Strv names;
     bool stale; /* the gateway lacks the latest secrets */
     Cond changed;
-    usec_t spent_until;
-    LIST_ENTRY(Grant) link;
-};
+    Pace certificates;
+} Grant;
 
 static int issue_certificate(void *context, Message *request, Message *reply, Error *err) {
     Grant *grant = context;
     Host host;
     TRY(host_parse(str_from(json_text(request->body, "host")), &host, err));
-
-    usec_t now = clock_now();
-    grant->spent_until = MAX(grant->spent_until, now) + CERTIFICATE_COST;
-    TRY(fiber_sleep(grant->spent_until - MIN(grant->spent_until, now + CERTIFICATE_BURST)));
+    TRY(pace_wait(&grant->certificates));
 
     _buf_ Buf pem = {};
     TRY(authority_issue(&grant->vault->authority, &host, &pem, err));
@@ -61,53 +55,51 @@ static const RpcProtocol gateway_protocol = {
     .peer = "the gateway",
     .methods = (const RpcMethod[]){{"certificate", issue_certificate}, {}},
     .limit = MESSAGE_SMALL,
+    .is_gateway = true,
 };
 
-static json_t *granted_secrets(const Grant *grant) {
-    json_t *list = json_array();
+/* A secret that has been removed is left out. One that cannot be read is not, or its requests would go bare.
+ */
+static int send_secrets(Grant *grant, Error *err) {
+    json_auto_t *list = json_array();
     for (size_t i = 0; i < grant->names.count; i++) {
         json_t *secret;
         _buf_ Buf value = {};
-        Error err;
         int r = secret_load(&grant->vault->key, (SecretId){grant->tenant, grant->names.items[i]}, &secret,
-                            &value, &err);
-        if (r < 0 && r != -ENOENT)
-            log_line("%s", err.message);
-        if (r < 0)
+                            &value, err);
+        if (r == -ENOENT)
             continue;
+        if (r < 0)
+            log_line("%s", err->message);
+        TRY(r);
         json_object_set_new(secret, "value", json_string(buf_cstr(&value)));
         json_array_append_new(list, secret);
     }
-    return list;
+    return rpc_call(grant->gateway, "secrets", &(Message){.body = json_pack("{sO}", "secrets", list)}, NULL,
+                    PUSH_TIMEOUT, err);
 }
 
 /* A gateway that does not take an update loses its grant, and with it every value that it holds. */
 static void push_secrets(void *argument) {
     Grant *grant = argument;
     for (int r = 0; r >= 0;) {
-        if (!grant->stale) {
-            r = cond_wait(&grant->changed, NEVER);
-            continue;
-        }
+        bool stale = grant->stale;
         grant->stale = false;
-        r = rpc_call(grant->gateway, "secrets",
-                     &(Message){.body = json_pack("{so}", "secrets", granted_secrets(grant))}, NULL,
-                     PUSH_TIMEOUT, NULL);
+        r = stale ? send_secrets(grant, &(Error){}) : cond_wait(&grant->changed, NEVER);
     }
-    shutdown(grant->fd, SHUT_RDWR);
+    shutdown(grant->link.fd, SHUT_RDWR);
 }
 
 static void serve_grant(void *argument) {
     _free_ Grant *grant = argument;
     FiberGroup pusher = {};
-    LIST_INSERT_HEAD(&grant->vault->grants, grant, link);
-    grant->gateway = rpc_new(grant->fd, &gateway_protocol, grant);
+    grant->gateway = rpc_new(grant->link.fd, &gateway_protocol, grant);
     fiber_spawn(&pusher, push_secrets, grant);
     rpc_wait_closed(grant->gateway);
 
     fiber_group_stop(&pusher);
+    grant_close(&grant->link);
     rpc_free(grant->gateway);
-    LIST_REMOVE(grant, link);
     free(grant->tenant);
     strv_free(&grant->names);
 }
@@ -116,16 +108,13 @@ static int grant_secrets(void *context, Message *request, Message *reply, Error 
     Vault *vault = context;
     _strv_ Strv names = {};
     TRY(json_to_strv(json_object_get(request->body, "secrets"), "secrets", POLICY_MAX_SECRETS, &names, err));
-    int fd = TRY(message_take_fd(request, 0));
 
-    Grant *grant = NEW(Grant);
-    *grant = (Grant){.vault = vault,
-                     .fd = fd,
-                     .tenant = xstrdup(json_text(request->body, "tenant")),
-                     .names = names,
-                     .stale = true};
-    names = (Strv){};
-    fiber_spawn(&vault->fibers, serve_grant, grant);
+    _free_ Grant *grant = NEW(Grant);
+    *grant = (Grant){.vault = vault, .stale = true, .certificates = CERTIFICATE_PACE};
+    TRY(grant_open(&vault->grants, &grant->link, request));
+    grant->tenant = xstrdup(json_text(request->body, "tenant"));
+    strv_extend(&grant->names, (const char *const *)names.items);
+    fiber_spawn(&vault->fibers, serve_grant, TAKE(grant));
     return 0;
 }
 
@@ -144,8 +133,9 @@ static int begin_change(Vault *vault) {
 static int end_change(Vault *vault, SecretId id, int result) {
     vault->writing = false;
     cond_broadcast(&vault->written);
-    Grant *grant;
-    LIST_FOREACH(grant, &vault->grants, link) {
+    GrantLink *link;
+    LIST_FOREACH(link, &vault->grants, link) {
+        Grant *grant = (Grant *)link;
         if (streq(grant->tenant, id.tenant) && strv_contains(&grant->names, id.name)) {
             grant->stale = true;
             cond_broadcast(&grant->changed);

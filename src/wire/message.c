@@ -33,7 +33,7 @@ int message_send(int socket, const Message *message, usec_t deadline) {
 
 static int collect_fds(struct msghdr *header, Message *message) {
     int r = header->msg_flags & MSG_CTRUNC ? -EMFILE : 0;
-    for (struct cmsghdr *item = CMSG_FIRSTHDR(header); item; item = CMSG_NXTHDR(header, item)) {
+    for (struct cmsghdr *item = CMSG_FIRSTHDR(header); item && message; item = CMSG_NXTHDR(header, item)) {
         if (item->cmsg_level != SOL_SOCKET || item->cmsg_type != SCM_RIGHTS)
             continue;
         for (size_t at = 0; CMSG_LEN(at) < item->cmsg_len; at += sizeof(int)) {
@@ -50,7 +50,7 @@ static int collect_fds(struct msghdr *header, Message *message) {
     return r;
 }
 
-/* Never reads past `count`, so descriptors stay with their message. */
+/* Never reads past `count`, so descriptors stay with their message. With no `message`, none is taken. */
 static int receive_exactly(int socket, size_t count, Buf *out, Message *message, usec_t deadline) {
     while (buf_len(out) < count) {
         UnixControl control;
@@ -59,7 +59,7 @@ static int receive_exactly(int socket, size_t count, Buf *out, Message *message,
             .msg_iov = &(struct iovec){buf_reserve(out, wanted), wanted},
             .msg_iovlen = 1,
             .msg_control = &control,
-            .msg_controllen = sizeof(control),
+            .msg_controllen = message ? sizeof(control) : 0,
         };
         ssize_t n = recvmsg(socket, &header, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
         if (n == 0)
@@ -72,15 +72,15 @@ static int receive_exactly(int socket, size_t count, Buf *out, Message *message,
     return 0;
 }
 
-int message_receive(int socket, size_t limit, Message *ret, usec_t deadline) {
+int message_receive(int socket, size_t limit, bool takes_fds, Message *ret, usec_t deadline) {
     _message_ Message message = {};
     _buf_ Buf prefix = {}, text = {};
     TRY(fiber_share());
-    TRY(receive_exactly(socket, 4, &prefix, &message, deadline));
+    TRY(receive_exactly(socket, 4, &prefix, takes_fds ? &message : NULL, deadline));
     size_t length = read_u32(&(Reader){.rest = buf_str(&prefix)});
     if (length > limit)
         return -EMSGSIZE;
-    TRY(receive_exactly(socket, length, &text, &message, deadline));
+    TRY(receive_exactly(socket, length, &text, NULL, deadline));
     if (json_parse_object(buf_str(&text), &message.body, NULL) < 0)
         return -EBADMSG;
     *ret = message;

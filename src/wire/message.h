@@ -27,5 +27,5 @@ void message_free(Message *message);
 
 int message_send(int socket, const Message *message, usec_t deadline);
 
-/* -ECONNRESET once the peer has closed. */
-int message_receive(int socket, size_t limit, Message *ret, usec_t deadline);
+/* -ECONNRESET once the peer has closed. Unless `takes_fds` is set, a descriptor is an error. */
+int message_receive(int socket, size_t limit, bool takes_fds, Message *ret, usec_t deadline);

@@ -113,7 +113,7 @@ static int dispatch_messages(Rpc *rpc) {
     for (;;) {
         Message message;
         TRY(fiber_group_wait_below(&rpc->fibers, MAX_HANDLERS, NEVER));
-        TRY(message_receive(rpc->fd, rpc->protocol->limit, &message, NEVER));
+        TRY(message_receive(rpc->fd, rpc->protocol->limit, !rpc->protocol->is_gateway, &message, NEVER));
         if (json_object_get(message.body, "call")) {
             Handling *handling = NEW(Handling);
             *handling = (Handling){rpc, message};
@@ -206,7 +206,7 @@ void rpc_serve(int fd, const RpcProtocol *protocol, void *context) {
 
 int rpc_serve_one(int fd, const RpcProtocol *protocol, void *context, usec_t timeout) {
     _message_ Message request = {}, reply = {};
-    TRY(message_receive(fd, protocol->limit, &request, after(timeout)));
+    TRY(message_receive(fd, protocol->limit, !protocol->is_gateway, &request, after(timeout)));
     answer(protocol, context, &request, &reply);
     return message_send(fd, &reply, after(timeout));
 }

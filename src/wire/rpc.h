@@ -18,6 +18,7 @@ typedef struct {
     const char *peer;                /* for errors: "the vault" */
     const RpcMethod *methods;        /* ended by an empty entry; may be NULL */
     size_t limit;                    /* on a message from the peer */
+    bool is_gateway;                 /* may send no descriptor, with which it could outlive its sandbox */
     void (*on_close)(void *context); /* when the peer has gone; may be NULL */
 } RpcProtocol;
 

@@ -19,6 +19,6 @@ static void fuzz(Str input) {
     _message_ Message reply = {};
     if (rpc_serve_one(ends[1], &(RpcProtocol){.methods = methods, .limit = MESSAGE_SMALL}, NULL, NEVER) ==
             0 &&
-        message_receive(ends[0], MESSAGE_LARGE, &reply, NEVER) < 0)
+        message_receive(ends[0], MESSAGE_LARGE, false, &reply, NEVER) < 0)
         abort();
 }

@@ -45,6 +45,17 @@ def test_stdin_can_be_repeated_and_output_read_again_by_offset(home, api, sandbo
     assert output_of(events) == b"abcdef"
 
 
+def test_an_abandoned_write_to_stdin_is_let_go(home, api, sandbox):
+    events = api.lines("POST", f"/v1/sandboxes/{sandbox.id}/exec", {"argv": ["sleep", "1000"], "stdin": True})
+    path = f"/v1/sandboxes/{sandbox.id}/processes/{next(events)['pid']}/stdin"
+    server = home.role("server")
+    before = server.descriptors()
+    with Api(home) as writer:
+        writer.request("POST", path, bytes(200_000))
+        wait_for(lambda: server.descriptors() > before, "the request")
+    wait_for(lambda: server.descriptors() <= before, "the server to let go")
+
+
 def test_a_leased_sandbox_ends_with_its_connection(home):
     with Api(home) as api:
         assert api.call("POST", "/v1/sandboxes", {"leased": True})[0] == 201

@@ -189,6 +189,22 @@ def test_only_a_websocket_that_was_asked_for_becomes_a_tunnel(home, http, token)
     assert [seen.headers["Upgrade"] for seen in http.requests] == ["websocket", None, None]
 
 
+def test_early_answers_and_dropped_connections_look_as_they_would_with_no_gateway(home, http, token):
+    output = inspected(home, token, http.port).python(f"""
+import http.client
+connection = http.client.HTTPConnection("api.test", {http.port})
+for path, size in ("/accepted", 2_000_000), ("/", 0), ("/drop", 0), ("/early", 100):
+    try:
+        connection.request("POST", path, bytes(size))
+        with connection.getresponse() as response:
+            print(response.status, len(response.read()))
+    except http.client.RemoteDisconnected:
+        print("closed")
+""")
+    assert output.splitlines() == ["202 0", "200 6", "closed", "413 8"]
+    assert len(http.requests[0].body) == 2_000_000
+
+
 def test_a_response_streams(home, https, token):
     with inspected(home, token, https.port).start(f"curl -sN https://api.test:{https.port}/events") as curl:
         assert curl.stdout.readline() == b"first\n"

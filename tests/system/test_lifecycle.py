@@ -151,6 +151,30 @@ def test_streams_reattach_when_the_server_is_killed_in_mid_flow(own_home):
     assert own_home.json("ls") == []
 
 
+def test_an_attached_command_lives_through_a_shutdown(own_home):
+    sandbox = own_home.create()
+    with sandbox.start("echo before; while [ ! -e go ]; do sleep 0.1; done; echo after; exit 5") as command:
+        assert command.stdout.readline() == b"before\n"
+        own_home.shutdown()
+        sandbox("touch go")
+        assert (command.stdout.read(), command.wait(seconds(30))) == (b"after\n", 5)
+
+
+def test_a_removal_that_fails_stays_listed_and_is_tried_again(own_home):
+    own_home.serve()
+    clean = own_home.footprint()
+    sandbox = own_home.create()
+    obstacle = own_home.path / "jails" / own_home.vmm / sandbox.id / "obstacle"
+    obstacle.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "tmpfs", obstacle], check=True)
+    try:
+        assert "keeps trying" in own_home.refuse("rm", sandbox.id)
+        assert own_home.json("inspect", sandbox.id)["state"] == "removing"
+    finally:
+        subprocess.run(["umount", obstacle], check=True)
+    wait_for(lambda: own_home.json("ls") == [] and own_home.footprint() == clean, "the second try")
+
+
 def test_a_server_killed_during_a_create_leaves_nothing(own_home):
     own_home.serve()
     clean = own_home.footprint()

@@ -6,6 +6,7 @@
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/json.h"
+#include "base/pace.h"
 #include "base/tool.h"
 #include "base/units.h"
 #include "guest/output.h"
@@ -134,4 +135,24 @@ TEST(an_output_tail_is_the_end_of_what_was_written) {
         }
         output_free(&output);
     }
+}
+
+TEST(a_tree_of_any_depth_is_removed) {
+    enter_scratch_folder();
+    _close_ int folder = open_folder(AT_FDCWD, ".");
+    for (int depth = 0; depth < 1000; depth++) {
+        _close_ int parent = folder;
+        assert_ok(mkdirat(parent, "d", 0700));
+        folder = open_folder(parent, "d");
+    }
+    assert_ok(remove_tree(AT_FDCWD, "d"));
+    assert_false(path_exists("d"));
+}
+
+TEST(a_pace_lets_its_burst_through_and_no_more) {
+    Pace pace = {.interval = HOUR, .burst = 10};
+    unsigned passed = 0;
+    for (int i = 0; i < 100; i++)
+        passed += pace_try(&pace);
+    assert_in_range(passed, 10, 11);
 }

@@ -60,3 +60,21 @@ TEST(neither_blocking_work_nor_a_busy_fiber_stops_the_others) {
     assert_ok(pipe(ends));
     assert_int_equal(fiber_main(block_on_a_thread, ends), 1);
 }
+
+static void wake_the_other(void *cond) {
+    do
+        cond_broadcast(cond);
+    while (cond_wait(cond, NEVER) == 0);
+}
+
+static int sleep_beside_a_rally(void *unused) {
+    Cond cond = {};
+    _group_ FiberGroup group = {};
+    fiber_spawn(&group, wake_the_other, &cond);
+    fiber_spawn(&group, wake_the_other, &cond);
+    return fiber_sleep(MSEC);
+}
+
+TEST(fibers_that_keep_waking_each_other_do_not_stop_the_timers) {
+    assert_ok(fiber_main(sleep_beside_a_rally, NULL));
+}

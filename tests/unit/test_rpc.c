@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "wire/grant.h"
 #include "wire/rpc.h"
 
 static int echo(void *context, Message *request, Message *reply, Error *err) {
@@ -59,8 +60,30 @@ TEST(a_message_is_received_whole_or_not_at_all) {
         assert_ok(unix_pair(ends));
         assert_ok(unix_send(ends[0], sent, NULL, 0, NEVER));
         fd_close(&ends[0]);
-        int r = message_receive(ends[1], MESSAGE_SMALL, &received, NEVER);
+        int r = message_receive(ends[1], MESSAGE_SMALL, true, &received, NEVER);
         assert_int_equal(r, sent.len == buf_len(&wire) ? 0 : -ECONNRESET);
         assert_int_equal(strlen(json_text(received.body, "text")), r == 0 ? buf_len(&text) - 11 : 0);
     }
+}
+
+TEST(a_descriptor_is_refused_where_none_belongs) {
+    _close_pair_ int ends[2];
+    assert_ok(unix_pair(ends));
+    assert_ok(unix_send(ends[0], STR("\0"), &ends[0], 1, NEVER));
+    assert_true(message_receive(ends[1], MESSAGE_SMALL, false, &(Message){}, NEVER) < 0);
+}
+
+TEST(a_sandboxs_new_grant_ends_its_old_one_and_no_other) {
+    static const char *const sandboxes[] = {"a", "b", "a"};
+    Grants grants = {};
+    GrantLink links[3];
+    int ends[3][2];
+    for (size_t i = 0; i < 3; i++) {
+        _message_ Message request = {.body = json_pack("{ss}", "sandbox", sandboxes[i])};
+        assert_ok(unix_pair(ends[i]));
+        message_add_fd(&request, ends[i][0]);
+        assert_ok(grant_open(&grants, &links[i], &request));
+    }
+    for (size_t i = 0; i < 3; i++)
+        assert_int_equal(fd_wait(ends[i][1], POLLIN, 0), i == 0 ? 0 : -ETIMEDOUT);
 }

@@ -2,7 +2,7 @@
 
 #include "base/fs.h"
 #include "base/home.h"
-#include "policy/secret.h"
+#include "gateway/credentials.h"
 #include "vault/authority.h"
 
 TEST(any_destination_is_taken_apart_as_written) {
@@ -57,6 +57,36 @@ TEST(a_path_that_any_server_might_read_as_outside_gets_no_secret) {
         assert_true(destination_covers_path(&destination, str_from(*path)));
     FOR_EACH(path, outside)
         assert_false(destination_covers_path(&destination, str_from(*path)));
+}
+
+TEST(a_wildcard_destination_stops_at_a_public_suffix) {
+    Destination destination;
+    assert_ok(destination_parse(STR("*.amazonaws.com"), &destination, NULL));
+    assert_true(destination_covers_host(&destination, &(Host){"sts.amazonaws.com"}, 443));
+    assert_false(destination_covers_host(&destination, &(Host){"stranger.s3.amazonaws.com"}, 443));
+}
+
+/* Returns the fields that go to api.a.test, for a guest that sent the field `name`. */
+static void apply(const char *name, const char *value, Buf *out) {
+    _cleanup_(credentials_free) Credentials credentials = {};
+    _head_ HttpHead request = {.method = STR("GET"), .target = STR("/")};
+    _buf_ Buf names = {};
+    json_auto_t *secrets =
+        json_pack("[{ss, s[s], ss}, {ss, s[s], ss}]", "name", "WIDE", "to", "*.a.test=header:X-Key", "value",
+                  "wide", "name", "EXACT", "to", "api.a.test=header:X-Key", "value", "exact");
+    assert_ok(credentials_load(&credentials, secrets, NULL));
+    http_add_field(&request, str_from(name), str_from(value));
+    assert_ok(credentials_apply(&credentials, &(Host){"api.a.test"}, 443, &request, &names, NULL));
+    for (size_t i = 0; i < request.n_fields; i++)
+        buf_printf(out, "%.*s;", STR_ARG(request.fields[i].value));
+}
+
+TEST(the_most_specific_secret_wins_over_any_spelling_of_its_header) {
+    _buf_ Buf replaced = {}, traced = {};
+    apply("x_key", "guest", &replaced);
+    assert_string_equal(buf_cstr(&replaced), "exact;");
+    apply("X_HTTP_Method_Override", "trace", &traced);
+    assert_string_equal(buf_cstr(&traced), "trace;");
 }
 
 static MasterKey new_vault(void) {

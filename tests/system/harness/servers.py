@@ -55,6 +55,11 @@ class RecordingHandler(Handler):
         raise AttributeError(name)
 
     def serve(self):
+        if self.path == "/early":
+            self.close_connection = True
+            return self.reply(413, b"too much", {"Connection": "close"})
+        if self.path == "/accepted":
+            self.reply(202)
         body = self.read_body()
         self.server.requests.append(Seen(self.command, self.path, self.headers, body))
         route, _, argument = self.path.partition("?")
@@ -66,7 +71,9 @@ class RecordingHandler(Handler):
             self.send_events()
         elif route == "/upgrade":
             self.upgrade(argument)
-        else:
+        elif route == "/drop":
+            self.close_connection = True
+        elif route != "/accepted":
             self.reply(200, b"hello\n")
 
     def send_events(self):
