@@ -5,7 +5,7 @@ PYTHON := /usr/bin/python3 -B
 PYTEST = $(AS_ROOT) $(PYTHON) -m pytest $(if $(ONLY),-k '$(ONLY)') $(if $(FIRECRACKER),--firecracker=$(abspath $(FIRECRACKER)))
 FUZZ_SECONDS := 60
 
-.PHONY: all bench clean demo format fuzz images lint sanitized test test-firecracker test-full test-system test-unit
+.PHONY: all bench clean demo format fuzz images lint sanitized test test-firecracker test-full test-system test-unit tools
 .NOTPARALLEL:
 
 all:
@@ -33,9 +33,14 @@ build/venv/installed: scripts/lint-requirements.txt
 	build/venv/bin/pip install --quiet --requirement $<
 	@touch $@
 
-build/tools/nginx:
+tools: build/tools/nginx build/tools/vim
 	@scripts/install-packages test
-	$(AS_ROOT) scripts/unpack-nginx build/tools
+
+build/tools/nginx:
+	$(AS_ROOT) scripts/unpack-tool nginx usr/sbin/nginx $@
+
+build/tools/vim:
+	$(AS_ROOT) scripts/unpack-tool vim-tiny usr/bin/vim.tiny $@
 
 lint: sanitized build/venv/installed
 	@scripts/install-packages lint
@@ -46,19 +51,19 @@ format: build/venv/installed
 	build/venv/bin/ruff check --quiet --select I --fix
 	build/venv/bin/ruff format --quiet
 
-test: lint images build/tools/nginx
+test: lint images tools
 	@$(PYTEST) -m 'not slow' tests
 
-test-full: lint images build/tools/nginx
+test-full: lint images tools
 	@$(PYTEST) tests
 
 test-unit: sanitized
 	@$(PYTEST) tests/unit tests/fuzz
 
-test-system: images build/tools/nginx
+test-system: images tools
 	@$(PYTEST) -m 'not slow' tests/system
 
-test-firecracker: images build/tools/nginx
+test-firecracker: images tools
 	@$(AS_ROOT) tests/firecracker/run '$(FIRECRACKER)' $(if $(ONLY),-k '$(ONLY)')
 
 fuzz: sanitized

@@ -6,10 +6,15 @@ project(
   default_options: ['c_std=gnu17', 'buildtype=debugoptimized', 'warning_level=2', 'werror=true', 'b_pie=true'],
 )
 
+fs = import('fs')
+fs.read('docs/openapi.yaml') # configure again when it changes
 compiler = meson.get_compiler('c')
 add_project_arguments(
   '-D_GNU_SOURCE',
   '-DAIRLOCK_VERSION="@0@"'.format(meson.project_version()),
+  '-DOPENAPI_PATH="@0@"'.format(meson.project_source_root() / 'docs/openapi.yaml'),
+  # Nothing else tells the build that the assembler reads that file.
+  '-DOPENAPI_DIGEST=' + fs.hash('docs/openapi.yaml', 'md5'),
   compiler.get_supported_arguments(
     '-Wformat=2', '-Wimplicit-fallthrough', '-Wmissing-prototypes', '-Wshadow', '-Wstrict-prototypes', '-Wvla',
     '-Wno-missing-field-initializers', '-Wno-unused-parameter',
@@ -30,6 +35,12 @@ foreach name : ['jansson', 'libcares', 'libevent_core', 'libpsl', 'libseccomp', 
   libraries += dependency(name)
 endforeach
 
+libraries += compiler.find_library('wslay')
+
+# Only its tar code is used. Linked statically, that brings in no XML, Unicode or compression library.
+tar = declare_dependency(dependencies: compiler.find_library('archive', static: true), link_args: '-Wl,--gc-sections')
+libraries += tar
+
 if get_option('tests')
   subdir('tests')
 else
@@ -37,5 +48,5 @@ else
   executable('airlock', 'src/cli/main.c', host_sources, include_directories: includes, link_with: common,
              dependencies: libraries)
   executable('airlock-guest', guest_sources, include_directories: includes, link_with: common,
-             link_args: ['-static', '-s'], pie: false)
+             dependencies: tar, link_args: ['-static', '-s'], pie: false)
 endif

@@ -12,11 +12,12 @@ static_library('rest', guest_sources, '../src/cli/main.c', dependencies: under_t
 executable(
   'unit',
   'unit/main.c', 'unit/test_addresses.c', 'unit/test_base.c', 'unit/test_config.c', 'unit/test_dns.c',
-  'unit/test_fiber.c', 'unit/test_http.c', 'unit/test_mux.c', 'unit/test_policy.c', 'unit/test_rpc.c',
-  'unit/test_secret.c', 'unit/test_store.c',
+  'unit/test_fiber.c', 'unit/test_http.c', 'unit/test_mux.c', 'unit/test_policy.c', 'unit/test_routes.c',
+  'unit/test_rpc.c', 'unit/test_secret.c', 'unit/test_store.c', 'unit/test_tree.c',
   dependencies: [under_test, dependency('cmocka')],
 )
 
-foreach target : ['audit', 'channel', 'config', 'dns', 'http', 'message', 'policy']
+foreach target : ['audit', 'channel', 'config', 'dns', 'http', 'message', 'policy', 'port', 'tree',
+                  'websocket']
   executable('fuzz-' + target, 'fuzz' / target + '.c', dependencies: under_test, link_args: '-fsanitize=fuzzer')
 endforeach

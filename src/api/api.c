@@ -3,6 +3,7 @@
 #include "http/url.h"
 
 #define WRITE_TIMEOUT (1 * MINUTE)
+#define INPUT_STALL (10 * MINUTE)
 
 /* Codes are a promise: a program may act on them. Messages are for people. */
 static const struct ErrorKind {
@@ -17,7 +18,12 @@ static const struct ErrorKind {
     {ECONNRESET, 400, "invalid", false},
     {EISDIR, 400, "invalid", false},
     {ENOTDIR, 400, "invalid", false},
+    {ELOOP, 400, "invalid", false},
+    {EXDEV, 400, "invalid", false},
+    {ENAMETOOLONG, 400, "invalid", false},
+    {EKEYREJECTED, 401, "unauthenticated", false},
     {EACCES, 403, "forbidden", false},
+    {EPERM, 403, "forbidden", false},
     {ENOENT, 404, "not_found", false},
     {ESRCH, 404, "not_found", false},
     {ENOTTY, 405, "method_not_allowed", false},
@@ -29,8 +35,11 @@ static const struct ErrorKind {
     {ERANGE, 409, "limit_reached", false},
     {EFBIG, 413, "too_large", false},
     {E2BIG, 413, "too_large", false},
+    {EDQUOT, 429, "quota_exceeded", true},
     {EMSGSIZE, 431, "too_large", false},
     {EOPNOTSUPP, 501, "unsupported", false},
+    {ECONNREFUSED, 502, "port_closed", true},
+    {ENOMEM, 503, "host_full", true},
     {ENOPKG, 503, "not_set_up", false},
     {EAGAIN, 503, "busy", true},
     {ENOTCONN, 503, "unavailable", true},
@@ -54,7 +63,13 @@ static void fill_head(Request *request, HttpHead *head, Str content_type) {
     if (content_type.len)
         http_add_field(head, STR("Content-Type"), content_type);
     http_add_field(head, STR("X-Content-Type-Options"), STR("nosniff"));
-    request->answered = true;
+    /* A guest chooses what its files hold, and none may run as a page of the API's origin. */
+    http_add_field(head, STR("Content-Security-Policy"), STR("sandbox"));
+    if (head->status == 401)
+        http_add_field(head, STR("WWW-Authenticate"), STR("Bearer"));
+    if (head->status == 429 || head->status == 503)
+        http_add_field(head, STR("Retry-After"), STR("1"));
+    request->status = head->status;
 }
 
 int respond(Request *request, unsigned status, json_t *body) {
@@ -102,20 +117,59 @@ static json_t *describe_error(int result, const Error *err) {
                      err->message[0] ? err->message : strerror(-result), "retryable", kind->retryable);
 }
 
-int respond_end(Request *request, int result, const Error *err) {
-    if (!request->answered)
-        return result < 0 ? respond(request, classify(result)->status,
-                                    json_pack("{so}", "error", describe_error(result, err)))
-                          : respond(request, 204, NULL);
+json_t *error_event(int result, const Error *err) {
+    return json_pack("{ss, so}", "event", "error", "error", describe_error(result, err));
+}
 
-    /* A stream that cannot carry the error is cut, so that it is not taken for complete. */
-    if (result < 0 && (!request->streams_lines || !err->message[0]))
+static int end_stream(Request *request, int result, const Error *err) {
+    _buf_ Buf trailers = {};
+    if (result < 0 && !err->message[0])
+        return result;
+    if (result < 0 && request->streams_lines)
+        TRY(respond_line(request, error_event(result, err)));
+    else if (result < 0 && http_field_lists(&request->head, STR("TE"), STR("trailers")))
+        buf_printf(&trailers, "Airlock-Error: %s\r\n", err->message);
+    else if (result < 0)
+        return result; /* a stream that cannot carry the error is cut, so that it is not taken for whole */
+    return http_send_end(&request->client->conn, stream_framing(request), buf_str(&trailers), NEVER);
+}
+
+int respond_end(Request *request, int result, const Error *err) {
+    if (request->streaming)
+        return end_stream(request, result, err);
+    if (request->status)
         return result;
     if (result < 0)
-        TRY(respond_line(request,
-                         json_pack("{ss, so}", "event", "error", "error", describe_error(result, err))));
-    return request->streaming ? http_send_end(&request->client->conn, stream_framing(request), STR(""), NEVER)
-                              : 0;
+        return respond(request, classify(result)->status,
+                       json_pack("{so}", "error", describe_error(result, err)));
+    return respond(request, 204, NULL);
+}
+
+int request_claim(Request *request, const char *tenant, const char *key, Error *err) {
+    int r = client_claim(request->client, tenant, key, err);
+    request->head.keep_alive &= r >= 0;
+    return r;
+}
+
+void request_take_over(Request *request) {
+    request->status = 101;
+    request->head.keep_alive = false;
+}
+
+int request_continue(Request *request) {
+    if (!http_field_lists(&request->head, STR("Expect"), STR("100-continue")))
+        return 0;
+    return http_send_head(&request->client->conn, &(HttpHead){.status = 100}, after(WRITE_TIMEOUT));
+}
+
+int request_pass_body(Request *request, Call *call, Buf *result, Error *err) {
+    int answered = 0;
+    for (Str piece; !answered && TRY(http_read_piece(&request->client->conn, &request->body, &piece,
+                                                     after(INPUT_STALL), err));)
+        answered = TRY(call_send(call, MSG_DATA, piece, err));
+    if (!answered)
+        TRY(call_send(call, MSG_END, STR(""), err));
+    return call_finish(call, result, NEVER, err);
 }
 
 int query_number(const Request *request, const char *name, uint64_t *ret, Error *err) {
@@ -133,7 +187,9 @@ bool query_flag(const Request *request, const char *name) {
 }
 
 int request_sandbox(const Request *request, Sandbox **ret, Error *err) {
-    return fleet_find(request->fleet, request->caller->tenant, request->parameters.items[0], ret, err);
+    const char *wanted = request->parameters.items[0];
+    TRY(fleet_find(request->fleet, request->caller.tenant, wanted, ret, err));
+    return caller_sees(&request->caller, (*ret)->spec.json) ? 0 : fleet_no_such_sandbox(wanted, err);
 }
 
 int request_running_sandbox(const Request *request, Sandbox **ret, Error *err) {

@@ -1,45 +1,33 @@
 /* One request to the HTTP API, and the ways to answer it. */
 #pragma once
 
+#include "api/server.h"
 #include "http/io.h"
-#include "sandbox/fleet.h"
 
-#define DEFAULT_TENANT "default"
 #define JSON_LINES "application/x-ndjson"
-
-typedef struct {
-    const char *tenant;
-    bool is_operator;
-} Caller;
-
-/* One client's connection. */
-typedef struct {
-    Fleet *fleet;
-    Conn conn;
-    Caller caller;
-    Sandbox *leased;
-} Client;
 
 typedef struct {
     Client *client;
     Fleet *fleet;
-    const Caller *caller;
+    Caller caller;
     HttpHead head;
     HttpBody body;
     Strv parameters; /* the decoded {parts} of the route's path */
     json_t *json;    /* the body, unless the route streams it */
-    bool answered, streaming, streams_lines;
+    unsigned status; /* once it has been answered */
+    bool streaming, streams_lines;
 } Request;
 
 typedef enum {
     ROUTE_STREAMS_BODY = 1 << 0,
-    ROUTE_OPERATOR_ONLY = 1 << 1,
+    ROUTE_HALF_CLOSES = 1 << 1, /* its client may stop sending and go on reading */
 } RouteFlags;
 
 /* A handler that returns an error has it sent for it. It is cancelled if the client hangs up. */
 typedef struct {
     const char *method, *path;
     int (*handle)(Request *request, Error *err);
+    Role roles;
     RouteFlags flags;
 } Route;
 
@@ -53,6 +41,21 @@ int respond_bytes(Request *request, Str bytes);
 
 /* Completes the response, with `err` if `result` is negative. */
 int respond_end(Request *request, int result, const Error *err);
+
+/* {"event": "error", "error": {...}} */
+json_t *error_event(int result, const Error *err);
+
+/* Counts the connection against a key and its tenant. */
+int request_claim(Request *request, const char *tenant, const char *key, Error *err);
+
+/* The handler writes to the connection itself, which then ends. */
+void request_take_over(Request *request);
+
+/* Tells a client that is waiting to send its body to go ahead. */
+int request_continue(Request *request);
+
+/* Streams the body to the agent, and takes its answer as call_finish() does. */
+int request_pass_body(Request *request, Call *call, Buf *result, Error *err);
 
 /* An absent parameter leaves `*ret` alone. */
 int query_number(const Request *request, const char *name, uint64_t *ret, Error *err);

@@ -1,5 +1,7 @@
 #include "api/router.h"
 
+#include "api/ports.h"
+#include "base/log.h"
 #include "base/socket.h"
 #include "http/url.h"
 
@@ -8,11 +10,16 @@
 #define BODY_TIMEOUT (30 * SEC)
 #define MAX_JSON_BODY (4 * MIB)
 
+enum {
+    MAX_JSON_VALUES = 128 * 1024 /* as each takes far more memory than its text */
+};
+
 static void request_free(Request *request) {
     http_head_free(&request->head);
     http_body_free(&request->body);
     strv_free(&request->parameters);
     json_decref(request->json);
+    caller_free(&request->caller);
 }
 
 static bool path_matches(Str pattern, Str path, Strv *parameters) {
@@ -59,7 +66,11 @@ static int too_slow(int result, Error *err) {
 static int read_json(Request *request, Error *err) {
     _buf_ Buf text = {};
     Conn *conn = &request->client->conn;
+    if (str_equal(request->head.method, STR("GET")) && request->body.state != BODY_DONE)
+        return fail(err, -EINVAL, "a GET takes no body; send none");
     TRY(too_slow(http_read_body(conn, &request->body, MAX_JSON_BODY, &text, after(BODY_TIMEOUT), err), err));
+    if (json_count_values(buf_str(&text)) > MAX_JSON_VALUES)
+        return fail(err, -E2BIG, "the body holds more than %d values; send fewer", MAX_JSON_VALUES);
     return json_parse_object(buf_len(&text) ? buf_str(&text) : STR("{}"), &request->json, err);
 }
 
@@ -92,42 +103,75 @@ static int handle_while_connected(Request *request, const Route *route, Error *e
     return handling.result;
 }
 
-static int dispatch(Request *request, const Route *routes, Error *err) {
-    Conn *conn = &request->client->conn;
-    const Route *route;
-    TRY(too_slow(http_read_request(conn, &request->head, after(HEAD_TIMEOUT), err), err));
-    request->body = http_body_start(&request->head);
-    TRY(find_route(request, routes, &route, err));
-    if (route->flags & ROUTE_OPERATOR_ONLY && !request->caller->is_operator)
-        return fail(err, -EACCES, "only the operator may do that; run it as root on the server's host");
+static int authorize(Request *request, const Route *route, Error *err) {
+    Client *client = request->client;
+    const Caller *caller = &request->caller;
+    TRY(caller_identify(request->fleet, client->role, &request->head, &request->caller, err));
+    if (caller->key)
+        TRY(request_claim(request, caller->tenant, json_text(caller->key, "id"), err));
+    if (route->roles & caller->role)
+        return 0;
+    if (caller->role == ROLE_NOBODY)
+        return fail(err, -EKEYREJECTED,
+                    "this server needs an API key; put one in AIRLOCK_API_KEY, or send it as a bearer token");
+    return fail(err, -EACCES, "an %s may not do that; %s", role_name(caller->role),
+                route->roles == MAY_OPERATE ? "run it as root on the server's host" : "ask an admin");
+}
 
-    if (http_field_lists(&request->head, STR("Expect"), STR("100-continue")))
-        TRY(http_send_head(conn, &(HttpHead){.status = 100}, after(HEAD_TIMEOUT)));
+static int dispatch(Request *request, const Route *routes, Error *err) {
+    const Route *route;
+    TRY(too_slow(http_read_request(&request->client->conn, &request->head, after(HEAD_TIMEOUT), err), err));
+    request->body = http_body_start(&request->head);
+    if (port_is_addressed(&request->head))
+        return port_proxy(request, err);
+
+    TRY(find_route(request, routes, &route, err));
+    TRY(authorize(request, route, err));
+    TRY(request_continue(request));
     if (!(route->flags & ROUTE_STREAMS_BODY))
         TRY(read_json(request, err));
-    return handle_while_connected(request, route, err);
+    return route->flags & ROUTE_HALF_CLOSES ? route->handle(request, err)
+                                            : handle_while_connected(request, route, err);
+}
+
+/* Reads that went well are only counted. Queries stay out, as they hold tokens and guests' paths. */
+static void account_for(const Request *request, const Error *failure) {
+    Server *server = request->client->server;
+    server->responses[request->status / 100]++;
+    if ((!failure && str_equal(request->head.method, STR("GET"))) || !pace_try(&server->logged))
+        return;
+    log_record("request",
+               json_pack("{so, so, si, ss, ss, sO*, ss*}", "method",
+                         json_sanitized(str_head(request->head.method, 32)), "path",
+                         json_sanitized(str_head(url_path(request->head.target), 256)), "status",
+                         request->status, "tenant", request->caller.tenant, "caller",
+                         role_name(request->caller.role), "key", json_object_get(request->caller.key, "name"),
+                         "error", failure ? failure->message : NULL));
 }
 
 /* Whether the connection can carry another request. */
 static bool serve_request(Client *client, const Route *routes) {
-    _cleanup_(request_free)
-        Request request = {.client = client, .fleet = client->fleet, .caller = &client->caller};
+    _cleanup_(request_free) Request request = {.client = client, .fleet = &client->server->fleet};
     Error err = {};
     int r = dispatch(&request, routes, &err);
 
     /* A server that stops just hangs up, which tells a client to come back. */
-    if (r == -ECANCELED || (r < 0 && client->fleet->stopping))
+    if (r == -ECANCELED || (r < 0 && request.fleet->stopping))
         return false;
-    if (respond_end(&request, r, &err) < 0)
-        return false;
-    if (!request.head.keep_alive)
+
+    /* A stranger keeps no connection. */
+    request.head.keep_alive &= (request.caller.role & MAY_READ) != 0;
+    int sent = respond_end(&request, r, &err);
+    account_for(&request, r < 0 ? &err : NULL);
+    if (sent >= 0 && !request.head.keep_alive)
         conn_linger(&client->conn);
-    return request.head.keep_alive;
+    return sent >= 0 && request.head.keep_alive;
 }
 
 void router_serve(Client *client, const Route *routes) {
     Conn *conn = &client->conn;
-    while (buf_len(&conn->in) > 0 || conn_fill(conn, client->leased ? NEVER : after(IDLE_TIMEOUT)) > 0)
-        if (!serve_request(client, routes) || fiber_share() < 0)
+    for (usec_t idle = client->role == ROLE_NOBODY ? HEAD_TIMEOUT : IDLE_TIMEOUT; fiber_share() == 0;
+         idle = client->leased ? NEVER : IDLE_TIMEOUT)
+        if ((buf_len(&conn->in) == 0 && conn_fill(conn, after(idle)) <= 0) || !serve_request(client, routes))
             return;
 }

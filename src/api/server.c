@@ -5,43 +5,114 @@
 #include "api/router.h"
 #include "api/v1/v1.h"
 #include "base/fd.h"
+#include "base/home.h"
+#include "base/sealed.h"
 #include "base/signals.h"
 #include "base/socket.h"
+#include "base/tls.h"
 #include "wire/role.h"
 
 #define IDLE_EXIT (30 * SEC)
 
+#define HANDSHAKE_TIMEOUT (10 * SEC)
+#define LOG_PACE PACE(20, 1000)
+
 enum {
-    MAX_CLIENTS = 4096
+    MAX_CLIENTS = 8192, /* on each of the two listeners, so that the network cannot lock the operator out */
+    MAX_PER_TENANT = 2048,
+    MAX_PER_KEY = 1024,
+    MAX_STRANGERS = 512,
 };
 
-typedef struct {
-    Fleet fleet;
-    size_t n_clients;
-    int signals;
-} Server;
-
-static void serve_client(void *context, int fd) {
-    Server *server = context;
-    Client client = {.fleet = &server->fleet, .conn = {.fd = fd}, .caller.tenant = DEFAULT_TENANT};
-    uid_t peer;
-    client.caller.is_operator = unix_peer_uid(fd, &peer) == 0 && peer == 0;
-
-    server->n_clients++;
-    cond_broadcast(&server->fleet.changed);
-    router_serve(&client, v1_routes);
-    server->n_clients--;
-    cond_broadcast(&server->fleet.changed);
-
-    if (client.leased)
-        sandbox_end_lease(client.leased);
-    sandbox_unref(client.leased);
-    conn_close(&client.conn);
+static int shake_hands(Client *client) {
+    SSL *session = SSL_new(client->server->tls);
+    if (session)
+        SSL_set_accept_state(session);
+    return conn_start_tls(&client->conn, session, after(HANDSHAKE_TIMEOUT));
 }
 
-static void accept_clients(void *server) {
+static void serve_client(Client *client, bool with_tls) {
+    Server *server = client->server;
+    LIST_INSERT_HEAD(&server->clients, client, link);
+    cond_broadcast(&server->fleet.changed);
+    if (!with_tls || shake_hands(client) == 0)
+        router_serve(client, v1_routes);
+    LIST_REMOVE(client, link);
+    cond_broadcast(&server->fleet.changed);
+
+    if (client->leased)
+        sandbox_end_lease(client->leased);
+    sandbox_unref(client->leased);
+    conn_close(&client->conn);
+}
+
+/* Only root and the group "airlock" get through to the socket. */
+static void serve_local(void *server, int fd) {
+    uid_t peer;
+    Client client = {.server = server,
+                     .conn.fd = fd,
+                     .role = unix_peer_uid(fd, &peer) == 0 && peer == 0 ? ROLE_OPERATOR : ROLE_ADMIN};
+    serve_client(&client, false);
+}
+
+/* The oldest go, so that silent strangers cannot keep out a newcomer who has a key. */
+static void thin_out_strangers(const Server *server) {
+    size_t count = 0;
+    const Client *client;
+    LIST_FOREACH(client, &server->clients, link)
+        if (client->role == ROLE_NOBODY && !client->key[0] && ++count >= MAX_STRANGERS)
+            shutdown(client->conn.fd, SHUT_RDWR);
+}
+
+static void serve_remote(void *server, int fd) {
+    Client client = {.server = server, .conn.fd = fd, .role = ROLE_NOBODY};
+    tcp_tune(fd);
+    thin_out_strangers(server);
+    serve_client(&client, client.server->tls);
+}
+
+static void accept_local(void *server) {
     _group_ FiberGroup clients = {};
-    socket_serve(ROLE_FD_LISTENER, &clients, MAX_CLIENTS, serve_client, server);
+    socket_serve(ROLE_FD_LISTENER, &clients, MAX_CLIENTS, serve_local, server);
+}
+
+static void accept_remote(void *server) {
+    _group_ FiberGroup clients = {};
+    socket_serve(ROLE_FD_TCP, &clients, MAX_CLIENTS, serve_remote, server);
+}
+
+int server_open_port(Server *server, Error *err) {
+    if (server->port_is_open)
+        return 0;
+    if (listen(ROLE_FD_TCP, SOMAXCONN) < 0)
+        return fail_errno(err, "cannot open a port");
+    server->port_is_open = true;
+    fiber_spawn(&server->tasks, accept_remote, server);
+    return 0;
+}
+
+int client_claim(Client *client, const char *tenant, const char *key, Error *err) {
+    if (streq(client->key, key))
+        return 0;
+    size_t of_key = 0, of_tenant = 0;
+    const Client *other;
+    LIST_FOREACH(other, &client->server->clients, link) {
+        of_key += streq(other->key, key);
+        of_tenant += streq(other->tenant, tenant);
+    }
+    if (of_key >= MAX_PER_KEY || of_tenant >= MAX_PER_TENANT)
+        return fail(err, -EDQUOT, "this %s has too many connections open; close some",
+                    of_key >= MAX_PER_KEY ? "key" : "tenant");
+    STR_COPY(client->key, str_from(key));
+    STR_COPY(client->tenant, str_from(tenant));
+    return 0;
+}
+
+void server_cut_off(Server *server, const char *key, const Client *except) {
+    const Client *client;
+    LIST_FOREACH(client, &server->clients, link)
+        if (client != except && streq(client->key, key))
+            shutdown(client->conn.fd, SHUT_RDWR);
 }
 
 static void stop_on_signal(void *argument) {
@@ -55,31 +126,57 @@ static bool is_idle(const Server *server) {
     TAILQ_FOREACH(sandbox, &server->fleet.sandboxes, link)
         if (sandbox->state != SANDBOX_FAILED)
             return false;
-    return server->n_clients == 0;
+    return LIST_EMPTY(&server->clients);
 }
 
-static int serve(Server *server, const ServerOptions *options, Error *err) {
+static int serve(Server *server, Error *err) {
     Fleet *fleet = &server->fleet;
+    int listening = false;
     TRY(fleet_adopt(fleet, err));
-
-    _group_ FiberGroup tasks = {};
-    fiber_spawn(&tasks, stop_on_signal, server);
-    fiber_spawn(&tasks, accept_clients, server);
+    if (getsockopt(ROLE_FD_TCP, SOL_SOCKET, SO_ACCEPTCONN, &listening, &(socklen_t){sizeof(listening)}) ==
+            0 &&
+        listening)
+        TRY(server_open_port(server, err));
+    fiber_spawn(&server->tasks, stop_on_signal, server);
+    fiber_spawn(&server->tasks, accept_local, server);
     while (!fleet->stopping)
         if (cond_wait(&fleet->changed,
-                      options->exit_when_idle && is_idle(server) ? after(IDLE_EXIT) : NEVER) < 0)
+                      server->options->background && is_idle(server) ? after(IDLE_EXIT) : NEVER) < 0)
             fleet_stop(fleet);
+    return 0;
+}
+
+static int load_identity(Server *server, Error *err) {
+    _cleanup_(mapping_free) Str pem = {};
+    TRY(sealed_map(ROLE_FD_TLS, &pem));
+    if (pem.len == 0)
+        return 0;
+
+    server->tls = tls_context_new(TLS_server_method());
+    _cleanup_(BIO_freep) BIO *input = BIO_new_mem_buf(pem.ptr, (int)pem.len);
+    _cleanup_(X509_freep) X509 *own = PEM_read_bio_X509(input, NULL, NULL, NULL);
+    _cleanup_(EVP_PKEY_freep) EVP_PKEY *key = tls_parse_key(pem);
+    if (!own || !key || !SSL_CTX_use_certificate(server->tls, own) ||
+        !SSL_CTX_use_PrivateKey(server->tls, key) || !SSL_CTX_check_private_key(server->tls))
+        return fail(err, -EINVAL,
+                    "the TLS certificate and key are not a usable pair; correct tls in %s/" HOME_CONFIG,
+                    home_path());
+    for (X509 *issuer; (issuer = PEM_read_bio_X509(input, NULL, NULL, NULL));)
+        SSL_CTX_add0_chain_cert(server->tls, issuer);
     return 0;
 }
 
 int server_main(const ServerOptions *options, Error *err) {
     _close_ int signals = TRY(SIGNALS_OPEN(SIGTERM));
-    Server server = {.signals = signals};
-    TRY(fleet_open(&server.fleet, options->driver, err));
+    Server server = {.options = options, .signals = signals, .logged = LOG_PACE};
+    TRY(load_identity(&server, err));
+    TRY(fleet_open(&server.fleet, options->config, options->driver, err));
 
     /* Before adopting, which needs the launcher, which is waiting for this. */
     role_ready();
-    int r = serve(&server, options, err);
+    int r = serve(&server, err);
+    fiber_group_stop(&server.tasks);
     fleet_close(&server.fleet);
+    SSL_CTX_free(server.tls);
     return r;
 }

@@ -1,11 +1,47 @@
 /* The server: the HTTP API on one side, and the fleet of sandboxes on the other. */
 #pragma once
 
-#include "vmm/vmm.h"
+#include "api/caller.h"
+#include "base/conn.h"
+#include "base/pace.h"
 
 typedef struct {
+    const Config *config;
     const VmmDriver *driver;
-    bool exit_when_idle;
+    bool background; /* a client started it, and it exits once idle */
 } ServerOptions;
 
+typedef struct Server Server;
+
+/* One connection. */
+typedef struct Client {
+    Server *server;
+    Conn conn;
+    Role role;                            /* that the connection itself vouches for */
+    char key[16], tenant[TENANT_MAX + 1]; /* that it counts against */
+    Sandbox *leased;
+    LIST_ENTRY(Client) link;
+} Client;
+
+struct Server {
+    const ServerOptions *options;
+    Fleet fleet;
+    SSL_CTX *tls;
+    LIST_HEAD(, Client) clients;
+    FiberGroup tasks;
+    int signals;
+    bool port_is_open;
+    uint64_t responses[6]; /* by the first digit of their status */
+    Pace logged;
+};
+
 int server_main(const ServerOptions *options, Error *err);
+
+/* Starts to take connections over TCP, if it does not already. */
+int server_open_port(Server *server, Error *err);
+
+/* Fails if the key or the tenant has all the connections that it may. */
+int client_claim(Client *client, const char *tenant, const char *key, Error *err);
+
+/* For a key that has been removed. */
+void server_cut_off(Server *server, const char *key, const Client *except);

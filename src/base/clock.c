@@ -31,11 +31,15 @@ int milliseconds_until(usec_t deadline) {
 }
 
 Timestamp timestamp_now(void) {
-    usec_t now = clock_wall();
-    time_t seconds = (time_t)(now / SEC);
+    return timestamp_of(clock_wall());
+}
+
+Timestamp timestamp_of(usec_t wall) {
+    const usec_t last_of_9999 = UINT64_C(253402300799) * SEC;
+    time_t seconds = (time_t)(MIN(wall, last_of_9999) / SEC);
     struct tm fields;
     Timestamp stamp;
     size_t length = strftime(stamp.text, sizeof(stamp.text), "%FT%T", gmtime_r(&seconds, &fields));
-    snprintf(stamp.text + length, sizeof(stamp.text) - length, ".%03uZ", (unsigned)(now % SEC / MSEC));
+    snprintf(stamp.text + length, sizeof(stamp.text) - length, ".%03uZ", (unsigned)(wall % SEC / MSEC));
     return stamp;
 }

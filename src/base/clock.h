@@ -26,4 +26,5 @@ typedef struct {
     char text[32];
 } Timestamp;
 
+Timestamp timestamp_of(usec_t wall);
 Timestamp timestamp_now(void);

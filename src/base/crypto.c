@@ -16,6 +16,14 @@ uint64_t random_u64(void) {
     return value;
 }
 
+RandomHex random_hex(size_t count) {
+    RandomHex result;
+    char bytes[sizeof(result.text) / 2];
+    random_fill(bytes, sizeof(bytes));
+    hex_encode(str_head((Str){bytes, sizeof(bytes)}, count), result.text);
+    return result;
+}
+
 Sha256 sha256(Str bytes) {
     unsigned char digest[SHA256_DIGEST_LENGTH];
     if (!SHA256((const unsigned char *)bytes.ptr, bytes.len, digest))

@@ -7,6 +7,13 @@ void random_fill(void *bytes, size_t count);
 uint64_t random_u64(void);
 
 typedef struct {
+    char text[65];
+} RandomHex;
+
+/* Of up to 32 bytes. */
+RandomHex random_hex(size_t count);
+
+typedef struct {
     char hex[65];
 } Sha256;
 

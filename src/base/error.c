@@ -17,7 +17,7 @@ static void compose(Error *err, const char *format, va_list args, const char *su
 
 static const char *explain(int code) {
     if (code == -ENOSPC || code == -EDQUOT)
-        return "the disk is full; free some space on it, for instance with `airlock rm`, and try again";
+        return "the disk is full; free some space on it, and try again";
     return strerror(-code);
 }
 

@@ -105,6 +105,16 @@ int make_folder(int dir, const char *path, mode_t mode) {
     return mkdirat(dir, path, mode) < 0 && errno != EEXIST ? negative_errno() : 0;
 }
 
+int make_folders(const char *path, mode_t mode) {
+    _free_ char *partial = xstrdup(path);
+    for (char *slash = partial; *slash && (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        TRY(make_folder(AT_FDCWD, partial, mode));
+        *slash = '/';
+    }
+    return make_folder(AT_FDCWD, path, mode);
+}
+
 static int compare_names(const void *a, const void *b) {
     return strcmp(*(char *const *)a, *(char *const *)b);
 }

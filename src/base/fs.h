@@ -37,6 +37,9 @@ int sync_path(const char *path);
 /* Succeeds if the folder exists already. */
 int make_folder(int dir, const char *path, mode_t mode);
 
+/* With those above it. */
+int make_folders(const char *path, mode_t mode);
+
 /* Sorted, without "." and "..". */
 int list_folder(int dir, const char *path, Strv *ret);
 

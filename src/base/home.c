@@ -16,16 +16,6 @@ int require_root(const char *action, Error *err) {
     return geteuid() == 0 ? 0 : fail(err, -EPERM, "%s needs root; run it again with sudo", action);
 }
 
-static int make_with_parents(const char *path) {
-    _free_ char *partial = xstrdup(path);
-    for (char *slash = partial; (slash = strchr(slash + 1, '/'));) {
-        *slash = '\0';
-        TRY(make_folder(AT_FDCWD, partial, 0755));
-        *slash = '/';
-    }
-    return make_folder(AT_FDCWD, path, 0755);
-}
-
 static int check_format(Error *err) {
     _buf_ Buf format = {};
     int r = read_file(AT_FDCWD, HOME_FORMAT, 256, &format);
@@ -38,7 +28,7 @@ static int check_format(Error *err) {
 
 int home_enter(Error *err) {
     umask(022);
-    int r = make_with_parents(home_path());
+    int r = make_folders(home_path(), 0755);
     if (r < 0)
         return fail_code(err, r, "cannot make %s", home_path());
 

@@ -21,13 +21,25 @@ int json_parse_object(Str text, json_t **ret, Error *err) {
     return 0;
 }
 
+size_t json_count_values(Str text) {
+    size_t count = 1;
+    bool quoted = false;
+    for (size_t i = 0; i < text.len; i++) {
+        char c = text.ptr[i];
+        quoted ^= c == '"';
+        count += !quoted && (c == ',' || c == '[' || c == '{');
+        i += c == '\\';
+    }
+    return count;
+}
+
 static int append_piece(const char *piece, size_t size, void *out) {
     buf_append(out, (Str){piece, size});
     return 0;
 }
 
 void json_append(Buf *out, const json_t *value) {
-    json_dump_callback(value, append_piece, out, JSON_COMPACT | JSON_ENCODE_ANY);
+    json_dump_callback(value, append_piece, out, JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
 }
 
 int json_extract(json_t *value, Error *err, const char *format, ...) {
@@ -47,6 +59,11 @@ json_t *json_sanitized(Str bytes) {
     _free_ char *text = str_dup(bytes);
     text_sanitize(text);
     return json_string(text);
+}
+
+json_t *json_lossy(Str bytes) {
+    return str_is_utf8(bytes) && !str_has(bytes, '\0') ? json_stringn(bytes.ptr, bytes.len)
+                                                       : json_sanitized(bytes);
 }
 
 json_t *json_from_strv(const Strv *list) {

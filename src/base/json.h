@@ -13,6 +13,9 @@ void json_setup(void);
 /* Accepts an object alone, and no duplicate keys. The error never quotes the text. */
 int json_parse_object(Str text, json_t **ret, Error *err);
 
+/* At least as many as `text` holds, without parsing it. */
+size_t json_count_values(Str text);
+
 /* Compact, on one line. */
 void json_append(Buf *out, const json_t *value);
 
@@ -24,6 +27,9 @@ const char *json_text(const json_t *object, const char *key);
 
 /* A string from bytes that may not be text; see text_sanitize(). */
 json_t *json_sanitized(Str bytes);
+
+/* As that, but control characters stay: for names and arguments. */
+json_t *json_lossy(Str bytes);
 
 json_t *json_from_strv(const Strv *list);
 

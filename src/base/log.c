@@ -20,7 +20,17 @@ void log_line(const char *format, ...) {
     text_sanitize(text);
 
     if (current_role)
-        fprintf(stderr, "%s %s: %s\n", timestamp_now().text, current_role, text);
+        log_record(text, NULL);
     else
         fprintf(stderr, "airlock: %s\n", text);
+}
+
+void log_record(const char *message, json_t *fields) {
+    json_auto_t *record =
+        json_pack("{ss, ss?, ss}", "time", timestamp_now().text, "role", current_role, "message", message);
+    _buf_ Buf line = {};
+    if (fields)
+        json_object_update_new(record, fields);
+    json_append(&line, record);
+    fprintf(stderr, "%s\n", buf_cstr(&line));
 }

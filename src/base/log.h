@@ -1,7 +1,10 @@
-/* Lines on stderr. A role's lines carry the time and its name; a command's carry "airlock". */
+/* Lines on stderr: for a command, text after "airlock: "; for a role, JSON with the time and its name. */
 #pragma once
 
-#include "base/macro.h"
+#include "base/json.h"
 
 void log_set_role(const char *role);
 void log_line(const char *format, ...) _printf_(1, 2);
+
+/* For roles. Consumes `fields`. */
+void log_record(const char *message, json_t *fields);

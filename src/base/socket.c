@@ -79,6 +79,35 @@ int unix_peer_uid(int fd, uid_t *ret) {
     return 0;
 }
 
+int tcp_connect(const struct sockaddr *address, socklen_t length, usec_t deadline) {
+    _close_ int fd = socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0 || (connect(fd, address, length) < 0 && errno != EINPROGRESS))
+        return negative_errno();
+    TRY(fd_wait(fd, POLLOUT, deadline));
+
+    int problem;
+    if (getsockopt(fd, SOL_SOCKET, SO_ERROR, &problem, &(socklen_t){sizeof(problem)}) < 0)
+        return negative_errno();
+    tcp_tune(fd);
+    return problem ? -problem : fd_take(&fd);
+}
+
+int tcp_bind(const struct sockaddr *address, socklen_t length) {
+    _close_ int fd = socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    /* With SO_REUSEADDR, another process could take a port that the kernel chose before we listen on it. */
+    const int reuse = ((const struct sockaddr_in *)address)->sin_port != 0;
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &reuse, sizeof(reuse)) < 0 ||
+        bind(fd, address, length) < 0)
+        return negative_errno();
+    return fd_take(&fd);
+}
+
+uint16_t tcp_local_port(int fd) {
+    struct sockaddr_in6 address = {}; /* the port lies where IPv4's does */
+    getsockname(fd, (struct sockaddr *)&address, &(socklen_t){sizeof(address)});
+    return ntohs(address.sin6_port);
+}
+
 int socket_accept(int listener, usec_t deadline) {
     TRY(fiber_share());
     for (;;) {

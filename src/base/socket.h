@@ -28,6 +28,13 @@ int unix_send(int socket, Str bytes, const int *fds, size_t n_fds, usec_t deadli
 int unix_pair(int pair[2]);
 int unix_peer_uid(int fd, uid_t *ret);
 
+/* Returns a connected socket. */
+int tcp_connect(const struct sockaddr *address, socklen_t length, usec_t deadline);
+
+/* Returns a socket that is bound, and not yet listening. */
+int tcp_bind(const struct sockaddr *address, socklen_t length);
+uint16_t tcp_local_port(int fd);
+
 int socket_accept(int listener, usec_t deadline);
 
 /* Returns 0 when the peer has closed, even with unread input waiting. */

@@ -94,6 +94,17 @@ int str_to_u64(Str s, uint64_t max, uint64_t *ret) {
     return 0;
 }
 
+uint64_t str_number_after(Str text, Str label) {
+    const char *found = memmem(text.ptr, text.len, label.ptr, label.len);
+    Str rest = found ? str_trim(str_skip(text, (size_t)(found - text.ptr) + label.len)) : STR("");
+    size_t digits = 0;
+    while (digits < rest.len && is_digit(rest.ptr[digits]))
+        digits++;
+    uint64_t value = 0;
+    str_to_u64(str_head(rest, digits), INT64_MAX, &value);
+    return value;
+}
+
 uint32_t str_hash(Str s) {
     uint32_t hash = 2166136261U;
     for (size_t i = 0; i < s.len; i++)

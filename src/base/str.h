@@ -71,6 +71,9 @@ Str str_trim(Str s);
 /* Decimal digits only: no sign and no spaces. */
 int str_to_u64(Str s, uint64_t max, uint64_t *ret);
 
+/* The number that follows `label` and any blanks, or 0. For the kernel's files in /proc. */
+uint64_t str_number_after(Str text, Str label);
+
 /* FNV-1a. Stored name tables depend on it. */
 uint32_t str_hash(Str s);
 

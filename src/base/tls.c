@@ -16,6 +16,13 @@ EVP_PKEY *tls_parse_key(Str pem) {
     return input ? PEM_read_bio_PrivateKey(input, NULL, NULL, (void *)"") : NULL;
 }
 
+bool tls_expect_name(SSL *session, const char *name) {
+    X509_VERIFY_PARAM *expected = SSL_get0_param(session);
+    X509_VERIFY_PARAM_set_hostflags(expected, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+    return X509_VERIFY_PARAM_set1_ip_asc(expected, name) ||
+           (X509_VERIFY_PARAM_set1_host(expected, name, 0) && SSL_set_tlsext_host_name(session, name));
+}
+
 static int select_protocol(SSL *tls, const unsigned char **chosen, unsigned char *length,
                            const unsigned char *offered, unsigned offered_length, void *unused) {
     int r = SSL_select_next_proto((unsigned char **)chosen, length, protocols, sizeof(protocols) - 1, offered,

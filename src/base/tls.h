@@ -25,5 +25,8 @@ const char *tls_reason(void);
 X509 *tls_parse_certificate(Str pem);
 EVP_PKEY *tls_parse_key(Str pem);
 
+/* Makes a client's handshake succeed only with a certificate for `name`, which may be an address. */
+bool tls_expect_name(SSL *session, const char *name);
+
 /* TLS 1.2 or later, HTTP/1.1, and settings that suit a Conn. */
 SSL_CTX *tls_context_new(const SSL_METHOD *method);

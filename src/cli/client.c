@@ -1,12 +1,12 @@
 #include "cli/client.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/home.h"
 #include "base/socket.h"
 #include "cli/autostart.h"
+#include "cli/endpoint.h"
 #include "http/url.h"
 
 #define START_TIMEOUT (2 * MINUTE)
@@ -33,7 +33,7 @@ char *api_path(const char *pattern, ...) {
     return xasprintf("%s%s", buf_cstr(&path), pattern);
 }
 
-static int lost(int result, Error *err) {
+int client_lost(int result, Error *err) {
     if (result == -ECANCELED)
         return fail(err, result, "interrupted");
     return fail(err, -ECONNRESET, "the connection to the server was lost; `airlock doctor` may say why");
@@ -49,30 +49,75 @@ int client_read_json(ApiClient *client, json_t **ret, Error *err) {
     _buf_ Buf text = {};
     int r = http_read_body(&client->conn, &client->body, MAX_REPLY, &text, NEVER, NULL);
     if (r < 0)
-        return lost(r, err);
+        return client_lost(r, err);
     return ret ? json_parse_object(buf_str(&text), ret, err) : 0;
 }
 
-int client_send(ApiClient *client, const char *method, const char *path, Str body, Error *err) {
-    _head_ HttpHead request = {.method = str_from(method), .target = str_from(path)};
-    http_add_field(&request, STR("Host"), STR("localhost"));
+int client_check_event(const json_t *event, Error *err) {
+    return streq(json_text(event, "event"), "error") ? refusal(event, err) : 0;
+}
+
+/* A server may answer and hang up before it has read it all, so a failed write is left for the read. */
+static int unless_cancelled(int result, Error *err) {
+    return result == -ECANCELED ? client_lost(result, err) : 0;
+}
+
+int client_begin(ApiClient *client, HttpHead *request, Error *err) {
+    _buf_ Buf storage = {};
+    TRY(endpoint_address(request, &storage, err));
+    http_add_field(request, STR("TE"), STR("trailers"));
     http_head_free(&client->response);
     http_body_free(&client->body);
     buf_clear(&client->lines);
+    return unless_cancelled(http_send_head(&client->conn, request, NEVER), err);
+}
 
-    /* A server may answer and hang up before it has read it all. */
-    int r = http_send(&client->conn, &request, body, NEVER);
-    if (r != -ECANCELED)
-        r = http_read_response(&client->conn, request.method, &client->response, NEVER, NULL);
+int client_await_response(ApiClient *client, Error *err) {
+    int r = http_read_response(&client->conn, STR("GET"), &client->response, NEVER, NULL);
     if (r < 0)
-        return lost(r, err);
+        return client_lost(r, err);
     client->body = http_body_start(&client->response);
-    if (client->response.status / 100 == 2)
+    if (client->response.status < 300)
         return 0;
 
     json_auto_t *reply = NULL;
     client_read_json(client, &reply, NULL);
     return refusal(reply, err);
+}
+
+int client_send(ApiClient *client, const char *method, const char *path, Str body, Error *err) {
+    _head_ HttpHead request = {
+        .method = str_from(method), .target = str_from(path), .framing = HTTP_SIZED, .length = body.len};
+    TRY(client_begin(client, &request, err));
+    TRY(unless_cancelled(conn_write(&client->conn, body, NEVER), err));
+    return client_await_response(client, err);
+}
+
+int client_begin_upload(ApiClient *client, const char *method, const char *path, Error *err) {
+    _head_ HttpHead request = {.method = str_from(method), .target = str_from(path), .framing = HTTP_CHUNKED};
+    return client_begin(client, &request, err);
+}
+
+int client_send_piece(ApiClient *client, Str piece, Error *err) {
+    if (conn_is_quiet(&client->conn) && http_send_piece(&client->conn, HTTP_CHUNKED, piece, NEVER) == 0)
+        return 0;
+    return client_await_response(client, err) ?: client_lost(0, err);
+}
+
+int client_end_upload(ApiClient *client, Error *err) {
+    TRY(unless_cancelled(http_send_end(&client->conn, HTTP_CHUNKED, STR(""), NEVER), err));
+    return client_await_response(client, err);
+}
+
+int client_read_piece(ApiClient *client, Str *ret, Error *err) {
+    int r = http_read_piece(&client->conn, &client->body, ret, NEVER, NULL);
+    if (r != 0)
+        return r < 0 ? client_lost(r, err) : 0;
+    Str trouble = buf_str(&client->body.trailers);
+    *ret = STR("");
+    if (str_strip_prefix(&trouble, STR("Airlock-Error: ")) && str_strip_suffix(&trouble, STR("\r\n")))
+        return fail(err, -EREMOTEIO, "%.*s", (int)trouble.len, trouble.ptr);
+    return 0;
 }
 
 int client_send_json(ApiClient *client, const char *method, const char *path, json_t *body, Error *err) {
@@ -86,19 +131,25 @@ int client_send_json(ApiClient *client, const char *method, const char *path, js
 int client_read_line(ApiClient *client, json_t **ret, Error *err) {
     Str line, rest, piece;
     while (!str_cut(buf_str(&client->lines), '\n', &line, &rest)) {
-        int r = line.len > MAX_REPLY ? -EMSGSIZE
-                                     : http_read_piece(&client->conn, &client->body, &piece, NEVER, NULL);
-        if (r <= 0)
-            return r < 0 ? lost(r, err) : 0;
+        TRY(line.len > MAX_REPLY ? client_lost(0, err) : client_read_piece(client, &piece, err));
+        if (piece.len == 0)
+            return 0;
         buf_append(&client->lines, piece);
     }
     json_auto_t *object = NULL;
     TRY(json_parse_object(line, &object, err));
     buf_consume(&client->lines, line.len + 1);
-    if (streq(json_text(object, "event"), "error"))
-        return refusal(object, err);
+    TRY(client_check_event(object, err));
     *ret = TAKE(object);
     return 1;
+}
+
+int client_read_lines(ApiClient *client, json_t **ret, Error *err) {
+    json_auto_t *lines = json_array();
+    for (json_t *line; TRY(client_read_line(client, &line, err));)
+        json_array_append_new(lines, line);
+    *ret = TAKE(lines);
+    return 0;
 }
 
 int client_call(ApiClient *client, const char *method, const char *path, json_t *body, json_t **ret,
@@ -107,26 +158,26 @@ int client_call(ApiClient *client, const char *method, const char *path, json_t 
     return client_read_json(client, ret, err);
 }
 
-int client_connect_existing(ApiClient *client, Error *err) {
-    _free_ char *path = xasprintf("%s/" HOME_API_SOCKET, home_path());
-    conn_close(&client->conn);
-    client->conn.fd = unix_connect(AT_FDCWD, path);
-    if (client->conn.fd == -EACCES)
-        return fail(err, -EACCES, "you may not use %s; run this with sudo, or join the group \"airlock\"",
-                    path);
+/* As endpoint_connect(). A server that is just exiting takes a connection and drops it; one that answers
+ * will stay. */
+static int greet(ApiClient *client, Error *err) {
+    json_auto_t *status = NULL;
+    TRY(endpoint_connect(&client->conn, err));
+    int r = client_call(client, "GET", "/v1", NULL, &status, err);
+    if (r >= 0)
+        client->is_background = json_is_true(json_object_get(status, "background"));
+    return r == -ECONNRESET ? -ENOENT : r;
+}
 
-    /* A server that is just exiting takes the connection and drops it. One that answers will stay. */
-    int r = client->conn.fd < 0 ? client->conn.fd : client_call(client, "GET", "/v1", NULL, NULL, err);
-    if (r == -ENOENT || r == -ECONNREFUSED || r == -ECONNRESET)
-        return fail(err, -ENOENT, "no server is running for %s; start one as root with `sudo airlock serve`",
-                    home_path());
-    return client->conn.fd < 0 ? fail_code(err, r, "cannot connect to %s", path) : r;
+int client_connect_existing(ApiClient *client, Error *err) {
+    int r = greet(client, err);
+    return r == -ECONNREFUSED ? -ENOENT : r;
 }
 
 int client_connect(ApiClient *client, Error *err) {
     for (usec_t deadline = after(START_TIMEOUT);;) {
         int r = client_connect_existing(client, err);
-        if (r != -ENOENT || geteuid() != 0 || clock_now() > deadline)
+        if (r != -ENOENT || geteuid() != 0 || endpoint_url() || clock_now() > deadline)
             return r;
         client->started_server = TRY(autostart_server(err));
         if (!client->started_server)
@@ -137,8 +188,12 @@ int client_connect(ApiClient *client, Error *err) {
 int client_reconnect(ApiClient *client, Error *err) {
     for (usec_t deadline = after(RECONNECT_TIMEOUT);;) {
         TRY(fiber_sleep(RETRY_PAUSE));
-        int r = client_connect_existing(client, err);
-        if (r != -ENOENT || clock_now() > deadline)
+        int r = greet(client, err);
+
+        /* It crashed rather than being shut down, and no service manager will bring it back. */
+        if (r == -ECONNREFUSED && client->is_background && geteuid() == 0)
+            TRY(autostart_server(err));
+        if ((r != -ENOENT && r != -ECONNREFUSED) || clock_now() > deadline)
             return r;
     }
 }
@@ -153,4 +208,19 @@ int api_call(const char *method, const char *path, json_t *body, json_t **ret, E
     _client_ ApiClient client = API_CLIENT_CLOSED;
     TRY(client_connect(&client, err));
     return client_call(&client, method, path, TAKE(owned), ret, err);
+}
+
+int api_list(const char *path, const char *name, json_t **ret, Error *err) {
+    _client_ ApiClient client = API_CLIENT_CLOSED;
+    json_auto_t *all = json_array(), *page = NULL;
+    TRY(client_connect(&client, err));
+    do {
+        _free_ char *cursor = api_path("after={}", json_text(page, "next")),
+                    *target = xasprintf("%s%s", path, cursor);
+        json_decref(TAKE(page));
+        TRY(client_call(&client, "GET", target, NULL, &page, err));
+        json_array_extend(all, json_object_get(page, name));
+    } while (*json_text(page, "next"));
+    *ret = TAKE(all);
+    return 0;
 }

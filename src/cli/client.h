@@ -10,6 +10,7 @@ typedef struct {
     HttpBody body;
     Buf lines;
     bool started_server;
+    bool is_background; /* the server was started by a client */
 } ApiClient;
 
 #define API_CLIENT_CLOSED ((ApiClient){.conn.fd = -1})
@@ -35,6 +36,23 @@ char *api_path(const char *pattern, ...);
 /* In all that follows, a lost connection is -ECONNRESET, the API's "not_found" is -ENOENT, and any other
  * refusal is -EREMOTEIO. */
 
+int client_lost(int result, Error *err);
+
+/* Fails if `event` reports an error. */
+int client_check_event(const json_t *event, Error *err);
+
+/* Sends a head, to which it adds who we are. */
+int client_begin(ApiClient *client, HttpHead *request, Error *err);
+int client_await_response(ApiClient *client, Error *err);
+
+/* A request whose body is streamed. Sending fails with the server's reason if it has refused early. */
+int client_begin_upload(ApiClient *client, const char *method, const char *path, Error *err);
+int client_send_piece(ApiClient *client, Str piece, Error *err);
+int client_end_upload(ApiClient *client, Error *err);
+
+/* The next piece of a streamed response, or an empty one at its end. */
+int client_read_piece(ApiClient *client, Str *ret, Error *err);
+
 /* Sends a request, and reads the head of a successful response. */
 int client_send(ApiClient *client, const char *method, const char *path, Str body, Error *err);
 
@@ -47,8 +65,13 @@ int client_read_json(ApiClient *client, json_t **ret, Error *err);
 /* The next line of a JSON Lines response. Returns 1, or 0 at its end. */
 int client_read_line(ApiClient *client, json_t **ret, Error *err);
 
+int client_read_lines(ApiClient *client, json_t **ret, Error *err);
+
 int client_call(ApiClient *client, const char *method, const char *path, json_t *body, json_t **ret,
                 Error *err);
 
 /* As client_call(), on a connection of its own. */
 int api_call(const char *method, const char *path, json_t *body, json_t **ret, Error *err);
+
+/* Every page of a list. `path` ends with "?" or "&". */
+int api_list(const char *path, const char *name, json_t **ret, Error *err);

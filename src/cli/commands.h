@@ -3,9 +3,20 @@
 #include "cli/args.h"
 
 extern const CliCommand setup_command, doctor_command, serve_command, shutdown_command;
-extern const CliCommand run_command, exec_command;
+extern const CliCommand run_command, exec_command, shell_command, ps_command, logs_command, kill_command;
+extern const CliCommand cp_command, port_command, extend_command, events_command, completion_command;
 extern const CliCommand create_command, ls_command, inspect_command, rm_command, audit_command;
 extern const CliCommand secret_set_command, secret_ls_command, secret_rm_command;
+
+extern const CliCommand file_commands[], key_commands[];
+
+extern const Option user_options[];
+
+/* Walks all the commands, from NULL to NULL. */
+const CliCommand *command_after(const CliCommand *previous);
+
+/* `airlock complete WORD...`, which the completion scripts run. Prints what the last word could become. */
+int complete_words(void *argv);
 
 /* `airlock role ...`, which only Airlock itself runs. `argv` begins with the role's name. */
 int role_main(char **argv);

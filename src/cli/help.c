@@ -1,14 +1,15 @@
 #include "cli/help.h"
 
 #include "base/alloc.h"
+#include "cli/commands.h"
 
-void help_overview(FILE *out, const CliCommand *const *commands, const char *prefix) {
+void help_overview(FILE *out, const char *prefix) {
     fputs("Usage: airlock COMMAND [OPTIONS]\n\n"
           "Runs each task in its own microVM, with its secrets and its network controlled from outside.\n\n",
           out);
-    for (; *commands; commands++)
-        if (strncmp((*commands)->name, prefix, strlen(prefix)) == 0)
-            fprintf(out, "  %-12s %s\n", (*commands)->name, (*commands)->summary);
+    for (const CliCommand *command = NULL; (command = command_after(command));)
+        if (strncmp(command->name, prefix, strlen(prefix)) == 0)
+            fprintf(out, "  %-12s %s\n", command->name, command->summary);
     fputs("\n`airlock COMMAND --help` gives a command's options and an example.\n", out);
 }
 

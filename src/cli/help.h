@@ -4,6 +4,6 @@
 
 #include "cli/args.h"
 
-/* `commands` ends with NULL. Lists those whose names begin with `prefix`. */
-void help_overview(FILE *out, const CliCommand *const *commands, const char *prefix);
+/* Lists the commands whose names begin with `prefix`. */
+void help_overview(FILE *out, const char *prefix);
 void help_command(const CliCommand *command);

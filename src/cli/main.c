@@ -12,23 +12,17 @@ enum {
     EXIT_AIRLOCK_FAILED = 125, /* where every lower status belongs to the user's command */
 };
 
-static const CliCommand *const commands[] = {
-    &setup_command,     &doctor_command,    &run_command,   &create_command,   &exec_command,
-    &ls_command,        &inspect_command,   &rm_command,    &audit_command,    &secret_set_command,
-    &secret_ls_command, &secret_rm_command, &serve_command, &shutdown_command, NULL,
-};
-
 /* Moves `*argv` past the command's name. */
 static const CliCommand *find_command(char ***argv) {
-    for (const CliCommand *const *command = commands; *command; command++) {
+    for (const CliCommand *command = NULL; (command = command_after(command));) {
         char **word = *argv;
-        Str rest = str_from((*command)->name), wanted;
+        Str rest = str_from(command->name), wanted;
         bool matches = true;
         while (matches && str_next(&rest, ' ', &wanted))
             matches = *word && str_equal(wanted, str_from(*word++));
         if (matches) {
             *argv = word;
-            return *command;
+            return command;
         }
     }
     return NULL;
@@ -40,16 +34,16 @@ static bool asks_for_help(const char *word) {
 
 static int explain_commands(char **argv) {
     size_t length = argv[0] ? strlen(argv[0]) : 0;
-    for (const CliCommand *const *command = commands; length && *command; command++) {
-        if (strncmp((*command)->name, argv[0], length) == 0 && (*command)->name[length] == ' ') {
-            help_overview(asks_for_help(argv[1]) ? stdout : stderr, commands, argv[0]);
+    for (const CliCommand *command = NULL; length && (command = command_after(command));) {
+        if (strncmp(command->name, argv[0], length) == 0 && command->name[length] == ' ') {
+            help_overview(asks_for_help(argv[1]) ? stdout : stderr, argv[0]);
             return asks_for_help(argv[1]) ? 0 : EXIT_USAGE;
         }
     }
     if (argv[0] && !asks_for_help(argv[0]))
         log_line("there is no command \"%s\"; see `airlock --help`", argv[0]);
     else
-        help_overview(argv[0] ? stdout : stderr, commands, "");
+        help_overview(argv[0] ? stdout : stderr, "");
     return asks_for_help(argv[0]) ? 0 : EXIT_USAGE;
 }
 
@@ -99,6 +93,8 @@ int main(int argc, char **argv) {
     argv += argc > 0;
     if (argc > 2 && streq(argv[0], "role"))
         return role_main(argv + 1);
+    if (argc > 1 && streq(argv[0], "complete"))
+        return fiber_main(complete_words, argv + 1) < 0;
     if (argc == 2 && streq(argv[0], "--version")) {
         puts("airlock " AIRLOCK_VERSION);
         return 0;

@@ -7,7 +7,7 @@
 const Option json_options[] = {{"json", 0, NULL, "print JSON"}, {}};
 
 void print_json(const json_t *value) {
-    json_dumpf(value, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);
+    json_dumpf(value, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
     putchar('\n');
 }
 
@@ -86,4 +86,17 @@ void print_object(const Args *args, json_t *object) {
         add_cell(&cells, value);
     }
     print_cells(&cells, 2);
+}
+
+int print_stream(const Args *args, ApiClient *client, const char *const *keys, Error *err) {
+    for (json_t *line; fflush(stdout) == 0 && TRY(client_read_line(client, &line, err)); json_decref(line)) {
+        _strv_ Strv cells = {};
+        for (const char *const *key = keys; *key; key++)
+            add_cell(&cells, json_object_get(line, *key));
+        if (args_get(args, "json"))
+            print_json_line(line);
+        else
+            print_cells(&cells, cells.count);
+    }
+    return 0;
 }

@@ -3,6 +3,7 @@
 
 #include "base/json.h"
 #include "cli/args.h"
+#include "cli/client.h"
 
 extern const Option json_options[];
 
@@ -17,3 +18,6 @@ void print_list(const Args *args, const json_t *rows, const char *const *keys);
 
 /* With --json the object itself; otherwise a line for each key. */
 void print_object(const Args *args, json_t *object);
+
+/* Each line of the response as it comes: with --json itself, and otherwise the values of those keys. */
+int print_stream(const Args *args, ApiClient *client, const char *const *keys, Error *err);

@@ -25,7 +25,8 @@ static int run_server(void *argument) {
     const VmmDriver *driver = start->arguments[0] ? vmm_find(start->arguments[0]) : NULL;
     if (!driver || !start->arguments[1])
         return fail(&start->err, -EINVAL, "the server needs a VMM and a mode");
-    return server_main(&(ServerOptions){driver, streq(start->arguments[1], "background")}, &start->err);
+    return server_main(&(ServerOptions){&start->config, driver, streq(start->arguments[1], "background")},
+                       &start->err);
 }
 
 static int run_vault(void *argument) {
@@ -34,7 +35,9 @@ static int run_vault(void *argument) {
 
 static int run_dialer(void *argument) {
     Start *start = argument;
-    return dialer_main(&start->config, &start->err);
+    uint16_t api_port;
+    TRY(port_parse(str_from(start->arguments[0]), &api_port, &start->err));
+    return dialer_main(&start->config, api_port, &start->err);
 }
 
 static int run_gateway(void *argument) {

@@ -4,15 +4,22 @@
 #include "base/log.h"
 #include "base/tool.h"
 #include "cli/commands.h"
+#include "cli/copy.h"
 #include "cli/print.h"
+#include "config/policy_file.h"
 
 const Option sandbox_options[] = {
     {"template", 0, "NAME", "what it starts from (default: base)"},
     {"allow", 0, "RULE", "a HOST, HOST:PORT or *.DOMAIN that it may reach; repeatable"},
     {"secret", 0, "NAME", "a secret for the gateway to set on its requests; repeatable"},
+    {"policy", 0, "FILE", "rules and secrets in YAML or JSON, to which those two add"},
+    {"copy", 0, "HOST:GUEST", "copy this in first; repeatable"},
     {"cpus", 0, "N", "processors (default: 1)"},
     {"memory", 0, "SIZE", "memory (default: 1G)"},
     {"disk", 0, "SIZE", "writable disk (default: 10G)"},
+    {"disk-rate", 0, "SIZE", "the most that its disk moves in a second (default: no limit)"},
+    {"ttl", 0, "T", "remove it after this long (default: never)"},
+    {"label", 'l', "K=V", "a label to find it by; repeatable"},
     {"name", 0, "NAME", "a name that serves wherever its id does"},
     {},
 };
@@ -40,9 +47,9 @@ int option_to_text(const Args *args, const char *option, json_t *object, const c
 
 static int option_to_list(const Args *args, const char *option, json_t *object, const char *key, Error *err) {
     _strv_ Strv values = args_all(args, option);
-    json_t *list;
+    json_auto_t *list = NULL;
     TRY(text_list(&values, "an option's value", &list, err));
-    return json_object_set_new(object, key, list);
+    return json_array_extend(json_object_get(object, key), list);
 }
 
 int option_to_pairs(const Args *args, const char *option, json_t *object, const char *key, Error *err) {
@@ -59,13 +66,19 @@ int option_to_pairs(const Args *args, const char *option, json_t *object, const 
 }
 
 int sandbox_request(const Args *args, json_t **ret, Error *err) {
-    static const char *const plain[] = {"template", "name", "memory", "disk"};
-    json_auto_t *request = json_pack("{s{}}", "policy");
+    static const char *const plain[] = {"template", "name", "memory", "disk", "ttl"};
+    const char *file = args_get(args, "policy");
+    json_t *policy;
+    TRY(copy_options_check(args, err));
+    TRY(file ? policy_file_read(file, &policy, err) : policy_file_parse(STR(""), &policy, err));
+    json_auto_t *request = json_pack("{so}", "policy", policy);
+    TRY(option_to_text(args, "disk-rate", request, "disk_rate", err));
+    TRY(option_to_pairs(args, "label", request, "labels", err));
     FOR_EACH(name, plain)
         TRY(option_to_text(args, *name, request, *name, err));
     TRY(option_to_pairs(args, "env", request, "env", err));
-    TRY(option_to_list(args, "allow", json_object_get(request, "policy"), "allow", err));
-    TRY(option_to_list(args, "secret", json_object_get(request, "policy"), "secrets", err));
+    TRY(option_to_list(args, "allow", policy, "allow", err));
+    TRY(option_to_list(args, "secret", policy, "secrets", err));
 
     uint64_t cpus;
     const char *text = args_get(args, "cpus");
@@ -95,8 +108,14 @@ static int create(const Args *args, Error *err) {
     TRY(sandbox_request(args, &request, err));
     TRY(client_connect(&client, err));
     TRY(sandbox_create(&client, TAKE(request), &id, err));
-    puts(id);
-    return 0;
+
+    int r = copy_options_in(args, id, err);
+    _free_ char *path = api_path("/v1/sandboxes/{}", id);
+    if (r < 0)
+        client_call(&client, "DELETE", path, NULL, NULL, NULL);
+    else
+        puts(id);
+    return r;
 }
 
 const CliCommand create_command = {
@@ -109,10 +128,16 @@ const CliCommand create_command = {
 };
 
 static int list(const Args *args, Error *err) {
-    json_auto_t *reply = NULL;
-    TRY(api_call("GET", "/v1/sandboxes", NULL, &reply, err));
-    print_list(args, json_object_get(reply, "sandboxes"),
-               ARGV("id", "name", "state", "template", "vmm", "created"));
+    _strv_ Strv labels = args_all(args, "label");
+    _buf_ Buf path = {};
+    json_auto_t *sandboxes = NULL;
+    buf_append(&path, STR("/v1/sandboxes?"));
+    for (size_t i = 0; i < labels.count; i++) {
+        _free_ char *filter = api_path("label={}&", labels.items[i]);
+        buf_append(&path, str_from(filter));
+    }
+    TRY(api_list(buf_cstr(&path), "sandboxes", &sandboxes, err));
+    print_list(args, sandboxes, ARGV("id", "name", "state", "template", "vmm", "created"));
     return 0;
 }
 
@@ -120,8 +145,9 @@ const CliCommand ls_command = {
     .name = "ls",
     .operands = "",
     .summary = "List the sandboxes",
-    .example = "airlock ls --json",
-    .options = {json_options},
+    .example = "airlock ls --label team=web --json",
+    .options = {json_options,
+                (const Option[]){{"label", 'l', "K[=V]", "only those with this label; repeatable"}, {}}},
     .run = list,
 };
 
@@ -136,10 +162,46 @@ static int inspect(const Args *args, Error *err) {
 const CliCommand inspect_command = {
     .name = "inspect",
     .operands = "ID",
-    .summary = "Show a sandbox's state, isolation, size and policy",
+    .summary = "Show a sandbox's state, isolation, size, policy and usage",
     .example = "airlock inspect work",
     .options = {json_options},
     .run = inspect,
+};
+
+static int extend(const Args *args, Error *err) {
+    _free_ char *path = api_path("/v1/sandboxes/{}/extend", args->operands.items[0]);
+    json_auto_t *sandbox = NULL;
+    TRY(api_call("POST", path, json_pack("{so}", "by", json_sanitized(str_from(args->operands.items[1]))),
+                 &sandbox, err));
+    if (*json_text(sandbox, "expires"))
+        puts(json_text(sandbox, "expires"));
+    else
+        log_line("the sandbox has no end of life, so there is nothing to extend");
+    return 0;
+}
+
+const CliCommand extend_command = {
+    .name = "extend",
+    .operands = "ID T",
+    .summary = "Add to a sandbox's time to live, and print when it now ends",
+    .example = "airlock extend work 30m",
+    .run = extend,
+};
+
+static int events(const Args *args, Error *err) {
+    _client_ ApiClient client = API_CLIENT_CLOSED;
+    TRY(client_connect(&client, err));
+    TRY(client_send(&client, "GET", "/v1/events", STR(""), err));
+    return print_stream(args, &client, ARGV("time", "sandbox", "name", "state", "reason"), err);
+}
+
+const CliCommand events_command = {
+    .name = "events",
+    .operands = "",
+    .summary = "Print each change of a sandbox's state as it happens",
+    .example = "airlock events --json",
+    .options = {json_options},
+    .run = events,
 };
 
 static int remove_sandboxes(const Args *args, Error *err) {

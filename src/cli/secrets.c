@@ -65,9 +65,9 @@ const CliCommand secret_set_command = {
 };
 
 static int list(const Args *args, Error *err) {
-    json_auto_t *reply = NULL;
-    TRY(api_call("GET", "/v1/secrets", NULL, &reply, err));
-    print_list(args, json_object_get(reply, "secrets"), ARGV("name", "updated", "to"));
+    json_auto_t *secrets = NULL;
+    TRY(api_list("/v1/secrets?", "secrets", &secrets, err));
+    print_list(args, secrets, ARGV("name", "updated", "to"));
     return 0;
 }
 

@@ -16,7 +16,6 @@
 enum {
     INPUT_PIECE = 256 * KIB,
     STATUS_SIGNALLED = 128,
-    STILL_RUNNING = 256,
 };
 
 static char *process_path(const Session *session, const char *rest, uint64_t offset) {
@@ -63,67 +62,88 @@ static void pass_signal(void *argument) {
     post_persistently(&client, path, str_from(body));
 }
 
-static int show_output(int fd, const json_t *event, Error *err) {
-    _buf_ Buf bytes = {};
-    int r = base64_decode(&bytes, str_from(json_text(event, "data")));
-    if (r >= 0)
-        r = stdio_write(fd, buf_str(&bytes));
+int session_show(int fd, Str bytes, Error *err) {
+    int r = stdio_write(fd, bytes);
     if (r == -EPIPE)
         return STATUS_SIGNALLED + SIGPIPE;
     return r < 0 ? fail_code(err, r == -ECONNRESET ? -EIO : r, "cannot pass on the command's output")
-                 : STILL_RUNNING;
+                 : SESSION_RUNNING;
 }
 
-/* Returns the exit status, or STILL_RUNNING. */
-static int on_event(Session *session, const json_t *event, FiberGroup *helpers, Error *err) {
+static int on_exit_event(const json_t *event) {
+    static const struct {
+        const char *key, *explanation;
+    } endings[] = {
+        {"timed_out", "the command ran into its timeout and was killed"},
+        {"out_of_memory", "the command ran out of memory; give the sandbox more with --memory"},
+        {"out_of_processes", "the command ran out of processes; their limit grows with --memory"},
+    };
+    FOR_EACH(ending, endings)
+        if (json_is_true(json_object_get(event, ending->key)))
+            log_line("%s", ending->explanation);
+    return (uint8_t)json_integer_value(json_object_get(event, "status"));
+}
+
+int session_on_event(Session *session, const json_t *event, Error *err) {
     const char *kind = json_text(event, "event");
     uint64_t before = session->offset;
     session->offset = (uint64_t)json_integer_value(json_object_get(event, "offset"));
 
-    if (streq(kind, "stdout") || streq(kind, "stderr"))
-        return show_output(streq(kind, "stdout") ? STDOUT_FILENO : STDERR_FILENO, event, err);
+    if (streq(kind, "stdout") || streq(kind, "stderr")) {
+        _buf_ Buf bytes = {};
+        if (base64_decode(&bytes, str_from(json_text(event, "data"))) < 0)
+            return fail(err, -EPROTO, "the server sent malformed output");
+        return session_show(streq(kind, "stdout") ? STDOUT_FILENO : STDERR_FILENO, buf_str(&bytes), err);
+    }
     if (streq(kind, "gap"))
         log_line("%" PRIu64 " bytes of output are no longer kept", session->offset - before);
     if (streq(kind, "started") && !session->pid[0]) {
         snprintf(session->pid, sizeof(session->pid), "%d",
                  (int)json_integer_value(json_object_get(event, "pid")));
-        fiber_spawn(helpers, pass_signal, session);
+        fiber_spawn(&session->helpers, pass_signal, session);
         if (session->passes_stdin)
-            fiber_spawn(helpers, pass_stdin, session);
+            fiber_spawn(&session->helpers, pass_stdin, session);
     }
-    if (!streq(kind, "exit"))
-        return STILL_RUNNING;
-    if (json_is_true(json_object_get(event, "timed_out")))
-        log_line("the command ran into its timeout and was killed");
-    return (uint8_t)json_integer_value(json_object_get(event, "status"));
+    return streq(kind, "exit") ? on_exit_event(event) : streq(kind, "running") ? 0 : SESSION_RUNNING;
 }
 
-static int follow(Session *session, ApiClient *client, FiberGroup *helpers, Error *err) {
-    int status = STILL_RUNNING;
-    while (status == STILL_RUNNING) {
+static int follow(Session *session, ApiClient *client, Error *err) {
+    int status = SESSION_RUNNING;
+    while (status == SESSION_RUNNING) {
         json_auto_t *event = NULL;
         if (TRY(client_read_line(client, &event, err)) == 0)
             return fail(err, -EPROTO, "the server ended the command's output without an exit status");
-        status = on_event(session, event, helpers, err);
+        status = session_on_event(session, event, err);
     }
     return status;
 }
 
-static int reattach(const Session *session, ApiClient *client, Error *err) {
-    _free_ char *path = process_path(session, "output?own&", session->offset);
-    TRY(client_reconnect(client, err));
+static int attach(const Session *session, ApiClient *client, Error *err) {
+    _free_ char *path = process_path(session,
+                                     session->owns      ? "output?own&"
+                                     : session->follows ? "output?follow&"
+                                                        : "output?",
+                                     session->offset);
     return client_send(client, "GET", path, STR(""), err);
 }
 
-int session_exec(Session *session, ApiClient *client, json_t *request, Error *err) {
-    _group_ FiberGroup helpers = {};
-    _free_ char *path = api_path("/v1/sandboxes/{}/exec", session->sandbox);
-    for (int r = client_send_json(client, "POST", path, request, err);; r = reattach(session, client, err)) {
-        if (r == 0)
-            r = follow(session, client, &helpers, err);
-        if (r != -ECONNRESET || !session->pid[0])
-            return r;
+/* `result` is that of the request that began the stream. */
+static int follow_persistently(Session *session, ApiClient *client, int result, Error *err) {
+    for (;; result = client_reconnect(client, err) ?: attach(session, client, err)) {
+        if (result == 0)
+            result = follow(session, client, err);
+        if (result != -ECONNRESET || !session->pid[0])
+            return result;
     }
+}
+
+int session_exec(Session *session, ApiClient *client, json_t *request, Error *err) {
+    _free_ char *path = api_path("/v1/sandboxes/{}/exec", session->sandbox);
+    return follow_persistently(session, client, client_send_json(client, "POST", path, request, err), err);
+}
+
+int session_watch(Session *session, ApiClient *client, Error *err) {
+    return follow_persistently(session, client, attach(session, client, err), err);
 }
 
 typedef struct {
@@ -159,5 +179,6 @@ int session_guard(Session *session, int (*work)(void *, Error *), void *argument
     fiber_spawn(&guard.worker, run_work, &guard);
     fiber_spawn(&watcher, watch_signals, &guard);
     fiber_group_wait_below(&guard.worker, 1, NEVER);
+    fiber_group_stop(&session->helpers);
     return guard.result < 0 && session->interrupted ? STATUS_SIGNALLED + session->interrupted : guard.result;
 }

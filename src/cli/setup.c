@@ -124,6 +124,8 @@ static int setup(const Args *args, Error *err) {
     TRY(check_options(&setup, err));
     TRY(require_root("`airlock setup`", err));
     TRY(home_enter(err));
+    unsetenv("AIRLOCK_URL"); /* setup concerns this home, as its operator */
+    unsetenv("AIRLOCK_API_KEY");
 
     _close_ int lock = open_at(AT_FDCWD, SETUP_LOCK, O_RDWR | O_CREAT, 0600);
     if (lock < 0 || flock(lock, LOCK_EX) < 0)

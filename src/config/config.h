@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buf.h"
+#include "base/clock.h"
 #include "policy/host.h"
 
 typedef struct {
@@ -18,10 +19,53 @@ typedef struct {
     char *ca_file;
 } EgressConfig;
 
+typedef enum {
+    RESOURCE_SANDBOXES,
+    RESOURCE_CPUS,
+    RESOURCE_MEMORY,
+    RESOURCE_DISK,
+    RESOURCE_COUNT,
+} Resource;
+
+extern const char *const resource_names[RESOURCE_COUNT];
+
+#define UNLIMITED UINT64_MAX
+
+typedef struct {
+    uint64_t of[RESOURCE_COUNT];
+} Allowance;
+
+enum {
+    TENANT_MAX = 63
+};
+
+typedef struct {
+    char name[TENANT_MAX + 1];
+    Allowance quota;
+} TenantConfig;
+
+typedef struct {
+    Address address;
+    uint16_t port; /* 0 if there is to be no listener */
+} ListenAddress;
+
 typedef struct {
     char vmm[16]; /* a driver's name, or "auto" */
     EgressConfig egress;
+    ListenAddress listen;
+    char *tls_certificate, *tls_key;
+    Host port_domain;
+    usec_t watchdog;
+    Allowance capacity, quota;
+    TenantConfig *tenants;
+    size_t n_tenants;
 } Config;
+
+int listen_address_parse(Str text, ListenAddress *ret, Error *err);
+int tenant_name_check(Str name, Error *err);
+
+/* The tenant's own limits, and the common ones where it has none. */
+Allowance config_quota(const Config *config, const char *tenant);
 
 /* The file's text, from the current folder. It need not exist. */
 int config_read(Buf *out, Error *err);

@@ -65,6 +65,31 @@ int yaml_apply(YamlNode node, const YamlKey *keys, void *target, Error *err) {
     return yaml_each_pair(node, apply_key, &(Application){keys, target}, err);
 }
 
+int yaml_place(YamlNode node, int result, Error *err) {
+    return result < 0 ? fail_context(err, result, "line %zu", node.node->start_mark.line + 1) : result;
+}
+
+static int add_member(void *object, YamlNode key, YamlNode value, Error *err) {
+    return json_object_setn_new(object, yaml_text(key).ptr, yaml_text(key).len, yaml_to_json(value));
+}
+
+static int add_element(void *array, YamlNode node, Error *err) {
+    return json_array_append_new(array, yaml_to_json(node));
+}
+
+json_t *yaml_to_json(YamlNode node) {
+    Str text = yaml_text(node);
+    if (node.node->type == YAML_SCALAR_NODE) {
+        bool plain = node.node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
+        return (plain ? json_loadb(text.ptr, text.len, JSON_DECODE_ANY, NULL) : NULL) ?: json_lossy(text);
+    }
+    json_t *container = node.node->type == YAML_MAPPING_NODE ? json_object() : json_array();
+    if ((json_is_object(container) ? yaml_each_pair(node, add_member, container, NULL)
+                                   : yaml_each_item(node, add_element, container, NULL)) < 0)
+        json_decref(TAKE(container));
+    return container;
+}
+
 static int visit_next(yaml_parser_t *parser, YamlVisitor visit, void *target, Error *err) {
     yaml_document_t document;
     if (!yaml_parser_load(parser, &document))

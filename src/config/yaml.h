@@ -3,8 +3,7 @@
 
 #include <yaml.h>
 
-#include "base/error.h"
-#include "base/str.h"
+#include "base/json.h"
 
 typedef struct {
     yaml_document_t *document;
@@ -34,6 +33,10 @@ int yaml_each_item(YamlNode node, YamlVisitor visit, void *target, Error *err);
 /* Empty for a list or a mapping. */
 Str yaml_text(YamlNode node);
 
-#define yaml_fail(at, err, ...)        \
-    (error_format((err), __VA_ARGS__), \
-     fail_context((err), -EINVAL, "line %zu", (at).node->start_mark.line + 1))
+/* For documents of our own, whose aliases are trusted. */
+json_t *yaml_to_json(YamlNode node);
+
+/* If `result` is a failure, puts the node's line in front of its message. */
+int yaml_place(YamlNode node, int result, Error *err);
+
+#define yaml_fail(node, err, ...) (yaml_place((node), fail((err), -EINVAL, __VA_ARGS__), (err)), -EINVAL)

@@ -21,12 +21,13 @@ enum {
 
 typedef struct {
     const EgressConfig *egress;
+    uint16_t api_port;
     Grants grants;
     FiberGroup fibers;
 } Dialer;
 
 typedef struct {
-    const EgressConfig *egress;
+    const Dialer *dialer;
     Policy policy;
     GrantLink link;
     Pace dials;
@@ -35,16 +36,7 @@ typedef struct {
 static int connect_to(const Address *address, uint16_t port, usec_t deadline) {
     struct sockaddr_storage target;
     socklen_t length = address_to_socket(address, port, &target);
-    _close_ int fd = socket(target.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0 || (connect(fd, (struct sockaddr *)&target, length) < 0 && errno != EINPROGRESS))
-        return negative_errno();
-    TRY(fd_wait(fd, POLLOUT, deadline));
-
-    int problem;
-    if (getsockopt(fd, SOL_SOCKET, SO_ERROR, &problem, &(socklen_t){sizeof(problem)}) < 0)
-        return negative_errno();
-    tcp_tune(fd);
-    return problem ? -problem : fd_take(&fd);
+    return tcp_connect((struct sockaddr *)&target, length, deadline);
 }
 
 static int connect_to_any(const Addresses *addresses, uint16_t port) {
@@ -65,8 +57,8 @@ static int dial(void *context, Message *request, Message *reply, Error *err) {
 
     Addresses addresses;
     TRY(pace_wait(&grant->dials));
-    TRY(resolve(grant->egress, &host, &addresses, err));
-    TRY(screen_addresses(grant->egress, &host, &addresses, err));
+    TRY(resolve(grant->dialer->egress, &host, &addresses, err));
+    TRY(screen_addresses(grant->dialer->egress, &host, port == grant->dialer->api_port, &addresses, err));
     int fd = connect_to_any(&addresses, port);
     if (fd < 0)
         return fail(err, -EHOSTUNREACH, "cannot connect to %s:%u: %s", host.name, port, strerror(-fd));
@@ -90,7 +82,7 @@ static int grant_policy(void *context, Message *request, Message *reply, Error *
     _policy_ Policy policy = {};
     _free_ Grant *grant = NEW(Grant);
     TRY(policy_from_json(json_object_get(request->body, "policy"), &policy, err));
-    *grant = (Grant){.egress = dialer->egress, .policy = policy, .dials = DIAL_PACE};
+    *grant = (Grant){.dialer = dialer, .policy = policy, .dials = DIAL_PACE};
     TRY(grant_open(&dialer->grants, &grant->link, request));
     policy = (Policy){};
     fiber_spawn(&dialer->fibers, serve_grant, TAKE(grant));
@@ -102,8 +94,8 @@ static void serve_server(void *dialer, int fd) {
     rpc_serve(fd, &(RpcProtocol){"the server", methods, MESSAGE_LARGE}, dialer);
 }
 
-int dialer_main(const Config *config, Error *err) {
-    Dialer dialer = {.egress = &config->egress};
+int dialer_main(const Config *config, uint16_t api_port, Error *err) {
+    Dialer dialer = {.egress = &config->egress, .api_port = api_port};
     _group_ FiberGroup servers = {};
     role_ready();
     return socket_serve(ROLE_FD_LISTENER, &servers, MAX_SERVERS, serve_server, &dialer);

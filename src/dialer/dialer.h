@@ -7,4 +7,4 @@
 
 #include "config/config.h"
 
-int dialer_main(const Config *config, Error *err);
+int dialer_main(const Config *config, uint16_t api_port, Error *err);

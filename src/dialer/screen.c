@@ -18,9 +18,11 @@ static int list_own_addresses(Address **ret, size_t *count) {
 }
 
 /* The reason names the kind of address and not the address, since the guest gets to read it. */
-int screen_addresses(const EgressConfig *egress, const Host *host, Addresses *addresses, Error *err) {
+int screen_addresses(const EgressConfig *egress, const Host *host, bool is_our_port, Addresses *addresses,
+                     Error *err) {
     _free_ Address *own = NULL;
-    Surroundings around = {.opened = egress->opened, .n_opened = egress->n_opened};
+    Surroundings around = {
+        .opened = egress->opened, .n_opened = egress->n_opened, .is_our_port = is_our_port};
     int r = list_own_addresses(&own, &around.n_own);
     if (r < 0)
         return fail_code(err, r, "cannot list this host's addresses");

@@ -6,6 +6,7 @@
 #include "gateway/request.h"
 #include "http/io.h"
 #include "http/url.h"
+#include "http/websocket.h"
 #include "wire/audit.h"
 
 #define KEEP_ALIVE (3 * MINUTE) /* less than NATs remember an idle connection */

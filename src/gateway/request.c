@@ -1,5 +1,7 @@
 #include "gateway/request.h"
 
+#include "http/websocket.h"
+
 static int check_authority(Str authority, Dialled dialled, Error *err) {
     Host host;
     uint16_t port;
@@ -22,17 +24,6 @@ static int take_origin_form(HttpHead *request, Dialled dialled, Error *err) {
     if (rest.ptr[0] == '/' || (str_equal(rest, STR("*")) && str_equal(request->method, STR("OPTIONS"))))
         return 0;
     return fail(err, -EACCES, "the request's target is not a path; send one that begins with /");
-}
-
-bool websocket_is_marked(const HttpHead *head) {
-    return http_field_lists(head, STR("Connection"), STR("upgrade")) &&
-           http_field_count(head, STR("Upgrade")) == 1 &&
-           str_equal_nocase(http_field(head, STR("Upgrade")), STR("websocket"));
-}
-
-void websocket_mark(HttpHead *head) {
-    http_add_field(head, STR("Connection"), STR("Upgrade"));
-    http_add_field(head, STR("Upgrade"), STR("websocket"));
 }
 
 static void put_host_first(HttpHead *request, Dialled dialled, Buf *storage) {

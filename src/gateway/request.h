@@ -14,7 +14,3 @@ typedef struct {
  * what goes upstream: origin form, our own Host (kept in `storage`) and no hop-by-hop fields. Returns 1 if
  * it asks for a WebSocket, the one upgrade that is passed on. */
 int request_prepare(HttpHead *request, Dialled dialled, Buf *storage, Error *err);
-
-/* Puts back the fields that ask for a WebSocket, or that grant one. */
-void websocket_mark(HttpHead *head);
-bool websocket_is_marked(const HttpHead *head);

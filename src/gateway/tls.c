@@ -95,15 +95,6 @@ static int load_roots(SSL_CTX *context) {
     return 0;
 }
 
-static bool expect_name(SSL *session, const Host *host) {
-    X509_VERIFY_PARAM *expected = SSL_get0_param(session);
-    X509_VERIFY_PARAM_set_hostflags(expected, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
-    if (host_is_address(host, &(Address){}))
-        return X509_VERIFY_PARAM_set1_ip_asc(expected, host->name);
-    return X509_VERIFY_PARAM_set1_host(expected, host->name, 0) &&
-           SSL_set_tlsext_host_name(session, host->name);
-}
-
 int tls_connect_upstream(GatewayTls *tls, Conn *upstream, const Host *host, Error *err) {
     if (!tls->toward_upstream) {
         tls->toward_upstream = tls_context_new(TLS_client_method());
@@ -113,7 +104,7 @@ int tls_connect_upstream(GatewayTls *tls, Conn *upstream, const Host *host, Erro
             return fail_code(err, r, "cannot read the trusted roots");
     }
     _cleanup_(SSL_freep) SSL *session = SSL_new(tls->toward_upstream);
-    if (!session || !expect_name(session, host))
+    if (!session || !tls_expect_name(session, host->name))
         return fail_tls(err, "cannot start TLS");
     SSL_set_connect_state(session);
     int r = conn_start_tls(upstream, TAKE(session), after(HANDSHAKE_TIMEOUT));

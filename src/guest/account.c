@@ -48,5 +48,5 @@ int account_assume(const Account *account, Error *err) {
 
     if (setgroups(n_groups, groups) < 0 || setgid(account->gid) < 0 || setuid(account->uid) < 0)
         return fail_errno(err, "cannot become %s", account->name);
-    return 0;
+    return chdir(account->home) < 0 && chdir("/") < 0 ? fail_errno(err, "cannot enter /") : 0;
 }

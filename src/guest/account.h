@@ -14,5 +14,5 @@ typedef struct {
 /* By name or by number. A number need not be listed. */
 int account_find(const char *user, Account *ret, Error *err);
 
-/* Becomes that user, for good. */
+/* Becomes that user, for good, at home. */
 int account_assume(const Account *account, Error *err);

@@ -157,6 +157,29 @@ static int start_signal(Request *request, Error *err) {
     return REQUEST_DONE;
 }
 
+static int start_resize(Request *request, Error *err) {
+    Process *process;
+    TRY(process_find(field_uint(request->fields, TAG_PID), &process, err));
+    int r = process->flags & FLAG_TERMINAL ? terminal_resize(process->pipes[0].fd, request->fields) : -ENOTTY;
+    process_release(process);
+    return r < 0 ? fail(err, -EINVAL, "the command has no terminal") : REQUEST_DONE;
+}
+
+static int step_listing(Request *request, Error *err) {
+    uint64_t *last = request->state;
+    const Process *process = process_after(*last);
+    if (!process)
+        return REQUEST_DONE;
+    _buf_ Buf entry = {};
+    process_describe(process, &entry);
+    buf_append(&entry, buf_str(&process->summary));
+    request_send(request, MSG_ENTRY, buf_str(&entry));
+    *last = process->serial;
+    return REQUEST_PENDING;
+}
+
+const Service resize_service = {.kind = REQ_RESIZE, .start = start_resize};
+const Service processes_service = {REQ_PROCESSES, sizeof(uint64_t), step_listing, step_listing};
 const Service exec_service = {REQ_EXEC, sizeof(Reading), start_exec, step_reading, release_reading};
 const Service attach_service = {REQ_ATTACH, sizeof(Reading), start_attach, step_reading, release_reading};
 const Service stdin_service = {REQ_STDIN, sizeof(Feeding), start_stdin, step_stdin, release_stdin};

@@ -3,4 +3,5 @@
 
 #include "guest/request.h"
 
-extern const Service exec_service, attach_service, stdin_service, signal_service;
+extern const Service exec_service, attach_service, stdin_service, signal_service, resize_service,
+    processes_service;

@@ -6,18 +6,26 @@
 #include <unistd.h>
 
 #include "guest/boot.h"
+#include "guest/cgroup.h"
 #include "guest/exec.h"
+#include "guest/files.h"
 #include "guest/identity.h"
 #include "guest/link.h"
+#include "guest/port.h"
 #include "guest/process.h"
 
 static const Service *const services[] = {
-    &trust_service, &identity_service, &exec_service, &attach_service, &stdin_service, &signal_service, NULL,
+    &trust_service,       &identity_service,      &exec_service,           &attach_service,
+    &stdin_service,       &signal_service,        &resize_service,         &processes_service,
+    &read_helper.service, &write_helper.service,  &stat_helper.service,    &list_helper.service,
+    &move_helper.service, &remove_helper.service, &mkdir_helper.service,   &watch_helper.service,
+    &pack_helper.service, &unpack_helper.service, &connect_helper.service, NULL,
 };
 
 static int serve(Error *err) {
     signal(SIGPIPE, SIG_IGN);
     TRY(boot(err));
+    TRY(commands_cgroup_init(err));
     if (loop_init() < 0 || processes_init() < 0)
         return fail_errno(err, "cannot start the event loop");
 

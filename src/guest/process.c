@@ -10,14 +10,15 @@
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/signals.h"
+#include "guest/cgroup.h"
 #include "wire/guest.h"
-
-#define CGROUP_ROOT "/sys/fs/cgroup"
 
 enum {
     MAX_RUNNING = 1024,
     MAX_ENDED = 64,
     READ_SIZE = 64 * KIB,
+    MAX_SUMMARY = 4 * KIB,
+    TERMINAL_BACKLOG = 128 * KIB, /* more than a terminal can hold */
 
     /* An owner that comes back asks for what was in flight to it, so that must still be there. */
     MAX_AHEAD = OUTPUT_KEPT / 8,
@@ -25,6 +26,7 @@ enum {
 
 static TAILQ_HEAD(, Process) processes = TAILQ_HEAD_INITIALIZER(processes);
 static size_t n_running, n_ended;
+static uint64_t last_serial;
 static Watch child_signals;
 
 int processes_init(void) {
@@ -32,37 +34,48 @@ int processes_init(void) {
     return 0;
 }
 
-static int spawn_in_cgroup(Str fields, const char *path, Child *ret, Error *err) {
-    _close_ int cgroup = mkdir(path, 0755) < 0 ? negative_errno() : open_folder(AT_FDCWD, path);
-    int r = cgroup < 0 ? fail_code(err, cgroup, "cannot make %s", path) : spawn(fields, cgroup, ret, err);
+static int spawn_in_cgroup(Str fields, char **path, Child *ret, Error *err) {
+    _close_ int cgroup = TRY(command_cgroup_create(path, err));
+    int r = spawn(fields, cgroup, ret, err);
     if (r < 0)
-        rmdir(path);
+        rmdir(*path);
     return r;
 }
 
+static void summarize(Str fields, Buf *summary) {
+    field_put(summary, TAG_USER, str_head(field_get(fields, TAG_USER), MAX_SUMMARY));
+    field_put_uint(summary, TAG_TIME, clock_wall());
+    for (Str argument; buf_len(summary) < MAX_SUMMARY && field_next(&fields, TAG_ARG, &argument);)
+        field_put(summary, TAG_ARG, str_head(argument, MAX_SUMMARY));
+}
+
 int process_start(Str fields, Process **ret, Error *err) {
-    static uint64_t serial;
     if (n_running == MAX_RUNNING)
         return fail(err, -EAGAIN, "the sandbox is running %d commands already; wait for one to end",
                     MAX_RUNNING);
 
     Child child;
-    _free_ char *cgroup = xasprintf(CGROUP_ROOT "/command-%" PRIu64, ++serial);
-    TRY(spawn_in_cgroup(fields, cgroup, &child, err));
+    _free_ char *cgroup = NULL;
+    TRY(spawn_in_cgroup(fields, &cgroup, &child, err));
 
     usec_t timeout = field_uint(fields, TAG_TIMEOUT);
     Process *process = NEW(Process);
     *process = (Process){
+        .serial = ++last_serial,
         .pid = child.pid,
         .cgroup = TAKE(cgroup),
+        .flags = field_uint(fields, TAG_FLAGS) & FLAG_TERMINAL,
         .input = WATCH_CLOSED,
+        .pipes[1] = WATCH_CLOSED,
         .deadline = timeout ? after(timeout) : NEVER,
         .users = 1,
     };
     if (child.input >= 0)
         watch_start(&process->input, child.input);
     watch_start(&process->pipes[0], child.output);
-    watch_start(&process->pipes[1], child.errors);
+    if (child.errors >= 0)
+        watch_start(&process->pipes[1], child.errors);
+    summarize(fields, &process->summary);
     watch_start(&process->report, child.report);
     TAILQ_INSERT_TAIL(&processes, process, link);
     n_running++;
@@ -82,6 +95,14 @@ int process_find(uint64_t pid, Process **ret, Error *err) {
     return 0;
 }
 
+const Process *process_after(uint64_t serial) {
+    const Process *process;
+    TAILQ_FOREACH(process, &processes, link)
+        if (process->serial > serial && !process->forgotten)
+            return process;
+    return NULL;
+}
+
 void process_release(Process *process) {
     if (process)
         process->users--;
@@ -99,7 +120,8 @@ void process_signal(Process *process, int signal) {
 void process_describe(const Process *process, Buf *fields) {
     field_put_uint(fields, TAG_PID, (uint64_t)process->pid);
     field_put_uint(fields, TAG_FLAGS,
-                   (process->ended ? FLAG_ENDED : 0) | (process->timed_out ? FLAG_TIMED_OUT : 0));
+                   process->flags | (process->ended ? FLAG_ENDED : 0) |
+                       (process->timed_out ? FLAG_TIMED_OUT : 0));
     if (process->ended && WIFSIGNALED(process->status))
         field_put_uint(fields, TAG_SIGNAL, WTERMSIG(process->status));
     else if (process->ended)
@@ -120,8 +142,9 @@ static int read_pipe(Process *process, size_t which, size_t limit) {
 /* What is in the pipes now was written before the exit. What comes later is some child's. */
 static void on_exit_of(Process *process, int status) {
     for (size_t i = 0; i < COUNT(process->pipes); i++) {
-        int left = 0;
-        ioctl(process->pipes[i].fd, FIONREAD, &left);
+        int left = TERMINAL_BACKLOG;
+        if (!(process->flags & FLAG_TERMINAL))
+            ioctl(process->pipes[i].fd, FIONREAD, &left);
         process->pipes[i].readable = process->pipes[i].fd >= 0;
         for (int n; left > 0 && (n = read_pipe(process, i, (size_t)left)) > 0;)
             left -= n;
@@ -129,6 +152,8 @@ static void on_exit_of(Process *process, int status) {
     watch_close(&process->input);
     process->ended = true;
     process->status = status;
+    if (status != 0)
+        process->flags |= command_cgroup_limits_reached(process->cgroup);
     n_running--;
     n_ended++;
     loop_progress();
@@ -195,6 +220,7 @@ static void tidy(Process *process) {
         return;
     watch_close(&process->report);
     buf_free(&process->failure);
+    buf_free(&process->summary);
     TAILQ_REMOVE(&processes, process, link);
     free(process);
 }

@@ -10,7 +10,10 @@
 #include "guest/spawn.h"
 
 typedef struct Process {
+    uint64_t serial;
     pid_t pid;
+    uint64_t flags;
+    Buf summary; /* USER, TIME and the first ARGs */
     char *cgroup;
     Watch input, pipes[2], report;
     Buf failure; /* a SpawnReport, or nothing */
@@ -37,6 +40,9 @@ void processes_step(void);
 int process_start(Str fields, Process **ret, Error *err);
 int process_find(uint64_t pid, Process **ret, Error *err);
 void process_release(Process *process);
+
+/* The oldest that started after the one with `serial`, or NULL. */
+const Process *process_after(uint64_t serial);
 
 /* SIGKILL goes to every descendant; other signals go to the process group. */
 void process_signal(Process *process, int signal);

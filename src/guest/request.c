@@ -19,8 +19,10 @@ void request_consume(Request *request) {
     loop_progress();
 }
 
-char *request_text(const Request *request, GuestTag tag) {
-    return str_dup(field_get(request->fields, tag));
+void request_describe_failure(Buf *fields, int result, const Error *err) {
+    buf_clear(fields);
+    field_put_uint(fields, TAG_ERRNO, (uint64_t)-result);
+    field_put(fields, TAG_TEXT, str_from(err->message[0] ? err->message : strerror(-result)));
 }
 
 static int start(Request *request, uint8_t kind, const Service *const *services, Error *err) {
@@ -53,11 +55,8 @@ static void advance(Request *request, const Service *const *services) {
     int r = request->service ? request->service->step(request, &err) : gather(request, services, &err);
     if (r == REQUEST_PENDING)
         return;
-    if (r < 0) {
-        buf_clear(&request->result);
-        field_put_uint(&request->result, TAG_ERRNO, (uint64_t)-r);
-        field_put(&request->result, TAG_TEXT, str_from(err.message[0] ? err.message : strerror(-r)));
-    }
+    if (r < 0)
+        request_describe_failure(&request->result, r, &err);
     request_send(request, r < 0 ? MSG_FAILED : MSG_DONE, buf_str(&request->result));
     request->answered = true;
 }

@@ -39,8 +39,8 @@ void request_send(Request *request, GuestMessage kind, Str payload);
 void request_send_uint(Request *request, GuestMessage kind, GuestTag tag, uint64_t value);
 void request_consume(Request *request);
 
-/* A field as a string that the caller frees. */
-char *request_text(const Request *request, GuestTag tag);
+/* Replaces `fields` with those of MSG_FAILED. */
+void request_describe_failure(Buf *fields, int result, const Error *err);
 
 /* `services` ends with NULL. */
 void requests_step(Mux *mux, const Service *const *services);

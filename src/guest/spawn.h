@@ -10,7 +10,8 @@
 typedef struct {
     pid_t pid;
     int input; /* -1 without FLAG_STDIN */
-    int output, errors;
+    int output;
+    int errors; /* -1 on a terminal */
     int report; /* reads a SpawnReport if the child could not be set up, and otherwise just ends */
 } Child;
 
@@ -21,3 +22,6 @@ typedef struct {
 
 /* The child begins its life in `cgroup`. A command that cannot be run exits with 126 or 127. */
 int spawn(Str fields, int cgroup, Child *ret, Error *err);
+
+/* To the ROWS and COLUMNS in `fields`. */
+int terminal_resize(int fd, Str fields);

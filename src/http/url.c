@@ -6,6 +6,10 @@ Str url_path(Str target) {
     return path;
 }
 
+Str url_query(Str target) {
+    return str_skip(target, url_path(target).len + 1);
+}
+
 void url_encode(Buf *out, Str text) {
     for (; text.len; text = str_skip(text, 1)) {
         if (str_is_word(str_head(text, 1), "-._~"))
@@ -33,10 +37,8 @@ void url_decode(Buf *out, Str text) {
     decode(out, text, false);
 }
 
-bool url_query_get(Str target, Str name, Buf *out) {
-    Str path, query, pair, key, value;
-    str_cut(target, '?', &path, &query);
-    while (str_next(&query, '&', &pair)) {
+bool url_query_next(Str *query, Str name, Buf *out) {
+    for (Str pair, key, value; str_next(query, '&', &pair);) {
         str_cut(pair, '=', &key, &value);
         if (str_equal(key, name)) {
             decode(out, value, true);
@@ -44,4 +46,9 @@ bool url_query_get(Str target, Str name, Buf *out) {
         }
     }
     return false;
+}
+
+bool url_query_get(Str target, Str name, Buf *out) {
+    Str query = url_query(target);
+    return url_query_next(&query, name, out);
 }

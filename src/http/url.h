@@ -5,6 +5,7 @@
 
 /* Without the query. */
 Str url_path(Str target);
+Str url_query(Str target);
 
 /* Escapes all but unreserved characters. */
 void url_encode(Buf *out, Str text);
@@ -14,3 +15,6 @@ void url_decode(Buf *out, Str text);
 
 /* Appends the decoded value of the query parameter `name`, if there is one. */
 bool url_query_get(Str target, Str name, Buf *out);
+
+/* As that, and moves `*query` past it, for parameters that repeat. */
+bool url_query_next(Str *query, Str name, Buf *out);

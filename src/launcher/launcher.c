@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/alloc.h"
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/home.h"
@@ -16,6 +17,7 @@
 #include "base/signals.h"
 #include "base/socket.h"
 #include "base/tool.h"
+#include "launcher/api_port.h"
 #include "launcher/prepare.h"
 #include "launcher/role.h"
 #include "launcher/uids.h"
@@ -43,6 +45,7 @@ typedef struct {
     const ServeOptions *options;
     const VmmDriver *driver;
     int lock, config, signals, listener;
+    ApiPort api;
     Service services[3];
     pid_t workers[MAX_WORKERS];
     size_t n_workers;
@@ -55,18 +58,21 @@ static Service *server_of(Supervisor *supervisor) {
 }
 
 static int start_service(Supervisor *supervisor, Service *service, Error *err) {
+    bool is_server = service == server_of(supervisor);
+    _free_ char *port = xasprintf("%u", tcp_local_port(supervisor->api.socket));
     const char *const *server_arguments =
         ARGV(supervisor->driver->name, supervisor->options->background ? "background" : "foreground");
+
     /* A terminal is opened anew, so that the role cannot read what root types there. */
     _close_ int terminal =
         isatty(STDERR_FILENO) ? open_at(AT_FDCWD, fd_path(STDERR_FILENO).text, O_WRONLY, 0) : -1;
     const RoleStart start = {
         .name = service->name,
         .uid = supervisor->launcher.uids + service->uid_offset,
-        .arguments = service == server_of(supervisor) ? server_arguments : NULL,
+        .arguments = is_server ? server_arguments : ARGV(port),
         .log = isatty(STDERR_FILENO) ? terminal : STDERR_FILENO,
-        .fds = {service->listener, supervisor->config},
-        .n_fds = 2,
+        .fds = {service->listener, supervisor->config, supervisor->api.socket, supervisor->api.identity},
+        .n_fds = is_server ? 4 : 2,
     };
     service->next_start = after(RESTART_INTERVAL);
     service->pid = TRY(role_start(&start, err));
@@ -121,6 +127,8 @@ static void close_all(Supervisor *supervisor) {
     fd_close(&supervisor->listener);
     FOR_EACH(service, supervisor->services)
         fd_close(&service->listener);
+    fd_close(&supervisor->api.socket);
+    fd_close(&supervisor->api.identity);
     fd_close(&supervisor->lock);
 }
 
@@ -182,6 +190,7 @@ static int configure(Supervisor *supervisor, Error *err) {
     TRY(config_parse(buf_str(&text), &config, err));
     TRY(vmm_choose(config.vmm, &supervisor->driver, err));
     TRY(home_prepare(&config, &supervisor->launcher, err));
+    TRY(api_port_open(&config, supervisor->options, &supervisor->api, err));
 
     /* A role that restarts sees the settings that the others have. */
     supervisor->config = sealed_create("config", buf_str(&text));
@@ -221,6 +230,7 @@ int launcher_serve(const ServeOptions *options, Error *err) {
         .options = options,
         .lock = -1,
         .listener = -1,
+        .api = {-1, -1},
         .stop_by = NEVER,
         .services =
             {

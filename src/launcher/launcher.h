@@ -13,7 +13,8 @@ typedef struct {
 } Launcher;
 
 typedef struct {
-    bool background; /* reports on ROLE_FD_READY, logs to a file, and exits once idle */
+    const char *listen; /* overrides config.yaml */
+    bool background;    /* reports on ROLE_FD_READY, logs to a file, and exits once idle */
 } ServeOptions;
 
 /* Returns when the server has been shut down. -EBUSY if the home has a launcher already. */

@@ -128,13 +128,23 @@ static Address unwrap(const Address *address) {
     return *address;
 }
 
+static bool leads_here(const Address *address, const Surroundings *around) {
+    static const AddressRange local[] = {V4(0, 0, 0, 0, 8), V4(127, 0, 0, 0, 8), V6(127, 0)};
+    FOR_EACH(range, local)
+        if (range_contains(range, address))
+            return true;
+    for (size_t i = 0; i < around->n_own; i++)
+        if (memcmp(&around->own[i], address, sizeof(Address)) == 0)
+            return true;
+    return false;
+}
+
 static const char *closed_kind(const Address *address, const Surroundings *around) {
     FOR_EACH(entry, closed)
         if (range_contains(&entry->range, address))
             return entry->kind;
-    for (size_t i = 0; i < around->n_own; i++)
-        if (memcmp(&around->own[i], address, sizeof(Address)) == 0)
-            return "an address of this host";
+    if (leads_here(address, around))
+        return "an address of this host";
     return address_is_ipv4(address) || range_contains(&global_unicast, address) ? NULL : "a reserved address";
 }
 
@@ -145,6 +155,10 @@ AddressClass address_classify(const Address *address, const Surroundings *around
             *kind = "a cloud metadata address";
             return ADDRESS_FORBIDDEN;
         }
+    }
+    if (around->is_our_port && leads_here(&inner, around)) {
+        *kind = "Airlock's own port";
+        return ADDRESS_FORBIDDEN;
     }
     for (size_t i = 0; i < around->n_opened; i++)
         if (range_contains(&around->opened[i], &inner))

@@ -34,6 +34,7 @@ typedef struct {
     size_t n_opened;
     const Address *own; /* the host's */
     size_t n_own;
+    bool is_our_port; /* Airlock itself listens on the port that is to be dialled */
 } Surroundings;
 
 typedef enum {

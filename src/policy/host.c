@@ -91,6 +91,18 @@ bool pattern_matches(const HostPattern *pattern, const Host *host) {
     }
 }
 
+bool pattern_covers(const HostPattern *outer, const HostPattern *inner) {
+    if (outer->kind == PATTERN_ANY || inner->kind == PATTERN_ANY)
+        return outer->kind == PATTERN_ANY;
+    if (outer->kind == PATTERN_RANGE || inner->kind == PATTERN_RANGE)
+        return outer->kind == inner->kind && outer->range.bits <= inner->range.bits &&
+               range_contains(&outer->range, &inner->range.base);
+    if (inner->kind == PATTERN_NAME)
+        return pattern_matches(outer, &inner->host);
+    return outer->kind == PATTERN_SUBDOMAINS &&
+           (streq(outer->host.name, inner->host.name) || pattern_matches(outer, &inner->host));
+}
+
 bool pattern_matches_same_owner(const HostPattern *pattern, const Host *host) {
     if (!pattern_matches(pattern, host))
         return false;

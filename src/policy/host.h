@@ -38,6 +38,9 @@ typedef struct {
 int pattern_parse(Str text, HostPattern *ret, Error *err);
 bool pattern_matches(const HostPattern *pattern, const Host *host);
 
+/* Whether `outer` matches every host that `inner` does. */
+bool pattern_covers(const HostPattern *outer, const HostPattern *inner);
+
 /* As pattern_matches(), but a wildcard stops at a public suffix below it, where names are strangers'. */
 bool pattern_matches_same_owner(const HostPattern *pattern, const Host *host);
 

@@ -52,10 +52,13 @@ int policy_from_json(const json_t *document, Policy *ret, Error *err) {
     return 0;
 }
 
+/* Port 0 stands for every port. */
+static bool rule_has_port(const Rule *rule, uint16_t port) {
+    return rule->ports == PORTS_ANY || (rule->ports == PORTS_ONE ? port == rule->port : is_web_port(port));
+}
+
 static bool rule_matches(const Rule *rule, const Host *host, uint16_t port) {
-    bool on_port =
-        rule->ports == PORTS_ANY || (rule->ports == PORTS_ONE ? port == rule->port : is_web_port(port));
-    return on_port && pattern_matches(&rule->pattern, host);
+    return rule_has_port(rule, port) && pattern_matches(&rule->pattern, host);
 }
 
 Verdict policy_judge(const Policy *policy, const Host *host, uint16_t port) {
@@ -68,6 +71,31 @@ Verdict policy_judge(const Policy *policy, const Host *host, uint16_t port) {
     }
     return (Verdict){.rule = best,
                      .inspect = best && best->pattern.kind != PATTERN_RANGE && is_web_port(port)};
+}
+
+static bool covers(const Policy *ceiling, const HostPattern *pattern, uint16_t port) {
+    for (size_t i = 0; i < ceiling->n_allow; i++)
+        if (rule_has_port(&ceiling->allow[i], port) && pattern_covers(&ceiling->allow[i].pattern, pattern))
+            return true;
+    return false;
+}
+
+int policy_check_within(const Policy *policy, const Policy *ceiling, Error *err) {
+    for (size_t i = 0; i < policy->n_allow; i++) {
+        const Rule *rule = &policy->allow[i];
+        if (rule->ports == PORTS_WEB
+                ? !covers(ceiling, &rule->pattern, 80) || !covers(ceiling, &rule->pattern, 443)
+                : !covers(ceiling, &rule->pattern, rule->port))
+            return fail(err, -EACCES,
+                        "this key's policy does not cover the rule \"%s\"; ask an admin for one that does",
+                        rule->text);
+    }
+    for (size_t i = 0; i < policy->secrets.count; i++)
+        if (!strv_contains(&ceiling->secrets, policy->secrets.items[i]))
+            return fail(err, -EACCES,
+                        "this key's policy does not name the secret %s; ask an admin for one that does",
+                        policy->secrets.items[i]);
+    return 0;
 }
 
 int policy_explain_denial(const Host *host, uint16_t port, Error *err) {

@@ -38,6 +38,9 @@ int policy_from_json(const json_t *document, Policy *ret, Error *err);
 
 Verdict policy_judge(const Policy *policy, const Host *host, uint16_t port);
 
+/* Fails with -EACCES unless `ceiling` allows all that `policy` does, and names all of its secrets. */
+int policy_check_within(const Policy *policy, const Policy *ceiling, Error *err);
+
 /* Why policy_judge() denied, and the cure. Guest, log and dialer all give this one reason. */
 int policy_explain_denial(const Host *host, uint16_t port, Error *err);
 

@@ -152,16 +152,19 @@ static int wait_for_stream(Call *call, usec_t deadline, Error *err) {
     return wait_for_guest(call->channel, &call->changed, deadline, err);
 }
 
+static bool is_answered(const Call *call) {
+    MuxMessage answer;
+    return mux_peek(call->stream, &answer) && (answer.kind == MSG_FAILED || answer.kind == MSG_DONE);
+}
+
 /* The last piece goes as `last`, and the others as `kind`. */
 static int send_pieces(Call *call, GuestMessage kind, GuestMessage last, Str bytes, usec_t deadline,
                        Error *err) {
     do {
-        while (!mux_can_send(call->stream)) {
-            MuxMessage answer;
-            if (mux_peek(call->stream, &answer) && (answer.kind == MSG_FAILED || answer.kind == MSG_DONE))
-                return 1;
+        while (!is_answered(call) && !mux_can_send(call->stream))
             TRY(wait_for_stream(call, deadline, err));
-        }
+        if (is_answered(call))
+            return 1;
         Str piece = str_head(bytes, MUX_MAX_MESSAGE);
         bytes = str_skip(bytes, piece.len);
         mux_send(call->stream, bytes.len ? kind : last, piece);
@@ -189,8 +192,9 @@ int call_open(Channel *channel, GuestMessage request, Str fields, Call *call, Er
 
 /* An errno decides the API's status, so a guest may choose among the harmless ones only. */
 static int guest_failure(Str fields, Error *err) {
-    static const int plausible[] = {EINVAL, ENOENT, ESRCH,  EEXIST,  EACCES,    EPIPE,     ENOSPC,
-                                    EAGAIN, E2BIG,  EISDIR, ENOTDIR, ENOTEMPTY, EOPNOTSUPP};
+    static const int plausible[] = {EINVAL,     ENOENT,       ESRCH, EEXIST, EACCES,  EPIPE,
+                                    ENOSPC,     EAGAIN,       E2BIG, EISDIR, ENOTDIR, ENOTEMPTY,
+                                    EOPNOTSUPP, ECONNREFUSED, EPERM, ELOOP,  EXDEV,   ENAMETOOLONG};
     int code = EIO;
     FOR_EACH(candidate, plausible)
         if (field_uint(fields, TAG_ERRNO) == (uint64_t)*candidate)

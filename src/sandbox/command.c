@@ -1,6 +1,7 @@
 #include "sandbox/command.h"
 
 #include <signal.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
 #include "wire/audit.h"
@@ -11,6 +12,11 @@ enum {
     MAX_PID = 1 << 22,
     MAX_LATE_OUTPUT = 64 * MIB,
 };
+
+static void put_size(Buf *fields, TerminalSize size) {
+    field_put_uint(fields, TAG_ROWS, size.rows);
+    field_put_uint(fields, TAG_COLUMNS, size.columns);
+}
 
 static int encode(const Sandbox *sandbox, const CommandSpec *spec, Buf *fields, Error *err) {
     json_auto_t *env = json_copy(sandbox->spec.env);
@@ -27,11 +33,14 @@ static int encode(const Sandbox *sandbox, const CommandSpec *spec, Buf *fields, 
     field_put(fields, TAG_PATH, str_from(spec->cwd));
     field_put_uint(fields, TAG_TIMEOUT, spec->timeout);
     field_put_uint(fields, TAG_FLAGS, spec->flags);
+    put_size(fields, spec->terminal);
     return 0;
 }
 
 /* Arguments stay out of the log, as people put passwords in them. */
 static int record_start(const Sandbox *sandbox, const CommandSpec *spec, Error *err) {
+    if (lseek(sandbox->audit, 0, SEEK_END) >= (off_t)AUDIT_MAX_LOG)
+        return fail(err, -ERANGE, "the sandbox's audit log is full; carry on in a new sandbox");
     json_t *fields = json_pack(
         "{so, so}", "program", json_sanitized(str_head(str_from(spec->argv.items[0]), AUDIT_MAX_TEXT)),
         "user", json_sanitized(str_head(str_from(spec->user ?: sandbox->spec.user), AUDIT_MAX_TEXT)));
@@ -59,12 +68,14 @@ int command_attach(Sandbox *sandbox, uint64_t pid, uint64_t offset, uint64_t fla
     return call_open(&sandbox->machine.channel, REQ_ATTACH, buf_str(&fields), &command->call, err);
 }
 
-static CommandEvent read_ending(Str fields) {
+CommandEvent command_outcome(Str fields) {
     uint64_t flags = field_uint(fields, TAG_FLAGS);
     CommandEvent event = {
         .kind = flags & FLAG_ENDED ? COMMAND_EXITED : COMMAND_RUNNING,
         .signal = (int)(field_uint(fields, TAG_SIGNAL) % NSIG),
         .timed_out = flags & FLAG_TIMED_OUT,
+        .out_of_memory = flags & FLAG_OUT_OF_MEMORY,
+        .out_of_processes = flags & FLAG_OUT_OF_PROCESSES,
     };
     event.status = event.timed_out ? STATUS_TIMED_OUT
                    : event.signal  ? STATUS_SIGNALLED + event.signal
@@ -93,7 +104,7 @@ static int translate(Command *command, MuxMessage message, CommandEvent *event) 
         *event = (CommandEvent){.kind = COMMAND_GAP};
         return 1;
     case MSG_DONE:
-        *event = read_ending(message.payload);
+        *event = command_outcome(message.payload);
         return 0;
     default:
         return -EPROTO;
@@ -134,4 +145,11 @@ int command_signal(Sandbox *sandbox, uint64_t pid, int signal, Error *err) {
     field_put_uint(&fields, TAG_PID, pid);
     field_put_uint(&fields, TAG_SIGNAL, (uint64_t)signal);
     return channel_ask(&sandbox->machine.channel, REQ_SIGNAL, buf_str(&fields), NULL, err);
+}
+
+int command_resize(Sandbox *sandbox, uint64_t pid, TerminalSize size, Error *err) {
+    _buf_ Buf fields = {};
+    field_put_uint(&fields, TAG_PID, pid);
+    put_size(&fields, size);
+    return channel_ask(&sandbox->machine.channel, REQ_RESIZE, buf_str(&fields), NULL, err);
 }

@@ -4,11 +4,16 @@
 #include "sandbox/sandbox.h"
 
 typedef struct {
+    uint16_t rows, columns;
+} TerminalSize;
+
+typedef struct {
     Strv argv;
     json_t *env; /* laid over the sandbox's; borrowed */
     const char *user, *cwd;
     usec_t timeout; /* 0 for none */
     uint64_t flags; /* FLAG_* */
+    TerminalSize terminal;
 } CommandSpec;
 
 typedef enum {
@@ -26,7 +31,7 @@ typedef struct {
     uint64_t offset; /* of the output so far */
     int status;      /* as a shell would give it, and 124 for a timeout */
     int signal;
-    bool timed_out;
+    bool timed_out, out_of_memory, out_of_processes;
 } CommandEvent;
 
 typedef struct {
@@ -49,3 +54,7 @@ void command_close(Command *command);
 #define _command_ _cleanup_(command_close)
 
 int command_signal(Sandbox *sandbox, uint64_t pid, int signal, Error *err);
+int command_resize(Sandbox *sandbox, uint64_t pid, TerminalSize size, Error *err);
+
+/* How a process stands, from its fields: COMMAND_RUNNING or COMMAND_EXITED. */
+CommandEvent command_outcome(Str fields);

@@ -1,24 +1,21 @@
 #include "sandbox/fleet.h"
 
-#include <inttypes.h>
-
 #include "base/alloc.h"
 #include "base/fs.h"
 #include "base/home.h"
 #include "base/log.h"
+#include "sandbox/admission.h"
 #include "sandbox/peers.h"
 #include "store/audit_log.h"
 #include "store/sandboxes.h"
 #include "store/snapshots.h"
 
-/* Kept free for the logs and the state of the sandboxes that are running. */
-#define DISK_RESERVE (128 * MIB)
-
 /* How long a leased sandbox waits for its client after the server has restarted. */
 #define LEASE_GRACE (1 * MINUTE)
 
-int fleet_open(Fleet *fleet, const VmmDriver *driver, Error *err) {
-    *fleet = (Fleet){.driver = driver};
+int fleet_open(Fleet *fleet, const Config *config, const VmmDriver *driver, Error *err) {
+    *fleet = (Fleet){.config = config, .driver = driver};
+    events_init(&fleet->events);
     TAILQ_INIT(&fleet->sandboxes);
     return database_open(HOME_DATABASE, &fleet->database, err);
 }
@@ -111,6 +108,7 @@ void fleet_close(Fleet *fleet) {
     fleet_stop(fleet);
     fiber_group_wait_below(&fleet->owners, 1, NEVER);
     peers_close();
+    events_free(&fleet->events);
     database_close(TAKE(fleet->database));
 }
 
@@ -139,16 +137,21 @@ int fleet_find(Fleet *fleet, const char *tenant, const char *id_or_name, Sandbox
     return 0;
 }
 
+Sandbox *fleet_find_by_id(Fleet *fleet, Str id) {
+    Sandbox *sandbox;
+    TAILQ_FOREACH(sandbox, &fleet->sandboxes, link)
+        if (str_equal(str_from(sandbox_id(sandbox)), id))
+            return sandbox_ref(sandbox);
+    return NULL;
+}
+
 static int admit(Fleet *fleet, const SandboxSpec *spec, Error *err) {
-    uint64_t available;
     if (fleet->stopping)
         return fail(err, -ENOTCONN, "the server is stopping; try again in a moment");
     if (spec->name && lookup(fleet, spec->tenant, spec->name))
         return fail(err, -EEXIST, "there is a sandbox \"%s\" already; choose another name, or remove it",
                     spec->name);
-    if (free_space(HOME_STATE, &available) == 0 && available < DISK_RESERVE)
-        return fail_code(err, -ENOSPC, "only %" PRIu64 " MiB are left for %s", available / MIB, home_path());
-    return 0;
+    return admission_check(fleet, spec, err);
 }
 
 int fleet_create(Fleet *fleet, SandboxSpec *spec, Sandbox **ret, Error *err) {
@@ -160,6 +163,7 @@ int fleet_create(Fleet *fleet, SandboxSpec *spec, Sandbox **ret, Error *err) {
     sandbox->audit = audit_log_open(id, &sandbox->reason);
     sandbox->result = MIN(sandbox->audit, 0);
     sandbox->doomed = sandbox->result < 0;
+    sandbox_announce(sandbox);
     give_owner(sandbox);
     *ret = TAKE(sandbox);
     return 0;

@@ -1,10 +1,14 @@
 /* All the sandboxes of one home. */
 #pragma once
 
+#include "config/config.h"
+#include "sandbox/events.h"
 #include "sandbox/sandbox.h"
 
 struct Fleet {
     sqlite3 *database;
+    const Config *config;
+    Events events;
     const VmmDriver *driver;         /* for new sandboxes */
     TAILQ_HEAD(, Sandbox) sandboxes; /* oldest first */
     FiberGroup owners;
@@ -12,7 +16,7 @@ struct Fleet {
     Cond changed;
 };
 
-int fleet_open(Fleet *fleet, const VmmDriver *driver, Error *err);
+int fleet_open(Fleet *fleet, const Config *config, const VmmDriver *driver, Error *err);
 
 /* Takes over what an earlier server left, and removes whatever belongs to no sandbox. */
 int fleet_adopt(Fleet *fleet, Error *err);
@@ -26,6 +30,7 @@ int fleet_create(Fleet *fleet, SandboxSpec *spec, Sandbox **ret, Error *err);
 
 /* Returns a reference. */
 int fleet_find(Fleet *fleet, const char *tenant, const char *id_or_name, Sandbox **ret, Error *err);
+Sandbox *fleet_find_by_id(Fleet *fleet, Str id);
 int fleet_no_such_sandbox(const char *id_or_name, Error *err);
 
 /* For an owner that leaves. */

@@ -7,20 +7,17 @@
 #include "base/fd.h"
 #include "sandbox/peers.h"
 
+/* Generous, for hosts that are themselves emulated or very busy. */
+#define VMM_PATIENCE (5 * MINUTE)
 #define EXIT_GRACE (200 * MSEC)
 
 enum {
-    ID_BYTES = 6,
     LAST_WORDS = 300,
 };
 
 void machine_init(Machine *machine, const char *id, const VmmDriver *driver, VmSize size) {
-    *machine = (Machine){.driver = driver, .vm = {size, -1, -1}, .console = -1};
-    char bytes[ID_BYTES];
-    random_fill(bytes, sizeof(bytes));
-    hex_encode((Str){bytes, sizeof(bytes)}, machine->id);
-    if (id)
-        STR_COPY(machine->id, str_from(id));
+    *machine = (Machine){.driver = driver, .vm = {size, -1, -1, VMM_PATIENCE}, .console = -1};
+    STR_COPY(machine->id, str_from(id ?: random_hex(MACHINE_ID_LENGTH / 2).text));
     channel_init(&machine->channel);
 }
 

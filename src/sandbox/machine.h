@@ -3,8 +3,12 @@
 
 #include "sandbox/channel.h"
 
+enum {
+    MACHINE_ID_LENGTH = 12
+};
+
 typedef struct {
-    char id[16];
+    char id[MACHINE_ID_LENGTH + 1];
     const VmmDriver *driver;
     Vm vm;
     int console;

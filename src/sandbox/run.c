@@ -3,6 +3,7 @@
 #include "base/crypto.h"
 #include "base/fd.h"
 #include "sandbox/egress.h"
+#include "sandbox/fleet.h"
 #include "sandbox/warm.h"
 #include "store/sandboxes.h"
 
@@ -40,6 +41,8 @@ static int restore(Sandbox *sandbox, Egress *egress, Error *err) {
     if (r < 0 && r != -ECANCELED)
         snapshot_discard(&key, &snapshot); /* in case it is damaged; the next sandbox builds it anew */
     TRY(r);
+    if (sandbox->spec.disk_rate)
+        TRY(machine->driver->limit_disk(&machine->vm, sandbox->spec.disk_rate, err));
     channel_start(&machine->channel, machine->driver, &machine->vm);
     TRY(give_identity(&machine->channel, err));
     return egress_await(egress, err);
@@ -55,6 +58,20 @@ static int adopt(Sandbox *sandbox, Egress *egress, Error *err) {
     return 0;
 }
 
+/* Returns when the VMM has exited, or has left a question unanswered for too long. */
+static int watch_over(Machine *machine, usec_t patience, Error *err) {
+    Vm vm = machine->vm;
+    vm.patience = patience;
+    for (;;) {
+        int r = fd_wait(vm.process, POLLIN, after(patience / 4));
+        if (r != -ETIMEDOUT)
+            return r ?: -EIO;
+        if (machine->driver->ping(&vm, NULL) == -ETIMEDOUT)
+            return fail(err, -EIO, "%s has hung: it did not answer for %d seconds", machine->driver->name,
+                        (int)(patience / SEC));
+    }
+}
+
 int sandbox_run(Sandbox *sandbox, Error *err) {
     _cleanup_(egress_stop) Egress egress = {.sandbox = sandbox};
     int r =
@@ -62,7 +79,7 @@ int sandbox_run(Sandbox *sandbox, Error *err) {
     if (r >= 0) {
         sandbox->is_ready = true;
         cond_broadcast(&sandbox->changed);
-        r = fd_wait(sandbox->machine.vm.process, POLLIN, NEVER) ?: -EIO;
+        r = watch_over(&sandbox->machine, sandbox->fleet->config->watchdog, err);
     }
     return r == -ECANCELED ? r : machine_explain(&sandbox->machine, r, err);
 }

@@ -41,13 +41,24 @@ void sandbox_unref(Sandbox *sandbox) {
     free(sandbox);
 }
 
+void sandbox_announce(const Sandbox *sandbox) {
+    const SandboxSpec *spec = &sandbox->spec;
+    json_t *event = json_pack("{ss, ss?, ss, ss*, ss, sO*}", "sandbox", sandbox_id(sandbox), "name",
+                              spec->name, "state", states[sandbox->state].name, "reason",
+                              sandbox->reason.message[0] ? sandbox->reason.message : NULL, "tenant",
+                              spec->tenant, "key", json_object_get(spec->json, "key"));
+    log_record("sandbox", json_incref(event));
+    events_add(&sandbox->fleet->events, event);
+    cond_broadcast(&sandbox->fleet->changed);
+}
+
 /* The state changes even if it cannot be stored: a full disk must not keep a sandbox from being removed. */
 static int enter(Sandbox *sandbox, SandboxState state, Error *err) {
     assert(states[sandbox->state].next & 1U << state);
-    const char *reason = state == SANDBOX_FAILED ? sandbox->reason.message : NULL;
+    const char *reason = sandbox->reason.message[0] ? sandbox->reason.message : NULL;
     sandbox->state = state;
     cond_broadcast(&sandbox->changed);
-    cond_broadcast(&sandbox->fleet->changed);
+    sandbox_announce(sandbox);
     if (state != SANDBOX_REMOVING)
         audit_append(sandbox->audit, "lifecycle",
                      json_pack("{ss, ss*}", "state", states[state].name, "reason", reason));
@@ -66,12 +77,21 @@ static void run(void *argument) {
     cond_broadcast(&sandbox->changed);
 }
 
+static usec_t end_of_life(const Sandbox *sandbox) {
+    usec_t expires = sandbox->spec.expires, now = clock_wall();
+    return expires && sandbox->state != SANDBOX_STARTING ? after(expires - MIN(expires, now)) : NEVER;
+}
+
 /* Waits for any change. False once the owner has to let go of the sandbox, one way or the other. */
 static bool keep_owning(Sandbox *sandbox) {
-    if (!sandbox->doomed && !sandbox->fleet->stopping &&
-        cond_wait(&sandbox->changed, sandbox->lease_deadline) == -ETIMEDOUT &&
-        clock_now() >= sandbox->lease_deadline)
-        sandbox->doomed = true;
+    if (sandbox->doomed || sandbox->fleet->stopping)
+        return false;
+    cond_wait(&sandbox->changed, MIN(sandbox->lease_deadline, end_of_life(sandbox)));
+
+    bool expired = end_of_life(sandbox) <= clock_now();
+    if (expired && !sandbox->ended)
+        error_format(&sandbox->reason, "its time to live ran out");
+    sandbox->doomed |= expired || sandbox->lease_deadline <= clock_now();
     return !sandbox->doomed && !sandbox->fleet->stopping;
 }
 
@@ -88,7 +108,6 @@ static void supervise(Sandbox *sandbox) {
 
 static void fail_sandbox(Sandbox *sandbox) {
     Error err;
-    log_line("sandbox %s failed: %s", sandbox_id(sandbox), sandbox->reason.message);
     channel_stop(&sandbox->machine.channel, sandbox->reason.message);
     if (enter(sandbox, SANDBOX_FAILED, &err) < 0)
         log_line("%s", err.message);
@@ -104,6 +123,7 @@ static int dismantle(Sandbox *sandbox, bool ever_ran, Error *err) {
         enter(sandbox, SANDBOX_REMOVED, NULL);
     } else {
         sandbox->state = SANDBOX_REMOVED;
+        sandbox_announce(sandbox);
         audit_log_remove(id);
         store_forget_sandbox(sandbox->fleet->database, id, NULL);
     }
@@ -115,7 +135,10 @@ static void remove_persistently(Sandbox *sandbox) {
     bool ever_ran = sandbox->state != SANDBOX_STARTING;
     if (sandbox->state != SANDBOX_REMOVING)
         enter(sandbox, SANDBOX_REMOVING, NULL);
-    channel_stop(&sandbox->machine.channel, "the sandbox has been removed");
+    Error why;
+    error_format(&why, "the sandbox has been removed%s%s", sandbox->reason.message[0] ? ": " : "",
+                 sandbox->reason.message);
+    channel_stop(&sandbox->machine.channel, why.message);
 
     while (dismantle(sandbox, ever_ran, &sandbox->removal_trouble) < 0 && !sandbox->fleet->stopping) {
         log_line("cannot remove sandbox %s yet: %s", sandbox_id(sandbox), sandbox->removal_trouble.message);
@@ -177,6 +200,16 @@ int sandbox_remove(Sandbox *sandbox, Error *err) {
     return 0;
 }
 
+int sandbox_extend(Sandbox *sandbox, usec_t more, Error *err) {
+    SandboxSpec *spec = &sandbox->spec;
+    if (!spec->expires)
+        return 0;
+    spec->expires = MIN(spec->expires + more, clock_wall() + MAX_TTL);
+    json_object_set_new(spec->json, "expires", json_integer((json_int_t)spec->expires));
+    cond_broadcast(&sandbox->changed);
+    return store_set_spec(sandbox->fleet->database, sandbox_id(sandbox), spec->json, err);
+}
+
 void sandbox_lease(Sandbox *sandbox) {
     sandbox->leases++;
     sandbox->lease_deadline = NEVER;
@@ -189,11 +222,15 @@ void sandbox_end_lease(Sandbox *sandbox) {
 
 json_t *sandbox_describe(const Sandbox *sandbox) {
     const SandboxSpec *spec = &sandbox->spec;
-    return json_pack("{ss, ss?, ss, ss*, ss, ss, ss, ss, sI, sI, sI, ss, sO}", "id", sandbox_id(sandbox),
-                     "name", spec->name, "state", states[sandbox->state].name, "reason",
-                     sandbox->state == SANDBOX_FAILED ? sandbox->reason.message : NULL, "template",
-                     spec->template, "vmm", spec->driver->name, "isolation", spec->driver->isolation,
-                     "created", spec->created, "cpus", (json_int_t)spec->size.cpus, "memory",
-                     (json_int_t)spec->size.memory, "disk", (json_int_t)spec->size.disk, "user", spec->user,
-                     "policy", spec->policy);
+    json_t *description = json_pack("{ss, ss?, ss, ss*, ss, ss, ss, ss, ss, ss?}", "id", sandbox_id(sandbox),
+                                    "name", spec->name, "state", states[sandbox->state].name, "reason",
+                                    sandbox->reason.message[0] ? sandbox->reason.message : NULL, "tenant",
+                                    spec->tenant, "template", spec->template, "vmm", spec->driver->name,
+                                    "isolation", spec->driver->isolation, "created", spec->created, "expires",
+                                    spec->expires ? timestamp_of(spec->expires).text : NULL);
+    static const char *const as_stored[] = {"cpus", "memory", "disk",  "disk_rate",
+                                            "user", "labels", "policy"};
+    FOR_EACH(key, as_stored)
+        json_object_set(description, *key, json_object_get(spec->json, *key));
+    return description;
 }

@@ -64,6 +64,12 @@ int sandbox_await_running(Sandbox *sandbox, Error *err);
 void sandbox_doom(Sandbox *sandbox);
 int sandbox_remove(Sandbox *sandbox, Error *err);
 
+/* Moves the end of its life, if it has one. */
+int sandbox_extend(Sandbox *sandbox, usec_t more, Error *err);
+
+/* Tells the log, and whoever follows events, of its state. */
+void sandbox_announce(const Sandbox *sandbox);
+
 /* A leased sandbox is removed when its last lease ends. */
 void sandbox_lease(Sandbox *sandbox);
 void sandbox_end_lease(Sandbox *sandbox);

@@ -1,5 +1,6 @@
 #include "sandbox/spec.h"
 
+#include "base/crypto.h"
 #include "base/units.h"
 #include "policy/secret.h"
 #include "wire/guest.h"
@@ -8,6 +9,9 @@ enum {
     VERSION = 1,
     MAX_NAME = 63,
     MAX_VARIABLES = 4096,
+    MAX_LABELS = 64,
+    MAX_LABEL_TEXT = 256,
+    MAX_STORED = 1 * MIB,
 };
 
 /* For clients that bring a trust store of their own. */
@@ -40,6 +44,36 @@ int size_from_request(const json_t *request, VmSize *ret, Error *err) {
     TRY(take_size(request, "disk", &size.disk, err));
     TRY(vm_size_check(&size, err));
     *ret = size;
+    return 0;
+}
+
+int duration_from_request(const json_t *request, const char *key, usec_t limit, usec_t *ret, Error *err) {
+    const json_t *value = json_object_get(request, key);
+    double microseconds = json_is_number(value) ? json_number_value(value) * SEC : -1;
+    if (json_is_string(value))
+        TRY(parse_duration(str_from(json_string_value(value)), ret, err));
+    else if (microseconds >= 0 && microseconds <= (double)limit)
+        *ret = MAX((usec_t)microseconds, microseconds > 0);
+    else if (value)
+        *ret = NEVER;
+    if (*ret > limit)
+        return fail(err, -EINVAL, "\"%s\" is out of range; give seconds, or text like \"5m\", up to %d days",
+                    key, (int)(limit / DAY));
+    return 0;
+}
+
+static int check_labels(json_t *labels, Error *err) {
+    if (labels && (!json_is_object(labels) || json_object_size(labels) > MAX_LABELS))
+        return fail(err, -EINVAL, "\"labels\" must be an object of at most %d strings", MAX_LABELS);
+    const char *name;
+    json_t *value;
+    json_object_foreach(labels, name, value)
+        if (!str_is_word(str_from(name), "-_./") || strlen(name) > MAX_LABEL_TEXT || !json_is_string(value) ||
+            json_string_length(value) > MAX_LABEL_TEXT)
+            return fail(err, -EINVAL,
+                        "\"%.100s\" cannot be a label; use letters, digits and -_./ for its name, and up to "
+                        "%d bytes for each side",
+                        name, MAX_LABEL_TEXT);
     return 0;
 }
 
@@ -80,11 +114,18 @@ static int check_name(const char *name, Error *err) {
 int spec_from_request(json_t *request, const char *tenant, const VmmDriver *driver, SandboxSpec *ret,
                       Error *err) {
     const char *name = NULL, *template_name = "base";
-    json_t *asked_env = NULL, *asked_policy = NULL, *unused;
+    json_t *asked_env = NULL, *asked_policy = NULL, *labels = NULL, *unused;
     int leased = false;
-    TRY(json_extract(request, err, "{s?s, s?s, s?o, s?o, s?b, s?o, s?o, s?o !}", "name", &name, "template",
-                     &template_name, "env", &asked_env, "policy", &asked_policy, "leased", &leased, "cpus",
-                     &unused, "memory", &unused, "disk", &unused));
+    TRY(json_extract(request, err, "{s?s, s?s, s?o, s?o, s?o, s?b, s?o, s?o, s?o, s?o, s?o !}", "name", &name,
+                     "template", &template_name, "env", &asked_env, "policy", &asked_policy, "labels",
+                     &labels, "leased", &leased, "cpus", &unused, "memory", &unused, "disk", &unused,
+                     "disk_rate", &unused, "ttl", &unused));
+
+    uint64_t disk_rate = 0;
+    usec_t ttl = 0;
+    TRY(take_size(request, "disk_rate", &disk_rate, err));
+    TRY(duration_from_request(request, "ttl", MAX_TTL, &ttl, err));
+    TRY(check_labels(labels, err));
 
     VmSize size;
     _policy_ Policy policy = {};
@@ -102,6 +143,13 @@ int spec_from_request(json_t *request, const char *tenant, const VmmDriver *driv
         timestamp_now().text, "vmm", driver->name, "cpus", (json_int_t)size.cpus, "memory",
         (json_int_t)size.memory, "disk", (json_int_t)size.disk, "env", env, "policy",
         asked_policy ? json_incref(asked_policy) : json_object(), "leased", leased);
+    json_object_update_new(
+        json, json_pack("{sI, sI, so, ss}", "disk_rate", (json_int_t)MIN(disk_rate, VM_MAX_DISK), "expires",
+                        (json_int_t)(ttl ? clock_wall() + ttl : 0), "labels",
+                        labels ? json_incref(labels) : json_object(), "port_secret", random_hex(24).text));
+    if (json_dumpb(json, NULL, 0, JSON_COMPACT) > MAX_STORED)
+        return fail(err, -E2BIG,
+                    "the sandbox's variables, labels and policy take more than 1 MiB; give fewer");
     return spec_from_json(json, ret, err);
 }
 
@@ -115,6 +163,9 @@ int spec_from_json(json_t *json, SandboxSpec *ret, Error *err) {
         return fail(err, -EPROTO, "a sandbox was made by a newer Airlock; upgrade this one");
     TRY(size_from_request(json, &spec.size, err));
     spec.leased = leased;
+    spec.labels = json_object_get(json, "labels");
+    spec.disk_rate = (uint64_t)json_integer_value(json_object_get(json, "disk_rate"));
+    spec.expires = (usec_t)json_integer_value(json_object_get(json, "expires"));
     spec.json = json_incref(json);
     *ret = spec;
     return 0;

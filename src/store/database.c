@@ -1,6 +1,8 @@
 #include "store/database.h"
 
 #include "base/alloc.h"
+#include "base/fiber.h"
+#include "base/fs.h"
 #include "base/home.h"
 
 /* The Nth brings a database from version N to N + 1. Released ones are never edited. */
@@ -13,7 +15,16 @@ static const char *const migrations[] = {
     "  reason TEXT,"
     "  spec TEXT NOT NULL);"
     "CREATE INDEX sandboxes_by_name ON sandboxes (tenant, name);"
-    "CREATE INDEX sandboxes_present ON sandboxes (state) WHERE state != 'removed';",
+    "CREATE INDEX sandboxes_present ON sandboxes (state) WHERE state != 'removed';"
+    "CREATE TABLE keys ("
+    "  hash TEXT NOT NULL UNIQUE,"
+    "  id TEXT NOT NULL UNIQUE,"
+    "  tenant TEXT NOT NULL,"
+    "  name TEXT NOT NULL,"
+    "  role TEXT NOT NULL,"
+    "  created TEXT NOT NULL,"
+    "  policy TEXT,"
+    "  UNIQUE (tenant, name));",
 };
 
 DEFINE_CLEANUP(sqlite3 *, database_close)
@@ -60,6 +71,33 @@ int database_query(sqlite3 *database, const char *sql, json_t *parameters, json_
     if (rows)
         *rows = TAKE(found);
     return 0;
+}
+
+int database_query_documents(sqlite3 *database, const char *sql, json_t *parameters, const char *column,
+                             json_t **ret, Error *err) {
+    json_auto_t *rows = NULL;
+    TRY(database_query(database, sql, parameters, &rows, err));
+    size_t i;
+    json_t *row, *document;
+    json_array_foreach(rows, i, row) {
+        if (!json_object_get(row, column))
+            continue;
+        if (json_parse_object(str_from(json_text(row, column)), &document, NULL) < 0)
+            return fail(err, -EIO, "%s/" HOME_DATABASE " is damaged; restore it from a backup", home_path());
+        json_object_set_new(row, column, document);
+    }
+    *ret = TAKE(rows);
+    return 0;
+}
+
+static int sync_file(void *path) {
+    return sync_path(path);
+}
+
+int database_flush(sqlite3 *database, Error *err) {
+    _free_ char *log = xasprintf("%s-wal", sqlite3_db_filename(database, "main"));
+    int r = fiber_offload(sync_file, log);
+    return r < 0 ? fail_code(err, r, "cannot write to %s", home_path()) : 0;
 }
 
 static int run_script(sqlite3 *database, const char *sql, Error *err) {

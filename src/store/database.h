@@ -12,3 +12,10 @@ void database_close(sqlite3 *database);
 /* Runs one statement. `parameters` is an array of strings, integers and nulls, and is consumed. If `rows`
  * is given it gets an array with one object for each row. */
 int database_query(sqlite3 *database, const char *sql, json_t *parameters, json_t **rows, Error *err);
+
+/* As that, with the text in `column` parsed as JSON. */
+int database_query_documents(sqlite3 *database, const char *sql, json_t *parameters, const char *column,
+                             json_t **rows, Error *err);
+
+/* Makes the writes so far survive a power cut too. */
+int database_flush(sqlite3 *database, Error *err);

@@ -16,7 +16,10 @@ int store_add_sandbox(sqlite3 *database, const char *id, const char *tenant, con
 }
 
 int store_set_state(sqlite3 *database, const char *id, const char *state, const char *reason, Error *err) {
-    return database_query(database, "UPDATE sandboxes SET state = ?, reason = ? WHERE id = ?",
+    /* Its variables may be private, and nothing needs them once it has gone. */
+    return database_query(database,
+                          "UPDATE sandboxes SET state = ?1, reason = ?2, spec = iif(?1 = 'removed', "
+                          "json_remove(spec, '$.env', '$.port_secret'), spec) WHERE id = ?3",
                           json_pack("[s, s?, s]", state, reason, id), NULL, err);
 }
 
@@ -24,18 +27,15 @@ int store_forget_sandbox(sqlite3 *database, const char *id, Error *err) {
     return database_query(database, "DELETE FROM sandboxes WHERE id = ?", json_pack("[s]", id), NULL, err);
 }
 
+int store_set_spec(sqlite3 *database, const char *id, const json_t *spec, Error *err) {
+    _buf_ Buf text = {};
+    json_append(&text, spec);
+    return database_query(database, "UPDATE sandboxes SET spec = ? WHERE id = ?",
+                          json_pack("[s, s]", buf_cstr(&text), id), NULL, err);
+}
+
 static int query_sandboxes(sqlite3 *database, const char *sql, json_t *parameters, json_t **ret, Error *err) {
-    json_auto_t *rows = NULL;
-    TRY(database_query(database, sql, parameters, &rows, err));
-    size_t i;
-    json_t *row, *spec;
-    json_array_foreach(rows, i, row) {
-        if (json_parse_object(str_from(json_text(row, "spec")), &spec, NULL) < 0)
-            return fail(err, -EIO, "%s/" HOME_DATABASE " is damaged; restore it from a backup", home_path());
-        json_object_set_new(row, "spec", spec);
-    }
-    *ret = TAKE(rows);
-    return 0;
+    return database_query_documents(database, sql, parameters, "spec", ret, err);
 }
 
 int store_list_sandboxes(sqlite3 *database, json_t **ret, Error *err) {
@@ -74,6 +74,12 @@ int store_create_disk(const char *id, int original, Error *err) {
     _close_ int disk = TRY(open_file(id, "disk", err));
     int r = fiber_offload(copy_now, (int[]){original, disk});
     return r < 0 ? fail_code(err, r, "cannot make the sandbox's disk in %s", home_path()) : fd_take(&disk);
+}
+
+uint64_t store_disk_usage(const char *id) {
+    _free_ char *path = xasprintf(HOME_SANDBOXES "/%s/disk", id);
+    struct stat status;
+    return stat(path, &status) < 0 ? 0 : (uint64_t)status.st_blocks * 512;
 }
 
 int store_open_name_table(const char *id, Error *err) {

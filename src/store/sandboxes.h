@@ -6,6 +6,7 @@
 int store_add_sandbox(sqlite3 *database, const char *id, const char *tenant, const char *name,
                       const char *state, const json_t *spec, Error *err);
 int store_set_state(sqlite3 *database, const char *id, const char *state, const char *reason, Error *err);
+int store_set_spec(sqlite3 *database, const char *id, const json_t *spec, Error *err);
 int store_forget_sandbox(sqlite3 *database, const char *id, Error *err);
 
 /* [{"id", "state", "reason", "spec"}] for all that are not removed, oldest first. */
@@ -19,6 +20,7 @@ int store_find_sandbox(sqlite3 *database, const char *tenant, const char *id_or_
 int store_create_disk(const char *id, int original, Error *err);
 int store_open_name_table(const char *id, Error *err);
 
+uint64_t store_disk_usage(const char *id);
 int store_remove_files(const char *id, Error *err);
 
 /* remove_tree(), off the event loop. */

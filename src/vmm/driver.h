@@ -5,9 +5,6 @@
 
 #define VM_BOOT_ARGUMENTS "quiet panic=-1 swiotlb=noforce"
 
-/* Generous, for hosts that are themselves emulated or very busy. */
-#define VM_CALL_TIMEOUT (5 * MINUTE)
-
 extern const VmmDriver firecracker_driver, qemu_driver;
 
 /* Waits for the VMM to listen. -ESRCH if it exits instead. */

@@ -41,10 +41,11 @@ static int command(const VmLaunch *launch, Strv *argv, Error *err) {
 /* Consumes `body`. */
 static int call(const Vm *vm, const char *method, const char *path, json_t *body, Error *err) {
     _buf_ Buf text = {}, reply = {};
-    json_append(&text, body);
+    if (body)
+        json_append(&text, body);
     json_decref(body);
 
-    usec_t deadline = after(VM_CALL_TIMEOUT);
+    usec_t deadline = after(vm->patience);
     _conn_ Conn api = {.fd = vm_connect(vm, API_SOCKET, deadline)};
     _head_ HttpHead request = {.method = str_from(method), .target = str_from(path)}, response = {};
     http_add_field(&request, STR("Content-Type"), STR("application/json"));
@@ -108,6 +109,17 @@ static int restore(const Vm *vm, int state, Error *err) {
                 err);
 }
 
+static int limit_disk(const Vm *vm, uint64_t rate, Error *err) {
+    return call(vm, "PATCH", "/drives/disk",
+                json_pack("{ss, s{s{sI, si}}}", "drive_id", "disk", "rate_limiter", "bandwidth", "size",
+                          (json_int_t)rate, "refill_time", 1000),
+                err);
+}
+
+static int ping(const Vm *vm, Error *err) {
+    return call(vm, "GET", "/", NULL, err);
+}
+
 /* A byte at a time, since what follows the line is the guest's. */
 static int read_greeting(int fd, usec_t deadline) {
     char line[MAX_GREETING];
@@ -140,5 +152,7 @@ const VmmDriver firecracker_driver = {
     .boot = boot,
     .snapshot = snapshot,
     .restore = restore,
+    .limit_disk = limit_disk,
+    .ping = ping,
     .connect = connect_to_agent,
 };

@@ -102,7 +102,7 @@ static int command(const VmLaunch *launch, Strv *argv, Error *err) {
     return 0;
 }
 
-static int boot(const Vm *vm, Error *err) {
+static int ping(const Vm *vm, Error *err) {
     _qmp_ Qmp qmp;
     return qmp_open(vm, &qmp, err);
 }
@@ -130,6 +130,16 @@ static int restore(const Vm *vm, int state, Error *err) {
     return migrate(&qmp, "migrate-incoming", state, err);
 }
 
+static int limit_disk(const Vm *vm, uint64_t rate, Error *err) {
+    _qmp_ Qmp qmp;
+    TRY(qmp_open(vm, &qmp, err));
+    return qmp_call(&qmp, "block_set_io_throttle",
+                    json_pack("{ss, sI, si, si, si, si, si}", "device", vm_file_names[VM_DISK], "bps",
+                              (json_int_t)rate, "bps_rd", 0, "bps_wr", 0, "iops", 0, "iops_rd", 0, "iops_wr",
+                              0),
+                    -1, err);
+}
+
 static int connect_to_agent(const Vm *vm, usec_t deadline) {
     return vm_connect(vm, CHANNEL_SOCKET, deadline);
 }
@@ -139,8 +149,10 @@ const VmmDriver qemu_driver = {
     .isolation = "software emulation, which QEMU does not treat as a security boundary",
     .locate = locate,
     .command = command,
-    .boot = boot,
+    .boot = ping, /* it boots by itself */
     .snapshot = snapshot,
     .restore = restore,
+    .limit_disk = limit_disk,
+    .ping = ping,
     .connect = connect_to_agent,
 };

@@ -52,7 +52,7 @@ int qmp_await_migration(Qmp *qmp, Error *err) {
 }
 
 int qmp_open(const Vm *vm, Qmp *ret, Error *err) {
-    *ret = (Qmp){.deadline = after(VM_CALL_TIMEOUT)};
+    *ret = (Qmp){.deadline = after(vm->patience)};
     ret->conn.fd = vm_connect(vm, QMP_SOCKET, ret->deadline);
     if (ret->conn.fd < 0)
         return fail_code(err, ret->conn.fd, "QEMU did not start");

@@ -52,8 +52,9 @@ enum {
 
 typedef struct {
     VmSize size;
-    int process; /* a pidfd */
-    int sockets; /* the folder where it listens */
+    int process;     /* a pidfd */
+    int sockets;     /* the folder where it listens */
+    usec_t patience; /* with each call */
 } Vm;
 
 typedef struct {
@@ -70,6 +71,12 @@ typedef struct {
     int (*boot)(const Vm *vm, Error *err);
     int (*snapshot)(const Vm *vm, int state, Error *err);
     int (*restore)(const Vm *vm, int state, Error *err);
+
+    /* In bytes a second, for reads and writes together. */
+    int (*limit_disk)(const Vm *vm, uint64_t rate, Error *err);
+
+    /* Succeeds if the VMM itself answers, whatever its guest is doing. */
+    int (*ping)(const Vm *vm, Error *err);
 
     /* A byte stream to the agent, which may yet be cut. */
     int (*connect)(const Vm *vm, usec_t deadline);

@@ -33,3 +33,7 @@ Str field_get(Str fields, GuestTag tag) {
 uint64_t field_uint(Str fields, GuestTag tag) {
     return read_u64(&(Reader){.rest = field_get(fields, tag)});
 }
+
+char *field_text(Str fields, GuestTag tag) {
+    return str_dup(field_get(fields, tag));
+}

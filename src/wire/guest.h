@@ -37,11 +37,35 @@ typedef enum {
 
     REQ_TRUST = 32, /* TIME, and TEXT: the CA's certificate. Sent once, before a template's snapshot. */
     REQ_IDENTITY,   /* TIME, SEED. Sent first after every restore. */
-    REQ_EXEC,       /* ARG..., ENV..., USER, PATH, TIMEOUT, FLAGS. Answered as REQ_ATTACH is. */
-    REQ_ATTACH,     /* PID, OFFSET, FLAGS: STARTED, output, then DONE with the process's fields */
-    REQ_STDIN,      /* PID, OFFSET, FLAGS, then DATA and END */
-    REQ_SIGNAL,     /* PID, SIGNAL */
+    REQ_EXEC,      /* ARG..., ENV..., USER, PATH, TIMEOUT, FLAGS, ROWS, COLUMNS. Answered as REQ_ATTACH is. */
+    REQ_ATTACH,    /* PID, OFFSET, FLAGS: STARTED, output, then DONE with the process's fields */
+    REQ_STDIN,     /* PID, OFFSET, FLAGS, then DATA and END */
+    REQ_SIGNAL,    /* PID, SIGNAL */
+    REQ_RESIZE,    /* PID, ROWS, COLUMNS */
+    REQ_PROCESSES, /* an ENTRY for each, with its fields, ARG..., USER and TIME */
+
+    /* Each of these has USER and PATH. A file's fields are NAME, MODE, SIZE, TIME, UID, GID and TARGET. */
+    REQ_READ,    /* DATA... */
+    REQ_WRITE,   /* MODE, then DATA and END: DONE with the file's fields */
+    REQ_STAT,    /* DONE with the file's fields */
+    REQ_LIST,    /* an ENTRY with each file's fields */
+    REQ_MOVE,    /* TARGET: as REQ_STAT */
+    REQ_REMOVE,  /* FLAGS */
+    REQ_MKDIR,   /* as REQ_STAT */
+    REQ_WATCH,   /* FLAGS: an ENTRY with CHANGE and PATH for each change */
+    REQ_PACK,    /* DATA..., a tar stream */
+    REQ_UNPACK,  /* NAME, FLAGS, then DATA and END */
+    REQ_CONNECT, /* USER, PORT: STARTED, then DATA and END in both directions */
 } GuestMessage;
+
+typedef enum {
+    CHANGE_READY, /* the watch has begun */
+    CHANGE_CREATE,
+    CHANGE_WRITE,
+    CHANGE_REMOVE,
+    CHANGE_ATTRIBUTES,
+    CHANGE_OVERFLOW, /* some were missed */
+} GuestChange;
 
 typedef enum {
     TAG_ERRNO = 1,
@@ -59,6 +83,15 @@ typedef enum {
     TAG_OFFSET,
     TAG_SIGNAL,
     TAG_EXIT_CODE,
+    TAG_ROWS,
+    TAG_COLUMNS,
+    TAG_MODE,
+    TAG_SIZE,
+    TAG_UID,
+    TAG_GID,
+    TAG_TARGET,
+    TAG_CHANGE,
+    TAG_PORT,
 } GuestTag;
 
 enum {
@@ -68,6 +101,11 @@ enum {
     FLAG_CLOSE = 1 << 3,     /* REQ_STDIN: this is the last of it */
     FLAG_ENDED = 1 << 4,     /* of a process */
     FLAG_TIMED_OUT = 1 << 5, /* of a process */
+    FLAG_OUT_OF_MEMORY = 1 << 6,    /* of a process */
+    FLAG_OUT_OF_PROCESSES = 1 << 7, /* of a process */
+    FLAG_TERMINAL = 1 << 8,         /* REQ_EXEC */
+    FLAG_RECURSIVE = 1 << 9,        /* REQ_REMOVE, REQ_WATCH */
+    FLAG_MERGE = 1 << 10,           /* REQ_UNPACK */
 };
 
 void field_put(Buf *fields, GuestTag tag, Str value);
@@ -79,3 +117,6 @@ bool field_next(Str *fields, GuestTag tag, Str *ret);
 /* An absent field is empty, or zero. */
 Str field_get(Str fields, GuestTag tag);
 uint64_t field_uint(Str fields, GuestTag tag);
+
+/* The caller frees it. */
+char *field_text(Str fields, GuestTag tag);

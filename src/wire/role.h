@@ -7,8 +7,9 @@ enum {
     ROLE_FD_READY = 3, /* closed once the role works; a role that cannot writes the reason first */
     ROLE_FD_LISTENER,
     ROLE_FD_INPUT, /* sealed: the text of config.yaml, or for a gateway the upstream roots */
-    ROLE_FD_TCP,   /* a gateway's: every connection that its guest makes */
+    ROLE_FD_TCP,   /* a gateway's: all that its guest dials. The server's: bound, and perhaps listening. */
     ROLE_FD_DNS,   /* a gateway's */
+    ROLE_FD_TLS = ROLE_FD_DNS, /* the server's, sealed: its key and certificates, or nothing */
 };
 
 void role_ready(void);

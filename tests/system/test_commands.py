@@ -113,3 +113,39 @@ def test_a_slow_reader_holds_up_its_own_command_only(sandbox):
         assert sandbox("sleep 1; ls") == ""
         assert len(stalled.stdout.read()) == 7_999_999
     assert sandbox("ls") == "finished\n"
+
+
+def test_a_detached_command_can_be_listed_read_and_killed(home, sandbox):
+    pid = sandbox.detach("echo out; echo err >&2; setsid sleep 1005 & wait")
+    wait_for(lambda: is_running(sandbox, "sleep 1005"), "its child")
+    (listed,) = home.json("ps", sandbox.id)
+    assert (listed["pid"], listed["state"], listed["argv"][0]) == (int(pid), "running", "sh")
+    logs = home.attempt("logs", sandbox.id, pid)
+    assert (logs.returncode, logs.stdout, logs.stderr) == (0, "out\n", "err\n")
+
+    with home.start("logs", sandbox.id, pid, "--follow", "--offset=2") as follower:
+        assert follower.stdout.readline() == b"t\n"
+        home("kill", sandbox.id, pid)
+        assert follower.wait(seconds(30)) == 0
+    assert home.json("ps", sandbox.id)[0]["status"] == 128 + signal.SIGKILL
+    wait_for(lambda: not is_running(sandbox, "sleep 1005"), "its child to end")
+    assert "no command with pid" in home.refuse("kill", sandbox.id, "99999", "--signal=TERM")
+
+
+def test_a_detached_command_keeps_a_bounded_tail_and_reports_the_gap(home, sandbox):
+    pid = sandbox.detach("head -c 3000000 /dev/zero; echo end")
+    wait_for(lambda: home.json("ps", sandbox.id)[0]["state"] == "exited", "it to end with nobody reading")
+    logs = home.attempt("logs", sandbox.id, pid)
+    assert logs.stdout == "\0" * ((2 << 20) - 4) + "end\n"
+    assert f"{3000004 - (2 << 20)} bytes of output are no longer kept" in logs.stderr
+
+
+def test_running_out_of_memory_or_processes_is_reported_and_survived(home):
+    sandbox = home.create("--memory=256M", "--disk=256M")
+    greedy = sandbox.attempt("exec tail /dev/zero")
+    assert greedy.returncode == 128 + signal.SIGKILL and "ran out of memory" in greedy.stderr
+    assert sandbox("echo alive") == "alive\n"
+
+    forks = sandbox.attempt("mkfifo never; while :; do read word < never & done")
+    assert forks.returncode != 0 and "ran out of processes" in forks.stderr
+    assert sandbox("echo alive | cat") == "alive\n"

@@ -3,6 +3,7 @@
 import hashlib
 import random
 import socket
+import subprocess
 
 import pytest
 
@@ -265,11 +266,17 @@ def test_with_the_gateway_killed_nothing_leaves(home, http):
 def test_what_cannot_be_recorded_does_not_leave(home, http):
     sandbox = home.create("--allow", f"api.test:{http.port}")
     address = sandbox("getent hosts api.test").split()[0]
+    fetch = f"curl -s --resolve api.test:{http.port}:{address} http://api.test:{http.port}"
     log = home.path / "state/audit" / sandbox.id
-    length = log.stat().st_size + 1000
-    with open(log, "ab") as file:
+    with (
+        sandbox.start(f"echo; read go; {fetch}", "-i", stdin=subprocess.PIPE) as curl,
+        open(log, "ab") as file,
+    ):
+        curl.stdout.readline()
+        length = log.stat().st_size + 1000
         file.truncate(1 << 30)  # the limit
-        fetch = f"curl -s --resolve api.test:{http.port}:{address} http://api.test:{http.port}"
-        assert sandbox.attempt(fetch).returncode in (52, 56)
+        curl.communicate(b"\n")
+        assert curl.returncode in (52, 56)
+        assert "audit log is full" in home.refuse("exec", sandbox.id, "--", "true")
         file.truncate(length)
     assert http.connections == 0

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import ANY
 
 import pytest
 
@@ -84,7 +85,8 @@ def test_names_listing_and_keeping(home):
     result = home.attempt("run", "--keep", "--name=kept", "--allow=api.test", "--", "touch", "trace")
     (listed,) = home.json("ls")
     assert listed["id"] in result.stderr and listed["id"] in home("ls")
-    assert listed == home.json("inspect", "kept") == home.json("inspect", listed["id"])
+    for handle in "kept", listed["id"]:
+        assert home.json("inspect", handle) == {**listed, "usage": ANY}
     assert (listed["state"], listed["template"], listed["policy"]["allow"]) == (
         "running",
         "base",

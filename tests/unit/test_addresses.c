@@ -68,6 +68,17 @@ TEST(metadata_addresses_stay_closed_whatever_is_opened) {
         assert_class(*text, &(Surroundings){.opened = &everything, .n_opened = 1}, ADDRESS_FORBIDDEN);
 }
 
+TEST(airlocks_own_port_stays_closed_whatever_is_opened) {
+    static const char *const local[] = {"127.0.0.1", "127.9.9.9", "0.0.0.0", "::1", "::", "203.0.113.7"};
+    const Address own = address_of("203.0.113.7");
+    AddressRange everything;
+    assert_ok(range_parse(STR("::/0"), &everything));
+    const Surroundings around = {&everything, 1, &own, 1, .is_our_port = true};
+    FOR_EACH(text, local)
+        assert_class(*text, &around, ADDRESS_FORBIDDEN);
+    assert_class("203.0.113.8", &around, ADDRESS_OPEN);
+}
+
 TEST(any_range_holds_just_the_addresses_that_share_its_prefix) {
     FOR_EACH_CASE(2000) {
         _buf_ Buf text = {};
@@ -89,12 +100,12 @@ TEST(the_dialer_keeps_only_open_addresses_of_a_name) {
     const EgressConfig egress = {.opened = &opened, .n_opened = 1};
 
     Addresses mixed = {{address_of("10.0.0.1"), address_of("127.0.0.1"), address_of("127.0.0.2")}, 3};
-    assert_ok(screen_addresses(&egress, &(Host){"a.test"}, &mixed, &err));
+    assert_ok(screen_addresses(&egress, &(Host){"a.test"}, false, &mixed, &err));
     assert_int_equal(mixed.count, 1);
     assert_true(range_contains(&opened, &mixed.items[0]));
 
     Addresses closed = {{address_of("127.0.0.2")}, 1};
-    assert_fails(screen_addresses(&egress, &(Host){"a.test"}, &closed, &err), EACCES);
+    assert_fails(screen_addresses(&egress, &(Host){"a.test"}, false, &closed, &err), EACCES);
     assert_mentions(err, "a.test leads to a loopback address");
     assert_mentions(err, "egress.private");
 }

@@ -103,3 +103,31 @@ TEST(a_malformed_rule_is_named) {
         assert_mentions(err, *rule);
     }
 }
+
+static void any_policy(size_t count, Policy *ret) {
+    static const char *const hosts[] = {"*",          "*.a.test", "*.b.a.test", "a.test",      "b.a.test",
+                                        "c.b.a.test", "ba.test",  "10.0.0.0/8", "10.1.0.0/16", "10.1.0.1"};
+    static const char *const ports[] = {"", ":80", ":443", ":22", ":*"};
+    json_auto_t *document = json_pack("{s[]}", "allow");
+    for (; count > 0; count--)
+        json_array_append_new(json_object_get(document, "allow"),
+                              json_sprintf("%s%s", ANY_OF(hosts), ANY_OF(ports)));
+    assert_ok(policy_from_json(document, ret, NULL));
+}
+
+TEST(a_policy_is_within_its_ceiling_just_when_it_allows_nothing_more) {
+    static const Host hosts[] = {{"other.test"}, {"a.test"},  {"x.a.test"}, {"b.a.test"}, {"x.b.a.test"},
+                                 {"c.b.a.test"}, {"ba.test"}, {"10.2.0.1"}, {"10.1.0.2"}, {"10.1.0.1"}};
+    static const uint16_t ports[] = {22, 80, 443, 9999};
+    FOR_EACH_CASE(3000) {
+        _policy_ Policy asked = {}, ceiling = {};
+        any_policy(any_below(3), &asked);
+        any_policy(any_below(5), &ceiling);
+        bool exceeds = false;
+        FOR_EACH(host, hosts)
+            FOR_EACH(port, ports)
+                exceeds |=
+                    policy_judge(&asked, host, *port).rule && !policy_judge(&ceiling, host, *port).rule;
+        assert_int_equal(policy_check_within(&asked, &ceiling, NULL), exceeds ? -EACCES : 0);
+    }
+}

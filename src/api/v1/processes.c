@@ -1,70 +1,47 @@
-#include <signal.h>
-
+#include "api/v1/commands.h"
 #include "api/v1/v1.h"
-#include "base/crypto.h"
-#include "sandbox/command.h"
-
-#define MAX_TIMEOUT (365 * DAY)
-#define INPUT_STALL (10 * MINUTE)
 
 enum {
-    MAX_ARGUMENTS = 100000
+    MAX_LISTED = 2048,
+    MAX_SUMMARY = 9 * KIB,
 };
-
-static json_t *describe_event(const Command *command, const CommandEvent *event) {
-    static const char *const names[] = {
-        [COMMAND_STARTED] = "started", [COMMAND_STDOUT] = "stdout", [COMMAND_STDERR] = "stderr",
-        [COMMAND_GAP] = "gap",         [COMMAND_EXITED] = "exit",   [COMMAND_RUNNING] = "running",
-    };
-    json_t *line = json_pack("{ss, sI}", "event", names[event->kind], "offset", (json_int_t)event->offset);
-    if (event->kind == COMMAND_STARTED) {
-        json_object_set_new(line, "pid", json_integer((json_int_t)command->pid));
-    } else if (event->kind == COMMAND_STDOUT || event->kind == COMMAND_STDERR) {
-        _buf_ Buf text = {};
-        base64_encode(&text, event->data);
-        json_object_set_new(line, "data", json_stringn_nocheck(buf_str(&text).ptr, buf_len(&text)));
-    } else if (event->kind == COMMAND_EXITED) {
-        json_object_update_new(line, json_pack("{si, so?, sb}", "status", event->status, "signal",
-                                               event->signal ? json_integer(event->signal) : NULL,
-                                               "timed_out", event->timed_out));
-    }
-    return line;
-}
 
 static int stream_events(Request *request, Command *command, Error *err) {
     for (int more = 1; more;) {
         CommandEvent event;
         more = TRY(command_next(command, &event, err));
-        TRY(respond_line(request, describe_event(command, &event)));
+        TRY(respond_line(request, v1_describe_event(command, &event)));
     }
     return 0;
 }
 
-static int parse_command(json_t *body, CommandSpec *spec, Error *err) {
-    json_t *argv;
-    double seconds = 0;
-    int has_stdin = false;
-    TRY(json_extract(body, err, "{so, s?o, s?s, s?s, s?F, s?b !}", "argv", &argv, "env", &spec->env, "user",
-                     &spec->user, "cwd", &spec->cwd, "timeout", &seconds, "stdin", &has_stdin));
-    if (seconds < 0 || seconds * SEC > MAX_TIMEOUT)
-        return fail(err, -EINVAL, "the timeout is out of range; give a number of seconds, up to a year");
-    spec->timeout = seconds > 0 ? MAX((usec_t)(seconds * SEC), 1) : 0;
-    spec->flags = FLAG_OWN | FLAG_FOLLOW | (has_stdin ? FLAG_STDIN : 0);
-    return json_to_strv(argv, "argv", MAX_ARGUMENTS, &spec->argv, err);
-}
-
-static void command_spec_free(CommandSpec *spec) {
-    strv_free(&spec->argv);
-}
-
 int v1_exec(Request *request, Error *err) {
-    _cleanup_(command_spec_free) CommandSpec spec = {};
+    _command_spec_ CommandSpec spec = {};
     _sandbox_ Sandbox *sandbox = NULL;
     _command_ Command command = {};
-    TRY(parse_command(request->json, &spec, err));
+    TRY(v1_parse_command(request->json, &spec, err));
     TRY(request_running_sandbox(request, &sandbox, err));
     TRY(command_start(sandbox, &spec, &command, err));
+    command_spec_free(&spec); /* as the stream may last for days */
+    json_decref(TAKE(request->json));
     return stream_events(request, &command, err);
+}
+
+int v1_list_processes(Request *request, Error *err) {
+    _sandbox_ Sandbox *sandbox = NULL;
+    _call_ Call call = {};
+    json_auto_t *list = json_array();
+    TRY(request_running_sandbox(request, &sandbox, err));
+    TRY(call_open(&sandbox->machine.channel, REQ_PROCESSES, STR(""), &call, err));
+    for (usec_t deadline = after(AGENT_TIMEOUT);;) {
+        MuxMessage message;
+        TRY(call_receive(&call, &message, deadline, err));
+        if (message.kind == MSG_DONE || json_array_size(list) == MAX_LISTED)
+            return respond(request, 200, json_pack("{sO}", "processes", list));
+        if (message.kind != MSG_ENTRY)
+            return call_protocol_error(err);
+        json_array_append_new(list, v1_describe_process(str_head(message.payload, MAX_SUMMARY)));
+    }
 }
 
 static int request_process(const Request *request, Sandbox **sandbox, uint64_t *pid, Error *err) {
@@ -87,16 +64,6 @@ int v1_read_output(Request *request, Error *err) {
     return stream_events(request, &command, err);
 }
 
-static int pass_body(Request *request, Call *call, Buf *result, Error *err) {
-    int answered = 0;
-    for (Str piece; !answered && TRY(http_read_piece(&request->client->conn, &request->body, &piece,
-                                                     after(INPUT_STALL), err));)
-        answered = TRY(call_send(call, MSG_DATA, piece, err));
-    if (!answered)
-        TRY(call_send(call, MSG_END, STR(""), err));
-    return call_finish(call, result, NEVER, err);
-}
-
 int v1_write_stdin(Request *request, Error *err) {
     _sandbox_ Sandbox *sandbox = NULL;
     _call_ Call call = {};
@@ -110,7 +77,7 @@ int v1_write_stdin(Request *request, Error *err) {
     if (offset != UINT64_MAX)
         field_put_uint(&fields, TAG_OFFSET, offset);
     TRY(call_open(&sandbox->machine.channel, REQ_STDIN, buf_str(&fields), &call, err));
-    TRY(pass_body(request, &call, &result, err));
+    TRY(request_pass_body(request, &call, &result, err));
     return respond(request, 200,
                    json_pack("{sI}", "offset", (json_int_t)field_uint(buf_str(&result), TAG_OFFSET)));
 }
@@ -120,8 +87,7 @@ int v1_signal(Request *request, Error *err) {
     uint64_t pid;
     int signal;
     TRY(json_extract(request->json, err, "{si !}", "signal", &signal));
-    if (signal < 1 || signal >= NSIG)
-        return fail(err, -EINVAL, "there is no signal %d; give 1 to %d", signal, NSIG - 1);
+    TRY(v1_check_signal(signal, err));
     TRY(request_process(request, &sandbox, &pid, err));
     return command_signal(sandbox, pid, signal, err);
 }

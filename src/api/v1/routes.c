@@ -4,8 +4,10 @@
 static int get_status(Request *request, Error *err) {
     const VmmDriver *driver = request->fleet->driver;
     return respond(request, 200,
-                   json_pack("{ss, ss, ss}", "version", AIRLOCK_VERSION, "vmm", driver->name, "isolation",
-                             driver->isolation));
+                   json_pack("{ss, ss, ss, sb, ss, ss}", "version", AIRLOCK_VERSION, "vmm", driver->name,
+                             "isolation", driver->isolation, "background",
+                             request->client->server->options->background, "tenant", request->caller.tenant,
+                             "role", role_name(request->caller.role)));
 }
 
 static int shut_down(Request *request, Error *err) {
@@ -29,24 +31,49 @@ static int warm_template(Request *request, Error *err) {
 #define PROCESS SANDBOX "/processes/{pid}"
 
 const Route v1_routes[] = {
-    {"GET", "/v1", get_status},
-    {"POST", "/v1/shutdown", shut_down, ROUTE_OPERATOR_ONLY},
-    {"POST", "/v1/templates/{name}/snapshots", warm_template},
+    {"GET", "/healthz", v1_health, MAY_ANYONE},
+    {"GET", "/metrics", v1_metrics, MAY_READ},
+    {"GET", "/v1", get_status, MAY_READ},
+    {"GET", "/v1/openapi.json", v1_openapi, MAY_ANYONE},
+    {"GET", "/v1/events", v1_follow_events, MAY_READ},
+    {"POST", "/v1/shutdown", shut_down, MAY_OPERATE},
+    {"POST", "/v1/templates/{name}/snapshots", warm_template, MAY_OPERATE},
 
-    {"POST", "/v1/sandboxes", v1_create_sandbox},
-    {"GET", "/v1/sandboxes", v1_list_sandboxes},
-    {"GET", SANDBOX, v1_get_sandbox},
-    {"DELETE", SANDBOX, v1_remove_sandbox},
-    {"POST", SANDBOX "/lease", v1_lease_sandbox},
-    {"GET", SANDBOX "/audit", v1_read_audit},
+    {"POST", "/v1/sandboxes", v1_create_sandbox, MAY_USE},
+    {"GET", "/v1/sandboxes", v1_list_sandboxes, MAY_READ},
+    {"GET", SANDBOX, v1_get_sandbox, MAY_READ},
+    {"DELETE", SANDBOX, v1_remove_sandbox, MAY_USE},
+    {"POST", SANDBOX "/extend", v1_extend_sandbox, MAY_USE},
+    {"POST", SANDBOX "/lease", v1_lease_sandbox, MAY_USE},
+    {"GET", SANDBOX "/audit", v1_read_audit, MAY_READ},
 
-    {"POST", SANDBOX "/exec", v1_exec},
-    {"GET", PROCESS "/output", v1_read_output},
-    {"POST", PROCESS "/stdin", v1_write_stdin, ROUTE_STREAMS_BODY},
-    {"POST", PROCESS "/signal", v1_signal},
+    {"POST", SANDBOX "/exec", v1_exec, MAY_USE},
+    {"GET", SANDBOX "/terminal", v1_terminal, MAY_USE},
+    {"GET", SANDBOX "/processes", v1_list_processes, MAY_READ},
+    {"GET", PROCESS "/output", v1_read_output, MAY_USE},
+    {"POST", PROCESS "/stdin", v1_write_stdin, MAY_USE, ROUTE_STREAMS_BODY},
+    {"POST", PROCESS "/signal", v1_signal, MAY_USE},
 
-    {"GET", "/v1/secrets", v1_list_secrets},
-    {"PUT", "/v1/secrets/{name}", v1_set_secret},
-    {"DELETE", "/v1/secrets/{name}", v1_remove_secret},
+    {"GET", SANDBOX "/files", v1_read_file, MAY_USE},
+    {"PUT", SANDBOX "/files", v1_write_file, MAY_USE, ROUTE_STREAMS_BODY},
+    {"DELETE", SANDBOX "/files", v1_remove_file, MAY_USE},
+    {"GET", SANDBOX "/files/stat", v1_stat_file, MAY_USE},
+    {"GET", SANDBOX "/files/list", v1_list_files, MAY_USE},
+    {"GET", SANDBOX "/files/watch", v1_watch_files, MAY_USE},
+    {"POST", SANDBOX "/files/move", v1_move_file, MAY_USE},
+    {"POST", SANDBOX "/files/mkdir", v1_make_folder, MAY_USE},
+    {"GET", SANDBOX "/archive", v1_read_archive, MAY_USE},
+    {"PUT", SANDBOX "/archive", v1_write_archive, MAY_USE, ROUTE_STREAMS_BODY},
+
+    {"GET", SANDBOX "/ports/{port}", v1_describe_port, MAY_USE},
+    {"GET", SANDBOX "/ports/{port}/tunnel", v1_tunnel, MAY_USE, ROUTE_HALF_CLOSES},
+
+    {"GET", "/v1/secrets", v1_list_secrets, MAY_READ},
+    {"PUT", "/v1/secrets/{name}", v1_set_secret, MAY_MANAGE},
+    {"DELETE", "/v1/secrets/{name}", v1_remove_secret, MAY_MANAGE},
+
+    {"GET", "/v1/keys", v1_list_keys, MAY_MANAGE},
+    {"POST", "/v1/keys", v1_create_key, MAY_MANAGE},
+    {"DELETE", "/v1/keys/{name}", v1_remove_key, MAY_MANAGE},
     {},
 };

@@ -1,3 +1,4 @@
+#include "api/page.h"
 #include "api/v1/v1.h"
 #include "policy/secret.h"
 #include "sandbox/peers.h"
@@ -18,19 +19,26 @@ int v1_set_secret(Request *request, Error *err) {
     const char *value;
     json_t *destinations, *description;
     TRY(json_extract(request->json, err, "{ss, so !}", "value", &value, "to", &destinations));
-    TRY(ask_vault("secret.set", request->caller->tenant, request->parameters.items[0],
+    TRY(ask_vault("secret.set", request->caller.tenant, request->parameters.items[0],
                   json_incref(request->json), &description, err));
     return respond(request, 200, description);
 }
 
 int v1_list_secrets(Request *request, Error *err) {
-    json_t *list;
-    TRY(ask_vault("secret.list", request->caller->tenant, NULL, NULL, &list, err));
-    return respond(request, 200, list);
+    json_auto_t *reply = NULL;
+    TRY(ask_vault("secret.list", request->caller.tenant, NULL, NULL, &reply, err));
+    size_t i;
+    json_t *secret, *usable = json_array();
+    json_array_foreach(json_object_get(reply, "secrets"), i, secret) {
+        json_auto_t *policy = json_pack("{s[s]}", "secrets", json_text(secret, "name"));
+        if (caller_check_policy(&request->caller, policy, NULL) == 0)
+            json_array_append(usable, secret);
+    }
+    return respond_page(request, "secrets", usable, "name", "", err);
 }
 
 int v1_remove_secret(Request *request, Error *err) {
-    return ask_vault("secret.remove", request->caller->tenant, request->parameters.items[0], NULL, NULL, err);
+    return ask_vault("secret.remove", request->caller.tenant, request->parameters.items[0], NULL, NULL, err);
 }
 
 /* Whether some host is both a destination and allowed. */

@@ -1,4 +1,4 @@
-/* The /v1 API: thin translations onto the fleet and the vault. docs/api.md describes each route. */
+/* The /v1 API: thin translations onto the fleet and the vault. docs/openapi.yaml describes each route. */
 #pragma once
 
 #include "api/api.h"
@@ -10,6 +10,7 @@ int v1_create_sandbox(Request *request, Error *err);
 int v1_list_sandboxes(Request *request, Error *err);
 int v1_get_sandbox(Request *request, Error *err);
 int v1_remove_sandbox(Request *request, Error *err);
+int v1_extend_sandbox(Request *request, Error *err);
 int v1_lease_sandbox(Request *request, Error *err);
 int v1_read_audit(Request *request, Error *err);
 
@@ -17,6 +18,31 @@ int v1_exec(Request *request, Error *err);
 int v1_read_output(Request *request, Error *err);
 int v1_write_stdin(Request *request, Error *err);
 int v1_signal(Request *request, Error *err);
+int v1_list_processes(Request *request, Error *err);
+int v1_terminal(Request *request, Error *err);
+
+int v1_read_file(Request *request, Error *err);
+int v1_write_file(Request *request, Error *err);
+int v1_remove_file(Request *request, Error *err);
+int v1_stat_file(Request *request, Error *err);
+int v1_list_files(Request *request, Error *err);
+int v1_move_file(Request *request, Error *err);
+int v1_make_folder(Request *request, Error *err);
+int v1_watch_files(Request *request, Error *err);
+int v1_read_archive(Request *request, Error *err);
+int v1_write_archive(Request *request, Error *err);
+
+int v1_describe_port(Request *request, Error *err);
+int v1_tunnel(Request *request, Error *err);
+
+int v1_create_key(Request *request, Error *err);
+int v1_list_keys(Request *request, Error *err);
+int v1_remove_key(Request *request, Error *err);
+
+int v1_health(Request *request, Error *err);
+int v1_metrics(Request *request, Error *err);
+int v1_follow_events(Request *request, Error *err);
+int v1_openapi(Request *request, Error *err);
 
 int v1_set_secret(Request *request, Error *err);
 int v1_list_secrets(Request *request, Error *err);
@@ -24,3 +50,6 @@ int v1_remove_secret(Request *request, Error *err);
 
 /* Fails if the policy names a secret that does not exist. Adds a warning for each that it cannot use. */
 int v1_check_secrets(const SandboxSpec *spec, json_t *warnings, Error *err);
+
+/* Borrowed. */
+json_t *v1_openapi_document(void);

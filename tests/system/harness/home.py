@@ -30,7 +30,19 @@ class Home:
         self.configure()
 
     def configure(self, **settings):
+        self.settings = settings
         (self.path / "config.yaml").write_text(json.dumps({"vmm": self.vmm, **settings}))
+
+    def listen(self, **settings):
+        """Serves on TCP too, with these further settings."""
+        self.port = host.free_port()
+        self.configure(**self.settings, **settings)
+        self.serve("--listen", f"127.0.0.1:{self.port}")
+
+    def key(self, name, *options):
+        """The environment of someone who holds a new key."""
+        key = self("key", "create", name, *options).strip()
+        return {"AIRLOCK_URL": f"http://127.0.0.1:{self.port}", "AIRLOCK_API_KEY": key}
 
     def link_images(self):
         copy(IMAGES, self.path, "--link")
@@ -97,13 +109,15 @@ class Home:
         if self.server:
             self.server.wait(seconds(30))
 
-    def remove_sandboxes(self):
-        if ids := [sandbox["id"] for sandbox in self.json("ls")]:
-            self.attempt("rm", *ids)
+    def remove_sandboxes(self, **options):
+        if ids := [sandbox["id"] for sandbox in self.json("ls", **options)]:
+            self.attempt("rm", *ids, **options)
 
     def destroy(self):
+        self.configure()
         if any((self.path / "jails" / "slots").glob("*")):
-            self.remove_sandboxes()
+            for tenant in {key["tenant"] for key in self.json("key", "ls")} | {"default"}:
+                self.remove_sandboxes(env={"AIRLOCK_TENANT": tenant})
         self.shutdown()
         shutil.rmtree(self.path, ignore_errors=self.path.is_mount())
 
@@ -151,6 +165,9 @@ class Sandbox:
 
     def start(self, script, *options, **more):
         return self.home.start("exec", self.id, *options, "--", "sh", "-c", script, **more)
+
+    def detach(self, script, *options):
+        return self(script, "--detach", *options).strip()
 
     def python(self, source, *options):
         return self.home("exec", self.id, "-i", *options, "--", "python3", "-", input=source)

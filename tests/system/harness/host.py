@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import socket
 from pathlib import Path
 
 from harness.timing import wait_for
@@ -28,6 +29,9 @@ class Process:
 
     def descriptors(self):
         return len(os.listdir(self.proc / "fd"))
+
+    def peak_memory(self):
+        return int(Process(self.pid).status["VmHWM"].split()[0]) << 10
 
     def cpu_ticks(self):
         return sum(map(int, (self.proc / "stat").read_text().rpartition(")")[2].split()[11:13]))
@@ -89,3 +93,8 @@ def processes():
 def cgroups(prefix):
     root = Path("/sys/fs/cgroup")
     return sorted(str(path) for pattern in (f"{prefix}*", f"*/{prefix}*") for path in root.glob(pattern))
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]

@@ -12,6 +12,7 @@ from email.message import Message
 
 from git_server import Handler, LoopbackServer
 from harness.home import BUILD
+from harness.host import free_port
 from harness.timing import seconds, wait_for
 
 
@@ -131,11 +132,6 @@ class NameServer(socketserver.UDPServer):
         super().__init__(("127.0.0.1", 0), self.Handler)
         self.port = self.server_address[1]
         self.asked = []
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def is_listening(port):

@@ -1,0 +1,432 @@
+# The server serves this as /v1/openapi.json. A test holds its routes and x-roles against the router's table.
+openapi: "3.1.0"
+info:
+  title: Airlock
+  version: "1"
+  description: Sandboxes for AI agents. Over TCP, every route with x-roles other than anyone needs an API key.
+  license: {name: Apache-2.0, identifier: Apache-2.0}
+security: [{key: []}]
+
+components:
+  securitySchemes:
+    key: {type: http, scheme: bearer}
+
+  parameters:
+    id: &id {name: id, in: path, required: true, description: An id or a name, schema: &text {type: string}}
+    name: &name {name: name, in: path, required: true, schema: *text}
+    pid: &pid {name: pid, in: path, required: true, schema: &number {type: integer}}
+    port: &port {name: port, in: path, required: true, schema: *number}
+    limit: &limit {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
+    after: &after {name: after, in: query, description: The last page's next, schema: *text}
+    offset: &offset {name: offset, in: query, schema: *number}
+    path: &path {name: path, in: query, required: true, schema: *text}
+    user: &user {name: user, in: query, schema: *text}
+    recursive: &recursive {name: recursive, in: query, schema: &flag {type: boolean}}
+
+  schemas:
+    Error:
+      type: object
+      required: [error]
+      properties:
+        error:
+          type: object
+          required: [code, message, retryable]
+          properties: {code: *text, message: *text, retryable: *flag}
+    Policy: &policy
+      type: object
+      additionalProperties: false
+      properties: {allow: &texts {type: array, items: *text}, secrets: *texts}
+    NewSandbox:
+      type: object
+      additionalProperties: false
+      properties:
+        name: *text
+        template: *text
+        cpus: *number
+        memory: &size {type: [integer, string], description: 'Bytes, or text such as "2G"'}
+        disk: *size
+        disk_rate: *size
+        ttl: &duration {type: [number, string], description: 'Seconds, or text such as "5m"'}
+        env: &pairs {type: object, additionalProperties: *text}
+        labels: *pairs
+        policy: *policy
+        leased: *flag
+    Sandbox:
+      type: object
+      required: [id, name, state, tenant, template, vmm, isolation, created, expires, cpus, memory, disk, labels, policy]
+      properties:
+        id: *text
+        name: &maybe {type: [string, "null"]}
+        state: &state {type: string, enum: [starting, running, failed, removing, removed]}
+        reason: *text
+        tenant: *text
+        template: *text
+        vmm: *text
+        isolation: *text
+        created: *text
+        expires: *maybe
+        cpus: *number
+        memory: *number
+        disk: *number
+        disk_rate: *number
+        user: *text
+        labels: *pairs
+        policy: *policy
+        warnings: *texts
+        usage:
+          type: object
+          properties:
+            cpu_seconds: {type: number}
+            memory_bytes: *number
+            disk_bytes: *number
+            sent_bytes: *number
+            received_bytes: *number
+    Command:
+      type: object
+      required: [argv]
+      additionalProperties: false
+      properties:
+        argv: *texts
+        env: *pairs
+        user: *text
+        cwd: *text
+        timeout: *duration
+        stdin: *flag
+        detach: *flag
+        terminal: {type: object, properties: {rows: *number, columns: *number}}
+    CommandEvent:
+      type: object
+      required: [event]
+      properties:
+        event: {type: string, enum: [started, stdout, stderr, gap, exit, running, error]}
+        offset: *number
+        pid: *number
+        data: {type: string, contentEncoding: base64}
+        status: *number
+        signal: {type: [integer, "null"]}
+        timed_out: *flag
+        out_of_memory: *flag
+        out_of_processes: *flag
+    Process:
+      type: object
+      required: [pid, state, user, started, argv]
+      properties: {pid: *number, state: {enum: [running, exited]}, user: *text, started: *text, argv: *texts, status: *number}
+    File:
+      type: object
+      required: [name, type, size, mode, modified, uid, gid]
+      properties:
+        name: *text
+        type: {type: string, enum: [file, folder, link, other]}
+        size: *number
+        mode: *text
+        modified: *text
+        uid: *number
+        gid: *number
+        target: *text
+    Secret:
+      type: object
+      required: [name, to, updated]
+      properties: {name: *text, to: *texts, updated: *text}
+    Key:
+      type: object
+      required: [id, tenant, name, role, created]
+      properties:
+        id: *text
+        tenant: *text
+        name: *text
+        role: &role {type: string, enum: [agent, approver, admin]}
+        created: *text
+        policy: *policy
+        key: {type: string, description: Only in the answer that creates it}
+
+  responses:
+    error: &error
+      description: A failure
+      content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+    sandbox: &sandbox
+      description: The sandbox
+      content: {application/json: {schema: &Sandbox {$ref: "#/components/schemas/Sandbox"}}}
+    file: &file
+      description: The file
+      content: {application/json: {schema: &File {$ref: "#/components/schemas/File"}}}
+    events: &events
+      description: One event to a line
+      content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/CommandEvent"}}}
+    done: &done {description: Done}
+    upgraded: &upgraded {description: The connection has switched protocols}
+
+paths:
+  /healthz:
+    get:
+      summary: Whether the server answers
+      x-roles: anyone
+      security: []
+      responses: {"200": {description: It does, content: {application/json: {schema: {type: object}}}}}
+  /metrics:
+    get:
+      summary: Figures for Prometheus
+      x-roles: readers
+      responses: {"200": {description: The figures, content: {text/plain: {schema: *text}}}, default: *error}
+  /v1:
+    get:
+      summary: The version, the VMM, and who the caller is
+      x-roles: readers
+      responses:
+        "200":
+          description: The status
+          content:
+            application/json:
+              schema:
+                type: object
+                properties: {version: *text, vmm: *text, isolation: *text, background: *flag, tenant: *text, role: *text}
+        default: *error
+  /v1/openapi.json:
+    get:
+      summary: This document
+      x-roles: anyone
+      security: []
+      responses: {"200": {description: The document, content: {application/json: {schema: {type: object}}}}}
+  /v1/events:
+    get:
+      summary: Follow changes of state
+      x-roles: readers
+      parameters: [{name: after, in: query, description: The last seq seen, schema: *number}]
+      responses:
+        "200":
+          description: One event to a line
+          content:
+            application/x-ndjson:
+              schema:
+                type: object
+                required: [seq]
+                properties: {seq: *number, time: *text, sandbox: *text, name: *maybe, state: *state, reason: *text, gap: *flag}
+        default: *error
+  /v1/shutdown:
+    post: {summary: Stop the server, x-roles: operator, responses: {"204": *done, default: *error}}
+  /v1/templates/{name}/snapshots:
+    post:
+      summary: Boot a template ahead of time
+      x-roles: operator
+      parameters: [*name]
+      requestBody:
+        content: {application/json: {schema: {type: object, properties: {cpus: *number, memory: *size, disk: *size}}}}
+      responses:
+        "200":
+          description: The snapshot
+          content: {application/json: {schema: {type: object, properties: {snapshot: *text, built: *flag}}}}
+        default: *error
+
+  /v1/sandboxes:
+    post:
+      summary: Create a sandbox, and wait until it is ready
+      x-roles: users
+      parameters: [{name: Idempotency-Key, in: header, schema: {type: string, maxLength: 255}}]
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/NewSandbox"}}}}
+      responses: {"201": *sandbox, default: *error}
+    get:
+      summary: List the sandboxes, oldest first
+      x-roles: readers
+      parameters: [*limit, *after, {name: label, in: query, description: KEY or KEY=VALUE, schema: *texts}]
+      responses:
+        "200":
+          description: A page
+          content:
+            application/json:
+              schema: {type: object, required: [sandboxes, next], properties: {sandboxes: {type: array, items: *Sandbox}, next: *maybe}}
+        default: *error
+  /v1/sandboxes/{id}:
+    get: {summary: Show a sandbox and its usage, x-roles: readers, parameters: [*id], responses: {"200": *sandbox, default: *error}}
+    delete: {summary: Remove a sandbox, x-roles: users, parameters: [*id], responses: {"204": *done, default: *error}}
+  /v1/sandboxes/{id}/extend:
+    post:
+      summary: Add to its time to live
+      x-roles: users
+      parameters: [*id]
+      requestBody: {content: {application/json: {schema: {type: object, required: [by], properties: {by: *duration}}}}}
+      responses: {"200": *sandbox, default: *error}
+  /v1/sandboxes/{id}/lease:
+    post: {summary: Take up its lease again, x-roles: users, parameters: [*id], responses: {"204": *done, default: *error}}
+  /v1/sandboxes/{id}/audit:
+    get:
+      summary: Read its audit log
+      x-roles: readers
+      parameters: [*id]
+      responses:
+        "200":
+          description: One record to a line
+          content: {application/x-ndjson: {schema: {type: object, required: [time, seq, kind]}}}
+        default: *error
+
+  /v1/sandboxes/{id}/exec:
+    post:
+      summary: Run a command, and stream its events
+      x-roles: users
+      parameters: [*id]
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Command"}}}}
+      responses: {"200": *events, default: *error}
+  /v1/sandboxes/{id}/terminal:
+    get: {summary: A terminal over WebSocket, x-roles: users, parameters: [*id], responses: {"101": *upgraded, default: *error}}
+  /v1/sandboxes/{id}/processes:
+    get:
+      summary: List its commands
+      x-roles: readers
+      parameters: [*id]
+      responses:
+        "200":
+          description: All of them
+          content:
+            application/json:
+              schema: {type: object, properties: {processes: {type: array, items: {$ref: "#/components/schemas/Process"}}}}
+        default: *error
+  /v1/sandboxes/{id}/processes/{pid}/output:
+    get:
+      summary: Stream a command's events from an offset
+      x-roles: users
+      parameters: [*id, *pid, *offset, {name: follow, in: query, schema: *flag}, {name: own, in: query, schema: *flag}]
+      responses: {"200": *events, default: *error}
+  /v1/sandboxes/{id}/processes/{pid}/stdin:
+    post:
+      summary: Write to a command's stdin
+      x-roles: users
+      parameters: [*id, *pid, *offset, {name: close, in: query, schema: *flag}]
+      requestBody: &bytes {content: {application/octet-stream: {}}}
+      responses:
+        "200":
+          description: How much it has had
+          content: {application/json: {schema: {type: object, properties: {offset: *number}}}}
+        default: *error
+  /v1/sandboxes/{id}/processes/{pid}/signal:
+    post:
+      summary: Send a command a signal
+      x-roles: users
+      parameters: [*id, *pid]
+      requestBody: {content: {application/json: {schema: {type: object, required: [signal], properties: {signal: *number}}}}}
+      responses: {"204": *done, default: *error}
+
+  /v1/sandboxes/{id}/files:
+    get:
+      summary: Read a file
+      x-roles: users
+      parameters: [*id, *path, *user]
+      responses: {"200": {description: Its bytes, content: {application/octet-stream: {}}}, default: *error}
+    put:
+      summary: Replace a file, all at once
+      x-roles: users
+      parameters: [*id, *path, *user, {name: mode, in: query, description: In octal, schema: *text}]
+      requestBody: *bytes
+      responses: {"200": *file, default: *error}
+    delete:
+      summary: Remove a file or a folder
+      x-roles: users
+      parameters: [*id, *path, *user, *recursive]
+      responses: {"204": *done, default: *error}
+  /v1/sandboxes/{id}/files/stat:
+    get: {summary: Describe a file, x-roles: users, parameters: [*id, *path, *user], responses: {"200": *file, default: *error}}
+  /v1/sandboxes/{id}/files/list:
+    get:
+      summary: List a folder
+      x-roles: users
+      parameters: [*id, *path, *user]
+      responses: {"200": {description: One file to a line, content: {application/x-ndjson: {schema: *File}}}, default: *error}
+  /v1/sandboxes/{id}/files/watch:
+    get:
+      summary: Follow changes to a file or a folder
+      x-roles: users
+      parameters: [*id, *path, *user, *recursive]
+      responses:
+        "200":
+          description: One change to a line
+          content:
+            application/x-ndjson:
+              schema:
+                type: object
+                properties: {event: {enum: [ready, create, write, remove, attributes, overflow, error]}, path: *text}
+        default: *error
+  /v1/sandboxes/{id}/files/move:
+    post:
+      summary: Move a file or a folder
+      x-roles: users
+      parameters: [*id, *path, *user, {name: to, in: query, required: true, schema: *text}]
+      responses: {"200": *file, default: *error}
+  /v1/sandboxes/{id}/files/mkdir:
+    post: {summary: Make a folder, x-roles: users, parameters: [*id, *path, *user], responses: {"200": *file, default: *error}}
+  /v1/sandboxes/{id}/archive:
+    get:
+      summary: Read a file or a folder as a tar stream
+      x-roles: users
+      parameters: [*id, *path, *user]
+      responses: {"200": {description: The stream, content: {application/x-tar: {}}}, default: *error}
+    put:
+      summary: Unpack a tar stream into a folder
+      x-roles: users
+      parameters:
+        - *id
+        - *path
+        - *user
+        - {name: name, in: query, description: Treat the stream as one file or folder of this name and place it as cp would, schema: *text}
+        - {name: merge, in: query, description: With a name a folder becomes the path itself, schema: *flag}
+      requestBody: {content: {application/x-tar: {}}}
+      responses: {"204": *done, default: *error}
+
+  /v1/sandboxes/{id}/ports/{port}:
+    get:
+      summary: The URL and the token of a guest's port
+      x-roles: users
+      parameters: [*id, *port]
+      responses:
+        "200":
+          description: The link is the URL with the token in it
+          content:
+            application/json:
+              schema: {type: object, required: [url, link, token], properties: {url: *text, link: *text, token: *text}}
+        default: *error
+  /v1/sandboxes/{id}/ports/{port}/tunnel:
+    get:
+      summary: Raw TCP to a guest's port, after an upgrade to tcp
+      x-roles: users
+      parameters: [*id, *port]
+      responses: {"101": *upgraded, default: *error}
+
+  /v1/secrets:
+    get:
+      summary: List names and destinations
+      x-roles: readers
+      parameters: [*limit, *after]
+      responses:
+        "200":
+          description: A page
+          content:
+            application/json:
+              schema: {type: object, properties: {secrets: {type: array, items: &Secret {$ref: "#/components/schemas/Secret"}}, next: *maybe}}
+        default: *error
+  /v1/secrets/{name}:
+    put:
+      summary: Store a secret
+      x-roles: admins
+      parameters: [*name]
+      requestBody:
+        content: {application/json: {schema: {type: object, required: [value, to], properties: {value: *text, to: *texts}}}}
+      responses: {"200": {description: The secret without its value, content: {application/json: {schema: *Secret}}}, default: *error}
+    delete: {summary: Remove a secret, x-roles: admins, parameters: [*name], responses: {"204": *done, default: *error}}
+
+  /v1/keys:
+    get:
+      summary: List the keys
+      x-roles: admins
+      parameters: [*limit, *after]
+      responses:
+        "200":
+          description: A page
+          content:
+            application/json:
+              schema: {type: object, properties: {keys: {type: array, items: &Key {$ref: "#/components/schemas/Key"}}, next: *maybe}}
+        default: *error
+    post:
+      summary: Make a key
+      x-roles: admins
+      requestBody:
+        content:
+          application/json: {schema: {type: object, required: [name], properties: {name: *text, role: *role, policy: *policy}}}
+      responses: {"201": {description: The key, content: {application/json: {schema: *Key}}}, default: *error}
+  /v1/keys/{name}:
+    delete: {summary: Remove a key, x-roles: admins, parameters: [*name], responses: {"204": *done, default: *error}}

@@ -1,0 +1,83 @@
+#include "api/caller.h"
+
+#include "store/keys.h"
+
+static const struct {
+    Role role;
+    const char *name;
+} names[] = {
+    {ROLE_AGENT, "agent"},
+    {ROLE_APPROVER, "approver"},
+    {ROLE_ADMIN, "admin"},
+    {ROLE_OPERATOR, "operator"},
+};
+
+const char *role_name(Role role) {
+    FOR_EACH(entry, names)
+        if (entry->role == role)
+            return entry->name;
+    return "nobody";
+}
+
+int role_parse(const char *name, Role *ret, Error *err) {
+    FOR_EACH(entry, names) {
+        if (streq(entry->name, name) && entry->role != ROLE_OPERATOR) {
+            *ret = entry->role;
+            return 0;
+        }
+    }
+    return fail(err, -EINVAL, "a key cannot have the role \"%.50s\"; give agent, approver or admin", name);
+}
+
+static int take_key(const Fleet *fleet, Str authorization, Caller *caller, Error *err) {
+    Str scheme, secret;
+    str_cut(authorization, ' ', &scheme, &secret);
+    int r = str_equal_nocase(scheme, STR("Bearer"))
+                ? store_find_key(fleet->database, str_trim(secret), &caller->key, err)
+                : -ENOENT;
+    if (r == -ENOENT)
+        return fail(err, -EKEYREJECTED,
+                    "that API key is not valid; ask an admin for one, and put it in AIRLOCK_API_KEY");
+    TRY(r);
+    STR_COPY(caller->tenant, str_from(json_text(caller->key, "tenant")));
+    return role_parse(json_text(caller->key, "role"), &caller->role, err);
+}
+
+int caller_identify(const Fleet *fleet, Role role, const HttpHead *request, Caller *ret, Error *err) {
+    Str authorization = http_field(request, STR("Authorization")),
+        tenant = http_field(request, STR("Airlock-Tenant"));
+    *ret = (Caller){.role = role, .tenant = DEFAULT_TENANT};
+    if (authorization.ptr)
+        TRY(take_key(fleet, authorization, ret, err));
+
+    ret->sees_all_tenants = ret->role == ROLE_OPERATOR && !tenant.ptr;
+    if (!tenant.ptr || ret->role == ROLE_NOBODY || str_equal(tenant, str_from(ret->tenant)))
+        return 0;
+    if (ret->role != ROLE_OPERATOR)
+        return fail(err, -EACCES, "only the operator acts for other tenants; name none, or your own");
+    TRY(tenant_name_check(tenant, err));
+    STR_COPY(ret->tenant, tenant);
+    return 0;
+}
+
+void caller_free(Caller *caller) {
+    json_decref(TAKE(caller->key));
+}
+
+bool caller_sees(const Caller *caller, const json_t *thing) {
+    return streq(json_text(thing, "tenant"), caller->tenant) &&
+           (caller->role != ROLE_AGENT || streq(json_text(thing, "key"), json_text(caller->key, "id")));
+}
+
+bool caller_oversees(const Caller *caller, const json_t *thing) {
+    return caller->sees_all_tenants || caller_sees(caller, thing);
+}
+
+int caller_check_policy(const Caller *caller, const json_t *policy, Error *err) {
+    _policy_ Policy asked = {}, ceiling = {};
+    if (caller->role != ROLE_AGENT)
+        return 0;
+    TRY(policy_from_json(policy, &asked, err));
+    TRY(policy_from_json(json_object_get(caller->key, "policy"), &ceiling, err));
+    return policy_check_within(&asked, &ceiling, err);
+}

@@ -1,0 +1,45 @@
+/* Who is asking, and what they may see. */
+#pragma once
+
+#include "http/head.h"
+#include "sandbox/fleet.h"
+
+#define DEFAULT_TENANT "default"
+
+typedef enum {
+    ROLE_NOBODY = 1 << 0,
+    ROLE_AGENT = 1 << 1,
+    ROLE_APPROVER = 1 << 2,
+    ROLE_ADMIN = 1 << 3,
+    ROLE_OPERATOR = 1 << 4,
+
+    /* Who may use a route. */
+    MAY_OPERATE = ROLE_OPERATOR,
+    MAY_MANAGE = MAY_OPERATE | ROLE_ADMIN,
+    MAY_USE = MAY_MANAGE | ROLE_AGENT,
+    MAY_READ = MAY_USE | ROLE_APPROVER,
+    MAY_ANYONE = MAY_READ | ROLE_NOBODY,
+} Role;
+
+const char *role_name(Role role);
+
+/* Of the roles that a key can have. */
+int role_parse(const char *name, Role *ret, Error *err);
+
+typedef struct {
+    Role role;
+    char tenant[TENANT_MAX + 1];
+    bool sees_all_tenants; /* in lists of keys, events and figures */
+    json_t *key;           /* its row, if a key was given */
+} Caller;
+
+/* `role` is what the connection itself vouches for. A key in the request takes its place. */
+int caller_identify(const Fleet *fleet, Role role, const HttpHead *request, Caller *ret, Error *err);
+void caller_free(Caller *caller);
+
+/* `thing` is a sandbox's spec, or an event: whatever has its "tenant" and "key". */
+bool caller_sees(const Caller *caller, const json_t *thing);
+bool caller_oversees(const Caller *caller, const json_t *thing);
+
+/* Holds an agent to its key's policy. */
+int caller_check_policy(const Caller *caller, const json_t *policy, Error *err);

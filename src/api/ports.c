@@ -1,0 +1,262 @@
+#include "api/ports.h"
+
+#include "api/port_token.h"
+#include "base/alloc.h"
+#include "base/socket.h"
+#include "http/url.h"
+#include "http/websocket.h"
+#include "store/keys.h"
+#include "wire/role.h"
+
+#define BODY_STALL (10 * MINUTE)
+#define HALF_CLOSED_SILENCE (10 * MINUTE)
+#define LAST_WORDS_TIME (5 * SEC)
+
+enum {
+    MAX_STATUS_LINE = 1 * KIB
+};
+
+bool port_is_addressed(const HttpHead *request) {
+    return port_parse_host(request, &(uint16_t){0}, &(Str){});
+}
+
+int port_describe(const Request *request, const Sandbox *sandbox, uint16_t port, json_t **ret, Error *err) {
+    Server *server = request->client->server;
+    TRY(server_open_port(server, err));
+    _free_ char *url =
+        xasprintf("%s://%u-%s.%s:%u/", server->tls ? "https" : "http", port, sandbox_id(sandbox),
+                  server->fleet.config->port_domain.name, tcp_local_port(ROLE_FD_TCP));
+    PortToken token = port_token(json_text(sandbox->spec.json, "port_secret"), port,
+                                 str_from(json_text(request->caller.key, "id")));
+    *ret = json_pack("{ss, ss++, ss}", "url", url, "link", url, "?" PORT_TOKEN_NAME "=", token.text, "token",
+                     token.text);
+    return 0;
+}
+
+typedef struct {
+    Request *request;
+    Call call;
+    FiberGroup directions;
+    bool is_raw; /* all that the client sends is for the port */
+    bool status_passed, port_spoke;
+    Cond status_arrived;
+    int result;
+    Error *err;
+} Tunnel;
+
+static void tunnel_free(Tunnel *tunnel) {
+    fiber_group_stop(&tunnel->directions);
+    call_close(&tunnel->call);
+}
+
+static int connect_port(Tunnel *tunnel, Sandbox *sandbox, uint16_t port, Error *err) {
+    _buf_ Buf fields = {};
+    MuxMessage answer;
+    field_put(&fields, TAG_USER, STR("root"));
+    field_put_uint(&fields, TAG_PORT, port);
+    TRY(call_open(&sandbox->machine.channel, REQ_CONNECT, buf_str(&fields), &tunnel->call, err));
+    TRY(call_receive(&tunnel->call, &answer, after(AGENT_TIMEOUT), err));
+    return answer.kind == MSG_STARTED ? 0 : call_protocol_error(err);
+}
+
+static int carry_up(Tunnel *tunnel) {
+    Request *request = tunnel->request;
+    Conn *client = &request->client->conn;
+    _buf_ Buf out = {};
+    for (int more = request->body.state != BODY_DONE; more; buf_clear(&out)) {
+        Str piece;
+        if ((more = TRY(http_read_piece(client, &request->body, &piece, after(BODY_STALL), NULL))))
+            http_body_encode(&out, request->head.framing, piece);
+        else
+            http_body_encode_end(&out, request->head.framing, STR(""));
+        if (buf_len(&out))
+            TRY(call_send(&tunnel->call, MSG_DATA, buf_str(&out), NULL));
+    }
+
+    /* Unless the guest has switched protocols, what follows is someone's next request, and not its business.
+     */
+    while (buf_len(&client->in) > 0 || TRY(conn_fill(client, NEVER)) > 0) {
+        while (!tunnel->status_passed)
+            TRY(cond_wait(&tunnel->status_arrived, NEVER));
+        if (tunnel->is_raw)
+            TRY(call_send(&tunnel->call, MSG_DATA, buf_str(&client->in), NULL));
+        buf_clear(&client->in);
+    }
+    return tunnel->is_raw ? call_send(&tunnel->call, MSG_END, STR(""), NULL) : -ECONNRESET;
+}
+
+/* Returns 0 at the end. */
+static int next_piece(Tunnel *tunnel, Str *ret) {
+    MuxMessage message;
+    TRY(call_receive(&tunnel->call, &message, NEVER, tunnel->err));
+    *ret = message.payload;
+    tunnel->port_spoke = true;
+    if (message.kind == MSG_DATA ? ret->len == 0 : message.kind != MSG_END)
+        return call_protocol_error(tunnel->err);
+    return message.kind == MSG_DATA;
+}
+
+/* Adds "Connection: close" after the first line, so that no proxy in front of us reuses the connection. */
+static int pass_status(Tunnel *tunnel) {
+    _buf_ Buf start = {}, out = {};
+    Str line, rest, piece;
+    while (!str_cut(buf_str(&start), '\n', &line, &rest)) {
+        if (line.len > MAX_STATUS_LINE || TRY(next_piece(tunnel, &piece)) == 0)
+            return fail(tunnel->err, -ECONNREFUSED,
+                        "the port did not answer in HTTP; use `airlock port` for other protocols");
+        buf_append(&start, piece);
+    }
+    tunnel->is_raw =
+        websocket_is_marked(&tunnel->request->head) && str_equal(str_head(line, 12), STR("HTTP/1.1 101"));
+    buf_append(&out, line);
+    buf_append(&out, tunnel->is_raw ? STR("\n") : STR("\nConnection: close\r\n"));
+    buf_append(&out, rest);
+    request_take_over(tunnel->request);
+    tunnel->status_passed = true;
+    cond_broadcast(&tunnel->status_arrived);
+    return conn_write(&tunnel->request->client->conn, buf_str(&out), NEVER);
+}
+
+static int carry_down(Tunnel *tunnel) {
+    Conn *client = &tunnel->request->client->conn;
+    if (!tunnel->status_passed)
+        TRY(pass_status(tunnel));
+    for (Str piece; TRY(next_piece(tunnel, &piece));)
+        TRY(conn_write(client, piece, NEVER));
+    conn_finish(client);
+    if (!tunnel->is_raw)
+        return 0;
+
+    /* The agent says when the client's last bytes have reached the port. */
+    return call_finish(&tunnel->call, NULL, NEVER, tunnel->err);
+}
+
+static void run_up(void *argument) {
+    Tunnel *tunnel = argument;
+
+    /* After a half-close the port may still have much to say, and only a write shows that the client has
+     * gone. */
+    if (carry_up(tunnel) == 0) {
+        do
+            tunnel->port_spoke = false;
+        while (fiber_sleep(HALF_CLOSED_SILENCE) == 0 && tunnel->port_spoke);
+    }
+    fiber_group_cancel(&tunnel->directions);
+}
+
+/* A client that reads nothing must not keep the tunnel beyond its sandbox. */
+static void outlive_nothing(void *argument) {
+    Tunnel *tunnel = argument;
+    Channel *channel = tunnel->call.channel;
+    while (!channel->stopped && cond_wait(&channel->changed, NEVER) == 0) {
+    }
+    fiber_sleep(LAST_WORDS_TIME);
+    fiber_group_cancel(&tunnel->directions);
+}
+
+static void run_down(void *argument) {
+    Tunnel *tunnel = argument;
+    tunnel->result = carry_down(tunnel);
+    fiber_group_cancel(&tunnel->directions);
+}
+
+static int carry(Tunnel *tunnel) {
+    fiber_spawn(&tunnel->directions, run_up, tunnel);
+    fiber_spawn(&tunnel->directions, run_down, tunnel);
+    fiber_spawn(&tunnel->directions, outlive_nothing, tunnel);
+    TRY(fiber_group_wait_below(&tunnel->directions, 1, NEVER));
+    return tunnel->result;
+}
+
+int port_tunnel(Request *request, Sandbox *sandbox, uint16_t port, Error *err) {
+    if (!str_equal_nocase(http_field(&request->head, STR("Upgrade")), STR("tcp")))
+        return fail(err, -EINVAL, "this route switches protocols; send \"Upgrade: tcp\"");
+    _cleanup_(tunnel_free)
+        Tunnel tunnel = {.request = request, .is_raw = true, .status_passed = true, .err = err};
+    TRY(connect_port(&tunnel, sandbox, port, err));
+
+    _head_ HttpHead head = {.status = 101};
+    http_add_field(&head, STR("Connection"), STR("Upgrade"));
+    http_add_field(&head, STR("Upgrade"), STR("tcp"));
+    request_take_over(request);
+    TRY(http_send_head(&request->client->conn, &head, NEVER));
+    return carry(&tunnel);
+}
+
+/* Trades the token in a link for a cookie, so that the guest never sees it. */
+static int sign_in(Request *request, const PortToken *token) {
+    _buf_ Buf location = {};
+    Str path = url_path(request->head.target);
+    while (str_strip_prefix(&path, STR("/")) || str_strip_prefix(&path, STR("\\"))) {
+    }
+    buf_printf(&location, "/%.*s", (int)path.len, path.ptr);
+    for (Str rest = url_query(request->head.target), pair; str_next(&rest, '&', &pair);)
+        if (!str_strip_prefix(&pair, STR(PORT_TOKEN_NAME "=")))
+            buf_printf(&location, "%c%.*s", str_has(buf_str(&location), '?') ? '&' : '?', (int)pair.len,
+                       pair.ptr);
+
+    _free_ char *cookie = xasprintf(PORT_TOKEN_NAME "=%s; Path=/; HttpOnly; SameSite=Lax%s", token->text,
+                                    request->client->conn.tls ? "; Secure" : "");
+    _head_ HttpHead head = {.status = 303};
+    http_add_field(&head, STR("Location"), buf_str(&location));
+    http_add_field(&head, STR("Set-Cookie"), str_from(cookie));
+    http_add_field(&head, STR("Connection"), STR("close"));
+    request_take_over(request);
+    return http_send(&request->client->conn, &head, STR(""), after(MINUTE));
+}
+
+static void rewrite(HttpHead *head, Str cookies) {
+    bool wants_websocket = websocket_is_marked(head);
+    Str authorization = http_field(head, STR("Authorization"));
+    http_remove_hop_by_hop(head);
+    http_remove_field(head, STR(PORT_TOKEN_FIELD));
+    http_remove_field(head, STR("Expect"));
+    http_remove_field(head, STR("Cookie"));
+    if (authorization.ptr &&
+        memmem(authorization.ptr, authorization.len, " " KEY_PREFIX, strlen(KEY_PREFIX) + 1))
+        http_remove_field(head, STR("Authorization"));
+    if (cookies.len)
+        http_add_field(head, STR("Cookie"), cookies);
+    if (wants_websocket)
+        websocket_mark(head);
+    else
+        http_add_field(head, STR("Connection"), STR("close"));
+}
+
+static int forward(Request *request, Sandbox *sandbox, uint16_t port, Str cookies, Error *err) {
+    _cleanup_(tunnel_free) Tunnel tunnel = {.request = request, .err = err};
+    _buf_ Buf head = {};
+    TRY(sandbox_await_running(sandbox, err));
+    TRY(connect_port(&tunnel, sandbox, port, err));
+    TRY(request_continue(request));
+    rewrite(&request->head, cookies);
+    http_write_head(&head, &request->head);
+    TRY(call_send(&tunnel.call, MSG_DATA, buf_str(&head), err));
+    return carry(&tunnel);
+}
+
+/* Returns the id that the connection counts against: the key's, or else the sandbox's. NULL if the key is
+ * gone. */
+static const char *holder_of(const PortToken *token, const Sandbox *sandbox) {
+    if (!token->key[0])
+        return sandbox_id(sandbox);
+    return store_has_key(sandbox->fleet->database, token->key) ? token->key : NULL;
+}
+
+int port_proxy(Request *request, Error *err) {
+    uint16_t port = 0;
+    Str id = {};
+    PortToken token;
+    _buf_ Buf cookies = {};
+    port_parse_host(&request->head, &port, &id);
+    _sandbox_ Sandbox *sandbox = fleet_find_by_id(request->fleet, id);
+    TokenPlace place = sandbox ? port_find_token(&request->head, json_text(sandbox->spec.json, "port_secret"),
+                                                 port, &token, &cookies)
+                               : TOKEN_ABSENT;
+    const char *holder = place == TOKEN_ABSENT ? NULL : holder_of(&token, sandbox);
+    if (!holder)
+        return fail(err, -EKEYREJECTED, "this port needs its token; open the link from `airlock port --url`");
+    TRY(request_claim(request, sandbox->spec.tenant, holder, err));
+    return place == TOKEN_IN_LINK ? sign_in(request, &token)
+                                  : forward(request, sandbox, port, buf_str(&cookies), err);
+}

@@ -1,0 +1,18 @@
+/* The ways from a client to a guest's port.
+ *
+ * Port P of sandbox S has a host name of its own, P-S.DOMAIN, so its pages share an origin neither with the
+ * API nor with another port. One connection carries one request, which is parsed here and written out afresh
+ * without our credentials. The guest's answer is passed on unread. */
+#pragma once
+
+#include "api/api.h"
+
+/* Whether the request's Host is a port's. Such a request never reaches the API. */
+bool port_is_addressed(const HttpHead *request);
+int port_proxy(Request *request, Error *err);
+
+/* {"url", "link", "token"} */
+int port_describe(const Request *request, const Sandbox *sandbox, uint16_t port, json_t **ret, Error *err);
+
+/* Upgrades the connection to the port's raw bytes. */
+int port_tunnel(Request *request, Sandbox *sandbox, uint16_t port, Error *err);

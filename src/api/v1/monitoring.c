@@ -1,0 +1,83 @@
+/* Health, figures and events. */
+#include <inttypes.h>
+
+#include "api/v1/v1.h"
+#include "sandbox/usage.h"
+
+int v1_health(Request *request, Error *err) {
+    return respond(request, 200, json_pack("{ss}", "status", "ok"));
+}
+
+int v1_follow_events(Request *request, Error *err) {
+    Events *events = &request->fleet->events;
+    uint64_t last = events->next - 1;
+    TRY(query_number(request, "after", &last, err));
+    TRY(respond_begin(request, STR(JSON_LINES)));
+    for (uint64_t seq = last + 1;;) {
+        if (seq >= events->next) {
+            TRY(cond_wait(&events->added, NEVER));
+        } else if (seq < events->first) {
+            seq = events->first;
+            TRY(respond_line(request, json_pack("{sI, sb}", "seq", (json_int_t)seq - 1, "gap", true)));
+        } else if (caller_oversees(&request->caller, events_get(events, seq++))) {
+            TRY(respond_line(request, json_incref(events_get(events, seq - 1))));
+        }
+    }
+}
+
+static void declare(Buf *out, const char *name, const char *type, const char *help) {
+    buf_printf(out, "# HELP airlock_%s %s\n# TYPE airlock_%s %s\n", name, help, name, type);
+}
+
+/* Ids and tenants' names hold nothing that a label would have to escape. */
+static void add_usage(Buf *out, const json_t *sandboxes) {
+    static const struct {
+        const char *key, *name, *type, *help;
+    } figures[] = {
+        {"cpu_seconds", "sandbox_cpu_seconds_total", "counter",
+         "Processor time that a sandbox's VMM has used."},
+        {"memory_bytes", "sandbox_memory_bytes", "gauge", "Memory that a sandbox does not share."},
+        {"disk_bytes", "sandbox_disk_bytes", "gauge", "Space that a sandbox's disk takes."},
+        {"sent_bytes", "sandbox_sent_bytes_total", "counter",
+         "Bytes that a sandbox has sent to its gateway."},
+        {"received_bytes", "sandbox_received_bytes_total", "counter",
+         "Bytes that it has received from there."},
+    };
+    FOR_EACH(figure, figures) {
+        declare(out, figure->name, figure->type, figure->help);
+        size_t i;
+        const json_t *usage;
+        json_array_foreach(sandboxes, i, usage)
+            buf_printf(out, "airlock_%s{sandbox=\"%s\",tenant=\"%s\"} %.15g\n", figure->name,
+                       json_text(usage, "id"), json_text(usage, "tenant"),
+                       json_number_value(json_object_get(usage, figure->key)));
+    }
+}
+
+int v1_metrics(Request *request, Error *err) {
+    _buf_ Buf out = {};
+    json_auto_t *usages = json_array();
+    unsigned counts[SANDBOX_REMOVED + 1] = {};
+    const Sandbox *sandbox;
+    TAILQ_FOREACH(sandbox, &request->fleet->sandboxes, link) {
+        if (!caller_oversees(&request->caller, sandbox->spec.json))
+            continue;
+        counts[sandbox->state]++;
+        json_t *usage = sandbox_usage(sandbox);
+        json_object_update_new(
+            usage, json_pack("{ss, ss}", "id", sandbox_id(sandbox), "tenant", sandbox->spec.tenant));
+        json_array_append_new(usages, usage);
+    }
+    declare(&out, "sandboxes", "gauge", "Sandboxes in each state.");
+    for (SandboxState state = 0; state < SANDBOX_REMOVED; state++)
+        buf_printf(&out, "airlock_sandboxes{state=\"%s\"} %u\n", sandbox_state_name(state), counts[state]);
+    add_usage(&out, usages);
+
+    const Server *server = request->client->server;
+    declare(&out, "responses_total", "counter", "The API's responses, to all tenants together.");
+    for (size_t digit = 1; digit < COUNT(server->responses); digit++)
+        buf_printf(&out, "airlock_responses_total{status=\"%zuxx\"} %" PRIu64 "\n", digit,
+                   server->responses[digit]);
+    TRY(respond_begin(request, STR("text/plain; version=0.0.4")));
+    return respond_bytes(request, buf_str(&out));
+}

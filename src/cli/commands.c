@@ -1,0 +1,31 @@
+#include "cli/commands.h"
+
+const Option user_options[] = {{"user", 'u', "USER", "as this user in the sandbox (default: the template's)"},
+                               {}};
+
+/* In the order of `airlock --help`. */
+static const struct {
+    const CliCommand *first;
+    bool is_list; /* that ends with an empty entry */
+} table[] = {
+    {&setup_command},      {&doctor_command},    {&run_command},        {&create_command},
+    {&ls_command},         {&inspect_command},   {&extend_command},     {&rm_command},
+    {&exec_command},       {&shell_command},     {&ps_command},         {&logs_command},
+    {&kill_command},       {&cp_command},        {file_commands, true}, {&port_command},
+    {&audit_command},      {&events_command},    {&secret_set_command}, {&secret_ls_command},
+    {&secret_rm_command},  {key_commands, true}, {&serve_command},      {&shutdown_command},
+    {&completion_command},
+};
+
+const CliCommand *command_after(const CliCommand *previous) {
+    bool is_next = !previous;
+    FOR_EACH(entry, table) {
+        const CliCommand *command = entry->first;
+        do {
+            if (is_next)
+                return command;
+            is_next = command == previous;
+        } while (entry->is_list && (++command)->name);
+    }
+    return NULL;
+}

@@ -1,0 +1,141 @@
+#include "cli/copy.h"
+
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/fs.h"
+#include "base/log.h"
+#include "cli/client.h"
+#include "cli/commands.h"
+#include "wire/tree.h"
+
+static char *archive_path(const Copy *copy, const char *name) {
+    return api_path("/v1/sandboxes/{}/archive?path={}&user={}&name={}&merge={}", copy->sandbox,
+                    copy->guest_path, copy->user ?: "", name, copy->merge ? "true" : "false");
+}
+
+static int send_piece(void *client, Str *piece, Error *err) {
+    return client_send_piece(client, *piece, err);
+}
+
+static int receive_piece(void *client, Str *piece, Error *err) {
+    return client_read_piece(client, piece, err);
+}
+
+int copy_in(const Copy *copy, Error *err) {
+    _client_ ApiClient client = API_CLIENT_CLOSED;
+    _free_ char *name = tree_name(copy->host_path), *path = archive_path(copy, name);
+    TRY(client_connect(&client, err));
+    TRY(client_begin_upload(&client, "PUT", path, err));
+    TRY(tree_pack(copy->host_path, (TreeStream){send_piece, &client}, err));
+    return client_end_upload(&client, err);
+}
+
+int copy_out(const Copy *copy, Error *err) {
+    _client_ ApiClient client = API_CLIENT_CLOSED;
+    _free_ char *name = tree_name(copy->guest_path), *path = archive_path(copy, "");
+    TRY(client_connect(&client, err));
+    TRY(client_send(&client, "GET", path, STR(""), err));
+    return tree_unpack(&(TreeDestination){copy->host_path, name, copy->merge},
+                       (TreeStream){receive_piece, &client}, err);
+}
+
+/* The guest's side has no colon, so the host's may. */
+static int split_pair(char *pair, bool inward, Copy *copy, Error *err) {
+    char *colon = inward ? strrchr(pair, ':') : strchr(pair, ':');
+    if (!colon || colon == pair || !colon[1])
+        return fail(err, -EINVAL, "\"%.200s\" names only one path; write %s", pair,
+                    inward ? "--copy HOST:GUEST" : "--out GUEST:HOST");
+    *colon = '\0';
+    copy->host_path = inward ? pair : colon + 1;
+    copy->guest_path = inward ? colon + 1 : pair;
+    return 0;
+}
+
+/* With no "." or "..", and a slash at each end. It need not exist. */
+static char *absolute_path(const char *path) {
+    _free_ char *folder = getcwd(NULL, 0), *whole = xasprintf("%s/%s", *path == '/' ? "" : folder ?: "", path);
+    _buf_ Buf clean = {};
+    for (Str rest = str_from(whole), part; str_next(&rest, '/', &part);) {
+        if (str_equal(part, STR("..")))
+            while (buf_len(&clean) > 0 && clean.data[--clean.end] != '/') {
+            }
+        else if (part.len > 0 && !str_equal(part, STR(".")))
+            buf_printf(&clean, "/%.*s", (int)part.len, part.ptr);
+    }
+    return xasprintf("%s/", buf_cstr(&clean));
+}
+
+/* A link that an earlier copy left would lead a later one anywhere. */
+static int check_not_nested(const char *path, Strv *earlier, Error *err) {
+    _free_ char *whole = absolute_path(path);
+    for (size_t i = 0; i < earlier->count; i++) {
+        Str rest = str_from(whole);
+        if (str_strip_prefix(&rest, str_from(earlier->items[i])) && rest.len > 0)
+            return fail(err, -EINVAL,
+                        "%.200s lies inside an earlier --out; give it first, or put it elsewhere", path);
+    }
+    strv_add(earlier, str_from(whole));
+    return 0;
+}
+
+/* With no `sandbox`, only checks. Every copy is tried, whichever fail. */
+static int copy_each(const Args *args, bool inward, const char *sandbox, Error *err) {
+    _strv_ Strv pairs = args_all(args, inward ? "copy" : "out"), destinations = {};
+    int result = 0;
+    for (size_t i = 0; i < pairs.count; i++) {
+        Copy copy = {.sandbox = sandbox, .user = args_get(args, "user"), .merge = true};
+        Error why;
+        TRY(split_pair(pairs.items[i], inward, &copy, err));
+        if (!inward)
+            TRY(check_not_nested(copy.host_path, &destinations, err));
+        if (inward && !path_exists(copy.host_path))
+            return fail(err, -ENOENT, "there is no %s to copy; check the path before the colon",
+                        copy.host_path);
+        int r = !sandbox ? 0 : inward ? copy_in(&copy, &why) : copy_out(&copy, &why);
+        if (r < 0 && result < 0)
+            log_line("%s", err->message);
+        if (r < 0)
+            result = fail(err, r, "%s", why.message);
+    }
+    return result;
+}
+
+int copy_options_check(const Args *args, Error *err) {
+    return copy_each(args, true, NULL, err) ?: copy_each(args, false, NULL, err);
+}
+
+int copy_options_in(const Args *args, const char *sandbox, Error *err) {
+    return copy_each(args, true, sandbox, err);
+}
+
+int copy_options_out(const Args *args, const char *sandbox, Error *err) {
+    return copy_each(args, false, sandbox, err);
+}
+
+/* As with scp, a slash before the colon makes it a path of ours. */
+static size_t sandbox_length(const char *operand) {
+    size_t length = strcspn(operand, ":/");
+    return operand[length] == ':' ? length : 0;
+}
+
+static int cp(const Args *args, Error *err) {
+    const char *from = args->operands.items[0], *to = args->operands.items[1];
+    bool inward = sandbox_length(to) > 0;
+    if (inward == (sandbox_length(from) > 0))
+        return fail(err, -EINVAL, "exactly one side must be in a sandbox; write that one as ID:PATH");
+
+    const char *guest = inward ? to : from, *path = guest + sandbox_length(guest) + 1;
+    _free_ char *sandbox = str_dup((Str){guest, sandbox_length(guest)});
+    const Copy copy = {sandbox, args_get(args, "user"), *path ? path : ".", inward ? from : to, false};
+    return inward ? copy_in(&copy, err) : copy_out(&copy, err);
+}
+
+const CliCommand cp_command = {
+    .name = "cp",
+    .operands = "SRC DST",
+    .summary = "Copy a file or a folder to or from a sandbox, whose side is ID:PATH",
+    .example = "airlock cp ./app work:/home/user",
+    .options = {user_options},
+    .run = cp,
+};

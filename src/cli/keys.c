@@ -1,0 +1,64 @@
+#include "base/tool.h"
+#include "cli/commands.h"
+#include "cli/print.h"
+#include "cli/sandboxes.h"
+#include "config/policy_file.h"
+
+static const Option tenant_options[] = {
+    {"tenant", 0, "T", "for the operator: whose keys (default: AIRLOCK_TENANT)"}, {}};
+
+static void choose_tenant(const Args *args) {
+    if (args_get(args, "tenant"))
+        setenv("AIRLOCK_TENANT", args_get(args, "tenant"), true);
+}
+
+static int create(const Args *args, Error *err) {
+    json_auto_t *request = json_pack("{so}", "name", json_sanitized(str_from(args->operands.items[0]))),
+                *key = NULL;
+    json_t *policy = NULL;
+    TRY(option_to_text(args, "role", request, "role", err));
+    if (args_get(args, "policy")) {
+        TRY(policy_file_read(args_get(args, "policy"), &policy, err));
+        json_object_set_new(request, "policy", policy);
+    }
+    choose_tenant(args);
+    TRY(api_call("POST", "/v1/keys", TAKE(request), &key, err));
+    puts(json_text(key, "key"));
+    return 0;
+}
+
+static int list(const Args *args, Error *err) {
+    json_auto_t *keys = NULL;
+    choose_tenant(args);
+    TRY(api_list("/v1/keys?", "keys", &keys, err));
+    print_list(args, keys, ARGV("name", "tenant", "role", "created"));
+    return 0;
+}
+
+static int remove_keys(const Args *args, Error *err) {
+    choose_tenant(args);
+    return remove_each("/v1/keys/{}", &args->operands, err);
+}
+
+static const Option create_options[] = {
+    {"role", 0, "R", "agent (the default), approver or admin"},
+    {"policy", 0, "FILE", "the most that an agent's sandboxes may be given"},
+    {},
+};
+
+const CliCommand key_commands[] = {
+    {"key create",
+     "NAME",
+     "Make an API key and print it, this once",
+     "airlock key create ci --tenant acme --policy ci.yaml",
+     {tenant_options, create_options},
+     create},
+    {"key ls", "", "List the API keys", "airlock key ls", {tenant_options, json_options}, list},
+    {"key rm",
+     "NAME...",
+     "Remove API keys, and cut their connections",
+     "airlock key rm ci --tenant acme",
+     {tenant_options},
+     remove_keys},
+    {},
+};

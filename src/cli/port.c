@@ -1,0 +1,85 @@
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/log.h"
+#include "base/relay.h"
+#include "base/socket.h"
+#include "cli/client.h"
+#include "cli/commands.h"
+#include "cli/print.h"
+#include "config/config.h"
+
+enum {
+    MAX_CONNECTIONS = 256
+};
+
+static int open_tunnel(ApiClient *client, const char *path, Error *err) {
+    _head_ HttpHead request = {.method = STR("GET"), .target = str_from(path)};
+    http_add_field(&request, STR("Connection"), STR("Upgrade"));
+    http_add_field(&request, STR("Upgrade"), STR("tcp"));
+    TRY(client_connect_existing(client, err));
+    TRY(client_begin(client, &request, err));
+    return client_await_response(client, err);
+}
+
+static void forward(void *path, int fd) {
+    _conn_ Conn local = {.fd = fd};
+    _client_ ApiClient client = API_CLIENT_CLOSED;
+    Error err;
+    tcp_tune(fd);
+    if (open_tunnel(&client, path, &err) < 0)
+        log_line("%s", err.message);
+    else
+        relay_both_ways(&local, &client.conn, (uint64_t[2]){});
+}
+
+static int listen_and_forward(const Args *args, const char *port_path, Error *err) {
+    ListenAddress wanted = {};
+    struct sockaddr_storage address;
+    address_parse(STR("127.0.0.1"), &wanted.address);
+    if (args_get(args, "listen"))
+        TRY(listen_address_parse(str_from(args_get(args, "listen")), &wanted, err));
+    _close_ int listener =
+        tcp_bind((struct sockaddr *)&address, address_to_socket(&wanted.address, wanted.port, &address));
+    if (listener < 0 || listen(listener, SOMAXCONN) < 0)
+        return fail(err, -EIO, "cannot listen there: %s; give --listen another address", strerror(errno));
+
+    printf(address_is_ipv4(&wanted.address) ? "%s:%u\n" : "[%s]:%u\n", address_format(&wanted.address).text,
+           tcp_local_port(listener));
+    fflush(stdout);
+    _free_ char *path = xasprintf("%s/tunnel", port_path);
+    _group_ FiberGroup connections = {};
+    return socket_serve(listener, &connections, MAX_CONNECTIONS, forward, path);
+}
+
+static int port(const Args *args, Error *err) {
+    _free_ char *sandbox = api_path("/v1/sandboxes/{}", args->operands.items[0]);
+    _free_ char *path =
+        api_path("/v1/sandboxes/{}/ports/{}", args->operands.items[0], args->operands.items[1]);
+    TRY(port_parse(str_from(args->operands.items[1]), &(uint16_t){0}, err));
+    if (!args_get(args, "url") && !args_get(args, "json")) {
+        TRY(api_call("GET", sandbox, NULL, NULL, err));
+        return listen_and_forward(args, path, err);
+    }
+
+    json_auto_t *access = NULL;
+    TRY(api_call("GET", path, NULL, &access, err));
+    if (args_get(args, "json"))
+        print_json(access);
+    else
+        puts(json_text(access, "link"));
+    return 0;
+}
+
+const CliCommand port_command = {
+    .name = "port",
+    .operands = "ID GUEST_PORT",
+    .summary = "Forward a local port to a sandbox until interrupted, and print its address",
+    .example = "airlock port work 5432",
+    .options = {(const Option[]){
+        {"listen", 0, "ADDR", "the local address and port (default: a free one on 127.0.0.1)"},
+        {"url", 0, NULL, "instead, print a link to the port through the server's HTTP proxy"},
+        {"json", 0, NULL, "as --url, with the URL and its token apart"},
+        {},
+    }},
+    .run = port,
+};

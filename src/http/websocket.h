@@ -1,0 +1,42 @@
+/* WebSocket messages (RFC 6455) over a Conn, on wslay. One fiber may receive while others send. */
+#pragma once
+
+#include "base/conn.h"
+#include "base/fiber.h"
+#include "base/json.h"
+#include "http/head.h"
+
+enum {
+    WEBSOCKET_MAX_MESSAGE = 4 * MIB
+};
+
+typedef struct {
+    Conn *conn;
+    struct wslay_event_context *context;
+    Buf out, messages;
+    size_t delivered; /* how much of `messages` the caller has been given */
+    bool writing;
+    Cond written;
+} WebSocket;
+
+/* The fields that ask for a WebSocket, or that grant one. */
+void websocket_mark(HttpHead *head);
+bool websocket_is_marked(const HttpHead *head);
+
+/* Appends the Sec-WebSocket-Accept that answers `key`. */
+void websocket_accept_value(Str key, Buf *out);
+
+/* After the handshake. The WebSocket must not move. */
+void websocket_start(WebSocket *socket, Conn *conn, bool is_client);
+
+/* Returns 1 with a message that is valid until the next call, or 0 once the peer has closed. */
+int websocket_receive(WebSocket *socket, bool *is_text, Str *ret, usec_t deadline);
+int websocket_send(WebSocket *socket, bool is_text, Str message);
+
+/* Consumes `message`. */
+int websocket_send_json(WebSocket *socket, json_t *message);
+
+int websocket_close(WebSocket *socket);
+
+void websocket_free(WebSocket *socket);
+#define _websocket_ _cleanup_(websocket_free)

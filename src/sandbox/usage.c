@@ -1,0 +1,50 @@
+#include "sandbox/usage.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/fs.h"
+#include "store/sandboxes.h"
+
+/* The VMM's folder in /proc. */
+static int open_process(const Sandbox *sandbox) {
+    _free_ char *info_path = xasprintf("/proc/self/fdinfo/%d", sandbox->machine.vm.process);
+    _buf_ Buf info = {};
+    TRY(read_file(AT_FDCWD, info_path, 4 * KIB, &info));
+    _free_ char *path = xasprintf("/proc/%" PRIu64, str_number_after(buf_str(&info), STR("\nPid:")));
+    return open_folder(AT_FDCWD, path);
+}
+
+/* Counts words from 0, after the last `mark`. */
+static uint64_t number_in(int process, const char *file, const char *mark, unsigned index) {
+    _buf_ Buf text = {};
+    read_file(process, file, 64 * KIB, &text);
+    const char *last = NULL;
+    for (const char *found = buf_cstr(&text); (found = strstr(found, mark)); found++)
+        last = found + strlen(mark);
+
+    Str rest = str_from(last), word;
+    while (str_next(&rest, ' ', &word))
+        if (word.len > 0 && index-- == 0)
+            return str_number_after(word, STR(""));
+    return 0;
+}
+
+json_t *sandbox_usage(const Sandbox *sandbox) {
+    enum {
+        USER_TICKS = 11,
+        SYSTEM_TICKS = 12,
+        BYTES_IN = 0,
+        BYTES_OUT = 8
+    };
+    _close_ int process = open_process(sandbox);
+    uint64_t ticks =
+        number_in(process, "stat", ")", USER_TICKS) + number_in(process, "stat", ")", SYSTEM_TICKS);
+    return json_pack("{sf, sI, sI, sI, sI}", "cpu_seconds", (double)ticks / (double)sysconf(_SC_CLK_TCK),
+                     "memory_bytes", (json_int_t)(number_in(process, "status", "\nRssAnon:\t", 0) * KIB),
+                     "disk_bytes", (json_int_t)store_disk_usage(sandbox_id(sandbox)), "sent_bytes",
+                     (json_int_t)number_in(process, "net/dev", VM_TAP ":", BYTES_IN), "received_bytes",
+                     (json_int_t)number_in(process, "net/dev", VM_TAP ":", BYTES_OUT));
+}

@@ -1,0 +1,7 @@
+/* What a sandbox takes of the host, measured from outside it. */
+#pragma once
+
+#include "sandbox/sandbox.h"
+
+/* {"cpu_seconds", "memory_bytes", "disk_bytes", "sent_bytes", "received_bytes"} */
+json_t *sandbox_usage(const Sandbox *sandbox);

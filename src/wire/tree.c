@@ -1,0 +1,333 @@
+#include "wire/tree.h"
+
+#include <archive.h>
+#include <archive_entry.h>
+#include <libgen.h>
+#include <limits.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/fs.h"
+
+enum {
+    BLOCK_SIZE = 30 * KIB,        /* whole tar records, within one message of the guest channel */
+    MAX_FOLDER_BYTES = 128 * MIB, /* to remember them by */
+    PERMISSIONS = 0777,
+};
+
+DEFINE_CLEANUP(struct archive *, archive_free)
+DEFINE_CLEANUP(struct archive_entry *, archive_entry_free)
+DEFINE_CLEANUP(struct archive_entry_linkresolver *, archive_entry_linkresolver_free)
+
+typedef struct {
+    TreeStream stream;
+    struct archive *archive;
+    int failure; /* of the stream, which has then filled `err` */
+    Error *err;
+} Transfer;
+
+static int archive_failure(const Transfer *transfer) {
+    if (transfer->failure < 0)
+        return transfer->failure;
+    return fail(transfer->err, -EINVAL, "the tar stream is unusable: %s",
+                archive_error_string(transfer->archive) ?: "it ends early");
+}
+
+char *tree_name(const char *path) {
+    _free_ char *copy = xstrdup(path);
+    const char *name = basename(copy);
+    return xstrdup(streq(name, "/") || streq(name, "..") ? "." : name);
+}
+
+static la_ssize_t on_write(struct archive *archive, void *context, const void *bytes, size_t count) {
+    Transfer *transfer = context;
+    if (transfer->failure == 0)
+        transfer->failure =
+            transfer->stream.transfer(transfer->stream.context, &(Str){bytes, count}, transfer->err);
+    return transfer->failure < 0 ? -1 : (la_ssize_t)count;
+}
+
+typedef struct {
+    Transfer transfer;
+    struct archive_entry_linkresolver *links;
+} Packing;
+
+static int pack_content(Packing *packing, int fd, const char *label, int64_t size) {
+    static char block[BLOCK_SIZE];
+    while (size > 0) {
+        ssize_t n = read(fd, block, MIN(sizeof(block), (uint64_t)size));
+        if (n <= 0)
+            return n < 0 ? fail_errno(packing->transfer.err, "cannot read %s", label)
+                         : fail(packing->transfer.err, -EAGAIN, "%s shrank while it was read; try again",
+                                label);
+        if (archive_write_data(packing->transfer.archive, block, (size_t)n) < 0)
+            return archive_failure(&packing->transfer);
+        size -= n;
+    }
+    return 0;
+}
+
+static int pack_entry(Packing *packing, int dir, const char *name, const char *label, bool follow) {
+    Error *err = packing->transfer.err;
+    struct stat status;
+    if (fstatat(dir, name, &status, follow ? 0 : AT_SYMLINK_NOFOLLOW) < 0)
+        return fail_errno(err, "cannot read %s", follow ? name : label);
+    bool is_link = S_ISLNK(status.st_mode);
+    if (!is_link && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))
+        return follow ? fail(err, -EINVAL, "%s is neither a file nor a folder", name) : 0;
+
+    char target[PATH_MAX] = {};
+    _close_ int fd = is_link ? -1 : open_at(dir, name, O_RDONLY | O_NONBLOCK | (follow ? 0 : O_NOFOLLOW), 0);
+    if (is_link ? readlinkat(dir, name, target, sizeof(target) - 1) < 0 : fd < 0)
+        return fail_errno(err, "cannot read %s", label);
+    if (strlen(label) >= PATH_MAX)
+        return fail(err, -EINVAL, "%.200s... lies too deep; copy it on its own", label);
+
+    _cleanup_(archive_entry_freep) struct archive_entry *entry = archive_entry_new(), *deferred = NULL;
+    archive_entry_copy_stat(entry, &status);
+    archive_entry_copy_pathname(entry, label);
+    archive_entry_copy_symlink(entry, is_link ? target : NULL);
+    archive_entry_linkify(packing->links, &entry, &deferred);
+    if (archive_write_header(packing->transfer.archive, entry) < ARCHIVE_WARN)
+        return archive_failure(&packing->transfer);
+    if (!S_ISDIR(status.st_mode))
+        return is_link || archive_entry_hardlink(entry) ? 0
+                                                        : pack_content(packing, fd, label, status.st_size);
+
+    _strv_ Strv names = {};
+    int r = list_folder(fd, ".", &names);
+    if (r < 0)
+        return fail_code(err, r, "cannot list %s", label);
+    for (size_t i = 0; i < names.count; i++) {
+        _free_ char *below = xasprintf("%s/%s", label, names.items[i]);
+        TRY(pack_entry(packing, fd, names.items[i], below, false));
+    }
+    return 0;
+}
+
+int tree_pack(const char *path, TreeStream out, Error *err) {
+    _free_ char *name = tree_name(path);
+    _cleanup_(archive_entry_linkresolver_freep) struct archive_entry_linkresolver *links =
+        archive_entry_linkresolver_new();
+    Packing packing = {{out, archive_write_new(), 0, err}, links};
+    _cleanup_(archive_freep) struct archive *archive = packing.transfer.archive;
+
+    /* GNU's flavour takes names of any length and any bytes. */
+    archive_write_set_format_gnutar(archive);
+    archive_write_set_bytes_per_block(archive, BLOCK_SIZE);
+    archive_write_set_bytes_in_last_block(archive, 1);
+    archive_entry_linkresolver_set_strategy(links, ARCHIVE_FORMAT_TAR_GNUTAR);
+    int r = archive_write_open(archive, &packing.transfer, NULL, on_write, NULL) < 0
+                ? archive_failure(&packing.transfer)
+                : pack_entry(&packing, AT_FDCWD, path, name, true);
+    if (r < 0)
+        packing.transfer.failure = r; /* so that no end mark makes it look whole */
+    return archive_write_close(archive) < 0 || r < 0 ? archive_failure(&packing.transfer) : 0;
+}
+
+static la_ssize_t on_read(struct archive *archive, void *context, const void **bytes) {
+    Transfer *transfer = context;
+    Str piece = STR("");
+    transfer->failure = transfer->stream.transfer(transfer->stream.context, &piece, transfer->err);
+    *bytes = piece.ptr;
+    return transfer->failure < 0 ? -1 : (la_ssize_t)piece.len;
+}
+
+/* A folder gets its mode and time last, as it may be read-only and filling it changes its time. */
+typedef struct {
+    char *path;
+    mode_t mode;
+    time_t modified;
+} Folder;
+
+typedef struct {
+    Transfer transfer;
+    int root;
+    bool made_root;
+    char *top; /* what the first part of every name is replaced with, if anything */
+    Folder *folders;
+    size_t n_folders, folder_bytes;
+} Unpacking;
+
+static void unpacking_free(Unpacking *unpacking) {
+    archive_free(unpacking->transfer.archive);
+    fd_close(&unpacking->root);
+    free(unpacking->top);
+    for (size_t i = 0; i < unpacking->n_folders; i++)
+        free(unpacking->folders[i].path);
+    free(unpacking->folders);
+}
+
+/* The destination was named by the user, so links in it are followed. */
+static int open_destination(Unpacking *unpacking, const TreeDestination *destination, bool top_is_folder) {
+    _free_ char *copy = xstrdup(destination->path);
+    const char *root = destination->path;
+    struct stat status;
+    bool into = (stat(root, &status) == 0 && S_ISDIR(status.st_mode)) ||
+                str_strip_suffix(&(Str){root, strlen(root)}, STR("/"));
+    if (destination->name && top_is_folder && (destination->merge || !into)) {
+        unpacking->top = xstrdup(".");
+    } else if (destination->name) {
+        unpacking->top = tree_name(into ? destination->name : root);
+        if (!into)
+            root = dirname(copy);
+    }
+    unpacking->made_root = !path_exists(root);
+    int r = make_folders(root, 0755);
+    unpacking->root = r < 0 ? r : open_folder(AT_FDCWD, root);
+    return unpacking->root < 0
+               ? fail_code(unpacking->transfer.err, unpacking->root, "cannot write into %s", root)
+               : 0;
+}
+
+/* The entry's path below the root, with no "." or "..": empty for the root itself. */
+static int place(const Unpacking *unpacking, const char *name, Buf *path) {
+    Str rest = str_from(name), part;
+    if (unpacking->top) {
+        str_next(&rest, '/', &part);
+        buf_append(path, streq(unpacking->top, ".") ? STR("") : str_from(unpacking->top));
+    }
+    while (str_next(&rest, '/', &part)) {
+        if (str_equal(part, STR("..")) || buf_len(path) + part.len >= PATH_MAX)
+            return fail(unpacking->transfer.err, -EINVAL,
+                        "the entry %.200s would lie outside the destination", name);
+        if (part.len > 0 && !str_equal(part, STR(".")))
+            buf_printf(path, "%s%.*s", buf_len(path) ? "/" : "", (int)part.len, part.ptr);
+    }
+    return 0;
+}
+
+/* Makes the folders above `path` as need be, and points `*leaf` at its last part. */
+static int open_parent(int root, const char *path, const char **leaf) {
+    const char *slash = strrchr(path, '/'), *name;
+    _free_ char *above = slash ? str_dup((Str){path, (size_t)(slash - path)}) : xstrdup(".");
+    *leaf = slash ? slash + 1 : path;
+    int fd = open_beneath(root, above, O_PATH | O_DIRECTORY);
+    if (fd != -ENOENT || !slash)
+        return fd;
+    _close_ int grandparent = TRY(open_parent(root, above, &name));
+    TRY(make_folder(grandparent, name, 0755));
+    return open_beneath(root, above, O_PATH | O_DIRECTORY);
+}
+
+static int set_mode_and_time(int fd, mode_t mode, time_t modified) {
+    const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {.tv_sec = modified}};
+    return fchmod(fd, mode & PERMISSIONS) < 0 || futimens(fd, times) < 0 ? negative_errno() : 0;
+}
+
+static int write_content(Unpacking *unpacking, int fd, struct archive_entry *entry) {
+    for (;;) {
+        const void *bytes;
+        size_t count;
+        la_int64_t offset;
+        int r = archive_read_data_block(unpacking->transfer.archive, &bytes, &count, &offset);
+        if (r == ARCHIVE_EOF)
+            break;
+        if (r < ARCHIVE_WARN)
+            return unpacking->transfer.failure = archive_failure(&unpacking->transfer);
+        TRY(lseek(fd, offset, SEEK_SET) < 0 ? negative_errno() : write_all(fd, (Str){bytes, count}));
+    }
+    if (ftruncate(fd, archive_entry_size(entry)) < 0)
+        return negative_errno();
+    return set_mode_and_time(fd, archive_entry_perm(entry), archive_entry_mtime(entry));
+}
+
+static int make_hard_link(Unpacking *unpacking, const char *target, int parent, const char *name) {
+    _buf_ Buf path = {};
+    const char *leaf;
+    if (place(unpacking, target, &path) < 0)
+        return -EPERM;
+    _close_ int folder = TRY(open_parent(unpacking->root, buf_cstr(&path), &leaf));
+    return linkat(folder, leaf, parent, name, 0) < 0 ? negative_errno() : 0;
+}
+
+static int make_as(Unpacking *unpacking, struct archive_entry *entry, int parent, const char *name) {
+    if (archive_entry_hardlink(entry))
+        return make_hard_link(unpacking, archive_entry_hardlink(entry), parent, name);
+    if (archive_entry_filetype(entry) == AE_IFLNK)
+        return symlinkat(archive_entry_symlink(entry) ?: "", parent, name) < 0 ? negative_errno() : 0;
+    _close_ int fd = TRY(open_at(parent, name, O_WRONLY | O_CREAT | O_EXCL, 0600));
+    return write_content(unpacking, fd, entry);
+}
+
+/* What is there already stays until its replacement is whole, and is never written through. */
+static int make_leaf(Unpacking *unpacking, struct archive_entry *entry, int parent, const char *leaf) {
+    bool replaces = faccessat(parent, leaf, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
+    _free_ char *draft = replaces ? xasprintf(".airlock-%d", getpid()) : xstrdup(leaf);
+    int r = make_as(unpacking, entry, parent, draft);
+    if (r >= 0 && replaces && renameat(parent, draft, parent, leaf) < 0)
+        r = negative_errno();
+    if (r != -EEXIST && (r < 0 || replaces))
+        unlinkat(parent, draft, 0);
+    return r;
+}
+
+static int make_entry(Unpacking *unpacking, struct archive_entry *entry, const char *path) {
+    const char *leaf;
+    mode_t type = archive_entry_hardlink(entry) ? AE_IFREG : archive_entry_filetype(entry);
+    _close_ int parent = TRY(open_parent(unpacking->root, path, &leaf));
+    if (type == AE_IFREG || type == AE_IFLNK)
+        return *leaf ? make_leaf(unpacking, entry, parent, leaf) : -EISDIR;
+
+    /* A folder that was there before keeps its mode. */
+    if (type != AE_IFDIR || (!*leaf && !unpacking->made_root))
+        return 0;
+    if (*leaf && mkdirat(parent, leaf, 0700) < 0)
+        return errno == EEXIST ? 0 : negative_errno();
+    *APPEND(unpacking->folders, unpacking->n_folders) =
+        (Folder){xstrdup(*path ? path : "."), archive_entry_perm(entry), archive_entry_mtime(entry)};
+    unpacking->folder_bytes += strlen(path) + 2 * sizeof(Folder);
+    return unpacking->folder_bytes > MAX_FOLDER_BYTES ? -E2BIG : 0;
+}
+
+/* The user named this one, and will follow it if it is a link. */
+static bool is_top(const Unpacking *unpacking, const char *path) {
+    return unpacking->top && streq(path, unpacking->top);
+}
+
+static int unpack_entries(Unpacking *unpacking, const TreeDestination *destination) {
+    Transfer *transfer = &unpacking->transfer;
+    for (;;) {
+        struct archive_entry *entry;
+        int r = archive_read_next_header(transfer->archive, &entry);
+        if (r == ARCHIVE_EOF)
+            return 0;
+        if (r < ARCHIVE_WARN || r == ARCHIVE_RETRY || !archive_entry_pathname(entry))
+            return archive_failure(transfer);
+        if (unpacking->root < 0)
+            TRY(open_destination(unpacking, destination, archive_entry_filetype(entry) == AE_IFDIR));
+
+        _buf_ Buf path = {};
+        TRY(place(unpacking, archive_entry_pathname(entry), &path));
+        if (is_top(unpacking, buf_cstr(&path)) &&
+            (archive_entry_filetype(entry) == AE_IFLNK || archive_entry_hardlink(entry)))
+            return fail(transfer->err, -EINVAL, "the tar stream would turn the destination into a link");
+        r = make_entry(unpacking, entry, buf_cstr(&path));
+        if (r == -ELOOP)
+            return fail(transfer->err, -EINVAL, "%.200s lies behind a symbolic link, which is not followed",
+                        buf_cstr(&path));
+        if (r < 0)
+            return transfer->failure ?: fail_code(transfer->err, r, "cannot write %.200s", buf_cstr(&path));
+    }
+}
+
+int tree_unpack(const TreeDestination *destination, TreeStream in, Error *err) {
+    _cleanup_(unpacking_free)
+        Unpacking unpacking = {.transfer = {in, archive_read_new(), 0, err}, .root = -1};
+    archive_read_support_format_tar(unpacking.transfer.archive);
+    if (archive_read_open(unpacking.transfer.archive, &unpacking.transfer, NULL, on_read, NULL) < 0)
+        return archive_failure(&unpacking.transfer);
+    int r = unpack_entries(&unpacking, destination);
+
+    for (size_t i = unpacking.n_folders; i > 0; i--) {
+        const Folder *folder = &unpacking.folders[i - 1];
+        _close_ int fd = open_beneath(unpacking.root, folder->path, O_RDONLY | O_DIRECTORY);
+        set_mode_and_time(fd, folder->mode, folder->modified);
+    }
+
+    /* The stream may yet fail after the last entry. */
+    for (Str rest = STR("x"); r >= 0 && rest.len > 0;)
+        r = in.transfer(in.context, &rest, err);
+    return r;
+}

@@ -1,0 +1,71 @@
+"""What a sandbox may take, enforced from outside it."""
+
+import errno
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from harness import host
+from harness.timing import seconds, wait_for
+
+
+def test_cpu_memory_and_disk_are_bounded_outside_the_guest(home):
+    sandbox = home.create("--memory=256M", "--disk=256M")
+    folders = [Path(path) for path in host.cgroups(f"airlock-{home.first_uid}-{sandbox.id}-vmm")]
+
+    def limit(*names):
+        return next(
+            int((f / name).read_text().split()[0]) for f in folders for name in names if (f / name).exists()
+        )
+
+    assert limit("cpu.max", "cpu.cfs_quota_us") == 125_000
+    assert limit("memory.max", "memory.limit_in_bytes") == (256 + 4 + 512) << 20
+
+    before = home.json("inspect", sandbox.id)["usage"]
+    assert os.strerror(errno.ENOSPC) in sandbox.attempt("fallocate -l 300M big", "--user=root").stderr
+    sandbox("rm big; dd if=/dev/zero of=some bs=1M count=16 conv=fsync; getent hosts a.test", "--user=root")
+    after = home.json("inspect", sandbox.id)["usage"]
+    assert (home.path / "state/sandboxes" / sandbox.id / "disk").stat().st_size == 256 << 20
+    assert after["disk_bytes"] - before["disk_bytes"] >= 16 << 20
+    assert all(after[figure] > before[figure] for figure in after), (before, after)
+
+
+def test_the_disk_rate_holds_a_writer_back(home):
+    """A limit, not a speed: the write cannot end before its bytes have been let through."""
+    sandbox = home.create("--disk-rate=1M")
+    script = "a=$(date +%s); dd if=/dev/zero of=file bs=256k count=32 oflag=direct; echo $(($(date +%s) - a))"
+    assert int(sandbox(script)) >= 6
+
+
+def test_a_sandbox_ends_with_its_time_to_live_unless_extended(own_home):
+    home = own_home
+    extended = home.create(f"--ttl={seconds(8)}")
+    before = home.json("inspect", extended.id)["expires"]
+    assert home("extend", extended.id, "1h").strip() > before
+    home.shutdown()
+
+    brief = home.create(f"--ttl={seconds(8) / 4}")
+    assert "time to live" in home.refuse("exec", brief.id, "--", "sleep", "1000")
+    wait_for(lambda: [sandbox["id"] for sandbox in home.json("ls")] == [extended.id], "its removal")
+    assert "time to live" in brief.audit(state="removed")[0]["reason"]
+    assert home.json("inspect", extended.id)["expires"] > before
+
+
+def test_a_guest_with_several_cpus_survives_patching_its_kernel(home):
+    sandbox = home.create("--cpus=2", "--memory=384M", "--disk=1G")
+    script = """
+        for cpu in 0 1; do taskset -c $cpu sh -c 'until [ -e stop ]; do /bin/true; done' & done
+        for round in $(seq 40); do echo $((round % 2)) > /proc/sys/kernel/sched_schedstats; done
+        touch stop; wait; nproc; dmesg | grep -c Oops || true"""
+    assert sandbox(script, "--user=root") == "2\n0\n"
+
+
+def test_fifty_sandboxes_run_commands_at_once(home):
+    with ThreadPoolExecutor(3) as pool:
+        sandboxes = list(pool.map(lambda _: home.create("--memory=256M", "--disk=256M"), range(50)))
+    pipe = {"stdin": subprocess.PIPE, "text": True}
+    commands = [sandbox.start("echo up; read word; echo $word", "-i", **pipe) for sandbox in sandboxes]
+    assert [command.stdout.readline() for command in commands] == ["up\n"] * 50
+    for number, command in enumerate(commands):
+        assert command.communicate(f"{number}\n", timeout=seconds(60)) == (f"{number}\n", "")

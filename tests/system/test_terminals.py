@@ -1,0 +1,119 @@
+"""Terminals, from a real one and from a WebSocket client."""
+
+import asyncio
+import contextlib
+import fcntl
+import json
+import os
+import pty
+import select
+import struct
+import subprocess
+import termios
+
+import websockets
+
+from harness.api import connect_unix
+from harness.home import BUILD
+from harness.timing import seconds, wait_for
+
+
+class Screen:
+    """The far side of the terminal that Airlock runs on."""
+
+    def __init__(self):
+        self.master, self.slave = pty.openpty()
+        self.unread = b""
+        self.resize(30, 100)
+
+    def resize(self, rows, columns):
+        fcntl.ioctl(self.master, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
+
+    def type(self, keys):
+        os.write(self.master, keys.encode())
+
+    def expect(self, text):
+        while text.encode() not in self.unread:
+            assert select.select([self.master], [], [], seconds(30))[0], f"no {text!r} in {self.unread!r}"
+            self.unread += os.read(self.master, 65536)
+        self.unread = self.unread.partition(text.encode())[2]
+
+
+@contextlib.contextmanager
+def on_terminal(home, *arguments):
+    screen = Screen()
+    before = termios.tcgetattr(screen.slave)
+    streams = dict.fromkeys(["stdin", "stdout", "stderr"], screen.slave)
+    with home.start(
+        *arguments,
+        **streams,
+        env={"TERM": "xterm"},
+        start_new_session=True,
+        preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+    ) as screen.process:
+        try:
+            yield screen
+            assert termios.tcgetattr(screen.slave) == before
+        finally:
+            screen.process.kill()
+            os.close(screen.master)
+            os.close(screen.slave)
+
+
+def test_a_shell_follows_its_size_takes_ctrl_c_and_outlives_the_server(own_home):
+    sandbox = own_home.create()
+    with on_terminal(own_home, "shell", sandbox.id) as screen:
+        screen.expect("user@sandbox")
+        screen.type("echo $(stty size) $TERM; kept=é$((6 * 7))\r")
+        screen.expect("30 100 xterm")
+        screen.resize(40, 120)
+        screen.type("until [ \"$(stty size)\" = '40 120' ]; do sleep 0.1; done; echo re$0sized; sleep 1006\r")
+        screen.expect("bashsized")
+        wait_for(lambda: sandbox.attempt("pgrep -fx 'sleep 1006'").returncode == 0, "sleep")
+        screen.type("\x03")
+        screen.expect("user@sandbox")
+        screen.type("echo status $?; until [ -e go ]; do sleep 0.1; done; echo went on\\ $kept\r")
+        screen.expect("status 130")
+
+        own_home.role("server").kill()
+        sandbox("touch go")
+        screen.expect("went on é42")
+        screen.type("exit 9\r")
+        assert screen.process.wait(seconds(30)) == 9
+
+
+def test_vim_edits_a_file(home, sandbox):
+    home("cp", BUILD / "tools/vim", f"{sandbox.id}:vim")
+    with on_terminal(home, "exec", sandbox.id, "-t", "--", "./vim", "-u", "NONE", "-N", "note") as screen:
+        screen.expect('"note"')
+        screen.type("ihello\x1b")
+        screen.expect("hello")
+        screen.type(":wq\r")
+        assert screen.process.wait(seconds(30)) == 0
+    assert sandbox("cat note") == "hello\n"
+
+
+def test_a_terminal_loses_no_output_at_the_exit(sandbox):
+    assert sandbox("seq 20000", "-t", stdin=subprocess.DEVNULL).split() == [str(n) for n in range(1, 20001)]
+
+
+def test_a_websocket_client_gets_a_terminal(home, sandbox):
+    async def converse(first, *rest):
+        uri = f"ws://localhost/v1/sandboxes/{sandbox.id}/terminal"
+        connection = connect_unix(home.path / "api.sock")
+        async with websockets.connect(uri, sock=connection, open_timeout=None, ping_interval=None) as socket:
+            await socket.send(json.dumps(first))
+            await (await socket.ping()) if rest else None
+            for message in rest:
+                await socket.send(message)
+            messages = [message async for message in socket]
+        output = b"".join(message for message in messages if isinstance(message, bytes))
+        return output, [json.loads(message) for message in messages if isinstance(message, str)]
+
+    resize = json.dumps({"resize": {"rows": 5, "columns": 7}})
+    output, events = asyncio.run(
+        converse({"argv": ["sh", "-c", "read word; stty size; exit 4"]}, resize, b"go\r")
+    )
+    assert output == b"go\r\n5 7\r\n"
+    assert [(event["event"], event.get("status")) for event in events] == [("started", None), ("exit", 4)]
+    assert asyncio.run(converse({"argv": []}))[1][0]["error"]["code"] == "invalid"
