@@ -87,7 +87,7 @@ bool pattern_matches(const HostPattern *pattern, const Host *host) {
     case PATTERN_SUBDOMAINS:
         return str_strip_suffix(&name, str_from(pattern->host.name)) && str_strip_suffix(&name, STR("."));
     default:
-        return streq(host->name, pattern->host.name);
+        return str_equal(name, str_from(pattern->host.name));
     }
 }
 

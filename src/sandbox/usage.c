@@ -43,7 +43,7 @@ json_t *sandbox_usage(const Sandbox *sandbox) {
     uint64_t ticks =
         number_in(process, "stat", ")", USER_TICKS) + number_in(process, "stat", ")", SYSTEM_TICKS);
     return json_pack("{sf, sI, sI, sI, sI}", "cpu_seconds", (double)ticks / (double)sysconf(_SC_CLK_TCK),
-                     "memory_bytes", (json_int_t)(number_in(process, "status", "\nRssAnon:\t", 0) * KIB),
+                     "memory_bytes", (json_int_t)number_in(process, "status", "\nRssAnon:\t", 0) * 1024,
                      "disk_bytes", (json_int_t)store_disk_usage(sandbox_id(sandbox)), "sent_bytes",
                      (json_int_t)number_in(process, "net/dev", VM_TAP ":", BYTES_IN), "received_bytes",
                      (json_int_t)number_in(process, "net/dev", VM_TAP ":", BYTES_OUT));
