@@ -33,8 +33,20 @@ build/venv/installed: scripts/lint-requirements.txt
 	build/venv/bin/pip install --quiet --requirement $<
 	@touch $@
 
-tools: build/tools/nginx build/tools/vim
+PEERS := $(patsubst tests/system/peers/%.txt,build/peers/%,$(wildcard tests/system/peers/*.txt))
+
+tools: build/tools/nginx build/tools/vim $(PEERS)
 	@scripts/install-packages test
+
+# Other people's clients and servers, each in a folder that can be copied into a guest.
+build/peers/%: tests/system/peers/%.txt | build/venv/installed
+	rm -rf $@ $@.new
+	build/venv/bin/pip install --quiet --target $@.new --requirement $<
+	@mv $@.new $@
+
+# Debian has no S3 server that checks signatures. Without micromamba, its test is skipped.
+build/peers/seaweedfs:
+	if command -v micromamba; then micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge seaweedfs; fi
 
 build/tools/nginx:
 	$(AS_ROOT) scripts/unpack-tool nginx usr/sbin/nginx $@
@@ -54,7 +66,7 @@ format: build/venv/installed
 test: lint images tools
 	@$(PYTEST) -m 'not slow' tests
 
-test-full: lint images tools
+test-full: lint images tools build/peers/seaweedfs
 	@$(PYTEST) tests
 
 test-unit: sanitized

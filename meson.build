@@ -30,8 +30,8 @@ add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
 subdir('src')
 includes = include_directories('src')
 libraries = []
-foreach name : ['jansson', 'libcares', 'libevent_core', 'libpsl', 'libseccomp', 'libzstd', 'openssl', 'sqlite3',
-                'threads', 'yaml-0.1']
+foreach name : ['jansson', 'libbrotlidec', 'libcares', 'libevent_core', 'libidn2', 'libnghttp2', 'libpsl',
+                'libseccomp', 'libzstd', 'openssl', 'sqlite3', 'threads', 'yaml-0.1', 'zlib']
   libraries += dependency(name)
 endforeach
 

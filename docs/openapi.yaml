@@ -32,10 +32,34 @@ components:
           type: object
           required: [code, message, retryable]
           properties: {code: *text, message: *text, retryable: *flag}
+    Rule: &rule
+      oneOf:
+        - *text
+        - type: object
+          required: [host]
+          additionalProperties: false
+          properties:
+            host: *text
+            port: {type: [integer, string]}
+            methods: &texts {type: array, items: *text}
+            paths: *texts
+            git: {type: object, additionalProperties: false, properties: {repos: *texts, push: *texts}}
+            inspect: *flag
     Policy: &policy
       type: object
       additionalProperties: false
-      properties: {allow: &texts {type: array, items: *text}, secrets: *texts}
+      properties:
+        allow: &rules {type: array, items: {$ref: "#/components/schemas/Rule"}}
+        ask: *rules
+        deny: *rules
+        secrets: *texts
+        budget:
+          type: object
+          additionalProperties: false
+          properties:
+            requests: *number
+            upload: &size {type: [integer, string], description: 'Bytes, or text such as "2G"'}
+            download: *size
     NewSandbox:
       type: object
       additionalProperties: false
@@ -43,7 +67,7 @@ components:
         name: *text
         template: *text
         cpus: *number
-        memory: &size {type: [integer, string], description: 'Bytes, or text such as "2G"'}
+        memory: *size
         disk: *size
         disk_rate: *size
         ttl: &duration {type: [number, string], description: 'Seconds, or text such as "5m"'}
@@ -81,6 +105,7 @@ components:
             disk_bytes: *number
             sent_bytes: *number
             received_bytes: *number
+            spent: {type: object, properties: {requests: *number, upload: *number, download: *number}}
     Command:
       type: object
       required: [argv]
@@ -123,10 +148,64 @@ components:
         uid: *number
         gid: *number
         target: *text
+    Approval:
+      type: object
+      required: [id, sandbox, time, expires, host, port, rule]
+      properties:
+        id: *text
+        sandbox: *text
+        name: *maybe
+        time: *text
+        expires: *text
+        host: *text
+        port: *number
+        rule: *text
+        method: *text
+        path: *text
+        query: *text
+        headers: {type: array, items: *texts}
+        secrets: *texts
+        refs: *texts
+        body_size: {type: [integer, "null"], description: Null for a stream of unknown size}
+        body: *text
+        body_base64: {type: string, contentEncoding: base64}
+    NewSecret:
+      type: object
+      additionalProperties: false
+      description: It has one of value, oauth and source
+      properties:
+        to: *texts
+        for: {type: string, enum: [github, anthropic, openai]}
+        ttl: *duration
+        value: *text
+        oauth:
+          type: object
+          required: [url, client_id]
+          properties:
+            url: *text
+            client_id: *text
+            client_secret: *text
+            refresh_token: *text
+            scope: *text
+            client_auth: {type: string, enum: [basic, body]}
+        source:
+          type: object
+          description: For the operator. The id names a file in the home's sources folder.
+          required: [id, kind]
+          properties: {id: *text, kind: {type: string, enum: [file, command]}, cache: *duration}
     Secret:
       type: object
-      required: [name, to, updated]
-      properties: {name: *text, to: *texts, updated: *text}
+      required: [name, to, from, updated, expires, last_used]
+      properties:
+        name: *text
+        to: *texts
+        for: *text
+        from: {type: string, enum: [store, oauth, file, command]}
+        oauth: {type: object}
+        updated: *text
+        expires: *maybe
+        last_used: *maybe
+        warnings: *texts
     Key:
       type: object
       required: [id, tenant, name, role, created]
@@ -152,6 +231,9 @@ components:
     events: &events
       description: One event to a line
       content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/CommandEvent"}}}
+    changed: &changed
+      description: It is in force, and what it forbids has been cut
+      content: {application/json: {schema: {type: object, required: [policy], properties: {policy: *policy, warnings: *texts}}}}
     done: &done {description: Done}
     upgraded: &upgraded {description: The connection has switched protocols}
 
@@ -250,12 +332,72 @@ paths:
     get:
       summary: Read its audit log
       x-roles: readers
-      parameters: [*id]
+      parameters:
+        - *id
+        - {name: follow, in: query, schema: *flag}
+        - {name: after, in: query, description: The last seq seen, schema: *number}
+        - {name: since, in: query, description: A duration or a time in UTC, schema: *text}
+        - {name: kind, in: query, schema: *texts}
+        - {name: verdict, in: query, schema: *texts}
+        - {name: host, in: query, description: A name or a wildcard, schema: *text}
       responses:
         "200":
           description: One record to a line
-          content: {application/x-ndjson: {schema: {type: object, required: [time, seq, kind]}}}
+          content: {application/x-ndjson: {schema: {type: object, required: [time, seq, kind, hash]}}}
         default: *error
+  /v1/sandboxes/{id}/audit/verify:
+    get:
+      summary: Check its audit log against the hash chain
+      x-roles: readers
+      parameters: [*id]
+      responses:
+        "200":
+          description: The finding
+          content:
+            application/json:
+              schema: {type: object, required: [intact], properties: {intact: *flag, records: *number, hash: *text, problem: *text}}
+        default: *error
+  /v1/sandboxes/{id}/policy:
+    get:
+      summary: Show its policy
+      x-roles: readers
+      parameters: [*id]
+      responses: {"200": {description: The policy, content: {application/json: {schema: *policy}}}, default: *error}
+    put:
+      summary: Replace its policy
+      x-roles: users
+      parameters: [*id]
+      requestBody: {content: {application/json: {schema: *policy}}}
+      responses: {"200": *changed, default: *error}
+  /v1/sandboxes/{id}/policy/allow:
+    post:
+      summary: Add a rule to its policy
+      x-roles: users
+      parameters: [*id]
+      requestBody: {content: {application/json: {schema: {type: object, required: [rule], properties: {rule: *rule}}}}}
+      responses: {"200": *changed, default: *error}
+
+  /v1/approvals:
+    get:
+      summary: List the requests that are waiting, oldest first
+      x-roles: readers
+      parameters: [*limit, *after]
+      responses:
+        "200":
+          description: A page
+          content:
+            application/json:
+              schema: {type: object, properties: {approvals: {type: array, items: {$ref: "#/components/schemas/Approval"}}, next: *maybe}}
+        default: *error
+  /v1/approvals/{request}/approve:
+    post:
+      summary: Let one go out
+      x-roles: approvers
+      parameters: [&request {name: request, in: path, required: true, schema: *text}]
+      requestBody: &scope {content: {application/json: {schema: {type: object, properties: {scope: {enum: [once, task]}}}}}}
+      responses: {"204": *done, default: *error}
+  /v1/approvals/{request}/refuse:
+    post: {summary: Refuse one, x-roles: approvers, parameters: [*request], requestBody: *scope, responses: {"204": *done, default: *error}}
 
   /v1/sandboxes/{id}/exec:
     post:
@@ -404,10 +546,12 @@ paths:
       summary: Store a secret
       x-roles: admins
       parameters: [*name]
-      requestBody:
-        content: {application/json: {schema: {type: object, required: [value, to], properties: {value: *text, to: *texts}}}}
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/NewSecret"}}}}
       responses: {"200": {description: The secret without its value, content: {application/json: {schema: *Secret}}}, default: *error}
     delete: {summary: Remove a secret, x-roles: admins, parameters: [*name], responses: {"204": *done, default: *error}}
+
+  /v1/master-key/rotate:
+    post: {summary: Replace the master key, x-roles: operator, responses: {"204": *done, default: *error}}
 
   /v1/keys:
     get:

@@ -1,9 +1,13 @@
 """Options and the closing line, for every kind of test."""
 
+import signal
 from collections import Counter
 from pathlib import Path
 
 import pytest
+
+# A shell starts a background job with SIGINT ignored, which the programs under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

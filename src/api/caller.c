@@ -73,11 +73,10 @@ bool caller_oversees(const Caller *caller, const json_t *thing) {
     return caller->sees_all_tenants || caller_sees(caller, thing);
 }
 
-int caller_check_policy(const Caller *caller, const json_t *policy, Error *err) {
-    _policy_ Policy asked = {}, ceiling = {};
-    if (caller->role != ROLE_AGENT)
-        return 0;
-    TRY(policy_from_json(policy, &asked, err));
-    TRY(policy_from_json(json_object_get(caller->key, "policy"), &ceiling, err));
-    return policy_check_within(&asked, &ceiling, err);
+json_t *caller_ceiling(const Caller *caller) {
+    return caller->role != ROLE_AGENT ? NULL : json_incref(json_object_get(caller->key, "policy")) ?: json_object();
+}
+
+const char *caller_name(const Caller *caller) {
+    return caller->key ? json_text(caller->key, "name") : role_name(caller->role);
 }

@@ -16,6 +16,7 @@ typedef enum {
     /* Who may use a route. */
     MAY_OPERATE = ROLE_OPERATOR,
     MAY_MANAGE = MAY_OPERATE | ROLE_ADMIN,
+    MAY_APPROVE = MAY_MANAGE | ROLE_APPROVER,
     MAY_USE = MAY_MANAGE | ROLE_AGENT,
     MAY_READ = MAY_USE | ROLE_APPROVER,
     MAY_ANYONE = MAY_READ | ROLE_NOBODY,
@@ -41,5 +42,8 @@ void caller_free(Caller *caller);
 bool caller_sees(const Caller *caller, const json_t *thing);
 bool caller_oversees(const Caller *caller, const json_t *thing);
 
-/* Holds an agent to its key's policy. */
-int caller_check_policy(const Caller *caller, const json_t *policy, Error *err);
+/* The policy that an agent is held to, or NULL for anyone else. */
+json_t *caller_ceiling(const Caller *caller);
+
+/* For the audit log: the key's name, or else the role. */
+const char *caller_name(const Caller *caller);

@@ -44,6 +44,11 @@ void buf_append(Buf *buf, Str bytes) {
     buf_commit(buf, bytes.len);
 }
 
+void buf_append_upper(Buf *buf, Str text) {
+    for (const char *c = text.ptr; c < text.ptr + text.len; c++)
+        buf_put_uint(buf, (uint64_t)(*c >= 'a' && *c <= 'z' ? *c - ('a' - 'A') : *c), 1);
+}
+
 void buf_vprintf(Buf *buf, const char *format, va_list args) {
     va_list again;
     va_copy(again, args);
@@ -82,6 +87,17 @@ void buf_consume(Buf *buf, size_t count) {
 
 void buf_clear(Buf *buf) {
     buf->start = buf->end = 0;
+}
+
+void buf_move(Buf *to, Buf *from) {
+    Buf empty = *to;
+    if (buf_len(to) > 0) {
+        buf_append(to, buf_str(from));
+        buf_clear(from);
+        return;
+    }
+    *to = *from;
+    *from = empty;
 }
 
 void buf_free(Buf *buf) {

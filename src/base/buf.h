@@ -28,6 +28,7 @@ char *buf_reserve(Buf *buf, size_t count);
 void buf_commit(Buf *buf, size_t count);
 
 void buf_append(Buf *buf, Str bytes);
+void buf_append_upper(Buf *buf, Str text);
 void buf_printf(Buf *buf, const char *format, ...) _printf_(2, 3);
 void buf_vprintf(Buf *buf, const char *format, va_list args) _printf_(2, 0);
 void buf_put_uint(Buf *buf, uint64_t value, size_t width);
@@ -37,6 +38,9 @@ void buf_put_blob(Buf *buf, Str bytes);
 
 void buf_consume(Buf *buf, size_t count);
 void buf_clear(Buf *buf);
+
+/* Appends all of `from` to `to`, and leaves `from` empty. */
+void buf_move(Buf *to, Buf *from);
 
 /* Wipes what the buffer held, as secrets pass through buffers. */
 void buf_free(Buf *buf);

@@ -7,6 +7,7 @@
 
 #include "base/fd.h"
 #include "base/fiber.h"
+#include "base/socket.h"
 
 enum {
     READ_SIZE = 32 * KIB
@@ -119,7 +120,7 @@ bool conn_is_quiet(Conn *conn) {
 int conn_wait_hangup(Conn *conn) {
     int n = buf_len(&conn->in) > 0 ? 1 : conn_fill(conn, NEVER);
     if (n > 0)
-        return fiber_sleep(NEVER);
+        return socket_wait_hangup(conn->fd);
     return n == -ECANCELED ? n : 0;
 }
 

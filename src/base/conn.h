@@ -33,7 +33,7 @@ void conn_linger(Conn *conn);
 /* Whether the peer has neither closed nor sent anything that is still unread. */
 bool conn_is_quiet(Conn *conn);
 
-/* Returns 0 when the peer has closed. If it sends more instead, waits until cancelled. */
+/* Returns 0 when the peer has closed. Whatever it sends first is left to be read. */
 int conn_wait_hangup(Conn *conn);
 
 void conn_close(Conn *conn);

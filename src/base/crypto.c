@@ -33,6 +33,13 @@ Sha256 sha256(Str bytes) {
     return result;
 }
 
+Sha256 sha256_of_both(Str first, Str second) {
+    _buf_ Buf both = {};
+    buf_append(&both, first);
+    buf_append(&both, second);
+    return sha256(buf_str(&both));
+}
+
 void base64_encode(Buf *out, Str bytes) {
     unsigned char *text = (unsigned char *)buf_reserve(out, (bytes.len + 2) / 3 * 4 + 1);
     buf_commit(out, (size_t)EVP_EncodeBlock(text, (const unsigned char *)bytes.ptr, (int)bytes.len));

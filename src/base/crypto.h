@@ -18,6 +18,7 @@ typedef struct {
 } Sha256;
 
 Sha256 sha256(Str bytes);
+Sha256 sha256_of_both(Str first, Str second);
 
 void base64_encode(Buf *out, Str bytes);
 int base64_decode(Buf *out, Str text);

@@ -11,6 +11,7 @@
 #define HOME_API_SOCKET "api.sock"
 #define HOME_RUN "run"
 #define HOME_LAUNCHER_SOCKET HOME_RUN "/launcher.sock"
+#define HOME_ERRAND_SOCKET HOME_RUN "/errands.sock"
 #define HOME_VAULT_SOCKET HOME_RUN "/vault.sock"
 #define HOME_DIALER_SOCKET HOME_RUN "/dialer.sock"
 #define HOME_EMPTY HOME_RUN "/empty"
@@ -21,6 +22,8 @@
 #define HOME_INITRD HOME_IMAGES "/initrd"
 #define HOME_TEMPLATES HOME_IMAGES "/templates"
 #define HOME_FIRECRACKER "firecracker"
+#define HOME_PACKAGES HOME_IMAGES "/packages.json"
+#define HOME_SOURCES "sources"
 
 /* The server's */
 #define HOME_STATE "state"

@@ -12,11 +12,12 @@ void log_set_role(const char *role) {
 }
 
 void log_line(const char *format, ...) {
-    char text[1024];
+    _buf_ Buf line = {};
     va_list args;
     va_start(args, format);
-    vsnprintf(text, sizeof(text), format, args);
+    buf_vprintf(&line, format, args);
     va_end(args);
+    _free_ char *text = str_dup(buf_str(&line));
     text_sanitize(text);
 
     if (current_role)

@@ -21,6 +21,10 @@
 #define FOR_EACH(item, array) \
     for (__typeof__(&(array)[0]) item = (array); item < (array) + COUNT(array); item++)
 
+/* For an array on the heap, which is NULL while it is empty. */
+#define FOR_EACH_OF(item, array, count) \
+    for (__typeof__((array)[0]) *item = (array); item && item < (array) + (count); item++)
+
 /* Walks a TAILQ whose current item the body may free. */
 #define FOR_EACH_SAFE(item, head, link)                                 \
     for (__typeof__(TAILQ_FIRST(head)) item = TAILQ_FIRST(head), next_; \

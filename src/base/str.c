@@ -126,8 +126,8 @@ bool str_copy(char *destination, size_t size, Str s) {
     return length == s.len;
 }
 
-/* The length of the UTF-8 sequence that starts `s`, or 0 if it is invalid (RFC 3629 §4). */
-static size_t utf8_decode(Str s, uint32_t *ret) {
+/* RFC 3629 §4 */
+size_t utf8_decode(Str s, uint32_t *ret) {
     static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
     uint8_t lead = (uint8_t)s.ptr[0];
     size_t length = lead < 0x80 ? 1 : lead < 0xc0 ? 0 : lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;

@@ -88,5 +88,8 @@ bool str_copy(char *destination, size_t size, Str s);
 void text_sanitize(char *text);
 bool str_is_utf8(Str s);
 
+/* The length of the first character of `s`, which is not empty, or 0 if it is malformed. */
+size_t utf8_decode(Str s, uint32_t *ret);
+
 /* `hex` takes 2 * bytes.len + 1 characters. */
 void hex_encode(Str bytes, char *hex);

@@ -66,3 +66,18 @@ int parse_duration(Str text, usec_t *ret, Error *err) {
         return fail(err, -EINVAL, "\"%.*s\" is not a duration; write it like 30s, 5m or 2h", STR_ARG(text));
     return 0;
 }
+
+int duration_from_request(const json_t *request, const char *key, usec_t limit, usec_t *ret, Error *err) {
+    const json_t *value = json_object_get(request, key);
+    double microseconds = json_is_number(value) ? json_number_value(value) * SEC : -1;
+    if (json_is_string(value))
+        TRY(parse_duration(str_from(json_string_value(value)), ret, err));
+    else if (microseconds >= 0 && microseconds <= (double)limit)
+        *ret = MAX((usec_t)microseconds, microseconds > 0);
+    else if (value)
+        *ret = NEVER;
+    if (*ret > limit)
+        return fail(err, -EINVAL, "\"%s\" is out of range; give seconds, or text like \"5m\", up to %d days",
+                    key, (int)(limit / DAY));
+    return 0;
+}

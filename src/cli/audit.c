@@ -1,7 +1,14 @@
+#include "cli/audit.h"
+
 #include "base/alloc.h"
+#include "base/log.h"
 #include "cli/client.h"
 #include "cli/commands.h"
 #include "cli/print.h"
+
+enum {
+    MAX_SUMMED_UP = 5
+};
 
 static char *take_text(json_t *record, const char *key) {
     char *text = display_text(json_object_get(record, key));
@@ -14,6 +21,7 @@ static void print_record(json_t *record) {
     _free_ char *time = take_text(record, "time"), *seq = take_text(record, "seq"),
                 *kind = take_text(record, "kind");
     _free_ char *verdict = take_text(record, "verdict");
+    json_object_del(record, "hash");
     printf("%s %3s %-10s %-5s", time, seq, kind, verdict);
 
     if (json_object_get(record, "host")) {
@@ -36,26 +44,126 @@ static void print_record(json_t *record) {
     putchar('\n');
 }
 
-static int audit(const Args *args, Error *err) {
+int audit_each(const char *sandbox, const char *query, void (*visit)(void *context, json_t *record),
+               void *context, Error *err) {
     _client_ ApiClient client = API_CLIENT_CLOSED;
-    _free_ char *path = api_path("/v1/sandboxes/{}/audit", args->operands.items[0]);
+    _free_ char *path = api_path("/v1/sandboxes/{}/audit", sandbox);
+    json_int_t last = 0;
     TRY(client_connect(&client, err));
-    TRY(client_send(&client, "GET", path, STR(""), err));
-    for (json_t *record; !ferror(stdout) && TRY(client_read_line(&client, &record, err));
-         json_decref(record)) {
-        if (args_get(args, "json"))
-            print_json_line(record);
-        else
-            print_record(record);
+    for (;;) {
+        _free_ char *target = xasprintf("%s?%s&after=%lld", path, query, last);
+        int r = client_send(&client, "GET", target, STR(""), err);
+        for (json_t *record; r >= 0 && !ferror(stdout) && (r = client_read_line(&client, &record, err)) > 0;
+             json_decref(record)) {
+            last = json_integer_value(json_object_get(record, "seq"));
+            visit(context, record);
+        }
+        if (r != -ECONNRESET)
+            return MIN(r, 0);
+        TRY(client_reconnect(&client, err));
     }
-    return 0;
 }
+
+typedef struct {
+    Strv subjects, flags;
+    bool has_more, has_incurable;
+} Refusals;
+
+static void add_distinct(Refusals *refusals, Strv *list, const char *text) {
+    if (strv_contains(list, text))
+        return;
+    if (list->count < MAX_SUMMED_UP)
+        STRV_ADD(list, text);
+    else
+        refusals->has_more = true;
+}
+
+static void note_refusal(void *context, json_t *record) {
+    Refusals *refusals = context;
+    const char *rule = json_text(record, "allow");
+    _free_ char *subject = xasprintf("%s:%d", json_text(record, "host"),
+                                     (int)json_integer_value(json_object_get(record, "port")));
+    _free_ char *flag = xasprintf(str_is_word(str_from(rule), "-_.:") ? "--allow %s" : "--allow '%s'", rule);
+    add_distinct(refusals, &refusals->subjects, subject);
+    if (*rule && !strchr(rule, '\''))
+        add_distinct(refusals, &refusals->flags, flag);
+    else
+        refusals->has_incurable = true;
+}
+
+static void join(Buf *out, const Strv *items, const char *separator) {
+    for (size_t i = 0; i < items->count; i++)
+        buf_printf(out, "%s%s", i ? separator : "", items->items[i]);
+}
+
+void audit_sum_up_refusals(const char *sandbox) {
+    Refusals refusals = {};
+    _buf_ Buf line = {};
+    audit_each(sandbox, "verdict=deny", note_refusal, &refusals, &(Error){});
+    join(&line, &refusals.subjects, ", ");
+    buf_append(&line, refusals.has_more ? STR(" and more") : STR(""));
+    buf_append(&line, refusals.flags.count ? STR("; to allow: ") : STR(""));
+    join(&line, &refusals.flags, " ");
+    if (refusals.has_more || refusals.has_incurable)
+        buf_printf(&line, "; `airlock audit %s --verdict deny` gives each reason", sandbox);
+    if (refusals.subjects.count > 0)
+        log_line("refused %s", buf_cstr(&line));
+    strv_free(&refusals.subjects);
+    strv_free(&refusals.flags);
+}
+
+static int verify(const Args *args, Error *err) {
+    json_auto_t *result = NULL;
+    _free_ char *path = api_path("/v1/sandboxes/{}/audit/verify", args->operands.items[0]);
+    TRY(api_call("GET", path, NULL, &result, err));
+    bool is_intact = json_is_true(json_object_get(result, "intact"));
+    _free_ char *hash = display_text(json_object_get(result, "hash"));
+    if (args_get(args, "json"))
+        print_json(result);
+    else if (is_intact)
+        printf("intact: %lld records, ending in %s\n", json_integer_value(json_object_get(result, "records")),
+               hash);
+    return is_intact ? 0
+                     : fail(err, -EBADMSG, "the log is not as it was written: %s; compare it with an export",
+                            json_text(result, "problem"));
+}
+
+static void show(void *context, json_t *record) {
+    const Args *args = context;
+    if (args_get(args, "json"))
+        print_json_line(record);
+    else
+        print_record(record);
+    if (args_get(args, "follow"))
+        fflush(stdout);
+}
+
+static int audit(const Args *args, Error *err) {
+    _buf_ Buf query = {};
+    if (args_get(args, "verify"))
+        return verify(args, err);
+    for (size_t i = 0; i < args->names.count; i++) {
+        _free_ char *pair = api_path("{}={}&", args->names.items[i], args->values.items[i]);
+        buf_append(&query, str_from(pair));
+    }
+    return audit_each(args->operands.items[0], buf_cstr(&query), show, (void *)args, err);
+}
+
+static const Option audit_options[] = {
+    {"follow", 'f', NULL, "go on until the sandbox is removed"},
+    {"kind", 0, "KIND", "only records of this kind; repeatable"},
+    {"verdict", 0, "V", "only those that allow, or that deny"},
+    {"host", 0, "HOST", "only those about this host, or *.DOMAIN"},
+    {"since", 0, "T", "only those of the last 10m, say, or from a time in UTC"},
+    {"verify", 0, NULL, "instead, check that no record has been edited, removed or cut off"},
+    {},
+};
 
 const CliCommand audit_command = {
     .name = "audit",
     .operands = "ID",
     .summary = "Show what a sandbox ran, reached and was refused, even after it is gone",
-    .example = "airlock audit work --json",
-    .options = {json_options},
+    .example = "airlock audit work --verdict deny --follow",
+    .options = {audit_options, json_options},
     .run = audit,
 };

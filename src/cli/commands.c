@@ -8,12 +8,14 @@ static const struct {
     const CliCommand *first;
     bool is_list; /* that ends with an empty entry */
 } table[] = {
-    {&setup_command},      {&doctor_command},    {&run_command},        {&create_command},
-    {&ls_command},         {&inspect_command},   {&extend_command},     {&rm_command},
-    {&exec_command},       {&shell_command},     {&ps_command},         {&logs_command},
-    {&kill_command},       {&cp_command},        {file_commands, true}, {&port_command},
-    {&audit_command},      {&events_command},    {&secret_set_command}, {&secret_ls_command},
-    {&secret_rm_command},  {key_commands, true}, {&serve_command},      {&shutdown_command},
+    {&setup_command},      {&doctor_command},       {&run_command},
+    {&create_command},     {&ls_command},           {&inspect_command},
+    {&extend_command},     {&rm_command},           {&exec_command},
+    {&shell_command},      {&ps_command},           {&logs_command},
+    {&kill_command},       {&cp_command},           {file_commands, true},
+    {&port_command},       {policy_commands, true}, {approval_commands, true},
+    {&audit_command},      {&events_command},       {secret_commands, true},
+    {key_commands, true},  {&serve_command},        {&shutdown_command},
     {&completion_command},
 };
 

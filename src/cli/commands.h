@@ -6,9 +6,9 @@ extern const CliCommand setup_command, doctor_command, serve_command, shutdown_c
 extern const CliCommand run_command, exec_command, shell_command, ps_command, logs_command, kill_command;
 extern const CliCommand cp_command, port_command, extend_command, events_command, completion_command;
 extern const CliCommand create_command, ls_command, inspect_command, rm_command, audit_command;
-extern const CliCommand secret_set_command, secret_ls_command, secret_rm_command;
 
-extern const CliCommand file_commands[], key_commands[];
+extern const CliCommand file_commands[], key_commands[], secret_commands[], policy_commands[],
+    approval_commands[];
 
 extern const Option user_options[];
 

@@ -17,7 +17,6 @@ typedef struct {
 } Url;
 
 DEFINE_CLEANUP(struct addrinfo *, freeaddrinfo)
-DEFINE_CLEANUP(SSL_CTX *, SSL_CTX_free)
 
 static const char *variable(const char *name) {
     const char *value = getenv(name);

@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "base/tool.h"
 #include "base/units.h"
+#include "cli/audit.h"
 #include "cli/commands.h"
 #include "cli/copy.h"
 #include "cli/sandboxes.h"
@@ -173,6 +174,8 @@ static int run(const Args *args, Error *err) {
         log_line("%s", why.message);
     if (collected != 0 && status == 0)
         status = collected < 0 ? fail(err, collected, "%s", why.message) : collected;
+    if (job.id && status >= 0 && !args_get(args, "detach"))
+        audit_sum_up_refusals(job.id);
     if (job.id && !keeps_sandbox(args))
         remove_sandbox(&job);
     return status;

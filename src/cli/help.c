@@ -9,7 +9,7 @@ void help_overview(FILE *out, const char *prefix) {
           out);
     for (const CliCommand *command = NULL; (command = command_after(command));)
         if (strncmp(command->name, prefix, strlen(prefix)) == 0)
-            fprintf(out, "  %-12s %s\n", command->name, command->summary);
+            fprintf(out, "  %-14s %s\n", command->name, command->summary);
     fputs("\n`airlock COMMAND --help` gives a command's options and an example.\n", out);
 }
 

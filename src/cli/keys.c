@@ -18,7 +18,7 @@ static int create(const Args *args, Error *err) {
     json_t *policy = NULL;
     TRY(option_to_text(args, "role", request, "role", err));
     if (args_get(args, "policy")) {
-        TRY(policy_file_read(args_get(args, "policy"), &policy, err));
+        TRY(policy_file_read(args_get(args, "policy"), NULL, &policy, err));
         json_object_set_new(request, "policy", policy);
     }
     choose_tenant(args);

@@ -29,7 +29,7 @@ static void forward(void *path, int fd) {
     if (open_tunnel(&client, path, &err) < 0)
         log_line("%s", err.message);
     else
-        relay_both_ways(&local, &client.conn, (uint64_t[2]){});
+        relay_both_ways(&local, &client.conn, NULL);
 }
 
 static int listen_and_forward(const Args *args, const char *port_path, Error *err) {

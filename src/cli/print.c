@@ -3,6 +3,7 @@
 #include <ctype.h>
 
 #include "base/alloc.h"
+#include "base/log.h"
 
 const Option json_options[] = {{"json", 0, NULL, "print JSON"}, {}};
 
@@ -14,6 +15,16 @@ void print_json(const json_t *value) {
 void print_json_line(const json_t *value) {
     json_dumpf(value, stdout, JSON_COMPACT | JSON_ENSURE_ASCII);
     putchar('\n');
+}
+
+void print_lines(Str text) {
+    for (Str line; str_next(&text, '\n', &line);) {
+        _free_ char *safe = str_dup(line);
+        for (size_t i = 0; i < line.len; i++)
+            safe[i] = (char)(safe[i] == '\t' ? ' ' : safe[i] ?: '?');
+        text_sanitize(safe);
+        puts(safe);
+    }
 }
 
 static void append_value(Buf *out, const json_t *value) {
@@ -99,4 +110,11 @@ int print_stream(const Args *args, ApiClient *client, const char *const *keys, E
             print_cells(&cells, cells.count);
     }
     return 0;
+}
+
+void print_warnings(const json_t *answer) {
+    size_t i;
+    const json_t *warning;
+    json_array_foreach(json_object_get(answer, "warnings"), i, warning)
+        log_line("warning: %s", json_string_value(warning) ?: "");
 }

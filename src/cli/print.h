@@ -10,6 +10,9 @@ extern const Option json_options[];
 void print_json(const json_t *value);
 void print_json_line(const json_t *value);
 
+/* Text of several lines. */
+void print_lines(Str text);
+
 /* One value as a table cell would show it. The caller frees it. */
 char *display_text(const json_t *value);
 
@@ -21,3 +24,6 @@ void print_object(const Args *args, json_t *object);
 
 /* Each line of the response as it comes: with --json itself, and otherwise the values of those keys. */
 int print_stream(const Args *args, ApiClient *client, const char *const *keys, Error *err);
+
+/* Those in an answer of the API, on stderr. */
+void print_warnings(const json_t *answer);

@@ -10,7 +10,7 @@
 
 const Option sandbox_options[] = {
     {"template", 0, "NAME", "what it starts from (default: base)"},
-    {"allow", 0, "RULE", "a HOST, HOST:PORT or *.DOMAIN that it may reach; repeatable"},
+    {"allow", 0, "RULE", "a HOST[:PORT], *.DOMAIN, group:NAME or {host: ..., methods: ...}; repeatable"},
     {"secret", 0, "NAME", "a secret for the gateway to set on its requests; repeatable"},
     {"policy", 0, "FILE", "rules and secrets in YAML or JSON, to which those two add"},
     {"copy", 0, "HOST:GUEST", "copy this in first; repeatable"},
@@ -52,6 +52,16 @@ static int option_to_list(const Args *args, const char *option, json_t *object, 
     return json_array_extend(json_object_get(object, key), list);
 }
 
+static int add_rules(const Args *args, json_t *rules, Error *err) {
+    _strv_ Strv texts = args_all(args, "allow");
+    for (size_t i = 0; i < texts.count; i++) {
+        json_t *rule;
+        TRY(policy_file_parse_rule(texts.items[i], &rule, err));
+        json_array_append_new(rules, rule);
+    }
+    return 0;
+}
+
 int option_to_pairs(const Args *args, const char *option, json_t *object, const char *key, Error *err) {
     _strv_ Strv pairs = args_all(args, option);
     json_auto_t *map = json_object();
@@ -70,14 +80,14 @@ int sandbox_request(const Args *args, json_t **ret, Error *err) {
     const char *file = args_get(args, "policy");
     json_t *policy;
     TRY(copy_options_check(args, err));
-    TRY(file ? policy_file_read(file, &policy, err) : policy_file_parse(STR(""), &policy, err));
+    TRY(file ? policy_file_read(file, NULL, &policy, err) : policy_file_parse(STR(""), NULL, &policy, err));
     json_auto_t *request = json_pack("{so}", "policy", policy);
     TRY(option_to_text(args, "disk-rate", request, "disk_rate", err));
     TRY(option_to_pairs(args, "label", request, "labels", err));
     FOR_EACH(name, plain)
         TRY(option_to_text(args, *name, request, *name, err));
     TRY(option_to_pairs(args, "env", request, "env", err));
-    TRY(option_to_list(args, "allow", policy, "allow", err));
+    TRY(add_rules(args, json_object_get(policy, "allow"), err));
     TRY(option_to_list(args, "secret", policy, "secrets", err));
 
     uint64_t cpus;
@@ -93,10 +103,7 @@ int sandbox_request(const Args *args, json_t **ret, Error *err) {
 int sandbox_create(ApiClient *client, json_t *request, char **id, Error *err) {
     json_auto_t *sandbox = NULL;
     TRY(client_call(client, "POST", "/v1/sandboxes", request, &sandbox, err));
-    size_t i;
-    const json_t *warning;
-    json_array_foreach(json_object_get(sandbox, "warnings"), i, warning)
-        log_line("warning: %s", json_string_value(warning));
+    print_warnings(sandbox);
     *id = xstrdup(json_text(sandbox, "id"));
     return 0;
 }

@@ -2,9 +2,12 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/crypto.h"
 #include "base/fs.h"
+#include "base/home.h"
 #include "base/tool.h"
 #include "cli/commands.h"
+#include "cli/endpoint.h"
 #include "cli/print.h"
 #include "cli/sandboxes.h"
 #include "policy/secret.h"
@@ -23,71 +26,178 @@ static int prompt(const char *name, const struct termios *normal, Buf *value) {
     return str_has(buf_str(value), (char)normal->c_cc[VINTR]) ? -EINTR : r;
 }
 
-static int read_value(const char *name, Buf *text, Str *ret, Error *err) {
+static int read_input(const char *name, Buf *text, Error *err) {
     struct termios terminal;
-    int r = tcgetattr(STDIN_FILENO, &terminal) == 0 ? prompt(name, &terminal, text)
-                                                    : read_all(STDIN_FILENO, SECRET_MAX_VALUE + 2, text);
-    if (r < 0 && r != -EFBIG)
-        return fail_code(err, r, "cannot read the secret's value from stdin");
-    *ret = buf_str(text);
-    if (str_strip_suffix(ret, STR("\n")))
-        str_strip_suffix(ret, STR("\r"));
-    return secret_value_check(*ret, err);
+    int r = tcgetattr(STDIN_FILENO, &terminal) == 0
+                ? prompt(name, &terminal, text)
+                : read_all(STDIN_FILENO, (size_t)4 * SECRET_MAX_VALUE, text);
+    if (r == -EFBIG)
+        return fail(err, r, "the secret's value exceeds %d bytes; check what was passed", SECRET_MAX_VALUE);
+    return r < 0 ? fail_code(err, r, "cannot read the secret's value from stdin") : 0;
+}
+
+static int put_value(json_t *object, const char *key, Str text, Error *err) {
+    _buf_ Buf value = {};
+    secret_value_tidy(text, &value);
+    TRY(secret_value_check(buf_str(&value), err));
+    return json_object_set_new(object, key, json_string(buf_cstr(&value)));
+}
+
+static int describe_oauth(const Args *args, Str input, json_t *request, Error *err) {
+    static const char *const keys[][2] = {
+        {"token-url", "url"}, {"client-id", "client_id"}, {"scope", "scope"}, {"client-auth", "client_auth"}};
+    json_t *oauth = json_object();
+    json_object_set_new(request, "oauth", oauth);
+    FOR_EACH(key, keys)
+        TRY(option_to_text(args, (*key)[0], oauth, (*key)[1], err));
+    if (!args_get(args, "refresh"))
+        return put_value(oauth, "client_secret", input, err);
+
+    Str first, second;
+    str_cut(input, '\n', &first, &second);
+    TRY(put_value(oauth, "refresh_token", str_head(input, first.len + 1), err));
+    return second.len > 0 ? put_value(oauth, "client_secret", second, err) : 0;
+}
+
+/* The path or the command goes into a file of root's, so that the server can never choose one. */
+static int define_source(const Args *args, json_t *request, char **path, Error *err) {
+    const char *file = args_get(args, "file"), *command = args_get(args, "command");
+    if (geteuid() != 0 || endpoint_url())
+        return fail(
+            err, -EACCES,
+            "a file or a command of the host is the operator's alone; run it as root on the server's host");
+    _free_ char *here = getcwd(NULL, 0), *whole = xasprintf("%s/%s", here ?: "", file ?: "");
+    json_auto_t *source =
+        file ? json_pack("{si, ss}", "version", SOURCE_VERSION, "file", *file == '/' ? file : whole)
+             : json_pack("{si, ss, ss, ss}", "version", SOURCE_VERSION, "command", command, "path",
+                         getenv("PATH") ?: "/bin", "home", getenv("HOME") ?: "/");
+    if (!source)
+        return fail(err, -EINVAL, "the source is not UTF-8 text; give another");
+
+    RandomHex id = random_hex(16);
+    _buf_ Buf text = {};
+    _free_ char *folder = xasprintf("%s/" HOME_SOURCES, home_path());
+    *path = xasprintf("%s/%s", folder, id.text);
+    json_append(&text, source);
+    int r = make_folder(AT_FDCWD, folder, 0700) ?: write_file_atomically(*path, buf_str(&text), 0600);
+    if (r < 0)
+        return fail_code(err, r, "cannot write to %s", folder);
+    json_object_set_new(request, "source",
+                        json_pack("{ss, ss}", "id", id.text, "kind", file ? "file" : "command"));
+    return option_to_text(args, "cache", json_object_get(request, "source"), "cache", err);
+}
+
+static int check_options(const Args *args, Error *err) {
+    static const char *const needs[][3] = {
+        {"cache", "file", "command"}, {"token-url", "client-id"}, {"client-id", "token-url"},
+        {"scope", "token-url"},       {"refresh", "token-url"},   {"client-auth", "token-url"},
+    };
+    FOR_EACH(row, needs)
+        if (args_get(args, (*row)[0]) && !args_get(args, (*row)[1]) &&
+            !((*row)[2] && args_get(args, (*row)[2])))
+            return fail(err, -EINVAL, "--%s does nothing alone; give --%s too", (*row)[0], (*row)[1]);
+    if ((args_get(args, "file") != NULL) + (args_get(args, "command") != NULL) +
+            (args_get(args, "token-url") != NULL) >
+        1)
+        return fail(err, -EINVAL,
+                    "a secret comes from one place; give one of --file, --command and --token-url");
+    return 0;
+}
+
+/* All that can be wrong without the value is found before that is asked for. */
+static int describe(const Args *args, json_t *request, Error *err) {
+    _strv_ Strv texts = args_all(args, "to");
+    _cleanup_(destinations_free) Destinations checked = {};
+    json_t *destinations;
+    TRY(check_options(args, err));
+    TRY(secret_name_check(args->operands.items[0], err));
+    TRY(text_list(&texts, "a destination", &destinations, err));
+    json_object_set_new(request, "to", destinations);
+    if (args_get(args, "for"))
+        TRY(preset_find(args_get(args, "for"), &(const Preset *){NULL}, err));
+    if (!args_get(args, "for") || texts.count > 0)
+        TRY(destinations_parse(destinations, &checked, err));
+    TRY(option_to_text(args, "for", request, "for", err));
+    return option_to_text(args, "ttl", request, "ttl", err);
 }
 
 static int set(const Args *args, Error *err) {
     const char *name = args->operands.items[0];
-    _strv_ Strv texts = args_all(args, "to");
-    json_auto_t *destinations = NULL;
-    TRY(secret_name_check(name, err));
-    TRY(text_list(&texts, "a destination", &destinations, err));
-    TRY(destinations_check(destinations, err));
+    json_auto_t *request = json_object(), *stored = NULL;
+    _free_ char *source = NULL, *path = api_path("/v1/secrets/{}", name);
+    _buf_ Buf input = {};
+    TRY(describe(args, request, err));
+    if (args_get(args, "file") || args_get(args, "command")) {
+        TRY(define_source(args, request, &source, err));
+    } else {
+        TRY(read_input(name, &input, err));
+        TRY(args_get(args, "token-url") ? describe_oauth(args, buf_str(&input), request, err)
+                                        : put_value(request, "value", buf_str(&input), err));
+    }
 
-    _buf_ Buf text = {};
-    Str value;
-    TRY(read_value(name, &text, &value, err));
-    _free_ char *path = api_path("/v1/secrets/{}", name);
-    return api_call("PUT", path, json_pack("{ss%, sO}", "value", value.ptr, value.len, "to", destinations),
-                    NULL, err);
+    int r = api_call("PUT", path, TAKE(request), &stored, err);
+    if (r == -EREMOTEIO && source)
+        unlink(source);
+    print_warnings(stored);
+    return r;
 }
 
-const CliCommand secret_set_command = {
-    .name = "secret set",
-    .operands = "NAME",
-    .summary = "Store a secret, read from stdin, with the places it may be sent",
-    .example = "printf %s \"$TOKEN\" | airlock secret set GITHUB_TOKEN --to github.com=basic:x-access-token",
-    .options = {(const Option[]){
-        {"to", 0, "DEST",
-         "HOST[:PORT][/PATH][=FORM], where FORM is bearer, header:NAME or basic:USER; repeatable"},
-        {},
-    }},
-    .run = set,
+static const Option set_options[] = {
+    {"to", 0, "DEST",
+     "HOST[:PORT][/PATH][=FORM]: bearer, header:NAME, basic:USER, query:NAME or aws:REGION/SERVICE; "
+     "repeatable"},
+    {"for", 0, "PRESET", "the destinations of github, anthropic or openai"},
+    {"ttl", 0, "T", "it expires after this long (default: never)"},
+    {"file", 0, "PATH", "for the operator: read the value from this file when it is needed"},
+    {"command", 0, "SHELL", "for the operator: get the value from this command when it is needed"},
+    {"cache", 0, "T", "how long such a value is kept (default: 1m)"},
+    {"token-url", 0, "URL", "get OAuth 2 tokens here; stdin is then the client's secret"},
+    {"client-id", 0, "ID", "the OAuth client"},
+    {"scope", 0, "SCOPE", "what to ask tokens for"},
+    {"refresh", 0, NULL, "stdin is a refresh token, and on a second line any client secret"},
+    {"client-auth", 0, "HOW", "basic (the default) or body"},
+    {},
 };
 
 static int list(const Args *args, Error *err) {
     json_auto_t *secrets = NULL;
     TRY(api_list("/v1/secrets?", "secrets", &secrets, err));
-    print_list(args, secrets, ARGV("name", "updated", "to"));
+    print_list(args, secrets, ARGV("name", "from", "updated", "expires", "last_used", "to"));
     return 0;
 }
-
-const CliCommand secret_ls_command = {
-    .name = "secret ls",
-    .operands = "",
-    .summary = "List the secrets and their destinations, never their values",
-    .example = "airlock secret ls",
-    .options = {json_options},
-    .run = list,
-};
 
 static int remove_secrets(const Args *args, Error *err) {
     return remove_each("/v1/secrets/{}", &args->operands, err);
 }
 
-const CliCommand secret_rm_command = {
-    .name = "secret rm",
-    .operands = "NAME...",
-    .summary = "Remove secrets, from running sandboxes too",
-    .example = "airlock secret rm GITHUB_TOKEN",
-    .run = remove_secrets,
+static int rotate_key(const Args *args, Error *err) {
+    return api_call("POST", "/v1/master-key/rotate", NULL, NULL, err);
+}
+
+const CliCommand secret_commands[] = {
+    {"secret set",
+     "NAME",
+     "Store a secret, read from stdin, with the places it may be sent",
+     "printf %s \"$TOKEN\" | airlock secret set GITHUB_TOKEN --to github.com=basic:x-access-token",
+     {set_options},
+     set},
+    {"secret ls",
+     "",
+     "List the secrets, their destinations and their last use, never their values",
+     "airlock secret ls",
+     {json_options},
+     list},
+    {"secret rm",
+     "NAME...",
+     "Remove secrets, from running sandboxes too",
+     "airlock secret rm GITHUB_TOKEN",
+     {},
+     remove_secrets},
+    {"secret rekey",
+     "",
+     "Replace the master key, and encrypt every secret anew",
+     "sudo airlock secret rekey",
+     {},
+     rotate_key},
+    {},
 };

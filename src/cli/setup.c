@@ -13,6 +13,7 @@
 #include "image/debian.h"
 #include "image/initrd.h"
 #include "image/kernel.h"
+#include "image/packages.h"
 #include "image/release.h"
 #include "vmm/vmm.h"
 
@@ -58,6 +59,13 @@ static int build_base(const Setup *setup, Error *err) {
     return base_template_install(err) ?: 1;
 }
 
+static int find_packages(const Setup *setup, Error *err) {
+    if (path_exists(HOME_PACKAGES))
+        return 0;
+    log_line("filling the group \"packages\" from this host's apt, pip and npm");
+    return packages_record(err) ?: 1;
+}
+
 static int take_snapshot(const Setup *setup, Error *err) {
     _client_ ApiClient client = API_CLIENT_CLOSED;
     json_auto_t *reply = NULL;
@@ -78,8 +86,8 @@ static int clear_scratch(Error *err) {
 }
 
 static int run_steps(const Setup *setup, Error *err) {
-    static int (*const steps[])(const Setup *, Error *) = {get_firecracker, get_kernel, pack_agent,
-                                                           build_base, take_snapshot};
+    static int (*const steps[])(const Setup *, Error *) = {get_firecracker, get_kernel,    pack_agent,
+                                                           build_base,      find_packages, take_snapshot};
     int changes = 0;
     FOR_EACH(step, steps) {
         TRY(clear_scratch(err));

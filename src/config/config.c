@@ -4,7 +4,7 @@
 #include "base/fs.h"
 #include "base/home.h"
 #include "base/units.h"
-#include "config/yaml.h"
+#include "config/egress.h"
 
 #define MAX_CONFIG (1 * MIB)
 
@@ -20,64 +20,8 @@ static int set_vmm(void *target, YamlNode node, Error *err) {
     return 0;
 }
 
-static int add_host(void *target, YamlNode name, YamlNode address, Error *err) {
-    EgressConfig *egress = target;
-    FixedHost *fixed = APPEND(egress->hosts, egress->n_hosts);
-    Error why;
-    if (host_parse(yaml_text(name), &fixed->host, &why) < 0)
-        return yaml_fail(name, err, "%s; write `api.test: 127.0.0.1`", why.message);
-    if (address_parse(yaml_text(address), &fixed->address) < 0)
-        return yaml_fail(address, err, "%s needs one IP address; write `%s: 127.0.0.1`", fixed->host.name,
-                         fixed->host.name);
-    return 0;
-}
-
-static int set_hosts(void *target, YamlNode node, Error *err) {
-    return yaml_each_pair(node, add_host, target, err);
-}
-
-static int set_resolver(void *target, YamlNode node, Error *err) {
-    EgressConfig *egress = target;
-    Host host;
-    uint16_t port;
-    Address address;
-    if (authority_parse(yaml_text(node), 53, &host, &port, NULL) < 0 || !host_is_address(&host, &address))
-        return yaml_fail(node, err, "the resolver is not an IPv4 address; write it like 127.0.0.1:5353");
-    snprintf(egress->resolver, sizeof(egress->resolver), "%s:%u", address_format(&address).text, port);
-    return 0;
-}
-
-static int add_private(void *target, YamlNode node, Error *err) {
-    EgressConfig *egress = target;
-    if (range_parse(yaml_text(node), APPEND(egress->opened, egress->n_opened)) < 0)
-        return yaml_fail(node, err, "this is not an address range; write it like 10.0.0.0/8");
-    return 0;
-}
-
-static int set_private(void *target, YamlNode node, Error *err) {
-    return yaml_each_item(node, add_private, target, err);
-}
-
-static int set_path(char **path, YamlNode node, Error *err) {
-    if (yaml_text(node).len == 0)
-        return yaml_fail(node, err, "this names no file; give the path of a PEM file");
-    *path = str_dup(yaml_text(node));
-    return 0;
-}
-
-static int set_ca_file(void *target, YamlNode node, Error *err) {
-    return set_path(&((EgressConfig *)target)->ca_file, node, err);
-}
-
 static int set_egress(void *target, YamlNode node, Error *err) {
-    static const YamlKey keys[] = {
-        {"hosts", set_hosts},
-        {"resolver", set_resolver},
-        {"private", set_private},
-        {"ca_file", set_ca_file},
-        {},
-    };
-    return yaml_apply(node, keys, &((Config *)target)->egress, err);
+    return egress_config_apply(node, &((Config *)target)->egress, err);
 }
 
 int listen_address_parse(Str text, ListenAddress *ret, Error *err) {
@@ -106,11 +50,11 @@ static int set_listen(void *target, YamlNode node, Error *err) {
 }
 
 static int set_certificate(void *target, YamlNode node, Error *err) {
-    return set_path(&((Config *)target)->tls_certificate, node, err);
+    return yaml_take_path(node, &((Config *)target)->tls_certificate, err);
 }
 
 static int set_key(void *target, YamlNode node, Error *err) {
-    return set_path(&((Config *)target)->tls_key, node, err);
+    return yaml_take_path(node, &((Config *)target)->tls_key, err);
 }
 
 static int set_tls(void *target, YamlNode node, Error *err) {
@@ -126,10 +70,27 @@ static int set_port_domain(void *target, YamlNode node, Error *err) {
     return yaml_place(node, host_parse(yaml_text(node), &((Config *)target)->port_domain, err), err);
 }
 
+static int take_duration(YamlNode node, usec_t *ret, Error *err) {
+    TRY(yaml_place(node, parse_duration(yaml_text(node), ret, err), err));
+    return *ret < SEC ? yaml_fail(node, err, "that is too short; give at least 1s") : 0;
+}
+
 static int set_watchdog(void *target, YamlNode node, Error *err) {
-    usec_t *watchdog = &((Config *)target)->watchdog;
-    TRY(yaml_place(node, parse_duration(yaml_text(node), watchdog, err), err));
-    return *watchdog < SEC ? yaml_fail(node, err, "no VMM is that quick; give at least 1s") : 0;
+    return take_duration(node, &((Config *)target)->watchdog, err);
+}
+
+static int set_approval_timeout(void *target, YamlNode node, Error *err) {
+    return take_duration(node, &((Config *)target)->approval_timeout, err);
+}
+
+static int set_audit_retention(void *target, YamlNode node, Error *err) {
+    usec_t *retention = &((Config *)target)->audit_retention;
+    *retention = NEVER;
+    return str_equal(yaml_text(node), STR("forever")) ? 0 : take_duration(node, retention, err);
+}
+
+static int set_master_key(void *target, YamlNode node, Error *err) {
+    return yaml_take_path(node, &((Config *)target)->master_key, err);
 }
 
 static int set_limit(void *target, YamlNode key, YamlNode value, Error *err) {
@@ -170,11 +131,19 @@ static int set_tenants(void *target, YamlNode node, Error *err) {
 
 static int set_all(void *target, YamlNode node, Error *err) {
     static const YamlKey keys[] = {
-        {"vmm", set_vmm},           {"listen", set_listen},
-        {"tls", set_tls},           {"port_domain", set_port_domain},
-        {"watchdog", set_watchdog}, {"capacity", set_capacity},
-        {"quota", set_quota},       {"tenants", set_tenants},
-        {"egress", set_egress},     {},
+        {"vmm", set_vmm},
+        {"listen", set_listen},
+        {"tls", set_tls},
+        {"port_domain", set_port_domain},
+        {"watchdog", set_watchdog},
+        {"capacity", set_capacity},
+        {"quota", set_quota},
+        {"tenants", set_tenants},
+        {"egress", set_egress},
+        {"approval_timeout", set_approval_timeout},
+        {"audit_retention", set_audit_retention},
+        {"master_key", set_master_key},
+        {},
     };
     return yaml_apply(node, keys, target, err);
 }
@@ -197,6 +166,8 @@ int config_parse(Str text, Config *ret, Error *err) {
     _config_ Config config = {.vmm = "auto",
                               .port_domain = {"localhost"},
                               .watchdog = 2 * MINUTE,
+                              .approval_timeout = 10 * MINUTE,
+                              .audit_retention = 90 * DAY,
                               .capacity = no_limits,
                               .quota = no_limits};
     int r = yaml_parse(text, set_all, &config, err);
@@ -208,9 +179,8 @@ int config_parse(Str text, Config *ret, Error *err) {
 }
 
 void config_free(Config *config) {
-    free(config->egress.hosts);
-    free(config->egress.opened);
-    free(config->egress.ca_file);
+    egress_config_free(&config->egress);
+    free(config->master_key);
     free(config->tls_certificate);
     free(config->tls_key);
     free(config->tenants);

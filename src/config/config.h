@@ -1,8 +1,8 @@
 /* config.yaml: the operator's settings. */
 #pragma once
 
-#include "base/buf.h"
 #include "base/clock.h"
+#include "base/json.h"
 #include "policy/host.h"
 
 typedef struct {
@@ -11,12 +11,20 @@ typedef struct {
 } FixedHost;
 
 typedef struct {
+    Host host;
+    uint16_t port;       /* 0 if there is none */
+    char *authorization; /* for Proxy-Authorization, or NULL */
+} CompanyProxy;
+
+typedef struct {
     FixedHost *hosts;
     size_t n_hosts;
     char resolver[64]; /* "address:port", or empty for the host's */
     AddressRange *opened;
     size_t n_opened;
     char *ca_file;
+    CompanyProxy proxy;
+    json_t *groups;
 } EgressConfig;
 
 typedef enum {
@@ -55,7 +63,9 @@ typedef struct {
     ListenAddress listen;
     char *tls_certificate, *tls_key;
     Host port_domain;
-    usec_t watchdog;
+    usec_t watchdog, approval_timeout;
+    usec_t audit_retention; /* NEVER to keep all */
+    char *master_key;       /* a file's path */
     Allowance capacity, quota;
     TenantConfig *tenants;
     size_t n_tenants;

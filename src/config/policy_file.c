@@ -1,55 +1,198 @@
 #include "config/policy_file.h"
 
+#include <unistd.h>
+
 #include "base/fs.h"
 #include "config/yaml.h"
 #include "policy/policy.h"
 
 #define MAX_FILE (2 * MIB)
 
-/* Each item is checked as a policy of its own, so that an error has its line. */
-static int add_item(json_t *policy, const char *key, YamlNode node, Error *err) {
-    json_t *item = json_sanitized(yaml_text(node));
-    json_auto_t *alone = json_pack("{s[o]}", key, item);
-    _policy_ Policy checked = {};
-    Error why;
-    if (policy_from_json(alone, &checked, &why) < 0)
-        return yaml_fail(node, err, "%s", why.message);
-    return json_array_append(json_object_get(policy, key), item);
-}
-
-static int add_rule(void *policy, YamlNode node, Error *err) {
-    return add_item(policy, "allow", node, err);
-}
-
-static int add_secret(void *policy, YamlNode node, Error *err) {
-    return add_item(policy, "secrets", node, err);
-}
-
-static int set_rules(void *policy, YamlNode node, Error *err) {
-    return yaml_each_item(node, add_rule, policy, err);
-}
-
-static int set_secrets(void *policy, YamlNode node, Error *err) {
-    return yaml_each_item(node, add_secret, policy, err);
-}
-
-static int set_all(void *policy, YamlNode node, Error *err) {
-    static const YamlKey keys[] = {{"allow", set_rules}, {"secrets", set_secrets}, {}};
-    return yaml_apply(node, keys, policy, err);
-}
-
-int policy_file_parse(Str text, json_t **ret, Error *err) {
-    json_auto_t *policy = json_pack("{s[], s[]}", "allow", "secrets");
-    TRY(yaml_parse(text, set_all, policy, err));
-    *ret = TAKE(policy);
+static int take_text(YamlNode node, json_t **ret, Error *err) {
+    if (node.node->type != YAML_SCALAR_NODE)
+        return yaml_fail(
+            node, err,
+            "one value belongs here, not a list or a mapping; check the colons and the indentation");
+    *ret = json_sanitized(yaml_text(node));
     return 0;
 }
 
-int policy_file_read(const char *path, json_t **ret, Error *err) {
+static int add_text(void *list, YamlNode node, Error *err) {
+    json_t *text;
+    if (json_array_size(list) > RULE_MAX_ITEMS)
+        return yaml_fail(node, err, "the list has more than %d items; give fewer", RULE_MAX_ITEMS);
+    TRY(take_text(node, &text, err));
+    return json_array_append_new(list, text);
+}
+
+static int set_list(json_t *object, const char *key, YamlNode node, Error *err) {
+    json_object_set_new(object, key, json_array());
+    return yaml_each_item(node, add_text, json_object_get(object, key), err);
+}
+
+static int set_text(json_t *object, const char *key, YamlNode node, Error *err) {
+    json_t *text;
+    TRY(take_text(node, &text, err));
+    return json_object_set_new(object, key, text);
+}
+
+#define SETTER(key, how)                                            \
+    static int set_##key(void *object, YamlNode node, Error *err) { \
+        return how(object, #key, node, err);                        \
+    }
+
+SETTER(host, set_text)
+SETTER(port, set_text)
+SETTER(methods, set_list)
+SETTER(paths, set_list)
+SETTER(repos, set_list)
+SETTER(push, set_list)
+
+static int set_git(void *rule, YamlNode node, Error *err) {
+    static const YamlKey keys[] = {{"repos", set_repos}, {"push", set_push}, {}};
+    json_t *git = json_object();
+    json_object_set_new(rule, "git", git);
+    TRY(yaml_apply(node, keys, git, err));
+    return json_object_size(git) ? 0
+                                 : yaml_fail(node, err, "`git` is empty; write it like {repos: [acme/app]}");
+}
+
+static int set_inspect(void *rule, YamlNode node, Error *err) {
+    bool is_true = str_equal_nocase(yaml_text(node), STR("true"));
+    if (!is_true && !str_equal_nocase(yaml_text(node), STR("false")))
+        return yaml_fail(node, err, "`inspect` is neither on nor off; write true or false");
+    return json_object_set_new(rule, "inspect", json_boolean(is_true));
+}
+
+static int take_rule(void *ret, YamlNode node, Error *err) {
+    static const YamlKey keys[] = {
+        {"host", set_host},
+        {"port", set_port},
+        {"methods", set_methods},
+        {"paths", set_paths},
+        {"git", set_git},
+        {"inspect", set_inspect},
+        {},
+    };
+    if (node.node->type != YAML_MAPPING_NODE)
+        return take_text(node, ret, err);
+    json_auto_t *rule = json_object();
+    TRY(yaml_apply(node, keys, rule, err));
+    *(json_t **)ret = TAKE(rule);
+    return 0;
+}
+
+/* The policy is built beside the JSON, so that each error has its line. */
+typedef struct {
+    json_t *document;
+    const json_t *groups;
+    Policy policy;
+    Action action;
+    size_t size;
+} Reading;
+
+/* Aliases can make a small file stand for a huge one. */
+static int add_rule(void *target, YamlNode node, Error *err) {
+    Reading *reading = target;
+    json_auto_t *rule = NULL;
+    TRY(take_rule(&rule, node, err));
+    if ((reading->size += json_dumpb(rule, NULL, 0, JSON_ENCODE_ANY)) > MAX_FILE)
+        return yaml_fail(node, err, "the rules take more than 2 MiB; give fewer");
+    TRY(yaml_place(node, policy_add_rule(&reading->policy, reading->action, rule, reading->groups, err),
+                   err));
+    return json_array_append(json_object_get(reading->document, action_names[reading->action]), rule);
+}
+
+static int set_rules(Reading *reading, const char *key, YamlNode node, Error *err) {
+    for (reading->action = 0; !streq(action_names[reading->action], key);)
+        reading->action++;
+    json_object_set_new(reading->document, key, json_array());
+    return yaml_each_item(node, add_rule, reading, err);
+}
+
+SETTER(allow, set_rules)
+SETTER(ask, set_rules)
+SETTER(deny, set_rules)
+
+static int add_secret(void *target, YamlNode node, Error *err) {
+    Reading *reading = target;
+    json_auto_t *name = NULL;
+    TRY(take_text(node, &name, err));
+    TRY(yaml_place(node, policy_add_secret(&reading->policy, json_string_value(name), err), err));
+    return json_object_set_new(reading->document, "secrets", json_from_strv(&reading->policy.secrets));
+}
+
+static int set_secrets(void *reading, YamlNode node, Error *err) {
+    return yaml_each_item(node, add_secret, reading, err);
+}
+
+static int set_limit(void *target, YamlNode key, YamlNode node, Error *err) {
+    Reading *reading = target;
+    uint64_t number;
+    json_auto_t *name = json_sanitized(yaml_text(key));
+    json_auto_t *value = str_to_u64(yaml_text(node), INT64_MAX, &number) == 0
+                             ? json_integer((json_int_t)number)
+                             : json_sanitized(yaml_text(node));
+    TRY(yaml_place(key, policy_set_budget(&reading->policy, json_string_value(name), value, err), err));
+    return json_object_set(json_object_get(reading->document, "budget"), json_string_value(name), value);
+}
+
+static int set_budget(void *reading, YamlNode node, Error *err) {
+    json_object_set_new(((Reading *)reading)->document, "budget", json_object());
+    return yaml_each_pair(node, set_limit, reading, err);
+}
+
+static int set_all(void *reading, YamlNode node, Error *err) {
+    static const YamlKey keys[] = {
+        {"allow", set_allow},     {"deny", set_deny},     {"ask", set_ask},
+        {"secrets", set_secrets}, {"budget", set_budget}, {},
+    };
+    return yaml_apply(node, keys, reading, err);
+}
+
+int policy_file_parse(Str text, const json_t *groups, json_t **ret, Error *err) {
+    json_auto_t *document = json_pack("{s[], s[]}", "allow", "secrets");
+    Reading reading = {.document = document, .groups = groups};
+    int r = yaml_parse(text, set_all, &reading, err);
+    policy_free(&reading.policy);
+    TRY(r);
+    *ret = TAKE(document);
+    return 0;
+}
+
+int policy_file_read(const char *path, const json_t *groups, json_t **ret, Error *err) {
     _buf_ Buf text = {};
-    int r = read_file(AT_FDCWD, path, MAX_FILE, &text);
+    int r = streq(path, "-") ? read_all(STDIN_FILENO, MAX_FILE, &text)
+                             : read_file(AT_FDCWD, path, MAX_FILE, &text);
     if (r < 0)
         return fail_code(err, r, "cannot read the policy %s", path);
-    r = policy_file_parse(buf_str(&text), ret, err);
+    r = policy_file_parse(buf_str(&text), groups, ret, err);
     return r < 0 ? fail_context(err, r, "%s", path) : 0;
+}
+
+int policy_file_parse_rule(const char *text, json_t **ret, Error *err) {
+    json_auto_t *rule = NULL;
+    if (text[strspn(text, " ")] != '{')
+        rule = json_sanitized(str_from(text));
+    else if (yaml_parse(str_from(text), take_rule, &rule, err) < 0)
+        return fail_context(err, -EINVAL, "the rule %.200s", text);
+    *ret = TAKE(rule);
+    return 0;
+}
+
+void policy_file_write(Buf *out, const json_t *policy) {
+    const char *key;
+    json_t *value;
+    json_object_foreach((json_t *)policy, key, value) {
+        buf_printf(out, "%s:", key);
+        for (size_t i = 0; i < json_array_size(value); i++) {
+            buf_append(out, STR("\n  - "));
+            rule_write(out, json_array_get(value, i));
+        }
+        if (json_array_size(value) == 0) {
+            buf_append(out, STR(" "));
+            rule_write(out, value);
+        }
+        buf_append(out, STR("\n"));
+    }
 }

@@ -1,7 +1,15 @@
+/* Policies as people write them, in YAML or JSON. The result is the JSON that the API takes. */
 #pragma once
 
 #include "base/json.h"
 
-/* Reads a policy in YAML or JSON, checks it, and gives the form that the API takes. */
-int policy_file_read(const char *path, json_t **ret, Error *err);
-int policy_file_parse(Str text, json_t **ret, Error *err);
+/* `groups` is as for policy_from_json(). */
+int policy_file_parse(Str text, const json_t *groups, json_t **ret, Error *err);
+
+/* "-" is stdin. */
+int policy_file_read(const char *path, const json_t *groups, json_t **ret, Error *err);
+
+/* One item of a policy's lists, from a command line. */
+int policy_file_parse_rule(const char *text, json_t **ret, Error *err);
+
+void policy_file_write(Buf *out, const json_t *policy);

@@ -12,6 +12,13 @@ Str yaml_text(YamlNode node) {
     return (Str){(const char *)node.node->data.scalar.value, node.node->data.scalar.length};
 }
 
+int yaml_take_path(YamlNode node, char **ret, Error *err) {
+    if (yaml_text(node).len == 0)
+        return yaml_fail(node, err, "this names no file; give its path");
+    *ret = str_dup(yaml_text(node));
+    return 0;
+}
+
 static bool is_null(YamlNode node) {
     Str text = yaml_text(node);
     return node.node->type == YAML_SCALAR_NODE && node.node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
@@ -90,11 +97,22 @@ json_t *yaml_to_json(YamlNode node) {
     return container;
 }
 
-static int visit_next(yaml_parser_t *parser, YamlVisitor visit, void *target, Error *err) {
+static int explain(const yaml_parser_t *parser, Str text, Error *err) {
+    size_t line = parser->problem_mark.line + 1;
+    for (size_t i = 0; parser->error == YAML_READER_ERROR && i < MIN(parser->problem_offset, text.len); i++)
+        line += text.ptr[i] == '\n';
+    const char *at = text.ptr + MIN(parser->problem_mark.index, text.len);
+    const char *cure = parser->error == YAML_READER_ERROR                         ? "save the file as UTF-8"
+                       : strstr(parser->context ?: parser->problem ?: "", "alias") ? "put quotes around a value that begins with *"
+                       : at < text.ptr + text.len && *at == '\t'                   ? "indent with spaces, not tabs"
+                                                                                   : "correct the YAML there";
+    return fail(err, -EINVAL, "line %zu: %s; %s", line, parser->problem ?: "cannot be read", cure);
+}
+
+static int visit_next(yaml_parser_t *parser, Str text, YamlVisitor visit, void *target, Error *err) {
     yaml_document_t document;
     if (!yaml_parser_load(parser, &document))
-        return fail(err, -EINVAL, "line %zu: %s; correct the YAML there", parser->problem_mark.line + 1,
-                    parser->problem ?: "cannot be read");
+        return explain(parser, text, err);
     YamlNode root = {&document, yaml_document_get_root_node(&document)};
     int r = root.node ? visit(target, root, err) : 0;
     yaml_document_delete(&document);
@@ -110,6 +128,6 @@ int yaml_parse(Str text, YamlVisitor visit, void *target, Error *err) {
     if (!yaml_parser_initialize(&parser))
         return fail(err, -ENOMEM, "out of memory");
     yaml_parser_set_input_string(&parser, (const unsigned char *)text.ptr, text.len);
-    TRY(visit_next(&parser, visit, target, err));
-    return visit_next(&parser, refuse_second_document, NULL, err);
+    TRY(visit_next(&parser, text, visit, target, err));
+    return visit_next(&parser, text, refuse_second_document, NULL, err);
 }

@@ -33,6 +33,9 @@ int yaml_each_item(YamlNode node, YamlVisitor visit, void *target, Error *err);
 /* Empty for a list or a mapping. */
 Str yaml_text(YamlNode node);
 
+/* The caller frees it. */
+int yaml_take_path(YamlNode node, char **ret, Error *err);
+
 /* For documents of our own, whose aliases are trusted. */
 json_t *yaml_to_json(YamlNode node);
 

@@ -1,16 +1,13 @@
 #include "dialer/dialer.h"
 
 #include "base/alloc.h"
-#include "base/fd.h"
+
 #include "base/pace.h"
-#include "dialer/screen.h"
-#include "policy/policy.h"
+#include "dialer/reach.h"
+#include "policy/verdict.h"
 #include "wire/grant.h"
 #include "wire/role.h"
 #include "wire/rpc.h"
-
-#define CONNECT_TIMEOUT (30 * SEC)
-#define MIN_ATTEMPT (3 * SEC)
 
 /* Below the rate at which closed connections would use up the host's ports. */
 #define DIAL_PACE PACE(250, 2000)
@@ -27,42 +24,26 @@ typedef struct {
 } Dialer;
 
 typedef struct {
+    GrantLink link; /* first */
     const Dialer *dialer;
     Policy policy;
-    GrantLink link;
     Pace dials;
 } Grant;
-
-static int connect_to(const Address *address, uint16_t port, usec_t deadline) {
-    struct sockaddr_storage target;
-    socklen_t length = address_to_socket(address, port, &target);
-    return tcp_connect((struct sockaddr *)&target, length, deadline);
-}
-
-static int connect_to_any(const Addresses *addresses, uint16_t port) {
-    int fd = -ENETUNREACH;
-    for (size_t i = 0; i < addresses->count && fd < 0 && fd != -ECANCELED; i++)
-        fd = connect_to(&addresses->items[i], port,
-                        after(MAX(CONNECT_TIMEOUT / addresses->count, MIN_ATTEMPT)));
-    return fd;
-}
 
 static int dial(void *context, Message *request, Message *reply, Error *err) {
     Grant *grant = context;
     Host host;
-    uint16_t port;
-    TRY(authority_parse(str_from(json_text(request->body, "to")), 0, &host, &port, err));
-    if (!policy_judge(&grant->policy, &host, port).rule)
-        return policy_explain_denial(&host, port, err);
-
-    Addresses addresses;
+    Attempt attempt = {&host};
+    TRY(authority_parse(str_from(json_text(request->body, "to")), 0, &host, &attempt.port, err));
     TRY(pace_wait(&grant->dials));
-    TRY(resolve(grant->dialer->egress, &host, &addresses, err));
-    TRY(screen_addresses(grant->dialer->egress, &host, port == grant->dialer->api_port, &addresses, err));
-    int fd = connect_to_any(&addresses, port);
-    if (fd < 0)
-        return fail(err, -EHOSTUNREACH, "cannot connect to %s:%u: %s", host.name, port, strerror(-fd));
-    message_add_fd(reply, fd);
+    Verdict verdict = policy_judge(&grant->policy, &attempt);
+    if (verdict.action == ACTION_DENY)
+        return verdict_explain(&verdict, &attempt, NULL, err);
+
+    AddressText address;
+    const Reach reach = {grant->dialer->egress, grant->dialer->api_port, &grant->policy};
+    message_add_fd(reply, TRY(reach_host(&reach, &host, attempt.port, &address, err)));
+    reply->body = json_pack("{ss}", "address", address.text);
     return 0;
 }
 
@@ -81,7 +62,7 @@ static int grant_policy(void *context, Message *request, Message *reply, Error *
     Dialer *dialer = context;
     _policy_ Policy policy = {};
     _free_ Grant *grant = NEW(Grant);
-    TRY(policy_from_json(json_object_get(request->body, "policy"), &policy, err));
+    TRY(policy_from_terms(request->body, &policy, err));
     *grant = (Grant){.dialer = dialer, .policy = policy, .dials = DIAL_PACE};
     TRY(grant_open(&dialer->grants, &grant->link, request));
     policy = (Policy){};
@@ -89,8 +70,18 @@ static int grant_policy(void *context, Message *request, Message *reply, Error *
     return 0;
 }
 
+static int change_grant(void *context, Message *request, Message *reply, Error *err) {
+    GrantLink *link;
+    Policy policy;
+    TRY(grant_find(&((Dialer *)context)->grants, request, &link, err));
+    TRY(policy_from_terms(request->body, &policy, err));
+    policy_free(&((Grant *)link)->policy);
+    ((Grant *)link)->policy = policy;
+    return 0;
+}
+
 static void serve_server(void *dialer, int fd) {
-    static const RpcMethod methods[] = {{"grant", grant_policy}, {}};
+    static const RpcMethod methods[] = {{"grant", grant_policy}, {"grant.change", change_grant}, {}};
     rpc_serve(fd, &(RpcProtocol){"the server", methods, MESSAGE_LARGE}, dialer);
 }
 

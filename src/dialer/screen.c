@@ -41,3 +41,18 @@ int screen_addresses(const EgressConfig *egress, const Host *host, bool is_our_p
                 class == ADDRESS_FORBIDDEN ? "nothing opens it"
                                            : "the operator can open it with egress.private in config.yaml");
 }
+
+int screen_name(const Host *host, Error *err) {
+    static const HostPattern closed[] = {
+        {PATTERN_NAME, {"localhost"}},     {PATTERN_SUBDOMAINS, {"localhost"}},
+        {PATTERN_NAME, {"metadata"}},      {PATTERN_NAME, {"metadata.google.internal"}},
+        {PATTERN_NAME, {"instance-data"}},
+    };
+    FOR_EACH(pattern, closed)
+        if (pattern_matches(pattern, host))
+            return fail(err, -EACCES,
+                        "%s would lead to the company proxy's own host or its cloud, which is closed; "
+                        "nothing opens it",
+                        host->name);
+    return 0;
+}

@@ -5,3 +5,6 @@
 /* Drops the addresses that are closed, and fails with -EACCES if that leaves none. */
 int screen_addresses(const EgressConfig *egress, const Host *host, bool is_our_port, Addresses *addresses,
                      Error *err);
+
+/* For a name that a company proxy will resolve: refuses those that are known to lead somewhere closed. */
+int screen_name(const Host *host, Error *err);

@@ -1,99 +1,275 @@
 #include "gateway/credentials.h"
 
 #include "base/alloc.h"
+#include "base/crypto.h"
+#include "gateway/aws.h"
 #include "http/url.h"
 
-static size_t precedence(const Credential *credential) {
-    const Destination *destination = &credential->destination;
-    return pattern_specificity(&destination->pattern) * sizeof(destination->path) + strlen(destination->path);
+enum {
+    MAX_RETIRED = 8, /* of one name */
+    MAX_KEPT = 4 * POLICY_MAX_SECRETS,
+};
+
+static void credential_free(Credential *credential) {
+    destinations_free(&credential->destinations);
+    free_wiped(credential->value);
 }
 
-static int add(Credentials *credentials, const json_t *secret, const char *where, Error *err) {
-    Credential credential = {};
-    _buf_ Buf value = {};
-    TRY(destination_parse(str_from(where), &credential.destination, err));
-    STR_COPY(credential.name, str_from(json_text(secret, "name")));
-    credential.header =
-        str_dup(destination_header(&credential.destination, str_from(json_text(secret, "value")), &value));
-    credential.value = str_dup(buf_str(&value));
+static void forget_oldest(Credentials *credentials) {
+    size_t kept = 0, total = credentials->count;
+    for (size_t i = 0; i < total; i++) {
+        Credential *credential = &credentials->items[i];
+        size_t newer = 0;
+        for (size_t j = i + 1; j < total; j++)
+            newer += streq(credentials->items[j].name, credential->name);
+        if (credential->is_retired && (newer > MAX_RETIRED || total - (i - kept) > MAX_KEPT))
+            credential_free(credential);
+        else
+            credentials->items[kept++] = *credential;
+    }
+    credentials->count = kept;
+    credentials->changes++;
+}
 
-    APPEND(credentials->items, credentials->count);
-    size_t at = credentials->count - 1;
-    for (; at > 0 && precedence(&credentials->items[at - 1]) < precedence(&credential); at--)
-        credentials->items[at] = credentials->items[at - 1];
-    credentials->items[at] = credential;
+static int add(Credentials *credentials, const json_t *secret, Error *err) {
+    const char *value = json_string_value(json_object_get(secret, "value"));
+    Credential *credential = APPEND(credentials->items, credentials->count);
+    *credential = (Credential){
+        .value = value ? xstrdup(value) : NULL,
+        .fresh_until = value ? NEVER : 0,
+        .expires = (usec_t)json_integer_value(json_object_get(secret, "expires")) ?: NEVER,
+        .is_retired = true,
+    };
+    STR_COPY(credential->name, str_from(json_text(secret, "name")));
+    STR_COPY(credential->version, str_from(json_text(secret, "version")));
+    TRY(destinations_parse(json_object_get(secret, "to"), &credential->destinations, err));
+    if (json_object_get(secret, "for"))
+        TRY(preset_find(json_text(secret, "for"), &credential->preset, err));
+    credential->is_retired = false;
     return 0;
 }
 
 int credentials_load(Credentials *credentials, const json_t *secrets, Error *err) {
-    _cleanup_(credentials_free) Credentials replaced = {};
-    size_t i, j;
-    const json_t *secret, *where;
-    json_array_foreach(secrets, i, secret)
-        json_array_foreach(json_object_get(secret, "to"), j, where)
-            TRY(add(&replaced, secret, json_string_value(where), err));
-
-    Credentials loaded = replaced;
-    replaced = *credentials;
-    *credentials = loaded;
+    size_t i, known = credentials->count;
+    const json_t *secret;
+    for (i = 0; i < known; i++)
+        credentials->items[i].is_retired = true;
+    json_array_foreach(secrets, i, secret) {
+        size_t same = known;
+        while (same > 0 && !streq(credentials->items[same - 1].version, json_text(secret, "version")))
+            same--;
+        if (same > 0)
+            credentials->items[same - 1].is_retired = false;
+        else
+            TRY(add(credentials, secret, err));
+    }
+    forget_oldest(credentials);
     return 0;
 }
 
-void credentials_forget_values(Credentials *credentials) {
-    for (size_t i = 0; i < credentials->count; i++)
-        free_wiped(TAKE(credentials->items[i].value));
-}
-
 void credentials_free(Credentials *credentials) {
-    credentials_forget_values(credentials);
     for (size_t i = 0; i < credentials->count; i++)
-        free(credentials->items[i].header);
+        credential_free(&credentials->items[i]);
     free(credentials->items);
     *credentials = (Credentials){};
 }
 
-bool credentials_cover(const Credentials *credentials, const Host *host, uint16_t port) {
+static bool is_usable(const Credential *credential, const Policy *policy) {
+    return !credential->is_retired && strv_contains(&policy->secrets, credential->name);
+}
+
+Credential *credentials_find(const Credentials *credentials, const Policy *policy, const char *name) {
     for (size_t i = 0; i < credentials->count; i++)
-        if (destination_covers_host(&credentials->items[i].destination, host, port))
-            return true;
-    return false;
+        if (streq(credentials->items[i].name, name) && is_usable(&credentials->items[i], policy))
+            return &credentials->items[i];
+    return NULL;
 }
 
-/* TRACE sends the request back, and some servers take the method from a header. */
-static bool asks_for_echo(const HttpHead *request) {
-    static const char *const methods[] = {"TRACE", "TRACK"};
-    static const char *const overrides[] = {"X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override"};
-    FOR_EACH(method, methods) {
-        if (str_equal_nocase(request->method, str_from(*method)))
-            return true;
-        FOR_EACH(name, overrides)
-            if (http_field_lists(request, str_from(*name), str_from(*method)))
+void credentials_renew(Credentials *credentials, Credential *credential, const char *value,
+                       usec_t fresh_for) {
+    credential->fresh_until = after(fresh_for);
+    if (credential->value && streq(credential->value, value))
+        return;
+
+    Credential renewed = *credential;
+    size_t count = credential->destinations.count;
+    renewed.value = xstrdup(value);
+    renewed.destinations.items = memcpy(xcalloc(count, sizeof(Destination)), credential->destinations.items,
+                                        count * sizeof(Destination));
+    credential->is_retired = true;
+    *APPEND(credentials->items, credentials->count) = renewed;
+    forget_oldest(credentials);
+}
+
+bool credentials_cover(const Credentials *credentials, const Host *host, uint16_t port) {
+    FOR_EACH_OF(credential, credentials->items, credentials->count)
+        for (size_t i = 0; i < credential->destinations.count; i++)
+            if (destination_covers_host(&credential->destinations.items[i], host, port))
                 return true;
-    }
     return false;
 }
 
-int credentials_apply(const Credentials *credentials, const Host *host, uint16_t port, HttpHead *request,
-                      Buf *names, Error *err) {
-    _head_ HttpHead taken = {};
-    for (size_t i = 0; i < credentials->count; i++) {
-        const Credential *credential = &credentials->items[i];
-        Str header = str_from(credential->header);
-        if (!destination_covers_host(&credential->destination, host, port) ||
-            !destination_covers_path(&credential->destination, url_path(request->target)) ||
-            http_field_count(&taken, header) > 0)
-            continue;
+/* `value` as it stands in the request. */
+static void encode(const Destination *destination, Str value, Buf *out) {
+    _buf_ Buf pair = {};
+    if (destination->form == FORM_BASIC) {
+        buf_printf(&pair, "%s:", destination->argument);
+        buf_append(&pair, value);
+        base64_encode(out, buf_str(&pair));
+    } else {
+        (destination->form == FORM_QUERY ? url_encode : buf_append)(out, value);
+    }
+}
 
-        http_add_field(&taken, header, STR(""));
-        http_remove_field(request, header);
-        if (asks_for_echo(request))
+static Str unpadded(Str base64) {
+    while (str_strip_suffix(&base64, STR("="))) {
+    }
+    return base64;
+}
+
+static void add_needles(const Credential *credential, const Destination *destination, Needles *needles) {
+    _free_ char *name = xasprintf(SECRET_PLACEHOLDER "%s", credential->name);
+    _buf_ Buf sent = {}, stand_in = {};
+    Str value = str_from(credential->value), placeholder = str_from(name);
+    AwsKeys keys;
+    if (destination->form == FORM_AWS && aws_keys_parse(value, &keys, NULL) == 0) {
+        needles_add(needles, keys.secret, placeholder);
+        needles_add(needles, keys.token, placeholder);
+        needles_add(needles, keys.id.len < SECRET_MIN_SAFE ? STR("") : keys.id, placeholder);
+        return;
+    }
+    encode(destination, value, &sent);
+    encode(destination, placeholder, &stand_in);
+    needles_add(needles, value, placeholder);
+    needles_add(needles, buf_str(&sent), buf_str(&stand_in));
+    needles_add(needles, unpadded(buf_str(&sent)), unpadded(buf_str(&stand_in)));
+}
+
+void credentials_add_needles(const Credentials *credentials, const Host *host, Needles *needles) {
+    FOR_EACH_OF(credential, credentials->items, credentials->count) {
+        const Destinations *all = &credential->destinations;
+        bool goes_there = false;
+        for (size_t i = 0; i < all->count; i++)
+            goes_there |= pattern_matches_same_owner(&all->items[i].pattern, host);
+        for (size_t i = 0; goes_there && credential->value && i < all->count; i++)
+            add_needles(credential, &all->items[i], needles);
+    }
+}
+
+static Str place_of(const Destination *destination) {
+    return destination->form == FORM_HEADER || destination->form == FORM_QUERY
+               ? str_from(destination->argument)
+               : STR("Authorization");
+}
+
+static size_t precedence(const Destination *destination) {
+    return pattern_specificity(&destination->pattern) * sizeof(destination->path) + strlen(destination->path);
+}
+
+static void offer(Choice *choice, Credential *credential, const Destination *destination) {
+    size_t i = 0;
+    while (i < choice->count &&
+           ((choice->items[i].destination->form == FORM_QUERY) != (destination->form == FORM_QUERY) ||
+            !http_is_same_name(place_of(choice->items[i].destination), place_of(destination))))
+        i++;
+    if (i < choice->count ? precedence(destination) > precedence(choice->items[i].destination)
+                          : i < COUNT(choice->items)) {
+        choice->items[i].credential = credential;
+        choice->items[i].destination = destination;
+        choice->count = MAX(choice->count, i + 1);
+    }
+}
+
+static bool asks_for_echo(const HttpHead *request) {
+    _strv_ Strv methods = {};
+    http_list_methods(request, &methods);
+    for (size_t i = 0; i < methods.count; i++)
+        if (strcasecmp(methods.items[i], "TRACE") == 0 || strcasecmp(methods.items[i], "TRACK") == 0)
+            return true;
+    return false;
+}
+
+Choice credentials_choose(const Credentials *credentials, const Policy *policy, const Host *host,
+                          uint16_t port, const HttpHead *request) {
+    Choice choice = {};
+    FOR_EACH_OF(credential, credentials->items, credentials->count) {
+        for (size_t i = 0; i < credential->destinations.count; i++) {
+            const Destination *destination = &credential->destinations.items[i];
+            if (destination_covers_host(destination, host, port) && is_usable(credential, policy) &&
+                destination_covers_path(destination, url_path(request->target)))
+                offer(&choice, credential, destination);
+        }
+    }
+    choice.is_withheld = choice.count > 0 && asks_for_echo(request);
+    return choice;
+}
+
+/* With no `value`, only removes it. Some servers split a query at ";" too, and some ignore case. */
+static void set_parameter(HttpHead *request, Str name, Str value) {
+    _buf_ Buf target = {};
+    buf_append(&target, url_path(request->target));
+    size_t path_length = buf_len(&target);
+    char separator = '&';
+    for (Str rest = url_query(request->target); rest.len > 0;) {
+        size_t length = 0;
+        while (length < rest.len && rest.ptr[length] != '&' && rest.ptr[length] != ';')
+            length++;
+        Str pair = str_head(rest, length), key, unused;
+        _buf_ Buf plain = {};
+        str_cut(pair, '=', &key, &unused);
+        url_decode_form(&plain, key);
+        bool is_kept = !str_equal_nocase(buf_str(&plain), name);
+        if (is_kept)
+            buf_printf(&target, "%c%.*s", buf_len(&target) == path_length ? '?' : separator, (int)pair.len,
+                       pair.ptr);
+        separator = (char)(is_kept && length < rest.len ? rest.ptr[length] : '&');
+        rest = str_skip(rest, length + 1);
+    }
+    if (value.ptr)
+        buf_printf(&target, "%c%.*s=%.*s", buf_len(&target) == path_length ? '?' : '&', (int)name.len,
+                   name.ptr, (int)value.len, value.ptr);
+    request->target = http_keep(request, buf_str(&target));
+}
+
+static void empty_places(const Credential *credential, const Destination *destination, HttpHead *request) {
+    if (destination->form == FORM_QUERY)
+        set_parameter(request, place_of(destination), (Str){});
+    else
+        http_remove_field(request, place_of(destination));
+    for (const char *const *name = credential->preset ? credential->preset->other_credentials : NULL;
+         name && *name; name++)
+        http_remove_field(request, str_from(*name));
+}
+
+static void fill_place(const Credential *credential, const Destination *destination, HttpHead *request) {
+    _buf_ Buf value = {};
+    buf_append(&value, destination->form == FORM_BEARER  ? STR("Bearer ")
+                       : destination->form == FORM_BASIC ? STR("Basic ")
+                                                         : STR(""));
+    encode(destination, str_from(credential->value), &value);
+    if (destination->form == FORM_QUERY)
+        set_parameter(request, place_of(destination), buf_str(&value));
+    else
+        http_add_field(request, http_keep(request, place_of(destination)),
+                       http_keep(request, buf_str(&value)));
+}
+
+int credentials_apply(const Choice *choice, HttpHead *request, Str body, Error *err) {
+    for (size_t i = 0; i < choice->count; i++)
+        empty_places(choice->items[i].credential, choice->items[i].destination, request);
+    if (choice->is_withheld)
+        return 0;
+    for (size_t i = 0; i < choice->count; i++)
+        if (choice->items[i].destination->form != FORM_AWS)
+            fill_place(choice->items[i].credential, choice->items[i].destination, request);
+
+    /* Last, as it signs the others too. */
+    for (size_t i = 0; i < choice->count; i++) {
+        AwsKeys keys;
+        if (choice->items[i].destination->form != FORM_AWS)
             continue;
-        if (!credential->value)
-            return fail(err, -ENOTCONN,
-                        "the secret %s is out of reach while the vault is not running; try again",
-                        credential->name);
-        http_add_field(request, header, str_from(credential->value));
-        buf_printf(names, "%s%s", buf_len(names) ? "," : "", credential->name);
+        TRY(aws_keys_parse(str_from(choice->items[i].credential->value), &keys, err));
+        aws_sign(request, choice->items[i].destination, &keys, body, clock_wall());
     }
     return 0;
 }

@@ -1,32 +1,63 @@
-/* One sandbox's secrets, and the setting of them on its requests. */
+/* One sandbox's secrets, and the setting of them on its requests. Nothing here waits, and what it returns
+ * is valid only until the caller next does. */
 #pragma once
 
+#include "base/clock.h"
 #include "base/json.h"
+#include "gateway/scrub.h"
 #include "http/head.h"
+#include "policy/policy.h"
 #include "policy/secret.h"
 
+enum {
+    MAX_CREDENTIALS_AT_ONCE = 16
+};
+
 typedef struct {
-    char name[SECRET_MAX_NAME + 1];
-    Destination destination;
-    char *header, *value; /* `value` is NULL while the vault is away */
+    char name[SECRET_MAX_NAME + 1], version[33];
+    Destinations destinations;
+    const Preset *preset;
+    char *value;        /* NULL until the vault has been asked, for one that comes from a source */
+    usec_t fresh_until; /* then the vault is asked again */
+    usec_t expires;     /* on the wall clock */
+    usec_t next_report; /* of its use */
+    bool is_retired;    /* replaced or removed, and kept since a server may still echo it */
 } Credential;
 
 typedef struct {
-    Credential *items; /* most specific first */
+    Credential *items; /* oldest first */
     size_t count;
+    uint64_t changes;
 } Credentials;
 
-/* From the vault's [{"name", "to", "value"}]. */
+/* From the vault's descriptions, each with its "value" if that is fixed. */
 int credentials_load(Credentials *credentials, const json_t *secrets, Error *err);
-
-/* Keeps the destinations, so that requests to them are refused rather than sent bare. */
-void credentials_forget_values(Credentials *credentials);
 void credentials_free(Credentials *credentials);
 
+/* NULL unless it is current, and the policy names it. */
+Credential *credentials_find(const Credentials *credentials, const Policy *policy, const char *name);
+
+void credentials_renew(Credentials *credentials, Credential *credential, const char *value, usec_t fresh_for);
+
+/* Whether any goes, or went, to that host and port. */
 bool credentials_cover(const Credentials *credentials, const Host *host, uint16_t port);
 
-/* For a request that is about to go over verified TLS to `host`. Replaces what the guest put in each
- * credential's place, and lists the secrets used in `names`. The head borrows from `credentials`, so it
- * must be written out before the caller next waits. */
-int credentials_apply(const Credentials *credentials, const Host *host, uint16_t port, HttpHead *request,
-                      Buf *names, Error *err);
+/* Every form in which any has been sent to `host`. */
+void credentials_add_needles(const Credentials *credentials, const Host *host, Needles *needles);
+
+typedef struct {
+    struct {
+        Credential *credential;
+        const Destination *destination;
+    } items[MAX_CREDENTIALS_AT_ONCE];
+    size_t count;
+    bool is_withheld; /* the request asks to be echoed, so their places are only emptied */
+} Choice;
+
+/* For each place in the request, the secret with the most specific destination. */
+Choice credentials_choose(const Credentials *credentials, const Policy *policy, const Host *host,
+                          uint16_t port, const HttpHead *request);
+
+/* For a request that is about to go over verified TLS. Replaces what the guest put in each place. `body`
+ * is for a signature that needs it. */
+int credentials_apply(const Choice *choice, HttpHead *request, Str body, Error *err);

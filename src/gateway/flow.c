@@ -1,24 +1,19 @@
-/* A connection from the guest, up to the choice between refusing, relaying and inspecting it. */
+#include "gateway/flow.h"
+
 #include <netinet/in.h>
 
 #include <linux/netfilter_ipv4.h>
 
 #include "base/alloc.h"
-#include "base/relay.h"
-#include "gateway/gateway.h"
+#include "gateway/approval.h"
+#include "gateway/budget.h"
 #include "gateway/names.h"
+#include "gateway/refusal.h"
 #include "wire/audit.h"
 #include "wire/guest.h"
 
-#define DIAL_TIMEOUT (2 * MINUTE)
-#define FIRST_BYTE_TIMEOUT (5 * MINUTE)
-
-/* A denied client may be waiting for the server to speak first, so it is not kept long. */
-#define DENIED_FIRST_BYTE_TIMEOUT (10 * SEC)
-
 enum {
-    DNS_PORT = 53,
-    TLS_HANDSHAKE_RECORD = 0x16,
+    DNS_PORT = 53
 };
 
 int flow_record(const Flow *flow, const char *kind, json_t *fields, Error *err) {
@@ -31,27 +26,9 @@ int flow_record(const Flow *flow, const char *kind, json_t *fields, Error *err) 
                  : 0;
 }
 
-int flow_dial(const Flow *flow, Error *err) {
-    _message_ Message reply = {};
-    Message request = {.body = json_pack("{so}", "to", json_sprintf("%s:%u", flow->host.name, flow->port))};
-    TRY(rpc_call(flow->gateway->dialer, "dial", &request, &reply, DIAL_TIMEOUT, err));
-    int fd = message_take_fd(&reply, 0);
-    return fd < 0 ? fail_code(err, fd, "the dialer sent no socket") : fd;
-}
-
-void flow_relay(Flow *flow, Conn *upstream) {
-    uint64_t counts[2];
-    relay_both_ways(&flow->guest, upstream, counts);
-    flow_record(flow, "close",
-                json_pack("{sI, sI}", "bytes_up", (json_int_t)counts[0], "bytes_down", (json_int_t)counts[1]),
-                NULL);
-}
-
-static void record_trouble(const Flow *flow, int code, const Error *err) {
-    flow_record(flow, "connection",
-                code == -EACCES ? json_pack("{ss, ss}", "verdict", "deny", "reason", err->message)
-                                : json_pack("{ss}", "error", err->message),
-                NULL);
+json_t *refusal_fields(const Error *why, Str cure) {
+    return json_pack("{ss, ss, so*}", "verdict", "deny", "reason", why->message, "allow",
+                     cure.len ? json_sanitized(cure) : NULL);
 }
 
 static int find_destination(Flow *flow) {
@@ -65,52 +42,75 @@ static int find_destination(Flow *flow) {
     return 0;
 }
 
-/* Takes TLS off if the guest begins with it. Returns 1 if HTTP may follow, or 0 if the guest has left. */
-static int open_stream(Flow *flow, Error *err) {
-    char first;
-    if (fd_wait(flow->guest.fd, POLLIN, after(flow->rule ? FIRST_BYTE_TIMEOUT : DENIED_FIRST_BYTE_TIMEOUT)) <
-            0 ||
-        recv(flow->guest.fd, &first, 1, MSG_PEEK) <= 0)
+static int check(void *subject, Error *err) {
+    Flow *flow = subject;
+    const Attempt attempt = {&flow->host, flow->port};
+    Verdict verdict = policy_judge(&flow->gateway->policy, &attempt);
+    TRY(upstreams_check(flow, err));
+    if (flow->is_denied)
         return 0;
-    if (first == TLS_HANDSHAKE_RECORD)
-        TRY(tls_accept_guest(&flow->gateway->tls, flow->gateway->vault, &flow->guest, &flow->host, err));
-    else if (!is_alnum(first))
-        return fail(err, -EACCES, "this port is inspected, and the client speaks neither TLS nor HTTP");
-    return 1;
-}
-
-static int relay(Flow *flow, Error *err) {
-    _conn_ Conn upstream = {.fd = TRY(flow_dial(flow, err))};
-    flow_relay(flow, &upstream);
+    if (verdict.action == ACTION_DENY)
+        return verdict_explain(&verdict, &attempt, NULL, err);
+    if (!flow->is_inspected &&
+        (verdict.inspection == INSPECT_YES || (verdict.action == ACTION_ASK && !flow->is_approved)))
+        return fail(err, -EACCES, "the policy has changed for %s:%u; connect again", flow->host.name,
+                    flow->port);
     return 0;
 }
 
-static int inspect(Flow *flow, Error *err) {
-    if (TRY(open_stream(flow, err)) > 0)
-        flow_proxy(flow);
-    return 0;
+static int admit_relay(Flow *flow, bool must_ask, json_t *record, Error *err) {
+    flow->is_approved = must_ask; /* so that no sweep cuts it for what it is doing already */
+    if (must_ask)
+        TRY(approval_ask(flow, NULL, json_pack("{sO}", "rule", json_object_get(record, "rule")), record,
+                         err));
+    return budget_begin(flow->gateway, 0, err);
+}
+
+static int carry(Flow *flow, Error *err) {
+    Gateway *gateway = flow->gateway;
+    const Attempt attempt = {&flow->host, flow->port};
+    Verdict verdict = policy_judge(&gateway->policy, &attempt);
+    if (verdict.action == ACTION_DENY) {
+        _buf_ Buf cure = {};
+        flow->is_denied = true;
+        verdict_explain(&verdict, &attempt, &cure, &flow->denial);
+        flow_record(flow, "connection", refusal_fields(&flow->denial, buf_str(&cure)), NULL);
+        if (pace_wait(&gateway->noise) == 0)
+            flow_inspect(flow, err);
+        return 0;
+    }
+
+    flow->is_inspected = verdict.inspection
+                             ? verdict.inspection == INSPECT_YES
+                             : credentials_cover(&gateway->credentials, &flow->host, flow->port);
+    json_auto_t *record =
+        json_pack("{ss, so, sb}", "verdict", "allow", "rule", audit_text(str_from(verdict.rule->text)),
+                  "inspected", flow->is_inspected);
+    int r = flow->is_inspected ? 0 : admit_relay(flow, verdict.action == ACTION_ASK, record, err);
+    if (r == -EACCES)
+        return refuse_connection(flow, json_object_get(record, "approval"), err);
+    TRY(r);
+    TRY(flow_record(flow, "connection", json_incref(record), err));
+    return flow->is_inspected
+               ? flow_inspect(flow, err)
+               : flow_relay(flow, verdict.inspection == INSPECT_NO || port_is_web(flow->port), err);
+}
+
+/* The upstreams close within the passage, so that they have gone when a sweep returns. */
+static int run(void *flow, Error *err) {
+    int r = carry(flow, err);
+    upstreams_close(&((Flow *)flow)->upstreams);
+    return r;
 }
 
 static void judge(Flow *flow) {
-    Gateway *gateway = flow->gateway;
-    Verdict verdict = policy_judge(&gateway->policy, &flow->host, flow->port);
-    if (!verdict.rule) {
-        record_trouble(flow, policy_explain_denial(&flow->host, flow->port, &flow->denial), &flow->denial);
-        if (pace_wait(&gateway->noise) == 0)
-            inspect(flow, NULL); /* only to tell an HTTP client why */
-        return;
-    }
-
-    Error err;
-    bool inspected = verdict.inspect || credentials_cover(&gateway->credentials, &flow->host, flow->port);
-    flow->rule = xstrdup(verdict.rule->text);
-    int r = flow_record(
-        flow, "connection",
-        json_pack("{ss, ss, sb}", "verdict", "allow", "rule", flow->rule, "inspected", inspected), &err);
-    if (r >= 0)
-        r = inspected ? inspect(flow, &err) : relay(flow, &err);
-    if (r < 0)
-        record_trouble(flow, r, &err);
+    Error err = {};
+    flow->passage = (Passage){.run = run, .check = check, .subject = flow};
+    int r = passage_run(&flow->gateway->passages, &flow->passage, &err);
+    if (r < 0 && r != -ECANCELED)
+        flow_record(flow, "connection",
+                    r == -EACCES ? refusal_fields(&err, STR("")) : json_pack("{ss}", "error", err.message),
+                    NULL);
 }
 
 void flow_serve(void *gateway, int fd) {
@@ -123,5 +123,4 @@ void flow_serve(void *gateway, int fd) {
             judge(&flow);
     }
     conn_close(&flow.guest);
-    free(flow.rule);
 }

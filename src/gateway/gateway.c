@@ -1,6 +1,8 @@
 #include "gateway/gateway.h"
 
 #include "base/fd.h"
+#include "gateway/budget.h"
+#include "gateway/flow.h"
 #include "gateway/names.h"
 #include "wire/role.h"
 
@@ -10,6 +12,7 @@
 enum {
     MAX_SERVERS = 1,
     MAX_FLOWS = 1024,
+    MAX_STREAMS = 1024,
 };
 
 static int receive_secrets(void *context, Message *request, Message *reply, Error *err) {
@@ -17,18 +20,18 @@ static int receive_secrets(void *context, Message *request, Message *reply, Erro
     TRY(credentials_load(&gateway->credentials, json_object_get(request->body, "secrets"), err));
     gateway->has_credentials = true;
     cond_broadcast(&gateway->changed);
-    return 0;
+    return passages_sweep(&gateway->passages);
 }
 
 /* Hanging up on the server makes it come back and configure us afresh. */
 static void on_link_lost(void *context) {
     Gateway *gateway = context;
     if (gateway->is_configured)
-        shutdown(gateway->server, SHUT_RDWR);
+        shutdown(gateway->server_fd, SHUT_RDWR);
 }
 
 static void on_vault_lost(void *context) {
-    credentials_forget_values(&((Gateway *)context)->credentials);
+    ((Gateway *)context)->has_credentials = false;
     on_link_lost(context);
 }
 
@@ -52,10 +55,20 @@ static void replace_fd(int *slot, int *fd) {
     *slot = fd_take(fd);
 }
 
+static int set_policy(void *context, Message *request, Message *reply, Error *err) {
+    Gateway *gateway = context;
+    Policy policy;
+    TRY(policy_from_terms(request->body, &policy, err));
+    policy_free(&gateway->policy);
+    gateway->policy = policy;
+    return passages_sweep(&gateway->passages);
+}
+
 static int configure(void *context, Message *request, Message *reply, Error *err) {
     enum {
         AUDIT,
         NAMES,
+        SPENT,
         VAULT,
         DIALER,
         N_FDS
@@ -64,11 +77,8 @@ static int configure(void *context, Message *request, Message *reply, Error *err
     if (request->n_fds != N_FDS)
         return -EBADF;
     TRY(names_open(request->fds[NAMES], err));
-
-    Policy policy;
-    TRY(policy_from_json(json_object_get(request->body, "policy"), &policy, err));
-    policy_free(&gateway->policy);
-    gateway->policy = policy;
+    TRY(budget_open(gateway, request->fds[SPENT], err));
+    TRY(set_policy(gateway, request, reply, err));
     replace_fd(&gateway->audit, &request->fds[AUDIT]);
     replace_fd(&gateway->names, &request->fds[NAMES]);
     replace_link(&gateway->dialer, fd_take(&request->fds[DIALER]), &dialer_protocol, gateway);
@@ -81,12 +91,27 @@ static int configure(void *context, Message *request, Message *reply, Error *err
 
 static void serve_server(void *context, int fd) {
     Gateway *gateway = context;
-    static const RpcMethod methods[] = {{"configure", configure}, {}};
+    static const RpcMethod methods[] = {{"configure", configure}, {"policy", set_policy}, {}};
     static const RpcProtocol protocol = {.peer = "the server", .methods = methods, .limit = MESSAGE_LARGE};
-    _rpc_ Rpc *server = rpc_new(fd, &protocol, gateway);
-    gateway->server = fd;
-    rpc_wait_closed(server);
+    gateway->server = rpc_new(fd, &protocol, gateway);
+    gateway->server_fd = fd;
+    rpc_wait_closed(gateway->server);
     gateway->is_configured = false;
+    rpc_free(TAKE(gateway->server));
+}
+
+/* Cuts what a secret had opened when that secret expires. */
+static void watch_expiries(void *argument) {
+    Gateway *gateway = argument;
+    for (;;) {
+        usec_t now = clock_wall(), next = NEVER;
+        for (size_t i = 0; i < gateway->credentials.count; i++)
+            if (gateway->credentials.items[i].expires > now)
+                next = MIN(next, gateway->credentials.items[i].expires);
+        int r = cond_wait(&gateway->changed, next == NEVER ? NEVER : after(next - now));
+        if (r == -ECANCELED || (r == -ETIMEDOUT && passages_sweep(&gateway->passages) < 0))
+            return;
+    }
 }
 
 static void serve_guest(void *argument) {
@@ -95,13 +120,14 @@ static void serve_guest(void *argument) {
         if (cond_wait(&gateway->changed, NEVER) < 0)
             return;
 
-    _group_ FiberGroup resolver = {}, flows = {};
-    fiber_spawn(&resolver, resolver_serve_udp, gateway);
+    _group_ FiberGroup helpers = {}, flows = {};
+    fiber_spawn(&helpers, resolver_serve_udp, gateway);
+    fiber_spawn(&helpers, watch_expiries, gateway);
     socket_serve(ROLE_FD_TCP, &flows, MAX_FLOWS, flow_serve, gateway);
 }
 
 int gateway_main(Error *err) {
-    Gateway gateway = {.audit = -1, .names = -1, .noise = NOISE_PACE};
+    Gateway gateway = {.audit = -1, .names = -1, .noise = NOISE_PACE, .stream_vacancies = MAX_STREAMS};
     _group_ FiberGroup guest = {}, servers = {};
     fiber_spawn(&guest, serve_guest, &gateway);
     role_ready();

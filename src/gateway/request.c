@@ -26,17 +26,18 @@ static int take_origin_form(HttpHead *request, Dialled dialled, Error *err) {
     return fail(err, -EACCES, "the request's target is not a path; send one that begins with /");
 }
 
-static void put_host_first(HttpHead *request, Dialled dialled, Buf *storage) {
-    buf_printf(storage, "%s", dialled.host->name);
+static void put_host_first(HttpHead *request, Dialled dialled) {
+    _buf_ Buf authority = {};
+    buf_printf(&authority, "%s", dialled.host->name);
     if (dialled.port != (dialled.is_tls ? 443 : 80))
-        buf_printf(storage, ":%u", dialled.port);
-    http_set_field(request, STR("Host"), buf_str(storage));
+        buf_printf(&authority, ":%u", dialled.port);
+    http_set_field(request, STR("Host"), http_keep(request, buf_str(&authority)));
     HttpField host = request->fields[request->n_fields - 1];
     memmove(request->fields + 1, request->fields, (request->n_fields - 1) * sizeof(HttpField));
     request->fields[0] = host;
 }
 
-int request_prepare(HttpHead *request, Dialled dialled, Buf *storage, Error *err) {
+int request_prepare(HttpHead *request, Dialled dialled, Error *err) {
     if (str_equal_nocase(request->method, STR("CONNECT")))
         return fail(err, -EACCES, "CONNECT would lead past the policy; connect directly, with no proxy set");
     if (http_field_count(request, STR("Host")) > 0)
@@ -45,8 +46,11 @@ int request_prepare(HttpHead *request, Dialled dialled, Buf *storage, Error *err
 
     bool wants_websocket = websocket_is_marked(request) && str_equal(request->method, STR("GET")) &&
                            !request->is_http10 && request->framing != HTTP_CHUNKED && request->length == 0;
+    bool takes_trailers = http_field_lists(request, STR("TE"), STR("trailers"));
     http_remove_hop_by_hop(request);
-    put_host_first(request, dialled, storage);
+    put_host_first(request, dialled);
+    if (takes_trailers)
+        http_add_field(request, STR("TE"), STR("trailers"));
     if (wants_websocket)
         websocket_mark(request);
     return wants_websocket;

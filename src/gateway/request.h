@@ -11,6 +11,6 @@ typedef struct {
 } Dialled;
 
 /* Refuses, with -EACCES, a request that names anything but what was dialled. Otherwise rewrites it into
- * what goes upstream: origin form, our own Host (kept in `storage`) and no hop-by-hop fields. Returns 1 if
+ * what goes upstream: origin form, our own Host  and no hop-by-hop fields. Returns 1 if
  * it asks for a WebSocket, the one upgrade that is passed on. */
-int request_prepare(HttpHead *request, Dialled dialled, Buf *storage, Error *err);
+int request_prepare(HttpHead *request, Dialled dialled, Error *err);

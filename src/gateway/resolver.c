@@ -1,6 +1,6 @@
 /* The guest's name server. Denied names get an address too, so that a refusal can explain itself. */
 #include "gateway/dns.h"
-#include "gateway/gateway.h"
+#include "gateway/flow.h"
 #include "gateway/names.h"
 #include "wire/audit.h"
 #include "wire/role.h"

@@ -8,25 +8,12 @@
 #define VAULT_TIMEOUT (1 * MINUTE)
 #define LEAF_LIFE (1 * DAY)
 
-typedef struct {
-    const Host *dialled;
-    char other[HOST_MAX + 1]; /* the name in SNI, if it differs */
-    bool differs;
-} NameCheck;
-
-static int check_server_name(SSL *session, int *alert, void *unused) {
-    NameCheck *check = SSL_get_app_data(session);
-    const char *name = SSL_get_servername(session, TLSEXT_NAMETYPE_host_name);
-    Host asked;
-    if (!name ||
-        (check && host_parse(str_from(name), &asked, NULL) == 0 && streq(asked.name, check->dialled->name)))
-        return SSL_TLSEXT_ERR_OK;
-    if (check) {
-        check->differs = true;
-        STR_COPY(check->other, str_from(name));
-    }
-    *alert = SSL_AD_UNRECOGNIZED_NAME;
-    return SSL_TLSEXT_ERR_ALERT_FATAL;
+int tls_check_name(const Host *dialled, Str asked, Error *err) {
+    Host host;
+    if (host_parse(asked, &host, NULL) == 0 && streq(host.name, dialled->name))
+        return 0;
+    return fail(err, -EACCES, "the connection is to %s but TLS asks for %.*s; connect to that name",
+                dialled->name, STR_ARG(asked));
 }
 
 /* The result is valid until the caller next waits. */
@@ -55,67 +42,73 @@ static bool guest_rejected_certificate(void) {
            alert == SSL_AD_CERTIFICATE_UNKNOWN;
 }
 
-int tls_accept_guest(GatewayTls *tls, Rpc *vault, Conn *guest, const Host *host, Error *err) {
+typedef struct {
+    GatewayTls *tls;
+    Rpc *const *vault;
+    const Host *dialled;
+    Error *misdirection, *err;
+    int result;
+} Greeting;
+
+static int present(Greeting *greeting, SSL *session) {
+    Str asked = str_from(SSL_get_servername(session, TLSEXT_NAMETYPE_host_name));
+    Host host = *greeting->dialled;
+    if (asked.len > 0 && tls_check_name(&host, asked, greeting->misdirection) < 0)
+        host_parse(asked, &host, NULL);
+
+    const Leaf *leaf;
+    TRY(find_leaf(greeting->tls, *greeting->vault, &host, &leaf, greeting->err));
+    if (!SSL_use_certificate(session, leaf->certificate) || !SSL_use_PrivateKey(session, leaf->key))
+        return fail_tls(greeting->err, "cannot use the vault's certificate");
+    return 0;
+}
+
+/* It may wait, and other fibers share OpenSSL's queue of errors. */
+static int on_certificate_needed(SSL *session, void *unused) {
+    Greeting *greeting = SSL_get_app_data(session);
+    if (!greeting)
+        return 0;
+    greeting->result = present(greeting, session);
+    ERR_clear_error();
+    return greeting->result == 0;
+}
+
+int tls_accept_guest(GatewayTls *tls, Rpc *const *vault, Conn *guest, const Host *host, Error *misdirection,
+                     Error *err) {
     if (!tls->toward_guest) {
         tls->toward_guest = tls_context_new(TLS_server_method());
         tls->leaves = xcalloc(CACHED_LEAVES, sizeof(Leaf));
-        SSL_CTX_set_tlsext_servername_callback(tls->toward_guest, check_server_name);
+        tls_accept_http2(tls->toward_guest);
+        SSL_CTX_set_cert_cb(tls->toward_guest, on_certificate_needed, NULL);
     }
-    const Leaf *leaf;
-    TRY(find_leaf(tls, vault, host, &leaf, err));
-
-    NameCheck check = {.dialled = host};
-    _cleanup_(SSL_freep) SSL *session = SSL_new(tls->toward_guest);
-    if (!session || !SSL_use_certificate(session, leaf->certificate) ||
-        !SSL_use_PrivateKey(session, leaf->key))
-        return fail_tls(err, "cannot use the vault's certificate");
-    SSL_set_app_data(session, &check);
+    Greeting greeting = {tls, vault, host, misdirection, err};
+    SSL *session = SSL_new(tls->toward_guest);
+    if (!session)
+        return fail_tls(err, "cannot start TLS");
+    SSL_set_app_data(session, &greeting);
     SSL_set_accept_state(session);
-    int r = conn_start_tls(guest, TAKE(session), after(HANDSHAKE_TIMEOUT));
-    SSL_set_app_data(guest->tls, NULL);
+    int r = conn_start_tls(guest, session, after(HANDSHAKE_TIMEOUT));
+    SSL_set_app_data(session, NULL);
 
-    if (check.differs)
-        return fail(err, -EACCES, "the connection is to %s but TLS asks for %s; connect to that name",
-                    host->name, check.other);
-    if (r == -EPROTO && guest_rejected_certificate())
-        return fail(
-            err, r,
-            "the client does not trust the gateway's certificate; point it at the system's CA bundle");
+    TRY(greeting.result);
+    if (r == -ECONNRESET || (r == -EPROTO && guest_rejected_certificate()))
+        return fail(err, r,
+                    "the client %s the gateway's certificate; point it at the system's CA bundle, or give "
+                    "the rule for %s `inspect: false`",
+                    r == -EPROTO ? "does not trust" : "hung up, and may not trust", host->name);
     if (r == -EPROTO)
         return fail_tls(err, "the client's TLS handshake failed");
     return r < 0 ? fail_code(err, r, "the client's TLS handshake failed") : 0;
 }
 
-static int load_roots(SSL_CTX *context) {
-    _cleanup_(mapping_free) Str pem = {};
-    TRY(sealed_map(ROLE_FD_INPUT, &pem));
-    _cleanup_(BIO_freep) BIO *input = BIO_new_mem_buf(pem.ptr, (int)pem.len);
-    for (X509 *root; input && (root = PEM_read_bio_X509(input, NULL, NULL, NULL)); X509_free(root))
-        X509_STORE_add_cert(SSL_CTX_get_cert_store(context), root);
-    return 0;
-}
-
-int tls_connect_upstream(GatewayTls *tls, Conn *upstream, const Host *host, Error *err) {
+int tls_connect_upstream(GatewayTls *tls, Conn *upstream, const Host *host, bool offer_http2, Error *err) {
     if (!tls->toward_upstream) {
-        tls->toward_upstream = tls_context_new(TLS_client_method());
-        SSL_CTX_set_verify(tls->toward_upstream, SSL_VERIFY_PEER, NULL);
-        int r = load_roots(tls->toward_upstream);
+        _cleanup_(mapping_free) Str roots = {};
+        int r = sealed_map(ROLE_FD_INPUT, &roots);
         if (r < 0)
             return fail_code(err, r, "cannot read the trusted roots");
+        tls->toward_upstream = tls_client_context_new(roots);
     }
-    _cleanup_(SSL_freep) SSL *session = SSL_new(tls->toward_upstream);
-    if (!session || !tls_expect_name(session, host->name))
-        return fail_tls(err, "cannot start TLS");
-    SSL_set_connect_state(session);
-    int r = conn_start_tls(upstream, TAKE(session), after(HANDSHAKE_TIMEOUT));
-
-    long verdict = SSL_get_verify_result(upstream->tls);
-    if (verdict != X509_V_OK)
-        return fail(err, -EPROTO,
-                    "the certificate of %s does not verify: %s; the operator can trust a private CA "
-                    "with egress.ca_file in config.yaml",
-                    host->name, X509_verify_cert_error_string(verdict));
-    return r < 0 ? fail(err, -EPROTO, "TLS with %s failed: %s", host->name,
-                        r == -EPROTO ? tls_reason() : strerror(-r))
-                 : 0;
+    return tls_connect(tls->toward_upstream, upstream, host->name, offer_http2, after(HANDSHAKE_TIMEOUT),
+                       err);
 }

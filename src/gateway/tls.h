@@ -24,8 +24,13 @@ typedef struct {
     size_t next_leaf;
 } GatewayTls;
 
-/* Poses as `host`, with a certificate from the vault. -EACCES if the guest asks for another name. */
-int tls_accept_guest(GatewayTls *tls, Rpc *vault, Conn *guest, const Host *host, Error *err);
+/* Fails with -EACCES unless `asked`, from SNI, is the host that was dialled. */
+int tls_check_name(const Host *dialled, Str asked, Error *err);
+
+/* Poses as `host`, with a certificate from the vault. If the guest asks for another name, says so in
+ * `misdirection` and poses as that one, so that the refusal can be read. */
+int tls_accept_guest(GatewayTls *tls, Rpc *const *vault, Conn *guest, const Host *host, Error *misdirection,
+                     Error *err);
 
 /* Succeeds only if the upstream's certificate verifies for `host`. */
-int tls_connect_upstream(GatewayTls *tls, Conn *upstream, const Host *host, Error *err);
+int tls_connect_upstream(GatewayTls *tls, Conn *upstream, const Host *host, bool offer_http2, Error *err);

@@ -170,11 +170,14 @@ static int step_listing(Request *request, Error *err) {
     const Process *process = process_after(*last);
     if (!process)
         return REQUEST_DONE;
+    *last = process->serial;
+    loop_progress();
+    if (process->ended && process->owner)
+        return REQUEST_PENDING; /* its caller has the result, and is about to let go of it */
     _buf_ Buf entry = {};
     process_describe(process, &entry);
     buf_append(&entry, buf_str(&process->summary));
     request_send(request, MSG_ENTRY, buf_str(&entry));
-    *last = process->serial;
     return REQUEST_PENDING;
 }
 

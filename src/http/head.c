@@ -3,13 +3,14 @@
 #include <inttypes.h>
 
 #include "base/alloc.h"
+#include "http/url.h"
 
 bool http_is_token(Str text) {
     return str_is_word(text, "!#$%&'*+-.^_`|~");
 }
 
 /* Servers in the style of CGI take "_" for "-". */
-static bool same_name(Str a, Str b) {
+bool http_is_same_name(Str a, Str b) {
     for (size_t i = 0; i < a.len && a.len == b.len; i++)
         if (to_lower(a.ptr[i]) != to_lower(b.ptr[i]) &&
             !(str_has(STR("-_"), a.ptr[i]) && str_has(STR("-_"), b.ptr[i])))
@@ -19,7 +20,7 @@ static bool same_name(Str a, Str b) {
 
 Str http_field(const HttpHead *head, Str name) {
     for (size_t i = 0; i < head->n_fields; i++)
-        if (same_name(head->fields[i].name, name))
+        if (http_is_same_name(head->fields[i].name, name))
             return head->fields[i].value;
     return (Str){};
 }
@@ -27,13 +28,13 @@ Str http_field(const HttpHead *head, Str name) {
 size_t http_field_count(const HttpHead *head, Str name) {
     size_t count = 0;
     for (size_t i = 0; i < head->n_fields; i++)
-        count += same_name(head->fields[i].name, name);
+        count += http_is_same_name(head->fields[i].name, name);
     return count;
 }
 
 bool http_field_lists(const HttpHead *head, Str name, Str token) {
     for (size_t i = 0; i < head->n_fields; i++) {
-        if (!same_name(head->fields[i].name, name))
+        if (!http_is_same_name(head->fields[i].name, name))
             continue;
         for (Str list = head->fields[i].value, item; str_next(&list, ',', &item);)
             if (str_equal_nocase(str_trim(item), token))
@@ -54,9 +55,40 @@ void http_set_field(HttpHead *head, Str name, Str value) {
 void http_remove_field(HttpHead *head, Str name) {
     size_t kept = 0;
     for (size_t i = 0; i < head->n_fields; i++)
-        if (!same_name(head->fields[i].name, name))
+        if (!http_is_same_name(head->fields[i].name, name))
             head->fields[kept++] = head->fields[i];
     head->n_fields = kept;
+}
+
+Str http_keep(HttpHead *head, Str text) {
+    strv_add(&head->storage, text);
+    return (Str){head->storage.items[head->storage.count - 1], text.len};
+}
+
+HttpHead http_head_borrow(const HttpHead *head) {
+    HttpHead copy = *head;
+    copy.storage = (Strv){};
+    copy.fields = xcalloc(head->n_fields, sizeof(HttpField));
+    for (size_t i = 0; i < head->n_fields; i++)
+        copy.fields[i] = head->fields[i];
+    return copy;
+}
+
+bool http_list_methods(const HttpHead *request, Strv *out) {
+    static const Str overrides[] = {STR("X-HTTP-Method-Override"), STR("X-HTTP-Method"),
+                                    STR("X-Method-Override")};
+    strv_add(out, request->method);
+    for (size_t i = 0; i < request->n_fields; i++)
+        FOR_EACH(name, overrides)
+            for (Str list = request->fields[i].value, method;
+                 http_is_same_name(request->fields[i].name, *name) && str_next(&list, ',', &method);)
+                strv_add(out, str_trim(method));
+
+    _buf_ Buf method = {};
+    for (Str query = url_query(request->target); url_query_next(&query, STR("_method"), &method);
+         buf_clear(&method))
+        strv_add(out, buf_str(&method));
+    return out->count <= 8;
 }
 
 bool http_is_hop_by_hop(Str name) {
@@ -65,7 +97,7 @@ bool http_is_hop_by_hop(Str name) {
         "TE",         "Transfer-Encoding", "Upgrade",
     };
     FOR_EACH(known, names)
-        if (same_name(name, str_from(*known)))
+        if (http_is_same_name(name, str_from(*known)))
             return true;
     return false;
 }
@@ -81,6 +113,18 @@ void http_remove_hop_by_hop(HttpHead *head) {
     free(head->fields);
     head->fields = kept;
     head->n_fields = n_kept;
+}
+
+bool http_is_grpc(const HttpHead *head) {
+    Str type = http_field(head, STR("Content-Type"));
+    return str_strip_prefix(&type, STR("application/grpc")) && (type.len == 0 || type.ptr[0] != '-');
+}
+
+size_t http_head_size(const HttpHead *head) {
+    size_t size = head->method.len + head->target.len + head->reason.len;
+    for (size_t i = 0; i < head->n_fields; i++)
+        size += head->fields[i].name.len + head->fields[i].value.len + strlen(": \r\n");
+    return size;
 }
 
 Str http_reason(unsigned status) {
@@ -144,6 +188,8 @@ void http_write_head(Buf *out, const HttpHead *head) {
 
 void http_head_free(HttpHead *head) {
     free(head->fields);
-    free_wiped(head->storage);
+    for (size_t i = 0; i < head->storage.count; i++)
+        free_wiped(TAKE(head->storage.items[i]));
+    strv_free(&head->storage);
     *head = (HttpHead){};
 }

@@ -4,6 +4,7 @@
 
 #include "base/buf.h"
 #include "base/error.h"
+#include "base/strv.h"
 
 enum {
     HTTP_MAX_HEAD = 64 * KIB,
@@ -36,7 +37,7 @@ typedef struct {
 
     HttpField *fields;
     size_t n_fields;
-    char *storage; /* what a parsed head's strings point into */
+    Strv storage; /* what its strings point into, unless they are borrowed */
 } HttpHead;
 
 /* These return the head's length in `input`, or 0 if it is not all there yet. The errors are -EMSGSIZE
@@ -46,6 +47,7 @@ int http_parse_response(Str input, Str request_method, HttpHead *ret, Error *err
 
 int http_parse_field(Str line, HttpField *ret, Error *err);
 bool http_is_token(Str text);
+bool http_is_same_name(Str a, Str b);
 
 /* Always as HTTP/1.1. */
 void http_write_head(Buf *out, const HttpHead *head);
@@ -62,9 +64,25 @@ void http_add_field(HttpHead *head, Str name, Str value);
 void http_set_field(HttpHead *head, Str name, Str value);
 void http_remove_field(HttpHead *head, Str name);
 
+/* A copy of `text` that lives as long as the head. */
+Str http_keep(HttpHead *head, Str text);
+
+/* A head with fields of its own to change, and with borrowed strings. */
+HttpHead http_head_borrow(const HttpHead *head);
+
+/* The request's method, and any that a framework might take from a header or the query in its place. False if
+ * there are too many. */
+bool http_list_methods(const HttpHead *request, Strv *out);
+
 /* Whether a field concerns one connection only, or the framing (RFC 9110 §7.6.1). */
 bool http_is_hop_by_hop(Str name);
 void http_remove_hop_by_hop(HttpHead *head);
+
+/* Whether its content is a series of length-prefixed gRPC messages. */
+bool http_is_grpc(const HttpHead *head);
+
+/* About the bytes that it takes on the wire. */
+size_t http_head_size(const HttpHead *head);
 
 Str http_reason(unsigned status);
 

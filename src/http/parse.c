@@ -99,8 +99,7 @@ static int parse_head(Str input, int (*parse_start_line)(Str, HttpHead *, Error 
     if (length <= 0)
         return length;
 
-    head->storage = str_dup(str_head(input, (size_t)length));
-    Str rest = {head->storage, (size_t)length};
+    Str rest = http_keep(head, str_head(input, (size_t)length));
     TRY(parse_start_line(take_line(&rest), head, err));
     for (Str line; (line = take_line(&rest)).len > 0;) {
         HttpField field;

@@ -19,6 +19,11 @@ void url_encode(Buf *out, Str text) {
     }
 }
 
+void url_escape_others(Buf *out, Str text) {
+    for (size_t i = 0; i < text.len; i++)
+        ((uint8_t)text.ptr[i] < 0x80 ? buf_append : url_encode)(out, (Str){&text.ptr[i], 1});
+}
+
 static void decode(Buf *out, Str text, bool plus_is_space) {
     for (size_t i = 0; i < text.len; i++) {
         int byte = (uint8_t)text.ptr[i];
@@ -37,10 +42,16 @@ void url_decode(Buf *out, Str text) {
     decode(out, text, false);
 }
 
+void url_decode_form(Buf *out, Str text) {
+    decode(out, text, true);
+}
+
 bool url_query_next(Str *query, Str name, Buf *out) {
     for (Str pair, key, value; str_next(query, '&', &pair);) {
         str_cut(pair, '=', &key, &value);
-        if (str_equal(key, name)) {
+        _buf_ Buf plain = {};
+        decode(&plain, key, true);
+        if (str_equal(buf_str(&plain), name)) {
             decode(out, value, true);
             return true;
         }

@@ -10,8 +10,14 @@ Str url_query(Str target);
 /* Escapes all but unreserved characters. */
 void url_encode(Buf *out, Str text);
 
+/* Escapes only the bytes beyond ASCII. */
+void url_escape_others(Buf *out, Str text);
+
 /* Leaves a malformed escape as it is. */
 void url_decode(Buf *out, Str text);
+
+/* As that, and "+" is a space. */
+void url_decode_form(Buf *out, Str text);
 
 /* Appends the decoded value of the query parameter `name`, if there is one. */
 bool url_query_get(Str target, Str name, Buf *out);

@@ -9,19 +9,23 @@
 #include "image/template.h"
 
 #define DRAFT SETUP_SCRATCH "/base"
-#define PACKAGES \
-    "bash,ca-certificates,curl,git,iproute2,nodejs,npm,procps,python3,python3-pip,python3-venv,sudo"
+#define PACKAGES                                                                                   \
+    "bash,ca-certificates,curl,git,iproute2,nodejs,npm,openssh-client,procps,python3,python3-pip," \
+    "python3-venv,sudo,wget"
 
 /* Runs on the host, with the tree as $1. */
-#define CUSTOMIZE                                                                     \
-    "set -e\n"                                                                        \
-    "chroot \"$1\" useradd --create-home --uid 1000 --shell /bin/bash user\n"         \
-    "cat > \"$1/etc/sudoers.d/user\" <<END\n"                                         \
-    "user ALL=(ALL:ALL) NOPASSWD: ALL\n"                                              \
-    "Defaults env_keep += \"SSL_CERT_FILE REQUESTS_CA_BUNDLE NODE_EXTRA_CA_CERTS\"\n" \
-    "END\n"                                                                           \
-    "chmod 440 \"$1/etc/sudoers.d/user\"\n"                                           \
-    "printf '[global]\\nbreak-system-packages = true\\n' > \"$1/etc/pip.conf\"\n"     \
+#define CUSTOMIZE                                                                       \
+    "set -e\n"                                                                          \
+    "chroot \"$1\" useradd --create-home --uid 1000 --shell /bin/bash user\n"           \
+    "cat > \"$1/etc/sudoers.d/user\" <<END\n"                                           \
+    "user ALL=(ALL:ALL) NOPASSWD: ALL\n"                                                \
+    "Defaults env_keep += \"SSL_CERT_FILE REQUESTS_CA_BUNDLE NODE_EXTRA_CA_CERTS\"\n"   \
+    "Defaults env_keep += \"AWS_CA_BUNDLE GRPC_DEFAULT_SSL_ROOTS_FILE_PATH\"\n"         \
+    "Defaults env_keep += \"PIP_INDEX_URL NPM_CONFIG_REGISTRY\"\n"                      \
+    "END\n"                                                                             \
+    "chmod 440 \"$1/etc/sudoers.d/user\"\n"                                             \
+    "printf '[global]\\nbreak-system-packages = true\\n' > \"$1/etc/pip.conf\"\n"       \
+    "sed -i 's|://[^/]*@|://|' \"$1/etc/apt/sources.list\"\n" /* a mirror's password */ \
     "rm -f \"$1/etc/hostname\" \"$1/etc/resolv.conf\" \"$1/etc/dpkg/dpkg.cfg.d/99mmdebstrap\"\n"
 
 static int write_settings(Error *err) {

@@ -29,7 +29,7 @@
 #define MAX_LOG (16 * MIB)
 
 enum {
-    MAX_WORKERS = 64
+    MAX_WORKERS = 96
 };
 
 typedef struct {
@@ -44,7 +44,8 @@ typedef struct {
     Launcher launcher;
     const ServeOptions *options;
     const VmmDriver *driver;
-    int lock, config, signals, listener;
+    int lock, signals, listener, errands;
+    int master_keys;
     ApiPort api;
     Service services[3];
     pid_t workers[MAX_WORKERS];
@@ -59,7 +60,7 @@ static Service *server_of(Supervisor *supervisor) {
 
 static int start_service(Supervisor *supervisor, Service *service, Error *err) {
     bool is_server = service == server_of(supervisor);
-    _free_ char *port = xasprintf("%u", tcp_local_port(supervisor->api.socket));
+    _free_ char *port = xasprintf("%u", supervisor->launcher.api_port);
     const char *const *server_arguments =
         ARGV(supervisor->driver->name, supervisor->options->background ? "background" : "foreground");
 
@@ -71,8 +72,11 @@ static int start_service(Supervisor *supervisor, Service *service, Error *err) {
         .uid = supervisor->launcher.uids + service->uid_offset,
         .arguments = is_server ? server_arguments : ARGV(port),
         .log = isatty(STDERR_FILENO) ? terminal : STDERR_FILENO,
-        .fds = {service->listener, supervisor->config, supervisor->api.socket, supervisor->api.identity},
-        .n_fds = is_server ? 4 : 2,
+        .fds = {service->listener, supervisor->launcher.config,
+                is_server ? supervisor->api.socket : supervisor->master_keys, supervisor->api.identity},
+        .n_fds = is_server                          ? 4
+                 : service->uid_offset == UID_VAULT ? 3
+                                                    : 2,
     };
     service->next_start = after(RESTART_INTERVAL);
     service->pid = TRY(role_start(&start, err));
@@ -125,6 +129,8 @@ static void handle_signals(Supervisor *supervisor) {
 
 static void close_all(Supervisor *supervisor) {
     fd_close(&supervisor->listener);
+    fd_close(&supervisor->errands);
+    fd_close(&supervisor->master_keys);
     FOR_EACH(service, supervisor->services)
         fd_close(&service->listener);
     fd_close(&supervisor->api.socket);
@@ -133,12 +139,12 @@ static void close_all(Supervisor *supervisor) {
 }
 
 /* Each request gets a process, which is free to block and to change namespaces. */
-static void start_worker(Supervisor *supervisor) {
-    _close_ int fd = socket_accept(supervisor->listener, 0);
+static void start_worker(Supervisor *supervisor, int listener, void (*answer)(const Launcher *, int fd)) {
+    _close_ int fd = socket_accept(listener, 0);
     pid_t pid = fd < 0 ? -1 : fork();
     if (pid == 0) {
         close_all(supervisor);
-        launcher_answer(&supervisor->launcher, fd);
+        answer(&supervisor->launcher, fd);
         _exit(0);
     }
     if (pid > 0)
@@ -147,11 +153,16 @@ static void start_worker(Supervisor *supervisor) {
 
 static void supervise(Supervisor *supervisor) {
     while (!supervisor->stopped && clock_now() < supervisor->stop_by) {
-        struct pollfd fds[] = {{supervisor->signals, POLLIN, 0}, {supervisor->listener, POLLIN, 0}};
+        struct pollfd fds[] = {{supervisor->signals, POLLIN, 0},
+                               {supervisor->listener, POLLIN, 0},
+                               {supervisor->errands, POLLIN, 0}};
         usec_t deadline = restart_services(supervisor);
-        fds_wait(fds, supervisor->n_workers < MAX_WORKERS ? 2 : 1, MIN(deadline, supervisor->stop_by));
+        fds_wait(fds, supervisor->n_workers < MAX_WORKERS ? COUNT(fds) : 1,
+                 MIN(deadline, supervisor->stop_by));
         if (fds[1].revents)
-            start_worker(supervisor);
+            start_worker(supervisor, supervisor->listener, launcher_answer);
+        if (fds[2].revents && supervisor->n_workers < MAX_WORKERS)
+            start_worker(supervisor, supervisor->errands, launcher_run_errand);
         handle_signals(supervisor);
     }
 }
@@ -165,6 +176,8 @@ static void stop(Supervisor *supervisor) {
     }
     if (supervisor->listener >= 0)
         unlink(HOME_LAUNCHER_SOCKET);
+    if (supervisor->errands >= 0)
+        unlink(HOME_ERRAND_SOCKET);
     close_all(supervisor);
 }
 
@@ -177,6 +190,7 @@ static int open_listeners(Supervisor *supervisor, Error *err) {
     const struct group *users = getgrnam("airlock");
     gid_t api_group = users ? users->gr_gid : 0, server_group = supervisor->launcher.uids + UID_SERVER;
     supervisor->listener = TRY(listen_at(HOME_LAUNCHER_SOCKET, server_group, err));
+    supervisor->errands = TRY(listen_at(HOME_ERRAND_SOCKET, supervisor->launcher.uids + UID_VAULT, err));
     FOR_EACH(service, supervisor->services)
         service->listener = TRY(listen_at(service->socket_path,
                                           service == server_of(supervisor) ? api_group : server_group, err));
@@ -191,10 +205,12 @@ static int configure(Supervisor *supervisor, Error *err) {
     TRY(vmm_choose(config.vmm, &supervisor->driver, err));
     TRY(home_prepare(&config, &supervisor->launcher, err));
     TRY(api_port_open(&config, supervisor->options, &supervisor->api, err));
+    supervisor->launcher.api_port = tcp_local_port(supervisor->api.socket);
+    supervisor->master_keys = TRY(master_keys_read(&config, err));
 
     /* A role that restarts sees the settings that the others have. */
-    supervisor->config = sealed_create("config", buf_str(&text));
-    return supervisor->config < 0 ? fail_code(err, supervisor->config, "cannot keep the configuration") : 0;
+    int fd = supervisor->launcher.config = sealed_create("config", buf_str(&text));
+    return fd < 0 ? fail_code(err, fd, "cannot keep the configuration") : 0;
 }
 
 static void log_to_file(void) {
@@ -229,6 +245,8 @@ int launcher_serve(const ServeOptions *options, Error *err) {
     _cleanup_(stop) Supervisor supervisor = {
         .options = options,
         .lock = -1,
+        .errands = -1,
+        .master_keys = -1,
         .listener = -1,
         .api = {-1, -1},
         .stop_by = NEVER,

@@ -1,6 +1,7 @@
 /* The launcher is the one process that stays root. It starts the vault, the dialer and the server, and
  * starts them again when they die. On the server's request it makes and removes jails; see requests.c.
- * It holds no secret, reads nothing that a guest wrote, and keeps no state but what is on the host. */
+ * For the vault it runs
+ * errands; see errands.c. It reads nothing that a guest wrote, and keeps no state but what is on the host. */
 #pragma once
 
 #include <sys/types.h>
@@ -10,6 +11,8 @@
 typedef struct {
     uid_t uids; /* the first of the home's range */
     int roots;  /* sealed: the certificates that gateways trust upstream */
+    int config; /* sealed: the text of config.yaml */
+    uint16_t api_port;
 } Launcher;
 
 typedef struct {
@@ -22,3 +25,4 @@ int launcher_serve(const ServeOptions *options, Error *err);
 
 /* In a child of the launcher: answers the one request on `fd`. */
 void launcher_answer(const Launcher *launcher, int fd);
+void launcher_run_errand(const Launcher *launcher, int fd);

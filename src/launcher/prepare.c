@@ -10,6 +10,7 @@
 #include "launcher/uids.h"
 
 #define SYSTEM_ROOTS "/etc/ssl/certs/ca-certificates.crt"
+#define MASTER_KEY_CREDENTIAL "airlock-master-key"
 #define MAX_ROOTS (16 * MIB)
 
 int home_lock(Error *err) {
@@ -68,4 +69,17 @@ int home_prepare(const Config *config, Launcher *ret, Error *err) {
         return fail_errno(err, "cannot make %s/" HOME_RUN, home_path());
     ret->roots = TRY(gather_roots(&config->egress, err));
     return 0;
+}
+
+int master_keys_read(const Config *config, Error *err) {
+    const char *credentials = getenv("CREDENTIALS_DIRECTORY");
+    _free_ char *credential = credentials ? xasprintf("%s/" MASTER_KEY_CREDENTIAL, credentials) : NULL;
+    const char *path = config->master_key ?: credential && path_exists(credential) ? credential : NULL;
+    _buf_ Buf text = {};
+    int r = path ? read_file(AT_FDCWD, path, 4 * KIB, &text) : 0;
+    if (r < 0 || (path && !buf_cstr(&text)[strspn(buf_cstr(&text), " \t\r\n")]))
+        return fail(err, -ENOKEY, "cannot read the master key %s: %s; correct master_key in %s/" HOME_CONFIG,
+                    path, r < 0 ? strerror(-r) : "it is empty", home_path());
+    int fd = sealed_create("keys", buf_str(&text));
+    return fd < 0 ? fail_code(err, fd, "cannot keep the master key") : fd;
 }

@@ -111,8 +111,15 @@ int range_parse(Str text, AddressRange *ret) {
         TRY(str_to_u64(prefix, width, &bits));
         range.bits = (unsigned)(128 - width + bits);
     }
-    *ret = range;
+    *ret = range_around(&range.base, range.bits);
     return 0;
+}
+
+AddressRange range_around(const Address *address, unsigned bits) {
+    AddressRange range = {*address, bits};
+    for (unsigned bit = bits; bit < 128; bit++)
+        range.base.bytes[bit / 8] &= (uint8_t) ~(0x80 >> bit % 8);
+    return range;
 }
 
 bool range_contains(const AddressRange *range, const Address *address) {
@@ -121,7 +128,7 @@ bool range_contains(const AddressRange *range, const Address *address) {
            (spare == 0 || (range->base.bytes[whole] ^ address->bytes[whole]) >> (8 - spare) == 0);
 }
 
-static Address unwrap(const Address *address) {
+Address address_unwrap(const Address *address) {
     FOR_EACH(wrapper, wrappers)
         if (range_contains(&wrapper->range, address))
             return from_ipv4(&address->bytes[wrapper->offset]);
@@ -149,7 +156,7 @@ static const char *closed_kind(const Address *address, const Surroundings *aroun
 }
 
 AddressClass address_classify(const Address *address, const Surroundings *around, const char **kind) {
-    Address inner = unwrap(address);
+    Address inner = address_unwrap(address);
     FOR_EACH(range, metadata) {
         if (range_contains(range, &inner)) {
             *kind = "a cloud metadata address";

@@ -25,8 +25,12 @@ socklen_t address_to_socket(const Address *address, uint16_t port, struct sockad
 AddressText address_format(const Address *address);
 bool address_is_ipv4(const Address *address);
 
+/* The IPv4 address that an IPv6 form carries, or else the address itself. */
+Address address_unwrap(const Address *address);
+
 /* "10.0.0.0/8", or one address. */
 int range_parse(Str text, AddressRange *ret);
+AddressRange range_around(const Address *address, unsigned bits);
 bool range_contains(const AddressRange *range, const Address *address);
 
 typedef struct {

@@ -1,6 +1,10 @@
 #include "policy/host.h"
 
+#include <idn2.h>
 #include <libpsl.h>
+#include <stdio.h>
+
+#include "base/alloc.h"
 
 enum {
     LABEL_MAX = 63
@@ -56,15 +60,49 @@ int authority_parse(Str text, uint16_t default_port, Host *host, uint16_t *port,
     return 0;
 }
 
+static int parse_typed_name(Str text, Host *ret, Error *err) {
+    bool is_ascii = true;
+    for (size_t i = 0; i < text.len; i++)
+        is_ascii &= (uint8_t)text.ptr[i] < 0x80;
+    if (is_ascii || str_has(text, '\0'))
+        return host_parse(text, ret, err);
+
+    _free_ char *typed = str_dup(text), *ascii = NULL;
+    int status = idn2_lookup_u8((uint8_t *)typed, (uint8_t **)&ascii, IDN2_NFC_INPUT | IDN2_NONTRANSITIONAL);
+    return status == IDN2_OK ? host_parse(str_from(ascii), ret, err)
+                             : fail(err, -EINVAL, "it is no international name: %s", idn2_strerror(status));
+}
+
+int url_parse_web(Str text, WebUrl *ret, Error *err) {
+    Str scheme, rest, name, digits, fragment;
+    str_cut(text, '#', &rest, &fragment);
+    str_cut(rest, ':', &scheme, &rest);
+    bool is_tls = str_equal_nocase(scheme, STR("https"));
+    if ((!is_tls && !str_equal_nocase(scheme, STR("http"))) || !str_strip_prefix(&rest, STR("//")) ||
+        str_has_control(rest) || str_has(rest, ' '))
+        return fail(err, -EINVAL, "\"%.*s\" is not a URL; write it like https://example.com/path",
+                    STR_ARG(text));
+
+    size_t length = 0;
+    while (length < rest.len && rest.ptr[length] != '/' && rest.ptr[length] != '?')
+        length++;
+    *ret = (WebUrl){
+        .port = is_tls ? 443 : 80, .authority = str_head(rest, length), .rest = str_skip(rest, length)};
+    if (str_cut(ret->authority, ':', &name, &digits))
+        TRY(port_parse(digits, &ret->port, err));
+    TRY(parse_typed_name(name, &ret->host, err));
+    return is_tls;
+}
+
 int pattern_parse(Str text, HostPattern *ret, Error *err) {
     HostPattern pattern = {};
     if (str_equal(text, STR("*"))) {
         pattern.kind = PATTERN_ANY;
-    } else if (!str_has(text, ':') && range_parse(text, &pattern.range) == 0) {
+    } else if (range_parse(text, &pattern.range) == 0) {
         pattern.kind = PATTERN_RANGE;
     } else {
         pattern.kind = str_strip_prefix(&text, STR("*.")) ? PATTERN_SUBDOMAINS : PATTERN_NAME;
-        TRY(host_parse(text, &pattern.host, err));
+        TRY(parse_typed_name(text, &pattern.host, err));
         if (host_is_address(&pattern.host, &(Address){}))
             return fail(err, -EINVAL, "an address takes no wildcard and no final dot");
     }
@@ -74,6 +112,28 @@ int pattern_parse(Str text, HostPattern *ret, Error *err) {
                     pattern.host.name);
     *ret = pattern;
     return 0;
+}
+
+PatternText pattern_format(const HostPattern *pattern) {
+    PatternText result;
+    const AddressRange *range = &pattern->range;
+    if (pattern->kind != PATTERN_RANGE)
+        snprintf(result.text, sizeof(result.text), "%s%s",
+                 pattern->kind == PATTERN_ANY          ? "*"
+                 : pattern->kind == PATTERN_SUBDOMAINS ? "*."
+                                                       : "",
+                 pattern->host.name);
+    else
+        snprintf(result.text, sizeof(result.text), range->bits == 128 ? "%s" : "%s/%u",
+                 address_format(&range->base).text, range->bits - (address_is_ipv4(&range->base) ? 96 : 0));
+    return result;
+}
+
+Host pattern_sample(const HostPattern *pattern) {
+    Host sample;
+    STR_COPY(sample.name, str_from(pattern->kind == PATTERN_RANGE ? address_format(&pattern->range.base).text
+                                                                  : pattern_format(pattern).text));
+    return sample;
 }
 
 bool pattern_matches(const HostPattern *pattern, const Host *host) {
@@ -108,6 +168,11 @@ bool pattern_matches_same_owner(const HostPattern *pattern, const Host *host) {
         return false;
     return pattern->kind != PATTERN_SUBDOMAINS ||
            strlen(psl_unregistrable_domain(psl_builtin(), host->name)) <= strlen(pattern->host.name);
+}
+
+bool hosts_have_same_owner(const Host *a, const Host *b) {
+    return streq(psl_registrable_domain(psl_builtin(), a->name) ?: a->name,
+                 psl_registrable_domain(psl_builtin(), b->name) ?: b->name);
 }
 
 unsigned pattern_specificity(const HostPattern *pattern) {

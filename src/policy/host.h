@@ -19,8 +19,22 @@ bool host_is_address(const Host *host, Address *ret);
 
 int port_parse(Str text, uint16_t *ret, Error *err);
 
+static inline bool port_is_web(uint16_t port) {
+    return port == 80 || port == 443;
+}
+
 /* "host" or "host:port", as in a Host header. */
 int authority_parse(Str text, uint16_t default_port, Host *host, uint16_t *port, Error *err);
+
+typedef struct {
+    Host host;
+    uint16_t port;
+    Str authority;
+    Str rest; /* the path and the query, either of which may be missing */
+} WebUrl;
+
+/* Returns 1 for https, and 0 for http. */
+int url_parse_web(Str text, WebUrl *ret, Error *err);
 
 typedef enum {
     PATTERN_ANY,        /* "*" */
@@ -35,7 +49,17 @@ typedef struct {
     AddressRange range;
 } HostPattern;
 
+typedef struct {
+    char text[HOST_MAX + 3];
+} PatternText;
+
+/* For what people type, so an international name is taken too. */
 int pattern_parse(Str text, HostPattern *ret, Error *err);
+PatternText pattern_format(const HostPattern *pattern);
+
+/* A host that `pattern` matches, and that no narrower pattern does. */
+Host pattern_sample(const HostPattern *pattern);
+
 bool pattern_matches(const HostPattern *pattern, const Host *host);
 
 /* Whether `outer` matches every host that `inner` does. */
@@ -43,6 +67,9 @@ bool pattern_covers(const HostPattern *outer, const HostPattern *inner);
 
 /* As pattern_matches(), but a wildcard stops at a public suffix below it, where names are strangers'. */
 bool pattern_matches_same_owner(const HostPattern *pattern, const Host *host);
+
+/* Whether both lie under one registrable domain. */
+bool hosts_have_same_owner(const Host *a, const Host *b);
 
 /* Of two patterns that match one host, the more specific scores higher. */
 unsigned pattern_specificity(const HostPattern *pattern);

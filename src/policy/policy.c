@@ -1,94 +1,190 @@
 #include "policy/policy.h"
 
 #include "base/alloc.h"
+#include "base/units.h"
 #include "policy/secret.h"
 
-static bool is_web_port(uint16_t port) {
-    return port == 80 || port == 443;
+const char *const budget_names[] = {"requests", "upload", "download"};
+
+const Rule *policy_find(const Policy *policy, const HostPattern *pattern) {
+    const json_t *number = json_object_get(policy->index, pattern_format(pattern).text);
+    return number ? policy->rules[json_integer_value(number)] : NULL;
 }
 
-static int parse_rule(Str text, Rule *rule, Error *err) {
-    Str host, port;
-    bool has_port = str_cut(text, ':', &host, &port);
-    if (str_strip_prefix(&port, STR("//")))
-        return fail(err, -EINVAL, "a rule names a host, not a URL");
-
-    rule->ports = !has_port ? PORTS_WEB : str_equal(port, STR("*")) ? PORTS_ANY : PORTS_ONE;
-    if (rule->ports == PORTS_ONE)
-        TRY(port_parse(port, &rule->port, err));
-    return pattern_parse(host, &rule->pattern, err);
+static bool wants_inspection(const Rule *rule) {
+    return rule_is_narrowed(rule) || rule->inspection == INSPECT_YES;
 }
 
-static int add_rule(Policy *policy, const char *text, Error *err) {
-    Rule rule = {};
-    Error why;
-    if (parse_rule(str_from(text), &rule, &why) < 0)
-        return fail(err, -EINVAL, "the rule \"%.300s\" is malformed: %s; write HOST, HOST:PORT or *.DOMAIN",
-                    text, why.message);
-    rule.text = xstrdup(text);
-    *APPEND(policy->allow, policy->n_allow) = rule;
+/* Whether `unread` would keep `other` from ever being applied. Among allow rules the more specific wins. */
+static bool blinds(const Rule *unread, const Rule *other) {
+    if (unread->inspection != INSPECT_NO || !wants_inspection(other) || !rules_share_a_port(unread, other))
+        return false;
+    bool covers = pattern_covers(&unread->pattern, &other->pattern),
+         is_covered = pattern_covers(&other->pattern, &unread->pattern);
+    return other->action == ACTION_ALLOW ? covers && is_covered : covers || is_covered;
+}
+
+static int check_against_earlier(const Policy *policy, const Rule *rule, Error *err) {
+    for (size_t i = 0; i < policy->n_rules && (rule->inspection || rule_is_narrowed(rule)); i++)
+        if (blinds(rule, policy->rules[i]) || blinds(policy->rules[i], rule))
+            return fail(err, -EINVAL,
+                        "the rules %.250s and %.250s clash, as one needs the requests read and the other "
+                        "forbids that; remove one",
+                        policy->rules[i]->text, rule->text);
+
+    for (const Rule *other = policy_find(policy, &rule->pattern); other && rule->action == ACTION_ALLOW;
+         other = other->next)
+        if (other->action == ACTION_ALLOW && rules_share_a_port(rule, other) &&
+            rule_is_narrowed(rule) != rule_is_narrowed(other))
+            return fail(err, -EINVAL,
+                        "the rule %.250s allows all of %s, which undoes the rule %.250s; remove one",
+                        (rule_is_narrowed(rule) ? other : rule)->text, pattern_format(&rule->pattern).text,
+                        (rule_is_narrowed(rule) ? rule : other)->text);
     return 0;
 }
 
-int policy_from_json(const json_t *document, Policy *ret, Error *err) {
-    json_t *allow = NULL, *secrets = NULL;
-    if (document)
-        TRY(json_extract((json_t *)document, err, "{s?o, s?o !}", "allow", &allow, "secrets", &secrets));
+static int add(Policy *policy, Action action, const json_t *item, const char *hosts, Error *err) {
+    _cleanup_(rule_freep) Rule *rule = NULL;
+    if (policy->n_rules == POLICY_MAX_RULES)
+        return fail(err, -EINVAL, "there are more than %d rules; give fewer", POLICY_MAX_RULES);
+    TRY(rule_parse(item, hosts, action, &rule, err));
+    TRY(check_against_earlier(policy, rule, err));
 
-    _strv_ Strv rules = {}, names = {};
-    TRY(json_to_strv(allow, "allow", POLICY_MAX_RULES, &rules, err));
-    TRY(json_to_strv(secrets, "secrets", POLICY_MAX_SECRETS, &names, err));
+    rule->next = policy_find(policy, &rule->pattern);
+    policy->index = policy->index ?: json_object();
+    json_object_set_new(policy->index, pattern_format(&rule->pattern).text,
+                        json_integer((json_int_t)policy->n_rules));
+    if (rule->pattern.kind == PATTERN_RANGE && address_is_ipv4(&rule->pattern.range.base))
+        policy->range_lengths |= UINT64_C(1) << (rule->pattern.range.bits - 96);
+    *APPEND(policy->rules, policy->n_rules) = TAKE(rule);
+    return 0;
+}
 
+int policy_add_rule(Policy *policy, Action action, const json_t *item, const json_t *groups, Error *err) {
+    Str name = str_from(rule_hosts(item));
+    if (!str_strip_prefix(&name, STR(GROUP_PREFIX)))
+        return add(policy, action, item, NULL, err);
+
+    _cleanup_(rule_freep) Rule *checked = NULL;
+    json_t *members = json_object_get(groups, name.ptr);
+    TRY(rule_parse(item, "*", action, &checked, err));
+    if (!groups)
+        return 0;
+    if (!members)
+        return fail(err, -EINVAL,
+                    "there is no group \"%.*s\"; the operator lists them under egress.groups in config.yaml",
+                    STR_ARG(name));
+    policy->groups = policy->groups ?: json_object();
+    json_object_set(policy->groups, name.ptr, members);
+    for (size_t i = 0; i < json_array_size(members); i++)
+        TRY(add(policy, action, item, json_string_value(json_array_get(members, i)) ?: "", err));
+    return 0;
+}
+
+int policy_add_secret(Policy *policy, const char *name, Error *err) {
+    TRY(secret_name_check(name, err));
+    if (strv_contains(&policy->secrets, name))
+        return 0;
+    if (policy->secrets.count == POLICY_MAX_SECRETS)
+        return fail(err, -EINVAL, "there are more than %d secrets; give fewer", POLICY_MAX_SECRETS);
+    STRV_ADD(&policy->secrets, name);
+    return 0;
+}
+
+int policy_set_budget(Policy *policy, const char *name, const json_t *value, Error *err) {
+    for (BudgetItem item = 0; item < BUDGET_COUNT; item++) {
+        if (!streq(name, budget_names[item]))
+            continue;
+        policy->budget[item].is_set = true;
+        policy->budget[item].limit = (uint64_t)json_integer_value(value);
+        if (json_is_string(value) && item != BUDGET_REQUESTS)
+            return parse_size(str_from(json_string_value(value)), &policy->budget[item].limit, err);
+        if (!json_is_integer(value) || json_integer_value(value) < 0)
+            return fail(err, -EINVAL, "the budget's \"%s\" is not a whole number; write it like 5000", name);
+        return 0;
+    }
+    return fail(err, -EINVAL, "\"%.100s\" is not a key of a budget; use requests, upload, download", name);
+}
+
+static int fill(Policy *policy, json_t *document, const json_t *groups, Error *err) {
+    json_t *lists[ACTION_COUNT] = {}, *secrets = NULL, *budget = NULL, *value;
+    TRY(json_extract(document, err, "{s?o, s?o, s?o, s?o, s?o !}", "allow", &lists[ACTION_ALLOW], "ask",
+                     &lists[ACTION_ASK], "deny", &lists[ACTION_DENY], "secrets", &secrets, "budget",
+                     &budget));
+    for (Action action = 0; action < ACTION_COUNT; action++) {
+        if (lists[action] && !json_is_array(lists[action]))
+            return fail(err, -EINVAL, "\"%s\" must be a list of rules", action_names[action]);
+        for (size_t i = 0; i < json_array_size(lists[action]); i++)
+            TRY(policy_add_rule(policy, action, json_array_get(lists[action], i), groups, err));
+    }
+
+    _strv_ Strv names = {};
+    TRY(json_to_strv(secrets, "secrets", POLICY_MAX_RULES, &names, err));
+    for (size_t i = 0; i < names.count; i++)
+        TRY(policy_add_secret(policy, names.items[i], err));
+
+    const char *name;
+    if (budget && !json_is_object(budget))
+        return fail(err, -EINVAL, "\"budget\" must be an object; write it like {\"requests\": 5000}");
+    json_object_foreach(budget, name, value)
+        TRY(policy_set_budget(policy, name, value, err));
+    return 0;
+}
+
+static int hand_over(Policy *policy, Policy *ret) {
+    *ret = *policy;
+    *policy = (Policy){};
+    return 0;
+}
+
+int policy_from_json(const json_t *document, const json_t *groups, Policy *ret, Error *err) {
     _policy_ Policy policy = {};
-    for (size_t i = 0; i < rules.count; i++)
-        TRY(add_rule(&policy, rules.items[i], err));
-    for (size_t i = 0; i < names.count; i++) {
-        TRY(secret_name_check(names.items[i], err));
-        if (!strv_contains(&policy.secrets, names.items[i]))
-            STRV_ADD(&policy.secrets, names.items[i]);
+    if (document)
+        TRY(fill(&policy, (json_t *)document, groups, err));
+    return hand_over(&policy, ret);
+}
+
+int policy_from_terms(const json_t *terms, Policy *ret, Error *err) {
+    _policy_ Policy policy = {};
+    json_auto_t *groups = json_incref(json_object_get(terms, "groups")) ?: json_object();
+    const json_t *ceiling = json_object_get(terms, "ceiling");
+    TRY(policy_from_json(json_object_get(terms, "policy"), groups, &policy, err));
+    if (ceiling) {
+        policy.ceiling = NEW(Policy);
+        TRY(policy_from_json(ceiling, groups, policy.ceiling, err));
     }
-    *ret = policy;
-    policy = (Policy){};
-    return 0;
+    return hand_over(&policy, ret);
 }
 
-/* Port 0 stands for every port. */
-static bool rule_has_port(const Rule *rule, uint16_t port) {
-    return rule->ports == PORTS_ANY || (rule->ports == PORTS_ONE ? port == rule->port : is_web_port(port));
+uint64_t policy_budget(const Policy *policy, BudgetItem item) {
+    uint64_t limit = UINT64_MAX;
+    for (; policy; policy = policy->ceiling)
+        if (policy->budget[item].is_set)
+            limit = MIN(limit, policy->budget[item].limit);
+    return limit;
 }
 
-static bool rule_matches(const Rule *rule, const Host *host, uint16_t port) {
-    return rule_has_port(rule, port) && pattern_matches(&rule->pattern, host);
-}
-
-Verdict policy_judge(const Policy *policy, const Host *host, uint16_t port) {
-    const Rule *best = NULL;
-    for (size_t i = 0; i < policy->n_allow; i++) {
-        const Rule *rule = &policy->allow[i];
-        if (rule_matches(rule, host, port) &&
-            (!best || pattern_specificity(&rule->pattern) > pattern_specificity(&best->pattern)))
-            best = rule;
-    }
-    return (Verdict){.rule = best,
-                     .inspect = best && best->pattern.kind != PATTERN_RANGE && is_web_port(port)};
-}
-
-static bool covers(const Policy *ceiling, const HostPattern *pattern, uint16_t port) {
-    for (size_t i = 0; i < ceiling->n_allow; i++)
-        if (rule_has_port(&ceiling->allow[i], port) && pattern_covers(&ceiling->allow[i].pattern, pattern))
+static bool opens(const Policy *ceiling, const HostPattern *pattern, uint16_t port) {
+    for (size_t i = 0; i < ceiling->n_rules; i++) {
+        const Rule *rule = ceiling->rules[i];
+        if (rule->action != ACTION_DENY && rule_has_port(rule, port) &&
+            pattern_covers(&rule->pattern, pattern))
             return true;
+    }
     return false;
 }
 
 int policy_check_within(const Policy *policy, const Policy *ceiling, Error *err) {
-    for (size_t i = 0; i < policy->n_allow; i++) {
-        const Rule *rule = &policy->allow[i];
-        if (rule->ports == PORTS_WEB
-                ? !covers(ceiling, &rule->pattern, 80) || !covers(ceiling, &rule->pattern, 443)
-                : !covers(ceiling, &rule->pattern, rule->port))
-            return fail(err, -EACCES,
-                        "this key's policy does not cover the rule \"%s\"; ask an admin for one that does",
-                        rule->text);
+    for (size_t i = 0; i < policy->n_rules; i++) {
+        const Rule *rule = policy->rules[i];
+        if (rule->action != ACTION_DENY &&
+            (rule->ports == PORTS_WEB
+                 ? !opens(ceiling, &rule->pattern, 80) || !opens(ceiling, &rule->pattern, 443)
+                 : !opens(ceiling, &rule->pattern, rule->port)))
+            return fail(
+                err, -EACCES,
+                "this key's policy does not cover the rule \"%.300s\"; ask an admin for one that does",
+                rule->text);
     }
     for (size_t i = 0; i < policy->secrets.count; i++)
         if (!strv_contains(&ceiling->secrets, policy->secrets.items[i]))
@@ -98,15 +194,15 @@ int policy_check_within(const Policy *policy, const Policy *ceiling, Error *err)
     return 0;
 }
 
-int policy_explain_denial(const Host *host, uint16_t port, Error *err) {
-    return fail(err, -EACCES, "no rule allows %s:%u; allow it with --allow %s:%u", host->name, port,
-                host->name, port);
-}
-
 void policy_free(Policy *policy) {
-    for (size_t i = 0; i < policy->n_allow; i++)
-        free(policy->allow[i].text);
-    free(policy->allow);
+    for (size_t i = 0; i < policy->n_rules; i++)
+        rule_free(policy->rules[i]);
+    free(policy->rules);
+    json_decref(policy->index);
+    json_decref(policy->groups);
     strv_free(&policy->secrets);
+    if (policy->ceiling)
+        policy_free(policy->ceiling);
+    free(policy->ceiling);
     *policy = (Policy){};
 }

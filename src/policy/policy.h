@@ -1,8 +1,7 @@
-/* What a sandbox may reach, and which secrets it is given. What no rule allows is denied. */
+/* What a sandbox may reach, which secrets it is given, and how much it may send. verdict.h applies it. */
 #pragma once
 
-#include "base/json.h"
-#include "policy/host.h"
+#include "policy/rule.h"
 
 enum {
     POLICY_MAX_RULES = 10000,
@@ -10,39 +9,49 @@ enum {
 };
 
 typedef enum {
-    PORTS_WEB, /* 80 and 443 */
-    PORTS_ONE,
-    PORTS_ANY,
-} RulePorts;
+    BUDGET_REQUESTS,
+    BUDGET_UPLOAD,
+    BUDGET_DOWNLOAD,
+    BUDGET_COUNT,
+} BudgetItem;
 
-typedef struct {
-    char *text; /* as the user wrote it */
-    HostPattern pattern;
-    RulePorts ports;
-    uint16_t port;
-} Rule;
+extern const char *const budget_names[BUDGET_COUNT];
 
-typedef struct {
-    Rule *allow;
-    size_t n_allow;
+typedef struct Policy {
+    Rule **rules;
+    size_t n_rules;
+    json_t *index;          /* from a pattern's text to the number of the last rule that has it */
+    uint64_t range_lengths; /* a bit for each length of IPv4 prefix that is in the index */
     Strv secrets;
+    struct {
+        bool is_set;
+        uint64_t limit;
+    } budget[BUDGET_COUNT];
+    json_t *groups;         /* those that it names, with their members */
+    struct Policy *ceiling; /* a second policy that must agree, or NULL */
 } Policy;
 
-typedef struct {
-    const Rule *rule; /* that allows; NULL if denied */
-    bool inspect;     /* requests are read and judged, rather than relayed */
-} Verdict;
+/* `groups` maps names to lists of hosts. With none, a rule that names a group is checked and left out.
+ * A NULL document is the policy that allows nothing. */
+int policy_from_json(const json_t *document, const json_t *groups, Policy *ret, Error *err);
 
-/* From {"allow": [...], "secrets": [...]}. NULL is the policy that allows nothing. */
-int policy_from_json(const json_t *document, Policy *ret, Error *err);
+/* From {"policy", "ceiling", "groups"}, which is all that a sandbox's verdicts depend on. */
+int policy_from_terms(const json_t *terms, Policy *ret, Error *err);
 
-Verdict policy_judge(const Policy *policy, const Host *host, uint16_t port);
+/* The steps of policy_from_json(), for a caller that knows where each item stands. */
+int policy_add_rule(Policy *policy, Action action, const json_t *item, const json_t *groups, Error *err);
+int policy_add_secret(Policy *policy, const char *name, Error *err);
+int policy_set_budget(Policy *policy, const char *name, const json_t *value, Error *err);
 
-/* Fails with -EACCES unless `ceiling` allows all that `policy` does, and names all of its secrets. */
+/* The rules with just that pattern, linked by `next`. */
+const Rule *policy_find(const Policy *policy, const HostPattern *pattern);
+
+/* The lower of its own and its ceiling's; UINT64_MAX for none. */
+uint64_t policy_budget(const Policy *policy, BudgetItem item);
+
+/* Fails with -EACCES unless the ceiling opens every host and port that the policy does, and names all of its
+ * secrets. The ceiling's conditions are not compared, as they hold for each request in any case. */
 int policy_check_within(const Policy *policy, const Policy *ceiling, Error *err);
-
-/* Why policy_judge() denied, and the cure. Guest, log and dialer all give this one reason. */
-int policy_explain_denial(const Host *host, uint16_t port, Error *err);
 
 void policy_free(Policy *policy);
 #define _policy_ _cleanup_(policy_free)

@@ -1,12 +1,8 @@
 #include "policy/secret.h"
 
-#include "base/crypto.h"
+#include "base/alloc.h"
 #include "http/head.h"
-#include "http/url.h"
-
-enum {
-    MAX_DECODINGS = 3
-};
+#include "policy/path.h"
 
 int secret_name_check(const char *name, Error *err) {
     if (!str_is_word(str_from(name), "_") || is_digit(name[0]) || strlen(name) > SECRET_MAX_NAME)
@@ -49,38 +45,34 @@ static int parse_form(Str text, Destination *destination, Error *err) {
         if (str_has(argument, ':') || str_has_control(argument)) /* RFC 7617 §2 */
             return fail(err, -EINVAL, "a user name holds no colon and no control character");
         destination->form = FORM_BASIC;
+    } else if (str_equal(name, STR("query")) && has_argument) {
+        if (!str_is_word(argument, "-._~"))
+            return fail(err, -EINVAL, "a parameter's name has letters, digits and -._~");
+        destination->form = FORM_QUERY;
+    } else if (str_equal(name, STR("aws")) && has_argument) {
+        Str region, service;
+        if (!str_cut(argument, '/', &region, &service) || !str_is_word(region, "-") ||
+            !str_is_word(service, "-.") || !STR_COPY(destination->service, service))
+            return fail(err, -EINVAL, "aws takes a region and a service, as in aws:us-east-1/s3");
+        STR_COPY(destination->argument, region);
+        destination->form = FORM_AWS;
     } else {
-        return fail(err, -EINVAL, "the forms are bearer, header:NAME and basic:USER");
+        return fail(err, -EINVAL,
+                    "the forms are bearer, header:NAME, basic:USER, query:NAME and aws:REGION/SERVICE");
     }
     return 0;
 }
 
-/* Looks for ".." between any two characters that some server takes for separators. */
-static bool has_parent_segment(Str path) {
-    size_t dots = 0, others = 0;
-    for (size_t i = 0; i <= path.len; i++) {
-        if (i == path.len || str_has(STR("/\\;?#\0"), path.ptr[i])) {
-            if (dots >= 2 && others == 0)
-                return true;
-            dots = others = 0;
-        } else if (path.ptr[i] == '.') {
-            dots++;
-        } else if ((uint8_t)path.ptr[i] > ' ') {
-            others++;
-        }
-    }
-    return false;
-}
-
-/* Servers differ in how often they decode a path, so every reading is tried. */
-static bool may_climb(Str path, unsigned decodings) {
-    if (has_parent_segment(path) || !str_is_utf8(path))
-        return true;
-    _buf_ Buf decoded = {};
-    url_decode(&decoded, path);
-    if (buf_len(&decoded) == path.len)
-        return false;
-    return decodings == MAX_DECODINGS || may_climb(buf_str(&decoded), decodings + 1);
+/* Whether every reading of `path` is `prefix` or lies below it. */
+static bool stays_below(Str prefix, Str path) {
+    _strv_ Strv readings = {};
+    _buf_ Buf glob = {};
+    buf_append(&glob, prefix);
+    buf_append(&glob, STR("/**"));
+    bool stays = path_readings(path, &readings);
+    for (size_t i = 0; stays && i < readings.count; i++)
+        stays = path_glob_covers(buf_str(&glob), str_from(readings.items[i]), false);
+    return stays;
 }
 
 static int parse_destination(Str text, Destination *destination, Error *err) {
@@ -93,8 +85,8 @@ static int parse_destination(Str text, Destination *destination, Error *err) {
         return fail(err, -EINVAL, "a destination names a host, not a URL");
     path = str_skip(place, authority.len);
     str_strip_suffix(&path, STR("/"));
-    if (path.len &&
-        (!str_is_word(path, "/-._~%@:+,!$&'()") || may_climb(path, 0) || !STR_COPY(destination->path, path)))
+    if (path.len && (!str_is_word(path, "/-._~%@:+,!$&'()") || memmem(path.ptr, path.len, "/..", 3) ||
+                     !STR_COPY(destination->path, path)))
         return fail(err, -EINVAL, "the path must be a plain prefix, with no wildcard, query or \"..\"");
 
     if (str_cut(authority, ':', &host, &port))
@@ -118,14 +110,27 @@ int destination_parse(Str text, Destination *ret, Error *err) {
     return 0;
 }
 
-int destinations_check(const json_t *destinations, Error *err) {
+int destinations_parse(const json_t *list, Destinations *out, Error *err) {
     _strv_ Strv texts = {};
-    TRY(json_to_strv(destinations, "to", SECRET_MAX_DESTINATIONS, &texts, err));
+    TRY(json_to_strv(list, "to", SECRET_MAX_DESTINATIONS, &texts, err));
     if (texts.count == 0)
         return fail(err, -EINVAL, "a secret needs a destination; give one with --to HOST");
     for (size_t i = 0; i < texts.count; i++)
-        TRY(destination_parse(str_from(texts.items[i]), &(Destination){}, err));
+        TRY(destination_parse(str_from(texts.items[i]), APPEND(out->items, out->count), err));
+    for (size_t i = 1; i < out->count; i++)
+        if ((out->items[i].form == FORM_AWS) != (out->items[0].form == FORM_AWS))
+            return fail(err, -EINVAL,
+                        "AWS keys cannot be sent in another form; give each destination =aws:REGION/SERVICE");
     return 0;
+}
+
+void destinations_free(Destinations *destinations) {
+    free(destinations->items);
+    *destinations = (Destinations){};
+}
+
+const Destination *destinations_find_aws(const Destinations *destinations) {
+    return destinations->count && destinations->items[0].form == FORM_AWS ? destinations->items : NULL;
 }
 
 bool destination_covers_host(const Destination *destination, const Host *host, uint16_t port) {
@@ -133,22 +138,45 @@ bool destination_covers_host(const Destination *destination, const Host *host, u
 }
 
 bool destination_covers_path(const Destination *destination, Str path) {
-    if (!destination->path[0])
-        return true;
-    return str_strip_prefix(&path, str_from(destination->path)) && (path.len == 0 || path.ptr[0] == '/') &&
-           !may_climb(path, 0);
+    return !destination->path[0] || stays_below(str_from(destination->path), path);
 }
 
-Str destination_header(const Destination *destination, Str value, Buf *out) {
-    if (destination->form == FORM_BASIC) {
-        _buf_ Buf pair = {};
-        buf_printf(&pair, "%s:", destination->argument);
-        buf_append(&pair, value);
-        buf_append(out, STR("Basic "));
-        base64_encode(out, buf_str(&pair));
-    } else {
-        buf_append(out, destination->form == FORM_BEARER ? STR("Bearer ") : STR(""));
-        buf_append(out, value);
+int preset_find(const char *name, const Preset **ret, Error *err) {
+    static const Preset presets[] = {
+        {"github",
+         {"github.com=basic:x-access-token", "api.github.com", "uploads.github.com"},
+         {"Authorization", "Cookie"}},
+        {"anthropic", {"api.anthropic.com=header:x-api-key"}, {"Authorization", "x-api-key", "Cookie"}},
+        {"openai", {"api.openai.com"}, {"Authorization", "api-key", "x-api-key", "Cookie"}},
+    };
+    FOR_EACH(preset, presets) {
+        if (streq(preset->name, name)) {
+            *ret = preset;
+            return 0;
+        }
     }
-    return destination->form == FORM_HEADER ? str_from(destination->argument) : STR("Authorization");
+    return fail(err, -EINVAL, "there is no preset \"%.50s\"; use github, anthropic or openai, or give --to",
+                name);
+}
+
+int aws_keys_parse(Str value, AwsKeys *ret, Error *err) {
+    str_cut(value, ':', &ret->id, &value);
+    str_cut(value, ':', &ret->secret, &ret->token);
+    if (!str_is_word(ret->id, "-_.@") || ret->secret.len == 0)
+        return fail(err, -EINVAL,
+                    "the value is no pair of AWS keys; pass ID:SECRET, or ID:SECRET:SESSION_TOKEN");
+    return 0;
+}
+
+void secret_value_tidy(Str text, Buf *out) {
+    json_auto_t *keys = NULL;
+    if (json_parse_object(text, &keys, NULL) == 0 && *json_text(keys, "AccessKeyId")) {
+        const char *token = json_text(keys, "SessionToken");
+        buf_printf(out, "%s:%s%s%s", json_text(keys, "AccessKeyId"), json_text(keys, "SecretAccessKey"),
+                   *token ? ":" : "", token);
+        return;
+    }
+    if (str_strip_suffix(&text, STR("\n")))
+        str_strip_suffix(&text, STR("\r"));
+    buf_append(out, text);
 }

@@ -8,6 +8,8 @@ enum {
     SECRET_MAX_NAME = 128,
     SECRET_MAX_VALUE = 16 * KIB,
     SECRET_MAX_DESTINATIONS = 32,
+    SOURCE_VERSION = 1,
+    SECRET_MIN_SAFE = 12, /* a shorter value might occur in a response by chance */
 };
 
 /* All that a guest gets, followed by the secret's name. */
@@ -17,6 +19,8 @@ typedef enum {
     FORM_BEARER,
     FORM_HEADER,
     FORM_BASIC,
+    FORM_QUERY,
+    FORM_AWS,
 } SecretForm;
 
 typedef struct {
@@ -24,7 +28,8 @@ typedef struct {
     uint16_t port;
     char path[512]; /* with no final slash, so empty for all paths */
     SecretForm form;
-    char argument[256]; /* the header's name, or the user */
+    char argument[256]; /* the header's or the parameter's name, the user, or the region */
+    char service[64];
 } Destination;
 
 int secret_name_check(const char *name, Error *err);
@@ -33,13 +38,38 @@ int secret_value_check(Str value, Error *err);
 /* HOST[:PORT][/PATH][=FORM] */
 int destination_parse(Str text, Destination *ret, Error *err);
 
-/* A JSON list of those. */
-int destinations_check(const json_t *destinations, Error *err);
+typedef struct {
+    Destination *items;
+    size_t count;
+} Destinations;
+
+/* From a JSON list of those. */
+int destinations_parse(const json_t *list, Destinations *out, Error *err);
+void destinations_free(Destinations *destinations);
+
+/* The first in the `aws` form, or NULL. */
+const Destination *destinations_find_aws(const Destinations *destinations);
 
 bool destination_covers_host(const Destination *destination, const Host *host, uint16_t port);
 
 /* False whenever some server might take `path` to lie outside the destination's. */
 bool destination_covers_path(const Destination *destination, Str path);
 
-/* Appends the header's value to `out`, and returns the header's name. */
-Str destination_header(const Destination *destination, Str value, Buf *out);
+/* What `--for` fills in. The lists end with NULL. */
+typedef struct {
+    const char *name;
+    const char *to[5];
+    const char *other_credentials[5]; /* headers with which a guest could sign in as someone else */
+} Preset;
+
+int preset_find(const char *name, const Preset **ret, Error *err);
+
+/* The value of a secret in the `aws` form is ID:SECRET or ID:SECRET:SESSION_TOKEN. */
+typedef struct {
+    Str id, secret, token;
+} AwsKeys;
+
+int aws_keys_parse(Str value, AwsKeys *ret, Error *err);
+
+/* Takes off one final line end, and turns the JSON of AWS's `credential_process` into its one line. */
+void secret_value_tidy(Str text, Buf *out);

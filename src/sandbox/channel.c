@@ -102,6 +102,8 @@ static void keep_connected(void *argument) {
     for (usec_t pause = MSEC;; pause = MIN(pause + pause / 2, MAX_RECONNECT_PAUSE)) {
         usec_t start = clock_now();
         int r = run_connection(channel);
+        if (r == -ESRCH)
+            fiber_sleep(MAX_RECONNECT_PAUSE); /* for whoever watches the VMM to give a better reason */
         if (r == -EPROTONOSUPPORT || r == -ESRCH) {
             channel_stop(channel,
                          r == -ESRCH ? "the sandbox's VMM has exited"

@@ -1,7 +1,6 @@
 #include "sandbox/command.h"
 
 #include <signal.h>
-#include <unistd.h>
 
 #include "base/alloc.h"
 #include "wire/audit.h"
@@ -20,6 +19,7 @@ static void put_size(Buf *fields, TerminalSize size) {
 
 static int encode(const Sandbox *sandbox, const CommandSpec *spec, Buf *fields, Error *err) {
     json_auto_t *env = json_copy(sandbox->spec.env);
+    json_object_update_missing(env, json_object_get(spec_terms(&sandbox->spec), "env"));
     TRY(env_merge(env, spec->env, err));
     const char *name;
     json_t *value;
@@ -39,13 +39,9 @@ static int encode(const Sandbox *sandbox, const CommandSpec *spec, Buf *fields, 
 
 /* Arguments stay out of the log, as people put passwords in them. */
 static int record_start(const Sandbox *sandbox, const CommandSpec *spec, Error *err) {
-    if (lseek(sandbox->audit, 0, SEEK_END) >= (off_t)AUDIT_MAX_LOG)
-        return fail(err, -ERANGE, "the sandbox's audit log is full; carry on in a new sandbox");
-    json_t *fields = json_pack(
-        "{so, so}", "program", json_sanitized(str_head(str_from(spec->argv.items[0]), AUDIT_MAX_TEXT)),
-        "user", json_sanitized(str_head(str_from(spec->user ?: sandbox->spec.user), AUDIT_MAX_TEXT)));
-    int r = audit_append(sandbox->audit, "command", fields);
-    return r < 0 ? fail_code(err, r, "cannot write to the sandbox's audit log") : 0;
+    json_t *fields = json_pack("{so, so}", "program", audit_text(str_from(spec->argv.items[0])), "user",
+                               audit_text(str_from(spec->user ?: sandbox->spec.user)));
+    return sandbox_record(sandbox, "command", fields, err);
 }
 
 int command_start(Sandbox *sandbox, const CommandSpec *spec, Command *command, Error *err) {

@@ -2,63 +2,97 @@
 
 #include "base/fd.h"
 #include "base/log.h"
+#include "sandbox/approvals.h"
 #include "sandbox/peers.h"
 #include "store/audit_log.h"
 #include "store/sandboxes.h"
 
 #define CONFIGURE_TIMEOUT (2 * MINUTE)
+#define APPLY_TIMEOUT (1 * MINUTE)
 #define MIN_PAUSE (20 * MSEC)
 #define MAX_PAUSE (5 * SEC)
 
 typedef int (*PeerCall)(const char *name, Message *request, Message *reply, Error *err);
 
-/* Gives one end of a new socket to the peer with `terms`, which it consumes, and returns the other. */
-static int grant(PeerCall call, const char *id, json_t *terms, Error *err) {
-    _message_ Message request = {.body = terms};
-    json_object_set_new(terms, "sandbox", json_string(id));
+static json_t *terms_for(PeerCall peer, const Sandbox *sandbox) {
+    json_t *terms = spec_terms(&sandbox->spec);
+    json_t *body = peer == dialer_call
+                       ? json_copy(terms)
+                       : json_pack("{ss, sO*}", "tenant", sandbox->spec.tenant, "secrets",
+                                   json_object_get(json_object_get(terms, "policy"), "secrets"));
+    json_object_set_new(body, "sandbox", json_string(sandbox_id(sandbox)));
+    return body;
+}
+
+/* Gives one end of a new socket to the peer, and returns the other. */
+static int grant(PeerCall peer, const Sandbox *sandbox, Error *err) {
+    _message_ Message request = {.body = terms_for(peer, sandbox)};
     _close_pair_ int ends[2] = {-1, -1};
     int r = unix_pair(ends);
     if (r < 0)
         return fail_code(err, r, "cannot link the gateway");
     message_add_fd(&request, fd_take(&ends[0]));
-    TRY(call("grant", &request, NULL, err));
+    TRY(peer("grant", &request, NULL, err));
     return fd_take(&ends[1]);
 }
 
-static int connect_gateway(const Sandbox *sandbox, Rpc **ret, Error *err) {
-    static const RpcProtocol protocol = {.peer = "the gateway", .limit = MESSAGE_SMALL, .is_gateway = true};
-    const SandboxSpec *spec = &sandbox->spec;
+static void on_gateway_lost(void *sandbox) {
+    cond_broadcast(&((Sandbox *)sandbox)->egress_changed);
+}
+
+static int connect_gateway(Sandbox *sandbox, Rpc **ret, Error *err) {
+    static const RpcMethod methods[] = {{"ask", approval_await}, {"withdraw", approval_withdraw}, {}};
+    static const RpcProtocol protocol = {"the gateway", methods, APPROVAL_MAX_MESSAGE, .is_gateway = true,
+                                         .on_close = on_gateway_lost};
     const char *id = sandbox_id(sandbox);
 
-    _message_ Message reply = {}, request = {.body = json_pack("{sO}", "policy", spec->policy)};
+    _message_ Message reply = {}, request = {};
     TRY(launcher_call("gateway.open", &(Message){.body = json_pack("{ss}", "id", id)}, &reply, err));
-    *ret = rpc_new(TRY(message_take_fd(&reply, 0)), &protocol, NULL);
+    *ret = rpc_new(TRY(message_take_fd(&reply, 0)), &protocol, sandbox);
 
     message_add_fd(&request, TRY(audit_log_open(id, err)));
     message_add_fd(&request, TRY(store_open_name_table(id, err)));
-    message_add_fd(&request, TRY(grant(vault_call, id,
-                                       json_pack("{ss, sO*}", "tenant", spec->tenant, "secrets",
-                                                 json_object_get(spec->policy, "secrets")),
-                                       err)));
-    message_add_fd(&request, TRY(grant(dialer_call, id, json_copy(request.body), err)));
+    message_add_fd(&request, TRY(store_open_spending(id, err)));
+    message_add_fd(&request, TRY(grant(vault_call, sandbox, err)));
+    message_add_fd(&request, TRY(grant(dialer_call, sandbox, err)));
+    request.body = json_incref(spec_terms(&sandbox->spec));
     return rpc_call(*ret, "configure", &request, NULL, CONFIGURE_TIMEOUT, err);
+}
+
+/* The gateway goes last, and uses only the secrets that its policy names. So until its turn, nothing passes
+ * that either the old terms or the new ones forbid. */
+static int update_gateway(Sandbox *sandbox, Rpc *gateway, Error *err) {
+    TRY(dialer_call("grant.change", &(Message){.body = terms_for(dialer_call, sandbox)}, NULL, err));
+    TRY(vault_call("grant.change", &(Message){.body = terms_for(vault_call, sandbox)}, NULL, err));
+    return rpc_call(gateway, "policy", &(Message){.body = json_incref(spec_terms(&sandbox->spec))}, NULL,
+                    CONFIGURE_TIMEOUT, err);
 }
 
 /* A gateway hangs up when it dies, and when it loses the vault or the dialer. */
 static void attend_once(Egress *egress) {
+    Sandbox *sandbox = egress->sandbox;
     _rpc_ Rpc *gateway = NULL;
     Error err = {};
-    int r = connect_gateway(egress->sandbox, &gateway, &err);
+    uint64_t changes = sandbox->terms_changes;
+    int r = connect_gateway(sandbox, &gateway, &err);
     if (!egress->tried) {
         egress->tried = true;
         egress->result = r;
         egress->why = err;
-        cond_broadcast(&egress->changed);
     }
-    if (r >= 0)
-        rpc_wait_closed(gateway);
-    else if (r != -ECANCELED && r != -ESRCH)
-        log_line("sandbox %s has no gateway for now: %s", sandbox_id(egress->sandbox), err.message);
+    while (r >= 0 && rpc_is_open(gateway)) {
+        sandbox->terms_applied = changes;
+        cond_broadcast(&sandbox->egress_changed);
+        if (changes == sandbox->terms_changes && (r = cond_wait(&sandbox->egress_changed, NEVER)) < 0)
+            break;
+        if (changes != sandbox->terms_changes) {
+            changes = sandbox->terms_changes;
+            r = update_gateway(sandbox, gateway, &err);
+        }
+    }
+    cond_broadcast(&sandbox->egress_changed);
+    if (r < 0 && r != -ECANCELED && r != -ESRCH)
+        log_line("sandbox %s has no gateway for now: %s", sandbox_id(sandbox), err.message);
 }
 
 static void attend(void *egress) {
@@ -76,10 +110,21 @@ void egress_start(Egress *egress) {
 
 int egress_await(Egress *egress, Error *err) {
     while (!egress->tried)
-        TRY(cond_wait(&egress->changed, NEVER));
+        TRY(cond_wait(&egress->sandbox->egress_changed, NEVER));
     return egress->result < 0 ? fail(err, egress->result, "%s", egress->why.message) : 0;
 }
 
 void egress_stop(Egress *egress) {
     fiber_group_stop(&egress->fiber);
+}
+
+int egress_apply_terms(Sandbox *sandbox, Error *err) {
+    uint64_t wanted = ++sandbox->terms_changes;
+    cond_broadcast(&sandbox->egress_changed);
+    for (usec_t deadline = after(APPLY_TIMEOUT); sandbox->terms_applied < wanted;)
+        if (cond_wait(&sandbox->egress_changed, deadline) < 0)
+            return fail(err, -ENOTCONN,
+                        "the policy is stored, but the gateway has not taken it yet; try again, or remove "
+                        "the sandbox");
+    return 0;
 }

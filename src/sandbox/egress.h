@@ -1,4 +1,4 @@
-/* Keeps a sandbox's gateway running, and linked to the vault and the dialer. */
+/* Keeps a sandbox's gateway running, linked to the vault and the dialer, and up to date with its terms. */
 #pragma once
 
 #include "sandbox/sandbox.h"
@@ -9,7 +9,6 @@ typedef struct {
     bool tried;
     int result; /* of the first attempt */
     Error why;
-    Cond changed;
 } Egress;
 
 void egress_start(Egress *egress);
@@ -19,3 +18,6 @@ int egress_await(Egress *egress, Error *err);
 
 /* Leaves the gateway running. */
 void egress_stop(Egress *egress);
+
+/* Until the dialer, the vault and the gateway all have the sandbox's present terms. */
+int egress_apply_terms(Sandbox *sandbox, Error *err);

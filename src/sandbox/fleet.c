@@ -5,7 +5,9 @@
 #include "base/home.h"
 #include "base/log.h"
 #include "sandbox/admission.h"
+#include "sandbox/ledger.h"
 #include "sandbox/peers.h"
+#include "sandbox/terms.h"
 #include "store/audit_log.h"
 #include "store/sandboxes.h"
 #include "store/snapshots.h"
@@ -88,6 +90,8 @@ int fleet_adopt(Fleet *fleet, Error *err) {
     const json_t *row;
     json_array_foreach(rows, i, row)
         TRY(adopt_one(fleet, row, err));
+    fiber_spawn(&fleet->keepers, ledger_seal, fleet);
+    fiber_spawn(&fleet->keepers, ledger_expire, fleet);
     if (sweep(rows, err) < 0)
         log_line("cannot clear away what an earlier server left: %s", err->message);
     return 0;
@@ -107,6 +111,7 @@ void fleet_stop(Fleet *fleet) {
 void fleet_close(Fleet *fleet) {
     fleet_stop(fleet);
     fiber_group_wait_below(&fleet->owners, 1, NEVER);
+    fiber_group_stop(&fleet->keepers);
     peers_close();
     events_free(&fleet->events);
     database_close(TAKE(fleet->database));
@@ -163,6 +168,7 @@ int fleet_create(Fleet *fleet, SandboxSpec *spec, Sandbox **ret, Error *err) {
     sandbox->audit = audit_log_open(id, &sandbox->reason);
     sandbox->result = MIN(sandbox->audit, 0);
     sandbox->doomed = sandbox->result < 0;
+    terms_record(sandbox, NULL, NULL, NULL);
     sandbox_announce(sandbox);
     give_owner(sandbox);
     *ret = TAKE(sandbox);

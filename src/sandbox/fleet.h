@@ -11,7 +11,7 @@ struct Fleet {
     Events events;
     const VmmDriver *driver;         /* for new sandboxes */
     TAILQ_HEAD(, Sandbox) sandboxes; /* oldest first */
-    FiberGroup owners;
+    FiberGroup owners, keepers;
     bool stopping;
     Cond changed;
 };

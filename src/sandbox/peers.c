@@ -27,14 +27,23 @@ static int call(Peer *peer, const char *name, Message *request, Message *reply, 
 
 /* The launcher takes one request on each connection. */
 int launcher_call(const char *name, Message *request, Message *reply, Error *err) {
-    Peer launcher = {HOME_LAUNCHER_SOCKET, {.peer = "the launcher", .limit = MESSAGE_LARGE}, NULL};
-    int r = call(&launcher, name, request, reply, err);
-    rpc_free(launcher.rpc);
-    return r;
+    static const RpcProtocol protocol = {.peer = "the launcher", .limit = MESSAGE_LARGE};
+    return rpc_call_once(HOME_LAUNCHER_SOCKET, &protocol, name, request, reply, CALL_TIMEOUT, err);
 }
 
 int vault_call(const char *name, Message *request, Message *reply, Error *err) {
     return call(&vault, name, request, reply, err);
+}
+
+int vault_ask(const char *method, const char *tenant, const char *name, json_t *more, json_t **ret,
+              Error *err) {
+    _message_ Message request = {.body = json_pack("{ss, ss*}", "tenant", tenant, "name", name)}, reply = {};
+    if (more)
+        json_object_update_new(request.body, more);
+    TRY(vault_call(method, &request, &reply, err));
+    if (ret)
+        *ret = TAKE(reply.body);
+    return 0;
 }
 
 int dialer_call(const char *name, Message *request, Message *reply, Error *err) {

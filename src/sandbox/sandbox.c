@@ -1,11 +1,13 @@
 #include "sandbox/sandbox.h"
 
 #include <assert.h>
+#include <unistd.h>
 
 #include "base/fd.h"
 #include "base/log.h"
 #include "sandbox/fleet.h"
 #include "sandbox/run.h"
+#include "store/audit_chain.h"
 #include "store/audit_log.h"
 #include "store/sandboxes.h"
 #include "wire/audit.h"
@@ -52,6 +54,14 @@ void sandbox_announce(const Sandbox *sandbox) {
     cond_broadcast(&sandbox->fleet->changed);
 }
 
+int sandbox_record(const Sandbox *sandbox, const char *kind, json_t *fields, Error *err) {
+    json_auto_t *owned = fields;
+    if (lseek(sandbox->audit, 0, SEEK_END) >= (off_t)AUDIT_MAX_LOG)
+        return fail(err, -ERANGE, "the sandbox's audit log is full; carry on in a new sandbox");
+    int r = audit_append(sandbox->audit, kind, TAKE(owned));
+    return r < 0 ? fail_code(err, r, "cannot write to the sandbox's audit log") : 0;
+}
+
 /* The state changes even if it cannot be stored: a full disk must not keep a sandbox from being removed. */
 static int enter(Sandbox *sandbox, SandboxState state, Error *err) {
     assert(states[sandbox->state].next & 1U << state);
@@ -62,6 +72,8 @@ static int enter(Sandbox *sandbox, SandboxState state, Error *err) {
     if (state != SANDBOX_REMOVING)
         audit_append(sandbox->audit, "lifecycle",
                      json_pack("{ss, ss*}", "state", states[state].name, "reason", reason));
+    if (state == SANDBOX_REMOVED)
+        audit_chain_catch_up(sandbox->fleet->database, sandbox_id(sandbox), NULL);
     return store_set_state(sandbox->fleet->database, sandbox_id(sandbox), states[state].name, reason, err);
 }
 
@@ -165,6 +177,7 @@ void sandbox_own(void *argument) {
     if (sandbox->doomed)
         remove_persistently(sandbox);
     sandbox->abandoned = true;
+    cond_broadcast(&sandbox->audit_grew);
     cond_broadcast(&sandbox->changed);
     fleet_drop(sandbox->fleet, sandbox);
 }
@@ -228,9 +241,9 @@ json_t *sandbox_describe(const Sandbox *sandbox) {
                                     spec->tenant, "template", spec->template, "vmm", spec->driver->name,
                                     "isolation", spec->driver->isolation, "created", spec->created, "expires",
                                     spec->expires ? timestamp_of(spec->expires).text : NULL);
-    static const char *const as_stored[] = {"cpus", "memory", "disk",  "disk_rate",
-                                            "user", "labels", "policy"};
+    static const char *const as_stored[] = {"cpus", "memory", "disk", "disk_rate", "user", "labels"};
     FOR_EACH(key, as_stored)
         json_object_set(description, *key, json_object_get(spec->json, *key));
+    json_object_set(description, "policy", json_object_get(spec_terms(spec), "policy"));
     return description;
 }

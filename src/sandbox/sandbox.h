@@ -25,7 +25,14 @@ typedef struct Sandbox {
     Fleet *fleet;
     SandboxSpec spec;
     Machine machine;
+
     int audit;
+    bool audit_is_unsealed;
+    Cond audit_grew; /* or the owner has left */
+
+    uint64_t terms_changes, terms_applied; /* the gateway has had that many of them */
+    Cond egress_changed;
+    LIST_HEAD(, Approval) approvals;
 
     SandboxState state;
     bool doomed;    /* to be removed */
@@ -66,6 +73,9 @@ int sandbox_remove(Sandbox *sandbox, Error *err);
 
 /* Moves the end of its life, if it has one. */
 int sandbox_extend(Sandbox *sandbox, usec_t more, Error *err);
+
+/* Appends to its audit log, unless that is full. Consumes `fields`. */
+int sandbox_record(const Sandbox *sandbox, const char *kind, json_t *fields, Error *err);
 
 /* Tells the log, and whoever follows events, of its state. */
 void sandbox_announce(const Sandbox *sandbox);

@@ -2,7 +2,7 @@
 
 #include "base/crypto.h"
 #include "base/units.h"
-#include "policy/secret.h"
+
 #include "wire/guest.h"
 
 enum {
@@ -21,6 +21,8 @@ static const struct {
     {"SSL_CERT_FILE", GUEST_CA_BUNDLE},
     {"REQUESTS_CA_BUNDLE", GUEST_CA_BUNDLE},
     {"NODE_EXTRA_CA_CERTS", GUEST_CA_FILE},
+    {"AWS_CA_BUNDLE", GUEST_CA_BUNDLE},
+    {"GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", GUEST_CA_BUNDLE},
 };
 
 /* A number of bytes, or text such as "2G". Rounded up to a whole MiB. */
@@ -44,21 +46,6 @@ int size_from_request(const json_t *request, VmSize *ret, Error *err) {
     TRY(take_size(request, "disk", &size.disk, err));
     TRY(vm_size_check(&size, err));
     *ret = size;
-    return 0;
-}
-
-int duration_from_request(const json_t *request, const char *key, usec_t limit, usec_t *ret, Error *err) {
-    const json_t *value = json_object_get(request, key);
-    double microseconds = json_is_number(value) ? json_number_value(value) * SEC : -1;
-    if (json_is_string(value))
-        TRY(parse_duration(str_from(json_string_value(value)), ret, err));
-    else if (microseconds >= 0 && microseconds <= (double)limit)
-        *ret = MAX((usec_t)microseconds, microseconds > 0);
-    else if (value)
-        *ret = NEVER;
-    if (*ret > limit)
-        return fail(err, -EINVAL, "\"%s\" is out of range; give seconds, or text like \"5m\", up to %d days",
-                    key, (int)(limit / DAY));
     return 0;
 }
 
@@ -91,13 +78,10 @@ int env_merge(json_t *env, json_t *more, Error *err) {
     return 0;
 }
 
-static int make_env(const Template *template, const Policy *policy, json_t *asked, json_t *env, Error *err) {
+static int make_env(const Template *template, json_t *asked, json_t *env, Error *err) {
     TRY(env_merge(env, json_object_get(template->settings, "env"), err));
     FOR_EACH(variable, trust_variables)
         json_object_set_new(env, variable->name, json_string(variable->value));
-    for (size_t i = 0; i < policy->secrets.count; i++)
-        json_object_set_new(env, policy->secrets.items[i],
-                            json_sprintf(SECRET_PLACEHOLDER "%s", policy->secrets.items[i]));
     return env_merge(env, asked, err);
 }
 
@@ -114,12 +98,12 @@ static int check_name(const char *name, Error *err) {
 int spec_from_request(json_t *request, const char *tenant, const VmmDriver *driver, SandboxSpec *ret,
                       Error *err) {
     const char *name = NULL, *template_name = "base";
-    json_t *asked_env = NULL, *asked_policy = NULL, *labels = NULL, *unused;
+    json_t *asked_env = NULL, *labels = NULL, *unused;
     int leased = false;
     TRY(json_extract(request, err, "{s?s, s?s, s?o, s?o, s?o, s?b, s?o, s?o, s?o, s?o, s?o !}", "name", &name,
-                     "template", &template_name, "env", &asked_env, "policy", &asked_policy, "labels",
-                     &labels, "leased", &leased, "cpus", &unused, "memory", &unused, "disk", &unused,
-                     "disk_rate", &unused, "ttl", &unused));
+                     "template", &template_name, "env", &asked_env, "policy", &unused, "labels", &labels,
+                     "leased", &leased, "cpus", &unused, "memory", &unused, "disk", &unused, "disk_rate",
+                     &unused, "ttl", &unused));
 
     uint64_t disk_rate = 0;
     usec_t ttl = 0;
@@ -128,37 +112,35 @@ int spec_from_request(json_t *request, const char *tenant, const VmmDriver *driv
     TRY(check_labels(labels, err));
 
     VmSize size;
-    _policy_ Policy policy = {};
+
     _template_ Template template = TEMPLATE_CLOSED;
     json_auto_t *env = json_object();
     TRY(check_name(name, err));
     TRY(size_from_request(request, &size, err));
-    TRY(policy_from_json(asked_policy, &policy, err));
+
     TRY(template_open(template_name, &template, err));
-    TRY(make_env(&template, &policy, asked_env, env, err));
+    TRY(make_env(&template, asked_env, env, err));
 
     json_auto_t *json = json_pack(
-        "{si, ss, ss*, ss, ss, ss, ss, sI, sI, sI, sO, so, sb}", "version", VERSION, "tenant", tenant, "name",
+        "{si, ss, ss*, ss, ss, ss, ss, sI, sI, sI, sO, sb}", "version", VERSION, "tenant", tenant, "name",
         name, "template", template_name, "user", json_text(template.settings, "user"), "created",
         timestamp_now().text, "vmm", driver->name, "cpus", (json_int_t)size.cpus, "memory",
-        (json_int_t)size.memory, "disk", (json_int_t)size.disk, "env", env, "policy",
-        asked_policy ? json_incref(asked_policy) : json_object(), "leased", leased);
+        (json_int_t)size.memory, "disk", (json_int_t)size.disk, "env", env, "leased", leased);
     json_object_update_new(
         json, json_pack("{sI, sI, so, ss}", "disk_rate", (json_int_t)MIN(disk_rate, VM_MAX_DISK), "expires",
                         (json_int_t)(ttl ? clock_wall() + ttl : 0), "labels",
                         labels ? json_incref(labels) : json_object(), "port_secret", random_hex(24).text));
     if (json_dumpb(json, NULL, 0, JSON_COMPACT) > MAX_STORED)
-        return fail(err, -E2BIG,
-                    "the sandbox's variables, labels and policy take more than 1 MiB; give fewer");
+        return fail(err, -E2BIG, "the sandbox's variables and labels take more than 1 MiB; give fewer");
     return spec_from_json(json, ret, err);
 }
 
 int spec_from_json(json_t *json, SandboxSpec *ret, Error *err) {
     SandboxSpec spec = {.driver = vmm_find(json_text(json, "vmm"))};
     int version, leased;
-    TRY(json_extract(json, err, "{si, ss, s?s, ss, ss, ss, so, so, sb}", "version", &version, "tenant",
+    TRY(json_extract(json, err, "{si, ss, s?s, ss, ss, ss, so, sb}", "version", &version, "tenant",
                      &spec.tenant, "name", &spec.name, "template", &spec.template, "user", &spec.user,
-                     "created", &spec.created, "env", &spec.env, "policy", &spec.policy, "leased", &leased));
+                     "created", &spec.created, "env", &spec.env, "leased", &leased));
     if (version != VERSION || !spec.driver)
         return fail(err, -EPROTO, "a sandbox was made by a newer Airlock; upgrade this one");
     TRY(size_from_request(json, &spec.size, err));

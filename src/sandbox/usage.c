@@ -42,9 +42,14 @@ json_t *sandbox_usage(const Sandbox *sandbox) {
     _close_ int process = open_process(sandbox);
     uint64_t ticks =
         number_in(process, "stat", ")", USER_TICKS) + number_in(process, "stat", ")", SYSTEM_TICKS);
-    return json_pack("{sf, sI, sI, sI, sI}", "cpu_seconds", (double)ticks / (double)sysconf(_SC_CLK_TCK),
+    Spending spent = store_read_spending(sandbox_id(sandbox));
+    json_t *of_budget = json_object();
+    for (BudgetItem item = 0; item < BUDGET_COUNT; item++)
+        json_object_set_new(of_budget, budget_names[item],
+                            json_integer((json_int_t)(spent.of[item] & INT64_MAX)));
+    return json_pack("{sf, sI, sI, sI, sI, so}", "cpu_seconds", (double)ticks / (double)sysconf(_SC_CLK_TCK),
                      "memory_bytes", (json_int_t)number_in(process, "status", "\nRssAnon:\t", 0) * 1024,
                      "disk_bytes", (json_int_t)store_disk_usage(sandbox_id(sandbox)), "sent_bytes",
                      (json_int_t)number_in(process, "net/dev", VM_TAP ":", BYTES_IN), "received_bytes",
-                     (json_int_t)number_in(process, "net/dev", VM_TAP ":", BYTES_OUT));
+                     (json_int_t)number_in(process, "net/dev", VM_TAP ":", BYTES_OUT), "spent", of_budget);
 }

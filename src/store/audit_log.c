@@ -33,8 +33,9 @@ int audit_log_open(const char *id, Error *err) {
 }
 
 void audit_log_remove(const char *id) {
-    _free_ char *path = path_of(id);
+    _free_ char *path = path_of(id), *chain = xasprintf("%s" AUDIT_CHAIN_SUFFIX, path);
     unlink(path);
+    unlink(chain);
 }
 
 int audit_reader_open(const char *id, AuditReader *ret, Error *err) {
@@ -48,44 +49,49 @@ void audit_reader_close(AuditReader *reader) {
     buf_free(&reader->pending);
 }
 
-/* The bytes up to the next separator. A last record with no line end is still being written. */
-static int take_text(AuditReader *reader, Str *ret) {
-    for (;;) {
-        TRY(fiber_share());
-        Str rest, all = buf_str(&reader->pending);
-        bool whole = str_cut(str_head(all, AUDIT_MAX_RECORD), AUDIT_SEPARATOR[0], ret, &rest);
-        if (whole || ret->len == AUDIT_MAX_RECORD ||
-            (reader->at_end && all.len && all.ptr[all.len - 1] == '\n')) {
-            buf_consume(&reader->pending, ret->len + whole);
-            if (ret->len > 0)
-                return 1;
-            continue;
-        }
-        if (reader->at_end)
-            return 0;
-        ssize_t n = read(reader->fd, buf_reserve(&reader->pending, READ_SIZE), READ_SIZE);
-        if (n < 0)
-            return negative_errno();
+/* A record ends with its line, or where the next begins if a full disk cut it short. 0 if it is still being
+ * written. */
+static size_t measure(Str bytes) {
+    Str line, rest, cut;
+    bool is_whole = str_cut(str_head(bytes, AUDIT_MAX_RECORD), '\n', &line, &rest);
+    if (str_cut(str_skip(line, 1), AUDIT_SEPARATOR[0], &cut, &rest))
+        return 1 + cut.len;
+    return is_whole ? line.len + 1 : line.len == AUDIT_MAX_RECORD ? line.len : 0;
+}
+
+int audit_reader_take(AuditReader *reader, Str *ret, Error *err) {
+    AuditHead *head = &reader->head;
+    size_t length;
+    while ((length = measure(buf_str(&reader->pending))) == 0) {
+        off_t offset = (off_t)(head->length + buf_len(&reader->pending));
+        ssize_t n = pread(reader->fd, buf_reserve(&reader->pending, READ_SIZE), READ_SIZE, offset);
+        if (n <= 0)
+            return n < 0 ? fail_errno(err, "cannot read the audit log") : 0;
         buf_commit(&reader->pending, (size_t)n);
-        reader->at_end = n == 0;
     }
+    *ret = str_head(buf_str(&reader->pending), length);
+    *head =
+        (AuditHead){head->count + 1, head->length + length, sha256_of_both(str_from(head->hash.hex), *ret)};
+    buf_consume(&reader->pending, length);
+    return 1;
 }
 
 int audit_reader_next(AuditReader *reader, json_t **ret, Error *err) {
     for (;;) {
         Str text;
-        int r = take_text(reader, &text);
-        if (r <= 0)
-            return r < 0 ? fail_code(err, r, "cannot read the audit log") : 0;
+        TRY(fiber_share());
+        if (TRY(audit_reader_take(reader, &text, err)) == 0)
+            return 0;
 
         json_auto_t *fields = NULL;
-        if (json_parse_object(text, &fields, NULL) < 0)
+        if (!str_strip_prefix(&text, STR(AUDIT_SEPARATOR)) || json_parse_object(text, &fields, NULL) < 0)
             fields = json_pack("{ss}", "kind", "damaged");
-        if (reader->position++ > 0) {
+        if (reader->head.count > 1) {
             *ret = json_pack("{so?, sI}", "time", json_incref(json_object_get(fields, "time")), "seq",
-                             (json_int_t)reader->position - 1);
+                             (json_int_t)reader->head.count - 1);
             json_object_del(fields, "event"); /* which would pass for an error of the API's */
             json_object_update_missing(*ret, fields);
+            json_object_set_new(*ret, "hash", json_string(reader->head.hash.hex));
             return 1;
         }
         if (json_integer_value(json_object_get(fields, "version")) > VERSION)

@@ -1,5 +1,7 @@
 #include "store/sandboxes.h"
 
+#include <unistd.h>
+
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/fiber.h"
@@ -18,9 +20,11 @@ int store_add_sandbox(sqlite3 *database, const char *id, const char *tenant, con
 int store_set_state(sqlite3 *database, const char *id, const char *state, const char *reason, Error *err) {
     /* Its variables may be private, and nothing needs them once it has gone. */
     return database_query(database,
-                          "UPDATE sandboxes SET state = ?1, reason = ?2, spec = iif(?1 = 'removed', "
-                          "json_remove(spec, '$.env', '$.port_secret'), spec) WHERE id = ?3",
-                          json_pack("[s, s?, s]", state, reason, id), NULL, err);
+                          "UPDATE sandboxes SET state = ?1, reason = ?2, removed = ?4, "
+                          "spec = iif(?4, json_remove(spec, '$.env', '$.port_secret'), spec) WHERE id = ?3",
+                          json_pack("[s, s?, s, o?]", state, reason, id,
+                                    streq(state, "removed") ? json_integer((json_int_t)clock_wall()) : NULL),
+                          NULL, err);
 }
 
 int store_forget_sandbox(sqlite3 *database, const char *id, Error *err) {
@@ -55,6 +59,15 @@ int store_find_sandbox(sqlite3 *database, const char *tenant, const char *id_or_
     return *ret ? 0 : -ENOENT;
 }
 
+int store_find_longest_removed(sqlite3 *database, json_t **ret, Error *err) {
+    json_auto_t *rows = NULL;
+    TRY(database_query(database,
+                       "SELECT id, removed FROM sandboxes WHERE removed IS NOT NULL ORDER BY removed LIMIT 1",
+                       NULL, &rows, err));
+    *ret = json_incref(json_array_get(rows, 0));
+    return 0;
+}
+
 static int open_file(const char *id, const char *name, Error *err) {
     _free_ char *folder = xasprintf(HOME_SANDBOXES "/%s", id), *path = xasprintf("%s/%s", folder, name);
     int fd = make_folder(AT_FDCWD, HOME_SANDBOXES, 0700);
@@ -84,6 +97,25 @@ uint64_t store_disk_usage(const char *id) {
 
 int store_open_name_table(const char *id, Error *err) {
     return open_file(id, "names", err);
+}
+
+int store_open_spending(const char *id, Error *err) {
+    _close_ int fd = TRY(open_file(id, "spent", err));
+    Spending spent;
+    ssize_t n = pread(fd, &spent, sizeof(spent), 0);
+    if (n == sizeof(spent) && memcmp(spent.header, SPENDING_HEADER, sizeof(spent.header)) != 0)
+        return fail(err, -EPROTO, "the sandbox's spending was written by a newer Airlock; upgrade this one");
+    int r = n == sizeof(spent)
+                ? 0
+                : write_all(fd, (Str){(const char *)&(Spending){SPENDING_HEADER}, sizeof(spent)});
+    return r < 0 ? fail_code(err, r, "cannot make the sandbox's files in %s", home_path()) : fd_take(&fd);
+}
+
+Spending store_read_spending(const char *id) {
+    _free_ char *path = xasprintf(HOME_SANDBOXES "/%s/spent", id);
+    _close_ int fd = open_at(AT_FDCWD, path, O_RDONLY, 0);
+    Spending spent;
+    return pread(fd, &spent, sizeof(spent), 0) == sizeof(spent) ? spent : (Spending){};
 }
 
 static int remove_now(void *path) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "store/database.h"
+#include "wire/spending.h"
 
 int store_add_sandbox(sqlite3 *database, const char *id, const char *tenant, const char *name,
                       const char *state, const json_t *spec, Error *err);
@@ -16,10 +17,15 @@ int store_list_sandboxes(sqlite3 *database, json_t **ret, Error *err);
 int store_find_sandbox(sqlite3 *database, const char *tenant, const char *id_or_name, json_t **ret,
                        Error *err);
 
+/* {"id", "removed"}, the latter on the wall clock; or NULL. */
+int store_find_longest_removed(sqlite3 *database, json_t **ret, Error *err);
+
 /* Each returns a descriptor. The disk starts as a copy of `original`. */
 int store_create_disk(const char *id, int original, Error *err);
 int store_open_name_table(const char *id, Error *err);
+int store_open_spending(const char *id, Error *err);
 
+Spending store_read_spending(const char *id);
 uint64_t store_disk_usage(const char *id);
 int store_remove_files(const char *id, Error *err);
 

@@ -6,8 +6,6 @@
 #include "base/home.h"
 #include "base/tls.h"
 
-#define MASTER_KEY HOME_VAULT "/master.key"
-
 enum {
     VERSION = 1,
     NONCE_SIZE = 12,
@@ -25,9 +23,9 @@ static int write_now(void *argument) {
     return write_file_atomically(writing->path, buf_str(&writing->text), 0600);
 }
 
-/* Consumes `document`. */
-static int write_document(const char *path, json_t *document, Error *err) {
+int document_write(const char *path, json_t *document, Error *err) {
     Writing writing = {.path = path};
+    json_object_set_new(document, "version", json_integer(VERSION));
     json_append(&writing.text, document);
     json_decref(document);
     int r = fiber_offload(write_now, &writing);
@@ -35,20 +33,20 @@ static int write_document(const char *path, json_t *document, Error *err) {
     return r < 0 ? fail_code(err, r, "cannot write %s/%s", home_path(), path) : 0;
 }
 
-static int damaged(const char *path, Error *err) {
+int document_damaged(const char *path, Error *err) {
     return fail(err, -EBADMSG,
                 "%s/%s is damaged, or belongs with another master key; restore it from a backup", home_path(),
                 path);
 }
 
-static int read_document(const char *path, json_t **ret, Error *err) {
+int document_read(const char *path, json_t **ret, Error *err) {
     _buf_ Buf text = {};
     json_auto_t *document = NULL;
     int r = read_file(AT_FDCWD, path, MAX_FILE, &text);
     if (r < 0)
         return fail_code(err, r, "cannot read %s/%s", home_path(), path);
     if (json_parse_object(buf_str(&text), &document, NULL) < 0)
-        return damaged(path, err);
+        return document_damaged(path, err);
     if (json_integer_value(json_object_get(document, "version")) != VERSION)
         return fail(err, -EPROTO, "%s/%s was written by a newer Airlock; upgrade this one", home_path(),
                     path);
@@ -56,27 +54,7 @@ static int read_document(const char *path, json_t **ret, Error *err) {
     return 0;
 }
 
-int master_key_load(bool may_create, MasterKey *ret, Error *err) {
-    _buf_ Buf bytes = {};
-    if (!path_exists(MASTER_KEY) && may_create) {
-        random_fill(ret->bytes, sizeof(ret->bytes));
-        base64_encode(&bytes, (Str){(char *)ret->bytes, sizeof(ret->bytes)});
-        return write_document(MASTER_KEY, json_pack("{si, ss}", "version", VERSION, "key", buf_cstr(&bytes)),
-                              err);
-    }
-    if (!path_exists(MASTER_KEY))
-        return fail(err, -ENOKEY, "%s/" MASTER_KEY " is missing; restore it from a backup", home_path());
-
-    json_auto_t *document = NULL;
-    TRY(read_document(MASTER_KEY, &document, err));
-    if (base64_decode(&bytes, str_from(json_text(document, "key"))) < 0 ||
-        buf_len(&bytes) != sizeof(ret->bytes))
-        return damaged(MASTER_KEY, err);
-    memcpy(ret->bytes, buf_str(&bytes).ptr, sizeof(ret->bytes));
-    return 0;
-}
-
-static EVP_CIPHER_CTX *begin(const MasterKey *key, const char *nonce, const char *path, const json_t *public,
+static EVP_CIPHER_CTX *begin(const uint8_t *key, const char *nonce, const char *path, const json_t *public,
                              bool encrypt) {
     _buf_ Buf bound = {};
     buf_put_blob(&bound, str_from(path));
@@ -85,7 +63,7 @@ static EVP_CIPHER_CTX *begin(const MasterKey *key, const char *nonce, const char
     int length;
     _cleanup_(EVP_CIPHER_CTX_freep) EVP_CIPHER_CTX *cipher = EVP_CIPHER_CTX_new();
     if (!cipher ||
-        !EVP_CipherInit_ex2(cipher, EVP_aes_256_gcm(), key->bytes, (const uint8_t *)nonce, encrypt, NULL) ||
+        !EVP_CipherInit_ex2(cipher, EVP_aes_256_gcm(), key, (const uint8_t *)nonce, encrypt, NULL) ||
         !EVP_CipherUpdate(cipher, NULL, &length, (const uint8_t *)buf_str(&bound).ptr, (int)buf_len(&bound)))
         return NULL;
     return TAKE(cipher);
@@ -108,33 +86,35 @@ int sealed_write(const MasterKey *key, const char *path, const json_t *public, S
     random_fill(nonce, sizeof(nonce));
     buf_append(&sealed, (Str){nonce, sizeof(nonce)});
 
-    _cleanup_(EVP_CIPHER_CTX_freep) EVP_CIPHER_CTX *cipher = begin(key, nonce, path, public, true);
+    _cleanup_(EVP_CIPHER_CTX_freep) EVP_CIPHER_CTX *cipher = begin(key->bytes[0], nonce, path, public, true);
     if (!cipher || !transform(cipher, plain, &sealed) ||
         !EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_AEAD_GET_TAG, TAG_SIZE, tag))
         return fail_tls(err, "cannot encrypt");
     buf_append(&sealed, (Str){tag, sizeof(tag)});
     base64_encode(&text, buf_str(&sealed));
-    return write_document(
-        path, json_pack("{si, sO, ss}", "version", VERSION, "public", public, "sealed", buf_cstr(&text)),
-        err);
+    return document_write(path, json_pack("{sO, ss}", "public", public, "sealed", buf_cstr(&text)), err);
 }
 
 int sealed_read(const MasterKey *key, const char *path, json_t **public, Buf *plain, Error *err) {
     json_auto_t *document = NULL;
     _buf_ Buf sealed = {};
-    TRY(read_document(path, &document, err));
+    TRY(document_read(path, &document, err));
     json_t *claimed = json_object_get(document, "public");
     if (!claimed || base64_decode(&sealed, str_from(json_text(document, "sealed"))) < 0 ||
         buf_len(&sealed) < NONCE_SIZE + TAG_SIZE)
-        return damaged(path, err);
+        return document_damaged(path, err);
 
     Reader reader = {.rest = buf_str(&sealed)};
     Str nonce = read_bytes(&reader, NONCE_SIZE);
     Str ciphertext = read_bytes(&reader, reader.rest.len - TAG_SIZE);
-    _cleanup_(EVP_CIPHER_CTX_freep) EVP_CIPHER_CTX *cipher = begin(key, nonce.ptr, path, claimed, false);
-    if (!cipher || !EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_AEAD_SET_TAG, TAG_SIZE, (char *)reader.rest.ptr) ||
-        !transform(cipher, ciphertext, plain))
-        return damaged(path, err);
-    *public = json_incref(claimed);
-    return 0;
+    for (size_t i = 0; i < key->count; i++) {
+        _cleanup_(EVP_CIPHER_CTX_freep) EVP_CIPHER_CTX *cipher =
+            begin(key->bytes[i], nonce.ptr, path, claimed, false);
+        if (cipher && EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_AEAD_SET_TAG, TAG_SIZE, (char *)reader.rest.ptr) &&
+            transform(cipher, ciphertext, plain)) {
+            *public = json_incref(claimed);
+            return (int)i;
+        }
+    }
+    return document_damaged(path, err);
 }

@@ -9,6 +9,7 @@
 #include "policy/secret.h"
 
 #define SECRETS HOME_VAULT "/secrets"
+#define USES HOME_VAULT "/used"
 
 enum {
     MAX_PER_TENANT = 4096
@@ -40,12 +41,18 @@ static int make_tenant_folder(void *folder) {
     return sync_path(SECRETS);
 }
 
-int secret_store(const MasterKey *key, SecretId id, const json_t *destinations, Str value,
-                 json_t **description, Error *err) {
+void secret_free(Secret *secret) {
+    json_decref(TAKE(secret->public));
+    buf_free(&secret->private);
+}
+
+bool secret_is_fixed(const Secret *secret) {
+    return !json_object_get(secret->public, "source") && !json_object_get(secret->public, "oauth");
+}
+
+int secret_store(const MasterKey *key, SecretId id, const Secret *secret, Error *err) {
     _free_ char *folder = NULL, *path = NULL;
     TRY(locate(id, &folder, &path, err));
-    TRY(destinations_check(destinations, err));
-    TRY(secret_value_check(value, err));
 
     _strv_ Strv names = {};
     int r = list_folder(AT_FDCWD, folder, &names) < 0 ? fiber_offload(make_tenant_folder, folder) : 0;
@@ -55,18 +62,18 @@ int secret_store(const MasterKey *key, SecretId id, const json_t *destinations, 
         return fail(err, -ERANGE, "there are %d secrets already; remove one with `airlock secret rm`",
                     MAX_PER_TENANT);
 
-    json_auto_t *public =
-        json_pack("{ss, sO, ss}", "name", id.name, "to", destinations, "updated", timestamp_now().text);
-    TRY(sealed_write(key, path, public, value, err));
-    *description = TAKE(public);
-    return 0;
+    return sealed_write(key, path, secret->public, buf_str(&secret->private), err);
 }
 
-int secret_load(const MasterKey *key, SecretId id, json_t **description, Buf *value, Error *err) {
+int secret_load(const MasterKey *key, SecretId id, Secret *ret, Error *err) {
     _free_ char *folder = NULL, *path = NULL;
     TRY(locate(id, &folder, &path, err));
-    int r = sealed_read(key, path, description, value, err);
-    return r == -ENOENT ? unknown(id, err) : r;
+    int r = sealed_read(key, path, &ret->public, &ret->private, err);
+    return r == -ENOENT ? unknown(id, err) : MIN(r, 0);
+}
+
+static char *use_path(SecretId id) {
+    return xasprintf(USES "/%s.%s", id.tenant, id.name);
 }
 
 static int sync_folder(void *folder) {
@@ -76,29 +83,80 @@ static int sync_folder(void *folder) {
 int secret_remove(SecretId id, Error *err) {
     _free_ char *folder = NULL, *path = NULL;
     TRY(locate(id, &folder, &path, err));
+    _free_ char *use = use_path(id);
+    unlink(use);
     int r = unlink(path) < 0 ? negative_errno() : fiber_offload(sync_folder, folder);
     if (r == -ENOENT)
         return fail(err, r, "there is no secret %s; `airlock secret ls` lists them", id.name);
     return r < 0 ? fail_code(err, r, "cannot remove the secret %s", id.name) : 0;
 }
 
-int secret_list(const MasterKey *key, const char *tenant, json_t **descriptions, Error *err) {
+/* The time of an empty file, which is not worth a flush. */
+void secret_note_use(SecretId id) {
+    _free_ char *path = use_path(id);
+    if (utimensat(AT_FDCWD, path, NULL, 0) < 0 && make_folder(AT_FDCWD, USES, 0700) == 0)
+        write_file(AT_FDCWD, path, STR(""), 0600);
+}
+
+static json_t *time_or_null(usec_t wall) {
+    return wall ? json_string(timestamp_of(wall).text) : json_null();
+}
+
+json_t *secret_describe(SecretId id, const Secret *secret) {
+    _free_ char *path = use_path(id);
+    struct stat use = {};
+    stat(path, &use);
+    json_t *public = secret->public, *oauth = json_object_get(public, "oauth"),
+           *source = json_object_get(public, "source");
+    return json_pack("{ss, sO, sO*, ss, sO*, sO, so, so}", "name", id.name, "to",
+                     json_object_get(public, "to"), "for", json_object_get(public, "for"), "from",
+                     oauth    ? "oauth"
+                     : source ? json_text(source, "kind")
+                              : "store",
+                     "oauth", oauth, "updated", json_object_get(public, "updated"), "expires",
+                     time_or_null((usec_t)json_integer_value(json_object_get(public, "expires"))),
+                     "last_used",
+                     time_or_null((usec_t)use.st_mtim.tv_sec * SEC + (usec_t)use.st_mtim.tv_nsec / 1000));
+}
+
+/* Drafts are left out. */
+static int list_names(const char *folder, Strv *ret, Error *err) {
+    _strv_ Strv all = {};
+    int r = list_folder(AT_FDCWD, folder, &all);
+    if (r < 0 && r != -ENOENT)
+        return fail_code(err, r, "cannot list the secrets");
+    for (size_t i = 0; i < all.count; i++)
+        if (str_is_word(str_from(all.items[i]), "-_"))
+            STRV_ADD(ret, all.items[i]);
+    return 0;
+}
+
+int secrets_describe_all(const MasterKey *key, const char *tenant, json_t **ret, Error *err) {
     _free_ char *folder = NULL;
     _strv_ Strv names = {};
     TRY(locate_folder(tenant, &folder, err));
-    int r = list_folder(AT_FDCWD, folder, &names);
-    if (r < 0 && r != -ENOENT)
-        return fail_code(err, r, "cannot list the secrets");
+    TRY(list_names(folder, &names, err));
 
     json_auto_t *list = json_array();
     for (size_t i = 0; i < names.count; i++) {
-        json_t *description;
-        _buf_ Buf value = {};
-        if (secret_name_check(names.items[i], NULL) < 0)
-            continue; /* a draft */
-        TRY(secret_load(key, (SecretId){tenant, names.items[i]}, &description, &value, err));
-        json_array_append_new(list, description);
+        _secret_ Secret secret = {};
+        const SecretId id = {tenant, names.items[i]};
+        TRY(secret_load(key, id, &secret, err));
+        json_array_append_new(list, secret_describe(id, &secret));
     }
-    *descriptions = TAKE(list);
+    *ret = TAKE(list);
+    return 0;
+}
+
+int secrets_list_files(Strv *ret, Error *err) {
+    _strv_ Strv tenants = {};
+    TRY(list_names(SECRETS, &tenants, err));
+    for (size_t i = 0; i < tenants.count; i++) {
+        _free_ char *folder = xasprintf(SECRETS "/%s", tenants.items[i]);
+        _strv_ Strv names = {};
+        TRY(list_names(folder, &names, err));
+        for (size_t j = 0; j < names.count; j++)
+            strv_addf(ret, "%s/%s", folder, names.items[j]);
+    }
     return 0;
 }

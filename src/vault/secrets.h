@@ -7,9 +7,29 @@ typedef struct {
     const char *tenant, *name;
 } SecretId;
 
-/* A secret's description is {"name", "to", "updated"}, and never holds its value. */
-int secret_store(const MasterKey *key, SecretId id, const json_t *destinations, Str value,
-                 json_t **description, Error *err);
-int secret_load(const MasterKey *key, SecretId id, json_t **description, Buf *value, Error *err);
+/* `public` has "name", "to", "updated", a random "version", and perhaps "for", "expires", and "source" or
+ * "oauth". `private` is the value; for OAuth, JSON with "client_secret" and "refresh_token"; for a source,
+ * nothing. */
+typedef struct {
+    json_t *public;
+    Buf private;
+} Secret;
+
+void secret_free(Secret *secret);
+#define _secret_ _cleanup_(secret_free)
+
+/* Whether `private` is its value. */
+bool secret_is_fixed(const Secret *secret);
+
+int secret_store(const MasterKey *key, SecretId id, const Secret *secret, Error *err);
+int secret_load(const MasterKey *key, SecretId id, Secret *ret, Error *err);
 int secret_remove(SecretId id, Error *err);
-int secret_list(const MasterKey *key, const char *tenant, json_t **descriptions, Error *err);
+
+void secret_note_use(SecretId id);
+
+/* As the API shows them, which is never with a value. */
+json_t *secret_describe(SecretId id, const Secret *secret);
+int secrets_describe_all(const MasterKey *key, const char *tenant, json_t **ret, Error *err);
+
+/* Those of all tenants. */
+int secrets_list_files(Strv *ret, Error *err);

@@ -4,6 +4,10 @@
 
 #include "base/clock.h"
 
+json_t *audit_text(Str text) {
+    return json_sanitized(str_head(text, AUDIT_MAX_TEXT));
+}
+
 int audit_append(int fd, const char *kind, json_t *fields) {
     json_auto_t *record = json_pack("{ss, ss}", "time", timestamp_now().text, "kind", kind);
     if (json_object_update_new(record, fields) < 0)

@@ -14,5 +14,8 @@ enum {
 /* Once a log is this long, its gateway stops forwarding. */
 #define AUDIT_MAX_LOG (1 * GIB)
 
+/* Cut to that length, and made safe. */
+json_t *audit_text(Str text);
+
 /* Consumes `fields`, and puts the time and `kind` in front of them. */
 int audit_append(int fd, const char *kind, json_t *fields);

@@ -11,6 +11,13 @@ int grant_open(Grants *grants, GrantLink *grant, Message *request) {
     return 0;
 }
 
+int grant_find(const Grants *grants, const Message *request, GrantLink **ret, Error *err) {
+    LIST_FOREACH(*ret, grants, link)
+        if (streq((*ret)->sandbox, json_text(request->body, "sandbox")))
+            return 0;
+    return fail(err, -ENOENT, "the sandbox's gateway is not connected");
+}
+
 void grant_close(GrantLink *grant) {
     LIST_REMOVE(grant, link);
 }

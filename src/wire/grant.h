@@ -15,5 +15,8 @@ typedef LIST_HEAD(, GrantLink) Grants;
  * keeps asking to be configured anew does not get to collect them. */
 int grant_open(Grants *grants, GrantLink *grant, Message *request);
 
+/* The latest for the sandbox that the server's request names. */
+int grant_find(const Grants *grants, const Message *request, GrantLink **ret, Error *err);
+
 /* The socket is left to whoever serves it. */
 void grant_close(GrantLink *grant);

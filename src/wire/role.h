@@ -9,7 +9,8 @@ enum {
     ROLE_FD_INPUT, /* sealed: the text of config.yaml, or for a gateway the upstream roots */
     ROLE_FD_TCP,   /* a gateway's: all that its guest dials. The server's: bound, and perhaps listening. */
     ROLE_FD_DNS,   /* a gateway's */
-    ROLE_FD_TLS = ROLE_FD_DNS, /* the server's, sealed: its key and certificates, or nothing */
+    ROLE_FD_TLS = ROLE_FD_DNS,  /* the server's, sealed: its key and certificates, or nothing */
+    ROLE_FD_KEYS = ROLE_FD_TCP, /* the vault's, sealed: the operator's master keys, or nothing */
 };
 
 void role_ready(void);

@@ -1,5 +1,6 @@
 #include "wire/rpc.h"
 
+#include <fcntl.h>
 #include <sys/socket.h>
 
 #include "base/alloc.h"
@@ -176,6 +177,13 @@ int rpc_call(Rpc *rpc, const char *name, Message *request, Message *reply, usec_
         incoming = (Message){};
     }
     return 0;
+}
+
+int rpc_call_once(const char *path, const RpcProtocol *protocol, const char *name, Message *request,
+                  Message *reply, usec_t timeout, Error *err) {
+    int fd = unix_connect(AT_FDCWD, path);
+    _rpc_ Rpc *rpc = fd < 0 ? NULL : rpc_new(fd, protocol, NULL);
+    return rpc_call(rpc, name, request, reply, timeout, err);
 }
 
 bool rpc_is_open(const Rpc *rpc) {

@@ -30,6 +30,10 @@ Rpc *rpc_new(int fd, const RpcProtocol *protocol, void *context);
 /* Consumes `request`. `reply` may be NULL. With no `rpc`, or a closed one, fails with -ENOTCONN. */
 int rpc_call(Rpc *rpc, const char *name, Message *request, Message *reply, usec_t timeout, Error *err);
 
+/* On a connection of its own, to the socket at `path`. */
+int rpc_call_once(const char *path, const RpcProtocol *protocol, const char *name, Message *request,
+                  Message *reply, usec_t timeout, Error *err);
+
 bool rpc_is_open(const Rpc *rpc);
 int rpc_wait_closed(Rpc *rpc);
 

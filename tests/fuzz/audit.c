@@ -1,14 +1,12 @@
 /* An audit log, to which a gateway that has been taken over can append anything. */
 #include "fuzz.h"
 
-#include <unistd.h>
-
 #include "base/sealed.h"
 #include "store/audit_log.h"
 
 static void fuzz(Str input) {
     _cleanup_(audit_reader_close) AuditReader reader = {.fd = sealed_create("log", input)};
-    lseek(reader.fd, 0, SEEK_SET);
+
     json_int_t expected = 1;
     for (json_t *record; audit_reader_next(&reader, &record, NULL) > 0; json_decref(record), expected++)
         assert(json_integer_value(json_object_get(record, "seq")) == expected);

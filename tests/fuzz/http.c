@@ -15,10 +15,10 @@ static void decode_body(const HttpHead *head, Str rest) {
 }
 
 static void check_forwarding(HttpHead *request) {
-    _buf_ Buf storage = {}, wire = {}, value = {};
+    _buf_ Buf wire = {}, value = {};
     _head_ HttpHead again = {};
     url_query_get(request->target, STR("a"), &value);
-    if (request_prepare(request, (Dialled){&(Host){"a.test"}, 443, true}, &storage, NULL) < 0)
+    if (request_prepare(request, (Dialled){&(Host){"a.test"}, 443, true}, NULL) < 0)
         return;
     http_write_head(&wire, request);
     int length = http_parse_request(buf_str(&wire), &again, NULL);

@@ -2,8 +2,9 @@
 #include "fuzz.h"
 
 #include "base/units.h"
-#include "policy/policy.h"
+#include "config/policy_file.h"
 #include "policy/secret.h"
+#include "policy/verdict.h"
 
 static void fuzz(Str input) {
     Str rule, authority, path;
@@ -19,13 +20,23 @@ static void fuzz(Str input) {
     assert(r == 0 && streq(host.name, again.name));
 
     _policy_ Policy policy = {};
-    json_auto_t *document = json_pack("{s[o]}", "allow", json_sanitized(rule));
-    if (policy_from_json(document, &policy, &(Error){}) == 0)
-        policy_judge(&policy, &host, port);
+    _free_ char *text = str_dup(rule);
+    json_auto_t *item = NULL;
+    if (policy_file_parse_rule(text, &item, &(Error){}) == 0 && !str_has_control(path) &&
+        policy_add_rule(&policy, path.len % ACTION_COUNT, item, NULL, &(Error){}) == 0) {
+        const Attempt attempt = {&host, port, &(HttpHead){.method = STR("GET"), .target = path}};
+        Verdict verdict = policy_judge(&policy, &attempt);
+        if (verdict.action == ACTION_DENY)
+            verdict_explain(&verdict, &attempt, NULL, &(Error){});
+    }
 
     Destination destination;
     if (destination_parse(rule, &destination, &(Error){}) == 0 &&
-        destination_covers_host(&destination, &host, port) && destination.path[0] &&
-        destination_covers_path(&destination, path))
-        assert(!memmem(path.ptr, path.len, "/../", 4));
+        destination_covers_host(&destination, &host, port) && destination.path[0] && !str_has_control(path)) {
+        _buf_ Buf above = {};
+        buf_printf(&above, "%s/../elsewhere", destination.path);
+        destination_covers_path(&destination, path);
+        assert(strstr(destination.path, "elsewhere") ||
+               !destination_covers_path(&destination, buf_str(&above)));
+    }
 }

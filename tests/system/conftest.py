@@ -1,5 +1,6 @@
 """Homes and servers. A test that asks for a home runs on each VMM that is available."""
 
+import contextlib
 import itertools
 import secrets
 import shutil
@@ -10,6 +11,7 @@ import pytest
 
 from git_server import make_certificate
 from harness.home import BUILD, Home
+from harness.neighbour import beside
 from harness.servers import NameServer, Recorder, running
 
 NAMES = ["api.test", "git.test", "other.test", "a.cdn.test", "b.a.cdn.test", "cdn.test", "evilcdn.test"]
@@ -83,6 +85,7 @@ def egress(certificate, name_server):
         "resolver": f"127.0.0.1:{name_server.port}",
         "private": ["127.0.0.1/32"],
         "ca_file": str(certificate),
+        "groups": {"cdn": ["a.cdn.test:*", "b.a.cdn.test:*"]},
     }
 
 
@@ -131,6 +134,13 @@ def empty_home(new_path):
 @pytest.fixture
 def sandbox(home):
     return home.create()
+
+
+@pytest.fixture
+def neighbour(tmp_path):
+    """Gives the Neighbour of a sandbox."""
+    with contextlib.ExitStack() as stack:
+        yield lambda sandbox: stack.enter_context(beside(sandbox, tmp_path))
 
 
 @pytest.fixture

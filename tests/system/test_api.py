@@ -201,6 +201,12 @@ def test_answers_fit_the_openapi_document(api):
     check("GET", sandbox + "/ports/{port}", port=80)
     check("PUT", "/v1/secrets/{name}", {"value": "value", "to": ["a.test"]}, name="FIT")
     check("POST", "/v1/keys", {"name": "fit", "policy": {"allow": ["a.test"]}})
+    check(
+        "PUT",
+        f"{sandbox}/policy",
+        {"ask": [{"host": "a.test", "methods": ["PUT"]}], "budget": {"upload": "1M"}},
+    )
+    check("POST", f"{sandbox}/policy/allow", {"rule": "b.test"})
     check("DELETE", "/v1/keys/{name}", name="absent")
     for route in (
         "/v1",
@@ -210,5 +216,8 @@ def test_answers_fit_the_openapi_document(api):
         sandbox,
         f"{sandbox}/processes",
         f"{sandbox}/audit",
+        f"{sandbox}/audit/verify",
+        f"{sandbox}/policy",
+        "/v1/approvals",
     ):
         check("GET", route)

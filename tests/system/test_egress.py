@@ -7,7 +7,8 @@ import subprocess
 
 import pytest
 
-from harness.servers import Greeter, NameServer, nginx, running
+from harness.peers import nginx
+from harness.servers import CompanyProxy, Greeter, NameServer, running
 from harness.timing import wait_for
 
 STATUS = "curl -s -o /dev/null -w '%{http_code}'"
@@ -119,7 +120,11 @@ for port in {allowed.port}, {denied.port}:
         except OSError:
             print(b"")
 """)
-    assert output.splitlines() == [r"b'220 ready\ncba\x00'", "b''"]
+    (refusal,) = sandbox.audit(verdict="deny")
+    assert list(map(eval, output.splitlines())) == [
+        b"220 ready\ncba\0",
+        f"airlock: {refusal['reason']}\r\n".encode(),
+    ]
     assert (allowed.connections, denied.connections) == (1, 0)
     (closed,) = wait_for(lambda: sandbox.audit(kind="close"), "the record")
     assert (closed["bytes_up"], closed["bytes_down"]) == (4, 14)
@@ -154,7 +159,7 @@ def test_the_dialled_name_sni_and_host_must_agree(home, https, token):
     url = f"https://api.test:{https.port}"
     assert sandbox(f"{STATUS} {url}/first --next {STATUS[5:]} -H 'Host: other.test' {url}/second") == "200403"
     fronted = f"curl -sk --connect-to ::api.test: https://other.test:{https.port}"
-    assert sandbox.attempt(fronted).returncode == 35
+    assert "TLS asks for other.test" in sandbox(fronted)
     assert [request.path for request in https.requests] == ["/first"]
     assert "TLS asks for other.test" in sandbox.audit(kind="connection", verdict="deny")[0]["reason"]
 
@@ -176,14 +181,16 @@ def test_unclear_and_misdirected_requests_are_refused(home, http, token):
     assert [request.path for request in http.requests] == ["/fine"]
 
 
-def test_only_a_websocket_that_was_asked_for_becomes_a_tunnel(home, http, token):
+def test_only_a_websocket_that_was_asked_for_becomes_a_tunnel(home, http):
     def request(asked, granted):
         headers = f"Host: api.test\r\nConnection: Upgrade\r\nUpgrade: {asked}\r\n"
         return f"GET /upgrade?{granted} HTTP/1.1\r\n{headers}\r\nping\n"
 
     pairs = [("websocket", "websocket"), ("h2c", "h2c"), ("h2c", "websocket")]
     tunnel, *refused = send_raw(
-        inspected(home, token, http.port), http.port, *(request(*p).encode() for p in pairs)
+        home.create_with(allow=[{"host": f"api.test:{http.port}", "inspect": True}]),
+        http.port,
+        *(request(*p).encode() for p in pairs),
     )
     assert tunnel.startswith(b"HTTP/1.1 101") and tunnel.endswith(b"\r\n\r\nPING\n")
     assert [reply.split()[1] for reply in refused] == [b"502", b"502"]
@@ -215,7 +222,8 @@ def test_a_response_streams(home, https, token):
 
 def test_bodies_pass_whole_to_and_from_nginx_on_one_connection(home, tmp_path, certificate, token):
     data = random.Random(2).randbytes(3_000_000)
-    with nginx(tmp_path, certificate, token) as port:
+    with nginx(tmp_path, certificate, token) as server:
+        port = server.port
         (tmp_path / "files/down").write_bytes(data)
         url = f"https://api.test:{port}"
         digests = inspected(home, token, port)(
@@ -225,8 +233,9 @@ def test_bodies_pass_whole_to_and_from_nginx_on_one_connection(home, tmp_path, c
         )
     assert digests.split()[::2] == [hashlib.sha256(data).hexdigest()] * 2
     assert (tmp_path / "files/sized").read_bytes() == (tmp_path / "files/chunked").read_bytes() == data
-    lines = [line.split() for line in (tmp_path / "access.log").read_text().splitlines()]
-    assert len(lines) == 5 and len({line[0] for line in lines}) == 1
+    assert [request["connection"] for request in server.requests()] == [
+        server.requests()[0]["connection"]
+    ] * 5
 
 
 @pytest.mark.parametrize(("scheme", "port"), [("http", 80), ("https", 443)])
@@ -280,3 +289,87 @@ def test_what_cannot_be_recorded_does_not_leave(home, http):
         assert "audit log is full" in home.refuse("exec", sandbox.id, "--", "true")
         file.truncate(length)
     assert http.connections == 0
+
+
+def test_an_uninspected_connection_cannot_ask_for_a_neighbour(home, https, certificate):
+    sandbox = home.create_with(
+        f"--copy={certificate}:own.pem", allow=[{"host": f"api.test:{https.port}", "inspect": False}]
+    )
+    assert sandbox(f"curl -s --cacert own.pem https://api.test:{https.port}") == "hello\n"
+    assert (
+        sandbox.attempt(f"curl -sk --connect-to ::api.test: https://other.test:{https.port}").returncode == 35
+    )
+    assert https.connections == 1
+    assert "TLS asks for other.test" in sandbox.audit(verdict="deny")[0]["reason"]
+
+
+def test_a_client_with_its_own_roots_is_pointed_to_inspect_false(home, https, certificate):
+    sandbox = home.create_with(
+        f"--copy={certificate}:own.pem", allow=[{"host": f"api.test:{https.port}", "inspect": True}]
+    )
+    assert (
+        sandbox.attempt(f"curl -s --cacert own.pem --capath /none https://api.test:{https.port}").returncode
+        == 60
+    )
+    wait_for(
+        lambda: any("`inspect: false`" in record.get("error", "") for record in sandbox.audit()), "the record"
+    )
+    assert https.connections == 0
+
+
+@pytest.mark.any_vmm
+def test_ranges_groups_and_denials(home, http):
+    port = http.port
+    sandbox = home.create_with(allow=["group:cdn", f"api.test:{port}"], deny=["b.a.cdn.test"])
+    names = {"a.cdn.test": "200", "b.a.cdn.test": "403", "api.test": "200", "cdn.test": "403"}
+    assert {name: sandbox(f"{STATUS} {name}:{port}") for name in names} == names
+    assert sandbox.audit(verdict="allow", rule="group:cdn")
+
+    sandbox.set_policy(allow=[f"api.test:{port}"], deny=["127.0.0.0/8"])
+    assert "the rule 127.0.0.0/8 denies" in sandbox(f"curl -s api.test:{port}")
+    assert http.connections == 2
+    assert "no group" in home.refuse("policy", "allow", sandbox.id, "group:absent")
+
+
+@pytest.mark.any_vmm
+def test_a_guest_may_dial_an_allowed_address(own_home, http, egress):
+    """The address is mapped to the test's own server by the company proxy, so nothing dials it."""
+    with running(CompanyProxy()) as proxy:
+        own_home.configure(egress={**egress, "proxy": f"http://127.0.0.1:{proxy.port}"})
+        sandbox = own_home.create(f"--allow=203.0.113.0/24:{http.port}")
+        assert sandbox(f"curl -s 203.0.113.7:{http.port}") == "hello\n"
+        assert sandbox(f"{STATUS} 198.51.100.7:{http.port}") == "403"
+    assert proxy.asked == [(f"203.0.113.7:{http.port}", None)]
+
+
+@pytest.mark.any_vmm
+def test_all_traffic_goes_through_a_company_proxy(own_home, http, https, egress, name_server):
+    with running(CompanyProxy()) as proxy, running(Greeter()) as greeter:
+        own_home.configure(
+            egress={**egress, "hosts": {}, "proxy": f"http://me:p%40ss@127.0.0.1:{proxy.port}/"}
+        )
+        rules = [{"host": f"{name}:{https.port}", "inspect": True} for name in ("api.test", "blocked.test")]
+        sandbox = own_home.create_with(allow=[*rules, f"api.test:{greeter.port}"])
+        assert sandbox(f"curl -s https://api.test:{https.port}") == "hello\n"
+        assert sandbox(f"bash -c 'head -1 </dev/tcp/api.test/{greeter.port}'") == "220 ready\n"
+        assert "company proxy answered" in sandbox(f"curl -s https://blocked.test:{https.port}")
+        assert sandbox(f"{STATUS} other.test:{http.port}") == "403"
+    assert {login for _, login in proxy.asked} == {"Basic bWU6cEBzcw=="} and len(proxy.asked) == 3
+    assert "api.test" not in name_server.asked
+
+
+@pytest.mark.any_vmm
+def test_an_upstream_may_have_only_an_ipv6_address(own_home, egress):
+    try:
+        listener = socket.create_server(("::1", 0), family=socket.AF_INET6)
+    except OSError:
+        pytest.skip("this host has no IPv6 loopback")
+    with listener:
+        port = listener.getsockname()[1]
+        own_home.configure(egress={**egress, "hosts": {"six.test": "::1"}, "private": ["::1/128"]})
+        with own_home.create(f"--allow=six.test:{port}").start(
+            f"bash -c 'cat </dev/tcp/six.test/{port}'"
+        ) as client:
+            with listener.accept()[0] as connection:
+                connection.sendall(b"over six")
+            assert client.stdout.read() == b"over six"

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from harness.api import Api
-from harness.timing import wait_for
+from harness.timing import seconds, wait_for
 
 
 def give(home, token, *destinations):
@@ -109,7 +109,7 @@ def test_no_route_returns_a_value(home, token):
         assert api.call("GET", "/v1/secrets/LISTED")[0] == 405
         status, refusal = api.call("PUT", "/v1/secrets/LISTED", '{"value": ' + token)
         assert status == 400 and token[:8] not in json.dumps(refusal)
-    assert stored in home.json("secret", "ls")
+    assert stored.pop("warnings") == [] and stored in home.json("secret", "ls")
     assert "a.test b.test=basic:x" in home("secret", "ls")
     home("secret", "rm", "LISTED")
     assert "LISTED" not in home("secret", "ls")
@@ -141,7 +141,12 @@ def test_a_lost_master_key_is_not_replaced(own_home):
         (["OK", "--to=https://a.test"], "value", "not a URL"),
         (["OK", "--to=*"], "value", "every host"),
         (["OK", "--to=a.test=header:Host"], "value", "cannot carry"),
-        (["OK", "--to=a.test=digest"], "value", "bearer, header:NAME and basic:USER"),
+        (["OK", "--to=a.test=digest"], "value", "the forms are bearer"),
+        (["OK", "--to=a.test=aws:s3"], "a:b", "a region and a service"),
+        (["OK", "--to=a.test=aws:r/s3"], "value", "ID:SECRET"),
+        (["OK", "--for=gitlab"], "value", "no preset"),
+        (["OK", "--to=a.test", "--cache=1m"], "value", "does nothing alone"),
+        (["OK", "--to=a.test", "--token-url=http://a.test", "--client-id=c"], "value", "needs TLS"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -152,3 +157,94 @@ def test_a_bad_secret_is_refused(home, arguments, value, cause):
 @pytest.mark.any_vmm
 def test_a_value_on_the_command_line_is_refused_and_not_repeated(home, token):
     assert token not in home.refuse("secret", "set", "TOKEN", token, "--to=a.test", status=2)
+
+
+@pytest.mark.any_vmm
+def test_a_value_too_short_to_scrub_is_warned_of(home):
+    result = home.attempt("secret", "set", "SHORT", "--to=a.test", input="abc")
+    assert result.returncode == 0 and "too short to scrub" in result.stderr
+
+
+@pytest.mark.parametrize("version", ["--http1.1", "--http2"])
+def test_the_query_form(home, https, token, version):
+    sandbox = give(home, f"{token}/+&", f"api.test:{https.port}=query:key")
+    sandbox(
+        f"curl -s {version} 'https://api.test:{https.port}/a?key=mine&b=1;KEY=2&%6bey' https://api.test:{https.port}/b"
+    )
+    assert [seen.path for seen in https.requests] == [
+        f"/a?b=1&key={token}%2F%2B%26",
+        f"/b?key={token}%2F%2B%26",
+    ]
+    assert token not in home("audit", sandbox.id)
+
+
+@pytest.mark.any_vmm
+def test_a_preset_drops_the_other_ways_to_sign_in(home, https, token):
+    place = f"api.test:{https.port}"
+    home("secret", "set", "MODEL", "--for=anthropic", f"--to={place}=header:x-api-key", input=token)
+    (listed,) = [secret for secret in home.json("secret", "ls") if secret["name"] == "MODEL"]
+    assert "api.anthropic.com=header:x-api-key" in listed["to"] and listed["last_used"] is None
+
+    strangers = "-H 'Authorization: Bearer stranger' -H 'Cookie: session=stranger' -H 'X-Api-Key: stranger'"
+    home.create(f"--allow={place}", "--secret=MODEL")(f"curl -s {strangers} https://{place}")
+    assert "stranger" not in str(https.requests[0].headers) and credentials(https, "X-Api-Key") == [[token]]
+    (used,) = [secret for secret in home.json("secret", "ls") if secret["name"] == "MODEL"]
+    assert used["last_used"] > listed["updated"]
+
+
+@pytest.mark.any_vmm
+@pytest.mark.parametrize("ending", ["expiry", "removal"])
+def test_the_end_of_a_secret_cuts_what_it_had_opened(home, https, token, neighbour, ending):
+    place = f"api.test:{https.port}"
+    sandbox = give(home, token, place)
+    guest = neighbour(sandbox)
+    with guest.start(f"curl -sN https://{place}/events") as stream:
+        assert stream.stdout.readline() == "first\n"
+        home(
+            "secret",
+            *(["rm", "TOKEN"] if ending == "removal" else ["set", "TOKEN", f"--to={place}", "--ttl=1s"]),
+            input=token,
+        )
+        assert stream.wait(seconds(30)) != 0
+    https.proceed.set()
+    assert "expired or been withdrawn" in sandbox.audit(verdict="deny")[0]["reason"]
+    if ending == "expiry":
+        assert "has expired" in guest(f"curl -s https://{place}") and len(https.requests) == 1
+
+
+@pytest.mark.any_vmm
+def test_the_master_key_can_be_rotated_and_kept_elsewhere(own_home, https, token, tmp_path, egress):
+    home, place = own_home, f"api.test:{https.port}"
+    own_key, stored = home.path / "vault/master.key", home.path / "vault/secrets/default/TOKEN"
+    home("secret", "set", "TOKEN", f"--to={place}", input=token)
+
+    def is_usable():
+        home("run", f"--allow={place}", "--secret=TOKEN", "--", "curl", "-sf", f"https://{place}")
+        home.shutdown()
+        return credentials(https)[-1] == [f"Bearer {token}"]
+
+    old_key, old_secret = own_key.read_text(), stored.read_text()
+    home("secret", "rekey")
+    assert is_usable()
+    (old,), (new,) = (json.loads(text)["keys"] for text in (old_key, own_key.read_text()))
+    assert old != new and stored.read_text() != old_secret
+
+    # As a crash would leave it, halfway through.
+    own_key.write_text(json.dumps({"version": 1, "keys": [new, old]}))
+    stored.write_text(old_secret)
+    assert is_usable() and old not in own_key.read_text()
+
+    first, second, file = "1" * 44, "2" * 44, tmp_path / "airlock-master-key"
+    home.configure(egress=egress, master_key=str(file))
+    for lines in [first], [second, first], [second]:
+        file.write_text("\r\n".join(lines))
+        assert is_usable() and not own_key.exists()
+    assert "first line" in home.refuse("secret", "rekey")
+    home.shutdown()
+    file.write_text(first)
+    assert "another master key" in home.refuse("secret", "ls")
+
+    file.write_text(second)
+    home.configure(egress=egress)
+    home.serve(env={"CREDENTIALS_DIRECTORY": str(tmp_path)})
+    assert is_usable()

@@ -76,7 +76,12 @@ def test_a_tenant_sees_only_its_own(team):
     # Every route that names a sandbox, whatever is added later.
     with Api(team) as api:
         headers = {"Authorization": f"Bearer {rival['AIRLOCK_API_KEY']}"}
-        bodies = {"exec": {"argv": ["id"]}, "signal": {"signal": 9}, "extend": {"by": 1}}
+        bodies = {
+            "exec": {"argv": ["id"]},
+            "signal": {"signal": 9},
+            "extend": {"by": 1},
+            "allow": {"rule": "a.test"},
+        }
         paths = api.call("GET", "/v1/openapi.json")[1]["paths"]
         routes = [(method.upper(), path) for path in paths if "{id}" in path for method in paths[path]]
         assert len(routes) > 20

@@ -158,9 +158,8 @@ TEST(unclear_chunks_are_refused) {
 
 static int prepare(const char *text, Buf *upstream) {
     _head_ HttpHead request = {};
-    _buf_ Buf storage = {};
     assert_ok(http_parse_request(str_from(text), &request, NULL));
-    int r = request_prepare(&request, (Dialled){&(Host){"a.test"}, 8443, true}, &storage, NULL);
+    int r = request_prepare(&request, (Dialled){&(Host){"a.test"}, 8443, true}, NULL);
     http_write_head(upstream, &request);
     return r;
 }

@@ -3,11 +3,12 @@
 #include "api/v1/v1.h"
 
 static const char *group_of(Role roles) {
-    return roles == MAY_ANYONE   ? "anyone"
-           : roles == MAY_READ   ? "readers"
-           : roles == MAY_USE    ? "users"
-           : roles == MAY_MANAGE ? "admins"
-                                 : "operator";
+    return roles == MAY_ANYONE    ? "anyone"
+           : roles == MAY_READ    ? "readers"
+           : roles == MAY_USE     ? "users"
+           : roles == MAY_APPROVE ? "approvers"
+           : roles == MAY_MANAGE  ? "admins"
+                                  : "operator";
 }
 
 TEST(the_openapi_document_has_exactly_the_routers_routes_and_roles) {

@@ -4,6 +4,19 @@
 #include "base/home.h"
 #include "gateway/credentials.h"
 #include "vault/authority.h"
+#include "vault/master_key.h"
+#include "vault/oauth.h"
+
+/* Consumes `secrets`. */
+static void inject(json_t *secrets, const Host *host, uint16_t port, HttpHead *request) {
+    _cleanup_(credentials_free) Credentials credentials = {};
+    _policy_ Policy policy = {};
+    STRV_ADD(&policy.secrets, "WIDE", "EXACT");
+    assert_ok(credentials_load(&credentials, secrets, NULL));
+    json_decref(secrets);
+    Choice choice = credentials_choose(&credentials, &policy, host, port, request);
+    assert_ok(credentials_apply(&choice, request, STR(""), NULL));
+}
 
 TEST(any_destination_is_taken_apart_as_written) {
     static const char *const paths[] = {"", "/v1", "/a/b:c"}, *const forms[] = {"bearer", "header:X-Key",
@@ -11,7 +24,7 @@ TEST(any_destination_is_taken_apart_as_written) {
     static const char *const headers[] = {"Authorization: Bearer v", "X-Key: v",
                                           "Authorization: Basic YT1iL2M6dg=="};
     FOR_EACH_CASE(300) {
-        _buf_ Buf text = {}, value = {}, line = {};
+        _buf_ Buf text = {}, line = {};
         size_t port = any_below(2) * (1 + any_below(65535)), form = any_below(COUNT(forms));
         const char *path = ANY_OF(paths);
         buf_printf(&text, port ? "A.test:%zu" : "A.test%.0zu", port);
@@ -24,8 +37,12 @@ TEST(any_destination_is_taken_apart_as_written) {
         assert_true(destination_covers_host(&destination, &(Host){"a.test"}, (uint16_t)(port ?: 443)));
         assert_false(destination_covers_host(&destination, &(Host){"b.a.test"}, destination.port));
         assert_string_equal(destination.path, path);
-        Str name = destination_header(&destination, STR("v"), &value);
-        buf_printf(&line, "%.*s: %s", STR_ARG(name), buf_cstr(&value));
+
+        _head_ HttpHead request = {.method = STR("GET"), .target = str_from(*path ? path : "/")};
+        inject(json_pack("[{ss, s[s], ss}]", "name", "EXACT", "to", buf_cstr(&text), "value", "v"),
+               &(Host){"a.test"}, destination.port, &request);
+        assert_int_equal(request.n_fields, 1);
+        buf_printf(&line, "%.*s: %.*s", STR_ARG(request.fields[0].name), STR_ARG(request.fields[0].value));
         assert_string_equal(buf_cstr(&line), headers[form]);
     }
 }
@@ -68,15 +85,13 @@ TEST(a_wildcard_destination_stops_at_a_public_suffix) {
 
 /* Returns the fields that go to api.a.test, for a guest that sent the field `name`. */
 static void apply(const char *name, const char *value, Buf *out) {
-    _cleanup_(credentials_free) Credentials credentials = {};
     _head_ HttpHead request = {.method = STR("GET"), .target = STR("/")};
-    _buf_ Buf names = {};
-    json_auto_t *secrets =
-        json_pack("[{ss, s[s], ss}, {ss, s[s], ss}]", "name", "WIDE", "to", "*.a.test=header:X-Key", "value",
-                  "wide", "name", "EXACT", "to", "api.a.test=header:X-Key", "value", "exact");
-    assert_ok(credentials_load(&credentials, secrets, NULL));
     http_add_field(&request, str_from(name), str_from(value));
-    assert_ok(credentials_apply(&credentials, &(Host){"api.a.test"}, 443, &request, &names, NULL));
+    inject(json_pack("[{ss, s[s], ss}, {ss, s[s], ss}, {ss, s[s], ss}]", "name", "WIDE", "to",
+                     "*.a.test=header:X-Key", "value", "wide", "name", "EXACT", "to",
+                     "api.a.test=header:X-Key", "value", "exact", "name", "UNNAMED", "to", "api.a.test",
+                     "value", "no"),
+           &(Host){"api.a.test"}, 443, &request);
     for (size_t i = 0; i < request.n_fields; i++)
         buf_printf(out, "%.*s;", STR_ARG(request.fields[i].value));
 }
@@ -93,12 +108,12 @@ static MasterKey new_vault(void) {
     MasterKey key;
     enter_scratch_folder();
     assert_ok(mkdir(HOME_VAULT, 0700));
-    assert_ok(master_key_load(true, &key, NULL));
+    assert_ok(master_key_load(STR(""), &key, NULL));
     return key;
 }
 
 TEST(a_sealed_file_opens_only_unchanged_in_its_place_with_its_key) {
-    MasterKey key = new_vault(), other = {};
+    MasterKey key = new_vault(), other = {.count = 1};
     _buf_ Buf original = {};
     json_auto_t *public = json_pack("{ss}", "to", "a.test");
     assert_ok(sealed_write(&key, "one", public, STR("the value"), NULL));
@@ -144,5 +159,27 @@ TEST(issued_certificates_pass_strict_checks_and_are_backdated) {
                     X509_check_ip_asc(leaf, host->name, 0) == 1);
         X509_STORE_CTX_free(check);
         X509_STORE_free(roots);
+    }
+}
+
+TEST(a_token_endpoints_answer_is_never_repeated_and_its_new_refresh_token_never_lost) {
+    FOR_EACH_CASE(2000) {
+        _secret_ Secret secret = {};
+        _buf_ Buf answer = {};
+        OAuthGrant grant = {};
+        Error err = {};
+        buf_append(&secret.private, STR("{\"refresh_token\":\"old\"}"));
+        buf_append(&answer, STR("{\"access_token\": \"hidden\", \"error\": \"hidden\", \"refresh_token\": "
+                                "\"new\", \"expires_in\": \"60\"}"));
+        bool is_intact = any_below(4) == 0;
+        if (!is_intact)
+            mutate(&answer);
+        unsigned status = any_below(4) ? 200 : 400;
+        int r = oauth_read_answer(status, buf_str(&answer), &secret, &grant, &err);
+        assert_null(strstr(err.message, "idde"));
+        assert_int_equal(grant.is_rotated, !strstr(buf_cstr(&secret.private), "old"));
+        assert_true(r < 0 || (status == 200 && grant.life > 0 && !str_has_control(buf_str(&grant.token))));
+        assert_true(!is_intact || status != 200 || (r == 0 && grant.is_rotated && grant.life == MINUTE));
+        buf_free(&grant.token);
     }
 }

@@ -1,6 +1,7 @@
 #include "store/keys.h"
 #include "api/page.h"
 #include "api/v1/v1.h"
+#include "config/groups.h"
 
 enum {
     MAX_NAME = 63
@@ -14,7 +15,8 @@ int v1_create_key(Request *request, Error *err) {
     TRY(json_extract(request->json, err, "{ss, s?s, s?o !}", "name", &name, "role", &role_text, "policy",
                      &policy));
     TRY(role_parse(role_text, &role, err));
-    TRY(policy_from_json(policy, &checked, err));
+    json_auto_t *groups = groups_load(request->fleet->config);
+    TRY(policy_from_json(policy, groups, &checked, err));
     if (!str_is_word(str_from(name), "-_.@") || strlen(name) > MAX_NAME)
         return fail(err, -EINVAL, "\"%.100s\" cannot name a key; use up to %d letters, digits and -_.@", name,
                     MAX_NAME);

@@ -45,7 +45,15 @@ const Route v1_routes[] = {
     {"DELETE", SANDBOX, v1_remove_sandbox, MAY_USE},
     {"POST", SANDBOX "/extend", v1_extend_sandbox, MAY_USE},
     {"POST", SANDBOX "/lease", v1_lease_sandbox, MAY_USE},
+
     {"GET", SANDBOX "/audit", v1_read_audit, MAY_READ},
+    {"GET", SANDBOX "/audit/verify", v1_verify_audit, MAY_READ},
+    {"GET", SANDBOX "/policy", v1_get_policy, MAY_READ},
+    {"PUT", SANDBOX "/policy", v1_set_policy, MAY_USE},
+    {"POST", SANDBOX "/policy/allow", v1_allow_rule, MAY_USE},
+    {"GET", "/v1/approvals", v1_list_approvals, MAY_READ},
+    {"POST", "/v1/approvals/{request}/approve", v1_approve, MAY_APPROVE},
+    {"POST", "/v1/approvals/{request}/refuse", v1_refuse, MAY_APPROVE},
 
     {"POST", SANDBOX "/exec", v1_exec, MAY_USE},
     {"GET", SANDBOX "/terminal", v1_terminal, MAY_USE},
@@ -71,6 +79,7 @@ const Route v1_routes[] = {
     {"GET", "/v1/secrets", v1_list_secrets, MAY_READ},
     {"PUT", "/v1/secrets/{name}", v1_set_secret, MAY_MANAGE},
     {"DELETE", "/v1/secrets/{name}", v1_remove_secret, MAY_MANAGE},
+    {"POST", "/v1/master-key/rotate", v1_rotate_master_key, MAY_OPERATE},
 
     {"GET", "/v1/keys", v1_list_keys, MAY_MANAGE},
     {"POST", "/v1/keys", v1_create_key, MAY_MANAGE},

@@ -1,11 +1,11 @@
-#include "store/sandboxes.h"
+
 #include "api/page.h"
 #include "api/ports.h"
 #include "api/v1/v1.h"
 #include "base/crypto.h"
 #include "http/url.h"
+#include "sandbox/terms.h"
 #include "sandbox/usage.h"
-#include "store/audit_log.h"
 
 enum {
     MAX_IDEMPOTENCY_KEY = 255
@@ -61,8 +61,14 @@ int v1_create_sandbox(Request *request, Error *err) {
     json_auto_t *warnings = json_array();
     TRY(spec_from_request(request->json, request->caller.tenant, request->fleet->driver, &spec, err));
     TRY(describe_origin(request, spec.json, err));
-    TRY(caller_check_policy(&request->caller, spec.policy, err));
-    TRY(v1_check_secrets(&spec, warnings, err));
+
+    json_auto_t *ceiling = caller_ceiling(&request->caller);
+    json_t *terms;
+    TRY(terms_make(
+        request->fleet,
+        &(TermsRequest){spec.tenant, json_object_get(request->json, "policy"), ceiling, NULL, warnings},
+        &terms, err));
+    json_object_set_new(spec.json, "terms", terms);
     TRY(find_earlier(request->fleet, spec.json, &sandbox, err));
     if (!sandbox)
         TRY(fleet_create(request->fleet, &spec, &sandbox, err));
@@ -125,22 +131,6 @@ int v1_lease_sandbox(Request *request, Error *err) {
     _sandbox_ Sandbox *sandbox = NULL;
     TRY(request_sandbox(request, &sandbox, err));
     return request_lease(request, sandbox, err);
-}
-
-int v1_read_audit(Request *request, Error *err) {
-    const char *wanted = request->parameters.items[0];
-    json_auto_t *row = NULL;
-    int r = store_find_sandbox(request->fleet->database, request->caller.tenant, wanted, &row, err);
-    TRY(r == -ENOENT || (row && !caller_sees(&request->caller, json_object_get(row, "spec")))
-            ? fleet_no_such_sandbox(wanted, err)
-            : r);
-
-    _cleanup_(audit_reader_close) AuditReader reader;
-    TRY(audit_reader_open(json_text(row, "id"), &reader, err));
-    TRY(respond_begin(request, STR(JSON_LINES)));
-    for (json_t *record; TRY(audit_reader_next(&reader, &record, err));)
-        TRY(respond_line(request, record));
-    return 0;
 }
 
 int v1_describe_port(Request *request, Error *err) {

@@ -12,7 +12,15 @@ int v1_get_sandbox(Request *request, Error *err);
 int v1_remove_sandbox(Request *request, Error *err);
 int v1_extend_sandbox(Request *request, Error *err);
 int v1_lease_sandbox(Request *request, Error *err);
+
 int v1_read_audit(Request *request, Error *err);
+int v1_verify_audit(Request *request, Error *err);
+int v1_get_policy(Request *request, Error *err);
+int v1_set_policy(Request *request, Error *err);
+int v1_allow_rule(Request *request, Error *err);
+int v1_list_approvals(Request *request, Error *err);
+int v1_approve(Request *request, Error *err);
+int v1_refuse(Request *request, Error *err);
 
 int v1_exec(Request *request, Error *err);
 int v1_read_output(Request *request, Error *err);
@@ -47,9 +55,7 @@ int v1_openapi(Request *request, Error *err);
 int v1_set_secret(Request *request, Error *err);
 int v1_list_secrets(Request *request, Error *err);
 int v1_remove_secret(Request *request, Error *err);
-
-/* Fails if the policy names a secret that does not exist. Adds a warning for each that it cannot use. */
-int v1_check_secrets(const SandboxSpec *spec, json_t *warnings, Error *err);
+int v1_rotate_master_key(Request *request, Error *err);
 
 /* Borrowed. */
 json_t *v1_openapi_document(void);

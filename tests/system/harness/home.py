@@ -93,9 +93,12 @@ class Home:
     def create(self, *options):
         return Sandbox(self, self("create", *options).strip())
 
-    def serve(self, *options):
+    def create_with(self, *options, **policy):
+        return Sandbox(self, self("create", "--policy=-", *options, input=json.dumps(policy)).strip())
+
+    def serve(self, *options, env=None):
         with open(self.path / "test.log", "ab") as log:
-            self.server = self.start("serve", *options, stdout=log, stderr=log)
+            self.server = self.start("serve", *options, stdout=log, stderr=log, env=env)
         wait_for(lambda: self.server.poll() is not None or self.is_answering(), "the server")
         assert self.server.poll() is None, (self.path / "test.log").read_text()
 
@@ -174,6 +177,9 @@ class Sandbox:
 
     def audit(self, **wanted):
         return self.home.audit(self.id, **wanted)
+
+    def set_policy(self, **policy):
+        self.home("policy", "set", self.id, "-", input=json.dumps(policy))
 
     def processes(self, gateway):
         return [p for p in self.home.processes() if self.id in p.argv and ("gateway" in p.argv) == gateway]

@@ -2,18 +2,16 @@
 
 import contextlib
 import hashlib
+import select
 import socket
 import socketserver
 import struct
-import subprocess
 import threading
 from dataclasses import dataclass
 from email.message import Message
 
 from git_server import Handler, LoopbackServer
-from harness.home import BUILD
-from harness.host import free_port
-from harness.timing import seconds, wait_for
+from harness.timing import seconds
 
 
 @contextlib.contextmanager
@@ -40,6 +38,7 @@ class Recorder(LoopbackServer):
         self.connections = 0
         self.requests = []
         self.proceed = threading.Event()
+        self.routes = {}  # from a path to a function that takes the handler
 
     def verify_request(self, request, address):
         self.connections += 1
@@ -64,7 +63,9 @@ class RecordingHandler(Handler):
         body = self.read_body()
         self.server.requests.append(Seen(self.command, self.path, self.headers, body))
         route, _, argument = self.path.partition("?")
-        if route == "/digest":
+        if route in self.server.routes:
+            self.server.routes[route](self)
+        elif route == "/digest":
             self.reply(200, hashlib.sha256(body).hexdigest().encode())
         elif route == "/redirect":
             self.reply(302, headers={"Location": argument})
@@ -134,36 +135,26 @@ class NameServer(socketserver.UDPServer):
         self.asked = []
 
 
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+class CompanyProxy(LoopbackServer):
+    """Takes CONNECT to any name, and leads it to loopback."""
 
+    class Handler(Handler):
+        def do_CONNECT(self):
+            self.server.asked.append((self.path, self.headers["Proxy-Authorization"]))
+            self.close_connection = True
+            if self.path.startswith("blocked."):
+                return self.reply(403)
+            with socket.create_connection(("127.0.0.1", int(self.path.rpartition(":")[2]))) as upstream:
+                greeting = upstream.recv(100) if select.select([upstream], [], [], 0.2)[0] else b""
+                self.wfile.write(b"HTTP/1.0 200 Connected\r\n\r\n" + greeting)
+                ends = {self.connection: upstream, upstream: self.connection}
+                while ends:
+                    source = select.select(list(ends), [], [])[0][0]
+                    if data := source.recv(65536):
+                        ends[source].sendall(data)
+                    else:
+                        ends.pop(source).shutdown(socket.SHUT_WR)
 
-@contextlib.contextmanager
-def nginx(folder, certificate, token):
-    """Serves and takes files in `folder`/files, for holders of the bearer token. Yields the port."""
-    port = free_port()
-    (folder / "files").mkdir()
-    temporary = "".join(
-        f"{kind}_temp_path {folder}/temporary;"
-        for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    )
-    (folder / "nginx.conf").write_text(f"""
-        daemon off; master_process off; pid {folder}/pid; events {{}}
-        http {{
-            {temporary}
-            log_format connections '$connection $request_method $status';
-            access_log {folder}/access.log connections;
-            server {{
-                listen 127.0.0.1:{port} ssl;
-                ssl_certificate {certificate}; ssl_certificate_key {certificate.with_suffix(".key")};
-                root {folder}/files; dav_methods PUT; client_max_body_size 0; gzip on; gzip_types *;
-                if ($http_authorization != "Bearer {token}") {{ return 401; }}
-            }}
-        }}""")
-    with subprocess.Popen([BUILD / "tools/nginx", "-e", "stderr", "-c", folder / "nginx.conf"]) as process:
-        try:
-            wait_for(lambda: is_listening(port), "nginx")
-            yield port
-        finally:
-            process.terminate()
+    def __init__(self):
+        super().__init__(self.Handler, None)
+        self.asked = []

@@ -1,0 +1,96 @@
+#include "api/v1/v1.h"
+#include "base/units.h"
+#include "http/url.h"
+#include "store/audit_chain.h"
+#include "store/audit_log.h"
+#include "store/sandboxes.h"
+
+/* Its row, as the sandbox itself may have gone. */
+static int find_row(const Request *request, json_t **row, Error *err) {
+    const char *wanted = request->parameters.items[0];
+    int r = store_find_sandbox(request->fleet->database, request->caller.tenant, wanted, row, err);
+    return r == -ENOENT || (*row && !caller_sees(&request->caller, json_object_get(*row, "spec")))
+               ? fleet_no_such_sandbox(wanted, err)
+               : r;
+}
+
+typedef struct {
+    Str query;
+    uint64_t after;
+    Timestamp since;
+    HostPattern hosts;
+} Filter;
+
+static int parse_filter(const Request *request, Filter *filter, Error *err) {
+    _buf_ Buf since = {}, host = {};
+    usec_t ago;
+    *filter = (Filter){.query = url_query(request->head.target)};
+    TRY(query_number(request, "after", &filter->after, err));
+    if (url_query_get(request->head.target, STR("host"), &host))
+        TRY(pattern_parse(buf_str(&host), &filter->hosts, err));
+    if (!url_query_get(request->head.target, STR("since"), &since))
+        return 0;
+
+    /* Times in UTC compare as text, however many of their digits are given. */
+    Str text = buf_str(&since);
+    str_strip_suffix(&text, STR("Z"));
+    if (text.len >= strlen("2026-01-01") && text.ptr[4] == '-' && str_is_word(text, "-:.") &&
+        STR_COPY(filter->since.text, text))
+        return 0;
+    if (parse_duration(buf_str(&since), &ago, NULL) < 0)
+        return fail(err, -EINVAL, "\"%.*s\" is not a time; write it like 10m, or 2026-01-31T12:00:00Z",
+                    STR_ARG(buf_str(&since)));
+    filter->since = timestamp_of(clock_wall() - MIN(ago, clock_wall()));
+    return 0;
+}
+
+/* A parameter that repeats offers a choice. */
+static bool has_wanted(Str query, const json_t *record, const char *key) {
+    _buf_ Buf wanted = {};
+    bool is_asked = false;
+    for (; url_query_next(&query, str_from(key), &wanted); buf_clear(&wanted)) {
+        if (str_equal(buf_str(&wanted), str_from(json_text(record, key))))
+            return true;
+        is_asked = true;
+    }
+    return !is_asked;
+}
+
+static bool passes(const Filter *filter, const json_t *record) {
+    Host host = {};
+    STR_COPY(host.name, str_from(json_text(record, "host")));
+    return (uint64_t)json_integer_value(json_object_get(record, "seq")) > filter->after &&
+           strcmp(json_text(record, "time"), filter->since.text) >= 0 &&
+           pattern_matches(&filter->hosts, &host) && has_wanted(filter->query, record, "kind") &&
+           has_wanted(filter->query, record, "verdict");
+}
+
+int v1_read_audit(Request *request, Error *err) {
+    json_auto_t *row = NULL;
+    Filter filter;
+    TRY(parse_filter(request, &filter, err));
+    TRY(find_row(request, &row, err));
+    const char *id = json_text(row, "id");
+    _sandbox_ Sandbox *live =
+        query_flag(request, "follow") ? fleet_find_by_id(request->fleet, str_from(id)) : NULL;
+    _audit_reader_ AuditReader reader;
+    TRY(audit_reader_open(id, &reader, err));
+    TRY(respond_begin(request, STR(JSON_LINES)));
+    for (;;) {
+        json_auto_t *record = NULL;
+        if (TRY(audit_reader_next(&reader, &record, err)))
+            TRY(passes(&filter, record) ? respond_line(request, TAKE(record)) : 0);
+        else if (live && !live->abandoned)
+            TRY(cond_wait(&live->audit_grew, NEVER));
+        else
+            return request->fleet->stopping ? -ECANCELED : 0;
+    }
+}
+
+int v1_verify_audit(Request *request, Error *err) {
+    json_auto_t *row = NULL;
+    json_t *result;
+    TRY(find_row(request, &row, err));
+    TRY(audit_chain_verify(request->fleet->database, json_text(row, "id"), &result, err));
+    return respond(request, 200, result);
+}

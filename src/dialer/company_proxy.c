@@ -1,0 +1,45 @@
+#include "dialer/company_proxy.h"
+
+#include <sys/socket.h>
+
+#include "base/alloc.h"
+#include "base/fiber.h"
+#include "http/io.h"
+
+#define ANSWER_TIMEOUT (1 * MINUTE)
+
+/* Takes the head alone, as whatever follows it is the upstream's. */
+static int read_answer(int fd, HttpHead *ret, usec_t deadline) {
+    _buf_ Buf seen = {};
+    for (;;) {
+        char piece[1 * KIB];
+        TRY(fd_wait(fd, POLLIN, deadline));
+        ssize_t n = recv(fd, piece, sizeof(piece), MSG_PEEK);
+        if (n <= 0)
+            return n < 0 ? negative_errno() : -ECONNRESET;
+        size_t before = buf_len(&seen);
+        buf_append(&seen, (Str){piece, (size_t)n});
+        size_t length = (size_t)TRY(http_parse_response(buf_str(&seen), STR("HEAD"), ret, NULL));
+        if (recv(fd, piece, length ? length - before : (size_t)n, 0) < 0)
+            return negative_errno();
+        if (length > 0)
+            return 0;
+    }
+}
+
+int company_proxy_connect(const CompanyProxy *proxy, int fd, const Host *host, uint16_t port, Error *err) {
+    _free_ char *target = xasprintf("%s:%u", host->name, port);
+    _head_ HttpHead request = {.method = STR("CONNECT"), .target = str_from(target)}, answer = {};
+    http_add_field(&request, STR("Host"), str_from(target));
+    if (proxy->authorization)
+        http_add_field(&request, STR("Proxy-Authorization"), str_from(proxy->authorization));
+
+    usec_t deadline = after(ANSWER_TIMEOUT);
+    int r = http_send_head(&(Conn){.fd = fd}, &request, deadline) ?: read_answer(fd, &answer, deadline);
+    if (r < 0)
+        return fail(err, -EHOSTUNREACH, "the company proxy did not answer for %s: %s", target, strerror(-r));
+    if (answer.status / 100 != 2)
+        return fail(err, -EHOSTUNREACH, "the company proxy answered CONNECT %s with %u; ask whoever runs it",
+                    target, answer.status);
+    return 0;
+}

@@ -1,0 +1,7 @@
+#pragma once
+
+#include "config/config.h"
+
+/* Turns `fd`, which leads to the proxy, into a tunnel to `host`. Plain HTTP is tunnelled too: a gateway that
+ * could speak to the proxy could ask it for any host. */
+int company_proxy_connect(const CompanyProxy *proxy, int fd, const Host *host, uint16_t port, Error *err);

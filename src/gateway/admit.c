@@ -1,0 +1,117 @@
+/* Whether a request may go out. */
+#include "base/crypto.h"
+#include "gateway/approval.h"
+#include "gateway/exchange.h"
+#include "gateway/request.h"
+#include "http/url.h"
+#include "wire/audit.h"
+
+#define BODY_WAIT (5 * MINUTE)
+
+/* A body of unstated length may be a stream that waits for an answer. */
+#define STREAM_WAIT (3 * SEC)
+
+static Attempt attempt_of(const Exchange *exchange) {
+    return (Attempt){&exchange->flow->host, exchange->flow->port, exchange->request,
+                     exchange->is_push ? &exchange->push : NULL};
+}
+
+static int read_push(Exchange *exchange, Error *err) {
+    exchange->is_push = true;
+    if (http_field(exchange->request, STR("Content-Encoding")).ptr) {
+        exchange->push.unreadable = "it is compressed";
+        return 0;
+    }
+    for (usec_t deadline = after(BODY_WAIT);
+         !git_parse_push(buf_str(&exchange->body), exchange->has_whole_body, &exchange->push);) {
+        if (clock_now() >= deadline)
+            return fail(err, -ETIMEDOUT, "the commands of the push did not come");
+        TRY(exchange_read_body(exchange, buf_len(&exchange->body), deadline, err));
+    }
+    return 0;
+}
+
+static void describe_body(const Exchange *exchange, json_t *description) {
+    Str body = buf_str(&exchange->body);
+    bool is_shown = exchange->has_whole_body && body.len <= APPROVAL_MAX_BODY;
+    json_object_set_new(description, "body_size",
+                        exchange->has_whole_body        ? json_integer((json_int_t)body.len)
+                        : exchange->request->has_length ? json_integer((json_int_t)exchange->request->length)
+                                                        : json_null());
+    _buf_ Buf encoded = {};
+    if (is_shown && str_is_utf8(body) && !str_has(body, '\0')) {
+        json_object_set_new(description, "body", json_lossy(body));
+    } else if (is_shown) {
+        base64_encode(&encoded, body);
+        json_object_set_new(description, "body_base64", json_string(buf_cstr(&encoded)));
+    }
+}
+
+static json_t *describe(const Exchange *exchange) {
+    const Flow *flow = exchange->flow;
+    const HttpHead *request = exchange->request;
+    json_t *headers = json_array(), *secrets = json_array();
+    FOR_EACH_OF(field, request->fields, request->n_fields)
+        json_array_append_new(headers,
+                              json_pack("[o, o]", json_lossy(field->name), json_lossy(field->value)));
+    Choice choice = credentials_choose(&flow->gateway->credentials, &flow->gateway->policy, &flow->host,
+                                       flow->port, request);
+    for (size_t i = 0; i < choice.count && flow->guest.tls && !choice.is_withheld; i++)
+        json_array_append_new(secrets, json_string(choice.items[i].credential->name));
+
+    _buf_ Buf path = {};
+    url_escape_others(&path, url_path(request->target));
+    json_t *description =
+        json_pack("{so, ss, so, so, so, sO, so*}", "method", json_lossy(request->method), "path",
+                  buf_cstr(&path), "query", json_lossy(url_query(request->target)), "headers", headers,
+                  "secrets", secrets, "rule", json_object_get(exchange->decision, "rule"), "refs",
+                  exchange->push.refs.count ? json_from_strv(&exchange->push.refs) : NULL);
+    describe_body(exchange, description);
+    return description;
+}
+
+static int ask(Exchange *exchange, Error *err) {
+    const HttpHead *request = exchange->request;
+    exchange->is_asked = true;
+    if (request->length <= APPROVAL_MAX_BODY)
+        TRY(exchange_read_body(exchange, APPROVAL_MAX_BODY,
+                               after(request->has_length ? BODY_WAIT : STREAM_WAIT), err));
+    return approval_ask(exchange->flow, exchange->guest, describe(exchange), exchange->decision, err);
+}
+
+int exchange_admit(Exchange *exchange, Error *err) {
+    Flow *flow = exchange->flow;
+    const Policy *policy = &flow->gateway->policy;
+    if (flow->refuses_all)
+        return fail(err, -EACCES, "%s", flow->denial.message);
+    exchange->wants_websocket = TRY(
+        request_prepare(exchange->request, (Dialled){&flow->host, flow->port, flow->guest.tls != NULL}, err));
+    if (git_may_push(exchange->request) &&
+        !policy_judge_connection(policy, &flow->host, flow->port).is_closed)
+        TRY(read_push(exchange, err));
+
+    const Attempt attempt = attempt_of(exchange);
+    Verdict verdict = policy_judge(policy, &attempt);
+    if (verdict.rule)
+        json_object_set_new(exchange->decision, "rule", audit_text(str_from(verdict.rule->text)));
+    if (verdict.action == ACTION_DENY)
+        return verdict_explain(&verdict, &attempt, &exchange->cure, err);
+    exchange->is_judged = true;
+    return verdict.action == ACTION_ASK ? ask(exchange, err) : 0;
+}
+
+int exchange_check(void *subject, Error *err) {
+    Exchange *exchange = subject;
+    if (!exchange->is_judged)
+        return 0;
+    const Attempt attempt = attempt_of(exchange);
+    Verdict verdict = policy_judge(&exchange->flow->gateway->policy, &attempt);
+    if (verdict.action == ACTION_DENY) {
+        json_object_del(exchange->decision, "rule");
+        return verdict_explain(&verdict, &attempt, &exchange->cure, err);
+    }
+    if (verdict.action == ACTION_ASK && !exchange->is_asked)
+        return fail(err, -EACCES,
+                    "the policy has changed, and this request now needs approval; send it again");
+    return exchange_check_credentials(exchange, err);
+}

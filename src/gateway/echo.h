@@ -1,0 +1,29 @@
+/* Keeping secrets out of a response: its head, its content under any coding, and its trailers. */
+#pragma once
+
+#include "gateway/scrub.h"
+#include "http/grpc.h"
+
+enum {
+    ECHO_MAX_CODINGS = 2
+};
+
+typedef struct {
+    HttpSource content; /* first; scrubbed */
+    Scrubber scrubber;
+    HttpSource *plain, *decoders[ECHO_MAX_CODINGS];
+    Buf out;
+    bool has_ended;
+    GrpcMessages grpc;
+} Echo;
+
+/* Leaves the upstream no coding to choose that could not be read. */
+void echo_prepare_request(HttpHead *request);
+
+void echo_scrub_head(Echo *echo, HttpHead *response);
+
+/* Makes `echo->content` give the scrubbed form of `content`, and changes the head to describe that. */
+int echo_start(Echo *echo, HttpHead *response, HttpSource *content, Error *err);
+
+void echo_scrub_trailers(Echo *echo, Buf *trailers);
+void echo_free(Echo *echo);

@@ -1,0 +1,106 @@
+#include "gateway/exchange.h"
+
+#include "gateway/refusal.h"
+#include "http/url.h"
+#include "wire/audit.h"
+
+enum {
+    MAX_RECORDED_REFS = 8
+};
+
+static void exchange_free(Exchange *exchange) {
+    buf_free(&exchange->body);
+    buf_free(&exchange->cure);
+    strv_free(&exchange->push.refs);
+    strv_free(&exchange->secrets);
+    json_decref(exchange->decision);
+}
+
+static void describe_git(const Exchange *exchange, json_t *fields) {
+    const HttpHead *request = exchange->request;
+    Str repository;
+    if (!git_service(request->method, url_path(request->target), url_query(request->target), &repository))
+        return;
+    json_object_set_new(fields, "git", audit_text(repository));
+    Strv refs = {exchange->push.refs.items, MIN(exchange->push.refs.count, MAX_RECORDED_REFS)};
+    if (refs.count > 0)
+        json_object_set_new(fields, "refs", json_from_strv(&refs));
+}
+
+/* The query stays out of the log. */
+int exchange_record(const Exchange *exchange, const char *kind, json_t *fields, Error *err) {
+    const HttpHead *request = exchange->request;
+    json_t *all = request->method.ptr
+                      ? json_pack("{so, so}", "method", audit_text(str_head(request->method, 64)), "path",
+                                  audit_text(url_path(request->target)))
+                      : json_object();
+    if (url_path(request->target).len > AUDIT_MAX_TEXT)
+        json_object_set_new(all, "path_cut", json_true());
+    if (streq(kind, "request"))
+        describe_git(exchange, all);
+    json_object_update_new(all, fields);
+    return flow_record(exchange->flow, kind, all, err);
+}
+
+int exchange_read_body(Exchange *exchange, size_t limit, usec_t deadline, Error *err) {
+    HttpStream *guest = exchange->guest;
+    if (exchange->has_whole_body)
+        return 0;
+    if (http_field_lists(exchange->request, STR("Expect"), STR("100-continue")) &&
+        guest->type->send_head(guest, &(HttpHead){.status = 100}) < 0)
+        return fail(err, -EPIPE, "the client has gone");
+    http_remove_field(exchange->request, STR("Expect"));
+    exchange->has_whole_body = TRY(http_gather(&guest->content, &exchange->body, limit, deadline, err));
+    return 0;
+}
+
+static int run(void *exchange, Error *err) {
+    TRY(exchange_admit(exchange, err));
+    return exchange_forward(exchange, err);
+}
+
+static void refuse(Exchange *exchange, unsigned status, const Error *why) {
+    json_t *fields = refusal_fields(why, buf_str(&exchange->cure));
+    if (!exchange->status)
+        json_object_set_new(fields, "status", json_integer(status));
+    json_object_update_missing(fields, exchange->decision);
+    exchange_record(exchange, "request", fields, NULL);
+    if (!exchange->status && pace_wait(&exchange->flow->gateway->noise) == 0)
+        refusal_answer(exchange, status, why);
+    else
+        exchange->guest->type->abort(exchange->guest, false);
+}
+
+static void conclude(Exchange *exchange, int result, const Error *why) {
+    bool has_failed = result < 0 && !exchange->is_complete;
+    const char *trouble = result == -ECANCELED ? "the client has gone" : why->message;
+    if (result != -EACCES || exchange->status)
+        exchange_record(exchange, "response",
+                        json_pack("{si, sI, sI, ss*}", "status", exchange->status ?: 502, "bytes_up",
+                                  (json_int_t)exchange->up, "bytes_down", (json_int_t)exchange->down, "error",
+                                  has_failed ? trouble : NULL),
+                        NULL);
+    if (result == -EACCES)
+        refuse(exchange, 403, why);
+    else if (has_failed && !exchange->status && result != -ECANCELED && result != -EAGAIN &&
+             result != -ENODATA)
+        refusal_answer(exchange, 502, why);
+    else if (has_failed) /* Clients try again when a kept connection closes on them, and not after a 502. */
+        exchange->guest->type->abort(exchange->guest, result == -EAGAIN);
+}
+
+void exchange_serve(void *flow, HttpStream *guest, HttpHead *request, int trouble, const Error *why) {
+    _cleanup_(exchange_free) Exchange exchange = {
+        .flow = flow,
+        .guest = guest,
+        .request = request,
+        .passage = {.run = run, .check = exchange_check, .subject = &exchange},
+        .has_whole_body = request->framing != HTTP_CHUNKED && request->length == 0,
+        .decision = json_object(),
+    };
+    Error err = {};
+    if (trouble < 0)
+        refuse(&exchange, trouble == -EMSGSIZE ? 431 : 400, why);
+    else
+        conclude(&exchange, passage_run(&exchange.flow->gateway->passages, &exchange.passage, &err), &err);
+}

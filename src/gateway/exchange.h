@@ -1,0 +1,51 @@
+/* One request on an inspected connection. It is judged (admit.c), recorded, given its credentials (inject.c)
+ * and written out afresh (forward.c), or else refused. */
+#pragma once
+
+#include "gateway/echo.h"
+#include "gateway/flow.h"
+
+typedef struct {
+    Flow *flow;
+    HttpStream *guest;
+    HttpHead *request; /* with no credentials */
+    Passage passage;
+    bool wants_websocket;
+
+    Buf body; /* the start of it, if that had to be read to judge or to sign it */
+    bool has_whole_body;
+    GitPush push;
+    bool is_push;
+
+    bool is_judged, is_asked;
+    usec_t began;     /* to be forwarded; a secret that was fresh then will do */
+    json_t *decision; /* for the record: its "rule", and its "approval" */
+    Buf cure;
+    Strv secrets; /* that it has been given */
+
+    unsigned status; /* once the guest has had a final one */
+    bool is_complete;
+    uint64_t up, down;
+} Exchange;
+
+/* As Http2Service.serve. */
+void exchange_serve(void *flow, HttpStream *guest, HttpHead *request, int trouble, const Error *why);
+
+/* Consumes `fields`. */
+int exchange_record(const Exchange *exchange, const char *kind, json_t *fields, Error *err);
+
+/* Reads ahead until the body is whole, or exceeds `limit`, or the deadline passes. */
+int exchange_read_body(Exchange *exchange, size_t limit, usec_t deadline, Error *err);
+
+/* In all that follows, -EACCES is a refusal. */
+
+int exchange_admit(Exchange *exchange, Error *err);
+
+/* Whether what was admitted still would be. */
+int exchange_check(void *exchange, Error *err);
+
+/* Gets whatever its credentials need. Until the caller next waits, `*ret` can be applied. */
+int exchange_choose_credentials(Exchange *exchange, Choice *ret, Error *err);
+int exchange_check_credentials(const Exchange *exchange, Error *err);
+
+int exchange_forward(Exchange *exchange, Error *err);

@@ -1,0 +1,259 @@
+/* An admitted request on its way. Its body goes up on a second fiber while the response comes down, so that
+ * "100 Continue", early answers and streams in both directions all work in constant memory. */
+#include "gateway/budget.h"
+#include "gateway/exchange.h"
+#include "gateway/tunnel.h"
+#include "http/websocket.h"
+
+/* For the answer to a client that has stopped sending, and may or may not have gone. */
+#define HALF_CLOSED_WAIT (1 * MINUTE)
+
+/* For a short body, whose length after scrubbing can then be stated. */
+#define GATHER_WAIT (250 * MSEC)
+
+enum {
+    MAX_ATTEMPTS = 3,
+    MAX_GATHERED = 1 * MIB,
+};
+
+typedef struct {
+    HttpSource metered; /* first: the upstream's content, counted */
+    Exchange *exchange;
+    Carrier carrier;
+    HttpHead sent, response;
+
+    Needles needles; /* none if no secret goes to this host */
+    uint64_t needles_as_of;
+    Echo echo;
+
+    FiberGroup uploader;
+    bool upload_is_over;
+    Cond upload_ended;
+    int upload_result;
+    Error upload_trouble;
+} Trip;
+
+static void trip_free(Trip *trip) {
+    fiber_group_stop(&trip->uploader);
+    echo_free(&trip->echo);
+    needles_free(&trip->needles);
+    carrier_close(&trip->carrier);
+    http_head_free(&trip->sent);
+    http_head_free(&trip->response);
+}
+
+static void update_needles(Trip *trip) {
+    const Flow *flow = trip->exchange->flow;
+    const Credentials *credentials = &flow->gateway->credentials;
+    if (trip->needles_as_of != credentials->changes)
+        credentials_add_needles(credentials, &flow->host, &trip->needles);
+    trip->needles_as_of = credentials->changes;
+}
+
+static int read_metered(HttpSource *source, Str *ret, usec_t deadline, Error *err) {
+    Trip *trip = (Trip *)source;
+    HttpSource *content = &trip->carrier.stream->content;
+    if (TRY(content->read(content, ret, deadline, err)) == 0)
+        return 0;
+    if (trip->needles.count > 0)
+        update_needles(trip);
+    TRY(budget_spend(trip->exchange->flow->gateway, BUDGET_DOWNLOAD, ret->len, err));
+    trip->exchange->down += ret->len;
+    return 1;
+}
+
+static int record_request(Exchange *exchange, const Choice *choice, Error *err) {
+    _buf_ Buf names = {};
+    strv_free(&exchange->secrets);
+    for (size_t i = 0; i < choice->count && !choice->is_withheld; i++) {
+        STRV_ADD(&exchange->secrets, choice->items[i].credential->name);
+        buf_printf(&names, "%s%s", i ? "," : "", choice->items[i].credential->name);
+    }
+    json_t *fields = json_pack("{ss}", "verdict", "allow");
+    json_object_update(fields, exchange->decision);
+    if (buf_len(&names))
+        json_object_set_new(fields, "secret", json_string(buf_cstr(&names)));
+    return exchange_record(exchange, "request", fields, err);
+}
+
+/* The credentials are got before dialling too, so that an upstream sees nothing of a request that lacks them.
+ */
+static int send_head(Trip *trip, Error *err) {
+    Exchange *exchange = trip->exchange;
+    Gateway *gateway = exchange->flow->gateway;
+    Choice choice;
+    TRY(exchange_choose_credentials(exchange, &choice, err));
+    TRY(carrier_open(exchange->flow, exchange->wants_websocket, &trip->carrier, err));
+    TRY(exchange_choose_credentials(exchange, &choice, err));
+
+    trip->sent = http_head_borrow(exchange->request);
+    update_needles(trip);
+    if (trip->needles.count > 0)
+        echo_prepare_request(&trip->sent);
+    TRY(credentials_apply(&choice, &trip->sent, buf_str(&exchange->body), err));
+    TRY(budget_spend(gateway, BUDGET_UPLOAD, http_head_size(exchange->request), err));
+    TRY(record_request(exchange, &choice, err));
+    int r = trip->carrier.stream->type->send_head(trip->carrier.stream, &trip->sent);
+    return r < 0 ? fail(err, r == -ECANCELED ? r : -ENODATA, "cannot send the request: %s", strerror(-r)) : 0;
+}
+
+/* If the upstream stops reading, having answered early, the rest is read and dropped: many clients look at
+ * the answer only once they have sent it all. */
+static int pass_body(Trip *trip, Error *err) {
+    Exchange *exchange = trip->exchange;
+    HttpStream *upstream = trip->carrier.stream;
+    HttpSource *content = &exchange->guest->content;
+    bool is_taken = true;
+    Str piece = buf_str(&exchange->body);
+    do {
+        if (!is_taken || piece.len == 0)
+            continue;
+        TRY(budget_spend(exchange->flow->gateway, BUDGET_UPLOAD, piece.len, err));
+        exchange->up += piece.len;
+        is_taken = upstream->type->send_piece(upstream, piece) == 0;
+    } while (TRY(content->read(content, &piece, after(HTTP_STALL), err)));
+
+    /* Trailers are dropped: some servers merge them into headers that have been judged. */
+    if (is_taken)
+        upstream->type->send_end(upstream, STR(""));
+    return 0;
+}
+
+static void upload(void *argument) {
+    Trip *trip = argument;
+    Exchange *exchange = trip->exchange;
+    HttpStream *guest = exchange->guest, *upstream = trip->carrier.stream;
+    int r = trip->upload_result = pass_body(trip, &trip->upload_trouble);
+    trip->upload_is_over = true;
+    cond_broadcast(&trip->upload_ended);
+    if (r < 0) {
+        upstream->type->abort(upstream, false);
+        return;
+    }
+    if (exchange->wants_websocket)
+        return;
+
+    r = guest->type->wait_hangup(guest);
+    if (r == 0) {
+        upstream->type->finish(upstream);
+        r = fiber_sleep(HALF_CLOSED_WAIT) ?: exchange->status ? 0 : -ECONNRESET;
+    }
+    if (r == -ECONNRESET)
+        fiber_group_cancel(&exchange->passage.fiber);
+}
+
+static int client_gone(int result, Error *err) {
+    return result < 0 ? fail(err, -ECANCELED, "the client has gone") : 0;
+}
+
+/* Passes interim responses on, and leaves the final one in the trip. */
+static int await_response(Trip *trip, Error *err) {
+    Exchange *exchange = trip->exchange;
+    HttpStream *upstream = trip->carrier.stream;
+    HttpHead *response = &trip->response;
+    for (;; http_head_free(response)) {
+        int r = upstream->type->read_response(upstream, response, err);
+        if (r < 0)
+            return fail_context(err, r == -ENODATA || r == -EAGAIN || r == -ECANCELED ? r : -EIO,
+                                "no valid response from %s", exchange->flow->host.name);
+        if (response->status == 101 && !(exchange->wants_websocket && websocket_is_marked(response)))
+            return fail(err, -EIO, "%s switched to a protocol that was not asked for",
+                        exchange->flow->host.name);
+
+        TRY(budget_spend(exchange->flow->gateway, BUDGET_DOWNLOAD, http_head_size(response), err));
+        http_remove_hop_by_hop(response);
+        update_needles(trip);
+        if (trip->needles.count > 0)
+            echo_scrub_head(&trip->echo, response);
+        if (response->status >= 200 || response->status == 101)
+            return 0;
+        TRY(client_gone(exchange->guest->type->send_head(exchange->guest, response), err));
+    }
+}
+
+static int start_scrubbing(Trip *trip, Buf *start, Error *err) {
+    HttpHead *response = &trip->response;
+    bool was_sized = response->framing == HTTP_SIZED;
+    TRY(echo_start(&trip->echo, response, &trip->metered, err));
+    if (!was_sized || response->framing == HTTP_SIZED ||
+        !TRY(http_gather(&trip->echo.content, start, MAX_GATHERED, after(GATHER_WAIT), err)) ||
+        buf_len(&trip->carrier.stream->trailers) > 0)
+        return 0;
+    response->framing = HTTP_SIZED;
+    response->has_length = true;
+    response->length = buf_len(start);
+    return 0;
+}
+
+static int download(Trip *trip, Error *err) {
+    Exchange *exchange = trip->exchange;
+    HttpStream *guest = exchange->guest;
+    HttpHead *response = &trip->response;
+    bool scrubs = trip->needles.count > 0;
+    _buf_ Buf start = {};
+    if (response->framing == HTTP_SIZED)
+        TRY(budget_check(exchange->flow->gateway, BUDGET_DOWNLOAD, response->length, err));
+    if (scrubs)
+        TRY(start_scrubbing(trip, &start, err));
+
+    exchange->status = response->status;
+    TRY(client_gone(guest->type->send_head(guest, response), err));
+    HttpSource *content = scrubs ? &trip->echo.content : &trip->metered;
+    Str piece = buf_str(&start);
+    do
+        TRY(client_gone(piece.len > 0 ? guest->type->send_piece(guest, piece) : 0, err));
+    while (TRY(content->read(content, &piece, after(HTTP_STALL), err)));
+
+    Buf *trailers = &trip->carrier.stream->trailers;
+    if (scrubs)
+        echo_scrub_trailers(&trip->echo, trailers);
+    TRY(client_gone(guest->type->send_end(guest, buf_str(trailers)), err));
+    exchange->is_complete = true;
+    while (!trip->upload_is_over && !exchange->request->is_http10)
+        TRY(cond_wait(&trip->upload_ended, NEVER));
+    return 0;
+}
+
+static int carry_websocket(Trip *trip, Error *err) {
+    Exchange *exchange = trip->exchange;
+    _cleanup_(echo_frames_free) EchoFrames frames = {.scrubber = &trip->echo.scrubber};
+    TRY(fiber_group_wait_below(&trip->uploader, 1, NEVER));
+    websocket_mark(&trip->response);
+    exchange->status = 101;
+    TRY(client_gone(exchange->guest->type->send_head(exchange->guest, &trip->response), err));
+    return tunnel_carry(&(Tunnel){exchange->flow, .frames = trip->needles.count ? &frames : NULL},
+                        &trip->carrier.upstream->conn, err);
+}
+
+static int travel(Trip *trip, Error *err) {
+    TRY(send_head(trip, err));
+    fiber_spawn(&trip->uploader, upload, trip);
+    int r = await_response(trip, err);
+    if (r >= 0)
+        r = trip->response.status == 101 ? carry_websocket(trip, err) : download(trip, err);
+    if (trip->upload_result == -EACCES || (r < 0 && trip->upload_result == -EBADMSG))
+        return fail(err, -EACCES, "%s", trip->upload_trouble.message);
+    return r;
+}
+
+static bool is_safe(const HttpHead *request) {
+    return str_equal(request->method, STR("GET")) || str_equal(request->method, STR("HEAD"));
+}
+
+int exchange_forward(Exchange *exchange, Error *err) {
+    const HttpHead *request = exchange->request;
+    exchange->began = clock_now();
+    TRY(budget_begin(exchange->flow->gateway, http_head_size(request) + request->length, err));
+    for (unsigned attempt = 1;; attempt++) {
+        _cleanup_(trip_free) Trip trip = {
+            .metered = {read_metered}, .exchange = exchange, .echo.scrubber.needles = &trip.needles};
+        int r = travel(&trip, err);
+
+        /* A server may close a kept connection just as a request sets out. */
+        bool was_dropped = r == -EAGAIN || (r == -ENODATA && trip.carrier.is_reused);
+        if (!was_dropped)
+            return r == -ENODATA ? -EIO : r;
+        if (attempt == MAX_ATTEMPTS || !exchange->has_whole_body || (r == -ENODATA && !is_safe(request)))
+            return r;
+    }
+}

@@ -1,0 +1,100 @@
+/* Having a request's credentials at hand. Without them it does not go out. */
+#include "base/alloc.h"
+#include "gateway/aws.h"
+#include "gateway/exchange.h"
+
+#define VALUE_TIMEOUT (3 * MINUTE)
+#define REPORT_TIMEOUT (5 * SEC)
+#define REPORT_INTERVAL (10 * SEC)
+#define BODY_WAIT (5 * MINUTE)
+
+enum {
+    MAX_SIGNED_BODY = 16 * MIB,
+    MAX_STEPS = 4 * MAX_CREDENTIALS_AT_ONCE,
+};
+
+static Choice choose(const Exchange *exchange) {
+    const Flow *flow = exchange->flow;
+    if (!flow->guest.tls)
+        return (Choice){};
+    return credentials_choose(&flow->gateway->credentials, &flow->gateway->policy, &flow->host, flow->port,
+                              exchange->request);
+}
+
+static int check_expiry(const Credential *credential, Error *err) {
+    if (clock_wall() < credential->expires)
+        return 0;
+    return fail(err, -EKEYEXPIRED, "the secret %s has expired; store it again with `airlock secret set`",
+                credential->name);
+}
+
+static int fetch_value(Gateway *gateway, const Credential *credential, Error *err) {
+    _message_ Message reply = {};
+    _free_ char *name = xstrdup(credential->name);
+    if (rpc_call(gateway->vault, "value", &(Message){.body = json_pack("{ss}", "name", name)}, &reply,
+                 VALUE_TIMEOUT, err) < 0)
+        return fail_context(err, -EIO, "cannot get the secret %s", name);
+
+    /* A value belongs with the destinations that it was stored with. */
+    Credential *current = credentials_find(&gateway->credentials, &gateway->policy, name);
+    if (current && streq(current->version, json_text(reply.body, "version")))
+        credentials_renew(&gateway->credentials, current, json_text(reply.body, "value"),
+                          (usec_t)json_integer_value(json_object_get(reply.body, "fresh_for")));
+    return 0;
+}
+
+static int read_signed_body(Exchange *exchange, Error *err) {
+    TRY(exchange_read_body(exchange, MAX_SIGNED_BODY, after(BODY_WAIT), err));
+    if (!exchange->has_whole_body)
+        return fail(err, -EACCES,
+                    "the signature needs the whole body, which is endless or exceeds 16 MiB; send its digest "
+                    "in x-amz-content-sha256");
+    return 0;
+}
+
+/* Returns 1 if it had to wait for something, after which the choice is void. */
+static int prepare(Exchange *exchange, Credential *credential, const Destination *destination, Error *err) {
+    Gateway *gateway = exchange->flow->gateway;
+    TRY(check_expiry(credential, err));
+    if (!gateway->has_credentials)
+        return fail(err, -ENOTCONN, "the secret %s is out of reach while the vault is not running; try again",
+                    credential->name);
+    if (destination->form == FORM_AWS && TRY(aws_check(exchange->request, destination, err)) &&
+        !exchange->has_whole_body)
+        return read_signed_body(exchange, err) ?: 1;
+    if (!credential->value || credential->fresh_until < exchange->began)
+        return fetch_value(gateway, credential, err) ?: 1;
+    if (clock_now() < credential->next_report)
+        return 0;
+    credential->next_report = after(REPORT_INTERVAL);
+    rpc_call(gateway->vault, "used", &(Message){.body = json_pack("{ss}", "name", credential->name)}, NULL,
+             REPORT_TIMEOUT, NULL);
+    return 1;
+}
+
+int exchange_choose_credentials(Exchange *exchange, Choice *ret, Error *err) {
+    for (unsigned step = 0; step < MAX_STEPS; step++) {
+        int waited = 0;
+        TRY(fiber_share());
+        *ret = choose(exchange);
+        for (size_t i = 0; i < ret->count && !ret->is_withheld && !waited; i++)
+            waited = TRY(prepare(exchange, ret->items[i].credential, ret->items[i].destination, err));
+        if (!waited)
+            return 0;
+    }
+    return fail(err, -EIO, "the request's secrets keep changing; try again");
+}
+
+int exchange_check_credentials(const Exchange *exchange, Error *err) {
+    Choice choice = exchange->secrets.count ? choose(exchange) : (Choice){};
+    for (size_t i = 0; i < exchange->secrets.count; i++) {
+        size_t j = 0;
+        while (j < choice.count && !streq(choice.items[j].credential->name, exchange->secrets.items[i]))
+            j++;
+        if (j == choice.count || check_expiry(choice.items[j].credential, NULL) < 0)
+            return fail(err, -EACCES,
+                        "the secret %s, which this request was sent with, has expired or been withdrawn",
+                        exchange->secrets.items[i]);
+    }
+    return 0;
+}

@@ -1,0 +1,72 @@
+#include "gateway/tunnel.h"
+
+#include "base/relay.h"
+#include "gateway/budget.h"
+#include "gateway/hello.h"
+#include "gateway/refusal.h"
+
+/* The server may be the one to speak first. */
+#define HELLO_WAIT (2 * SEC)
+
+/* Returns 0 while it cannot tell. A shared address would serve whichever name it was asked for. */
+static int check_name(Tunnel *tunnel, Error *err) {
+    Flow *flow = tunnel->flow;
+    _buf_ Buf name = {};
+    int r = hello_read_name(buf_str(&flow->guest.in), tunnel->expects_tls, &name);
+    if (r < 0)
+        return fail(err, -EACCES,
+                    "the TLS handshake with %s is malformed, so the name in it cannot be checked",
+                    flow->host.name);
+    tunnel->checks_name = r == 0;
+    return r > 0 && buf_len(&name) > 0 ? tls_check_name(&flow->host, buf_str(&name), err) ?: 1 : r;
+}
+
+static int pass_up(Tunnel *tunnel, Buf *in, Buf *out, Error *err) {
+    if (tunnel->checks_name && TRY(check_name(tunnel, err)) == 0)
+        return 0;
+    TRY(budget_spend(tunnel->flow->gateway, BUDGET_UPLOAD, buf_len(in), err));
+    tunnel->up += buf_len(in);
+    buf_move(out, in);
+    return 0;
+}
+
+static int pass_down(Tunnel *tunnel, Buf *in, Buf *out, Error *err) {
+    TRY(budget_spend(tunnel->flow->gateway, BUDGET_DOWNLOAD, buf_len(in), err));
+    tunnel->down += buf_len(in);
+    if (tunnel->frames)
+        return echo_frames_pass(tunnel->frames, in, out, err);
+    buf_move(out, in);
+    return 0;
+}
+
+static int pass(void *context, bool forth, Buf *in, Buf *out) {
+    Tunnel *tunnel = context;
+    if (tunnel->result == 0)
+        tunnel->result = (forth ? pass_up : pass_down)(tunnel, in, out, tunnel->err);
+    return tunnel->result;
+}
+
+int tunnel_carry(Tunnel *tunnel, Conn *upstream, Error *err) {
+    tunnel->err = err;
+    relay_both_ways(&tunnel->flow->guest, upstream, &(RelayFilter){pass, tunnel});
+    flow_record(
+        tunnel->flow, "close",
+        json_pack("{sI, sI}", "bytes_up", (json_int_t)tunnel->up, "bytes_down", (json_int_t)tunnel->down),
+        NULL);
+    return tunnel->result;
+}
+
+int flow_relay(Flow *flow, bool expects_tls, Error *err) {
+    Tunnel tunnel = {
+        .flow = flow, .checks_name = !host_is_address(&flow->host, &(Address){}), .expects_tls = expects_tls};
+    for (usec_t deadline = after(HELLO_WAIT);
+         expects_tls && tunnel.checks_name && conn_fill(&flow->guest, deadline) > 0;)
+        TRY(check_name(&tunnel, err));
+
+    Upstream *upstream;
+    int r = upstream_dial(flow, &upstream, err);
+    if (r == -EACCES)
+        return refuse_connection(flow, NULL, err);
+    TRY(r);
+    return tunnel_carry(&tunnel, &upstream->conn, err);
+}

@@ -1,0 +1,17 @@
+/* Bytes both ways between the guest and an upstream, counted against the budget. */
+#pragma once
+
+#include "gateway/echo_frames.h"
+#include "gateway/flow.h"
+
+typedef struct {
+    Flow *flow;
+    bool checks_name, expects_tls; /* for a relayed connection */
+    EchoFrames *frames;            /* for a WebSocket that is scrubbed */
+    uint64_t up, down;
+    int result;
+    Error *err;
+} Tunnel;
+
+/* Records the totals at the end. */
+int tunnel_carry(Tunnel *tunnel, Conn *upstream, Error *err);

@@ -1,0 +1,34 @@
+/* HTTP/2 (RFC 9113) on nghttp2, as HttpStreams.
+ *
+ * One fiber reads the connection and one writes it, and each stream is used by fibers of its own. A stream's
+ * window opens only as its content is read, so a slow reader slows its own peer and memory stays bounded. */
+#pragma once
+
+#include "base/conn.h"
+#include "http/stream.h"
+
+#define HTTP2_PREFACE "PRI * HTTP/2.0\r\n"
+
+typedef struct {
+    /* Runs on a fiber of its own. If `trouble` is negative the request could not be read, and `why` says why.
+     */
+    void (*serve)(void *context, HttpStream *stream, HttpHead *request, int trouble, const Error *why);
+    void *context;
+    size_t *vacancies; /* for streams, shared between connections */
+    usec_t idle;
+} Http2Service;
+
+/* Returns when the connection has ended, and so have all its requests. */
+void http2_serve(Conn *conn, const Http2Service *service);
+
+typedef struct Http2 Http2;
+
+/* The client's end. It borrows `conn`. */
+Http2 *http2_connect(Conn *conn);
+bool http2_takes_requests(Http2 *connection);
+
+HttpStream *http2_stream_open(Http2 *connection);
+void http2_stream_close(HttpStream *stream);
+
+/* Every stream must have been closed. */
+void http2_free(Http2 *connection);

@@ -1,0 +1,98 @@
+/* What the vault cannot do for itself. It names a source only by an id: the path or the command is in a file
+ * that root alone can write. A token endpoint is spoken to under a uid that owns nothing. */
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/fs.h"
+#include "base/home.h"
+#include "base/sealed.h"
+#include "base/tool.h"
+#include "dialer/token_request.h"
+#include "launcher/confine.h"
+#include "launcher/launcher.h"
+#include "launcher/uids.h"
+#include "policy/secret.h"
+#include "wire/rpc.h"
+
+#define REQUEST_TIMEOUT (30 * SEC)
+
+/* What it says on stderr is dropped, as that may hold the secret. */
+#define RUN_QUIETLY \
+    "timeout -s KILL 60 sh -c \"$1\" 2>/dev/null || { echo \"it exited with $?\" >&2; exit 1; }"
+
+enum {
+    MAX_TEXT = 4 * SECRET_MAX_VALUE
+};
+
+static int locate(const Message *request, char **ret, Error *err) {
+    const char *id = json_text(request->body, "id");
+    if (!str_is_word(str_from(id), ""))
+        return fail(err, -EINVAL, "that is not a source's id");
+    *ret = xasprintf(HOME_SOURCES "/%s", id);
+    return 0;
+}
+
+static int run_command(const json_t *source, Buf *out, Error *err) {
+    _free_ char *path = xasprintf("PATH=%s:/usr/bin:/bin", json_text(source, "path")),
+                *home = xasprintf("HOME=%s", json_text(source, "home"));
+    Error why;
+    const Tool tool = {
+        .argv = ARGV("env", path, home, "sh", "-c", RUN_QUIETLY, "sh", json_text(source, "command")),
+        .folder = "/",
+        .output = out,
+        .timeout = 90 * SEC};
+    if (tool_run(&tool, &why) < 0)
+        return fail(err, -EIO, "its command failed%s; the operator can run it by hand to see why",
+                    strchr(why.message, ':') ?: "");
+    return 0;
+}
+
+static int read_source(void *context, Message *request, Message *reply, Error *err) {
+    _free_ char *path = NULL;
+    _buf_ Buf definition = {}, text = {}, value = {};
+    json_auto_t *source = NULL;
+    TRY(locate(request, &path, err));
+    if (read_file(AT_FDCWD, path, MIB, &definition) < 0 ||
+        json_parse_object(buf_str(&definition), &source, NULL) < 0 ||
+        json_integer_value(json_object_get(source, "version")) != SOURCE_VERSION)
+        return fail(err, -ENOENT,
+                    "its source is missing from this home, or is a newer Airlock's; store the secret again");
+
+    alarm(100); /* a file may be a pipe, or on a mount that hangs */
+    int r = json_object_get(source, "command")
+                ? TRY(run_command(source, &text, err))
+                : read_file(AT_FDCWD, json_text(source, "file"), MAX_TEXT, &text);
+    if (r < 0)
+        return fail_code(err, r, "its file cannot be read");
+    secret_value_tidy(str_head(buf_str(&text), MAX_TEXT), &value);
+    TRY(secret_value_check(buf_str(&value), err));
+    reply->body = json_pack("{ss}", "value", buf_cstr(&value));
+    return 0;
+}
+
+static int remove_source(void *context, Message *request, Message *reply, Error *err) {
+    _free_ char *path = NULL;
+    TRY(locate(request, &path, err));
+    return unlink(path) < 0 ? negative_errno() : 0;
+}
+
+static int request_token(void *context, Message *request, Message *reply, Error *err) {
+    const Launcher *launcher = context;
+    _cleanup_(mapping_free) Str text = {}, roots = {};
+    _config_ Config config = {};
+    TRY(confine_as(launcher->uids + UID_ERRAND, err));
+    TRY(sealed_map(launcher->config, &text));
+    TRY(sealed_map(launcher->roots, &roots));
+    TRY(config_parse(text, &config, err));
+    return token_request(&(Reach){&config.egress, launcher->api_port}, roots, request->body, &reply->body,
+                         err);
+}
+
+void launcher_run_errand(const Launcher *launcher, int fd) {
+    static const RpcMethod methods[] = {
+        {"source.read", read_source}, {"source.remove", remove_source}, {"token.request", request_token}, {}};
+    uid_t peer;
+    if (unix_peer_uid(fd, &peer) == 0 && peer == launcher->uids + UID_VAULT)
+        rpc_serve_one(fd, &(RpcProtocol){.methods = methods, .limit = 1 * MIB}, (void *)launcher,
+                      REQUEST_TIMEOUT);
+}

@@ -1,0 +1,87 @@
+#include "policy/advice.h"
+
+#include "base/alloc.h"
+#include "policy/secret.h"
+#include "policy/verdict.h"
+
+/* A host and port that are both open and a destination. */
+typedef struct {
+    Host host;
+    uint16_t port;
+    const Destination *destination;
+    const Rule *rule;
+} Place;
+
+static bool find_place(const Policy *policy, const Rule *rule, const Destination *destination, Place *ret) {
+    bool is_wider = pattern_covers(&rule->pattern, &destination->pattern);
+    if (rule->action == ACTION_DENY || !rule_has_port(rule, destination->port) ||
+        (!is_wider && !pattern_covers(&destination->pattern, &rule->pattern)))
+        return false;
+    *ret = (Place){pattern_sample(is_wider ? &destination->pattern : &rule->pattern), destination->port,
+                   destination, rule};
+    return policy_judge_connection(policy, &ret->host, ret->port).action != ACTION_DENY;
+}
+
+/* A glob serves as a sample of the paths that it matches. */
+static bool takes_writes(const Policy *policy, const Place *place) {
+    static const char *const methods[] = {"POST", "PUT", "PATCH", "DELETE"};
+    const Strv *paths = &place->rule->paths;
+    for (size_t i = 0; i < MAX(paths->count, 1) && !place->rule->repositories.count; i++) {
+        FOR_EACH(method, methods) {
+            HttpHead request = {.method = str_from(*method),
+                                .target = str_from(paths->count ? paths->items[i] : "/")};
+            if (policy_judge(policy, &(Attempt){&place->host, place->port, &request}).action == ACTION_ALLOW)
+                return true;
+        }
+    }
+    return false;
+}
+
+static void warn_of_way_round(const Policy *policy, const Place *places, size_t count, const char *name,
+                              json_t *warnings) {
+    for (const Place *forge = places; forge < places + count; forge++) {
+        for (const Place *api = places; forge->rule->repositories.count && api < places + count; api++) {
+            if (!hosts_have_same_owner(&forge->host, &api->host) || !takes_writes(policy, api))
+                continue;
+            json_array_append_new(
+                warnings,
+                json_sprintf(
+                    "the secret %s also reaches %s for writing, which gets round the git rule for %s; "
+                    "allow only `methods: [GET]` there, or put writes under `ask`",
+                    name, api->host.name, forge->host.name));
+            return;
+        }
+    }
+}
+
+int advice_for_secret(const Policy *policy, const json_t *secret, json_t *warnings, Error *err) {
+    enum {
+        MAX_PLACES = 64
+    };
+    Place places[MAX_PLACES];
+    size_t count = 0;
+    const char *name = json_text(secret, "name");
+    _cleanup_(destinations_free) Destinations destinations = {};
+    TRY(destinations_parse(json_object_get(secret, "to"), &destinations, err));
+    for (size_t i = 0; i < policy->n_rules; i++) {
+        for (size_t j = 0; j < destinations.count && count < MAX_PLACES; j++) {
+            Place *place = &places[count];
+            if (!find_place(policy, policy->rules[i], &destinations.items[j], place))
+                continue;
+            if (policy_judge_connection(policy, &place->host, place->port).inspection == INSPECT_NO)
+                return fail(err, -EINVAL,
+                            "the secret %s goes to %s, where `inspect: false` keeps the gateway from setting "
+                            "it; remove one or the other",
+                            name, place->host.name);
+            count++;
+        }
+    }
+
+    const char *first = json_string_value(json_array_get(json_object_get(secret, "to"), 0));
+    if (count == 0)
+        json_array_append_new(warnings, json_sprintf("no rule allows a destination of the secret %s, and a "
+                                                     "secret opens no route; add --allow %.*s",
+                                                     name, (int)strcspn(first, "/="), first));
+    warn_of_way_round(policy, places, count, name, warnings);
+    return 0;
+}

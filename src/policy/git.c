@@ -1,0 +1,143 @@
+#include "policy/git.h"
+
+#include <fnmatch.h>
+
+#include "base/alloc.h"
+#include "http/url.h"
+#include "policy/path.h"
+
+enum {
+    LENGTH_DIGITS = 4,
+    MAX_REF = 1024,
+    BAND_SIZE = 32 * KIB,
+};
+
+GitService git_service(Str method, Str path, Str query, Str *repository) {
+    static const struct {
+        const char *method, *suffix, *query;
+        GitService service;
+    } shapes[] = {
+        {"GET", "/info/refs", "service=git-upload-pack", GIT_FETCH},
+        {"POST", "/git-upload-pack", "", GIT_FETCH},
+        {"GET", "/info/refs", "service=git-receive-pack", GIT_PUSH},
+        {"POST", "/git-receive-pack", "", GIT_PUSH},
+    };
+    FOR_EACH(shape, shapes) {
+        if (str_equal(method, str_from(shape->method)) && str_equal(query, str_from(shape->query)) &&
+            str_strip_suffix(&path, str_from(shape->suffix))) {
+            str_strip_suffix(&path, STR(".git"));
+            *repository = path;
+            return shape->service;
+        }
+    }
+    return GIT_NONE;
+}
+
+bool git_may_push(const HttpHead *request) {
+    _strv_ Strv readings = {};
+    path_readings(url_path(request->target), &readings);
+    for (size_t i = 0; i < readings.count; i++)
+        if (path_matches_glob(STR("/**/git-receive-pack"), str_from(readings.items[i]), true))
+            return true;
+    return false;
+}
+
+/* git-check-ref-format(1), less the rules that could not make one name stand for another. */
+bool git_is_ref(Str name) {
+    static const char *const forbidden[] = {"..", "//", "/.", "@{", " ", "~", "^", ":", "?", "[", "\\"};
+    FOR_EACH(text, forbidden)
+        if (memmem(name.ptr, name.len, *text, strlen(*text)))
+            return false;
+    return name.len > 0 && name.len <= MAX_REF && name.ptr[name.len - 1] != '/' && !str_has_control(name) &&
+           str_is_utf8(name);
+}
+
+bool git_ref_matches(const char *pattern, const char *ref, bool any_case) {
+    _free_ char *whole = xasprintf("%s%s", strncmp(pattern, "refs/", 5) == 0 ? "" : "refs/heads/", pattern);
+    return fnmatch(whole, ref, any_case ? FNM_CASEFOLD : 0) == 0;
+}
+
+static bool take_object_id(Str *line) {
+    Str id;
+    str_cut(*line, ' ', &id, line);
+    for (size_t i = 0; i < id.len; i++)
+        if (hex_digit(id.ptr[i]) < 0)
+            return false;
+    return id.len == 40 || id.len == 64;
+}
+
+/* Returns what is wrong with it, if anything. */
+static const char *take_command(Str line, GitPush *push) {
+    Str capabilities;
+    str_strip_suffix(&line, STR("\n"));
+    str_cut(line, '\0', &line, &capabilities);
+    for (Str name; str_next(&capabilities, ' ', &name);) {
+        push->wants_sideband |= str_equal(name, STR("side-band-64k"));
+        push->wants_report |= str_strip_prefix(&name, STR("report-status"));
+    }
+    if (str_equal(line, STR("push-cert")))
+        return "it is signed";
+    if (str_strip_prefix(&line, STR("shallow ")))
+        return take_object_id(&line) && line.len == 0 ? NULL : "a line of it is malformed";
+    for (int ids = 2; ids > 0; ids--)
+        if (!take_object_id(&line))
+            return "a line of it is malformed";
+    if (!git_is_ref(line) || !str_equal(str_head(line, 5), STR("refs/")))
+        return "it names a malformed ref";
+    strv_add(&push->refs, line);
+    return NULL;
+}
+
+static int take_length(Reader *reader) {
+    Str digits = read_bytes(reader, LENGTH_DIGITS);
+    int length = 0;
+    for (size_t i = 0; i < digits.len; i++)
+        length = length * 16 + TRY(hex_digit(digits.ptr[i]));
+    return length;
+}
+
+bool git_parse_push(Str body, bool is_whole, GitPush *ret) {
+    Reader reader = {.rest = str_head(body, GIT_MAX_COMMANDS)};
+    GitPush push = {};
+    for (int length; !push.unreadable && (length = take_length(&reader)) != 0;) {
+        Str line = length > LENGTH_DIGITS ? read_bytes(&reader, (size_t)length - LENGTH_DIGITS) : STR("");
+        if (!reader.failed)
+            push.unreadable = take_command(line, &push);
+    }
+
+    /* With no command it is git's probe, after which nothing may come. */
+    bool is_probe = !reader.failed && push.refs.count == 0;
+    if (!push.unreadable && is_probe && reader.rest.len > 0)
+        push.unreadable = "it goes on after its end";
+    if (!push.unreadable && reader.failed && (is_whole || body.len >= GIT_MAX_COMMANDS))
+        push.unreadable = is_whole ? "it ends early" : "its commands exceed 1 MiB";
+    if (!push.unreadable && (reader.failed || (is_probe && !is_whole))) {
+        strv_free(&push.refs);
+        return false;
+    }
+    *ret = push;
+    return true;
+}
+
+static void put_packet(Buf *out, Str band, Str payload) {
+    buf_printf(out, "%04zx", LENGTH_DIGITS + band.len + payload.len);
+    buf_append(out, band);
+    buf_append(out, payload);
+}
+
+void git_write_refusal(Buf *out, const GitPush *push, const char *reason) {
+    _buf_ Buf report = {};
+    put_packet(&report, STR(""), STR("unpack ok\n"));
+    for (size_t i = 0; i < push->refs.count; i++) {
+        _free_ char *line = xasprintf("ng %s airlock: %s\n", push->refs.items[i], reason);
+        put_packet(&report, STR(""), str_from(line));
+    }
+    buf_append(&report, STR("0000"));
+    if (!push->wants_sideband) {
+        buf_append(out, buf_str(&report));
+        return;
+    }
+    for (Str rest = buf_str(&report); rest.len; rest = str_skip(rest, BAND_SIZE))
+        put_packet(out, STR("\1"), str_head(rest, BAND_SIZE));
+    buf_append(out, STR("0000"));
+}

@@ -1,0 +1,19 @@
+/* The paths of requests, and the globs that rules hold them against. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/strv.h"
+
+/* Servers differ in what they unescape, how often, and in which order they tidy a path up. This lists `path`
+ * itself and whatever any of them might take it for. False if that cannot be told. */
+bool path_readings(Str path, Strv *out);
+
+/* "*" stands for any text within a segment, and the segment "**" for any number of segments. Segments are
+ * compared unescaped, and a final slash does not count. */
+bool path_matches_glob(Str glob, Str path, bool any_case);
+
+/* As that, but a glob that has several readings itself, as with %2F, stands for them all. */
+bool path_glob_covers(Str glob, Str path, bool any_case);
+
+/* Appends a glob that matches `path` alone, and that needs no quoting in a shell or in JSON. */
+void path_to_glob(Buf *out, Str path);

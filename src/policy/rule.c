@@ -1,0 +1,248 @@
+#include "policy/rule.h"
+
+#include "base/alloc.h"
+#include "http/head.h"
+#include "policy/git.h"
+
+enum {
+    MAX_ITEM_LENGTH = 4 * KIB
+};
+
+const char *const action_names[] = {"allow", "ask", "deny"};
+
+/* A URL that names no more than a host means that host. */
+static int strip_url(Str *text, Error *err) {
+    Str scheme, rest, path;
+    if (!str_cut(*text, ':', &scheme, &rest) || !str_strip_prefix(&rest, STR("//")))
+        return 0;
+    str_cut(rest, '/', text, &path);
+    if (path.len > 0)
+        return fail(err, -EINVAL,
+                    "a rule names a host, not a URL, and takes paths as {host: HOST, paths: [\"/a/**\"]}");
+    if (!str_equal_nocase(scheme, STR("https")) && !str_equal_nocase(scheme, STR("http")))
+        return fail(err, -EINVAL, "a rule names a host and a port, not a URL");
+    return 0;
+}
+
+static int parse_ports(Str text, Rule *rule, Error *err) {
+    rule->ports = str_equal(text, STR("*")) ? PORTS_ANY : PORTS_ONE;
+    return rule->ports == PORTS_ONE ? port_parse(text, &rule->port, err) : 0;
+}
+
+static int parse_hosts(Str text, Rule *rule, Error *err) {
+    Str hosts, ports = STR("");
+    text = str_trim(text);
+    TRY(strip_url(&text, err));
+    bool has_ports = false;
+    if (range_parse(text, &(AddressRange){}) == 0)
+        hosts = text;
+    else if (str_strip_prefix(&text, STR("[")) && str_cut(text, ']', &hosts, &ports))
+        has_ports = str_strip_prefix(&ports, STR(":")) || ports.len > 0;
+    else
+        has_ports = str_cut(text, ':', &hosts, &ports);
+    if (has_ports)
+        TRY(parse_ports(ports, rule, err));
+    TRY(pattern_parse(hosts, &rule->pattern, err));
+    if (rule->pattern.kind == PATTERN_RANGE && !address_is_ipv4(&rule->pattern.range.base) &&
+        rule->action != ACTION_DENY)
+        return fail(err, -EINVAL, "a guest dials no IPv6 address, so such a range can only be denied");
+    return 0;
+}
+
+static int tidy_method(Str text, Buf *out, Error *err) {
+    if (!str_is_word(text, "-_"))
+        return fail(err, -EINVAL, "\"%.*s\" is not a method; write them like [GET, POST]", STR_ARG(text));
+    buf_append_upper(out, text);
+    return 0;
+}
+
+static int tidy_path(Str text, Buf *out, Error *err) {
+    bool valid = text.len > 0 && text.ptr[0] == '/' && !str_has(text, '?') && !str_has(text, '#') &&
+                 !str_has_control(text);
+    for (Str rest = text, segment; valid && str_next(&rest, '/', &segment);)
+        valid = !str_equal(segment, STR("..")) &&
+                (segment.len == 2 || !memmem(segment.ptr, segment.len, "**", 2));
+    if (!valid)
+        return fail(
+            err, -EINVAL,
+            "\"%.*s\" is not a path; begin with /, leave out any query, and keep ** apart, as in /a/**",
+            STR_ARG(text));
+    buf_append(out, text);
+    return 0;
+}
+
+static int tidy_repository(Str text, Buf *out, Error *err) {
+    _buf_ Buf path = {}, checked = {};
+    Str name = text;
+    str_strip_prefix(&name, STR("/"));
+    str_strip_suffix(&name, STR("/"));
+    str_strip_suffix(&name, STR(".git"));
+    buf_printf(&path, "/%.*s", (int)name.len, name.ptr);
+    if (name.len == 0 || str_has(name, ':') || tidy_path(buf_str(&path), &checked, NULL) < 0)
+        return fail(err, -EINVAL, "\"%.*s\" is not a repository; write its path, like acme/app",
+                    STR_ARG(text));
+    buf_append(out, name);
+    return 0;
+}
+
+static int tidy_branch(Str text, Buf *out, Error *err) {
+    if (!git_is_ref(text))
+        return fail(err, -EINVAL, "\"%.*s\" is not a branch; write it like agent/* or refs/tags/v*",
+                    STR_ARG(text));
+    buf_append(out, text);
+    return 0;
+}
+
+/* An empty list is an error, as it would read as "none" and mean "any". */
+static int take_list(const json_t *array, const char *name, int (*tidy)(Str, Buf *, Error *), Strv *out,
+                     Error *err) {
+    _strv_ Strv items = {};
+    TRY(json_to_strv(array, name, RULE_MAX_ITEMS, &items, err));
+    if (array && items.count == 0)
+        return fail(err, -EINVAL, "\"%s\" is empty; list some, or leave it out", name);
+    for (size_t i = 0; i < items.count; i++) {
+        _buf_ Buf tidied = {};
+        if (strlen(items.items[i]) > MAX_ITEM_LENGTH)
+            return fail(err, -EINVAL, "an item of \"%s\" exceeds %d bytes; shorten it with *", name,
+                        MAX_ITEM_LENGTH);
+        TRY(tidy(str_trim(str_from(items.items[i])), &tidied, err));
+        strv_add(out, buf_str(&tidied));
+    }
+    return 0;
+}
+
+static int parse_git(json_t *git, Rule *rule, Error *err) {
+    json_t *repositories = NULL, *pushes = NULL;
+    TRY(json_extract(git, err, "{s?o, s?o !}", "repos", &repositories, "push", &pushes));
+    if (rule_is_narrowed(rule))
+        return fail(err, -EINVAL, "a git rule takes no methods or paths; give those a rule of their own");
+    TRY(take_list(repositories, "repos", tidy_repository, &rule->repositories, err));
+    if (!repositories)
+        STRV_ADD(&rule->repositories, "**");
+    if (rule->action == ACTION_ALLOW && json_is_array(pushes) && json_array_size(pushes) == 0)
+        return 0;
+    return take_list(pushes, "push", tidy_branch, &rule->pushes, err);
+}
+
+static int parse_conditions(json_t *item, Rule *rule, Error *err) {
+    json_t *methods = NULL, *paths = NULL, *git = NULL, *port = NULL;
+    int inspect = -1;
+    TRY(json_extract(item, err, "{ss, s?o, s?o, s?o, s?o, s?b !}", "host", &(const char *){NULL}, "port",
+                     &port, "methods", &methods, "paths", &paths, "git", &git, "inspect", &inspect));
+    if (port && rule->ports != PORTS_WEB)
+        return fail(err, -EINVAL, "the rule names its port twice; keep one");
+    if (port) {
+        _buf_ Buf text = {};
+        json_append(&text, port);
+        TRY(parse_ports(json_is_string(port) ? str_from(json_string_value(port)) : buf_str(&text), rule,
+                        err));
+    }
+    TRY(take_list(methods, "methods", tidy_method, &rule->methods, err));
+    TRY(take_list(paths, "paths", tidy_path, &rule->paths, err));
+    if (git)
+        TRY(parse_git(git, rule, err));
+
+    rule->inspection = inspect < 0 ? INSPECT_UNSAID : inspect ? INSPECT_YES : INSPECT_NO;
+    if (rule->inspection == INSPECT_NO && rule_is_narrowed(rule))
+        return fail(err, -EINVAL,
+                    "with `inspect: false` no request is read, so methods, paths and git rules cannot hold; "
+                    "remove one or the other");
+    if (inspect >= 0 && rule->action == ACTION_DENY)
+        return fail(err, -EINVAL, "what is denied is never inspected; remove `inspect`");
+    return 0;
+}
+
+static json_t *list_or_nothing(const Strv *list) {
+    return list->count ? json_from_strv(list) : NULL;
+}
+
+static char *describe(const Rule *rule, const char *group) {
+    _buf_ Buf hosts = {}, text = {};
+    PatternText pattern = pattern_format(&rule->pattern);
+    buf_printf(&hosts, strchr(pattern.text, ':') && rule->ports != PORTS_WEB ? "[%s]" : "%s",
+               group ?: pattern.text);
+    if (!group && rule->ports != PORTS_WEB)
+        buf_printf(&hosts, rule->ports == PORTS_ANY ? ":*" : ":%u", rule->port);
+    if (!rule_is_narrowed(rule) && !rule->inspection)
+        return str_dup(buf_str(&hosts));
+
+    json_auto_t *item = json_pack(
+        "{ss, so*, so*, so*, so*}", "host", buf_cstr(&hosts), "methods", list_or_nothing(&rule->methods),
+        "paths", list_or_nothing(&rule->paths), "git",
+        rule->repositories.count ? json_pack("{so, so*}", "repos", json_from_strv(&rule->repositories),
+                                             "push", list_or_nothing(&rule->pushes))
+                                 : NULL,
+        "inspect", rule->inspection ? json_boolean(rule->inspection == INSPECT_YES) : NULL);
+    rule_write(&text, item);
+    return str_dup(buf_str(&text));
+}
+
+const char *rule_hosts(const json_t *item) {
+    return json_string_value(item) ?: json_text(item, "host");
+}
+
+int rule_parse(const json_t *item, const char *hosts, Action action, Rule **ret, Error *err) {
+    _cleanup_(rule_freep) Rule *rule = NEW(Rule);
+    Error why;
+    rule->action = action;
+    if (!json_is_string(item) && !json_is_string(json_object_get(item, "host")))
+        return fail(err, -EINVAL, "a rule names no host; write HOST, or {host: HOST, ...}");
+    if (parse_hosts(str_from(hosts ?: rule_hosts(item)), rule, &why) < 0)
+        return fail(err, -EINVAL, "the rule \"%.300s\" is malformed: %s; write HOST, HOST:PORT or *.DOMAIN",
+                    hosts ?: rule_hosts(item), why.message);
+    if (json_is_object(item))
+        TRY(parse_conditions((json_t *)item, rule, err));
+    rule->text = describe(rule, hosts ? rule_hosts(item) : NULL);
+    *ret = TAKE(rule);
+    return 0;
+}
+
+void rule_free(Rule *rule) {
+    free(rule->text);
+    strv_free(&rule->methods);
+    strv_free(&rule->paths);
+    strv_free(&rule->repositories);
+    strv_free(&rule->pushes);
+    free(rule);
+}
+
+void rule_write(Buf *out, const json_t *item) {
+    Str text = str_from(json_string_value(item));
+    const char *key, *comma = "";
+    json_t *value;
+    size_t i;
+    if (json_is_object(item)) {
+        buf_append(out, STR("{"));
+        json_object_foreach((json_t *)item, key, value) {
+            buf_printf(out, "%s%s: ", comma, key);
+            rule_write(out, value);
+            comma = ", ";
+        }
+        buf_append(out, STR("}"));
+    } else if (json_is_array(item)) {
+        buf_append(out, STR("["));
+        json_array_foreach(item, i, value) {
+            buf_append(out, i ? STR(", ") : STR(""));
+            rule_write(out, value);
+        }
+        buf_append(out, STR("]"));
+    } else if (str_is_word(text, "-_./") && is_alnum(text.ptr[0]) && !str_equal_nocase(text, STR("null"))) {
+        buf_append(out, text);
+    } else {
+        json_append(out, item);
+    }
+}
+
+bool rule_is_narrowed(const Rule *rule) {
+    return rule->methods.count || rule->paths.count || rule->repositories.count;
+}
+
+bool rule_has_port(const Rule *rule, uint16_t port) {
+    return rule->ports == PORTS_ANY || (rule->ports == PORTS_ONE ? port == rule->port : port_is_web(port));
+}
+
+bool rules_share_a_port(const Rule *a, const Rule *b) {
+    if (a->ports == PORTS_ONE || b->ports == PORTS_ONE)
+        return a->ports == PORTS_ONE ? rule_has_port(b, a->port) : rule_has_port(a, b->port);
+    return true;
+}

@@ -1,0 +1,62 @@
+/* One rule: hosts and ports, and perhaps conditions on the requests to them. */
+#pragma once
+
+#include "base/json.h"
+#include "policy/host.h"
+
+enum {
+    RULE_MAX_ITEMS = 1000
+};
+
+#define GROUP_PREFIX "group:"
+
+/* From the most lenient to the strictest. */
+typedef enum {
+    ACTION_ALLOW,
+    ACTION_ASK,
+    ACTION_DENY,
+    ACTION_COUNT,
+} Action;
+
+extern const char *const action_names[ACTION_COUNT];
+
+typedef enum {
+    PORTS_WEB, /* none was named: 80 and 443 */
+    PORTS_ONE,
+    PORTS_ANY,
+} RulePorts;
+
+typedef enum {
+    INSPECT_UNSAID,
+    INSPECT_YES,
+    INSPECT_NO,
+} Inspection;
+
+typedef struct Rule {
+    Action action;
+    char *text; /* in its one form, which reads back as the same rule */
+    HostPattern pattern;
+    RulePorts ports;
+    uint16_t port;
+    Inspection inspection;
+    Strv methods, paths, repositories, pushes; /* a git rule has repositories */
+    const struct Rule *next;                   /* with the same pattern */
+} Rule;
+
+/* What stands for the hosts in `item`, which is a string or an object. */
+const char *rule_hosts(const json_t *item);
+
+/* `hosts` takes the place of the item's own, for the members of a group. */
+int rule_parse(const json_t *item, const char *hosts, Action action, Rule **ret, Error *err);
+void rule_free(Rule *rule);
+DEFINE_CLEANUP(Rule *, rule_free)
+
+/* An item as one line of YAML. */
+void rule_write(Buf *out, const json_t *item);
+
+/* Whether it has conditions, which only an inspected connection can be held to. */
+bool rule_is_narrowed(const Rule *rule);
+
+/* Port 0 stands for all of them at once. */
+bool rule_has_port(const Rule *rule, uint16_t port);
+bool rules_share_a_port(const Rule *a, const Rule *b);

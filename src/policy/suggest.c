@@ -1,0 +1,195 @@
+#include "policy/suggest.h"
+
+#include "base/alloc.h"
+#include "policy/git.h"
+#include "policy/path.h"
+#include "policy/policy.h"
+#include "policy/secret.h"
+
+enum {
+    MAX_PATHS = 12, /* of one rule; more are folded into their folders */
+    MAX_RULES_OF_PLACE = 256,
+};
+
+typedef enum {
+    PASSED,
+    ASKED,
+    REFUSED,   /* for want of a rule */
+    FORBIDDEN, /* in a way that no further allow rule would change */
+} Outcome;
+
+static Outcome outcome_of(const json_t *record) {
+    if (json_object_get(record, "approval"))
+        return ASKED;
+    if (!streq(json_text(record, "verdict"), "deny"))
+        return PASSED;
+    return json_object_get(record, "allow") ? REFUSED : FORBIDDEN;
+}
+
+static json_t *member(json_t *object, const char *key, json_t *(*make)(void)) {
+    if (!json_object_get(object, key))
+        json_object_set_new(object, key, make());
+    return json_object_get(object, key);
+}
+
+static void add_once(json_t *list, Str text) {
+    json_auto_t *item = json_sanitized(text);
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (json_equal(json_array_get(list, i), item))
+            return;
+    json_array_append(list, item);
+}
+
+static size_t depth_of(Str path) {
+    size_t depth = 0;
+    str_strip_suffix(&path, STR("/**"));
+    for (size_t i = 0; i < path.len; i++)
+        depth += path.ptr[i] == '/';
+    return depth;
+}
+
+/* Replaces the deepest paths with their folders. */
+static void fold(json_t *paths) {
+    json_auto_t *before = json_copy(paths);
+    size_t i, deepest = 0;
+    const json_t *item;
+    json_array_foreach(before, i, item)
+        deepest = MAX(deepest, depth_of(str_from(json_string_value(item))));
+    json_array_clear(paths);
+    json_array_foreach(before, i, item) {
+        Str path = str_from(json_string_value(item));
+        _buf_ Buf folder = {};
+        if (depth_of(path) == deepest) {
+            str_strip_suffix(&path, STR("/**"));
+            const char *slash = memrchr(path.ptr, '/', path.len);
+            buf_printf(&folder, "%.*s/**", slash ? (int)(slash - path.ptr) : 0, path.ptr);
+            path = buf_str(&folder);
+        }
+        add_once(paths, path);
+    }
+}
+
+static void add_path(json_t *paths, Str path, bool was_cut) {
+    _buf_ Buf glob = {};
+    for (size_t i = 0; i < json_array_size(paths); i++)
+        if (path_matches_glob(str_from(json_string_value(json_array_get(paths, i))), path, false))
+            return;
+    path_to_glob(&glob, path);
+    buf_append(&glob, was_cut ? STR("*/**") : STR(""));
+    add_once(paths, buf_str(&glob));
+    while (json_array_size(paths) > MAX_PATHS)
+        fold(paths);
+}
+
+/* A place holds its rules by a key that begins with the outcome's digit. NULL if it has too many. */
+static json_t *rule_for(json_t *place, const char *hosts, Outcome outcome, const char *subject) {
+    _free_ char *key = xasprintf("%d %s", outcome, subject);
+    if (!json_object_get(place, key) && json_object_size(place) < MAX_RULES_OF_PLACE)
+        json_object_set_new(place, key, json_pack("{ss}", "host", hosts));
+    return json_object_get(place, key);
+}
+
+static void add_git(json_t *git, const char *repository, const json_t *record) {
+    json_object_set_new(git, "repos", json_pack("[s]", repository));
+    size_t i;
+    const json_t *item;
+    json_array_foreach(json_object_get(record, "refs"), i, item) {
+        Str ref = str_from(json_string_value(item));
+        str_strip_prefix(&ref, STR("refs/heads/"));
+        if (!str_has(ref, '*') && json_array_size(json_object_get(git, "push")) < RULE_MAX_ITEMS)
+            add_once(member(git, "push", json_array), ref);
+    }
+}
+
+static void add_request(json_t *place, const char *hosts, const json_t *record) {
+    const char *method = json_text(record, "method"), *git = json_text(record, "git");
+    Str path = str_from(json_text(record, "path"));
+    _buf_ Buf repository = {};
+    path_to_glob(&repository, str_from(git));
+    json_t *rule = rule_for(place, hosts, outcome_of(record), *git ? buf_cstr(&repository) : method);
+    if (rule && *git) {
+        add_git(member(rule, "git", json_object), buf_cstr(&repository) + 1, record);
+    } else if (rule) {
+        add_once(member(rule, "methods", json_array), str_from(method));
+        add_path(member(rule, "paths", json_array), path, json_object_get(record, "path_cut"));
+    }
+}
+
+static void add_connection(json_t *place, const char *hosts, const json_t *record) {
+    bool is_relayed = json_is_false(json_object_get(record, "inspected"));
+    if (!is_relayed && !streq(json_text(record, "verdict"), "deny"))
+        return;
+    json_t *rule = rule_for(place, hosts, outcome_of(record), "");
+    if (rule && is_relayed && port_is_web((uint16_t)json_integer_value(json_object_get(record, "port"))))
+        json_object_set_new(rule, "inspect", json_false());
+}
+
+void suggestion_add(Suggestion *suggestion, const json_t *record) {
+    suggestion->places = suggestion->places ?: json_object();
+    suggestion->secrets = suggestion->secrets ?: json_array();
+    for (Str names = str_from(json_text(record, "secret")), name; str_next(&names, ',', &name);)
+        if (str_is_word(name, "_") && json_array_size(suggestion->secrets) < POLICY_MAX_SECRETS)
+            add_once(suggestion->secrets, name);
+
+    Host host;
+    if (host_parse(str_from(json_text(record, "host")), &host, NULL) < 0 ||
+        !json_object_get(record, "port") || json_object_size(suggestion->places) == POLICY_MAX_RULES)
+        return;
+    _free_ char *hosts =
+        xasprintf("%s:%d", host.name, (int)json_integer_value(json_object_get(record, "port")));
+    json_t *place = member(suggestion->places, hosts, json_object);
+    const char *kind = json_text(record, "kind");
+    if (streq(kind, "connection"))
+        add_connection(place, hosts, record);
+    else if (streq(kind, "request") && json_object_get(record, "method"))
+        add_request(place, hosts, record);
+}
+
+static bool is_bare(const json_t *rule) {
+    return !json_object_get(rule, "methods") && !json_object_get(rule, "git");
+}
+
+/* A bare and a narrowed rule cannot stand together. A refused connection gives way to the requests that it
+ * carried, and a relayed one covers them. */
+static bool is_needed(json_t *place, const char *key, const json_t *rule) {
+    bool was_relayed = json_object_get(place, "0 ") || json_object_get(place, "1 "), has_requests = false;
+    const char *other_key;
+    json_t *other;
+    json_object_foreach(place, other_key, other)
+        has_requests |= !is_bare(other);
+    return is_bare(rule) ? key[0] - '0' < REFUSED || was_relayed || !has_requests : !was_relayed;
+}
+
+static void write_rule(Buf *out, const json_t *rule, Outcome outcome) {
+    _cleanup_(rule_freep) Rule *checked = NULL;
+    bool is_usable = outcome != FORBIDDEN && rule_parse(rule, NULL, ACTION_ALLOW, &checked, NULL) == 0;
+    buf_append(out, is_usable ? STR("  - ") : STR("  # "));
+    rule_write(out, json_object_size(rule) == 1 ? json_object_get(rule, "host") : rule);
+    buf_append(out, outcome == FORBIDDEN ? STR("  # refused, and no allow rule would change that\n")
+                    : outcome == REFUSED ? STR("  # refused\n")
+                                         : STR("\n"));
+}
+
+void suggestion_write(const Suggestion *suggestion, Buf *out) {
+    _buf_ Buf allowed = {}, asked = {};
+    const char *hosts, *key;
+    json_t *place, *rule;
+    json_object_foreach(suggestion->places, hosts, place)
+        json_object_foreach(place, key, rule)
+            if (is_needed(place, key, rule))
+                write_rule(key[0] - '0' == ASKED ? &asked : &allowed, rule, key[0] - '0');
+
+    buf_printf(out, "allow:%s\n%s", buf_len(&allowed) ? "" : " []", buf_cstr(&allowed));
+    if (buf_len(&asked))
+        buf_printf(out, "ask:\n%s", buf_cstr(&asked));
+    if (json_array_size(suggestion->secrets)) {
+        buf_append(out, STR("secrets: "));
+        rule_write(out, suggestion->secrets);
+        buf_append(out, STR("\n"));
+    }
+}
+
+void suggestion_free(Suggestion *suggestion) {
+    json_decref(suggestion->places);
+    json_decref(suggestion->secrets);
+}

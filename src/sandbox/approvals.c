@@ -1,0 +1,137 @@
+#include "sandbox/approvals.h"
+
+#include "base/crypto.h"
+#include "sandbox/fleet.h"
+#include "store/sandboxes.h"
+#include "wire/audit.h"
+
+enum {
+    MAX_WAITING = 64,
+    MAX_STANDING = 1000,
+};
+
+static const char *const subject_keys[] = {"host", "port", "method", "path"};
+
+static Sha256 subject_of(const json_t *description) {
+    _buf_ Buf text = {};
+    FOR_EACH(key, subject_keys) {
+        json_append(&text, json_object_get(description, *key) ?: json_null());
+        buf_append(&text, STR("\n"));
+    }
+    return sha256(buf_str(&text));
+}
+
+/* Consumes `more`. */
+static int record(const Sandbox *sandbox, const Approval *approval, const char *state, json_t *more,
+                  Error *err) {
+    json_t *fields =
+        json_pack("{sO, ss}", "approval", json_object_get(approval->description, "id"), "state", state);
+    FOR_EACH(key, subject_keys) {
+        const json_t *value = json_object_get(approval->description, *key);
+        if (value)
+            json_object_set_new(fields, *key,
+                                json_is_string(value) ? audit_text(str_from(json_string_value(value)))
+                                                      : json_integer(json_integer_value(value)));
+    }
+    json_object_update_new(fields, more);
+    return sandbox_record(sandbox, "approval", fields, err);
+}
+
+static void settle(Approval *approval, bool approves) {
+    approval->is_answered = true;
+    approval->is_approved = approves;
+    cond_broadcast(&approval->answered);
+}
+
+static json_t *describe(const Sandbox *sandbox, const json_t *asked) {
+    static const char *const shown[] = {"host",    "port", "method",  "path",      "query", "rule",
+                                        "secrets", "refs", "headers", "body_size", "body",  "body_base64"};
+    usec_t now = clock_wall();
+    json_t *description =
+        json_pack("{ss, ss, ss?, ss, ss}", "id", random_hex(6).text, "sandbox", sandbox_id(sandbox), "name",
+                  sandbox->spec.name, "time", timestamp_of(now).text, "expires",
+                  timestamp_of(now + sandbox->fleet->config->approval_timeout).text);
+    FOR_EACH(key, shown)
+        json_object_set(description, *key, json_object_get(asked, *key));
+    return description;
+}
+
+static int hold(Sandbox *sandbox, Approval *approval, Error *err) {
+    size_t count = 0;
+    const Approval *other;
+    LIST_FOREACH(other, &sandbox->approvals, link)
+        count++;
+    if (count == MAX_WAITING)
+        return fail(err, -EAGAIN, "too many requests are waiting");
+    TRY(record(sandbox, approval, "waiting", json_object(), err));
+
+    LIST_INSERT_HEAD(&sandbox->approvals, approval, link);
+    int r = cond_wait(&approval->answered, after(sandbox->fleet->config->approval_timeout));
+    LIST_REMOVE(approval, link);
+    if (approval->is_answered)
+        return 0;
+    error_format(&approval->refusal, "nobody approved the request in time; send it again when someone can");
+    record(sandbox, approval, r == -ETIMEDOUT ? "expired" : "withdrawn", json_object(), NULL);
+    return 0;
+}
+
+int approval_await(void *context, Message *request, Message *reply, Error *err) {
+    Sandbox *sandbox = context;
+    json_auto_t *description = describe(sandbox, request->body);
+    Approval approval = {.description = description,
+                         .refusal = {"an approver has refused the request; do not send it again"}};
+    STR_COPY(approval.ticket, str_from(json_text(request->body, "ticket")));
+    json_decref(TAKE(request->body));
+
+    json_t *standing =
+        json_object_get(json_object_get(sandbox->spec.json, "answers"), subject_of(description).hex);
+    if (standing)
+        approval.is_approved = json_is_true(json_object_get(standing, "approved"));
+    else
+        TRY(hold(sandbox, &approval, err));
+    reply->body = json_pack("{sO, sb, ss}", "id", json_object_get(standing ?: description, "id"), "approved",
+                            approval.is_approved, "reason", approval.refusal.message);
+    return 0;
+}
+
+int approval_withdraw(void *context, Message *request, Message *reply, Error *err) {
+    Sandbox *sandbox = context;
+    Approval *approval;
+    LIST_FOREACH(approval, &sandbox->approvals, link)
+        if (streq(approval->ticket, json_text(request->body, "ticket")))
+            cond_broadcast(&approval->answered);
+    return 0;
+}
+
+static int make_stand(Sandbox *sandbox, const Approval *approval, bool approves, Error *err) {
+    json_t *spec = sandbox->spec.json;
+    Sha256 subject = subject_of(approval->description);
+    json_object_update_missing_new(spec, json_pack("{s{}}", "answers"));
+    json_t *answers = json_object_get(spec, "answers");
+    if (json_object_size(answers) == MAX_STANDING)
+        return fail(err, -ERANGE, "%d answers stand for this task already; answer once, or change its policy",
+                    MAX_STANDING);
+    json_object_set_new(
+        answers, subject.hex,
+        json_pack("{sO, sb}", "id", json_object_get(approval->description, "id"), "approved", approves));
+    int r = store_set_spec(sandbox->fleet->database, sandbox_id(sandbox), spec, err);
+    if (r < 0)
+        json_object_del(answers, subject.hex);
+    return r;
+}
+
+int approval_answer(Sandbox *sandbox, Approval *approval, Answer answer, Error *err) {
+    if (answer.stands)
+        TRY(make_stand(sandbox, approval, answer.approves, err));
+    Sha256 subject = subject_of(approval->description);
+    Approval *other;
+    LIST_FOREACH(other, &sandbox->approvals, link) {
+        if (other->is_answered ||
+            (other != approval && !(answer.stands && streq(subject_of(other->description).hex, subject.hex))))
+            continue;
+        TRY(record(sandbox, other, answer.approves ? "approved" : "refused",
+                   json_pack("{ss, ss}", "by", answer.by, "scope", answer.stands ? "task" : "once"), err));
+        settle(other, answer.approves);
+    }
+    return 0;
+}

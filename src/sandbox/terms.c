@@ -1,0 +1,129 @@
+#include "sandbox/terms.h"
+
+#include "base/alloc.h"
+#include "config/groups.h"
+#include "policy/advice.h"
+#include "policy/secret.h"
+#include "sandbox/egress.h"
+#include "sandbox/fleet.h"
+#include "sandbox/peers.h"
+#include "store/sandboxes.h"
+#include "wire/audit.h"
+
+enum {
+    MAX_STORED = 2 * MIB,
+    MAX_RECORDED = 8 * KIB, /* of the rules that were added, and of those removed */
+};
+
+static void add_placeholders(const json_t *secret, json_t *env) {
+    const char *name = json_text(secret, "name");
+    json_auto_t *placeholder = json_sprintf(SECRET_PLACEHOLDER "%s", name);
+    _cleanup_(destinations_free) Destinations destinations = {};
+    json_object_set(env, name, placeholder);
+    const Destination *aws = destinations_parse(json_object_get(secret, "to"), &destinations, NULL) == 0
+                                 ? destinations_find_aws(&destinations)
+                                 : NULL;
+    if (aws)
+        json_object_update_missing_new(env, json_pack("{sO, sO, ss, ss}", "AWS_ACCESS_KEY_ID", placeholder,
+                                                      "AWS_SECRET_ACCESS_KEY", placeholder, "AWS_REGION",
+                                                      aws->argument, "AWS_DEFAULT_REGION", aws->argument));
+}
+
+static int check_secrets(const TermsRequest *request, const Policy *policy, json_t *env, Error *err) {
+    for (size_t i = 0; i < policy->secrets.count; i++) {
+        const char *name = policy->secrets.items[i];
+        json_t *former = json_object_get(json_object_get(request->earlier, "env"), name);
+        json_auto_t *secret = NULL;
+        int r = vault_ask("secret.describe", request->tenant, name, NULL, &secret, err);
+        if (r == -ENOENT && former) {
+            json_object_set(env, name, former);
+            continue;
+        }
+        TRY(r);
+        TRY(advice_for_secret(policy, secret, request->warnings, err));
+        add_placeholders(secret, env);
+    }
+    return 0;
+}
+
+int terms_make(const Fleet *fleet, const TermsRequest *request, json_t **ret, Error *err) {
+    json_auto_t *terms =
+        json_pack("{so, sO*, so, s{}}", "policy", json_incref(request->policy) ?: json_object(), "ceiling",
+                  request->ceiling, "groups", groups_load(fleet->config), "env");
+    json_t *env = json_object_get(terms, "env");
+    _policy_ Policy policy = {};
+    if (json_dumpb(request->policy, NULL, 0, JSON_COMPACT) > MAX_STORED)
+        return fail(err, -E2BIG, "the policy takes more than 2 MiB; give fewer rules");
+    json_object_update_missing(json_object_get(terms, "groups"), json_object_get(request->earlier, "groups"));
+    TRY(policy_from_terms(terms, &policy, err));
+    if (policy.ceiling)
+        TRY(policy_check_within(&policy, policy.ceiling, err));
+    TRY(check_secrets(request, &policy, env, err));
+
+    json_t *used = json_object();
+    for (const Policy *each = &policy; each; each = each->ceiling)
+        json_object_update(used, each->groups);
+    json_object_set_new(terms, "groups", used);
+    if (json_object_get(policy.groups, PACKAGES_GROUP))
+        json_object_update_missing_new(env, groups_packages_env(fleet->config));
+    *ret = TAKE(terms);
+    return 0;
+}
+
+/* A set of lines such as "allow: example.com". */
+static json_t *list_items(const json_t *terms) {
+    json_t *lines = json_object(), *value;
+    const char *key;
+    json_object_foreach(json_object_get(terms, "policy"), key, value) {
+        for (size_t i = 0; i < (json_is_array(value) ? json_array_size(value) : 1); i++) {
+            const json_t *item = json_array_get(value, i) ?: value;
+            _buf_ Buf line = {};
+            buf_printf(&line, "%s: %s", key, json_string_value(item) ?: "");
+            if (!json_is_string(item))
+                rule_write(&line, item);
+            json_object_set_new(lines, buf_cstr(&line), json_null());
+        }
+    }
+    return lines;
+}
+
+static json_t *list_missing(json_t *lines, const json_t *from) {
+    json_t *missing = json_array(), *unused;
+    size_t size = 0, left_out = 0;
+    const char *line;
+    json_object_foreach(lines, line, unused) {
+        if (json_object_get(from, line))
+            continue;
+        if ((size += MIN(strlen(line), AUDIT_MAX_TEXT) + 3) > MAX_RECORDED)
+            left_out++;
+        else
+            json_array_append_new(missing, audit_text(str_from(line)));
+    }
+    if (left_out > 0)
+        json_array_append_new(missing, json_sprintf("and %zu more", left_out));
+    return missing;
+}
+
+int terms_record(const Sandbox *sandbox, const json_t *earlier, const char *by, Error *err) {
+    json_auto_t *before = list_items(earlier), *now = list_items(spec_terms(&sandbox->spec));
+    if (!earlier && json_object_size(now) == 0)
+        return 0;
+    return sandbox_record(sandbox, "policy",
+                          json_pack("{ss*, so, so}", "by", by, "added", list_missing(now, before), "removed",
+                                    list_missing(before, now)),
+                          err);
+}
+
+/* A log that is full does not keep a policy from being tightened: nothing leaves such a sandbox anew. */
+int terms_replace(Sandbox *sandbox, json_t *terms, const char *by, Error *err) {
+    json_t *spec = sandbox->spec.json;
+    json_auto_t *earlier = json_incref(spec_terms(&sandbox->spec));
+    json_object_set(spec, "terms", terms);
+    int r = store_set_spec(sandbox->fleet->database, sandbox_id(sandbox), spec, err);
+    if (r < 0) {
+        json_object_set(spec, "terms", earlier);
+        return r;
+    }
+    terms_record(sandbox, earlier, by, NULL);
+    return egress_apply_terms(sandbox, err);
+}

@@ -1,0 +1,21 @@
+/* A sandbox's terms are all that follows from its policy: {"policy", "ceiling", "groups", "env"}. The ceiling
+ * is the policy of the agent's key that set them, the groups are as they were then, and the variables are the
+ * placeholders of its secrets and the like. */
+#pragma once
+
+#include "sandbox/sandbox.h"
+
+typedef struct {
+    const char *tenant;
+    json_t *policy, *ceiling; /* either may be NULL */
+    const json_t *earlier;    /* terms, whose groups and secrets need not exist any longer; may be NULL */
+    json_t *warnings;
+} TermsRequest;
+
+int terms_make(const Fleet *fleet, const TermsRequest *request, json_t **ret, Error *err);
+
+/* Logs how the sandbox's terms differ from `earlier`, which may be NULL. `by` says who changed them. */
+int terms_record(const Sandbox *sandbox, const json_t *earlier, const char *by, Error *err);
+
+/* Returns once they are stored, recorded and in force, and all that they forbid has been cut. */
+int terms_replace(Sandbox *sandbox, json_t *terms, const char *by, Error *err);

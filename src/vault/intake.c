@@ -1,0 +1,78 @@
+#include "vault/intake.h"
+
+#include "base/crypto.h"
+#include "base/units.h"
+#include "policy/secret.h"
+#include "vault/oauth.h"
+
+#define MAX_LIFE (3650 * DAY)
+#define DEFAULT_CACHE (1 * MINUTE)
+
+int secret_check_value(const Secret *secret, Str value, Error *err) {
+    _cleanup_(destinations_free) Destinations destinations = {};
+    TRY(secret_value_check(value, err));
+    TRY(destinations_parse(json_object_get(secret->public, "to"), &destinations, err));
+    return destinations_find_aws(&destinations) ? aws_keys_parse(value, &(AwsKeys){}, err) : 0;
+}
+
+static int take_destinations(json_t *to, const char *preset_name, json_t *public, Error *err) {
+    _strv_ Strv texts = {};
+    _cleanup_(destinations_free) Destinations checked = {};
+    const Preset *preset;
+    TRY(json_to_strv(to, "to", SECRET_MAX_DESTINATIONS, &texts, err));
+    if (preset_name) {
+        TRY(preset_find(preset_name, &preset, err));
+        strv_extend(&texts, preset->to);
+        json_object_set_new(public, "for", json_string(preset_name));
+    }
+    json_object_set_new(public, "to", json_from_strv(&texts));
+    return destinations_parse(json_object_get(public, "to"), &checked, err);
+}
+
+static int take_value(const char *text, Secret *secret, json_t *warnings, Error *err) {
+    secret_value_tidy(str_from(text), &secret->private);
+    Str value = buf_str(&secret->private);
+    TRY(secret_check_value(secret, value, err));
+    if (value.len < SECRET_MIN_SAFE)
+        json_array_append_new(
+            warnings,
+            json_sprintf("the value has fewer than %d characters, too short to scrub safely: whatever looks "
+                         "like it in "
+                         "a response will be replaced, which may also give it away; use a longer one",
+                         SECRET_MIN_SAFE));
+    return 0;
+}
+
+static int take_source(json_t *source, json_t *public, Error *err) {
+    const char *id, *kind;
+    usec_t cache = DEFAULT_CACHE;
+    TRY(json_extract(source, err, "{ss, ss, s?o !}", "id", &id, "kind", &kind, "cache", &(json_t *){NULL}));
+    TRY(duration_from_request(source, "cache", MAX_LIFE, &cache, err));
+    if (!streq(kind, "file") && !streq(kind, "command"))
+        return fail(err, -EINVAL, "there is no such kind of source; give file or command");
+    return json_object_set_new(public, "source",
+                               json_pack("{ss, ss, sI}", "id", id, "kind", kind, "cache", (json_int_t)cache));
+}
+
+int secret_from_request(const char *name, json_t *request, Secret *secret, json_t *warnings, Error *err) {
+    const char *value = NULL, *preset = NULL;
+    json_t *to = NULL, *source = NULL, *oauth = NULL;
+    usec_t life = 0;
+    TRY(secret_name_check(name, err));
+    TRY(json_extract(request, err, "{s?s, s?o, s?s, s?o, s?o, s?o !}", "value", &value, "to", &to, "for",
+                     &preset, "ttl", &(json_t *){NULL}, "source", &source, "oauth", &oauth));
+    if ((value != NULL) + (source != NULL) + (oauth != NULL) != 1)
+        return fail(err, -EINVAL,
+                    "a secret comes from one place; give one of \"value\", \"source\" and \"oauth\"");
+
+    secret->public = json_pack("{ss, ss, ss}", "name", name, "version", random_hex(16).text, "updated",
+                               timestamp_now().text);
+    TRY(take_destinations(to, preset, secret->public, err));
+    TRY(duration_from_request(request, "ttl", MAX_LIFE, &life, err));
+    if (life)
+        json_object_set_new(secret->public, "expires",
+                            json_integer((json_int_t)clock_wall() + (json_int_t)life));
+    return value    ? take_value(value, secret, warnings, err)
+           : source ? take_source(source, secret->public, err)
+                    : oauth_from_request(oauth, secret, err);
+}

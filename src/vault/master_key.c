@@ -1,0 +1,121 @@
+#include "vault/master_key.h"
+
+#include <unistd.h>
+
+#include "base/crypto.h"
+#include "base/fs.h"
+#include "base/log.h"
+#include "vault/authority.h"
+#include "vault/secrets.h"
+
+#define OWN_KEY HOME_VAULT "/master.key"
+
+enum {
+    MIN_GIVEN = 32
+};
+
+static int save_own(const MasterKey *key, Error *err) {
+    json_t *texts = json_array();
+    for (size_t i = 0; i < key->count; i++) {
+        _buf_ Buf text = {};
+        base64_encode(&text, (Str){(const char *)key->bytes[i], MASTER_KEY_SIZE});
+        json_array_append_new(texts, json_string(buf_cstr(&text)));
+    }
+    return document_write(OWN_KEY, json_pack("{so}", "keys", texts), err);
+}
+
+static int add_own(MasterKey *key, Error *err) {
+    json_auto_t *document = NULL;
+    TRY(document_read(OWN_KEY, &document, err));
+    const json_t *texts = json_object_get(document, "keys");
+    for (size_t i = 0; i < MAX(json_array_size(texts), 1); i++) {
+        _buf_ Buf bytes = {};
+        if (key->count == MAX_MASTER_KEYS ||
+            base64_decode(&bytes, str_from(json_string_value(json_array_get(texts, i)))) < 0 ||
+            buf_len(&bytes) != MASTER_KEY_SIZE)
+            return document_damaged(OWN_KEY, err);
+        memcpy(key->bytes[key->count++], buf_str(&bytes).ptr, MASTER_KEY_SIZE);
+    }
+    return 0;
+}
+
+static int add_given(MasterKey *key, Str text, Error *err) {
+    str_strip_prefix(&text, STR("\xef\xbb\xbf"));
+    for (Str line; str_next(&text, '\n', &line);) {
+        str_strip_suffix(&line, STR("\r"));
+        line = str_trim(line);
+        if (line.len == 0)
+            continue;
+        if (line.len < MIN_GIVEN || !str_is_word(line, "+/=-_") || key->count == MAX_MASTER_KEYS / 2)
+            return fail(err, -EINVAL,
+                        "the master key's file must hold up to %d keys, one to a line; make each with "
+                        "`openssl rand -base64 32`",
+                        MAX_MASTER_KEYS / 2);
+        if (!EVP_Digest(line.ptr, line.len, key->bytes[key->count++], NULL, EVP_sha256(), NULL))
+            return fail_tls(err, "cannot use the master key");
+    }
+    return 0;
+}
+
+static int seal_anew(const MasterKey *key, const char *path, Error *err) {
+    json_auto_t *public = NULL;
+    _buf_ Buf plain = {};
+    return TRY(sealed_read(key, path, &public, &plain, err)) > 0
+               ? sealed_write(key, path, public, buf_str(&plain), err)
+               : 0;
+}
+
+/* The authority shows that the keys are the right ones. A secret that none opens is no worse off afterwards.
+ */
+static int retire_older(MasterKey *key, Error *err) {
+    _strv_ Strv paths = {};
+    if (path_exists(AUTHORITY_FILE))
+        TRY(seal_anew(key, AUTHORITY_FILE, err));
+    TRY(secrets_list_files(&paths, err));
+    for (size_t i = 0; i < paths.count; i++) {
+        int r = seal_anew(key, paths.items[i], err);
+        if (r == -EBADMSG)
+            log_line("%s", err->message);
+        else
+            TRY(r);
+    }
+    while (key->count > 1)
+        explicit_bzero(key->bytes[--key->count], MASTER_KEY_SIZE);
+    return 0;
+}
+
+int master_key_rotate(MasterKey *key, Error *err) {
+    if (key->count > 1)
+        TRY(retire_older(key, err));
+    MasterKey both = {.count = key->count + 1};
+    random_fill(both.bytes[0], MASTER_KEY_SIZE);
+    memcpy(both.bytes[1], key->bytes[0], MASTER_KEY_SIZE);
+    int r = save_own(&both, err);
+    if (r == 0)
+        *key = both;
+    explicit_bzero(&both, sizeof(both));
+    TRY(r);
+    TRY(retire_older(key, err));
+    return save_own(key, err);
+}
+
+int master_key_load(Str given, MasterKey *ret, Error *err) {
+    *ret = (MasterKey){};
+    TRY(add_given(ret, given, err));
+    bool is_given = ret->count > 0, has_own = path_exists(OWN_KEY);
+    if (has_own)
+        TRY(add_own(ret, err));
+    if (ret->count == 0 && path_exists(AUTHORITY_FILE))
+        return fail(
+            err, -ENOKEY,
+            "%s/" OWN_KEY
+            " is missing; restore it from a backup, or name the key's file as master_key in config.yaml",
+            home_path());
+    if (ret->count <= 1)
+        return ret->count ? 0 : master_key_rotate(ret, err);
+
+    TRY(retire_older(ret, err));
+    if (!is_given)
+        return save_own(ret, err);
+    return has_own && unlink(OWN_KEY) < 0 ? fail_errno(err, "cannot remove %s/" OWN_KEY, home_path()) : 0;
+}
