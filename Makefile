@@ -2,7 +2,7 @@
 
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=AIRLOCK_TEST_TIME_FACTOR)
 PYTHON := /usr/bin/python3 -B
-PYTEST = $(AS_ROOT) $(PYTHON) -m pytest $(if $(ONLY),-k '$(ONLY)') $(if $(FIRECRACKER),--firecracker=$(abspath $(FIRECRACKER)))
+PYTEST = $(AS_ROOT) $(PYTHON) -m pytest --numprocesses=auto --maxprocesses=4 $(if $(ONLY),-k '$(ONLY)') $(if $(FIRECRACKER),--firecracker=$(abspath $(FIRECRACKER)))
 FUZZ_SECONDS := 60
 
 .PHONY: all bench clean demo format fuzz images lint sanitized test test-firecracker test-full test-system test-unit tools

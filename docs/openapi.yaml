@@ -166,6 +166,7 @@ components:
         headers: {type: array, items: *texts}
         secrets: *texts
         refs: *texts
+        overrides: {type: array, items: *text, description: Other methods and paths that a server might act on}
         body_size: {type: [integer, "null"], description: Null for a stream of unknown size}
         body: *text
         body_base64: {type: string, contentEncoding: base64}

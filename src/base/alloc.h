@@ -12,11 +12,11 @@ char *xasprintf(const char *format, ...) _printf_(1, 2) __attribute__((returns_n
 #define NEW(type) ((type *)xcalloc(1, sizeof(type)))
 
 /* Grows `array` by one zeroed item and yields its address. */
-#define APPEND(array, count)                                        \
-    ({                                                              \
-        (array) = xrealloc((array), (count) + 1, sizeof(*(array))); \
-        __builtin_memset(&(array)[count], 0, sizeof(*(array)));     \
-        &(array)[(count)++];                                        \
+#define APPEND(array, count)                                                    \
+    ({                                                                          \
+        (array) = xrealloc((array), (count) + 1, sizeof(__typeof__(*(array)))); \
+        __builtin_memset(&(array)[count], 0, sizeof(__typeof__(*(array))));     \
+        &(array)[(count)++];                                                    \
     })
 
 /* free(), for memory that may have held a secret. */

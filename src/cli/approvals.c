@@ -39,6 +39,7 @@ static void print_approval(const json_t *approval) {
         {"\n  by the rule ", "rule"},
         {"\n  with the secrets ", "secrets"},
         {"\n  pushing ", "refs"},
+        {"\n  which a server may take for ", "overrides"},
     };
     _buf_ Buf text = {};
     FOR_EACH(part, parts)

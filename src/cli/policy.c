@@ -111,11 +111,12 @@ static int judge(const Args *args, Error *err) {
         strv_addf(&refs, "%s%s", strncmp(branches.items[i], "refs/", 5) == 0 ? "" : "refs/heads/",
                   branches.items[i]);
 
-    const Attempt attempt = {&url.host, url.port, is_tcp ? NULL : &request,
+    Verdict of_connection = policy_judge_connection(&policy, &url.host, url.port);
+    bool is_inspected = of_connection.inspection == INSPECT_YES;
+    const Attempt attempt = {&url.host, url.port, is_inspected && !is_tcp ? &request : NULL,
                              refs.count ? &(GitPush){refs} : NULL};
     Verdict verdict = policy_judge(&policy, &attempt);
-    return report(args, &verdict, &attempt,
-                  policy_judge_connection(&policy, &url.host, url.port).inspection == INSPECT_YES);
+    return report(args, &verdict, &attempt, is_inspected);
 }
 
 static int check(const Args *args, Error *err) {

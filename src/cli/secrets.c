@@ -1,3 +1,4 @@
+#include <sys/prctl.h>
 #include <termios.h>
 #include <unistd.h>
 
@@ -126,6 +127,7 @@ static int set(const Args *args, Error *err) {
     json_auto_t *request = json_object(), *stored = NULL;
     _free_ char *source = NULL, *path = api_path("/v1/secrets/{}", name);
     _buf_ Buf input = {};
+    prctl(PR_SET_DUMPABLE, 0);
     TRY(describe(args, request, err));
     if (args_get(args, "file") || args_get(args, "command")) {
         TRY(define_source(args, request, &source, err));

@@ -8,7 +8,7 @@
 
 #define BODY_WAIT (5 * MINUTE)
 
-/* A body of unstated length may be a stream that waits for an answer. */
+/* A gRPC call may be a stream that waits for an answer. */
 #define STREAM_WAIT (3 * SEC)
 
 static Attempt attempt_of(const Exchange *exchange) {
@@ -47,6 +47,20 @@ static void describe_body(const Exchange *exchange, json_t *description) {
     }
 }
 
+/* The other methods and paths that it might stand for. */
+static json_t *describe_overrides(const HttpHead *request) {
+    Strv lists[2] = {};
+    json_t *overrides = json_array();
+    http_list_methods(request, &lists[0]);
+    http_list_paths(request, &lists[1]);
+    FOR_EACH(list, lists) {
+        for (size_t i = 1; i < list->count; i++)
+            json_array_append_new(overrides, json_lossy(str_from(list->items[i])));
+        strv_free(list);
+    }
+    return overrides;
+}
+
 static json_t *describe(const Exchange *exchange) {
     const Flow *flow = exchange->flow;
     const HttpHead *request = exchange->request;
@@ -66,6 +80,7 @@ static json_t *describe(const Exchange *exchange) {
                   buf_cstr(&path), "query", json_lossy(url_query(request->target)), "headers", headers,
                   "secrets", secrets, "rule", json_object_get(exchange->decision, "rule"), "refs",
                   exchange->push.refs.count ? json_from_strv(&exchange->push.refs) : NULL);
+    json_object_set_new(description, "overrides", describe_overrides(request));
     describe_body(exchange, description);
     return description;
 }
@@ -73,9 +88,13 @@ static json_t *describe(const Exchange *exchange) {
 static int ask(Exchange *exchange, Error *err) {
     const HttpHead *request = exchange->request;
     exchange->is_asked = true;
-    if (request->length <= APPROVAL_MAX_BODY)
-        TRY(exchange_read_body(exchange, APPROVAL_MAX_BODY,
-                               after(request->has_length ? BODY_WAIT : STREAM_WAIT), err));
+    if (request->length <= APPROVAL_MAX_BODY) {
+        bool is_stream = http_is_grpc(request) && !request->has_length;
+        TRY(exchange_read_body(exchange, APPROVAL_MAX_BODY, after(is_stream ? STREAM_WAIT : BODY_WAIT), err));
+        if (!is_stream && !exchange->has_whole_body && buf_len(&exchange->body) <= APPROVAL_MAX_BODY)
+            return fail(err, -EACCES,
+                        "the request needs approval, and its body did not come; send it at once");
+    }
     return approval_ask(exchange->flow, exchange->guest, describe(exchange), exchange->decision, err);
 }
 

@@ -133,7 +133,7 @@ static void add_needles(const Credential *credential, const Destination *destina
     Str value = str_from(credential->value), placeholder = str_from(name);
     AwsKeys keys;
     if (destination->form == FORM_AWS && aws_keys_parse(value, &keys, NULL) == 0) {
-        needles_add(needles, keys.secret, placeholder);
+        /* The secret key is never sent, and to search for it would only help a guest to guess it. */
         needles_add(needles, keys.token, placeholder);
         needles_add(needles, keys.id.len < SECRET_MIN_SAFE ? STR("") : keys.id, placeholder);
         return;
@@ -145,15 +145,26 @@ static void add_needles(const Credential *credential, const Destination *destina
     needles_add(needles, unpadded(buf_str(&sent)), unpadded(buf_str(&stand_in)));
 }
 
+static bool goes_to(const Credential *credential, const Host *host) {
+    FOR_EACH_OF(destination, credential->destinations.items, credential->destinations.count)
+        if (pattern_matches_same_owner(&destination->pattern, host))
+            return true;
+    return false;
+}
+
 void credentials_add_needles(const Credentials *credentials, const Host *host, Needles *needles) {
-    FOR_EACH_OF(credential, credentials->items, credentials->count) {
-        const Destinations *all = &credential->destinations;
-        bool goes_there = false;
-        for (size_t i = 0; i < all->count; i++)
-            goes_there |= pattern_matches_same_owner(&all->items[i].pattern, host);
-        for (size_t i = 0; goes_there && credential->value && i < all->count; i++)
-            add_needles(credential, &all->items[i], needles);
-    }
+    FOR_EACH_OF(credential, credentials->items, credentials->count)
+        if (credential->value && goes_to(credential, host))
+            FOR_EACH_OF(destination, credential->destinations.items, credential->destinations.count)
+                add_needles(credential, destination, needles);
+}
+
+Credential *credentials_find_unknown(const Credentials *credentials, const Policy *policy, const Host *host) {
+    FOR_EACH_OF(credential, credentials->items, credentials->count)
+        if (!credential->value && clock_now() >= credential->fresh_until && is_usable(credential, policy) &&
+            goes_to(credential, host))
+            return credential;
+    return NULL;
 }
 
 static Str place_of(const Destination *destination) {
@@ -189,6 +200,14 @@ static bool asks_for_echo(const HttpHead *request) {
     return false;
 }
 
+static bool covers_paths(const Destination *destination, const HttpHead *request) {
+    _strv_ Strv paths = {};
+    bool covers = http_list_paths(request, &paths) || !destination->path[0];
+    for (size_t i = 0; covers && i < paths.count; i++)
+        covers = destination_covers_path(destination, str_from(paths.items[i]));
+    return covers;
+}
+
 Choice credentials_choose(const Credentials *credentials, const Policy *policy, const Host *host,
                           uint16_t port, const HttpHead *request) {
     Choice choice = {};
@@ -196,7 +215,7 @@ Choice credentials_choose(const Credentials *credentials, const Policy *policy, 
         for (size_t i = 0; i < credential->destinations.count; i++) {
             const Destination *destination = &credential->destinations.items[i];
             if (destination_covers_host(destination, host, port) && is_usable(credential, policy) &&
-                destination_covers_path(destination, url_path(request->target)))
+                covers_paths(destination, request))
                 offer(&choice, credential, destination);
         }
     }

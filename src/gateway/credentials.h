@@ -45,6 +45,9 @@ bool credentials_cover(const Credentials *credentials, const Host *host, uint16_
 /* Every form in which any has been sent to `host`. */
 void credentials_add_needles(const Credentials *credentials, const Host *host, Needles *needles);
 
+/* One that goes to `host`, and that could not be scrubbed as its value has yet to be fetched. */
+Credential *credentials_find_unknown(const Credentials *credentials, const Policy *policy, const Host *host);
+
 typedef struct {
     struct {
         Credential *credential;

@@ -26,6 +26,8 @@ void echo_prepare_request(HttpHead *request) {
         http_set_field(request, STR("Accept-Encoding"),
                        buf_len(&kept) ? http_keep(request, buf_str(&kept)) : STR("identity"));
     http_remove_field(request, STR("Sec-WebSocket-Extensions"));
+    http_remove_field(request, STR("connect-accept-encoding"));
+    http_remove_field(request, STR("grpc-accept-encoding"));
     if (http_is_grpc(request))
         http_set_field(request, STR("grpc-accept-encoding"), STR("identity,gzip,deflate"));
 }
@@ -48,13 +50,30 @@ void echo_scrub_head(Echo *echo, HttpHead *response) {
     }
 }
 
-/* After a failure, whatever is held back stays so. */
+static int deliver(Echo *echo, size_t count, Str *ret) {
+    echo->delivered = count;
+    *ret = str_head(buf_str(&echo->out), count);
+    return count > 0;
+}
+
+/* If only what begins a secret were held back, the size of each piece would tell a guest whether text that it
+ * had stored there begins one. So a tail of fixed length waits, until the content ends or a live stream
+ * pauses. After a failure it is never released. */
 static int read_scrubbed(HttpSource *source, Str *ret, usec_t deadline, Error *err) {
     Echo *echo = (Echo *)source;
-    buf_clear(&echo->out);
-    while (buf_len(&echo->out) == 0 && !echo->has_ended) {
+    buf_consume(&echo->out, echo->delivered);
+    for (echo->delivered = 0; !echo->has_ended;) {
+        size_t reach = echo->scrubber.needles->reach,
+               tail = reach - MIN(reach, buf_len(&echo->scrubber.held));
+        if (buf_len(&echo->out) > tail)
+            return deliver(echo, buf_len(&echo->out) - tail, ret);
+
         Str piece;
-        echo->has_ended = TRY(echo->plain->read(echo->plain, &piece, deadline, err)) == 0;
+        bool may_pause = echo->is_live && buf_len(&echo->out) > 0;
+        int r = echo->plain->read(echo->plain, &piece, may_pause ? 0 : deadline, err);
+        if (r == -ETIMEDOUT && may_pause)
+            break;
+        echo->has_ended = TRY(r) == 0;
         if (!echo->has_ended)
             scrub_piece(&echo->scrubber, piece, &echo->out);
 
@@ -62,8 +81,7 @@ static int read_scrubbed(HttpSource *source, Str *ret, usec_t deadline, Error *e
         if (echo->has_ended || echo->grpc.is_between)
             scrub_end(&echo->scrubber, &echo->out);
     }
-    *ret = buf_str(&echo->out);
-    return ret->len > 0;
+    return deliver(echo, buf_len(&echo->out), ret);
 }
 
 /* Returns how many there are. The last to have been applied is the first to be undone. */
@@ -91,6 +109,27 @@ static int add_decoders(Echo *echo, const HttpHead *response, Error *err) {
     return count;
 }
 
+/* gRPC-Web and Connect compress their messages too, which is undone only for gRPC itself. */
+static int check_message_coding(const HttpHead *response, Error *err) {
+    Str coding = http_field(response, STR("connect-content-encoding"));
+    if (!coding.ptr && !http_is_grpc(response))
+        coding = http_field(response, STR("grpc-encoding"));
+    if (coding.len > 0 && !str_equal_nocase(coding, STR("identity")))
+        return fail(err, -EBADMSG,
+                    "the response's messages are compressed, so they cannot be checked for secrets");
+    return 0;
+}
+
+static bool counts_its_own_bytes(const HttpHead *response) {
+    static const char *const marks[] = {"application/grpc", "application/connect", "application/x-git-",
+                                        "proto"};
+    Str type = http_field(response, STR("Content-Type"));
+    FOR_EACH(mark, marks)
+        if (type.ptr && memmem(type.ptr, type.len, *mark, strlen(*mark)))
+            return true;
+    return false;
+}
+
 int echo_start(Echo *echo, HttpHead *response, HttpSource *content, Error *err) {
     static const Str of_coded_form[] = {
         STR("Content-Encoding"),         STR("Content-MD5"),
@@ -101,16 +140,16 @@ int echo_start(Echo *echo, HttpHead *response, HttpSource *content, Error *err) 
     };
     echo->content.read = read_scrubbed;
     echo->plain = content;
+    echo->is_live = response->framing != HTTP_SIZED;
     if (response->framing == HTTP_NO_BODY || (response->framing == HTTP_SIZED && response->length == 0))
         return 0;
 
+    TRY(check_message_coding(response, err));
     bool is_coded = TRY(add_decoders(echo, response, err)) > 0;
     FOR_EACH(name, of_coded_form)
         if (is_coded)
             http_remove_field(response, *name);
 
-    /* Formats that count their own bytes break if a length changes. */
-    Str type = http_field(response, STR("Content-Type"));
     bool is_grpc = http_is_grpc(response);
     bool keeps_framing = !is_coded && !is_grpc && response->framing == HTTP_SIZED &&
                          (response->length > MIN_KEPT_LENGTH || response->status == 206);
@@ -118,9 +157,7 @@ int echo_start(Echo *echo, HttpHead *response, HttpSource *content, Error *err) 
         grpc_messages_start(&echo->grpc, response, echo->plain);
         echo->plain = &echo->grpc.source;
     }
-    echo->scrubber.keeps_length = keeps_framing || is_grpc ||
-                                  str_strip_prefix(&type, STR("application/x-git-")) ||
-                                  (type.ptr && memmem(type.ptr, type.len, "proto", 5));
+    echo->scrubber.keeps_length = keeps_framing || counts_its_own_bytes(response);
     if (!keeps_framing) {
         response->framing = HTTP_CHUNKED;
         response->has_length = false;

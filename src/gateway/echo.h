@@ -13,7 +13,8 @@ typedef struct {
     Scrubber scrubber;
     HttpSource *plain, *decoders[ECHO_MAX_CODINGS];
     Buf out;
-    bool has_ended;
+    size_t delivered; /* of `out` */
+    bool has_ended, is_live;
     GrpcMessages grpc;
 } Echo;
 

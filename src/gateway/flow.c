@@ -42,19 +42,24 @@ static int find_destination(Flow *flow) {
     return 0;
 }
 
+static bool must_inspect(const Flow *flow, const Verdict *verdict) {
+    return verdict->inspection ? verdict->inspection == INSPECT_YES
+                               : credentials_cover(&flow->gateway->credentials, &flow->host, flow->port);
+}
+
 static int check(void *subject, Error *err) {
     Flow *flow = subject;
     const Attempt attempt = {&flow->host, flow->port};
     Verdict verdict = policy_judge(&flow->gateway->policy, &attempt);
     TRY(upstreams_check(flow, err));
-    if (flow->is_denied)
+    if (!flow->is_judged || flow->is_denied)
         return 0;
     if (verdict.action == ACTION_DENY)
         return verdict_explain(&verdict, &attempt, NULL, err);
     if (!flow->is_inspected &&
-        (verdict.inspection == INSPECT_YES || (verdict.action == ACTION_ASK && !flow->is_approved)))
-        return fail(err, -EACCES, "the policy has changed for %s:%u; connect again", flow->host.name,
-                    flow->port);
+        (must_inspect(flow, &verdict) || (verdict.action == ACTION_ASK && !flow->is_approved)))
+        return fail(err, -EACCES, "the policy or a secret has changed for %s:%u; connect again",
+                    flow->host.name, flow->port);
     return 0;
 }
 
@@ -80,9 +85,8 @@ static int carry(Flow *flow, Error *err) {
         return 0;
     }
 
-    flow->is_inspected = verdict.inspection
-                             ? verdict.inspection == INSPECT_YES
-                             : credentials_cover(&gateway->credentials, &flow->host, flow->port);
+    flow->is_judged = true;
+    flow->is_inspected = must_inspect(flow, &verdict);
     json_auto_t *record =
         json_pack("{ss, so, sb}", "verdict", "allow", "rule", audit_text(str_from(verdict.rule->text)),
                   "inspected", flow->is_inspected);

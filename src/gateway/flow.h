@@ -11,7 +11,7 @@ typedef struct Flow {
     uint16_t port;
     Passage passage;
     Upstreams upstreams;
-    bool is_inspected, is_approved;
+    bool is_judged, is_inspected, is_approved;
 
     /* A denied connection is still read, to tell the guest why. */
     bool is_denied;

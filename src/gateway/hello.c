@@ -29,10 +29,13 @@ static int on_hello(SSL *session, int *alert, void *unused) {
 /* True too while there are too few bytes to tell. */
 static bool looks_like_tls(Str bytes, bool expected) {
     const uint8_t *at = (const uint8_t *)bytes.ptr;
-    if (expected)
-        return at[0] >= SSL3_RT_CHANGE_CIPHER_SPEC && at[0] <= SSL3_RT_APPLICATION_DATA;
-    return at[0] == SSL3_RT_HANDSHAKE && (bytes.len < 2 || at[1] == SSL3_VERSION_MAJOR) &&
-           (bytes.len <= SSL3_RT_HEADER_LENGTH || at[SSL3_RT_HEADER_LENGTH] == SSL3_MT_CLIENT_HELLO);
+    if (at[0] < SSL3_RT_CHANGE_CIPHER_SPEC || at[0] > SSL3_RT_APPLICATION_DATA)
+        return false;
+
+    /* A hello, or a short record that a server would skip on its way to one. */
+    return expected || bytes.len < 4 || at[3] == 0 ||
+           (at[0] == SSL3_RT_HANDSHAKE &&
+            (bytes.len <= SSL3_RT_HEADER_LENGTH || at[SSL3_RT_HEADER_LENGTH] == SSL3_MT_CLIENT_HELLO));
 }
 
 int hello_read_name(Str bytes, bool expects_tls, Buf *name) {

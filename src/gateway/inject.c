@@ -10,7 +10,7 @@
 
 enum {
     MAX_SIGNED_BODY = 16 * MIB,
-    MAX_STEPS = 4 * MAX_CREDENTIALS_AT_ONCE,
+    MAX_STEPS = 4 * MAX_CREDENTIALS_AT_ONCE + POLICY_MAX_SECRETS,
 };
 
 static Choice choose(const Exchange *exchange) {
@@ -72,6 +72,17 @@ static int prepare(Exchange *exchange, Credential *credential, const Destination
     return 1;
 }
 
+/* The host may hold an echo from before this gateway's time. Returns whether it waited. */
+static bool learn_for_scrubbing(const Flow *flow) {
+    Credential *unknown =
+        credentials_find_unknown(&flow->gateway->credentials, &flow->gateway->policy, &flow->host);
+    if (!unknown)
+        return false;
+    unknown->fresh_until = after(VALUE_TIMEOUT);
+    fetch_value(flow->gateway, unknown, &(Error){});
+    return true;
+}
+
 int exchange_choose_credentials(Exchange *exchange, Choice *ret, Error *err) {
     for (unsigned step = 0; step < MAX_STEPS; step++) {
         int waited = 0;
@@ -79,7 +90,7 @@ int exchange_choose_credentials(Exchange *exchange, Choice *ret, Error *err) {
         *ret = choose(exchange);
         for (size_t i = 0; i < ret->count && !ret->is_withheld && !waited; i++)
             waited = TRY(prepare(exchange, ret->items[i].credential, ret->items[i].destination, err));
-        if (!waited)
+        if (!waited && !learn_for_scrubbing(exchange->flow))
             return 0;
     }
     return fail(err, -EIO, "the request's secrets keep changing; try again");

@@ -33,6 +33,7 @@ void needles_add(Needles *needles, Str secret, Str stand_in) {
     if (secret.len < 2)
         return;
     *APPEND(needles->needles, needles->count) = (Needle){str_dup(secret), str_dup(stand_in)};
+    needles->reach = MAX(needles->reach, secret.len * strlen("\\u0000"));
 
     char first = secret.ptr[0];
     const char seconds[] = {secret.ptr[1], '%', '\\', (char)(secret.ptr[1] == ' ' ? '+' : '%')};

@@ -13,6 +13,7 @@ typedef struct {
 typedef struct {
     Needle *needles;
     size_t count;
+    size_t reach;                 /* the most bytes that one can take, fully escaped */
     uint8_t pairs[256 * 256 / 8]; /* a bit for each two bytes that might begin a needle */
 } Needles;
 

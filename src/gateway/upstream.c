@@ -5,7 +5,15 @@
 
 #define DIAL_TIMEOUT (2 * MINUTE)
 
+enum {
+    MAX_UPSTREAMS = 2048, /* of the whole gateway, as each takes one of the host's ports */
+    MAX_IDLE = 32,        /* of one flow */
+};
+
+static size_t n_upstreams;
+
 static void upstream_close(Upstream *upstream) {
+    n_upstreams--;
     LIST_REMOVE(upstream, link);
     if (upstream->http2)
         http2_free(upstream->http2);
@@ -21,6 +29,8 @@ static int check_address(const Flow *flow, const Upstream *upstream, Error *err)
 
 int upstream_dial(Flow *flow, Upstream **ret, Error *err) {
     _message_ Message reply = {};
+    if (n_upstreams >= MAX_UPSTREAMS)
+        return fail(err, -EMFILE, "the sandbox has %d upstream connections open; close some", MAX_UPSTREAMS);
     Message request = {.body = json_pack("{so}", "to", json_sprintf("%s:%u", flow->host.name, flow->port))};
     TRY(rpc_call(flow->gateway->dialer, "dial", &request, &reply, DIAL_TIMEOUT, err));
 
@@ -31,6 +41,7 @@ int upstream_dial(Flow *flow, Upstream **ret, Error *err) {
     TRY(check_address(flow, upstream, err));
     if ((upstream->conn.fd = message_take_fd(&reply, 0)) < 0)
         return fail(err, -EBADF, "the dialer sent no socket");
+    n_upstreams++;
     upstream->users = 1;
     LIST_INSERT_HEAD(&flow->upstreams.list, upstream, link);
     *ret = TAKE(upstream);
@@ -79,7 +90,7 @@ int carrier_open(Flow *flow, bool needs_http1, Carrier *carrier, Error *err) {
     while (!(upstream = find_usable(upstreams, needs_http1)) && upstreams->is_dialling &&
            !upstreams->speaks_http1)
         TRY(cond_wait(&upstreams->dialled, NEVER));
-    *carrier = (Carrier){.is_reused = upstream != NULL};
+    *carrier = (Carrier){.pool = upstreams, .is_reused = upstream != NULL};
     if (upstream) {
         upstream->users++;
     } else {
@@ -97,6 +108,14 @@ int carrier_open(Flow *flow, bool needs_http1, Carrier *carrier, Error *err) {
     return 0;
 }
 
+static size_t count_idle(const Upstreams *upstreams) {
+    size_t count = 0;
+    const Upstream *upstream;
+    LIST_FOREACH(upstream, &upstreams->list, link)
+        count += upstream->users == 0;
+    return count;
+}
+
 void carrier_close(Carrier *carrier) {
     Upstream *upstream = TAKE(carrier->upstream);
     if (!upstream)
@@ -104,7 +123,7 @@ void carrier_close(Carrier *carrier) {
     upstream->users--;
     if (upstream->http2)
         http2_stream_close(carrier->stream);
-    else if (!http1_is_reusable(&carrier->http1))
+    else if (!http1_is_reusable(&carrier->http1) || count_idle(carrier->pool) > MAX_IDLE)
         upstream_close(upstream);
     http1_free(&carrier->http1);
 }

@@ -30,6 +30,7 @@ int upstream_dial(Flow *flow, Upstream **ret, Error *err);
 
 /* One request's use of a connection. It must not move. */
 typedef struct {
+    Upstreams *pool;
     Upstream *upstream;
     HttpStream *stream;
     Http1Stream http1;

@@ -91,6 +91,15 @@ bool http_list_methods(const HttpHead *request, Strv *out) {
     return out->count <= 8;
 }
 
+bool http_list_paths(const HttpHead *request, Strv *out) {
+    strv_add(out, url_path(request->target));
+    FOR_EACH_OF(field, request->fields, request->n_fields)
+        if (http_is_same_name(field->name, STR("X-Original-URL")) ||
+            http_is_same_name(field->name, STR("X-Rewrite-URL")))
+            strv_add(out, url_path(field->value));
+    return out->count <= 3;
+}
+
 bool http_is_hop_by_hop(Str name) {
     static const char *const names[] = {
         "Connection", "Content-Length",    "Keep-Alive", "Proxy-Authorization", "Proxy-Connection",

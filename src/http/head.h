@@ -74,6 +74,9 @@ HttpHead http_head_borrow(const HttpHead *head);
  * there are too many. */
 bool http_list_methods(const HttpHead *request, Strv *out);
 
+/* The same for its path. */
+bool http_list_paths(const HttpHead *request, Strv *out);
+
 /* Whether a field concerns one connection only, or the framing (RFC 9110 §7.6.1). */
 bool http_is_hop_by_hop(Str name);
 void http_remove_hop_by_hop(HttpHead *head);

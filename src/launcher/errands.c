@@ -1,5 +1,6 @@
 /* What the vault cannot do for itself. It names a source only by an id: the path or the command is in a file
  * that root alone can write. A token endpoint is spoken to under a uid that owns nothing. */
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -17,8 +18,9 @@
 #define REQUEST_TIMEOUT (30 * SEC)
 
 /* What it says on stderr is dropped, as that may hold the secret. */
-#define RUN_QUIETLY \
-    "timeout -s KILL 60 sh -c \"$1\" 2>/dev/null || { echo \"it exited with $?\" >&2; exit 1; }"
+#define RUN_QUIETLY                                                                                          \
+    "ulimit -c 0; timeout -s KILL 60 sh -c \"$1\" 2>/dev/null || { echo \"it exited with $?\" >&2; exit 1; " \
+    "}"
 
 enum {
     MAX_TEXT = 4 * SECRET_MAX_VALUE
@@ -92,6 +94,7 @@ void launcher_run_errand(const Launcher *launcher, int fd) {
     static const RpcMethod methods[] = {
         {"source.read", read_source}, {"source.remove", remove_source}, {"token.request", request_token}, {}};
     uid_t peer;
+    prctl(PR_SET_DUMPABLE, 0);
     if (unix_peer_uid(fd, &peer) == 0 && peer == launcher->uids + UID_VAULT)
         rpc_serve_one(fd, &(RpcProtocol){.methods = methods, .limit = 1 * MIB}, (void *)launcher,
                       REQUEST_TIMEOUT);

@@ -3,6 +3,7 @@
 #include <grp.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/pidfd.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -167,17 +168,27 @@ static void supervise(Supervisor *supervisor) {
     }
 }
 
+/* The vault gets time to store a refresh token that is on its way. */
+static void stop_service(const Service *service) {
+    _close_ int process = service->uid_offset == UID_VAULT ? pidfd_open(service->pid, 0) : -1;
+    if (process >= 0 && kill(service->pid, SIGTERM) == 0)
+        fd_wait(process, POLLIN, after(STOP_TIMEOUT));
+    if (kill(service->pid, SIGKILL) == 0)
+        waitpid(service->pid, NULL, 0);
+}
+
 static void stop(Supervisor *supervisor) {
-    FOR_EACH(service, supervisor->services) {
-        if (service->listener >= 0)
-            unlink(service->socket_path);
-        if (service->pid && kill(service->pid, SIGKILL) == 0)
-            waitpid(service->pid, NULL, 0);
-    }
     if (supervisor->listener >= 0)
         unlink(HOME_LAUNCHER_SOCKET);
     if (supervisor->errands >= 0)
         unlink(HOME_ERRAND_SOCKET);
+    fd_close(&supervisor->errands);
+    FOR_EACH(service, supervisor->services)
+        if (service->listener >= 0)
+            unlink(service->socket_path);
+    FOR_EACH(service, supervisor->services)
+        if (service->pid)
+            stop_service(service);
     close_all(supervisor);
 }
 

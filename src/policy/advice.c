@@ -85,3 +85,23 @@ int advice_for_secret(const Policy *policy, const json_t *secret, json_t *warnin
     warn_of_way_round(policy, places, count, name, warnings);
     return 0;
 }
+
+void advice_for_rules(const Policy *policy, json_t *warnings) {
+    FOR_EACH_OF(guard, policy->rules, policy->n_rules) {
+        if ((*guard)->action == ACTION_ALLOW || (*guard)->ports != PORTS_WEB || !rule_is_narrowed(*guard))
+            continue;
+        FOR_EACH_OF(open, policy->rules, policy->n_rules) {
+            const Rule *rule = *open;
+            if (rule->action == ACTION_DENY || rule->ports == PORTS_WEB || port_is_web(rule->port) ||
+                rule_is_narrowed(rule) || rule->inspection ||
+                (!pattern_covers(&rule->pattern, &(*guard)->pattern) &&
+                 !pattern_covers(&(*guard)->pattern, &rule->pattern)))
+                continue;
+            json_array_append_new(
+                warnings, json_sprintf("%s is relayed unread, so the rule %s does not hold there; give it "
+                                       "`inspect: true` if it speaks HTTP, and else `inspect: false`",
+                                       rule->text, (*guard)->text));
+            return;
+        }
+    }
+}

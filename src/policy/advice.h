@@ -1,4 +1,4 @@
-/* How a policy and one of its secrets fit together. */
+/* Where a policy may not do what its author meant. */
 #pragma once
 
 #include "policy/policy.h"
@@ -6,3 +6,6 @@
 /* `secret` is the vault's description. Fails where a rule keeps the secret from being set, and adds to
  * `warnings` where it is of no use, or gets round a git rule. */
 int advice_for_secret(const Policy *policy, const json_t *secret, json_t *warnings, Error *err);
+
+/* Warns of an open port that a deny or ask rule seems to cover, but whose requests are not read. */
+void advice_for_rules(const Policy *policy, json_t *warnings);

@@ -3,7 +3,7 @@
 #include <fnmatch.h>
 
 #include "base/alloc.h"
-#include "http/url.h"
+
 #include "policy/path.h"
 
 enum {
@@ -35,7 +35,7 @@ GitService git_service(Str method, Str path, Str query, Str *repository) {
 
 bool git_may_push(const HttpHead *request) {
     _strv_ Strv readings = {};
-    path_readings(url_path(request->target), &readings);
+    request_readings(request, &readings);
     for (size_t i = 0; i < readings.count; i++)
         if (path_matches_glob(STR("/**/git-receive-pack"), str_from(readings.items[i]), true))
             return true;
@@ -96,27 +96,23 @@ static int take_length(Reader *reader) {
     return length;
 }
 
-bool git_parse_push(Str body, bool is_whole, GitPush *ret) {
-    Reader reader = {.rest = str_head(body, GIT_MAX_COMMANDS)};
-    GitPush push = {};
-    for (int length; !push.unreadable && (length = take_length(&reader)) != 0;) {
+bool git_parse_push(Str body, bool is_whole, GitPush *push) {
+    Reader reader = {.rest = str_skip(str_head(body, GIT_MAX_COMMANDS), push->parsed)};
+    for (int length; !push->unreadable && (length = take_length(&reader)) != 0;) {
         Str line = length > LENGTH_DIGITS ? read_bytes(&reader, (size_t)length - LENGTH_DIGITS) : STR("");
-        if (!reader.failed)
-            push.unreadable = take_command(line, &push);
+        if (reader.failed)
+            break;
+        push->unreadable = take_command(line, push);
+        push->parsed += LENGTH_DIGITS + line.len;
     }
 
     /* With no command it is git's probe, after which nothing may come. */
-    bool is_probe = !reader.failed && push.refs.count == 0;
-    if (!push.unreadable && is_probe && reader.rest.len > 0)
-        push.unreadable = "it goes on after its end";
-    if (!push.unreadable && reader.failed && (is_whole || body.len >= GIT_MAX_COMMANDS))
-        push.unreadable = is_whole ? "it ends early" : "its commands exceed 1 MiB";
-    if (!push.unreadable && (reader.failed || (is_probe && !is_whole))) {
-        strv_free(&push.refs);
-        return false;
-    }
-    *ret = push;
-    return true;
+    bool is_probe = !reader.failed && push->refs.count == 0;
+    if (!push->unreadable && is_probe && reader.rest.len > 0)
+        push->unreadable = "it goes on after its end";
+    if (!push->unreadable && reader.failed && (is_whole || body.len >= GIT_MAX_COMMANDS))
+        push->unreadable = is_whole ? "it ends early" : "its commands exceed 1 MiB";
+    return push->unreadable || (!reader.failed && (is_whole || !is_probe));
 }
 
 static void put_packet(Buf *out, Str band, Str payload) {

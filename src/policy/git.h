@@ -23,12 +23,14 @@ bool git_may_push(const HttpHead *request);
 
 typedef struct {
     Strv refs;
+    size_t parsed;
     bool wants_report, wants_sideband;
     const char *unreadable; /* why the refs cannot be told */
 } GitPush;
 
-/* Reads the commands that begin a push. False if it needs more of the body. */
-bool git_parse_push(Str body, bool is_whole, GitPush *ret);
+/* Reads the commands that begin a push. False if it needs more of the body; it then carries on where it was.
+ */
+bool git_parse_push(Str body, bool is_whole, GitPush *push);
 
 /* The answer with which git shows each ref as rejected, for that reason. */
 void git_write_refusal(Buf *out, const GitPush *push, const char *reason);

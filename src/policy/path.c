@@ -3,7 +3,8 @@
 #include "http/url.h"
 
 enum {
-    MAX_READINGS = 128
+    MAX_READINGS = 128,
+    MAX_READ_BYTES = 64 * KIB, /* of them all, as nothing else runs meanwhile */
 };
 
 /* Takes one character off, which may be escaped. */
@@ -109,7 +110,8 @@ bool path_readings(Str path, Strv *out) {
     if (is_plain(path))
         return true;
     for (size_t i = first; i < out->count; i++) {
-        if (out->count > MAX_READINGS || (i == first && !is_text(path)))
+        if (out->count > MAX_READINGS || (i - first) * path.len > MAX_READ_BYTES ||
+            (i == first && !is_text(path)))
             return false;
         FOR_EACH(habit, habits) {
             _buf_ Buf reading = {};
@@ -120,6 +122,14 @@ bool path_readings(Str path, Strv *out) {
         }
     }
     return true;
+}
+
+bool request_readings(const HttpHead *request, Strv *out) {
+    _strv_ Strv paths = {};
+    bool is_clear = http_list_paths(request, &paths);
+    for (size_t i = 0; i < paths.count && (is_clear || i == 0); i++)
+        is_clear &= path_readings(str_from(paths.items[i]), out) && (i == 0 || paths.items[i][0] == '/');
+    return is_clear;
 }
 
 /* The same walk serves for the characters of a segment and for the segments of a path. */

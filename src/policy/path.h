@@ -3,10 +3,14 @@
 
 #include "base/buf.h"
 #include "base/strv.h"
+#include "http/head.h"
 
 /* Servers differ in what they unescape, how often, and in which order they tidy a path up. This lists `path`
  * itself and whatever any of them might take it for. False if that cannot be told. */
 bool path_readings(Str path, Strv *out);
+
+/* Those of its path, and of any that a header might put in its place. */
+bool request_readings(const HttpHead *request, Strv *out);
 
 /* "*" stands for any text within a segment, and the segment "**" for any number of segments. Segments are
  * compared unescaped, and a final slash does not count. */

@@ -115,6 +115,9 @@ int destinations_parse(const json_t *list, Destinations *out, Error *err) {
     TRY(json_to_strv(list, "to", SECRET_MAX_DESTINATIONS, &texts, err));
     if (texts.count == 0)
         return fail(err, -EINVAL, "a secret needs a destination; give one with --to HOST");
+    if (json_dumpb(list, NULL, 0, JSON_COMPACT) > SECRET_MAX_DESTINATION_TEXT)
+        return fail(err, -EINVAL, "the destinations take more than %d bytes; give fewer",
+                    SECRET_MAX_DESTINATION_TEXT);
     for (size_t i = 0; i < texts.count; i++)
         TRY(destination_parse(str_from(texts.items[i]), APPEND(out->items, out->count), err));
     for (size_t i = 1; i < out->count; i++)

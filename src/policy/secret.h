@@ -8,6 +8,7 @@ enum {
     SECRET_MAX_NAME = 128,
     SECRET_MAX_VALUE = 16 * KIB,
     SECRET_MAX_DESTINATIONS = 32,
+    SECRET_MAX_DESTINATION_TEXT = 4 * KIB, /* of them all */
     SOURCE_VERSION = 1,
     SECRET_MIN_SAFE = 12, /* a shorter value might occur in a response by chance */
 };

@@ -8,6 +8,7 @@
 typedef struct {
     const Rule **rules;
     size_t count;
+    bool has_paths, has_git;
     bool is_open;        /* some rule allows or asks */
     bool allows_settled; /* less specific allow rules no longer count */
 } Bearing;
@@ -17,7 +18,7 @@ static void bearing_free(Bearing *bearing) {
 }
 
 /* Conditions on a host also keep wider rules from opening its other ports. A deny or ask rule that names
- * no port holds on all that are open. */
+ * no port holds on all that are open, though it has none inspected but 80 and 443. */
 static void gather(Bearing *bearing, const Policy *policy, const HostPattern *pattern, uint16_t port) {
     bool settles = false;
     for (const Rule *rule = policy_find(policy, pattern); rule; rule = rule->next) {
@@ -26,8 +27,11 @@ static void gather(Bearing *bearing, const Policy *policy, const HostPattern *pa
             continue;
         settles |= allows && (has_port || rule_is_narrowed(rule));
         bearing->is_open |= has_port && rule->action != ACTION_DENY;
-        if (has_port || (!allows && rule->ports == PORTS_WEB))
-            *APPEND(bearing->rules, bearing->count) = rule;
+        if (!has_port && (allows || rule->ports != PORTS_WEB))
+            continue;
+        *APPEND(bearing->rules, bearing->count) = rule;
+        bearing->has_paths |= rule->paths.count > 0;
+        bearing->has_git |= rule->repositories.count > 0;
     }
     bearing->allows_settled |= settles;
 }
@@ -172,38 +176,26 @@ static Verdict judge_refs(const Bearing *bearing, Reading reading, const GitPush
     return strictest;
 }
 
-static bool cares_for_paths(const Bearing *bearing) {
-    for (size_t i = 0; i < bearing->count; i++)
-        if (bearing->rules[i]->paths.count || bearing->rules[i]->repositories.count)
-            return true;
-    return false;
-}
-
-/* Some frameworks take the path from a header. */
-static bool list_paths(const HttpHead *request, Strv *out) {
-    bool is_clear = path_readings(url_path(request->target), out);
-    FOR_EACH_OF(field, request->fields, request->n_fields)
-        if (http_is_same_name(field->name, STR("X-Original-URL")) ||
-            http_is_same_name(field->name, STR("X-Rewrite-URL")))
-            is_clear = is_clear && str_equal(str_head(field->value, 1), STR("/")) && out->count < 8 &&
-                       path_readings(url_path(field->value), out);
-    return is_clear;
-}
-
 static Verdict judge_request(const Bearing *bearing, const Attempt *attempt) {
     const HttpHead *request = attempt->request;
     _strv_ Strv methods = {}, paths = {};
     bool is_clear = http_list_methods(request, &methods);
-    if (cares_for_paths(bearing))
-        is_clear &= list_paths(request, &paths);
+    if (bearing->has_paths || bearing->has_git)
+        is_clear &= request_readings(request, &paths);
     else
         STRV_ADD(&paths, "/");
 
+    /* Git itself has no need of anything else, and each reading would be held against each ref. */
+    const GitPush *push = bearing->has_git ? attempt->push : NULL;
+    if (push && push->refs.count > 1 && (methods.count * paths.count > 1 || request->target.len > KIB))
+        return (Verdict){.action = ACTION_DENY, .is_unclear = true};
+
     Verdict strictest = {};
-    for (size_t i = 0; i < methods.count * paths.count && strictest.action != ACTION_DENY; i++) {
+    for (size_t i = 0; i < (is_clear ? methods.count * paths.count : 1) && strictest.action != ACTION_DENY;
+         i++) {
         Reading reading = {str_from(methods.items[i / paths.count]), str_from(paths.items[i % paths.count]),
                            url_query(request->target)};
-        Verdict verdict = judge_refs(bearing, reading, attempt->push);
+        Verdict verdict = judge_refs(bearing, reading, push);
         verdict.is_unclear = i > 0;
         if (i == 0 || verdict.action > strictest.action)
             strictest = verdict;

@@ -18,6 +18,8 @@ static Sha256 subject_of(const json_t *description) {
         json_append(&text, json_object_get(description, *key) ?: json_null());
         buf_append(&text, STR("\n"));
     }
+    json_append(&text, json_object_get(description, "overrides") ?: json_null());
+    json_append(&text, json_object_get(description, "refs") ?: json_null());
     return sha256(buf_str(&text));
 }
 
@@ -44,8 +46,9 @@ static void settle(Approval *approval, bool approves) {
 }
 
 static json_t *describe(const Sandbox *sandbox, const json_t *asked) {
-    static const char *const shown[] = {"host",    "port", "method",  "path",      "query", "rule",
-                                        "secrets", "refs", "headers", "body_size", "body",  "body_base64"};
+    static const char *const shown[] = {"host",      "port",    "method",     "path",      "query",
+                                        "rule",      "secrets", "refs",       "overrides", "headers",
+                                        "body_size", "body",    "body_base64"};
     usec_t now = clock_wall();
     json_t *description =
         json_pack("{ss, ss, ss?, ss, ss}", "id", random_hex(6).text, "sandbox", sandbox_id(sandbox), "name",

@@ -10,6 +10,6 @@ int dialer_call(const char *name, Message *request, Message *reply, Error *err);
 
 void peers_close(void);
 
-/* About one secret, or with no `name` about all. Consumes `more`, which may be NULL, as may `ret`. */
+/* About a tenant's secret. Consumes `more`, which may be NULL, as may `ret`. */
 int vault_ask(const char *method, const char *tenant, const char *name, json_t *more, json_t **ret,
               Error *err);

@@ -59,6 +59,7 @@ int terms_make(const Fleet *fleet, const TermsRequest *request, json_t **ret, Er
     if (policy.ceiling)
         TRY(policy_check_within(&policy, policy.ceiling, err));
     TRY(check_secrets(request, &policy, env, err));
+    advice_for_rules(&policy, request->warnings);
 
     json_t *used = json_object();
     for (const Policy *each = &policy; each; each = each->ceiling)

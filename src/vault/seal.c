@@ -28,7 +28,7 @@ int document_write(const char *path, json_t *document, Error *err) {
     json_object_set_new(document, "version", json_integer(VERSION));
     json_append(&writing.text, document);
     json_decref(document);
-    int r = fiber_offload(write_now, &writing);
+    int r = buf_len(&writing.text) > MAX_FILE ? -EFBIG : fiber_offload(write_now, &writing);
     buf_free(&writing.text);
     return r < 0 ? fail_code(err, r, "cannot write %s/%s", home_path(), path) : 0;
 }

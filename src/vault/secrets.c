@@ -12,7 +12,8 @@
 #define USES HOME_VAULT "/used"
 
 enum {
-    MAX_PER_TENANT = 4096
+    MAX_PER_TENANT = 4096,
+    MAX_DESCRIBED = 128,
 };
 
 static int locate_folder(const char *tenant, char **ret, Error *err) {
@@ -131,16 +132,18 @@ static int list_names(const char *folder, Strv *ret, Error *err) {
     return 0;
 }
 
-int secrets_describe_all(const MasterKey *key, const char *tenant, json_t **ret, Error *err) {
+int secrets_describe_some(const MasterKey *key, SecretId after, json_t **ret, Error *err) {
     _free_ char *folder = NULL;
     _strv_ Strv names = {};
-    TRY(locate_folder(tenant, &folder, err));
+    TRY(locate_folder(after.tenant, &folder, err));
     TRY(list_names(folder, &names, err));
 
     json_auto_t *list = json_array();
-    for (size_t i = 0; i < names.count; i++) {
+    for (size_t i = 0; i < names.count && json_array_size(list) < MAX_DESCRIBED; i++) {
         _secret_ Secret secret = {};
-        const SecretId id = {tenant, names.items[i]};
+        const SecretId id = {after.tenant, names.items[i]};
+        if (strcmp(id.name, after.name) <= 0)
+            continue;
         TRY(secret_load(key, id, &secret, err));
         json_array_append_new(list, secret_describe(id, &secret));
     }

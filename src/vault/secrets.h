@@ -29,7 +29,9 @@ void secret_note_use(SecretId id);
 
 /* As the API shows them, which is never with a value. */
 json_t *secret_describe(SecretId id, const Secret *secret);
-int secrets_describe_all(const MasterKey *key, const char *tenant, json_t **ret, Error *err);
+
+/* The next few after that name, so that the answer fits one message. */
+int secrets_describe_some(const MasterKey *key, SecretId after, json_t **ret, Error *err);
 
 /* Those of all tenants. */
 int secrets_list_files(Strv *ret, Error *err);

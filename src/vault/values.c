@@ -77,11 +77,9 @@ static int read_source(Value *value, json_t *source, Error *err) {
 
 static int save(Value *value, Error *err) {
     TRY(vault_begin_change(value->vault));
-    TRY(vault_end_change(
-        value->vault,
-        value->is_forgotten ? 0 : secret_store(&value->vault->key, id_of(value), &value->secret, err)));
-    value->is_unsaved = false;
-    return 0;
+    int r = value->is_forgotten ? 0 : secret_store(&value->vault->key, id_of(value), &value->secret, err);
+    value->is_unsaved = r < 0;
+    return vault_end_change(value->vault, r);
 }
 
 static int refresh_token(Value *value, Error *err) {
@@ -122,6 +120,10 @@ static void fetch(void *argument) {
     }
     value->is_fetching = value->is_on_errand = false;
     cond_broadcast(&value->vault->changed);
+
+    /* The disk may have room again before any guest asks. */
+    while (value->is_unsaved && !value->is_fetching && fiber_sleep(RETRY_PAUSE) == 0)
+        save(value, NULL);
 }
 
 static Value *find(const Vault *vault, const Secret *secret) {
@@ -180,4 +182,17 @@ void values_remove_source(const Secret *secret, const Secret *successor) {
     if (source &&
         !streq(json_text(source, "id"), json_text(json_object_get(successor->public, "source"), "id")))
         send_errand("source.remove", json_incref(source), NULL, NULL);
+}
+
+static bool is_any_unsafe(const Vault *vault) {
+    const Value *value;
+    LIST_FOREACH(value, &vault->values, link)
+        if (value->is_unsaved || (value->is_fetching && json_object_get(value->secret.public, "oauth")))
+            return true;
+    return vault->writing;
+}
+
+void values_drain(Vault *vault, usec_t deadline) {
+    while (is_any_unsafe(vault) && cond_wait(&vault->changed, deadline) == 0) {
+    }
 }

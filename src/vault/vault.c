@@ -1,12 +1,18 @@
 #include "vault/vault.h"
 
+#include <signal.h>
+
+#include "base/fd.h"
 #include "base/sealed.h"
+#include "base/signals.h"
 #include "vault/grants.h"
 #include "vault/intake.h"
 #include "vault/master_key.h"
 #include "vault/values.h"
 #include "wire/role.h"
 #include "wire/rpc.h"
+
+#define DRAIN_TIMEOUT (1 * MINUTE)
 
 enum {
     MAX_SERVERS = 8
@@ -68,7 +74,7 @@ static int describe_secret(void *context, Message *request, Message *reply, Erro
 
 static int list_secrets(void *context, Message *request, Message *reply, Error *err) {
     json_t *list;
-    TRY(secrets_describe_all(&((Vault *)context)->key, id_in(request).tenant, &list, err));
+    TRY(secrets_describe_some(&((Vault *)context)->key, id_in(request), &list, err));
     reply->body = json_pack("{so}", "secrets", list);
     return 0;
 }
@@ -107,10 +113,18 @@ static int load_keys(Vault *vault, Error *err) {
     return authority_load(&vault->key, &vault->authority, err);
 }
 
-int vault_main(Error *err) {
-    Vault vault = {};
+static void accept_servers(void *vault) {
     _group_ FiberGroup servers = {};
+    socket_serve(ROLE_FD_LISTENER, &servers, MAX_SERVERS, serve_server, vault);
+}
+
+int vault_main(Error *err) {
+    static Vault vault;
+    _close_ int signals = TRY(SIGNALS_OPEN(SIGTERM));
     TRY(load_keys(&vault, err));
     role_ready();
-    return socket_serve(ROLE_FD_LISTENER, &servers, MAX_SERVERS, serve_server, &vault);
+    fiber_spawn(&vault.fibers, accept_servers, &vault);
+    TRY(fd_wait(signals, POLLIN, NEVER));
+    values_drain(&vault, after(DRAIN_TIMEOUT));
+    return 0;
 }

@@ -4,7 +4,7 @@
 #include "policy/git.h"
 
 static void fuzz(Str input) {
-    GitPush push;
+    GitPush push = {};
     _buf_ Buf refusal = {};
     bool is_read = git_parse_push(input, true, &push);
     assert(is_read);

@@ -68,6 +68,11 @@ def test_an_answer_can_stand_for_one_method_host_and_path(home, cautious, https,
     home("approve", first["id"], "--task")
     assert [*map(outcome, clients), cautious(large, text=False)] == [b"hello\n"] * 3
 
+    client = cautious.start(f"curl -sdx {url}/same?_method=DELETE")
+    (disguised,) = waiting(home)
+    home("refuse", disguised["id"])
+    assert disguised["overrides"] == ["DELETE"] and b"refused" in outcome(client)
+
     client = cautious.start(f"curl -sdx {url}/other")
     home("refuse", waiting(home)[0]["id"], "--task")
     assert b"refused" in outcome(client) and "refused" in cautious(f"curl -sdx {url}/other")

@@ -67,6 +67,7 @@ def test_a_push_that_hides_its_refs_is_refused(home, forge, neighbour):
         f"{delete} | curl -s {send}/git-receive-pack",
         f"{delete} | curl -s {send}/git%2Dreceive-pack",
         f"{delete} | gzip | curl -s -H Content-Encoding:gzip {send}/git-receive-pack",
+        f"{delete} | curl -s -H X-Original-URL:/private.git/git-receive-pack {send}/git-upload-pack",
         f"(printf 0000; {delete}) | curl -s {send}/git-receive-pack",
     ):
         assert guest(script).startswith("airlock: ")

@@ -34,7 +34,7 @@ def test_bash_completes_commands_options_and_sandboxes(home):
         return subprocess.check_output(command, env=environment, text=True).split()
 
     assert complete("se") == ["setup", "secret", "serve"]
-    assert complete("secret", "") == ["set", "ls", "rm"]
+    assert complete("secret", "") == ["set", "ls", "rm", "rekey"]
     assert complete("run", "--disk") == ["--disk", "--disk-rate"]
     assert complete("exec", "works") == ["workshop"]
     assert complete("exec", "workshop", "--", "ls", "--c") == []

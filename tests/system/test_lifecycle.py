@@ -100,8 +100,9 @@ def test_names_listing_and_keeping(home):
     assert "no-such" in home.refuse("rm", "no-such", "kept")
     assert home.json("ls") == []
     records = home.audit("kept")
-    assert [record["seq"] for record in records] == [1, 2, 3, 4]
-    assert [record.get("state") or record["program"] for record in records] == [
+    assert [record["seq"] for record in records] == [1, 2, 3, 4, 5]
+    assert [record.get("state") or record.get("added") or record["program"] for record in records] == [
+        ["allow: api.test"],
         "running",
         "touch",
         "ls",

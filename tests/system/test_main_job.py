@@ -64,7 +64,7 @@ def test_no_secret_is_in_the_guests_memory_disk_or_environment(home, git, token)
     assert host.found_in(host.file_pieces(home.path / "state/sandboxes" / sandbox.id / "disk"), needles) == {
         marker
     }
-    assert basic in host.found_in(sandbox.gateway.memory(), needles)
+    assert token.encode() in host.found_in(sandbox.gateway.memory(), needles)
 
     environments = sandbox("cat /proc/*/environ /proc/*/cmdline 2>/dev/null; true", "--user=root")
     assert "GIT_TOKEN=airlock-placeholder-GIT_TOKEN" in environments

@@ -279,3 +279,10 @@ def test_setup_fills_the_packages_group_from_the_hosts_sources(home):
         ).returncode
         == 1
     )
+
+
+@pytest.mark.any_vmm
+def test_a_condition_that_a_relayed_port_escapes_is_pointed_out(home):
+    policy = "allow: a.test:8443\ndeny: {host: a.test, methods: DELETE}"
+    assert "a.test:8443 is relayed unread" in home.attempt("create", "--policy=-", input=policy).stderr
+    assert "relayed unread" in home("policy", "check", "-", "DELETE", "https://a.test:8443", input=policy)

@@ -75,7 +75,10 @@ def test_compression_hides_no_echo(holder, https, url, value, token, neighbour):
         )
         output = guest(f"curl -s -w '%{{http_code}}' -H 'Accept-Encoding: compress, gzip;q=0.5, *' {url}")
         assert output.endswith("502") and coding in output and token[:12] not in output
+    https.routes["/web"] = lambda handler: handler.reply(200, gzip.compress(text), {"grpc-encoding": "gzip"})
     assert https.requests[-1].headers["Accept-Encoding"] == "gzip;q=0.5"
+    assert "cannot be checked" in guest(f"curl -s -H grpc-accept-encoding:gzip {url}/web")
+    assert "grpc-accept-encoding" not in https.requests[-1].headers
 
 
 @pytest.mark.any_vmm

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from harness.api import Api
+from harness.servers import Greeter, running
 from harness.timing import seconds, wait_for
 
 
@@ -248,3 +249,27 @@ def test_the_master_key_can_be_rotated_and_kept_elsewhere(own_home, https, token
     home.configure(egress=egress)
     home.serve(env={"CREDENTIALS_DIRECTORY": str(tmp_path)})
     assert is_usable()
+
+
+@pytest.mark.any_vmm
+def test_a_new_secret_cuts_a_connection_that_it_could_not_be_set_on(home, token):
+    with running(Greeter()) as greeter:
+        sandbox = give(home, token, "other.test")
+        with sandbox.start(f"bash -c 'cat </dev/tcp/api.test/{greeter.port}'") as client:
+            client.stdout.readline()
+            home("secret", "set", "TOKEN", f"--to=api.test:{greeter.port}", input=token)
+            assert sandbox.audit(verdict="deny") and client.stdout.read() == b""
+
+
+@pytest.mark.any_vmm
+def test_a_long_list_is_whole_and_no_secret_can_outgrow_it(own_home, token):
+    own_home.serve()
+    names = sorted(f"S{number}" for number in range(300))
+    with Api(own_home) as api:
+        for name in names:
+            assert api.call("PUT", f"/v1/secrets/{name}", {"value": token, "to": ["a.test"]})[0] == 200
+        assert (
+            api.call("PUT", "/v1/secrets/A", {"value": token, "to": ["a.test:" + "0" * 300_000 + "443"]})[0]
+            == 400
+        )
+    assert sorted(secret["name"] for secret in own_home.json("secret", "ls")) == names

@@ -20,6 +20,7 @@ class Issuer:
     def __init__(self, server):
         self.server, self.life, self.count, self.is_down = server, 3600, 0, False
         self.options = f"--token-url=https://other.test:{server.port}/token", "--client-id=my client"
+        self.delay = 0.5
         server.routes["/token"] = self.serve
 
     def serve(self, handler):
@@ -29,7 +30,7 @@ class Issuer:
                 400, json.dumps({"error": "invalid_grant", "error_description": str(form)}).encode()
             )
         self.count += 1
-        time.sleep(0.5)
+        time.sleep(self.delay)
         tokens = {"access_token": f"access-token-{self.count}", "refresh_token": f"refresh-{self.count}"}
         handler.reply(200, json.dumps({**tokens, "expires_in": self.life}).encode())
 
@@ -156,3 +157,21 @@ def test_only_the_operator_may_name_a_source(own_home):
         )
         secret["source"]["id"] = "../config.yaml"
         assert "not a source's id" in api.call("PUT", "/v1/secrets/A", secret)[1]["warnings"][0]
+
+
+def test_a_shutdown_waits_for_a_refresh_token_that_is_on_its_way(own_home, https, issuer):
+    issuer.delay = seconds(2)
+    sandbox, fetch = holder(own_home, https, *issuer.options, "--refresh", input="refresh-0")
+    sandbox.detach(f"curl -s https://api.test:{https.port}")
+    wait_for(lambda: issuer.count == 1, "the endpoint to rotate it")
+    own_home.shutdown()
+    wait_for(lambda: fetch().endswith("200"), "a refresh with the new token")
+
+
+def test_a_value_is_scrubbed_before_it_has_been_sent(home, https, tmp_path, token):
+    (tmp_path / "value").write_text(token)
+    https.routes["/log"] = lambda handler: handler.reply(200, token.encode())
+    home("secret", "set", "TOKEN", f"--to=api.test:{https.port}/v1", f"--file={tmp_path}/value")
+    sandbox = home.create(f"--allow=api.test:{https.port}", "--secret=TOKEN")
+    assert sandbox(f"curl -s https://api.test:{https.port}/log") == "airlock-placeholder-TOKEN"
+    home("secret", "rm", "TOKEN")

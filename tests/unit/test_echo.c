@@ -145,6 +145,24 @@ TEST(other_text_passes_unchanged_and_waits_only_if_it_could_begin_a_secret) {
     }
 }
 
+TEST(the_sizes_of_the_pieces_do_not_tell_whether_a_guess_begins_a_secret) {
+    _cleanup_(needles_free) Needles needles = {};
+    size_t sizes[2] = {};
+    load_needles(&needles);
+    FOR_EACH(size, sizes) {
+        _cleanup_(echo_free) Echo echo = {.scrubber.needles = &needles};
+        _buf_ Buf text = {};
+        Str piece;
+        buf_printf(&text, "%1000s and more", size == sizes ? "s3c" : "s3x");
+        Pieces pieces = {{read_pieces}, buf_str(&text), 0, 1000};
+        assert_ok(
+            echo_start(&echo, &(HttpHead){.status = 200, .framing = HTTP_CHUNKED}, &pieces.source, NULL));
+        assert_int_equal(echo.content.read(&echo.content, &piece, NEVER, NULL), 1);
+        *size = piece.len;
+    }
+    assert_int_equal(sizes[0], sizes[1]);
+}
+
 static void put_frame(Buf *out, unsigned first_byte, Str payload) {
     buf_put_uint(out, first_byte << 8 | payload.len, 2);
     buf_append(out, payload);

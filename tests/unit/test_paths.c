@@ -66,9 +66,9 @@ TEST(a_push_is_read_whole_or_not_at_all) {
         }
         buf_append(&body, STR("0000"));
 
-        GitPush push, cut;
+        GitPush push = {}, cut = {};
         Str start = str_head(buf_str(&body), any_below(buf_len(&body)));
-        assert_false(git_parse_push(start, false, &cut));
+        assert_false(git_parse_push(start, false, &push));
         assert_true(git_parse_push(start, true, &cut) && cut.unreadable);
         any_text(&body, 0, 20, NULL);
         assert_true(git_parse_push(buf_str(&body), false, &push) && !push.unreadable && push.wants_report &&
@@ -92,7 +92,7 @@ TEST(a_push_that_git_might_read_otherwise_is_unreadable) {
         STR("005a" ID " " ID " HEAD0000"),
     };
     FOR_EACH(body, bodies) {
-        GitPush push;
+        GitPush push = {};
         assert_true(git_parse_push(*body, true, &push) && push.unreadable);
         strv_free(&push.refs);
     }

@@ -22,14 +22,19 @@ static bool may_use(const json_t *ceiling, const json_t *secret) {
 }
 
 int v1_list_secrets(Request *request, Error *err) {
-    json_auto_t *reply = NULL, *ceiling = caller_ceiling(&request->caller);
-    TRY(vault_ask("secret.list", request->caller.tenant, NULL, NULL, &reply, err));
-    size_t i;
-    json_t *secret, *usable = json_array();
-    json_array_foreach(json_object_get(reply, "secrets"), i, secret)
-        if (may_use(ceiling, secret))
-            json_array_append(usable, secret);
-    return respond_page(request, "secrets", usable, "name", "", err);
+    json_auto_t *ceiling = caller_ceiling(&request->caller), *usable = json_array(), *last = NULL;
+    for (size_t count = 1; count > 0;) {
+        json_auto_t *reply = NULL;
+        json_t *secret;
+        TRY(vault_ask("secret.list", request->caller.tenant, json_text(last, "name"), NULL, &reply, err));
+        json_array_foreach(json_object_get(reply, "secrets"), count, secret) {
+            if (may_use(ceiling, secret))
+                json_array_append(usable, secret);
+            json_decref(last);
+            last = json_incref(secret);
+        }
+    }
+    return respond_page(request, "secrets", TAKE(usable), "name", "", err);
 }
 
 int v1_remove_secret(Request *request, Error *err) {
