@@ -75,13 +75,18 @@ components:
         labels: *pairs
         policy: *policy
         leased: *flag
+        idle: &interval {type: [number, string], description: A duration; 0 or "never" for never}
+        idle_pause: *interval
+        idle_remove: *interval
+        checkpoint_every: *interval
+        checkpoint_keep: *number
     Sandbox:
       type: object
       required: [id, name, state, tenant, template, vmm, isolation, created, expires, cpus, memory, disk, labels, policy]
       properties:
         id: *text
         name: &maybe {type: [string, "null"]}
-        state: &state {type: string, enum: [starting, running, failed, removing, removed]}
+        state: &state {type: string, enum: [starting, running, paused, suspended, failed, removing, removed]}
         reason: *text
         tenant: *text
         template: *text
@@ -93,6 +98,12 @@ components:
         memory: *number
         disk: *number
         disk_rate: *number
+        parent: *text
+        idle: &seconds {type: number, description: Seconds; 0 for never}
+        idle_pause: *seconds
+        idle_remove: *seconds
+        checkpoint_every: *seconds
+        checkpoint_keep: *number
         user: *text
         labels: *pairs
         policy: *policy
@@ -103,9 +114,27 @@ components:
             cpu_seconds: {type: number}
             memory_bytes: *number
             disk_bytes: *number
+            saved_bytes: *number
             sent_bytes: *number
             received_bytes: *number
             spent: {type: object, properties: {requests: *number, upload: *number, download: *number}}
+    Checkpoint:
+      type: object
+      required: [id, created]
+      properties:
+        id: *text
+        created: *text
+        automatic: *flag
+        encrypted: *flag
+        damaged: *flag
+        memory_bytes: *number
+        disk_bytes: *number
+        paused_seconds: {type: number}
+        platform: *pairs
+    Template:
+      type: object
+      required: [name]
+      properties: {name: *text, common: *flag, damaged: *flag, created: *maybe, user: *text, cpus: *number, memory: *number, disk: *number}
     Command:
       type: object
       required: [argv]
@@ -286,6 +315,46 @@ paths:
         default: *error
   /v1/shutdown:
     post: {summary: Stop the server, x-roles: operator, responses: {"204": *done, default: *error}}
+  /v1/space:
+    get:
+      summary: Where the disk space has gone
+      x-roles: admins
+      responses:
+        "200":
+          description: What is shared counts once
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [items]
+                properties:
+                  free_bytes: *number
+                  items:
+                    type: array
+                    items: {type: object, properties: {kind: *text, tenant: *maybe, sandbox: *maybe, name: *maybe, bytes: *number}}
+        default: *error
+
+  /v1/templates:
+    get:
+      summary: List the templates
+      x-roles: readers
+      parameters: [*limit, *after]
+      responses:
+        "200":
+          description: A page
+          content:
+            application/json:
+              schema: {type: object, properties: {templates: {type: array, items: &Template {$ref: "#/components/schemas/Template"}}, next: *maybe}}
+        default: *error
+  /v1/templates/{name}:
+    put:
+      summary: Make a template of a checkpoint, or of a sandbox as it is now
+      x-roles: admins
+      parameters: [*name]
+      requestBody:
+        content: {application/json: {schema: {type: object, required: [sandbox], properties: {sandbox: *text, checkpoint: *text}}}}
+      responses: {"200": {description: The template, content: {application/json: {schema: *Template}}}, default: *error}
+    delete: {summary: Remove a template, x-roles: admins, parameters: [*name], responses: {"204": *done, default: *error}}
   /v1/templates/{name}/snapshots:
     post:
       summary: Boot a template ahead of time
@@ -329,6 +398,58 @@ paths:
       responses: {"200": *sandbox, default: *error}
   /v1/sandboxes/{id}/lease:
     post: {summary: Take up its lease again, x-roles: users, parameters: [*id], responses: {"204": *done, default: *error}}
+  /v1/sandboxes/{id}/pause:
+    post: {summary: Stop its processors, x-roles: users, parameters: [*id], responses: {"200": *sandbox, default: *error}}
+  /v1/sandboxes/{id}/suspend:
+    post: {summary: Put it on disk, x-roles: users, parameters: [*id], responses: {"200": *sandbox, default: *error}}
+  /v1/sandboxes/{id}/resume:
+    post:
+      summary: Let it carry on, or boot its disk
+      x-roles: users
+      parameters: [*id]
+      requestBody: {content: {application/json: {schema: {type: object, properties: {boot: *flag}}}}}
+      responses: {"200": *sandbox, default: *error}
+  /v1/sandboxes/{id}/checkpoints:
+    post:
+      summary: Take a checkpoint
+      x-roles: users
+      parameters: [*id]
+      responses:
+        "201": {description: The checkpoint, content: {application/json: {schema: &Checkpoint {$ref: "#/components/schemas/Checkpoint"}}}}
+        default: *error
+    get:
+      summary: List its checkpoints, oldest first
+      x-roles: readers
+      parameters: [*id, *limit, *after]
+      responses:
+        "200":
+          description: A page
+          content: {application/json: {schema: {type: object, properties: {checkpoints: {type: array, items: *Checkpoint}, next: *maybe}}}}
+        default: *error
+  /v1/sandboxes/{id}/checkpoints/{checkpoint}:
+    delete:
+      summary: Remove a checkpoint
+      x-roles: users
+      parameters: [*id, {name: checkpoint, in: path, required: true, schema: *text}]
+      responses: {"204": *done, default: *error}
+  /v1/sandboxes/{id}/rollback:
+    post:
+      summary: Go back to a checkpoint, by default the latest
+      x-roles: users
+      parameters: [*id]
+      requestBody: {content: {application/json: {schema: {type: object, properties: {checkpoint: *text, boot: *flag}}}}}
+      responses: {"200": *sandbox, default: *error}
+  /v1/sandboxes/{id}/fork:
+    post:
+      summary: Copy it, as it is now or was at a checkpoint
+      x-roles: users
+      parameters: [*id]
+      requestBody: {content: {application/json: {schema: {type: object, properties: {count: *number, checkpoint: *text}}}}}
+      responses:
+        "201":
+          description: The children, all running
+          content: {application/json: {schema: {type: object, required: [sandboxes], properties: {sandboxes: {type: array, items: *Sandbox}}}}}
+        default: *error
   /v1/sandboxes/{id}/audit:
     get:
       summary: Read its audit log

@@ -1,6 +1,7 @@
 #include "api/api.h"
 
 #include "http/url.h"
+#include "sandbox/sleep.h"
 
 #define WRITE_TIMEOUT (1 * MINUTE)
 #define INPUT_STALL (10 * MINUTE)
@@ -33,6 +34,8 @@ static const struct ErrorKind {
     {EPIPE, 409, "closed", false},
     {EHOSTDOWN, 409, "not_running", false},
     {ERANGE, 409, "limit_reached", false},
+    {EUCLEAN, 409, "damaged", false},
+    {ENOEXEC, 409, "incompatible", false},
     {EFBIG, 413, "too_large", false},
     {E2BIG, 413, "too_large", false},
     {EDQUOT, 429, "quota_exceeded", true},
@@ -192,9 +195,14 @@ int request_sandbox(const Request *request, Sandbox **ret, Error *err) {
     return caller_sees(&request->caller, (*ret)->spec.json) ? 0 : fleet_no_such_sandbox(wanted, err);
 }
 
+int request_started_sandbox(const Request *request, Sandbox **ret, Error *err) {
+    TRY(request_sandbox(request, ret, err));
+    return sandbox_await_start(*ret, err);
+}
+
 int request_running_sandbox(const Request *request, Sandbox **ret, Error *err) {
     TRY(request_sandbox(request, ret, err));
-    return sandbox_await_running(*ret, err);
+    return sandbox_wake(*ret, err);
 }
 
 int request_lease(Request *request, Sandbox *sandbox, Error *err) {

@@ -63,6 +63,9 @@ bool query_flag(const Request *request, const char *name);
 
 /* The sandbox that the first part of the path names. */
 int request_sandbox(const Request *request, Sandbox **ret, Error *err);
+int request_started_sandbox(const Request *request, Sandbox **ret, Error *err);
+
+/* Wakes it. */
 int request_running_sandbox(const Request *request, Sandbox **ret, Error *err);
 
 /* Ties a leased sandbox to the connection. */

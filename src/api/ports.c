@@ -5,6 +5,7 @@
 #include "base/socket.h"
 #include "http/url.h"
 #include "http/websocket.h"
+#include "sandbox/sleep.h"
 #include "store/keys.h"
 #include "wire/role.h"
 
@@ -226,7 +227,7 @@ static void rewrite(HttpHead *head, Str cookies) {
 static int forward(Request *request, Sandbox *sandbox, uint16_t port, Str cookies, Error *err) {
     _cleanup_(tunnel_free) Tunnel tunnel = {.request = request, .err = err};
     _buf_ Buf head = {};
-    TRY(sandbox_await_running(sandbox, err));
+    TRY(sandbox_wake(sandbox, err));
     TRY(connect_port(&tunnel, sandbox, port, err));
     TRY(request_continue(request));
     rewrite(&request->head, cookies);

@@ -124,7 +124,9 @@ static void stop_on_signal(void *argument) {
 static bool is_idle(const Server *server) {
     const Sandbox *sandbox;
     TAILQ_FOREACH(sandbox, &server->fleet.sandboxes, link)
-        if (sandbox->state != SANDBOX_FAILED)
+        if (sandbox->is_busy ||
+            (sandbox->state == SANDBOX_SUSPENDED ? server->port_is_open /* a link may wake it */
+                                                 : sandbox->state != SANDBOX_FAILED))
             return false;
     return LIST_EMPTY(&server->clients);
 }

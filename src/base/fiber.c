@@ -9,6 +9,7 @@
 #include <event2/event_struct.h>
 #include <pthread.h>
 #include <setjmp.h>
+#include <stdatomic.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <ucontext.h>
@@ -284,10 +285,17 @@ typedef struct {
     void *argument;
     int result;
     int done_fd;
+    atomic_bool is_cancelled;
 } Job;
 
+static _Thread_local Job *offloaded;
+
+int offload_check(void) {
+    return offloaded && offloaded->is_cancelled ? -ECANCELED : 0;
+}
+
 static void *run_on_thread(void *argument) {
-    Job *job = argument;
+    Job *job = offloaded = argument;
     job->result = job->function(job->argument);
     eventfd_write(job->done_fd, 1);
     return NULL;
@@ -303,6 +311,7 @@ int fiber_offload(int (*function)(void *), void *argument) {
     Job job = {.function = function, .argument = argument, .done_fd = done};
     pthread_t thread;
     TRY(-pthread_create(&thread, NULL, run_on_thread, &job));
+    job.is_cancelled = fd_wait(done, POLLIN, NEVER) == -ECANCELED;
     wait_for_fds(&(struct pollfd){.fd = done, .events = POLLIN}, 1, NEVER, false);
     pthread_join(thread, NULL);
     return job.result;

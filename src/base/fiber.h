@@ -58,5 +58,8 @@ int fiber_share(void);
 /* Runs clean-up that must be able to wait even if the fiber has been cancelled. */
 int fiber_shielded(int (*function)(void *), void *argument);
 
-/* Runs blocking work on a thread. Cannot be cancelled. */
+/* Runs blocking work on a thread, and waits for it even if cancelled. */
 int fiber_offload(int (*function)(void *), void *argument);
+
+/* For long work on such a thread: -ECANCELED once its fiber has been cancelled. */
+int offload_check(void);

@@ -1,6 +1,7 @@
 #include "base/fs.h"
 
 #include <dirent.h>
+#include <inttypes.h>
 #include <libgen.h>
 #include <linux/fs.h>
 #include <linux/openat2.h>
@@ -38,6 +39,21 @@ int open_beneath(int dir, const char *path, int flags) {
     return open_resolving(dir, path, flags, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
 }
 
+static uint64_t pid_behind(int process) {
+    _free_ char *path = xasprintf("/proc/self/fdinfo/%d", process);
+    _buf_ Buf info = {};
+    read_file(AT_FDCWD, path, 4 * KIB, &info);
+    return str_number_after(buf_str(&info), STR("\nPid:"));
+}
+
+int open_process_folder(int process) {
+    uint64_t pid = pid_behind(process);
+    _free_ char *path = xasprintf("/proc/%" PRIu64, pid);
+    _close_ int folder = TRY(open_folder(AT_FDCWD, path));
+    /* Asked again, since the pid may have gone to another process in between. */
+    return pid_behind(process) == pid ? fd_take(&folder) : -ESRCH;
+}
+
 bool path_exists(const char *path) {
     return access(path, F_OK) == 0;
 }
@@ -48,6 +64,26 @@ int write_all(int fd, Str bytes) {
         if (n < 0 && errno != EINTR)
             return negative_errno();
         bytes = str_skip(bytes, (size_t)MAX(n, 0));
+    }
+    return 0;
+}
+
+int write_all_at(int fd, Str bytes, uint64_t offset) {
+    for (size_t done = 0; done < bytes.len;) {
+        ssize_t n = pwrite(fd, bytes.ptr + done, bytes.len - done, (off_t)(offset + done));
+        if (n < 0 && errno != EINTR)
+            return negative_errno();
+        done += (size_t)MAX(n, 0);
+    }
+    return 0;
+}
+
+int read_all_at(int fd, void *bytes, size_t count, uint64_t offset) {
+    for (size_t done = 0; done < count;) {
+        ssize_t n = pread(fd, (char *)bytes + done, count - done, (off_t)(offset + done));
+        if (n == 0 || (n < 0 && errno != EINTR))
+            return n == 0 ? -ENODATA : negative_errno();
+        done += (size_t)MAX(n, 0);
     }
     return 0;
 }
@@ -180,15 +216,10 @@ int remove_tree(int dir, const char *path) {
 }
 
 static int copy_range(int from, int to, off_t start, off_t end) {
-    char block[32 * KIB];
-    if (lseek(to, start, SEEK_SET) < 0)
-        return negative_errno();
-    while (start < end) {
-        ssize_t n = pread(from, block, MIN(sizeof(block), (size_t)(end - start)), start);
-        if (n <= 0)
-            return n == 0 ? -EIO : negative_errno();
-        TRY(write_all(to, (Str){block, (size_t)n}));
-        start += n;
+    char block[128 * KIB];
+    for (size_t count; (count = MIN(sizeof(block), (size_t)(end - start))); start += (off_t)count) {
+        TRY(read_all_at(from, block, count, (uint64_t)start));
+        TRY(write_all_at(to, (Str){block, count}, (uint64_t)start));
     }
     return 0;
 }

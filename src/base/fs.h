@@ -14,9 +14,16 @@ int open_folder(int dir, const char *path);
 /* Follows no link, and never leaves `dir`. */
 int open_beneath(int dir, const char *path, int flags);
 
+/* The folder in /proc of the process behind a pidfd. */
+int open_process_folder(int process);
+
 bool path_exists(const char *path);
 
 int write_all(int fd, Str bytes);
+int write_all_at(int fd, Str bytes, uint64_t offset);
+
+/* -ENODATA if the file ends first. */
+int read_all_at(int fd, void *bytes, size_t count, uint64_t offset);
 
 /* Appends the rest of the file to `out`, or fails with -EFBIG if that is more than `limit`. */
 int read_all(int fd, size_t limit, Buf *out);

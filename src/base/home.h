@@ -31,6 +31,8 @@
 #define HOME_AUDIT HOME_STATE "/audit"
 #define HOME_SANDBOXES HOME_STATE "/sandboxes"
 #define HOME_SNAPSHOTS HOME_STATE "/snapshots"
+#define HOME_DRAFTS HOME_STATE "/drafts"
+#define HOME_TENANT_TEMPLATES HOME_STATE "/templates"
 
 /* The vault's */
 #define HOME_VAULT "vault"

@@ -12,6 +12,7 @@
 #include "cli/commands.h"
 #include "cli/print.h"
 #include "config/config.h"
+#include "image/kernel.h"
 #include "image/template.h"
 #include "launcher/cgroup.h"
 #include "vmm/vmm.h"
@@ -116,9 +117,9 @@ static int check_vmm(Findings *findings, Error *note) {
 
 static int check_images(Findings *findings, Error *note) {
     _template_ Template base = TEMPLATE_CLOSED;
-    if (!findings->has_home || !path_exists(HOME_KERNEL) || !path_exists(HOME_INITRD))
+    if (!findings->has_home || !kernel_is_installed() || !path_exists(HOME_INITRD))
         return fail(note, -ENOENT, "the guest kernel is not installed; run `sudo airlock setup`");
-    TRY(template_open("base", &base, note));
+    TRY(template_open(NULL, "base", &base, note));
     return fine(note, "the kernel and the template \"base\" are installed");
 }
 

@@ -19,6 +19,11 @@ const Option sandbox_options[] = {
     {"disk", 0, "SIZE", "writable disk (default: 10G)"},
     {"disk-rate", 0, "SIZE", "the most that its disk moves in a second (default: no limit)"},
     {"ttl", 0, "T", "remove it after this long (default: never)"},
+    {"idle", 0, "T", "suspend it once it has been idle this long, or `never` (default: 30m)"},
+    {"idle-pause", 0, "T", "pause it once it has been idle this long (default: never)"},
+    {"idle-remove", 0, "T", "remove it once it has been idle this long (default: never)"},
+    {"checkpoint-every", 0, "T", "take a checkpoint this often while it runs (default: never)"},
+    {"checkpoint-keep", 0, "N", "how many of those to keep (default: 5)"},
     {"label", 'l', "K=V", "a label to find it by; repeatable"},
     {"name", 0, "NAME", "a name that serves wherever its id does"},
     {},
@@ -43,6 +48,14 @@ int option_to_text(const Args *args, const char *option, json_t *object, const c
     return value && json_object_set_new(object, key, json_string(value)) < 0
                ? not_text("an option's value", err)
                : 0;
+}
+
+int option_to_number(const Args *args, const char *option, json_t *object, const char *key, Error *err) {
+    const char *text = args_get(args, option);
+    uint64_t number;
+    if (text && str_to_u64(str_from(text), INT32_MAX, &number) < 0)
+        return fail(err, -EINVAL, "--%s \"%.50s\" is not a count; give a whole number", option, text);
+    return text ? json_object_set_new(object, key, json_integer((json_int_t)number)) : 0;
 }
 
 static int option_to_list(const Args *args, const char *option, json_t *object, const char *key, Error *err) {
@@ -76,26 +89,33 @@ int option_to_pairs(const Args *args, const char *option, json_t *object, const 
 }
 
 int sandbox_request(const Args *args, json_t **ret, Error *err) {
-    static const char *const plain[] = {"template", "name", "memory", "disk", "ttl"};
+    static const struct {
+        const char *option, *key;
+    } texts[] = {{"template", "template"},
+                 {"name", "name"},
+                 {"memory", "memory"},
+                 {"disk", "disk"},
+                 {"disk-rate", "disk_rate"},
+                 {"ttl", "ttl"},
+                 {"idle", "idle"},
+                 {"idle-pause", "idle_pause"},
+                 {"idle-remove", "idle_remove"},
+                 {"checkpoint-every", "checkpoint_every"}};
     const char *file = args_get(args, "policy");
     json_t *policy;
     TRY(copy_options_check(args, err));
     TRY(file ? policy_file_read(file, NULL, &policy, err) : policy_file_parse(STR(""), NULL, &policy, err));
     json_auto_t *request = json_pack("{so}", "policy", policy);
-    TRY(option_to_text(args, "disk-rate", request, "disk_rate", err));
+
     TRY(option_to_pairs(args, "label", request, "labels", err));
-    FOR_EACH(name, plain)
-        TRY(option_to_text(args, *name, request, *name, err));
+    FOR_EACH(text, texts)
+        TRY(option_to_text(args, text->option, request, text->key, err));
     TRY(option_to_pairs(args, "env", request, "env", err));
     TRY(add_rules(args, json_object_get(policy, "allow"), err));
     TRY(option_to_list(args, "secret", policy, "secrets", err));
 
-    uint64_t cpus;
-    const char *text = args_get(args, "cpus");
-    if (text && str_to_u64(str_from(text), INT32_MAX, &cpus) < 0)
-        return fail(err, -EINVAL, "\"%.50s\" is not a number of CPUs; give a whole number", text);
-    if (text)
-        json_object_set_new(request, "cpus", json_integer((json_int_t)cpus));
+    TRY(option_to_number(args, "cpus", request, "cpus", err));
+    TRY(option_to_number(args, "checkpoint-keep", request, "checkpoint_keep", err));
     *ret = TAKE(request);
     return 0;
 }

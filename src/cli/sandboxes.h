@@ -14,6 +14,7 @@ int sandbox_create(ApiClient *client, json_t *request, char **id, Error *err);
 
 /* Each sets `key` in `object` if the option was given. */
 int option_to_text(const Args *args, const char *option, json_t *object, const char *key, Error *err);
+int option_to_number(const Args *args, const char *option, json_t *object, const char *key, Error *err);
 int option_to_pairs(const Args *args, const char *option, json_t *object, const char *key, Error *err);
 
 int text_list(const Strv *items, const char *what, json_t **ret, Error *err);

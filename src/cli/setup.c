@@ -39,7 +39,7 @@ static int get_firecracker(const Setup *setup, Error *err) {
 }
 
 static int get_kernel(const Setup *setup, Error *err) {
-    if (path_exists(HOME_KERNEL_FOLDER))
+    if (kernel_is_installed())
         return 0;
     log_line("getting Debian's kernel");
     return kernel_install(err) ?: 1;

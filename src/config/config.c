@@ -93,6 +93,10 @@ static int set_master_key(void *target, YamlNode node, Error *err) {
     return yaml_take_path(node, &((Config *)target)->master_key, err);
 }
 
+static int set_encrypt_saves(void *target, YamlNode node, Error *err) {
+    return yaml_take_flag(node, &((Config *)target)->encrypt_saves, err);
+}
+
 static int set_limit(void *target, YamlNode key, YamlNode value, Error *err) {
     for (Resource i = 0; i < RESOURCE_COUNT; i++) {
         uint64_t *limit = &((Allowance *)target)->of[i];
@@ -143,6 +147,7 @@ static int set_all(void *target, YamlNode node, Error *err) {
         {"approval_timeout", set_approval_timeout},
         {"audit_retention", set_audit_retention},
         {"master_key", set_master_key},
+        {"encrypt_saves", set_encrypt_saves},
         {},
     };
     return yaml_apply(node, keys, target, err);

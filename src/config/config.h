@@ -66,6 +66,7 @@ typedef struct {
     usec_t watchdog, approval_timeout;
     usec_t audit_retention; /* NEVER to keep all */
     char *master_key;       /* a file's path */
+    bool encrypt_saves;
     Allowance capacity, quota;
     TenantConfig *tenants;
     size_t n_tenants;

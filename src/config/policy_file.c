@@ -58,9 +58,8 @@ static int set_git(void *rule, YamlNode node, Error *err) {
 }
 
 static int set_inspect(void *rule, YamlNode node, Error *err) {
-    bool is_true = str_equal_nocase(yaml_text(node), STR("true"));
-    if (!is_true && !str_equal_nocase(yaml_text(node), STR("false")))
-        return yaml_fail(node, err, "`inspect` is neither on nor off; write true or false");
+    bool is_true;
+    TRY(yaml_take_flag(node, &is_true, err));
     return json_object_set_new(rule, "inspect", json_boolean(is_true));
 }
 

@@ -19,6 +19,13 @@ int yaml_take_path(YamlNode node, char **ret, Error *err) {
     return 0;
 }
 
+int yaml_take_flag(YamlNode node, bool *ret, Error *err) {
+    *ret = str_equal_nocase(yaml_text(node), STR("true"));
+    return *ret || str_equal_nocase(yaml_text(node), STR("false"))
+               ? 0
+               : yaml_fail(node, err, "this is neither on nor off; write true or false");
+}
+
 static bool is_null(YamlNode node) {
     Str text = yaml_text(node);
     return node.node->type == YAML_SCALAR_NODE && node.node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&

@@ -36,6 +36,8 @@ Str yaml_text(YamlNode node);
 /* The caller frees it. */
 int yaml_take_path(YamlNode node, char **ret, Error *err);
 
+int yaml_take_flag(YamlNode node, bool *ret, Error *err);
+
 /* For documents of our own, whose aliases are trusted. */
 json_t *yaml_to_json(YamlNode node);
 

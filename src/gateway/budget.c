@@ -13,19 +13,28 @@ int budget_open(Gateway *gateway, int fd, Error *err) {
     return 0;
 }
 
-int budget_check(const Gateway *gateway, BudgetItem item, uint64_t amount, Error *err) {
+static int check(const Gateway *gateway, BudgetItem item, uint64_t spent, uint64_t amount, Error *err) {
     uint64_t limit = policy_budget(&gateway->policy, item);
-    if (amount <= limit - MIN(limit, gateway->spent->of[item]))
+    if (amount <= limit - MIN(limit, spent))
         return 0;
     return fail(err, -EACCES,
                 "that would exceed the task's budget of %" PRIu64 " %s%s; raise budget.%s in its policy",
                 limit, item == BUDGET_REQUESTS ? "" : "bytes of ", budget_names[item], budget_names[item]);
 }
 
+int budget_check(const Gateway *gateway, BudgetItem item, uint64_t amount, Error *err) {
+    return check(gateway, item, __atomic_load_n(&gateway->spent->of[item], __ATOMIC_RELAXED), amount, err);
+}
+
+/* The gateways of a sandbox's forks count in the same file. */
 int budget_spend(Gateway *gateway, BudgetItem item, uint64_t amount, Error *err) {
-    int r = budget_check(gateway, item, amount, err);
-    if (r == 0 || item == BUDGET_DOWNLOAD)
-        gateway->spent->of[item] += amount;
+    uint64_t *count = &gateway->spent->of[item], spent = __atomic_load_n(count, __ATOMIC_RELAXED);
+    int r;
+    do
+        r = check(gateway, item, spent, amount, err);
+    while ((r == 0 || item == BUDGET_DOWNLOAD) &&
+           !__atomic_compare_exchange_n(count, &spent, spent + amount, true, __ATOMIC_RELAXED,
+                                        __ATOMIC_RELAXED));
     return r;
 }
 

@@ -89,9 +89,18 @@ static int configure(void *context, Message *request, Message *reply, Error *err
     return r < 0 ? fail_code(err, r, "the vault did not send the sandbox's secrets") : 0;
 }
 
+/* For how long the guest has had no connection open. */
+static int report_quiet(void *context, Message *request, Message *reply, Error *err) {
+    const Passages *passages = &((Gateway *)context)->passages;
+    usec_t quiet = LIST_EMPTY(&passages->list) ? clock_now() - passages->last_ended : 0;
+    reply->body = json_pack("{sI}", "microseconds", (json_int_t)quiet);
+    return 0;
+}
+
 static void serve_server(void *context, int fd) {
     Gateway *gateway = context;
-    static const RpcMethod methods[] = {{"configure", configure}, {"policy", set_policy}, {}};
+    static const RpcMethod methods[] = {
+        {"configure", configure}, {"policy", set_policy}, {"quiet", report_quiet}, {}};
     static const RpcProtocol protocol = {.peer = "the server", .methods = methods, .limit = MESSAGE_LARGE};
     gateway->server = rpc_new(fd, &protocol, gateway);
     gateway->server_fd = fd;

@@ -12,6 +12,7 @@ int passage_run(Passages *passages, Passage *passage, Error *err) {
     fiber_group_wait_below(&passage->fiber, 1, NEVER);
     fiber_group_stop(&passage->fiber);
     LIST_REMOVE(passage, link);
+    passages->last_ended = clock_now();
     if (passage->verdict == 0)
         return passage->result;
 

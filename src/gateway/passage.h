@@ -18,6 +18,7 @@ typedef struct Passage {
 typedef struct {
     LIST_HEAD(, Passage) list;
     size_t n_cut;
+    usec_t last_ended;
     Cond ended;
 } Passages;
 

@@ -181,6 +181,12 @@ static int step_listing(Request *request, Error *err) {
     return REQUEST_PENDING;
 }
 
+static int start_quiet(Request *request, Error *err) {
+    field_put_uint(&request->result, TAG_TIMEOUT, processes_quiet_for());
+    return REQUEST_DONE;
+}
+
+const Service quiet_service = {.kind = REQ_QUIET, .start = start_quiet};
 const Service resize_service = {.kind = REQ_RESIZE, .start = start_resize};
 const Service processes_service = {REQ_PROCESSES, sizeof(uint64_t), step_listing, step_listing};
 const Service exec_service = {REQ_EXEC, sizeof(Reading), start_exec, step_reading, release_reading};

@@ -4,4 +4,4 @@
 #include "guest/request.h"
 
 extern const Service exec_service, attach_service, stdin_service, signal_service, resize_service,
-    processes_service;
+    processes_service, quiet_service;

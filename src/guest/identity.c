@@ -2,16 +2,23 @@
 
 #include <linux/random.h>
 #include <sys/ioctl.h>
+#include <sys/utsname.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "base/alloc.h"
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/fs.h"
+#include "guest/connections.h"
+#include "guest/process.h"
 
-/* The name is the same in every sandbox, so that no restore has to write to the disk. */
-#define HOSTS "127.0.0.1 localhost sandbox\n::1 localhost ip6-localhost ip6-loopback\n"
-#define HOSTNAME "sandbox"
+#define HOSTS "127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n"
+
+static int append_to(const char *path, Str text) {
+    _close_ int file = TRY(open_at(AT_FDCWD, path, O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK, 0644));
+    return write_all(file, text);
+}
 
 static int install_trust(Str certificate) {
     static const char *const folders[] = {
@@ -20,14 +27,17 @@ static int install_trust(Str certificate) {
     FOR_EACH(folder, folders)
         TRY(make_folder(AT_FDCWD, *folder, 0755));
     TRY(write_file(AT_FDCWD, GUEST_CA_FILE, certificate, 0644));
-    _close_ int bundle = TRY(open_at(AT_FDCWD, GUEST_CA_BUNDLE, O_WRONLY | O_CREAT | O_APPEND, 0644));
-    return write_all(bundle, certificate);
+    return append_to(GUEST_CA_BUNDLE, certificate);
 }
 
-static int name_host(void) {
-    TRY(write_file(AT_FDCWD, "/etc/hosts", STR(HOSTS), 0644));
-    TRY(write_file(AT_FDCWD, "/etc/hostname", STR(HOSTNAME "\n"), 0644));
-    return sethostname(HOSTNAME, strlen(HOSTNAME)) < 0 ? negative_errno() : 0;
+/* Former names stay in /etc/hosts, for the programs that remember them. */
+static void name_host(Str name) {
+    struct utsname system;
+    if (uname(&system) < 0 || str_equal(name, str_from(system.nodename)) ||
+        sethostname(name.ptr, name.len) < 0)
+        return;
+    _free_ char *line = xasprintf("127.0.1.1 %.*s\n", STR_ARG(name));
+    append_to("/etc/hosts", str_from(line));
 }
 
 static int set_clock(const Request *request, Error *err) {
@@ -39,9 +49,16 @@ static int set_clock(const Request *request, Error *err) {
 
 static int start_trust(Request *request, Error *err) {
     TRY(set_clock(request, err));
-    int r = name_host();
-    if (r >= 0)
-        r = install_trust(field_get(request->fields, TAG_TEXT));
+    /* A disk that has been booted before is its user's, and is left as it is. */
+    _buf_ Buf trusted = {};
+    Str certificate = field_get(request->fields, TAG_TEXT);
+    if (read_file(AT_FDCWD, GUEST_CA_FILE, MIB, &trusted) == 0 && str_equal(buf_str(&trusted), certificate))
+        return REQUEST_DONE;
+
+    int r = write_file(AT_FDCWD, "/etc/hosts", STR(HOSTS), 0644) ?: install_trust(certificate);
+    unlink("/etc/hostname");
+    if (r == 0 && symlink("/proc/sys/kernel/hostname", "/etc/hostname") < 0)
+        r = negative_errno();
     sync();
     return r < 0 ? fail_code(err, r, "cannot prepare the template's files") : REQUEST_DONE;
 }
@@ -63,9 +80,26 @@ static int reseed(Str seed, Error *err) {
 }
 
 static int start_identity(Request *request, Error *err) {
+    uint64_t flags = field_uint(request->fields, TAG_FLAGS);
     TRY(set_clock(request, err));
-    return reseed(field_get(request->fields, TAG_SEED), err);
+    TRY(reseed(field_get(request->fields, TAG_SEED), err));
+    name_host(field_get(request->fields, TAG_NAME));
+    if (flags & FLAG_NEW_GATEWAY)
+        connections_reset();
+    if (flags & FLAG_DISOWN)
+        processes_disown();
+
+    struct utsname system;
+    uname(&system);
+    field_put(&request->result, TAG_TEXT, str_from(system.release));
+    return REQUEST_DONE;
 }
 
+static int flush_disk(Str fields, Buf *result, Error *err) {
+    sync();
+    return 0;
+}
+
+const Helper sync_helper = HELPER(REQ_SYNC, flush_disk);
 const Service trust_service = {.kind = REQ_TRUST, .start = start_trust};
 const Service identity_service = {.kind = REQ_IDENTITY, .start = start_identity};

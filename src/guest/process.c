@@ -27,6 +27,7 @@ enum {
 static TAILQ_HEAD(, Process) processes = TAILQ_HEAD_INITIALIZER(processes);
 static size_t n_running, n_ended;
 static uint64_t last_serial;
+static usec_t last_exit;
 static Watch child_signals;
 
 int processes_init(void) {
@@ -155,6 +156,7 @@ static void on_exit_of(Process *process, int status) {
     if (status != 0)
         process->flags |= command_cgroup_limits_reached(process->cgroup);
     n_running--;
+    last_exit = clock_now();
     n_ended++;
     loop_progress();
 }
@@ -190,6 +192,17 @@ static void give_up_on_owner(Process *process) {
     process->held_until = 0;
     if (!process->ended)
         process_signal(process, SIGKILL);
+}
+
+void processes_disown(void) {
+    Process *process;
+    TAILQ_FOREACH(process, &processes, link)
+        process->held_until = 0;
+    loop_progress();
+}
+
+usec_t processes_quiet_for(void) {
+    return n_running > 0 ? 0 : clock_now() - last_exit;
 }
 
 static void enforce_timeout(Process *process) {

@@ -36,6 +36,12 @@ typedef struct Process {
 int processes_init(void);
 void processes_step(void);
 
+/* Those that wait for their owner carry on as if they had been detached. */
+void processes_disown(void);
+
+/* How long ago the last one ended. */
+usec_t processes_quiet_for(void);
+
 /* Both give a reference, for process_release(). */
 int process_start(Str fields, Process **ret, Error *err);
 int process_find(uint64_t pid, Process **ret, Error *err);

@@ -23,6 +23,9 @@ static const char *const modules[] = {
     "net/vmw_vsock/vmw_vsock_virtio_transport_common",
     "net/vmw_vsock/vmw_vsock_virtio_transport",
     "fs/overlayfs/overlay",
+    "drivers/virtio/virtio_balloon",
+    "net/ipv4/inet_diag",
+    "net/ipv4/tcp_diag",
 };
 
 DEFINE_CLEANUP(ZSTD_DCtx *, ZSTD_freeDCtx)
@@ -96,6 +99,11 @@ static int take_module(size_t index, Error *err) {
     return save(target, &module, err);
 }
 
+bool kernel_is_installed(void) {
+    _strv_ Strv names = {};
+    return list_folder(AT_FDCWD, KERNEL_MODULES, &names) == 0 && names.count >= COUNT(modules);
+}
+
 int kernel_install(Error *err) {
     /* By its metapackage, since point releases leave the archive. */
     _free_ char *package = xasprintf("--include=linux-image-6.12-cloud-%s", arch.debian_name);
@@ -106,6 +114,6 @@ int kernel_install(Error *err) {
     TRY(take_kernel(err));
     for (size_t i = 0; i < COUNT(modules); i++)
         TRY(take_module(i, err));
-    int r = rename_durably(DRAFT, HOME_KERNEL_FOLDER);
+    int r = remove_tree(AT_FDCWD, HOME_KERNEL_FOLDER) ?: rename_durably(DRAFT, HOME_KERNEL_FOLDER);
     return r < 0 ? fail_code(err, r, "cannot install the kernel") : 0;
 }

@@ -9,5 +9,8 @@
 
 int kernel_install(Error *err);
 
+/* With all the modules that this release needs. */
+bool kernel_is_installed(void);
+
 /* Finds the ELF file inside an x86 vmlinuz. */
 int kernel_unpack(Str vmlinuz, Buf *elf, Error *err);

@@ -46,7 +46,7 @@ static int start_vmm(void *context, Message *request, Message *reply, Error *err
     VmLaunch launch = {.size = {(uint64_t)cpus, (uint64_t)memory, (uint64_t)disk}, .cold = cold};
     TRY(vm_size_check(&launch.size, err));
     const VmmDriver *driver = vmm_find(json_text(request->body, "vmm"));
-    if (!driver || request->n_fds != (cold ? VM_FILE_COUNT : VM_KERNEL))
+    if (!driver || request->n_fds != VM_FILES_GIVEN)
         return fail(err, -EINVAL, "the request names no VMM, or lacks its files");
 
     TRY(lock_jail(worker, request, err));
@@ -79,6 +79,39 @@ static int open_vmm(void *context, Message *request, Message *reply, Error *err)
     if (console >= 0 && fcntl(console, F_GET_SEALS) > 0)
         message_add_fd(reply, fd_take(&console));
     return 0;
+}
+
+/* Answers with a VmView. It shows the server nothing that a snapshot would not. */
+static int view_vmm(void *context, Message *request, Message *reply, Error *err) {
+    static const char *const names[] = {"maps", "pagemap", "mem"};
+    _close_ int process = TRY(find_vmm(context, request, err));
+    _close_ int folder = open_process_folder(process);
+    FOR_EACH(name, names) {
+        int fd = open_at(folder, *name, O_RDONLY, 0);
+        if (fd < 0)
+            return fail_code(err, fd, "cannot look at the VMM's memory");
+        message_add_fd(reply, fd);
+    }
+    return 0;
+}
+
+/* The server may not link what root owns, yet a sandbox must keep its image whatever becomes of the template.
+ */
+static int keep_image(void *context, Message *request, Message *reply, Error *err) {
+    enum {
+        IMAGE,
+        FOLDER,
+        N_FDS
+    };
+    const Worker *worker = context;
+    struct stat image, folder;
+    if (request->n_fds != N_FDS || fstat(request->fds[IMAGE], &image) < 0 ||
+        fstat(request->fds[FOLDER], &folder) < 0 || image.st_mode != (S_IFREG | 0444) ||
+        folder.st_uid != worker->launcher->uids + UID_SERVER)
+        return fail(err, -EPERM, "the template's image has the wrong mode; run `chmod 444` on it");
+    return linkat(request->fds[IMAGE], "", request->fds[FOLDER], vm_file_names[VM_IMAGE], AT_EMPTY_PATH) < 0
+               ? fail_errno(err, "cannot link the template's image")
+               : 0;
 }
 
 static int start_gateway(const Jail *jail, int vmm, const char *socket_path, Error *err) {
@@ -132,8 +165,10 @@ static int list_jails(void *context, Message *request, Message *reply, Error *er
 }
 
 static const RpcMethod methods[] = {
-    {"vmm.start", start_vmm},     {"vmm.open", open_vmm},    {"gateway.open", open_gateway},
-    {"jail.remove", remove_jail}, {"jail.list", list_jails}, {},
+    {"vmm.start", start_vmm},       {"vmm.open", open_vmm},
+    {"vmm.view", view_vmm},         {"image.keep", keep_image},
+    {"gateway.open", open_gateway}, {"jail.remove", remove_jail},
+    {"jail.list", list_jails},      {},
 };
 
 void launcher_answer(const Launcher *launcher, int fd) {

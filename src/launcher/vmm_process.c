@@ -45,9 +45,14 @@ static int add_rules(scmp_filter_ctx filter, bool cold) {
     /* QEMU before 8.2 opens even a privately mapped memory file for writing, and a clone must never be able
      * to write to its template. That is its only open() with no flag but O_RDWR, so we answer it with
      * "errno 0": descriptor 0, which is the same file opened read-only. */
-    if (!cold)
-        TRY(seccomp_rule_add(filter, SCMP_ACT_ERRNO(0), SCMP_SYS(openat), 1,
-                             SCMP_A2_32(SCMP_CMP_EQ, O_RDWR)));
+    if (cold)
+        return seccomp_load(filter);
+    TRY(seccomp_rule_add(filter, SCMP_ACT_ERRNO(0), SCMP_SYS(openat), 1, SCMP_A2_32(SCMP_CMP_EQ, O_RDWR)));
+
+    /* It gives back a page that the guest has freed only once it believes it has punched it out of that file.
+     */
+    TRY(seccomp_rule_add(filter, SCMP_ACT_ERRNO(0), SCMP_SYS(fallocate), 1,
+                         SCMP_A0_32(SCMP_CMP_EQ, STDIN_FILENO)));
     return seccomp_load(filter);
 }
 
@@ -80,9 +85,11 @@ static int become(const Jail *jail, const VmmDriver *driver, const VmLaunch *lau
 }
 
 static int add_files(const Jail *jail, const VmLaunch *launch, const int *files, Error *err) {
-    for (VmFile file = 0; file < (launch->cold ? VM_FILE_COUNT : VM_KERNEL); file++) {
-        bool writable = file == VM_DISK || (launch->cold && (file == VM_MEMORY || file == VM_STATE));
-        TRY(jail_add_file(jail, file, files[file], writable, err));
+    for (size_t i = 0; i < VM_FILES_GIVEN; i++) {
+        VmFile file = vm_file_given(i, launch->cold);
+        bool writable = file == VM_DISK || file == VM_CHANGES || file == VM_CAPTURE ||
+                        (launch->cold && (file == VM_MEMORY || file == VM_STATE));
+        TRY(jail_add_file(jail, file, files[i], writable, err));
     }
     return 0;
 }

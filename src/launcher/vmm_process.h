@@ -3,7 +3,7 @@
 #include "launcher/jail.h"
 
 /* Starts the VMM in its jail: own uid, cgroup, root, and network, pid, mount, IPC and UTS namespaces.
- * `files` are by VmFile, and `console` takes all that it prints. Returns a pidfd. The caller is left in
- * the new namespaces, and can start no other process. */
+ * `files` are as vm_file_given() has them, and `console` takes all that it prints. Returns a pidfd. The
+ * caller is left in the new namespaces, and can start no other process. */
 int vmm_process_start(const Jail *jail, const VmmDriver *driver, const VmLaunch *launch, const int *files,
                       int console, Error *err);

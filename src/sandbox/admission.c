@@ -6,7 +6,7 @@
 #include "base/home.h"
 
 /* Kept free for the sandboxes that are running. */
-#define DISK_RESERVE (128 * MIB)
+
 #define MEMORY_RESERVE (256 * MIB)
 
 /* What a sandbox that is still starting is about to take. */
@@ -17,52 +17,66 @@ enum {
     DEFAULT_OVERCOMMIT = 4
 };
 
-static void add_share(Allowance *sum, const VmSize *size) {
-    sum->of[RESOURCE_SANDBOXES]++;
-    sum->of[RESOURCE_CPUS] += size->cpus;
-    sum->of[RESOURCE_MEMORY] += size->memory;
-    sum->of[RESOURCE_DISK] += size->disk;
+static void add(Allowance *sum, Allowance more) {
+    for (Resource i = 0; i < RESOURCE_COUNT; i++)
+        sum->of[i] += more.of[i];
 }
 
-/* With no `tenant`, of the whole host. A failed sandbox still has its disk. */
+static Allowance share_at_rest(const VmSize *size) {
+    return (Allowance){{[RESOURCE_SANDBOXES] = 1, [RESOURCE_DISK] = size->disk}};
+}
+
+static Allowance share_of_vmm(const VmSize *size) {
+    return (Allowance){{[RESOURCE_CPUS] = size->cpus, [RESOURCE_MEMORY] = size->memory}};
+}
+
+/* With no `tenant`, of the whole host. */
 static Allowance in_use(const Fleet *fleet, const char *tenant) {
     Allowance sum = {};
     const Sandbox *sandbox;
-    TAILQ_FOREACH(sandbox, &fleet->sandboxes, link)
-        if (!tenant || streq(sandbox->spec.tenant, tenant))
-            add_share(&sum, sandbox->state == SANDBOX_FAILED ? &(VmSize){.disk = sandbox->spec.size.disk}
-                                                             : &sandbox->spec.size);
+    TAILQ_FOREACH(sandbox, &fleet->sandboxes, link) {
+        if (tenant && !streq(sandbox->spec.tenant, tenant))
+            continue;
+        add(&sum, share_at_rest(&sandbox->spec.size));
+        sum.of[RESOURCE_DISK] += sandbox->saved_bytes;
+        if (sandbox->is_waking || (sandbox->state != SANDBOX_SUSPENDED && sandbox->state != SANDBOX_FAILED))
+            add(&sum, share_of_vmm(&sandbox->spec.size));
+    }
     return sum;
 }
 
-static int check_allowance(const Allowance *limit, Allowance used, const VmSize *size, int code,
+static int check_allowance(const Allowance *limit, Allowance used, Allowance wanted, int code,
                            const char *what, Error *err) {
-    Allowance wanted = {};
-    add_share(&wanted, size);
     for (Resource i = 0; i < RESOURCE_COUNT; i++) {
         bool in_bytes = i == RESOURCE_MEMORY || i == RESOURCE_DISK, ever = wanted.of[i] <= limit->of[i];
-        if (used.of[i] + wanted.of[i] > limit->of[i])
+        if (wanted.of[i] > 0 && used.of[i] + wanted.of[i] > limit->of[i])
             return fail(err, ever ? code : -ERANGE, "%s (%s: %" PRIu64 "%s); %s", what, resource_names[i],
                         limit->of[i] / (in_bytes ? MIB : 1), in_bytes ? "M" : "",
-                        ever ? "remove a sandbox, or try again later" : "ask for a smaller sandbox");
+                        ever ? "remove a sandbox, or try again later" : "ask for less");
     }
     return 0;
 }
 
-static int check_host(const Fleet *fleet, const VmSize *size, Error *err) {
+static int check_tenant(const Fleet *fleet, const char *tenant, Allowance wanted, Error *err) {
+    Allowance quota = config_quota(fleet->config, tenant);
+    return check_allowance(&quota, in_use(fleet, tenant), wanted, -EDQUOT,
+                           "that would exceed the tenant's quota", err);
+}
+
+static int check_host(const Fleet *fleet, const VmSize *size, Allowance wanted, Error *err) {
     _buf_ Buf memory = {};
     read_file(AT_FDCWD, "/proc/meminfo", 64 * KIB, &memory);
     Allowance capacity = fleet->config->capacity;
     if (capacity.of[RESOURCE_MEMORY] == UNLIMITED)
         capacity.of[RESOURCE_MEMORY] =
             DEFAULT_OVERCOMMIT * str_number_after(buf_str(&memory), STR("MemTotal:")) * KIB;
-    TRY(check_allowance(&capacity, in_use(fleet, NULL), size, -ENOMEM, "the host is at its capacity", err));
+    TRY(check_allowance(&capacity, in_use(fleet, NULL), wanted, -ENOMEM, "the host is at its capacity", err));
 
     uint64_t needed = size->memory + MEMORY_RESERVE,
              available = str_number_after(buf_str(&memory), STR("MemAvailable:")) * KIB;
     const Sandbox *sandbox;
     TAILQ_FOREACH(sandbox, &fleet->sandboxes, link)
-        needed += sandbox->state == SANDBOX_STARTING ? STARTING_COST : 0;
+        needed += sandbox->state == SANDBOX_STARTING || sandbox->is_waking ? STARTING_COST : 0;
     if (available < needed)
         return fail(err, -ENOMEM,
                     "the host has only %" PRIu64 " MiB of memory free; ask for less, or try again later",
@@ -72,9 +86,26 @@ static int check_host(const Fleet *fleet, const VmSize *size, Error *err) {
     return 0;
 }
 
-int admission_check(const Fleet *fleet, const SandboxSpec *spec, Error *err) {
-    Allowance quota = config_quota(fleet->config, spec->tenant);
-    TRY(check_allowance(&quota, in_use(fleet, spec->tenant), &spec->size, -EDQUOT,
-                        "that would exceed the tenant's quota", err));
-    return check_host(fleet, &spec->size, err);
+int admission_check(const Fleet *fleet, const SandboxSpec *spec, size_t count, Error *err) {
+    Allowance wanted = {};
+    while (count-- > 0) {
+        add(&wanted, share_at_rest(&spec->size));
+        add(&wanted, share_of_vmm(&spec->size));
+    }
+    TRY(check_tenant(fleet, spec->tenant, wanted, err));
+    return check_host(fleet, &spec->size, wanted, err);
+}
+
+int admission_to_wake(Sandbox *sandbox, Error *err) {
+    const SandboxSpec *spec = &sandbox->spec;
+    if (!sandbox_is_live(sandbox)) {
+        TRY(check_tenant(sandbox->fleet, spec->tenant, share_of_vmm(&spec->size), err));
+        TRY(check_host(sandbox->fleet, &spec->size, share_of_vmm(&spec->size), err));
+    }
+    sandbox->is_waking = true;
+    return 0;
+}
+
+int admission_to_save(const Sandbox *sandbox, Error *err) {
+    return check_tenant(sandbox->fleet, sandbox->spec.tenant, (Allowance){{[RESOURCE_DISK] = 1}}, err);
 }

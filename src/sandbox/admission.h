@@ -1,8 +1,14 @@
-/* Whether there is room for one more sandbox. */
+/* Whether there is room. Each refusal is -EDQUOT if the tenant has none, -ENOMEM or -ENOSPC if the host has
+ * none, and -ERANGE if there never could be any. */
 #pragma once
 
 #include "sandbox/fleet.h"
 
-/* -EDQUOT if the tenant has no room, -ENOMEM or -ENOSPC if the host has none, and -ERANGE if there never
- * could be any. */
-int admission_check(const Fleet *fleet, const SandboxSpec *spec, Error *err);
+/* For that many more sandboxes. */
+int admission_check(const Fleet *fleet, const SandboxSpec *spec, size_t count, Error *err);
+
+/* For a sandbox to have a VMM again. The room is its until the operation ends. */
+int admission_to_wake(Sandbox *sandbox, Error *err);
+
+/* For a save, whose size is not known beforehand. */
+int admission_to_save(const Sandbox *sandbox, Error *err);

@@ -8,6 +8,7 @@
 
 #define CONNECT_TIMEOUT (10 * SEC)
 #define HELLO_INTERVAL (1 * SEC)
+#define HANG_UP_TIMEOUT (1 * SEC)
 #define MAX_RECONNECT_PAUSE (1 * SEC)
 
 enum {
@@ -26,7 +27,7 @@ static void wake_calls(Channel *channel) {
 
 static int write_frames(Channel *channel) {
     Buf *out = &channel->mux.out;
-    while (!channel->stopped) {
+    while (!channel->stopped && !channel->asleep_since) {
         mux_flush(&channel->mux);
         if (buf_len(out) == 0) {
             TRY(cond_wait(&channel->to_send, NEVER));
@@ -44,7 +45,7 @@ static int write_frames(Channel *channel) {
 static void run_writer(void *argument) {
     Channel *channel = argument;
     write_frames(channel);
-    shutdown(channel->fd, SHUT_RDWR);
+    shutdown(channel->fd, channel->asleep_since ? SHUT_WR : SHUT_RDWR);
 }
 
 /* A guest that sends noise gets a megabyte a second, and so next to none of the server's time. */
@@ -112,7 +113,7 @@ static void keep_connected(void *argument) {
         }
         if (clock_now() - start > MAX_RECONNECT_PAUSE)
             pause = MSEC;
-        if (fiber_sleep(pause) < 0)
+        if (channel->asleep_since || fiber_sleep(pause) < 0)
             return;
     }
 }
@@ -125,13 +126,42 @@ void channel_init(Channel *channel) {
 void channel_start(Channel *channel, const VmmDriver *driver, const Vm *vm) {
     channel->driver = driver;
     channel->vm = vm;
-    fiber_spawn(&channel->fibers, keep_connected, channel);
+    channel->slept = channel_time_asleep(channel);
+    channel->asleep_since = 0;
+    wake_calls(channel);
+    if (!channel->stopped)
+        fiber_spawn(&channel->fibers, keep_connected, channel);
 }
 
-static int wait_for_guest(Channel *channel, Cond *cond, usec_t deadline, Error *err) {
+/* The VMM closes its end once it has passed on all that we sent. Until then it might write to the guest's
+ * memory even while that is being saved. */
+void channel_sleep(Channel *channel) {
+    channel->asleep_since = channel->asleep_since ?: clock_now();
+    wake_calls(channel);
+    if (channel->mux.established)
+        fiber_group_wait_below(&channel->fibers, 1, after(HANG_UP_TIMEOUT));
+    fiber_group_stop(&channel->fibers);
+}
+
+usec_t channel_time_asleep(const Channel *channel) {
+    return channel->slept + (channel->asleep_since ? clock_now() - channel->asleep_since : 0);
+}
+
+void channel_reset(Channel *channel, const char *why) {
+    if (!channel->stopped)
+        error_format(&channel->why_stopped, "%s", why);
+    channel->stopped = false;
+    mux_begin_epoch(&channel->mux, random_u64() | 1);
+    wake_calls(channel);
+}
+
+static int wait_for_guest(Channel *channel, Cond *cond, usec_t *deadline, Error *err) {
     if (channel->stopped)
         return fail(err, -EHOSTDOWN, "%s", channel->why_stopped.message);
-    int r = cond_wait(cond, deadline);
+    usec_t slept = channel_time_asleep(channel);
+    int r = cond_wait(cond, channel->asleep_since ? NEVER : *deadline);
+    if (*deadline != NEVER)
+        *deadline += channel_time_asleep(channel) - slept;
     if (r == -ETIMEDOUT)
         return fail(err, r, "the sandbox does not answer; it may be overloaded, so try again or remove it");
     return r < 0 ? fail(err, r, "the request was cancelled") : 0;
@@ -139,7 +169,7 @@ static int wait_for_guest(Channel *channel, Cond *cond, usec_t deadline, Error *
 
 int channel_wait_established(Channel *channel, usec_t deadline, Error *err) {
     while (!channel->mux.established)
-        TRY(wait_for_guest(channel, &channel->changed, deadline, err));
+        TRY(wait_for_guest(channel, &channel->changed, &deadline, err));
     return 0;
 }
 
@@ -148,7 +178,9 @@ void channel_free(Channel *channel) {
     mux_free(&channel->mux);
 }
 
-static int wait_for_stream(Call *call, usec_t deadline, Error *err) {
+static int wait_for_stream(Call *call, usec_t *deadline, Error *err) {
+    if (call->stream->orphaned)
+        return fail(err, -EHOSTDOWN, "%s", call->channel->why_stopped.message);
     if (call->stream->gone)
         return fail(err, -EIO, "the sandbox's agent dropped the request");
     return wait_for_guest(call->channel, &call->changed, deadline, err);
@@ -164,7 +196,7 @@ static int send_pieces(Call *call, GuestMessage kind, GuestMessage last, Str byt
                        Error *err) {
     do {
         while (!is_answered(call) && !mux_can_send(call->stream))
-            TRY(wait_for_stream(call, deadline, err));
+            TRY(wait_for_stream(call, &deadline, err));
         if (is_answered(call))
             return 1;
         Str piece = str_head(bytes, MUX_MAX_MESSAGE);
@@ -183,11 +215,14 @@ int call_open(Channel *channel, GuestMessage request, Str fields, Call *call, Er
     if (fields.len > GUEST_MAX_REQUEST)
         return fail(err, -E2BIG, "the request exceeds %d bytes; pass long data on stdin or in a file",
                     GUEST_MAX_REQUEST);
-    *call = (Call){.channel = channel, .stream = mux_open(&channel->mux)};
+    *call = (Call){.channel = channel,
+                   .stream = mux_open(&channel->mux),
+                   .is_housekeeping = request == REQ_IDENTITY || request == REQ_SYNC || request == REQ_QUIET};
     if (!call->stream)
         return fail(err, -EAGAIN, "the sandbox has %d requests under way; wait for one to end",
                     MUX_MAX_STREAMS);
     call->stream->user = call;
+    channel->n_calls += !call->is_housekeeping;
     TRY(send_pieces(call, MSG_PART, request, fields, after(AGENT_TIMEOUT), err));
     return 0;
 }
@@ -208,7 +243,7 @@ static int guest_failure(Str fields, Error *err) {
 int call_receive(Call *call, MuxMessage *ret, usec_t deadline, Error *err) {
     MuxMessage message;
     while (!mux_peek(call->stream, &message))
-        TRY(wait_for_stream(call, deadline, err));
+        TRY(wait_for_stream(call, &deadline, err));
     buf_clear(&call->payload);
     buf_append(&call->payload, message.payload);
     mux_consume(call->stream);
@@ -233,6 +268,11 @@ int call_finish(Call *call, Buf *result, usec_t deadline, Error *err) {
 }
 
 void call_close(Call *call) {
+    if (call->stream && !call->is_housekeeping) {
+        call->channel->n_calls--;
+        call->channel->last_used = clock_wall();
+    }
+
     if (call->stream) {
         mux_close(&call->channel->mux, call->stream);
         cond_broadcast(&call->channel->to_send);
@@ -241,8 +281,13 @@ void call_close(Call *call) {
     *call = (Call){};
 }
 
-int channel_ask(Channel *channel, GuestMessage request, Str fields, Buf *result, Error *err) {
+int channel_ask_within(Channel *channel, GuestMessage request, Str fields, usec_t patience, Buf *result,
+                       Error *err) {
     _call_ Call call = {};
     TRY(call_open(channel, request, fields, &call, err));
-    return call_finish(&call, result, after(AGENT_TIMEOUT), err);
+    return call_finish(&call, result, after(patience), err);
+}
+
+int channel_ask(Channel *channel, GuestMessage request, Str fields, Buf *result, Error *err) {
+    return channel_ask_within(channel, request, fields, AGENT_TIMEOUT, result, err);
 }

@@ -15,14 +15,27 @@ typedef struct {
     FiberGroup fibers;
     Cond changed, to_send;
     bool stopped;
-    Error why_stopped;
+    Error why_stopped; /* or why the last epoch ended */
+
+    usec_t asleep_since, slept; /* the former is 0 while it is awake */
+    unsigned n_calls;           /* of users, not of our own housekeeping */
+    usec_t last_used;           /* by such a call; on the wall clock */
 } Channel;
 
 void channel_init(Channel *channel);
 
-/* Begins a new epoch. */
+/* Connects, for the first time or after a sleep. */
 void channel_start(Channel *channel, const VmmDriver *driver, const Vm *vm);
 int channel_wait_established(Channel *channel, usec_t deadline, Error *err);
+
+/* Hangs up, for a guest that is about to be paused. Calls wait for it to wake, and that time does not count
+ * against their deadlines. */
+void channel_sleep(Channel *channel);
+usec_t channel_time_asleep(const Channel *channel);
+
+/* For one that is asleep: fails the calls under way with `why`, and lets it start again even if it had
+ * stopped. */
+void channel_reset(Channel *channel, const char *why);
 
 /* From now on every call fails with `why`. The guest is not told, so its commands live on. */
 void channel_stop(Channel *channel, const char *why);
@@ -36,6 +49,7 @@ typedef struct {
     MuxStream *stream;
     Cond changed;
     Buf payload;
+    bool is_housekeeping;
 } Call;
 
 int call_open(Channel *channel, GuestMessage request, Str fields, Call *call, Error *err);
@@ -56,4 +70,6 @@ void call_close(Call *call);
 
 /* A request that the agent should answer at once. */
 int channel_ask(Channel *channel, GuestMessage request, Str fields, Buf *result, Error *err);
+int channel_ask_within(Channel *channel, GuestMessage request, Str fields, usec_t patience, Buf *result,
+                       Error *err);
 #define AGENT_TIMEOUT (2 * MINUTE)

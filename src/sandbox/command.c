@@ -44,13 +44,19 @@ static int record_start(const Sandbox *sandbox, const CommandSpec *spec, Error *
     return sandbox_record(sandbox, "command", fields, err);
 }
 
+/* A clock that stands still while the sandbox does, as the agent's does. */
+static usec_t time_awake(const Sandbox *sandbox) {
+    return clock_now() - channel_time_asleep(&sandbox->machine.channel);
+}
+
 int command_start(Sandbox *sandbox, const CommandSpec *spec, Command *command, Error *err) {
     _buf_ Buf fields = {};
     if (spec->argv.count == 0)
         return fail(err, -EINVAL, "the command is empty; name a program");
     TRY(encode(sandbox, spec, &fields, err));
     TRY(record_start(sandbox, spec, err));
-    *command = (Command){.sandbox = sandbox, .deadline = spec->timeout ? after(spec->timeout) : NEVER};
+    *command = (Command){.sandbox = sandbox,
+                         .deadline = spec->timeout ? time_awake(sandbox) + spec->timeout : NEVER};
     return call_open(&sandbox->machine.channel, REQ_EXEC, buf_str(&fields), &command->call, err);
 }
 
@@ -110,12 +116,12 @@ static int translate(Command *command, MuxMessage message, CommandEvent *event) 
 /* The agent ends a command at its timeout. If it does not, it gets to send only what could have been
  * waiting by then, and only so much of our time to do it in. A slow reader is not held against it. */
 static int receive(Command *command, MuxMessage *ret, Error *err) {
-    usec_t now = clock_now(), due = MAX(now, command->deadline);
-    usec_t deadline = due == NEVER ? NEVER : due + AGENT_TIMEOUT - command->overtime;
-    TRY(call_receive(&command->call, ret, command->pid ? deadline : now + AGENT_TIMEOUT, err));
-    if (clock_now() < due)
+    usec_t now = time_awake(command->sandbox), due = MAX(now, command->deadline);
+    usec_t deadline = due == NEVER ? NEVER : after(due - now + AGENT_TIMEOUT - command->overtime);
+    TRY(call_receive(&command->call, ret, command->pid ? deadline : after(AGENT_TIMEOUT), err));
+    if ((now = time_awake(command->sandbox)) < due)
         return 0;
-    command->overtime += clock_now() - due;
+    command->overtime += now - due;
     command->late_bytes += ret->payload.len;
     return command->overtime < AGENT_TIMEOUT && command->late_bytes < MAX_LATE_OUTPUT
                ? 0

@@ -9,6 +9,7 @@
 
 #define CONFIGURE_TIMEOUT (2 * MINUTE)
 #define APPLY_TIMEOUT (1 * MINUTE)
+#define QUIET_TIMEOUT (10 * SEC)
 #define MIN_PAUSE (20 * MSEC)
 #define MAX_PAUSE (5 * SEC)
 
@@ -37,7 +38,7 @@ static int grant(PeerCall peer, const Sandbox *sandbox, Error *err) {
 }
 
 static void on_gateway_lost(void *sandbox) {
-    cond_broadcast(&((Sandbox *)sandbox)->egress_changed);
+    cond_broadcast(&((Sandbox *)sandbox)->egress.changed);
 }
 
 static int connect_gateway(Sandbox *sandbox, Rpc **ret, Error *err) {
@@ -51,8 +52,8 @@ static int connect_gateway(Sandbox *sandbox, Rpc **ret, Error *err) {
     *ret = rpc_new(TRY(message_take_fd(&reply, 0)), &protocol, sandbox);
 
     message_add_fd(&request, TRY(audit_log_open(id, err)));
-    message_add_fd(&request, TRY(store_open_name_table(id, err)));
-    message_add_fd(&request, TRY(store_open_spending(id, err)));
+    message_add_fd(&request, TRY(part_open(&sandbox->folder, PART_NAMES, err)));
+    message_add_fd(&request, TRY(store_open_spending(&sandbox->folder, err)));
     message_add_fd(&request, TRY(grant(vault_call, sandbox, err)));
     message_add_fd(&request, TRY(grant(dialer_call, sandbox, err)));
     request.body = json_incref(spec_terms(&sandbox->spec));
@@ -69,11 +70,11 @@ static int update_gateway(Sandbox *sandbox, Rpc *gateway, Error *err) {
 }
 
 /* A gateway hangs up when it dies, and when it loses the vault or the dialer. */
-static void attend_once(Egress *egress) {
-    Sandbox *sandbox = egress->sandbox;
+static void attend_once(Sandbox *sandbox) {
+    Egress *egress = &sandbox->egress;
     _rpc_ Rpc *gateway = NULL;
     Error err = {};
-    uint64_t changes = sandbox->terms_changes;
+    uint64_t changes = egress->changes;
     int r = connect_gateway(sandbox, &gateway, &err);
     if (!egress->tried) {
         egress->tried = true;
@@ -81,36 +82,39 @@ static void attend_once(Egress *egress) {
         egress->why = err;
     }
     while (r >= 0 && rpc_is_open(gateway)) {
-        sandbox->terms_applied = changes;
-        cond_broadcast(&sandbox->egress_changed);
-        if (changes == sandbox->terms_changes && (r = cond_wait(&sandbox->egress_changed, NEVER)) < 0)
+        egress->gateway = gateway;
+        egress->applied = changes;
+        cond_broadcast(&egress->changed);
+        if (changes == egress->changes && (r = cond_wait(&egress->changed, NEVER)) < 0)
             break;
-        if (changes != sandbox->terms_changes) {
-            changes = sandbox->terms_changes;
+        if (changes != egress->changes) {
+            changes = egress->changes;
             r = update_gateway(sandbox, gateway, &err);
         }
     }
-    cond_broadcast(&sandbox->egress_changed);
+    egress->gateway = NULL;
+    cond_broadcast(&egress->changed);
     if (r < 0 && r != -ECANCELED && r != -ESRCH)
         log_line("sandbox %s has no gateway for now: %s", sandbox_id(sandbox), err.message);
 }
 
-static void attend(void *egress) {
+static void attend(void *sandbox) {
     usec_t pause = MIN_PAUSE;
     do {
         usec_t start = clock_now();
-        attend_once(egress);
+        attend_once(sandbox);
         pause = clock_now() - start > MAX_PAUSE ? MIN_PAUSE : MIN(2 * pause, MAX_PAUSE);
     } while (fiber_sleep(pause) == 0);
 }
 
-void egress_start(Egress *egress) {
-    fiber_spawn(&egress->fiber, attend, egress);
+void egress_start(Sandbox *sandbox) {
+    sandbox->egress.tried = false;
+    fiber_spawn(&sandbox->egress.fiber, attend, sandbox);
 }
 
 int egress_await(Egress *egress, Error *err) {
     while (!egress->tried)
-        TRY(cond_wait(&egress->sandbox->egress_changed, NEVER));
+        TRY(cond_wait(&egress->changed, NEVER));
     return egress->result < 0 ? fail(err, egress->result, "%s", egress->why.message) : 0;
 }
 
@@ -119,12 +123,19 @@ void egress_stop(Egress *egress) {
 }
 
 int egress_apply_terms(Sandbox *sandbox, Error *err) {
-    uint64_t wanted = ++sandbox->terms_changes;
-    cond_broadcast(&sandbox->egress_changed);
-    for (usec_t deadline = after(APPLY_TIMEOUT); sandbox->terms_applied < wanted;)
-        if (cond_wait(&sandbox->egress_changed, deadline) < 0)
+    Egress *egress = &sandbox->egress;
+    uint64_t wanted = ++egress->changes;
+    cond_broadcast(&egress->changed);
+    for (usec_t deadline = after(APPLY_TIMEOUT); sandbox->has_jail && egress->applied < wanted;)
+        if (cond_wait(&egress->changed, deadline) < 0)
             return fail(err, -ENOTCONN,
                         "the policy is stored, but the gateway has not taken it yet; try again, or remove "
                         "the sandbox");
     return 0;
+}
+
+usec_t egress_quiet_for(Egress *egress) {
+    _message_ Message reply = {};
+    rpc_call(egress->gateway, "quiet", &(Message){}, &reply, QUIET_TIMEOUT, NULL);
+    return (usec_t)MAX(json_integer_value(json_object_get(reply.body, "microseconds")), 0);
 }

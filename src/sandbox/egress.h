@@ -1,17 +1,22 @@
 /* Keeps a sandbox's gateway running, linked to the vault and the dialer, and up to date with its terms. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "base/fiber.h"
+#include "wire/rpc.h"
+
+typedef struct Sandbox Sandbox;
 
 typedef struct {
-    Sandbox *sandbox;
     FiberGroup fiber;
+    Rpc *gateway;              /* while one is configured */
+    uint64_t changes, applied; /* of the terms; the gateway has had that many */
     bool tried;
     int result; /* of the first attempt */
     Error why;
+    Cond changed;
 } Egress;
 
-void egress_start(Egress *egress);
+void egress_start(Sandbox *sandbox);
 
 /* Until the gateway has first been configured, or has failed to be. */
 int egress_await(Egress *egress, Error *err);
@@ -19,5 +24,8 @@ int egress_await(Egress *egress, Error *err);
 /* Leaves the gateway running. */
 void egress_stop(Egress *egress);
 
-/* Until the dialer, the vault and the gateway all have the sandbox's present terms. */
+/* Until the dialer, the vault and the gateway all have the sandbox's present terms, or it has no gateway. */
 int egress_apply_terms(Sandbox *sandbox, Error *err);
+
+/* For how long the guest has had no connection open; 0 if that is not known. */
+usec_t egress_quiet_for(Egress *egress);

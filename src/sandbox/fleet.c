@@ -6,11 +6,11 @@
 #include "base/log.h"
 #include "sandbox/admission.h"
 #include "sandbox/ledger.h"
+#include "sandbox/owner.h"
 #include "sandbox/peers.h"
 #include "sandbox/terms.h"
 #include "store/audit_log.h"
 #include "store/sandboxes.h"
-#include "store/snapshots.h"
 
 /* How long a leased sandbox waits for its client after the server has restarted. */
 #define LEASE_GRACE (1 * MINUTE)
@@ -27,6 +27,10 @@ static Sandbox *new_sandbox(Fleet *fleet, const char *id, SandboxSpec *spec) {
     *sandbox =
         (Sandbox){.fleet = fleet, .spec = *spec, .audit = -1, .lease_deadline = NEVER, .references = 1};
     machine_init(&sandbox->machine, id, spec->driver, spec->size);
+    TAILQ_INIT(&sandbox->operations);
+    sandbox->folder = sandbox_folder(sandbox_id(sandbox));
+    sandbox->last_active = clock_wall();
+    sandbox->next_checkpoint = after(spec->checkpoint_every);
     *spec = (SandboxSpec){};
     return sandbox;
 }
@@ -50,6 +54,7 @@ static int adopt_one(Fleet *fleet, const json_t *row, Error *err) {
            !streq(sandbox_state_name(sandbox->state), json_text(row, "state")))
         sandbox->state++;
     sandbox->doomed = sandbox->state == SANDBOX_STARTING || sandbox->state == SANDBOX_REMOVING;
+    sandbox->has_jail = sandbox->is_frozen = true;
     sandbox->lease_deadline = sandbox->spec.leased ? after(LEASE_GRACE) : NEVER;
     sandbox->audit = audit_log_open(sandbox_id(sandbox), NULL);
     error_format(&sandbox->reason, "%s", json_text(row, "reason"));
@@ -77,14 +82,15 @@ static int sweep(const json_t *rows, Error *err) {
         if (is_listed(rows, ids.items[i]))
             continue;
         TRY(jail_dismantle(ids.items[i], err));
-        TRY(store_remove_files(ids.items[i], err));
+        Folder folder = sandbox_folder(ids.items[i]);
+        TRY(folder_remove(&folder, err));
     }
-    snapshots_discard_drafts();
     return 0;
 }
 
 int fleet_adopt(Fleet *fleet, Error *err) {
     json_auto_t *rows = NULL;
+    folder_remove(&(Folder){HOME_DRAFTS}, NULL);
     TRY(store_list_sandboxes(fleet->database, &rows, err));
     size_t i;
     const json_t *row;
@@ -156,7 +162,7 @@ static int admit(Fleet *fleet, const SandboxSpec *spec, Error *err) {
     if (spec->name && lookup(fleet, spec->tenant, spec->name))
         return fail(err, -EEXIST, "there is a sandbox \"%s\" already; choose another name, or remove it",
                     spec->name);
-    return admission_check(fleet, spec, err);
+    return admission_check(fleet, spec, 1, err);
 }
 
 int fleet_create(Fleet *fleet, SandboxSpec *spec, Sandbox **ret, Error *err) {

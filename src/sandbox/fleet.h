@@ -25,7 +25,7 @@ int fleet_adopt(Fleet *fleet, Error *err);
 void fleet_stop(Fleet *fleet);
 void fleet_close(Fleet *fleet);
 
-/* Takes over `spec`, and returns a reference to a sandbox that is starting. */
+/* Takes over `spec`, and returns a reference to a sandbox that starts when the caller next waits. */
 int fleet_create(Fleet *fleet, SandboxSpec *spec, Sandbox **ret, Error *err);
 
 /* Returns a reference. */

@@ -9,6 +9,7 @@
 
 /* Generous, for hosts that are themselves emulated or very busy. */
 #define VMM_PATIENCE (5 * MINUTE)
+#define SLOWEST_DISK (16 * MIB) /* a second */
 #define EXIT_GRACE (200 * MSEC)
 
 enum {
@@ -16,7 +17,9 @@ enum {
 };
 
 void machine_init(Machine *machine, const char *id, const VmmDriver *driver, VmSize size) {
-    *machine = (Machine){.driver = driver, .vm = {size, -1, -1, VMM_PATIENCE}, .console = -1};
+    *machine = (Machine){.driver = driver,
+                         .vm = {size, -1, -1, VMM_PATIENCE + size.memory / SLOWEST_DISK * SEC},
+                         .console = -1};
     STR_COPY(machine->id, str_from(id ?: random_hex(MACHINE_ID_LENGTH / 2).text));
     channel_init(&machine->channel);
 }
@@ -31,23 +34,51 @@ static int take_over(Machine *machine, const char *call, Message *request, Error
     return 0;
 }
 
-int machine_launch(Machine *machine, bool cold, const int *files, Error *err) {
+static int add_copy(Message *request, int file, Error *err) {
+    int copy = fcntl(file, F_DUPFD_CLOEXEC, 0);
+    if (copy < 0)
+        return fail_errno(err, "cannot pass the sandbox's files on");
+    message_add_fd(request, copy);
+    return 0;
+}
+
+int machine_launch(Machine *machine, bool cold, const int files[VM_FILE_COUNT], Error *err) {
     const VmSize *size = &machine->vm.size;
     _message_ Message request = {.body =
                                      json_pack("{ss, sI, sI, sI, sb}", "vmm", machine->driver->name, "cpus",
                                                (json_int_t)size->cpus, "memory", (json_int_t)size->memory,
                                                "disk", (json_int_t)size->disk, "cold", cold)};
-    for (size_t i = 0; i < (cold ? VM_FILE_COUNT : VM_KERNEL); i++) {
-        int copy = fcntl(files[i], F_DUPFD_CLOEXEC, 0);
-        if (copy < 0)
-            return fail_errno(err, "cannot pass the sandbox's files on");
-        message_add_fd(&request, copy);
-    }
+    for (size_t i = 0; i < VM_FILES_GIVEN; i++)
+        TRY(add_copy(&request, files[vm_file_given(i, cold)], err));
     return take_over(machine, "vmm.start", &request, err);
 }
 
 int machine_adopt(Machine *machine, Error *err) {
     return take_over(machine, "vmm.open", &(Message){.body = json_object()}, err);
+}
+
+int machine_view(const Machine *machine, VmView *ret, Error *err) {
+    _message_ Message reply = {};
+    TRY(launcher_call("vmm.view", &(Message){.body = json_pack("{ss}", "id", machine->id)}, &reply, err));
+    *ret = (VmView){message_take_fd(&reply, 0), message_take_fd(&reply, 1), message_take_fd(&reply, 2)};
+    return 0;
+}
+
+void vm_view_close(VmView *view) {
+    fd_close(&view->maps);
+    fd_close(&view->pagemap);
+    fd_close(&view->memory);
+}
+
+int image_keep(const Folder *folder, int image, Error *err) {
+    _close_ int place = TRY(folder_open(folder, err));
+    int r = part_link(folder, PART_IMAGE, image, err);
+    if (r != -EPERM)
+        return r;
+    _message_ Message request = {};
+    TRY(add_copy(&request, image, err));
+    message_add_fd(&request, fd_take(&place));
+    return launcher_call("image.keep", &request, NULL, err);
 }
 
 /* A guest's panic is followed by a long trace, so the line that names it is preferred to the last. */
@@ -90,9 +121,13 @@ int jail_dismantle(const char *id, Error *err) {
     return fiber_shielded(dismantle, &(Dismantling){id, err});
 }
 
-void machine_free(Machine *machine) {
-    channel_free(&machine->channel);
+void machine_release(Machine *machine) {
     fd_close(&machine->vm.process);
     fd_close(&machine->vm.sockets);
     fd_close(&machine->console);
+}
+
+void machine_free(Machine *machine) {
+    channel_free(&machine->channel);
+    machine_release(machine);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sandbox/channel.h"
+#include "store/folder.h"
 
 enum {
     MACHINE_ID_LENGTH = 12
@@ -19,7 +20,7 @@ typedef struct {
 void machine_init(Machine *machine, const char *id, const VmmDriver *driver, VmSize size);
 
 /* Starts the VMM, with `files` by VmFile; the driver then boots or restores it. */
-int machine_launch(Machine *machine, bool cold, const int *files, Error *err);
+int machine_launch(Machine *machine, bool cold, const int files[VM_FILE_COUNT], Error *err);
 
 /* Takes over a VMM that an earlier server launched. -ESRCH if it has gone. */
 int machine_adopt(Machine *machine, Error *err);
@@ -27,8 +28,15 @@ int machine_adopt(Machine *machine, Error *err);
 /* If the VMM has exited, or is about to, replaces the error with its last words. Returns `code`. */
 int machine_explain(const Machine *machine, int code, Error *err);
 
+int machine_view(const Machine *machine, VmView *ret, Error *err);
+void vm_view_close(VmView *view);
+
+/* Makes `image` the folder's PART_IMAGE, whoever owns it. */
+int image_keep(const Folder *folder, int image, Error *err);
+
 /* Ends the jail's processes and removes it, even if the caller has been cancelled. */
 int jail_dismantle(const char *id, Error *err);
 
 /* Lets go of it, and leaves it running. */
+void machine_release(Machine *machine);
 void machine_free(Machine *machine);

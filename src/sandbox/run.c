@@ -2,84 +2,209 @@
 
 #include "base/crypto.h"
 #include "base/fd.h"
-#include "sandbox/egress.h"
+#include "base/fs.h"
+#include "base/home.h"
+#include "base/log.h"
 #include "sandbox/fleet.h"
-#include "sandbox/warm.h"
+#include "sandbox/platform.h"
 #include "store/sandboxes.h"
 
-#define FIRST_WORD_TIMEOUT (3 * MINUTE)
 #define ADOPT_RETRY (1 * SEC)
 
-static int give_identity(Channel *channel, Error *err) {
+static int give_identity(Sandbox *sandbox, Error *err) {
+    Channel *channel = &sandbox->machine.channel;
     char seed[GUEST_SEED_SIZE];
-    _buf_ Buf fields = {};
-    TRY(channel_wait_established(channel, after(FIRST_WORD_TIMEOUT), err));
+    _buf_ Buf fields = {}, answer = {};
+    TRY(channel_wait_established(channel, NEVER, err));
     random_fill(seed, sizeof(seed));
     field_put(&fields, TAG_SEED, (Str){seed, sizeof(seed)});
+    field_put(&fields, TAG_NAME, str_from(sandbox_id(sandbox)));
+    field_put_uint(&fields, TAG_FLAGS, sandbox->greeting.news);
     field_put_uint(&fields, TAG_TIME, clock_wall());
-    return channel_ask(channel, REQ_IDENTITY, buf_str(&fields), NULL, err);
-}
-
-/* The gateway starts while the VMM does. Until it has its policy, there is nothing for the guest to reach. */
-static int restore(Sandbox *sandbox, Egress *egress, Error *err) {
-    Machine *machine = &sandbox->machine;
-    _template_ Template template = TEMPLATE_CLOSED;
-    _snapshot_ Snapshot snapshot = SNAPSHOT_CLOSED;
-    SnapshotKey key;
-    TRY(template_open(sandbox->spec.template, &template, err));
-    TRY(warm_snapshot(machine->driver, &template, machine->vm.size, &key, &snapshot, err));
-
-    _close_ int disk = TRY(store_create_disk(machine->id, snapshot.disk, err));
-    const int files[] = {[VM_IMAGE] = template.image,
-                         [VM_DISK] = disk,
-                         [VM_MEMORY] = snapshot.memory,
-                         [VM_STATE] = snapshot.state};
-    TRY(machine_launch(machine, false, files, err));
-    egress_start(egress);
-
-    int r = machine->driver->restore(&machine->vm, snapshot.state, err);
-    if (r < 0 && r != -ECANCELED)
-        snapshot_discard(&key, &snapshot); /* in case it is damaged; the next sandbox builds it anew */
-    TRY(r);
-    if (sandbox->spec.disk_rate)
-        TRY(machine->driver->limit_disk(&machine->vm, sandbox->spec.disk_rate, err));
-    channel_start(&machine->channel, machine->driver, &machine->vm);
-    TRY(give_identity(&machine->channel, err));
-    return egress_await(egress, err);
-}
-
-/* Only the launcher's word that the VMM has gone fails a sandbox; any other trouble will pass. */
-static int adopt(Sandbox *sandbox, Egress *egress, Error *err) {
-    Machine *machine = &sandbox->machine;
-    for (int r; (r = machine_adopt(machine, err)) < 0;)
-        TRY(r == -ESRCH ? r : fiber_sleep(ADOPT_RETRY));
-    egress_start(egress);
-    channel_start(&machine->channel, machine->driver, &machine->vm);
+    TRY(channel_ask(channel, REQ_IDENTITY, buf_str(&fields), &answer, err));
+    STR_COPY(sandbox->greeting.kernel, field_get(buf_str(&answer), TAG_TEXT));
     return 0;
 }
 
-/* Returns when the VMM has exited, or has left a question unanswered for too long. */
-static int watch_over(Machine *machine, usec_t patience, Error *err) {
-    Vm vm = machine->vm;
-    vm.patience = patience;
-    for (;;) {
-        int r = fd_wait(vm.process, POLLIN, after(patience / 4));
-        if (r != -ETIMEDOUT)
-            return r ?: -EIO;
-        if (machine->driver->ping(&vm, NULL) == -ETIMEDOUT)
-            return fail(err, -EIO, "%s has hung: it did not answer for %d seconds", machine->driver->name,
-                        (int)(patience / SEC));
+/* Nothing rests on a guest's doing as it is told, so one that refuses is not asked again. */
+static void greet(void *argument) {
+    Sandbox *sandbox = argument;
+    Error err;
+    int r;
+    while ((r = give_identity(sandbox, &err)) == -ETIMEDOUT || (r == -EAGAIN && fiber_sleep(SEC) == 0)) {
     }
+    if (r != -ECANCELED && !sandbox->machine.channel.stopped) {
+        if (r < 0)
+            log_line("sandbox %s did not take its clock and its seed: %s", sandbox_id(sandbox), err.message);
+        sandbox->greeting.is_answered = true;
+        sandbox->greeting.news = 0;
+    }
+    cond_broadcast(&sandbox->changed);
 }
 
-int sandbox_run(Sandbox *sandbox, Error *err) {
-    _cleanup_(egress_stop) Egress egress = {.sandbox = sandbox};
-    int r =
-        sandbox->state == SANDBOX_STARTING ? restore(sandbox, &egress, err) : adopt(sandbox, &egress, err);
-    if (r >= 0) {
-        sandbox->is_ready = true;
-        cond_broadcast(&sandbox->changed);
-        r = watch_over(&sandbox->machine, sandbox->fleet->config->watchdog, err);
+static void open_channel(Sandbox *sandbox) {
+    Machine *machine = &sandbox->machine;
+    sandbox->is_frozen = false;
+    channel_start(&machine->channel, machine->driver, &machine->vm);
+    fiber_spawn(&sandbox->greeting.fiber, greet, sandbox);
+}
+
+static void close_channel(Sandbox *sandbox) {
+    fiber_group_stop(&sandbox->greeting.fiber);
+    sandbox->greeting.is_answered = false;
+    sandbox->is_frozen = true;
+    channel_sleep(&sandbox->machine.channel);
+}
+
+static void await_exit(void *argument) {
+    Sandbox *sandbox = argument;
+    Error why = {};
+    if (fd_wait(sandbox->machine.vm.process, POLLIN, NEVER) < 0)
+        return;
+    machine_explain(&sandbox->machine, -EIO, &why);
+    if (why.message[0] && !sandbox->fleet->stopping)
+        sandbox_end(sandbox, &why);
+}
+
+static void watch_over(Sandbox *sandbox) {
+    sandbox->next_ping = after(sandbox->fleet->config->watchdog / 4);
+    fiber_spawn(&sandbox->watcher, await_exit, sandbox);
+}
+
+/* A sandbox that is started anew gets the VMM that new sandboxes get. */
+static int note_platform(Sandbox *sandbox, Error *err) {
+    SandboxSpec *spec = &sandbox->spec;
+    json_auto_t *platform = NULL;
+    TRY(platform_get(sandbox->fleet->driver, &platform, err));
+    spec->driver = sandbox->machine.driver = sandbox->fleet->driver;
+    json_object_update_new(spec->json,
+                           json_pack("{ss, sO}", "vmm", spec->driver->name, "platform", platform));
+    return store_set_spec(sandbox->fleet->database, sandbox_id(sandbox), spec->json, err);
+}
+
+static int start_vmm(Sandbox *sandbox, int state, Error *err) {
+    _files_ Files own = FILES_CLOSED;
+    _close_ int changes = TRY(part_new(&sandbox->folder, PART_CHANGES, err));
+    _close_ int capture = TRY(part_new(&sandbox->folder, PART_CAPTURE, err));
+    TRY(files_open(&sandbox->folder, &own, err));
+    const int files[VM_FILE_COUNT] = {
+        [VM_IMAGE] = own.of[PART_IMAGE],
+        [VM_DISK] = own.of[PART_DISK],
+        [VM_MEMORY] = own.of[PART_MEMORY],
+        [VM_STATE] = state,
+        [VM_CHANGES] = changes,
+        [VM_CAPTURE] = capture,
+    };
+    sandbox->has_jail = sandbox->is_frozen = true;
+    return machine_launch(&sandbox->machine, false, files, err);
+}
+
+/* The gateway starts while the VMM does. Until it has its policy, there is nothing for the guest to reach. */
+int sandbox_launch(Sandbox *sandbox, int state, bool run_at_once, Error *err) {
+    Machine *machine = &sandbox->machine;
+    TRY(note_platform(sandbox, err));
+    TRY(start_vmm(sandbox, state, err));
+    egress_start(sandbox);
+
+    int r = machine->driver->restore(&machine->vm, state, run_at_once, err);
+    if (r < 0)
+        return r == -ECANCELED || r == -ETIMEDOUT ? r : machine_explain(machine, -ENOEXEC, err);
+    /* A guest that has run before may bring a limit with it. */
+    if (sandbox->spec.disk_rate || !run_at_once)
+        TRY(machine->driver->limit_disk(&machine->vm, sandbox->spec.disk_rate, err));
+    watch_over(sandbox);
+    if (run_at_once)
+        open_channel(sandbox);
+    return egress_await(&sandbox->egress, err);
+}
+
+/* Only the launcher's word that the VMM has gone counts; any other trouble will pass. */
+int sandbox_take_over(Sandbox *sandbox, Error *err) {
+    for (int r; (r = machine_adopt(&sandbox->machine, err)) < 0;)
+        TRY(r == -ESRCH ? r : fiber_sleep(ADOPT_RETRY));
+    sandbox->is_frozen = true;
+    egress_start(sandbox);
+    watch_over(sandbox);
+    return 0;
+}
+
+int sandbox_freeze(Sandbox *sandbox, usec_t flush_time, Error *err) {
+    Machine *machine = &sandbox->machine;
+    /* On a full disk, what the guest wrote out would be lost. */
+    uint64_t room = 0;
+    if (!sandbox->is_frozen && flush_time > 0 && free_space(HOME_STATE, &room) == 0 && room >= DISK_RESERVE) {
+        _buf_ Buf fields = {};
+        field_put(&fields, TAG_USER, STR("root"));
+        if (channel_ask_within(&machine->channel, REQ_SYNC, buf_str(&fields), flush_time, NULL, err) ==
+            -ECANCELED)
+            return -ECANCELED;
     }
-    return r == -ECANCELED ? r : machine_explain(&sandbox->machine, r, err);
+    close_channel(sandbox);
+    sandbox->frozen_at = clock_now();
+    return machine->driver->pause(&machine->vm, err);
+}
+
+static int thaw(void *argument) {
+    Sandbox *sandbox = argument;
+    Machine *machine = &sandbox->machine;
+    Error why;
+    int r = machine->driver->resume(&machine->vm, &why);
+    if (r < 0) {
+        machine_explain(machine, r, &why);
+        sandbox_end(sandbox, &why);
+    }
+    return r;
+}
+
+int sandbox_thaw(Sandbox *sandbox, Error *err) {
+    if (!sandbox->is_frozen)
+        return 0;
+    if (sandbox->doomed)
+        return -ECANCELED;
+    if (sandbox->ended || fiber_shielded(thaw, sandbox) < 0)
+        return sandbox_has_failed(sandbox, err);
+    open_channel(sandbox);
+    return 0;
+}
+
+void sandbox_disconnect(Sandbox *sandbox, const char *why) {
+    if (!sandbox->fleet->stopping)
+        channel_reset(&sandbox->machine.channel, why);
+}
+
+void sandbox_let_go(Sandbox *sandbox) {
+    fiber_group_stop(&sandbox->watcher);
+    fiber_group_stop(&sandbox->greeting.fiber);
+    egress_stop(&sandbox->egress);
+}
+
+int sandbox_halt(Sandbox *sandbox, Error *err) {
+    static const Part of_memory[] = {PART_MEMORY, PART_CHANGES, PART_CAPTURE, PART_WHOLE};
+    sandbox_let_go(sandbox);
+    close_channel(sandbox);
+    sandbox->ended = false;
+    machine_release(&sandbox->machine);
+    TRY(sandbox->has_jail ? jail_dismantle(sandbox_id(sandbox), err) : 0);
+    sandbox->has_jail = false;
+    cond_broadcast(&sandbox->egress.changed);
+    FOR_EACH(part, of_memory)
+        TRY(part_remove(&sandbox->folder, *part, err));
+    return 0;
+}
+
+usec_t watchdog_due(const Sandbox *sandbox) {
+    return sandbox_is_live(sandbox) ? sandbox->next_ping : NEVER;
+}
+
+int watchdog_ping(Sandbox *sandbox, void *unused, Error *err) {
+    const VmmDriver *driver = sandbox->machine.driver;
+    Vm vm = sandbox->machine.vm;
+    vm.patience = sandbox->fleet->config->watchdog;
+    if (driver->ping(&vm, NULL) == -ETIMEDOUT) {
+        error_format(err, "%s has hung: it did not answer for %d seconds", driver->name,
+                     (int)(vm.patience / SEC));
+        sandbox_end(sandbox, err);
+    }
+    sandbox->next_ping = after(vm.patience / 4);
+    return 0;
 }

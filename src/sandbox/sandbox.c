@@ -6,9 +6,9 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "sandbox/fleet.h"
-#include "sandbox/run.h"
+
 #include "store/audit_chain.h"
-#include "store/audit_log.h"
+
 #include "store/sandboxes.h"
 #include "wire/audit.h"
 
@@ -19,8 +19,10 @@ static const struct {
     unsigned next;
 } states[] = {
     [SANDBOX_STARTING] = {"starting", TO(RUNNING) | TO(REMOVING)},
-    [SANDBOX_RUNNING] = {"running", TO(FAILED) | TO(REMOVING)},
-    [SANDBOX_FAILED] = {"failed", TO(REMOVING)},
+    [SANDBOX_RUNNING] = {"running", TO(PAUSED) | TO(SUSPENDED) | TO(FAILED) | TO(REMOVING)},
+    [SANDBOX_PAUSED] = {"paused", TO(RUNNING) | TO(SUSPENDED) | TO(FAILED) | TO(REMOVING)},
+    [SANDBOX_SUSPENDED] = {"suspended", TO(RUNNING) | TO(FAILED) | TO(REMOVING)},
+    [SANDBOX_FAILED] = {"failed", TO(RUNNING) | TO(SUSPENDED) | TO(REMOVING)},
     [SANDBOX_REMOVING] = {"removing", TO(REMOVED)},
     [SANDBOX_REMOVED] = {"removed", 0},
 };
@@ -62,9 +64,10 @@ int sandbox_record(const Sandbox *sandbox, const char *kind, json_t *fields, Err
     return r < 0 ? fail_code(err, r, "cannot write to the sandbox's audit log") : 0;
 }
 
-/* The state changes even if it cannot be stored: a full disk must not keep a sandbox from being removed. */
-static int enter(Sandbox *sandbox, SandboxState state, Error *err) {
+int sandbox_enter(Sandbox *sandbox, SandboxState state, Error *err) {
     assert(states[sandbox->state].next & 1U << state);
+    if (state < SANDBOX_FAILED && !sandbox->ended && !sandbox->doomed)
+        sandbox->reason = (Error){};
     const char *reason = sandbox->reason.message[0] ? sandbox->reason.message : NULL;
     sandbox->state = state;
     cond_broadcast(&sandbox->changed);
@@ -77,124 +80,34 @@ static int enter(Sandbox *sandbox, SandboxState state, Error *err) {
     return store_set_state(sandbox->fleet->database, sandbox_id(sandbox), states[state].name, reason, err);
 }
 
-static void run(void *argument) {
-    Sandbox *sandbox = argument;
-    Error why = {"the sandbox was removed before it was ready"};
-    int r = sandbox_run(sandbox, &why);
-    if (r != -ECANCELED && !sandbox->fleet->stopping) {
-        sandbox->result = r;
-        sandbox->reason = why;
-        sandbox->ended = true;
-    }
+void sandbox_end(Sandbox *sandbox, const Error *why) {
+    if (sandbox->ended)
+        return;
+    sandbox->ended = true;
+    sandbox->reason = *why;
+    channel_stop(&sandbox->machine.channel, why->message);
     cond_broadcast(&sandbox->changed);
 }
 
-static usec_t end_of_life(const Sandbox *sandbox) {
-    usec_t expires = sandbox->spec.expires, now = clock_wall();
-    return expires && sandbox->state != SANDBOX_STARTING ? after(expires - MIN(expires, now)) : NEVER;
-}
-
-/* Waits for any change. False once the owner has to let go of the sandbox, one way or the other. */
-static bool keep_owning(Sandbox *sandbox) {
-    if (sandbox->doomed || sandbox->fleet->stopping)
-        return false;
-    cond_wait(&sandbox->changed, MIN(sandbox->lease_deadline, end_of_life(sandbox)));
-
-    bool expired = end_of_life(sandbox) <= clock_now();
-    if (expired && !sandbox->ended)
-        error_format(&sandbox->reason, "its time to live ran out");
-    sandbox->doomed |= expired || sandbox->lease_deadline <= clock_now();
-    return !sandbox->doomed && !sandbox->fleet->stopping;
-}
-
-static void supervise(Sandbox *sandbox) {
-    _group_ FiberGroup running = {};
-    fiber_spawn(&running, run, sandbox);
-    while (!sandbox->ended && keep_owning(sandbox)) {
-        if (sandbox->state != SANDBOX_STARTING || !sandbox->is_ready || sandbox->ended)
-            continue;
-        sandbox->result = enter(sandbox, SANDBOX_RUNNING, &sandbox->reason);
-        sandbox->doomed = sandbox->result < 0;
-    }
-}
-
-static void fail_sandbox(Sandbox *sandbox) {
-    Error err;
-    channel_stop(&sandbox->machine.channel, sandbox->reason.message);
-    if (enter(sandbox, SANDBOX_FAILED, &err) < 0)
-        log_line("%s", err.message);
-}
-
-static int dismantle(Sandbox *sandbox, bool ever_ran, Error *err) {
-    const char *id = sandbox_id(sandbox);
-    TRY(jail_dismantle(id, err));
-    TRY(store_remove_files(id, err));
-
-    /* If this cannot be stored, the next server removes it again and finds nothing to do. */
-    if (ever_ran) {
-        enter(sandbox, SANDBOX_REMOVED, NULL);
-    } else {
-        sandbox->state = SANDBOX_REMOVED;
-        sandbox_announce(sandbox);
-        audit_log_remove(id);
-        store_forget_sandbox(sandbox->fleet->database, id, NULL);
-    }
-    return 0;
-}
-
-/* It stays listed, as "removing", until nothing of it is left. */
-static void remove_persistently(Sandbox *sandbox) {
-    bool ever_ran = sandbox->state != SANDBOX_STARTING;
-    if (sandbox->state != SANDBOX_REMOVING)
-        enter(sandbox, SANDBOX_REMOVING, NULL);
-    Error why;
-    error_format(&why, "the sandbox has been removed%s%s", sandbox->reason.message[0] ? ": " : "",
-                 sandbox->reason.message);
-    channel_stop(&sandbox->machine.channel, why.message);
-
-    while (dismantle(sandbox, ever_ran, &sandbox->removal_trouble) < 0 && !sandbox->fleet->stopping) {
-        log_line("cannot remove sandbox %s yet: %s", sandbox_id(sandbox), sandbox->removal_trouble.message);
-        sandbox->failed_removals++;
-        cond_broadcast(&sandbox->changed);
-        cond_wait(&sandbox->changed, after(MIN(sandbox->failed_removals, 60) * SEC));
-    }
-}
-
-void sandbox_own(void *argument) {
-    _sandbox_ Sandbox *sandbox = argument;
-    Error err;
-    if (!sandbox->doomed && sandbox->state != SANDBOX_FAILED)
-        supervise(sandbox);
-    sandbox->doomed |= sandbox->state == SANDBOX_STARTING;
-
-    if (!sandbox->doomed && sandbox->ended)
-        fail_sandbox(sandbox);
-    if (sandbox->state == SANDBOX_FAILED && jail_dismantle(sandbox_id(sandbox), &err) < 0)
-        log_line("%s", err.message);
-    while (keep_owning(sandbox)) {
-    }
-
-    if (sandbox->doomed)
-        remove_persistently(sandbox);
-    sandbox->abandoned = true;
-    cond_broadcast(&sandbox->audit_grew);
-    cond_broadcast(&sandbox->changed);
-    fleet_drop(sandbox->fleet, sandbox);
-}
-
-int sandbox_await_running(Sandbox *sandbox, Error *err) {
+int sandbox_await_start(Sandbox *sandbox, Error *err) {
     /* A start that fails is reported once nothing of it is left. */
     while (!sandbox->abandoned && !sandbox->failed_removals &&
            (sandbox->state == SANDBOX_STARTING || sandbox->doomed))
         TRY(cond_wait(&sandbox->changed, NEVER));
-    if (sandbox->state == SANDBOX_RUNNING)
-        return 0;
-    if (sandbox->state == SANDBOX_FAILED)
-        return fail(err, -EHOSTDOWN, "the sandbox has failed: %s; remove it with `airlock rm %s`",
-                    sandbox->reason.message, sandbox_id(sandbox));
     if (sandbox->result < 0)
         return fail(err, sandbox->result, "%s", sandbox->reason.message);
-    return fail(err, -EHOSTDOWN, "the sandbox has been removed");
+    if (sandbox->doomed)
+        return fail(err, -EHOSTDOWN, "the sandbox has been removed");
+    return sandbox->abandoned ? fail(err, -ENOTCONN, "the server is stopping; try again in a moment") : 0;
+}
+
+int sandbox_has_failed(const Sandbox *sandbox, Error *err) {
+    const char *id = sandbox_id(sandbox);
+    return fail(
+        err, -EHOSTDOWN,
+        "the sandbox has failed: %s; go back to its last checkpoint with `airlock rollback %s`, start it "
+        "from its disk with `airlock resume %s --boot`, or remove it with `airlock rm %s`",
+        sandbox->reason.message, id, id, id);
 }
 
 void sandbox_doom(Sandbox *sandbox) {
@@ -241,7 +154,9 @@ json_t *sandbox_describe(const Sandbox *sandbox) {
                                     spec->tenant, "template", spec->template, "vmm", spec->driver->name,
                                     "isolation", spec->driver->isolation, "created", spec->created, "expires",
                                     spec->expires ? timestamp_of(spec->expires).text : NULL);
-    static const char *const as_stored[] = {"cpus", "memory", "disk", "disk_rate", "user", "labels"};
+    static const char *const as_stored[] = {
+        "parent", "cpus",       "memory", "disk",        "disk_rate",        "user",
+        "labels", "idle_pause", "idle",   "idle_remove", "checkpoint_every", "checkpoint_keep"};
     FOR_EACH(key, as_stored)
         json_object_set(description, *key, json_object_get(spec->json, *key));
     json_object_set(description, "policy", json_object_get(spec_terms(spec), "policy"));

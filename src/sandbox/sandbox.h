@@ -1,10 +1,7 @@
-/* A sandbox, and the one fiber that owns it.
- *
- * Only the owner changes a sandbox's state. Everyone else holds a reference, says what they want, and
- * waits for `changed`. Each state is stored before anything relies on it, so that after a crash a sandbox
- * is either adopted, if it was running, or wholly removed. */
+/* A sandbox: its state, and what everyone may do with it. owner.h has the fiber that changes it. */
 #pragma once
 
+#include "sandbox/egress.h"
 #include "sandbox/machine.h"
 #include "sandbox/spec.h"
 #include "store/database.h"
@@ -12,6 +9,8 @@
 typedef enum {
     SANDBOX_STARTING,
     SANDBOX_RUNNING,
+    SANDBOX_PAUSED,
+    SANDBOX_SUSPENDED,
     SANDBOX_FAILED,
     SANDBOX_REMOVING,
     SANDBOX_REMOVED,
@@ -21,39 +20,65 @@ const char *sandbox_state_name(SandboxState state);
 
 typedef struct Fleet Fleet;
 
-typedef struct Sandbox {
+/* After every stop a guest gets the time and fresh randomness, before any new command. */
+typedef struct {
+    FiberGroup fiber;
+    bool is_answered;
+    uint64_t news;   /* the flags of REQ_IDENTITY that it has yet to hear */
+    char kernel[65]; /* the guest's own word */
+} Greeting;
+
+struct Sandbox {
     Fleet *fleet;
     SandboxSpec spec;
+    Folder folder;
+    Folder origin; /* that a fork starts from */
     Machine machine;
+    Egress egress;
+    LIST_HEAD(, Approval) approvals;
 
     int audit;
     bool audit_is_unsealed;
     Cond audit_grew; /* or the owner has left */
 
-    uint64_t terms_changes, terms_applied; /* the gateway has had that many of them */
-    Cond egress_changed;
-    LIST_HEAD(, Approval) approvals;
-
     SandboxState state;
     bool doomed;    /* to be removed */
-    bool ended;     /* its VMM has gone, or never came up */
+    bool ended;     /* its VMM has gone, or has hung */
     bool abandoned; /* its owner has left */
-    bool is_ready;  /* its guest has its identity, and its gateway its policy */
-    int result;     /* why it ended */
+    int result;     /* why it did not start */
     Error reason;
     unsigned failed_removals;
     Error removal_trouble;
     Cond changed;
+
+    TAILQ_HEAD(, Operation) operations;
+    bool is_busy;    /* with one of them */
+    bool is_closing; /* that one will stop the guest, so new requests wait */
+    bool is_waking;  /* that one has been admitted to start a VMM */
+    bool has_jail;   /* or may have */
+    bool is_frozen;
+    usec_t frozen_at;
+    Greeting greeting;
+    FiberGroup watcher; /* of the VMM's process */
+
+    usec_t last_active; /* on the wall clock */
+    usec_t next_ping, next_checkpoint, next_idle_step;
+    uint64_t saved_bytes;
 
     unsigned leases;
     usec_t lease_deadline;
 
     unsigned references;
     TAILQ_ENTRY(Sandbox) link;
-} Sandbox;
+};
 
 static inline const char *sandbox_id(const Sandbox *sandbox) {
     return sandbox->machine.id;
+}
+
+/* Whether its guest is in memory. */
+static inline bool sandbox_is_live(const Sandbox *sandbox) {
+    return sandbox->state == SANDBOX_RUNNING || sandbox->state == SANDBOX_PAUSED;
 }
 
 Sandbox *sandbox_ref(Sandbox *sandbox);
@@ -61,11 +86,18 @@ void sandbox_unref(Sandbox *sandbox);
 DEFINE_CLEANUP(Sandbox *, sandbox_unref)
 #define _sandbox_ _cleanup_(sandbox_unrefp)
 
-/* The owner's whole life; takes over one reference. */
-void sandbox_own(void *sandbox);
+/* For the owner. The state changes even if it cannot be stored: a full disk must not keep a sandbox from
+ * being removed. */
+int sandbox_enter(Sandbox *sandbox, SandboxState state, Error *err);
 
-/* Waits out SANDBOX_STARTING, and fails unless it is then running. */
-int sandbox_await_running(Sandbox *sandbox, Error *err);
+/* Tells the owner that the VMM is of no more use. */
+void sandbox_end(Sandbox *sandbox, const Error *why);
+
+/* Waits out SANDBOX_STARTING, and fails if it is then gone. */
+int sandbox_await_start(Sandbox *sandbox, Error *err);
+
+/* The error for a request that a failed sandbox cannot serve. */
+int sandbox_has_failed(const Sandbox *sandbox, Error *err);
 
 /* Asks for its removal, which goes ahead whether or not anyone waits for it. */
 void sandbox_doom(Sandbox *sandbox);

@@ -8,9 +8,18 @@
 
 #define MAX_TTL (3650 * DAY)
 
-/* Beside the fields here, the JSON has "key" if an API key made the sandbox, "port_secret", its
- * "terms", the "answers" that stand for the whole task, and the "idempotency_key" and "request_digest" of the
- * request if it had the former. */
+enum {
+    MAX_CHECKPOINTS = 100
+};
+
+/* After how long an idle sandbox goes each step further; 0 for never. */
+typedef struct {
+    usec_t pause, suspend, remove;
+} IdlePolicy;
+
+/* Beside the fields here, the JSON has "key" if an API key made the sandbox, "parent" if it is a fork,
+ * "port_secret", the "platform" of its VMM, its "terms", the "answers" that stand for the whole task, and the
+ * "idempotency_key" and "request_digest" of the request if it had the former. */
 typedef struct {
     json_t *json;
     const char *tenant, *name, *template, *user, *created;
@@ -18,6 +27,9 @@ typedef struct {
     VmSize size;
     uint64_t disk_rate; /* 0 for no limit */
     usec_t expires;     /* on the wall clock; 0 for never */
+    IdlePolicy idle;
+    usec_t checkpoint_every; /* 0 for never */
+    uint64_t checkpoint_keep;
     json_t *env, *labels;
     bool leased; /* lives only while some client holds on to it */
 } SandboxSpec;
@@ -28,15 +40,21 @@ static inline json_t *spec_terms(const SandboxSpec *spec) {
 }
 
 /* From the body of a create request, all but its policy. */
-int spec_from_request(json_t *request, const char *tenant, const VmmDriver *driver, SandboxSpec *ret,
-                      Error *err);
+int spec_from_request(json_t *request, const Template *template, const char *tenant, const VmmDriver *driver,
+                      SandboxSpec *ret, Error *err);
+
+/* For a fork: all but what names the parent, or ties it to a client. */
+int spec_inherit(const SandboxSpec *parent, const char *parent_id, SandboxSpec *ret, Error *err);
 
 int spec_from_json(json_t *json, SandboxSpec *ret, Error *err);
 void spec_free(SandboxSpec *spec);
 #define _spec_ _cleanup_(spec_free)
 
-/* "cpus", "memory" and "disk" of `request`, or the defaults. */
-int size_from_request(const json_t *request, VmSize *ret, Error *err);
+/* That a sandbox has unless it asks for another. */
+VmSize template_size(const Template *template);
+
+/* Changes `*size` by the "cpus", "memory" and "disk" of `request`. */
+int size_from_request(const json_t *request, VmSize *size, Error *err);
 
 /* Checks that `more` is an object of variables, and lays it over `env`. */
 int env_merge(json_t *env, json_t *more, Error *err);

@@ -126,5 +126,7 @@ int terms_replace(Sandbox *sandbox, json_t *terms, const char *by, Error *err) {
         return r;
     }
     terms_record(sandbox, earlier, by, NULL);
-    return egress_apply_terms(sandbox, err);
+    TRY(egress_apply_terms(sandbox, err));
+    return database_flush(sandbox->fleet->database,
+                          err); /* a checkpoint outlives a power cut, so this must too */
 }

@@ -8,15 +8,6 @@
 #include "base/fs.h"
 #include "store/sandboxes.h"
 
-/* The VMM's folder in /proc. */
-static int open_process(const Sandbox *sandbox) {
-    _free_ char *info_path = xasprintf("/proc/self/fdinfo/%d", sandbox->machine.vm.process);
-    _buf_ Buf info = {};
-    TRY(read_file(AT_FDCWD, info_path, 4 * KIB, &info));
-    _free_ char *path = xasprintf("/proc/%" PRIu64, str_number_after(buf_str(&info), STR("\nPid:")));
-    return open_folder(AT_FDCWD, path);
-}
-
 /* Counts words from 0, after the last `mark`. */
 static uint64_t number_in(int process, const char *file, const char *mark, unsigned index) {
     _buf_ Buf text = {};
@@ -39,17 +30,18 @@ json_t *sandbox_usage(const Sandbox *sandbox) {
         BYTES_IN = 0,
         BYTES_OUT = 8
     };
-    _close_ int process = open_process(sandbox);
+    _close_ int process = open_process_folder(sandbox->machine.vm.process);
     uint64_t ticks =
         number_in(process, "stat", ")", USER_TICKS) + number_in(process, "stat", ")", SYSTEM_TICKS);
-    Spending spent = store_read_spending(sandbox_id(sandbox));
+    Spending spent = store_read_spending(&sandbox->folder);
     json_t *of_budget = json_object();
     for (BudgetItem item = 0; item < BUDGET_COUNT; item++)
         json_object_set_new(of_budget, budget_names[item],
                             json_integer((json_int_t)(spent.of[item] & INT64_MAX)));
-    return json_pack("{sf, sI, sI, sI, sI, so}", "cpu_seconds", (double)ticks / (double)sysconf(_SC_CLK_TCK),
-                     "memory_bytes", (json_int_t)number_in(process, "status", "\nRssAnon:\t", 0) * 1024,
-                     "disk_bytes", (json_int_t)store_disk_usage(sandbox_id(sandbox)), "sent_bytes",
-                     (json_int_t)number_in(process, "net/dev", VM_TAP ":", BYTES_IN), "received_bytes",
-                     (json_int_t)number_in(process, "net/dev", VM_TAP ":", BYTES_OUT), "spent", of_budget);
+    return json_pack(
+        "{sf, sI, sI, sI, sI, sI, so}", "cpu_seconds", (double)ticks / (double)sysconf(_SC_CLK_TCK),
+        "memory_bytes", (json_int_t)number_in(process, "status", "\nRssAnon:\t", 0) * 1024, "disk_bytes",
+        (json_int_t)store_disk_usage(&sandbox->folder), "saved_bytes", (json_int_t)sandbox->saved_bytes,
+        "sent_bytes", (json_int_t)number_in(process, "net/dev", VM_TAP ":", BYTES_IN), "received_bytes",
+        (json_int_t)number_in(process, "net/dev", VM_TAP ":", BYTES_OUT), "spent", of_budget);
 }

@@ -3,5 +3,5 @@
 
 #include "sandbox/sandbox.h"
 
-/* {"cpu_seconds", "memory_bytes", "disk_bytes", "sent_bytes", "received_bytes"} */
+/* {"cpu_seconds", "memory_bytes", "disk_bytes", "saved_bytes", "sent_bytes", "received_bytes"} */
 json_t *sandbox_usage(const Sandbox *sandbox);

@@ -1,10 +1,21 @@
-/* Booting a template once for each size, so that every sandbox is a restore. */
+/* Making a template's snapshot, once for each size and platform. */
 #pragma once
 
 #include "image/template.h"
+#include "sandbox/fleet.h"
 #include "store/snapshots.h"
-#include "vmm/vmm.h"
+
+typedef struct {
+    const Fleet *fleet;
+    const char *tenant;
+    const Template *template;
+    const Files *files; /* the template's */
+    VmSize size;
+} Warming;
 
 /* Opens the snapshot, after building it or waiting for whoever is. Returns 1 if this call built it. */
-int warm_snapshot(const VmmDriver *driver, const Template *template, VmSize size, SnapshotKey *key,
-                  Snapshot *ret, Error *err);
+int warm_snapshot(const Warming *warming, SnapshotKey *key, Files *ret, Error *err);
+
+/* Whether a template that was saved from a sandbox can carry on with that sandbox's processes. If not, it is
+ * booted from its disk. */
+bool template_keeps_memory(const Template *template, const json_t *platform, VmSize size);

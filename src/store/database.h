@@ -1,5 +1,5 @@
 /* The server's state, in SQLite. A write survives the death of any process; after a power cut the last few
- * may be missing, as the sandboxes they describe will be. */
+ * may be missing, unless they were flushed. */
 #pragma once
 
 #include <sqlite3.h>

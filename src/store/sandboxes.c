@@ -4,7 +4,8 @@
 
 #include "base/alloc.h"
 #include "base/fd.h"
-#include "base/fiber.h"
+
+#include "base/clock.h"
 #include "base/fs.h"
 #include "base/home.h"
 
@@ -68,39 +69,18 @@ int store_find_longest_removed(sqlite3 *database, json_t **ret, Error *err) {
     return 0;
 }
 
-static int open_file(const char *id, const char *name, Error *err) {
-    _free_ char *folder = xasprintf(HOME_SANDBOXES "/%s", id), *path = xasprintf("%s/%s", folder, name);
-    int fd = make_folder(AT_FDCWD, HOME_SANDBOXES, 0700);
-    if (fd >= 0)
-        fd = make_folder(AT_FDCWD, folder, 0700);
-    if (fd >= 0)
-        fd = open_at(AT_FDCWD, path, O_RDWR | O_CREAT, 0600);
-    return fd < 0 ? fail_code(err, fd, "cannot make the sandbox's files in %s", home_path()) : fd;
+Folder sandbox_folder(const char *id) {
+    return folder_at(HOME_SANDBOXES "/%s", id);
 }
 
-static int copy_now(void *argument) {
-    const int *fds = argument;
-    return copy_sparse(fds[0], fds[1]);
-}
-
-int store_create_disk(const char *id, int original, Error *err) {
-    _close_ int disk = TRY(open_file(id, "disk", err));
-    int r = fiber_offload(copy_now, (int[]){original, disk});
-    return r < 0 ? fail_code(err, r, "cannot make the sandbox's disk in %s", home_path()) : fd_take(&disk);
-}
-
-uint64_t store_disk_usage(const char *id) {
-    _free_ char *path = xasprintf(HOME_SANDBOXES "/%s/disk", id);
+uint64_t store_disk_usage(const Folder *sandbox) {
+    _free_ char *path = xasprintf("%s/%s", sandbox->path, part_names[PART_DISK]);
     struct stat status;
     return stat(path, &status) < 0 ? 0 : (uint64_t)status.st_blocks * 512;
 }
 
-int store_open_name_table(const char *id, Error *err) {
-    return open_file(id, "names", err);
-}
-
-int store_open_spending(const char *id, Error *err) {
-    _close_ int fd = TRY(open_file(id, "spent", err));
+int store_open_spending(const Folder *sandbox, Error *err) {
+    _close_ int fd = TRY(part_open(sandbox, PART_SPENT, err));
     Spending spent;
     ssize_t n = pread(fd, &spent, sizeof(spent), 0);
     if (n == sizeof(spent) && memcmp(spent.header, SPENDING_HEADER, sizeof(spent.header)) != 0)
@@ -111,23 +91,9 @@ int store_open_spending(const char *id, Error *err) {
     return r < 0 ? fail_code(err, r, "cannot make the sandbox's files in %s", home_path()) : fd_take(&fd);
 }
 
-Spending store_read_spending(const char *id) {
-    _free_ char *path = xasprintf(HOME_SANDBOXES "/%s/spent", id);
+Spending store_read_spending(const Folder *sandbox) {
+    _free_ char *path = xasprintf("%s/%s", sandbox->path, part_names[PART_SPENT]);
     _close_ int fd = open_at(AT_FDCWD, path, O_RDONLY, 0);
     Spending spent;
     return pread(fd, &spent, sizeof(spent), 0) == sizeof(spent) ? spent : (Spending){};
-}
-
-static int remove_now(void *path) {
-    return remove_tree(AT_FDCWD, path);
-}
-
-int store_remove_tree(const char *path, Error *err) {
-    int r = fiber_offload(remove_now, (void *)path);
-    return r < 0 ? fail_code(err, r, "cannot remove %s/%s", home_path(), path) : 0;
-}
-
-int store_remove_files(const char *id, Error *err) {
-    _free_ char *folder = xasprintf(HOME_SANDBOXES "/%s", id);
-    return store_remove_tree(folder, err);
 }

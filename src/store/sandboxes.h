@@ -2,6 +2,7 @@
 #pragma once
 
 #include "store/database.h"
+#include "store/folder.h"
 #include "wire/spending.h"
 
 int store_add_sandbox(sqlite3 *database, const char *id, const char *tenant, const char *name,
@@ -20,14 +21,10 @@ int store_find_sandbox(sqlite3 *database, const char *tenant, const char *id_or_
 /* {"id", "removed"}, the latter on the wall clock; or NULL. */
 int store_find_longest_removed(sqlite3 *database, json_t **ret, Error *err);
 
-/* Each returns a descriptor. The disk starts as a copy of `original`. */
-int store_create_disk(const char *id, int original, Error *err);
-int store_open_name_table(const char *id, Error *err);
-int store_open_spending(const char *id, Error *err);
+Folder sandbox_folder(const char *id);
 
-Spending store_read_spending(const char *id);
-uint64_t store_disk_usage(const char *id);
-int store_remove_files(const char *id, Error *err);
+/* Returns a descriptor. */
+int store_open_spending(const Folder *sandbox, Error *err);
 
-/* remove_tree(), off the event loop. */
-int store_remove_tree(const char *path, Error *err);
+Spending store_read_spending(const Folder *sandbox);
+uint64_t store_disk_usage(const Folder *sandbox);

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "vault/authority.h"
 #include "vault/secrets.h"
+#include "vault/tenant_keys.h"
 
 #define OWN_KEY HOME_VAULT "/master.key"
 
@@ -72,6 +73,7 @@ static int retire_older(MasterKey *key, Error *err) {
     if (path_exists(AUTHORITY_FILE))
         TRY(seal_anew(key, AUTHORITY_FILE, err));
     TRY(secrets_list_files(&paths, err));
+    TRY(tenant_keys_list_files(&paths, err));
     for (size_t i = 0; i < paths.count; i++) {
         int r = seal_anew(key, paths.items[i], err);
         if (r == -EBADMSG)

@@ -2,12 +2,14 @@
 
 #include <signal.h>
 
+#include "base/crypto.h"
 #include "base/fd.h"
 #include "base/sealed.h"
 #include "base/signals.h"
 #include "vault/grants.h"
 #include "vault/intake.h"
 #include "vault/master_key.h"
+#include "vault/tenant_keys.h"
 #include "vault/values.h"
 #include "wire/role.h"
 #include "wire/rpc.h"
@@ -96,11 +98,30 @@ static int rotate_key(void *context, Message *request, Message *reply, Error *er
     return vault_end_change(vault, master_key_rotate(&vault->key, err));
 }
 
+static int derive_save_key(void *context, Message *request, Message *reply, Error *err) {
+    Vault *vault = context;
+    _buf_ Buf key = {}, text = {};
+    TRY(vault_begin_change(vault));
+    int r = tenant_key_derive(&vault->key, id_in(request).tenant, str_from(json_text(request->body, "salt")),
+                              json_is_true(json_object_get(request->body, "create")), &key, err);
+    TRY(vault_end_change(vault, r));
+    base64_encode(&text, buf_str(&key));
+    reply->body = json_pack("{ss}", "key", buf_cstr(&text));
+    return 0;
+}
+
 static void serve_server(void *vault, int fd) {
     static const RpcMethod methods[] = {
-        {"secret.set", set_secret},    {"secret.remove", remove_secret}, {"secret.describe", describe_secret},
-        {"secret.list", list_secrets}, {"authority", export_authority},  {"key.rotate", rotate_key},
-        {"grant", grants_open},        {"grant.change", grants_change},  {},
+        {"secret.set", set_secret},
+        {"secret.remove", remove_secret},
+        {"secret.describe", describe_secret},
+        {"secret.list", list_secrets},
+        {"authority", export_authority},
+        {"key.rotate", rotate_key},
+        {"grant", grants_open},
+        {"grant.change", grants_change},
+        {"save.key", derive_save_key},
+        {},
     };
     rpc_serve(fd, &(RpcProtocol){"the server", methods, MESSAGE_LARGE}, vault);
 }

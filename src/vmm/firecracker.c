@@ -59,6 +59,8 @@ static int call(const Vm *vm, const char *method, const char *path, json_t *body
 
     _body_ HttpBody fault = http_body_start(&response);
     http_read_body(&api, &fault, MAX_REPLY, &reply, deadline, NULL);
+    if (strstr(buf_cstr(&reply), strerror(ENOSPC)))
+        return fail_code(err, -ENOSPC, "cannot write to %s", home_path());
     return fail(err, -EIO, "Firecracker refused %s: %s", path, buf_cstr(&reply));
 }
 
@@ -90,22 +92,41 @@ static int boot(const Vm *vm, Error *err) {
              err));
     TRY(call(vm, "PUT", "/vsock",
              json_pack("{si, ss}", "guest_cid", GUEST_CID, "uds_path", IN_JAIL(VSOCK_SOCKET)), err));
+    TRY(call(vm, "PUT", "/balloon",
+             json_pack("{si, sb, sb}", "amount_mib", 0, "deflate_on_oom", true, "free_page_reporting", true),
+             err));
     return call(vm, "PUT", "/actions", json_pack("{ss}", "action_type", "InstanceStart"), err);
 }
 
-static int snapshot(const Vm *vm, int state, Error *err) {
-    TRY(call(vm, "PATCH", "/vm", json_pack("{ss}", "state", "Paused"), err));
+static int pause_guest(const Vm *vm, Error *err) {
+    return call(vm, "PATCH", "/vm", json_pack("{ss}", "state", "Paused"), err);
+}
+
+static int resume_guest(const Vm *vm, Error *err) {
+    return call(vm, "PATCH", "/vm", json_pack("{ss}", "state", "Resumed"), err);
+}
+
+static int write_diff(const Vm *vm, VmFile state, VmFile memory, Error *err) {
     return call(vm, "PUT", "/snapshot/create",
-                json_pack("{ss, ss, ss}", "snapshot_type", "Diff", "snapshot_path", vm_file_names[VM_STATE],
-                          "mem_file_path", vm_file_names[VM_MEMORY]),
+                json_pack("{ss, ss, ss}", "snapshot_type", "Diff", "snapshot_path", vm_file_names[state],
+                          "mem_file_path", vm_file_names[memory]),
                 err);
 }
 
-static int restore(const Vm *vm, int state, Error *err) {
+static int snapshot(const Vm *vm, int state, Error *err) {
+    TRY(pause_guest(vm, err));
+    return write_diff(vm, VM_STATE, VM_MEMORY, err);
+}
+
+static int capture(const Vm *vm, const VmView *view, int changes, Error *err) {
+    return write_diff(vm, VM_CAPTURE, VM_CHANGES, err);
+}
+
+static int restore(const Vm *vm, int state, bool run, Error *err) {
     return call(vm, "PUT", "/snapshot/load",
-                json_pack("{ss, s{ss, ss}, sb}", "snapshot_path", vm_file_names[VM_STATE], "mem_backend",
-                          "backend_type", "File", "backend_path", vm_file_names[VM_MEMORY], "resume_vm",
-                          true),
+                json_pack("{ss, s{ss, ss}, sb, sb}", "snapshot_path", vm_file_names[VM_STATE], "mem_backend",
+                          "backend_type", "File", "backend_path", vm_file_names[VM_MEMORY],
+                          "track_dirty_pages", true, "resume_vm", run),
                 err);
 }
 
@@ -146,12 +167,17 @@ static int connect_to_agent(const Vm *vm, usec_t deadline) {
 const VmmDriver firecracker_driver = {
     .name = "firecracker",
     .isolation = "hardware virtualisation (KVM)",
+    .version_prefix = "Firecracker v",
     .locate = locate,
     .has_jailer = true,
     .command = command,
     .boot = boot,
     .snapshot = snapshot,
     .restore = restore,
+    .pause = pause_guest,
+    .resume = resume_guest,
+    .has_dirty_log = true,
+    .capture = capture,
     .limit_disk = limit_disk,
     .ping = ping,
     .connect = connect_to_agent,

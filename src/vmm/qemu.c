@@ -1,7 +1,8 @@
 /* QEMU under software emulation, for hosts where KVM does not work.
  *
  * A template boots with its memory in a shared file, and its snapshot is a migration that leaves shared
- * memory out. A clone maps the same file privately and takes in that migration. */
+ * memory out. A clone maps the same file privately and takes in that migration. What a clone has
+ * changed since is then what its mapping no longer shares with the file. */
 #include <inttypes.h>
 #include <unistd.h>
 
@@ -9,6 +10,7 @@
 #include "base/tool.h"
 #include "vmm/arch.h"
 #include "vmm/driver.h"
+#include "vmm/private_pages.h"
 #include "vmm/qmp.h"
 #include "wire/guest.h"
 
@@ -23,15 +25,9 @@ static int locate(char **ret, Error *err) {
 }
 
 /* Before 8.1, a guest whose CPUs are emulated in parallel crashes when its kernel patches itself. */
-static bool has_safe_threads(const char *program) {
-    _buf_ Buf output = {};
-    uint64_t major = 0, minor = 0;
-    if (tool_run(&(Tool){.argv = ARGV(program, "--version"), .output = &output, .timeout = MINUTE}, NULL) < 0)
-        return false;
-    Str rest = buf_str(&output), number;
-    return str_strip_prefix(&rest, STR("QEMU emulator version ")) && str_next(&rest, '.', &number) &&
-           str_to_u64(number, 999, &major) == 0 && str_next(&rest, '.', &number) &&
-           str_to_u64(number, 999, &minor) == 0 && major * 1000 + minor >= 8001;
+static bool has_safe_threads(void) {
+    VmmVersion version;
+    return vmm_version(&qemu_driver, &version, NULL) == 0 && version.major * 1000 + version.minor >= 8001;
 }
 
 /* The guest's own calibration of the TSC, which ticks with the host's, can hang on a busy host. */
@@ -70,6 +66,7 @@ static void add_devices(Strv *argv) {
     strv_addf(argv, "tap,id=tap,fd=%d", VM_FD_TAP);
     STRV_ADD(argv, "-chardev", LISTENER(CHANNEL_SOCKET), "-device", "virtio-serial-device,max_ports=2",
              "-device", "virtserialport,chardev=" CHANNEL_SOCKET);
+    STRV_ADD(argv, "-device", "virtio-balloon-device,free-page-reporting=on");
     STRV_ADD(argv, "-chardev", LISTENER(QMP_SOCKET), "-mon", "chardev=" QMP_SOCKET ",mode=control");
 }
 
@@ -80,14 +77,16 @@ static int command(const VmLaunch *launch, Strv *argv, Error *err) {
              "none");
     STRV_ADD(argv, "-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny");
     STRV_ADD(argv, "-global", "virtio-mmio.force-legacy=off", "-global", "migration.store-global-state=off");
+    STRV_ADD(argv, "-global", "migration.send-configuration=off"); /* a capture has none */
 
     STRV_ADD(argv, "-cpu", arch.qemu_cpu, "-accel");
     strv_addf(argv, "tcg,tb-size=256,thread=%s",
-              launch->size.cpus == 1 || has_safe_threads(program) ? "multi" : "single");
+              launch->size.cpus == 1 || has_safe_threads() ? "multi" : "single");
     STRV_ADD(argv, "-smp");
     strv_addf(argv, "%" PRIu64, launch->size.cpus);
     STRV_ADD(argv, "-machine");
-    strv_addf(argv, "%s,memory-backend=ram,dump-guest-core=off,mem-merge=off", arch.qemu_machine);
+    strv_addf(argv, "%s,memory-backend=ram,dump-guest-core=off,mem-merge=off,suppress-vmdesc=on",
+              arch.qemu_machine);
     STRV_ADD(argv, "-object");
     strv_addf(argv, "memory-backend-file,id=ram,mem-path=%s,size=%" PRIu64 ",share=%s",
               vm_file_names[VM_MEMORY], launch->size.memory, launch->cold ? "on" : "off");
@@ -124,20 +123,42 @@ static int snapshot(const Vm *vm, int state, Error *err) {
     return migrate(&qmp, "migrate", state, err);
 }
 
-static int restore(const Vm *vm, int state, Error *err) {
+static int restore(const Vm *vm, int state, bool run, Error *err) {
     _qmp_ Qmp qmp;
     TRY(qmp_open(vm, &qmp, err));
+    if (!run)
+        TRY(qmp_call(&qmp, "stop", NULL, -1, err));
     return migrate(&qmp, "migrate-incoming", state, err);
 }
 
-static int limit_disk(const Vm *vm, uint64_t rate, Error *err) {
+/* Consumes `arguments`. */
+static int call(const Vm *vm, const char *name, json_t *arguments, Error *err) {
+    json_auto_t *owned = arguments;
     _qmp_ Qmp qmp;
     TRY(qmp_open(vm, &qmp, err));
-    return qmp_call(&qmp, "block_set_io_throttle",
-                    json_pack("{ss, sI, si, si, si, si, si}", "device", vm_file_names[VM_DISK], "bps",
-                              (json_int_t)rate, "bps_rd", 0, "bps_wr", 0, "iops", 0, "iops_rd", 0, "iops_wr",
-                              0),
-                    -1, err);
+    return qmp_call(&qmp, name, TAKE(owned), -1, err);
+}
+
+static int pause_guest(const Vm *vm, Error *err) {
+    return call(vm, "stop", NULL, err);
+}
+
+static int resume_guest(const Vm *vm, Error *err) {
+    return call(vm, "cont", NULL, err);
+}
+
+/* Despite its name, this command needs no Xen. It is the one way to save the devices alone. */
+static int capture(const Vm *vm, const VmView *view, int changes, Error *err) {
+    TRY(call(vm, "xen-save-devices-state",
+             json_pack("{ss, sb}", "filename", vm_file_names[VM_CAPTURE], "live", false), err));
+    return private_pages_copy(view, vm->size.memory, changes, err);
+}
+
+static int limit_disk(const Vm *vm, uint64_t rate, Error *err) {
+    return call(vm, "block_set_io_throttle",
+                json_pack("{ss, sI, si, si, si, si, si}", "device", vm_file_names[VM_DISK], "bps",
+                          (json_int_t)rate, "bps_rd", 0, "bps_wr", 0, "iops", 0, "iops_rd", 0, "iops_wr", 0),
+                err);
 }
 
 static int connect_to_agent(const Vm *vm, usec_t deadline) {
@@ -147,11 +168,15 @@ static int connect_to_agent(const Vm *vm, usec_t deadline) {
 const VmmDriver qemu_driver = {
     .name = "qemu",
     .isolation = "software emulation, which QEMU does not treat as a security boundary",
+    .version_prefix = "QEMU emulator version ",
     .locate = locate,
     .command = command,
     .boot = ping, /* it boots by itself */
     .snapshot = snapshot,
     .restore = restore,
+    .pause = pause_guest,
+    .resume = resume_guest,
+    .capture = capture,
     .limit_disk = limit_disk,
     .ping = ping,
     .connect = connect_to_agent,

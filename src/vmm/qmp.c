@@ -1,5 +1,6 @@
 #include "vmm/qmp.h"
 
+#include "base/crypto.h"
 #include "base/socket.h"
 #include "vmm/driver.h"
 
@@ -23,7 +24,10 @@ static int receive(Qmp *qmp, json_t **ret, Error *err) {
 }
 
 int qmp_call(Qmp *qmp, const char *command, json_t *arguments, int fd, Error *err) {
-    json_auto_t *request = json_pack("{ss, so*}", "execute", command, "arguments", arguments);
+    /* An answer to a server that has died since may still be on its way. */
+    RandomHex id = random_hex(8);
+    json_auto_t *request =
+        json_pack("{ss, so*, ss}", "execute", command, "arguments", arguments, "id", id.text);
     _buf_ Buf text = {};
     json_append(&text, request);
     int r = unix_send(qmp->conn.fd, buf_str(&text), &fd, fd >= 0, qmp->deadline);
@@ -33,11 +37,12 @@ int qmp_call(Qmp *qmp, const char *command, json_t *arguments, int fd, Error *er
     for (;;) {
         json_auto_t *reply = NULL;
         TRY(receive(qmp, &reply, err));
+        if (!streq(json_text(reply, "id"), id.text))
+            continue;
         if (json_object_get(reply, "return"))
             return 0;
-        if (json_object_get(reply, "error"))
-            return fail(err, -EIO, "QEMU refused %s: %s", command,
-                        json_text(json_object_get(reply, "error"), "desc"));
+        return fail(err, -EIO, "QEMU refused %s: %s", command,
+                    json_text(json_object_get(reply, "error"), "desc"));
     }
 }
 

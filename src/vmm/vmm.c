@@ -1,9 +1,17 @@
 #include "base/socket.h"
+
+#include "base/tool.h"
 #include "vmm/driver.h"
 #include "vmm/kvm.h"
+#include <sys/stat.h>
 
-const char *const vm_file_names[] = {"image", "disk", "memory", "state", "kernel", "initrd"};
+const char *const vm_file_names[] = {"image",  "disk",   "memory",  "state",
+                                     "kernel", "initrd", "changes", "capture"};
 const VmmDriver *const vmm_drivers[] = {&firecracker_driver, &qemu_driver, NULL};
+
+VmFile vm_file_given(size_t index, bool cold) {
+    return (VmFile)(cold || index < VM_KERNEL ? index : index - VM_KERNEL + VM_CHANGES);
+}
 
 int vm_size_check(const VmSize *size, Error *err) {
     if (size->cpus < 1 || size->cpus > VM_MAX_CPUS)
@@ -20,6 +28,38 @@ const VmmDriver *vmm_find(const char *name) {
     while (*driver && !streq((*driver)->name, name))
         driver++;
     return *driver;
+}
+
+VmmVersion vmm_version_parse(Str text) {
+    VmmVersion version = {};
+    size_t length = 0;
+    while (length < text.len && (is_digit(text.ptr[length]) || text.ptr[length] == '.'))
+        length++;
+    STR_COPY(version.text, str_head(text, length));
+    version.major = (unsigned)str_number_after(str_from(version.text), STR(""));
+    version.minor = (unsigned)str_number_after(str_from(version.text), STR("."));
+    return version;
+}
+
+int vmm_version(const VmmDriver *driver, VmmVersion *ret, Error *err) {
+    static struct stat known_program;
+    static VmmVersion known;
+    _free_ char *program = NULL;
+    struct stat status;
+    TRY(driver->locate(&program, err));
+    if (stat(program, &status) < 0)
+        return fail_errno(err, "cannot find %s", program);
+
+    if (status.st_ino != known_program.st_ino || status.st_mtime != known_program.st_mtime) {
+        _buf_ Buf output = {};
+        TRY(tool_run(&(Tool){.argv = ARGV(program, "--version"), .output = &output, .timeout = MINUTE}, err));
+        Str text = buf_str(&output);
+        str_strip_prefix(&text, str_from(driver->version_prefix));
+        known = vmm_version_parse(text);
+        known_program = status;
+    }
+    *ret = known;
+    return 0;
 }
 
 int vmm_choose(const char *setting, const VmmDriver **ret, Error *note) {

@@ -31,12 +31,21 @@ typedef enum {
     VM_DISK,
     VM_MEMORY,
     VM_STATE,
-    VM_KERNEL, /* these last two only for a cold boot */
+    VM_KERNEL, /* these two only for a cold boot */
     VM_INITRD,
+    VM_CHANGES, /* and these two only for a restore: where a capture puts memory, and devices */
+    VM_CAPTURE,
     VM_FILE_COUNT,
 } VmFile;
 
 extern const char *const vm_file_names[VM_FILE_COUNT];
+
+enum {
+    VM_FILES_GIVEN = VM_FILE_COUNT - 2
+};
+
+/* The `index`th of the files that a VMM is given. */
+VmFile vm_file_given(size_t index, bool cold);
 
 typedef struct {
     const char *id;
@@ -57,9 +66,15 @@ typedef struct {
     usec_t patience; /* with each call */
 } Vm;
 
+/* A VMM's files in /proc, which only the launcher can open. */
+typedef struct {
+    int maps, pagemap, memory;
+} VmView;
+
 typedef struct {
     const char *name;
     const char *isolation;
+    const char *version_prefix; /* in the output of --version */
 
     /* The path of its program, which the caller frees. */
     int (*locate)(char **ret, Error *err);
@@ -67,12 +82,23 @@ typedef struct {
     bool has_jailer;
     int (*command)(const VmLaunch *launch, Strv *argv, Error *err);
 
-    /* `state` is VM_STATE. A snapshot leaves the guest stopped. */
+    /* `state` is VM_STATE. A snapshot leaves the guest paused, and so does a restore unless `run` is set. */
     int (*boot)(const Vm *vm, Error *err);
     int (*snapshot)(const Vm *vm, int state, Error *err);
-    int (*restore)(const Vm *vm, int state, Error *err);
+    int (*restore)(const Vm *vm, int state, bool run, Error *err);
 
-    /* In bytes a second, for reads and writes together. */
+    /* Either may be repeated. */
+    int (*pause)(const Vm *vm, Error *err);
+    int (*resume)(const Vm *vm, Error *err);
+
+    /* Of a restored guest that is paused: writes its devices to VM_CAPTURE, and the pages that it has changed
+     * to their places in VM_CHANGES, which is open as `changes`. With a dirty log those are the pages since
+     * the last capture, so the file must be kept; without, they are all since the restore, and `view` is
+     * needed. */
+    bool has_dirty_log;
+    int (*capture)(const Vm *vm, const VmView *view, int changes, Error *err);
+
+    /* In bytes a second, for reads and writes together; 0 for no limit. */
     int (*limit_disk)(const Vm *vm, uint64_t rate, Error *err);
 
     /* Succeeds if the VMM itself answers, whatever its guest is doing. */
@@ -86,6 +112,16 @@ typedef struct {
 extern const VmmDriver *const vmm_drivers[];
 
 const VmmDriver *vmm_find(const char *name);
+
+typedef struct {
+    unsigned major, minor;
+    char text[32];
+} VmmVersion;
+
+VmmVersion vmm_version_parse(Str text);
+
+/* Of the program that is installed now. */
+int vmm_version(const VmmDriver *driver, VmmVersion *ret, Error *err);
 
 /* From the `vmm` setting. Only "auto" may end up with emulation; `note` then says why. */
 int vmm_choose(const char *setting, const VmmDriver **ret, Error *note);

@@ -36,7 +36,7 @@ typedef enum {
     MSG_ENTRY,   /* one item of a list */
 
     REQ_TRUST = 32, /* TIME, and TEXT: the CA's certificate. Sent once, before a template's snapshot. */
-    REQ_IDENTITY,   /* TIME, SEED. Sent first after every restore. */
+    REQ_IDENTITY,   /* TIME, SEED, NAME, FLAGS: DONE with TEXT, its kernel. Sent first after every stop. */
     REQ_EXEC,      /* ARG..., ENV..., USER, PATH, TIMEOUT, FLAGS, ROWS, COLUMNS. Answered as REQ_ATTACH is. */
     REQ_ATTACH,    /* PID, OFFSET, FLAGS: STARTED, output, then DONE with the process's fields */
     REQ_STDIN,     /* PID, OFFSET, FLAGS, then DATA and END */
@@ -56,6 +56,9 @@ typedef enum {
     REQ_PACK,    /* DATA..., a tar stream */
     REQ_UNPACK,  /* NAME, FLAGS, then DATA and END */
     REQ_CONNECT, /* USER, PORT: STARTED, then DATA and END in both directions */
+
+    REQ_SYNC,  /* USER: writes everything out to the disk */
+    REQ_QUIET, /* DONE with TIMEOUT: for how long no command has run */
 } GuestMessage;
 
 typedef enum {
@@ -106,6 +109,8 @@ enum {
     FLAG_TERMINAL = 1 << 8,         /* REQ_EXEC */
     FLAG_RECURSIVE = 1 << 9,        /* REQ_REMOVE, REQ_WATCH */
     FLAG_MERGE = 1 << 10,           /* REQ_UNPACK */
+    FLAG_NEW_GATEWAY = 1 << 11,     /* REQ_IDENTITY: its connections to the outside have gone */
+    FLAG_DISOWN = 1 << 12,          /* REQ_IDENTITY: no owner will come back for a command */
 };
 
 void field_put(Buf *fields, GuestTag tag, Str value);

@@ -82,6 +82,17 @@ void mux_disconnect(Mux *mux) {
     buf_clear(&mux->in);
 }
 
+void mux_begin_epoch(Mux *mux, uint64_t epoch) {
+    FOR_EACH_SAFE(stream, &mux->streams, link) {
+        if (stream->closing)
+            remove_stream(mux, stream);
+        else if (!stream->gone)
+            stream->gone = stream->orphaned = true;
+    }
+    mux->last_id = 0;
+    mux->epoch = epoch;
+}
+
 static void emit(Mux *mux, Frame frame) {
     frame.marker = frame.type == FRAME_HELLO ? FRAME_HELLO_MARKER : mux->marker;
     frame_encode(&mux->out, &frame);
@@ -120,15 +131,9 @@ static int on_hello(Mux *mux, const Frame *frame) {
 
     if (marker != mux->marker)
         detach_all(mux);
-    if (epoch != mux->epoch) {
-        MuxStream *stream;
-        TAILQ_FOREACH(stream, &mux->streams, link)
-            if (!stream->gone)
-                stream->gone = stream->orphaned = true;
-        mux->last_id = 0;
-    }
+    if (epoch != mux->epoch)
+        mux_begin_epoch(mux, epoch);
     mux->marker = marker;
-    mux->epoch = epoch;
     mux->established = true;
     emit_greeting(mux, FRAME_WELCOME);
     return 0;

@@ -29,7 +29,7 @@ typedef struct MuxStream {
     bool attached; /* OPEN has passed on this connection */
     bool closing;  /* host: kept only until the guest confirms */
     bool gone;     /* the peer has let go of it */
-    bool orphaned; /* guest: gone because the epoch ended, not because the host closed it */
+    bool orphaned; /* gone because the epoch ended */
 
     Buf outbox;
     uint64_t acked, sent; /* offsets; the outbox starts at `acked` */
@@ -58,6 +58,9 @@ void mux_free(Mux *mux);
 
 /* Forgets the connection, and keeps the streams. */
 void mux_disconnect(Mux *mux);
+
+/* Ends every stream. On the host, that is for a guest that has been taken back in time. */
+void mux_begin_epoch(Mux *mux, uint64_t epoch);
 
 /* Host: begins the handshake on a new connection. Repeat it until `established`. */
 void mux_hello(Mux *mux, uint64_t marker);

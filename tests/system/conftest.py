@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import secrets
 import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -121,6 +122,33 @@ def own_home(clone_seed):
     home = clone_seed()
     yield home
     home.destroy()
+
+
+@pytest.fixture
+def small_disk(new_path, clone_seed):
+    """Gives a home on an ext4 of its own, or on a tmpfs with those options."""
+    with contextlib.ExitStack() as stack:
+
+        def make(size, tmpfs=None):
+            path = new_path()
+            path.mkdir()
+            source = ["-t", "tmpfs", "-o", f"size={size},mode=755,{tmpfs}", "tmpfs"]
+            if not tmpfs:
+                source = ["-o", "loop", path.with_suffix(".ext4")]
+                subprocess.run(
+                    ["mkfs.ext4", "-q", "-m0", source[-1], size], check=True, stdout=subprocess.DEVNULL
+                )
+                stack.callback(source[-1].unlink)
+            if subprocess.run(["mount", *source, path]).returncode != 0:
+                pytest.skip(
+                    "this host has no loop devices" if not tmpfs else f"this host has no tmpfs with {tmpfs}"
+                )
+            stack.callback(subprocess.run, ["umount", "--lazy", path], check=True)
+            home = clone_seed(path)
+            stack.callback(home.destroy)
+            return home
+
+        yield make
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """Each mistake gets one line that names the cause and the cure."""
 
-import errno
 import os
 import shutil
 import sqlite3
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from harness import host
 from harness.home import AIRLOCK, Home
 from harness.timing import seconds
 
@@ -47,30 +47,10 @@ def test_before_setup(empty_home):
     assert 'no template "base"' in line and "sudo airlock setup" in line
 
 
-@pytest.fixture
-def small_disk(new_path, clone_seed):
-    path = new_path()
-    path.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1200M,mode=755", "tmpfs", path], check=True)
-    try:
-        home = clone_seed(path)
-        yield home
-        home.destroy()
-    finally:
-        subprocess.run(["umount", "--lazy", path], check=True)
-
-
-def fill(path):
-    with open(path, "wb", buffering=0) as file, pytest.raises(OSError) as full:
-        while True:
-            file.write(bytes(1 << 20))
-    assert full.value.errno == errno.ENOSPC
-
-
 def test_a_full_disk(small_disk):
-    home = small_disk
+    home = small_disk("1200M", tmpfs="noatime")
     sandbox = home.create()
-    fill(home.path / "filler")
+    host.fill(home.path / "filler")
     for line in (
         home.refuse("run", "--", "true"),
         home.refuse("secret", "set", "A", "--to=a.test", input="value"),

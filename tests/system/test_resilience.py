@@ -1,6 +1,7 @@
 """Processes that die or hang, and guests that turn hostile."""
 
 import contextlib
+import select
 import subprocess
 import time
 
@@ -121,7 +122,10 @@ def test_a_hostile_agent_harms_only_its_own_sandbox(own_home, behaviour):
             if command.wait(seconds(1.5)) == 0:
                 command.communicate()
                 return None
-        return command
+        if not select.select([command.stdout], [], [], 0)[0]:
+            return command
+        with command:  # the agent was stopped in the middle of this one
+            command.kill()
 
     with wait_for(victim, "the agent to be replaced") as waiting:
         for _ in range(5):

@@ -86,7 +86,7 @@ def test_a_tenant_sees_only_its_own(team):
         routes = [(method.upper(), path) for path in paths if "{id}" in path for method in paths[path]]
         assert len(routes) > 20
         for method, path in routes:
-            target = path.format(id=mine, pid=1, port=80) + "?path=a&to=b"
+            target = path.format(id=mine, pid=1, port=80, checkpoint="c1") + "?path=a&to=b"
             assert api.call(method, target, bodies.get(path.rpartition("/")[2]), headers)[0] == 404, path
             api.close()
         assert mine not in api.open("GET", "/metrics", headers=headers).read().decode()

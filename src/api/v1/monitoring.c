@@ -38,6 +38,8 @@ static void add_usage(Buf *out, const json_t *sandboxes) {
          "Processor time that a sandbox's VMM has used."},
         {"memory_bytes", "sandbox_memory_bytes", "gauge", "Memory that a sandbox does not share."},
         {"disk_bytes", "sandbox_disk_bytes", "gauge", "Space that a sandbox's disk takes."},
+        {"saved_bytes", "sandbox_saved_bytes", "gauge",
+         "Space that its checkpoints and its suspended state take."},
         {"sent_bytes", "sandbox_sent_bytes_total", "counter",
          "Bytes that a sandbox has sent to its gateway."},
         {"received_bytes", "sandbox_received_bytes_total", "counter",

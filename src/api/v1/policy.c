@@ -1,4 +1,4 @@
-/* A running sandbox's policy, and the requests that wait for approval. */
+/* A sandbox's policy, and the requests that wait for approval. */
 #include "api/page.h"
 #include "api/v1/v1.h"
 #include "sandbox/approvals.h"
@@ -26,7 +26,7 @@ static json_t *with_rule(const json_t *policy, json_t *rule) {
  * An admin's rule is let through the ceiling, and an admin's whole policy needs none. */
 static int change_policy(Request *request, json_t *rule, Error *err) {
     _sandbox_ Sandbox *sandbox = NULL;
-    TRY(request_running_sandbox(request, &sandbox, err));
+    TRY(request_started_sandbox(request, &sandbox, err));
     for (;;) {
         json_auto_t *earlier = json_incref(spec_terms(&sandbox->spec)), *warnings = json_array(),
                     *terms = NULL;
@@ -38,7 +38,7 @@ static int change_policy(Request *request, json_t *rule, Error *err) {
         TRY(terms_make(request->fleet,
                        &(TermsRequest){sandbox->spec.tenant, policy, ceiling, earlier, warnings}, &terms,
                        err));
-        TRY(sandbox_await_running(sandbox, err));
+        TRY(sandbox_await_start(sandbox, err));
         if (spec_terms(&sandbox->spec) != earlier)
             continue; /* someone else's change came first */
         TRY(terms_replace(sandbox, terms, caller_name(&request->caller), err));

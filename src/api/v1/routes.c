@@ -1,5 +1,4 @@
 #include "api/v1/v1.h"
-#include "sandbox/warm.h"
 
 static int get_status(Request *request, Error *err) {
     const VmmDriver *driver = request->fleet->driver;
@@ -16,17 +15,6 @@ static int shut_down(Request *request, Error *err) {
     return r;
 }
 
-static int warm_template(Request *request, Error *err) {
-    _template_ Template template = TEMPLATE_CLOSED;
-    _snapshot_ Snapshot snapshot = SNAPSHOT_CLOSED;
-    SnapshotKey key;
-    VmSize size;
-    TRY(size_from_request(request->json, &size, err));
-    TRY(template_open(request->parameters.items[0], &template, err));
-    int built = TRY(warm_snapshot(request->fleet->driver, &template, size, &key, &snapshot, err));
-    return respond(request, 200, json_pack("{ss, sb}", "snapshot", key.text, "built", built));
-}
-
 #define SANDBOX "/v1/sandboxes/{id}"
 #define PROCESS SANDBOX "/processes/{pid}"
 
@@ -37,7 +25,12 @@ const Route v1_routes[] = {
     {"GET", "/v1/openapi.json", v1_openapi, MAY_ANYONE},
     {"GET", "/v1/events", v1_follow_events, MAY_READ},
     {"POST", "/v1/shutdown", shut_down, MAY_OPERATE},
-    {"POST", "/v1/templates/{name}/snapshots", warm_template, MAY_OPERATE},
+    {"GET", "/v1/space", v1_measure_space, MAY_MANAGE},
+
+    {"GET", "/v1/templates", v1_list_templates, MAY_READ},
+    {"PUT", "/v1/templates/{name}", v1_save_template, MAY_MANAGE},
+    {"DELETE", "/v1/templates/{name}", v1_remove_template, MAY_MANAGE},
+    {"POST", "/v1/templates/{name}/snapshots", v1_warm_template, MAY_OPERATE},
 
     {"POST", "/v1/sandboxes", v1_create_sandbox, MAY_USE},
     {"GET", "/v1/sandboxes", v1_list_sandboxes, MAY_READ},
@@ -45,6 +38,15 @@ const Route v1_routes[] = {
     {"DELETE", SANDBOX, v1_remove_sandbox, MAY_USE},
     {"POST", SANDBOX "/extend", v1_extend_sandbox, MAY_USE},
     {"POST", SANDBOX "/lease", v1_lease_sandbox, MAY_USE},
+
+    {"POST", SANDBOX "/pause", v1_pause, MAY_USE},
+    {"POST", SANDBOX "/suspend", v1_suspend, MAY_USE},
+    {"POST", SANDBOX "/resume", v1_resume, MAY_USE},
+    {"POST", SANDBOX "/checkpoints", v1_take_checkpoint, MAY_USE},
+    {"GET", SANDBOX "/checkpoints", v1_list_checkpoints, MAY_READ},
+    {"DELETE", SANDBOX "/checkpoints/{checkpoint}", v1_remove_checkpoint, MAY_USE},
+    {"POST", SANDBOX "/rollback", v1_roll_back, MAY_USE},
+    {"POST", SANDBOX "/fork", v1_fork, MAY_USE},
 
     {"GET", SANDBOX "/audit", v1_read_audit, MAY_READ},
     {"GET", SANDBOX "/audit/verify", v1_verify_audit, MAY_READ},

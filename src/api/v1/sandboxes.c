@@ -4,8 +4,10 @@
 #include "api/v1/v1.h"
 #include "base/crypto.h"
 #include "http/url.h"
+#include "sandbox/platform.h"
 #include "sandbox/terms.h"
 #include "sandbox/usage.h"
+#include "sandbox/warm.h"
 
 enum {
     MAX_IDEMPOTENCY_KEY = 255
@@ -14,7 +16,7 @@ enum {
 static int hand_over(Request *request, Sandbox *sandbox, json_t *warnings, Error *err) {
     if (sandbox->spec.leased)
         TRY(request_lease(request, sandbox, err));
-    TRY(sandbox_await_running(sandbox, err));
+    TRY(sandbox_await_start(sandbox, err));
     json_t *description = sandbox_describe(sandbox);
     json_object_set(description, "warnings", warnings);
     return respond(request, 201, description);
@@ -55,11 +57,28 @@ static int find_earlier(Fleet *fleet, const json_t *spec, Sandbox **ret, Error *
     return 0;
 }
 
+static int make_spec(const Request *request, SandboxSpec *ret, json_t *warnings, Error *err) {
+    const char *name = json_string_value(json_object_get(request->json, "template")) ?: "base";
+    _template_ Template template = TEMPLATE_CLOSED;
+    json_auto_t *platform = NULL;
+    TRY(template_open(request->caller.tenant, name, &template, err));
+    TRY(spec_from_request(request->json, &template, request->caller.tenant, request->fleet->driver, ret,
+                          err));
+    TRY(platform_get(request->fleet->driver, &platform, err));
+    if (json_object_get(template.settings, "platform") &&
+        !template_keeps_memory(&template, platform, ret->size))
+        json_array_append_new(
+            warnings, json_sprintf("\"%s\" was saved with another size, VMM, processor or host kernel, "
+                                   "so this sandbox has its files but not its processes",
+                                   name));
+    return 0;
+}
+
 int v1_create_sandbox(Request *request, Error *err) {
     _spec_ SandboxSpec spec = {};
     _sandbox_ Sandbox *sandbox = NULL;
     json_auto_t *warnings = json_array();
-    TRY(spec_from_request(request->json, request->caller.tenant, request->fleet->driver, &spec, err));
+    TRY(make_spec(request, &spec, warnings, err));
     TRY(describe_origin(request, spec.json, err));
 
     json_auto_t *ceiling = caller_ceiling(&request->caller);
@@ -116,7 +135,7 @@ int v1_extend_sandbox(Request *request, Error *err) {
     usec_t more = 0;
     TRY(json_extract(request->json, err, "{so !}", "by", &(json_t *){NULL}));
     TRY(duration_from_request(request->json, "by", MAX_TTL, &more, err));
-    TRY(request_running_sandbox(request, &sandbox, err));
+    TRY(request_started_sandbox(request, &sandbox, err));
     TRY(sandbox_extend(sandbox, more, err));
     return respond(request, 200, sandbox_describe(sandbox));
 }
@@ -138,7 +157,7 @@ int v1_describe_port(Request *request, Error *err) {
     uint16_t port;
     json_t *access;
     TRY(port_parse(str_from(request->parameters.items[1]), &port, err));
-    TRY(request_running_sandbox(request, &sandbox, err));
+    TRY(request_started_sandbox(request, &sandbox, err));
     TRY(port_describe(request, sandbox, port, &access, err));
     return respond(request, 200, access);
 }

@@ -2,6 +2,7 @@
 #include "api/v1/commands.h"
 #include "api/v1/v1.h"
 #include "http/websocket.h"
+#include "sandbox/sleep.h"
 
 #define FIRST_MESSAGE_TIMEOUT (30 * SEC)
 
@@ -47,6 +48,7 @@ static int open_command(Terminal *terminal, Error *err) {
     if (websocket_receive(&terminal->socket, &is_text, &text, after(FIRST_MESSAGE_TIMEOUT)) <= 0 || !is_text)
         return fail(err, -EINVAL, "no command came; send one as the first message, in JSON");
     TRY(json_parse_object(text, &first, err));
+    TRY(sandbox_wake(terminal->sandbox, err)); /* again, as that message may have been long in coming */
 
     if (json_object_get(first, "pid")) {
         json_int_t pid, offset = 0;

@@ -13,6 +13,21 @@ int v1_remove_sandbox(Request *request, Error *err);
 int v1_extend_sandbox(Request *request, Error *err);
 int v1_lease_sandbox(Request *request, Error *err);
 
+int v1_pause(Request *request, Error *err);
+int v1_suspend(Request *request, Error *err);
+int v1_resume(Request *request, Error *err);
+int v1_take_checkpoint(Request *request, Error *err);
+int v1_list_checkpoints(Request *request, Error *err);
+int v1_remove_checkpoint(Request *request, Error *err);
+int v1_roll_back(Request *request, Error *err);
+int v1_fork(Request *request, Error *err);
+
+int v1_list_templates(Request *request, Error *err);
+int v1_save_template(Request *request, Error *err);
+int v1_remove_template(Request *request, Error *err);
+int v1_warm_template(Request *request, Error *err);
+int v1_measure_space(Request *request, Error *err);
+
 int v1_read_audit(Request *request, Error *err);
 int v1_verify_audit(Request *request, Error *err);
 int v1_get_policy(Request *request, Error *err);

@@ -137,6 +137,20 @@ class Home:
             return host.Process(self.role("server").parent)
         return wait_for(lambda: [p for p in self.processes() if p.argv[1:3] == ["role", name]], name)[0]
 
+    def power_off(self):
+        """Ends all its processes at once, and takes away their cgroups, as a reboot of the host does."""
+        for process in [self.role("launcher"), *self.processes()]:
+            with contextlib.suppress(ProcessLookupError):
+                process.kill()
+        wait_for(lambda: not self.processes(), "its processes to end")
+        for cgroup in host.cgroups(f"airlock-{self.first_uid}-"):
+            wait_for(
+                lambda cgroup=cgroup: (
+                    subprocess.run(["rmdir", cgroup], stderr=subprocess.DEVNULL).returncode == 0
+                ),
+                cgroup,
+            )
+
     def footprint(self):
         """All that sandboxes take on the host."""
         services = self.first_uid + 2
@@ -177,6 +191,36 @@ class Sandbox:
 
     def audit(self, **wanted):
         return self.home.audit(self.id, **wanted)
+
+    def do(self, action, *arguments):
+        return self.home(action, self.id, *arguments).strip()
+
+    def fork(self, *options):
+        return [Sandbox(self.home, id) for id in self.do("fork", *options).split()]
+
+    @property
+    def state(self):
+        return self.home.json("inspect", self.id)["state"]
+
+    def await_state(self, state, limit=30):
+        wait_for(lambda: self.state == state, f"{self.id} to be {state}", limit)
+
+    @property
+    def folder(self):
+        return self.home.path / "state/sandboxes" / self.id
+
+    def count(self):
+        """Starts a process that counts in its own memory."""
+        self("(n=0; while :; do n=$((n+1)); echo $n; sleep 0.2; done >/dev/shm/counted 2>&1 &)")
+
+    def counted(self):
+        """Waits for that process to go further, checks that it has missed no number, and says which."""
+        numbers = self(
+            "cd /dev/shm; was=$(wc -l <counted);"
+            "while [ $(wc -l <counted) = $was ]; do sleep 0.1; done; cat counted"
+        )
+        assert numbers.split() == [str(n + 1) for n in range(numbers.count("\n"))]
+        return numbers.count("\n")
 
     def set_policy(self, **policy):
         self.home("policy", "set", self.id, "-", input=json.dumps(policy))

@@ -1,6 +1,7 @@
 """What the host's kernel says about processes."""
 
 import contextlib
+import errno
 import os
 import signal
 import socket
@@ -32,6 +33,9 @@ class Process:
 
     def peak_memory(self):
         return int(Process(self.pid).status["VmHWM"].split()[0]) << 10
+
+    def private_memory(self):
+        return int(Process(self.pid).status["RssAnon"].split()[0]) << 10
 
     def cpu_ticks(self):
         return sum(map(int, (self.proc / "stat").read_text().rpartition(")")[2].split()[11:13]))
@@ -93,6 +97,17 @@ def processes():
 def cgroups(prefix):
     root = Path("/sys/fs/cgroup")
     return sorted(str(path) for pattern in (f"{prefix}*", f"*/{prefix}*") for path in root.glob(pattern))
+
+
+def fill(path):
+    """Takes all the space that is left on its filesystem."""
+    with open(path, "ab", buffering=0) as file:
+        for size in (32 << 20, 1 << 20, 4096):
+            try:
+                while True:
+                    os.posix_fallocate(file.fileno(), os.fstat(file.fileno()).st_size, size)
+            except OSError as error:
+                assert error.errno == errno.ENOSPC
 
 
 def free_port():

@@ -1,0 +1,90 @@
+/* Pausing, suspending, checkpoints and forks. */
+#include "api/page.h"
+#include "api/v1/v1.h"
+#include "sandbox/checkpoints.h"
+#include "sandbox/fork.h"
+#include "sandbox/platform.h"
+#include "sandbox/sleep.h"
+#include "store/checkpoints.h"
+
+static int perform(Request *request, Work work, void *argument, Sandbox **sandbox, Error *err) {
+    TRY(request_sandbox(request, sandbox, err));
+    return sandbox_perform(*sandbox, work, argument, err);
+}
+
+int v1_pause(Request *request, Error *err) {
+    _sandbox_ Sandbox *sandbox = NULL;
+    TRY(json_extract(request->json, err, "{!}"));
+    TRY(perform(request, sandbox_pause, NULL, &sandbox, err));
+    return respond(request, 200, sandbox_describe(sandbox));
+}
+
+int v1_suspend(Request *request, Error *err) {
+    _sandbox_ Sandbox *sandbox = NULL;
+    TRY(json_extract(request->json, err, "{!}"));
+    TRY(perform(request, sandbox_suspend, NULL, &sandbox, err));
+    json_t *description = sandbox_describe(sandbox);
+    json_auto_t *platform = json_incref(json_object_get(sandbox->spec.json, "platform"));
+    Error why;
+    if (platform_check_now(platform, request->fleet->driver, &why) == -ENOEXEC)
+        json_object_set_new(description, "warnings",
+                            json_pack("[s+]", why.message, ", so it can be resumed only with --boot"));
+    return respond(request, 200, description);
+}
+
+/* Unless someone has stopped it again already, the answer waits until it can take a command. */
+static int respond_when_ready(Request *request, Sandbox *sandbox, Error *err) {
+    TRY(sandbox_await_greeting(sandbox, err));
+    return respond(request, 200, sandbox_describe(sandbox));
+}
+
+int v1_resume(Request *request, Error *err) {
+    _sandbox_ Sandbox *sandbox = NULL;
+    int boot = false;
+    TRY(json_extract(request->json, err, "{s?b !}", "boot", &boot));
+    TRY(perform(request, sandbox_resume, &(bool){boot}, &sandbox, err));
+    return respond_when_ready(request, sandbox, err);
+}
+
+int v1_take_checkpoint(Request *request, Error *err) {
+    _sandbox_ Sandbox *sandbox = NULL;
+    json_auto_t *checkpoint = NULL;
+    TRY(json_extract(request->json, err, "{!}"));
+    TRY(perform(request, sandbox_checkpoint, &checkpoint, &sandbox, err));
+    return respond(request, 201, TAKE(checkpoint));
+}
+
+int v1_list_checkpoints(Request *request, Error *err) {
+    _sandbox_ Sandbox *sandbox = NULL;
+    json_t *list;
+    TRY(request_sandbox(request, &sandbox, err));
+    TRY(checkpoints_list(&sandbox->folder, &list, err));
+    return respond_page(request, "checkpoints", list, "id", "id", err);
+}
+
+int v1_remove_checkpoint(Request *request, Error *err) {
+    _sandbox_ Sandbox *sandbox = NULL;
+    return perform(request, sandbox_remove_checkpoint, request->parameters.items[1], &sandbox, err);
+}
+
+int v1_roll_back(Request *request, Error *err) {
+    _sandbox_ Sandbox *sandbox = NULL;
+    const char *checkpoint = NULL;
+    int boot = false;
+    TRY(json_extract(request->json, err, "{s?s, s?b !}", "checkpoint", &checkpoint, "boot", &boot));
+    TRY(perform(request, sandbox_roll_back, &(Rollback){checkpoint, boot}, &sandbox, err));
+    return respond_when_ready(request, sandbox, err);
+}
+
+int v1_fork(Request *request, Error *err) {
+    _sandbox_ Sandbox *sandbox = NULL;
+    const char *checkpoint = NULL;
+    json_int_t count = 1;
+    json_t *children;
+    TRY(json_extract(request->json, err, "{s?I, s?s !}", "count", &count, "checkpoint", &checkpoint));
+    if (count < 1 || count > MAX_FORKS)
+        return fail(err, -EINVAL, "that number of forks is out of range; give 1 to %d", MAX_FORKS);
+    TRY(request_sandbox(request, &sandbox, err));
+    TRY(sandbox_fork(sandbox, checkpoint, (size_t)count, &children, err));
+    return respond(request, 201, json_pack("{so}", "sandboxes", children));
+}

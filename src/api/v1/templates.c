@@ -1,0 +1,74 @@
+/* Templates, and the space that they and the sandboxes take. */
+#include "sandbox/templates.h"
+
+#include "api/page.h"
+#include "api/v1/v1.h"
+#include "base/fs.h"
+#include "base/home.h"
+#include "sandbox/warm.h"
+#include "store/space.h"
+
+int v1_list_templates(Request *request, Error *err) {
+    _strv_ Strv names = {};
+    json_t *list = json_array();
+    templates_list(request->caller.tenant, &names);
+    for (size_t i = 0; i < names.count; i++) {
+        _template_ Template template = TEMPLATE_CLOSED;
+        json_array_append_new(
+            list,
+            template_open(request->caller.tenant, names.items[i], &template, NULL) == 0
+                ? template_describe(&template)
+                : json_pack("{so, sb}", "name", json_sanitized(str_from(names.items[i])), "damaged", true));
+    }
+    return respond_page(request, "templates", list, "name", "name", err);
+}
+
+int v1_save_template(Request *request, Error *err) {
+    _sandbox_ Sandbox *sandbox = NULL;
+    _template_ Template template = TEMPLATE_CLOSED;
+    const char *name = request->parameters.items[0], *source, *checkpoint = NULL;
+    TRY(json_extract(request->json, err, "{ss, s?s !}", "sandbox", &source, "checkpoint", &checkpoint));
+    TRY(fleet_find(request->fleet, request->caller.tenant, source, &sandbox, err));
+    TRY(template_save(sandbox, checkpoint, name, err));
+    TRY(template_open(request->caller.tenant, name, &template, err));
+    return respond(request, 200, template_describe(&template));
+}
+
+int v1_remove_template(Request *request, Error *err) {
+    return template_remove(request->caller.tenant, request->parameters.items[0], err);
+}
+
+int v1_warm_template(Request *request, Error *err) {
+    _template_ Template template = TEMPLATE_CLOSED;
+    _files_ Files files = FILES_CLOSED, snapshot = FILES_CLOSED;
+    SnapshotKey key;
+    TRY(template_open(request->caller.tenant, request->parameters.items[0], &template, err));
+    Folder folder = folder_at("%s", template.folder);
+    Warming warming = {request->fleet, request->caller.tenant, &template, &files, template_size(&template)};
+    TRY(size_from_request(request->json, &warming.size, err));
+    TRY(files_open(&folder, &files, err));
+    int built = TRY(warm_snapshot(&warming, &key, &snapshot, err));
+    return respond(request, 200, json_pack("{ss, sb}", "snapshot", key.text, "built", built));
+}
+
+/* What belongs to no tenant is shown to the operator alone. */
+int v1_measure_space(Request *request, Error *err) {
+    const Caller *caller = &request->caller;
+    json_auto_t *sandboxes = json_object(), *rows = NULL, *shown = json_array();
+    const Sandbox *sandbox;
+    TAILQ_FOREACH(sandbox, &request->fleet->sandboxes, link)
+        if (caller_oversees(caller, sandbox->spec.json))
+            json_object_set_new(sandboxes, sandbox_id(sandbox), json_string(sandbox->spec.tenant));
+    TRY(space_measure(sandboxes, &rows, err));
+
+    size_t i;
+    json_t *row;
+    json_array_foreach(rows, i, row)
+        if (caller_oversees(caller, row))
+            json_array_append(shown, row);
+    uint64_t free_bytes;
+    bool tells_free = caller->role == ROLE_OPERATOR && free_space(HOME_STATE, &free_bytes) == 0;
+    return respond(request, 200,
+                   json_pack("{sO, so*}", "items", shown, "free_bytes",
+                             tells_free ? json_integer((json_int_t)free_bytes) : NULL));
+}

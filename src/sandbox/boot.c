@@ -1,0 +1,71 @@
+#include "sandbox/boot.h"
+
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/fs.h"
+#include "base/home.h"
+#include "sandbox/machine.h"
+#include "sandbox/peers.h"
+
+#define BOOT_TIMEOUT (10 * MINUTE)
+
+/* One command, so that clones find in memory what every command needs. Its result does not matter. */
+static void rehearse(Channel *channel, const char *user) {
+    _buf_ Buf fields = {};
+    _call_ Call call = {};
+    MuxMessage message = {};
+    field_put(&fields, TAG_ARG, STR("sh"));
+    field_put(&fields, TAG_USER, str_from(user));
+    field_put_uint(&fields, TAG_FLAGS, FLAG_OWN | FLAG_FOLLOW);
+    int r = call_open(channel, REQ_EXEC, buf_str(&fields), &call, NULL);
+    for (usec_t deadline = after(AGENT_TIMEOUT);
+         r == 0 && message.kind != MSG_DONE && clock_now() < deadline;)
+        r = call_receive(&call, &message, deadline, NULL);
+}
+
+static int give_trust(Channel *channel, Error *err) {
+    _message_ Message authority = {};
+    _buf_ Buf fields = {};
+    TRY(vault_call("authority", &(Message){}, &authority, err));
+    field_put_uint(&fields, TAG_TIME, clock_wall());
+    field_put(&fields, TAG_TEXT, str_from(json_text(authority.body, "pem")));
+    return channel_ask(channel, REQ_TRUST, buf_str(&fields), NULL, err);
+}
+
+static int boot_and_save(const Boot *boot, Machine *machine, const int files[VM_FILE_COUNT], Error *err) {
+    TRY(machine_launch(machine, true, files, err));
+    TRY(boot->driver->boot(&machine->vm, err));
+    channel_start(&machine->channel, boot->driver, &machine->vm);
+    TRY(channel_wait_established(&machine->channel, after(BOOT_TIMEOUT), err));
+    TRY(give_trust(&machine->channel, err));
+    rehearse(&machine->channel, boot->user);
+    channel_sleep(&machine->channel);
+    return boot->driver->snapshot(&machine->vm, files[VM_STATE], err);
+}
+
+int boot_into(const Boot *boot, const Folder *draft, Error *err) {
+    _close_ int kernel = open_at(AT_FDCWD, HOME_KERNEL, O_RDONLY, 0),
+                initrd = open_at(AT_FDCWD, HOME_INITRD, O_RDONLY, 0);
+    if (kernel < 0 || initrd < 0)
+        return fail(err, -ENOPKG, "the guest kernel is not installed; run `sudo airlock setup`");
+    _close_ int disk = TRY(part_open(draft, PART_DISK, err));
+    _close_ int memory = TRY(part_new(draft, PART_MEMORY, err));
+    _close_ int state = TRY(part_new(draft, PART_STATE, err));
+    if (ftruncate(memory, (off_t)boot->size.memory) < 0)
+        return fail_errno(err, "cannot make a snapshot in %s", home_path());
+
+    const int files[VM_FILE_COUNT] = {[VM_IMAGE] = boot->image, [VM_DISK] = disk,     [VM_MEMORY] = memory,
+                                      [VM_STATE] = state,       [VM_KERNEL] = kernel, [VM_INITRD] = initrd};
+    _cleanup_(machine_free) Machine machine;
+    machine_init(&machine, NULL, boot->driver, boot->size);
+    int r = boot_and_save(boot, &machine, files, err);
+    if (r < 0)
+        r = machine_explain(&machine, r, err);
+    int removed = jail_dismantle(machine.id, r < 0 ? NULL : err);
+    TRY(r);
+    TRY(removed);
+    if (fchmod(disk, 0644) < 0 || fchmod(memory, 0444) < 0 || fchmod(state, 0444) < 0)
+        return fail_errno(err, "cannot make a snapshot in %s", home_path());
+    return 0;
+}

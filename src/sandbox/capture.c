@@ -1,0 +1,87 @@
+/* The guest's memory is PART_CHANGES laid over PART_MEMORY, so a pause lasts as long as it takes to write
+ * what has changed, however large the guest. That relies on holes to tell which pages were written. Where the
+ * filesystem's are not exact, PART_CHANGES begins as a whole copy instead. */
+#include "sandbox/capture.h"
+
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/fs.h"
+#include "base/home.h"
+#include "sandbox/run.h"
+
+#define FLUSH_TIME (1 * MINUTE)
+
+static int probe_now(void *changes) {
+    return holes_are_exact(*(int *)changes);
+}
+
+static int fill_now(void *argument) {
+    const int *files = argument;
+    Layers memory = layers_of(files[0]);
+    return layers_flatten(&memory, files[1]) ?: fsync(files[1]) < 0 ? negative_errno() : 0;
+}
+
+static int empty_now(void *file) {
+    return ftruncate(*(int *)file, 0);
+}
+
+/* The file is ready once it has its full size. */
+static int prepare_changes(const Sandbox *sandbox, int memory, int changes) {
+    const Machine *machine = &sandbox->machine;
+    TRY(reserve_check(changes));
+    if (layers_of(changes).size == machine->vm.size.memory &&
+        (machine->driver->has_dirty_log || folder_has(&sandbox->folder, PART_WHOLE)))
+        return 0;
+    if (TRY(fiber_offload(probe_now, &changes)) && !folder_has(&sandbox->folder, PART_WHOLE))
+        return ftruncate(changes, (off_t)machine->vm.size.memory) < 0 ? negative_errno() : 0;
+    close(TRY(part_open(&sandbox->folder, PART_WHOLE, NULL)));
+    return fiber_offload(fill_now, (int[]){memory, changes});
+}
+
+static int read_out(Sandbox *sandbox, CaptureFlags flags, const Folder *draft, const Files *files,
+                    int changes, Error *err) {
+    Machine *machine = &sandbox->machine;
+    _cleanup_(vm_view_close) VmView view = {-1, -1, -1};
+    if (!machine->driver->has_dirty_log)
+        TRY(machine_view(machine, &view, err));
+    TRY(sandbox_freeze(sandbox, flags & CAPTURE_FLUSHES ? FLUSH_TIME : 0, err));
+    TRY(machine->driver->capture(&machine->vm, &view, changes, err));
+    return flags & CAPTURE_STAYS_FROZEN ? 0
+                                        : part_copy(draft, PART_DISK, layers_of(files->of[PART_DISK]), err);
+}
+
+int capture_take(Sandbox *sandbox, CaptureFlags flags, const Folder *draft, Capture *capture, Error *err) {
+    const int *own = capture->files.of;
+    TRY(files_open(&sandbox->folder, &capture->files, err));
+    _close_ int changes = TRY(part_open(&sandbox->folder, PART_CHANGES, err));
+    int r = prepare_changes(sandbox, own[PART_MEMORY], changes);
+    if (r < 0)
+        return fail_code(err, r, "cannot save the sandbox in %s", home_path());
+
+    r = read_out(sandbox, flags, draft, &capture->files, changes, err);
+    bool is_whole = folder_has(&sandbox->folder, PART_WHOLE);
+    if (!is_whole && !sandbox->machine.driver->has_dirty_log)
+        capture->scratch = fd_take(&changes);
+    if (sandbox->state == SANDBOX_RUNNING && !(flags & CAPTURE_STAYS_FROZEN)) {
+        TRY(sandbox_thaw(sandbox, err));
+        capture->pause = clock_now() - sandbox->frozen_at;
+    }
+    TRY(r);
+
+    if (!(flags & CAPTURE_STAYS_FROZEN))
+        capture->disk = TRY(part_open(draft, PART_DISK, err));
+    const VmSize *size = &sandbox->spec.size;
+    capture->parts[SAVE_DISK] = (Layers){capture->disk >= 0 ? capture->disk : own[PART_DISK], -1, size->disk};
+    capture->parts[SAVE_STATE] = layers_of(own[PART_CAPTURE]);
+    capture->parts[SAVE_MEMORY] = (Layers){is_whole ? -1 : own[PART_MEMORY], own[PART_CHANGES], size->memory};
+    return 0;
+}
+
+void capture_close(Capture *capture) {
+    if (capture->scratch >= 0)
+        fiber_offload(empty_now, &capture->scratch);
+    fd_close(&capture->scratch);
+    fd_close(&capture->disk);
+    files_close(&capture->files);
+}

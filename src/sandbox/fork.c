@@ -1,0 +1,97 @@
+#include "sandbox/fork.h"
+
+#include "base/fd.h"
+#include "sandbox/admission.h"
+#include "sandbox/owner.h"
+#include "sandbox/platform.h"
+#include "sandbox/saving.h"
+#include "store/sandboxes.h"
+
+typedef struct {
+    const char *checkpoint;
+    Folder origin;
+    usec_t pause;
+    Sandbox *children[MAX_FORKS];
+    size_t count;
+} Brood;
+
+static void brood_free(Brood *brood) {
+    while (brood->count > 0)
+        sandbox_unref(brood->children[--brood->count]);
+    draft_discard(&brood->origin);
+}
+
+static int copy_live(Sandbox *parent, Brood *brood, Error *err) {
+    _capture_ Capture capture = CAPTURE_CLOSED;
+    int r = platform_check_now(json_object_get(parent->spec.json, "platform"), parent->fleet->driver, err);
+    if (r == -ENOEXEC) {
+        Error why = *err;
+        return fail(err, r, "the sandbox cannot be forked: %.400s; suspend it, and resume it with --boot",
+                    why.message);
+    }
+    TRY(r);
+    TRY(capture_take(parent, 0, &brood->origin, &capture, err));
+    brood->pause = capture.pause;
+    TRY(part_copy(&brood->origin, PART_STATE, capture.parts[SAVE_STATE], err));
+    return part_copy(&brood->origin, PART_MEMORY, capture.parts[SAVE_MEMORY], err);
+}
+
+static int copy_saved(const Sandbox *parent, Brood *brood, Error *err) {
+    _save_ Save save = SAVE_CLOSED;
+    TRY(sandbox_open_save(parent, brood->checkpoint, &save, err));
+    return sandbox_stage(parent, &save, false, &brood->origin, err);
+}
+
+/* From here on the children need nothing of the parent's. */
+static int make_origin(Sandbox *parent, void *argument, Error *err) {
+    Brood *brood = argument;
+    if (!brood->checkpoint && parent->state == SANDBOX_FAILED)
+        return sandbox_has_failed(parent, err);
+    TRY(!brood->checkpoint && sandbox_is_live(parent) ? copy_live(parent, brood, err)
+                                                      : copy_saved(parent, brood, err));
+    _close_ int spent = TRY(store_open_spending(&parent->folder, err));
+    TRY(part_link(&brood->origin, PART_SPENT, spent, err));
+    return sandbox_share_parts(parent, &brood->origin, err);
+}
+
+static int raise_children(Sandbox *parent, Brood *brood, size_t count, Error *err) {
+    json_auto_t *ids = json_array();
+    for (; brood->count < count; brood->count++) {
+        _spec_ SandboxSpec spec = {};
+        Sandbox **child = &brood->children[brood->count];
+        TRY(spec_inherit(&parent->spec, sandbox_id(parent), &spec, err));
+        TRY(fleet_create(parent->fleet, &spec, child, err));
+        (*child)->origin = brood->origin;
+        sandbox_record(*child, "fork",
+                       json_pack("{ss, ss*}", "parent", sandbox_id(parent), "checkpoint", brood->checkpoint),
+                       NULL);
+        json_array_append_new(ids, json_string(sandbox_id(*child)));
+    }
+    sandbox_record(parent, "fork",
+                   json_pack("{sO, ss*, sf}", "children", ids, "checkpoint", brood->checkpoint,
+                             "paused_seconds", (double)brood->pause / SEC),
+                   NULL);
+    for (size_t i = 0; i < count; i++)
+        TRY(sandbox_await_start(brood->children[i], err));
+    return 0;
+}
+
+int sandbox_fork(Sandbox *parent, const char *checkpoint, size_t count, json_t **ret, Error *err) {
+    _cleanup_(brood_free) Brood brood = {.checkpoint = checkpoint};
+    TRY(admission_check(parent->fleet, &parent->spec, count, err));
+    TRY(draft_new(&brood.origin, err));
+    TRY(sandbox_perform(parent, make_origin, &brood, err));
+
+    int r = raise_children(parent, &brood, count, err);
+    if (r < 0) {
+        for (size_t i = 0; i < brood.count; i++)
+            sandbox_doom(brood.children[i]);
+        for (size_t i = 0; i < brood.count; i++)
+            sandbox_remove(brood.children[i], NULL);
+        return r;
+    }
+    *ret = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(*ret, sandbox_describe(brood.children[i]));
+    return 0;
+}

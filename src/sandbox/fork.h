@@ -1,0 +1,13 @@
+/* Forks. The parent is read out once, however many children there are, and they all map the one memory file.
+ */
+#pragma once
+
+#include "sandbox/sandbox.h"
+
+enum {
+    MAX_FORKS = 256
+};
+
+/* From `checkpoint`, or with none from the present. Returns once all are running, with their descriptions; if
+ * any fails, none is left. */
+int sandbox_fork(Sandbox *parent, const char *checkpoint, size_t count, json_t **ret, Error *err);

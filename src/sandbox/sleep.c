@@ -1,0 +1,153 @@
+#include "sandbox/sleep.h"
+
+#include "sandbox/admission.h"
+#include "sandbox/run.h"
+#include "sandbox/saving.h"
+#include "store/checkpoints.h"
+#include "store/sandboxes.h"
+
+#define FIRST_WORD_TIMEOUT (3 * MINUTE)
+
+/* Short, since a pause may be meant to stop a guest that misbehaves. */
+#define PAUSE_FLUSH_TIME (2 * SEC)
+
+static int store_state(const Sandbox *sandbox, SandboxState state, Error *err) {
+    return store_set_state(sandbox->fleet->database, sandbox_id(sandbox), sandbox_state_name(state), NULL,
+                           err);
+}
+
+int sandbox_pause(Sandbox *sandbox, void *unused, Error *err) {
+    if (sandbox->state != SANDBOX_RUNNING)
+        return sandbox->state == SANDBOX_FAILED ? sandbox_has_failed(sandbox, err) : 0;
+    sandbox->is_closing = true;
+    int r = sandbox_freeze(sandbox, PAUSE_FLUSH_TIME, err) ?: store_state(sandbox, SANDBOX_PAUSED, err);
+    if (r < 0)
+        return sandbox_thaw(sandbox, err) ?: r;
+    sandbox_enter(sandbox, SANDBOX_PAUSED, NULL);
+    return 0;
+}
+
+int sandbox_commit_save(Sandbox *sandbox, const Folder *draft, Error *err) {
+    TRY(part_move(draft, &sandbox->folder, PART_SAVE, err));
+    int r = folder_flush(&sandbox->folder, err);
+    /* While there is a live guest to go back to, a save that might not last is no save. */
+    return r < 0 && sandbox_is_live(sandbox) && part_remove(&sandbox->folder, PART_SAVE, NULL) == 0 ? r : 0;
+}
+
+int sandbox_settle(Sandbox *sandbox, Error *err) {
+    int r = sandbox_halt(sandbox, err) ?: part_remove(&sandbox->folder, PART_DISK, err);
+    if (sandbox->state != SANDBOX_SUSPENDED) {
+        sandbox_enter(sandbox, SANDBOX_SUSPENDED, NULL);
+        sandbox_note_saves(sandbox, NULL);
+    }
+    return r;
+}
+
+int sandbox_suspend(Sandbox *sandbox, void *unused, Error *err) {
+    if (sandbox->state == SANDBOX_SUSPENDED)
+        return 0;
+    _draft_ Folder draft = {};
+    sandbox->is_closing = true;
+    TRY(draft_new(&draft, err));
+    int r = sandbox_save(sandbox, SAVE_SUSPENSION, &draft, err)
+                ?: database_flush(sandbox->fleet->database, err) ?: sandbox_commit_save(sandbox, &draft, err);
+    if (r == 0)
+        return sandbox_settle(sandbox, err);
+    return sandbox->state == SANDBOX_RUNNING ? sandbox_thaw(sandbox, err) ?: r : r;
+}
+
+/* Up to the last moment at which it can still be called off. */
+static int load(Sandbox *sandbox, const Save *save, const Folder *staged, Error *err) {
+    _files_ Files files = FILES_CLOSED;
+    TRY(files_open(staged, &files, err));
+    TRY(sandbox_halt(sandbox, err));
+    TRY(part_flush(staged, PART_DISK, err)); /* it is about to be the only copy */
+    TRY(part_move(staged, &sandbox->folder, PART_DISK, err));
+    TRY(part_move(staged, &sandbox->folder, PART_MEMORY, err));
+    TRY(folder_flush(&sandbox->folder, err));
+    int r = sandbox_launch(sandbox, files.of[PART_STATE], false, err);
+    TRY(r == -ENOEXEC && save ? save_is_stale(save, err) : r);
+    return sandbox->state == SANDBOX_FAILED ? store_state(sandbox, SANDBOX_RUNNING, err)
+                                            : part_remove(&sandbox->folder, PART_SAVE, err);
+}
+
+int sandbox_revive(Sandbox *sandbox, const Save *save, const Folder *staged, Error *err) {
+    int r = load(sandbox, save, staged, err);
+    if (r < 0) {
+        sandbox->state == SANDBOX_FAILED ? sandbox_halt(sandbox, NULL) : sandbox_settle(sandbox, NULL);
+        return r;
+    }
+    folder_flush(&sandbox->folder, NULL);
+    sandbox->saved_bytes = saves_size(&sandbox->folder);
+    sandbox->greeting.news |= FLAG_NEW_GATEWAY;
+    if (!save || !streq(json_text(save->manifest, "kind"), "suspension"))
+        sandbox->greeting.news |= FLAG_DISOWN;
+    if (sandbox->machine.channel.stopped && !sandbox->ended)
+        sandbox_disconnect(sandbox, "its VMM has exited");
+    sandbox_enter(sandbox, SANDBOX_RUNNING, NULL);
+    return sandbox_thaw(sandbox, err);
+}
+
+static int resume_from_disk(Sandbox *sandbox, bool boot, Error *err) {
+    _draft_ Folder staged = {};
+    _save_ Save suspension = SAVE_CLOSED;
+    Save *save = sandbox->state == SANDBOX_SUSPENDED ? &suspension : NULL;
+    TRY(admission_to_wake(sandbox, err));
+    TRY(save ? sandbox_open_save(sandbox, NULL, save, err) : sandbox_halt(sandbox, err));
+    TRY(draft_new(&staged, err));
+    TRY(sandbox_stage(sandbox, save, boot, &staged, err));
+    if (!boot)
+        return sandbox_revive(sandbox, save, &staged, err);
+    sandbox_disconnect(sandbox, "the sandbox has been booted afresh from its disk");
+    TRY(sandbox_revive(sandbox, NULL, &staged, err));
+    sandbox_record(sandbox, "boot", json_object(), NULL);
+    return 0;
+}
+
+int sandbox_resume(Sandbox *sandbox, void *argument, Error *err) {
+    bool boot = *(bool *)argument;
+    if (sandbox->state == SANDBOX_FAILED && !boot)
+        return sandbox_has_failed(sandbox, err);
+    if (!sandbox_is_live(sandbox))
+        return resume_from_disk(sandbox, boot, err);
+    if (boot)
+        return fail(err, -EEXIST,
+                    "the sandbox is still in memory; suspend it first, or resume it without --boot");
+    if (sandbox->state == SANDBOX_RUNNING)
+        return 0;
+    TRY(sandbox_thaw(sandbox, err));
+    sandbox_enter(sandbox, SANDBOX_RUNNING, NULL);
+    return 0;
+}
+
+static int wait_for_news(Sandbox *sandbox, usec_t deadline, Error *err) {
+    const Channel *channel = &sandbox->machine.channel;
+    if (channel->stopped && !sandbox->is_frozen)
+        return fail(err, -EHOSTDOWN, "%s", channel->why_stopped.message);
+    int r = cond_wait(&sandbox->changed, sandbox->is_frozen || sandbox->is_closing ? NEVER : deadline);
+    return r == -ETIMEDOUT
+               ? fail(err, r, "the sandbox does not answer; it may be overloaded, so try again or remove it")
+               : r;
+}
+
+int sandbox_await_greeting(Sandbox *sandbox, Error *err) {
+    for (usec_t deadline = after(FIRST_WORD_TIMEOUT); !sandbox->greeting.is_answered && !sandbox->is_frozen;)
+        TRY(wait_for_news(sandbox, deadline, err));
+    return 0;
+}
+
+int sandbox_wake(Sandbox *sandbox, Error *err) {
+    for (usec_t deadline = after(FIRST_WORD_TIMEOUT);;) {
+        TRY(sandbox_await_start(sandbox, err));
+        sandbox->last_active = clock_wall();
+        bool is_running = sandbox->state == SANDBOX_RUNNING && !sandbox->ended;
+        if (is_running && sandbox->greeting.is_answered && !sandbox->is_closing)
+            return 0;
+
+        bool is_guests_turn = is_running && !sandbox->is_frozen && !sandbox->is_closing;
+        TRY(is_running ? wait_for_news(sandbox, deadline, err)
+                       : sandbox_perform(sandbox, sandbox_resume, &(bool){false}, err));
+        if (!is_guests_turn)
+            deadline = after(FIRST_WORD_TIMEOUT);
+    }
+}

@@ -1,0 +1,84 @@
+#include "sandbox/start.h"
+
+#include "base/fs.h"
+#include "sandbox/run.h"
+#include "sandbox/sleep.h"
+#include "sandbox/warm.h"
+#include "store/checkpoints.h"
+
+/* `origin` has the image and perhaps the names and the spending; `guest` has what is to run. */
+static int furnish(const Folder *folder, const Files *origin, const Files *guest, Error *err) {
+    bool has_bases = guest->of[PART_BASE_DISK] >= 0;
+    TRY(image_keep(folder, origin->of[PART_IMAGE], err));
+    TRY(part_link(folder, PART_BASE_DISK, guest->of[has_bases ? PART_BASE_DISK : PART_DISK], err));
+    TRY(part_link(folder, PART_BASE_MEMORY, guest->of[has_bases ? PART_BASE_MEMORY : PART_MEMORY], err));
+    TRY(part_link(folder, PART_MEMORY, guest->of[PART_MEMORY], err));
+    if (origin->of[PART_SPENT] >= 0)
+        TRY(part_link(folder, PART_SPENT, origin->of[PART_SPENT], err));
+    if (origin->of[PART_NAMES] >= 0)
+        TRY(part_copy(folder, PART_NAMES, layers_of(origin->of[PART_NAMES]), err));
+    return part_copy(folder, PART_DISK, layers_of(guest->of[PART_DISK]), err);
+}
+
+static int launch_fork(Sandbox *sandbox, Error *err) {
+    _files_ Files origin = FILES_CLOSED;
+    TRY(files_open(&sandbox->origin, &origin, err));
+    TRY(furnish(&sandbox->folder, &origin, &origin, err));
+    sandbox->greeting.news = FLAG_NEW_GATEWAY | FLAG_DISOWN;
+    return sandbox_launch(sandbox, origin.of[PART_STATE], false, err);
+}
+
+static int launch_template(Sandbox *sandbox, Error *err) {
+    const SandboxSpec *spec = &sandbox->spec;
+    _template_ Template template = TEMPLATE_CLOSED;
+    _files_ Files origin = FILES_CLOSED, snapshot = FILES_CLOSED;
+    SnapshotKey key;
+    TRY(template_open(spec->tenant, spec->template, &template, err));
+    Folder folder = folder_at("%s", template.folder);
+    TRY(files_open(&folder, &origin, err));
+    TRY(warm_snapshot(&(Warming){sandbox->fleet, spec->tenant, &template, &origin, spec->size}, &key,
+                      &snapshot, err));
+    TRY(furnish(&sandbox->folder, &origin, &snapshot, err));
+
+    bool has_run_before = origin.of[PART_SAVE] >= 0;
+    sandbox->greeting.news = has_run_before ? FLAG_NEW_GATEWAY | FLAG_DISOWN : 0;
+    int r = sandbox_launch(sandbox, snapshot.of[PART_STATE], !has_run_before, err);
+    if (r != -ENOEXEC)
+        return r;
+    snapshot_discard(&key, &snapshot); /* in case it is damaged; the next sandbox builds it anew */
+    return -EIO;
+}
+
+int sandbox_start(Sandbox *sandbox, void *unused, Error *err) {
+    TRY(sandbox->origin.path[0] ? launch_fork(sandbox, err) : launch_template(sandbox, err));
+    TRY(sandbox_thaw(sandbox, err));
+    TRY(sandbox_await_greeting(sandbox, err));
+    sandbox->last_active = clock_wall();
+    return sandbox_enter(sandbox, SANDBOX_RUNNING, err);
+}
+
+/* The save counts for more than the stored state, which a crash or a full disk may have kept from changing.
+ */
+static int adopt_suspended(Sandbox *sandbox, Error *err) {
+    struct stat save = {};
+    stat(folder_at("%s/%s", sandbox->folder.path, part_names[PART_SAVE]).path, &save);
+    sandbox->last_active = (usec_t)save.st_ctime * SEC + SEC;
+    sandbox->has_jail = folder_has(&sandbox->folder, PART_DISK); /* which goes last */
+    sandbox_settle(sandbox, NULL);
+    return 0;
+}
+
+int sandbox_adopt(Sandbox *sandbox, void *unused, Error *err) {
+    sandbox->saved_bytes = saves_size(&sandbox->folder);
+    if (folder_has(&sandbox->folder, PART_SAVE))
+        return adopt_suspended(sandbox, err);
+    if (sandbox->state == SANDBOX_FAILED)
+        return fail(err, -EHOSTDOWN, "%s", sandbox->reason.message);
+
+    TRY(sandbox_take_over(sandbox, err));
+    if (sandbox->state == SANDBOX_PAUSED)
+        return sandbox_freeze(sandbox, 0, err);
+    if (sandbox->state == SANDBOX_SUSPENDED)
+        sandbox_enter(sandbox, SANDBOX_RUNNING, NULL);
+    return sandbox_thaw(sandbox, err);
+}

@@ -1,0 +1,10 @@
+/* An owner's first operation; see owner.h. */
+#pragma once
+
+#include "sandbox/sandbox.h"
+
+/* Restores a new sandbox from its template, or from the `origin` that its parent left it. */
+int sandbox_start(Sandbox *sandbox, void *unused, Error *err);
+
+/* Takes up one that an earlier server left, perhaps in the middle of an operation. */
+int sandbox_adopt(Sandbox *sandbox, void *unused, Error *err);

@@ -1,0 +1,90 @@
+#include "store/checkpoints.h"
+
+#include <stdio.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/fiber.h"
+#include "base/fs.h"
+#include "base/home.h"
+
+static Folder folder_of(const Folder *sandbox) {
+    return folder_at("%s/checkpoints", sandbox->path);
+}
+
+static int find(const Folder *sandbox, const char *id, Folder *ret, Error *err) {
+    *ret = folder_at("%s/%.32s", folder_of(sandbox).path, id);
+    if (!str_is_word(str_from(id), "") || !path_exists(ret->path))
+        return fail(err, -ENOENT,
+                    "the sandbox has no checkpoint \"%.100s\"; `airlock checkpoints` lists them", id);
+    return 0;
+}
+
+int checkpoint_open(const Folder *sandbox, const char *id, Save *ret, Error *err) {
+    Folder file;
+    TRY(find(sandbox, id, &file, err));
+    _free_ char *name = xasprintf("the checkpoint %s", id);
+    return save_open(open_at(AT_FDCWD, file.path, O_RDONLY, 0), name, ret, err);
+}
+
+json_t *checkpoint_describe(const char *id, const Save *save) {
+    const json_t *manifest = save->manifest;
+    if (!manifest) {
+        struct stat status = {};
+        fstat(save->file, &status);
+        return json_pack("{ss, ss, sb}", "id", id, "created",
+                         timestamp_of((usec_t)status.st_mtime * SEC).text, "damaged", true);
+    }
+    return json_pack(
+        "{ss, ss, sb, sb, sI, sI, sO*, sO*}", "id", id, "created", json_text(manifest, "created"),
+        "automatic", streq(json_text(manifest, "kind"), "automatic"), "encrypted",
+        json_is_true(json_object_get(manifest, "encrypted")), "memory_bytes",
+        (json_int_t)(save->lengths[SAVE_MEMORY] + save->lengths[SAVE_STATE]), "disk_bytes",
+        (json_int_t)save->lengths[SAVE_DISK], "paused_seconds", json_object_get(manifest, "paused_seconds"),
+        "platform", json_object_get(manifest, "platform"));
+}
+
+/* Ids rise with time. */
+int checkpoints_list(const Folder *sandbox, json_t **ret, Error *err) {
+    _strv_ Strv ids = {};
+    Folder folder = folder_of(sandbox);
+    int r = list_folder(AT_FDCWD, folder.path, &ids);
+    if (r < 0 && r != -ENOENT)
+        return fail_code(err, r, "cannot read %s/%s", home_path(), folder.path);
+    *ret = json_array();
+    for (size_t i = 0; i < ids.count; i++) {
+        _save_ Save save = SAVE_CLOSED;
+        if (checkpoint_open(sandbox, ids.items[i], &save, NULL) != -ENOENT)
+            json_array_append_new(*ret, checkpoint_describe(ids.items[i], &save));
+    }
+    return 0;
+}
+
+int checkpoint_add(const Folder *sandbox, const char *id, const Folder *draft, Error *err) {
+    Folder folder = folder_of(sandbox), from = folder_at("%s/%s", draft->path, part_names[PART_SAVE]);
+    _close_ int checkpoints = TRY(folder_open(&folder, err));
+    if (renameat(AT_FDCWD, from.path, checkpoints, id) < 0)
+        return fail_errno(err, "cannot write %s/%s", home_path(), folder.path);
+    return folder_flush(&folder, err);
+}
+
+int checkpoint_remove(const Folder *sandbox, const char *id, Error *err) {
+    Folder file;
+    TRY(find(sandbox, id, &file, err));
+    return folder_remove(&file, err);
+}
+
+static uint64_t size_of(const Folder *folder, const char *name) {
+    struct stat status;
+    return stat(folder_at("%s/%s", folder->path, name).path, &status) < 0 ? 0 : (uint64_t)status.st_size;
+}
+
+uint64_t saves_size(const Folder *sandbox) {
+    _strv_ Strv ids = {};
+    Folder folder = folder_of(sandbox);
+    uint64_t size = size_of(sandbox, part_names[PART_SAVE]);
+    list_folder(AT_FDCWD, folder.path, &ids);
+    for (size_t i = 0; i < ids.count; i++)
+        size += size_of(&folder, ids.items[i]);
+    return size;
+}

@@ -1,0 +1,181 @@
+#include "store/folder.h"
+
+#include <libgen.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/crypto.h"
+#include "base/fd.h"
+#include "base/fiber.h"
+#include "base/fs.h"
+#include "base/home.h"
+
+const char *const part_names[] = {"image",   "base-disk", "base-memory", "disk",  "memory", "state",
+                                  "changes", "capture",   "whole",       "names", "spent",  "save"};
+
+typedef struct {
+    char text[sizeof(Folder) + 16];
+} PartPath;
+
+static PartPath path_of(const Folder *folder, Part part) {
+    PartPath path;
+    snprintf(path.text, sizeof(path.text), "%s/%s", folder->path, part_names[part]);
+    return path;
+}
+
+/* Passes on `result`. */
+static int report(int result, const char *path, Error *err) {
+    return result < 0 ? fail_code(err, result, "cannot write %s/%s", home_path(), path) : result;
+}
+
+Folder folder_at(const char *format, ...) {
+    Folder folder;
+    va_list args;
+    va_start(args, format);
+    vsnprintf(folder.path, sizeof(folder.path), format, args);
+    va_end(args);
+    return folder;
+}
+
+int files_open(const Folder *folder, Files *ret, Error *err) {
+    _files_ Files files = FILES_CLOSED;
+    for (Part part = 0; part < PART_COUNT; part++) {
+        PartPath path = path_of(folder, part);
+        if ((files.of[part] = open_at(AT_FDCWD, path.text, O_RDONLY, 0)) < 0 && files.of[part] != -ENOENT)
+            return fail_code(err, files.of[part], "cannot read %s/%s", home_path(), path.text);
+    }
+    *ret = files;
+    files = FILES_CLOSED;
+    return 0;
+}
+
+void files_close(Files *files) {
+    FOR_EACH(file, files->of)
+        fd_close(file);
+}
+
+int folder_open(const Folder *folder, Error *err) {
+    return report(make_folders(folder->path, 0700) ?: open_folder(AT_FDCWD, folder->path), folder->path, err);
+}
+
+bool folder_has(const Folder *folder, Part part) {
+    return path_exists(path_of(folder, part).text);
+}
+
+/* A jail's uid has to read some of them. The folders above keep everyone else out. */
+int part_open(const Folder *folder, Part part, Error *err) {
+    PartPath path = path_of(folder, part);
+    return report(open_at(AT_FDCWD, path.text, O_RDWR | O_CREAT, 0644), path.text, err);
+}
+
+int part_new(const Folder *folder, Part part, Error *err) {
+    TRY(part_remove(folder, part, err));
+    return part_open(folder, part, err);
+}
+
+int part_link(const Folder *folder, Part part, int file, Error *err) {
+    PartPath path = path_of(folder, part);
+    bool failed = linkat(AT_FDCWD, fd_path(file).text, AT_FDCWD, path.text, AT_SYMLINK_FOLLOW) < 0;
+    return report(failed ? negative_errno() : 0, path.text, err);
+}
+
+typedef struct {
+    Layers content;
+    int out;
+} Copying;
+
+static int copy_now(void *argument) {
+    const Copying *copying = argument;
+    return layers_flatten(&copying->content, copying->out);
+}
+
+int part_copy(const Folder *folder, Part part, Layers content, Error *err) {
+    _close_ int out = TRY(part_new(folder, part, err));
+    return report(fiber_offload(copy_now, &(Copying){content, out}), path_of(folder, part).text, err);
+}
+
+static int move_now(void *argument) {
+    const PartPath *paths = argument;
+    return rename(paths[0].text, paths[1].text) < 0 ? negative_errno() : 0;
+}
+
+int part_move(const Folder *from, const Folder *to, Part part, Error *err) {
+    PartPath paths[] = {path_of(from, part), path_of(to, part)};
+    return report(fiber_offload(move_now, paths), paths[1].text, err);
+}
+
+static int remove_now(void *path) {
+    return remove_tree(AT_FDCWD, path);
+}
+
+static int remove_path(const char *path, Error *err) {
+    int r = path_exists(path) || errno != ENOENT ? fiber_offload(remove_now, (void *)path) : 0;
+    return r < 0 ? fail_code(err, r, "cannot remove %s/%s", home_path(), path) : 0;
+}
+
+int part_remove(const Folder *folder, Part part, Error *err) {
+    return remove_path(path_of(folder, part).text, err);
+}
+
+int folder_remove(const Folder *folder, Error *err) {
+    return remove_path(folder->path, err);
+}
+
+static int flush_now(void *path) {
+    return sync_path(path);
+}
+
+int part_flush(const Folder *folder, Part part, Error *err) {
+    PartPath path = path_of(folder, part);
+    return report(fiber_offload(flush_now, path.text), path.text, err);
+}
+
+/* With the folders above it, which may be new too. */
+static int flush_upwards(void *argument) {
+    Folder folder = *(const Folder *)argument;
+    for (char *path = folder.path; !streq(path, "."); path = dirname(path))
+        TRY(sync_path(path));
+    return 0;
+}
+
+int folder_flush(const Folder *folder, Error *err) {
+    return report(fiber_offload(flush_upwards, (void *)folder), folder->path, err);
+}
+
+static int commit_now(void *argument) {
+    const Folder *draft = argument, *to = draft + 1;
+    Folder copy = *to, parent = folder_at("%s", dirname(copy.path));
+    for (Part part = 0; part < PART_COUNT; part++)
+        TRY(folder_has(draft, part) ? sync_path(path_of(draft, part).text) : 0);
+    TRY(sync_path(draft->path));
+    TRY(make_folders(parent.path, 0700));
+    if (renameat2(AT_FDCWD, draft->path, AT_FDCWD, to->path, path_exists(to->path) ? RENAME_EXCHANGE : 0) < 0)
+        return negative_errno();
+    return flush_upwards(&parent);
+}
+
+int folder_commit(const Folder *draft, const Folder *to, Error *err) {
+    return report(fiber_offload(commit_now, (Folder[]){*draft, *to}), to->path, err);
+}
+
+int folder_withdraw(const Folder *folder, Folder *draft, Error *err) {
+    Folder place = folder_at(HOME_DRAFTS "/%s", random_hex(8).text);
+    if (make_folder(AT_FDCWD, HOME_DRAFTS, 0700) < 0 || rename(folder->path, place.path) < 0)
+        return fail_errno(err, "cannot remove %s/%s", home_path(), folder->path);
+    *draft = place;
+    return 0;
+}
+
+int draft_new(Folder *ret, Error *err) {
+    Folder draft = folder_at(HOME_DRAFTS "/%s", random_hex(8).text);
+    TRY(report(make_folders(draft.path, 0700), draft.path, err));
+    *ret = draft;
+    return 0;
+}
+
+void draft_discard(Folder *draft) {
+    if (draft->path[0])
+        folder_remove(draft, NULL);
+    *draft = (Folder){};
+}

@@ -1,0 +1,52 @@
+#include "vault/tenant_keys.h"
+
+#include <openssl/hmac.h>
+
+#include "base/alloc.h"
+#include "base/crypto.h"
+#include "base/fs.h"
+#include "base/tls.h"
+#include "config/config.h"
+
+enum {
+    KEY_SIZE = 32
+};
+
+static int create(const MasterKey *master, const char *path, Error *err) {
+    _buf_ Buf key = {};
+    json_auto_t *public = json_object();
+    random_fill(buf_reserve(&key, KEY_SIZE), KEY_SIZE);
+    buf_commit(&key, KEY_SIZE);
+    int r = make_folder(AT_FDCWD, TENANT_KEYS, 0700) ?: sync_path(HOME_VAULT);
+    return r < 0 ? fail_code(err, r, "cannot make %s/" TENANT_KEYS, home_path())
+                 : sealed_write(master, path, public, buf_str(&key), err);
+}
+
+int tenant_key_derive(const MasterKey *master, const char *tenant, Str salt, bool may_create, Buf *out,
+                      Error *err) {
+    TRY(tenant_name_check(str_from(tenant), err));
+    _free_ char *path = xasprintf(TENANT_KEYS "/%s", tenant);
+    if (may_create && !path_exists(path))
+        TRY(create(master, path, err));
+
+    _buf_ Buf key = {};
+    json_auto_t *public = NULL;
+    int r = sealed_read(master, path, &public, &key, err);
+    if (r == -ENOENT)
+        return fail(err, -EUCLEAN, "%s/%s is missing; restore it from a backup", home_path(), path);
+    TRY(r);
+    if (!HMAC(EVP_sha256(), buf_str(&key).ptr, (int)buf_len(&key), (const uint8_t *)salt.ptr, salt.len,
+              (uint8_t *)buf_reserve(out, KEY_SIZE), NULL))
+        return fail_tls(err, "cannot derive a key");
+    buf_commit(out, KEY_SIZE);
+    return 0;
+}
+
+int tenant_keys_list_files(Strv *paths, Error *err) {
+    _strv_ Strv names = {};
+    int r = list_folder(AT_FDCWD, TENANT_KEYS, &names);
+    for (size_t i = 0; i < names.count; i++)
+        if (tenant_name_check(str_from(names.items[i]), NULL) == 0)
+            strv_addf(paths, TENANT_KEYS "/%s", names.items[i]);
+    return r < 0 && r != -ENOENT ? fail_code(err, r, "cannot read %s/" TENANT_KEYS, home_path()) : 0;
+}
