@@ -202,6 +202,9 @@ int request_started_sandbox(const Request *request, Sandbox **ret, Error *err) {
 
 int request_running_sandbox(const Request *request, Sandbox **ret, Error *err) {
     TRY(request_sandbox(request, ret, err));
+    if (!(request->caller.role & MAY_USE) && ((*ret)->state != SANDBOX_RUNNING || (*ret)->is_closing))
+        return fail(err, -EHOSTDOWN, "the sandbox is not running, and an %s may not wake it; ask an admin",
+                    role_name(request->caller.role));
     return sandbox_wake(*ret, err);
 }
 

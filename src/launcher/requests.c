@@ -1,6 +1,8 @@
 /* Everything that root will do for the server. A request names no path, program or uid: only a jail's
  * id, a driver and sizes, with descriptors for files that the server could open itself. */
+#include <linux/capability.h>
 #include <sys/pidfd.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -81,11 +83,22 @@ static int open_vmm(void *context, Message *request, Message *reply, Error *err)
     return 0;
 }
 
+/* With it, whoever got a pagemap that we opened would see the host's physical addresses. */
+static int drop_admin_capability(void) {
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
+    if (syscall(SYS_capget, &header, sets) < 0)
+        return negative_errno();
+    sets[CAP_TO_INDEX(CAP_SYS_ADMIN)].effective &= ~CAP_TO_MASK(CAP_SYS_ADMIN);
+    return syscall(SYS_capset, &header, sets) < 0 ? negative_errno() : 0;
+}
+
 /* Answers with a VmView. It shows the server nothing that a snapshot would not. */
 static int view_vmm(void *context, Message *request, Message *reply, Error *err) {
     static const char *const names[] = {"maps", "pagemap", "mem"};
     _close_ int process = TRY(find_vmm(context, request, err));
     _close_ int folder = open_process_folder(process);
+    TRY(drop_admin_capability());
     FOR_EACH(name, names) {
         int fd = open_at(folder, *name, O_RDONLY, 0);
         if (fd < 0)

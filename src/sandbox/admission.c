@@ -4,6 +4,7 @@
 
 #include "base/fs.h"
 #include "base/home.h"
+#include "store/space.h"
 
 /* Kept free for the sandboxes that are running. */
 
@@ -30,6 +31,11 @@ static Allowance share_of_vmm(const VmSize *size) {
     return (Allowance){{[RESOURCE_CPUS] = size->cpus, [RESOURCE_MEMORY] = size->memory}};
 }
 
+/* A suspension takes the place of the disk. */
+static uint64_t beyond_its_disk(const Sandbox *sandbox) {
+    return sandbox->saves.suspension - MIN(sandbox->saves.suspension, sandbox->spec.size.disk);
+}
+
 /* With no `tenant`, of the whole host. */
 static Allowance in_use(const Fleet *fleet, const char *tenant) {
     Allowance sum = {};
@@ -38,7 +44,7 @@ static Allowance in_use(const Fleet *fleet, const char *tenant) {
         if (tenant && !streq(sandbox->spec.tenant, tenant))
             continue;
         add(&sum, share_at_rest(&sandbox->spec.size));
-        sum.of[RESOURCE_DISK] += sandbox->saved_bytes;
+        sum.of[RESOURCE_DISK] += sandbox->saves.checkpoints + beyond_its_disk(sandbox);
         if (sandbox->is_waking || (sandbox->state != SANDBOX_SUSPENDED && sandbox->state != SANDBOX_FAILED))
             add(&sum, share_of_vmm(&sandbox->spec.size));
     }
@@ -57,10 +63,29 @@ static int check_allowance(const Allowance *limit, Allowance used, Allowance wan
     return 0;
 }
 
+static Allowance tenant_uses(const Fleet *fleet, const char *tenant) {
+    Allowance used = in_use(fleet, tenant);
+    if (config_quota(fleet->config, tenant).of[RESOURCE_DISK] != UNLIMITED)
+        used.of[RESOURCE_DISK] += space_of_templates(tenant);
+    return used;
+}
+
 static int check_tenant(const Fleet *fleet, const char *tenant, Allowance wanted, Error *err) {
     Allowance quota = config_quota(fleet->config, tenant);
-    return check_allowance(&quota, in_use(fleet, tenant), wanted, -EDQUOT,
+    return check_allowance(&quota, tenant_uses(fleet, tenant), wanted, -EDQUOT,
                            "that would exceed the tenant's quota", err);
+}
+
+/* No suspension is refused for its size, so a tenant whose others have outgrown its quota wakes no more. */
+static int check_suspensions(const Sandbox *sandbox, Error *err) {
+    uint64_t others = 0, quota = config_quota(sandbox->fleet->config, sandbox->spec.tenant).of[RESOURCE_DISK];
+    const Sandbox *other;
+    TAILQ_FOREACH(other, &sandbox->fleet->sandboxes, link)
+        if (other != sandbox && streq(other->spec.tenant, sandbox->spec.tenant))
+            others += other->saves.suspension;
+    return others > quota
+               ? fail(err, -EDQUOT, "the tenant's suspended sandboxes exceed its disk quota; remove one")
+               : 0;
 }
 
 static int check_host(const Fleet *fleet, const VmSize *size, Allowance wanted, Error *err) {
@@ -100,6 +125,7 @@ int admission_to_wake(Sandbox *sandbox, Error *err) {
     const SandboxSpec *spec = &sandbox->spec;
     if (!sandbox_is_live(sandbox)) {
         TRY(check_tenant(sandbox->fleet, spec->tenant, share_of_vmm(&spec->size), err));
+        TRY(check_suspensions(sandbox, err));
         TRY(check_host(sandbox->fleet, &spec->size, share_of_vmm(&spec->size), err));
     }
     sandbox->is_waking = true;

@@ -9,6 +9,7 @@
 #include "base/fs.h"
 #include "base/home.h"
 #include "sandbox/run.h"
+#include "sandbox/usage.h"
 
 #define FLUSH_TIME (1 * MINUTE)
 
@@ -29,7 +30,10 @@ static int empty_now(void *file) {
 /* The file is ready once it has its full size. */
 static int prepare_changes(const Sandbox *sandbox, int memory, int changes) {
     const Machine *machine = &sandbox->machine;
-    TRY(reserve_check(changes));
+    struct stat status = {};
+    fstat(changes, &status);
+    uint64_t most = sandbox_private_memory(sandbox);
+    TRY(reserve_check(changes, most - MIN(most, (uint64_t)status.st_blocks * 512)));
     if (layers_of(changes).size == machine->vm.size.memory &&
         (machine->driver->has_dirty_log || folder_has(&sandbox->folder, PART_WHOLE)))
         return 0;
@@ -63,6 +67,8 @@ int capture_take(Sandbox *sandbox, CaptureFlags flags, const Folder *draft, Capt
     bool is_whole = folder_has(&sandbox->folder, PART_WHOLE);
     if (!is_whole && !sandbox->machine.driver->has_dirty_log)
         capture->scratch = fd_take(&changes);
+    if (r < 0 && capture->scratch >= 0)
+        fiber_offload(empty_now, &capture->scratch); /* before the guest misses the space */
     if (sandbox->state == SANDBOX_RUNNING && !(flags & CAPTURE_STAYS_FROZEN)) {
         TRY(sandbox_thaw(sandbox, err));
         capture->pause = clock_now() - sandbox->frozen_at;

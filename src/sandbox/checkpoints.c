@@ -56,7 +56,7 @@ int sandbox_checkpoint(Sandbox *sandbox, void *ret, Error *err) {
 
 int sandbox_remove_checkpoint(Sandbox *sandbox, void *id, Error *err) {
     TRY(checkpoint_remove(&sandbox->folder, id, err));
-    sandbox->saved_bytes = saves_size(&sandbox->folder);
+    sandbox->saves = saves_size(&sandbox->folder);
     return 0;
 }
 

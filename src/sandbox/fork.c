@@ -76,11 +76,24 @@ static int raise_children(Sandbox *parent, Brood *brood, size_t count, Error *er
     return 0;
 }
 
-int sandbox_fork(Sandbox *parent, const char *checkpoint, size_t count, json_t **ret, Error *err) {
+/* What an admin granted was granted to that one sandbox. */
+static int check_ceiling(const Sandbox *parent, const json_t *ceiling, Error *err) {
+    if (ceiling && !json_equal(ceiling, json_object_get(spec_terms(&parent->spec), "ceiling")))
+        return fail(
+            err, -EACCES,
+            "an admin has changed this sandbox's policy, which its forks would inherit; ask an admin to fork "
+            "it, or set a policy of your own first");
+    return 0;
+}
+
+int sandbox_fork(Sandbox *parent, const json_t *ceiling, const char *checkpoint, size_t count, json_t **ret,
+                 Error *err) {
     _cleanup_(brood_free) Brood brood = {.checkpoint = checkpoint};
+    TRY(check_ceiling(parent, ceiling, err));
     TRY(admission_check(parent->fleet, &parent->spec, count, err));
     TRY(draft_new(&brood.origin, err));
     TRY(sandbox_perform(parent, make_origin, &brood, err));
+    TRY(check_ceiling(parent, ceiling, err));
 
     int r = raise_children(parent, &brood, count, err);
     if (r < 0) {

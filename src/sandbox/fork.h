@@ -9,5 +9,6 @@ enum {
 };
 
 /* From `checkpoint`, or with none from the present. Returns once all are running, with their descriptions; if
- * any fails, none is left. */
-int sandbox_fork(Sandbox *parent, const char *checkpoint, size_t count, json_t **ret, Error *err);
+ * any fails, none is left. `ceiling` is the policy of the agent who asks, or NULL. */
+int sandbox_fork(Sandbox *parent, const json_t *ceiling, const char *checkpoint, size_t count, json_t **ret,
+                 Error *err);

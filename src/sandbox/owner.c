@@ -8,6 +8,7 @@
 #include "sandbox/start.h"
 #include "store/audit_log.h"
 
+#include "sandbox/sleep.h"
 #include "store/sandboxes.h"
 
 typedef struct Operation {
@@ -26,6 +27,7 @@ static const struct Chore {
     Work work;
 } chores[] = {
     {"watch", watchdog_due, watchdog_ping},
+    {"clear up after", tidy_due, tidy_up},
     {"put to rest", idle_due, idle_step},
     {"checkpoint", rolling_checkpoint_due, rolling_checkpoint},
 };

@@ -9,7 +9,14 @@
 #include "sandbox/platform.h"
 #include "store/sandboxes.h"
 
-#define ADOPT_RETRY (1 * SEC)
+#define RETRY_TIME (1 * SEC)
+#define TIDY_INTERVAL (5 * SEC)
+#define LAST_THAW_PATIENCE (5 * SEC)
+
+/* The flags of REQ_IDENTITY that the guest has yet to hear. They are stored, for the next server. */
+static uint64_t news_of(const Sandbox *sandbox) {
+    return (uint64_t)json_integer_value(json_object_get(sandbox->spec.json, "news"));
+}
 
 static int give_identity(Sandbox *sandbox, Error *err) {
     Channel *channel = &sandbox->machine.channel;
@@ -19,7 +26,7 @@ static int give_identity(Sandbox *sandbox, Error *err) {
     random_fill(seed, sizeof(seed));
     field_put(&fields, TAG_SEED, (Str){seed, sizeof(seed)});
     field_put(&fields, TAG_NAME, str_from(sandbox_id(sandbox)));
-    field_put_uint(&fields, TAG_FLAGS, sandbox->greeting.news);
+    field_put_uint(&fields, TAG_FLAGS, news_of(sandbox));
     field_put_uint(&fields, TAG_TIME, clock_wall());
     TRY(channel_ask(channel, REQ_IDENTITY, buf_str(&fields), &answer, err));
     STR_COPY(sandbox->greeting.kernel, field_get(buf_str(&answer), TAG_TEXT));
@@ -31,13 +38,15 @@ static void greet(void *argument) {
     Sandbox *sandbox = argument;
     Error err;
     int r;
-    while ((r = give_identity(sandbox, &err)) == -ETIMEDOUT || (r == -EAGAIN && fiber_sleep(SEC) == 0)) {
-    }
+    while ((r = give_identity(sandbox, &err)) == -ETIMEDOUT || r == -EAGAIN)
+        if (fiber_sleep(RETRY_TIME) < 0)
+            return;
     if (r != -ECANCELED && !sandbox->machine.channel.stopped) {
         if (r < 0)
             log_line("sandbox %s did not take its clock and its seed: %s", sandbox_id(sandbox), err.message);
         sandbox->greeting.is_answered = true;
-        sandbox->greeting.news = 0;
+        if (json_object_del(sandbox->spec.json, "news") == 0)
+            store_set_spec(sandbox->fleet->database, sandbox_id(sandbox), sandbox->spec.json, NULL);
     }
     cond_broadcast(&sandbox->changed);
 }
@@ -100,8 +109,11 @@ static int start_vmm(Sandbox *sandbox, int state, Error *err) {
 }
 
 /* The gateway starts while the VMM does. Until it has its policy, there is nothing for the guest to reach. */
-int sandbox_launch(Sandbox *sandbox, int state, bool run_at_once, Error *err) {
+int sandbox_launch(Sandbox *sandbox, int state, uint64_t news, Error *err) {
     Machine *machine = &sandbox->machine;
+    bool run_at_once = news == 0;
+    if (news)
+        json_object_set_new(sandbox->spec.json, "news", json_integer((json_int_t)(news | news_of(sandbox))));
     TRY(note_platform(sandbox, err));
     TRY(start_vmm(sandbox, state, err));
     egress_start(sandbox);
@@ -115,13 +127,14 @@ int sandbox_launch(Sandbox *sandbox, int state, bool run_at_once, Error *err) {
     watch_over(sandbox);
     if (run_at_once)
         open_channel(sandbox);
-    return egress_await(&sandbox->egress, err);
+    TRY(egress_await(&sandbox->egress, err));
+    return fd_wait(machine->vm.process, POLLIN, 0) == 0 ? machine_explain(machine, -EIO, err) : 0;
 }
 
 /* Only the launcher's word that the VMM has gone counts; any other trouble will pass. */
 int sandbox_take_over(Sandbox *sandbox, Error *err) {
     for (int r; (r = machine_adopt(&sandbox->machine, err)) < 0;)
-        TRY(r == -ESRCH ? r : fiber_sleep(ADOPT_RETRY));
+        TRY(r == -ESRCH ? r : fiber_sleep(RETRY_TIME));
     sandbox->is_frozen = true;
     egress_start(sandbox);
     watch_over(sandbox);
@@ -144,24 +157,30 @@ int sandbox_freeze(Sandbox *sandbox, usec_t flush_time, Error *err) {
     return machine->driver->pause(&machine->vm, err);
 }
 
-static int thaw(void *argument) {
-    Sandbox *sandbox = argument;
+/* For a server that is stopping: the guest should not have to wait for the next one. */
+static int thaw_in_haste(void *argument) {
+    const Machine *machine = argument;
+    Vm vm = machine->vm;
+    vm.patience = LAST_THAW_PATIENCE;
+    return machine->driver->resume(&vm, NULL);
+}
+
+int sandbox_thaw(Sandbox *sandbox, Error *err) {
     Machine *machine = &sandbox->machine;
     Error why;
-    int r = machine->driver->resume(&machine->vm, &why);
+    if (!sandbox->is_frozen)
+        return 0;
+    int r = sandbox->doomed ? -ECANCELED : sandbox->ended ? 0 : machine->driver->resume(&machine->vm, &why);
+    if (r < 0 && (sandbox->doomed || sandbox->fleet->stopping)) {
+        if (!sandbox->doomed)
+            fiber_shielded(thaw_in_haste, machine);
+        return -ECANCELED;
+    }
     if (r < 0) {
         machine_explain(machine, r, &why);
         sandbox_end(sandbox, &why);
     }
-    return r;
-}
-
-int sandbox_thaw(Sandbox *sandbox, Error *err) {
-    if (!sandbox->is_frozen)
-        return 0;
-    if (sandbox->doomed)
-        return -ECANCELED;
-    if (sandbox->ended || fiber_shielded(thaw, sandbox) < 0)
+    if (sandbox->ended)
         return sandbox_has_failed(sandbox, err);
     open_channel(sandbox);
     return 0;
@@ -183,6 +202,7 @@ int sandbox_halt(Sandbox *sandbox, Error *err) {
     sandbox_let_go(sandbox);
     close_channel(sandbox);
     sandbox->ended = false;
+    sandbox->next_tidy = after(TIDY_INTERVAL);
     machine_release(&sandbox->machine);
     TRY(sandbox->has_jail ? jail_dismantle(sandbox_id(sandbox), err) : 0);
     sandbox->has_jail = false;

@@ -3,9 +3,10 @@
 
 #include "sandbox/sandbox.h"
 
-/* Restores the sandbox's PART_DISK and PART_MEMORY with `state`, and starts its gateway. The guest is left
- * frozen, unless `run_at_once` is set: that is only for one with no program that could miss the gateway. */
-int sandbox_launch(Sandbox *sandbox, int state, bool run_at_once, Error *err);
+/* Restores the sandbox's PART_DISK and PART_MEMORY with `state`, and starts its gateway. `news` has the flags
+ * for its REQ_IDENTITY. A guest with none has no program that could miss the gateway, and runs at once; any
+ * other is left frozen. */
+int sandbox_launch(Sandbox *sandbox, int state, uint64_t news, Error *err);
 
 /* Takes over the VMM that an earlier server launched, as if it were frozen. -ESRCH if it has gone. */
 int sandbox_take_over(Sandbox *sandbox, Error *err);
@@ -13,7 +14,7 @@ int sandbox_take_over(Sandbox *sandbox, Error *err);
 /* Stops the guest's processors, after giving it up to `flush_time` to write its files out. */
 int sandbox_freeze(Sandbox *sandbox, usec_t flush_time, Error *err);
 
-/* Lets it run on, even if the caller has been cancelled. A VMM that will not do that ends the sandbox. */
+/* Lets it run on, even if the server is stopping. A VMM that will not do that ends the sandbox. */
 int sandbox_thaw(Sandbox *sandbox, Error *err);
 
 /* Ends the VMM and the gateway, and removes the files of the guest's memory. */

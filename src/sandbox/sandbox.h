@@ -4,6 +4,7 @@
 #include "sandbox/egress.h"
 #include "sandbox/machine.h"
 #include "sandbox/spec.h"
+#include "store/checkpoints.h"
 #include "store/database.h"
 
 typedef enum {
@@ -24,7 +25,7 @@ typedef struct Fleet Fleet;
 typedef struct {
     FiberGroup fiber;
     bool is_answered;
-    uint64_t news;   /* the flags of REQ_IDENTITY that it has yet to hear */
+
     char kernel[65]; /* the guest's own word */
 } Greeting;
 
@@ -62,8 +63,8 @@ struct Sandbox {
     FiberGroup watcher; /* of the VMM's process */
 
     usec_t last_active; /* on the wall clock */
-    usec_t next_ping, next_checkpoint, next_idle_step;
-    uint64_t saved_bytes;
+    usec_t next_ping, next_tidy, next_checkpoint, next_idle_step;
+    SavesSize saves;
 
     unsigned leases;
     usec_t lease_deadline;

@@ -110,7 +110,7 @@ static int flush_now(void *file) {
 }
 
 int sandbox_note_saves(Sandbox *sandbox, Error *err) {
-    sandbox->saved_bytes = saves_size(&sandbox->folder);
+    sandbox->saves = saves_size(&sandbox->folder);
     TRY(part_flush(&sandbox->folder, PART_NAMES, err));
     TRY(part_flush(&sandbox->folder, PART_SPENT, err));
     int r = fiber_offload(flush_now, &sandbox->audit);

@@ -43,9 +43,17 @@ int sandbox_settle(Sandbox *sandbox, Error *err) {
     return r;
 }
 
+usec_t tidy_due(const Sandbox *sandbox) {
+    return sandbox->has_jail && !sandbox_is_live(sandbox) ? sandbox->next_tidy : NEVER;
+}
+
+int tidy_up(Sandbox *sandbox, void *unused, Error *err) {
+    return sandbox->state == SANDBOX_FAILED ? sandbox_halt(sandbox, err) : sandbox_settle(sandbox, err);
+}
+
 int sandbox_suspend(Sandbox *sandbox, void *unused, Error *err) {
     if (sandbox->state == SANDBOX_SUSPENDED)
-        return 0;
+        return sandbox_settle(sandbox, err);
     _draft_ Folder draft = {};
     sandbox->is_closing = true;
     TRY(draft_new(&draft, err));
@@ -65,7 +73,9 @@ static int load(Sandbox *sandbox, const Save *save, const Folder *staged, Error 
     TRY(part_move(staged, &sandbox->folder, PART_DISK, err));
     TRY(part_move(staged, &sandbox->folder, PART_MEMORY, err));
     TRY(folder_flush(&sandbox->folder, err));
-    int r = sandbox_launch(sandbox, files.of[PART_STATE], false, err);
+    bool is_same_guest = save && streq(json_text(save->manifest, "kind"), "suspension");
+    int r = sandbox_launch(sandbox, files.of[PART_STATE],
+                           FLAG_NEW_GATEWAY | (is_same_guest ? 0 : FLAG_DISOWN), err);
     TRY(r == -ENOEXEC && save ? save_is_stale(save, err) : r);
     return sandbox->state == SANDBOX_FAILED ? store_state(sandbox, SANDBOX_RUNNING, err)
                                             : part_remove(&sandbox->folder, PART_SAVE, err);
@@ -74,14 +84,12 @@ static int load(Sandbox *sandbox, const Save *save, const Folder *staged, Error 
 int sandbox_revive(Sandbox *sandbox, const Save *save, const Folder *staged, Error *err) {
     int r = load(sandbox, save, staged, err);
     if (r < 0) {
-        sandbox->state == SANDBOX_FAILED ? sandbox_halt(sandbox, NULL) : sandbox_settle(sandbox, NULL);
+        tidy_up(sandbox, NULL, NULL);
         return r;
     }
     folder_flush(&sandbox->folder, NULL);
-    sandbox->saved_bytes = saves_size(&sandbox->folder);
-    sandbox->greeting.news |= FLAG_NEW_GATEWAY;
-    if (!save || !streq(json_text(save->manifest, "kind"), "suspension"))
-        sandbox->greeting.news |= FLAG_DISOWN;
+    sandbox->saves = saves_size(&sandbox->folder);
+
     if (sandbox->machine.channel.stopped && !sandbox->ended)
         sandbox_disconnect(sandbox, "its VMM has exited");
     sandbox_enter(sandbox, SANDBOX_RUNNING, NULL);

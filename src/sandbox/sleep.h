@@ -27,5 +27,9 @@ int sandbox_commit_save(Sandbox *sandbox, const Folder *draft, Error *err);
 /* After that: removes what is left of the live guest, and enters the state. */
 int sandbox_settle(Sandbox *sandbox, Error *err);
 
+/* A chore: does that again for a sandbox at rest whose jail could not be removed. */
+usec_t tidy_due(const Sandbox *sandbox);
+int tidy_up(Sandbox *sandbox, void *unused, Error *err);
+
 /* Runs what sandbox_stage() made of `save`.  */
 int sandbox_revive(Sandbox *sandbox, const Save *save, const Folder *staged, Error *err);

@@ -18,8 +18,8 @@ typedef struct {
 } IdlePolicy;
 
 /* Beside the fields here, the JSON has "key" if an API key made the sandbox, "parent" if it is a fork,
- * "port_secret", the "platform" of its VMM, its "terms", the "answers" that stand for the whole task, and the
- * "idempotency_key" and "request_digest" of the request if it had the former. */
+ * "port_secret", the "platform" of its VMM, the "news" for its guest, its "terms", the "answers" that stand
+ * for the whole task, and the "idempotency_key" and "request_digest" of the request if it had the former. */
 typedef struct {
     json_t *json;
     const char *tenant, *name, *template, *user, *created;

@@ -24,8 +24,7 @@ static int launch_fork(Sandbox *sandbox, Error *err) {
     _files_ Files origin = FILES_CLOSED;
     TRY(files_open(&sandbox->origin, &origin, err));
     TRY(furnish(&sandbox->folder, &origin, &origin, err));
-    sandbox->greeting.news = FLAG_NEW_GATEWAY | FLAG_DISOWN;
-    return sandbox_launch(sandbox, origin.of[PART_STATE], false, err);
+    return sandbox_launch(sandbox, origin.of[PART_STATE], FLAG_NEW_GATEWAY | FLAG_DISOWN, err);
 }
 
 static int launch_template(Sandbox *sandbox, Error *err) {
@@ -41,8 +40,8 @@ static int launch_template(Sandbox *sandbox, Error *err) {
     TRY(furnish(&sandbox->folder, &origin, &snapshot, err));
 
     bool has_run_before = origin.of[PART_SAVE] >= 0;
-    sandbox->greeting.news = has_run_before ? FLAG_NEW_GATEWAY | FLAG_DISOWN : 0;
-    int r = sandbox_launch(sandbox, snapshot.of[PART_STATE], !has_run_before, err);
+    int r = sandbox_launch(sandbox, snapshot.of[PART_STATE],
+                           has_run_before ? FLAG_NEW_GATEWAY | FLAG_DISOWN : 0, err);
     if (r != -ENOEXEC)
         return r;
     snapshot_discard(&key, &snapshot); /* in case it is damaged; the next sandbox builds it anew */
@@ -69,7 +68,7 @@ static int adopt_suspended(Sandbox *sandbox, Error *err) {
 }
 
 int sandbox_adopt(Sandbox *sandbox, void *unused, Error *err) {
-    sandbox->saved_bytes = saves_size(&sandbox->folder);
+    sandbox->saves = saves_size(&sandbox->folder);
     if (folder_has(&sandbox->folder, PART_SAVE))
         return adopt_suspended(sandbox, err);
     if (sandbox->state == SANDBOX_FAILED)

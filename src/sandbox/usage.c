@@ -23,6 +23,11 @@ static uint64_t number_in(int process, const char *file, const char *mark, unsig
     return 0;
 }
 
+uint64_t sandbox_private_memory(const Sandbox *sandbox) {
+    _close_ int process = open_process_folder(sandbox->machine.vm.process);
+    return number_in(process, "status", "\nRssAnon:\t", 0) * KIB;
+}
+
 json_t *sandbox_usage(const Sandbox *sandbox) {
     enum {
         USER_TICKS = 11,
@@ -40,8 +45,9 @@ json_t *sandbox_usage(const Sandbox *sandbox) {
                             json_integer((json_int_t)(spent.of[item] & INT64_MAX)));
     return json_pack(
         "{sf, sI, sI, sI, sI, sI, so}", "cpu_seconds", (double)ticks / (double)sysconf(_SC_CLK_TCK),
-        "memory_bytes", (json_int_t)number_in(process, "status", "\nRssAnon:\t", 0) * 1024, "disk_bytes",
-        (json_int_t)store_disk_usage(&sandbox->folder), "saved_bytes", (json_int_t)sandbox->saved_bytes,
-        "sent_bytes", (json_int_t)number_in(process, "net/dev", VM_TAP ":", BYTES_IN), "received_bytes",
+        "memory_bytes", (json_int_t)sandbox_private_memory(sandbox), "disk_bytes",
+        (json_int_t)store_disk_usage(&sandbox->folder), "saved_bytes",
+        (json_int_t)sandbox->saves.checkpoints + (json_int_t)sandbox->saves.suspension, "sent_bytes",
+        (json_int_t)number_in(process, "net/dev", VM_TAP ":", BYTES_IN), "received_bytes",
         (json_int_t)number_in(process, "net/dev", VM_TAP ":", BYTES_OUT), "spent", of_budget);
 }

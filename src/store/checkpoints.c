@@ -39,7 +39,7 @@ json_t *checkpoint_describe(const char *id, const Save *save) {
         "{ss, ss, sb, sb, sI, sI, sO*, sO*}", "id", id, "created", json_text(manifest, "created"),
         "automatic", streq(json_text(manifest, "kind"), "automatic"), "encrypted",
         json_is_true(json_object_get(manifest, "encrypted")), "memory_bytes",
-        (json_int_t)(save->lengths[SAVE_MEMORY] + save->lengths[SAVE_STATE]), "disk_bytes",
+        (json_int_t)save->lengths[SAVE_MEMORY] + (json_int_t)save->lengths[SAVE_STATE], "disk_bytes",
         (json_int_t)save->lengths[SAVE_DISK], "paused_seconds", json_object_get(manifest, "paused_seconds"),
         "platform", json_object_get(manifest, "platform"));
 }
@@ -79,12 +79,12 @@ static uint64_t size_of(const Folder *folder, const char *name) {
     return stat(folder_at("%s/%s", folder->path, name).path, &status) < 0 ? 0 : (uint64_t)status.st_size;
 }
 
-uint64_t saves_size(const Folder *sandbox) {
+SavesSize saves_size(const Folder *sandbox) {
     _strv_ Strv ids = {};
     Folder folder = folder_of(sandbox);
-    uint64_t size = size_of(sandbox, part_names[PART_SAVE]);
+    SavesSize size = {.suspension = size_of(sandbox, part_names[PART_SAVE])};
     list_folder(AT_FDCWD, folder.path, &ids);
     for (size_t i = 0; i < ids.count; i++)
-        size += size_of(&folder, ids.items[i]);
+        size.checkpoints += size_of(&folder, ids.items[i]);
     return size;
 }

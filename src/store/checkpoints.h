@@ -15,5 +15,8 @@ int checkpoint_open(const Folder *sandbox, const char *id, Save *ret, Error *err
 int checkpoint_add(const Folder *sandbox, const char *id, const Folder *draft, Error *err);
 int checkpoint_remove(const Folder *sandbox, const char *id, Error *err);
 
-/* What all its saves take, the one of its suspension too. */
-uint64_t saves_size(const Folder *sandbox);
+typedef struct {
+    uint64_t checkpoints, suspension;
+} SavesSize;
+
+SavesSize saves_size(const Folder *sandbox);

@@ -76,7 +76,7 @@ static int write_record(Packing *packing) {
 
     uint32_t prefix = htobe32((uint32_t)length);
     uint64_t at = pack->start + packing->position;
-    TRY(reserve_check(pack->file));
+    TRY(reserve_check(pack->file, length));
     TRY(write_all_at(pack->file, (Str){(const char *)&prefix, LENGTH_SIZE}, at));
     TRY(write_all_at(pack->file, (Str){packing->record, length}, at + LENGTH_SIZE));
     packing->position += LENGTH_SIZE + length;

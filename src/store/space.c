@@ -107,3 +107,9 @@ int space_measure(const json_t *sandboxes, json_t **ret, Error *err) {
     *ret = TAKE(rows);
     return 0;
 }
+
+uint64_t space_of_templates(const char *tenant) {
+    json_auto_t *counted = json_object();
+    return measure(&(Survey){.counted = counted}, AT_FDCWD,
+                   folder_at(HOME_TENANT_TEMPLATES "/%s", tenant).path);
+}

@@ -6,3 +6,5 @@
 /* Makes a list of {"kind", "name", "bytes"}, with "tenant" and "sandbox" where they apply. A file with
  * several links counts once, for the first that holds it. `sandboxes` maps the id of each to its tenant. */
 int space_measure(const json_t *sandboxes, json_t **ret, Error *err);
+
+uint64_t space_of_templates(const char *tenant);

@@ -64,16 +64,17 @@ int window_read(WindowReader *reader, uint64_t offset, char *window) {
     return 0;
 }
 
-int reserve_check(int file) {
+int reserve_check(int file, uint64_t bytes) {
     struct statvfs filesystem;
     if (fstatvfs(file, &filesystem) < 0)
         return negative_errno();
     bool has_size = filesystem.f_blocks > 0;
-    return has_size && (uint64_t)filesystem.f_bavail * filesystem.f_frsize < DISK_RESERVE ? -ENOSPC : 0;
+    return has_size && (uint64_t)filesystem.f_bavail * filesystem.f_frsize < DISK_RESERVE + bytes ? -ENOSPC
+                                                                                                  : 0;
 }
 
 int window_write(int file, uint64_t offset, const char *window) {
-    TRY(reserve_check(file));
+    TRY(reserve_check(file, WINDOW_SIZE));
     for (size_t start = 0, end; start < WINDOW_SIZE; start = end + SPARSE_PAGE) {
         for (end = start; end < WINDOW_SIZE && !page_is_zero(window + end);)
             end += SPARSE_PAGE;

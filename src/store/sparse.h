@@ -42,8 +42,8 @@ bool page_is_zero(const char *page);
 /* Into an empty file. Shares blocks where the filesystem can. */
 int layers_flatten(const Layers *layers, int out);
 
-/* -ENOSPC if the filesystem of `file` is down to its reserve. */
-int reserve_check(int file);
+/* -ENOSPC if that many more bytes would eat into the reserve of the filesystem of `file`. */
+int reserve_check(int file, uint64_t bytes);
 
 /* Whether holes begin and end exactly where writes left them. They do not on ZFS, for one. Empties `file`. */
 int holes_are_exact(int file);

@@ -75,3 +75,20 @@ def test_forking_a_checkpoint_or_a_paused_sandbox(home, sandbox):
     assert sandbox.state == "paused"
     assert "1 to 256" in home.refuse("fork", sandbox.id, "-n", 0)
     assert "whole number" in home.refuse("fork", sandbox.id, "-n", "many")
+
+
+@pytest.mark.any_vmm
+def test_no_key_gets_further_by_forking_or_waking(own_home):
+    own_home.listen()
+    agent, approver = own_home.key("agent"), own_home.key("approver", "--role=approver")
+    parent = own_home("create", env=agent).strip()
+    assert (
+        own_home("exec", own_home("fork", parent, env=agent).strip(), "--", "echo", "mine", env=agent)
+        == "mine\n"
+    )
+    own_home("policy", "allow", parent, "api.test")
+    assert "an admin has changed" in own_home.refuse("fork", parent, env=agent)
+
+    own_home("pause", parent)
+    assert "may not wake" in own_home.refuse("ps", parent, env=approver)
+    assert own_home.json("inspect", parent)["state"] == "paused"

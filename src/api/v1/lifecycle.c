@@ -85,6 +85,7 @@ int v1_fork(Request *request, Error *err) {
     if (count < 1 || count > MAX_FORKS)
         return fail(err, -EINVAL, "that number of forks is out of range; give 1 to %d", MAX_FORKS);
     TRY(request_sandbox(request, &sandbox, err));
-    TRY(sandbox_fork(sandbox, checkpoint, (size_t)count, &children, err));
+    json_auto_t *ceiling = caller_ceiling(&request->caller);
+    TRY(sandbox_fork(sandbox, ceiling, checkpoint, (size_t)count, &children, err));
     return respond(request, 201, json_pack("{so}", "sandboxes", children));
 }
