@@ -35,7 +35,7 @@ build/venv/installed: scripts/lint-requirements.txt
 
 PEERS := $(patsubst tests/system/peers/%.txt,build/peers/%,$(wildcard tests/system/peers/*.txt))
 
-tools: build/tools/nginx build/tools/vim $(PEERS)
+tools: $(addprefix build/tools/,busybox docker-registry nginx survey survey-musl vim) $(PEERS)
 	@scripts/install-packages test
 
 # Other people's clients and servers, each in a folder that can be copied into a guest.
@@ -50,6 +50,19 @@ build/peers/seaweedfs:
 
 build/tools/nginx:
 	$(AS_ROOT) scripts/unpack-tool nginx usr/sbin/nginx $@
+
+build/tools/busybox:
+	$(AS_ROOT) scripts/unpack-tool busybox-static bin/busybox $@
+
+build/tools/docker-registry:
+	$(AS_ROOT) scripts/unpack-tool docker-registry usr/bin/docker-registry $@
+
+build/tools/survey: tests/system/peers/survey.c | build/tools/busybox
+	$(AS_ROOT) gcc -D_GNU_SOURCE -O1 -static -o $@ $<
+
+build/tools/survey-musl: tests/system/peers/survey.c | build/tools/busybox
+	@scripts/install-packages test
+	$(AS_ROOT) musl-gcc -D_GNU_SOURCE -O1 -o $@ $<
 
 build/tools/vim:
 	$(AS_ROOT) scripts/unpack-tool vim-tiny usr/bin/vim.tiny $@
@@ -67,6 +80,7 @@ test: lint images tools
 	@$(PYTEST) -m 'not slow' tests
 
 test-full: lint images tools build/peers/seaweedfs
+	@scripts/install-packages full
 	@$(PYTEST) tests
 
 test-unit: sanitized

@@ -48,5 +48,6 @@ else
   executable('airlock', 'src/cli/main.c', host_sources, include_directories: includes, link_with: common,
              dependencies: libraries)
   executable('airlock-guest', guest_sources, include_directories: includes, link_with: common,
-             dependencies: tar, link_args: ['-static', '-s'], pie: false)
+             dependencies: [tar, compiler.find_library('acl', static: true), dependency('nettle', static: true)],
+             link_args: ['-static', '-s'], pie: false)
 endif

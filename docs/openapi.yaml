@@ -98,6 +98,8 @@ components:
         memory: *number
         disk: *number
         disk_rate: *number
+        template_digest: *text
+        workdir: *text
         parent: *text
         idle: &seconds {type: number, description: Seconds; 0 for never}
         idle_pause: *seconds
@@ -134,7 +136,62 @@ components:
     Template:
       type: object
       required: [name]
-      properties: {name: *text, common: *flag, damaged: *flag, created: *maybe, user: *text, cpus: *number, memory: *number, disk: *number}
+      properties:
+        name: *text
+        tag: *text
+        digest: *text
+        created: *text
+        common: *flag
+        saved: *flag
+        damaged: *flag
+        user: *text
+        workdir: *text
+        env: *pairs
+        start: *texts
+        ready: *texts
+        cpus: *number
+        memory: *number
+        disk: *number
+    BuildStep:
+      type: object
+      required: [kind, text]
+      properties:
+        kind: {type: string, enum: [layers, copy, run]}
+        text: {type: string, description: For people}
+        uploads: {type: array, items: *text, description: "Keys in the build cache: an image's layers, or the one tar stream of a copy"}
+        to: {type: string, description: An absolute path. With a slash at its end it is a folder and is made.}
+        from: {type: integer, description: An earlier stage to take the sources from}
+        sources: *texts
+        owner: *text
+        mode: *number
+        argv: *texts
+        env: *pairs
+        user: *text
+        cwd: *text
+    Build:
+      type: object
+      required: [stages]
+      additionalProperties: false
+      properties:
+        stages:
+          type: array
+          description: The last is the template. Each begins as a template, as an earlier stage, or empty.
+          items:
+            type: object
+            required: [steps]
+            properties: {template: *text, parent: *number, steps: {type: array, items: {$ref: "#/components/schemas/BuildStep"}}}
+        policy: *policy
+        no_cache: *flag
+        timeout: *duration
+        user: *text
+        workdir: *text
+        env: *pairs
+        start: *texts
+        ready: *texts
+        ready_timeout: *duration
+        cpus: *number
+        memory: *size
+        disk: *size
     Command:
       type: object
       required: [argv]
@@ -347,14 +404,52 @@ paths:
               schema: {type: object, properties: {templates: {type: array, items: &Template {$ref: "#/components/schemas/Template"}}, next: *maybe}}
         default: *error
   /v1/templates/{name}:
+    get:
+      summary: Show a template and its variables
+      x-roles: admins
+      parameters: [*name]
+      responses: {"200": &template {description: The template, content: {application/json: {schema: *Template}}}, default: *error}
     put:
-      summary: Make a template of a checkpoint, or of a sandbox as it is now
+      summary: Make a template of a sandbox or its checkpoint, or give a template this name too
       x-roles: admins
       parameters: [*name]
       requestBody:
-        content: {application/json: {schema: {type: object, required: [sandbox], properties: {sandbox: *text, checkpoint: *text}}}}
-      responses: {"200": {description: The template, content: {application/json: {schema: *Template}}}, default: *error}
+        content: {application/json: {schema: {type: object, properties: {sandbox: *text, checkpoint: *text, template: *text}}}}
+      responses: {"200": *template, default: *error}
     delete: {summary: Remove a template, x-roles: admins, parameters: [*name], responses: {"204": *done, default: *error}}
+  /v1/templates/{name}/builds:
+    post:
+      summary: Build a template, and stream its progress
+      x-roles: admins
+      parameters: [*name]
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Build"}}}}
+      responses:
+        "200":
+          description: One event to a line. The last is built, missing or error.
+          content:
+            application/x-ndjson:
+              schema:
+                type: object
+                required: [event]
+                properties:
+                  event: {type: string, enum: [sandbox, step, output, boot, built, missing, error]}
+                  sandbox: *text
+                  text: *text
+                  cached: *flag
+                  data: {type: string, contentEncoding: base64}
+                  uploads: *texts
+                  template: *Template
+                  warnings: *texts
+        default: *error
+  /v1/build-cache/{key}:
+    put:
+      summary: Store a plain tar stream for builds
+      x-roles: admins
+      parameters: [{name: key, in: path, required: true, schema: *text}]
+      requestBody: {content: {application/x-tar: {}}}
+      responses: {"204": *done, default: *error}
+  /v1/build-cache:
+    delete: {summary: Empty the build cache, x-roles: admins, responses: {"204": *done, default: *error}}
   /v1/templates/{name}/snapshots:
     post:
       summary: Boot a template ahead of time

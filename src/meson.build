@@ -1,13 +1,15 @@
 # What the guest agent shares with the host. It needs nothing but libc.
 common_sources = files(
   'base/alloc.c', 'base/buf.c', 'base/clock.c', 'base/error.c', 'base/fd.c', 'base/fs.c', 'base/interface.c',
-  'base/signals.c', 'base/str.c', 'base/strv.c', 'wire/frame.c', 'wire/guest.c', 'wire/mux.c', 'wire/tree.c',
+  'base/signals.c', 'base/str.c', 'base/strv.c', 'wire/frame.c', 'wire/guest.c', 'wire/mux.c', 'wire/sources.c',
+  'wire/tree.c',
 )
 
 guest_sources = files(
   'guest/account.c', 'guest/boot.c', 'guest/cgroup.c', 'guest/connections.c', 'guest/exec.c', 'guest/files.c',
-  'guest/helper.c', 'guest/identity.c', 'guest/link.c', 'guest/loop.c', 'guest/main.c', 'guest/output.c',
-  'guest/port.c', 'guest/process.c', 'guest/request.c', 'guest/spawn.c', 'guest/watch.c',
+  'guest/helper.c', 'guest/identity.c', 'guest/layer.c', 'guest/link.c', 'guest/loop.c', 'guest/main.c',
+  'guest/output.c', 'guest/port.c', 'guest/process.c', 'guest/request.c', 'guest/spawn.c', 'guest/trust.c',
+  'guest/watch.c',
 )
 
 host_sources = files(
@@ -33,24 +35,27 @@ host_sources = files(
   'launcher/api_port.c', 'launcher/cgroup.c', 'launcher/confine.c', 'launcher/errands.c', 'launcher/jail.c',
   'launcher/launcher.c', 'launcher/network.c', 'launcher/prepare.c', 'launcher/requests.c', 'launcher/role.c',
   'launcher/uids.c', 'launcher/vmm_process.c',
-  'image/base.c', 'image/debian.c', 'image/filesystem.c', 'image/initrd.c', 'image/kernel.c',
-  'image/packages.c', 'image/release.c', 'image/template.c',
-  'store/audit_chain.c', 'store/audit_log.c', 'store/checkpoints.c', 'store/database.c', 'store/folder.c',
-  'store/keys.c', 'store/pack.c', 'store/sandboxes.c', 'store/save.c', 'store/snapshots.c', 'store/space.c',
-  'store/sparse.c',
+  'image/base.c', 'image/debian.c', 'image/filesystem.c', 'image/image_store.c', 'image/initrd.c',
+  'image/kernel.c', 'image/oci.c', 'image/packages.c', 'image/registry.c', 'image/release.c',
+  'image/template.c',
+  'store/audit_chain.c', 'store/audit_log.c', 'store/build_cache.c', 'store/checkpoints.c',
+  'store/database.c', 'store/folder.c', 'store/keys.c', 'store/pack.c', 'store/sandboxes.c', 'store/save.c',
+  'store/snapshots.c', 'store/space.c', 'store/sparse.c',
   'sandbox/admission.c', 'sandbox/approvals.c', 'sandbox/boot.c', 'sandbox/capture.c', 'sandbox/channel.c',
   'sandbox/checkpoints.c', 'sandbox/command.c', 'sandbox/egress.c', 'sandbox/events.c', 'sandbox/fleet.c',
   'sandbox/fork.c', 'sandbox/idle.c', 'sandbox/ledger.c', 'sandbox/machine.c', 'sandbox/owner.c',
   'sandbox/peers.c', 'sandbox/platform.c', 'sandbox/run.c', 'sandbox/sandbox.c', 'sandbox/saving.c',
-  'sandbox/sleep.c', 'sandbox/spec.c', 'sandbox/start.c', 'sandbox/templates.c', 'sandbox/terms.c',
+  'sandbox/service.c', 'sandbox/sleep.c', 'sandbox/spec.c', 'sandbox/start.c', 'sandbox/terms.c',
   'sandbox/usage.c', 'sandbox/warm.c',
+  'template/build.c', 'template/builder.c', 'template/catalogue.c', 'template/dockerfile.c',
+  'template/ignore.c', 'template/plan.c', 'template/recipe.c', 'template/supplies.c',
   'api/api.c', 'api/caller.c', 'api/page.c', 'api/port_token.c', 'api/ports.c', 'api/router.c',
-  'api/server.c', 'api/v1/audit.c', 'api/v1/commands.c', 'api/v1/files.c', 'api/v1/keys.c',
+  'api/server.c', 'api/v1/audit.c', 'api/v1/builds.c', 'api/v1/commands.c', 'api/v1/files.c', 'api/v1/keys.c',
   'api/v1/lifecycle.c', 'api/v1/monitoring.c', 'api/v1/openapi.c', 'api/v1/policy.c', 'api/v1/processes.c',
   'api/v1/routes.c', 'api/v1/sandboxes.c', 'api/v1/secrets.c', 'api/v1/templates.c', 'api/v1/terminal.c',
-  'cli/approvals.c', 'cli/args.c', 'cli/audit.c', 'cli/autostart.c', 'cli/client.c', 'cli/commands.c',
-  'cli/completion.c', 'cli/copy.c', 'cli/doctor.c', 'cli/endpoint.c', 'cli/exec.c', 'cli/files.c',
-  'cli/help.c', 'cli/keys.c', 'cli/lifecycle.c', 'cli/policy.c', 'cli/port.c', 'cli/print.c',
-  'cli/processes.c', 'cli/roles.c', 'cli/sandboxes.c', 'cli/secrets.c', 'cli/serve.c', 'cli/session.c',
-  'cli/setup.c', 'cli/streams.c', 'cli/templates.c', 'cli/terminal.c',
+  'cli/approvals.c', 'cli/args.c', 'cli/audit.c', 'cli/autostart.c', 'cli/build.c', 'cli/client.c',
+  'cli/commands.c', 'cli/completion.c', 'cli/copy.c', 'cli/doctor.c', 'cli/endpoint.c', 'cli/exec.c',
+  'cli/files.c', 'cli/help.c', 'cli/keys.c', 'cli/lifecycle.c', 'cli/policy.c', 'cli/port.c', 'cli/print.c',
+  'cli/processes.c', 'cli/registries.c', 'cli/roles.c', 'cli/sandboxes.c', 'cli/secrets.c', 'cli/serve.c',
+  'cli/session.c', 'cli/setup.c', 'cli/streams.c', 'cli/templates.c', 'cli/terminal.c',
 )

@@ -4,6 +4,7 @@
 #include <openssl/evp.h>
 #include <openssl/sha.h>
 #include <sys/random.h>
+#include <unistd.h>
 
 void random_fill(void *bytes, size_t count) {
     if (getrandom(bytes, count, 0) != (ssize_t)count)
@@ -38,6 +39,50 @@ Sha256 sha256_of_both(Str first, Str second) {
     buf_append(&both, first);
     buf_append(&both, second);
     return sha256(buf_str(&both));
+}
+
+void hasher_add(Hasher *hasher, Str bytes) {
+    if (!hasher->context &&
+        !((hasher->context = EVP_MD_CTX_new()) && EVP_DigestInit(hasher->context, EVP_sha256())))
+        abort();
+    EVP_DigestUpdate(hasher->context, bytes.ptr, bytes.len);
+}
+
+Sha256 hasher_finish(Hasher *hasher) {
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    Sha256 result;
+    hasher_add(hasher, STR(""));
+    EVP_DigestFinal(hasher->context, digest, NULL);
+    hasher_free(hasher);
+    hex_encode((Str){(char *)digest, sizeof(digest)}, result.hex);
+    return result;
+}
+
+void hasher_free(Hasher *hasher) {
+    EVP_MD_CTX_free(TAKE(hasher->context));
+}
+
+int sha256_of_sparse_file(int file, Sha256 *ret) {
+    static const char zeroes[4 * KIB];
+    char page[sizeof(zeroes)];
+    _hasher_ Hasher hasher = {};
+    for (off_t at = 0, end; (at = lseek(file, at, SEEK_DATA)) >= 0;) {
+        if ((end = lseek(file, at, SEEK_HOLE)) < 0)
+            return negative_errno();
+        for (at -= at % (off_t)sizeof(page); at < end; at += (off_t)sizeof(page)) {
+            memset(page, 0, sizeof(page));
+            if (pread(file, page, sizeof(page), at) < 0)
+                return negative_errno();
+            if (memcmp(page, zeroes, sizeof(page)) == 0)
+                continue;
+            hasher_add(&hasher, (Str){(const char *)&(uint64_t){htobe64((uint64_t)at)}, sizeof(uint64_t)});
+            hasher_add(&hasher, (Str){page, sizeof(page)});
+        }
+    }
+    if (errno != ENXIO)
+        return negative_errno();
+    *ret = hasher_finish(&hasher);
+    return 0;
 }
 
 void base64_encode(Buf *out, Str bytes) {

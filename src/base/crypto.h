@@ -20,5 +20,18 @@ typedef struct {
 Sha256 sha256(Str bytes);
 Sha256 sha256_of_both(Str first, Str second);
 
+/* The same, a piece at a time. Zero is a valid initial state. */
+typedef struct {
+    struct evp_md_ctx_st *context;
+} Hasher;
+
+void hasher_add(Hasher *hasher, Str bytes);
+Sha256 hasher_finish(Hasher *hasher);
+void hasher_free(Hasher *hasher);
+#define _hasher_ _cleanup_(hasher_free)
+
+/* Of the offset and the bytes of each 4 KiB that are not all zeroes, so holes cost nothing. It blocks. */
+int sha256_of_sparse_file(int file, Sha256 *ret);
+
 void base64_encode(Buf *out, Str bytes);
 int base64_decode(Buf *out, Str text);

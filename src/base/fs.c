@@ -39,6 +39,14 @@ int open_beneath(int dir, const char *path, int flags) {
     return open_resolving(dir, path, flags, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
 }
 
+int open_in_root(int root, const char *path, int flags) {
+    return open_resolving(root, path, flags, RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS);
+}
+
+int open_on_same_mount(int dir, const char *path, int flags) {
+    return open_resolving(dir, path, flags, RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV);
+}
+
 static uint64_t pid_behind(int process) {
     _free_ char *path = xasprintf("/proc/self/fdinfo/%d", process);
     _buf_ Buf info = {};
@@ -56,6 +64,18 @@ int open_process_folder(int process) {
 
 bool path_exists(const char *path) {
     return access(path, F_OK) == 0;
+}
+
+char *path_clean(Str path) {
+    _buf_ Buf clean = {};
+    for (Str part; str_next(&path, '/', &part);) {
+        if (str_equal(part, STR("..")))
+            while (buf_len(&clean) > 0 && clean.data[--clean.end] != '/') {
+            }
+        else if (part.len > 0 && !str_equal(part, STR(".")))
+            buf_printf(&clean, "/%.*s", (int)part.len, part.ptr);
+    }
+    return str_dup(str_skip(buf_str(&clean), 1));
 }
 
 int write_all(int fd, Str bytes) {

@@ -14,10 +14,19 @@ int open_folder(int dir, const char *path);
 /* Follows no link, and never leaves `dir`. */
 int open_beneath(int dir, const char *path, int flags);
 
+/* Follows links as if `root` were the root. */
+int open_in_root(int root, const char *path, int flags);
+
+/* Follows no link, and enters no other mount. */
+int open_on_same_mount(int dir, const char *path, int flags);
+
 /* The folder in /proc of the process behind a pidfd. */
 int open_process_folder(int process);
 
 bool path_exists(const char *path);
+
+/* With no ".", ".." or empty parts, and no slash at either end. It looks at no file. The caller frees it. */
+char *path_clean(Str path);
 
 int write_all(int fd, Str bytes);
 int write_all_at(int fd, Str bytes, uint64_t offset);

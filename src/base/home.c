@@ -1,8 +1,10 @@
 #include "base/home.h"
 
+#include <sys/file.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/fd.h"
 #include "base/fs.h"
 
 #define FORMAT "airlock-home 1\n"
@@ -18,6 +20,8 @@ int require_root(const char *action, Error *err) {
 
 static int check_format(Error *err) {
     _buf_ Buf format = {};
+    _close_ int turn = open_folder(AT_FDCWD, ".");
+    flock(turn, LOCK_EX); /* two first commands may come at once */
     int r = read_file(AT_FDCWD, HOME_FORMAT, 256, &format);
     if (r == -ENOENT)
         r = write_file_atomically(HOME_FORMAT, STR(FORMAT), 0644);

@@ -32,6 +32,7 @@
 #define HOME_SANDBOXES HOME_STATE "/sandboxes"
 #define HOME_SNAPSHOTS HOME_STATE "/snapshots"
 #define HOME_DRAFTS HOME_STATE "/drafts"
+#define HOME_BUILD_CACHE HOME_STATE "/build-cache"
 #define HOME_TENANT_TEMPLATES HOME_STATE "/templates"
 
 /* The vault's */

@@ -22,7 +22,7 @@ enum {
 };
 
 char *tool_find(const char *name) {
-    if (name[0] == '/')
+    if (strchr(name, '/'))
         return access(name, X_OK) == 0 ? xstrdup(name) : NULL;
     for (Str folders = STR(SYSTEM_PATH), folder; str_next(&folders, ':', &folder);) {
         char *path = xasprintf("%.*s/%s", STR_ARG(folder), name);

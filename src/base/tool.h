@@ -19,5 +19,6 @@ typedef struct {
 /* Fails, quoting the end of stderr, unless the tool exits with 0. The tool dies with its caller. */
 int tool_run(const Tool *tool, Error *err);
 
-/* Looks in the system's folders alone, whatever PATH says. The caller frees the result, if any. */
+/* Looks for a bare name in the system's folders alone, whatever PATH says.
+ * The caller frees the result, if any. */
 char *tool_find(const char *name);

@@ -17,7 +17,7 @@ typedef struct {
     const char *name;     /* one word or two */
     const char *operands; /* for help. "[X]" is optional, "X..." repeats, and "-- CMD..." takes the rest. */
     const char *summary, *example;
-    const Option *options[5]; /* tables that end with an empty entry */
+    const Option *options[8]; /* tables that end with an empty entry */
 
     /* Returns the exit status, or a negative errno. */
     int (*run)(const Args *args, Error *err);

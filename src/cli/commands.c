@@ -30,6 +30,7 @@ static const struct {
     {&audit_command},
     {&events_command},
     {secret_commands, true},
+    {&template_build_command},
     {template_commands, true},
     {&df_command},
     {key_commands, true},

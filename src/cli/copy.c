@@ -55,15 +55,8 @@ static int split_pair(char *pair, bool inward, Copy *copy, Error *err) {
 /* With no "." or "..", and a slash at each end. It need not exist. */
 static char *absolute_path(const char *path) {
     _free_ char *folder = getcwd(NULL, 0), *whole = xasprintf("%s/%s", *path == '/' ? "" : folder ?: "", path);
-    _buf_ Buf clean = {};
-    for (Str rest = str_from(whole), part; str_next(&rest, '/', &part);) {
-        if (str_equal(part, STR("..")))
-            while (buf_len(&clean) > 0 && clean.data[--clean.end] != '/') {
-            }
-        else if (part.len > 0 && !str_equal(part, STR(".")))
-            buf_printf(&clean, "/%.*s", (int)part.len, part.ptr);
-    }
-    return xasprintf("%s/", buf_cstr(&clean));
+    _free_ char *clean = path_clean(str_from(whole));
+    return xasprintf("/%s%s", clean, *clean ? "/" : "");
 }
 
 /* A link that an earlier copy left would lead a later one anywhere. */

@@ -187,7 +187,7 @@ const CliCommand run_command = {
     .summary = "Run a command in a fresh sandbox, which is then removed",
     .example =
         "airlock run --allow github.com --secret GITHUB_TOKEN -- git clone https://github.com/acme/private",
-    .options = {sandbox_options, env_options, exec_options, user_options,
+    .options = {SANDBOX_OPTIONS, env_options, exec_options, user_options,
                 (const Option[]){
                     {"keep", 0, NULL, "leave the sandbox running afterwards"},
                     {"out", 0, "GUEST:HOST", "copy this out at the end, even after a failure; repeatable"},

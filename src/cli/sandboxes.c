@@ -8,15 +8,23 @@
 #include "cli/print.h"
 #include "config/policy_file.h"
 
-const Option sandbox_options[] = {
-    {"template", 0, "NAME", "what it starts from (default: base)"},
+const Option policy_options[] = {
     {"allow", 0, "RULE", "a HOST[:PORT], *.DOMAIN, group:NAME or {host: ..., methods: ...}; repeatable"},
     {"secret", 0, "NAME", "a secret for the gateway to set on its requests; repeatable"},
     {"policy", 0, "FILE", "rules and secrets in YAML or JSON, to which those two add"},
+    {},
+};
+
+const Option size_options[] = {
+    {"cpus", 0, "N", "processors (default: 1, or the template's)"},
+    {"memory", 0, "SIZE", "memory (default: 1G, or the template's)"},
+    {"disk", 0, "SIZE", "writable disk (default: 10G, or the template's)"},
+    {},
+};
+
+const Option sandbox_options[] = {
+    {"template", 0, "NAME", "what it starts from (default: base)"},
     {"copy", 0, "HOST:GUEST", "copy this in first; repeatable"},
-    {"cpus", 0, "N", "processors (default: 1)"},
-    {"memory", 0, "SIZE", "memory (default: 1G)"},
-    {"disk", 0, "SIZE", "writable disk (default: 10G)"},
     {"disk-rate", 0, "SIZE", "the most that its disk moves in a second (default: no limit)"},
     {"ttl", 0, "T", "remove it after this long (default: never)"},
     {"idle", 0, "T", "suspend it once it has been idle this long, or `never` (default: 30m)"},
@@ -150,7 +158,7 @@ const CliCommand create_command = {
     .operands = "",
     .summary = "Make a sandbox, and print its id once it is ready",
     .example = "airlock create --name work --allow github.com",
-    .options = {sandbox_options, env_options},
+    .options = {SANDBOX_OPTIONS, env_options},
     .run = create,
 };
 

@@ -4,7 +4,8 @@
 #include "cli/args.h"
 #include "cli/client.h"
 
-extern const Option sandbox_options[], env_options[];
+#define SANDBOX_OPTIONS sandbox_options, policy_options, size_options
+extern const Option sandbox_options[], policy_options[], size_options[], env_options[];
 
 /* The body of a create request. */
 int sandbox_request(const Args *args, json_t **ret, Error *err);

@@ -14,10 +14,21 @@ static int save(const Args *args, Error *err) {
                     NULL, err);
 }
 
+static int tag(const Args *args, Error *err) {
+    _free_ char *path = api_path("/v1/templates/{}", args->operands.items[1]);
+    return api_call("PUT", path,
+                    json_pack("{so}", "template", json_sanitized(str_from(args->operands.items[0]))), NULL,
+                    err);
+}
+
+static int prune(const Args *args, Error *err) {
+    return api_call("DELETE", "/v1/build-cache", NULL, NULL, err);
+}
+
 static int list(const Args *args, Error *err) {
     json_auto_t *templates = NULL;
     TRY(api_list("/v1/templates?", "templates", &templates, err));
-    print_list(args, templates, ARGV("name", "common", "cpus", "memory", "disk", "created"));
+    print_list(args, templates, ARGV("name", "tag", "digest", "created"));
     return 0;
 }
 
@@ -34,6 +45,13 @@ const CliCommand template_commands[] = {
         .run = save,
     },
     {
+        .name = "template tag",
+        .operands = "TEMPLATE NAME",
+        .summary = "Give a template a further name or tag",
+        .example = "airlock template tag app app:stable",
+        .run = tag,
+    },
+    {
         .name = "template ls",
         .operands = "",
         .summary = "List the templates",
@@ -47,6 +65,13 @@ const CliCommand template_commands[] = {
         .summary = "Remove templates; sandboxes that were made from them are kept",
         .example = "airlock template rm ready",
         .run = remove_templates,
+    },
+    {
+        .name = "template prune",
+        .operands = "",
+        .summary = "Empty the build cache",
+        .example = "airlock template prune",
+        .run = prune,
     },
     {},
 };

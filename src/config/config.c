@@ -93,6 +93,10 @@ static int set_master_key(void *target, YamlNode node, Error *err) {
     return yaml_take_path(node, &((Config *)target)->master_key, err);
 }
 
+static int set_build_cache(void *target, YamlNode node, Error *err) {
+    return yaml_place(node, parse_size(yaml_text(node), &((Config *)target)->build_cache, err), err);
+}
+
 static int set_encrypt_saves(void *target, YamlNode node, Error *err) {
     return yaml_take_flag(node, &((Config *)target)->encrypt_saves, err);
 }
@@ -148,6 +152,7 @@ static int set_all(void *target, YamlNode node, Error *err) {
         {"audit_retention", set_audit_retention},
         {"master_key", set_master_key},
         {"encrypt_saves", set_encrypt_saves},
+        {"build_cache", set_build_cache},
         {},
     };
     return yaml_apply(node, keys, target, err);
@@ -173,6 +178,7 @@ int config_parse(Str text, Config *ret, Error *err) {
                               .watchdog = 2 * MINUTE,
                               .approval_timeout = 10 * MINUTE,
                               .audit_retention = 90 * DAY,
+                              .build_cache = 20 * GIB,
                               .capacity = no_limits,
                               .quota = no_limits};
     int r = yaml_parse(text, set_all, &config, err);

@@ -55,19 +55,23 @@ static void set_proxy_user(CompanyProxy *proxy, Str user) {
     proxy->authorization = str_dup(buf_str(&value));
 }
 
-static int set_proxy(void *target, YamlNode node, Error *err) {
-    CompanyProxy *proxy = &((EgressConfig *)target)->proxy;
-    Str text = yaml_text(node);
+int company_proxy_parse(Str text, CompanyProxy *proxy) {
     bool is_http = str_strip_prefix(&text, STR("http://"));
     str_strip_suffix(&text, STR("/"));
     const char *at = memrchr(text.ptr, '@', text.len);
     if (!is_http || authority_parse(str_skip(text, at ? (size_t)(at + 1 - text.ptr) : 0), 80, &proxy->host,
                                     &proxy->port, NULL) < 0)
+        return -EINVAL;
+    if (at)
+        set_proxy_user(proxy, str_head(text, (size_t)(at - text.ptr)));
+    return 0;
+}
+
+static int set_proxy(void *target, YamlNode node, Error *err) {
+    if (company_proxy_parse(yaml_text(node), &((EgressConfig *)target)->proxy) < 0)
         return yaml_fail(
             node, err,
             "this is not a proxy's URL; write it like http://USER:PASSWORD@proxy.example.com:3128");
-    if (at)
-        set_proxy_user(proxy, str_head(text, (size_t)(at - text.ptr)));
     return 0;
 }
 

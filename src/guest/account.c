@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "base/str.h"
+#include "base/alloc.h"
 
 enum {
     MAX_GROUPS = 256
@@ -13,7 +13,9 @@ enum {
 
 DEFINE_CLEANUP(FILE *, fclose)
 
-int account_find(const char *user, Account *ret, Error *err) {
+static char *starting_folder;
+
+static int find_user(const char *user, Account *ret, Error *err) {
     uint64_t number = 0;
     bool numeric = streq(user, "root") || str_to_u64(str_from(user), UINT32_MAX - 1, &number) == 0;
     Account account = {.uid = (uid_t)number, .gid = (gid_t)number, .home = "/", .shell = "/bin/sh"};
@@ -37,6 +39,32 @@ int account_find(const char *user, Account *ret, Error *err) {
     return 0;
 }
 
+static int find_group(const char *group, gid_t *ret, Error *err) {
+    uint64_t number = 0;
+    bool is_known = streq(group, "root") || str_to_u64(str_from(group), UINT32_MAX - 1, &number) == 0;
+    _cleanup_(fclosep) FILE *file = is_known ? NULL : fopen("/etc/group", "re");
+    for (const struct group *entry; !is_known && file && (entry = fgetgrent(file));)
+        if ((is_known = streq(entry->gr_name, group)))
+            number = entry->gr_gid;
+    if (!is_known)
+        return fail(err, -EINVAL, "the sandbox has no group \"%.64s\"; name one from its /etc/group", group);
+    *ret = (gid_t)number;
+    return 0;
+}
+
+int account_find(const char *user, Account *ret, Error *err) {
+    Str name, group;
+    str_cut(str_from(user), ':', &name, &group);
+    _free_ char *user_alone = str_dup(name), *group_alone = str_dup(group);
+    TRY(find_user(user_alone, ret, err));
+    return *group_alone ? find_group(group_alone, &ret->gid, err) : 0;
+}
+
+void account_set_folder(Str path) {
+    free(starting_folder);
+    starting_folder = path.len ? str_dup(path) : NULL;
+}
+
 int account_assume(const Account *account, Error *err) {
     gid_t groups[MAX_GROUPS] = {account->gid};
     size_t n_groups = 1;
@@ -48,5 +76,6 @@ int account_assume(const Account *account, Error *err) {
 
     if (setgroups(n_groups, groups) < 0 || setgid(account->gid) < 0 || setuid(account->uid) < 0)
         return fail_errno(err, "cannot become %s", account->name);
-    return chdir(account->home) < 0 && chdir("/") < 0 ? fail_errno(err, "cannot enter /") : 0;
+    return chdir(starting_folder ?: account->home) < 0 && chdir("/") < 0 ? fail_errno(err, "cannot enter /")
+                                                                         : 0;
 }

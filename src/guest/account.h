@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include "base/error.h"
+#include "base/str.h"
 
 typedef struct {
     uid_t uid;
@@ -11,8 +12,11 @@ typedef struct {
     char name[64], home[256], shell[256];
 } Account;
 
-/* By name or by number. A number need not be listed. */
+/* USER or USER:GROUP, each by name or by number. A number need not be listed. */
 int account_find(const char *user, Account *ret, Error *err);
 
-/* Becomes that user, for good, at home. */
+/* Where commands and paths start. With none, that is each user's home. */
+void account_set_folder(Str path);
+
+/* Becomes that user, for good, in that folder. */
 int account_assume(const Account *account, Error *err);

@@ -72,19 +72,37 @@ static int load_modules(Error *err) {
     return 0;
 }
 
+/* A build changes the image itself, which first grows to fill its disk. */
+static int mount_for_build(const char *disk, uint64_t size, Error *err) {
+    const unsigned long resize = _IOW('f', 16, uint64_t); /* EXT4_IOC_RESIZE_FS */
+    TRY(mount_from(disk, &(Mount){"ext4", "/root", MS_NOATIME, "noinit_itable"}, err));
+    _close_ int root = open_folder(AT_FDCWD, "/root");
+    unlinkat(root, "lost+found", AT_REMOVEDIR);
+    return ioctl(root, resize, &(uint64_t){size / (4 * KIB)}) < 0 ? fail_errno(err, "cannot grow the disk")
+                                                                  : 0;
+}
+
 static int mount_disks(Error *err) {
-    static const Mount image = {"ext4", "/image", MS_RDONLY, NULL};
-    static const Mount disk = {"ext4", "/disk", MS_NOATIME, "noinit_itable"};
     static const char *const devices[] = {"/dev/vda", "/dev/vdb"};
+    struct {
+        const char *device;
+        uint64_t size;
+    } disk = {}, image = {};
 
     /* The VMMs number them differently. */
     FOR_EACH(device, devices) {
         int read_only;
+        uint64_t size;
         _close_ int fd = TRY(open_device(*device, O_RDONLY, err));
-        if (ioctl(fd, BLKROGET, &read_only) < 0)
+        if (ioctl(fd, BLKROGET, &read_only) < 0 || ioctl(fd, BLKGETSIZE64, &size) < 0)
             return fail_errno(err, "cannot examine %s", *device);
-        TRY(mount_from(*device, read_only ? &image : &disk, err));
+        *(read_only ? &image : &disk) = (__typeof__(disk)){*device, size};
     }
+    if (image.size == GUEST_NO_IMAGE)
+        return mount_for_build(disk.device, disk.size, err);
+
+    TRY(mount_from(image.device, &(Mount){"ext4", "/image", MS_RDONLY, NULL}, err));
+    TRY(mount_from(disk.device, &(Mount){"ext4", "/disk", MS_NOATIME, "noinit_itable"}, err));
     make_folder(AT_FDCWD, "/disk/upper", 0755);
     make_folder(AT_FDCWD, "/disk/work", 0755);
     return mount_from("overlay",
@@ -116,15 +134,13 @@ static int start_network(void) {
         .rt_gateway = interface_address(GATEWAY_ADDRESS),
         .rt_flags = RTF_UP | RTF_GATEWAY,
     };
-    if (ioctl(control, SIOCADDRT, &route) < 0)
-        return negative_errno();
-    make_folder(AT_FDCWD, "/etc", 0755);
-    unlink("/etc/resolv.conf");
-    return write_file(AT_FDCWD, "/etc/resolv.conf", STR("nameserver " GATEWAY_ADDRESS "\n"), 0644);
+    return ioctl(control, SIOCADDRT, &route) < 0 ? negative_errno() : 0;
 }
 
 int boot(Error *err) {
     umask(022);
+    if (sethostname(GUEST_FIRST_NAME, strlen(GUEST_FIRST_NAME)) < 0)
+        return fail_errno(err, "cannot set the host name");
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){65536, 1048576});
     TRY(mount_from("devtmpfs", &kernel_mounts[0], err));
     TRY(load_modules(err));

@@ -8,7 +8,6 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/fs.h"
-#include "wire/tree.h"
 
 static int read_out(Str fields, Buf *result, Error *err) {
     static char block[MUX_MAX_MESSAGE];
@@ -126,16 +125,18 @@ static int receive_piece(void *unused, Str *piece, Error *err) {
     return helper_receive(piece);
 }
 
+const TreeStream stream_to_host = {send_piece}, stream_from_host = {receive_piece};
+
 static int pack(Str fields, Buf *result, Error *err) {
     _free_ char *path = field_text(fields, TAG_PATH);
-    return tree_pack(path, (TreeStream){send_piece}, err);
+    return tree_pack(path, stream_to_host, err);
 }
 
 static int unpack(Str fields, Buf *result, Error *err) {
     _free_ char *path = field_text(fields, TAG_PATH), *name = field_text(fields, TAG_NAME);
     const TreeDestination destination = {path, *name ? name : NULL,
                                          field_uint(fields, TAG_FLAGS) & FLAG_MERGE};
-    return tree_unpack(&destination, (TreeStream){receive_piece}, err);
+    return tree_unpack(&destination, stream_from_host, err);
 }
 
 const Helper read_helper = HELPER(REQ_READ, read_out);

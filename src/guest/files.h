@@ -1,7 +1,11 @@
-/* The requests that concern files. A relative path starts in the user's home. */
+/* The requests that concern files. A relative path starts where commands do. */
 #pragma once
 
 #include "guest/helper.h"
+#include "wire/tree.h"
 
 extern const Helper read_helper, write_helper, stat_helper, list_helper, move_helper, remove_helper,
     mkdir_helper, pack_helper, unpack_helper, watch_helper;
+
+/* A helper's own stream. */
+extern const TreeStream stream_to_host, stream_from_host;

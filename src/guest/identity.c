@@ -1,34 +1,19 @@
 #include "guest/identity.h"
 
 #include <linux/random.h>
+#include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/utsname.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "base/alloc.h"
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/fs.h"
+#include "guest/account.h"
 #include "guest/connections.h"
 #include "guest/process.h"
-
-#define HOSTS "127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n"
-
-static int append_to(const char *path, Str text) {
-    _close_ int file = TRY(open_at(AT_FDCWD, path, O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK, 0644));
-    return write_all(file, text);
-}
-
-static int install_trust(Str certificate) {
-    static const char *const folders[] = {
-        "/etc/ssl",   "/etc/ssl/certs",   "/usr",
-        "/usr/local", "/usr/local/share", "/usr/local/share/ca-certificates"};
-    FOR_EACH(folder, folders)
-        TRY(make_folder(AT_FDCWD, *folder, 0755));
-    TRY(write_file(AT_FDCWD, GUEST_CA_FILE, certificate, 0644));
-    return append_to(GUEST_CA_BUNDLE, certificate);
-}
+#include "guest/trust.h"
 
 /* Former names stay in /etc/hosts, for the programs that remember them. */
 static void name_host(Str name) {
@@ -36,8 +21,8 @@ static void name_host(Str name) {
     if (uname(&system) < 0 || str_equal(name, str_from(system.nodename)) ||
         sethostname(name.ptr, name.len) < 0)
         return;
-    _free_ char *line = xasprintf("127.0.1.1 %.*s\n", STR_ARG(name));
-    append_to("/etc/hosts", str_from(line));
+    _close_ int hosts = open_at(AT_FDCWD, "/etc/hosts", O_WRONLY | O_APPEND | O_NONBLOCK, 0);
+    dprintf(hosts, "127.0.1.1 %.*s\n", STR_ARG(name));
 }
 
 static int set_clock(const Request *request, Error *err) {
@@ -49,16 +34,8 @@ static int set_clock(const Request *request, Error *err) {
 
 static int start_trust(Request *request, Error *err) {
     TRY(set_clock(request, err));
-    /* A disk that has been booted before is its user's, and is left as it is. */
-    _buf_ Buf trusted = {};
-    Str certificate = field_get(request->fields, TAG_TEXT);
-    if (read_file(AT_FDCWD, GUEST_CA_FILE, MIB, &trusted) == 0 && str_equal(buf_str(&trusted), certificate))
-        return REQUEST_DONE;
-
-    int r = write_file(AT_FDCWD, "/etc/hosts", STR(HOSTS), 0644) ?: install_trust(certificate);
-    unlink("/etc/hostname");
-    if (r == 0 && symlink("/proc/sys/kernel/hostname", "/etc/hostname") < 0)
-        r = negative_errno();
+    int r = trust_install(field_get(request->fields, TAG_TEXT),
+                          field_uint(request->fields, TAG_FLAGS) & FLAG_RECURSIVE);
     sync();
     return r < 0 ? fail_code(err, r, "cannot prepare the template's files") : REQUEST_DONE;
 }
@@ -84,6 +61,7 @@ static int start_identity(Request *request, Error *err) {
     TRY(set_clock(request, err));
     TRY(reseed(field_get(request->fields, TAG_SEED), err));
     name_host(field_get(request->fields, TAG_NAME));
+    account_set_folder(field_get(request->fields, TAG_PATH));
     if (flags & FLAG_NEW_GATEWAY)
         connections_reset();
     if (flags & FLAG_DISOWN)
@@ -96,8 +74,9 @@ static int start_identity(Request *request, Error *err) {
 }
 
 static int flush_disk(Str fields, Buf *result, Error *err) {
+    _close_ int root = open_folder(AT_FDCWD, "/");
     sync();
-    return 0;
+    return syncfs(root) < 0 ? fail_errno(err, "cannot write to the sandbox's disk") : 0;
 }
 
 const Helper sync_helper = HELPER(REQ_SYNC, flush_disk);

@@ -10,22 +10,37 @@
 #include "guest/exec.h"
 #include "guest/files.h"
 #include "guest/identity.h"
+#include "guest/layer.h"
 #include "guest/link.h"
 #include "guest/port.h"
 #include "guest/process.h"
 
 static const Service *const services[] = {
-    &trust_service,          &identity_service,
-    &exec_service,           &attach_service,
-    &stdin_service,          &signal_service,
-    &resize_service,         &processes_service,
-    &read_helper.service,    &write_helper.service,
-    &stat_helper.service,    &list_helper.service,
-    &move_helper.service,    &remove_helper.service,
-    &mkdir_helper.service,   &watch_helper.service,
-    &pack_helper.service,    &unpack_helper.service,
-    &connect_helper.service, &sync_helper.service,
-    &quiet_service,          NULL,
+    &trust_service,
+    &identity_service,
+    &exec_service,
+    &attach_service,
+    &stdin_service,
+    &signal_service,
+    &resize_service,
+    &processes_service,
+    &read_helper.service,
+    &write_helper.service,
+    &stat_helper.service,
+    &list_helper.service,
+    &move_helper.service,
+    &remove_helper.service,
+    &mkdir_helper.service,
+    &watch_helper.service,
+    &pack_helper.service,
+    &unpack_helper.service,
+    &connect_helper.service,
+    &sync_helper.service,
+    &layer_helper.service,
+    &place_helper.service,
+    &gather_helper.service,
+    &quiet_service,
+    NULL,
 };
 
 static int serve(Error *err) {

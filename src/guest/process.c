@@ -65,7 +65,7 @@ int process_start(Str fields, Process **ret, Error *err) {
         .serial = ++last_serial,
         .pid = child.pid,
         .cgroup = TAKE(cgroup),
-        .flags = field_uint(fields, TAG_FLAGS) & FLAG_TERMINAL,
+        .flags = field_uint(fields, TAG_FLAGS) & (FLAG_TERMINAL | FLAG_SERVICE),
         .input = WATCH_CLOSED,
         .pipes[1] = WATCH_CLOSED,
         .deadline = timeout ? after(timeout) : NEVER,
@@ -202,7 +202,11 @@ void processes_disown(void) {
 }
 
 usec_t processes_quiet_for(void) {
-    return n_running > 0 ? 0 : clock_now() - last_exit;
+    const Process *process;
+    TAILQ_FOREACH(process, &processes, link)
+        if (!process->ended && !(process->flags & FLAG_SERVICE))
+            return 0;
+    return clock_now() - last_exit;
 }
 
 static void enforce_timeout(Process *process) {

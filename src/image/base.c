@@ -1,6 +1,8 @@
 /* The `base` template: Debian with the tools that a coding agent expects. */
 #include "image/base.h"
 
+#include "base/crypto.h"
+#include "base/fd.h"
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/tool.h"
@@ -32,9 +34,15 @@ static int write_settings(Error *err) {
     json_auto_t *settings = json_pack(
         "{si, ss, s{ss, ss}}", "version", TEMPLATE_VERSION, "user", "user", "env", "LANG", "C.UTF-8", "PATH",
         "/home/user/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
+    Sha256 content;
     _buf_ Buf text = {};
+    _close_ int image = open_at(AT_FDCWD, DRAFT "/" TEMPLATE_IMAGE, O_RDONLY, 0);
+    int r = sha256_of_sparse_file(image, &content);
+    if (r < 0)
+        return fail_code(err, r, "cannot read the template's image");
+    template_stamp(settings, content.hex);
     json_append(&text, settings);
-    int r = write_file_atomically(DRAFT "/" TEMPLATE_SETTINGS, buf_str(&text), 0444);
+    r = write_file_atomically(DRAFT "/" TEMPLATE_SETTINGS, buf_str(&text), 0444);
     return r < 0 ? fail_code(err, r, "cannot write the template") : 0;
 }
 

@@ -9,6 +9,7 @@
 
 /* Room for the filesystem's own structures. */
 #define IMAGE_SLACK (256 * MIB)
+#define IMAGE_OPTIONS "-i", "8192", "-O", "^has_journal,^resize_inode"
 
 static int make(const char *path, uint64_t size, const char *const *options, Error *err) {
     _strv_ Strv argv = {};
@@ -26,6 +27,10 @@ int filesystem_make_disk(const char *path, uint64_t size, Error *err) {
                 err);
 }
 
+int filesystem_make_empty_image(const char *path, uint64_t size, Error *err) {
+    return make(path, size, ARGV(IMAGE_OPTIONS, "-E", "lazy_itable_init=1,root_owner=0:0"), err);
+}
+
 int filesystem_make_image(const char *path, const char *tree, Error *err) {
     _buf_ Buf usage = {};
     Str digits, rest;
@@ -37,7 +42,6 @@ int filesystem_make_image(const char *path, const char *tree, Error *err) {
         return fail(err, -EIO, "cannot measure %s", tree);
 
     /* The file is sparse, so generosity is free. */
-    TRY(make(path, 2 * used + IMAGE_SLACK, ARGV("-i", "8192", "-O", "^has_journal,^resize_inode", "-d", tree),
-             err));
+    TRY(make(path, 2 * used + IMAGE_SLACK, ARGV(IMAGE_OPTIONS, "-d", tree), err));
     return chmod(path, 0444) < 0 || sync_path(path) < 0 ? fail_errno(err, "cannot finish %s", path) : 0;
 }

@@ -6,5 +6,8 @@
 /* A sandbox's writable disk: empty, sparse, and with as few blocks in use as can be. */
 int filesystem_make_disk(const char *path, uint64_t size, Error *err);
 
+/* An empty one, for a build to fill. */
+int filesystem_make_empty_image(const char *path, uint64_t size, Error *err);
+
 /* A read-only image of `tree`. */
 int filesystem_make_image(const char *path, const char *tree, Error *err);

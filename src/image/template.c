@@ -3,15 +3,23 @@
 #include <stdio.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
+#include "base/crypto.h"
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/home.h"
 
-int template_name_check(const char *name, Error *err) {
-    if (!str_is_word(str_from(name), "-_") || strlen(name) >= sizeof(((Template *)NULL)->name))
-        return fail(
-            err, -EINVAL,
-            "\"%.100s\" cannot name a template; use up to 63 letters, digits, hyphens and underscores", name);
+int template_name_parse(const char *text, TemplateName *ret, Error *err) {
+    Str name, tag;
+    if (!str_cut(str_from(text), ':', &name, &tag))
+        tag = STR(DEFAULT_TAG);
+    if (!str_is_word(name, "-_") || !str_is_word(tag, "-_.") || !STR_COPY(ret->name, name) ||
+        !STR_COPY(ret->tag, tag))
+        return fail(err, -EINVAL,
+                    "\"%.100s\" cannot name a template; write NAME or NAME:TAG, each of up to 63 letters, "
+                    "digits, hyphens "
+                    "and underscores",
+                    text);
     return 0;
 }
 
@@ -38,18 +46,40 @@ static int missing(const char *tenant, const char *name, Error *err) {
                 buf_cstr(&list));
 }
 
+static int open_by_digest(const char *tenant, const char *reference, Template *ret, Error *err) {
+    const char *at = strchr(reference, '@');
+    _strv_ Strv names = {};
+    templates_list(tenant, &names);
+    for (size_t i = 0; i < names.count; i++) {
+        if (strchr(names.items[i], '@') || template_open(tenant, names.items[i], ret, NULL) < 0)
+            continue;
+        if (str_equal(str_from(ret->label.name), (Str){reference, (size_t)(at - reference)}) &&
+            streq(template_digest(ret), at + 1))
+            return 0;
+        template_close(ret);
+    }
+    return fail(err, -ENOENT, "no tag leads to \"%.150s\" any more; `airlock template ls` shows the digests",
+                reference);
+}
+
 int template_open(const char *tenant, const char *name, Template *ret, Error *err) {
     _template_ Template template = TEMPLATE_CLOSED;
+    const TemplateName *label = &template.label;
     char *path = template.folder;
-    snprintf(path, sizeof(template.folder), HOME_TEMPLATES "/%.63s", name);
-    template.is_common = !tenant || path_exists(path);
+    if (strchr(name, '@'))
+        return open_by_digest(tenant, name, ret, err);
+    if (template_name_parse(name, &template.label, NULL) < 0)
+        return missing(tenant, name, err);
+
+    snprintf(path, sizeof(template.folder), HOME_TEMPLATES "/%s", label->name);
+    template.is_common = !tenant || (path_exists(path) && streq(label->tag, DEFAULT_TAG));
     if (!template.is_common)
-        snprintf(path, sizeof(template.folder), HOME_TENANT_TEMPLATES "/%.63s/%.63s", tenant, name);
-    _close_ int folder = template_name_check(name, NULL) == 0 ? open_folder(AT_FDCWD, path) : -ENOENT;
+        snprintf(path, sizeof(template.folder), HOME_TENANT_TEMPLATES "/%.63s/%s:%s", tenant, label->name,
+                 label->tag);
+    _close_ int folder = open_folder(AT_FDCWD, path);
     if (folder == -ENOENT)
         return missing(tenant, name, err);
 
-    STR_COPY(template.name, str_from(name));
     _buf_ Buf text = {};
     template.image = open_at(folder, TEMPLATE_IMAGE, O_RDONLY, 0);
     if (template.image < 0 || read_file(folder, TEMPLATE_SETTINGS, 2 * MIB, &text) < 0 ||
@@ -66,4 +96,11 @@ int template_open(const char *tenant, const char *name, Template *ret, Error *er
 void template_close(Template *template) {
     fd_close(&template->image);
     json_decref(TAKE(template->settings));
+}
+
+void template_stamp(json_t *settings, const char *content) {
+    _free_ char *text = json_dumps(settings, JSON_COMPACT | JSON_SORT_KEYS);
+    json_object_set_new(settings, "digest",
+                        json_sprintf("sha256:%s", sha256_of_both(str_from(content), str_from(text)).hex));
+    json_object_set_new(settings, "created", json_string(timestamp_now().text));
 }

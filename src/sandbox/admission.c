@@ -65,8 +65,9 @@ static int check_allowance(const Allowance *limit, Allowance used, Allowance wan
 
 static Allowance tenant_uses(const Fleet *fleet, const char *tenant) {
     Allowance used = in_use(fleet, tenant);
+    json_auto_t *counted = json_object();
     if (config_quota(fleet->config, tenant).of[RESOURCE_DISK] != UNLIMITED)
-        used.of[RESOURCE_DISK] += space_of_templates(tenant);
+        used.of[RESOURCE_DISK] += space_of(folder_at(HOME_TENANT_TEMPLATES "/%s", tenant).path, counted);
     return used;
 }
 
@@ -132,6 +133,6 @@ int admission_to_wake(Sandbox *sandbox, Error *err) {
     return 0;
 }
 
-int admission_to_save(const Sandbox *sandbox, Error *err) {
-    return check_tenant(sandbox->fleet, sandbox->spec.tenant, (Allowance){{[RESOURCE_DISK] = 1}}, err);
+int admission_to_store(const Fleet *fleet, const char *tenant, Error *err) {
+    return check_tenant(fleet, tenant, (Allowance){{[RESOURCE_DISK] = 1}}, err);
 }

@@ -10,5 +10,5 @@ int admission_check(const Fleet *fleet, const SandboxSpec *spec, size_t count, E
 /* For a sandbox to have a VMM again. The room is its until the operation ends. */
 int admission_to_wake(Sandbox *sandbox, Error *err);
 
-/* For a save, whose size is not known beforehand. */
-int admission_to_save(const Sandbox *sandbox, Error *err);
+/* For a save or a template, whose size is not known beforehand. */
+int admission_to_store(const Fleet *fleet, const char *tenant, Error *err);

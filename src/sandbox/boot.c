@@ -7,6 +7,7 @@
 #include "base/home.h"
 #include "sandbox/machine.h"
 #include "sandbox/peers.h"
+#include "sandbox/service.h"
 
 #define BOOT_TIMEOUT (10 * MINUTE)
 
@@ -24,13 +25,14 @@ static void rehearse(Channel *channel, const char *user) {
         r = call_receive(&call, &message, deadline, NULL);
 }
 
-static int give_trust(Channel *channel, Error *err) {
+int give_trust(Channel *channel, uint64_t flags, Error *err) {
     _message_ Message authority = {};
     _buf_ Buf fields = {};
     TRY(vault_call("authority", &(Message){}, &authority, err));
     field_put_uint(&fields, TAG_TIME, clock_wall());
     field_put(&fields, TAG_TEXT, str_from(json_text(authority.body, "pem")));
-    return channel_ask(channel, REQ_TRUST, buf_str(&fields), NULL, err);
+    field_put_uint(&fields, TAG_FLAGS, flags);
+    return channel_ask_within(channel, REQ_TRUST, buf_str(&fields), BOOT_TIMEOUT, NULL, err);
 }
 
 static int boot_and_save(const Boot *boot, Machine *machine, const int files[VM_FILE_COUNT], Error *err) {
@@ -38,8 +40,13 @@ static int boot_and_save(const Boot *boot, Machine *machine, const int files[VM_
     TRY(boot->driver->boot(&machine->vm, err));
     channel_start(&machine->channel, boot->driver, &machine->vm);
     TRY(channel_wait_established(&machine->channel, after(BOOT_TIMEOUT), err));
-    TRY(give_trust(&machine->channel, err));
-    rehearse(&machine->channel, boot->user);
+    if (boot->settings) {
+        TRY(give_trust(&machine->channel, 0, err));
+        rehearse(&machine->channel, json_text(boot->settings, "user"));
+        TRY(service_bring_up(&machine->channel, boot->settings, err));
+    }
+    /* Any answer shows that the agent has let go of what came before. */
+    TRY(channel_ask(&machine->channel, REQ_QUIET, STR(""), NULL, err));
     channel_sleep(&machine->channel);
     return boot->driver->snapshot(&machine->vm, files[VM_STATE], err);
 }

@@ -2,15 +2,19 @@
  */
 #pragma once
 
+#include "base/json.h"
+#include "sandbox/channel.h"
 #include "store/folder.h"
-#include "vmm/vmm.h"
 
 typedef struct {
     const VmmDriver *driver;
     VmSize size;
     int image;
-    const char *user;
+    const json_t *settings; /* a template's; NULL for a disk that is about to be built on */
 } Boot;
 
 /* Boots the draft's PART_DISK, and adds its PART_MEMORY and PART_STATE. */
 int boot_into(const Boot *boot, const Folder *draft, Error *err);
+
+/* Makes the guest trust the gateway's CA. `flags` are those of REQ_TRUST. */
+int give_trust(Channel *channel, uint64_t flags, Error *err);

@@ -56,6 +56,9 @@ static int read_out(Sandbox *sandbox, CaptureFlags flags, const Folder *draft, c
 }
 
 int capture_take(Sandbox *sandbox, CaptureFlags flags, const Folder *draft, Capture *capture, Error *err) {
+    if (sandbox->spec.is_builder)
+        return fail(err, -EINVAL,
+                    "this sandbox belongs to a template's build, and cannot be saved; wait for the template");
     const int *own = capture->files.of;
     TRY(files_open(&sandbox->folder, &capture->files, err));
     _close_ int changes = TRY(part_open(&sandbox->folder, PART_CHANGES, err));

@@ -35,7 +35,7 @@ static int take(Sandbox *sandbox, SaveKind kind, json_t **ret, Error *err) {
         return fail(err, -ERANGE,
                     "the sandbox has %d checkpoints already; remove one with `airlock checkpoints --rm`",
                     MAX_CHECKPOINTS);
-    TRY(admission_to_save(sandbox, err));
+    TRY(admission_to_store(sandbox->fleet, sandbox->spec.tenant, err));
     TRY(draft_new(&draft, err));
     TRY(sandbox_save(sandbox, kind, &draft, err));
 

@@ -17,10 +17,7 @@ static void put_size(Buf *fields, TerminalSize size) {
     field_put_uint(fields, TAG_COLUMNS, size.columns);
 }
 
-static int encode(const Sandbox *sandbox, const CommandSpec *spec, Buf *fields, Error *err) {
-    json_auto_t *env = json_copy(sandbox->spec.env);
-    json_object_update_missing(env, json_object_get(spec_terms(&sandbox->spec), "env"));
-    TRY(env_merge(env, spec->env, err));
+void command_encode(const CommandSpec *spec, json_t *env, const char *user, Buf *fields) {
     const char *name;
     json_t *value;
     json_object_foreach(env, name, value) {
@@ -29,11 +26,18 @@ static int encode(const Sandbox *sandbox, const CommandSpec *spec, Buf *fields, 
     }
     for (size_t i = 0; i < spec->argv.count; i++)
         field_put(fields, TAG_ARG, str_from(spec->argv.items[i]));
-    field_put(fields, TAG_USER, str_from(spec->user ?: sandbox->spec.user));
+    field_put(fields, TAG_USER, str_from(spec->user ?: user));
     field_put(fields, TAG_PATH, str_from(spec->cwd));
     field_put_uint(fields, TAG_TIMEOUT, spec->timeout);
     field_put_uint(fields, TAG_FLAGS, spec->flags);
     put_size(fields, spec->terminal);
+}
+
+static int encode(const Sandbox *sandbox, const CommandSpec *spec, Buf *fields, Error *err) {
+    json_auto_t *env = json_copy(sandbox->spec.env);
+    json_object_update_missing(env, json_object_get(spec_terms(&sandbox->spec), "env"));
+    TRY(env_merge(env, spec->env, err));
+    command_encode(spec, env, sandbox->spec.user, fields);
     return 0;
 }
 

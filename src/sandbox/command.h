@@ -42,6 +42,9 @@ typedef struct {
     uint64_t late_bytes;
 } Command;
 
+/* The fields of REQ_EXEC, with `env` in the place of the spec's, and `user` if that names none. */
+void command_encode(const CommandSpec *spec, json_t *env, const char *user, Buf *fields);
+
 /* With FLAG_OWN, closing the Command before the process has ended kills it. */
 int command_start(Sandbox *sandbox, const CommandSpec *spec, Command *command, Error *err);
 int command_attach(Sandbox *sandbox, uint64_t pid, uint64_t offset, uint64_t flags, Command *command,

@@ -25,7 +25,8 @@ static int give_identity(Sandbox *sandbox, Error *err) {
     TRY(channel_wait_established(channel, NEVER, err));
     random_fill(seed, sizeof(seed));
     field_put(&fields, TAG_SEED, (Str){seed, sizeof(seed)});
-    field_put(&fields, TAG_NAME, str_from(sandbox_id(sandbox)));
+    field_put(&fields, TAG_NAME, str_from(sandbox->spec.is_builder ? GUEST_FIRST_NAME : sandbox_id(sandbox)));
+    field_put(&fields, TAG_PATH, str_from(sandbox->spec.workdir));
     field_put_uint(&fields, TAG_FLAGS, news_of(sandbox));
     field_put_uint(&fields, TAG_TIME, clock_wall());
     TRY(channel_ask(channel, REQ_IDENTITY, buf_str(&fields), &answer, err));
@@ -119,8 +120,12 @@ int sandbox_launch(Sandbox *sandbox, int state, uint64_t news, Error *err) {
     egress_start(sandbox);
 
     int r = machine->driver->restore(&machine->vm, state, run_at_once, err);
-    if (r < 0)
-        return r == -ECANCELED || r == -ETIMEDOUT ? r : machine_explain(machine, -ENOEXEC, err);
+    if (r == -ECANCELED || r == -ETIMEDOUT)
+        return r;
+    if (r < 0) {
+        machine_explain(machine, r, err);
+        return -ENOEXEC;
+    }
     /* A guest that has run before may bring a limit with it. */
     if (sandbox->spec.disk_rate || !run_at_once)
         TRY(machine->driver->limit_disk(&machine->vm, sandbox->spec.disk_rate, err));

@@ -154,9 +154,10 @@ json_t *sandbox_describe(const Sandbox *sandbox) {
                                     spec->tenant, "template", spec->template, "vmm", spec->driver->name,
                                     "isolation", spec->driver->isolation, "created", spec->created, "expires",
                                     spec->expires ? timestamp_of(spec->expires).text : NULL);
-    static const char *const as_stored[] = {
-        "parent", "cpus",       "memory", "disk",        "disk_rate",        "user",
-        "labels", "idle_pause", "idle",   "idle_remove", "checkpoint_every", "checkpoint_keep"};
+    static const char *const as_stored[] = {"template_digest",  "parent",         "workdir",   "cpus",
+                                            "memory",           "disk",           "disk_rate", "user",
+                                            "labels",           "idle_pause",     "idle",      "idle_remove",
+                                            "checkpoint_every", "checkpoint_keep"};
     FOR_EACH(key, as_stored)
         json_object_set(description, *key, json_object_get(spec->json, *key));
     json_object_set(description, "policy", json_object_get(spec_terms(spec), "policy"));

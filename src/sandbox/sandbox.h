@@ -33,7 +33,7 @@ struct Sandbox {
     Fleet *fleet;
     SandboxSpec spec;
     Folder folder;
-    Folder origin; /* that a fork starts from */
+    Folder origin; /* that a fork or a builder starts from */
     Machine machine;
     Egress egress;
     LIST_HEAD(, Approval) approvals;

@@ -80,6 +80,7 @@ int save_is_stale(const Save *save, Error *err) {
 
 int sandbox_stage(const Sandbox *sandbox, Save *save, bool boot, const Folder *draft, Error *err) {
     const VmmDriver *driver = sandbox->fleet->driver;
+    json_auto_t *settings = json_pack("{ss}", "user", sandbox->spec.user);
     _files_ Files own = FILES_CLOSED;
     TRY(files_open(&sandbox->folder, &own, err));
     if (save) {
@@ -90,9 +91,8 @@ int sandbox_stage(const Sandbox *sandbox, Save *save, bool boot, const Folder *d
     } else {
         TRY(part_copy(draft, PART_DISK, layers_of(own.of[PART_DISK]), err));
     }
-    int r = boot ? boot_into(&(Boot){driver, sandbox->spec.size, own.of[PART_IMAGE], sandbox->spec.user},
-                             draft, err)
-                 : 0;
+    int r =
+        boot ? boot_into(&(Boot){driver, sandbox->spec.size, own.of[PART_IMAGE], settings}, draft, err) : 0;
     return r < 0 ? fail_context(err, r, "cannot boot the sandbox's disk") : 0;
 }
 

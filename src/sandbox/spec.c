@@ -119,11 +119,11 @@ int env_merge(json_t *env, json_t *more, Error *err) {
     return 0;
 }
 
-static int make_env(const Template *template, json_t *asked, json_t *env, Error *err) {
-    TRY(env_merge(env, json_object_get(template->settings, "env"), err));
+int env_of_template(const json_t *settings, json_t *env, Error *err) {
+    TRY(env_merge(env, json_object_get(settings, "env"), err));
     FOR_EACH(variable, trust_variables)
         json_object_set_new(env, variable->name, json_string(variable->value));
-    return env_merge(env, asked, err);
+    return 0;
 }
 
 static int check_name(const char *name, Error *err) {
@@ -166,18 +166,21 @@ int spec_from_request(json_t *request, const Template *template, const char *ten
     TRY(check_name(name, err));
     TRY(size_from_request(request, &size, err));
     TRY(take_timers(request, &timers, err));
-    TRY(make_env(template, json_object_get(request, "env"), env, err));
-    if (json_object_get(template->settings, "disk") && size.disk != template_size(template).disk)
+    TRY(env_of_template(template->settings, env, err));
+    TRY(env_merge(env, json_object_get(request, "env"), err));
+    if (template_is_saved(template) && size.disk != template_size(template).disk)
         return fail(err, -EINVAL, "the template \"%s\" brings its own disk; give no size for it",
-                    template->name);
+                    template->label.name);
 
-    json_auto_t *json =
-        json_pack("{si, ss, ss*, ss, ss, ss, ss, sI, sI, sI, sO, sb}", "version", VERSION, "tenant", tenant,
-                  "name", name, "template", template->name, "user", json_text(template->settings, "user"),
-                  "created", timestamp_now().text, "vmm", driver->name, "cpus", (json_int_t)size.cpus,
-                  "memory", (json_int_t)size.memory, "disk", (json_int_t)size.disk, "env", env, "leased",
-                  json_is_true(json_object_get(request, "leased")));
+    json_auto_t *json = json_pack(
+        "{si, ss, ss*, ss, ss, ss, ss, sI, sI, sI, sO, sb}", "version", VERSION, "tenant", tenant, "name",
+        name, "template", json_string_value(json_object_get(request, "template")) ?: template->label.name,
+        "user", json_text(template->settings, "user"), "created", timestamp_now().text, "vmm", driver->name,
+        "cpus", (json_int_t)size.cpus, "memory", (json_int_t)size.memory, "disk", (json_int_t)size.disk,
+        "env", env, "leased", json_is_true(json_object_get(request, "leased")));
     json_object_update_new(json, describe_timers(&timers));
+    json_object_update_new(json, json_pack("{ss, sO*}", "template_digest", template_digest(template),
+                                           "workdir", json_object_get(template->settings, "workdir")));
     json_object_update_new(
         json, json_pack("{sI, sI, so, ss}", "disk_rate", (json_int_t)MIN(disk_rate, VM_MAX_DISK), "expires",
                         (json_int_t)(ttl ? clock_wall() + ttl : 0), "labels",
@@ -209,6 +212,8 @@ int spec_from_json(json_t *json, SandboxSpec *ret, Error *err) {
     TRY(size_from_request(json, &spec.size, err));
     TRY(take_timers(json, &spec, err));
     spec.leased = leased;
+    spec.is_builder = json_is_true(json_object_get(json, "builder"));
+    spec.workdir = json_text(json, "workdir");
     spec.labels = json_object_get(json, "labels");
     spec.disk_rate = (uint64_t)json_integer_value(json_object_get(json, "disk_rate"));
     spec.expires = (usec_t)json_integer_value(json_object_get(json, "expires"));

@@ -17,12 +17,14 @@ typedef struct {
     usec_t pause, suspend, remove;
 } IdlePolicy;
 
-/* Beside the fields here, the JSON has "key" if an API key made the sandbox, "parent" if it is a fork,
- * "port_secret", the "platform" of its VMM, the "news" for its guest, its "terms", the "answers" that stand
- * for the whole task, and the "idempotency_key" and "request_digest" of the request if it had the former. */
+/* Beside the fields here, the JSON has "key" if an API key made the sandbox, "template_digest", "parent" if
+ * it is a fork, "port_secret", the "platform" of its VMM, the "news" for its guest, its "terms", the
+ * "answers" that stand for the whole task, and the "idempotency_key" and "request_digest" of the request if
+ * it had the former. */
 typedef struct {
     json_t *json;
     const char *tenant, *name, *template, *user, *created;
+    const char *workdir; /* empty for each user's home */
     const VmmDriver *driver;
     VmSize size;
     uint64_t disk_rate; /* 0 for no limit */
@@ -31,7 +33,8 @@ typedef struct {
     usec_t checkpoint_every; /* 0 for never */
     uint64_t checkpoint_keep;
     json_t *env, *labels;
-    bool leased; /* lives only while some client holds on to it */
+    bool leased;     /* lives only while some client holds on to it */
+    bool is_builder; /* its disk is a template's image in the making */
 } SandboxSpec;
 
 /* See terms.h. Borrowed until the caller next waits. */
@@ -58,3 +61,6 @@ int size_from_request(const json_t *request, VmSize *size, Error *err);
 
 /* Checks that `more` is an object of variables, and lays it over `env`. */
 int env_merge(json_t *env, json_t *more, Error *err);
+
+/* Adds to `env` the variables of a template's settings, and those that make programs trust the gateway. */
+int env_of_template(const json_t *settings, json_t *env, Error *err);

@@ -6,10 +6,11 @@
 #include "sandbox/warm.h"
 #include "store/checkpoints.h"
 
-/* `origin` has the image and perhaps the names and the spending; `guest` has what is to run. */
+/* All but the image and the disk. `origin` may have the names and the spending; `guest` has what is to run.
+ */
 static int furnish(const Folder *folder, const Files *origin, const Files *guest, Error *err) {
     bool has_bases = guest->of[PART_BASE_DISK] >= 0;
-    TRY(image_keep(folder, origin->of[PART_IMAGE], err));
+
     TRY(part_link(folder, PART_BASE_DISK, guest->of[has_bases ? PART_BASE_DISK : PART_DISK], err));
     TRY(part_link(folder, PART_BASE_MEMORY, guest->of[has_bases ? PART_BASE_MEMORY : PART_MEMORY], err));
     TRY(part_link(folder, PART_MEMORY, guest->of[PART_MEMORY], err));
@@ -17,13 +18,17 @@ static int furnish(const Folder *folder, const Files *origin, const Files *guest
         TRY(part_link(folder, PART_SPENT, origin->of[PART_SPENT], err));
     if (origin->of[PART_NAMES] >= 0)
         TRY(part_copy(folder, PART_NAMES, layers_of(origin->of[PART_NAMES]), err));
-    return part_copy(folder, PART_DISK, layers_of(guest->of[PART_DISK]), err);
+    return 0;
 }
 
-static int launch_fork(Sandbox *sandbox, Error *err) {
+static int launch_origin(Sandbox *sandbox, Error *err) {
     _files_ Files origin = FILES_CLOSED;
     TRY(files_open(&sandbox->origin, &origin, err));
+    TRY(image_keep(&sandbox->folder, origin.of[PART_IMAGE], err));
     TRY(furnish(&sandbox->folder, &origin, &origin, err));
+    TRY(sandbox->spec.is_builder
+            ? part_move(&sandbox->origin, &sandbox->folder, PART_DISK, err)
+            : part_copy(&sandbox->folder, PART_DISK, layers_of(origin.of[PART_DISK]), err));
     return sandbox_launch(sandbox, origin.of[PART_STATE], FLAG_NEW_GATEWAY | FLAG_DISOWN, err);
 }
 
@@ -33,13 +38,18 @@ static int launch_template(Sandbox *sandbox, Error *err) {
     _files_ Files origin = FILES_CLOSED, snapshot = FILES_CLOSED;
     SnapshotKey key;
     TRY(template_open(spec->tenant, spec->template, &template, err));
+    if (!streq(template_digest(&template), json_text(spec->json, "template_digest")))
+        return fail(err, -EAGAIN, "the template has just been replaced; try again");
     Folder folder = folder_at("%s", template.folder);
     TRY(files_open(&folder, &origin, err));
+    TRY(image_keep(&sandbox->folder, template.image, err));
     TRY(warm_snapshot(&(Warming){sandbox->fleet, spec->tenant, &template, &origin, spec->size}, &key,
                       &snapshot, err));
     TRY(furnish(&sandbox->folder, &origin, &snapshot, err));
 
-    bool has_run_before = origin.of[PART_SAVE] >= 0;
+    TRY(part_copy(&sandbox->folder, PART_DISK, layers_of(snapshot.of[PART_DISK]), err));
+
+    bool has_run_before = template_is_saved(&template) || json_object_get(template.settings, "start");
     int r = sandbox_launch(sandbox, snapshot.of[PART_STATE],
                            has_run_before ? FLAG_NEW_GATEWAY | FLAG_DISOWN : 0, err);
     if (r != -ENOEXEC)
@@ -49,7 +59,7 @@ static int launch_template(Sandbox *sandbox, Error *err) {
 }
 
 int sandbox_start(Sandbox *sandbox, void *unused, Error *err) {
-    TRY(sandbox->origin.path[0] ? launch_fork(sandbox, err) : launch_template(sandbox, err));
+    TRY(sandbox->origin.path[0] ? launch_origin(sandbox, err) : launch_template(sandbox, err));
     TRY(sandbox_thaw(sandbox, err));
     TRY(sandbox_await_greeting(sandbox, err));
     sandbox->last_active = clock_wall();

@@ -3,7 +3,7 @@
 
 #include "sandbox/sandbox.h"
 
-/* Restores a new sandbox from its template, or from the `origin` that its parent left it. */
+/* Restores a new sandbox from its template, or from the `origin` that its parent or its build left it. */
 int sandbox_start(Sandbox *sandbox, void *unused, Error *err);
 
 /* Takes up one that an earlier server left, perhaps in the middle of an operation. */

@@ -28,6 +28,14 @@ static void describe_file(Buf *out, int dir, const char *path) {
                status.st_mtim.tv_nsec);
 }
 
+static SnapshotKey prefix_of(const char *tenant, const Template *template) {
+    SnapshotKey prefix;
+    Sha256 own = sha256_of_both(str_from(tenant), str_from(template_digest(template)));
+    snprintf(prefix.text, sizeof(prefix.text), "%.*s-", template->is_common ? 63 : 16,
+             template->is_common ? template->label.name : own.hex);
+    return prefix;
+}
+
 static int make_key(const Warming *warming, const json_t *platform, SnapshotKey *ret, Error *err) {
     const Template *template = warming->template;
     _free_ char *program = NULL;
@@ -42,8 +50,7 @@ static int make_key(const Warming *warming, const json_t *platform, SnapshotKey 
     describe_file(&inputs, AT_FDCWD, HOME_KERNEL);
     describe_file(&inputs, AT_FDCWD, HOME_INITRD);
     describe_file(&inputs, template->image, "");
-    snprintf(ret->text, sizeof(ret->text), "%.63s-%.24s",
-             template->is_common ? template->name : json_text(template->settings, "id"),
+    snprintf(ret->text, sizeof(ret->text), "%.64s%.24s", prefix_of(warming->tenant, template).text,
              sha256(buf_str(&inputs)).hex);
     return 0;
 }
@@ -71,21 +78,20 @@ static int make_disk(const Warming *warming, const json_t *platform, const Folde
 
 static int build(const Warming *warming, const json_t *platform, const SnapshotKey *key, Error *err) {
     const Template *template = warming->template;
-    const Boot boot = {warming->fleet->driver, warming->size, template->image,
-                       json_text(template->settings, "user")};
+    const Boot boot = {warming->fleet->driver, warming->size, template->image, template->settings};
     _draft_ Folder draft = {};
     TRY(draft_new(&draft, err));
     int r = make_disk(warming, platform, &draft, err);
     if (r == 0)
         r = boot_into(&boot, &draft, err);
-    return r < 0 ? fail_context(err, r, "cannot boot the template \"%s\"", template->name)
+    return r < 0 ? fail_context(err, r, "cannot boot the template \"%s\"", template->label.name)
                  : snapshot_commit(key, &draft, err);
 }
 
-static bool is_under_way(const SnapshotKey *key) {
+static bool is_under_way(const SnapshotKey *prefix) {
     const Build *other;
     LIST_FOREACH(other, &under_way, link)
-        if (streq(other->key.text, key->text))
+        if (strncmp(other->key.text, prefix->text, strlen(prefix->text)) == 0)
             return true;
     return false;
 }
@@ -107,4 +113,11 @@ int warm_snapshot(const Warming *warming, SnapshotKey *key, Files *ret, Error *e
     cond_broadcast(&finished);
     TRY(r);
     return snapshot_open(key, ret, err) ?: 1;
+}
+
+void warm_discard(const char *tenant, const Template *template) {
+    SnapshotKey prefix = prefix_of(tenant, template);
+    while (is_under_way(&prefix) && cond_wait(&finished, NEVER) == 0) {
+    }
+    snapshots_discard(prefix.text);
 }

@@ -16,6 +16,9 @@ typedef struct {
 /* Opens the snapshot, after building it or waiting for whoever is. Returns 1 if this call built it. */
 int warm_snapshot(const Warming *warming, SnapshotKey *key, Files *ret, Error *err);
 
+/* All the snapshots of a tenant's template, once those that are being built are done. */
+void warm_discard(const char *tenant, const Template *template);
+
 /* Whether a template that was saved from a sandbox can carry on with that sandbox's processes. If not, it is
  * booted from its disk. */
 bool template_keeps_memory(const Template *template, const json_t *platform, VmSize size);

@@ -17,14 +17,15 @@ typedef enum {
     PART_WHOLE, /* its presence says that PART_CHANGES began as a copy of PART_MEMORY */
     PART_NAMES,
     PART_SPENT,
-    PART_SAVE, /* its presence says that a sandbox is suspended */
+    PART_SAVE,    /* its presence says that a sandbox is suspended */
+    PART_CONTENT, /* in the build cache; see build_cache.h */
     PART_COUNT,
 } Part;
 
 extern const char *const part_names[PART_COUNT];
 
 typedef struct {
-    char path[192];
+    char path[256];
 } Folder;
 
 Folder folder_at(const char *format, ...) _printf_(1, 2);

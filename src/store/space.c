@@ -93,6 +93,11 @@ static int survey_now(void *argument) {
         TRY(offload_check());
         add_sandbox(survey, id, json_string_value(tenant));
     }
+    strv_free(&tenants);
+    list_folder(AT_FDCWD, HOME_BUILD_CACHE, &tenants);
+    for (size_t i = 0; i < tenants.count; i++)
+        add_row(survey, (Heading){"build cache", tenants.items[i]}, NULL,
+                measure(survey, AT_FDCWD, folder_at(HOME_BUILD_CACHE "/%s", tenants.items[i]).path));
     add_row(survey, (Heading){"audit"}, "removed sandboxes", measure(survey, AT_FDCWD, HOME_AUDIT));
     add_row(survey, (Heading){"other"}, "kernel and agent", measure(survey, AT_FDCWD, HOME_IMAGES));
     add_row(survey, (Heading){"other"}, "records and drafts", measure(survey, AT_FDCWD, HOME_STATE));
@@ -108,8 +113,6 @@ int space_measure(const json_t *sandboxes, json_t **ret, Error *err) {
     return 0;
 }
 
-uint64_t space_of_templates(const char *tenant) {
-    json_auto_t *counted = json_object();
-    return measure(&(Survey){.counted = counted}, AT_FDCWD,
-                   folder_at(HOME_TENANT_TEMPLATES "/%s", tenant).path);
+uint64_t space_of(const char *path, json_t *counted) {
+    return measure(&(Survey){.counted = counted}, AT_FDCWD, path);
 }

@@ -14,13 +14,15 @@
 #define GUEST_MAC "06:00:c6:13:ff:fe"
 #define GATEWAY_ADDRESS "198.19.255.253"
 #define GUEST_NETMASK "255.255.255.252"
+#define GUEST_FIRST_NAME "localhost" /* until it has an identity */
 
 #define GUEST_CA_FILE "/usr/local/share/ca-certificates/airlock.crt"
 #define GUEST_CA_BUNDLE "/etc/ssl/certs/ca-certificates.crt"
 
 enum {
     GUEST_MAX_REQUEST = 2 * MIB,
-    GUEST_SEED_SIZE = 64
+    GUEST_SEED_SIZE = 64,
+    GUEST_NO_IMAGE = 4 * KIB, /* with an image of that size, the disk is the whole root: it is being built */
 };
 
 typedef enum {
@@ -35,8 +37,9 @@ typedef enum {
     MSG_GAP,     /* OFFSET: output before it has been dropped */
     MSG_ENTRY,   /* one item of a list */
 
-    REQ_TRUST = 32, /* TIME, and TEXT: the CA's certificate. Sent once, before a template's snapshot. */
-    REQ_IDENTITY,   /* TIME, SEED, NAME, FLAGS: DONE with TEXT, its kernel. Sent first after every stop. */
+    REQ_TRUST = 32, /* TIME, FLAGS, and TEXT: the CA's certificate. Sent after a boot, and in a build. */
+    REQ_IDENTITY,   /* TIME, SEED, NAME, PATH, FLAGS: DONE with TEXT, its kernel. Sent first after every stop.
+                     */
     REQ_EXEC,      /* ARG..., ENV..., USER, PATH, TIMEOUT, FLAGS, ROWS, COLUMNS. Answered as REQ_ATTACH is. */
     REQ_ATTACH,    /* PID, OFFSET, FLAGS: STARTED, output, then DONE with the process's fields */
     REQ_STDIN,     /* PID, OFFSET, FLAGS, then DATA and END */
@@ -59,6 +62,11 @@ typedef enum {
 
     REQ_SYNC,  /* USER: writes everything out to the disk */
     REQ_QUIET, /* DONE with TIMEOUT: for how long no command has run */
+
+    /* For builds. Each has USER. */
+    REQ_LAYER,  /* then DATA and END: a layer of an OCI image */
+    REQ_PLACE,  /* PATH, MODE, NAME for the owner, then DATA and END: a tar stream, placed as COPY does */
+    REQ_GATHER, /* ARG...: DATA..., such a stream of what those patterns match */
 } GuestMessage;
 
 typedef enum {
@@ -107,10 +115,11 @@ enum {
     FLAG_OUT_OF_MEMORY = 1 << 6,    /* of a process */
     FLAG_OUT_OF_PROCESSES = 1 << 7, /* of a process */
     FLAG_TERMINAL = 1 << 8,         /* REQ_EXEC */
-    FLAG_RECURSIVE = 1 << 9,        /* REQ_REMOVE, REQ_WATCH */
+    FLAG_RECURSIVE = 1 << 9,        /* REQ_REMOVE, REQ_WATCH; for REQ_TRUST, look for programs' own stores */
     FLAG_MERGE = 1 << 10,           /* REQ_UNPACK */
     FLAG_NEW_GATEWAY = 1 << 11,     /* REQ_IDENTITY: its connections to the outside have gone */
     FLAG_DISOWN = 1 << 12,          /* REQ_IDENTITY: no owner will come back for a command */
+    FLAG_SERVICE = 1 << 13,         /* REQ_EXEC: it does not keep the sandbox from being idle */
 };
 
 void field_put(Buf *fields, GuestTag tag, Str value);

@@ -51,6 +51,8 @@ static la_ssize_t on_write(struct archive *archive, void *context, const void *b
 typedef struct {
     Transfer transfer;
     struct archive_entry_linkresolver *links;
+    const TreeSources *sources;
+    size_t current;
 } Packing;
 
 static int pack_content(Packing *packing, int fd, const char *label, int64_t size) {
@@ -68,11 +70,37 @@ static int pack_content(Packing *packing, int fd, const char *label, int64_t siz
     return 0;
 }
 
+static TreeChoice choose(const Packing *packing, const char *label) {
+    const TreeSources *sources = packing->sources;
+    if (!sources->choose)
+        return TREE_KEEP;
+    _free_ char *path = xasprintf("%s%s", sources->paths.items[packing->current],
+                                  label + strlen(sources->names.items[packing->current]));
+    return sources->choose(sources->context, path);
+}
+
+/* Returns 1 if its content has to follow. */
+static int pack_header(Packing *packing, struct stat status, const char *label, const char *target) {
+    _cleanup_(archive_entry_freep) struct archive_entry *entry = archive_entry_new(), *deferred = NULL;
+    if (packing->sources->is_for_digest)
+        status.st_mtime = status.st_uid = status.st_gid = 0;
+    archive_entry_copy_stat(entry, &status);
+    archive_entry_copy_pathname(entry, label);
+    archive_entry_copy_symlink(entry, target);
+    archive_entry_linkify(packing->links, &entry, &deferred);
+    if (archive_write_header(packing->transfer.archive, entry) < ARCHIVE_WARN)
+        return archive_failure(&packing->transfer);
+    return S_ISREG(status.st_mode) && !archive_entry_hardlink(entry);
+}
+
 static int pack_entry(Packing *packing, int dir, const char *name, const char *label, bool follow) {
     Error *err = packing->transfer.err;
     struct stat status;
-    if (fstatat(dir, name, &status, follow ? 0 : AT_SYMLINK_NOFOLLOW) < 0)
+    TreeChoice choice = choose(packing, label);
+    if (choice != TREE_SKIP && fstatat(dir, name, &status, follow ? 0 : AT_SYMLINK_NOFOLLOW) < 0)
         return fail_errno(err, "cannot read %s", follow ? name : label);
+    if (choice == TREE_SKIP || (choice == TREE_LOOK_INSIDE && !S_ISDIR(status.st_mode)))
+        return 0;
     bool is_link = S_ISLNK(status.st_mode);
     if (!is_link && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))
         return follow ? fail(err, -EINVAL, "%s is neither a file nor a folder", name) : 0;
@@ -83,20 +111,11 @@ static int pack_entry(Packing *packing, int dir, const char *name, const char *l
         return fail_errno(err, "cannot read %s", label);
     if (strlen(label) >= PATH_MAX)
         return fail(err, -EINVAL, "%.200s... lies too deep; copy it on its own", label);
-
-    _cleanup_(archive_entry_freep) struct archive_entry *entry = archive_entry_new(), *deferred = NULL;
-    archive_entry_copy_stat(entry, &status);
-    archive_entry_copy_pathname(entry, label);
-    archive_entry_copy_symlink(entry, is_link ? target : NULL);
-    archive_entry_linkify(packing->links, &entry, &deferred);
-    if (archive_write_header(packing->transfer.archive, entry) < ARCHIVE_WARN)
-        return archive_failure(&packing->transfer);
-    if (!S_ISDIR(status.st_mode))
-        return is_link || archive_entry_hardlink(entry) ? 0
-                                                        : pack_content(packing, fd, label, status.st_size);
+    if (choice == TREE_KEEP && TRY(pack_header(packing, status, label, is_link ? target : NULL)))
+        return pack_content(packing, fd, label, status.st_size);
 
     _strv_ Strv names = {};
-    int r = list_folder(fd, ".", &names);
+    int r = S_ISDIR(status.st_mode) ? list_folder(fd, ".", &names) : 0;
     if (r < 0)
         return fail_code(err, r, "cannot list %s", label);
     for (size_t i = 0; i < names.count; i++) {
@@ -106,11 +125,10 @@ static int pack_entry(Packing *packing, int dir, const char *name, const char *l
     return 0;
 }
 
-int tree_pack(const char *path, TreeStream out, Error *err) {
-    _free_ char *name = tree_name(path);
+int tree_pack_sources(const TreeSources *sources, TreeStream out, Error *err) {
     _cleanup_(archive_entry_linkresolver_freep) struct archive_entry_linkresolver *links =
         archive_entry_linkresolver_new();
-    Packing packing = {{out, archive_write_new(), 0, err}, links};
+    Packing packing = {{out, archive_write_new(), 0, err}, links, sources};
     _cleanup_(archive_freep) struct archive *archive = packing.transfer.archive;
 
     /* GNU's flavour takes names of any length and any bytes. */
@@ -120,10 +138,25 @@ int tree_pack(const char *path, TreeStream out, Error *err) {
     archive_entry_linkresolver_set_strategy(links, ARCHIVE_FORMAT_TAR_GNUTAR);
     int r = archive_write_open(archive, &packing.transfer, NULL, on_write, NULL) < 0
                 ? archive_failure(&packing.transfer)
-                : pack_entry(&packing, AT_FDCWD, path, name, true);
+                : 0;
+    for (size_t *i = &packing.current; r == 0 && *i < sources->paths.count; ++*i)
+        r = pack_entry(&packing, AT_FDCWD, sources->paths.items[*i], sources->names.items[*i], true);
     if (r < 0)
         packing.transfer.failure = r; /* so that no end mark makes it look whole */
     return archive_write_close(archive) < 0 || r < 0 ? archive_failure(&packing.transfer) : 0;
+}
+
+void tree_sources_free(TreeSources *sources) {
+    strv_free(&sources->paths);
+    strv_free(&sources->names);
+}
+
+int tree_pack(const char *path, TreeStream out, Error *err) {
+    _free_ char *name = tree_name(path);
+    _cleanup_(tree_sources_free) TreeSources sources = {};
+    STRV_ADD(&sources.paths, path);
+    STRV_ADD(&sources.names, name);
+    return tree_pack_sources(&sources, out, err);
 }
 
 static la_ssize_t on_read(struct archive *archive, void *context, const void **bytes) {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "base/str.h"
+#include "base/strv.h"
 
 typedef struct {
     /* Takes a piece, or gives the next one: an empty one at the end. */
@@ -13,6 +13,22 @@ typedef struct {
 
 /* The entries are named after the last part of `path`. Sockets, pipes and devices are left out. */
 int tree_pack(const char *path, TreeStream out, Error *err);
+
+typedef enum {
+    TREE_KEEP,
+    TREE_SKIP,
+    TREE_LOOK_INSIDE, /* a folder that is left out, though what it holds may not be */
+} TreeChoice;
+
+typedef struct {
+    Strv paths, names;                                           /* what each is called in the stream */
+    TreeChoice (*choose)(const void *context, const char *path); /* may be NULL */
+    const void *context;
+    bool is_for_digest; /* leaves out times and owners */
+} TreeSources;
+
+int tree_pack_sources(const TreeSources *sources, TreeStream out, Error *err);
+void tree_sources_free(TreeSources *sources);
 
 typedef struct {
     const char *path;

@@ -57,7 +57,7 @@ def test_the_vmm_is_jailed(home, sandbox):
     assert f"/airlock-{home.first_uid}-{sandbox.id}-vmm" in (vmm.proc / "cgroup").read_text()
     assert re.findall(r"(\w+):", (vmm.proc / "net/dev").read_text()) == ["lo", "tap0"]
 
-    files = {"image", "disk", "memory", "state", "sockets"}
+    files = {"image", "disk", "memory", "state", "changes", "capture", "sockets"}
     assert (
         files
         <= set(os.listdir(vmm.proc / "root"))

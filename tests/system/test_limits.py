@@ -29,6 +29,7 @@ def test_cpu_memory_and_disk_are_bounded_outside_the_guest(home):
     assert (home.path / "state/sandboxes" / sandbox.id / "disk").stat().st_size == 256 << 20
     assert after["disk_bytes"] - before["disk_bytes"] >= 16 << 20
     assert after.pop("spent") == {"requests": 0, "upload": 0, "download": 0}
+    assert after.pop("saved_bytes") == 0
     assert all(after[figure] > before[figure] for figure in after), (before, after)
 
 

@@ -63,7 +63,7 @@ def on_terminal(home, *arguments):
 def test_a_shell_follows_its_size_takes_ctrl_c_and_outlives_the_server(own_home):
     sandbox = own_home.create()
     with on_terminal(own_home, "shell", sandbox.id) as screen:
-        screen.expect("user@sandbox")
+        screen.expect(f"user@{sandbox.id}")
         screen.type("echo $(stty size) $TERM; kept=é$((6 * 7))\r")
         screen.expect("30 100 xterm")
         screen.resize(40, 120)
@@ -71,7 +71,7 @@ def test_a_shell_follows_its_size_takes_ctrl_c_and_outlives_the_server(own_home)
         screen.expect("bashsized")
         wait_for(lambda: sandbox.attempt("pgrep -fx 'sleep 1006'").returncode == 0, "sleep")
         screen.type("\x03")
-        screen.expect("user@sandbox")
+        screen.expect(f"user@{sandbox.id}")
         screen.type("echo status $?; until [ -e go ]; do sleep 0.1; done; echo went on\\ $kept\r")
         screen.expect("status 130")
 

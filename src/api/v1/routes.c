@@ -28,9 +28,13 @@ const Route v1_routes[] = {
     {"GET", "/v1/space", v1_measure_space, MAY_MANAGE},
 
     {"GET", "/v1/templates", v1_list_templates, MAY_READ},
-    {"PUT", "/v1/templates/{name}", v1_save_template, MAY_MANAGE},
+    {"GET", "/v1/templates/{name}", v1_get_template, MAY_MANAGE},
+    {"PUT", "/v1/templates/{name}", v1_put_template, MAY_MANAGE},
     {"DELETE", "/v1/templates/{name}", v1_remove_template, MAY_MANAGE},
     {"POST", "/v1/templates/{name}/snapshots", v1_warm_template, MAY_OPERATE},
+    {"POST", "/v1/templates/{name}/builds", v1_build_template, MAY_MANAGE},
+    {"PUT", "/v1/build-cache/{key}", v1_upload_for_build, MAY_MANAGE, ROUTE_STREAMS_BODY},
+    {"DELETE", "/v1/build-cache", v1_prune_build_cache, MAY_MANAGE},
 
     {"POST", "/v1/sandboxes", v1_create_sandbox, MAY_USE},
     {"GET", "/v1/sandboxes", v1_list_sandboxes, MAY_READ},

@@ -61,12 +61,12 @@ static int make_spec(const Request *request, SandboxSpec *ret, json_t *warnings,
     const char *name = json_string_value(json_object_get(request->json, "template")) ?: "base";
     _template_ Template template = TEMPLATE_CLOSED;
     json_auto_t *platform = NULL;
+    TRY(platform_get(request->fleet->driver, &platform, err));
     TRY(template_open(request->caller.tenant, name, &template, err));
     TRY(spec_from_request(request->json, &template, request->caller.tenant, request->fleet->driver, ret,
                           err));
-    TRY(platform_get(request->fleet->driver, &platform, err));
-    if (json_object_get(template.settings, "platform") &&
-        !template_keeps_memory(&template, platform, ret->size))
+
+    if (template_is_saved(&template) && !template_keeps_memory(&template, platform, ret->size))
         json_array_append_new(
             warnings, json_sprintf("\"%s\" was saved with another size, VMM, processor or host kernel, "
                                    "so this sandbox has its files but not its processes",
@@ -78,16 +78,14 @@ int v1_create_sandbox(Request *request, Error *err) {
     _spec_ SandboxSpec spec = {};
     _sandbox_ Sandbox *sandbox = NULL;
     json_auto_t *warnings = json_array();
-    TRY(make_spec(request, &spec, warnings, err));
+    json_auto_t *ceiling = caller_ceiling(&request->caller), *terms = NULL;
+    TRY(terms_make(request->fleet,
+                   &(TermsRequest){request->caller.tenant, json_object_get(request->json, "policy"), ceiling,
+                                   NULL, warnings},
+                   &terms, err));
+    TRY(make_spec(request, &spec, warnings, err)); /* last, as the template may be replaced during a wait */
     TRY(describe_origin(request, spec.json, err));
-
-    json_auto_t *ceiling = caller_ceiling(&request->caller);
-    json_t *terms;
-    TRY(terms_make(
-        request->fleet,
-        &(TermsRequest){spec.tenant, json_object_get(request->json, "policy"), ceiling, NULL, warnings},
-        &terms, err));
-    json_object_set_new(spec.json, "terms", terms);
+    json_object_set(spec.json, "terms", terms);
     TRY(find_earlier(request->fleet, spec.json, &sandbox, err));
     if (!sandbox)
         TRY(fleet_create(request->fleet, &spec, &sandbox, err));

@@ -1,5 +1,4 @@
 /* Templates, and the space that they and the sandboxes take. */
-#include "sandbox/templates.h"
 
 #include "api/page.h"
 #include "api/v1/v1.h"
@@ -7,6 +6,7 @@
 #include "base/home.h"
 #include "sandbox/warm.h"
 #include "store/space.h"
+#include "template/catalogue.h"
 
 int v1_list_templates(Request *request, Error *err) {
     _strv_ Strv names = {};
@@ -20,22 +20,35 @@ int v1_list_templates(Request *request, Error *err) {
                 ? template_describe(&template)
                 : json_pack("{so, sb}", "name", json_sanitized(str_from(names.items[i])), "damaged", true));
     }
-    return respond_page(request, "templates", list, "name", "name", err);
+    return respond_page(request, "templates", list, "name", "tag", err);
 }
 
-int v1_save_template(Request *request, Error *err) {
-    _sandbox_ Sandbox *sandbox = NULL;
+/* With its variables, which a Dockerfile may build on. */
+int v1_get_template(Request *request, Error *err) {
     _template_ Template template = TEMPLATE_CLOSED;
-    const char *name = request->parameters.items[0], *source, *checkpoint = NULL;
-    TRY(json_extract(request->json, err, "{ss, s?s !}", "sandbox", &source, "checkpoint", &checkpoint));
-    TRY(fleet_find(request->fleet, request->caller.tenant, source, &sandbox, err));
-    TRY(template_save(sandbox, checkpoint, name, err));
-    TRY(template_open(request->caller.tenant, name, &template, err));
-    return respond(request, 200, template_describe(&template));
+    TRY(template_open(request->caller.tenant, request->parameters.items[0], &template, err));
+    json_t *description = template_describe(&template);
+    json_object_set(description, "env", json_object_get(template.settings, "env"));
+    return respond(request, 200, description);
+}
+
+int v1_put_template(Request *request, Error *err) {
+    const char *tenant = request->caller.tenant, *name = request->parameters.items[0], *source,
+               *checkpoint = NULL;
+    if (json_object_get(request->json, "template")) {
+        TRY(json_extract(request->json, err, "{ss !}", "template", &source));
+        TRY(catalogue_tag(tenant, source, name, err));
+    } else {
+        _sandbox_ Sandbox *sandbox = NULL;
+        TRY(json_extract(request->json, err, "{ss, s?s !}", "sandbox", &source, "checkpoint", &checkpoint));
+        TRY(fleet_find(request->fleet, tenant, source, &sandbox, err));
+        TRY(catalogue_save(sandbox, checkpoint, name, err));
+    }
+    return v1_get_template(request, err);
 }
 
 int v1_remove_template(Request *request, Error *err) {
-    return template_remove(request->caller.tenant, request->parameters.items[0], err);
+    return catalogue_remove(request->caller.tenant, request->parameters.items[0], err);
 }
 
 int v1_warm_template(Request *request, Error *err) {

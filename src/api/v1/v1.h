@@ -23,7 +23,11 @@ int v1_roll_back(Request *request, Error *err);
 int v1_fork(Request *request, Error *err);
 
 int v1_list_templates(Request *request, Error *err);
-int v1_save_template(Request *request, Error *err);
+int v1_get_template(Request *request, Error *err);
+int v1_put_template(Request *request, Error *err);
+int v1_build_template(Request *request, Error *err);
+int v1_upload_for_build(Request *request, Error *err);
+int v1_prune_build_cache(Request *request, Error *err);
 int v1_remove_template(Request *request, Error *err);
 int v1_warm_template(Request *request, Error *err);
 int v1_measure_space(Request *request, Error *err);

@@ -93,6 +93,16 @@ class Home:
     def create(self, *options):
         return Sandbox(self, self("create", *options).strip())
 
+    def build(self, name, *options, **more):
+        """Returns its digest."""
+        return self("template", "build", name, *options, limit=600, **more).strip()
+
+    def refuse_build(self, name, *options, **more):
+        """Returns the last line of its log, which says why."""
+        result = self.attempt("template", "build", name, *options, limit=600, **more)
+        assert (result.returncode, result.stdout) == (1, ""), result
+        return result.stderr.splitlines()[-1]
+
     def create_with(self, *options, **policy):
         return Sandbox(self, self("create", "--policy=-", *options, input=json.dumps(policy)).strip())
 

@@ -1,0 +1,148 @@
+#include "guest/trust.h"
+
+#include <dirent.h>
+#include <nettle/base64.h>
+#include <nettle/sha1.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/fs.h"
+#include "wire/guest.h"
+
+#define HOSTS "127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n"
+#define RESOLVER "nameserver " GATEWAY_ADDRESS "\n"
+
+enum {
+    MAX_FILE = 16 * MIB,
+    MAX_DEPTH = 32,
+};
+
+DEFINE_CLEANUP(DIR *, closedir)
+
+/* Where other distributions keep what Debian has in GUEST_CA_BUNDLE. */
+static const char *const other_bundles[] = {"/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem",
+                                            "/etc/ssl/cert.pem"};
+
+static bool holds(int dir, const char *path, Str text) {
+    _buf_ Buf content = {};
+    _close_ int file = open_at(dir, path, O_RDONLY | O_NONBLOCK, 0);
+    return read_all(file, MAX_FILE, &content) == 0 &&
+           memmem(buf_str(&content).ptr, buf_len(&content), text.ptr, text.len);
+}
+
+static int append(int dir, const char *path, Str text) {
+    _close_ int file = TRY(open_at(dir, path, O_WRONLY | O_APPEND | O_NONBLOCK, 0));
+    return (lseek(file, 0, SEEK_END) > 0 ? write_all(file, STR("\n")) : 0) ?: write_all(file, text);
+}
+
+static int add_to(int dir, const char *path, Str text) {
+    return holds(dir, path, text) ? 0 : append(dir, path, text);
+}
+
+/* An image may have a link there that leads nowhere. */
+static int replace(const char *path, Str text) {
+    unlink(path);
+    return write_file(AT_FDCWD, path, text, 0644);
+}
+
+static int name_hosts(void) {
+    TRY(make_folder(AT_FDCWD, "/etc", 0755));
+    if (!holds(AT_FDCWD, "/etc/resolv.conf", STR(RESOLVER)))
+        TRY(replace("/etc/resolv.conf", STR(RESOLVER)));
+    if (!holds(AT_FDCWD, "/etc/hosts", STR("localhost")) && append(AT_FDCWD, "/etc/hosts", STR(HOSTS)) < 0)
+        TRY(replace("/etc/hosts", STR(HOSTS)));
+    if (readlink("/etc/hostname", &(char){0}, 1) > 0)
+        return 0;
+    unlink("/etc/hostname");
+    return symlink("/proc/sys/kernel/hostname", "/etc/hostname") < 0 ? negative_errno() : 0;
+}
+
+static int trust_in_system(Str certificate) {
+    _buf_ Buf roots = {};
+    FOR_EACH(bundle, other_bundles)
+        if (add_to(AT_FDCWD, *bundle, certificate) == 0 && buf_len(&roots) == 0)
+            read_file(AT_FDCWD, *bundle, MAX_FILE, &roots);
+
+    /* From these the distributions' own tools make their bundles anew. */
+    if (!holds(AT_FDCWD, GUEST_CA_FILE, certificate)) {
+        write_file(AT_FDCWD, "/etc/pki/ca-trust/source/anchors/airlock.crt", certificate, 0644);
+        TRY(make_folders("/usr/local/share/ca-certificates", 0755) ?: replace(GUEST_CA_FILE, certificate));
+    }
+    if (path_exists(GUEST_CA_BUNDLE))
+        return add_to(AT_FDCWD, GUEST_CA_BUNDLE, certificate);
+    return make_folders("/etc/ssl/certs", 0755)
+               ?: replace(GUEST_CA_BUNDLE, buf_len(&roots) ? buf_str(&roots) : certificate);
+}
+
+static void put_java_text(Buf *out, const char *text) {
+    buf_put_uint(out, strlen(text), 2);
+    buf_append(out, str_from(text));
+}
+
+static bool add_java_entry(Buf *entries, size_t number, Str base64) {
+    struct base64_decode_ctx decoder;
+    _buf_ Buf der = {};
+    size_t length;
+    base64_decode_init(&decoder);
+    if (!base64_decode_update(&decoder, &length, (uint8_t *)buf_reserve(&der, base64.len + 1), base64.len,
+                              base64.ptr))
+        return false;
+    buf_commit(&der, length);
+
+    _free_ char *alias = xasprintf("root-%zu", number);
+    buf_put_uint(entries, 2, 4); /* a trusted certificate */
+    put_java_text(entries, alias);
+    buf_put_uint(entries, 0, 8); /* its date */
+    put_java_text(entries, "X.509");
+    buf_put_blob(entries, buf_str(&der));
+    return true;
+}
+
+/* The system's bundle as a JKS file, which every Java reads, sealed with the customary password. */
+static void make_java_store(Buf *store) {
+    static const char begin[] = "-----BEGIN CERTIFICATE-----";
+    static const Str password = {"\0c\0h\0a\0n\0g\0e\0i\0tMighty Aphrodite", 32};
+    _buf_ Buf bundle = {}, entries = {};
+    size_t count = 0;
+    read_file(AT_FDCWD, GUEST_CA_BUNDLE, MAX_FILE, &bundle);
+    for (const char *at = buf_cstr(&bundle); (at = strstr(at, begin));) {
+        at += strlen(begin);
+        count += add_java_entry(&entries, count, (Str){at, strcspn(at, "-")});
+    }
+    buf_put_uint(store, UINT64_C(0xfeedfeed00000002), 8);
+    buf_put_uint(store, count, 4);
+    buf_append(store, buf_str(&entries));
+
+    struct sha1_ctx seal;
+    sha1_init(&seal);
+    sha1_update(&seal, password.len, (const uint8_t *)password.ptr);
+    sha1_update(&seal, buf_len(store), (const uint8_t *)buf_str(store).ptr);
+    sha1_digest(&seal, SHA1_DIGEST_SIZE, (uint8_t *)buf_reserve(store, SHA1_DIGEST_SIZE));
+    buf_commit(store, SHA1_DIGEST_SIZE);
+}
+
+/* Java reads jssecacerts in preference to the cacerts beside it, whose format depends on its version. */
+static void search_below(int parent, const char *name, Str certificate, Str java_store, unsigned depth) {
+    int folder = depth < MAX_DEPTH ? open_on_same_mount(parent, name, O_RDONLY | O_DIRECTORY) : -1;
+    _cleanup_(closedirp) DIR *listing = folder < 0 ? NULL : fdopendir(folder);
+    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+        const char *found = entry->d_name;
+        if (entry->d_type == DT_DIR && !streq(found, ".") && !streq(found, ".."))
+            search_below(folder, found, certificate, java_store, depth + 1);
+        else if (streq(found, "cacert.pem") && (streq(name, "certifi") || streq(name, "ssl")))
+            add_to(folder, found, certificate);
+        else if (streq(found, "cacerts") && streq(name, "security"))
+            write_file(folder, "jssecacerts", java_store, 0644);
+    }
+}
+
+int trust_install(Str certificate, bool search) {
+    _buf_ Buf java_store = {};
+    TRY(name_hosts() ?: trust_in_system(certificate));
+    if (search) {
+        make_java_store(&java_store);
+        search_below(AT_FDCWD, "/", certificate, buf_str(&java_store), 0);
+    }
+    return 0;
+}

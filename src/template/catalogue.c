@@ -1,0 +1,155 @@
+#include "template/catalogue.h"
+
+#include "base/fs.h"
+#include "base/home.h"
+#include "sandbox/admission.h"
+#include "sandbox/owner.h"
+#include "sandbox/saving.h"
+#include "sandbox/warm.h"
+
+enum {
+    MAX_TEMPLATES = 256
+};
+
+static Folder folder_of(const char *tenant, const TemplateName *name) {
+    return folder_at(HOME_TENANT_TEMPLATES "/%s/%s:%s", tenant, name->name, name->tag);
+}
+
+static int parse_own(const char *text, TemplateName *ret, Error *err) {
+    TRY(template_name_parse(text, ret, err));
+    if (streq(ret->name, "base") || path_exists(folder_at(HOME_TEMPLATES "/%s", ret->name).path))
+        return fail(err, -EACCES, "the template \"%s\" is common to all tenants, and stays; name another",
+                    ret->name);
+    return 0;
+}
+
+int catalogue_check(const char *tenant, const char *name, TemplateName *ret, Error *err) {
+    _strv_ Strv names = {};
+    TRY(parse_own(name, ret, err));
+    templates_list(tenant, &names);
+    if (names.count >= MAX_TEMPLATES && !path_exists(folder_of(tenant, ret).path))
+        return fail(err, -ERANGE, "the tenant has %d templates already; remove one", MAX_TEMPLATES);
+    return 0;
+}
+
+/* Its snapshots hold what it held, so they go with its last name. */
+static void discard_snapshots(const char *tenant, const Template *former) {
+    _strv_ Strv names = {};
+    templates_list(tenant, &names);
+    for (size_t i = 0; i < names.count; i++) {
+        _template_ Template other = TEMPLATE_CLOSED;
+        if (template_open(tenant, names.items[i], &other, NULL) == 0 && !other.is_common &&
+            streq(template_digest(&other), template_digest(former)))
+            return;
+    }
+    if (former->settings)
+        warm_discard(tenant, former);
+}
+
+static int write_now(void *argument) {
+    const char *const *texts = argument;
+    return write_file_atomically(texts[0], str_from(texts[1]), 0600);
+}
+
+int catalogue_publish(const char *tenant, const TemplateName *name, const json_t *settings,
+                      const Folder *draft, Error *err) {
+    _buf_ Buf text = {};
+    json_append(&text, settings);
+    Folder file = folder_at("%s/" TEMPLATE_SETTINGS, draft->path), folder = folder_of(tenant, name);
+    int r = fiber_offload(write_now, (const char *[]){file.path, buf_cstr(&text)});
+    if (r < 0)
+        return fail_code(err, r, "cannot write to %s", home_path());
+
+    _template_ Template former = TEMPLATE_CLOSED;
+    template_open(tenant, strrchr(folder.path, '/') + 1, &former, NULL);
+    TRY(folder_commit(draft, &folder, err));
+    discard_snapshots(tenant, &former);
+    return 0;
+}
+
+typedef struct {
+    const char *checkpoint;
+    Folder draft;
+    json_t *settings;
+} Saving;
+
+static json_t *settings_for(const SandboxSpec *spec, const Save *save) {
+    json_t *platform = json_copy(json_object_get(save->manifest, "platform")) ?: json_object();
+    json_object_del(platform, "guest_kernel");
+    json_t *settings = json_pack(
+        "{si, ss, sO*, sO, sI, sI, sI, so}", "version", TEMPLATE_VERSION, "user", spec->user, "workdir",
+        json_object_get(spec->json, "workdir"), "env", spec->env, "cpus", (json_int_t)spec->size.cpus,
+        "memory", (json_int_t)spec->size.memory, "disk", (json_int_t)spec->size.disk, "platform", platform);
+    template_stamp(settings, save->digest.hex);
+    return settings;
+}
+
+static int fill_draft(Sandbox *sandbox, void *argument, Error *err) {
+    Saving *saving = argument;
+    _save_ Save save = SAVE_CLOSED;
+    if (saving->checkpoint) {
+        TRY(sandbox_open_save(sandbox, saving->checkpoint, &save, err));
+        TRY(part_link(&saving->draft, PART_SAVE, save.file, err));
+    } else {
+        TRY(sandbox_save(sandbox, SAVE_CHECKPOINT, &saving->draft, err));
+        int file = TRY(part_open(&saving->draft, PART_SAVE, err));
+        TRY(save_open(file, "the sandbox's save", &save, err));
+    }
+    TRY(sandbox_share_parts(sandbox, &saving->draft, err));
+    saving->settings = settings_for(&sandbox->spec, &save);
+    return 0;
+}
+
+int catalogue_save(Sandbox *sandbox, const char *checkpoint, const char *name, Error *err) {
+    const char *tenant = sandbox->spec.tenant;
+    _draft_ Folder draft = {};
+    TemplateName label;
+    TRY(catalogue_check(tenant, name, &label, err));
+    TRY(admission_to_store(sandbox->fleet, tenant, err));
+    TRY(draft_new(&draft, err));
+    Saving saving = {checkpoint, draft};
+    TRY(sandbox_perform(sandbox, fill_draft, &saving, err));
+    json_auto_t *settings = saving.settings;
+    return catalogue_publish(tenant, &label, settings, &draft, err);
+}
+
+int catalogue_tag(const char *tenant, const char *source, const char *name, Error *err) {
+    _template_ Template template = TEMPLATE_CLOSED;
+    _files_ Files files = FILES_CLOSED;
+    _draft_ Folder draft = {};
+    TemplateName label;
+    TRY(catalogue_check(tenant, name, &label, err));
+    TRY(template_open(tenant, source, &template, err));
+    Folder folder = folder_at("%s", template.folder);
+    TRY(files_open(&folder, &files, err));
+    TRY(draft_new(&draft, err));
+    for (Part part = 0; part < PART_COUNT; part++)
+        TRY(files.of[part] < 0 || part == PART_IMAGE ? 0 : part_link(&draft, part, files.of[part], err));
+    TRY(image_keep(&draft, template.image, err));
+    return catalogue_publish(tenant, &label, template.settings, &draft, err);
+}
+
+int catalogue_remove(const char *tenant, const char *name, Error *err) {
+    _template_ Template template = TEMPLATE_CLOSED;
+    _draft_ Folder draft = {};
+    TemplateName label;
+    TRY(parse_own(name, &label, err));
+    int r = template_open(tenant, name, &template, err);
+    TRY(r == -ENOENT ? r : 0); /* a damaged one can be removed */
+    Folder folder = folder_of(tenant, &label);
+    TRY(folder_withdraw(&folder, &draft, err));
+    discard_snapshots(tenant, &template);
+    return 0;
+}
+
+json_t *template_describe(const Template *template) {
+    static const char *const as_stored[] = {"digest", "created", "user", "workdir", "start", "ready"};
+    VmSize size = template_size(template);
+    json_t *description =
+        json_pack("{ss, ss, sb, sb, sI, sI, sI}", "name", template->label.name, "tag", template->label.tag,
+                  "common", template->is_common, "saved", template_is_saved(template), "cpus",
+                  (json_int_t)size.cpus, "memory", (json_int_t)size.memory, "disk", (json_int_t)size.disk);
+    FOR_EACH(key, as_stored)
+        json_object_set(description, *key, json_object_get(template->settings, *key));
+    return description;
+}

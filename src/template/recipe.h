@@ -1,0 +1,19 @@
+/* What a Dockerfile means: the plan that a client sends to the server; see plan.h. */
+#pragma once
+
+#include "template/supplies.h"
+
+typedef struct {
+    Supplies *supplies;
+    const RegistryAccess *registries;
+    const json_t *arguments; /* the values given for ARGs */
+    const char *target;      /* the stage to end with; NULL for the last */
+
+    /* Gives the template's description, or -ENOENT. */
+    int (*find_template)(const char *name, json_t **ret, Error *err);
+    json_t *warnings;
+} RecipeInputs;
+
+/* Each adds "stages", "user", "workdir" and "env" to `plan`. `name` is the file's, for messages. */
+int recipe_from_dockerfile(const RecipeInputs *inputs, const char *name, Str text, json_t *plan, Error *err);
+int recipe_from_image(const RecipeInputs *inputs, const char *reference, json_t *plan, Error *err);

@@ -1,0 +1,54 @@
+#include "wire/sources.h"
+
+#include <fnmatch.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/fs.h"
+
+#define WILDCARDS "*?["
+
+static void add_match(TreeSources *sources, int root, const char *path) {
+    struct stat status;
+    _close_ int found = open_in_root(root, path, O_PATH);
+    _free_ char *real = found < 0 ? NULL : realpath(fd_path(found).text, NULL), *name = tree_name(path);
+    if (!real || fstat(found, &status) < 0)
+        return;
+    TreeChoice choice = sources->choose ? sources->choose(sources->context, real) : TREE_KEEP;
+    if (choice == TREE_KEEP || (choice == TREE_LOOK_INSIDE && S_ISDIR(status.st_mode))) {
+        STRV_ADD(&sources->paths, real);
+        STRV_ADD(&sources->names, S_ISDIR(status.st_mode) ? "." : name);
+    }
+}
+
+static void match_below(TreeSources *sources, int root, const char *path, Str rest) {
+    Str part;
+    if (!str_next(&rest, '/', &part)) {
+        add_match(sources, root, path);
+        return;
+    }
+    _free_ char *pattern = str_dup(part);
+    _strv_ Strv names = {};
+    _close_ int folder = strpbrk(pattern, WILDCARDS) ? open_in_root(root, path, O_RDONLY | O_DIRECTORY) : -1;
+    if (folder < 0 || list_folder(folder, ".", &names) < 0)
+        STRV_ADD(&names, pattern);
+    for (size_t i = 0; i < names.count; i++) {
+        _free_ char *below = xasprintf("%s/%s", path, names.items[i]);
+        if (streq(pattern, names.items[i]) || fnmatch(pattern, names.items[i], 0) == 0)
+            match_below(sources, root, below, rest);
+    }
+}
+
+int sources_add(TreeSources *sources, const char *root, const char *pattern, Error *err) {
+    _close_ int folder = open_folder(AT_FDCWD, root);
+    if (folder < 0)
+        return fail_code(err, folder, "cannot read %s", root);
+    _free_ char *clean = path_clean(str_from(pattern));
+    size_t before = sources->paths.count;
+    match_below(sources, folder, ".", str_from(clean));
+    if (sources->paths.count == before && !strpbrk(pattern, WILDCARDS))
+        return fail(err, -ENOENT, "there is no %.200s to copy%s", pattern,
+                    sources->choose ? "; it must lie in the build's folder, and not be in .dockerignore"
+                                    : "; check its path");
+    return 0;
+}

@@ -1,0 +1,31 @@
+/* Dockerfiles and .dockerignore files, and the plans that come of them. */
+#include "fuzz.h"
+
+#include "base/alloc.h"
+#include "template/ignore.h"
+#include "template/plan.h"
+#include "template/recipe.h"
+
+static int find_template(const char *name, json_t **ret, Error *err) {
+    *ret = json_pack("{ss, s{ss}}", "user", "user", "env", "PATH", "/bin");
+    return 0;
+}
+
+static int refuse(const WebUrl *url, bool with_tls, Conn *ret, Error *err) {
+    return fail(err, -ENETUNREACH, "there is no network");
+}
+
+static void fuzz(Str input) {
+    /* With no folder and no way to connect, it can reach nothing. */
+    _cleanup_(supplies_free) Supplies supplies = {.context = xstrdup("/nonexistent")};
+    json_auto_t *request = json_object(), *warnings = json_array();
+    const RecipeInputs inputs = {&supplies, &(RegistryAccess){.connect = refuse},
+                                 .find_template = find_template, .warnings = warnings};
+    _cleanup_(plan_free) Plan plan = {};
+    Error err;
+    if (recipe_from_dockerfile(&inputs, "Dockerfile", input, request, &err) == 0)
+        plan_parse(request, NULL, STR(""), &plan, &err);
+
+    ignore_parse(input, &supplies.ignored);
+    ignore_choose(&supplies.ignored, "src/a/b.c");
+}

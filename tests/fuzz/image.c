@@ -1,0 +1,43 @@
+/* What a registry sends: one HTTP response for each NUL-separated piece of the input. */
+#include "fuzz.h"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/fs.h"
+#include "image/oci.h"
+
+static Str responses;
+static int server = -1;
+
+static int connect_to_input(const WebUrl *url, bool with_tls, Conn *ret, Error *err) {
+    int ends[2];
+    Str response;
+    if (!str_next(&responses, '\0', &response) ||
+        socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) < 0)
+        return fail(err, -ECONNREFUSED, "there is no more");
+    close(server);
+    server = ends[0];
+    write_all(server, response);
+    shutdown(server, SHUT_WR);
+    *ret = (Conn){.fd = ends[1]};
+    return 0;
+}
+
+static int give_credentials(const char *authority, Buf *out, Error *err) {
+    buf_append(out, STR("a:b"));
+    return 0;
+}
+
+static int discard(void *context, Str *piece, Error *err) {
+    return 0;
+}
+
+static void fuzz(Str input) {
+    const RegistryAccess access = {"example.com", connect_to_input, give_credentials};
+    _cleanup_(image_close) Image image = {};
+    Error err;
+    responses = input;
+    if (image_open("app", &access, &image, &err) == 0 && json_array_size(image.layers) > 0)
+        image_read_layer(&image, 0, (TreeStream){discard}, &err);
+}

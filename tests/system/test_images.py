@@ -1,0 +1,341 @@
+"""Templates made of container images."""
+
+import base64
+import gzip
+import json
+import os
+import shutil
+import ssl
+import struct
+import subprocess
+import tarfile
+import warnings
+from pathlib import Path
+
+import pytest
+
+from git_server import make_certificate
+from harness import images
+from harness.home import BUILD
+from harness.images import TOOLS, Image, busybox, entry, layer, link, program
+from harness.servers import Recorder, running
+
+# What makes any image resolve names and trust the gateway, and the folders above that.
+FITTED = {
+    *("", "/etc", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf"),
+    *("/etc/ssl", "/etc/ssl/certs", "/etc/ssl/certs/ca-certificates.crt"),
+    *("/usr", "/usr/local", "/usr/local/share", "/usr/local/share/ca-certificates"),
+    "/usr/local/share/ca-certificates/airlock.crt",
+}
+CAPABILITY = struct.pack("<5I", 0x02000001, 1 << 13, 0, 0, 0).decode("latin-1")
+
+
+def awkward_layers():
+    xattrs = {"SCHILY.xattr.user.colour": "green", "SCHILY.xattr.security.capability": CAPABILITY}
+    return [
+        layer(
+            *map(
+                entry,
+                ["data/", "data/gone", "data/kept", "data/tree/", "data/tree/leaf", "data/changes-kind/"],
+            ),
+            *map(
+                entry, ["opaque/", "opaque/old", "opaque/both/", "opaque/both/old", "real/", "becomes-folder"]
+            ),
+            entry("data/setuid", b"s", mode=0o4755, uid=1200, gid=1300),
+            entry("data/setgid/", mode=0o2770, gid=50),
+            entry("data/capable", b"c", mode=0o755, uid=7, pax_headers=xattrs),
+            entry("data/first", b"linked"),
+            link("data/second", "data/first", tarfile.LNKTYPE),
+            entry("data/null", type=tarfile.CHRTYPE, devmajor=1, devminor=3),
+            entry("data/pipe", type=tarfile.FIFOTYPE),
+            entry("data/naïve 日本語 " + "long" * 40, b"name", uid=3_000_000),
+            link("shortcut", "/real"),
+        ),
+        layer(
+            *map(entry, ["data/.wh.gone", "data/.wh.tree", "data/.wh.never-there"]),
+            *map(entry, ["opaque/", "opaque/both/", "opaque/both/new", "opaque/.wh..wh..opq", "opaque/new"]),
+            entry("data/changes-kind", b"a file now"),
+            entry("becomes-folder/"),
+            entry("shortcut/through", b"lands in real"),
+            link("data/third", "data/first", tarfile.LNKTYPE),
+        ),
+        layer(entry("data/second", b"no longer linked"), entry("data/", mode=0o751, uid=5)),
+        layer(entry("opaque/both/")),  # umoci gave it the time of day, on removing what it held
+    ]
+
+
+def assert_equal_to_umoci(home, template, image, tmp_path, *also_fitted):
+    image.write_layout(tmp_path / "for-umoci")
+    subprocess.run(
+        ["umoci", "unpack", "--image", tmp_path / "for-umoci:latest", tmp_path / "bundle"], check=True
+    )
+
+    def files(survey):
+        lines = dict(line.split("\t", 1) for line in survey.splitlines())
+        return {
+            path: facts
+            for path, facts in lines.items()
+            if path not in FITTED and not path.endswith(also_fitted)
+        }
+
+    theirs = files(subprocess.check_output([TOOLS / "survey", tmp_path / "bundle/rootfs"], text=True))
+    assert (
+        files(home("run", f"--template={template}", "--user=0", "--", "/bin/survey", "/", limit=600))
+        == theirs
+    )
+    return theirs
+
+
+@pytest.mark.any_vmm
+def test_the_root_is_what_umoci_unpacks(home, tmp_path):
+    layers = [busybox(), *awkward_layers()]
+    home.build("awkward", "--image", Image(*layers).write_layout(tmp_path / "layout"))
+    files = assert_equal_to_umoci(home, "awkward", Image(*layers, codings=["+gzip"]), tmp_path)
+    assert "security.capability" in files["/data/capable"] and "links=2" in files["/data/first"]
+    assert "/opaque/both/new" in files and not {"/opaque/both/old", "/data/gone", "/data/tree"} & set(files)
+
+
+def test_a_musl_image_with_no_shell_keeps_its_user_workdir_and_env(home, tmp_path):
+    loader = next(Path("/lib").glob("ld-musl-*.so.1"), None) or pytest.skip("this host has no musl")
+    files = layer(
+        program(f"lib/{loader.name}", loader),
+        program("opt/tools/survey", TOOLS / "survey-musl"),
+        program("opt/tools/env", TOOLS / "busybox"),
+        entry("work/", uid=4000, gid=5000),
+    )
+    image = Image(
+        files, layer(), files, User="4000:5000", WorkingDir="/work", Env=["PATH=/opt/tools", "COLOUR=a=b c"]
+    )
+    home.build("bare", "--image", image.write_docker_archive(tmp_path / "saved.tar"), "--memory=256M")
+
+    sandbox = home.create("--template=bare")
+    home("file", "write", sandbox.id, "note", input="hi")
+    assert "/note\t100644 4000:5000" in home("exec", sandbox.id, "--", "survey", ".")
+    assert home("file", "read", sandbox.id, "/work/note") == "hi"
+    assert "COLOUR=a=b c" in home("exec", sandbox.id, "--", "env").splitlines()
+    assert sandbox.attempt("true").returncode == 127
+    assert home.json("inspect", sandbox.id)["memory"] == 256 << 20
+
+
+@pytest.mark.any_vmm
+def test_a_pull_with_basic_auth_picks_this_platform(home, tmp_path):
+    with warnings.catch_warnings(action="ignore"):
+        import crypt
+    (tmp_path / "htpasswd").write_text(
+        "alice:" + crypt.crypt("se:cret", crypt.mksalt(crypt.METHOD_BLOWFISH, rounds=16))
+    )
+    auth = {"htpasswd": {"realm": "tests", "path": str(tmp_path / "htpasswd")}}
+    image = Image(busybox(), layer(entry("zstd")), layer(entry("plain"))).beside_a_foreign_one()
+    nobody = {"DOCKER_CONFIG": str(tmp_path)}
+
+    with images.registry(tmp_path, auth, images.basic("alice:se:cret")) as registry:
+        name = registry.push(image)
+        assert "sign in" in home.refuse_build("pulled", "--image", name, env=nobody)
+        signed_in = ["--username=alice", "--image"]
+        assert "the password" in home.refuse_build("pulled", *signed_in, name, input="wrong")
+        assert "check the name and the tag" in home.refuse_build(
+            "pulled", *signed_in, name + "0", input="se:cret"
+        )
+        first = home.build("pulled", *signed_in, name, input="se:cret\n")
+
+        auths = {
+            f"https://localhost:{registry.port}/v1/": {"auth": base64.b64encode(b"alice:se:cret").decode()}
+        }
+        (tmp_path / "config.json").write_text(json.dumps({"auths": auths}))
+        usual = {**nobody, "AIRLOCK_REGISTRY": f"localhost:{registry.port}"}
+        assert home.build("pulled", "--image", f"team/app@{image.top['digest']}", env=usual) == first
+    assert "AIRLOCK_REGISTRY" in home.refuse_build("pulled", "--image", "team/app")
+    assert {"zstd", "plain"} <= (
+        found := set(home("run", "--template=pulled", "--", "ls").split())
+    ) and "foreign" not in found
+
+
+@pytest.mark.any_vmm
+def test_a_pull_with_a_token_over_tls_and_a_registry_that_lies(home, tmp_path):
+    certificate = make_certificate(tmp_path, "localhost")
+    helper = tmp_path / "docker-credential-tests"
+    helper.write_text("""#!/bin/sh\necho '{"Username": "bob", "Secret": "word"}'\n""")
+    helper.chmod(0o755)
+    (tmp_path / "config.json").write_text('{"credsStore": "tests"}')
+    untrusting = {"DOCKER_CONFIG": str(tmp_path), "PATH": f"{tmp_path}:{os.defpath}"}
+    env = {**untrusting, "AIRLOCK_CA_FILE": str(certificate)}
+    image = Image(busybox(), layer(entry("token", os.urandom(16))), codings=[""])
+
+    with running(images.TokenService(tmp_path, "bob:word", certificate)) as tokens:
+        realm = f"https://localhost:{tokens.port}/token"
+        auth = {
+            "token": {
+                "realm": realm,
+                "service": "registry",
+                "issuer": "tests",
+                "rootcertbundle": str(tokens.root),
+            }
+        }
+        pusher = "Bearer " + tokens.sign("team/app", ["pull", "push"])
+        with images.registry(
+            tmp_path, auth, pusher, certificate, ssl.create_default_context(cafile=certificate)
+        ) as registry:
+            name = registry.push(image)
+            assert "AIRLOCK_CA_FILE" in home.refuse_build("token", "--image", name, env=untrusting)
+            for part in (image.parts[1], json.loads(image.manifests[image.top["digest"]])["config"]):
+                (stored,) = tmp_path.glob(f"storage/**/blobs/sha256/*/{part['digest'][7:]}/data")
+                whole = stored.read_bytes()
+                stored.write_bytes(whole[:-1] + b"!")
+                assert f"should have the digest {part['digest']}" in home.refuse_build(
+                    "token", "--image", name, env=env
+                )
+                stored.write_bytes(whole)
+            home.build("token", "--image", name, env=env)
+    assert "token" in home("run", "--template=token", "--", "ls").split()
+
+
+@pytest.mark.any_vmm
+def test_credentials_follow_no_redirect(home, tmp_path):
+    image = Image(layer(entry("empty")), architecture=images.FOREIGN)
+    with running(Recorder()) as front, running(Recorder()) as storage:
+
+        def guarded(answer):
+            challenge = {"WWW-Authenticate": 'Basic realm="tests"'}
+            return lambda handler: (
+                answer(handler) if handler.headers["Authorization"] else handler.reply(401, headers=challenge)
+            )
+
+        elsewhere = {"Location": f"http://localhost:{storage.port}/config"}
+        front.routes["/v2/app/manifests/latest"] = guarded(
+            lambda handler: handler.reply(200, image.manifests[image.top["digest"]])
+        )
+        front.routes[f"/v2/app/blobs/{images.digest(image.config)}"] = guarded(
+            lambda handler: handler.reply(307, headers=elsewhere)
+        )
+        storage.routes["/config"] = lambda handler: handler.reply(200, image.config)
+        refusal = home.refuse_build(
+            "far", "--username=a", f"--image=http://localhost:{front.port}/app", input="b"
+        )
+    assert f"nothing for linux/{images.ARCHITECTURE}" in refusal
+    assert [(seen.path, seen.headers["Authorization"]) for seen in storage.requests] == [("/config", None)]
+
+
+@pytest.mark.any_vmm
+def test_no_layer_touches_the_host_or_fills_its_disk(small_disk, tmp_path):
+    home = small_disk("1800M")
+    bystander = home.create()
+    victim = tmp_path / "victim"
+    victim.write_text("untouched")
+    escapes = layer(
+        entry(f"../../../../../..{victim}", b"climbed"),
+        link("out", str(tmp_path)),
+        entry("out/victim", b"followed"),
+        entry("out/.wh.victim"),
+        entry(".wh.."),
+    )
+    home.build(
+        "hostile", "--image", Image(busybox(), escapes).write_layout(tmp_path / "escapes"), "--memory=256M"
+    )
+    assert victim.read_text() == "untouched"
+    assert home("run", "--template=hostile", "--", "cat", victim) == "followed"
+
+    noise = os.urandom(1 << 10) * (1 << 10)
+    bomb = Image(layer(*(entry(f"bomb-{number}", noise) for number in range(70)))).write_layout(
+        tmp_path / "bomb"
+    )
+    assert "more than the build's disk" in home.refuse_build("bomb", "--image", bomb, "--disk=64M")
+    assert "disk is full; give it more" in home.refuse_build(
+        "bomb", "--image", bomb, "--disk=72M", "--memory=256M"
+    )
+
+    home("template", "prune")
+    with open(home.path / "filler", "wb") as filler:
+        os.posix_fallocate(filler.fileno(), 0, shutil.disk_usage(home.path).free - (170 << 20))
+    assert "the disk is full" in home.refuse_build("bomb", "--image", bomb)
+    assert (
+        shutil.disk_usage(home.path).free > 160 << 20
+        and bystander("echo fine >note; sync; cat note") == "fine\n"
+    )
+    assert [template["name"] for template in home.json("template", "ls")] == ["base", "hostile"]
+
+
+@pytest.mark.any_vmm
+def test_what_is_not_an_image(home, tmp_path):
+    (tmp_path / "packed.tar").write_bytes(gzip.compress(layer(entry("manifest.json", b"[]"))))
+    layout = Image(b"not a tar stream" * 100).write_layout(tmp_path / "layout")
+    for reference, cure in (
+        (f"oci:{tmp_path}/absent", "No such file"),
+        (f"oci:{tmp_path}", "lacks index.json"),
+        (f"{layout}:other", "no image with the tag other"),
+        (f"docker-archive:{tmp_path}/packed.tar", "not compressed"),
+        ("localhost:1/a b", "does not name an image"),
+        (layout, "cannot unpack the tar stream"),
+    ):
+        assert cure in home.refuse_build("broken", "--image", reference)
+    assert "either --image" in home.refuse_build("broken")
+
+
+CLIENTS = {
+    "openssl": "openssl s_client -quiet -verify_return_error -verify_hostname api.test api.test:$PORT </opt/request",
+    "python": """python3 -c "import urllib.request as u; print(u.urlopen('$URL').read())" """,
+    "certifi": """env -u SSL_CERT_FILE PYTHONPATH=/opt python3 -c "import certifi, ssl, urllib.request as u
+print(u.urlopen('$URL', context=ssl.create_default_context(cafile=certifi.where())).read())" """,
+    "node": """node -e "require('https').get('$URL', answer => answer.pipe(process.stdout))" """,
+    "go": "/opt/fetch $URL",
+    "java": "java -cp /opt Fetch $URL",
+    "git": "git ls-remote $URL/repository; echo hello",
+}
+GO = """package main
+import ("io"; "net/http"; "os")
+func main() { answer, err := http.Get(os.Args[1]); if err != nil { panic(err) }; io.Copy(os.Stdout, answer.Body) }
+"""
+JAVA = """public class Fetch { public static void main(String[] urls) throws Exception {
+    new java.net.URL(urls[0]).openStream().transferTo(System.out); } }
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.any_vmm
+def test_a_debian_image_is_what_umoci_unpacks_and_all_its_clients_trust_the_gateway(home, https, tmp_path):
+    packages = "--include=ca-certificates,default-jre-headless,git,nodejs,openssl,python3"
+    subprocess.run(
+        [
+            "unshare",
+            "--mount",
+            "mmdebstrap",
+            "--quiet",
+            "--variant=essential",
+            packages,
+            "bookworm",
+            tmp_path / "debian.tar",
+        ],
+        check=True,
+    )
+    (tmp_path / "fetch.go").write_text(GO)
+    (tmp_path / "Fetch.java").write_text(JAVA)
+    go = {**os.environ, "CGO_ENABLED": "0", "GOCACHE": str(tmp_path / "go"), "PATH": os.defpath}
+    subprocess.run(["go", "build", "fetch.go"], cwd=tmp_path, env=go, check=True)
+    subprocess.run(["/usr/bin/javac", "Fetch.java"], cwd=tmp_path, check=True)
+    certifi = (path for path in (BUILD / "peers/anthropic/certifi").iterdir() if path.is_file())
+    clients = layer(
+        program("bin/survey", TOOLS / "survey"),
+        *(program(f"opt/{name}", tmp_path / name) for name in ("fetch", "Fetch.class")),
+        entry(
+            "opt/request", b"GET / HTTP/1.1\r\nHost: api.test:%d\r\nConnection: close\r\n\r\n" % https.port
+        ),
+        entry("opt/certifi/"),
+        *(program(f"opt/certifi/{path.name}", path) for path in certifi),
+    )
+    image = Image((tmp_path / "debian.tar").read_bytes(), clients, codings=["+gzip"])
+    home.build("debian", "--image", image.write_layout(tmp_path / "layout"))
+    files = assert_equal_to_umoci(home, "debian", image, tmp_path, "/security", "/jssecacerts", "/cacert.pem")
+    assert len(files) > 5000
+
+    url = f"https://api.test:{https.port}"
+    rule = json.dumps({"host": f"api.test:{https.port}", "inspect": True})
+    sandbox = home.create(
+        "--template=debian", f"--allow={rule}", f"--env=URL={url}", f"--env=PORT={https.port}"
+    )
+    for client, script in CLIENTS.items():
+        before = len(sandbox.audit(kind="request", verdict="allow"))
+        assert "hello" in sandbox.attempt(script, limit=300).stdout, client
+        assert len(sandbox.audit(kind="request", verdict="allow")) > before, client
+    assert not sandbox.attempt(
+        "keytool -list -storepass changeit -keystore /usr/lib/jvm/default-java/lib/security/jssecacerts",
+        limit=300,
+    ).returncode
