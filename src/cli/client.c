@@ -39,7 +39,7 @@ int client_lost(int result, Error *err) {
     return fail(err, -ECONNRESET, "the connection to the server was lost; `airlock doctor` may say why");
 }
 
-static int refusal(const json_t *reply, Error *err) {
+int client_refusal(const json_t *reply, Error *err) {
     const json_t *error = json_object_get(reply, "error");
     return fail(err, streq(json_text(error, "code"), "not_found") ? -ENOENT : -EREMOTEIO, "%s",
                 error ? json_text(error, "message") : "the server refused the request and gave no reason");
@@ -54,7 +54,7 @@ int client_read_json(ApiClient *client, json_t **ret, Error *err) {
 }
 
 int client_check_event(const json_t *event, Error *err) {
-    return streq(json_text(event, "event"), "error") ? refusal(event, err) : 0;
+    return streq(json_text(event, "event"), "error") ? client_refusal(event, err) : 0;
 }
 
 /* A server may answer and hang up before it has read it all, so a failed write is left for the read. */
@@ -82,7 +82,7 @@ int client_await_response(ApiClient *client, Error *err) {
 
     json_auto_t *reply = NULL;
     client_read_json(client, &reply, NULL);
-    return refusal(reply, err);
+    return client_refusal(reply, err);
 }
 
 int client_send(ApiClient *client, const char *method, const char *path, Str body, Error *err) {

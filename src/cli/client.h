@@ -38,6 +38,9 @@ char *api_path(const char *pattern, ...);
 
 int client_lost(int result, Error *err);
 
+/* The failure that the body of an error response reports. */
+int client_refusal(const json_t *reply, Error *err);
+
 /* Fails if `event` reports an error. */
 int client_check_event(const json_t *event, Error *err);
 

@@ -121,13 +121,9 @@ static bool keeps_sandbox(const Args *args) {
     return args_get(args, "keep") || args_get(args, "detach");
 }
 
-/* The server removes a leased sandbox when this connection closes, so even SIGKILL leaves nothing. */
 static void hold_lease(void *argument) {
     Job *job = argument;
-    _free_ char *path = api_path("/v1/sandboxes/{}/lease", job->id);
-    Error err;
-    while (conn_wait_hangup(&job->lease.conn) == 0 && client_reconnect(&job->lease, &err) == 0)
-        client_call(&job->lease, "POST", path, NULL, NULL, &err);
+    sandbox_hold_lease(&job->lease, job->id);
 }
 
 static int create_and_execute(void *argument, Error *err) {
@@ -150,16 +146,6 @@ static int collect_results(void *argument, Error *err) {
     return copy_options_out(job->args, job->id, err);
 }
 
-/* Dropping the lease would do, but this way it is gone by the time we exit. */
-static void remove_sandbox(const Job *job) {
-    _client_ ApiClient client = API_CLIENT_CLOSED;
-    _free_ char *path = api_path("/v1/sandboxes/{}", job->id);
-    Error err;
-    if (client_connect_existing(&client, &err) == 0 &&
-        client_call(&client, "DELETE", path, NULL, NULL, &err) == -EREMOTEIO)
-        log_line("warning: %s", err.message);
-}
-
 static int run(const Args *args, Error *err) {
     _cleanup_(job_free) Job job;
     TRY(describe_command(args, &args->rest, args_get(args, "tty"), &job, err));
@@ -177,7 +163,7 @@ static int run(const Args *args, Error *err) {
     if (job.id && status >= 0 && !args_get(args, "detach"))
         audit_sum_up_refusals(job.id);
     if (job.id && !keeps_sandbox(args))
-        remove_sandbox(&job);
+        sandbox_discard(job.id);
     return status;
 }
 

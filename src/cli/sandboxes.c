@@ -136,6 +136,22 @@ int sandbox_create(ApiClient *client, json_t *request, char **id, Error *err) {
     return 0;
 }
 
+void sandbox_hold_lease(ApiClient *lease, const char *id) {
+    _free_ char *path = api_path("/v1/sandboxes/{}/lease", id);
+    Error err;
+    while (conn_wait_hangup(&lease->conn) == 0 && client_reconnect(lease, &err) == 0)
+        client_call(lease, "POST", path, NULL, NULL, &err);
+}
+
+void sandbox_discard(const char *id) {
+    _client_ ApiClient client = API_CLIENT_CLOSED;
+    _free_ char *path = api_path("/v1/sandboxes/{}", id);
+    Error err;
+    if (client_connect_existing(&client, &err) == 0 &&
+        client_call(&client, "DELETE", path, NULL, NULL, &err) == -EREMOTEIO)
+        log_line("warning: %s", err.message);
+}
+
 static int create(const Args *args, Error *err) {
     _client_ ApiClient client = API_CLIENT_CLOSED;
     json_auto_t *request = NULL;

@@ -13,6 +13,13 @@ int sandbox_request(const Args *args, json_t **ret, Error *err);
 /* Consumes `request`, and shows the server's warnings. The caller frees the id. */
 int sandbox_create(ApiClient *client, json_t *request, char **id, Error *err);
 
+/* The server removes a leased sandbox when this connection closes, so even SIGKILL leaves nothing. This takes
+ * the lease up again after each restart of the server, until it is cancelled. */
+void sandbox_hold_lease(ApiClient *lease, const char *id);
+
+/* Dropping the lease would do, but this way it is gone by the time we exit. */
+void sandbox_discard(const char *id);
+
 /* Each sets `key` in `object` if the option was given. */
 int option_to_text(const Args *args, const char *option, json_t *object, const char *key, Error *err);
 int option_to_number(const Args *args, const char *option, json_t *object, const char *key, Error *err);
