@@ -467,9 +467,12 @@ paths:
     post:
       summary: Create a sandbox, and wait until it is ready
       x-roles: users
-      parameters: [{name: Idempotency-Key, in: header, schema: {type: string, maxLength: 255}}]
+      parameters: [{name: Idempotency-Key, in: header, schema: {type: string, maxLength: 255}}, {name: follow, in: query, schema: *flag}]
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/NewSandbox"}}}}
-      responses: {"201": *sandbox, default: *error}
+      responses:
+        "200": {description: "With follow: the sandbox at once, and again when it is ready", content: {application/x-ndjson: {schema: *Sandbox}}}
+        "201": *sandbox
+        default: *error
     get:
       summary: List the sandboxes, oldest first
       x-roles: readers

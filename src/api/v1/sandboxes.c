@@ -16,10 +16,12 @@ enum {
 static int hand_over(Request *request, Sandbox *sandbox, json_t *warnings, Error *err) {
     if (sandbox->spec.leased)
         TRY(request_lease(request, sandbox, err));
+    if (query_flag(request, "follow"))
+        TRY(respond_line(request, sandbox_describe(sandbox)));
     TRY(sandbox_await_start(sandbox, err));
     json_t *description = sandbox_describe(sandbox);
     json_object_set(description, "warnings", warnings);
-    return respond(request, 201, description);
+    return request->streaming ? respond_line(request, description) : respond(request, 201, description);
 }
 
 /* Notes in `origin` who is asking and, if they gave an idempotency key, for what. */
