@@ -626,6 +626,16 @@ paths:
       parameters: [*id]
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Command"}}}}
       responses: {"200": *events, default: *error}
+  /v1/sandboxes/{id}/mcp:
+    post:
+      summary: The Model Context Protocol, over Streamable HTTP
+      x-roles: users
+      parameters: [*id]
+      requestBody: {description: A JSON-RPC message, content: {application/json: {schema: {type: [object, array]}}}}
+      responses:
+        "200": {description: Its answer, content: {application/json: {schema: {type: [object, array]}}, text/event-stream: {}}}
+        "202": {description: It calls for no answer}
+        default: {description: An error of JSON-RPC or of this API, content: {application/json: {schema: {type: object, required: [error]}}}}
   /v1/sandboxes/{id}/terminal:
     get: {summary: A terminal over WebSocket, x-roles: users, parameters: [*id], responses: {"101": *upgraded, default: *error}}
   /v1/sandboxes/{id}/processes:

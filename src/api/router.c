@@ -63,14 +63,19 @@ static int too_slow(int result, Error *err) {
     return result == -ETIMEDOUT ? fail(err, -ETIME, "the request came too slowly; send it at once") : result;
 }
 
-static int read_json(Request *request, Error *err) {
-    _buf_ Buf text = {};
+int router_read_json_text(Request *request, Buf *text, Error *err) {
     Conn *conn = &request->client->conn;
     if (str_equal(request->head.method, STR("GET")) && request->body.state != BODY_DONE)
         return fail(err, -EINVAL, "a GET takes no body; send none");
-    TRY(too_slow(http_read_body(conn, &request->body, MAX_JSON_BODY, &text, after(BODY_TIMEOUT), err), err));
-    if (json_count_values(buf_str(&text)) > MAX_JSON_VALUES)
+    TRY(too_slow(http_read_body(conn, &request->body, MAX_JSON_BODY, text, after(BODY_TIMEOUT), err), err));
+    if (json_count_values(buf_str(text)) > MAX_JSON_VALUES)
         return fail(err, -E2BIG, "the body holds more than %d values; send fewer", MAX_JSON_VALUES);
+    return 0;
+}
+
+static int read_json(Request *request, Error *err) {
+    _buf_ Buf text = {};
+    TRY(router_read_json_text(request, &text, err));
     return json_parse_object(buf_len(&text) ? buf_str(&text) : STR("{}"), &request->json, err);
 }
 

@@ -55,6 +55,10 @@ const char *json_text(const json_t *object, const char *key) {
     return json_string_value(json_object_get(object, key)) ?: "";
 }
 
+Str json_str(const json_t *value) {
+    return (Str){json_string_value(value) ?: "", json_string_length(value)};
+}
+
 json_t *json_sanitized(Str bytes) {
     _free_ char *text = str_dup(bytes);
     text_sanitize(text);

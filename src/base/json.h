@@ -25,6 +25,9 @@ int json_extract(json_t *value, Error *err, const char *format, ...);
 /* The string under `key`, or "". */
 const char *json_text(const json_t *object, const char *key);
 
+/* The bytes of a string, NULs included, and none for any other value. */
+Str json_str(const json_t *value);
+
 /* A string from bytes that may not be text; see text_sanitize(). */
 json_t *json_sanitized(Str bytes);
 

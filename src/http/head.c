@@ -145,6 +145,7 @@ Str http_reason(unsigned status) {
         {101, "Switching Protocols"},
         {200, "OK"},
         {201, "Created"},
+        {202, "Accepted"},
         {204, "No Content"},
         {303, "See Other"},
         {400, "Bad Request"},

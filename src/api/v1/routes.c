@@ -79,6 +79,8 @@ const Route v1_routes[] = {
     {"GET", SANDBOX "/archive", v1_read_archive, MAY_USE},
     {"PUT", SANDBOX "/archive", v1_write_archive, MAY_USE, ROUTE_STREAMS_BODY},
 
+    {"POST", SANDBOX "/mcp", v1_mcp, MAY_USE, ROUTE_STREAMS_BODY},
+
     {"GET", SANDBOX "/ports/{port}", v1_describe_port, MAY_USE},
     {"GET", SANDBOX "/ports/{port}/tunnel", v1_tunnel, MAY_USE, ROUTE_HALF_CLOSES},
 

@@ -59,6 +59,8 @@ int v1_watch_files(Request *request, Error *err);
 int v1_read_archive(Request *request, Error *err);
 int v1_write_archive(Request *request, Error *err);
 
+int v1_mcp(Request *request, Error *err);
+
 int v1_describe_port(Request *request, Error *err);
 int v1_tunnel(Request *request, Error *err);
 
