@@ -58,7 +58,8 @@ host_sources = files(
   'api/v1/templates.c', 'api/v1/terminal.c',
   'cli/approvals.c', 'cli/args.c', 'cli/audit.c', 'cli/autostart.c', 'cli/build.c', 'cli/client.c',
   'cli/commands.c', 'cli/completion.c', 'cli/copy.c', 'cli/doctor.c', 'cli/endpoint.c', 'cli/exec.c',
-  'cli/files.c', 'cli/help.c', 'cli/keys.c', 'cli/lifecycle.c', 'cli/policy.c', 'cli/port.c', 'cli/print.c',
-  'cli/processes.c', 'cli/registries.c', 'cli/roles.c', 'cli/sandboxes.c', 'cli/secrets.c', 'cli/serve.c',
-  'cli/session.c', 'cli/setup.c', 'cli/streams.c', 'cli/templates.c', 'cli/terminal.c',
+  'cli/files.c', 'cli/help.c', 'cli/keys.c', 'cli/lifecycle.c', 'cli/mcp.c', 'cli/mcp_relay.c',
+  'cli/policy.c', 'cli/port.c', 'cli/print.c', 'cli/processes.c', 'cli/registries.c', 'cli/roles.c',
+  'cli/sandboxes.c', 'cli/secrets.c', 'cli/serve.c', 'cli/session.c', 'cli/setup.c', 'cli/streams.c',
+  'cli/templates.c', 'cli/terminal.c',
 )

@@ -25,6 +25,7 @@ static const struct {
     {&cp_command},
     {file_commands, true},
     {&port_command},
+    {&mcp_command},
     {policy_commands, true},
     {approval_commands, true},
     {&audit_command},
