@@ -116,7 +116,7 @@ const CliCommand mcp_command = {
     .operands = "",
     .summary = "Serve MCP on stdin and stdout, with tools that act in a fresh sandbox",
     .example = "airlock mcp --allow group:packages --copy ./app:app",
-    .options = {sandbox_options, env_options,
+    .options = {SANDBOX_OPTIONS, env_options,
                 (const Option[]){{"keep", 0, NULL, "leave the sandbox running afterwards"},
                                  {"sandbox", 0, "ID", "use this sandbox instead; it takes no other option"},
                                  {}}},
