@@ -99,6 +99,7 @@ bench: images
 	@scripts/install-packages test
 	@$(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/home $(PYTHON) bench/first_output.py build/airlock
 	@$(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/home $(PYTHON) bench/checkpoints.py build/airlock
+	@$(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/home $(PYTHON) bench/rebuild.py build/airlock
 
 clean:
 	$(AS_ROOT) rm -rf build
