@@ -271,7 +271,8 @@ def test_what_is_not_an_image(home, tmp_path):
 
 
 CLIENTS = {
-    "openssl": "openssl s_client -quiet -verify_return_error -verify_hostname api.test api.test:$PORT </opt/request",
+    "openssl": "openssl s_client -quiet -verify_return_error -verify_hostname api.test api.test:$PORT"
+    " </opt/request",
     "python": """python3 -c "import urllib.request as u; print(u.urlopen('$URL').read())" """,
     "certifi": """env -u SSL_CERT_FILE PYTHONPATH=/opt python3 -c "import certifi, ssl, urllib.request as u
 print(u.urlopen('$URL', context=ssl.create_default_context(cafile=certifi.where())).read())" """,
@@ -282,7 +283,11 @@ print(u.urlopen('$URL', context=ssl.create_default_context(cafile=certifi.where(
 }
 GO = """package main
 import ("io"; "net/http"; "os")
-func main() { answer, err := http.Get(os.Args[1]); if err != nil { panic(err) }; io.Copy(os.Stdout, answer.Body) }
+func main() {
+    answer, err := http.Get(os.Args[1])
+    if err != nil { panic(err) }
+    io.Copy(os.Stdout, answer.Body)
+}
 """
 JAVA = """public class Fetch { public static void main(String[] urls) throws Exception {
     new java.net.URL(urls[0]).openStream().transferTo(System.out); } }

@@ -56,14 +56,12 @@ def layer(*entries):
 
 def busybox():
     """A small system, with the user `app`."""
-    applets = (
-        "sh cat echo id ls mkdir pwd rm sleep stat test touch wget httpd find sort chmod ln head".split()
-    )
+    applets = "sh cat echo id ls mkdir pwd rm sleep stat test touch wget httpd find sort chmod ln head"
     return layer(
         entry("bin/"),
         program("bin/busybox", TOOLS / "busybox"),
         program("bin/survey", TOOLS / "survey"),
-        *(link(f"bin/{applet}", "busybox") for applet in applets),
+        *(link(f"bin/{applet}", "busybox") for applet in applets.split()),
         entry("etc/"),
         entry("etc/passwd", b"root:x:0:0::/root:/bin/sh\napp:x:1200:1300::/srv:/bin/sh\n"),
         entry("etc/group", b"root:x:0:\napp:x:1300:\nstaff:x:50:\n"),
@@ -161,9 +159,9 @@ class TokenService(LoopbackServer):
     def __init__(self, folder, credentials, certificate):
         super().__init__(self.Handler, certificate)
         self.credentials, self.key, self.root = credentials, folder / "token.key", folder / "token.pem"
-        request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=tokens -days 1".split()
+        request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=tokens -days 1"
         subprocess.run(
-            [*request, "-keyout", self.key, "-out", self.root], check=True, stderr=subprocess.DEVNULL
+            [*request.split(), "-keyout", self.key, "-out", self.root], check=True, stderr=subprocess.DEVNULL
         )
 
     def sign(self, name, actions):
