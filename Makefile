@@ -33,6 +33,11 @@ build/venv/installed: scripts/lint-requirements.txt
 	build/venv/bin/pip install --quiet --requirement $<
 	@touch $@
 
+build/node/installed: package-lock.json
+	@scripts/install-packages build
+	scripts/install-npm build/node
+	@touch $@
+
 PEERS := $(patsubst tests/system/peers/%.txt,build/peers/%,$(wildcard tests/system/peers/*.txt))
 
 tools: $(addprefix build/tools/,busybox docker-registry nginx survey survey-musl vim) $(PEERS)
@@ -67,7 +72,7 @@ build/tools/survey-musl: tests/system/peers/survey.c | build/tools/busybox
 build/tools/vim:
 	$(AS_ROOT) scripts/unpack-tool vim-tiny usr/bin/vim.tiny $@
 
-lint: sanitized build/venv/installed
+lint: sanitized build/venv/installed build/node/installed
 	@scripts/install-packages lint
 	scripts/lint
 
