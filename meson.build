@@ -28,6 +28,9 @@ endif
 add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
 
 subdir('src')
+host_sources += custom_target(output: 'stock_files.c', depfile: 'stock_files.d',
+                              command: [find_program('scripts/embed-templates'),
+                                        meson.project_source_root() / 'templates', '@OUTPUT@', '@DEPFILE@'])
 includes = include_directories('src')
 libraries = []
 foreach name : ['jansson', 'libbrotlidec', 'libcares', 'libevent_core', 'libidn2', 'libnghttp2', 'libpsl',

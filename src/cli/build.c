@@ -12,6 +12,8 @@
 #include "cli/print.h"
 #include "cli/registries.h"
 #include "cli/sandboxes.h"
+#include "cli/stock.h"
+#include "image/stock.h"
 #include "template/recipe.h"
 
 #define DEFAULT_DISK (10 * GIB)
@@ -187,6 +189,10 @@ static int ask_server(Job *job, json_t **ret, Error *err) {
     return 0;
 }
 
+static void print_template(const Args *args, json_t *template) {
+    args_get(args, "json") ? print_json(template) : print_lines(str_from(json_text(template, "digest")));
+}
+
 static int build_in_rounds(Job *job, Error *err) {
     for (int round = 0; round < MAX_ROUNDS; round++) {
         json_auto_t *last = NULL;
@@ -194,8 +200,7 @@ static int build_in_rounds(Job *job, Error *err) {
         json_t *template = json_object_get(last, "template");
         if (template) {
             print_warnings(last);
-            args_get(job->args, "json") ? print_json(template)
-                                        : print_lines(str_from(json_text(template, "digest")));
+            print_template(job->args, template);
             return 0;
         }
         TRY(upload_all(job, json_object_get(last, "uploads"), err));
@@ -204,7 +209,24 @@ static int build_in_rounds(Job *job, Error *err) {
                 "the server keeps losing this build's uploads; raise build_cache in its config.yaml");
 }
 
+static int build_stock(const Args *args, Error *err) {
+    const char *name = args->operands.items[0];
+    json_auto_t *template = NULL;
+    for (size_t i = 0; i < args->names.count; i++)
+        if (!streq(args->names.items[i], "no-cache") && !streq(args->names.items[i], "json"))
+            return fail(err, -EINVAL,
+                        "\"%s\" comes with Airlock, and takes no --%s; give your own another name", name,
+                        args->names.items[i]);
+    TRY(stock_set_up(name, args_get(args, "no-cache"), err));
+    TRY(find_template(name, &template, err));
+    print_template(args, template);
+    return 0;
+}
+
 static int build(const Args *args, Error *err) {
+    if (stock_find(args->operands.items[0]) && args->operands.count == 1 && !args_get(args, "image"))
+        return build_stock(args, err);
+
     const RegistryAccess access = registry_access();
     _cleanup_(job_free) Job job = {.args = args, .disk = DEFAULT_DISK};
     TRY(make_plan(&job, &access, err));

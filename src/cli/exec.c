@@ -7,6 +7,7 @@
 #include "cli/copy.h"
 #include "cli/sandboxes.h"
 #include "cli/session.h"
+#include "cli/stock.h"
 #include "cli/terminal.h"
 
 static const Option exec_options[] = {
@@ -150,6 +151,7 @@ static int run(const Args *args, Error *err) {
     _cleanup_(job_free) Job job;
     TRY(describe_command(args, &args->rest, args_get(args, "tty"), &job, err));
     TRY(sandbox_request(args, &job.sandbox, err));
+    TRY(stock_provide(job.sandbox, err));
     int status = session_guard(&job.session, create_and_execute, &job, err);
 
     /* However the command ended. Its own failure is the one to report, if both fail. */

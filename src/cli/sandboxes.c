@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/copy.h"
 #include "cli/print.h"
+#include "cli/stock.h"
 #include "config/policy_file.h"
 
 const Option policy_options[] = {
@@ -157,6 +158,7 @@ static int create(const Args *args, Error *err) {
     json_auto_t *request = NULL;
     _free_ char *id = NULL;
     TRY(sandbox_request(args, &request, err));
+    TRY(stock_provide(request, err));
     TRY(client_connect(&client, err));
     TRY(sandbox_create(&client, TAKE(request), &id, err));
 

@@ -9,18 +9,20 @@
 #include "cli/client.h"
 #include "cli/commands.h"
 #include "config/config.h"
-#include "image/base.h"
 #include "image/debian.h"
 #include "image/initrd.h"
 #include "image/kernel.h"
 #include "image/packages.h"
 #include "image/release.h"
+#include "image/stock_build.h"
 #include "vmm/vmm.h"
 
 #define SETUP_LOCK "setup.lock"
 
 typedef struct {
     const char *folder, *url, *sha256; /* where Firecracker comes from */
+    const StockTemplate *template;
+    bool rebuilds;
     const VmmDriver *driver;
     Error why;
 } Setup;
@@ -52,11 +54,11 @@ static int pack_agent(const Setup *setup, Error *err) {
     return r;
 }
 
-static int build_base(const Setup *setup, Error *err) {
-    if (path_exists(BASE_TEMPLATE))
+static int build_template(const Setup *setup, Error *err) {
+    if (!setup->rebuilds && stock_is_current(setup->template))
         return 0;
-    log_line("building the template \"base\", which takes a minute or two");
-    return base_template_install(err) ?: 1;
+    log_line("building the template \"%s\", which takes a minute or two", setup->template->name);
+    return stock_build(setup->template, err) ?: 1;
 }
 
 static int find_packages(const Setup *setup, Error *err) {
@@ -69,14 +71,15 @@ static int find_packages(const Setup *setup, Error *err) {
 static int take_snapshot(const Setup *setup, Error *err) {
     _client_ ApiClient client = API_CLIENT_CLOSED;
     json_auto_t *reply = NULL;
+    _free_ char *path = api_path("/v1/templates/{}/snapshots", setup->template->name);
     TRY(client_connect(&client, err));
-    int r = client_call(&client, "POST", "/v1/templates/base/snapshots", NULL, &reply, err);
+    int r = client_call(&client, "POST", path, NULL, &reply, err);
     if (client.started_server)
         client_stop_server(&client, NULL);
     TRY(r);
     bool built = json_is_true(json_object_get(reply, "built"));
     if (built)
-        log_line("booted \"base\" and took its snapshot");
+        log_line("booted \"%s\" and took its snapshot", setup->template->name);
     return built;
 }
 
@@ -87,7 +90,7 @@ static int clear_scratch(Error *err) {
 
 static int run_steps(const Setup *setup, Error *err) {
     static int (*const steps[])(const Setup *, Error *) = {get_firecracker, get_kernel,    pack_agent,
-                                                           build_base,      find_packages, take_snapshot};
+                                                           build_template,  find_packages, take_snapshot};
     int changes = 0;
     FOR_EACH(step, steps) {
         TRY(clear_scratch(err));
@@ -111,6 +114,16 @@ static int choose_driver(Setup *setup, Error *err) {
     return setup->driver->has_jailer ? 0 : setup->driver->locate(&program, err);
 }
 
+static int choose_template(Setup *setup, const char *name, Error *err) {
+    _buf_ Buf names = {};
+    if ((setup->template = stock_find(name)))
+        return 0;
+    for (const StockTemplate *stock = stock_templates; stock->name; stock++)
+        buf_printf(&names, "%s%s", buf_len(&names) ? ", " : "", stock->name);
+    return fail(err, -ENOENT, "no template \"%.64s\" comes with Airlock; give --template one of: %s", name,
+                buf_cstr(&names));
+}
+
 static int check_options(const Setup *setup, Error *err) {
     if (setup->folder && setup->url)
         return fail(err, -EINVAL, "--firecracker and --firecracker-url contradict each other; give one");
@@ -128,7 +141,9 @@ static int setup(const Args *args, Error *err) {
                     given);
     Setup setup = {.folder = folder,
                    .url = args_get(args, "firecracker-url"),
-                   .sha256 = args_get(args, "firecracker-sha256")};
+                   .sha256 = args_get(args, "firecracker-sha256"),
+                   .rebuilds = args_get(args, "rebuild")};
+    TRY(choose_template(&setup, args_get(args, "template") ?: BASE_TEMPLATE, err));
     TRY(check_options(&setup, err));
     TRY(require_root("`airlock setup`", err));
     TRY(home_enter(err));
@@ -150,9 +165,11 @@ static int setup(const Args *args, Error *err) {
 const CliCommand setup_command = {
     .name = "setup",
     .operands = "",
-    .summary = "Get the kernel and Firecracker, and build the base template",
+    .summary = "Get the kernel and Firecracker, and build a stock template",
     .example = "sudo airlock setup",
     .options = {(const Option[]){
+        {"template", 0, "NAME", "the stock template to build and boot (default: base)"},
+        {"rebuild", 0, NULL, "build it again, with Debian's latest packages"},
         {"firecracker", 0, "DIR", "use the `firecracker` and `jailer` in this folder"},
         {"firecracker-url", 0, "URL",
          "download the release archive from here (default: " FIRECRACKER_VERSION " from GitHub)"},

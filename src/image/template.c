@@ -8,6 +8,7 @@
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/home.h"
+#include "image/stock.h"
 
 int template_name_parse(const char *text, TemplateName *ret, Error *err) {
     Str name, tag;
@@ -39,7 +40,12 @@ static int missing(const char *tenant, const char *name, Error *err) {
     templates_list(tenant, &names);
     for (size_t i = 0; i < names.count; i++)
         buf_printf(&list, "%s%s", i ? ", " : "", names.items[i]);
-    if (names.count == 0 || streq(name, "base"))
+    if (stock_find(name) && !streq(name, BASE_TEMPLATE))
+        return fail(err, -ENOENT,
+                    "the template \"%s\" is not built yet; run `sudo airlock setup --template %s` on the "
+                    "server's host",
+                    name, name);
+    if (names.count == 0 || streq(name, BASE_TEMPLATE))
         return fail(err, -ENOENT,
                     "there is no template \"%.64s\"; run `sudo airlock setup` to build \"base\"", name);
     return fail(err, -ENOENT, "there is no template \"%.64s\"; give --template one of: %s", name,

@@ -2,6 +2,7 @@
 
 #include "base/fs.h"
 #include "base/home.h"
+#include "image/stock.h"
 #include "sandbox/admission.h"
 #include "sandbox/owner.h"
 #include "sandbox/saving.h"
@@ -17,7 +18,7 @@ static Folder folder_of(const char *tenant, const TemplateName *name) {
 
 static int parse_own(const char *text, TemplateName *ret, Error *err) {
     TRY(template_name_parse(text, ret, err));
-    if (streq(ret->name, "base") || path_exists(folder_at(HOME_TEMPLATES "/%s", ret->name).path))
+    if (stock_find(ret->name) || path_exists(folder_at(HOME_TEMPLATES "/%s", ret->name).path))
         return fail(err, -EACCES, "the template \"%s\" is common to all tenants, and stays; name another",
                     ret->name);
     return 0;

@@ -65,6 +65,12 @@ def test_setup_does_nothing_the_second_time(own_home):
 
 
 @pytest.mark.any_vmm
+def test_only_stock_templates_are_set_up_and_they_take_no_options(empty_home):
+    assert "one of: base" in empty_home.refuse("setup", "--template", "../base")
+    assert "takes no --cpus" in empty_home.refuse("template", "build", "base", "--cpus", "2")
+
+
+@pytest.mark.any_vmm
 def test_firecracker_is_downloaded_checked_and_installed(own_home, mirror):
     own_home("setup", f"{mirror.option}/moved", mirror.digest())
     for name in ("firecracker", "jailer"):

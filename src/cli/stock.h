@@ -1,0 +1,11 @@
+/* Stock templates, for the commands that meet one that has yet to be built. */
+#pragma once
+
+#include "base/json.h"
+
+/* Runs `airlock setup` for it, and shows its progress. */
+int stock_set_up(const char *name, bool afresh, Error *err);
+
+/* Builds the template of a request for a sandbox, if that is called for and we are the one to do it. If we
+ * are not, the server will say who is. */
+int stock_provide(const json_t *request, Error *err);
