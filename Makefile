@@ -49,6 +49,16 @@ build/peers/%: tests/system/peers/%.txt | build/venv/installed
 	build/venv/bin/pip install --quiet --target $@.new --requirement $<
 	@mv $@.new $@
 
+tools: build/peers/e2b-js
+
+build/peers/e2b-js: tests/system/peers/e2b-js/package.json
+	@command -v npm >/dev/null || scripts/install-packages node
+	rm -rf $@ $@.new
+	mkdir -p $@.new
+	cp $< $@.new
+	npm install --prefix $@.new --loglevel=error --ignore-scripts --no-audit --no-fund
+	@mv $@.new $@
+
 # Debian has no S3 server that checks signatures. Without micromamba, its test is skipped.
 build/peers/seaweedfs:
 	if command -v micromamba; then micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge seaweedfs; fi

@@ -372,6 +372,16 @@ paths:
         default: *error
   /v1/shutdown:
     post: {summary: Stop the server, x-roles: operator, responses: {"204": *done, default: *error}}
+  /v1/e2b:
+    post:
+      summary: Open the server's port to E2B's clients, and keep a server that started itself running
+      x-roles: readers
+      responses:
+        "200":
+          description: Where they find it, from the server's own host
+          content:
+            application/json:
+              schema: {type: object, required: [url, domain], properties: {url: *text, domain: *text}}
   /v1/space:
     get:
       summary: Where the disk space has gone

@@ -21,6 +21,7 @@ static const struct ErrorKind {
     {ENOTDIR, 400, "invalid", false},
     {ELOOP, 400, "invalid", false},
     {EXDEV, 400, "invalid", false},
+    {EUSERS, 400, "invalid", false},
     {ENAMETOOLONG, 400, "invalid", false},
     {EKEYREJECTED, 401, "unauthenticated", false},
     {EACCES, 403, "forbidden", false},
@@ -72,6 +73,8 @@ static void fill_head(Request *request, HttpHead *head, Str content_type) {
         http_add_field(head, STR("WWW-Authenticate"), STR("Bearer"));
     if (head->status == 429 || head->status == 503)
         http_add_field(head, STR("Retry-After"), STR("1"));
+    FOR_EACH_OF(field, request->extra.fields, request->extra.n_fields)
+        http_add_field(head, field->name, field->value);
     request->status = head->status;
 }
 
@@ -142,10 +145,14 @@ int respond_end(Request *request, int result, const Error *err) {
         return end_stream(request, result, err);
     if (request->status)
         return result;
-    if (result < 0)
-        return respond(request, classify(result)->status,
-                       json_pack("{so}", "error", describe_error(result, err)));
-    return respond(request, 204, NULL);
+    if (result >= 0)
+        return respond(request, 204, NULL);
+    unsigned status = classify(result)->status;
+    json_t *body =
+        request->error_shape
+            ? request->error_shape(&status, result, err->message[0] ? err->message : strerror(-result))
+            : json_pack("{so}", "error", describe_error(result, err));
+    return respond(request, status, body);
 }
 
 int request_claim(Request *request, const char *tenant, const char *key, Error *err) {

@@ -6,6 +6,9 @@
 
 #define JSON_LINES "application/x-ndjson"
 
+/* The body of an error response, for an API that does not spell them as /v1 does. */
+typedef json_t *(*ErrorShape)(unsigned *status, int result, const char *message);
+
 typedef struct {
     Client *client;
     Fleet *fleet;
@@ -16,6 +19,9 @@ typedef struct {
     json_t *json;    /* the body, unless the route streams it */
     unsigned status; /* once it has been answered */
     bool streaming, streams_lines;
+    Sandbox *sandbox; /* whose own token has let it in, in the place of a key; borrowed */
+    ErrorShape error_shape;
+    HttpHead extra; /* fields to add to the response */
 } Request;
 
 typedef enum {

@@ -24,7 +24,7 @@ PortToken port_token(const char *port_secret, uint16_t port, Str key) {
     return token;
 }
 
-static bool check(Str given, const char *port_secret, uint16_t port, PortToken *ret) {
+bool port_token_check(Str given, const char *port_secret, uint16_t port, PortToken *ret) {
     Str key, digest;
     if (!str_cut(given, '.', &key, &digest))
         return false;
@@ -49,10 +49,10 @@ TokenPlace port_find_token(const HttpHead *request, const char *port_secret, uin
                            Buf *cookies) {
     _buf_ Buf linked = {};
     if (url_query_get(request->target, STR(PORT_TOKEN_NAME), &linked) &&
-        check(buf_str(&linked), port_secret, port, ret))
+        port_token_check(buf_str(&linked), port_secret, port, ret))
         return TOKEN_IN_LINK;
 
-    bool found = check(http_field(request, STR(PORT_TOKEN_FIELD)), port_secret, port, ret);
+    bool found = port_token_check(http_field(request, STR(PORT_TOKEN_FIELD)), port_secret, port, ret);
     for (size_t i = 0; i < request->n_fields; i++) {
         if (!str_equal_nocase(request->fields[i].name, STR("Cookie")))
             continue;
@@ -61,7 +61,7 @@ TokenPlace port_find_token(const HttpHead *request, const char *port_secret, uin
             if (!str_strip_prefix(&pair, STR(PORT_TOKEN_NAME "=")))
                 buf_printf(cookies, "%s%.*s", buf_len(cookies) ? "; " : "", (int)pair.len, pair.ptr);
             else if (!found && is_from_own_origin(request))
-                found = check(pair, port_secret, port, ret);
+                found = port_token_check(pair, port_secret, port, ret);
         }
     }
     return found ? TOKEN_IN_HEAD : TOKEN_ABSENT;

@@ -17,6 +17,7 @@ typedef struct {
 } PortToken;
 
 PortToken port_token(const char *port_secret, uint16_t port, Str key);
+bool port_token_check(Str given, const char *port_secret, uint16_t port, PortToken *ret);
 
 typedef enum {
     TOKEN_ABSENT,

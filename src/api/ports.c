@@ -1,6 +1,5 @@
 #include "api/ports.h"
 
-#include "api/port_token.h"
 #include "base/alloc.h"
 #include "base/socket.h"
 #include "http/url.h"
@@ -224,7 +223,7 @@ static void rewrite(HttpHead *head, Str cookies) {
         http_add_field(head, STR("Connection"), STR("close"));
 }
 
-static int forward(Request *request, Sandbox *sandbox, uint16_t port, Str cookies, Error *err) {
+int port_forward(Request *request, Sandbox *sandbox, uint16_t port, Str cookies, Error *err) {
     _cleanup_(tunnel_free) Tunnel tunnel = {.request = request, .err = err};
     _buf_ Buf head = {};
     TRY(sandbox_wake(sandbox, err));
@@ -236,9 +235,7 @@ static int forward(Request *request, Sandbox *sandbox, uint16_t port, Str cookie
     return carry(&tunnel);
 }
 
-/* Returns the id that the connection counts against: the key's, or else the sandbox's. NULL if the key is
- * gone. */
-static const char *holder_of(const PortToken *token, const Sandbox *sandbox) {
+const char *port_token_holder(const PortToken *token, const Sandbox *sandbox) {
     if (!token->key[0])
         return sandbox_id(sandbox);
     return store_has_key(sandbox->fleet->database, token->key) ? token->key : NULL;
@@ -254,10 +251,10 @@ int port_proxy(Request *request, Error *err) {
     TokenPlace place = sandbox ? port_find_token(&request->head, json_text(sandbox->spec.json, "port_secret"),
                                                  port, &token, &cookies)
                                : TOKEN_ABSENT;
-    const char *holder = place == TOKEN_ABSENT ? NULL : holder_of(&token, sandbox);
+    const char *holder = place == TOKEN_ABSENT ? NULL : port_token_holder(&token, sandbox);
     if (!holder)
         return fail(err, -EKEYREJECTED, "this port needs its token; open the link from `airlock port --url`");
     TRY(request_claim(request, sandbox->spec.tenant, holder, err));
     return place == TOKEN_IN_LINK ? sign_in(request, &token)
-                                  : forward(request, sandbox, port, buf_str(&cookies), err);
+                                  : port_forward(request, sandbox, port, buf_str(&cookies), err);
 }

@@ -6,10 +6,18 @@
 #pragma once
 
 #include "api/api.h"
+#include "api/port_token.h"
 
 /* Whether the request's Host is a port's. Such a request never reaches the API. */
 bool port_is_addressed(const HttpHead *request);
 int port_proxy(Request *request, Error *err);
+
+/* For a request that has been let in. `cookies` are the guest's own. */
+int port_forward(Request *request, Sandbox *sandbox, uint16_t port, Str cookies, Error *err);
+
+/* The id that a connection with that token counts against: the key's, or else the sandbox's. NULL if the key
+ * is gone. */
+const char *port_token_holder(const PortToken *token, const Sandbox *sandbox);
 
 /* {"url", "link", "token"} */
 int port_describe(const Request *request, const Sandbox *sandbox, uint16_t port, json_t **ret, Error *err);

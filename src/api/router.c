@@ -1,5 +1,6 @@
 #include "api/router.h"
 
+#include "api/e2b/front.h"
 #include "api/ports.h"
 #include "base/log.h"
 #include "base/socket.h"
@@ -16,6 +17,7 @@ enum {
 
 static void request_free(Request *request) {
     http_head_free(&request->head);
+    http_head_free(&request->extra);
     http_body_free(&request->body);
     strv_free(&request->parameters);
     json_decref(request->json);
@@ -41,7 +43,7 @@ static bool path_matches(Str pattern, Str path, Strv *parameters) {
     return path.len == 0;
 }
 
-static int find_route(Request *request, const Route *routes, const Route **ret, Error *err) {
+int router_find(Request *request, const Route *routes, const Route **ret, Error *err) {
     Str path = url_path(request->head.target);
     _buf_ Buf methods = {};
     for (const Route *route = routes; route->method; route++) {
@@ -56,6 +58,8 @@ static int find_route(Request *request, const Route *routes, const Route **ret, 
     if (buf_len(&methods))
         return fail(err, -ENOTTY, "%.*s does not take that method; use %s", STR_ARG(path),
                     buf_cstr(&methods));
+    if (request->error_shape)
+        return fail(err, -EOPNOTSUPP, "Airlock does not support %.*s; " E2B_SEE_DOCS, STR_ARG(path));
     return fail(err, -ENOENT, "there is no route %.*s; they all begin with /v1", STR_ARG(path));
 }
 
@@ -63,14 +67,23 @@ static int too_slow(int result, Error *err) {
     return result == -ETIMEDOUT ? fail(err, -ETIME, "the request came too slowly; send it at once") : result;
 }
 
+static int check_value_count(Str text, Error *err) {
+    if (json_count_values(text) > MAX_JSON_VALUES)
+        return fail(err, -E2BIG, "the body holds more than %d values; send fewer", MAX_JSON_VALUES);
+    return 0;
+}
+
+int router_parse_json(Str text, json_t **ret, Error *err) {
+    TRY(check_value_count(text, err));
+    return json_parse_object(text, ret, err);
+}
+
 int router_read_json_text(Request *request, Buf *text, Error *err) {
     Conn *conn = &request->client->conn;
     if (str_equal(request->head.method, STR("GET")) && request->body.state != BODY_DONE)
         return fail(err, -EINVAL, "a GET takes no body; send none");
     TRY(too_slow(http_read_body(conn, &request->body, MAX_JSON_BODY, text, after(BODY_TIMEOUT), err), err));
-    if (json_count_values(buf_str(text)) > MAX_JSON_VALUES)
-        return fail(err, -E2BIG, "the body holds more than %d values; send fewer", MAX_JSON_VALUES);
-    return 0;
+    return check_value_count(buf_str(text), err);
 }
 
 static int read_json(Request *request, Error *err) {
@@ -123,20 +136,26 @@ static int authorize(Request *request, const Route *route, Error *err) {
                 route->roles == MAY_OPERATE ? "run it as root on the server's host" : "ask an admin");
 }
 
-static int dispatch(Request *request, const Route *routes, Error *err) {
-    const Route *route;
-    TRY(too_slow(http_read_request(&request->client->conn, &request->head, after(HEAD_TIMEOUT), err), err));
-    request->body = http_body_start(&request->head);
-    if (port_is_addressed(&request->head))
-        return port_proxy(request, err);
-
-    TRY(find_route(request, routes, &route, err));
-    TRY(authorize(request, route, err));
+int router_run(Request *request, const Route *route, Error *err) {
     TRY(request_continue(request));
     if (!(route->flags & ROUTE_STREAMS_BODY))
         TRY(read_json(request, err));
     return route->flags & ROUTE_HALF_CLOSES ? route->handle(request, err)
                                             : handle_while_connected(request, route, err);
+}
+
+static int dispatch(Request *request, const Route *routes, Error *err) {
+    const Route *route;
+    TRY(too_slow(http_read_request(&request->client->conn, &request->head, after(HEAD_TIMEOUT), err), err));
+    request->body = http_body_start(&request->head);
+    if (e2b_is_for_sandbox(request))
+        return e2b_serve_sandbox(request, err);
+    if (port_is_addressed(&request->head))
+        return port_proxy(request, err);
+
+    TRY(router_find(request, e2b_adopt(request) ?: routes, &route, err));
+    TRY(authorize(request, route, err));
+    return router_run(request, route, err);
 }
 
 /* Reads that went well are only counted. Queries stay out, as they hold tokens and guests' paths. */
@@ -165,7 +184,7 @@ static bool serve_request(Client *client, const Route *routes) {
         return false;
 
     /* A stranger keeps no connection. */
-    request.head.keep_alive &= (request.caller.role & MAY_READ) != 0;
+    request.head.keep_alive &= request.sandbox || request.caller.role & MAY_READ;
     int sent = respond_end(&request, r, &err);
     account_for(&request, r < 0 ? &err : NULL);
     if (sent >= 0 && !request.head.keep_alive)

@@ -128,7 +128,7 @@ static bool is_idle(const Server *server) {
             (sandbox->state == SANDBOX_SUSPENDED ? server->port_is_open /* a link may wake it */
                                                  : sandbox->state != SANDBOX_FAILED))
             return false;
-    return LIST_EMPTY(&server->clients);
+    return LIST_EMPTY(&server->clients) && !server->address_is_given_out;
 }
 
 static int serve(Server *server, Error *err) {

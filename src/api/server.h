@@ -31,7 +31,8 @@ struct Server {
     FiberGroup tasks;
     int signals;
     bool port_is_open;
-    uint64_t responses[6]; /* by the first digit of their status */
+    bool address_is_given_out; /* to programs that cannot start a server, so it does not exit once idle */
+    uint64_t responses[6];     /* by the first digit of their status */
     Pace logged;
 };
 

@@ -26,6 +26,7 @@ static const struct {
     {file_commands, true},
     {&port_command},
     {&mcp_command},
+    {&e2b_env_command},
     {policy_commands, true},
     {approval_commands, true},
     {&audit_command},

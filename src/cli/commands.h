@@ -6,6 +6,7 @@ extern const CliCommand setup_command, doctor_command, serve_command, shutdown_c
 extern const CliCommand run_command, exec_command, shell_command, ps_command, logs_command, kill_command;
 extern const CliCommand cp_command, port_command, extend_command, events_command, completion_command;
 extern const CliCommand create_command, ls_command, inspect_command, rm_command, audit_command, df_command;
+extern const CliCommand e2b_env_command;
 extern const CliCommand mcp_command, template_build_command;
 
 extern const CliCommand file_commands[], key_commands[], secret_commands[], policy_commands[],

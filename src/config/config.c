@@ -101,6 +101,10 @@ static int set_encrypt_saves(void *target, YamlNode node, Error *err) {
     return yaml_take_flag(node, &((Config *)target)->encrypt_saves, err);
 }
 
+static int set_public_ports(void *target, YamlNode node, Error *err) {
+    return yaml_take_flag(node, &((Config *)target)->public_ports, err);
+}
+
 static int set_limit(void *target, YamlNode key, YamlNode value, Error *err) {
     for (Resource i = 0; i < RESOURCE_COUNT; i++) {
         uint64_t *limit = &((Allowance *)target)->of[i];
@@ -143,6 +147,7 @@ static int set_all(void *target, YamlNode node, Error *err) {
         {"listen", set_listen},
         {"tls", set_tls},
         {"port_domain", set_port_domain},
+        {"public_ports", set_public_ports},
         {"watchdog", set_watchdog},
         {"capacity", set_capacity},
         {"quota", set_quota},

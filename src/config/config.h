@@ -67,6 +67,7 @@ typedef struct {
     usec_t audit_retention; /* NEVER to keep all */
     char *master_key;       /* a file's path */
     bool encrypt_saves;
+    bool public_ports;    /* of sandboxes made through E2B's API */
     uint64_t build_cache; /* for each tenant */
     Allowance capacity, quota;
     TenantConfig *tenants;

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/fs.h"
 
 enum {
     MAX_GROUPS = 256
@@ -27,7 +28,7 @@ static int find_user(const char *user, Account *ret, Error *err) {
            !(numeric ? entry->pw_uid == number : streq(entry->pw_name, user))) {
     }
     if (!entry && !numeric)
-        return fail(err, -EINVAL, "the sandbox has no user \"%.64s\"; name one from its /etc/passwd", user);
+        return fail(err, -EUSERS, "the sandbox has no user \"%.64s\"; name one from its /etc/passwd", user);
     if (entry) {
         account.uid = entry->pw_uid;
         account.gid = entry->pw_gid;
@@ -65,6 +66,17 @@ void account_set_folder(Str path) {
     starting_folder = path.len ? str_dup(path) : NULL;
 }
 
+char *account_resolve(const Account *account, Str path) {
+    if (path.len == 0)
+        return xstrdup(starting_folder ?: path_exists(account->home) ? account->home : "/");
+    bool is_absolute = path.ptr[0] == '/';
+    if (!str_strip_prefix(&path, STR("~/")) && str_equal(path, STR("~")))
+        path = STR("");
+    _free_ char *whole = xasprintf("%s/%.*s", is_absolute ? "" : account->home, (int)path.len, path.ptr);
+    _free_ char *clean = path_clean(str_from(whole));
+    return xasprintf("/%s", clean);
+}
+
 int account_assume(const Account *account, Error *err) {
     gid_t groups[MAX_GROUPS] = {account->gid};
     size_t n_groups = 1;
@@ -78,4 +90,37 @@ int account_assume(const Account *account, Error *err) {
         return fail_errno(err, "cannot become %s", account->name);
     return chdir(starting_folder ?: account->home) < 0 && chdir("/") < 0 ? fail_errno(err, "cannot enter /")
                                                                          : 0;
+}
+
+typedef struct {
+    unsigned id;
+    char name[64];
+} LastName;
+
+/* Both files begin each line with NAME:PASSWORD:ID. A listing asks for the same one again and again. */
+static const char *name_in(const char *path, unsigned id, LastName *last) {
+    if (last->name[0] && last->id == id)
+        return last->name;
+    _buf_ Buf text = {};
+    last->id = id;
+    snprintf(last->name, sizeof(last->name), "%u", id);
+    read_file(AT_FDCWD, path, 4 * MIB, &text);
+    for (Str rest = buf_str(&text), line, name, part; str_next(&rest, '\n', &line);) {
+        if (str_next(&line, ':', &name) && str_next(&line, ':', &part) && str_next(&line, ':', &part) &&
+            str_equal(part, str_from(last->name))) {
+            STR_COPY(last->name, name);
+            break;
+        }
+    }
+    return last->name;
+}
+
+const char *user_name(uid_t uid) {
+    static LastName last;
+    return name_in("/etc/passwd", uid, &last);
+}
+
+const char *group_name(gid_t gid) {
+    static LastName last;
+    return name_in("/etc/group", gid, &last);
 }

@@ -18,5 +18,12 @@ int account_find(const char *user, Account *ret, Error *err);
 /* Where commands and paths start. With none, that is each user's home. */
 void account_set_folder(Str path);
 
+/* An absolute path, as FLAG_FROM_HOME has it. An empty one is that folder. The caller frees it. */
+char *account_resolve(const Account *account, Str path);
+
 /* Becomes that user, for good, in that folder. */
 int account_assume(const Account *account, Error *err);
+
+/* Or the number, if it has none. Valid until the next call. */
+const char *user_name(uid_t uid);
+const char *group_name(gid_t gid);

@@ -19,7 +19,7 @@ typedef struct {
 static int begin_reading(Request *request, Process *process, uint64_t offset) {
     uint64_t flags = field_uint(request->fields, TAG_FLAGS);
     *(Reading *)request->state = (Reading){process, flags, offset, output_end(&process->output), false};
-    if (flags & FLAG_OWN) {
+    if (flags & FLAG_OWN && !(flags & FLAG_OUTLIVE && (process->owner || process->held_until))) {
         process->owner = request;
         process->owner_offset = offset;
         process->held_until = 0;
@@ -38,6 +38,8 @@ static int start_attach(Request *request, Error *err) {
     Process *process;
     TRY(process_find(field_uint(request->fields, TAG_PID), &process, err));
     uint64_t offset = field_uint(request->fields, TAG_OFFSET), end = output_end(&process->output);
+    if (field_uint(request->fields, TAG_FLAGS) & FLAG_FROM_NOW)
+        offset = end;
     if (offset > end) {
         process_release(process);
         return fail(err, -EINVAL, "the command has written only %" PRIu64 " bytes; give a smaller offset",
@@ -54,8 +56,11 @@ static int announce(Request *request, Reading *reading, Error *err) {
         return fail(err, report->code, "%s", report->err.message);
     }
     reading->announced = process->report.fd < 0;
-    if (reading->announced)
-        request_send_uint(request, MSG_STARTED, TAG_PID, (uint64_t)process->pid);
+    if (reading->announced) {
+        _buf_ Buf fields = {};
+        process_describe(process, &fields);
+        request_send(request, MSG_STARTED, buf_str(&fields));
+    }
     return REQUEST_PENDING;
 }
 
@@ -84,8 +89,11 @@ static int step_reading(Request *request, Error *err) {
 }
 
 static void release_reading(Request *request) {
-    Process *process = ((Reading *)request->state)->process;
-    if (process && process->owner == request) {
+    const Reading *reading = request->state;
+    Process *process = reading->process;
+    if (process && process->owner == request && reading->flags & FLAG_OUTLIVE) {
+        process->owner = NULL;
+    } else if (process && process->owner == request) {
         process->owner = NULL;
         if (request->stream->orphaned)
             process->held_until = after(OWNER_GRACE);

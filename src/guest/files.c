@@ -19,7 +19,7 @@ static int read_out(Str fields, Buf *result, Error *err) {
     return n < 0 ? fail_errno(err, "cannot read %s", path) : 0;
 }
 
-static int describe(int dir, const char *path, Buf *fields) {
+int file_describe(int dir, const char *path, Buf *fields) {
     struct stat status;
     char target[PATH_MAX];
     if (fstatat(dir, path, &status, AT_SYMLINK_NOFOLLOW) < 0)
@@ -63,7 +63,7 @@ static int write_in(Str fields, Buf *result, Error *err) {
         (exists && access(path, W_OK) < 0) || make_folders(folder, 0755) < 0 ? -1 : mkstemp(draft);
     int r = fd < 0 ? negative_errno() : fill_draft(fd, exists ? &old : NULL, fields);
     if (r >= 0)
-        r = rename(draft, path) < 0 ? negative_errno() : describe(AT_FDCWD, path, result);
+        r = rename(draft, path) < 0 ? negative_errno() : file_describe(AT_FDCWD, path, result);
     if (r < 0 && fd >= 0)
         unlink(draft);
     return r < 0 ? fail_code(err, r, "cannot write %s", given) : 0;
@@ -71,7 +71,7 @@ static int write_in(Str fields, Buf *result, Error *err) {
 
 static int examine(Str fields, Buf *result, Error *err) {
     _free_ char *path = field_text(fields, TAG_PATH);
-    int r = describe(AT_FDCWD, path, result);
+    int r = file_describe(AT_FDCWD, path, result);
     return r < 0 ? fail_code(err, r, "cannot examine %s", path) : 0;
 }
 
@@ -84,7 +84,7 @@ static int list(Str fields, Buf *result, Error *err) {
         return fail_code(err, r, "cannot list %s", path);
     for (size_t i = 0; i < names.count; i++) {
         _buf_ Buf entry = {};
-        r = describe(folder, names.items[i], &entry);
+        r = file_describe(folder, names.items[i], &entry);
         if (r < 0 && r != -ENOENT)
             return fail_code(err, r, "cannot list %s", path);
         if (r == 0)
@@ -95,7 +95,7 @@ static int list(Str fields, Buf *result, Error *err) {
 
 static int move(Str fields, Buf *result, Error *err) {
     _free_ char *from = field_text(fields, TAG_PATH), *to = field_text(fields, TAG_TARGET);
-    int r = rename(from, to) < 0 ? negative_errno() : describe(AT_FDCWD, to, result);
+    int r = rename(from, to) < 0 ? negative_errno() : file_describe(AT_FDCWD, to, result);
     return r < 0 ? fail_code(err, r, "cannot move %s to %s", from, to) : 0;
 }
 
@@ -112,7 +112,7 @@ static int remove_path(Str fields, Buf *result, Error *err) {
 static int make_path(Str fields, Buf *result, Error *err) {
     _free_ char *path = field_text(fields, TAG_PATH);
     _close_ int r = make_folders(path, 0755) ?: open_at(AT_FDCWD, path, O_PATH | O_DIRECTORY, 0);
-    return r < 0 ? fail_code(err, r, "cannot make %s", path) : describe(AT_FDCWD, path, result);
+    return r < 0 ? fail_code(err, r, "cannot make %s", path) : file_describe(AT_FDCWD, path, result);
 }
 
 static int send_piece(void *unused, Str *piece, Error *err) {

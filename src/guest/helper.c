@@ -1,5 +1,7 @@
 #include "guest/helper.h"
 
+#include <linux/securebits.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -34,12 +36,28 @@ int helper_receive(Str *ret) {
     return 0;
 }
 
+/* A reader takes the first field with a tag, so these go in front. */
+static void resolve_paths(const Account *account, Str given, Buf *fields) {
+    static const GuestTag tags[] = {TAG_PATH, TAG_TARGET};
+    FOR_EACH(tag, tags) {
+        _free_ char *path = account_resolve(account, field_get(given, *tag));
+        field_put(fields, *tag, str_from(path));
+    }
+}
+
 static int work_as_user(const Request *request, Buf *result, Error *err) {
     Account account;
+    _buf_ Buf fields = {};
+    uint64_t flags = field_uint(request->fields, TAG_FLAGS);
     _free_ char *user = field_text(request->fields, TAG_USER);
     TRY(account_find(user, &account, err));
+    if (flags & FLAG_FROM_HOME)
+        resolve_paths(&account, request->fields, &fields);
+    buf_append(&fields, request->fields);
+    if (flags & FLAG_PRIVILEGED && prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP) < 0)
+        return fail_errno(err, "cannot keep root's rights");
     TRY(account_assume(&account, err));
-    return ((const Helper *)request->service)->work(request->fields, result, err);
+    return ((const Helper *)request->service)->work(buf_str(&fields), result, err);
 }
 
 static _Noreturn void run_child(const Request *request, int fd) {

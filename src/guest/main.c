@@ -7,6 +7,7 @@
 
 #include "guest/boot.h"
 #include "guest/cgroup.h"
+#include "guest/entries.h"
 #include "guest/exec.h"
 #include "guest/files.h"
 #include "guest/identity.h"
@@ -14,6 +15,7 @@
 #include "guest/link.h"
 #include "guest/port.h"
 #include "guest/process.h"
+#include "guest/samples.h"
 
 static const Service *const services[] = {
     &trust_service,
@@ -40,6 +42,12 @@ static const Service *const services[] = {
     &place_helper.service,
     &gather_helper.service,
     &quiet_service,
+    &entry_stat_helper.service,
+    &entry_list_helper.service,
+    &entry_write_helper.service,
+    &entry_move_helper.service,
+    &entry_mkdir_helper.service,
+    &samples_service,
     NULL,
 };
 
@@ -59,6 +67,7 @@ static int serve(Error *err) {
         loop_wait();
         link_read(&mux);
         processes_step();
+        samples_step();
         requests_step(&mux, services);
         link_write(&mux);
     }

@@ -46,8 +46,10 @@ static int spawn_in_cgroup(Str fields, char **path, Child *ret, Error *err) {
 static void summarize(Str fields, Buf *summary) {
     field_put(summary, TAG_USER, str_head(field_get(fields, TAG_USER), MAX_SUMMARY));
     field_put_uint(summary, TAG_TIME, clock_wall());
-    for (Str argument; buf_len(summary) < MAX_SUMMARY && field_next(&fields, TAG_ARG, &argument);)
+    for (Str rest = fields, argument;
+         buf_len(summary) < MAX_SUMMARY && field_next(&rest, TAG_ARG, &argument);)
         field_put(summary, TAG_ARG, str_head(argument, MAX_SUMMARY));
+    field_put(summary, TAG_NOTE, str_head(field_get(fields, TAG_NOTE), GUEST_MAX_NOTES));
 }
 
 int process_start(Str fields, Process **ret, Error *err) {

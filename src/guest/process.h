@@ -13,7 +13,7 @@ typedef struct Process {
     uint64_t serial;
     pid_t pid;
     uint64_t flags;
-    Buf summary; /* USER, TIME and the first ARGs */
+    Buf summary; /* USER, TIME, the first ARGs and NOTE */
     char *cgroup;
     Watch input, pipes[2], report;
     Buf failure; /* a SpawnReport, or nothing */

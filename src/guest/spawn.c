@@ -35,8 +35,11 @@ static void set_environment(Str fields, const Account *account) {
 
 static int set_up(Str fields, Error *err) {
     Account account;
-    _free_ char *user = field_text(fields, TAG_USER), *folder = field_text(fields, TAG_PATH);
+    _free_ char *user = field_text(fields, TAG_USER);
     TRY(account_find(user, &account, err));
+    _free_ char *folder = field_uint(fields, TAG_FLAGS) & FLAG_FROM_HOME
+                              ? account_resolve(&account, field_get(fields, TAG_PATH))
+                              : field_text(fields, TAG_PATH);
 
     /* So that the command can open /dev/stdout and the like. */
     for (int fd = field_uint(fields, TAG_FLAGS) & FLAG_STDIN ? 0 : 1; fd <= STDERR_FILENO; fd++)

@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/fs.h"
+#include "guest/entries.h"
 #include "guest/files.h"
 
 static const struct {
@@ -18,20 +19,26 @@ static const struct {
 
 typedef struct {
     int inotify;
-    bool recursive;
+    bool recursive, describes, wants_folder;
+    size_t root_length;
     Strv paths; /* by watch descriptor */
 } Watcher;
 
-static int report(GuestChange change, const char *path) {
+static int report(const Watcher *watcher, GuestChange change, uint32_t mask, const char *path) {
     _buf_ Buf entry = {};
     field_put_uint(&entry, TAG_CHANGE, change);
     field_put(&entry, TAG_PATH, str_from(path));
+    field_put(&entry, TAG_TEXT, str_skip(str_from(path), watcher->root_length + 1));
+    field_put_uint(&entry, TAG_FLAGS, mask & IN_MOVE ? FLAG_MOVED : 0);
+    if (watcher->describes && change != CHANGE_REMOVE)
+        entry_describe(path, &entry);
     return helper_send(MSG_ENTRY, buf_str(&entry));
 }
 
 /* What a new folder holds by the time it is watched was created too, and is reported as that. */
 static int add(Watcher *watcher, const char *path, bool is_new) {
-    uint32_t mask = watcher->paths.count ? IN_ONLYDIR | IN_DONT_FOLLOW : IN_DELETE_SELF;
+    uint32_t mask = watcher->paths.count ? IN_ONLYDIR | IN_DONT_FOLLOW
+                                         : IN_DELETE_SELF | (watcher->wants_folder ? IN_ONLYDIR : 0);
     FOR_EACH(entry, changes)
         mask |= entry->mask & IN_ALL_EVENTS;
     int id = inotify_add_watch(watcher->inotify, path, mask);
@@ -47,7 +54,7 @@ static int add(Watcher *watcher, const char *path, bool is_new) {
         list_folder(AT_FDCWD, path, &names);
     for (size_t i = 0; i < names.count; i++) {
         _free_ char *below = xasprintf("%s/%s", path, names.items[i]);
-        TRY(is_new ? report(CHANGE_CREATE, below) : 0);
+        TRY(is_new ? report(watcher, CHANGE_CREATE, 0, below) : 0);
         TRY(add(watcher, below, is_new));
     }
     return 0;
@@ -59,10 +66,10 @@ static int handle(Watcher *watcher, const struct inotify_event *event) {
         event->wd >= 0 && (size_t)event->wd < watcher->paths.count ? watcher->paths.items[event->wd] : "";
     _free_ char *path = event->len ? xasprintf("%s/%s", folder, event->name) : xstrdup(folder);
     if (event->mask & IN_DELETE_SELF)
-        return report(CHANGE_REMOVE, path) ?: 1;
+        return report(watcher, CHANGE_REMOVE, 0, path) ?: 1;
     FOR_EACH(entry, changes)
         if (event->mask & entry->mask)
-            TRY(report(entry->change, path));
+            TRY(report(watcher, entry->change, event->mask, path));
     bool is_new_folder = event->mask & IN_ISDIR && event->mask & (IN_CREATE | IN_MOVED_TO);
     return watcher->recursive && is_new_folder ? add(watcher, path, true) : 0;
 }
@@ -85,10 +92,12 @@ static int follow(Watcher *watcher) {
 
 static int watch(Str fields, Buf *result, Error *err) {
     _free_ char *path = field_text(fields, TAG_PATH);
-    Watcher watcher = {inotify_init1(0), field_uint(fields, TAG_FLAGS) & FLAG_RECURSIVE, {}};
+    uint64_t flags = field_uint(fields, TAG_FLAGS);
+    Watcher watcher = {inotify_init1(0),    flags & FLAG_RECURSIVE, flags & FLAG_DESCRIBE,
+                       flags & FLAG_FOLDER, strlen(path),           {}};
     int r = watcher.inotify < 0 ? negative_errno() : add(&watcher, path, false);
     if (r >= 0)
-        r = report(CHANGE_READY, path) ?: follow(&watcher);
+        r = report(&watcher, CHANGE_READY, 0, path) ?: follow(&watcher);
     if (r == -ENOSPC)
         return fail(err, -E2BIG, "%s holds too many folders to watch; watch a part of it", path);
     return r < 0 ? fail_code(err, r, "cannot watch %s", path) : 0;

@@ -229,9 +229,9 @@ int call_open(Channel *channel, GuestMessage request, Str fields, Call *call, Er
 
 /* An errno decides the API's status, so a guest may choose among the harmless ones only. */
 static int guest_failure(Str fields, Error *err) {
-    static const int plausible[] = {EINVAL,     ENOENT,       ESRCH, EEXIST, EACCES,  EPIPE,
-                                    ENOSPC,     EAGAIN,       E2BIG, EISDIR, ENOTDIR, ENOTEMPTY,
-                                    EOPNOTSUPP, ECONNREFUSED, EPERM, ELOOP,  EXDEV,   ENAMETOOLONG};
+    static const int plausible[] = {EINVAL, ENOENT, ESRCH,  EEXIST,       EACCES,    EPIPE,      ENOSPC,
+                                    EAGAIN, E2BIG,  EISDIR, ENOTDIR,      ENOTEMPTY, EOPNOTSUPP, ECONNREFUSED,
+                                    EPERM,  ELOOP,  EXDEV,  ENAMETOOLONG, EUSERS};
     int code = EIO;
     FOR_EACH(candidate, plausible)
         if (field_uint(fields, TAG_ERRNO) == (uint64_t)*candidate)
@@ -240,10 +240,16 @@ static int guest_failure(Str fields, Error *err) {
     return fail(err, -code, "%.*s", (int)text.len, text.ptr);
 }
 
-int call_receive(Call *call, MuxMessage *ret, usec_t deadline, Error *err) {
-    MuxMessage message;
-    while (!mux_peek(call->stream, &message))
+int call_await(Call *call, usec_t deadline, Error *err) {
+    while (!mux_peek(call->stream, &(MuxMessage){}))
         TRY(wait_for_stream(call, &deadline, err));
+    return 0;
+}
+
+int call_receive(Call *call, MuxMessage *ret, usec_t deadline, Error *err) {
+    MuxMessage message = {};
+    TRY(call_await(call, deadline, err));
+    mux_peek(call->stream, &message);
     buf_clear(&call->payload);
     buf_append(&call->payload, message.payload);
     mux_consume(call->stream);
@@ -290,4 +296,22 @@ int channel_ask_within(Channel *channel, GuestMessage request, Str fields, usec_
 
 int channel_ask(Channel *channel, GuestMessage request, Str fields, Buf *result, Error *err) {
     return channel_ask_within(channel, request, fields, AGENT_TIMEOUT, result, err);
+}
+
+int channel_list(Channel *channel, GuestMessage request, size_t limit, json_t *(*describe)(Str fields),
+                 json_t **ret, Error *err) {
+    _call_ Call call = {};
+    json_auto_t *list = json_array();
+    TRY(call_open(channel, request, STR(""), &call, err));
+    for (usec_t deadline = after(AGENT_TIMEOUT); limit > 0; limit--) {
+        MuxMessage message;
+        TRY(call_receive(&call, &message, deadline, err));
+        if (message.kind == MSG_DONE)
+            break;
+        if (message.kind != MSG_ENTRY)
+            return call_protocol_error(err);
+        json_array_append_new(list, describe(message.payload));
+    }
+    *ret = TAKE(list);
+    return 0;
 }

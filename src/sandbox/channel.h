@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/fiber.h"
+#include "base/json.h"
 #include "vmm/vmm.h"
 #include "wire/guest.h"
 #include "wire/mux.h"
@@ -57,6 +58,9 @@ int call_open(Channel *channel, GuestMessage request, Str fields, Call *call, Er
 /* Splits what does not fit one message. Returns 1, and sends no more, once the agent has answered. */
 int call_send(Call *call, GuestMessage kind, Str bytes, Error *err);
 
+/* Until there is something to receive. */
+int call_await(Call *call, usec_t deadline, Error *err);
+
 /* The payload is valid until the next call. MSG_FAILED comes back as an error. */
 int call_receive(Call *call, MuxMessage *ret, usec_t deadline, Error *err);
 
@@ -73,3 +77,8 @@ int channel_ask(Channel *channel, GuestMessage request, Str fields, Buf *result,
 int channel_ask_within(Channel *channel, GuestMessage request, Str fields, usec_t patience, Buf *result,
                        Error *err);
 #define AGENT_TIMEOUT (2 * MINUTE)
+
+/* One that it answers with entries. Takes the first `limit`, and leaves out those that `describe` gives NULL
+ * for. */
+int channel_list(Channel *channel, GuestMessage request, size_t limit, json_t *(*describe)(Str fields),
+                 json_t **ret, Error *err);

@@ -31,6 +31,8 @@ void command_encode(const CommandSpec *spec, json_t *env, const char *user, Buf 
     field_put_uint(fields, TAG_TIMEOUT, spec->timeout);
     field_put_uint(fields, TAG_FLAGS, spec->flags);
     put_size(fields, spec->terminal);
+    if (spec->note.len)
+        field_put(fields, TAG_NOTE, spec->note);
 }
 
 static int encode(const Sandbox *sandbox, const CommandSpec *spec, Buf *fields, Error *err) {
@@ -95,6 +97,7 @@ static int translate(Command *command, MuxMessage message, CommandEvent *event) 
     switch (message.kind) {
     case MSG_STARTED:
         command->pid = field_uint(message.payload, TAG_PID);
+        command->has_terminal = field_uint(message.payload, TAG_FLAGS) & FLAG_TERMINAL;
         *event = (CommandEvent){.kind = COMMAND_STARTED};
         return command->pid > 0 && command->pid <= MAX_PID ? 1 : -EPROTO;
     case MSG_STDOUT:

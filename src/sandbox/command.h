@@ -14,6 +14,7 @@ typedef struct {
     usec_t timeout; /* 0 for none */
     uint64_t flags; /* FLAG_* */
     TerminalSize terminal;
+    Str note; /* comes back in the list of processes */
 } CommandSpec;
 
 typedef enum {
@@ -38,6 +39,7 @@ typedef struct {
     Sandbox *sandbox;
     Call call;
     uint64_t pid, offset;
+    bool has_terminal;
     usec_t deadline, overtime;
     uint64_t late_bytes;
 } Command;

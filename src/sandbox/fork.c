@@ -86,6 +86,12 @@ static int check_ceiling(const Sandbox *parent, const json_t *ceiling, Error *er
     return 0;
 }
 
+int fork_check_count(json_int_t count, Error *err) {
+    if (count < 1 || count > MAX_FORKS)
+        return fail(err, -EINVAL, "that number of forks is out of range; give 1 to %d", MAX_FORKS);
+    return 0;
+}
+
 int sandbox_fork(Sandbox *parent, const json_t *ceiling, const char *checkpoint, size_t count, json_t **ret,
                  Error *err) {
     _cleanup_(brood_free) Brood brood = {.checkpoint = checkpoint};

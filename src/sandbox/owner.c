@@ -6,6 +6,7 @@
 #include "sandbox/idle.h"
 #include "sandbox/run.h"
 #include "sandbox/start.h"
+#include "sandbox/timeout.h"
 #include "store/audit_log.h"
 
 #include "sandbox/sleep.h"
@@ -28,12 +29,13 @@ static const struct Chore {
 } chores[] = {
     {"watch", watchdog_due, watchdog_ping},
     {"clear up after", tidy_due, tidy_up},
+    {"time out", timeout_due, timeout_step},
     {"put to rest", idle_due, idle_step},
     {"checkpoint", rolling_checkpoint_due, rolling_checkpoint},
 };
 
 static usec_t end_of_life(const Sandbox *sandbox) {
-    usec_t expires = sandbox->spec.expires, now = clock_wall();
+    usec_t expires = sandbox_has_timeout(sandbox) ? 0 : sandbox->spec.expires, now = clock_wall();
     return expires && sandbox->state != SANDBOX_STARTING ? after(expires - MIN(expires, now)) : NEVER;
 }
 

@@ -6,6 +6,7 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "sandbox/fleet.h"
+#include "sandbox/timeout.h"
 
 #include "store/audit_chain.h"
 
@@ -69,6 +70,8 @@ int sandbox_enter(Sandbox *sandbox, SandboxState state, Error *err) {
     if (state < SANDBOX_FAILED && !sandbox->ended && !sandbox->doomed)
         sandbox->reason = (Error){};
     const char *reason = sandbox->reason.message[0] ? sandbox->reason.message : NULL;
+    if (state == SANDBOX_RUNNING && !sandbox_is_live(sandbox) && sandbox_has_timeout(sandbox))
+        sandbox_end_at(sandbox, clock_wall() + TIMEOUT_ON_WAKING, NULL);
     sandbox->state = state;
     cond_broadcast(&sandbox->changed);
     sandbox_announce(sandbox);
@@ -127,10 +130,12 @@ int sandbox_remove(Sandbox *sandbox, Error *err) {
 }
 
 int sandbox_extend(Sandbox *sandbox, usec_t more, Error *err) {
+    return sandbox->spec.expires ? sandbox_end_at(sandbox, sandbox->spec.expires + more, err) : 0;
+}
+
+int sandbox_end_at(Sandbox *sandbox, usec_t wall, Error *err) {
     SandboxSpec *spec = &sandbox->spec;
-    if (!spec->expires)
-        return 0;
-    spec->expires = MIN(spec->expires + more, clock_wall() + MAX_TTL);
+    spec->expires = MIN(wall, clock_wall() + MAX_TTL);
     json_object_set_new(spec->json, "expires", json_integer((json_int_t)spec->expires));
     cond_broadcast(&sandbox->changed);
     return store_set_spec(sandbox->fleet->database, sandbox_id(sandbox), spec->json, err);

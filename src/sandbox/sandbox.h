@@ -107,6 +107,9 @@ int sandbox_remove(Sandbox *sandbox, Error *err);
 /* Moves the end of its life, if it has one. */
 int sandbox_extend(Sandbox *sandbox, usec_t more, Error *err);
 
+/* Sets it, and stores the spec. */
+int sandbox_end_at(Sandbox *sandbox, usec_t wall, Error *err);
+
 /* Appends to its audit log, unless that is full. Consumes `fields`. */
 int sandbox_record(const Sandbox *sandbox, const char *kind, json_t *fields, Error *err);
 

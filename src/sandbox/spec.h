@@ -20,7 +20,7 @@ typedef struct {
 /* Beside the fields here, the JSON has "key" if an API key made the sandbox, "template_digest", "parent" if
  * it is a fork, "port_secret", the "platform" of its VMM, the "news" for its guest, its "terms", the
  * "answers" that stand for the whole task, and the "idempotency_key" and "request_digest" of the request if
- * it had the former. */
+ * it had the former. For "on_timeout" see timeout.h, and for "e2b" api/e2b/e2b.h. */
 typedef struct {
     json_t *json;
     const char *tenant, *name, *template, *user, *created;

@@ -19,3 +19,6 @@ bool store_has_key(sqlite3 *database, const char *id);
 int store_list_keys(sqlite3 *database, const char *tenant, json_t **rows, Error *err);
 
 #define KEY_PREFIX "alk_"
+
+/* The same key, as E2B's clients want it spelled. */
+#define E2B_KEY_PREFIX "e2b_"

@@ -22,7 +22,9 @@
 enum {
     GUEST_MAX_REQUEST = 2 * MIB,
     GUEST_SEED_SIZE = 64,
-    GUEST_NO_IMAGE = 4 * KIB, /* with an image of that size, the disk is the whole root: it is being built */
+    GUEST_MAX_SAMPLES = 720,
+    GUEST_MAX_NOTES = 4 * KIB, /* of a process, or of a file */
+    GUEST_NO_IMAGE = 4 * KIB,  /* with an image of that size, the disk is the whole root: it is being built */
 };
 
 typedef enum {
@@ -31,7 +33,7 @@ typedef enum {
     MSG_END,      /* no more MSG_DATA */
     MSG_DONE,
     MSG_FAILED,  /* ERRNO, TEXT */
-    MSG_STARTED, /* PID */
+    MSG_STARTED, /* PID, FLAGS */
     MSG_STDOUT,  /* bytes */
     MSG_STDERR,  /* bytes */
     MSG_GAP,     /* OFFSET: output before it has been dropped */
@@ -40,12 +42,12 @@ typedef enum {
     REQ_TRUST = 32, /* TIME, FLAGS, and TEXT: the CA's certificate. Sent after a boot, and in a build. */
     REQ_IDENTITY,   /* TIME, SEED, NAME, PATH, FLAGS: DONE with TEXT, its kernel. Sent first after every stop.
                      */
-    REQ_EXEC,      /* ARG..., ENV..., USER, PATH, TIMEOUT, FLAGS, ROWS, COLUMNS. Answered as REQ_ATTACH is. */
-    REQ_ATTACH,    /* PID, OFFSET, FLAGS: STARTED, output, then DONE with the process's fields */
-    REQ_STDIN,     /* PID, OFFSET, FLAGS, then DATA and END */
-    REQ_SIGNAL,    /* PID, SIGNAL */
-    REQ_RESIZE,    /* PID, ROWS, COLUMNS */
-    REQ_PROCESSES, /* an ENTRY for each, with its fields, ARG..., USER and TIME */
+    REQ_EXEC,       /* ARG..., ENV..., USER, PATH, TIMEOUT, FLAGS, ROWS, COLUMNS, NOTE: as REQ_ATTACH */
+    REQ_ATTACH,     /* PID, OFFSET, FLAGS: STARTED, output, then DONE with the process's fields */
+    REQ_STDIN,      /* PID, OFFSET, FLAGS, then DATA and END */
+    REQ_SIGNAL,     /* PID, SIGNAL */
+    REQ_RESIZE,     /* PID, ROWS, COLUMNS */
+    REQ_PROCESSES,  /* an ENTRY for each, with its fields, ARG..., USER, TIME and NOTE */
 
     /* Each of these has USER and PATH. A file's fields are NAME, MODE, SIZE, TIME, UID, GID and TARGET. */
     REQ_READ,    /* DATA... */
@@ -55,7 +57,7 @@ typedef enum {
     REQ_MOVE,    /* TARGET: as REQ_STAT */
     REQ_REMOVE,  /* FLAGS */
     REQ_MKDIR,   /* as REQ_STAT */
-    REQ_WATCH,   /* FLAGS: an ENTRY with CHANGE and PATH for each change */
+    REQ_WATCH,   /* FLAGS: an ENTRY for each change, with CHANGE, FLAGS, PATH and, as TEXT, the part below */
     REQ_PACK,    /* DATA..., a tar stream */
     REQ_UNPACK,  /* NAME, FLAGS, then DATA and END */
     REQ_CONNECT, /* USER, PORT: STARTED, then DATA and END in both directions */
@@ -67,6 +69,18 @@ typedef enum {
     REQ_LAYER,  /* then DATA and END: a layer of an OCI image */
     REQ_PLACE,  /* PATH, MODE, NAME for the owner, then DATA and END: a tar stream, placed as COPY does */
     REQ_GATHER, /* ARG...: DATA..., such a stream of what those patterns match */
+
+    /* Files as E2B's clients know them. Each has USER and PATH. An entry is a file's fields, with its PATH,
+     * its USER and GROUP by name, and a NOTE, KEY=VALUE, for each item of metadata. That of a link has the
+     * MODE and the whole path of its TARGET. */
+    REQ_ENTRY_STAT = 96, /* DONE with the entry */
+    REQ_ENTRY_LIST,      /* SIZE, the depth: an ENTRY for each */
+    REQ_ENTRY_WRITE,     /* NOTE..., then DATA and END: as REQ_ENTRY_STAT */
+    REQ_ENTRY_MOVE,      /* TARGET: likewise */
+    REQ_ENTRY_MKDIR,     /* likewise */
+
+    REQ_SAMPLES, /* an ENTRY for each, with TIME and SIZE...: see SampleItem. The first starts the sampling.
+                  */
 } GuestMessage;
 
 typedef enum {
@@ -77,6 +91,17 @@ typedef enum {
     CHANGE_ATTRIBUTES,
     CHANGE_OVERFLOW, /* some were missed */
 } GuestChange;
+
+/* The first is in thousandths of all processors, and the others are in bytes. */
+typedef enum {
+    SAMPLE_CPU,
+    SAMPLE_MEMORY_USED,
+    SAMPLE_MEMORY_CACHED,
+    SAMPLE_MEMORY_TOTAL,
+    SAMPLE_DISK_USED,
+    SAMPLE_DISK_TOTAL,
+    SAMPLE_ITEMS,
+} SampleItem;
 
 typedef enum {
     TAG_ERRNO = 1,
@@ -103,6 +128,8 @@ typedef enum {
     TAG_TARGET,
     TAG_CHANGE,
     TAG_PORT,
+    TAG_GROUP,
+    TAG_NOTE,
 } GuestTag;
 
 enum {
@@ -120,6 +147,13 @@ enum {
     FLAG_NEW_GATEWAY = 1 << 11,     /* REQ_IDENTITY: its connections to the outside have gone */
     FLAG_DISOWN = 1 << 12,          /* REQ_IDENTITY: no owner will come back for a command */
     FLAG_SERVICE = 1 << 13,         /* REQ_EXEC: it does not keep the sandbox from being idle */
+    FLAG_OUTLIVE = 1 << 14,         /* with FLAG_OWN: it does not die, and keeps an owner that it has */
+    FLAG_FROM_NOW = 1 << 15,        /* REQ_ATTACH: in the place of OFFSET */
+    FLAG_FROM_HOME = 1 << 16,       /* "~" and relative paths start at the user's home */
+    FLAG_PRIVILEGED = 1 << 17,      /* for files: the user owns what is made, and has root's rights */
+    FLAG_DESCRIBE = 1 << 18,        /* REQ_WATCH: each change has an entry's fields, if there is a file */
+    FLAG_FOLDER = 1 << 19,          /* REQ_WATCH: it must be one */
+    FLAG_MOVED = 1 << 20,           /* of a change */
 };
 
 void field_put(Buf *fields, GuestTag tag, Str value);

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from git_server import make_certificate
+from harness.e2b import Clients
 from harness.home import BUILD, Home
 from harness.neighbour import beside
 from harness.servers import NameServer, Recorder, running
@@ -114,6 +115,15 @@ def home(shared_home):
     """A running server, shared between tests that do it no harm."""
     yield shared_home
     shared_home.remove_sandboxes()
+
+
+@pytest.fixture(scope="session")
+def e2b(clone_seed):
+    """E2B's clients, with an admin's key to a server on TCP: `e2b.home`."""
+    home = clone_seed()
+    home.listen()
+    yield Clients(home)
+    home.destroy()
 
 
 @pytest.fixture

@@ -82,8 +82,7 @@ int v1_fork(Request *request, Error *err) {
     json_int_t count = 1;
     json_t *children;
     TRY(json_extract(request->json, err, "{s?I, s?s !}", "count", &count, "checkpoint", &checkpoint));
-    if (count < 1 || count > MAX_FORKS)
-        return fail(err, -EINVAL, "that number of forks is out of range; give 1 to %d", MAX_FORKS);
+    TRY(fork_check_count(count, err));
     TRY(request_sandbox(request, &sandbox, err));
     json_auto_t *ceiling = caller_ceiling(&request->caller);
     TRY(sandbox_fork(sandbox, ceiling, checkpoint, (size_t)count, &children, err));

@@ -27,21 +27,16 @@ int v1_exec(Request *request, Error *err) {
     return stream_events(request, &command, err);
 }
 
+static json_t *describe_process(Str fields) {
+    return v1_describe_process(str_head(fields, MAX_SUMMARY));
+}
+
 int v1_list_processes(Request *request, Error *err) {
     _sandbox_ Sandbox *sandbox = NULL;
-    _call_ Call call = {};
-    json_auto_t *list = json_array();
+    json_t *list;
     TRY(request_running_sandbox(request, &sandbox, err));
-    TRY(call_open(&sandbox->machine.channel, REQ_PROCESSES, STR(""), &call, err));
-    for (usec_t deadline = after(AGENT_TIMEOUT);;) {
-        MuxMessage message;
-        TRY(call_receive(&call, &message, deadline, err));
-        if (message.kind == MSG_DONE || json_array_size(list) == MAX_LISTED)
-            return respond(request, 200, json_pack("{sO}", "processes", list));
-        if (message.kind != MSG_ENTRY)
-            return call_protocol_error(err);
-        json_array_append_new(list, v1_describe_process(str_head(message.payload, MAX_SUMMARY)));
-    }
+    TRY(channel_list(&sandbox->machine.channel, REQ_PROCESSES, MAX_LISTED, describe_process, &list, err));
+    return respond(request, 200, json_pack("{so}", "processes", list));
 }
 
 static int request_process(const Request *request, Sandbox **sandbox, uint64_t *pid, Error *err) {

@@ -1,3 +1,4 @@
+#include "api/e2b/front.h"
 #include "api/v1/v1.h"
 
 static int get_status(Request *request, Error *err) {
@@ -83,6 +84,8 @@ const Route v1_routes[] = {
 
     {"GET", SANDBOX "/ports/{port}", v1_describe_port, MAY_USE},
     {"GET", SANDBOX "/ports/{port}/tunnel", v1_tunnel, MAY_USE, ROUTE_HALF_CLOSES},
+
+    {"POST", "/v1/e2b", e2b_give_address, MAY_READ},
 
     {"GET", "/v1/secrets", v1_list_secrets, MAY_READ},
     {"PUT", "/v1/secrets/{name}", v1_set_secret, MAY_MANAGE},

@@ -1,0 +1,17 @@
+/* Which requests on the server's one port are from E2B's clients. */
+#pragma once
+
+#include "api/api.h"
+
+#define E2B_SEE_DOCS "docs/e2b.md lists what it does"
+
+/* For envd or a guest's port, which one of the sandbox's own tokens opens. */
+bool e2b_is_for_sandbox(const Request *request);
+int e2b_serve_sandbox(Request *request, Error *err);
+
+/* The routes of the control plane if the request is for that, and otherwise NULL. From here on its key is
+ * where /v1 has it, and the router applies the same rules. */
+const Route *e2b_adopt(Request *request);
+
+/* POST /v1/e2b. */
+int e2b_give_address(Request *request, Error *err);

@@ -1,0 +1,148 @@
+#include "api/e2b/network.h"
+
+#include "api/e2b/e2b.h"
+#include "api/policy_change.h"
+#include "base/alloc.h"
+
+#define EVERYWHERE "0.0.0.0/0"
+
+enum {
+    MAX_ENTRIES = 1000,
+    MAX_SETTINGS = 256 * KIB,
+};
+
+typedef struct {
+    AddressRange items[MAX_ENTRIES];
+    size_t count;
+} Ranges;
+
+static bool covers(const AddressRange *outer, const AddressRange *inner) {
+    return outer->bits <= inner->bits && range_contains(outer, &inner->base);
+}
+
+/* Halves the range until each part is either allowed whole or not at all. */
+static void deny_all_but(json_t *rules, AddressRange range, const Ranges *allowed) {
+    bool has_hole = false;
+    for (size_t i = 0; i < allowed->count; i++) {
+        if (covers(&allowed->items[i], &range))
+            return;
+        has_hole |= covers(&range, &allowed->items[i]);
+    }
+    if (!has_hole || json_array_size(rules) > POLICY_MAX_RULES) {
+        json_array_append_new(
+            rules, json_string(pattern_format(&(HostPattern){PATTERN_RANGE, .range = range}).text));
+        return;
+    }
+    AddressRange lower = range_around(&range.base, range.bits), upper = lower;
+    upper.base.bytes[range.bits / 8] |= 0x80 >> range.bits % 8;
+    lower.bits = upper.bits = range.bits + 1;
+    deny_all_but(rules, lower, allowed);
+    deny_all_but(rules, upper, allowed);
+}
+
+/* An address is open on every port, and a name on 80 and 443 unless it has a port. */
+static void take_allowed(const Strv *entries, Ranges *ranges, json_t *rules) {
+    for (size_t i = 0; i < entries->count; i++) {
+        AddressRange *range = &ranges->items[ranges->count];
+        if (range_parse(str_from(entries->items[i]), range) < 0) {
+            json_array_append_new(rules, json_string(entries->items[i]));
+            continue;
+        }
+        ranges->count++;
+        if (address_is_ipv4(&range->base))
+            json_array_append_new(rules, json_sprintf("%s:*", entries->items[i]));
+    }
+}
+
+static json_t *open_policy(const json_t *ceiling) {
+    json_t *policy = ceiling ? json_deep_copy(ceiling) : json_pack("{s[s]}", "allow", "*:*");
+    json_object_del(policy, "secrets");
+    return policy;
+}
+
+int network_to_policy(json_t *network, bool has_internet, const json_t *ceiling, json_t **ret, Error *err) {
+    _strv_ Strv allowed = {}, denied = {};
+    _free_ Ranges *ranges = NEW(Ranges);
+    json_auto_t *allow = json_array(), *deny = json_array();
+    TRY(json_to_strv(json_object_get(network, "allowOut"), "allowOut", MAX_ENTRIES, &allowed, err));
+    TRY(json_to_strv(json_object_get(network, "denyOut"), "denyOut", MAX_ENTRIES, &denied, err));
+    take_allowed(&allowed, ranges, allow);
+    for (size_t i = 0; i < denied.count; i++) {
+        AddressRange range;
+        if (range_parse(str_from(denied.items[i]), &range) < 0)
+            return fail(err, -EINVAL, "denyOut cannot hold \"%.100s\"; give addresses and ranges",
+                        denied.items[i]);
+        deny_all_but(deny, range, ranges);
+    }
+
+    bool is_closed = !has_internet || strv_contains(&denied, EVERYWHERE);
+    if (!is_closed && ranges->count < allowed.count)
+        return fail(err, -EINVAL,
+                    "names in allowOut mean nothing while the rest is open; put " EVERYWHERE " in denyOut");
+    if (is_closed && !strv_contains(&allowed, EVERYWHERE)) {
+        *ret = json_pack("{sO}", "allow", allow);
+        return 0;
+    }
+    *ret = open_policy(ceiling);
+    if (json_array_size(deny) > 0) {
+        json_array_extend(deny, json_object_get(*ret, "deny"));
+        json_object_set(*ret, "deny", deny);
+    }
+    return 0;
+}
+
+static int make_policy(const Request *request, json_t *network, json_t **ret, Error *err) {
+    json_auto_t *ceiling = caller_ceiling(&request->caller), *policy = NULL;
+    int has_internet = true;
+    if (network && (!json_is_object(network) || json_dumpb(network, NULL, 0, JSON_COMPACT) > MAX_SETTINGS))
+        return fail(err, -EINVAL, "the network settings are malformed; give an object of up to 256 KiB");
+    TRY(json_extract(request->json, err, "{s?b}", "allow_internet_access", &has_internet));
+    TRY(network_to_policy(network, has_internet, ceiling, &policy, err));
+    *ret = TAKE(policy);
+    return 0;
+}
+
+static int check_inbound(const Request *request, json_t *network, Error *err) {
+    const char *mask = "";
+    int is_public = false;
+    TRY(json_extract(network, err, "{s?b, s?s}", "allowPublicTraffic", &is_public, "maskRequestHost", &mask));
+    if (*mask && (!str_is_word(str_from(mask), "-_.:[]${}") || strlen(mask) > HOST_MAX))
+        return fail(err, -EINVAL, "maskRequestHost is not a host; write it like localhost:${PORT}");
+    if (is_public && !request->fleet->config->public_ports)
+        return fail(err, -EACCES,
+                    "no port is public on this server; send the traffic token, or ask the operator for "
+                    "`public_ports: true`");
+    return 0;
+}
+
+int network_for_create(const Request *request, json_t **policy, Error *err) {
+    json_t *network = json_object_get(request->json, "network");
+    /* A port is always reached on the guest's loopback. */
+    TRY(e2b_check_fields(
+        network,
+        E2B_FIELDS("allowOut", "denyOut", "allowPublicTraffic", "maskRequestHost", "exposeLocalhostPorts"),
+        err));
+    TRY(network ? check_inbound(request, network, err) : 0);
+    return make_policy(request, network, policy, err);
+}
+
+int e2b_set_network(Request *request, Error *err) {
+    static const char *const inbound[] = {"allowPublicTraffic", "maskRequestHost"};
+    _sandbox_ Sandbox *sandbox = NULL;
+    json_auto_t *policy = NULL, *outcome = NULL;
+    json_t *network = request->json;
+    TRY(e2b_check_fields(network, E2B_FIELDS("allowOut", "denyOut", "allow_internet_access"), err));
+    TRY(e2b_find_sandbox(request, &sandbox, err));
+    TRY(make_policy(request, network, &policy, err));
+    TRY(policy_change(&request->caller, sandbox, policy, NULL, &outcome, err));
+
+    TRY(e2b_store_setting(sandbox, "allowInternetAccess",
+                          json_incref(json_object_get(network, "allow_internet_access")) ?: json_null(),
+                          err));
+    json_object_del(network, "allow_internet_access");
+    FOR_EACH(key, inbound) {
+        json_object_del(network, *key);
+        json_object_set(network, *key, json_object_get(e2b_setting(sandbox, "network"), *key));
+    }
+    return e2b_store_setting(sandbox, "network", json_incref(network), err);
+}

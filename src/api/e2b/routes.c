@@ -1,0 +1,92 @@
+#include "api/e2b/e2b.h"
+#include "api/router.h"
+#include "base/alloc.h"
+#include "base/socket.h"
+#include "http/url.h"
+#include "store/keys.h"
+#include "wire/role.h"
+
+static int refuse_volumes(Request *request, Error *err) {
+    return fail(err, -EOPNOTSUPP,
+                "Airlock does not support volumes; keep the files in a snapshot or a paused sandbox");
+}
+
+#define SANDBOX "/sandboxes/{id}"
+
+/* Each has the roles of its counterpart in /v1. */
+const Route e2b_routes[] = {
+    {"POST", "/sandboxes", e2b_create_sandbox, MAY_USE},
+    {"POST", "/v2/sandboxes", e2b_create_sandbox, MAY_USE},
+    {"GET", "/v2/sandboxes", e2b_list_sandboxes, MAY_READ},
+    {"GET", SANDBOX, e2b_get_sandbox, MAY_READ},
+    {"DELETE", SANDBOX, e2b_kill_sandbox, MAY_USE},
+
+    {"POST", SANDBOX "/connect", e2b_connect, MAY_USE},
+    {"POST", "/v2" SANDBOX "/connect", e2b_connect, MAY_USE},
+    {"POST", SANDBOX "/timeout", e2b_set_timeout, MAY_USE},
+    {"POST", SANDBOX "/pause", e2b_pause, MAY_USE},
+    {"POST", SANDBOX "/fork", e2b_fork, MAY_USE},
+    {"PUT", SANDBOX "/network", e2b_set_network, MAY_USE},
+
+    {"GET", "/volumes", refuse_volumes, MAY_READ},
+    {"POST", "/volumes", refuse_volumes, MAY_READ},
+    {"GET", "/volumes/{id}", refuse_volumes, MAY_READ},
+    {"DELETE", "/volumes/{id}", refuse_volumes, MAY_READ},
+    {},
+};
+
+static json_t *shape_error(unsigned *status, int result, const char *message) {
+    return e2b_error_shape(
+        status, result,
+        result == -EKEYREJECTED
+            ? "the API key is missing or not valid; `airlock e2b env` prints one for E2B_API_KEY"
+            : message);
+}
+
+static void move_key(HttpHead *head, Str key) {
+    _buf_ Buf field = {};
+    bool is_respelled = str_strip_prefix(&key, STR(E2B_KEY_PREFIX));
+    buf_printf(&field, "Bearer %s%.*s", is_respelled ? KEY_PREFIX : "", STR_ARG(key));
+    http_set_field(head, STR("Authorization"), http_keep(head, buf_str(&field)));
+}
+
+const Route *e2b_adopt(Request *request) {
+    Str key = http_field(&request->head, STR("X-API-Key")), path = url_path(request->head.target);
+    const Route *route;
+    if (str_strip_prefix(&path, STR("/v1")))
+        return NULL;
+    if (!key.ptr && router_find(request, e2b_routes, &route, NULL) < 0 &&
+        !str_strip_prefix(&path, STR("/volumecontent/")))
+        return NULL;
+    if (key.ptr)
+        move_key(&request->head, key);
+    request->error_shape = shape_error;
+    return e2b_routes;
+}
+
+/* A certificate for the ports' names covers one more beside them. */
+static char *own_host(const Server *server) {
+    const char *domain = server->fleet.config->port_domain.name;
+    struct sockaddr_storage bound = {};
+    Address address = {};
+    if (server->tls)
+        return xasprintf("%s%s", streq(domain, "localhost") ? "" : "api.", domain);
+    getsockname(ROLE_FD_TCP, (struct sockaddr *)&bound, &(socklen_t){sizeof(bound)});
+    address_from_socket((struct sockaddr *)&bound, &address);
+    AddressText text = address_format(&address);
+    if (streq(text.text, "0.0.0.0") || streq(text.text, "::"))
+        return xstrdup("localhost");
+    return xasprintf(address_is_ipv4(&address) ? "%s" : "[%s]", text.text);
+}
+
+int e2b_give_address(Request *request, Error *err) {
+    Server *server = request->client->server;
+    TRY(server_open_port(server, err));
+    server->address_is_given_out = true;
+    _free_ char *host = own_host(server);
+    return respond(request, 200,
+                   json_pack("{so, so}", "url",
+                             json_sprintf("%s://%s:%u", server->tls ? "https" : "http", host,
+                                          tcp_local_port(ROLE_FD_TCP)),
+                             "domain", e2b_domain(request)));
+}

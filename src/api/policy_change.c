@@ -1,0 +1,36 @@
+#include "api/policy_change.h"
+
+#include "sandbox/terms.h"
+
+/* A copy that allows `rule` too. NULL stays NULL. */
+static json_t *with_rule(const json_t *policy, json_t *rule) {
+    json_t *copy = json_deep_copy(policy);
+    json_object_update_missing_new(copy, json_pack("{s[]}", "allow"));
+    json_t *rules = json_object_get(copy, "allow");
+    for (size_t i = 0; i < json_array_size(rules); i++)
+        if (json_equal(json_array_get(rules, i), rule))
+            return copy;
+    json_array_append(rules, rule);
+    return copy;
+}
+
+int policy_change(const Caller *caller, Sandbox *sandbox, json_t *whole, json_t *rule, json_t **ret,
+                  Error *err) {
+    for (;;) {
+        json_auto_t *earlier = json_incref(spec_terms(&sandbox->spec)), *warnings = json_array(),
+                    *terms = NULL;
+        json_auto_t *policy = rule ? with_rule(json_object_get(earlier, "policy"), rule) : json_incref(whole);
+        json_auto_t *ceiling = caller_ceiling(caller)
+                                   ?: rule ? with_rule(json_object_get(earlier, "ceiling"), rule)
+                                           : NULL;
+        TRY(terms_make(sandbox->fleet,
+                       &(TermsRequest){sandbox->spec.tenant, policy, ceiling, earlier, warnings}, &terms,
+                       err));
+        TRY(sandbox_await_start(sandbox, err));
+        if (spec_terms(&sandbox->spec) != earlier)
+            continue; /* someone else's change came first */
+        TRY(terms_replace(sandbox, terms, caller_name(caller), err));
+        *ret = json_pack("{sO, sO}", "policy", policy, "warnings", warnings);
+        return 0;
+    }
+}
