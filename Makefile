@@ -86,10 +86,11 @@ lint: sanitized build/venv/installed build/node/installed
 	@scripts/install-packages lint
 	scripts/lint
 
-format: build/venv/installed
+format: build/venv/installed build/node/installed
 	clang-format -i $$(find src tests -name '*.[ch]')
 	build/venv/bin/ruff check --quiet --select I --fix
 	build/venv/bin/ruff format --quiet
+	build/node/node_modules/.bin/prettier --log-level=warn --write web eslint.config.js
 
 test: lint images tools
 	@$(PYTEST) -m 'not slow' tests

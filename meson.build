@@ -31,6 +31,7 @@ subdir('src')
 host_sources += custom_target(output: 'stock_files.c', depfile: 'stock_files.d',
                               command: [find_program('scripts/embed-templates'),
                                         meson.project_source_root() / 'templates', '@OUTPUT@', '@DEPFILE@'])
+subdir('web')
 includes = include_directories('src')
 libraries = []
 foreach name : ['jansson', 'libbrotlidec', 'libcares', 'libevent_core', 'libidn2', 'libnghttp2', 'libpsl',

@@ -486,7 +486,7 @@ paths:
     get:
       summary: List the sandboxes, oldest first
       x-roles: readers
-      parameters: [*limit, *after, {name: label, in: query, description: KEY or KEY=VALUE, schema: *texts}]
+      parameters: [*limit, *after, {name: label, in: query, description: KEY or KEY=VALUE, schema: *texts}, {name: usage, in: query, schema: *flag}]
       responses:
         "200":
           description: A page
@@ -566,6 +566,7 @@ paths:
         - *id
         - {name: follow, in: query, schema: *flag}
         - {name: after, in: query, description: The last seq seen, schema: *number}
+        - {name: last, in: query, description: Begin this many matching records before the end, schema: {type: integer, maximum: 10000}}
         - {name: since, in: query, description: A duration or a time in UTC, schema: *text}
         - {name: kind, in: query, schema: *texts}
         - {name: verdict, in: query, schema: *texts}
@@ -814,3 +815,29 @@ paths:
       responses: {"201": {description: The key, content: {application/json: {schema: *Key}}}, default: *error}
   /v1/keys/{name}:
     delete: {summary: Remove a key, x-roles: admins, parameters: [*name], responses: {"204": *done, default: *error}}
+
+  /v1/console/links:
+    post:
+      summary: Make a link that signs the caller in to the console
+      x-roles: readers
+      requestBody:
+        content:
+          application/json: {schema: {type: object, properties: {url: {type: string, description: Where the browser reaches the server}}}}
+      responses:
+        "201":
+          description: Its fragment is a token
+          content: {application/json: {schema: {type: object, required: [link, expires], properties: {link: *text, expires: *text}}}}
+        default: *error
+  /v1/console/sessions:
+    post:
+      summary: Trade a link's token, as the bearer token, for a session's
+      x-roles: readers
+      responses: &pass
+        "201":
+          description: The token
+          content: {application/json: {schema: {type: object, required: [token, expires], properties: {token: *text, expires: *text}}}}
+        default: *error
+  /v1/console/session:
+    delete: {summary: Sign out, x-roles: readers, responses: {"204": *done, default: *error}}
+  /v1/console/tickets:
+    post: {summary: "Get a session a token that opens one WebSocket, as console_ticket in its query", x-roles: readers, responses: *pass}

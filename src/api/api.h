@@ -13,6 +13,7 @@ typedef struct {
     Client *client;
     Fleet *fleet;
     Caller caller;
+    Visit visit;
     HttpHead head;
     HttpBody body;
     Strv parameters; /* the decoded {parts} of the route's path */

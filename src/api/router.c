@@ -1,5 +1,6 @@
 #include "api/router.h"
 
+#include "api/console/pages.h"
 #include "api/e2b/front.h"
 #include "api/ports.h"
 #include "base/log.h"
@@ -121,10 +122,22 @@ static int handle_while_connected(Request *request, const Route *route, Error *e
     return handling.result;
 }
 
+static int admit_visitor(Request *request, const Route *route, Error *err) {
+    Client *client = request->client;
+    TRY(pass_check(&client->server->passes, &request->head, route->path, &request->caller, &request->visit,
+                   err));
+    STR_COPY(client->session, str_from(request->visit.session));
+    return request->caller.key ? 0 : request_claim(request, request->caller.tenant, client->session, err);
+}
+
 static int authorize(Request *request, const Route *route, Error *err) {
     Client *client = request->client;
     const Caller *caller = &request->caller;
-    TRY(caller_identify(request->fleet, client->role, &request->head, &request->caller, err));
+    client->session[0] = '\0';
+    if (pass_is_shown(&request->head))
+        TRY(admit_visitor(request, route, err));
+    else
+        TRY(caller_identify(request->fleet, client->role, &request->head, &request->caller, err));
     if (caller->key)
         TRY(request_claim(request, caller->tenant, json_text(caller->key, "id"), err));
     if (route->roles & caller->role)
@@ -152,6 +165,8 @@ static int dispatch(Request *request, const Route *routes, Error *err) {
         return e2b_serve_sandbox(request, err);
     if (port_is_addressed(&request->head))
         return port_proxy(request, err);
+    if (console_is_addressed(&request->head))
+        return console_serve(request, err);
 
     TRY(router_find(request, e2b_adopt(request) ?: routes, &route, err));
     TRY(authorize(request, route, err));

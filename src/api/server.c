@@ -15,6 +15,7 @@
 #define IDLE_EXIT (30 * SEC)
 
 #define HANDSHAKE_TIMEOUT (10 * SEC)
+#define SWEEP_INTERVAL (10 * SEC)
 #define LOG_PACE PACE(20, 1000)
 
 enum {
@@ -81,6 +82,23 @@ static void accept_remote(void *server) {
     socket_serve(ROLE_FD_TCP, &clients, MAX_CLIENTS, serve_remote, server);
 }
 
+void server_cut_off_ended_sessions(Server *server) {
+    const Client *client;
+    LIST_FOREACH(client, &server->clients, link)
+        if (client->session[0] && !passes_have_session(&server->passes, client->session))
+            shutdown(client->conn.fd, SHUT_RDWR);
+}
+
+/* A terminal must not outlast the session that opened it. */
+static void sweep_passes(void *argument) {
+    Server *server = argument;
+    while (fiber_sleep(SWEEP_INTERVAL) == 0) {
+        passes_expire(&server->passes, clock_wall());
+        server_cut_off_ended_sessions(server);
+    }
+    passes_expire(&server->passes, NEVER);
+}
+
 int server_open_port(Server *server, Error *err) {
     if (server->port_is_open)
         return 0;
@@ -88,6 +106,7 @@ int server_open_port(Server *server, Error *err) {
         return fail_errno(err, "cannot open a port");
     server->port_is_open = true;
     fiber_spawn(&server->tasks, accept_remote, server);
+    fiber_spawn(&server->tasks, sweep_passes, server);
     return 0;
 }
 
@@ -109,6 +128,7 @@ int client_claim(Client *client, const char *tenant, const char *key, Error *err
 }
 
 void server_cut_off(Server *server, const char *key, const Client *except) {
+    passes_end_key(&server->passes, key);
     const Client *client;
     LIST_FOREACH(client, &server->clients, link)
         if (client != except && streq(client->key, key))
@@ -131,6 +151,13 @@ static bool is_idle(const Server *server) {
     return LIST_EMPTY(&server->clients) && !server->address_is_given_out;
 }
 
+/* A link to the console that has yet to be opened keeps the server waiting. */
+static usec_t idle_exit_time(const Server *server) {
+    usec_t now = clock_wall(), awaited = passes_last_until(&server->passes, PASS_LINK);
+    return server->options->background && is_idle(server) ? after(MAX(now + IDLE_EXIT, awaited) - now)
+                                                          : NEVER;
+}
+
 static int serve(Server *server, Error *err) {
     Fleet *fleet = &server->fleet;
     int listening = false;
@@ -142,8 +169,7 @@ static int serve(Server *server, Error *err) {
     fiber_spawn(&server->tasks, stop_on_signal, server);
     fiber_spawn(&server->tasks, accept_local, server);
     while (!fleet->stopping)
-        if (cond_wait(&fleet->changed,
-                      server->options->background && is_idle(server) ? after(IDLE_EXIT) : NEVER) < 0)
+        if (cond_wait(&fleet->changed, idle_exit_time(server)) < 0)
             fleet_stop(fleet);
     return 0;
 }

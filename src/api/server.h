@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/caller.h"
+#include "api/console/passes.h"
 #include "base/conn.h"
 #include "base/pace.h"
 
@@ -19,6 +20,7 @@ typedef struct Client {
     Conn conn;
     Role role;                            /* that the connection itself vouches for */
     char key[16], tenant[TENANT_MAX + 1]; /* that it counts against */
+    char session[16];                     /* of the console, if its latest request came from one */
     Sandbox *leased;
     LIST_ENTRY(Client) link;
 } Client;
@@ -28,6 +30,7 @@ struct Server {
     Fleet fleet;
     SSL_CTX *tls;
     LIST_HEAD(, Client) clients;
+    Passes passes;
     FiberGroup tasks;
     int signals;
     bool port_is_open;
@@ -46,3 +49,5 @@ int client_claim(Client *client, const char *tenant, const char *key, Error *err
 
 /* For a key that has been removed. */
 void server_cut_off(Server *server, const char *key, const Client *except);
+
+void server_cut_off_ended_sessions(Server *server);

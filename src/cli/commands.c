@@ -31,6 +31,7 @@ static const struct {
     {approval_commands, true},
     {&audit_command},
     {&events_command},
+    {&console_command},
     {secret_commands, true},
     {&template_build_command},
     {template_commands, true},

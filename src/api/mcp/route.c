@@ -90,7 +90,7 @@ static int read_message(Post *post, Error *err) {
 int v1_mcp(Request *request, Error *err) {
     _cleanup_(post_free) Post post = {.request = request};
 
-    /* The API serves no page, so no origin is its own. */
+    /* No page has a use for it, not even the console. */
     if (http_field(&request->head, STR("Origin")).ptr)
         return fail(err, -EACCES, "a web page may not use MCP here; use a client that sends no Origin");
     TRY(read_message(&post, err));

@@ -1,9 +1,14 @@
 #include "api/v1/v1.h"
+#include "base/alloc.h"
 #include "base/units.h"
 #include "http/url.h"
 #include "store/audit_chain.h"
 #include "store/audit_log.h"
 #include "store/sandboxes.h"
+
+enum {
+    MAX_LAST = 10000
+};
 
 /* Its row, as the sandbox itself may have gone. */
 static int find_row(const Request *request, json_t **row, Error *err) {
@@ -16,7 +21,7 @@ static int find_row(const Request *request, json_t **row, Error *err) {
 
 typedef struct {
     Str query;
-    uint64_t after;
+    uint64_t after, last;
     Timestamp since;
     HostPattern hosts;
 } Filter;
@@ -26,6 +31,9 @@ static int parse_filter(const Request *request, Filter *filter, Error *err) {
     usec_t ago;
     *filter = (Filter){.query = url_query(request->head.target)};
     TRY(query_number(request, "after", &filter->after, err));
+    TRY(query_number(request, "last", &filter->last, err));
+    if (filter->last > MAX_LAST)
+        return fail(err, -EINVAL, "\"last\" is out of range; give up to %d", MAX_LAST);
     if (url_query_get(request->head.target, STR("host"), &host))
         TRY(pattern_parse(buf_str(&host), &filter->hosts, err));
     if (!url_query_get(request->head.target, STR("since"), &since))
@@ -65,12 +73,29 @@ static bool passes(const Filter *filter, const json_t *record) {
            has_wanted(filter->query, record, "verdict");
 }
 
+/* Moves `after` on, so that only the last few of the records so far pass. */
+static int skip_to_last(const char *id, Filter *filter, Error *err) {
+    _audit_reader_ AuditReader reader;
+    TRY(audit_reader_open(id, &reader, err));
+    _free_ uint64_t *ring = xcalloc(filter->last, sizeof(uint64_t));
+    size_t count = 0;
+    for (json_t *record; TRY(audit_reader_next(&reader, &record, err)); json_decref(record)) {
+        if (!passes(filter, record))
+            continue;
+        uint64_t *oldest = &ring[count++ % filter->last];
+        filter->after = MAX(filter->after, *oldest);
+        *oldest = (uint64_t)json_integer_value(json_object_get(record, "seq"));
+    }
+    return 0;
+}
+
 int v1_read_audit(Request *request, Error *err) {
     json_auto_t *row = NULL;
     Filter filter;
     TRY(parse_filter(request, &filter, err));
     TRY(find_row(request, &row, err));
     const char *id = json_text(row, "id");
+    TRY(filter.last ? skip_to_last(id, &filter, err) : 0);
     _sandbox_ Sandbox *live =
         query_flag(request, "follow") ? fleet_find_by_id(request->fleet, str_from(id)) : NULL;
     _audit_reader_ AuditReader reader;

@@ -95,5 +95,10 @@ const Route v1_routes[] = {
     {"GET", "/v1/keys", v1_list_keys, MAY_MANAGE},
     {"POST", "/v1/keys", v1_create_key, MAY_MANAGE},
     {"DELETE", "/v1/keys/{name}", v1_remove_key, MAY_MANAGE},
+
+    {"POST", "/v1/console/links", v1_make_console_link, MAY_READ},
+    {"POST", "/v1/console/sessions", v1_start_console_session, MAY_READ},
+    {"DELETE", "/v1/console/session", v1_end_console_session, MAY_READ},
+    {"POST", "/v1/console/tickets", v1_make_console_ticket, MAY_READ},
     {},
 };

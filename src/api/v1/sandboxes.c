@@ -37,21 +37,27 @@ static bool has_labels(const Request *request, const Sandbox *sandbox) {
     return true;
 }
 
+static json_t *describe_with_usage(const Sandbox *sandbox) {
+    json_t *description = sandbox_describe(sandbox);
+    json_object_set_new(description, "usage", sandbox_usage(sandbox));
+    return description;
+}
+
 int v1_list_sandboxes(Request *request, Error *err) {
     json_t *list = json_array();
+    bool with_usage = query_flag(request, "usage");
     const Sandbox *sandbox;
     TAILQ_FOREACH(sandbox, &request->fleet->sandboxes, link)
         if (caller_sees(&request->caller, sandbox->spec.json) && has_labels(request, sandbox))
-            json_array_append_new(list, sandbox_describe(sandbox));
+            json_array_append_new(list,
+                                  with_usage ? describe_with_usage(sandbox) : sandbox_describe(sandbox));
     return respond_page(request, "sandboxes", list, "created", "id", err);
 }
 
 int v1_get_sandbox(Request *request, Error *err) {
     _sandbox_ Sandbox *sandbox = NULL;
     TRY(request_sandbox(request, &sandbox, err));
-    json_t *description = sandbox_describe(sandbox);
-    json_object_set_new(description, "usage", sandbox_usage(sandbox));
-    return respond(request, 200, description);
+    return respond(request, 200, describe_with_usage(sandbox));
 }
 
 int v1_extend_sandbox(Request *request, Error *err) {

@@ -68,6 +68,11 @@ int v1_create_key(Request *request, Error *err);
 int v1_list_keys(Request *request, Error *err);
 int v1_remove_key(Request *request, Error *err);
 
+int v1_make_console_link(Request *request, Error *err);
+int v1_start_console_session(Request *request, Error *err);
+int v1_end_console_session(Request *request, Error *err);
+int v1_make_console_ticket(Request *request, Error *err);
+
 int v1_health(Request *request, Error *err);
 int v1_metrics(Request *request, Error *err);
 int v1_follow_events(Request *request, Error *err);

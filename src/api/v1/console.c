@@ -1,0 +1,93 @@
+/* Signing in to the console, and out. */
+#include <openssl/ssl.h>
+#include <openssl/x509v3.h>
+
+#include "api/console/pages.h"
+#include "api/v1/v1.h"
+#include "base/alloc.h"
+#include "base/crypto.h"
+#include "base/socket.h"
+#include "wire/role.h"
+
+/* The first name in the certificate that is no wildcard. */
+static bool add_certified_name(Buf *out, const SSL_CTX *tls) {
+    GENERAL_NAMES *names = X509_get_ext_d2i(SSL_CTX_get0_certificate(tls), NID_subject_alt_name, NULL, NULL);
+    bool found = false;
+    for (int i = 0; i < sk_GENERAL_NAME_num(names) && !found; i++) {
+        const GENERAL_NAME *entry = sk_GENERAL_NAME_value(names, i);
+        if (entry->type != GEN_DNS)
+            continue;
+        Str name = {(const char *)entry->d.dNSName->data, (size_t)entry->d.dNSName->length};
+        if ((found = str_is_word(name, "-.")))
+            buf_append(out, name);
+    }
+    GENERAL_NAMES_free(names);
+    return found;
+}
+
+static void add_listening_address(Buf *out) {
+    struct sockaddr_storage bound = {};
+    Address address = {};
+    if (getsockname(ROLE_FD_TCP, (struct sockaddr *)&bound, &(socklen_t){sizeof(bound)}) == 0)
+        address_from_socket((struct sockaddr *)&bound, &address);
+    AddressText written = address_format(&address);
+    if (streq(written.text, "0.0.0.0") || streq(written.text, "::"))
+        buf_append(out, STR("127.0.0.1"));
+    else
+        buf_printf(out, address_is_ipv4(&address) ? "%s" : "[%s]", written.text);
+}
+
+static void add_own_url(Buf *out, const Server *server) {
+    buf_append(out, server->tls ? STR("https://") : STR("http://"));
+    if (!server->tls || !add_certified_name(out, server->tls))
+        add_listening_address(out);
+    buf_printf(out, ":%u", tcp_local_port(ROLE_FD_TCP));
+}
+
+int v1_make_console_link(Request *request, Error *err) {
+    Server *server = request->client->server;
+    _buf_ Buf own = {};
+    const char *url = NULL;
+    json_auto_t *pass = NULL;
+    Visit visit;
+    TRY(json_extract(request->json, err, "{s?s !}", "url", &url));
+    add_own_url(&own, server);
+    TRY(origin_parse(url ? str_from(url) : buf_str(&own), &visit.origin, err));
+    STR_COPY(visit.session, str_from(random_hex(7).text));
+    TRY(server_open_port(server, err));
+    TRY(pass_issue(&server->passes, PASS_LINK, &request->caller, &visit, &pass, err));
+
+    /* A browser sends no fragment, so no proxy's log gets the token. */
+    return respond(request, 201,
+                   json_pack("{ss++, sO}", "link", visit.origin.text, CONSOLE_PATH "#",
+                             json_text(pass, "token"), "expires", json_object_get(pass, "expires")));
+}
+
+static int require_pass(const Request *request, Error *err) {
+    if (!request->visit.session[0])
+        return fail(err, -EINVAL, "this route is the console's own; run `airlock console` for a link");
+    return json_extract(request->json, err, "{!}");
+}
+
+static int trade_for(Request *request, PassKind kind, Error *err) {
+    json_t *pass;
+    TRY(require_pass(request, err));
+    TRY(pass_issue(&request->client->server->passes, kind, &request->caller, &request->visit, &pass, err));
+    return respond(request, 201, pass);
+}
+
+int v1_start_console_session(Request *request, Error *err) {
+    return trade_for(request, PASS_SESSION, err);
+}
+
+int v1_make_console_ticket(Request *request, Error *err) {
+    return trade_for(request, PASS_TICKET, err);
+}
+
+int v1_end_console_session(Request *request, Error *err) {
+    TRY(require_pass(request, err));
+    request->client->session[0] = '\0'; /* this connection has yet to answer */
+    passes_end_session(&request->client->server->passes, request->visit.session);
+    server_cut_off_ended_sessions(request->client->server);
+    return 0;
+}

@@ -1,0 +1,28 @@
+#include "cli/client.h"
+#include "cli/commands.h"
+#include "cli/endpoint.h"
+#include "cli/print.h"
+
+static int console(const Args *args, Error *err) {
+    const char *url = args_get(args, "url") ?: endpoint_url();
+    json_auto_t *answer = NULL;
+    TRY(api_call("POST", "/v1/console/links",
+                 json_pack("{so*}", "url", url ? json_sanitized(str_from(url)) : NULL), &answer, err));
+    if (args_get(args, "json"))
+        print_json(answer);
+    else
+        puts(json_text(answer, "link"));
+    return 0;
+}
+
+static const Option url_options[] = {
+    {"url", 0, "URL", "where your browser reaches the server, if through a tunnel or a proxy"}, {}};
+
+const CliCommand console_command = {
+    .name = "console",
+    .operands = "",
+    .summary = "Print a link that signs you in to the web console, once, within five minutes",
+    .example = "airlock console --url http://localhost:8000",
+    .options = {url_options, json_options},
+    .run = console,
+};

@@ -1,0 +1,259 @@
+"""The console, in Chromium."""
+
+import json
+import re
+import shlex
+
+import pytest
+
+from harness.chromium import expect, launched
+from harness.timing import seconds, wait_for
+
+pytestmark = pytest.mark.any_vmm
+
+MARKUP = "<img/src=x/onerror=alert(1)>"
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    with launched() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(chromium):
+    """Fails its test on an uncaught error, a breach of the page's policy, or an outside request."""
+    faults = []
+    with chromium.new_context(viewport={"width": 1200, "height": 720}) as context:
+        context.set_default_timeout(seconds(30_000))
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("dialog", faults.append)
+        page.on("popup", faults.append)
+        page.on(
+            "console", lambda line: re.search("Security Policy|Trusted", line.text) and faults.append(line)
+        )
+        page.on("request", lambda sent: sent.url.startswith("http://127.0.0.1:") or faults.append(sent))
+        yield page
+    assert faults == []
+
+
+def sign_in(page, home, **options):
+    page.goto(home("console", **options).strip())
+    expect(button(page, "Sign out")).to_be_visible()
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
+def confirm(page, verb):
+    button(page.get_by_role("dialog"), verb).click()
+
+
+def open_tab(page, name):
+    page.get_by_role("link", name=name, exact=True).click()
+
+
+def open_shell(page):
+    open_tab(page, "Terminal")
+    expect(page.locator(".xterm-rows")).to_contain_text("user@")
+    return page.locator(".xterm-rows")
+
+
+def outcome(client):
+    return client.communicate(timeout=seconds(60))[0].decode()
+
+
+def test_watching_a_sandbox_and_answering_it_by_keyboard(page, home, https):
+    host = f"api.test:{https.port}"
+    sandbox = home.create_with("--name=work", allow=[host], ask=[{"host": host, "methods": ["POST"]}])
+    sign_in(page, home)
+    assert "alk_" not in page.url and page.context.cookies() == []
+    expect(page.get_by_role("link", name="work")).to_contain_text(re.compile(r"running · \d+% CPU · \d+ MiB"))
+
+    body = f"{MARKUP} \u202egnp.exe"
+    post = f"curl -s -H 'Note: {MARKUP}' -d '{body}' 'https://{host}/pay?to=me'"
+    client = sandbox.start(f"curl -s 'http://other.test/{MARKUP}' >/dev/null; {post}")
+    refusal, ordinary = page.locator("tr.deny").last, page.locator("tbody tr").first
+    expect(refusal).to_contain_text("refused")
+    expect(refusal).to_contain_text(f"other.test:80/{MARKUP}")
+    colour = "row => getComputedStyle(row).backgroundColor"
+    assert refusal.evaluate(colour) != ordinary.evaluate(colour)
+    expect(page.locator("main img")).to_have_count(0)
+
+    expect(page).to_have_title("(1) work · Airlock")
+    page.keyboard.press("a")
+    card = page.get_by_role("article")
+    expect(card.get_by_role("heading")).to_have_text(f"POST {host}/pay?to=me")
+    expect(card.get_by_label("Headers")).to_contain_text(MARKUP)
+    expect(card.get_by_label("Body")).to_have_text(MARKUP + r" \u{202e}gnp.exe")
+    expect(page.locator("main img")).to_have_count(0)
+    assert https.requests == []
+    for _ in range(3):
+        page.keyboard.press("Tab")
+    expect(button(card, "Approve")).to_be_focused()
+    page.keyboard.press("Enter")
+    assert outcome(client) == "hello\n" and https.requests[0].body == body.encode()
+
+    page.keyboard.press("j")
+    expect(page.get_by_role("heading", name="work")).to_be_visible()
+    page.keyboard.press("2")
+    expect(page.locator(".xterm-rows")).to_contain_text("user@")
+    page.keyboard.type("echo $((6 * 7))é\n")
+    expect(page.locator(".xterm-rows")).to_contain_text("42é")
+    page.keyboard.press("Shift+Escape")
+    expect(button(page, "Close the shell")).to_be_focused()
+
+
+@pytest.mark.slow
+def test_no_card_moves_under_the_pointer_and_a_refusal_can_stand(page, home, https):
+    sandbox = home.create_with(ask=[f"api.test:{https.port}"])
+    post = f"curl -s -dx https://api.test:{https.port}"
+    sign_in(page, home)
+    open_tab(page, "Approvals")
+    cards = page.get_by_role("article")
+    with sandbox.start(f"{post}/harmless") as decoy:
+        expect(cards).to_have_count(1)
+        client = sandbox.start(f"{post}/harmful")
+        expect(cards).to_have_count(2)
+        place = button(cards.last, "Approve").bounding_box()
+        decoy.kill()
+    expect(cards.first).to_contain_text("No longer waiting")
+    expect(button(cards.first, "Approve")).to_be_disabled()
+    assert button(cards.last, "Approve").bounding_box() == place
+
+    cards.last.get_by_label("from now on").check()
+    button(cards.last, "Refuse").click()
+    assert "refused" in outcome(client) and "refused" in sandbox(f"{post}/harmful")
+    assert https.requests == []
+    expect(cards.last).to_contain_text("Refused")
+    button(page, "Clear ended").click()
+    expect(cards).to_have_count(0)
+
+
+@pytest.mark.slow
+def test_the_policy_changes_from_a_refusal_a_field_or_the_editor(page, home, sandbox, http):
+    fetch = f"curl -s http://api.test:{http.port}"
+    sandbox.attempt(fetch)
+    sign_in(page, home)
+    page.get_by_label("Refusals only").check()
+    expect(page.locator("tbody tr:not(.deny)")).to_have_count(0)
+    button(page, "Allow…").first.click()
+    confirm(page, "Allow")
+    expect(page.get_by_text("in force")).to_be_visible()
+    assert sandbox(fetch) == "hello\n"
+
+    open_tab(page, "Policy")
+    for rule, answer in (("not a rule", ".notices .bad"), ("cdn.test", "li:has-text('cdn.test')")):
+        page.get_by_label("A rule to allow").fill(rule)
+        page.keyboard.press("Enter")
+        expect(page.locator(answer)).to_be_visible()
+
+    button(page, "Edit as JSON").click()
+    wanted = {"deny": ["cdn.test"], "budget": {"requests": 50}}
+    page.get_by_label("Policy as JSON").fill(json.dumps(wanted))
+    home("policy", "allow", sandbox.id, "git.test")
+    button(page, "Save").click()
+    expect(page.get_by_text("has changed since you began")).to_be_visible()
+    button(page, "Save").click()
+    expect(page.get_by_text(re.compile(r"requests: \d+ of 50"))).to_be_visible()
+    assert home.json("policy", "get", sandbox.id) == wanted
+
+
+@pytest.mark.slow
+def test_checkpoints_and_states(page, home, sandbox):
+    sandbox("echo before >note")
+    sign_in(page, home)
+    open_tab(page, "Checkpoints")
+    button(page, "Take a checkpoint").click()
+    expect(button(page, "Roll back")).to_be_visible()
+    sandbox("echo after >note")
+    button(page, "Roll back").click()
+    confirm(page, "Roll back")
+    expect(page.get_by_text("Rolled back")).to_be_visible()
+    assert sandbox("cat note") == "before\n"
+    button(page.get_by_role("table"), "Remove").click()
+    confirm(page, "Remove")
+    expect(page.get_by_text("None yet")).to_be_visible()
+
+    button(page, "Suspend").click()
+    expect(page.locator(".badge")).to_have_text("suspended")
+    open_tab(page, "Terminal")
+    expect(button(page, "Open a shell")).to_be_enabled()
+    assert sandbox.state == "suspended"
+    button(page, "Resume").click()
+    expect(page.locator(".badge")).to_have_text("running")
+
+    for answer, state in (("Cancel", "running"), ("Remove", "removed")):
+        button(page, "Remove").click()
+        confirm(page, answer)
+        expect(page.locator(".badge")).to_have_text(state)
+    open_tab(page, "Audit")
+    expect(page.get_by_text("The log has ended")).to_be_visible()
+
+
+@pytest.mark.slow
+def test_a_shell_resizes_keeps_text_as_text_and_ends_with_the_sign_in(page, home, sandbox):
+    sign_in(page, home)
+    screen = open_shell(page)
+    hostile = rf"\e]0;owned\a\e]8;;http://other.test\alink\e]8;;\a {MARKUP} %s\n"
+    page.keyboard.type(f"printf {shlex.quote(hostile)} $TERM\n")
+    expect(screen).to_contain_text(f"link {MARKUP} xterm-256color")
+    assert "owned" not in page.title() and page.locator("main img, [class*=xterm-underline]").count() == 0
+
+    rows = screen.locator("> div")
+    page.keyboard.type("clear; tty >/tmp/tty; echo kept-$((1 + 1))\n")
+    expect(screen).to_contain_text("kept-2")
+    before = rows.count()
+    page.set_viewport_size({"width": 1200, "height": 900})
+    expect(rows).not_to_have_count(before)
+    size = "sudo stty -F $(cat /tmp/tty) size"
+    wait_for(lambda: int(sandbox(size).split()[0]) == rows.count(), "the new size")
+
+    open_tab(page, "Policy")
+    open_tab(page, "Terminal")
+    expect(screen).to_contain_text("kept-2")
+    page.keyboard.type("exit 3\n")
+    expect(page.get_by_text("exited with 3")).to_be_visible()
+    button(page, "Open a shell").click()
+    expect(screen).not_to_contain_text("kept-2")
+    expect(screen).to_contain_text("user@")
+    button(page, "Sign out").click()
+    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+    wait_for(lambda: all(p["state"] == "exited" for p in home.json("ps", sandbox.id)), "the shell to end")
+
+
+@pytest.mark.slow
+def test_an_approver_only_looks_and_is_signed_out_with_the_key(page, own_home):
+    own_home.listen()
+    sign_in(page, own_home, env=own_home.key("judge", "--role=approver"))
+    expect(page.get_by_role("heading", name="No sandboxes")).to_be_visible()
+    own_home.create()
+    page.reload()
+    expect(page.locator(".tabs a")).to_have_text(["Audit", "Policy", "Checkpoints"])
+    expect(page.locator("main button")).to_have_count(0)
+
+    own_home("key", "rm", "judge")
+    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+    sign_in(page, own_home)
+    own_home.shutdown()
+    expect(page.get_by_role("alert")).to_contain_text("Out of touch")
+    own_home.serve()
+
+
+@pytest.mark.slow
+def test_another_site_can_neither_use_nor_frame_the_console(chromium, home, sandbox, http):
+    with chromium.new_context() as context:
+        page = context.new_page()
+        sign_in(page, home)
+        origin = page.evaluate("location.origin")
+        page.goto(f"http://127.0.0.1:{http.port}/")
+        pause = f"{origin}/v1/sandboxes/{sandbox.id}/pause"
+        page.evaluate("url => fetch(url, {method: 'POST', mode: 'no-cors', credentials: 'include'})", pause)
+        assert "needs an API key" in (home.path / "test.log").read_text().partition(f"{sandbox.id}/pause")[2]
+        assert sandbox.state == "running"
+
+        with page.expect_console_message(lambda line: "frame-ancestors" in line.text):
+            page.set_content(f"<iframe src='{origin}/console/'></iframe>")
+        assert page.goto(origin.replace("127.0.0.1", "rebound.test") + "/console/").status == 403

@@ -1,0 +1,82 @@
+// The /v1 API, as a session of the console. src/api/console/passes.h says why that is no cookie.
+
+const TOKEN = "airlock-session";
+
+export const session = {
+  /** @type {Status} */
+  status: { tenant: "", role: "approver" },
+  /** Aborts when the server no longer knows the session. */
+  life: new AbortController(),
+};
+
+export const mayUse = () => session.status.role !== "approver";
+export const mayApprove = () => session.status.role !== "agent";
+
+/** @param {string} method @param {string} path @param {RequestInit} options */
+async function send(method, path, options, token = sessionStorage.getItem(TOKEN)) {
+  const headers = { Authorization: `Bearer ${token}` };
+  const response = await fetch(`/v1${path}`, { method, headers, cache: "no-store", ...options });
+  if (response.ok) return response;
+  const answer = await response.json().catch(() => null);
+  const error = new Error(answer?.error?.message ?? `the server answered ${response.status}`);
+  if (response.status === 401 && token === sessionStorage.getItem(TOKEN)) session.life.abort(error);
+  throw error;
+}
+
+/** @param {string} method @param {string} path @param {unknown} [body] @returns {Promise<any>} */
+export async function call(method, path, body) {
+  const response = await send(method, path, { body: JSON.stringify(body) });
+  return response.status === 204 ? null : response.json();
+}
+
+/** Every page of a list. @param {string} path @param {string} key @returns {Promise<any[]>} */
+export async function list(path, key, options = {}) {
+  const query = new URLSearchParams({ ...options, limit: "1000" });
+  for (const items = []; ;) {
+    const page = await call("GET", `${path}?${query}`);
+    items.push(...page[key]);
+    if (!page.next) return items;
+    query.set("after", page.next);
+  }
+}
+
+/** JSON Lines, in the batches in which they come.
+ * @param {string} path @param {AbortSignal} signal @returns {AsyncGenerator<any[]>} */
+export async function* follow(path, signal) {
+  const { body } = await send("GET", path, { signal });
+  const reader = /** @type {ReadableStream} */ (body).pipeThrough(new TextDecoderStream()).getReader();
+  yield [];
+  for (let rest = "", piece; !(piece = await reader.read()).done;) {
+    const lines = (rest + piece.value).split("\n");
+    rest = lines.pop() ?? "";
+    yield lines.map((line) => JSON.parse(line));
+  }
+}
+
+/** @param {string} path @returns {Promise<WebSocket>} */
+export async function connect(path) {
+  const { token } = await call("POST", "/console/tickets");
+  const socket = new WebSocket(`${location.origin.replace("http", "ws")}/v1${path}?console_ticket=${token}`);
+  socket.binaryType = "arraybuffer";
+  return new Promise((resolve, reject) => {
+    socket.onopen = () => resolve(socket);
+    socket.onerror = () => reject(new Error("the sandbox did not accept the connection"));
+  });
+}
+
+/** @param {string} link the token in one */
+export async function signIn(link) {
+  const response = await send("POST", "/console/sessions", {}, link);
+  sessionStorage.setItem(TOKEN, (await response.json()).token);
+}
+
+export const hasSignedIn = () => sessionStorage.getItem(TOKEN) !== null;
+
+export async function signOut() {
+  await call("DELETE", "/console/session");
+  sessionStorage.removeItem(TOKEN);
+  session.life.abort(new Error("you have signed out"));
+}
+
+/** @param {number} milliseconds */
+export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));

@@ -1,0 +1,116 @@
+// Requests that wait for a person.
+//
+// A guest decides when its requests come and go. So that it cannot slide one under the pointer, a card never
+// moves by itself: new ones go last, and one that has ended keeps its place until the reader clears it.
+
+import { call, mayApprove } from "./api.js";
+import { button } from "./controls.js";
+import { div, h, say, span } from "./dom.js";
+import { fleet, refresh } from "./fleet.js";
+import { address, brief, moment } from "./format.js";
+
+const MAX_CARDS = 200;
+
+/** @param {Approval} approval @returns {[string, string | undefined]} */
+function bodyOf({ body, body_base64, body_size }) {
+  if (body_size === null) return ["Body: a stream of unknown size, not shown", undefined];
+  if (!body_size) return ["", undefined];
+  if (body_base64) return [`Body: ${body_size} bytes, in base64`, body_base64];
+  return [`Body: ${body_size} bytes${body ? "" : ", not shown"}`, body];
+}
+
+/** @param {Approval} approval */
+function facts({ rule, expires, secrets, refs, overrides }) {
+  const all = {
+    "Held by": rule,
+    Until: moment(expires),
+    "With the secrets": secrets,
+    Pushing: refs,
+    "A server may take it for": overrides,
+  };
+  return Object.entries(all)
+    .filter(([, value]) => value?.length)
+    .flatMap(([name, value]) => [h("dt", {}, name), h("dd", {}, brief(value))]);
+}
+
+/** @param {Approval} approval */
+function contents(approval) {
+  const headers = approval.headers?.map(([name, value]) => `${name}: ${value}`).join("\n");
+  const [caption, body] = bodyOf(approval);
+  return [
+    headers && h("pre", { ariaLabel: "Headers" }, headers),
+    caption && h("p", { className: "dim" }, caption),
+    body && h("pre", { ariaLabel: "Body" }, body),
+  ];
+}
+
+/** @param {Approval} approval */
+function makeCard(approval) {
+  const stands = h("input", { type: "checkbox" });
+  const outcome = h("span", { className: "outcome push", role: "status" });
+  const controls = h(
+    "fieldset",
+    { className: "bar", disabled: !mayApprove() },
+    button("Approve", () => answer("approve", "Approved"), "primary"),
+    button("Refuse", () => answer("refuse", "Refused"), "danger"),
+    h("label", {}, stands, "Also for this method, host and path from now on"),
+  );
+  const element = h(
+    "article",
+    { tabIndex: -1 },
+    h("a", { href: `#${approval.sandbox}` }, approval.name ?? approval.sandbox),
+    h("h2", {}, address(approval)),
+    h("dl", {}, ...facts(approval)),
+    ...contents(approval),
+    div("bar answer", controls, outcome),
+  );
+
+  /** @param {string} how */
+  function end(how) {
+    if (controls.contains(document.activeElement)) element.focus({ preventScroll: true });
+    controls.disabled = true;
+    element.className = "ended";
+    say(outcome, how);
+  }
+
+  /** @param {string} verb @param {string} done */
+  async function answer(verb, done) {
+    await call("POST", `/approvals/${approval.id}/${verb}`, { scope: stands.checked ? "task" : "once" });
+    end(done);
+    await refresh();
+  }
+
+  return { element, end, hasEnded: () => element.className === "ended" };
+}
+
+/** @returns {import("./app.js").Page} */
+export function approvalsPage() {
+  /** @type {Map<string, ReturnType<typeof makeCard>>} */
+  const cards = new Map();
+  const [pile, status] = [div("cards"), span("dim")];
+
+  function show() {
+    const waiting = new Set(fleet.approvals.map(({ id }) => id));
+    for (const [id, card] of cards) if (!waiting.has(id) && !card.hasEnded()) card.end("No longer waiting");
+    const fresh = fleet.approvals.filter(({ id }) => !cards.has(id));
+    for (const approval of fresh.slice(0, MAX_CARDS - cards.size)) {
+      const card = makeCard(approval);
+      cards.set(approval.id, card);
+      pile.append(card.element);
+    }
+    const unseen = [...waiting].filter((id) => !cards.has(id)).length;
+    say(status, `${waiting.size || "None"} waiting${unseen ? `; clear to see ${unseen} of them` : ""}`);
+  }
+
+  function clear() {
+    for (const [id, card] of cards) {
+      if (!card.hasEnded()) continue;
+      card.element.remove();
+      cards.delete(id);
+    }
+  }
+
+  const clearNow = button("Clear ended", () => (clear(), show()), "push");
+  const header = h("header", { className: "bar line" }, h("h1", {}, "Approvals"), status, clearNow);
+  return { element: div("page", header, pile), show, hide: clear };
+}

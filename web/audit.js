@@ -1,0 +1,100 @@
+// The audit log, live.
+
+import { follow, mayUse, sleep } from "./api.js";
+import { button, confirmed, messageOf } from "./controls.js";
+import { div, h, say, span, table } from "./dom.js";
+import { address, brief, bytes, moment } from "./format.js";
+import { allow } from "./policy.js";
+
+const MAX_ROWS = 1000;
+const RETRY_MS = 2000;
+
+/** Fields that have a place of their own, or need none. */
+const PLACED = new Set("time seq hash kind verdict method host port path reason allow".split(" "));
+
+/** @param {AuditRecord} record */
+function details(record) {
+  return Object.entries(record)
+    .filter(([key, value]) => !PLACED.has(key) && brief(value) !== "")
+    .map(([key, value]) =>
+      span("field", span("dim", `${key} `), key.startsWith("bytes_") ? bytes(value) : brief(value)),
+    );
+}
+
+/** It asks first, as rows move under the pointer. @param {string} path @param {string} rule */
+function allowButton(path, rule) {
+  return button("Allow…", async () => {
+    if (await confirmed(`Allow ${rule}?`, "The sandbox could then send anything it has there.", "Allow"))
+      await allow(path, rule);
+  });
+}
+
+/** @param {string} path @param {AuditRecord} record */
+function makeRow(path, record) {
+  const { verdict, host, reason } = record;
+  return h(
+    "tr",
+    { className: verdict ?? "" },
+    h("td", { className: "dim", title: record.time }, moment(record.time)),
+    h("td", {}, record.kind),
+    h("td", {}, verdict && span("verdict", verdict === "deny" ? "refused" : "allowed")),
+    h(
+      "td",
+      { className: "wide" },
+      host && span("field", address(record)),
+      ...details(record),
+      reason && div("reason", reason),
+    ),
+    h("td", {}, mayUse() && record.allow && allowButton(path, record.allow)),
+  );
+}
+
+/** @param {string} path @returns {Panel} */
+export function auditPanel(path) {
+  const rows = h("tbody");
+  const scroller = h(
+    "div",
+    { className: "scroller log", tabIndex: 0, role: "region", ariaLabel: "Audit log" },
+    table(["Time", "Kind", "Verdict", "What", ""], rows),
+  );
+  const onlyRefusals = h("input", { type: "checkbox" });
+  const status = span("dim push");
+  let reading = new AbortController();
+
+  /** @param {AuditRecord[]} records */
+  function append(records) {
+    const isAtEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
+    rows.append(...records.slice(-MAX_ROWS).map((record) => makeRow(path, record)));
+    for (let extra = rows.childElementCount - MAX_ROWS; extra > 0; extra--) rows.firstChild?.remove();
+    if (isAtEnd) scroller.scrollTop = scroller.scrollHeight;
+  }
+
+  async function read() {
+    reading.abort();
+    const { signal } = (reading = new AbortController());
+    const query = `follow&last=${MAX_ROWS}${onlyRefusals.checked ? "&verdict=deny" : ""}`;
+    rows.replaceChildren();
+    for (let after = 0; !signal.aborted; await sleep(RETRY_MS)) {
+      try {
+        for await (const records of follow(`${path}/audit?${query}&after=${after}`, signal)) {
+          signal.throwIfAborted();
+          append(records);
+          after = records.at(-1)?.seq ?? after;
+          say(status, rows.childElementCount < MAX_ROWS ? "Live" : `Live; the latest ${MAX_ROWS} records`);
+        }
+        return say(status, "The log has ended");
+      } catch (error) {
+        if (!signal.aborted) say(status, `Trying again: ${messageOf(error)}`);
+      }
+    }
+  }
+
+  onlyRefusals.onchange = read;
+  return {
+    element: div("panel", div("bar", h("label", {}, onlyRefusals, "Refusals only"), status), scroller),
+    show(hidden) {
+      hidden.onabort = () => reading.abort();
+      read();
+    },
+  };
+}

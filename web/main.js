@@ -1,0 +1,48 @@
+// Signs in, and runs the console for as long as that lasts.
+
+import { call, hasSignedIn, session, signIn } from "./api.js";
+import { run } from "./app.js";
+import { messageOf } from "./controls.js";
+import { fill, h } from "./dom.js";
+
+/** @param {unknown} [reason] */
+function showSignIn(reason) {
+  document.title = "Sign in · Airlock";
+  fill(
+    document.body,
+    h(
+      "main",
+      { className: "empty" },
+      h("img", { src: "/console/icon.svg", alt: "", width: 56 }),
+      h("h1", {}, "Sign in to Airlock"),
+      h("p", {}, "Run ", h("code", {}, "airlock console"), " and open the link that it prints."),
+      Boolean(reason) && h("p", { className: "dim", role: "alert" }, messageOf(reason)),
+    ),
+  );
+}
+
+const holdsLink = () => location.hash.startsWith("#alk_");
+
+async function spendLink() {
+  const link = location.hash.slice(1);
+  history.replaceState(null, "", location.pathname);
+  await signIn(link).catch((error) => {
+    if (!hasSignedIn()) throw error;
+  });
+}
+
+// A link that is pasted into an open console changes only the fragment.
+addEventListener("hashchange", () => holdsLink() && location.reload());
+session.life.signal.onabort = () => showSignIn(session.life.signal.reason);
+
+try {
+  if (holdsLink()) await spendLink();
+  if (hasSignedIn()) {
+    session.status = await call("GET", "");
+    await run();
+  } else {
+    showSignIn();
+  }
+} catch (error) {
+  showSignIn(error);
+}

@@ -1,0 +1,18 @@
+xterm = custom_target(
+  'xterm.js',
+  output: ['addon-fit.mjs', 'licences.txt', 'xterm.css', 'xterm.mjs'],
+  depend_files: files('../package-lock.json'),
+  command: [find_program('../scripts/fetch-xterm'), '@OUTDIR@'],
+)
+
+host_sources += custom_target(
+  'the console',
+  input: [
+    xterm,
+    'api.js', 'app.js', 'approvals.js', 'audit.js', 'checkpoints.js', 'console.css', 'controls.js', 'dom.js',
+    'fleet.js', 'format.js', 'icon.svg', 'index.html', 'main.js', 'policy.js', 'roster.js', 'sandbox.js',
+    'shortcuts.js', 'terminal.js',
+  ],
+  output: 'web_files.c',
+  command: [find_program('../scripts/embed-web'), '@OUTPUT@', '@INPUT@'],
+)

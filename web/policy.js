@@ -1,0 +1,119 @@
+// A sandbox's policy, and changes to it.
+
+import { call, mayUse } from "./api.js";
+import { button, messageOf, notify, submitOnEnter } from "./controls.js";
+import { arrange, div, fill, h, say, span } from "./dom.js";
+import { refresh } from "./fleet.js";
+import { bytes, pairs } from "./format.js";
+
+const SECTIONS = /** @type {const} */ ([
+  ["deny", "Deny"],
+  ["ask", "Ask first"],
+  ["allow", "Allow"],
+  ["secrets", "Secrets"],
+]);
+
+/** @param {string} method @param {string} path @param {unknown} body */
+async function change(method, path, body) {
+  const { warnings } = await call(method, path, body);
+  notify("The new policy is in force.");
+  for (const warning of warnings) notify(warning, "warn");
+  await refresh();
+}
+
+/** @param {string} path the sandbox's @param {string} rule */
+export const allow = (path, rule) => change("POST", `${path}/policy/allow`, { rule });
+
+/** @param {Rule} rule */
+function ruleItem(rule) {
+  const { host, ...conditions } = typeof rule === "string" ? { host: rule } : rule;
+  return h("li", {}, span("field", host), ...pairs(conditions).map((text) => span("field dim", text)));
+}
+
+/** @param {Policy} policy */
+function sections(policy) {
+  return SECTIONS.flatMap(([key, title]) => {
+    const items = h("ul", { className: key });
+    for (const rule of [policy[key] ?? []].flat()) items.append(ruleItem(rule));
+    return [h("dt", {}, title), h("dd", {}, items.firstChild ? items : span("dim", "none"))];
+  });
+}
+
+/** @param {Sandbox} sandbox */
+function spending({ policy, usage }) {
+  const items = /** @type {BudgetItem[]} */ (Object.keys(policy.budget ?? {}));
+  const lines = items.map((item) => {
+    /** @param {number | string | undefined} amount */
+    const written = (amount) => (typeof amount === "number" && item !== "requests" ? bytes(amount) : amount);
+    return `${item}: ${written(usage.spent[item])} of ${written(policy.budget?.[item])}`;
+  });
+  return lines.join("\n") || "unlimited";
+}
+
+/** @param {string} text */
+function parse(text) {
+  try {
+    return JSON.parse(text);
+  } catch (error) {
+    throw new Error(`The policy is not JSON: ${messageOf(error)}`);
+  }
+}
+
+/** @param {string} path @param {() => void} done */
+function makeEditor(path, done) {
+  const text = h("textarea", { className: "scroller", ariaLabel: "Policy as JSON", spellcheck: false });
+  let original = "";
+
+  async function save() {
+    const policy = parse(text.value);
+    const now = JSON.stringify(await call("GET", `${path}/policy`));
+    if (now !== original) {
+      original = now;
+      throw new Error("The policy has changed since you began. Save again to replace it all the same.");
+    }
+    await change("PUT", `${path}/policy`, policy);
+    done();
+  }
+
+  return {
+    parts: [div("bar", button("Save", save, "primary"), button("Cancel", done)), text],
+    /** @param {Policy} policy */
+    begin(policy) {
+      original = JSON.stringify(policy);
+      text.value = JSON.stringify(policy, null, 2);
+      text.focus();
+    },
+  };
+}
+
+/** @param {string} path @returns {Panel} */
+export function policyPanel(path) {
+  const [rules, budget] = [h("dl", { className: "scroller rules", tabIndex: 0 }), h("dd")];
+  const field = h("input", { placeholder: "docs.example.com", ariaLabel: "A rule to allow" });
+  const add = button("Allow", () => allow(path, field.value.trim()).then(() => (field.value = "")));
+  const edit = button("Edit as JSON", beginEditing, "push");
+  const parts = [mayUse() ? div("bar", field, add, edit) : div("bar"), rules];
+  const element = div("panel", ...parts);
+  const editor = makeEditor(path, () => {
+    arrange(element, parts);
+    edit.focus();
+  });
+  let shown = "";
+
+  async function beginEditing() {
+    const policy = await call("GET", `${path}/policy`);
+    arrange(element, editor.parts);
+    editor.begin(policy);
+  }
+
+  submitOnEnter(field, add);
+  return {
+    element,
+    update(sandbox) {
+      say(budget, spending(sandbox));
+      if (shown === JSON.stringify(sandbox.policy)) return;
+      shown = JSON.stringify(sandbox.policy);
+      fill(rules, ...sections(sandbox.policy), h("dt", {}, "Budget"), budget);
+    },
+  };
+}

@@ -1,0 +1,136 @@
+// One sandbox's page: its state, its usage, and a panel for each tab.
+
+import { call, mayUse } from "./api.js";
+import { auditPanel } from "./audit.js";
+import { checkpointsPanel } from "./checkpoints.js";
+import { button, confirmed } from "./controls.js";
+import { arrange, div, h, say, span } from "./dom.js";
+import { fleet, refresh } from "./fleet.js";
+import { bytes, nameOf, percent } from "./format.js";
+import { policyPanel } from "./policy.js";
+import { terminalPanel } from "./terminal.js";
+
+/** @type {{ label: string, make: (path: string) => Panel, entersGuest?: boolean }[]} */
+const TABS = [
+  { label: "Audit", make: auditPanel },
+  { label: "Terminal", make: terminalPanel, entersGuest: true },
+  { label: "Policy", make: policyPanel },
+  { label: "Checkpoints", make: checkpointsPanel },
+];
+
+/** The states in which each is offered. */
+const ACTIONS = { Resume: ["paused", "suspended"], Pause: ["running"], Suspend: ["running", "paused"] };
+
+/** Each gives its figure, what that is out of, and the share if it has one.
+ * @type {Record<string, (sandbox: Sandbox) => [string, string, number?]>} */
+const GAUGES = {
+  CPU: ({ load, cpus }) => [percent(load), `of ${percent(cpus)}`, load / cpus],
+  Memory: ({ usage, memory }) => [
+    bytes(usage.memory_bytes),
+    `of ${bytes(memory)}`,
+    usage.memory_bytes / memory,
+  ],
+  Disk: ({ usage, disk }) => [bytes(usage.disk_bytes), `of ${bytes(disk)}`, usage.disk_bytes / disk],
+  Network: ({ usage }) => [`↓ ${bytes(usage.received_bytes)}`, `↑ ${bytes(usage.sent_bytes)}`],
+};
+
+/** @param {string} label */
+function makeGauge(label) {
+  const [figure, whole, meter] = [h("strong"), span("dim"), h("meter", { ariaLabel: label })];
+  return {
+    element: div("gauge", span("dim", label), div("", figure, " ", whole), meter),
+    /** @param {Sandbox} sandbox */
+    update(sandbox) {
+      const [used, outOf, share] = GAUGES[label](sandbox);
+      say(figure, used);
+      say(whole, outOf);
+      Object.assign(meter, { value: share ?? 0, hidden: share === undefined });
+    },
+  };
+}
+
+/** @param {string} path @param {string} name */
+function makeActions(path, name) {
+  const changes = Object.entries(ACTIONS).map(([label, states]) => ({
+    states,
+    element: button(label, () => call("POST", `${path}/${label.toLowerCase()}`).then(refresh)),
+  }));
+  const remove = button("Remove", async () => {
+    if (await confirmed(`Remove ${name}?`, "Its files and checkpoints go. Its audit log stays.", "Remove"))
+      await call("DELETE", path).then(refresh);
+  });
+  return [...changes, { states: ["running", "paused", "suspended", "failed"], element: remove }];
+}
+
+/** @param {Sandbox} first @param {string} path */
+function makeHeader(first, path) {
+  const [state, reason, buttons] = [span(""), h("p", { className: "reason" }), div("bar push")];
+  const badge = span("badge", span("dot"), state);
+  const actions = mayUse() ? makeActions(path, nameOf(first)) : [];
+  const gauges = Object.keys(GAUGES).map(makeGauge);
+  return {
+    element: h(
+      "header",
+      {},
+      div("bar", h("h1", {}, nameOf(first)), badge, buttons),
+      h("p", { className: "dim" }, `${first.id} · ${first.template} · ${first.isolation}`),
+      reason,
+      div("gauges", ...gauges.map((gauge) => gauge.element)),
+    ),
+    /** @param {Sandbox} sandbox */
+    update(sandbox) {
+      badge.dataset.state = sandbox.state;
+      say(state, sandbox.state);
+      say(reason, sandbox.reason ?? "");
+      arrange(
+        buttons,
+        actions.filter(({ states }) => states.includes(sandbox.state)).map(({ element }) => element),
+      );
+      for (const gauge of gauges) gauge.update(sandbox);
+    },
+  };
+}
+
+/** @param {Sandbox} sandbox @returns {import("./app.js").Page} */
+export function sandboxPage(sandbox) {
+  const path = `/sandboxes/${sandbox.id}`;
+  const header = makeHeader(sandbox, path);
+  const tabs = TABS.filter(({ entersGuest }) => !entersGuest || mayUse()).map(({ label, make }) => ({
+    name: label.toLowerCase(),
+    link: h("a", { href: `#${sandbox.id}/${label.toLowerCase()}` }, label),
+    panel: make(path),
+  }));
+  const links = h("nav", { className: "tabs", ariaLabel: "Views" }, ...tabs.map(({ link }) => link));
+  const holder = div("holder");
+  let [selected] = tabs;
+  /** @type {AbortController | undefined} */
+  let showing;
+
+  function hide() {
+    showing?.abort();
+    showing = undefined;
+  }
+
+  /** @param {string} wanted */
+  function show(wanted) {
+    sandbox = fleet.sandboxes.get(sandbox.id) ?? { ...sandbox, state: "removed", load: 0 };
+    const next = tabs.find(({ name }) => name === wanted) ?? tabs[0];
+    if (next !== selected) hide();
+    selected = next;
+    header.update(sandbox);
+    selected.panel.update?.(sandbox);
+    if (showing) return;
+
+    showing = new AbortController();
+    for (const tab of tabs) tab.link.ariaCurrent = tab === selected ? "page" : null;
+    arrange(holder, [selected.panel.element]);
+    selected.panel.show?.(showing.signal);
+  }
+
+  function close() {
+    hide();
+    for (const { panel } of tabs) panel.close?.();
+  }
+
+  return { element: div("page", header.element, links, holder), show, hide, close };
+}

@@ -1,0 +1,92 @@
+// What the console reads of the API's answers. docs/openapi.yaml has the rest.
+
+interface Status {
+  tenant: string;
+  role: "agent" | "approver" | "admin" | "operator";
+}
+
+type Rule = string | { host: string; [condition: string]: unknown };
+type BudgetItem = "requests" | "upload" | "download";
+
+interface Policy {
+  allow?: Rule | Rule[];
+  ask?: Rule | Rule[];
+  deny?: Rule | Rule[];
+  secrets?: string | string[];
+  budget?: Partial<Record<BudgetItem, number | string>>;
+}
+
+interface Sandbox {
+  id: string;
+  name: string | null;
+  state: "starting" | "running" | "paused" | "suspended" | "failed" | "removing" | "removed";
+  reason?: string;
+  template: string;
+  isolation: string;
+  cpus: number;
+  memory: number;
+  disk: number;
+  labels: Record<string, string>;
+  policy: Policy;
+  usage: {
+    cpu_seconds: number;
+    memory_bytes: number;
+    disk_bytes: number;
+    sent_bytes: number;
+    received_bytes: number;
+    spent: Record<BudgetItem, number>;
+  };
+  /** CPUs kept busy since the last look. The console works it out. */
+  load: number;
+}
+
+interface Checkpoint {
+  id: string;
+  created: string;
+  automatic?: boolean;
+  damaged?: boolean;
+  memory_bytes?: number;
+  disk_bytes?: number;
+}
+
+interface Destination {
+  host?: string;
+  port?: number;
+  method?: string;
+  path?: string;
+  query?: string;
+}
+
+interface AuditRecord extends Destination {
+  time: string;
+  seq: number;
+  kind: string;
+  verdict?: "allow" | "deny";
+  reason?: string;
+  allow?: string;
+}
+
+interface Approval extends Destination {
+  id: string;
+  sandbox: string;
+  name: string | null;
+  expires: string;
+  rule: string;
+  headers?: [string, string][];
+  secrets?: string[];
+  refs?: string[];
+  overrides?: string[];
+  body_size?: number | null;
+  body?: string;
+  body_base64?: string;
+}
+
+/** One tab of a sandbox's page. It is kept while the sandbox exists. */
+interface Panel {
+  element: HTMLElement;
+  /** It has come into view, and stays until `hidden` aborts. */
+  show?(hidden: AbortSignal): void;
+  /** Called before `show`, and then with each fresh look while it is in view. */
+  update?(sandbox: Sandbox): void;
+  close?(): void;
+}
