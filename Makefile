@@ -39,24 +39,15 @@ build/node/installed: package-lock.json
 	@touch $@
 
 PEERS := $(patsubst tests/system/peers/%.txt,build/peers/%,$(wildcard tests/system/peers/*.txt))
+FULL_PEERS := $(patsubst tests/system/peers/%.txt,build/peers/%,$(wildcard tests/system/peers/full/*.txt))
 
-tools: $(addprefix build/tools/,busybox docker-registry nginx survey survey-musl vim) $(PEERS)
+tools: $(addprefix build/tools/,busybox docker-registry nginx survey survey-musl vim) $(PEERS) build/node/installed
 	@scripts/install-packages test
 
 # Other people's clients and servers, each in a folder that can be copied into a guest.
 build/peers/%: tests/system/peers/%.txt | build/venv/installed
 	rm -rf $@ $@.new
 	build/venv/bin/pip install --quiet --target $@.new --requirement $<
-	@mv $@.new $@
-
-tools: build/peers/e2b-js
-
-build/peers/e2b-js: tests/system/peers/e2b-js/package.json
-	@command -v npm >/dev/null || scripts/install-packages node
-	rm -rf $@ $@.new
-	mkdir -p $@.new
-	cp $< $@.new
-	npm install --prefix $@.new --loglevel=error --ignore-scripts --no-audit --no-fund
 	@mv $@.new $@
 
 # Debian has no S3 server that checks signatures. Without micromamba, its test is skipped.
@@ -95,7 +86,7 @@ format: build/venv/installed build/node/installed
 test: lint images tools
 	@$(PYTEST) -m 'not slow' tests
 
-test-full: lint images tools build/peers/seaweedfs
+test-full: lint images tools $(FULL_PEERS) build/peers/seaweedfs
 	@scripts/install-packages full
 	@$(PYTEST) tests
 

@@ -289,6 +289,7 @@ components:
         for: *text
         from: {type: string, enum: [store, oauth, file, command]}
         oauth: {type: object}
+        e2b: {type: object, description: Of one that was stored through E2B's API}
         updated: *text
         expires: *maybe
         last_used: *maybe

@@ -77,6 +77,15 @@ json_t *caller_ceiling(const Caller *caller) {
     return caller->role != ROLE_AGENT ? NULL : json_incref(json_object_get(caller->key, "policy")) ?: json_object();
 }
 
+bool caller_may_use_secret(const Caller *caller, const char *name) {
+    json_auto_t *ceiling = caller_ceiling(caller);
+    const json_t *listed = json_object_get(ceiling, "secrets");
+    for (size_t i = 0; i < json_array_size(listed); i++)
+        if (str_equal(json_str(json_array_get(listed, i)), str_from(name)))
+            return true;
+    return !ceiling;
+}
+
 const char *caller_name(const Caller *caller) {
     return caller->key ? json_text(caller->key, "name") : role_name(caller->role);
 }

@@ -44,6 +44,7 @@ bool caller_oversees(const Caller *caller, const json_t *thing);
 
 /* The policy that an agent is held to, or NULL for anyone else. */
 json_t *caller_ceiling(const Caller *caller);
+bool caller_may_use_secret(const Caller *caller, const char *name);
 
 /* For the audit log: the key's name, or else the role. */
 const char *caller_name(const Caller *caller);

@@ -265,6 +265,8 @@ static void fill_place(const Credential *credential, const Destination *destinat
     buf_append(&value, destination->form == FORM_BEARER  ? STR("Bearer ")
                        : destination->form == FORM_BASIC ? STR("Basic ")
                                                          : STR(""));
+    if (destination->scheme[0])
+        buf_printf(&value, "%s ", destination->scheme);
     encode(destination, str_from(credential->value), &value);
     if (destination->form == FORM_QUERY)
         set_parameter(request, place_of(destination), buf_str(&value));

@@ -21,8 +21,9 @@ typedef struct {
 int template_name_parse(const char *text, TemplateName *ret, Error *err);
 
 /* Its settings are {"version", "digest", "created", "user", "env"}, and perhaps "workdir", "start", "ready",
- * "ready_timeout", "cpus", "memory" and "disk". One with a save has its "platform", and a stock one the
- * digest of its "recipe". */
+ * "ready_timeout", "cpus", "memory" and "disk". One with a save has the sandbox that was its "origin", and
+ * its "platform", which is empty if its memory is not to be used. A stock one has the digest of its "recipe".
+ */
 typedef struct {
     TemplateName label;
     char folder[256];

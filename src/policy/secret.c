@@ -37,6 +37,11 @@ static int parse_form(Str text, Destination *destination, Error *err) {
     if (str_equal(name, STR("bearer")) && !has_argument) {
         destination->form = FORM_BEARER;
     } else if (str_equal(name, STR("header")) && has_argument) {
+        Str scheme;
+        if (str_cut(argument, ':', &argument, &scheme) &&
+            (!http_is_token(scheme) || !STR_COPY(destination->scheme, scheme)))
+            return fail(err, -EINVAL, "a scheme is one short word, as in header:Authorization:Token");
+        STR_COPY(destination->argument, argument);
         if (!http_is_token(argument) || http_is_hop_by_hop(argument) ||
             str_equal_nocase(argument, STR("Host")))
             return fail(err, -EINVAL, "that header cannot carry a secret");

@@ -16,6 +16,13 @@ enum {
 /* All that a guest gets, followed by the secret's name. */
 #define SECRET_PLACEHOLDER "airlock-placeholder-"
 
+/* Begins the name of one that lasts only while some sandbox's policy names it. */
+#define SECRET_FLEETING "AIRLOCK_RULE_"
+
+static inline bool secret_is_fleeting(const char *name) {
+    return strncmp(name, SECRET_FLEETING, strlen(SECRET_FLEETING)) == 0;
+}
+
 typedef enum {
     FORM_BEARER,
     FORM_HEADER,
@@ -31,6 +38,7 @@ typedef struct {
     SecretForm form;
     char argument[256]; /* the header's or the parameter's name, the user, or the region */
     char service[64];
+    char scheme[32]; /* a word before the value in a header */
 } Destination;
 
 int secret_name_check(const char *name, Error *err);

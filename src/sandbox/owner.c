@@ -6,6 +6,7 @@
 #include "sandbox/idle.h"
 #include "sandbox/run.h"
 #include "sandbox/start.h"
+#include "sandbox/terms.h"
 #include "sandbox/timeout.h"
 #include "store/audit_log.h"
 
@@ -172,6 +173,8 @@ static void remove_persistently(Sandbox *sandbox) {
     error_format(&why, "the sandbox has been removed%s%s", sandbox->reason.message[0] ? ": " : "",
                  sandbox->reason.message);
     channel_stop(&sandbox->machine.channel, why.message);
+    terms_release(sandbox->fleet, sandbox->spec.tenant,
+                  json_object_get(spec_terms(&sandbox->spec), "policy"));
 
     while (dismantle(sandbox, ever_ran, &sandbox->removal_trouble) < 0 && !sandbox->fleet->stopping) {
         log_line("cannot remove sandbox %s yet: %s", sandbox_id(sandbox), sandbox->removal_trouble.message);

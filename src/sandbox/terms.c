@@ -115,6 +115,29 @@ int terms_record(const Sandbox *sandbox, const json_t *earlier, const char *by, 
                           err);
 }
 
+static bool is_in_use(const Fleet *fleet, const char *tenant, const char *secret) {
+    const Sandbox *sandbox;
+    TAILQ_FOREACH(sandbox, &fleet->sandboxes, link)
+        if (!sandbox->doomed && streq(sandbox->spec.tenant, tenant) &&
+            json_object_get(json_object_get(spec_terms(&sandbox->spec), "env"), secret))
+            return true;
+    return false;
+}
+
+static int remove_secret(void *argument) {
+    const char *const *id = argument;
+    return vault_ask("secret.remove", id[0], id[1], NULL, NULL, &(Error){});
+}
+
+void terms_release(const Fleet *fleet, const char *tenant, const json_t *policy) {
+    json_auto_t *names = json_incref(json_object_get(policy, "secrets"));
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *name = json_string_value(json_array_get(names, i)) ?: "";
+        if (secret_is_fleeting(name) && !is_in_use(fleet, tenant, name))
+            fiber_shielded(remove_secret, (const char *[]){tenant, name});
+    }
+}
+
 /* A log that is full does not keep a policy from being tightened: nothing leaves such a sandbox anew. */
 int terms_replace(Sandbox *sandbox, json_t *terms, const char *by, Error *err) {
     json_t *spec = sandbox->spec.json;
@@ -127,6 +150,7 @@ int terms_replace(Sandbox *sandbox, json_t *terms, const char *by, Error *err) {
     }
     terms_record(sandbox, earlier, by, NULL);
     TRY(egress_apply_terms(sandbox, err));
+    terms_release(sandbox->fleet, sandbox->spec.tenant, json_object_get(earlier, "policy"));
     return database_flush(sandbox->fleet->database,
                           err); /* a checkpoint outlives a power cut, so this must too */
 }

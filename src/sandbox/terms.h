@@ -19,3 +19,6 @@ int terms_record(const Sandbox *sandbox, const json_t *earlier, const char *by, 
 
 /* Returns once they are stored, recorded and in force, and all that they forbid has been cut. */
 int terms_replace(Sandbox *sandbox, json_t *terms, const char *by, Error *err);
+
+/* For a policy that is no longer in force: removes those of its fleeting secrets that no sandbox has. */
+void terms_release(const Fleet *fleet, const char *tenant, const json_t *policy);

@@ -70,12 +70,14 @@ int catalogue_publish(const char *tenant, const TemplateName *name, const json_t
 
 typedef struct {
     const char *checkpoint;
+    bool with_memory;
     Folder draft;
     json_t *settings;
 } Saving;
 
-static json_t *settings_for(const SandboxSpec *spec, const Save *save) {
-    json_t *platform = json_copy(json_object_get(save->manifest, "platform")) ?: json_object();
+static json_t *settings_for(const SandboxSpec *spec, const Save *save, bool with_memory) {
+    json_t *platform =
+        json_copy(with_memory ? json_object_get(save->manifest, "platform") : NULL) ?: json_object();
     json_object_del(platform, "guest_kernel");
     json_t *settings = json_pack(
         "{si, ss, sO*, sO, sI, sI, sI, so}", "version", TEMPLATE_VERSION, "user", spec->user, "workdir",
@@ -97,18 +99,19 @@ static int fill_draft(Sandbox *sandbox, void *argument, Error *err) {
         TRY(save_open(file, "the sandbox's save", &save, err));
     }
     TRY(sandbox_share_parts(sandbox, &saving->draft, err));
-    saving->settings = settings_for(&sandbox->spec, &save);
+    saving->settings = settings_for(&sandbox->spec, &save, saving->with_memory);
+    json_object_set_new(saving->settings, "origin", json_string(sandbox_id(sandbox)));
     return 0;
 }
 
-int catalogue_save(Sandbox *sandbox, const char *checkpoint, const char *name, Error *err) {
+int catalogue_save(Sandbox *sandbox, const char *checkpoint, bool with_memory, const char *name, Error *err) {
     const char *tenant = sandbox->spec.tenant;
     _draft_ Folder draft = {};
     TemplateName label;
     TRY(catalogue_check(tenant, name, &label, err));
     TRY(admission_to_store(sandbox->fleet, tenant, err));
     TRY(draft_new(&draft, err));
-    Saving saving = {checkpoint, draft};
+    Saving saving = {checkpoint, with_memory, draft};
     TRY(sandbox_perform(sandbox, fill_draft, &saving, err));
     json_auto_t *settings = saving.settings;
     return catalogue_publish(tenant, &label, settings, &draft, err);

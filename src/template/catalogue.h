@@ -11,8 +11,8 @@ int catalogue_check(const char *tenant, const char *name, TemplateName *ret, Err
 int catalogue_publish(const char *tenant, const TemplateName *name, const json_t *settings,
                       const Folder *draft, Error *err);
 
-/* From `checkpoint`, or with none from the present. */
-int catalogue_save(Sandbox *sandbox, const char *checkpoint, const char *name, Error *err);
+/* From `checkpoint`, or with none from the present. Without memory, its sandboxes boot from its files. */
+int catalogue_save(Sandbox *sandbox, const char *checkpoint, bool with_memory, const char *name, Error *err);
 
 /* Gives `source` a further name. */
 int catalogue_tag(const char *tenant, const char *source, const char *name, Error *err);

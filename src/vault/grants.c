@@ -72,7 +72,7 @@ static int send_secrets(Grant *grant, Error *err) {
         _secret_ Secret secret = {};
         int r =
             secret_load(&grant->vault->key, (SecretId){grant->tenant, grant->names.items[i]}, &secret, err);
-        if (r == -ENOENT)
+        if (r == -ENOENT || (r == 0 && secret_is_unbound(&secret)))
             continue;
         if (r < 0)
             log_line("%s", err->message);

@@ -11,11 +11,13 @@
 int secret_check_value(const Secret *secret, Str value, Error *err) {
     _cleanup_(destinations_free) Destinations destinations = {};
     TRY(secret_value_check(value, err));
-    TRY(destinations_parse(json_object_get(secret->public, "to"), &destinations, err));
+    if (!secret_is_unbound(secret))
+        TRY(destinations_parse(json_object_get(secret->public, "to"), &destinations, err));
     return destinations_find_aws(&destinations) ? aws_keys_parse(value, &(AwsKeys){}, err) : 0;
 }
 
-static int take_destinations(json_t *to, const char *preset_name, json_t *public, Error *err) {
+static int take_destinations(json_t *to, const char *preset_name, Secret *secret, Error *err) {
+    json_t *public = secret->public;
     _strv_ Strv texts = {};
     _cleanup_(destinations_free) Destinations checked = {};
     const Preset *preset;
@@ -26,7 +28,7 @@ static int take_destinations(json_t *to, const char *preset_name, json_t *public
         json_object_set_new(public, "for", json_string(preset_name));
     }
     json_object_set_new(public, "to", json_from_strv(&texts));
-    return destinations_parse(json_object_get(public, "to"), &checked, err);
+    return secret_is_unbound(secret) ? 0 : destinations_parse(json_object_get(public, "to"), &checked, err);
 }
 
 static int take_value(const char *text, Secret *secret, json_t *warnings, Error *err) {
@@ -54,7 +56,8 @@ static int take_source(json_t *source, json_t *public, Error *err) {
                                json_pack("{ss, ss, sI}", "id", id, "kind", kind, "cache", (json_int_t)cache));
 }
 
-int secret_from_request(const char *name, json_t *request, Secret *secret, json_t *warnings, Error *err) {
+int secret_from_request(const char *name, json_t *request, json_t *e2b, Secret *secret, json_t *warnings,
+                        Error *err) {
     const char *value = NULL, *preset = NULL;
     json_t *to = NULL, *source = NULL, *oauth = NULL;
     usec_t life = 0;
@@ -67,7 +70,8 @@ int secret_from_request(const char *name, json_t *request, Secret *secret, json_
 
     secret->public = json_pack("{ss, ss, ss}", "name", name, "version", random_hex(16).text, "updated",
                                timestamp_now().text);
-    TRY(take_destinations(to, preset, secret->public, err));
+    json_object_set(secret->public, "e2b", e2b);
+    TRY(take_destinations(to, preset, secret, err));
     TRY(duration_from_request(request, "ttl", MAX_LIFE, &life, err));
     if (life)
         json_object_set_new(secret->public, "expires",
@@ -75,4 +79,19 @@ int secret_from_request(const char *name, json_t *request, Secret *secret, json_
     return value    ? take_value(value, secret, warnings, err)
            : source ? take_source(source, secret->public, err)
                     : oauth_from_request(oauth, secret, err);
+}
+
+int secret_bind(Secret *secret, json_t *to, const char *key, Error *err) {
+    const char *name = json_text(secret->public, "name");
+    if (json_equal(to, json_object_get(secret->public, "to")))
+        return 0; /* another request of the same kind came first */
+    if (!secret_is_unbound(secret))
+        return fail(err, -EACCES,
+                    "the secret %s has other destinations; to change them, store its value again", name);
+    if (!streq(json_text(json_object_get(secret->public, "e2b"), "key"), key))
+        return fail(err, -EACCES,
+                    "the secret %s has no destinations yet; use it first with the API key that stored it",
+                    name);
+    json_object_set_new(secret->public, "version", json_string(random_hex(16).text));
+    return take_destinations(to, NULL, secret, err);
 }

@@ -51,6 +51,11 @@ bool secret_is_fixed(const Secret *secret) {
     return !json_object_get(secret->public, "source") && !json_object_get(secret->public, "oauth");
 }
 
+bool secret_is_unbound(const Secret *secret) {
+    return json_object_get(secret->public, "e2b") &&
+           json_array_size(json_object_get(secret->public, "to")) == 0;
+}
+
 int secret_store(const MasterKey *key, SecretId id, const Secret *secret, Error *err) {
     _free_ char *folder = NULL, *path = NULL;
     TRY(locate(id, &folder, &path, err));
@@ -109,15 +114,15 @@ json_t *secret_describe(SecretId id, const Secret *secret) {
     stat(path, &use);
     json_t *public = secret->public, *oauth = json_object_get(public, "oauth"),
            *source = json_object_get(public, "source");
-    return json_pack("{ss, sO, sO*, ss, sO*, sO, so, so}", "name", id.name, "to",
-                     json_object_get(public, "to"), "for", json_object_get(public, "for"), "from",
-                     oauth    ? "oauth"
-                     : source ? json_text(source, "kind")
-                              : "store",
-                     "oauth", oauth, "updated", json_object_get(public, "updated"), "expires",
-                     time_or_null((usec_t)json_integer_value(json_object_get(public, "expires"))),
-                     "last_used",
-                     time_or_null((usec_t)use.st_mtim.tv_sec * SEC + (usec_t)use.st_mtim.tv_nsec / 1000));
+    return json_pack(
+        "{ss, sO, sO*, ss, sO*, sO*, sO, so, so}", "name", id.name, "to", json_object_get(public, "to"),
+        "for", json_object_get(public, "for"), "from",
+        oauth    ? "oauth"
+        : source ? json_text(source, "kind")
+                 : "store",
+        "oauth", oauth, "e2b", json_object_get(public, "e2b"), "updated", json_object_get(public, "updated"),
+        "expires", time_or_null((usec_t)json_integer_value(json_object_get(public, "expires"))), "last_used",
+        time_or_null((usec_t)use.st_mtim.tv_sec * SEC + (usec_t)use.st_mtim.tv_nsec / 1000));
 }
 
 /* Drafts are left out. */

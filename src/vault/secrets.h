@@ -21,6 +21,9 @@ void secret_free(Secret *secret);
 /* Whether `private` is its value. */
 bool secret_is_fixed(const Secret *secret);
 
+/* One that came through E2B's API has that API's notes as "e2b", and may have no destinations yet. */
+bool secret_is_unbound(const Secret *secret);
+
 int secret_store(const MasterKey *key, SecretId id, const Secret *secret, Error *err);
 int secret_load(const MasterKey *key, SecretId id, Secret *ret, Error *err);
 int secret_remove(SecretId id, Error *err);

@@ -54,13 +54,28 @@ static int set_secret(void *context, Message *request, Message *reply, Error *er
     _secret_ Secret secret = {};
     json_auto_t *warnings = json_array(), *tried = NULL;
     SecretId id = id_in(request);
-    TRY(secret_from_request(id.name, json_object_get(request->body, "secret"), &secret, warnings, err));
+    TRY(secret_from_request(id.name, json_object_get(request->body, "secret"),
+                            json_object_get(request->body, "e2b"), &secret, warnings, err));
     TRY(replace(context, id, &secret, err));
     if (json_object_get(secret.public, "source") && values_get(context, id, &tried, err) < 0)
         json_array_append_new(warnings,
                               json_sprintf("the secret is stored, but cannot be got now: %s", err->message));
     reply->body = secret_describe(id, &secret);
     return json_object_set(reply->body, "warnings", warnings);
+}
+
+static int bind_stored(Vault *vault, SecretId id, const json_t *order, Error *err) {
+    _secret_ Secret secret = {};
+    TRY(secret_load(&vault->key, id, &secret, err));
+    TRY(secret_bind(&secret, json_object_get(order, "to"), json_text(order, "key"), err));
+    return secret_store(&vault->key, id, &secret, err);
+}
+
+static int bind_secret(void *context, Message *request, Message *reply, Error *err) {
+    TRY(vault_begin_change(context));
+    TRY(vault_end_change(context, bind_stored(context, id_in(request), request->body, err)));
+    grants_announce(context, id_in(request));
+    return 0;
 }
 
 static int remove_secret(void *context, Message *request, Message *reply, Error *err) {
@@ -113,6 +128,7 @@ static int derive_save_key(void *context, Message *request, Message *reply, Erro
 static void serve_server(void *vault, int fd) {
     static const RpcMethod methods[] = {
         {"secret.set", set_secret},
+        {"secret.bind", bind_secret},
         {"secret.remove", remove_secret},
         {"secret.describe", describe_secret},
         {"secret.list", list_secrets},

@@ -25,6 +25,15 @@ int e2b_fork(Request *request, Error *err);
 
 int e2b_set_network(Request *request, Error *err);
 
+int e2b_create_snapshot(Request *request, Error *err);
+int e2b_list_snapshots(Request *request, Error *err);
+
+int e2b_get_logs(Request *request, Error *err);
+int e2b_get_metrics(Request *request, Error *err);
+
+/* So that its metrics reach back to its start. If this fails, the first request for them does it. */
+void e2b_start_sampling(Sandbox *sandbox);
+
 /* {"code": STATUS, "message"} */
 json_t *e2b_error_shape(unsigned *status, int result, const char *message);
 

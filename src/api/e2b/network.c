@@ -1,8 +1,10 @@
 #include "api/e2b/network.h"
 
 #include "api/e2b/e2b.h"
+#include "api/e2b/header_rules.h"
 #include "api/policy_change.h"
 #include "base/alloc.h"
+#include "sandbox/terms.h"
 
 #define EVERYWHERE "0.0.0.0/0"
 
@@ -91,15 +93,23 @@ int network_to_policy(json_t *network, bool has_internet, const json_t *ceiling,
     return 0;
 }
 
-static int make_policy(const Request *request, json_t *network, json_t **ret, Error *err) {
-    json_auto_t *ceiling = caller_ceiling(&request->caller), *policy = NULL;
+void network_free(Network *network) {
+    if (network->policy)
+        terms_release(network->request->fleet, network->request->caller.tenant, network->policy);
+    json_decref(network->policy);
+    json_decref(network->settings);
+}
+
+static int translate(const Request *request, const json_t *settings, Network *network, Error *err) {
+    json_auto_t *ceiling = caller_ceiling(&request->caller);
     int has_internet = true;
-    if (network && (!json_is_object(network) || json_dumpb(network, NULL, 0, JSON_COMPACT) > MAX_SETTINGS))
+    if (settings && (!json_is_object(settings) || json_dumpb(settings, NULL, 0, JSON_COMPACT) > MAX_SETTINGS))
         return fail(err, -EINVAL, "the network settings are malformed; give an object of up to 256 KiB");
     TRY(json_extract(request->json, err, "{s?b}", "allow_internet_access", &has_internet));
-    TRY(network_to_policy(network, has_internet, ceiling, &policy, err));
-    *ret = TAKE(policy);
-    return 0;
+    *network = (Network){request, json_deep_copy(settings)};
+    TRY(network_to_policy(network->settings, has_internet, ceiling, &network->policy, err));
+    return header_rules_apply(&request->caller, json_object_get(network->settings, "rules"), network->policy,
+                              err);
 }
 
 static int check_inbound(const Request *request, json_t *network, Error *err) {
@@ -115,34 +125,36 @@ static int check_inbound(const Request *request, json_t *network, Error *err) {
     return 0;
 }
 
-int network_for_create(const Request *request, json_t **policy, Error *err) {
+int network_for_create(const Request *request, Network *ret, Error *err) {
     json_t *network = json_object_get(request->json, "network");
     /* A port is always reached on the guest's loopback. */
-    TRY(e2b_check_fields(
-        network,
-        E2B_FIELDS("allowOut", "denyOut", "allowPublicTraffic", "maskRequestHost", "exposeLocalhostPorts"),
-        err));
+    TRY(e2b_check_fields(network,
+                         E2B_FIELDS("allowOut", "denyOut", "rules", "allowPublicTraffic", "maskRequestHost",
+                                    "exposeLocalhostPorts"),
+                         err));
     TRY(network ? check_inbound(request, network, err) : 0);
-    return make_policy(request, network, policy, err);
+    return translate(request, network, ret, err);
 }
 
 int e2b_set_network(Request *request, Error *err) {
     static const char *const inbound[] = {"allowPublicTraffic", "maskRequestHost"};
     _sandbox_ Sandbox *sandbox = NULL;
-    json_auto_t *policy = NULL, *outcome = NULL;
-    json_t *network = request->json;
-    TRY(e2b_check_fields(network, E2B_FIELDS("allowOut", "denyOut", "allow_internet_access"), err));
+    _network_ Network network = {};
+    json_auto_t *outcome = NULL;
+    TRY(e2b_check_fields(request->json, E2B_FIELDS("allowOut", "denyOut", "rules", "allow_internet_access"),
+                         err));
     TRY(e2b_find_sandbox(request, &sandbox, err));
-    TRY(make_policy(request, network, &policy, err));
-    TRY(policy_change(&request->caller, sandbox, policy, NULL, &outcome, err));
+    TRY(translate(request, request->json, &network, err));
+    TRY(policy_change(&request->caller, sandbox, network.policy, NULL, &outcome, err));
 
+    json_t *settings = network.settings;
     TRY(e2b_store_setting(sandbox, "allowInternetAccess",
-                          json_incref(json_object_get(network, "allow_internet_access")) ?: json_null(),
+                          json_incref(json_object_get(settings, "allow_internet_access")) ?: json_null(),
                           err));
-    json_object_del(network, "allow_internet_access");
+    json_object_del(settings, "allow_internet_access");
     FOR_EACH(key, inbound) {
-        json_object_del(network, *key);
-        json_object_set(network, *key, json_object_get(e2b_setting(sandbox, "network"), *key));
+        json_object_del(settings, *key);
+        json_object_set(settings, *key, json_object_get(e2b_setting(sandbox, "network"), *key));
     }
-    return e2b_store_setting(sandbox, "network", json_incref(network), err);
+    return e2b_store_setting(sandbox, "network", json_incref(settings), err);
 }

@@ -3,8 +3,18 @@
 
 #include "api/api.h"
 
+typedef struct {
+    const Request *request;
+    json_t *settings; /* as they were given, but with no credential; NULL if there were none */
+    json_t *policy;
+} Network;
+
+/* Removes the secrets that were stored for it, unless a sandbox has come to use them. */
+void network_free(Network *network);
+#define _network_ _cleanup_(network_free)
+
 /* From the body of a create request. */
-int network_for_create(const Request *request, json_t **policy, Error *err);
+int network_for_create(const Request *request, Network *ret, Error *err);
 
 /* From "allowOut" and "denyOut", with no I/O. There allow beats deny and the rest passes; here deny beats
  * allow and the rest is denied. "The rest" is all that `ceiling` opens, or with none the whole internet. */

@@ -1,4 +1,5 @@
 #include "api/e2b/e2b.h"
+#include "api/e2b/secrets.h"
 #include "api/router.h"
 #include "base/alloc.h"
 #include "base/socket.h"
@@ -27,6 +28,17 @@ const Route e2b_routes[] = {
     {"POST", SANDBOX "/pause", e2b_pause, MAY_USE},
     {"POST", SANDBOX "/fork", e2b_fork, MAY_USE},
     {"PUT", SANDBOX "/network", e2b_set_network, MAY_USE},
+    {"GET", SANDBOX "/logs", e2b_get_logs, MAY_READ},
+    {"GET", SANDBOX "/metrics", e2b_get_metrics, MAY_READ},
+
+    {"POST", SANDBOX "/snapshots", e2b_create_snapshot, MAY_MANAGE},
+    {"GET", "/snapshots", e2b_list_snapshots, MAY_READ},
+
+    {"POST", "/secrets", e2b_create_secret, MAY_MANAGE},
+    {"GET", "/secrets", e2b_list_secrets, MAY_READ},
+    {"GET", "/secrets/{id}", e2b_get_secret, MAY_READ},
+    {"POST", "/secrets/{id}", e2b_update_secret, MAY_MANAGE},
+    {"DELETE", "/secrets/{id}", e2b_remove_secret, MAY_MANAGE},
 
     {"GET", "/volumes", refuse_volumes, MAY_READ},
     {"POST", "/volumes", refuse_volumes, MAY_READ},

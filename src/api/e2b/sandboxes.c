@@ -64,24 +64,25 @@ static int take_settings(json_t *body, json_t **ret, Error *err) {
     if (resumes && !keeps_memory)
         return fail(err, -EINVAL,
                     "a sandbox that keeps no memory is not resumed by traffic; choose one of the two");
-    *ret = json_pack("{ss, s{sO*, sO*, sO*, sb, sb, sb}}", "on_timeout", pauses ? "suspend" : "remove", "e2b",
-                     "metadata", metadata, "network", json_object_get(body, "network"), "allowInternetAccess",
-                     json_object_get(body, "allow_internet_access"), "autoResume", resumes, "autoPauseMemory",
-                     keeps_memory, "boots", pauses && !keeps_memory);
+    *ret =
+        json_pack("{ss, s{sO*, sO*, sb, sb, sb}}", "on_timeout", pauses ? "suspend" : "remove", "e2b",
+                  "metadata", metadata, "allowInternetAccess", json_object_get(body, "allow_internet_access"),
+                  "autoResume", resumes, "autoPauseMemory", keeps_memory, "boots", pauses && !keeps_memory);
     return 0;
 }
 
 /* As /v1 would have been asked. It is never idle, since it has a timeout. */
-static int take_order(Request *request, json_t **ret, Error *err) {
+static int take_order(Request *request, Network *network, json_t **ret, Error *err) {
     const char *theirs;
-    json_t *body = request->json, *policy;
+    json_t *body = request->json;
     int memory = 0;
     TRY(json_extract(body, err, "{ss, s?i}", "templateID", &theirs, "memoryMB", &memory));
-    TRY(network_for_create(request, &policy, err));
+    TRY(network_for_create(request, network, err));
     _free_ char *template = e2b_template_name(theirs);
-    *ret = json_pack("{ss, so, ss, sO*, sO*, so*}", "template", template, "policy", policy, "idle", "never",
-                     "env", json_object_get(body, "envVars"), "cpus", json_object_get(body, "cpuCount"),
-                     "memory", memory ? json_integer(memory * (json_int_t)MIB) : NULL);
+    *ret =
+        json_pack("{ss, sO, ss, sO*, sO*, so*}", "template", template, "policy", network->policy, "idle",
+                  "never", "env", json_object_get(body, "envVars"), "cpus", json_object_get(body, "cpuCount"),
+                  "memory", memory ? json_integer(memory * (json_int_t)MIB) : NULL);
     return 0;
 }
 
@@ -89,6 +90,7 @@ static int take_order(Request *request, json_t **ret, Error *err) {
 static int hand_over(Request *request, Sandbox *sandbox, usec_t timeout, Error *err) {
     json_t *description;
     TRY(sandbox_await_start(sandbox, err));
+    e2b_start_sampling(sandbox);
     TRY(sandbox_end_at(sandbox, clock_wall() + timeout, err));
     TRY(e2b_describe_access(request, sandbox, &description, err));
     return respond(request, 201, description);
@@ -96,6 +98,7 @@ static int hand_over(Request *request, Sandbox *sandbox, usec_t timeout, Error *
 
 int e2b_create_sandbox(Request *request, Error *err) {
     _sandbox_ Sandbox *sandbox = NULL;
+    _network_ Network network = {};
     json_auto_t *order = NULL, *settings = NULL, *warnings = json_array();
     usec_t timeout = str_equal(url_path(request->head.target), STR("/sandboxes")) ? FIRST_GENERATION_TIMEOUT
                                                                                   : DEFAULT_TIMEOUT;
@@ -107,7 +110,8 @@ int e2b_create_sandbox(Request *request, Error *err) {
                          err));
     TRY(e2b_take_timeout(request, &timeout, err));
     TRY(take_settings(request->json, &settings, err));
-    TRY(take_order(request, &order, err));
+    TRY(take_order(request, &network, &order, err));
+    json_object_set(json_object_get(settings, "e2b"), "network", network.settings);
     TRY(creation_begin(request, order, settings, warnings, &sandbox, err));
     return creation_end(sandbox, hand_over(request, sandbox, timeout, err));
 }

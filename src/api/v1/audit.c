@@ -10,8 +10,7 @@ enum {
     MAX_LAST = 10000
 };
 
-/* Its row, as the sandbox itself may have gone. */
-static int find_row(const Request *request, json_t **row, Error *err) {
+int v1_find_sandbox_row(const Request *request, json_t **row, Error *err) {
     const char *wanted = request->parameters.items[0];
     int r = store_find_sandbox(request->fleet->database, request->caller.tenant, wanted, row, err);
     return r == -ENOENT || (*row && !caller_sees(&request->caller, json_object_get(*row, "spec")))
@@ -93,7 +92,7 @@ int v1_read_audit(Request *request, Error *err) {
     json_auto_t *row = NULL;
     Filter filter;
     TRY(parse_filter(request, &filter, err));
-    TRY(find_row(request, &row, err));
+    TRY(v1_find_sandbox_row(request, &row, err));
     const char *id = json_text(row, "id");
     TRY(filter.last ? skip_to_last(id, &filter, err) : 0);
     _sandbox_ Sandbox *live =
@@ -115,7 +114,7 @@ int v1_read_audit(Request *request, Error *err) {
 int v1_verify_audit(Request *request, Error *err) {
     json_auto_t *row = NULL;
     json_t *result;
-    TRY(find_row(request, &row, err));
+    TRY(v1_find_sandbox_row(request, &row, err));
     TRY(audit_chain_verify(request->fleet->database, json_text(row, "id"), &result, err));
     return respond(request, 200, result);
 }

@@ -13,28 +13,27 @@ int v1_set_secret(Request *request, Error *err) {
     return respond(request, 200, description);
 }
 
-static bool may_use(const json_t *ceiling, const json_t *secret) {
-    const json_t *names = json_object_get(ceiling, "secrets");
-    for (size_t i = 0; i < json_array_size(names); i++)
-        if (json_equal(json_array_get(names, i), json_object_get(secret, "name")))
-            return true;
-    return !ceiling;
-}
-
-int v1_list_secrets(Request *request, Error *err) {
-    json_auto_t *ceiling = caller_ceiling(&request->caller), *usable = json_array(), *last = NULL;
+int v1_usable_secrets(const Caller *caller, json_t **ret, Error *err) {
+    json_auto_t *usable = json_array(), *last = NULL;
     for (size_t count = 1; count > 0;) {
         json_auto_t *reply = NULL;
         json_t *secret;
-        TRY(vault_ask("secret.list", request->caller.tenant, json_text(last, "name"), NULL, &reply, err));
+        TRY(vault_ask("secret.list", caller->tenant, json_text(last, "name"), NULL, &reply, err));
         json_array_foreach(json_object_get(reply, "secrets"), count, secret) {
-            if (may_use(ceiling, secret))
+            if (caller_may_use_secret(caller, json_text(secret, "name")))
                 json_array_append(usable, secret);
             json_decref(last);
             last = json_incref(secret);
         }
     }
-    return respond_page(request, "secrets", TAKE(usable), "name", "", err);
+    *ret = TAKE(usable);
+    return 0;
+}
+
+int v1_list_secrets(Request *request, Error *err) {
+    json_t *usable;
+    TRY(v1_usable_secrets(&request->caller, &usable, err));
+    return respond_page(request, "secrets", usable, "name", "", err);
 }
 
 int v1_remove_secret(Request *request, Error *err) {

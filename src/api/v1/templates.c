@@ -42,7 +42,7 @@ int v1_put_template(Request *request, Error *err) {
         _sandbox_ Sandbox *sandbox = NULL;
         TRY(json_extract(request->json, err, "{ss, s?s !}", "sandbox", &source, "checkpoint", &checkpoint));
         TRY(fleet_find(request->fleet, tenant, source, &sandbox, err));
-        TRY(catalogue_save(sandbox, checkpoint, name, err));
+        TRY(catalogue_save(sandbox, checkpoint, true, name, err));
     }
     return v1_get_template(request, err);
 }

@@ -85,3 +85,9 @@ int v1_rotate_master_key(Request *request, Error *err);
 
 /* Borrowed. */
 json_t *v1_openapi_document(void);
+
+/* The stored row of the one that the path names, as the sandbox itself may have gone. */
+int v1_find_sandbox_row(const Request *request, json_t **row, Error *err);
+
+/* As the vault describes them. */
+int v1_usable_secrets(const Caller *caller, json_t **ret, Error *err);

@@ -12,7 +12,7 @@ from harness.home import BUILD
 from harness.timing import FACTOR, seconds
 
 PEERS = BUILD / "peers"
-JAVASCRIPT = PEERS / "e2b-js"
+JAVASCRIPT = BUILD / "node"
 
 
 def client_environment(home, *options, **more):
