@@ -105,7 +105,9 @@ static int make_parents(const char *path) {
 static int overwrite(const char *path, Str fields) {
     TRY(make_parents(path));
     _close_ int fd = TRY(open_at(AT_FDCWD, path, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK, 0644));
-    if (fchown(fd, getuid(), getgid()) < 0 && errno != EPERM)
+    struct stat status;
+    if (fstat(fd, &status) < 0 ||
+        (S_ISREG(status.st_mode) && fchown(fd, getuid(), getgid()) < 0 && errno != EPERM))
         return negative_errno();
     for (Str piece; TRY(helper_receive(&piece)) == 0 && piece.len > 0;)
         TRY(write_all(fd, piece));

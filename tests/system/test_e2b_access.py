@@ -124,7 +124,20 @@ def test_what_cannot_be_done_is_refused_by_name(admin, status, settings, words):
     assert admin.call("GET", "/v2/sandboxes") == []
 
 
-def test_so_are_volumes_and_unknown_routes(admin):
+def test_a_create_is_made_once_and_a_pause_that_fails_says_so(admin):
+    def create(**settings):
+        headers = {"X-API-Key": admin.key, "Idempotency-Key": "once"}
+        return admin.send("POST", "/sandboxes", headers, json.dumps({"templateID": "base", **settings}))
+
+    first = create(timeout=3000)
+    assert first[0] == 201 and create(timeout=3000) == first and create(timeout=2000)[0] == 409
+    sandbox = Sandbox(admin.home, json.loads(first[1])["sandboxID"])
+    sandbox.vmm.kill()
+    sandbox.await_state("failed")
+    assert "failed" in admin.call("POST", f"/sandboxes/{sandbox.id}/pause", expect=400)
+
+
+def test_volumes_and_unknown_routes_are_refused(admin):
     assert "volumes" in admin.call("POST", "/volumes", {"name": "data"}, 501)
     assert "/teams" in admin.call("GET", "/teams", expect=501)
     assert admin.send("GET", "/volumecontent/a/file?path=b", {})[0] == 501

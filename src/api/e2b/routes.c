@@ -47,7 +47,10 @@ const Route e2b_routes[] = {
     {},
 };
 
+/* Clients take a 409 to mean that the thing was done already, and carry on. */
 static json_t *shape_error(unsigned *status, int result, const char *message) {
+    if (*status == 409 && result != -EEXIST)
+        *status = 400;
     return e2b_error_shape(
         status, result,
         result == -EKEYREJECTED

@@ -93,6 +93,8 @@ def files(sandbox):
     info = disk.get_info("/etc/made/by-user")
     assert (info.owner, info.group, info.permissions, info.size) == ("user", "user", "-rw-r--r--", 4)
     assert disk.write("own", "", user="root").path == "/root/own"
+    disk.write("/dev/null", "text")
+    assert disk.get_info("/dev/null").owner == "root"
 
     assert [entry.name for entry in disk.list("deep", depth=2)] == [odd[5:], "er", "blob"]
     assert disk.make_dir("new/folder") and not disk.make_dir("new/folder") and disk.list("new/folder") == []
