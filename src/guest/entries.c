@@ -101,14 +101,21 @@ static int make_parents(const char *path) {
     return make_folders(dirname(copy), 0755);
 }
 
+/* A device keeps its owner, and so does a file whose filesystem insists. */
+static int take_over(int fd) {
+    struct stat status;
+    if (fstat(fd, &status) < 0)
+        return negative_errno();
+    if (!S_ISREG(status.st_mode) || status.st_uid == getuid())
+        return 0;
+    return fchown(fd, getuid(), getgid()) < 0 && errno != EPERM ? negative_errno() : 0;
+}
+
 /* In place, as those who watch a file wait for a write to it. */
 static int overwrite(const char *path, Str fields) {
     TRY(make_parents(path));
     _close_ int fd = TRY(open_at(AT_FDCWD, path, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK, 0644));
-    struct stat status;
-    if (fstat(fd, &status) < 0 ||
-        (S_ISREG(status.st_mode) && fchown(fd, getuid(), getgid()) < 0 && errno != EPERM))
-        return negative_errno();
+    TRY(take_over(fd));
     for (Str piece; TRY(helper_receive(&piece)) == 0 && piece.len > 0;)
         TRY(write_all(fd, piece));
     return replace_metadata(path, fields);

@@ -53,7 +53,7 @@ def test_the_cli(e2b):
     assert e2b.cli("sandbox", "exec", sandbox.id, "tr a-z A-Z", input="text") == "TEXT"
     printed = e2b.cli("sandbox", "logs", sandbox.id, "--format=json")
     logs = map(json.loads, printed.strip().splitlines())
-    assert ("INFO", "/bin/bash") in [(line["level"], line.get("program")) for line in logs]
+    assert ("info", "/bin/bash") in [(line["level"], line.get("program")) for line in logs]
     wait_for(lambda: "Memory" in e2b.cli("sandbox", "metrics", sandbox.id), "a sample")
     e2b.cli("sandbox", "pause", sandbox.id)
     assert sandbox.state == "suspended"

@@ -95,6 +95,9 @@ def files(sandbox):
     assert disk.write("own", "", user="root").path == "/root/own"
     disk.write("/dev/null", "text")
     assert disk.get_info("/dev/null").owner == "root"
+    assert disk.write("/root/own", "") and disk.get_info("/root/own").owner == "user"
+    with raises(e2b.NotEnoughSpaceException):
+        disk.write("/dev/full", data * 20)
 
     assert [entry.name for entry in disk.list("deep", depth=2)] == [odd[5:], "er", "blob"]
     assert disk.make_dir("new/folder") and not disk.make_dir("new/folder") and disk.list("new/folder") == []
@@ -121,6 +124,7 @@ def files(sandbox):
     await_event("folder/file", "write")
     disk.rename("new/folder/file", "new/file")
     await_event("folder/file", "rename")
+    assert "chmod" not in [kind for _, kind in seen]
     watch.stop()
 
     link = sandbox.download_url("new/file", use_signature_expiration=600)
