@@ -52,6 +52,7 @@ else
   executable('airlock', 'src/cli/main.c', host_sources, include_directories: includes, link_with: common,
              dependencies: libraries)
   executable('airlock-guest', guest_sources, include_directories: includes, link_with: common,
-             dependencies: [tar, compiler.find_library('acl', static: true), dependency('nettle', static: true)],
+             dependencies: [tar, compiler.find_library('acl', static: true), dependency('zlib', static: true),
+                            dependency('nettle', static: true)],
              link_args: ['-static', '-s'], pie: false)
 endif

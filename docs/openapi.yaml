@@ -162,6 +162,7 @@ components:
         to: {type: string, description: An absolute path. With a slash at its end it is a folder and is made.}
         from: {type: integer, description: An earlier stage to take the sources from}
         sources: *texts
+        within: {type: string, description: "The one file or folder to take from the upload, which may be gzipped"}
         owner: *text
         mode: *number
         argv: *texts
@@ -179,7 +180,11 @@ components:
           items:
             type: object
             required: [steps]
-            properties: {template: *text, parent: *number, steps: {type: array, items: {$ref: "#/components/schemas/BuildStep"}}}
+            properties:
+              template: *text
+              parent: *number
+              steps: {type: array, items: {$ref: "#/components/schemas/BuildStep"}}
+              no_cache_from: {type: integer, description: The first step to take even if it is cached}
         policy: *policy
         no_cache: *flag
         timeout: *duration

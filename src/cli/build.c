@@ -14,13 +14,13 @@
 #include "cli/sandboxes.h"
 #include "cli/stock.h"
 #include "image/stock.h"
+#include "template/output.h"
 #include "template/recipe.h"
 
 #define DEFAULT_DISK (10 * GIB)
 
 enum {
     MAX_DOCKERFILE = 4 * MIB,
-    MAX_LINE = 16 * KIB,
     MAX_ROUNDS = 4, /* more than two only if the cache loses something in between */
 };
 
@@ -148,19 +148,12 @@ static int upload_all(const Job *job, const json_t *keys, Error *err) {
     return 0;
 }
 
-/* What a package's install script prints is not to steer the terminal. */
+static void show_line(void *unused, const char *line) {
+    fprintf(stderr, "  %s\n", line);
+}
+
 static void show_output(Job *job, bool is_complete) {
-    for (Str line, rest;
-         str_cut(buf_str(&job->output), '\n', &line, &rest) || line.len > (is_complete ? 0 : MAX_LINE);) {
-        str_strip_suffix(&line, STR("\r"));
-        const char *redrawn = memrchr(line.ptr, '\r', line.len);
-        _free_ char *text = str_dup(str_skip(line, redrawn ? (size_t)(redrawn + 1 - line.ptr) : 0));
-        for (char *tab = text; (tab = strchr(tab, '\t'));)
-            *tab = ' ';
-        text_sanitize(text);
-        fprintf(stderr, "  %s\n", text);
-        buf_consume(&job->output, buf_len(&job->output) - rest.len);
-    }
+    output_take_lines(&job->output, is_complete, show_line, NULL);
 }
 
 static void show_event(Job *job, const json_t *event) {

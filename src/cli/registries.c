@@ -130,7 +130,8 @@ static int find_credentials(const char *authority, Buf *out, Error *err) {
 }
 
 RegistryAccess registry_access(void) {
-    return (RegistryAccess){getenv("AIRLOCK_REGISTRY"), connect_to, find_credentials};
+    return (RegistryAccess){getenv("AIRLOCK_REGISTRY"), connect_to, find_credentials,
+                            "sign in with --username or `docker login`"};
 }
 
 void registry_sign_in(const char *authority, const char *user, Str password) {

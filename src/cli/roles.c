@@ -9,6 +9,7 @@
 #include "cli/commands.h"
 #include "dialer/dialer.h"
 #include "gateway/gateway.h"
+#include "image/puller.h"
 #include "launcher/confine.h"
 #include "launcher/launcher.h"
 #include "vault/vault.h"
@@ -44,6 +45,10 @@ static int run_gateway(void *argument) {
     return gateway_main(&((Start *)argument)->err);
 }
 
+static int run_puller(void *argument) {
+    return puller_main(&((Start *)argument)->err);
+}
+
 static int confine_offline(uid_t uid, Error *err) {
     return confine_service(uid, false, err);
 }
@@ -58,10 +63,9 @@ static const struct Role {
     bool has_config;
     int (*run)(void *start);
 } roles[] = {
-    {"server", confine_offline, true, run_server},
-    {"vault", confine_offline, true, run_vault},
-    {"dialer", confine_online, true, run_dialer},
-    {"gateway", confine_gateway, false, run_gateway},
+    {"server", confine_offline, true, run_server}, {"vault", confine_offline, true, run_vault},
+    {"dialer", confine_online, true, run_dialer},  {"gateway", confine_gateway, false, run_gateway},
+    {"puller", confine_puller, false, run_puller},
 };
 
 static int run_role(const struct Role *role, uid_t uid, Start *start) {

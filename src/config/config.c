@@ -93,6 +93,13 @@ static int set_master_key(void *target, YamlNode node, Error *err) {
     return yaml_take_path(node, &((Config *)target)->master_key, err);
 }
 
+static int set_registry(void *target, YamlNode node, Error *err) {
+    if (!str_is_word(yaml_text(node), "-_.:"))
+        return yaml_fail(node, err, "this is not a registry's host; write it like registry.example.com");
+    ((Config *)target)->registry = str_dup(yaml_text(node));
+    return 0;
+}
+
 static int set_build_cache(void *target, YamlNode node, Error *err) {
     return yaml_place(node, parse_size(yaml_text(node), &((Config *)target)->build_cache, err), err);
 }
@@ -158,6 +165,7 @@ static int set_all(void *target, YamlNode node, Error *err) {
         {"master_key", set_master_key},
         {"encrypt_saves", set_encrypt_saves},
         {"build_cache", set_build_cache},
+        {"registry", set_registry},
         {},
     };
     return yaml_apply(node, keys, target, err);
@@ -197,6 +205,7 @@ int config_parse(Str text, Config *ret, Error *err) {
 void config_free(Config *config) {
     egress_config_free(&config->egress);
     free(config->master_key);
+    free(config->registry);
     free(config->tls_certificate);
     free(config->tls_key);
     free(config->tenants);

@@ -69,6 +69,7 @@ typedef struct {
     bool encrypt_saves;
     bool public_ports;    /* of sandboxes made through E2B's API */
     uint64_t build_cache; /* for each tenant */
+    char *registry;       /* of the images that the server pulls, if they name none */
     Allowance capacity, quota;
     TenantConfig *tenants;
     size_t n_tenants;

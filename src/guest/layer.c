@@ -65,6 +65,8 @@ static int extract_all(Extraction *extraction, Visit visit) {
                    *writer = extraction->writer = archive_write_disk_new();
     archive_read_support_format_tar(reader);
     archive_read_support_format_empty(reader);
+    if (field_get(extraction->fields, TAG_TARGET).len)
+        archive_read_support_filter_gzip(reader);
     archive_write_disk_set_options(writer, ARCHIVE_EXTRACT_OWNER | ARCHIVE_EXTRACT_PERM |
                                                ARCHIVE_EXTRACT_TIME | ARCHIVE_EXTRACT_XATTR);
     int r = archive_read_open(reader, NULL, NULL, on_read, NULL);
@@ -180,8 +182,27 @@ static char *place_of(const Extraction *extraction, const char *name) {
                                                                            : TAKE(destination);
 }
 
+/* What an entry would be called if the member that is wanted had been packed alone. NULL for any other. */
+static char *name_within(const Extraction *extraction, const char *name, bool names_folder) {
+    Str wanted = field_get(extraction->fields, TAG_TARGET);
+    if (wanted.len == 0)
+        return xstrdup(name);
+    _free_ char *top = path_clean(wanted), *clean = path_clean(str_from(name));
+    Str rest = str_from(clean);
+    if (streq(clean, top))
+        return names_folder ? xstrdup(".") : tree_name(clean);
+    bool is_inside = !*top || (str_strip_prefix(&rest, str_from(top)) && str_strip_prefix(&rest, STR("/")));
+    return is_inside ? xasprintf("./%s", rest.ptr) : NULL;
+}
+
 static int place_entry(Extraction *extraction, struct archive_entry *entry) {
-    _free_ char *path = place_of(extraction, archive_entry_pathname(entry)), *copy = xstrdup(path);
+    _free_ char *name =
+        name_within(extraction, archive_entry_pathname(entry), archive_entry_filetype(entry) == AE_IFDIR);
+    if (!name)
+        return fail(extraction->err, -EINVAL,
+                    "%.200s is not part of what is being copied; leave it out of the upload",
+                    archive_entry_pathname(entry));
+    _free_ char *path = place_of(extraction, name), *copy = xstrdup(path);
     if (archive_entry_filetype(entry) == AE_IFDIR && is_folder(path))
         return 0;
     int r = make_owned_folders(dirname(copy), extraction->owner);
@@ -189,7 +210,8 @@ static int place_entry(Extraction *extraction, struct archive_entry *entry) {
         return fail_code(extraction->err, r, "cannot make the folder for %.200s", path);
 
     if (archive_entry_hardlink(entry)) {
-        _free_ char *target = place_of(extraction, archive_entry_hardlink(entry));
+        _free_ char *first = name_within(extraction, archive_entry_hardlink(entry), false);
+        _free_ char *target = place_of(extraction, first ?: ".");
         archive_entry_copy_hardlink(entry, target);
     }
     if (extraction->owner) {

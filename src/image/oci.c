@@ -153,15 +153,18 @@ static int follow_docker_archive(Image *image, const char *tag, Error *err) {
     return take_config(image, json_text(chosen, "Config"), layers, err);
 }
 
+static int open_in_registry(const char *reference, const RegistryAccess *access, Image *image, Error *err) {
+    ImageReference parsed;
+    TRY(image_reference_parse(reference, access->default_registry, &parsed, err));
+    image->store = registry_new(&parsed, access);
+    return follow(image, parsed.version, NULL, 0, err);
+}
+
 static int open_reference(const char *reference, const RegistryAccess *access, Image *image, Error *err) {
     Str rest = str_from(reference), path, tag = {};
     bool is_layout = str_strip_prefix(&rest, STR("oci:"));
-    if (!is_layout && !str_strip_prefix(&rest, STR("docker-archive:"))) {
-        ImageReference parsed;
-        TRY(image_reference_parse(reference, access->default_registry, &parsed, err));
-        image->store = registry_new(&parsed, access);
-        return follow(image, parsed.version, NULL, 0, err);
-    }
+    if (!is_layout && !str_strip_prefix(&rest, STR("docker-archive:")))
+        return open_in_registry(reference, access, image, err);
     bool has_tag = !path_exists(rest.ptr) && str_cut(rest, ':', &path, &tag);
     _free_ char *place = str_dup(has_tag ? path : rest);
     TRY(image_store_on_disk(place, &image->store, err));
@@ -169,14 +172,23 @@ static int open_reference(const char *reference, const RegistryAccess *access, I
                      : follow_docker_archive(image, has_tag ? tag.ptr : NULL, err);
 }
 
-int image_open(const char *reference, const RegistryAccess *access, Image *ret, Error *err) {
+static int open_with(__typeof__(open_reference) *open, const char *reference, const RegistryAccess *access,
+                     Image *ret, Error *err) {
     _cleanup_(image_close) Image image = {};
-    int r = open_reference(reference, access, &image, err);
+    int r = open(reference, access, &image, err);
     if (r < 0)
         return fail_context(err, r, "cannot use the image %.200s", reference);
     *ret = image;
     image = (Image){};
     return 0;
+}
+
+int image_open(const char *reference, const RegistryAccess *access, Image *ret, Error *err) {
+    return open_with(open_reference, reference, access, ret, err);
+}
+
+int image_open_in_registry(const char *reference, const RegistryAccess *access, Image *ret, Error *err) {
+    return open_with(open_in_registry, reference, access, ret, err);
 }
 
 void image_close(Image *image) {

@@ -6,6 +6,9 @@
 #include "image/registry.h"
 #include "wire/tree.h"
 
+/* Followed by the digits of its diff_id, it is a layer's key in the build cache. */
+#define LAYER_KEY_PREFIX "layer-"
+
 typedef struct {
     ImageStore *store;
     json_t *config; /* its "config": Env, User and WorkingDir */
@@ -14,6 +17,7 @@ typedef struct {
 
 /* `reference` is oci:DIR[:TAG], docker-archive:FILE[:TAG], or a registry's. Picks this host's platform. */
 int image_open(const char *reference, const RegistryAccess *access, Image *ret, Error *err);
+int image_open_in_registry(const char *reference, const RegistryAccess *access, Image *ret, Error *err);
 void image_close(Image *image);
 
 /* As a plain tar stream. It fails before its end unless both digests are right. */

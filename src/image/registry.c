@@ -157,10 +157,10 @@ static int refusal(Registry *registry, const char *name, Error *err) {
     unsigned status = registry->response.status;
     json_auto_t *answer = read_answer(registry);
     if (status == 401 || status == 403)
-        return fail(
-            err, -EACCES, "%s does not let you pull %s; %s", reference->authority, reference->repository,
-            registry->has_credentials ? "check the name, the user and the password"
-                                      : "check the name, or sign in with --username or `docker login`");
+        return fail(err, -EACCES, "%s does not let you pull %s; check the name, %s%s", reference->authority,
+                    reference->repository, registry->has_credentials ? "" : "or ",
+                    registry->has_credentials ? "the user and the password"
+                                              : registry->access->how_to_sign_in);
     if (status == 404)
         return fail(err, -ENOENT, "%s has no %.100s in %s; check the name and the tag", reference->authority,
                     name, reference->repository);

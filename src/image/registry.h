@@ -24,6 +24,8 @@ typedef struct {
 
     /* Appends USER:PASSWORD, if there is one for that registry. */
     int (*credentials)(const char *authority, Buf *out, Error *err);
+
+    const char *how_to_sign_in; /* for a refusal */
 } RegistryAccess;
 
 ImageStore *registry_new(const ImageReference *reference, const RegistryAccess *access);

@@ -15,9 +15,13 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/home.h"
 #include "wire/audit.h"
+
+#define PULLER_MEMORY (1 * GIB)
+#define PULLER_LIFE (6 * HOUR)
 
 int confine_as(uid_t uid, Error *err) {
     if (setgroups(0, NULL) < 0 || setresgid(uid, uid, uid) < 0 || setresuid(uid, uid, uid) < 0)
@@ -111,4 +115,14 @@ int confine_gateway(uid_t uid, Error *err) {
     TRY(confine_as(uid, err));
     TRY(apply_landlock(err));
     return apply_seccomp(err);
+}
+
+int confine_puller(uid_t uid, Error *err) {
+    timer_t timer;
+    struct sigevent death = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
+    if (setrlimit(RLIMIT_AS, &(struct rlimit){PULLER_MEMORY, PULLER_MEMORY}) < 0 ||
+        timer_create(CLOCK_MONOTONIC, &death, &timer) < 0 ||
+        timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_sec = PULLER_LIFE / SEC}, NULL) < 0)
+        return fail_errno(err, "cannot limit the puller");
+    return confine_gateway(uid, err);
 }

@@ -13,3 +13,6 @@ int confine_service(uid_t uid, bool keep_network, Error *err);
 
 /* Leaves a process with the descriptors it has and those it is sent, and no way to get others. */
 int confine_gateway(uid_t uid, Error *err);
+
+/* The same. Having no cgroup to bound and to end it, it also gets a limit on its memory and on its life. */
+int confine_puller(uid_t uid, Error *err);

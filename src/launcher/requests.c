@@ -164,6 +164,21 @@ static int open_gateway(void *context, Message *request, Message *reply, Error *
     return 0;
 }
 
+/* It comes with its socket to the server, and its grant from the dialer. */
+static int start_puller(void *context, Message *request, Message *reply, Error *err) {
+    const Launcher *launcher = ((Worker *)context)->launcher;
+    const RoleStart start = {
+        .name = "puller",
+        .uid = launcher->uids + UID_PULLER,
+        .arguments = (const char *const[]){NULL},
+        .log = -1,
+        .fds = {request->fds[0], launcher->roots, request->fds[1]},
+        .n_fds = 3,
+    };
+    TRY(request->n_fds == 2 ? role_start(&start, err) : -EBADF);
+    return 0;
+}
+
 static int remove_jail(void *context, Message *request, Message *reply, Error *err) {
     Worker *worker = context;
     TRY(jail_lock(worker->launcher, json_text(request->body, "id"), &worker->jail, err));
@@ -178,10 +193,9 @@ static int list_jails(void *context, Message *request, Message *reply, Error *er
 }
 
 static const RpcMethod methods[] = {
-    {"vmm.start", start_vmm},       {"vmm.open", open_vmm},
-    {"vmm.view", view_vmm},         {"image.keep", keep_image},
-    {"gateway.open", open_gateway}, {"jail.remove", remove_jail},
-    {"jail.list", list_jails},      {},
+    {"vmm.start", start_vmm},   {"vmm.open", open_vmm},         {"vmm.view", view_vmm},
+    {"image.keep", keep_image}, {"gateway.open", open_gateway}, {"jail.remove", remove_jail},
+    {"jail.list", list_jails},  {"puller.start", start_puller}, {},
 };
 
 void launcher_answer(const Launcher *launcher, int fd) {

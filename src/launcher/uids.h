@@ -10,6 +10,7 @@ enum {
     UID_VAULT,
     UID_DIALER,
     UID_ERRAND,
+    UID_PULLER,
     UID_FIRST_JAIL = 16, /* then two for each jail: its VMM's and its gateway's */
 
     MAX_JAILS = 4096,

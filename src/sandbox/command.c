@@ -35,9 +35,14 @@ void command_encode(const CommandSpec *spec, json_t *env, const char *user, Buf 
         field_put(fields, TAG_NOTE, spec->note);
 }
 
-static int encode(const Sandbox *sandbox, const CommandSpec *spec, Buf *fields, Error *err) {
-    json_auto_t *env = json_copy(sandbox->spec.env);
+json_t *command_variables(const Sandbox *sandbox) {
+    json_t *env = json_copy(sandbox->spec.env);
     json_object_update_missing(env, json_object_get(spec_terms(&sandbox->spec), "env"));
+    return env;
+}
+
+static int encode(const Sandbox *sandbox, const CommandSpec *spec, Buf *fields, Error *err) {
+    json_auto_t *env = command_variables(sandbox);
     TRY(env_merge(env, spec->env, err));
     command_encode(spec, env, sandbox->spec.user, fields);
     return 0;

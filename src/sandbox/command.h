@@ -63,3 +63,6 @@ int command_resize(Sandbox *sandbox, uint64_t pid, TerminalSize size, Error *err
 
 /* How a process stands, from its fields: COMMAND_RUNNING or COMMAND_EXITED. */
 CommandEvent command_outcome(Str fields);
+
+/* A new object, of those that each of its commands has. */
+json_t *command_variables(const Sandbox *sandbox);

@@ -34,7 +34,8 @@ static bool is_cached(const Build *build, const char *key) {
 
 /* How many of its steps need not be run. An image's layers are the same every time. */
 static size_t count_cached(const Build *build, const Stage *stage) {
-    size_t count = stage->n_steps;
+    size_t count =
+        stage->no_cache_from < 0 ? stage->n_steps : MIN(stage->n_steps, (size_t)stage->no_cache_from);
     if (build->plan.ignores_cache)
         count = count > 0 && stage->steps[0].kind == STEP_LAYERS && stage->parent < 0;
     while (count > 0 && !is_cached(build, stage_key(stage, count).hex))

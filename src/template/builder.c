@@ -92,6 +92,8 @@ int builder_copy(Builder *builder, const Step *step, int content, Error *err) {
     _buf_ Buf fields = {};
     field_put(&fields, TAG_PATH, str_from(step->to));
     field_put(&fields, TAG_NAME, str_from(step->owner));
+    if (step->within)
+        field_put(&fields, TAG_TARGET, str_from(step->within));
     if (step->mode >= 0)
         field_put_uint(&fields, TAG_MODE, (uint64_t)step->mode);
     return feed(builder, REQ_PLACE, &fields, content, err);

@@ -40,9 +40,10 @@ static int parse_layers(const Plan *plan, Step *step, Error *err) {
 }
 
 static int parse_copy(const Plan *plan, Step *step, Error *err) {
-    TRY(json_extract(step->json, err, "{ss, ss, ss, s?o, s?i, s?o, s?s, s?i !}", "kind", &(char *){NULL},
+    TRY(json_extract(step->json, err, "{ss, ss, ss, s?o, s?i, s?o, s?s, s?i, s?s !}", "kind", &(char *){NULL},
                      "text", &step->text, "to", &step->to, "uploads", &step->uploads, "from", &step->from,
-                     "sources", &step->sources, "owner", &step->owner, "mode", &step->mode));
+                     "sources", &step->sources, "owner", &step->owner, "mode", &step->mode, "within",
+                     &step->within));
     if (step->to[0] != '/' || json_array_size(step->uploads) + (step->from >= 0) > 1 || step->mode > 07777)
         return fail(
             err, -EINVAL,
@@ -105,11 +106,11 @@ static int open_template(const char *tenant, const char *name, Stage *stage, Err
 
 static int add_stage(Plan *plan, json_t *json, const char *tenant, Str salt, Error *err) {
     Stage *stage = APPEND(plan->stages, plan->n_stages);
-    *stage = (Stage){TEMPLATE_CLOSED, -1, .disk = plan->size.disk};
+    *stage = (Stage){TEMPLATE_CLOSED, -1, .disk = plan->size.disk, .no_cache_from = -1};
     const char *template = NULL;
     json_t *steps;
-    TRY(json_extract(json, err, "{s?s, s?i, so !}", "template", &template, "parent", &stage->parent, "steps",
-                     &steps));
+    TRY(json_extract(json, err, "{s?s, s?i, s?i, so !}", "template", &template, "parent", &stage->parent,
+                     "no_cache_from", &stage->no_cache_from, "steps", &steps));
     TRY(check_earlier(plan, stage->parent, err));
     if (!json_is_array(steps) || json_array_size(steps) > MAX_STEPS || (template && stage->parent >= 0))
         return fail(err, -EINVAL, "a stage needs a list of up to %d steps, and either a template or a parent",

@@ -28,7 +28,8 @@ typedef struct {
     int from;        /* the stage that a COPY gathers `sources` from, or -1 */
     json_t *sources;
     const char *to, *owner;
-    int mode; /* -1 to keep each file's */
+    const char *within; /* the file or folder in its upload that it takes, or NULL */
+    int mode;           /* -1 to keep each file's */
 } Step;
 
 /* With neither a template nor a parent, it begins empty. */
@@ -39,6 +40,7 @@ typedef struct {
     uint64_t disk; /* its image's size */
     Step *steps;
     size_t n_steps;
+    int no_cache_from; /* the first step that is taken even if it is cached, or -1 */
 } Stage;
 
 typedef struct {

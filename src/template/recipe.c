@@ -5,8 +5,6 @@
 #include "template/dockerfile.h"
 #include "vmm/arch.h"
 
-#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-
 /* Only `base` has no working folder, as its commands start at home. */
 #define BASE_HOME "/home/user"
 

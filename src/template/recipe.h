@@ -3,6 +3,8 @@
 
 #include "template/supplies.h"
 
+#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
 typedef struct {
     Supplies *supplies;
     const RegistryAccess *registries;

@@ -51,9 +51,9 @@ int supplies_add_image(Supplies *supplies, const char *reference, const Registry
     TRY(image_open(reference, access, image, err));
     for (size_t i = 0, count = json_array_size(image->layers); i < count; i++) {
         Supply *supply = APPEND(supplies->items, supplies->count);
-        *supply = (Supply){
-            xasprintf("layer-%s", strchr(json_text(json_array_get(image->layers, i), "diff_id"), ':') + 1),
-            xasprintf("layer %zu of %zu of %s", i + 1, count, reference), image, i};
+        *supply = (Supply){xasprintf(LAYER_KEY_PREFIX "%s",
+                                     strchr(json_text(json_array_get(image->layers, i), "diff_id"), ':') + 1),
+                           xasprintf("layer %zu of %zu of %s", i + 1, count, reference), image, i};
         json_array_append_new(uploads, json_string(supply->key));
     }
     *config = image->config;

@@ -67,7 +67,8 @@ typedef enum {
 
     /* For builds. Each has USER. */
     REQ_LAYER,  /* then DATA and END: a layer of an OCI image */
-    REQ_PLACE,  /* PATH, MODE, NAME for the owner, then DATA and END: a tar stream, placed as COPY does */
+    REQ_PLACE,  /* PATH, MODE, NAME for the owner, perhaps TARGET for the one member to take, then DATA and
+                   END: a tar stream, placed as COPY does */
     REQ_GATHER, /* ARG...: DATA..., such a stream of what those patterns match */
 
     /* Files as E2B's clients know them. Each has USER and PATH. An entry is a file's fields, with its PATH,

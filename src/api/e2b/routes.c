@@ -1,5 +1,6 @@
 #include "api/e2b/e2b.h"
 #include "api/e2b/secrets.h"
+#include "api/e2b/templates.h"
 #include "api/router.h"
 #include "base/alloc.h"
 #include "base/socket.h"
@@ -13,6 +14,7 @@ static int refuse_volumes(Request *request, Error *err) {
 }
 
 #define SANDBOX "/sandboxes/{id}"
+#define TEMPLATE "/templates/{name}"
 
 /* Each has the roles of its counterpart in /v1. */
 const Route e2b_routes[] = {
@@ -39,6 +41,22 @@ const Route e2b_routes[] = {
     {"GET", "/secrets/{id}", e2b_get_secret, MAY_READ},
     {"POST", "/secrets/{id}", e2b_update_secret, MAY_MANAGE},
     {"DELETE", "/secrets/{id}", e2b_remove_secret, MAY_MANAGE},
+
+    {"POST", "/v3/templates", e2b_announce_build, MAY_MANAGE},
+    {"GET", TEMPLATE "/files/{hash}", e2b_offer_upload, MAY_MANAGE},
+    {"PUT", TEMPLATE "/files/{hash}", e2b_take_upload, MAY_ANYONE, ROUTE_STREAMS_BODY}, /* with a permit */
+    {"POST", "/v2" TEMPLATE "/builds/{id}", e2b_start_build, MAY_MANAGE},
+    {"GET", TEMPLATE "/builds/{id}/status", e2b_get_build_status, MAY_MANAGE},
+
+    {"GET", "/templates", e2b_list_templates, MAY_READ},
+    {"GET", "/v2/templates", e2b_list_templates, MAY_READ},
+    {"GET", "/v2" TEMPLATE, e2b_get_template, MAY_READ},
+    {"GET", "/templates/aliases/{name}", e2b_get_template, MAY_READ},
+    {"GET", TEMPLATE "/tags", e2b_list_tags, MAY_READ},
+    {"POST", "/templates/tags", e2b_assign_tags, MAY_MANAGE},
+    {"DELETE", "/templates/tags", e2b_remove_tags, MAY_MANAGE},
+    {"PATCH", "/v2" TEMPLATE, e2b_publish_template, MAY_MANAGE},
+    {"DELETE", TEMPLATE, e2b_remove_template, MAY_MANAGE},
 
     {"GET", "/volumes", refuse_volumes, MAY_READ},
     {"POST", "/volumes", refuse_volumes, MAY_READ},

@@ -1,6 +1,7 @@
 /* Requests for a sandbox itself: whom they are for, and whether they may go there. */
 #include "api/e2b/e2b.h"
 #include "api/e2b/envd.h"
+#include "api/e2b/interpreter.h"
 #include "api/e2b/tokens.h"
 #include "http/url.h"
 #include "sandbox/sleep.h"
@@ -148,6 +149,8 @@ static int serve_port(Request *request, Sandbox *sandbox, uint16_t port, Error *
     tokens_remove(head, sandbox);
     port_find_token(head, json_text(sandbox->spec.json, "port_secret"), port, &token, &cookies);
     mask_host(head, json_str(json_object_get(e2b_setting(sandbox, "network"), "maskRequestHost")), port);
+    if (port == INTERPRETER_PORT)
+        interpreter_brief(head, sandbox);
     return port_forward(request, sandbox, port, buf_str(&cookies), err);
 }
 

@@ -1,11 +1,9 @@
 /* Building templates. Uploads pass through unread. */
+#include "api/uploads.h"
 #include "api/v1/v1.h"
-#include "sandbox/admission.h"
 #include "sandbox/terms.h"
 #include "template/build.h"
 #include "template/catalogue.h"
-
-#define UPLOAD_STALL (10 * MINUTE)
 
 static int tell_client(void *request, json_t *event) {
     return respond_line(request, event);
@@ -30,15 +28,9 @@ int v1_build_template(Request *request, Error *err) {
 
 int v1_upload_for_build(Request *request, Error *err) {
     const char *key = request->parameters.items[0];
-    _upload_ Upload upload = UPLOAD_CLOSED;
     TRY(cache_key_check(key, err));
-    TRY(admission_to_store(request->fleet, request->caller.tenant, err));
-    TRY(upload_begin(&upload, err));
-    for (Str piece;
-         TRY(http_read_piece(&request->client->conn, &request->body, &piece, after(UPLOAD_STALL), err));)
-        TRY(upload_add(&upload, piece, err));
     Folder entry = cache_entry(request->caller.tenant, key);
-    return upload_commit(&upload, &entry, err);
+    return request_upload(request, request->caller.tenant, &entry, err);
 }
 
 int v1_prune_build_cache(Request *request, Error *err) {
