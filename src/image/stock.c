@@ -9,6 +9,19 @@ const StockTemplate stock_templates[] = {
         .packages = "git,iproute2,nodejs,npm,openssh-client,python3,python3-pip,python3-venv,wget",
         .settings = JSON({}),
     },
+    {
+        .name = "code-interpreter-v1",
+        .packages = "git,iproute2,nodejs,npm,openssh-client,python-is-python3,python3-bs4,python3-ipykernel,"
+                    "python3-jupyter-client,python3-matplotlib,python3-openpyxl,python3-pandas,python3-pip,"
+                    "python3-requests,python3-scipy,python3-seaborn,python3-sklearn,python3-tornado,"
+                    "python3-venv,wget",
+        .settings = JSON({
+            "memory": 2147483648,
+            "start": ["/usr/local/libexec/airlock-interpreter"],
+            "ready": ["/bin/sh", "-c", "sleep 2; curl -sSf 127.0.0.1:49999/health"],
+            "ready_timeout": 600
+        }),
+    },
     {},
 };
 /* clang-format on */
