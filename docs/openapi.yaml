@@ -292,7 +292,7 @@ components:
         name: *text
         to: *texts
         for: *text
-        from: {type: string, enum: [store, oauth, file, command]}
+        from: {type: string, enum: [store, oauth, file, command, profile]}
         oauth: {type: object}
         e2b: {type: object, description: Of one that was stored through E2B's API}
         updated: *text
@@ -796,6 +796,14 @@ paths:
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/NewSecret"}}}}
       responses: {"200": {description: The secret without its value, content: {application/json: {schema: *Secret}}}, default: *error}
     delete: {summary: Remove a secret, x-roles: admins, parameters: [*name], responses: {"204": *done, default: *error}}
+
+  /v1/sandboxes/{id}/profile:
+    post:
+      summary: Keep its cookies as a profile, which is then listed, granted and removed as a secret is
+      x-roles: admins
+      parameters: [*id]
+      requestBody: {content: {application/json: {schema: {type: object, required: [name], properties: {name: *text, ttl: *duration}}}}}
+      responses: {"200": {description: The profile without its cookies, content: {application/json: {schema: *Secret}}}, default: *error}
 
   /v1/master-key/rotate:
     post: {summary: Replace the master key, x-roles: operator, responses: {"204": *done, default: *error}}

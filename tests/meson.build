@@ -12,15 +12,16 @@ static_library('rest', guest_sources, '../src/cli/main.c', dependencies: under_t
 executable(
   'unit',
   'unit/main.c', 'unit/test_addresses.c', 'unit/test_base.c', 'unit/test_builds.c', 'unit/test_config.c',
-  'unit/test_console.c', 'unit/test_dns.c', 'unit/test_e2b.c', 'unit/test_e2b_steps.c', 'unit/test_echo.c',
-  'unit/test_fiber.c', 'unit/test_hello.c', 'unit/test_http.c', 'unit/test_http2.c', 'unit/test_mcp.c',
-  'unit/test_mux.c', 'unit/test_paths.c', 'unit/test_policy.c', 'unit/test_routes.c', 'unit/test_rpc.c',
-  'unit/test_saves.c', 'unit/test_secret.c', 'unit/test_store.c', 'unit/test_tree.c',
+  'unit/test_console.c', 'unit/test_cookies.c', 'unit/test_dns.c', 'unit/test_e2b.c', 'unit/test_e2b_steps.c',
+  'unit/test_echo.c', 'unit/test_fiber.c', 'unit/test_forms.c', 'unit/test_hello.c', 'unit/test_http.c',
+  'unit/test_http2.c', 'unit/test_mcp.c', 'unit/test_mux.c', 'unit/test_paths.c', 'unit/test_policy.c',
+  'unit/test_routes.c', 'unit/test_rpc.c', 'unit/test_saves.c', 'unit/test_secret.c', 'unit/test_store.c',
+  'unit/test_tree.c',
   dependencies: [under_test, dependency('cmocka'), dependency('libbrotlienc')],
 )
 
-foreach target : ['audit', 'channel', 'config', 'console', 'dns', 'dockerfile', 'e2b_steps', 'echo',
-                  'envelope', 'git', 'hello', 'http', 'http2', 'image', 'mcp', 'message', 'multipart',
+foreach target : ['audit', 'channel', 'config', 'console', 'cookie', 'dns', 'dockerfile', 'e2b_steps', 'echo',
+                  'envelope', 'form', 'git', 'hello', 'http', 'http2', 'image', 'mcp', 'message', 'multipart',
                   'policy', 'port', 'save', 'token', 'tree', 'websocket']
   executable('fuzz-' + target, 'fuzz' / target + '.c', dependencies: under_test, link_args: '-fsanitize=fuzzer')
 endforeach

@@ -33,6 +33,7 @@ static const struct {
     {&events_command},
     {&console_command},
     {secret_commands, true},
+    {profile_commands, true},
     {&template_build_command},
     {template_commands, true},
     {&df_command},

@@ -10,8 +10,8 @@ extern const CliCommand create_command, ls_command, inspect_command, rm_command,
 extern const CliCommand e2b_env_command;
 extern const CliCommand mcp_command, template_build_command;
 
-extern const CliCommand file_commands[], key_commands[], secret_commands[], policy_commands[],
-    approval_commands[], lifecycle_commands[], template_commands[];
+extern const CliCommand file_commands[], key_commands[], secret_commands[], profile_commands[],
+    policy_commands[], approval_commands[], lifecycle_commands[], template_commands[];
 
 extern const Option user_options[];
 

@@ -12,7 +12,8 @@
 const Option policy_options[] = {
     {"allow", 0, "RULE", "a HOST[:PORT], *.DOMAIN, group:NAME or {host: ..., methods: ...}; repeatable"},
     {"secret", 0, "NAME", "a secret for the gateway to set on its requests; repeatable"},
-    {"policy", 0, "FILE", "rules and secrets in YAML or JSON, to which those two add"},
+    {"profile", 0, "NAME", "begin signed in to this profile's sites; repeatable"},
+    {"policy", 0, "FILE", "rules and secrets in YAML or JSON, to which those add"},
     {},
 };
 
@@ -122,6 +123,7 @@ int sandbox_request(const Args *args, json_t **ret, Error *err) {
     TRY(option_to_pairs(args, "env", request, "env", err));
     TRY(add_rules(args, json_object_get(policy, "allow"), err));
     TRY(option_to_list(args, "secret", policy, "secrets", err));
+    TRY(option_to_list(args, "profile", policy, "secrets", err));
 
     TRY(option_to_number(args, "cpus", request, "cpus", err));
     TRY(option_to_number(args, "checkpoint-keep", request, "checkpoint_keep", err));

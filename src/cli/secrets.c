@@ -146,7 +146,8 @@ static int set(const Args *args, Error *err) {
 
 static const Option set_options[] = {
     {"to", 0, "DEST",
-     "HOST[:PORT][/PATH][=FORM]: bearer, header:NAME, basic:USER, query:NAME or aws:REGION/SERVICE; "
+     "HOST[:PORT][/PATH][=FORM]: bearer, header:NAME, basic:USER, query:NAME, login:FIELD or "
+     "aws:REGION/SERVICE; "
      "repeatable"},
     {"for", 0, "PRESET", "the destinations of github, anthropic or openai"},
     {"ttl", 0, "T", "it expires after this long (default: never)"},

@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "base/crypto.h"
 #include "gateway/aws.h"
+#include "http/form.h"
 #include "http/url.h"
 
 enum {
@@ -37,7 +38,7 @@ static int add(Credentials *credentials, const json_t *secret, Error *err) {
     *credential = (Credential){
         .value = value ? xstrdup(value) : NULL,
         .fresh_until = value ? NEVER : 0,
-        .expires = (usec_t)json_integer_value(json_object_get(secret, "expires")) ?: NEVER,
+        .expires = secret_expiry(secret),
         .is_retired = true,
     };
     STR_COPY(credential->name, str_from(json_text(secret, "name")));
@@ -101,10 +102,34 @@ void credentials_renew(Credentials *credentials, Credential *credential, const c
     forget_oldest(credentials);
 }
 
+static bool keeps_cookies(const Credential *credential, const Host *host, uint16_t port) {
+    FOR_EACH_OF(destination, credential->destinations.items, credential->destinations.count)
+        if (destination_keeps_cookies(destination, host, port))
+            return true;
+    return false;
+}
+
+/* Profiles first, and then by name, so that every gateway of a sandbox finds the same. */
+static bool outranks(const Credential *a, const Credential *b) {
+    return credential_is_profile(a) != credential_is_profile(b) ? credential_is_profile(a)
+                                                                : strcmp(a->name, b->name) < 0;
+}
+
+Credential *credentials_find_keeper(const Credentials *credentials, const Policy *policy, const Host *host,
+                                    uint16_t port) {
+    Credential *keeper = NULL;
+    FOR_EACH_OF(credential, credentials->items, credentials->count)
+        if (keeps_cookies(credential, host, port) && is_usable(credential, policy) &&
+            clock_wall() < credential->expires && (!keeper || outranks(credential, keeper)))
+            keeper = credential;
+    return keeper;
+}
+
 bool credentials_cover(const Credentials *credentials, const Host *host, uint16_t port) {
     FOR_EACH_OF(credential, credentials->items, credentials->count)
         for (size_t i = 0; i < credential->destinations.count; i++)
-            if (destination_covers_host(&credential->destinations.items[i], host, port))
+            if (destination_covers_host(&credential->destinations.items[i], host, port) ||
+                destination_keeps_cookies(&credential->destinations.items[i], host, port))
                 return true;
     return false;
 }
@@ -147,7 +172,9 @@ static void add_needles(const Credential *credential, const Destination *destina
 
 static bool goes_to(const Credential *credential, const Host *host) {
     FOR_EACH_OF(destination, credential->destinations.items, credential->destinations.count)
-        if (pattern_matches_same_owner(&destination->pattern, host))
+        if (destination->form != FORM_COOKIES &&
+            (pattern_matches_same_owner(&destination->pattern, host) ||
+             destination_keeps_cookies(destination, host, destination->port)))
             return true;
     return false;
 }
@@ -167,10 +194,18 @@ Credential *credentials_find_unknown(const Credentials *credentials, const Polic
     return NULL;
 }
 
+static bool is_in_header(const Destination *destination) {
+    return destination->form != FORM_QUERY && destination->form != FORM_LOGIN;
+}
+
 static Str place_of(const Destination *destination) {
-    return destination->form == FORM_HEADER || destination->form == FORM_QUERY
-               ? str_from(destination->argument)
-               : STR("Authorization");
+    return destination->form == FORM_HEADER || !is_in_header(destination) ? str_from(destination->argument)
+                                                                          : STR("Authorization");
+}
+
+static bool want_same_place(const Destination *a, const Destination *b) {
+    return (a->form == b->form || (is_in_header(a) && is_in_header(b))) &&
+           http_is_same_name(place_of(a), place_of(b));
 }
 
 static size_t precedence(const Destination *destination) {
@@ -179,9 +214,7 @@ static size_t precedence(const Destination *destination) {
 
 static void offer(Choice *choice, Credential *credential, const Destination *destination) {
     size_t i = 0;
-    while (i < choice->count &&
-           ((choice->items[i].destination->form == FORM_QUERY) != (destination->form == FORM_QUERY) ||
-            !http_is_same_name(place_of(choice->items[i].destination), place_of(destination))))
+    while (i < choice->count && !want_same_place(choice->items[i].destination, destination))
         i++;
     if (i < choice->count ? precedence(destination) > precedence(choice->items[i].destination)
                           : i < COUNT(choice->items)) {
@@ -191,7 +224,7 @@ static void offer(Choice *choice, Credential *credential, const Destination *des
     }
 }
 
-static bool asks_for_echo(const HttpHead *request) {
+bool request_asks_for_echo(const HttpHead *request) {
     _strv_ Strv methods = {};
     http_list_methods(request, &methods);
     for (size_t i = 0; i < methods.count; i++)
@@ -208,6 +241,10 @@ static bool covers_paths(const Destination *destination, const HttpHead *request
     return covers;
 }
 
+static bool has_place_for(const HttpHead *request, const Destination *destination) {
+    return destination->form == FORM_LOGIN ? form_is_announced(request) : destination->form != FORM_COOKIES;
+}
+
 Choice credentials_choose(const Credentials *credentials, const Policy *policy, const Host *host,
                           uint16_t port, const HttpHead *request) {
     Choice choice = {};
@@ -215,12 +252,22 @@ Choice credentials_choose(const Credentials *credentials, const Policy *policy, 
         for (size_t i = 0; i < credential->destinations.count; i++) {
             const Destination *destination = &credential->destinations.items[i];
             if (destination_covers_host(destination, host, port) && is_usable(credential, policy) &&
-                covers_paths(destination, request))
+                has_place_for(request, destination) && covers_paths(destination, request))
                 offer(&choice, credential, destination);
         }
     }
-    choice.is_withheld = choice.count > 0 && asks_for_echo(request);
+    choice.is_withheld = choice.count > 0 && request_asks_for_echo(request);
     return choice;
+}
+
+void choice_fit_body(Choice *choice, const HttpHead *request, Str body) {
+    size_t kept = 0;
+    for (size_t i = 0; i < choice->count; i++) {
+        const Destination *destination = choice->items[i].destination;
+        if (destination->form != FORM_LOGIN || form_has(request, body, place_of(destination)))
+            choice->items[kept++] = choice->items[i];
+    }
+    choice->count = kept;
 }
 
 /* With no `value`, only removes it. Some servers split a query at ";" too, and some ignore case. */
@@ -253,7 +300,7 @@ static void set_parameter(HttpHead *request, Str name, Str value) {
 static void empty_places(const Credential *credential, const Destination *destination, HttpHead *request) {
     if (destination->form == FORM_QUERY)
         set_parameter(request, place_of(destination), (Str){});
-    else
+    else if (is_in_header(destination))
         http_remove_field(request, place_of(destination));
     for (const char *const *name = credential->preset ? credential->preset->other_credentials : NULL;
          name && *name; name++)
@@ -275,14 +322,27 @@ static void fill_place(const Credential *credential, const Destination *destinat
                        http_keep(request, buf_str(&value)));
 }
 
-int credentials_apply(const Choice *choice, HttpHead *request, Str body, Error *err) {
+static Str fill_field(const Credential *credential, const Destination *destination, HttpHead *request,
+                      Str body, Buf *filled) {
+    _buf_ Buf next = {};
+    if (!form_set(request, body, place_of(destination), str_from(credential->value), &next))
+        return body;
+    buf_clear(filled);
+    buf_move(filled, &next);
+    return buf_str(filled);
+}
+
+int credentials_apply(const Choice *choice, HttpHead *request, Str body, Buf *filled, Error *err) {
     for (size_t i = 0; i < choice->count; i++)
         empty_places(choice->items[i].credential, choice->items[i].destination, request);
     if (choice->is_withheld)
         return 0;
-    for (size_t i = 0; i < choice->count; i++)
-        if (choice->items[i].destination->form != FORM_AWS)
-            fill_place(choice->items[i].credential, choice->items[i].destination, request);
+    FOR_EACH_OF(item, choice->items, choice->count) {
+        if (item->destination->form == FORM_LOGIN)
+            body = fill_field(item->credential, item->destination, request, body, filled);
+        else if (item->destination->form != FORM_AWS)
+            fill_place(item->credential, item->destination, request);
+    }
 
     /* Last, as it signs the others too. */
     for (size_t i = 0; i < choice->count; i++) {

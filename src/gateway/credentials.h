@@ -39,6 +39,14 @@ Credential *credentials_find(const Credentials *credentials, const Policy *polic
 
 void credentials_renew(Credentials *credentials, Credential *credential, const char *value, usec_t fresh_for);
 
+/* The one for whose sake that host's cookies are kept, or NULL; see jar.h. */
+Credential *credentials_find_keeper(const Credentials *credentials, const Policy *policy, const Host *host,
+                                    uint16_t port);
+
+static inline bool credential_is_profile(const Credential *credential) {
+    return credential->destinations.items[0].form == FORM_COOKIES;
+}
+
 /* Whether any goes, or went, to that host and port. */
 bool credentials_cover(const Credentials *credentials, const Host *host, uint16_t port);
 
@@ -61,6 +69,11 @@ typedef struct {
 Choice credentials_choose(const Credentials *credentials, const Policy *policy, const Host *host,
                           uint16_t port, const HttpHead *request);
 
+/* Leaves out each login for whose field the body has no place. */
+void choice_fit_body(Choice *choice, const HttpHead *request, Str body);
+
 /* For a request that is about to go over verified TLS. Replaces what the guest put in each place. `body`
- * is for a signature that needs it. */
-int credentials_apply(const Choice *choice, HttpHead *request, Str body, Error *err);
+ * is whole if a login or a signature needs it; if that has to change, the new one is left in `filled`. */
+int credentials_apply(const Choice *choice, HttpHead *request, Str body, Buf *filled, Error *err);
+
+bool request_asks_for_echo(const HttpHead *request);

@@ -22,6 +22,8 @@ typedef struct {
     json_t *decision; /* for the record: its "rule", and its "approval" */
     Buf cure;
     Strv secrets; /* that it has been given */
+    bool has_sought_form;
+    Visit visit; /* its keeper is empty unless the host's cookies are kept */
 
     unsigned status; /* once the guest has had a final one */
     bool is_complete;
@@ -44,7 +46,7 @@ int exchange_admit(Exchange *exchange, Error *err);
 /* Whether what was admitted still would be. */
 int exchange_check(void *exchange, Error *err);
 
-/* Gets whatever its credentials need. Until the caller next waits, `*ret` can be applied. */
+/* Gets whatever its credentials need. Until the caller next waits, `*ret` and the visit can be applied. */
 int exchange_choose_credentials(Exchange *exchange, Choice *ret, Error *err);
 int exchange_check_credentials(const Exchange *exchange, Error *err);
 

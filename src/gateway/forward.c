@@ -21,8 +21,10 @@ typedef struct {
     Exchange *exchange;
     Carrier carrier;
     HttpHead sent, response;
+    Buf filled; /* the body, if a login has changed it */
 
-    Needles needles; /* none if no secret goes to this host */
+    bool scrubs; /* a secret goes to this host, or its cookies are kept */
+    Needles needles;
     uint64_t needles_as_of;
     Echo echo;
 
@@ -36,6 +38,7 @@ typedef struct {
 static void trip_free(Trip *trip) {
     fiber_group_stop(&trip->uploader);
     echo_free(&trip->echo);
+    buf_free(&trip->filled);
     needles_free(&trip->needles);
     carrier_close(&trip->carrier);
     http_head_free(&trip->sent);
@@ -44,10 +47,19 @@ static void trip_free(Trip *trip) {
 
 static void update_needles(Trip *trip) {
     const Flow *flow = trip->exchange->flow;
-    const Credentials *credentials = &flow->gateway->credentials;
-    if (trip->needles_as_of != credentials->changes)
-        credentials_add_needles(credentials, &flow->host, &trip->needles);
-    trip->needles_as_of = credentials->changes;
+    const Gateway *gateway = flow->gateway;
+    uint64_t changes = gateway->credentials.changes + gateway->cookies.jar.changes;
+    if (trip->needles_as_of != changes) {
+        credentials_add_needles(&gateway->credentials, &flow->host, &trip->needles);
+        cookies_add_needles(&gateway->cookies, &flow->host, &trip->needles);
+    }
+    trip->needles_as_of = changes;
+}
+
+/* Once for the request, and again for the response, since a secret may have come in between. */
+static bool decide_on_scrubbing(Trip *trip) {
+    update_needles(trip);
+    return trip->scrubs = trip->needles.count > 0 || trip->exchange->visit.keeper[0];
 }
 
 static int read_metered(HttpSource *source, Str *ret, usec_t deadline, Error *err) {
@@ -55,14 +67,14 @@ static int read_metered(HttpSource *source, Str *ret, usec_t deadline, Error *er
     HttpSource *content = &trip->carrier.stream->content;
     if (TRY(content->read(content, ret, deadline, err)) == 0)
         return 0;
-    if (trip->needles.count > 0)
+    if (trip->scrubs)
         update_needles(trip);
     TRY(budget_spend(trip->exchange->flow->gateway, BUDGET_DOWNLOAD, ret->len, err));
     trip->exchange->down += ret->len;
     return 1;
 }
 
-static int record_request(Exchange *exchange, const Choice *choice, Error *err) {
+static int record_request(Exchange *exchange, const Choice *choice, size_t cookies, Error *err) {
     _buf_ Buf names = {};
     strv_free(&exchange->secrets);
     for (size_t i = 0; i < choice->count && !choice->is_withheld; i++) {
@@ -73,6 +85,8 @@ static int record_request(Exchange *exchange, const Choice *choice, Error *err) 
     json_object_update(fields, exchange->decision);
     if (buf_len(&names))
         json_object_set_new(fields, "secret", json_string(buf_cstr(&names)));
+    if (cookies > 0)
+        json_object_set_new(fields, "cookies", json_integer((json_int_t)cookies));
     return exchange_record(exchange, "request", fields, err);
 }
 
@@ -87,12 +101,13 @@ static int send_head(Trip *trip, Error *err) {
     TRY(exchange_choose_credentials(exchange, &choice, err));
 
     trip->sent = http_head_borrow(exchange->request);
-    update_needles(trip);
-    if (trip->needles.count > 0)
+    if (decide_on_scrubbing(trip))
         echo_prepare_request(&trip->sent);
-    TRY(credentials_apply(&choice, &trip->sent, buf_str(&exchange->body), err));
+    bool gets_cookies = exchange->visit.keeper[0] && !request_asks_for_echo(exchange->request);
+    size_t cookies = gets_cookies ? jar_dress(&gateway->cookies.jar, &exchange->visit, &trip->sent) : 0;
+    TRY(credentials_apply(&choice, &trip->sent, buf_str(&exchange->body), &trip->filled, err));
     TRY(budget_spend(gateway, BUDGET_UPLOAD, http_head_size(exchange->request), err));
-    TRY(record_request(exchange, &choice, err));
+    TRY(record_request(exchange, &choice, cookies, err));
     int r = trip->carrier.stream->type->send_head(trip->carrier.stream, &trip->sent);
     return r < 0 ? fail(err, r == -ECANCELED ? r : -ENODATA, "cannot send the request: %s", strerror(-r)) : 0;
 }
@@ -110,7 +125,9 @@ static int pass_body(Trip *trip, Error *err) {
             continue;
         TRY(budget_spend(exchange->flow->gateway, BUDGET_UPLOAD, piece.len, err));
         exchange->up += piece.len;
-        is_taken = upstream->type->send_piece(upstream, piece) == 0;
+        /* What is counted is the guest's own, or the log would tell the password's length. */
+        is_taken = upstream->type->send_piece(upstream,
+                                              buf_len(&trip->filled) ? buf_str(&trip->filled) : piece) == 0;
     } while (TRY(content->read(content, &piece, after(HTTP_STALL), err)));
 
     /* Trailers are dropped: some servers merge them into headers that have been judged. */
@@ -162,8 +179,10 @@ static int await_response(Trip *trip, Error *err) {
 
         TRY(budget_spend(exchange->flow->gateway, BUDGET_DOWNLOAD, http_head_size(response), err));
         http_remove_hop_by_hop(response);
-        update_needles(trip);
-        if (trip->needles.count > 0)
+        exchange->visit.now = clock_wall();
+        if (exchange->visit.keeper[0])
+            TRY(cookies_keep(&exchange->flow->gateway->cookies, &exchange->visit, response, err));
+        if (decide_on_scrubbing(trip))
             echo_scrub_head(&trip->echo, response);
         if (response->status >= 200 || response->status == 101)
             return 0;
@@ -189,7 +208,7 @@ static int download(Trip *trip, Error *err) {
     Exchange *exchange = trip->exchange;
     HttpStream *guest = exchange->guest;
     HttpHead *response = &trip->response;
-    bool scrubs = trip->needles.count > 0;
+    bool scrubs = trip->scrubs;
     _buf_ Buf start = {};
     if (response->framing == HTTP_SIZED)
         TRY(budget_check(exchange->flow->gateway, BUDGET_DOWNLOAD, response->length, err));
@@ -221,7 +240,7 @@ static int carry_websocket(Trip *trip, Error *err) {
     websocket_mark(&trip->response);
     exchange->status = 101;
     TRY(client_gone(exchange->guest->type->send_head(exchange->guest, &trip->response), err));
-    return tunnel_carry(&(Tunnel){exchange->flow, .frames = trip->needles.count ? &frames : NULL},
+    return tunnel_carry(&(Tunnel){exchange->flow, .frames = trip->scrubs ? &frames : NULL},
                         &trip->carrier.upstream->conn, err);
 }
 

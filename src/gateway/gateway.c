@@ -17,7 +17,9 @@ enum {
 
 static int receive_secrets(void *context, Message *request, Message *reply, Error *err) {
     Gateway *gateway = context;
+    gateway->has_credentials = false;
     TRY(credentials_load(&gateway->credentials, json_object_get(request->body, "secrets"), err));
+    TRY(cookies_load(&gateway->cookies, json_text(request->body, "jar_key"), &gateway->credentials, err));
     gateway->has_credentials = true;
     cond_broadcast(&gateway->changed);
     return passages_sweep(&gateway->passages);
@@ -69,6 +71,7 @@ static int configure(void *context, Message *request, Message *reply, Error *err
         AUDIT,
         NAMES,
         SPENT,
+        COOKIES,
         VAULT,
         DIALER,
         N_FDS
@@ -81,6 +84,7 @@ static int configure(void *context, Message *request, Message *reply, Error *err
     TRY(set_policy(gateway, request, reply, err));
     replace_fd(&gateway->audit, &request->fds[AUDIT]);
     replace_fd(&gateway->names, &request->fds[NAMES]);
+    replace_fd(&gateway->cookies.file, &request->fds[COOKIES]);
     replace_link(&gateway->dialer, fd_take(&request->fds[DIALER]), &dialer_protocol, gateway);
     replace_link(&gateway->vault, fd_take(&request->fds[VAULT]), &vault_protocol, gateway);
     gateway->is_configured = true;
@@ -136,7 +140,8 @@ static void serve_guest(void *argument) {
 }
 
 int gateway_main(Error *err) {
-    Gateway gateway = {.audit = -1, .names = -1, .noise = NOISE_PACE, .stream_vacancies = MAX_STREAMS};
+    Gateway gateway = {
+        .audit = -1, .names = -1, .cookies.file = -1, .noise = NOISE_PACE, .stream_vacancies = MAX_STREAMS};
     _group_ FiberGroup guest = {}, servers = {};
     fiber_spawn(&guest, serve_guest, &gateway);
     role_ready();

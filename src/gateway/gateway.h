@@ -1,14 +1,14 @@
 /* A gateway is all that its guest can reach: it answers every lookup and takes every TCP connection.
  *
  * It has no uplink and cannot make a socket or open a file. The server sends it the sandbox's policy, its
- * audit log, its name table, its spending, and one socket each to the dialer and the vault. Until then it
- * accepts nothing, and whatever it cannot record it does not forward.
+ * audit log, its name table, its spending, its cookies, and one socket each to the dialer and the vault.
+ * Until then it accepts nothing, and whatever it cannot record it does not forward.
  *
  * The policy and the credentials may be replaced during any wait, so nothing keeps a pointer into them. */
 #pragma once
 
 #include "base/pace.h"
-#include "gateway/credentials.h"
+#include "gateway/cookies.h"
 #include "gateway/passage.h"
 #include "gateway/tls.h"
 #include "policy/verdict.h"
@@ -18,6 +18,7 @@
 typedef struct {
     Policy policy;
     Credentials credentials;
+    Cookies cookies;
     bool has_credentials; /* the vault that is connected now has said what they are */
     bool is_configured;   /* by the server that is connected now */
     int audit, names, server_fd;

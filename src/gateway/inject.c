@@ -10,6 +10,7 @@
 
 enum {
     MAX_SIGNED_BODY = 16 * MIB,
+    MAX_FORM = 256 * KIB,
     MAX_STEPS = 4 * MAX_CREDENTIALS_AT_ONCE + POLICY_MAX_SECRETS,
 };
 
@@ -19,6 +20,13 @@ static Choice choose(const Exchange *exchange) {
         return (Choice){};
     return credentials_choose(&flow->gateway->credentials, &flow->gateway->policy, &flow->host, flow->port,
                               exchange->request);
+}
+
+static Credential *find_keeper(const Flow *flow) {
+    const Gateway *gateway = flow->gateway;
+    return flow->guest.tls
+               ? credentials_find_keeper(&gateway->credentials, &gateway->policy, &flow->host, flow->port)
+               : NULL;
 }
 
 static int check_expiry(const Credential *credential, Error *err) {
@@ -52,24 +60,59 @@ static int read_signed_body(Exchange *exchange, Error *err) {
     return 0;
 }
 
-/* Returns 1 if it had to wait for something, after which the choice is void. */
-static int prepare(Exchange *exchange, Credential *credential, const Destination *destination, Error *err) {
-    Gateway *gateway = exchange->flow->gateway;
-    TRY(check_expiry(credential, err));
-    if (!gateway->has_credentials)
-        return fail(err, -ENOTCONN, "the secret %s is out of reach while the vault is not running; try again",
-                    credential->name);
-    if (destination->form == FORM_AWS && TRY(aws_check(exchange->request, destination, err)) &&
-        !exchange->has_whole_body)
-        return read_signed_body(exchange, err) ?: 1;
-    if (!credential->value || credential->fresh_until < exchange->began)
-        return fetch_value(gateway, credential, err) ?: 1;
+static int check_vault(const Gateway *gateway, const Credential *credential, Error *err) {
+    if (gateway->has_credentials)
+        return 0;
+    return fail(err, -ENOTCONN, "the secret %s is out of reach while the vault is not running; try again",
+                credential->name);
+}
+
+/* Each of these returns 1 if it had to wait for something, after which the choice is void. */
+
+static int report_use(Gateway *gateway, Credential *credential) {
     if (clock_now() < credential->next_report)
         return 0;
     credential->next_report = after(REPORT_INTERVAL);
     rpc_call(gateway->vault, "used", &(Message){.body = json_pack("{ss}", "name", credential->name)}, NULL,
              REPORT_TIMEOUT, NULL);
     return 1;
+}
+
+static int prepare(Exchange *exchange, Credential *credential, const Destination *destination, Error *err) {
+    Gateway *gateway = exchange->flow->gateway;
+    TRY(check_expiry(credential, err));
+    TRY(check_vault(gateway, credential, err));
+    if (destination->form == FORM_AWS && TRY(aws_check(exchange->request, destination, err)) &&
+        !exchange->has_whole_body)
+        return read_signed_body(exchange, err) ?: 1;
+    if (!credential->value || credential->fresh_until < exchange->began)
+        return fetch_value(gateway, credential, err) ?: 1;
+    return report_use(gateway, credential);
+}
+
+/* A body that is too long or too slow for a sign-in passes as it is. */
+static int prepare_form(Exchange *exchange, Choice *choice, Error *err) {
+    FOR_EACH_OF(item, choice->items, choice->count) {
+        if (item->destination->form == FORM_LOGIN && !exchange->has_sought_form) {
+            exchange->has_sought_form = true;
+            return exchange_read_body(exchange, MAX_FORM, after(BODY_WAIT), err) ?: 1;
+        }
+    }
+    bool is_usable = exchange->has_whole_body && buf_len(&exchange->body) <= MAX_FORM;
+    choice_fit_body(choice, exchange->request, is_usable ? buf_str(&exchange->body) : STR(""));
+    return 0;
+}
+
+static int prepare_visit(Exchange *exchange, Error *err) {
+    const Flow *flow = exchange->flow;
+    Credential *keeper = find_keeper(flow);
+    exchange->visit = (Visit){&flow->host, flow->port, exchange->request, .now = clock_wall()};
+    if (!keeper)
+        return 0;
+    TRY(check_vault(flow->gateway, keeper, err));
+    STR_COPY(exchange->visit.keeper, str_from(keeper->version));
+    exchange->visit.has_profile = credential_is_profile(keeper);
+    return exchange->visit.has_profile ? report_use(flow->gateway, keeper) : 0;
 }
 
 /* The host may hold an echo from before this gateway's time. Returns whether it waited. */
@@ -85,9 +128,9 @@ static bool learn_for_scrubbing(const Flow *flow) {
 
 int exchange_choose_credentials(Exchange *exchange, Choice *ret, Error *err) {
     for (unsigned step = 0; step < MAX_STEPS; step++) {
-        int waited = 0;
         TRY(fiber_share());
         *ret = choose(exchange);
+        int waited = TRY(prepare_form(exchange, ret, err) ?: prepare_visit(exchange, err));
         for (size_t i = 0; i < ret->count && !ret->is_withheld && !waited; i++)
             waited = TRY(prepare(exchange, ret->items[i].credential, ret->items[i].destination, err));
         if (!waited && !learn_for_scrubbing(exchange->flow))
@@ -97,6 +140,12 @@ int exchange_choose_credentials(Exchange *exchange, Choice *ret, Error *err) {
 }
 
 int exchange_check_credentials(const Exchange *exchange, Error *err) {
+    const Credential *keeper = exchange->visit.keeper[0] ? find_keeper(exchange->flow) : NULL;
+    if (exchange->visit.keeper[0] && (!keeper || !streq(keeper->version, exchange->visit.keeper)))
+        return fail(
+            err, -EACCES,
+            "the login or the profile for this site has expired, changed or been withdrawn; sign in again");
+
     Choice choice = exchange->secrets.count ? choose(exchange) : (Choice){};
     for (size_t i = 0; i < exchange->secrets.count; i++) {
         size_t j = 0;

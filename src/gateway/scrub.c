@@ -4,6 +4,8 @@
 
 #include "base/alloc.h"
 
+#define ESCAPE_STARTS "%\\&"
+
 /* What a match returns, beside a length. */
 enum {
     NO_MATCH = 0,
@@ -13,6 +15,8 @@ enum {
 typedef enum {
     PERCENT = 1 << 0,
     JSON = 1 << 1,
+    HTML = 1 << 2,
+    ANY_ESCAPE = PERCENT | JSON | HTML,
 } Escapes;
 
 static void mark(Needles *needles, char first, char second) {
@@ -36,13 +40,15 @@ void needles_add(Needles *needles, Str secret, Str stand_in) {
     needles->reach = MAX(needles->reach, secret.len * strlen("\\u0000"));
 
     char first = secret.ptr[0];
-    const char seconds[] = {secret.ptr[1], '%', '\\', (char)(secret.ptr[1] == ' ' ? '+' : '%')};
+    const char seconds[] = {secret.ptr[1], '%', '\\', '&', (char)(secret.ptr[1] == ' ' ? '+' : '%')};
     FOR_EACH(second, seconds)
         mark(needles, first, *second);
     mark(needles, '%', "0123456789abcdef"[(uint8_t)first >> 4]);
     mark(needles, '%', "0123456789ABCDEF"[(uint8_t)first >> 4]);
     mark(needles, '\\', 'u');
     mark(needles, '\\', first);
+    for (const char *second = "#aglq"; *second && !is_alnum(first); second++)
+        mark(needles, '&', *second);
 }
 
 void needles_free(Needles *needles) {
@@ -77,6 +83,23 @@ static int match_json(Str text, Str secret, size_t *used) {
     return match_escape(text, escape);
 }
 
+/* For all but letters and digits, in the spellings that templates use. */
+static int match_html(Str text, Str secret, size_t *used) {
+    static const char *const named[128] = {
+        ['&'] = "&amp;", ['<'] = "&lt;", ['>'] = "&gt;", ['"'] = "&quot;", ['\''] = "&apos;"};
+    char spellings[3][16];
+    uint32_t point = 0;
+    if (is_alnum(secret.ptr[0]) || !(*used = utf8_decode(secret, &point)))
+        return NO_MATCH;
+    snprintf(spellings[0], sizeof(spellings[0]), "&#%u;", point);
+    snprintf(spellings[1], sizeof(spellings[1]), "&#%03u;", point);
+    snprintf(spellings[2], sizeof(spellings[2]), "&#x%x;", point);
+    int length = point < COUNT(named) && named[point] ? match_escape(text, named[point]) : NO_MATCH;
+    for (size_t i = 0; i < COUNT(spellings) && length == NO_MATCH; i++)
+        length = match_escape(text, spellings[i]);
+    return length;
+}
+
 static int match_character(Str text, Str secret, Escapes escapes, size_t *used) {
     char escape[4];
     *used = 1;
@@ -84,6 +107,8 @@ static int match_character(Str text, Str secret, Escapes escapes, size_t *used) 
         return CUT_SHORT;
     if (text.ptr[0] == '\\' && escapes & JSON)
         return match_json(text, secret, used);
+    if (text.ptr[0] == '&' && escapes & HTML)
+        return match_html(text, secret, used);
     if (text.ptr[0] != '%' || !(escapes & PERCENT))
         return text.ptr[0] == secret.ptr[0] || (text.ptr[0] == '+' && secret.ptr[0] == ' ');
     snprintf(escape, sizeof(escape), "%%%02x", (uint8_t)secret.ptr[0]);
@@ -101,15 +126,15 @@ static int match_with(Str text, Str secret, Escapes escapes) {
     return length;
 }
 
-/* The longest, so that no tail of a secret is left behind. Where a secret holds "%" or "\" itself, those
+/* The longest, so that no tail of a secret is left behind. Where a secret holds "%", "\" or "&" itself, those
  * might not begin an escape. */
 static int match(const Needles *needles, Str text, bool is_last, const Needle **ret) {
     int longest = NO_MATCH;
     FOR_EACH_OF(needle, needles->needles, needles->count) {
-        if (text.ptr[0] != needle->secret[0] && text.ptr[0] != '%' && text.ptr[0] != '\\')
+        if (text.ptr[0] != needle->secret[0] && !str_has(STR(ESCAPE_STARTS), text.ptr[0]))
             continue;
-        for (Escapes escapes = strpbrk(needle->secret, "%\\") ? 0 : PERCENT | JSON;
-             escapes <= (PERCENT | JSON); escapes++) {
+        for (Escapes escapes = strpbrk(needle->secret, ESCAPE_STARTS) ? 0 : ANY_ESCAPE; escapes <= ANY_ESCAPE;
+             escapes++) {
             int length = match_with(text, str_from(needle->secret), escapes);
             if (length == CUT_SHORT && !is_last)
                 return CUT_SHORT;

@@ -1,7 +1,7 @@
 /* Replacing secrets in a stream of bytes, with no I/O.
  *
- * Each character of a secret may come plain, percent-encoded or escaped as in JSON, in any mix. Only bytes
- * that could begin a secret are held back. */
+ * Each character of a secret may come plain, percent-encoded or escaped as in JSON or HTML, in any mix. Only
+ * bytes that could begin a secret are held back. */
 #pragma once
 
 #include "base/buf.h"

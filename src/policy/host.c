@@ -171,6 +171,10 @@ bool pattern_matches_same_owner(const HostPattern *pattern, const Host *host) {
 }
 
 bool hosts_have_same_owner(const Host *a, const Host *b) {
+    if (streq(a->name, b->name))
+        return true;
+    if (host_is_address(a, &(Address){}) || host_is_address(b, &(Address){}))
+        return false;
     return streq(psl_registrable_domain(psl_builtin(), a->name) ?: a->name,
                  psl_registrable_domain(psl_builtin(), b->name) ?: b->name);
 }

@@ -82,7 +82,7 @@ int policy_add_rule(Policy *policy, Action action, const json_t *item, const jso
 }
 
 int policy_add_secret(Policy *policy, const char *name, Error *err) {
-    TRY(secret_name_check(name, err));
+    TRY(secret_or_profile_name_check(name, err));
     if (strv_contains(&policy->secrets, name))
         return 0;
     if (policy->secrets.count == POLICY_MAX_SECRETS)

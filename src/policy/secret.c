@@ -1,6 +1,7 @@
 #include "policy/secret.h"
 
 #include "base/alloc.h"
+#include "http/form.h"
 #include "http/head.h"
 #include "policy/path.h"
 
@@ -10,6 +11,15 @@ int secret_name_check(const char *name, Error *err) {
             err, -EINVAL,
             "\"%.200s\" cannot name a secret; use up to %d letters, digits and underscores, as for an "
             "environment variable",
+            name, SECRET_MAX_NAME);
+    return 0;
+}
+
+int secret_or_profile_name_check(const char *name, Error *err) {
+    if (!str_is_word(str_from(name), "-_") || strlen(name) > SECRET_MAX_NAME)
+        return fail(
+            err, -EINVAL,
+            "\"%.200s\" cannot name a secret or a profile; use up to %d letters, digits and underscores",
             name, SECRET_MAX_NAME);
     return 0;
 }
@@ -61,9 +71,16 @@ static int parse_form(Str text, Destination *destination, Error *err) {
             return fail(err, -EINVAL, "aws takes a region and a service, as in aws:us-east-1/s3");
         STR_COPY(destination->argument, region);
         destination->form = FORM_AWS;
+    } else if (str_equal(name, STR("login")) && has_argument) {
+        if (!str_is_word(argument, FORM_NAME_CHARACTERS))
+            return fail(err, -EINVAL, "a field's name has letters, digits and " FORM_NAME_CHARACTERS);
+        destination->form = FORM_LOGIN;
+    } else if (str_equal(text, STR("cookies"))) {
+        destination->form = FORM_COOKIES;
     } else {
-        return fail(err, -EINVAL,
-                    "the forms are bearer, header:NAME, basic:USER, query:NAME and aws:REGION/SERVICE");
+        return fail(
+            err, -EINVAL,
+            "the forms are bearer, header:NAME, basic:USER, query:NAME, login:FIELD and aws:REGION/SERVICE");
     }
     return 0;
 }
@@ -93,6 +110,9 @@ static int parse_destination(Str text, Destination *destination, Error *err) {
     if (path.len && (!str_is_word(path, "/-._~%@:+,!$&'()") || memmem(path.ptr, path.len, "/..", 3) ||
                      !STR_COPY(destination->path, path)))
         return fail(err, -EINVAL, "the path must be a plain prefix, with no wildcard, query or \"..\"");
+
+    if (destination->form == FORM_LOGIN && path.len == 0)
+        return fail(err, -EINVAL, "a login needs the path that its form is sent to");
 
     if (str_cut(authority, ':', &host, &port))
         TRY(port_parse(port, &destination->port, err));
@@ -143,6 +163,14 @@ const Destination *destinations_find_aws(const Destinations *destinations) {
 
 bool destination_covers_host(const Destination *destination, const Host *host, uint16_t port) {
     return port == destination->port && pattern_matches_same_owner(&destination->pattern, host);
+}
+
+bool destination_keeps_cookies(const Destination *destination, const Host *host, uint16_t port) {
+    if (port != destination->port || (destination->form != FORM_LOGIN && destination->form != FORM_COOKIES))
+        return false;
+    return destination_covers_host(destination, host, port) ||
+           (destination->pattern.kind != PATTERN_RANGE &&
+            hosts_have_same_owner(&destination->pattern.host, host));
 }
 
 bool destination_covers_path(const Destination *destination, Str path) {

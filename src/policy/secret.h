@@ -1,6 +1,7 @@
 /* What a secret is called, where it may go, and in what form. */
 #pragma once
 
+#include "base/clock.h"
 #include "base/json.h"
 #include "policy/host.h"
 
@@ -29,6 +30,8 @@ typedef enum {
     FORM_BASIC,
     FORM_QUERY,
     FORM_AWS,
+    FORM_LOGIN,
+    FORM_COOKIES, /* a profile's, which only the vault makes */
 } SecretForm;
 
 typedef struct {
@@ -36,13 +39,22 @@ typedef struct {
     uint16_t port;
     char path[512]; /* with no final slash, so empty for all paths */
     SecretForm form;
-    char argument[256]; /* the header's or the parameter's name, the user, or the region */
+    char argument[256]; /* the header's, parameter's or field's name, the user, or the region */
     char service[64];
     char scheme[32]; /* a word before the value in a header */
 } Destination;
 
 int secret_name_check(const char *name, Error *err);
+
+/* A profile is stored and granted as a secret is. It has no variable, so its name may have hyphens too. */
+int secret_or_profile_name_check(const char *name, Error *err);
+
 int secret_value_check(Str value, Error *err);
+
+/* On the wall clock, from the vault's description of a secret. */
+static inline usec_t secret_expiry(const json_t *secret) {
+    return (usec_t)json_integer_value(json_object_get(secret, "expires")) ?: NEVER;
+}
 
 /* HOST[:PORT][/PATH][=FORM] */
 int destination_parse(Str text, Destination *ret, Error *err);
@@ -60,6 +72,9 @@ void destinations_free(Destinations *destinations);
 const Destination *destinations_find_aws(const Destinations *destinations);
 
 bool destination_covers_host(const Destination *destination, const Host *host, uint16_t port);
+
+/* Whether it has the gateway keep that host's cookies: a sign-in holds for the whole registrable domain. */
+bool destination_keeps_cookies(const Destination *destination, const Host *host, uint16_t port);
 
 /* False whenever some server might take `path` to lie outside the destination's. */
 bool destination_covers_path(const Destination *destination, Str path);

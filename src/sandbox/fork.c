@@ -51,6 +51,8 @@ static int make_origin(Sandbox *parent, void *argument, Error *err) {
                                                       : copy_saved(parent, brood, err));
     _close_ int spent = TRY(store_open_spending(&parent->folder, err));
     TRY(part_link(&brood->origin, PART_SPENT, spent, err));
+    _close_ int cookies = TRY(part_open(&parent->folder, PART_COOKIES, err));
+    TRY(part_copy(&brood->origin, PART_COOKIES, layers_of(cookies), err));
     return sandbox_share_parts(parent, &brood->origin, err);
 }
 

@@ -113,6 +113,7 @@ int sandbox_note_saves(Sandbox *sandbox, Error *err) {
     sandbox->saves = saves_size(&sandbox->folder);
     TRY(part_flush(&sandbox->folder, PART_NAMES, err));
     TRY(part_flush(&sandbox->folder, PART_SPENT, err));
+    TRY(part_flush(&sandbox->folder, PART_COOKIES, err));
     int r = fiber_offload(flush_now, &sandbox->audit);
     return r < 0 ? fail_code(err, r, "cannot write to the sandbox's audit log")
                  : database_flush(sandbox->fleet->database, err);

@@ -6,7 +6,8 @@
 #include "sandbox/warm.h"
 #include "store/checkpoints.h"
 
-/* All but the image and the disk. `origin` may have the names and the spending; `guest` has what is to run.
+/* All but the image and the disk. `origin` may have the names, the cookies and the spending; `guest` has what
+ * is to run.
  */
 static int furnish(const Folder *folder, const Files *origin, const Files *guest, Error *err) {
     bool has_bases = guest->of[PART_BASE_DISK] >= 0;
@@ -16,6 +17,8 @@ static int furnish(const Folder *folder, const Files *origin, const Files *guest
     TRY(part_link(folder, PART_MEMORY, guest->of[PART_MEMORY], err));
     if (origin->of[PART_SPENT] >= 0)
         TRY(part_link(folder, PART_SPENT, origin->of[PART_SPENT], err));
+    if (origin->of[PART_COOKIES] >= 0)
+        TRY(part_copy(folder, PART_COOKIES, layers_of(origin->of[PART_COOKIES]), err));
     if (origin->of[PART_NAMES] >= 0)
         TRY(part_copy(folder, PART_NAMES, layers_of(origin->of[PART_NAMES]), err));
     return 0;

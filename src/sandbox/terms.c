@@ -41,7 +41,8 @@ static int check_secrets(const TermsRequest *request, const Policy *policy, json
         }
         TRY(r);
         TRY(advice_for_secret(policy, secret, request->warnings, err));
-        add_placeholders(secret, env);
+        if (!streq(json_text(secret, "from"), "profile"))
+            add_placeholders(secret, env);
     }
     return 0;
 }

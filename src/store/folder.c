@@ -11,9 +11,9 @@
 #include "base/fs.h"
 #include "base/home.h"
 
-const char *const part_names[] = {"image", "base-disk", "base-memory", "disk",  "memory",
-                                  "state", "changes",   "capture",     "whole", "names",
-                                  "spent", "save",      "content"};
+const char *const part_names[] = {"image", "base-disk", "base-memory", "disk",   "memory",
+                                  "state", "changes",   "capture",     "whole",  "names",
+                                  "spent", "cookies",   "save",        "content"};
 
 typedef struct {
     char text[sizeof(Folder) + 16];

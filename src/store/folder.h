@@ -17,6 +17,7 @@ typedef enum {
     PART_WHOLE, /* its presence says that PART_CHANGES began as a copy of PART_MEMORY */
     PART_NAMES,
     PART_SPENT,
+    PART_COOKIES,
     PART_SAVE,    /* its presence says that a sandbox is suspended */
     PART_CONTENT, /* in the build cache; see build_cache.h */
     PART_COUNT,

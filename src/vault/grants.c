@@ -1,9 +1,12 @@
 #include "vault/grants.h"
 
 #include "base/alloc.h"
+#include "base/crypto.h"
 #include "base/log.h"
 #include "base/pace.h"
 #include "policy/policy.h"
+#include "policy/secret.h"
+#include "vault/profiles.h"
 #include "vault/values.h"
 #include "wire/rpc.h"
 
@@ -63,11 +66,21 @@ static const RpcProtocol gateway_protocol = {
     .is_gateway = true,
 };
 
+static bool keeps_cookies(const Secret *secret) {
+    _cleanup_(destinations_free) Destinations destinations = {};
+    destinations_parse(json_object_get(secret->public, "to"), &destinations, NULL);
+    FOR_EACH_OF(destination, destinations.items, destinations.count)
+        if (destination->form == FORM_LOGIN || destination->form == FORM_COOKIES)
+            return true;
+    return false;
+}
+
 /* A secret that has been removed is left out. One that cannot be read is not, or its requests would go bare.
  */
 static int send_secrets(Grant *grant, Error *err) {
     static const char *const needed[] = {"name", "version", "to", "for", "expires"};
     json_auto_t *list = json_array();
+    bool needs_jar = false;
     for (size_t i = 0; i < grant->names.count; i++) {
         _secret_ Secret secret = {};
         int r =
@@ -82,9 +95,15 @@ static int send_secrets(Grant *grant, Error *err) {
         FOR_EACH(key, needed)
             json_object_set(item, *key, json_object_get(secret.public, *key));
         json_array_append_new(list, item);
+        needs_jar = needs_jar || keeps_cookies(&secret);
     }
-    return rpc_call(grant->gateway, "secrets", &(Message){.body = json_pack("{sO}", "secrets", list)}, NULL,
-                    PUSH_TIMEOUT, err);
+
+    _buf_ Buf key = {}, text = {};
+    TRY(needs_jar ? jar_key_derive(grant->vault, grant->tenant, &key, err) : 0);
+    base64_encode(&text, buf_str(&key));
+    return rpc_call(grant->gateway, "secrets",
+                    &(Message){.body = json_pack("{sO, ss}", "secrets", list, "jar_key", buf_cstr(&text))},
+                    NULL, PUSH_TIMEOUT, err);
 }
 
 /* A gateway that does not take an update loses its grant, and then sets no secret. */

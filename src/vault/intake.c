@@ -28,7 +28,14 @@ static int take_destinations(json_t *to, const char *preset_name, Secret *secret
         json_object_set_new(public, "for", json_string(preset_name));
     }
     json_object_set_new(public, "to", json_from_strv(&texts));
-    return secret_is_unbound(secret) ? 0 : destinations_parse(json_object_get(public, "to"), &checked, err);
+    if (secret_is_unbound(secret))
+        return 0;
+    TRY(destinations_parse(json_object_get(public, "to"), &checked, err));
+    FOR_EACH_OF(destination, checked.items, checked.count)
+        if (destination->form == FORM_COOKIES)
+            return fail(err, -EINVAL,
+                        "cookies come from a sandbox that has signed in; use `airlock profile save`");
+    return 0;
 }
 
 static int take_value(const char *text, Secret *secret, json_t *warnings, Error *err) {
@@ -56,11 +63,19 @@ static int take_source(json_t *source, json_t *public, Error *err) {
                                json_pack("{ss, ss, sI}", "id", id, "kind", kind, "cache", (json_int_t)cache));
 }
 
+int secret_begin(const char *name, const json_t *request, Secret *secret, Error *err) {
+    usec_t life = 0;
+    TRY(duration_from_request(request, "ttl", MAX_LIFE, &life, err));
+    secret->public = json_pack("{ss, ss, ss, so*}", "name", name, "version", random_hex(16).text, "updated",
+                               timestamp_now().text, "expires",
+                               life ? json_integer((json_int_t)clock_wall() + (json_int_t)life) : NULL);
+    return 0;
+}
+
 int secret_from_request(const char *name, json_t *request, json_t *e2b, Secret *secret, json_t *warnings,
                         Error *err) {
     const char *value = NULL, *preset = NULL;
     json_t *to = NULL, *source = NULL, *oauth = NULL;
-    usec_t life = 0;
     TRY(secret_name_check(name, err));
     TRY(json_extract(request, err, "{s?s, s?o, s?s, s?o, s?o, s?o !}", "value", &value, "to", &to, "for",
                      &preset, "ttl", &(json_t *){NULL}, "source", &source, "oauth", &oauth));
@@ -68,14 +83,9 @@ int secret_from_request(const char *name, json_t *request, json_t *e2b, Secret *
         return fail(err, -EINVAL,
                     "a secret comes from one place; give one of \"value\", \"source\" and \"oauth\"");
 
-    secret->public = json_pack("{ss, ss, ss}", "name", name, "version", random_hex(16).text, "updated",
-                               timestamp_now().text);
+    TRY(secret_begin(name, request, secret, err));
     json_object_set(secret->public, "e2b", e2b);
     TRY(take_destinations(to, preset, secret, err));
-    TRY(duration_from_request(request, "ttl", MAX_LIFE, &life, err));
-    if (life)
-        json_object_set_new(secret->public, "expires",
-                            json_integer((json_int_t)clock_wall() + (json_int_t)life));
     return value    ? take_value(value, secret, warnings, err)
            : source ? take_source(source, secret->public, err)
                     : oauth_from_request(oauth, secret, err);

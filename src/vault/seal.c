@@ -1,5 +1,6 @@
 #include "vault/seal.h"
 
+#include "base/aead.h"
 #include "base/crypto.h"
 #include "base/fiber.h"
 #include "base/fs.h"
@@ -8,8 +9,6 @@
 
 enum {
     VERSION = 1,
-    NONCE_SIZE = 12,
-    TAG_SIZE = 16,
     MAX_FILE = 256 * KIB,
 };
 
@@ -54,64 +53,31 @@ int document_read(const char *path, json_t **ret, Error *err) {
     return 0;
 }
 
-static EVP_CIPHER_CTX *begin(const uint8_t *key, const char *nonce, const char *path, const json_t *public,
-                             bool encrypt) {
-    _buf_ Buf bound = {};
-    buf_put_blob(&bound, str_from(path));
-    json_append(&bound, public);
-
-    int length;
-    _cleanup_(EVP_CIPHER_CTX_freep) EVP_CIPHER_CTX *cipher = EVP_CIPHER_CTX_new();
-    if (!cipher ||
-        !EVP_CipherInit_ex2(cipher, EVP_aes_256_gcm(), key, (const uint8_t *)nonce, encrypt, NULL) ||
-        !EVP_CipherUpdate(cipher, NULL, &length, (const uint8_t *)buf_str(&bound).ptr, (int)buf_len(&bound)))
-        return NULL;
-    return TAKE(cipher);
-}
-
-/* Adds to `out` only if the tag, when decrypting, holds. */
-static bool transform(EVP_CIPHER_CTX *cipher, Str input, Buf *out) {
-    int length, none;
-    uint8_t *into = (uint8_t *)buf_reserve(out, input.len);
-    if (!EVP_CipherUpdate(cipher, into, &length, (const uint8_t *)input.ptr, (int)input.len) ||
-        !EVP_CipherFinal_ex(cipher, into + length, &none))
-        return false;
-    buf_commit(out, (size_t)length);
-    return true;
+static void bind_to(const char *path, const json_t *public, Buf *out) {
+    buf_put_blob(out, str_from(path));
+    json_append(out, public);
 }
 
 int sealed_write(const MasterKey *key, const char *path, const json_t *public, Str plain, Error *err) {
-    char nonce[NONCE_SIZE], tag[TAG_SIZE];
-    _buf_ Buf sealed = {}, text = {};
-    random_fill(nonce, sizeof(nonce));
-    buf_append(&sealed, (Str){nonce, sizeof(nonce)});
-
-    _cleanup_(EVP_CIPHER_CTX_freep) EVP_CIPHER_CTX *cipher = begin(key->bytes[0], nonce, path, public, true);
-    if (!cipher || !transform(cipher, plain, &sealed) ||
-        !EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_AEAD_GET_TAG, TAG_SIZE, tag))
+    _buf_ Buf bound = {}, sealed = {}, text = {};
+    bind_to(path, public, &bound);
+    if (aead_seal(key->bytes[0], buf_str(&bound), plain, &sealed) < 0)
         return fail_tls(err, "cannot encrypt");
-    buf_append(&sealed, (Str){tag, sizeof(tag)});
     base64_encode(&text, buf_str(&sealed));
     return document_write(path, json_pack("{sO, ss}", "public", public, "sealed", buf_cstr(&text)), err);
 }
 
 int sealed_read(const MasterKey *key, const char *path, json_t **public, Buf *plain, Error *err) {
     json_auto_t *document = NULL;
-    _buf_ Buf sealed = {};
+    _buf_ Buf bound = {}, sealed = {};
     TRY(document_read(path, &document, err));
     json_t *claimed = json_object_get(document, "public");
-    if (!claimed || base64_decode(&sealed, str_from(json_text(document, "sealed"))) < 0 ||
-        buf_len(&sealed) < NONCE_SIZE + TAG_SIZE)
+    if (!claimed || base64_decode(&sealed, str_from(json_text(document, "sealed"))) < 0)
         return document_damaged(path, err);
 
-    Reader reader = {.rest = buf_str(&sealed)};
-    Str nonce = read_bytes(&reader, NONCE_SIZE);
-    Str ciphertext = read_bytes(&reader, reader.rest.len - TAG_SIZE);
+    bind_to(path, claimed, &bound);
     for (size_t i = 0; i < key->count; i++) {
-        _cleanup_(EVP_CIPHER_CTX_freep) EVP_CIPHER_CTX *cipher =
-            begin(key->bytes[i], nonce.ptr, path, claimed, false);
-        if (cipher && EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_AEAD_SET_TAG, TAG_SIZE, (char *)reader.rest.ptr) &&
-            transform(cipher, ciphertext, plain)) {
+        if (aead_open(key->bytes[i], buf_str(&bound), buf_str(&sealed), plain) == 0) {
             *public = json_incref(claimed);
             return (int)i;
         }

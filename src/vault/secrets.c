@@ -24,13 +24,15 @@ static int locate_folder(const char *tenant, char **ret, Error *err) {
 }
 
 static int locate(SecretId id, char **folder, char **path, Error *err) {
-    TRY(secret_name_check(id.name, err));
+    TRY(secret_or_profile_name_check(id.name, err));
     TRY(locate_folder(id.tenant, folder, err));
     *path = xasprintf("%s/%s", *folder, id.name);
     return 0;
 }
 
 static int unknown(SecretId id, Error *err) {
+    if (secret_name_check(id.name, NULL) < 0)
+        return fail(err, -ENOENT, "there is no profile %s; `airlock profile ls` lists them", id.name);
     return fail(err, -ENOENT, "there is no secret %s; store it with `airlock secret set %s --to HOST`",
                 id.name, id.name);
 }
@@ -54,6 +56,10 @@ bool secret_is_fixed(const Secret *secret) {
 bool secret_is_unbound(const Secret *secret) {
     return json_object_get(secret->public, "e2b") &&
            json_array_size(json_object_get(secret->public, "to")) == 0;
+}
+
+bool secret_is_profile(const Secret *secret) {
+    return json_is_true(json_object_get(secret->public, "profile"));
 }
 
 int secret_store(const MasterKey *key, SecretId id, const Secret *secret, Error *err) {
@@ -117,9 +123,10 @@ json_t *secret_describe(SecretId id, const Secret *secret) {
     return json_pack(
         "{ss, sO, sO*, ss, sO*, sO*, sO, so, so}", "name", id.name, "to", json_object_get(public, "to"),
         "for", json_object_get(public, "for"), "from",
-        oauth    ? "oauth"
-        : source ? json_text(source, "kind")
-                 : "store",
+        oauth                       ? "oauth"
+        : source                    ? json_text(source, "kind")
+        : secret_is_profile(secret) ? "profile"
+                                    : "store",
         "oauth", oauth, "e2b", json_object_get(public, "e2b"), "updated", json_object_get(public, "updated"),
         "expires", time_or_null((usec_t)json_integer_value(json_object_get(public, "expires"))), "last_used",
         time_or_null((usec_t)use.st_mtim.tv_sec * SEC + (usec_t)use.st_mtim.tv_nsec / 1000));

@@ -7,9 +7,9 @@ typedef struct {
     const char *tenant, *name;
 } SecretId;
 
-/* `public` has "name", "to", "updated", a random "version", and perhaps "for", "expires", and "source" or
- * "oauth". `private` is the value; for OAuth, JSON with "client_secret" and "refresh_token"; for a source,
- * nothing. */
+/* `public` has "name", "to", "updated", a random "version", and perhaps "for", "expires", and "source",
+ * "profile" or "oauth". `private` is the value; for OAuth, JSON with "client_secret" and "refresh_token"; for
+ * a profile, JSON with "cookies"; for a source, nothing. */
 typedef struct {
     json_t *public;
     Buf private;
@@ -20,6 +20,7 @@ void secret_free(Secret *secret);
 
 /* Whether `private` is its value. */
 bool secret_is_fixed(const Secret *secret);
+bool secret_is_profile(const Secret *secret);
 
 /* One that came through E2B's API has that API's notes as "e2b", and may have no destinations yet. */
 bool secret_is_unbound(const Secret *secret);

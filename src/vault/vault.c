@@ -9,6 +9,7 @@
 #include "vault/grants.h"
 #include "vault/intake.h"
 #include "vault/master_key.h"
+#include "vault/profiles.h"
 #include "vault/tenant_keys.h"
 #include "vault/values.h"
 #include "wire/role.h"
@@ -78,6 +79,15 @@ static int bind_secret(void *context, Message *request, Message *reply, Error *e
     return 0;
 }
 
+static int save_profile(void *context, Message *request, Message *reply, Error *err) {
+    _secret_ Secret profile = {};
+    _close_ int jar = TRY(message_take_fd(request, 0));
+    TRY(profile_from_jar(context, id_in(request), request->body, jar, &profile, err));
+    TRY(replace(context, id_in(request), &profile, err));
+    reply->body = secret_describe(id_in(request), &profile);
+    return 0;
+}
+
 static int remove_secret(void *context, Message *request, Message *reply, Error *err) {
     return replace(context, id_in(request), &(Secret){}, err);
 }
@@ -127,17 +137,10 @@ static int derive_save_key(void *context, Message *request, Message *reply, Erro
 
 static void serve_server(void *vault, int fd) {
     static const RpcMethod methods[] = {
-        {"secret.set", set_secret},
-        {"secret.bind", bind_secret},
-        {"secret.remove", remove_secret},
-        {"secret.describe", describe_secret},
-        {"secret.list", list_secrets},
-        {"authority", export_authority},
-        {"key.rotate", rotate_key},
-        {"grant", grants_open},
-        {"grant.change", grants_change},
-        {"save.key", derive_save_key},
-        {},
+        {"secret.set", set_secret},           {"secret.bind", bind_secret},  {"secret.remove", remove_secret},
+        {"secret.describe", describe_secret}, {"secret.list", list_secrets}, {"profile.save", save_profile},
+        {"authority", export_authority},      {"key.rotate", rotate_key},    {"grant", grants_open},
+        {"grant.change", grants_change},      {"save.key", derive_save_key}, {},
     };
     rpc_serve(fd, &(RpcProtocol){"the server", methods, MESSAGE_LARGE}, vault);
 }

@@ -19,6 +19,7 @@ static const struct {
     {"s3c%2Fr%2Bt%20%22%2541%5C%C3%A9%F0%9F%94%91%3D%3D", PLACEHOLDER},
     {"%733c/r%2bt+%22%2541%5c%c3%a9%f0%9f%94%91==", PLACEHOLDER},
     {"s3c\\/r\\u002Bt \\\"%41\\\\\\u00e9\\ud83d\\udd11\\u003d=", PLACEHOLDER},
+    {"s3c&#x2F;r&#43;t &quot;%41\\&#233;&#x1f511;&#061;=", PLACEHOLDER},
     {"dTpzM2Mvcit0ICIlNDFcw6nwn5SRPT0=", "dTphaXJsb2NrLXBsYWNlaG9sZGVyLUtFWQ=="},
 };
 

@@ -15,7 +15,7 @@ static void inject(json_t *secrets, const Host *host, uint16_t port, HttpHead *r
     assert_ok(credentials_load(&credentials, secrets, NULL));
     json_decref(secrets);
     Choice choice = credentials_choose(&credentials, &policy, host, port, request);
-    assert_ok(credentials_apply(&choice, request, STR(""), NULL));
+    assert_ok(credentials_apply(&choice, request, STR(""), &(Buf){}, NULL));
 }
 
 TEST(any_destination_is_taken_apart_as_written) {

@@ -90,6 +90,7 @@ const Route v1_routes[] = {
     {"GET", "/v1/secrets", v1_list_secrets, MAY_READ},
     {"PUT", "/v1/secrets/{name}", v1_set_secret, MAY_MANAGE},
     {"DELETE", "/v1/secrets/{name}", v1_remove_secret, MAY_MANAGE},
+    {"POST", SANDBOX "/profile", v1_save_profile, MAY_MANAGE},
     {"POST", "/v1/master-key/rotate", v1_rotate_master_key, MAY_OPERATE},
 
     {"GET", "/v1/keys", v1_list_keys, MAY_MANAGE},

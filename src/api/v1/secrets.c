@@ -43,3 +43,20 @@ int v1_remove_secret(Request *request, Error *err) {
 int v1_rotate_master_key(Request *request, Error *err) {
     return vault_call("key.rotate", &(Message){}, NULL, err);
 }
+
+int v1_save_profile(Request *request, Error *err) {
+    _sandbox_ Sandbox *sandbox = NULL;
+    const char *name;
+    json_t *ttl = NULL;
+    TRY(request_sandbox(request, &sandbox, err));
+    TRY(json_extract(request->json, err, "{ss, s?o !}", "name", &name, "ttl", &ttl));
+    _message_ Message
+        reply = {},
+        call = {.body = json_pack(
+                    "{ss, ss, sO*, sO*}", "tenant", sandbox->spec.tenant, "name", name, "ttl", ttl, "secrets",
+                    json_object_get(json_object_get(spec_terms(&sandbox->spec), "policy"), "secrets"))};
+    message_add_fd(&call, TRY(part_open(&sandbox->folder, PART_COOKIES, err)));
+    TRY(vault_call("profile.save", &call, &reply, err));
+    sandbox_record(sandbox, "profile", json_pack("{ss}", "secret", name), NULL);
+    return respond(request, 200, TAKE(reply.body));
+}

@@ -81,6 +81,7 @@ int v1_openapi(Request *request, Error *err);
 int v1_set_secret(Request *request, Error *err);
 int v1_list_secrets(Request *request, Error *err);
 int v1_remove_secret(Request *request, Error *err);
+int v1_save_profile(Request *request, Error *err);
 int v1_rotate_master_key(Request *request, Error *err);
 
 /* Borrowed. */

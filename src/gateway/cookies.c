@@ -1,0 +1,53 @@
+#include "gateway/cookies.h"
+
+#include "base/crypto.h"
+#include "http/url.h"
+#include "wire/jar_file.h"
+
+static int open_jar(Cookies *cookies, const char *key, Error *err) {
+    _buf_ Buf bytes = {};
+    if (base64_decode(&bytes, str_from(key)) < 0 || buf_len(&bytes) != AEAD_KEY_SIZE)
+        return fail(err, -EPROTO, "the vault sent no key for the sandbox's cookies");
+    memcpy(cookies->key, buf_str(&bytes).ptr, AEAD_KEY_SIZE);
+    jar_free(&cookies->jar);
+    TRY(jar_file_read(cookies->file, cookies->key, &cookies->jar, err));
+    cookies->is_open = true;
+    return 0;
+}
+
+int cookies_load(Cookies *cookies, const char *key, const Credentials *credentials, Error *err) {
+    if (!*key)
+        return 0;
+    TRY(cookies->is_open ? 0 : open_jar(cookies, key, err));
+    FOR_EACH_OF(credential, credentials->items, credentials->count) {
+        json_auto_t *profile = NULL;
+        if (credential->is_retired || !credential_is_profile(credential))
+            continue;
+        TRY(json_parse_object(str_from(credential->value), &profile, err));
+        TRY(jar_import(&cookies->jar, credential->version, json_object_get(profile, "cookies"), err));
+    }
+    return jar_file_write(cookies->file, cookies->key, &cookies->jar, err);
+}
+
+int cookies_keep(Cookies *cookies, const Visit *visit, HttpHead *response, Error *err) {
+    jar_keep(&cookies->jar, visit, response);
+    return jar_file_write(cookies->file, cookies->key, &cookies->jar, err);
+}
+
+/* Servers echo a value as they use it: unquoted and unescaped. */
+static void add_needles(const Cookie *cookie, Needles *needles) {
+    _buf_ Buf plain = {};
+    Str value = str_from(cookie->value);
+    if (str_strip_prefix(&value, STR("\"")))
+        str_strip_suffix(&value, STR("\""));
+    url_decode(&plain, value);
+    needles_add(needles, value, str_from(cookie->stand_in));
+    if (!str_has_control(buf_str(&plain)))
+        needles_add(needles, buf_str(&plain), str_from(cookie->stand_in));
+}
+
+void cookies_add_needles(const Cookies *cookies, const Host *host, Needles *needles) {
+    FOR_EACH(slot, cookies->jar.slots)
+        if (*slot && cookie_looks_secret(*slot) && hosts_have_same_owner(&(*slot)->host, host))
+            add_needles(*slot, needles);
+}

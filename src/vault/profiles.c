@@ -1,0 +1,83 @@
+#include "vault/profiles.h"
+
+#include "policy/policy.h"
+#include "policy/secret.h"
+#include "vault/intake.h"
+#include "vault/tenant_keys.h"
+#include "wire/jar_file.h"
+
+enum {
+    MAX_PROFILE = 128 * KIB
+};
+
+/* The server chooses the salts of saves, but as text, so it cannot ask for this one. */
+int jar_key_derive(Vault *vault, const char *tenant, Buf *out, Error *err) {
+    TRY(vault_begin_change(vault));
+    return vault_end_change(vault, tenant_key_derive(&vault->key, tenant, STR("\0cookies"), true, out, err));
+}
+
+/* So that what has been revoked cannot be saved anew. */
+static int list_keepers(const Vault *vault, const char *tenant, const json_t *request, Strv *out,
+                        Error *err) {
+    _strv_ Strv names = {};
+    TRY(json_to_strv(json_object_get(request, "secrets"), "secrets", POLICY_MAX_RULES, &names, err));
+    for (size_t i = 0; i < names.count; i++) {
+        _secret_ Secret secret = {};
+        if (secret_load(&vault->key, (SecretId){tenant, names.items[i]}, &secret, NULL) == 0 &&
+            clock_wall() < secret_expiry(secret.public))
+            STRV_ADD(out, json_text(secret.public, "version"));
+    }
+    return 0;
+}
+
+static json_t *list_sites(const json_t *cookies) {
+    _strv_ Strv sites = {};
+    for (size_t i = 0; i < json_array_size(cookies); i++) {
+        const json_t *cookie = json_array_get(cookies, i);
+        int port = (int)json_integer_value(json_object_get(cookie, "port"));
+        _buf_ Buf site = {};
+        buf_append(&site, str_from(json_text(cookie, "host")));
+        if (port != 443)
+            buf_printf(&site, ":%d", port);
+        buf_append(&site, STR("=cookies"));
+        if (!strv_contains(&sites, buf_cstr(&site)))
+            STRV_ADD(&sites, buf_cstr(&site));
+    }
+    return json_from_strv(&sites);
+}
+
+static int check_name(const Vault *vault, SecretId id, Error *err) {
+    _secret_ Secret former = {};
+    TRY(secret_or_profile_name_check(id.name, err));
+    if (secret_load(&vault->key, id, &former, NULL) == 0 && !secret_is_profile(&former))
+        return fail(err, -EEXIST, "%s is a secret's name; give the profile another", id.name);
+    return 0;
+}
+
+int profile_from_jar(Vault *vault, SecretId id, const json_t *request, int file, Secret *profile,
+                     Error *err) {
+    _buf_ Buf key = {};
+    _strv_ Strv keepers = {};
+    _jar_ Jar jar = {};
+    TRY(jar_key_derive(vault, id.tenant, &key, err));
+    TRY(check_name(vault, id, err));
+    TRY(jar_file_read(file, (const uint8_t *)buf_str(&key).ptr, &jar, err));
+    TRY(list_keepers(vault, id.tenant, request, &keepers, err));
+
+    json_auto_t *content = json_pack("{so}", "cookies", jar_export(&jar, &keepers, clock_wall()));
+    json_auto_t *sites = list_sites(json_object_get(content, "cookies"));
+    json_append(&profile->private, content);
+    if (json_array_size(sites) == 0)
+        return fail(
+            err, -EINVAL,
+            "the gateway holds no cookies for that sandbox; sign in there with a `login:` secret first");
+    if (buf_len(&profile->private) > MAX_PROFILE || json_array_size(sites) > SECRET_MAX_DESTINATIONS)
+        return fail(err, -EINVAL,
+                    "the cookies exceed 128 KiB or %d hosts; sign in to fewer sites for one profile",
+                    SECRET_MAX_DESTINATIONS);
+
+    _cleanup_(destinations_free) Destinations checked = {};
+    TRY(destinations_parse(sites, &checked, err));
+    TRY(secret_begin(id.name, request, profile, err));
+    return json_object_update_new(profile->public, json_pack("{sO, sb}", "to", sites, "profile", true));
+}

@@ -1,0 +1,69 @@
+#include "wire/jar_file.h"
+
+#include <unistd.h>
+
+#include "base/aead.h"
+
+#define HEADER "airlock-cookies 1\n"
+
+enum {
+    SLOT_SIZE = 16 * KIB
+};
+
+/* The first slot holds the header. */
+static off_t offset_of(size_t slot) {
+    return (off_t)((slot + 1) * SLOT_SIZE);
+}
+
+static int read_slot(int file, off_t offset, Buf *out, Error *err) {
+    buf_clear(out);
+    ssize_t n = pread(file, buf_reserve(out, SLOT_SIZE), SLOT_SIZE, offset);
+    if (n < 0)
+        return fail_errno(err, "cannot read the sandbox's cookies");
+    buf_commit(out, (size_t)n);
+    return n > 0;
+}
+
+int jar_file_read(int file, const uint8_t *key, Jar *jar, Error *err) {
+    _buf_ Buf slot = {};
+    if (TRY(read_slot(file, 0, &slot, err)) && *buf_cstr(&slot) && !streq(buf_cstr(&slot), HEADER))
+        return fail(err, -EPROTO, "the sandbox's cookies were written by a newer Airlock; upgrade this one");
+
+    for (size_t i = 0; i < JAR_SIZE && TRY(read_slot(file, offset_of(i), &slot, err)); i++) {
+        _buf_ Buf text = {};
+        json_auto_t *json = NULL;
+        if (aead_open(key, STR(HEADER), read_blob(&(Reader){buf_str(&slot)}), &text) == 0 &&
+            json_parse_object(buf_str(&text), &json, NULL) == 0)
+            cookie_from_json(json, &jar->slots[i], NULL);
+    }
+    jar->changes++;
+    return 0;
+}
+
+static int write_at(int file, Str bytes, off_t offset) {
+    ssize_t n = pwrite(file, bytes.ptr, bytes.len, offset);
+    return n < 0 ? negative_errno() : (size_t)n < bytes.len ? -ENOSPC : 0;
+}
+
+/* The limits on a cookie's parts make it fit, however it is escaped. */
+static int write_cookie(int file, const uint8_t *key, const Cookie *cookie, size_t slot) {
+    json_auto_t *json = cookie_to_json(cookie);
+    _buf_ Buf text = {}, sealed = {}, record = {};
+    json_append(&text, json);
+    TRY(aead_seal(key, STR(HEADER), buf_str(&text), &sealed));
+    buf_put_blob(&record, buf_str(&sealed));
+    return write_at(file, STR(HEADER), 0) ?: write_at(file, buf_str(&record), offset_of(slot));
+}
+
+int jar_file_write(int file, const uint8_t *key, Jar *jar, Error *err) {
+    for (size_t i = 0; i < JAR_SIZE; i++) {
+        Cookie *cookie = jar->slots[i];
+        if (!cookie || !cookie->is_unsaved)
+            continue;
+        int r = write_cookie(file, key, cookie, i);
+        if (r < 0)
+            return fail_code(err, r, "cannot store the site's cookies");
+        cookie->is_unsaved = false;
+    }
+    return 0;
+}

@@ -1,0 +1,168 @@
+"""Passwords that the gateway types, cookies that it keeps, and profiles."""
+
+import email
+import json
+import re
+import secrets
+from html import escape
+from urllib.parse import parse_qs
+
+import pytest
+
+from harness import host
+
+PLACEHOLDER = "airlock-placeholder-PASSWORD"
+CURL = "curl -s -b jar -c jar"
+
+
+class Site:
+    """Gives a session to whoever posts to /login, and says at /me whether one is good."""
+
+    def __init__(self, server):
+        self.server, self.sessions = server, []
+        self.address = f"api.test:{server.port}"
+        self.url = f"https://{self.address}"
+        server.routes |= {"/login": self.sign_in, "/me": self.recognise, "/logout": self.sign_out}
+
+    def sign_in(self, handler):
+        self.sessions.append(secrets.token_hex(16) + "7")
+        cookie = f"session={self.sessions[-1]}; HttpOnly; Secure; Path=/"
+        handler.reply(200, headers={"Set-Cookie": cookie, "set-cookie": "theme=dark"})
+
+    def recognise(self, handler):
+        is_known = any(f"session={session}" in (handler.headers["Cookie"] or "") for session in self.sessions)
+        handler.reply(200, b"welcome" if is_known else b"stranger")
+
+    def sign_out(self, handler):
+        handler.reply(200, headers={"Set-Cookie": "session=; Max-Age=0; Path=/"})
+
+    @property
+    def last(self):
+        return self.server.requests[-1]
+
+
+@pytest.fixture
+def password(token):
+    return f'{token}&"é= <+'
+
+
+@pytest.fixture
+def site(https):
+    return Site(https)
+
+
+def holder_in(home, site, password, *options):
+    home("secret", "set", "PASSWORD", f"--to={site.address}/login=login:pass", input=password)
+    return home.create(f"--allow={site.address}", "--secret=PASSWORD", *options)
+
+
+@pytest.fixture
+def holder(home, site, password):
+    return holder_in(home, site, password)
+
+
+def sign_in(guest, site):
+    assert guest(f"{CURL} -d pass={PLACEHOLDER} {site.url}/login; {CURL} {site.url}/me") == "welcome"
+
+
+@pytest.mark.any_vmm
+def test_the_password_goes_in_its_field_of_each_kind_of_body(holder, site, password, neighbour):
+    guest = neighbour(holder)
+    for version in "--http1.1", "--http2", "--http1.1 -H Transfer-Encoding:chunked":
+        guest(f"curl -s {version} -d user={PLACEHOLDER} -d pass={PLACEHOLDER} {site.url}/login")
+        assert parse_qs(site.last.body.decode()) == {"user": [PLACEHOLDER], "pass": [password]}
+
+    guest(f"""curl -s --json '{{"pass": "{PLACEHOLDER}", "stay": true}}' {site.url}/login""")
+    assert json.loads(site.last.body) == {"pass": password, "stay": True}
+
+    guest(f"curl -s -F user=ann -F pass={PLACEHOLDER} {site.url}/login")
+    head = f"Content-Type: {site.last.headers['Content-Type']}\r\n\r\n".encode()
+    parts = email.message_from_bytes(head + site.last.body).get_payload()
+    assert [part.get_payload(decode=True) for part in parts] == [b"ann", password.encode()]
+    assert len(holder.audit(kind="request", secret="PASSWORD")) == 5
+
+
+@pytest.mark.any_vmm
+def test_it_goes_nowhere_else(home, site, password, token, other_https, http, neighbour):
+    others = f"https://other.test:{other_https.port}", f"http://api.test:{http.port}"
+    rules = (json.dumps({"host": url.partition("//")[2], "inspect": True}) for url in others)
+    holder = holder_in(home, site, password, *(f"--allow={rule}" for rule in rules))
+    guest, form = neighbour(holder), f"pass={PLACEHOLDER}"
+    for url in *(f"{url}/login" for url in others), f"{site.url}/comments", f"{site.url}/login/../comments":
+        guest(f"curl -s --path-as-is -d {form} {url}")
+    guest(f"curl -s -d comment={PLACEHOLDER} '{site.url}/login?{form}'")
+    guest(f"curl -s -H Content-Type:text/plain -d {form} {site.url}/login")
+    guest(f"curl -s --data-binary @- {site.url}/login", f"{form}&long={'x' * 300_000}")
+
+    seen = site.server.requests + other_https.requests + http.requests
+    assert len(seen) == 7 and all(PLACEHOLDER.encode() in request.body for request in seen)
+    assert token not in "".join(f"{request.path} {request.headers} {request.body}" for request in seen)
+    assert len(site.last.body) > 300_000 and not holder.audit(secret="PASSWORD")
+    assert "needs the path" in home.refuse("secret", "set", "X", "--to=api.test=login:pass", input=password)
+
+
+@pytest.mark.any_vmm
+def test_a_page_that_repeats_the_password_or_the_cookie_shows_neither(holder, site, password, neighbour):
+    guest = neighbour(holder)
+    sign_in(guest, site)
+    site.server.routes["/debug"] = lambda handler: handler.reply(
+        200, f'<input value="{escape(password)}"> {handler.headers["Cookie"]}'.encode()
+    )
+    page = guest(f"{CURL} {site.url}/debug")
+    assert f'value="{PLACEHOLDER}"' in page and "theme=dark" in page
+    assert "session=airlock-cookie-" in page and site.sessions[0] not in page
+
+
+def test_a_session_stays_outside_and_lasts_through_a_suspend_a_fork_and_a_crash(holder, site, token):
+    sign_in(holder, site)
+    assert "theme\tdark" in holder("cat jar")
+    (stand_in,) = re.findall(r"airlock-cookie-\w+", holder("cat jar"))
+    needles = {token.encode(), site.sessions[0].encode(), stand_in.encode()}
+    holder("cat jar >/dev/shm/kept")
+    assert host.found_in(holder.vmm.memory(), needles) == {stand_in.encode()}
+    assert not host.found_in(host.file_pieces(holder.folder / "cookies"), needles)
+
+    holder.do("suspend")
+    holder.do("resume")
+    (child,) = holder.fork()
+    holder.gateway.kill()
+    for sandbox in holder, child:
+        assert sandbox(f"{CURL} --retry 30 --retry-delay 1 --retry-all-errors {site.url}/me") == "welcome"
+    child(f"cp jar old; {CURL} {site.url}/logout")
+    assert child(f"curl -s -b old {site.url}/me") == "stranger"
+    assert holder(f"{CURL} {site.url}/me") == "welcome"
+    assert holder.audit(kind="request", path="/me", cookies=1)
+
+
+@pytest.mark.any_vmm
+def test_a_stand_in_is_useless_in_another_sandbox_or_once_the_secret_is_gone(home, holder, site):
+    sign_in(holder, site)
+    other = home.create(f"--allow={site.address}", "--secret=PASSWORD")
+    assert other(f"cat >jar; {CURL} {site.url}/me", "-i", input=holder("cat jar")) == "stranger"
+    home("secret", "rm", "PASSWORD")
+    assert holder(f"{CURL} {site.url}/me") == "stranger"
+
+
+@pytest.mark.any_vmm
+def test_a_profile_signs_in_a_later_task_until_it_is_revoked(home, holder, site):
+    assert "sign in there" in home.refuse("profile", "save", "shop", holder.id)
+    sign_in(holder, site)
+    assert "a secret's name" in home.refuse("profile", "save", "PASSWORD", holder.id)
+    home("profile", "save", "shop", holder.id)
+    assert holder.audit(kind="profile", secret="shop")
+    holder.do("rm")
+    home("secret", "rm", "PASSWORD")
+
+    (profile,) = home.json("profile", "ls")
+    assert (profile["name"], profile["to"]) == ("shop", [f"{site.address}=cookies"])
+    files = (path for folder in ("vault", "state/audit") for path in (home.path / folder).rglob("*"))
+    assert not any(site.sessions[0].encode() in path.read_bytes() for path in files if path.is_file())
+
+    later = home.create(f"--allow={site.address}", "--profile=shop")
+    assert later(f"curl -s {site.url}/me") == "welcome"
+    assert later(f"curl -s -H Sec-Fetch-Site:cross-site -d buy=1 {site.url}/me") == "stranger"
+    assert site.sessions[0] not in later("env")
+    home("profile", "rm", "shop")
+    assert later(f"curl -s {site.url}/me") == "stranger"
+    assert "holds no cookies" in home.refuse("profile", "save", "again", later.id)
+    assert "no profile shop" in home.refuse("profile", "rm", "shop")
