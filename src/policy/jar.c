@@ -75,7 +75,7 @@ static bool applies(const Cookie *cookie, const Visit *visit) {
     return streq(cookie->keeper, visit->keeper) && visit->now < cookie->expires &&
            cookie->port == visit->port &&
            (cookie->domain.name[0] ? is_within(visit->host, &cookie->domain)
-                                   : streq(visit->host->name, cookie->host.name)) &&
+                                   : str_equal(str_from(visit->host->name), str_from(cookie->host.name))) &&
            covers_every_reading(cookie, visit->request);
 }
 

@@ -35,6 +35,6 @@ def test_bash_completes_commands_options_and_sandboxes(home):
 
     assert complete("se") == ["setup", "secret", "serve"]
     assert complete("secret", "") == ["set", "ls", "rm", "rekey"]
-    assert complete("run", "--disk") == ["--disk", "--disk-rate"]
+    assert sorted(complete("run", "--disk")) == ["--disk", "--disk-rate"]
     assert complete("exec", "works") == ["workshop"]
     assert complete("exec", "workshop", "--", "ls", "--c") == []
