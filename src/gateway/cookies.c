@@ -29,7 +29,7 @@ int cookies_load(Cookies *cookies, const char *key, const Credentials *credentia
     return jar_file_write(cookies->file, cookies->key, &cookies->jar, err);
 }
 
-int cookies_keep(Cookies *cookies, const Visit *visit, HttpHead *response, Error *err) {
+int cookies_keep(Cookies *cookies, const JarVisit *visit, HttpHead *response, Error *err) {
     jar_keep(&cookies->jar, visit, response);
     return jar_file_write(cookies->file, cookies->key, &cookies->jar, err);
 }

@@ -16,7 +16,7 @@ typedef struct {
 int cookies_load(Cookies *cookies, const char *key, const Credentials *credentials, Error *err);
 
 /* As jar_keep(), and stores them. */
-int cookies_keep(Cookies *cookies, const Visit *visit, HttpHead *response, Error *err);
+int cookies_keep(Cookies *cookies, const JarVisit *visit, HttpHead *response, Error *err);
 
 /* The values that `host` might echo, whether or not they are still sent. */
 void cookies_add_needles(const Cookies *cookies, const Host *host, Needles *needles);

@@ -23,7 +23,7 @@ typedef struct {
     Buf cure;
     Strv secrets; /* that it has been given */
     bool has_sought_form;
-    Visit visit; /* its keeper is empty unless the host's cookies are kept */
+    JarVisit visit; /* its keeper is empty unless the host's cookies are kept */
 
     unsigned status; /* once the guest has had a final one */
     bool is_complete;

@@ -106,7 +106,7 @@ static int prepare_form(Exchange *exchange, Choice *choice, Error *err) {
 static int prepare_visit(Exchange *exchange, Error *err) {
     const Flow *flow = exchange->flow;
     Credential *keeper = find_keeper(flow);
-    exchange->visit = (Visit){&flow->host, flow->port, exchange->request, .now = clock_wall()};
+    exchange->visit = (JarVisit){&flow->host, flow->port, exchange->request, .now = clock_wall()};
     if (!keeper)
         return 0;
     TRY(check_vault(flow->gateway, keeper, err));

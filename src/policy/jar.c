@@ -71,7 +71,7 @@ static bool covers_every_reading(const Cookie *cookie, const HttpHead *request) 
 }
 
 /* Unlike in a browser, the port counts: another one may be a stranger's. */
-static bool applies(const Cookie *cookie, const Visit *visit) {
+static bool applies(const Cookie *cookie, const JarVisit *visit) {
     return streq(cookie->keeper, visit->keeper) && visit->now < cookie->expires &&
            cookie->port == visit->port &&
            (cookie->domain.name[0] ? is_within(visit->host, &cookie->domain)
@@ -80,7 +80,7 @@ static bool applies(const Cookie *cookie, const Visit *visit) {
 }
 
 /* A WebSocket's handshake has only its Origin. */
-static bool is_cross_site(const Visit *visit) {
+static bool is_cross_site(const JarVisit *visit) {
     Str site = http_field(visit->request, STR("Sec-Fetch-Site")),
         origin = http_field(visit->request, STR("Origin"));
     WebUrl url;
@@ -90,7 +90,7 @@ static bool is_cross_site(const Visit *visit) {
 }
 
 /* Where the browser holds no stand-in, it cannot keep a hostile page from using the cookie, so we do. */
-static bool may_go_unasked(const Cookie *cookie, const Visit *visit) {
+static bool may_go_unasked(const Cookie *cookie, const JarVisit *visit) {
     if (cookie->same_site == SAME_SITE_NONE || !is_cross_site(visit))
         return true;
     return cookie->same_site == SAME_SITE_LAX && str_equal(visit->request->method, STR("GET")) &&
@@ -118,7 +118,7 @@ static void add_cookie(Outfit *outfit, const Cookie *cookie) {
 }
 
 /* A value of the guest's own under a kept name is dropped, or it could sign in to a session that it knows. */
-static void swap_pair(const Jar *jar, const Visit *visit, Str pair, Outfit *outfit) {
+static void swap_pair(const Jar *jar, const JarVisit *visit, Str pair, Outfit *outfit) {
     Str name, value;
     bool is_kept_name = false;
     str_cut(pair, '=', &name, &value);
@@ -133,7 +133,7 @@ static void swap_pair(const Jar *jar, const Visit *visit, Str pair, Outfit *outf
         add_pair(outfit, pair);
 }
 
-size_t jar_dress(const Jar *jar, const Visit *visit, HttpHead *request) {
+size_t jar_dress(const Jar *jar, const JarVisit *visit, HttpHead *request) {
     Outfit outfit = {};
     size_t pairs = 0;
     FOR_EACH_OF(field, request->fields, request->n_fields) {
@@ -189,7 +189,7 @@ static bool is_sound(const Cookie *cookie) {
 }
 
 /* NULL for one that a browser would refuse. */
-static Cookie *cookie_new(const SetCookie *set, const Visit *visit) {
+static Cookie *cookie_new(const SetCookie *set, const JarVisit *visit) {
     _cleanup_(cookie_freep) Cookie *cookie = NEW(Cookie);
     *cookie = (Cookie){str_dup(set->name),
                        str_dup(set->value),
@@ -213,7 +213,7 @@ static bool was_shown(const Cookie *cookie, const HttpHead *request) {
 
 /* Retires what `successor` replaces in the browser that asked. Returns any cookie that has its value already.
  */
-static const Cookie *make_way(Jar *jar, const Visit *visit, const Cookie *successor, bool is_kept) {
+static const Cookie *make_way(Jar *jar, const JarVisit *visit, const Cookie *successor, bool is_kept) {
     const Cookie *same = NULL;
     FOR_EACH_COOKIE(cookie, jar) {
         if (!streq(cookie->keeper, visit->keeper) || !are_rivals(cookie, successor))
@@ -232,7 +232,7 @@ static const Cookie *make_way(Jar *jar, const Visit *visit, const Cookie *succes
     return same;
 }
 
-static void keep_one(Jar *jar, const Visit *visit, HttpHead *response, Str *field) {
+static void keep_one(Jar *jar, const JarVisit *visit, HttpHead *response, Str *field) {
     SetCookie set = set_cookie_parse(*field, visit->now);
     _cleanup_(cookie_freep) Cookie *cookie = cookie_new(&set, visit);
     bool is_kept = cookie && set.is_http_only && set.value.len > 0 && visit->now < set.expires;
@@ -249,7 +249,7 @@ static void keep_one(Jar *jar, const Visit *visit, HttpHead *response, Str *fiel
     *field = http_keep(response, buf_str(&text));
 }
 
-void jar_keep(Jar *jar, const Visit *visit, HttpHead *response) {
+void jar_keep(Jar *jar, const JarVisit *visit, HttpHead *response) {
     FOR_EACH_OF(field, response->fields, response->n_fields)
         if (http_is_same_name(field->name, STR("Set-Cookie")))
             keep_one(jar, visit, response, &field->value);

@@ -48,13 +48,13 @@ typedef struct {
     char keeper[33];
     bool has_profile; /* then the guest need show no stand-ins */
     usec_t now;
-} Visit;
+} JarVisit;
 
 /* Swaps the stand-ins of the cookies that apply, and drops the others. Returns how many it has put in. */
-size_t jar_dress(const Jar *jar, const Visit *visit, HttpHead *request);
+size_t jar_dress(const Jar *jar, const JarVisit *visit, HttpHead *request);
 
 /* Leaves no HttpOnly value in the response. */
-void jar_keep(Jar *jar, const Visit *visit, HttpHead *response);
+void jar_keep(Jar *jar, const JarVisit *visit, HttpHead *response);
 
 /* Whether its value might open a session, and would not be in a page for an honest reason. */
 bool cookie_looks_secret(const Cookie *cookie);

@@ -14,7 +14,7 @@ static void fuzz(Str input) {
     _jar_ Jar jar = {};
     for (Str set, sent; str_next(&input, '\n', &set) && str_next(&input, '\n', &sent);) {
         _head_ HttpHead request = {.method = STR("GET"), .target = STR("/a/b")}, response = {};
-        Visit visit = {&(Host){"www.shop.com"}, 443, &request, "keeper", sent.len % 2, 1700000000 * SEC};
+        JarVisit visit = {&(Host){"www.shop.com"}, 443, &request, "keeper", sent.len % 2, 1700000000 * SEC};
         http_add_field(&request, STR("Cookie"), sent);
         http_add_field(&response, STR("Set-Cookie"), set);
         jar_keep(&jar, &visit, &response);

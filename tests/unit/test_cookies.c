@@ -22,7 +22,7 @@ typedef struct {
 typedef struct {
     Host host;
     HttpHead request;
-    Visit visit;
+    JarVisit visit;
 } Asked;
 
 static void asked_free(Asked *asked) {
@@ -34,7 +34,7 @@ static void begin(Ask ask, Asked *ret) {
     buf_printf(&text, "GET %s HTTP/1.1\r\nHost: h\r\n%s\r\n", ask.target ?: "/", ask.fields ?: "");
     assert_ok(http_parse_request(buf_str(&text), &ret->request, NULL));
     assert_ok(host_parse(str_from(ask.host ?: "www.shop.com"), &ret->host, NULL));
-    ret->visit = (Visit){&ret->host, ask.port ?: 443, &ret->request, "", ask.has_profile, NOW + ask.later};
+    ret->visit = (JarVisit){&ret->host, ask.port ?: 443, &ret->request, "", ask.has_profile, NOW + ask.later};
     STR_COPY(ret->visit.keeper, str_from(ask.keeper ?: KEEPER));
 }
 
