@@ -107,6 +107,8 @@ bench: images
 	@$(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/home $(PYTHON) bench/first_output.py build/airlock
 	@$(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/home $(PYTHON) bench/checkpoints.py build/airlock
 	@$(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/home $(PYTHON) bench/rebuild.py build/airlock
+	@$(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/bench-home build/airlock setup --template browser
+	@$(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/bench-home $(PYTHON) bench/first_screenshot.py build/airlock
 
 clean:
 	$(AS_ROOT) rm -rf build

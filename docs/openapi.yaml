@@ -757,6 +757,38 @@ paths:
       requestBody: {content: {application/x-tar: {}}}
       responses: {"204": *done, default: *error}
 
+  /v1/sandboxes/{id}/browser:
+    get:
+      summary: The URL at which Playwright or Puppeteer drives the sandbox's browser
+      x-roles: users
+      parameters: [*id]
+      responses:
+        "200":
+          description: The URL holds a token, which lasts as long as the sandbox and the caller's key
+          content: {application/json: {schema: {type: object, required: [cdp_url], properties: {cdp_url: *text}}}}
+        default: *error
+  /v1/sandboxes/{id}/browser/screenshot:
+    get:
+      summary: A picture of the browser's current tab
+      x-roles: users
+      parameters: [*id, {name: full_page, in: query, schema: *flag}]
+      responses: {"200": {description: The picture, content: {image/png: {}}}, default: *error}
+  /v1/sandboxes/{id}/browser/cdp:
+    get:
+      summary: The Chrome DevTools Protocol, as a WebSocket to the browser's own target
+      x-roles: users
+      parameters: [*id]
+      responses: {"101": *upgraded, default: *error}
+  /v1/cdp/{sandbox}:
+    get:
+      summary: The same with a token in the place of a key; this is where cdp_url leads
+      x-roles: anyone
+      security: []
+      parameters:
+        - {name: sandbox, in: path, required: true, description: An id, schema: *text}
+        - {name: airlock_token, in: query, required: true, schema: *text}
+      responses: {"101": *upgraded, default: *error}
+
   /v1/sandboxes/{id}/ports/{port}:
     get:
       summary: The URL and the token of a guest's port

@@ -1,6 +1,7 @@
 #include "api/api.h"
 
 #include "http/url.h"
+#include "http/websocket.h"
 #include "sandbox/sleep.h"
 
 #define WRITE_TIMEOUT (1 * MINUTE)
@@ -164,6 +165,25 @@ int request_claim(Request *request, const char *tenant, const char *key, Error *
 void request_take_over(Request *request) {
     request->status = 101;
     request->head.keep_alive = false;
+}
+
+int request_require_websocket(const Request *request, Error *err) {
+    const HttpHead *head = &request->head;
+    if (!websocket_is_marked(head) || !http_field(head, STR("Sec-WebSocket-Key")).ptr ||
+        !http_field_lists(head, STR("Sec-WebSocket-Version"), STR("13")))
+        return fail(err, -EINVAL, "this route is a WebSocket; connect with a WebSocket client");
+    return 0;
+}
+
+int request_accept_websocket(Request *request, Error *err) {
+    _head_ HttpHead head = {.status = 101};
+    _buf_ Buf accept = {};
+    TRY(request_require_websocket(request, err));
+    websocket_accept_value(http_field(&request->head, STR("Sec-WebSocket-Key")), &accept);
+    websocket_mark(&head);
+    http_add_field(&head, STR("Sec-WebSocket-Accept"), buf_str(&accept));
+    request_take_over(request);
+    return http_send_head(&request->client->conn, &head, NEVER);
 }
 
 int request_continue(Request *request) {

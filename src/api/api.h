@@ -58,6 +58,11 @@ int request_claim(Request *request, const char *tenant, const char *key, Error *
 /* The handler writes to the connection itself, which then ends. */
 void request_take_over(Request *request);
 
+int request_require_websocket(const Request *request, Error *err);
+
+/* Completes the handshake, and takes over. */
+int request_accept_websocket(Request *request, Error *err);
+
 /* Tells a client that is waiting to send its body to go ahead. */
 int request_continue(Request *request);
 

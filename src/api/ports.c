@@ -13,7 +13,8 @@
 #define LAST_WORDS_TIME (5 * SEC)
 
 enum {
-    MAX_STATUS_LINE = 1 * KIB
+    MAX_STATUS_LINE = 1 * KIB,
+    MAX_HANDSHAKE = 8 * KIB,
 };
 
 bool port_is_addressed(const HttpHead *request) {
@@ -183,6 +184,38 @@ int port_tunnel(Request *request, Sandbox *sandbox, uint16_t port, Error *err) {
     return carry(&tunnel);
 }
 
+/* Waits for the end of the guest's handshake, and leaves what follows it in `answer`. */
+static int skip_handshake(Tunnel *tunnel, Buf *answer) {
+    const char *end;
+    for (Str piece; !(end = memmem(buf_cstr(answer), buf_len(answer), "\r\n\r\n", 4));
+         buf_append(answer, piece))
+        if (buf_len(answer) > MAX_HANDSHAKE || TRY(next_piece(tunnel, &piece)) == 0)
+            break;
+    if (!end || !str_equal(str_head(buf_str(answer), 12), STR("HTTP/1.1 101")))
+        return fail(tunnel->err, -ECONNREFUSED, "the sandbox refused the WebSocket; try again");
+    buf_consume(answer, (size_t)(end + 4 - buf_str(answer).ptr));
+    return 0;
+}
+
+int port_websocket(Request *request, Sandbox *sandbox, uint16_t port, Str path, Error *err) {
+    _cleanup_(tunnel_free)
+        Tunnel tunnel = {.request = request, .is_raw = true, .status_passed = true, .err = err};
+    _head_ HttpHead head = {.method = STR("GET"), .target = path};
+    _buf_ Buf question = {}, answer = {};
+    http_add_field(&head, STR("Host"), STR("localhost"));
+    websocket_mark(&head);
+    http_add_field(&head, STR("Sec-WebSocket-Version"), STR("13"));
+    http_add_field(&head, STR("Sec-WebSocket-Key"), http_field(&request->head, STR("Sec-WebSocket-Key")));
+    http_write_head(&question, &head);
+
+    TRY(connect_port(&tunnel, sandbox, port, err));
+    TRY(call_send(&tunnel.call, MSG_DATA, buf_str(&question), err));
+    TRY(skip_handshake(&tunnel, &answer));
+    TRY(request_accept_websocket(request, err));
+    TRY(conn_write(&request->client->conn, buf_str(&answer), NEVER));
+    return carry(&tunnel);
+}
+
 /* Trades the token in a link for a cookie, so that the guest never sees it. */
 static int sign_in(Request *request, const PortToken *token) {
     _buf_ Buf location = {};
@@ -241,20 +274,25 @@ const char *port_token_holder(const PortToken *token, const Sandbox *sandbox) {
     return store_has_key(sandbox->fleet->database, token->key) ? token->key : NULL;
 }
 
+int port_admit(Request *request, const Sandbox *sandbox, uint16_t port, PortToken *token, Buf *cookies,
+               Error *err) {
+    TokenPlace place = sandbox ? port_find_token(&request->head, json_text(sandbox->spec.json, "port_secret"),
+                                                 port, token, cookies)
+                               : TOKEN_ABSENT;
+    const char *holder = place == TOKEN_ABSENT ? NULL : port_token_holder(token, sandbox);
+    return holder ? request_claim(request, sandbox->spec.tenant, holder, err) ?: (int)place : TOKEN_ABSENT;
+}
+
 int port_proxy(Request *request, Error *err) {
     uint16_t port = 0;
     Str id = {};
-    PortToken token;
     _buf_ Buf cookies = {};
+    PortToken token;
     port_parse_host(&request->head, &port, &id);
     _sandbox_ Sandbox *sandbox = fleet_find_by_id(request->fleet, id);
-    TokenPlace place = sandbox ? port_find_token(&request->head, json_text(sandbox->spec.json, "port_secret"),
-                                                 port, &token, &cookies)
-                               : TOKEN_ABSENT;
-    const char *holder = place == TOKEN_ABSENT ? NULL : port_token_holder(&token, sandbox);
-    if (!holder)
+    int place = TRY(port_admit(request, sandbox, port, &token, &cookies, err));
+    if (place == TOKEN_ABSENT)
         return fail(err, -EKEYREJECTED, "this port needs its token; open the link from `airlock port --url`");
-    TRY(request_claim(request, sandbox->spec.tenant, holder, err));
     return place == TOKEN_IN_LINK ? sign_in(request, &token)
                                   : port_forward(request, sandbox, port, buf_str(&cookies), err);
 }

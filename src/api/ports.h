@@ -24,3 +24,12 @@ int port_describe(const Request *request, const Sandbox *sandbox, uint16_t port,
 
 /* Upgrades the connection to the port's raw bytes. */
 int port_tunnel(Request *request, Sandbox *sandbox, uint16_t port, Error *err);
+
+/* Joins the request's WebSocket to the one at `path`. We make both handshakes, so that at the API's origin
+ * the guest writes only frames. */
+int port_websocket(Request *request, Sandbox *sandbox, uint16_t port, Str path, Error *err);
+
+/* As port_find_token(), for a token whose key still exists, against which it then counts the connection.
+ * Returns a TokenPlace. `sandbox` may be NULL. */
+int port_admit(Request *request, const Sandbox *sandbox, uint16_t port, PortToken *token, Buf *cookies,
+               Error *err);

@@ -25,6 +25,7 @@ static const struct {
     {&cp_command},
     {file_commands, true},
     {&port_command},
+    {&browser_command},
     {&mcp_command},
     {&e2b_env_command},
     {policy_commands, true},

@@ -8,7 +8,7 @@ extern const CliCommand console_command;
 extern const CliCommand cp_command, port_command, extend_command, events_command, completion_command;
 extern const CliCommand create_command, ls_command, inspect_command, rm_command, audit_command, df_command;
 extern const CliCommand e2b_env_command;
-extern const CliCommand mcp_command, template_build_command;
+extern const CliCommand browser_command, mcp_command, template_build_command;
 
 extern const CliCommand file_commands[], key_commands[], secret_commands[], profile_commands[],
     policy_commands[], approval_commands[], lifecycle_commands[], template_commands[];

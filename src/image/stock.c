@@ -10,6 +10,18 @@ const StockTemplate stock_templates[] = {
         .settings = JSON({}),
     },
     {
+        .name = "browser",
+        .packages = "chromium,fonts-liberation,fonts-noto-cjk,fonts-noto-color-emoji,fonts-noto-core,"
+                    "libnss3-tools,python3,python3-seccomp",
+        .settings = JSON({
+            "memory": 2147483648,
+            "env": {"AIRLOCK_CDP_URL": "http://127.0.0.1:9222"},
+            "start": ["airlock-browser", "serve"],
+            "ready": ["airlock-browser", "warm-up"],
+            "ready_timeout": 1800
+        }),
+    },
+    {
         .name = "code-interpreter-v1",
         .packages = "git,iproute2,nodejs,npm,openssh-client,python-is-python3,python3-bs4,python3-ipykernel,"
                     "python3-jupyter-client,python3-matplotlib,python3-openpyxl,python3-pandas,python3-pip,"

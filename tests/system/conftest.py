@@ -15,6 +15,7 @@ from harness.e2b import Clients
 from harness.home import BUILD, Home
 from harness.neighbour import beside
 from harness.servers import NameServer, Recorder, running
+from harness.stock import add_stock, clone_stock
 
 NAMES = ["api.test", "git.test", "other.test", "a.cdn.test", "b.a.cdn.test", "cdn.test", "evilcdn.test"]
 
@@ -124,6 +125,39 @@ def e2b(clone_seed):
     home.listen()
     yield Clients(home)
     home.destroy()
+
+
+@pytest.fixture(scope="session")
+def stock_home(request, vmm, new_path, egress):
+    """Gives a running server that has that stock template. It is shared, and only for slow tests."""
+    homes = {}
+
+    def get(name):
+        if name not in homes:
+            if vmm == "qemu":
+                clone_stock(name, home := Home(new_path()))
+            else:
+                add_stock(name, home := request.getfixturevalue("clone_seed")())
+            home.configure(egress=egress)
+            home.listen()
+            homes[name] = home
+        return homes[name]
+
+    yield get
+    for home in homes.values():
+        home.destroy()
+
+
+@pytest.fixture
+def browser_home(stock_home):
+    yield stock_home("browser")
+    stock_home("browser").remove_sandboxes()
+
+
+@pytest.fixture
+def browser_sandbox(browser_home):
+    """Gives a sandbox with a browser and these further options. harness.browser.driven() connects to it."""
+    return lambda *options: browser_home.create("--template=browser", *options)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 #include "api/mcp/protocol.h"
 
 #include "api/mcp/tools.h"
+#include "sandbox/browser.h"
 
 #define STATELESS_VERSION "2026-07-28"
 #define LAST_HANDSHAKE_VERSION "2025-11-25"
@@ -81,7 +82,7 @@ static int ping(Sandbox *sandbox, const json_t *request, json_t **ret, Error *er
 }
 
 static int list_tools(Sandbox *sandbox, const json_t *request, json_t **ret, Error *err) {
-    *ret = json_pack("{so}", "tools", mcp_tools_describe());
+    *ret = json_pack("{so}", "tools", mcp_tools_describe(browser_is_present(&sandbox->spec)));
     return 0;
 }
 

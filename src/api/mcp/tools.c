@@ -5,8 +5,10 @@
 #include "sandbox/sleep.h"
 
 static const McpTool *const tools[] = {
-    &run_command_tool, &check_job_tool,  &read_file_tool, &write_file_tool,    &edit_file_tool,
-    &list_files_tool,  &checkpoint_tool, &roll_back_tool, &list_refusals_tool,
+    &run_command_tool,   &check_job_tool,          &read_file_tool,    &write_file_tool,
+    &edit_file_tool,     &list_files_tool,         &checkpoint_tool,   &roll_back_tool,
+    &list_refusals_tool, &browser_navigate_tool,   &browser_read_tool, &browser_click_tool,
+    &browser_type_tool,  &browser_screenshot_tool,
 };
 
 static const char *const type_names[] = {
@@ -41,10 +43,11 @@ static json_t *describe_tool(const McpTool *tool) {
                      schema, "annotations", hints);
 }
 
-json_t *mcp_tools_describe(void) {
+json_t *mcp_tools_describe(bool has_browser) {
     json_t *list = json_array();
     FOR_EACH(tool, tools)
-        json_array_append_new(list, describe_tool(*tool));
+        if (has_browser || !((*tool)->traits & TOOL_BROWSES))
+            json_array_append_new(list, describe_tool(*tool));
     return list;
 }
 
@@ -145,6 +148,9 @@ json_t *mcp_tool_call(const McpTool *tool, Sandbox *sandbox, json_t *given) {
     int r = attempt(tool, sandbox, given, &text, &err);
     if (r < 0 && sandbox->fleet->stopping)
         error_format(&err, "Airlock's server is stopping; " MCP_OUTCOME_UNKNOWN);
+    if (r >= 0 && tool->traits & TOOL_GIVES_PNG)
+        return json_pack("{s[{ss, ss, ss}], sb}", "content", "type", "image", "mimeType", "image/png", "data",
+                         buf_cstr(&text), "isError", false);
     return make_result(&text, r >= 0 ? NULL : err.message[0] ? err.message : strerror(-r));
 }
 

@@ -27,6 +27,8 @@ typedef enum {
     TOOL_READS_ONLY = 1 << 1,
     TOOL_DESTROYS = 1 << 2,
     TOOL_REACHES_OUT = 1 << 3,
+    TOOL_BROWSES = 1 << 4,   /* it is offered only where there is a browser */
+    TOOL_GIVES_PNG = 1 << 5, /* in base64, in the place of text */
 } ToolTraits;
 
 typedef struct {
@@ -40,8 +42,10 @@ typedef struct {
 
 extern const McpTool run_command_tool, check_job_tool, read_file_tool, write_file_tool, edit_file_tool,
     list_files_tool, checkpoint_tool, roll_back_tool, list_refusals_tool;
+extern const McpTool browser_navigate_tool, browser_read_tool, browser_click_tool, browser_type_tool,
+    browser_screenshot_tool;
 
-json_t *mcp_tools_describe(void);
+json_t *mcp_tools_describe(bool has_browser);
 const McpTool *mcp_tool_find(Str name);
 
 /* What was `given`, which may be NULL, with the fallbacks filled in. */

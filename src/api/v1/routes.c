@@ -82,6 +82,11 @@ const Route v1_routes[] = {
 
     {"POST", SANDBOX "/mcp", v1_mcp, MAY_USE, ROUTE_STREAMS_BODY},
 
+    {"GET", SANDBOX "/browser", v1_describe_browser, MAY_USE},
+    {"GET", SANDBOX "/browser/screenshot", v1_take_screenshot, MAY_USE},
+    {"GET", SANDBOX "/browser/cdp", v1_cdp, MAY_USE},
+    {"GET", "/v1/cdp/{sandbox}", v1_cdp_by_token, MAY_ANYONE},
+
     {"GET", SANDBOX "/ports/{port}", v1_describe_port, MAY_USE},
     {"GET", SANDBOX "/ports/{port}/tunnel", v1_tunnel, MAY_USE, ROUTE_HALF_CLOSES},
 

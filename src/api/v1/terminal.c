@@ -24,22 +24,6 @@ static void terminal_free(Terminal *terminal) {
     sandbox_unref(terminal->sandbox);
 }
 
-static int shake_hands(Request *request, Terminal *terminal, Error *err) {
-    Str key = http_field(&request->head, STR("Sec-WebSocket-Key"));
-    if (!websocket_is_marked(&request->head) || !key.ptr ||
-        !http_field_lists(&request->head, STR("Sec-WebSocket-Version"), STR("13")))
-        return fail(err, -EINVAL, "this route is a WebSocket; connect with a WebSocket client");
-
-    _head_ HttpHead head = {.status = 101};
-    _buf_ Buf accept = {};
-    websocket_accept_value(key, &accept);
-    websocket_mark(&head);
-    http_add_field(&head, STR("Sec-WebSocket-Accept"), buf_str(&accept));
-    request_take_over(request);
-    websocket_start(&terminal->socket, &request->client->conn, false);
-    return http_send_head(&request->client->conn, &head, NEVER);
-}
-
 /* The first message is a command to start, or {"pid", "offset"} to carry on with one. */
 static int open_command(Terminal *terminal, Error *err) {
     bool is_text;
@@ -137,7 +121,8 @@ static int converse(Terminal *terminal, Error *err) {
 int v1_terminal(Request *request, Error *err) {
     _cleanup_(terminal_free) Terminal terminal = {.err = err};
     TRY(request_running_sandbox(request, &terminal.sandbox, err));
-    TRY(shake_hands(request, &terminal, err));
+    TRY(request_accept_websocket(request, err));
+    websocket_start(&terminal.socket, &request->client->conn, false);
     int r = converse(&terminal, err);
     if (r == -ECANCELED || request->fleet->stopping)
         return -ECANCELED;

@@ -61,6 +61,11 @@ int v1_write_archive(Request *request, Error *err);
 
 int v1_mcp(Request *request, Error *err);
 
+int v1_describe_browser(Request *request, Error *err);
+int v1_take_screenshot(Request *request, Error *err);
+int v1_cdp(Request *request, Error *err);
+int v1_cdp_by_token(Request *request, Error *err);
+
 int v1_describe_port(Request *request, Error *err);
 int v1_tunnel(Request *request, Error *err);
 

@@ -20,7 +20,9 @@ def say(**fields):
 async def call(client, tool, arguments):
     try:
         result = await client.call_tool(tool, arguments)
-        say(text="".join(block.text for block in result.content), failed=result.is_error)
+        text = "".join(block.text for block in result.content if block.type == "text")
+        images = {block.mime_type: block.data for block in result.content if block.type == "image"}
+        say(text=text, failed=result.is_error, **images)
     except MCPError as error:
         say(code=error.code, text=error.message)
 

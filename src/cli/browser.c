@@ -1,0 +1,58 @@
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/fs.h"
+#include "cli/client.h"
+#include "cli/commands.h"
+#include "cli/print.h"
+#include "cli/streams.h"
+
+static int print_cdp_url(const Args *args, Error *err) {
+    _free_ char *path = api_path("/v1/sandboxes/{}/browser", args->operands.items[0]);
+    json_auto_t *browser = NULL;
+    TRY(api_call("GET", path, NULL, &browser, err));
+    args_get(args, "json") ? print_json(browser) : print_lines(str_from(json_text(browser, "cdp_url")));
+    return 0;
+}
+
+static int fetch_screenshot(const Args *args, Buf *png, Error *err) {
+    _client_ ApiClient client = API_CLIENT_CLOSED;
+    _free_ char *path = api_path("/v1/sandboxes/{}/browser/screenshot?full_page={}", args->operands.items[0],
+                                 args_get(args, "full-page") ? "true" : "false");
+    TRY(client_connect(&client, err));
+    TRY(client_send(&client, "GET", path, STR(""), err));
+    for (Str piece; TRY(client_read_piece(&client, &piece, err)) == 0 && piece.len > 0;)
+        buf_append(png, piece);
+    return 0;
+}
+
+static int save_screenshot(const Args *args, const char *file, Error *err) {
+    _buf_ Buf png = {};
+    bool to_stdout = streq(file, "-");
+    if (to_stdout && isatty(STDOUT_FILENO))
+        return fail(err, -EINVAL, "a picture is not for a terminal; name a file");
+    TRY(fetch_screenshot(args, &png, err));
+    int r = to_stdout ? stdio_write(STDOUT_FILENO, buf_str(&png))
+                      : write_file(AT_FDCWD, file, buf_str(&png), 0644);
+    return r < 0 ? fail_code(err, r, "cannot write to %s", to_stdout ? "stdout" : file) : 0;
+}
+
+static int browser(const Args *args, Error *err) {
+    const char *action = args->operands.items[1], *file = args->operands.items[2];
+    if (streq(action, "cdp") && !file && !args_get(args, "full-page"))
+        return print_cdp_url(args, err);
+    if (streq(action, "screenshot") && file && !args_get(args, "json"))
+        return save_screenshot(args, file, err);
+    return fail(err, -EINVAL, "after the sandbox, write `cdp [--json]` or `screenshot FILE [--full-page]`");
+}
+
+const CliCommand browser_command = {
+    .name = "browser",
+    .operands = "ID cdp|screenshot [FILE]",
+    .summary = "Print a URL for Playwright or Puppeteer, or save the current tab as a PNG",
+    .example = "airlock browser web screenshot page.png --full-page",
+    .options = {(const Option[]){{"full-page", 0, NULL, "the whole page, and not just what fits the window"},
+                                 {}},
+                json_options},
+    .run = browser,
+};
