@@ -9,9 +9,9 @@ host_sources += custom_target(
   'the console',
   input: [
     xterm,
-    'api.js', 'app.js', 'approvals.js', 'audit.js', 'checkpoints.js', 'console.css', 'controls.js', 'dom.js',
-    'fleet.js', 'format.js', 'icon.svg', 'index.html', 'main.js', 'policy.js', 'roster.js', 'sandbox.js',
-    'shortcuts.js', 'terminal.js',
+    'api.js', 'app.js', 'approvals.js', 'audit.js', 'browser.js', 'cdp.js', 'checkpoints.js', 'console.css',
+    'controls.js', 'dom.js', 'fleet.js', 'format.js', 'icon.svg', 'index.html', 'main.js', 'policy.js',
+    'roster.js', 'sandbox.js', 'screen.js', 'shortcuts.js', 'tabs.js', 'terminal.js',
   ],
   output: 'web_files.c',
   command: [find_program('../scripts/embed-web'), '@OUTPUT@', '@INPUT@'],

@@ -2,6 +2,7 @@
 
 import { call, mayUse } from "./api.js";
 import { auditPanel } from "./audit.js";
+import { browserPanel } from "./browser.js";
 import { checkpointsPanel } from "./checkpoints.js";
 import { button, confirmed } from "./controls.js";
 import { arrange, div, h, say, span } from "./dom.js";
@@ -10,12 +11,13 @@ import { bytes, nameOf, percent } from "./format.js";
 import { policyPanel } from "./policy.js";
 import { terminalPanel } from "./terminal.js";
 
-/** @type {{ label: string, make: (path: string) => Panel, entersGuest?: boolean }[]} */
+/** @type {{ label: string, make: (path: string) => Panel, isOffered?: (sandbox: Sandbox) => boolean }[]} */
 const TABS = [
   { label: "Audit", make: auditPanel },
-  { label: "Terminal", make: terminalPanel, entersGuest: true },
+  { label: "Terminal", make: terminalPanel, isOffered: mayUse },
   { label: "Policy", make: policyPanel },
   { label: "Checkpoints", make: checkpointsPanel },
+  { label: "Browser", make: browserPanel, isOffered: ({ browser }) => browser && mayUse() },
 ];
 
 /** The states in which each is offered. */
@@ -95,7 +97,7 @@ function makeHeader(first, path) {
 export function sandboxPage(sandbox) {
   const path = `/sandboxes/${sandbox.id}`;
   const header = makeHeader(sandbox, path);
-  const tabs = TABS.filter(({ entersGuest }) => !entersGuest || mayUse()).map(({ label, make }) => ({
+  const tabs = TABS.filter(({ isOffered }) => !isOffered || isOffered(sandbox)).map(({ label, make }) => ({
     name: label.toLowerCase(),
     link: h("a", { href: `#${sandbox.id}/${label.toLowerCase()}` }, label),
     panel: make(path),

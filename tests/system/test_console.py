@@ -1,11 +1,13 @@
 """The console, in Chromium."""
 
+import base64
 import json
 import re
 import shlex
 
 import pytest
 
+from harness.browser import serve_page
 from harness.chromium import expect, launched
 from harness.timing import seconds, wait_for
 
@@ -257,3 +259,104 @@ def test_another_site_can_neither_use_nor_frame_the_console(chromium, home, sand
         with page.expect_console_message(lambda line: "frame-ancestors" in line.text):
             page.set_content(f"<iframe src='{origin}/console/'></iframe>")
         assert page.goto(origin.replace("127.0.0.1", "rebound.test") + "/console/").status == 403
+
+
+SECOND_FACTOR = """<body style="margin: 0; background: #00f">
+<form action="/verify" onsubmit="return confirm('<b>Sure?</b>')">
+<input name="code" style="position: fixed; right: 0; bottom: 0; width: 10vw; height: 10vh"></form>"""
+
+
+def await_colour(page, *wanted):
+    corner = (
+        "canvas => canvas.width ? [...canvas.getContext('2d').getImageData(20, 20, 1, 1).data] : [9, 9, 9]"
+    )
+    wait_for(
+        lambda: all(
+            abs(a - b) < 8 for a, b in zip(page.locator("canvas").evaluate(corner), wanted, strict=False)
+        ),
+        f"the picture to be {wanted}",
+        120,
+    )
+
+
+@pytest.mark.slow
+def test_a_person_takes_the_browser_over_for_a_second_factor(page, browser_home, browser_sandbox, https):
+    site = f"api.test:{https.port}"
+    serve_page(https, "/ask", SECOND_FACTOR)
+    serve_page(https, "/verify", "<body style='background: #0f0'>")
+    sandbox = browser_sandbox(f"--allow={site}")
+    sign_in(page, browser_home)
+    open_tab(page, "Browser")
+    await_colour(page, 255, 255, 255)
+    sandbox(f"airlock-browser navigate url=https://{site}/ask new_tab=true")
+    await_colour(page, 0, 0, 255)
+    expect(page.get_by_label("Address")).to_have_value(f"https://{site}/ask")
+    expect(page.get_by_role("option")).to_have_text(["about:blank", f"{site}/ask"])
+
+    # The field is in the far corner of a picture that is shown smaller than the page.
+    canvas = page.locator("canvas")
+    box, shape = canvas.bounding_box(), canvas.evaluate("canvas => canvas.width / canvas.height")
+    field = box["x"] + box["width"] / 2 + 0.45 * box["height"] * shape, box["y"] + 0.95 * box["height"]
+    page.mouse.click(*field)
+    page.keyboard.type("unsent")
+    button(page, "Take over").click()
+    page.mouse.click(*field)
+    page.keyboard.type("12x")
+    page.keyboard.press("Backspace")
+    page.keyboard.insert_text("3é")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("The page says: <b>Sure?</b>")).to_be_visible()
+    button(page, "OK").click()
+    await_colour(page, 0, 255, 0)
+    assert "/verify?code=123%C3%A9" in [seen.path for seen in https.requests]
+
+    button(page, "Back").click()
+    await_colour(page, 0, 0, 255)
+    page.get_by_label("Tab", exact=True).select_option(index=0)
+    await_colour(page, 255, 255, 255)
+    page.get_by_label("Address").fill(f"{site}/verify")
+    page.keyboard.press("Enter")
+    await_colour(page, 0, 255, 0)
+
+    sandbox.do("suspend")
+    expect(page.get_by_text("The sandbox is suspended")).to_be_visible()
+    button(page, "Resume").click()
+    expect(button(page, "Take over")).to_be_enabled()
+    await_colour(page, 0, 255, 0)
+
+
+@pytest.mark.slow
+def test_a_browser_that_talks_nonsense_harms_nothing(page, home):
+    def event(method, **params):
+        return json.dumps({"method": method, "params": params, "sessionId": "one"})
+
+    def tab(**info):
+        return event("Target.targetCreated", targetInfo={"type": "page", **info})
+
+    svg = base64.b64encode(b"<svg xmlns='http://www.w3.org/2000/svg' onload='alert(1)'/>").decode()
+    answers = {
+        "Target.setDiscoverTargets": [
+            *("{", "null", "7", b"\0", event("__proto__"), event("Target.targetCreated")),
+            tab(targetId="first", url={"toString": 1}),
+            *(tab(targetId=str(number), url=MARKUP) for number in range(200)),
+        ],
+        "Page.startScreencast": [
+            *(event("Page.screencastFrame", data=data, metadata=None) for data in (svg, "/9j/!", 7)),
+            event("Page.javascriptDialogOpening", message=MARKUP, defaultPrompt={}),
+        ],
+    }
+
+    def answer(socket, text):
+        call = json.loads(text)
+        socket.send(json.dumps({"id": call["id"], "result": {"sessionId": "one"}}))
+        for message in answers.get(call["method"], []):
+            socket.send(message)
+
+    page.route_web_socket(re.compile("/browser/cdp"), lambda ws: ws.on_message(lambda text: answer(ws, text)))
+    home.create("--env=AIRLOCK_CDP_URL=unused")
+    sign_in(page, home)
+    open_tab(page, "Browser")
+    expect(page.get_by_text(f"The page says: {MARKUP}")).to_be_visible()
+    expect(page.get_by_role("option")).to_have_text(["New tab", *[MARKUP] * 99])
+    expect(page.get_by_label("Address")).to_have_value(MARKUP)
+    expect(page.locator("main img, main svg")).to_have_count(0)

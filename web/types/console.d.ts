@@ -23,6 +23,7 @@ interface Sandbox {
   reason?: string;
   template: string;
   isolation: string;
+  browser: boolean;
   cpus: number;
   memory: number;
   disk: number;

@@ -58,6 +58,7 @@ static const struct {
     {PASS_SESSION, "DELETE", SANDBOX "/checkpoints/{checkpoint}"},
     {PASS_SESSION, "POST", SANDBOX "/rollback"},
     {PASS_TICKET, "GET", SANDBOX "/terminal"},
+    {PASS_TICKET, "GET", SANDBOX "/browser/cdp"},
 };
 
 #define FOR_EACH_PASS(pass, passes)                                                                       \
