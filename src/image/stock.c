@@ -6,7 +6,7 @@
 const StockTemplate stock_templates[] = {
     {
         .name = BASE_TEMPLATE,
-        .packages = "git,iproute2,nodejs,npm,openssh-client,python3,python3-pip,python3-venv,wget",
+        .packages = "git,iproute2,nodejs,npm,openssh-client,python-is-python3,python3-pip,python3-venv,wget",
         .settings = JSON({}),
     },
     {
