@@ -1,35 +1,20 @@
 """The template code-interpreter-v1, through E2B's published code-interpreter packages."""
 
-import fcntl
 import json
 from pathlib import Path
 
 import pytest
 
 from harness.e2b import Clients
-from harness.home import BUILD, Home
 
 pytestmark = [pytest.mark.slow, pytest.mark.any_vmm]
 
-KEPT = BUILD / "stock/code-interpreter-v1"
 SCENARIOS = Path(__file__).with_name("peers") / "e2b_interpreter.py"
 
 
 @pytest.fixture(scope="session")
-def interpreter(vmm, new_path, egress):
-    """The template is slow to build and to boot, so a home that has it is kept between runs."""
-    KEPT.parent.mkdir(exist_ok=True)
-    home = Home(new_path(), vmm)
-    with open(KEPT.with_suffix(".lock"), "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        kept = Home(KEPT, vmm)
-        if not (KEPT / "images").exists():
-            kept.link_images()
-        kept("setup", "--template", KEPT.name, limit=1800)
-        home.clone(kept)
-    home.listen(egress=egress)
-    yield Clients(home)
-    home.destroy()
+def interpreter(stock_home):
+    return Clients(stock_home("code-interpreter-v1"))
 
 
 @pytest.mark.parametrize(

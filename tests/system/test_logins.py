@@ -4,12 +4,15 @@ import email
 import json
 import re
 import secrets
+import ssl
 from html import escape
+from http.client import HTTPSConnection
 from urllib.parse import parse_qs
 
 import pytest
 
-from harness import host
+from harness import host, peers
+from harness.browser import driven
 
 PLACEHOLDER = "airlock-placeholder-PASSWORD"
 CURL = "curl -s -b jar -c jar"
@@ -166,3 +169,51 @@ def test_a_profile_signs_in_a_later_task_until_it_is_revoked(home, holder, site)
     assert later(f"curl -s {site.url}/me") == "stranger"
     assert "holds no cookies" in home.refuse("profile", "save", "again", later.id)
     assert "no profile shop" in home.refuse("profile", "rm", "shop")
+
+
+def heard_over_cdp(page):
+    """Gathers what the browser says of its own traffic, raw headers and bodies of requests included."""
+    heard, cdp = [], page.context.new_cdp_session(page)
+    for event in "requestWillBeSent", "responseReceived":
+        cdp.on(f"Network.{event}", heard.append)
+        cdp.on(f"Network.{event}ExtraInfo", heard.append)
+    cdp.send("Network.enable")
+    return heard
+
+
+def admin_status(port, certificate, session):
+    tls = ssl.create_default_context(cafile=certificate)
+    tls.check_hostname = False
+    connection = HTTPSConnection("127.0.0.1", port, context=tls)
+    connection.request("GET", "/admin/", headers={"Host": "api.test", "Cookie": f"sessionid={session}"})
+    return connection.getresponse().status
+
+
+@pytest.mark.slow
+@pytest.mark.any_vmm
+def test_playwright_signs_in_to_djangos_admin(browser_home, browser_sandbox, certificate, token, tmp_path):
+    with peers.script("django_admin.py", "django", tmp_path, certificate, token) as django:
+        site = f"api.test:{django.port}"
+        browser_home("secret", "set", "PASSWORD", f"--to={site}/admin/login/=login:password", input=token)
+        sandbox = browser_sandbox(f"--allow={site}", "--secret=PASSWORD")
+        with driven(sandbox) as context:
+            page = context.pages[0]
+            heard = heard_over_cdp(page)
+            page.goto(f"https://{site}/admin/auth/user/")
+            page.fill("[name=username]", "ann")
+            page.fill("[name=password]", PLACEHOLDER)
+            page.click("[type=submit]")
+            assert page.inner_text(".field-email") == "private@example.com"
+            cookies = {cookie["name"]: cookie["value"] for cookie in context.cookies()}
+            told = json.dumps([heard, cookies, page.content()]).encode()
+
+        (session,) = (path.name.removeprefix("sessionid") for path in tmp_path.glob("sessionid*"))
+        stand_in = cookies["sessionid"]
+        needles = {token.encode(), session.encode(), stand_in.encode()}
+        assert host.found_in([told], needles) == {stand_in.encode()}
+        assert host.found_in(sandbox.vmm.memory(), needles) == {stand_in.encode()}
+        sandbox(f"echo {stand_in} >kept; sync")
+        assert host.found_in(host.file_pieces(sandbox.folder / "disk"), needles) == {stand_in.encode()}
+
+        assert admin_status(django.port, certificate, session) == 200
+        assert admin_status(django.port, certificate, stand_in) == 302
