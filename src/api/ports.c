@@ -13,7 +13,8 @@
 #define LAST_WORDS_TIME (5 * SEC)
 
 enum {
-    MAX_STATUS_LINE = 1 * KIB,
+    MAX_LINE = 8 * KIB,
+    MAX_INTERIM_LINES = 256,
     MAX_HANDSHAKE = 8 * KIB,
 };
 
@@ -97,18 +98,50 @@ static int next_piece(Tunnel *tunnel, Str *ret) {
     return message.kind == MSG_DATA;
 }
 
+static int not_http(const Tunnel *tunnel) {
+    return fail(tunnel->err, -ECONNREFUSED, "the port did not answer in HTTP; use `airlock port` for other protocols");
+}
+
+static int await_line(Tunnel *tunnel, Buf *start, Str *line, Str *rest) {
+    for (Str piece; !str_cut(buf_str(start), '\n', line, rest); buf_append(start, piece))
+        if (line->len > MAX_LINE || TRY(next_piece(tunnel, &piece)) == 0)
+            return not_http(tunnel);
+    return 0;
+}
+
+/* Three digits, in the one spelling that no proxy reads otherwise. */
+static int status_of(const Tunnel *tunnel, Str line) {
+    uint64_t status;
+    str_strip_suffix(&line, STR("\r"));
+    if ((!str_strip_prefix(&line, STR("HTTP/1.1 ")) && !str_strip_prefix(&line, STR("HTTP/1.0 "))) ||
+        str_to_u64(str_head(line, 3), 999, &status) < 0 || status < 100 || str_has_control(line) ||
+        (line.len > 3 && line.ptr[3] != ' '))
+        return not_http(tunnel);
+    return (int)status;
+}
+
+/* Returns the status. Interim responses are dropped, as a proxy heeds "Connection" only in the final one. */
+static int find_final_status(Tunnel *tunnel, Buf *start, Str *line, Str *rest) {
+    for (size_t lines = 0; lines < MAX_INTERIM_LINES;) {
+        TRY(await_line(tunnel, start, line, rest));
+        int status = TRY(status_of(tunnel, *line));
+        if (status >= 200 || (status == 101 && websocket_is_marked(&tunnel->request->head)))
+            return status;
+        do {
+            buf_consume(start, line->len + 1);
+            TRY(await_line(tunnel, start, line, rest));
+        } while (line->len > 1 && ++lines < MAX_INTERIM_LINES);
+        buf_consume(start, line->len + 1);
+        lines++;
+    }
+    return not_http(tunnel);
+}
+
 /* Adds "Connection: close" after the first line, so that no proxy in front of us reuses the connection. */
 static int pass_status(Tunnel *tunnel) {
     _buf_ Buf start = {}, out = {};
-    Str line, rest, piece;
-    while (!str_cut(buf_str(&start), '\n', &line, &rest)) {
-        if (line.len > MAX_STATUS_LINE || TRY(next_piece(tunnel, &piece)) == 0)
-            return fail(tunnel->err, -ECONNREFUSED,
-                        "the port did not answer in HTTP; use `airlock port` for other protocols");
-        buf_append(&start, piece);
-    }
-    tunnel->is_raw =
-        websocket_is_marked(&tunnel->request->head) && str_equal(str_head(line, 12), STR("HTTP/1.1 101"));
+    Str line, rest;
+    tunnel->is_raw = TRY(find_final_status(tunnel, &start, &line, &rest)) == 101;
     buf_append(&out, line);
     buf_append(&out, tunnel->is_raw ? STR("\n") : STR("\nConnection: close\r\n"));
     buf_append(&out, rest);

@@ -80,8 +80,8 @@ static bool rewrite_parts(Rewriting *rewriting, Str body) {
     _buf_ Buf delimiter = {};
     RandomHex fresh = random_hex(16);
     Str boundary = str_trim(rewriting->parameters), name, value;
-    bool is_found = false;
-    if (!str_strip_prefix(&boundary, STR("boundary=")))
+ bool is_found = false, may_be_pairs = false;
+ if (!str_strip_prefix(&boundary, STR("boundary=")))
         return false;
     buf_append(&delimiter, STR("\r\n--"));
     buf_append(&delimiter, boundary);
@@ -92,6 +92,10 @@ static bool rewrite_parts(Rewriting *rewriting, Str body) {
         if (!str_strip_prefix(&body, STR(DISPOSITION)) || !take_until(&body, STR("\"\r\n\r\n"), &name) ||
             !str_is_word(name, FORM_NAME_CHARACTERS) || !take_until(&body, buf_str(&delimiter), &value))
             return false;
+        /* To a server that ignores the type, "&" would begin a field with the password in it. */
+        if (str_equal(name, rewriting->field) && may_be_pairs)
+            return false;
+        may_be_pairs |= str_has(value, '&');
         is_found |= str_equal(name, rewriting->field);
         buf_printf(&rewriting->body, "--%s" DISPOSITION "%.*s\"\r\n\r\n", fresh.text, (int)name.len,
                    name.ptr);

@@ -97,23 +97,38 @@ static bool may_go_unasked(const Cookie *cookie, const JarVisit *visit) {
            str_equal(http_field(visit->request, STR("Sec-Fetch-Dest")), STR("document"));
 }
 
+/* The kept cookies go first, where nothing of the guest's can open a quotation around them. */
 typedef struct {
-    Buf text;
+    Buf text, others;
     const Cookie *cookies[JAR_SIZE];
     size_t count;
 } Outfit;
 
-static void add_pair(Outfit *outfit, Str pair) {
-    buf_append(&outfit->text, buf_len(&outfit->text) ? STR("; ") : STR(""));
-    buf_append(&outfit->text, pair);
+static void add_pair(Buf *list, Str pair) {
+    buf_append(list, buf_len(list) && pair.len ? STR("; ") : STR(""));
+    buf_append(list, pair);
 }
 
+/* Whether a server that honours quotes and escapes might read the next pair as a part of this one. */
+static bool runs_on(const Cookie *cookie) {
+    Str value = str_from(cookie->value);
+    if (!str_strip_prefix(&value, STR("\"")))
+        return strpbrk(cookie->name, "\"\\") || str_strip_suffix(&value, STR("\\")) || memmem(value.ptr, value.len, "=\"", 2);
+    size_t at = 0;
+    while (at < value.len && value.ptr[at] != '"')
+        at += value.ptr[at] == '\\' ? 2 : 1;
+    return strpbrk(cookie->name, "\"\\") || at + 1 != value.len;
+}
+
+/* The guest may have chosen a kept cookie's value too. */
 static void add_cookie(Outfit *outfit, const Cookie *cookie) {
     for (size_t i = 0; i < outfit->count; i++)
         if (are_rivals(outfit->cookies[i], cookie))
             return;
+    if (runs_on(cookie))
+        return;
     outfit->cookies[outfit->count++] = cookie;
-    add_pair(outfit, str_from(cookie->name));
+    add_pair(&outfit->text, str_from(cookie->name));
     buf_printf(&outfit->text, "=%s", cookie->value);
 }
 
@@ -130,7 +145,7 @@ static void swap_pair(const Jar *jar, const JarVisit *visit, Str pair, Outfit *o
         is_kept_name = is_kept_name || applies(cookie, visit);
     }
     if (pair.len > 0 && !is_kept_name && !str_strip_prefix(&value, STR(COOKIE_STAND_IN)))
-        add_pair(outfit, pair);
+        add_pair(&outfit->others, pair);
 }
 
 size_t jar_dress(const Jar *jar, const JarVisit *visit, HttpHead *request) {
@@ -146,6 +161,8 @@ size_t jar_dress(const Jar *jar, const JarVisit *visit, HttpHead *request) {
         may_go_unasked(cookie, visit))
         add_cookie(&outfit, cookie);
 
+    add_pair(&outfit.text, buf_str(&outfit.others));
+    buf_free(&outfit.others);
     http_remove_field(request, STR("Cookie"));
     if (buf_len(&outfit.text) > 0)
         http_add_field(request, STR("Cookie"), http_keep(request, buf_str(&outfit.text)));

@@ -284,6 +284,7 @@ def test_the_operator_may_make_ports_public_and_tokens_outlast_a_restart(own_hom
     assert admin.visit(private, 8000, "/", public.traffic)[0] == 403
     assert admin.visit(private, 8000, "/", private.traffic)[0] == 200
     assert admin.visit(public, 49999)[0] == 403 and admin.visit(public, 49983, "/files")[0] == 401
+    assert admin.visit(public, 9222)[0] == 403
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ import json
 import random
 import select
 import socket
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import pytest
 import websockets
@@ -122,6 +122,35 @@ def test_a_websocket_passes_and_a_second_request_does_not(sandbox, web):
         )
         assert b"\r\nConnection: close\r\n" in connection.makefile("rb").read().partition(b"\r\n\r\n")[0]
     assert sandbox("until [ -e lingered ]; do sleep 0.1; done; sleep 0.5; cat lingered") == ""
+
+
+PARROT = """
+import socket, urllib.parse
+server = socket.create_server(("127.0.0.1", 9000))
+print(flush=True)
+while True:
+    with server.accept()[0] as connection:
+        connection.sendall(urllib.parse.unquote_to_bytes(connection.recv(4096).split()[1][1:]))
+"""
+
+
+def test_no_interim_response_takes_the_close_from_the_final_one(home, sandbox):
+    start_service(home, sandbox, PARROT)
+    with Api(home) as api:
+        port = api.call("GET", f"/v1/sandboxes/{sandbox.id}/ports/9000")[1]
+    parts = urlsplit(port["url"])
+
+    def relay(answer):
+        head = f"GET /{quote(answer)} HTTP/1.1\r\nHost: {parts.netloc}\r\nAirlock-Token: {port['token']}\r\n\r\n"
+        with socket.create_connection(("127.0.0.1", parts.port)) as connection:
+            connection.sendall(head.encode())
+            return connection.recv(4096)
+
+    final = "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
+    for interim in "HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n", "HTTP/1.1 101 Unasked\r\n\r\n":
+        assert relay(interim + final).startswith(b"HTTP/1.1 200 OK\r\nConnection: close\r\n")
+    for odd in "\r\n", "HTTP/1.1  103 Hints\r\n\r\n", "HTTP/1.1 0103\r\n\r\n":
+        assert relay(odd + final).startswith(b"HTTP/1.1 502")
 
 
 def test_raw_tcp_is_forwarded_with_its_half_close(home, sandbox):

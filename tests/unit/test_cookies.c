@@ -231,3 +231,15 @@ TEST(two_addresses_are_never_one_site) {
     assert_false(hosts_have_same_owner(&(Host){"10.1.2.3"}, &(Host){"11.1.2.3"}));
     assert_true(hosts_have_same_owner(&(Host){"10.1.2.3"}, &(Host){"10.1.2.3"}));
 }
+
+TEST(no_quotation_opens_around_a_kept_cookie) {
+    _jar_ Jar jar = {};
+    _buf_ Buf fields = {};
+    buf_append(&fields, STR("Cookie: lang=\"x\r\n"));
+    set(&jar, (Ask){}, "search=\"open\\\"; HttpOnly", &fields);
+    set(&jar, (Ask){}, "last=a\\; HttpOnly", &fields);
+    set(&jar, (Ask){}, "quoted=\"a\\\"b\"; HttpOnly", &fields);
+    set(&jar, (Ask){}, "sid=real; HttpOnly", &fields);
+    buf_append(&fields, STR("Cookie: z=y\"\r\n"));
+    assert_true(sends(&jar, (Ask){.fields = buf_cstr(&fields)}, "quoted=\"a\\\"b\"; sid=real; lang=\"x; z=y\""));
+}

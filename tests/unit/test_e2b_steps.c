@@ -94,3 +94,27 @@ TEST(a_malformed_step_is_refused_with_its_number) {
         assert_str(step_label(err.message), "1");
     }
 }
+
+static json_t *env_step(const char *name, const char *piece, size_t times) {
+    _buf_ Buf value = {};
+    while (times-- > 0)
+        buf_append(&value, str_from(piece));
+    return json_pack("{ss, s[ss]}", "type", "ENV", "args", name, buf_cstr(&value));
+}
+
+TEST(the_work_that_variables_cause_is_bounded) {
+    json_t *discarded = json_pack("[o, o]", env_step("BIG", "x", 500 * KIB), env_step("C", "${B+$BIG}", 100));
+    json_t *repeated = json_pack("[o]", env_step("BIG", "x", 500 * KIB)), *numerous = json_array();
+    for (size_t i = 0; i < 200; i++)
+        json_array_append_new(repeated, json_pack("{ss, s[s]}", "type", "RUN", "args", "true"));
+    json_array_append_new(numerous, json_pack("{ss, s[]}", "type", "ENV", "args"));
+    for (size_t i = 0; i < 4000; i++)
+        json_array_append_new(json_object_get(json_array_get(numerous, 0), "args"), json_sprintf("V%zu", i));
+    json_array_append(numerous, json_array_get(repeated, 1));
+
+    json_t *cases[] = {discarded, repeated, numerous};
+    FOR_EACH(steps, cases) {
+        json_auto_t *plan = json_object();
+        assert_fails(translate(*steps, plan, NULL), E2BIG);
+    }
+}

@@ -15,6 +15,8 @@
 enum {
     MAX_ARGUMENTS = 4096,
     MAX_VARIABLES = 1 * MIB,
+    MAX_VARIABLE_COUNT = 1000,
+    MAX_HANDLED = 64 * MIB, /* each step has all the variables, so their size counts once for each */
     MAX_SHOWN = 500,
 };
 
@@ -24,6 +26,7 @@ typedef struct {
     bool has_default_user;
     const char *text;     /* of the step in hand */
     const json_t *theirs; /* that step */
+ size_t *handled;
 } Translation;
 
 static json_t *variables(const Translation *translation) {
@@ -110,11 +113,12 @@ static int take_copy(Translation *translation, const Strv *arguments, Error *err
 }
 
 /* Variables are put in, and quotes are no more than text. */
-static int expand(const char *value, const json_t *known, Buf *out, Error *err) {
+static int expand(const char *value, const json_t *known, size_t *handled, Buf *out, Error *err) {
     _buf_ Buf word = {};
     for (const char *c = value; *c; c++)
         buf_printf(&word, *c == '"' || *c == '\'' || (*c == '\\' && c[1] != '$') ? "\\%c" : "%c", *c);
-    return word_expand(buf_str(&word), '\\', known, out, err);
+    *handled += (size_t)TRY(word_expand(buf_str(&word), '\\', known, out, err));
+ return 0;
 }
 
 static int take_env(Translation *translation, const Strv *arguments, Error *err) {
@@ -124,8 +128,8 @@ static int take_env(Translation *translation, const Strv *arguments, Error *err)
         return fail(err, -EINVAL, "a variable has no value; give names and values in turn");
     for (size_t i = 0; i < arguments->count; i += 2) {
         _buf_ Buf value = {};
-        TRY(expand(arguments->items[i + 1], known, &value, err));
-        if ((size += buf_len(&value)) > MAX_VARIABLES)
+        TRY(expand(arguments->items[i + 1], known, translation->handled, &value, err));
+        if ((size += buf_len(&value)) > MAX_VARIABLES || *translation->handled > MAX_HANDLED)
             return fail(err, -E2BIG, "the variables take more than 1 MiB; give fewer");
         json_object_set_new(variables(translation), arguments->items[i], json_string(buf_cstr(&value)));
     }
@@ -162,6 +166,10 @@ static const struct Kind {
 };
 
 static int take_step(Translation *translation, const Strv *arguments, Error *err) {
+    *translation->handled += json_dumpb(variables(translation), NULL, 0, JSON_COMPACT);
+    if (json_object_size(variables(translation)) > MAX_VARIABLE_COUNT || *translation->handled > MAX_HANDLED)
+        return fail(err, -E2BIG, "the variables number more than %d, or take more than 64 MiB in all steps together; give fewer",
+                    MAX_VARIABLE_COUNT);
     FOR_EACH(kind, kinds)
         if (streq(kind->type, json_text(translation->theirs, "type")))
             return arguments->count < kind->least || arguments->count > kind->most
@@ -230,7 +238,7 @@ int steps_to_plan(const json_t *order, const BuildOrigin *origin, json_t *plan, 
                            json_pack("{s[o], ss, s{ss}, sb, ss}", "stages", stage, "user", DEFAULT_USER,
                                      "env", "PATH", DEFAULT_PATH, "no_cache",
                                      json_is_true(json_object_get(order, "force")), "ready_timeout", "10m"));
-    Translation translation = {plan, json_object_get(stage, "steps"), .has_default_user = true};
+    Translation translation = {plan, json_object_get(stage, "steps"), .has_default_user = true, .handled = &(size_t){0}};
     origin->settings ? begin_with_template(&translation, origin->settings)
                      : begin_with_image(&translation, origin);
 

@@ -103,7 +103,7 @@ static bool read_signature(const HttpHead *request, Signature *signature) {
     if (url_query_get(request->target, STR("signature_expiration"), &expiry))
         buf_printf(&signature->after, ":%s", buf_cstr(&expiry));
     return !str_has(buf_str(&user), ':') && !str_has(buf_str(&user), '\0') &&
-           buf_len(&signature->before) < PATH_MAX;
+           buf_len(&signature->before) + buf_len(&signature->after) < PATH_MAX;
 }
 
 int token_find_signer(const Request *request, const Sandbox *only, Sandbox **sandbox, PortToken *ret,

@@ -6,6 +6,7 @@
 #include "http/url.h"
 #include "sandbox/sleep.h"
 #include "store/keys.h"
+#include "sandbox/browser.h"
 
 enum {
     ENVD_PORT = 49983,
@@ -113,7 +114,7 @@ static int serve_envd(Request *request, Sandbox *named, Error *err) {
 }
 
 static bool is_public(const Sandbox *sandbox, uint16_t port) {
-    return sandbox->fleet->config->public_ports && e2b_made(sandbox) && port != INTERPRETER_PORT &&
+    return sandbox->fleet->config->public_ports && e2b_made(sandbox) && port != INTERPRETER_PORT && port != BROWSER_PORT &&
            !json_is_false(json_object_get(e2b_setting(sandbox, "network"), "allowPublicTraffic"));
 }
 
