@@ -57,6 +57,12 @@ build/peers/seaweedfs:
 build/tools/nginx:
 	$(AS_ROOT) scripts/unpack-tool nginx usr/sbin/nginx $@
 
+build/tools/haproxy:
+	$(AS_ROOT) scripts/unpack-tool haproxy usr/sbin/haproxy $@
+
+build/tools/runsc:
+	$(AS_ROOT) scripts/unpack-tool runsc usr/bin/runsc $@
+
 build/tools/busybox:
 	$(AS_ROOT) scripts/unpack-tool busybox-static bin/busybox $@
 
@@ -78,7 +84,7 @@ lint: sanitized build/venv/installed build/node/installed
 	scripts/lint
 
 format: build/venv/installed build/node/installed
-	clang-format -i $$(find src tests -name '*.[ch]')
+	clang-format -i $$(find bench src tests -name '*.[ch]')
 	build/venv/bin/ruff check --quiet --select I --fix
 	build/venv/bin/ruff format --quiet
 	build/node/node_modules/.bin/prettier --log-level=warn --write web eslint.config.js
@@ -102,11 +108,16 @@ test-firecracker: images tools
 fuzz: sanitized
 	tests/fuzz/run $(FUZZ_SECONDS) $(ONLY)
 
-bench: images
-	@scripts/install-packages test
-	@$(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/home $(PYTHON) bench/first_output.py build/airlock
-	@$(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/home $(PYTHON) bench/checkpoints.py build/airlock
-	@$(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/home $(PYTHON) bench/rebuild.py build/airlock
+BENCH = $(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/home $(PYTHON)
+
+bench: images $(addprefix build/tools/,haproxy nginx runsc)
+	@scripts/install-packages bench
+	@$(BENCH) bench/first_output.py
+	@$(BENCH) bench/gateway.py
+	@ninja -C build bench-searches >/dev/null && build/bench-searches package-lock.json
+	@$(BENCH) bench/density.py
+	@$(BENCH) bench/checkpoints.py build/airlock
+	@$(BENCH) bench/rebuild.py build/airlock
 	@$(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/bench-home build/airlock setup --template browser
 	@$(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/bench-home $(PYTHON) bench/first_screenshot.py build/airlock
 

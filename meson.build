@@ -49,8 +49,10 @@ if get_option('tests')
   subdir('tests')
 else
   common = static_library('common', common_sources, include_directories: includes)
-  executable('airlock', 'src/cli/main.c', host_sources, include_directories: includes, link_with: common,
-             dependencies: libraries)
+  airlock = executable('airlock', 'src/cli/main.c', host_sources, include_directories: includes, link_with: common,
+                       dependencies: libraries)
+  executable('bench-searches', 'bench/searches.c', objects: airlock.extract_objects(host_sources),
+             include_directories: includes, link_with: common, dependencies: libraries, build_by_default: false)
   executable('airlock-guest', guest_sources, include_directories: includes, link_with: common,
              dependencies: [tar, compiler.find_library('acl', static: true), dependency('zlib', static: true),
                             dependency('nettle', static: true)],

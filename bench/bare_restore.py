@@ -3,6 +3,7 @@
 There is no jail, gateway, state, clock or reseeding. The disk is copied before the timer starts.
 """
 
+import contextlib
 import json
 import os
 import select
@@ -13,7 +14,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
+
+from rig import started
 
 HELLO_MARKER, MARKER = b"AIRLOCK!", b"bench-01"
 HELLO, WELCOME, OPEN, DATA = 1, 2, 3, 4
@@ -21,9 +25,15 @@ STDOUT, EXEC = 7, 34
 ARG, USER, FLAGS, OWN_AND_FOLLOW = 6, 8, 11, 6
 HEADER = struct.Struct(">8sBBHIQ")
 
-# Says when the TAP is there, and waits to be told to start the VMM.
+# Says when the TAP is there, and waits to be told to start the VMM. Left to itself, QEMU would punch the pages
+# that its guest frees out of the shared snapshot.
 IN_NAMESPACE = """
-import fcntl, os, struct, sys
+import ctypes, fcntl, os, struct, sys
+seccomp = ctypes.CDLL("libseccomp.so.2")
+seccomp.seccomp_init.restype = ctypes.c_void_p
+rules = ctypes.c_void_p(seccomp.seccomp_init(0x7FFF0000))  # allow
+seccomp.seccomp_rule_add(rules, 0x50000, seccomp.seccomp_syscall_resolve_name(b"fallocate"), 0)  # do nothing
+seccomp.seccomp_load(rules)
 tap = os.open("/dev/net/tun", os.O_RDWR)
 fcntl.ioctl(tap, 0x400454CA, struct.pack("16sH", b"tap0", 0x5002))  # TUNSETIFF
 fcntl.ioctl(tap, 0x400454CB, 1)  # TUNSETPERSIST
@@ -43,15 +53,15 @@ def field(tag: int, value: bytes) -> bytes:
 
 
 def connect(path: Path) -> socket.socket:
-    deadline = time.monotonic() + 60
+    start = time.monotonic()
     while True:
         connection = socket.socket(socket.AF_UNIX)
         if connection.connect_ex(str(path)) == 0:
             return connection
         connection.close()
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - start) > 60:
             raise TimeoutError(path)
-        time.sleep(0.0005)
+        time.sleep(max(0.0005, waited / 32))  # or many at once would spend the processors on this
 
 
 def await_frame(connection: socket.socket, kind: int, message: int = 0) -> None:
@@ -127,25 +137,24 @@ class BareRestore:
             channel.sendall(frame(OPEN) + frame(DATA, fields, EXEC))
             await_frame(channel, DATA, STDOUT)
 
-    def time(self, command: list[str]) -> float:
+    def start_and_run(self, vmm: "subprocess.Popen[bytes]", command: list[str]) -> None:
+        assert vmm.stdin
+        vmm.stdin.write(b"\n")
+        vmm.stdin.flush()
+        self.load_into_qemu() if self.vmm == "qemu" else self.load_into_firecracker()
+        for _ in range(100):  # Firecracker often cuts the first connection
+            with contextlib.suppress(ConnectionError):
+                return self.run(command)
+        raise TimeoutError("the agent")
+
+    @contextlib.contextmanager
+    def prepared(self, command: list[str]) -> Iterator[Callable[[], None]]:
+        """Gives what is to be timed."""
         shutil.rmtree(self.folder / "sockets", ignore_errors=True)
         (self.folder / "sockets").mkdir()
         copy_sparse(self.disk, self.folder / "disk")
         starter = ["unshare", "--net", sys.executable, "-c", IN_NAMESPACE, *self.argv]
-        with subprocess.Popen(starter, cwd=self.folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as vmm:
-            try:
-                assert vmm.stdin and vmm.stdout
-                vmm.stdout.readline()
-                start = time.perf_counter()
-                vmm.stdin.write(b"\n")
-                vmm.stdin.flush()
-                self.load_into_qemu() if self.vmm == "qemu" else self.load_into_firecracker()
-                for _ in range(100):  # Firecracker often cuts the first connection
-                    try:
-                        self.run(command)
-                        return time.perf_counter() - start
-                    except ConnectionError:
-                        continue
-                raise TimeoutError("the agent")
-            finally:
-                vmm.kill()
+        with started(*starter, cwd=self.folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as vmm:
+            assert vmm.stdout
+            vmm.stdout.readline()
+            yield lambda: self.start_and_run(vmm, command)

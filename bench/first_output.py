@@ -1,65 +1,118 @@
-"""Times create to first output, beside a bare restore of the same snapshot by the same VMM.
+"""From asking for a sandbox, or for a command, to the first output. docs/performance.md has the method."""
 
-Usage: first_output.py AIRLOCK [ROUNDS], as root, with AIRLOCK_HOME set up.
-docs/performance.md has the method.
-"""
-
+import contextlib
 import json
-import os
-import statistics
-import subprocess
-import sys
+import threading
 import time
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from bare_restore import BareRestore
+from rig import COMMAND, Api, Home, find_tool, in_turns, report, serving, time_first_output, wait_for
 
-COMMAND = ["sh", "-c", "echo hi"]
-TARGET = 1.5
+TERMS = "--allow", "bench.test", "--secret", "TOKEN"
+AT_ONCE = 50
+
+# Prints the seconds from before the fork to the first output.
+TIMER = """use Time::HiRes "time"; $| = 1;
+while (<STDIN>) { $start = time; open($out, "-|", @ARGV); <$out>; $took = time - $start; close($out); print "$took\\n" }"""
 
 
-def time_airlock(airlock: str) -> float:
-    options = ["--allow", "bench.test", "--secret", "BENCH_TOKEN"]
+def store_secret(home: Home) -> None:
+    home("secret", "set", "TOKEN", "--to", "bench.test", stdin="not a real token")
+
+
+def bare_restores(home: Home, count: int, stack: contextlib.ExitStack) -> list[BareRestore]:
+    model = home("create")
+    vmm = json.loads(home("inspect", model, "--json"))["vmm"]
+    restores = [
+        stack.enter_context(contextlib.closing(BareRestore(home.path, vmm, model))) for _ in range(count)
+    ]
+    home("rm", model)
+    return restores
+
+
+def time_bare(restores: Sequence[BareRestore]) -> float:
+    with contextlib.ExitStack() as stack:
+        return time_together([stack.enter_context(restore.prepared(COMMAND)) for restore in restores])
+
+
+def time_together(jobs: Sequence[Callable[[], object]]) -> float:
+    """Until the last has finished."""
+    gate = threading.Barrier(len(jobs))
+
+    def run(job: Callable[[], object]) -> float:
+        gate.wait()
+        start = time.perf_counter()
+        job()
+        return time.perf_counter() - start
+
+    with ThreadPoolExecutor(len(jobs)) as threads:
+        return max(threads.map(run, jobs))
+
+
+def time_exec(api: Api, sandbox: str) -> float:
     start = time.perf_counter()
-    with subprocess.Popen([airlock, "run", *options, "--", *COMMAND], stdout=subprocess.PIPE) as run:
-        output = run.stdout.readline() if run.stdout else b""
-        elapsed = time.perf_counter() - start
-    if (output, run.returncode) != (b"hi\n", 0):
-        sys.exit("airlock run failed")
+    events = api.send_json("POST", f"/v1/sandboxes/{sandbox}/exec", {"argv": COMMAND})
+    next(line for line in events if b'"stdout"' in line)
+    elapsed = time.perf_counter() - start
+    events.read()
     return elapsed
 
 
-def main() -> None:
-    airlock, rounds = sys.argv[1], int(sys.argv[2]) if len(sys.argv) > 2 else 30
+def time_burst(home: Home) -> float:
+    def create_and_run(api: Api) -> None:
+        policy = {"allow": ["bench.test"], "secrets": ["TOKEN"]}
+        time_exec(api, api.call("POST", "/v1/sandboxes", {"policy": policy})["id"])
 
-    def call(*arguments: str, stdin: str = "") -> str:
-        return subprocess.check_output([airlock, *arguments], input=stdin, text=True).strip()
+    elapsed = time_together([partial(create_and_run, home.api()) for _ in range(AT_ONCE)])
+    home.remove_sandboxes()
+    return elapsed
 
-    call("secret", "set", "BENCH_TOKEN", "--to", "bench.test", stdin="not a real token")
-    model = call("create")
-    try:
-        vmm = json.loads(call("inspect", model, "--json"))["vmm"]
-        bare = BareRestore(Path(os.environ["AIRLOCK_HOME"]), vmm, model)
-    finally:
-        call("rm", model)
 
-    # In turn, so that both meet the same noise. The first round warms the page cache.
-    times: dict[str, list[float]] = {"bare restore": [], "airlock run": []}
-    try:
-        for _ in range(rounds + 1):
-            times["bare restore"].append(bare.time(COMMAND))
-            times["airlock run"].append(time_airlock(airlock))
-    finally:
-        bare.close()
-        call("secret", "rm", "BENCH_TOKEN")
+def creates() -> None:
+    with serving() as home, contextlib.ExitStack() as stack:
+        store_secret(home)
+        bare = bare_restores(home, AT_ONCE, stack)
+        one = {
+            "airlock run": lambda: home.time_first_output("run", *TERMS),
+            "bare restore": lambda: time_bare(bare[:1]),
+        }
+        report("Create to first output", in_turns(30, one), at_most=1.15)
+        many = {"airlock": lambda: time_burst(home), "bare restores": lambda: time_bare(bare)}
+        report(f"{AT_ONCE} creates at once", in_turns(3, many), at_most=1.25)
 
-    print(f"Create to first output on {vmm}, {rounds} rounds")
-    medians = {name: statistics.median(samples[1:]) for name, samples in times.items()}
-    for name, samples in times.items():
-        print(f"  {name:13} median {medians[name] * 1000:6.0f} ms, slowest {max(samples[1:]) * 1000:6.0f} ms")
-    ratio = medians["airlock run"] / medians["bare restore"]
-    print(f"  ratio {ratio:.2f}, target at most {TARGET}: {'met' if ratio <= TARGET else 'missed'}")
+
+def from_the_pool() -> None:
+    with serving(pool={"base": 1}) as home:
+        store_secret(home)
+
+        def when_refilled(measure: Callable[[], float]) -> float:
+            wait_for(lambda: b'"default"} 1' in home.api().send_json("GET", "/metrics").read())
+            return measure()
+
+        runsc = [find_tool("runsc"), "--network=none", "do", *COMMAND]
+        contenders = {
+            "airlock run": lambda: when_refilled(lambda: home.time_first_output("run", *TERMS)),
+            "runsc do": lambda: when_refilled(lambda: time_first_output(runsc)),
+        }
+        report("From the pool to first output", in_turns(30, contenders), at_most=0.5)
+
+
+def round_trips() -> None:
+    with serving() as home:
+        sandbox, api = home("create"), home.api()
+        with home.converse("exec", sandbox, "-i", "--", "perl", "-e", TIMER, *COMMAND) as ask:
+            contenders = {
+                "by the API": lambda: time_exec(api, sandbox),
+                "inside the guest": lambda: float(ask()),
+                "by the CLI": lambda: home.time_first_output("exec", sandbox),
+            }
+            report("A command's round trip", in_turns(200, contenders), at_most=1.15)
 
 
 if __name__ == "__main__":
-    main()
+    creates()
+    from_the_pool()
+    round_trips()

@@ -100,6 +100,7 @@ components:
         disk_rate: *number
         template_digest: *text
         workdir: *text
+        browser: {type: boolean, description: Whether it has one}
         parent: *text
         idle: &seconds {type: number, description: Seconds; 0 for never}
         idle_pause: *seconds

@@ -7,7 +7,8 @@ under_test = declare_dependency(link_with: library, include_directories: include
                                 compile_args: strict)
 
 # Built only so that clang-tidy knows how; the agent that ships is static.
-static_library('rest', guest_sources, '../src/cli/main.c', dependencies: under_test, build_by_default: false)
+static_library('rest', guest_sources, '../src/cli/main.c', '../bench/searches.c', dependencies: under_test,
+               build_by_default: false)
 
 executable(
   'unit',

@@ -4,8 +4,6 @@
 #include "http/head.h"
 #include "sandbox/fleet.h"
 
-#define DEFAULT_TENANT "default"
-
 typedef enum {
     ROLE_NOBODY = 1 << 0,
     ROLE_AGENT = 1 << 1,

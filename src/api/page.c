@@ -20,9 +20,21 @@ static int compare_backwards(const void *later, const void *earlier) {
     return compare_entries(earlier, later);
 }
 
+static int check_limit(uint64_t limit, Error *err) {
+    return limit < 1 || limit > MAX_LIMIT
+               ? fail(err, -EINVAL, "\"limit\" is out of range; give 1 to %d", MAX_LIMIT)
+               : 0;
+}
+
+int page_asked_for(const Request *request, Buf *after, uint64_t *limit, Error *err) {
+    url_query_get(request->head.target, STR("after"), after);
+    *limit = PAGE_DEFAULT_LIMIT;
+    TRY(query_number(request, "limit", limit, err));
+    return check_limit(*limit, err);
+}
+
 int page_take(const json_t *items, const Paging *paging, json_t **page, json_t **next, Error *err) {
-    if (paging->limit < 1 || paging->limit > MAX_LIMIT)
-        return fail(err, -EINVAL, "\"limit\" is out of range; give 1 to %d", MAX_LIMIT);
+    TRY(check_limit(paging->limit, err));
     size_t count = json_array_size(items);
     _free_ Entry *entries = xcalloc(count, sizeof(Entry));
     for (size_t i = 0; i < count; i++) {
@@ -49,9 +61,9 @@ int respond_page(Request *request, const char *name, json_t *items, const char *
     json_auto_t *all = items;
     json_t *page, *next;
     _buf_ Buf after = {};
-    url_query_get(request->head.target, STR("after"), &after);
-    Paging paging = {first, second, buf_cstr(&after), PAGE_DEFAULT_LIMIT};
-    TRY(query_number(request, "limit", &paging.limit, err));
+    Paging paging = {first, second};
+    TRY(page_asked_for(request, &after, &paging.limit, err));
+    paging.after = buf_cstr(&after);
     TRY(page_take(all, &paging, &page, &next, err));
     return respond(request, 200, json_pack("{so, so?}", name, page, "next", next));
 }

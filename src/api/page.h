@@ -13,6 +13,9 @@ typedef struct {
     bool is_backwards;
 } Paging;
 
+/* From the query. */
+int page_asked_for(const Request *request, Buf *after, uint64_t *limit, Error *err);
+
 /* `*next` is the cursor for the following page, or NULL. */
 int page_take(const json_t *items, const Paging *paging, json_t **page, json_t **next, Error *err);
 

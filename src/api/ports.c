@@ -99,7 +99,8 @@ static int next_piece(Tunnel *tunnel, Str *ret) {
 }
 
 static int not_http(const Tunnel *tunnel) {
-    return fail(tunnel->err, -ECONNREFUSED, "the port did not answer in HTTP; use `airlock port` for other protocols");
+    return fail(tunnel->err, -ECONNREFUSED,
+                "the port did not answer in HTTP; use `airlock port` for other protocols");
 }
 
 static int await_line(Tunnel *tunnel, Buf *start, Str *line, Str *rest) {

@@ -5,9 +5,7 @@
 
 #include "base/alloc.h"
 
-char *buf_reserve(Buf *buf, size_t count) {
-    if (buf->data && buf->capacity - buf->end >= count)
-        return buf->data + buf->end;
+char *buf_make_room(Buf *buf, size_t count) {
 
     /* Sliding down is worth it only when it frees as much as it moves. */
     size_t length = buf_len(buf);
@@ -27,21 +25,9 @@ char *buf_reserve(Buf *buf, size_t count) {
     return buf->data + length;
 }
 
-void buf_commit(Buf *buf, size_t count) {
-    assert(count <= buf->capacity - buf->end);
-    buf->end += count;
-}
-
 const char *buf_cstr(Buf *buf) {
     *buf_reserve(buf, 1) = '\0';
     return buf->data + buf->start;
-}
-
-void buf_append(Buf *buf, Str bytes) {
-    if (bytes.len == 0)
-        return;
-    memcpy(buf_reserve(buf, bytes.len), bytes.ptr, bytes.len);
-    buf_commit(buf, bytes.len);
 }
 
 void buf_append_upper(Buf *buf, Str text) {
@@ -71,6 +57,14 @@ void buf_put_uint(Buf *buf, uint64_t value, size_t width) {
     for (size_t i = width; i > 0; i--, value >>= 8)
         bytes[i - 1] = (char)value;
     buf_commit(buf, width);
+}
+
+void buf_put_decimal(Buf *buf, uint64_t value) {
+    char digits[20], *first = digits + sizeof(digits);
+    do
+        *--first = (char)('0' + value % 10);
+    while ((value /= 10) > 0);
+    buf_append(buf, (Str){first, (size_t)(digits + sizeof(digits) - first)});
 }
 
 void buf_put_blob(Buf *buf, Str bytes) {

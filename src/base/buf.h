@@ -2,6 +2,7 @@
  * big-endian. */
 #pragma once
 
+#include <assert.h>
 #include <stdarg.h>
 
 #include "base/str.h"
@@ -23,15 +24,30 @@ static inline Str buf_str(const Buf *buf) {
 /* The contents with a terminator after them. */
 const char *buf_cstr(Buf *buf);
 
-/* Room for `count` more bytes, of which buf_commit() keeps the first few. */
-char *buf_reserve(Buf *buf, size_t count);
-void buf_commit(Buf *buf, size_t count);
+char *buf_make_room(Buf *buf, size_t count);
 
-void buf_append(Buf *buf, Str bytes);
+/* Room for `count` more bytes, of which buf_commit() keeps the first few. */
+static inline char *buf_reserve(Buf *buf, size_t count) {
+    return buf->data && buf->capacity - buf->end >= count ? buf->data + buf->end : buf_make_room(buf, count);
+}
+
+static inline void buf_commit(Buf *buf, size_t count) {
+    assert(count <= buf->capacity - buf->end);
+    buf->end += count;
+}
+
+static inline void buf_append(Buf *buf, Str bytes) {
+    if (bytes.len == 0)
+        return;
+    memcpy(buf_reserve(buf, bytes.len), bytes.ptr, bytes.len);
+    buf_commit(buf, bytes.len);
+}
+
 void buf_append_upper(Buf *buf, Str text);
 void buf_printf(Buf *buf, const char *format, ...) _printf_(2, 3);
 void buf_vprintf(Buf *buf, const char *format, va_list args) _printf_(2, 0);
 void buf_put_uint(Buf *buf, uint64_t value, size_t width);
+void buf_put_decimal(Buf *buf, uint64_t value);
 
 /* A 32-bit length, then the bytes. */
 void buf_put_blob(Buf *buf, Str bytes);

@@ -10,15 +10,39 @@
 #include "base/socket.h"
 
 enum {
-    READ_SIZE = 32 * KIB
+    READ_SIZE = 32 * KIB,
+    SHORT_READ = 4 * KIB,
 };
 #define LINGER_TIME (2 * SEC)
+
+void conn_expect_traffic(Conn *conn) {
+    conn->lookout = lookout_new(conn->fd);
+    if (!conn->tls)
+        return;
+    SSL_set_read_ahead(conn->tls, true);
+    SSL_clear_mode(conn->tls, SSL_MODE_RELEASE_BUFFERS);
+}
+
+static bool seems_drained(const Conn *conn) {
+    return conn->lookout && conn->is_drained && !(conn->tls && SSL_has_pending(conn->tls));
+}
+
+/* Another fiber's would be taken for ours. Looking is much cheaper than clearing. */
+static void forget_tls_errors(void) {
+    if (ERR_peek_error())
+        ERR_clear_error();
+}
+
+static int wait_for(Conn *conn, short events, usec_t deadline) {
+    return conn->lookout && events == POLLIN ? lookout_wait(conn->lookout, deadline)
+                                             : fd_wait(conn->fd, events, deadline);
+}
 
 /* Waits for whatever OpenSSL needs after `result`. Returns 1 to try again, or 0 if the peer closed. */
 static int tls_wait(Conn *conn, int result, usec_t deadline) {
     switch (SSL_get_error(conn->tls, result)) {
     case SSL_ERROR_WANT_READ:
-        TRY(fd_wait(conn->fd, POLLIN, deadline));
+        TRY(wait_for(conn, POLLIN, deadline));
         return 1;
     case SSL_ERROR_WANT_WRITE:
         TRY(fd_wait(conn->fd, POLLOUT, deadline));
@@ -38,27 +62,30 @@ static int socket_wait(Conn *conn, ssize_t result, short events, usec_t deadline
         return 0;
     if (errno != EAGAIN && errno != EINTR)
         return negative_errno();
-    TRY(fd_wait(conn->fd, events, deadline));
+    TRY(wait_for(conn, events, deadline));
     return 1;
 }
 
 static int tls_read(Conn *conn, char *into, int size) {
-    ERR_clear_error();
+    forget_tls_errors();
     return SSL_read(conn->tls, into, size);
 }
 
 static int tls_write(Conn *conn, Str bytes) {
-    ERR_clear_error();
+    forget_tls_errors();
     return SSL_write(conn->tls, bytes.ptr, (int)MIN(bytes.len, INT_MAX));
 }
 
 int conn_fill(Conn *conn, usec_t deadline) {
     TRY(fiber_share());
+    if (seems_drained(conn))
+        TRY(lookout_wait(conn->lookout, deadline));
     for (;;) {
         char *into = buf_reserve(&conn->in, READ_SIZE);
         ssize_t n = conn->tls ? tls_read(conn, into, READ_SIZE) : recv(conn->fd, into, READ_SIZE, 0);
         if (n > 0) {
             buf_commit(&conn->in, (size_t)n);
+            conn->is_drained = n < SHORT_READ;
             return (int)n;
         }
         int r = conn->tls ? tls_wait(conn, (int)n, deadline) : socket_wait(conn, n, POLLIN, deadline);
@@ -111,6 +138,8 @@ bool conn_is_quiet(Conn *conn) {
     char byte;
     if (buf_len(&conn->in) > 0)
         return false;
+    if (seems_drained(conn) && lookout_is_quiet(conn->lookout))
+        return true;
     if (!conn->tls)
         return recv(conn->fd, &byte, 1, MSG_PEEK) < 0 && errno == EAGAIN;
     ERR_clear_error();
@@ -125,6 +154,7 @@ int conn_wait_hangup(Conn *conn) {
 }
 
 void conn_close(Conn *conn) {
+    lookout_free(conn->lookout);
     SSL_free(conn->tls);
     fd_close(&conn->fd);
     buf_free(&conn->in);

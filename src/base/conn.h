@@ -11,9 +11,14 @@ typedef struct {
     int fd;
     SSL *tls;
     Buf in;
+    struct Lookout *lookout;
+    bool is_drained; /* probably, so waiting saves a read that would find nothing */
 } Conn;
 
 #define CONN_CLOSED ((Conn){.fd = -1})
+
+/* Saves system calls, for one that will carry many messages. From then on only conn_close() may close it. */
+void conn_expect_traffic(Conn *conn);
 
 /* Appends to `in`. Returns how many bytes came, or 0 at the end of the stream. */
 int conn_fill(Conn *conn, usec_t deadline);

@@ -24,6 +24,7 @@ enum {
     MAX_WAITED_FDS = 16,
     IO_PER_TURN = 64,
     WAKES_PER_POLL = 256,
+    MAX_RESTING = 256,
 };
 
 typedef struct {
@@ -54,6 +55,10 @@ static struct event_base *loop;
 static Context scheduler;
 static Fiber *current;
 
+/* Finished fibers wait a second for more work, since a new stack costs more than most requests do. */
+static FiberGroup resting;
+static struct event rest_timer;
+
 /* AddressSanitizer has to be told of each change of stack. These are NULL without it. */
 void __sanitizer_start_switch_fiber(void **saved, const void *stack, size_t size) __attribute__((weak));
 void __sanitizer_finish_switch_fiber(void *saved, const void **stack, size_t *size) __attribute__((weak));
@@ -68,12 +73,15 @@ static void announce_arrival(void *saved, Context *from) {
         __sanitizer_finish_switch_fiber(saved, &from->stack, &from->stack_size);
 }
 
+static void switch_context(Context *from, Context *to);
+
 static void fiber_entry(void) {
     announce_arrival(NULL, &scheduler);
-    current->function(current->argument);
-    current->finished = true;
-    announce_departure(NULL, &scheduler);
-    _longjmp(scheduler.registers, 1);
+    for (;;) {
+        current->function(current->argument);
+        current->finished = true;
+        switch_context(&current->context, &scheduler);
+    }
 }
 
 static void enter(Fiber *fiber) {
@@ -99,6 +107,30 @@ static void switch_context(Context *from, Context *to) {
     announce_arrival(saved, to);
 }
 
+static void join(Fiber *fiber, FiberGroup *group) {
+    fiber->group = group;
+    LIST_INSERT_HEAD(&group->fibers, fiber, link);
+    group->count++;
+}
+
+static void leave(Fiber *fiber) {
+    LIST_REMOVE(fiber, link);
+    fiber->group->count--;
+}
+
+static void fiber_free(Fiber *fiber) {
+    munmap(fiber->mapping, GUARD_SIZE + STACK_SIZE);
+    free(fiber);
+}
+
+static void free_resting(evutil_socket_t fd, short what, void *unused) {
+    for (Fiber *fiber = LIST_FIRST(&resting.fibers), *next; fiber; fiber = next) {
+        next = LIST_NEXT(fiber, link);
+        fiber_free(fiber);
+    }
+    resting = (FiberGroup){};
+}
+
 static void on_wake(evutil_socket_t fd, short what, void *argument) {
     Fiber *fiber = argument;
     current = fiber;
@@ -108,12 +140,16 @@ static void on_wake(evutil_socket_t fd, short what, void *argument) {
     if (!fiber->finished)
         return;
 
-    LIST_REMOVE(fiber, link);
-    fiber->group->count--;
+    leave(fiber);
     cond_broadcast(&fiber->group->shrunk);
     event_del(&fiber->wake);
-    munmap(fiber->mapping, GUARD_SIZE + STACK_SIZE);
-    free(fiber);
+    if (resting.count == MAX_RESTING) {
+        fiber_free(fiber);
+        return;
+    }
+    join(fiber, &resting);
+    if (!evtimer_pending(&rest_timer, NULL))
+        evtimer_add(&rest_timer, &(struct timeval){.tv_sec = 1});
 }
 
 static void wake(Fiber *fiber) {
@@ -172,7 +208,7 @@ void cond_broadcast(Cond *cond) {
     }
 }
 
-void fiber_spawn(FiberGroup *group, void (*function)(void *), void *argument) {
+static Fiber *fiber_new(void) {
     char *mapping = mmap(NULL, GUARD_SIZE + STACK_SIZE, PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
     if (mapping == MAP_FAILED || mprotect(mapping, GUARD_SIZE, PROT_NONE) < 0)
@@ -182,13 +218,21 @@ void fiber_spawn(FiberGroup *group, void (*function)(void *), void *argument) {
     *fiber = (Fiber){
         .context = {.stack = mapping + GUARD_SIZE, .stack_size = STACK_SIZE},
         .mapping = mapping,
-        .function = function,
-        .argument = argument,
-        .group = group,
     };
     evtimer_assign(&fiber->wake, loop, on_wake, fiber);
-    LIST_INSERT_HEAD(&group->fibers, fiber, link);
-    group->count++;
+    return fiber;
+}
+
+void fiber_spawn(FiberGroup *group, void (*function)(void *), void *argument) {
+    Fiber *fiber = LIST_FIRST(&resting.fibers);
+    if (fiber)
+        leave(fiber);
+    else
+        fiber = fiber_new();
+    fiber->function = function;
+    fiber->argument = argument;
+    fiber->cancelled = fiber->finished = false;
+    join(fiber, group);
     wake(fiber);
 }
 
@@ -257,6 +301,42 @@ int fds_wait(struct pollfd *fds, size_t count, usec_t deadline) {
 
 int fd_wait(int fd, short events, usec_t deadline) {
     return fds_wait(&(struct pollfd){.fd = fd, .events = events}, 1, deadline);
+}
+
+struct Lookout {
+    struct event event;
+
+    Cond readable;
+};
+
+static void on_readable(evutil_socket_t fd, short what, void *argument) {
+    Lookout *lookout = argument;
+
+    if (LIST_EMPTY(&lookout->readable.waiters))
+        event_del(&lookout->event);
+    cond_broadcast(&lookout->readable);
+}
+
+Lookout *lookout_new(int fd) {
+    Lookout *lookout = NEW(Lookout);
+    event_assign(&lookout->event, loop, fd, EV_READ | EV_PERSIST, on_readable, lookout);
+    return lookout;
+}
+
+int lookout_wait(Lookout *lookout, usec_t deadline) {
+    if (!lookout_is_quiet(lookout) && event_add(&lookout->event, NULL) < 0)
+        return -EBADF;
+    return cond_wait(&lookout->readable, deadline);
+}
+
+bool lookout_is_quiet(const Lookout *lookout) {
+    return event_pending(&lookout->event, EV_READ, NULL);
+}
+
+void lookout_free(Lookout *lookout) {
+    if (lookout)
+        event_del(&lookout->event);
+    free(lookout);
 }
 
 int fiber_sleep(usec_t duration) {
@@ -335,8 +415,10 @@ int fiber_main(int (*function)(void *), void *argument) {
 
     Job job = {.function = function, .argument = argument, .result = -EDEADLK};
     FiberGroup group = {};
+    evtimer_assign(&rest_timer, loop, free_resting, NULL);
     fiber_spawn(&group, run_first, &job);
     event_base_dispatch(loop);
+    free_resting(-1, 0, NULL);
     event_base_free(TAKE(loop));
     return job.result;
 }

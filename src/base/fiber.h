@@ -50,6 +50,16 @@ void fiber_group_stop(FiberGroup *group);
 int fds_wait(struct pollfd *fds, size_t count, usec_t deadline);
 int fd_wait(int fd, short events, usec_t deadline);
 
+/* For a descriptor that is waited on again and again: between waits it stays known to the kernel, unless
+ * input comes. It must be freed before that is closed. */
+typedef struct Lookout Lookout;
+Lookout *lookout_new(int fd);
+int lookout_wait(Lookout *lookout, usec_t deadline);
+
+/* Whether it is known that no input had come unawaited when the loop last looked. */
+bool lookout_is_quiet(const Lookout *lookout);
+void lookout_free(Lookout *lookout);
+
 int fiber_sleep(usec_t duration);
 
 /* Called before I/O that might never have to wait, so that a busy peer cannot starve the others. */

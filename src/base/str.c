@@ -9,10 +9,6 @@ int hex_digit(char c) {
     return c >= 'a' && c <= 'f' ? c - 'a' + 10 : -1;
 }
 
-bool str_equal(Str a, Str b) {
-    return a.len == b.len && (a.len == 0 || memcmp(a.ptr, b.ptr, a.len) == 0);
-}
-
 bool str_equal_nocase(Str a, Str b) {
     if (a.len != b.len)
         return false;
@@ -20,10 +16,6 @@ bool str_equal_nocase(Str a, Str b) {
         if (to_lower(a.ptr[i]) != to_lower(b.ptr[i]))
             return false;
     return true;
-}
-
-bool str_has(Str s, char c) {
-    return s.len > 0 && memchr(s.ptr, c, s.len);
 }
 
 bool str_has_control(Str s) {
@@ -38,20 +30,6 @@ bool str_is_word(Str s, const char *others) {
         if (!is_alnum(s.ptr[i]) && !str_has(str_from(others), s.ptr[i]))
             return false;
     return s.len > 0;
-}
-
-bool str_strip_prefix(Str *s, Str prefix) {
-    if (!str_equal(str_head(*s, prefix.len), prefix))
-        return false;
-    *s = str_skip(*s, prefix.len);
-    return true;
-}
-
-bool str_strip_suffix(Str *s, Str suffix) {
-    if (s->len < suffix.len || !str_equal(str_skip(*s, s->len - suffix.len), suffix))
-        return false;
-    s->len -= suffix.len;
-    return true;
 }
 
 bool str_cut(Str s, char separator, Str *before, Str *after) {

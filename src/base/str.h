@@ -47,17 +47,34 @@ static inline char to_lower(char c) {
 /* 0 to 15, or -1. */
 int hex_digit(char c);
 
-bool str_equal(Str a, Str b);
+static inline bool str_equal(Str a, Str b) {
+    return a.len == b.len && (a.len == 0 || memcmp(a.ptr, b.ptr, a.len) == 0);
+}
+
 bool str_equal_nocase(Str a, Str b);
-bool str_has(Str s, char c);
+static inline bool str_has(Str s, char c) {
+    return s.len > 0 && memchr(s.ptr, c, s.len);
+}
+
 bool str_has_control(Str s);
 
 /* Whether `s` is not empty and holds only letters, digits and characters from `others`. */
 bool str_is_word(Str s, const char *others);
 
 /* These shorten `*s` only when it matches. */
-bool str_strip_prefix(Str *s, Str prefix);
-bool str_strip_suffix(Str *s, Str suffix);
+static inline bool str_strip_prefix(Str *s, Str prefix) {
+    if (!str_equal(str_head(*s, prefix.len), prefix))
+        return false;
+    *s = str_skip(*s, prefix.len);
+    return true;
+}
+
+static inline bool str_strip_suffix(Str *s, Str suffix) {
+    if (s->len < suffix.len || !str_equal(str_skip(*s, s->len - suffix.len), suffix))
+        return false;
+    s->len -= suffix.len;
+    return true;
+}
 
 /* Splits at the first `separator`. With none, `*before` is all of `s` and the result is false. */
 bool str_cut(Str s, char separator, Str *before, Str *after);

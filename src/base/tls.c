@@ -1,4 +1,5 @@
 #include "base/tls.h"
+#include "base/roots.h"
 
 static const Str http1 = STR("\x08http/1.1"), http2_too = STR("\x02h2\x08http/1.1");
 
@@ -61,9 +62,7 @@ bool tls_speaks_http2(const SSL *session) {
 SSL_CTX *tls_client_context_new(Str roots) {
     SSL_CTX *context = tls_context_new(TLS_client_method());
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
-    _cleanup_(BIO_freep) BIO *input = BIO_new_mem_buf(roots.ptr, (int)roots.len);
-    for (X509 *root; input && (root = PEM_read_bio_X509(input, NULL, NULL, NULL)); X509_free(root))
-        X509_STORE_add_cert(SSL_CTX_get_cert_store(context), root);
+    roots_trust(SSL_CTX_get_cert_store(context), roots);
     return context;
 }
 

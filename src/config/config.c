@@ -8,6 +8,10 @@
 
 #define MAX_CONFIG (1 * MIB)
 
+enum {
+    MAX_SPARES = 1000
+};
+
 const char *const resource_names[] = {"sandboxes", "cpus", "memory", "disk"};
 
 static const Allowance no_limits = {{UNLIMITED, UNLIMITED, UNLIMITED, UNLIMITED}};
@@ -148,6 +152,29 @@ static int set_tenants(void *target, YamlNode node, Error *err) {
     return yaml_each_pair(node, add_tenant, target, err);
 }
 
+static int add_pool(void *target, YamlNode name, YamlNode count, Error *err) {
+    Config *config = target;
+    PoolConfig pool = {};
+    Str tenant, template;
+    if (!str_cut(yaml_text(name), '/', &tenant, &template)) {
+        template = tenant;
+        tenant = STR(DEFAULT_TENANT);
+    }
+    TRY(yaml_place(name, tenant_name_check(tenant, err), err));
+    STR_COPY(pool.tenant, tenant);
+    if (!str_is_word(template, "-_.:") || !STR_COPY(pool.template, template))
+        return yaml_fail(name, err, "this is not a template; write NAME, or TENANT/NAME");
+    if (str_to_u64(yaml_text(count), MAX_SPARES, &pool.count) < 0)
+        return yaml_fail(count, err, "this is not a count; give 0 to %d", MAX_SPARES);
+    if (pool.count > 0)
+        *APPEND(config->pools, config->n_pools) = pool;
+    return 0;
+}
+
+static int set_pool(void *target, YamlNode node, Error *err) {
+    return str_equal(yaml_text(node), STR("0")) ? 0 : yaml_each_pair(node, add_pool, target, err);
+}
+
 static int set_all(void *target, YamlNode node, Error *err) {
     static const YamlKey keys[] = {
         {"vmm", set_vmm},
@@ -157,6 +184,7 @@ static int set_all(void *target, YamlNode node, Error *err) {
         {"public_ports", set_public_ports},
         {"watchdog", set_watchdog},
         {"capacity", set_capacity},
+        {"pool", set_pool},
         {"quota", set_quota},
         {"tenants", set_tenants},
         {"egress", set_egress},
@@ -209,5 +237,6 @@ void config_free(Config *config) {
     free(config->tls_certificate);
     free(config->tls_key);
     free(config->tenants);
+    free(config->pools);
     *config = (Config){};
 }

@@ -43,6 +43,8 @@ typedef struct {
     uint64_t of[RESOURCE_COUNT];
 } Allowance;
 
+#define DEFAULT_TENANT "default"
+
 enum {
     TENANT_MAX = 63
 };
@@ -51,6 +53,11 @@ typedef struct {
     char name[TENANT_MAX + 1];
     Allowance quota;
 } TenantConfig;
+
+typedef struct {
+    char tenant[TENANT_MAX + 1], template[128];
+    uint64_t count;
+} PoolConfig;
 
 typedef struct {
     Address address;
@@ -73,6 +80,8 @@ typedef struct {
     Allowance capacity, quota;
     TenantConfig *tenants;
     size_t n_tenants;
+    PoolConfig *pools;
+    size_t n_pools;
 } Config;
 
 int listen_address_parse(Str text, ListenAddress *ret, Error *err);

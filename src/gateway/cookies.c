@@ -41,9 +41,9 @@ static void add_needles(const Cookie *cookie, Needles *needles) {
     if (str_strip_prefix(&value, STR("\"")))
         str_strip_suffix(&value, STR("\""));
     url_decode(&plain, value);
-    needles_add(needles, value, str_from(cookie->stand_in));
+    needles_add_doubtful(needles, value, str_from(cookie->stand_in));
     if (!str_has_control(buf_str(&plain)))
-        needles_add(needles, buf_str(&plain), str_from(cookie->stand_in));
+        needles_add_doubtful(needles, buf_str(&plain), str_from(cookie->stand_in));
 }
 
 void cookies_add_needles(const Cookies *cookies, const Host *host, Needles *needles) {

@@ -33,6 +33,8 @@ void echo_prepare_request(HttpHead *request) {
 }
 
 static void scrub_part(Echo *echo, HttpHead *head, Str *text) {
+    if (!needles_may_be_in(echo->scrubber.needles, *text))
+        return;
     _buf_ Buf clean = {};
     uint64_t before = echo->scrubber.replaced;
     scrub_whole(&echo->scrubber, *text, &clean);

@@ -16,30 +16,30 @@ static void exchange_free(Exchange *exchange) {
     json_decref(exchange->decision);
 }
 
-static void describe_git(const Exchange *exchange, json_t *fields) {
+static void describe_git(const Exchange *exchange, AuditRecord *record) {
     const HttpHead *request = exchange->request;
     Str repository;
     if (!git_service(request->method, url_path(request->target), url_query(request->target), &repository))
         return;
-    json_object_set_new(fields, "git", audit_text(repository));
+    audit_record_text(record, "git", repository);
     Strv refs = {exchange->push.refs.items, MIN(exchange->push.refs.count, MAX_RECORDED_REFS)};
     if (refs.count > 0)
-        json_object_set_new(fields, "refs", json_from_strv(&refs));
+        audit_record_fields(record, json_pack("{so}", "refs", json_from_strv(&refs)));
 }
 
 /* The query stays out of the log. */
-int exchange_record(const Exchange *exchange, const char *kind, json_t *fields, Error *err) {
+AuditRecord exchange_begin_record(const Exchange *exchange, const char *kind) {
     const HttpHead *request = exchange->request;
-    json_t *all = request->method.ptr
-                      ? json_pack("{so, so}", "method", audit_text(str_head(request->method, 64)), "path",
-                                  audit_text(url_path(request->target)))
-                      : json_object();
+    AuditRecord record = flow_begin_record(exchange->flow, kind);
+    if (request->method.ptr) {
+        audit_record_text(&record, "method", str_head(request->method, 64));
+        audit_record_text(&record, "path", url_path(request->target));
+    }
     if (url_path(request->target).len > AUDIT_MAX_TEXT)
-        json_object_set_new(all, "path_cut", json_true());
+        audit_record_fields(&record, json_pack("{sb}", "path_cut", true));
     if (streq(kind, "request"))
-        describe_git(exchange, all);
-    json_object_update_new(all, fields);
-    return flow_record(exchange->flow, kind, all, err);
+        describe_git(exchange, &record);
+    return record;
 }
 
 int exchange_read_body(Exchange *exchange, size_t limit, usec_t deadline, Error *err) {
@@ -64,22 +64,30 @@ static void refuse(Exchange *exchange, unsigned status, const Error *why) {
     if (!exchange->status)
         json_object_set_new(fields, "status", json_integer(status));
     json_object_update_missing(fields, exchange->decision);
-    exchange_record(exchange, "request", fields, NULL);
+    AuditRecord record = exchange_begin_record(exchange, "request");
+    audit_record_fields(&record, fields);
+    flow_write_record(exchange->flow, &record, NULL);
     if (!exchange->status && pace_wait(&exchange->flow->gateway->noise) == 0)
         refusal_answer(exchange, status, why);
     else
         exchange->guest->type->abort(exchange->guest, false);
 }
 
+static void record_response(const Exchange *exchange, const char *trouble) {
+    AuditRecord record = exchange_begin_record(exchange, "response");
+    audit_record_number(&record, "status", exchange->status ?: 502);
+    audit_record_number(&record, "bytes_up", exchange->up);
+    audit_record_number(&record, "bytes_down", exchange->down);
+    if (trouble)
+        audit_record_text(&record, "error", str_from(trouble));
+    journal_write_soon(&exchange->flow->gateway->journal, &record);
+}
+
 static void conclude(Exchange *exchange, int result, const Error *why) {
     bool has_failed = result < 0 && !exchange->is_complete;
     const char *trouble = result == -ECANCELED ? "the client has gone" : why->message;
     if (result != -EACCES || exchange->status)
-        exchange_record(exchange, "response",
-                        json_pack("{si, sI, sI, ss*}", "status", exchange->status ?: 502, "bytes_up",
-                                  (json_int_t)exchange->up, "bytes_down", (json_int_t)exchange->down, "error",
-                                  has_failed ? trouble : NULL),
-                        NULL);
+        record_response(exchange, has_failed ? trouble : NULL);
     if (result == -EACCES)
         refuse(exchange, 403, why);
     else if (has_failed && !exchange->status && result != -ECANCELED && result != -EAGAIN &&

@@ -33,8 +33,8 @@ typedef struct {
 /* As Http2Service.serve. */
 void exchange_serve(void *flow, HttpStream *guest, HttpHead *request, int trouble, const Error *why);
 
-/* Consumes `fields`. */
-int exchange_record(const Exchange *exchange, const char *kind, json_t *fields, Error *err);
+/* As flow_begin_record(), with its method and path. */
+AuditRecord exchange_begin_record(const Exchange *exchange, const char *kind);
 
 /* Reads ahead until the body is whole, or exceeds `limit`, or the deadline passes. */
 int exchange_read_body(Exchange *exchange, size_t limit, usec_t deadline, Error *err);

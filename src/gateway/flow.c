@@ -16,14 +16,23 @@ enum {
     DNS_PORT = 53
 };
 
-int flow_record(const Flow *flow, const char *kind, json_t *fields, Error *err) {
-    json_t *record = json_pack("{ss, si}", "host", flow->host.name, "port", flow->port);
-    int r = json_object_update_new(record, fields) < 0
-                ? -EINVAL
-                : audit_append(flow->gateway->audit, kind, json_incref(record));
-    json_decref(record);
+AuditRecord flow_begin_record(const Flow *flow, const char *kind) {
+    AuditRecord record = audit_record_begin(kind);
+    audit_record_text(&record, "host", str_from(flow->host.name));
+    audit_record_number(&record, "port", flow->port);
+    return record;
+}
+
+int flow_write_record(const Flow *flow, AuditRecord *record, Error *err) {
+    int r = journal_write(&flow->gateway->journal, record);
     return r < 0 ? fail(err, -EIO, "nothing leaves while the audit log cannot be written: %s", strerror(-r))
-                 : 0;
+                 : fiber_share();
+}
+
+int flow_record(const Flow *flow, const char *kind, json_t *fields, Error *err) {
+    AuditRecord record = flow_begin_record(flow, kind);
+    audit_record_fields(&record, fields);
+    return flow_write_record(flow, &record, err);
 }
 
 json_t *refusal_fields(const Error *why, Str cure) {
@@ -127,4 +136,5 @@ void flow_serve(void *gateway, int fd) {
             judge(&flow);
     }
     conn_close(&flow.guest);
+    needles_free(&flow.needles);
 }

@@ -13,6 +13,10 @@ typedef struct Flow {
     Upstreams upstreams;
     bool is_judged, is_inspected, is_approved;
 
+    Needles needles; /* that its host might echo */
+    uint64_t needles_as_of;
+    size_t needle_users;
+
     /* A denied connection is still read, to tell the guest why. */
     bool is_denied;
     bool refuses_all; /* whatever the policy says of its requests */
@@ -21,7 +25,12 @@ typedef struct Flow {
 
 void flow_serve(void *gateway, int fd);
 
-/* Appends a record about `flow`, with its host and port in front of `fields`, which it consumes. */
+/* A record about `flow` begins with its host and port. Writing one waits, and fails if the flow is cut
+ * meanwhile. */
+AuditRecord flow_begin_record(const Flow *flow, const char *kind);
+int flow_write_record(const Flow *flow, AuditRecord *record, Error *err);
+
+/* Both in one. Consumes `fields`. */
 int flow_record(const Flow *flow, const char *kind, json_t *fields, Error *err);
 
 /* The fields of a refusal. `cure` is the rule that would allow it, and may be empty. */

@@ -24,8 +24,7 @@ typedef struct {
     Buf filled; /* the body, if a login has changed it */
 
     bool scrubs; /* a secret goes to this host, or its cookies are kept */
-    Needles needles;
-    uint64_t needles_as_of;
+
     Echo echo;
 
     FiberGroup uploader;
@@ -39,27 +38,30 @@ static void trip_free(Trip *trip) {
     fiber_group_stop(&trip->uploader);
     echo_free(&trip->echo);
     buf_free(&trip->filled);
-    needles_free(&trip->needles);
+    trip->exchange->flow->needle_users--;
     carrier_close(&trip->carrier);
     http_head_free(&trip->sent);
     http_head_free(&trip->response);
 }
 
-static void update_needles(Trip *trip) {
-    const Flow *flow = trip->exchange->flow;
+/* A secret that has gone is still looked for until no response that might echo it is under way. */
+static void update_needles(Flow *flow) {
     const Gateway *gateway = flow->gateway;
     uint64_t changes = gateway->credentials.changes + gateway->cookies.jar.changes;
-    if (trip->needles_as_of != changes) {
-        credentials_add_needles(&gateway->credentials, &flow->host, &trip->needles);
-        cookies_add_needles(&gateway->cookies, &flow->host, &trip->needles);
-    }
-    trip->needles_as_of = changes;
+    if (flow->needles_as_of == changes)
+        return;
+    if (flow->needle_users == 0)
+        needles_free(&flow->needles);
+    credentials_add_needles(&gateway->credentials, &flow->host, &flow->needles);
+    cookies_add_needles(&gateway->cookies, &flow->host, &flow->needles);
+    flow->needles_as_of = changes;
 }
 
 /* Once for the request, and again for the response, since a secret may have come in between. */
 static bool decide_on_scrubbing(Trip *trip) {
-    update_needles(trip);
-    return trip->scrubs = trip->needles.count > 0 || trip->exchange->visit.keeper[0];
+    Flow *flow = trip->exchange->flow;
+    update_needles(flow);
+    return trip->scrubs = flow->needles.count > 0 || trip->exchange->visit.keeper[0];
 }
 
 static int read_metered(HttpSource *source, Str *ret, usec_t deadline, Error *err) {
@@ -68,7 +70,7 @@ static int read_metered(HttpSource *source, Str *ret, usec_t deadline, Error *er
     if (TRY(content->read(content, ret, deadline, err)) == 0)
         return 0;
     if (trip->scrubs)
-        update_needles(trip);
+        update_needles(trip->exchange->flow);
     TRY(budget_spend(trip->exchange->flow->gateway, BUDGET_DOWNLOAD, ret->len, err));
     trip->exchange->down += ret->len;
     return 1;
@@ -79,15 +81,17 @@ static int record_request(Exchange *exchange, const Choice *choice, size_t cooki
     strv_free(&exchange->secrets);
     for (size_t i = 0; i < choice->count && !choice->is_withheld; i++) {
         STRV_ADD(&exchange->secrets, choice->items[i].credential->name);
-        buf_printf(&names, "%s%s", i ? "," : "", choice->items[i].credential->name);
+        buf_append(&names, i ? STR(",") : STR(""));
+        buf_append(&names, str_from(choice->items[i].credential->name));
     }
-    json_t *fields = json_pack("{ss}", "verdict", "allow");
-    json_object_update(fields, exchange->decision);
+    AuditRecord record = exchange_begin_record(exchange, "request");
+    audit_record_text(&record, "verdict", STR("allow"));
+    audit_record_fields(&record, json_incref(exchange->decision));
     if (buf_len(&names))
-        json_object_set_new(fields, "secret", json_string(buf_cstr(&names)));
+        audit_record_text(&record, "secret", buf_str(&names));
     if (cookies > 0)
-        json_object_set_new(fields, "cookies", json_integer((json_int_t)cookies));
-    return exchange_record(exchange, "request", fields, err);
+        audit_record_number(&record, "cookies", cookies);
+    return flow_write_record(exchange->flow, &record, err);
 }
 
 /* The credentials are got before dialling too, so that an upstream sees nothing of a request that lacks them.
@@ -216,6 +220,7 @@ static int download(Trip *trip, Error *err) {
         TRY(start_scrubbing(trip, &start, err));
 
     exchange->status = response->status;
+    guest->piece_follows = buf_len(&start) > 0;
     TRY(client_gone(guest->type->send_head(guest, response), err));
     HttpSource *content = scrubs ? &trip->echo.content : &trip->metered;
     Str piece = buf_str(&start);
@@ -264,8 +269,11 @@ int exchange_forward(Exchange *exchange, Error *err) {
     exchange->began = clock_now();
     TRY(budget_begin(exchange->flow->gateway, http_head_size(request) + request->length, err));
     for (unsigned attempt = 1;; attempt++) {
-        _cleanup_(trip_free) Trip trip = {
-            .metered = {read_metered}, .exchange = exchange, .echo.scrubber.needles = &trip.needles};
+        update_needles(exchange->flow);
+        exchange->flow->needle_users++;
+        _cleanup_(trip_free) Trip trip = {.metered = {read_metered},
+                                          .exchange = exchange,
+                                          .echo.scrubber.needles = &exchange->flow->needles};
         int r = travel(&trip, err);
 
         /* A server may close a kept connection just as a request sets out. */

@@ -82,7 +82,7 @@ static int configure(void *context, Message *request, Message *reply, Error *err
     TRY(names_open(request->fds[NAMES], err));
     TRY(budget_open(gateway, request->fds[SPENT], err));
     TRY(set_policy(gateway, request, reply, err));
-    replace_fd(&gateway->audit, &request->fds[AUDIT]);
+    replace_fd(&gateway->journal.fd, &request->fds[AUDIT]);
     replace_fd(&gateway->names, &request->fds[NAMES]);
     replace_fd(&gateway->cookies.file, &request->fds[COOKIES]);
     replace_link(&gateway->dialer, fd_take(&request->fds[DIALER]), &dialer_protocol, gateway);
@@ -140,8 +140,11 @@ static void serve_guest(void *argument) {
 }
 
 int gateway_main(Error *err) {
-    Gateway gateway = {
-        .audit = -1, .names = -1, .cookies.file = -1, .noise = NOISE_PACE, .stream_vacancies = MAX_STREAMS};
+    Gateway gateway = {.journal.fd = -1,
+                       .names = -1,
+                       .cookies.file = -1,
+                       .noise = NOISE_PACE,
+                       .stream_vacancies = MAX_STREAMS};
     _group_ FiberGroup guest = {}, servers = {};
     fiber_spawn(&guest, serve_guest, &gateway);
     role_ready();

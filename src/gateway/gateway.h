@@ -9,6 +9,7 @@
 
 #include "base/pace.h"
 #include "gateway/cookies.h"
+#include "gateway/journal.h"
 #include "gateway/passage.h"
 #include "gateway/tls.h"
 #include "policy/verdict.h"
@@ -21,7 +22,8 @@ typedef struct {
     Cookies cookies;
     bool has_credentials; /* the vault that is connected now has said what they are */
     bool is_configured;   /* by the server that is connected now */
-    int audit, names, server_fd;
+    Journal journal;
+    int names, server_fd;
     Spending *spent;
     Pace noise; /* lookups and refusals, which cost a guest nothing and the host a record */
     Rpc *server, *vault, *dialer;

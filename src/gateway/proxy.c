@@ -47,6 +47,7 @@ static int take_tls_off(Flow *flow, Error *err) {
         }
         TRY(r);
     }
+    conn_expect_traffic(guest);
     Str preface = STR(HTTP2_PREFACE);
     while (buf_len(&guest->in) < preface.len &&
            str_equal(buf_str(&guest->in), str_head(preface, buf_len(&guest->in))))

@@ -28,9 +28,11 @@ static int take_origin_form(HttpHead *request, Dialled dialled, Error *err) {
 
 static void put_host_first(HttpHead *request, Dialled dialled) {
     _buf_ Buf authority = {};
-    buf_printf(&authority, "%s", dialled.host->name);
-    if (dialled.port != (dialled.is_tls ? 443 : 80))
-        buf_printf(&authority, ":%u", dialled.port);
+    buf_append(&authority, str_from(dialled.host->name));
+    if (dialled.port != (dialled.is_tls ? 443 : 80)) {
+        buf_append(&authority, STR(":"));
+        buf_put_decimal(&authority, dialled.port);
+    }
     http_set_field(request, STR("Host"), http_keep(request, buf_str(&authority)));
     HttpField host = request->fields[request->n_fields - 1];
     memmove(request->fields + 1, request->fields, (request->n_fields - 1) * sizeof(HttpField));

@@ -11,6 +11,12 @@ enum {
     MAX_DATAGRAM = 1232
 };
 
+static int record_lookup(Gateway *gateway, const Host *host) {
+    AuditRecord record = audit_record_begin("lookup");
+    audit_record_text(&record, "host", str_from(host->name));
+    return journal_write(&gateway->journal, &record);
+}
+
 static int answer(Gateway *gateway, Str message, Buf *out) {
     DnsQuery query;
     Address address;
@@ -18,9 +24,8 @@ static int answer(Gateway *gateway, Str message, Buf *out) {
     TRY(dns_parse_query(message, &query));
 
     bool has_address = query.code == DNS_OK && query.wants_ipv4;
-    if (has_address &&
-        (audit_append(gateway->audit, "lookup", json_pack("{ss}", "host", query.host.name)) < 0 ||
-         names_assign(gateway->names, &query.host, &address) < 0)) {
+    if (has_address && (record_lookup(gateway, &query.host) < 0 ||
+                        names_assign(gateway->names, &query.host, &address) < 0)) {
         query.code = DNS_SERVER_FAILURE;
         has_address = false;
     }

@@ -1,29 +1,19 @@
-/* Replacing secrets in a stream of bytes, with no I/O.
- *
- * Each character of a secret may come plain, percent-encoded or escaped as in JSON or HTML, in any mix. Only
- * bytes that could begin a secret are held back. */
+/* Replacing secrets in a stream of bytes, with no I/O. Only bytes that could begin a secret are held back. */
 #pragma once
 
 #include "base/buf.h"
+#include "gateway/needles.h"
 
+/* How far into a text the matches before it reach: all of them, and those that are not doubtful. */
 typedef struct {
-    char *secret, *stand_in;
-} Needle;
-
-typedef struct {
-    Needle *needles;
-    size_t count;
-    size_t reach;                 /* the most bytes that one can take, fully escaped */
-    uint8_t pairs[256 * 256 / 8]; /* a bit for each two bytes that might begin a needle */
-} Needles;
-
-void needles_add(Needles *needles, Str secret, Str stand_in);
-void needles_free(Needles *needles);
+    size_t replaced, certain;
+} Overhang;
 
 typedef struct {
     const Needles *needles;
     bool keeps_length; /* cuts or pads each stand-in, for content whose length has been stated */
     Buf held;
+    Overhang overhang; /* into that */
     uint64_t replaced;
 } Scrubber;
 

@@ -58,6 +58,7 @@ static int connect_anew(Flow *flow, bool needs_http1, Upstream **ret, Error *err
         upstream_close(upstream);
         return r;
     }
+    conn_expect_traffic(&upstream->conn);
     if (upstream->conn.tls ? tls_speaks_http2(upstream->conn.tls) : flow->upstreams.is_cleartext_http2)
         upstream->http2 = http2_connect(&upstream->conn);
     flow->upstreams.speaks_http1 = !upstream->http2;

@@ -80,8 +80,8 @@ static bool rewrite_parts(Rewriting *rewriting, Str body) {
     _buf_ Buf delimiter = {};
     RandomHex fresh = random_hex(16);
     Str boundary = str_trim(rewriting->parameters), name, value;
- bool is_found = false, may_be_pairs = false;
- if (!str_strip_prefix(&boundary, STR("boundary=")))
+    bool is_found = false, may_be_pairs = false;
+    if (!str_strip_prefix(&boundary, STR("boundary=")))
         return false;
     buf_append(&delimiter, STR("\r\n--"));
     buf_append(&delimiter, boundary);

@@ -10,12 +10,17 @@ bool http_is_token(Str text) {
 }
 
 /* Servers in the style of CGI take "_" for "-". */
+static char fold(char c) {
+    return to_lower((char)(c == '_' ? '-' : c));
+}
+
 bool http_is_same_name(Str a, Str b) {
-    for (size_t i = 0; i < a.len && a.len == b.len; i++)
-        if (to_lower(a.ptr[i]) != to_lower(b.ptr[i]) &&
-            !(str_has(STR("-_"), a.ptr[i]) && str_has(STR("-_"), b.ptr[i])))
+    if (a.len != b.len)
+        return false;
+    for (size_t i = 0; i < a.len; i++)
+        if (fold(a.ptr[i]) != fold(b.ptr[i]))
             return false;
-    return a.len == b.len;
+    return true;
 }
 
 Str http_field(const HttpHead *head, Str name) {
@@ -101,12 +106,11 @@ bool http_list_paths(const HttpHead *request, Strv *out) {
 }
 
 bool http_is_hop_by_hop(Str name) {
-    static const char *const names[] = {
-        "Connection", "Content-Length",    "Keep-Alive", "Proxy-Authorization", "Proxy-Connection",
-        "TE",         "Transfer-Encoding", "Upgrade",
-    };
+    static const Str names[] = {STR("Connection"),          STR("Content-Length"),   STR("Keep-Alive"),
+                                STR("Proxy-Authorization"), STR("Proxy-Connection"), STR("TE"),
+                                STR("Transfer-Encoding"),   STR("Upgrade")};
     FOR_EACH(known, names)
-        if (http_is_same_name(name, str_from(*known)))
+        if (http_is_same_name(name, *known))
             return true;
     return false;
 }
@@ -180,7 +184,9 @@ static void write_pair(Buf *out, Str first, Str between, Str second, Str end) {
 
 void http_write_head(Buf *out, const HttpHead *head) {
     if (head->status) {
-        buf_printf(out, "HTTP/1.1 %u ", head->status);
+        buf_append(out, STR("HTTP/1.1 "));
+        buf_put_decimal(out, head->status);
+        buf_append(out, STR(" "));
         buf_append(out, head->reason.ptr ? head->reason : http_reason(head->status));
         buf_append(out, STR("\r\n"));
     } else {
@@ -189,10 +195,13 @@ void http_write_head(Buf *out, const HttpHead *head) {
     for (size_t i = 0; i < head->n_fields; i++)
         write_pair(out, head->fields[i].name, STR(": "), head->fields[i].value, STR("\r\n"));
 
-    if (head->framing == HTTP_CHUNKED)
+    if (head->framing == HTTP_CHUNKED) {
         buf_append(out, STR("Transfer-Encoding: chunked\r\n"));
-    else if (head->framing == HTTP_SIZED || head->has_length)
-        buf_printf(out, "Content-Length: %" PRIu64 "\r\n", head->length);
+    } else if (head->framing == HTTP_SIZED || head->has_length) {
+        buf_append(out, STR("Content-Length: "));
+        buf_put_decimal(out, head->length);
+        buf_append(out, STR("\r\n"));
+    }
     buf_append(out, STR("\r\n"));
 }
 

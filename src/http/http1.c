@@ -28,7 +28,10 @@ static int send_head(HttpStream *stream, HttpHead *head) {
         self->method = head->method;
     self->outgoing = head->framing;
     self->unsent = head->framing == HTTP_SIZED ? head->length : 0;
-    return http_send_head(self->conn, head, after(HTTP_STALL));
+    if (!stream->piece_follows)
+        return http_send_head(self->conn, head, after(HTTP_STALL));
+    http_write_head(&self->held_head, head);
+    return 0;
 }
 
 /* Bytes beyond the announced length would be read as the next message. */
@@ -39,7 +42,12 @@ static int send_piece(HttpStream *stream, Str data) {
             return -EMSGSIZE;
         self->unsent -= data.len;
     }
-    return http_send_piece(self->conn, self->outgoing, data, after(HTTP_STALL));
+    if (buf_len(&self->held_head) == 0)
+        return http_send_piece(self->conn, self->outgoing, data, after(HTTP_STALL));
+    http_body_encode(&self->held_head, self->outgoing, data);
+    int r = conn_write(self->conn, buf_str(&self->held_head), after(HTTP_STALL));
+    buf_free(&self->held_head);
+    return r;
 }
 
 static int send_end(HttpStream *stream, Str trailers) {
@@ -93,5 +101,6 @@ bool http1_is_reusable(const Http1Stream *stream) {
 
 void http1_free(Http1Stream *stream) {
     http_body_free(&stream->incoming);
+    buf_free(&stream->held_head);
     buf_free(&stream->stream.trailers);
 }

@@ -10,6 +10,7 @@ typedef struct {
     Str method;
     HttpBody incoming;
     HttpFraming outgoing;
+    Buf held_head;
     uint64_t unsent; /* of a length that has been announced */
     bool is_http10, keep_alive, has_head, has_sent_all;
 } Http1Stream;

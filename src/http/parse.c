@@ -6,8 +6,8 @@
 #define malformed(err, ...) fail((err), -EBADMSG, __VA_ARGS__)
 
 static bool is_field_text(Str text) {
-    for (size_t i = 0; i < text.len; i++)
-        if (text.ptr[i] != '\t' && str_has_control((Str){&text.ptr[i], 1}))
+    for (Str part; str_next(&text, '\t', &part);)
+        if (str_has_control(part))
             return false;
     return true;
 }

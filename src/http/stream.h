@@ -42,7 +42,8 @@ typedef struct {
 struct HttpStream {
     HttpSource content; /* that the peer sends */
     const HttpStreamType *type;
-    Buf trailers; /* one to a line, once the content has ended */
+    Buf trailers;       /* one to a line, once the content has ended */
+    bool piece_follows; /* the next head at once, so that may wait and go with it */
 };
 
 /* A whole response. Sets the length in `head`. */

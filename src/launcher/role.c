@@ -19,6 +19,9 @@ static int become(const RoleStart *start, int ready, Error *err) {
     /* Nothing else of the caller's environment, which may hold secrets, reaches a role. */
     strv_addf(&environment, "AIRLOCK_HOME=%s", home_path());
 
+    /* Requests are served in batches, which would overflow the default of 7 freed blocks of each size. */
+    STRV_ADD(&environment, "GLIBC_TUNABLES=glibc.malloc.tcache_count=128");
+
     int fds[ROLE_FD_LISTENER + COUNT(start->fds)] = {-1, -1, start->log, ready};
     memcpy(&fds[ROLE_FD_LISTENER], start->fds, sizeof(start->fds));
     signals_reset();

@@ -117,15 +117,15 @@ int pattern_parse(Str text, HostPattern *ret, Error *err) {
 PatternText pattern_format(const HostPattern *pattern) {
     PatternText result;
     const AddressRange *range = &pattern->range;
-    if (pattern->kind != PATTERN_RANGE)
-        snprintf(result.text, sizeof(result.text), "%s%s",
-                 pattern->kind == PATTERN_ANY          ? "*"
-                 : pattern->kind == PATTERN_SUBDOMAINS ? "*."
-                                                       : "",
-                 pattern->host.name);
-    else
+    if (pattern->kind != PATTERN_RANGE) {
+        const char *wildcard = pattern->kind == PATTERN_ANY          ? "*"
+                               : pattern->kind == PATTERN_SUBDOMAINS ? "*."
+                                                                     : "";
+        stpcpy(stpcpy(result.text, wildcard), pattern->host.name);
+    } else {
         snprintf(result.text, sizeof(result.text), range->bits == 128 ? "%s" : "%s/%u",
                  address_format(&range->base).text, range->bits - (address_is_ipv4(&range->base) ? 96 : 0));
+    }
     return result;
 }
 

@@ -113,7 +113,8 @@ static void add_pair(Buf *list, Str pair) {
 static bool runs_on(const Cookie *cookie) {
     Str value = str_from(cookie->value);
     if (!str_strip_prefix(&value, STR("\"")))
-        return strpbrk(cookie->name, "\"\\") || str_strip_suffix(&value, STR("\\")) || memmem(value.ptr, value.len, "=\"", 2);
+        return strpbrk(cookie->name, "\"\\") || str_strip_suffix(&value, STR("\\")) ||
+               memmem(value.ptr, value.len, "=\"", 2);
     size_t at = 0;
     while (at < value.len && value.ptr[at] != '"')
         at += value.ptr[at] == '\\' ? 2 : 1;

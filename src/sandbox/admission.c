@@ -112,12 +112,17 @@ static int check_host(const Fleet *fleet, const VmSize *size, Allowance wanted, 
     return 0;
 }
 
-int admission_check(const Fleet *fleet, const SandboxSpec *spec, size_t count, Error *err) {
-    Allowance wanted = {};
+static Allowance share_of_new(const VmSize *size, size_t count) {
+    Allowance share = {};
     while (count-- > 0) {
-        add(&wanted, share_at_rest(&spec->size));
-        add(&wanted, share_of_vmm(&spec->size));
+        add(&share, share_at_rest(size));
+        add(&share, share_of_vmm(size));
     }
+    return share;
+}
+
+int admission_check(const Fleet *fleet, const SandboxSpec *spec, size_t count, Error *err) {
+    Allowance wanted = share_of_new(&spec->size, count);
     TRY(check_tenant(fleet, spec->tenant, wanted, err));
     return check_host(fleet, &spec->size, wanted, err);
 }
@@ -131,6 +136,16 @@ int admission_to_wake(Sandbox *sandbox, Error *err) {
     }
     sandbox->is_waking = true;
     return 0;
+}
+
+bool admission_for_spares(const Fleet *fleet, const VmSize *size, size_t more) {
+    Allowance wanted = share_of_new(size, more);
+    const Sandbox *spare;
+    TAILQ_FOREACH(spare, &fleet->spares, link)
+        add(&wanted, share_of_new(&spare->spec.size, 1));
+    /* More than one spare takes, so that none is added only to be removed. */
+    VmSize headroom = {.memory = size->memory + more * MEMORY_RESERVE};
+    return check_host(fleet, &headroom, wanted, NULL) == 0;
 }
 
 int admission_to_store(const Fleet *fleet, const char *tenant, Error *err) {

@@ -12,3 +12,6 @@ int admission_to_wake(Sandbox *sandbox, Error *err);
 
 /* For a save or a template, whose size is not known beforehand. */
 int admission_to_store(const Fleet *fleet, const char *tenant, Error *err);
+
+/* For the pool to keep its spares, and that many more of `size`. No sandbox is refused for their sake. */
+bool admission_for_spares(const Fleet *fleet, const VmSize *size, size_t more);

@@ -11,8 +11,7 @@
 
 #define BOOT_TIMEOUT (10 * MINUTE)
 
-/* One command, so that clones find in memory what every command needs. Its result does not matter. */
-static void rehearse(Channel *channel, const char *user) {
+void rehearse_command(Channel *channel, const char *user) {
     _buf_ Buf fields = {};
     _call_ Call call = {};
     MuxMessage message = {};
@@ -42,7 +41,7 @@ static int boot_and_save(const Boot *boot, Machine *machine, const int files[VM_
     TRY(channel_wait_established(&machine->channel, after(BOOT_TIMEOUT), err));
     if (boot->settings) {
         TRY(give_trust(&machine->channel, 0, err));
-        rehearse(&machine->channel, json_text(boot->settings, "user"));
+        rehearse_command(&machine->channel, json_text(boot->settings, "user"));
         TRY(service_bring_up(&machine->channel, boot->settings, err));
     }
     /* Any answer shows that the agent has let go of what came before. */

@@ -18,3 +18,6 @@ int boot_into(const Boot *boot, const Folder *draft, Error *err);
 
 /* Makes the guest trust the gateway's CA. `flags` are those of REQ_TRUST. */
 int give_trust(Channel *channel, uint64_t flags, Error *err);
+
+/* Runs a command that does nothing, so that the next one finds in memory what every command needs. */
+void rehearse_command(Channel *channel, const char *user);

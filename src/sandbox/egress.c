@@ -41,15 +41,22 @@ static void on_gateway_lost(void *sandbox) {
     cond_broadcast(&((Sandbox *)sandbox)->egress.changed);
 }
 
+/* Returns a socket. The launcher starts the gateway if it is not running. */
+static int open_gateway(const Sandbox *sandbox, Error *err) {
+    _message_ Message reply = {};
+    TRY(launcher_call("gateway.open", &(Message){.body = json_pack("{ss}", "id", sandbox_id(sandbox))},
+                      &reply, err));
+    return message_take_fd(&reply, 0);
+}
+
 static int connect_gateway(Sandbox *sandbox, Rpc **ret, Error *err) {
     static const RpcMethod methods[] = {{"ask", approval_await}, {"withdraw", approval_withdraw}, {}};
     static const RpcProtocol protocol = {"the gateway", methods, APPROVAL_MAX_MESSAGE, .is_gateway = true,
                                          .on_close = on_gateway_lost};
     const char *id = sandbox_id(sandbox);
 
-    _message_ Message reply = {}, request = {};
-    TRY(launcher_call("gateway.open", &(Message){.body = json_pack("{ss}", "id", id)}, &reply, err));
-    *ret = rpc_new(TRY(message_take_fd(&reply, 0)), &protocol, sandbox);
+    _message_ Message request = {};
+    *ret = rpc_new(TRY(open_gateway(sandbox, err)), &protocol, sandbox);
 
     message_add_fd(&request, TRY(audit_log_open(id, err)));
     message_add_fd(&request, TRY(part_open(&sandbox->folder, PART_NAMES, err)));
@@ -108,9 +115,18 @@ static void attend(void *sandbox) {
     } while (fiber_sleep(pause) == 0);
 }
 
+static void start_unconfigured(void *argument) {
+    Sandbox *spare = argument;
+    Egress *egress = &spare->egress;
+    _close_ int link = open_gateway(spare, &egress->why);
+    egress->result = MIN(link, 0);
+    egress->tried = true;
+    cond_broadcast(&egress->changed);
+}
+
 void egress_start(Sandbox *sandbox) {
     sandbox->egress.tried = false;
-    fiber_spawn(&sandbox->egress.fiber, attend, sandbox);
+    fiber_spawn(&sandbox->egress.fiber, sandbox->pool ? start_unconfigured : attend, sandbox);
 }
 
 int egress_await(Egress *egress, Error *err) {

@@ -16,6 +16,7 @@ typedef struct {
     Cond changed;
 } Egress;
 
+/* A spare's gateway is only started. */
 void egress_start(Sandbox *sandbox);
 
 /* Until the gateway has first been configured, or has failed to be. */

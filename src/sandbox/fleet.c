@@ -8,6 +8,7 @@
 #include "sandbox/ledger.h"
 #include "sandbox/owner.h"
 #include "sandbox/peers.h"
+#include "sandbox/pool.h"
 #include "sandbox/terms.h"
 #include "store/audit_log.h"
 #include "store/sandboxes.h"
@@ -19,25 +20,26 @@ int fleet_open(Fleet *fleet, const Config *config, const VmmDriver *driver, Erro
     *fleet = (Fleet){.config = config, .driver = driver};
     events_init(&fleet->events);
     TAILQ_INIT(&fleet->sandboxes);
+    TAILQ_INIT(&fleet->spares);
     return database_open(HOME_DATABASE, &fleet->database, err);
 }
 
-static Sandbox *new_sandbox(Fleet *fleet, const char *id, SandboxSpec *spec) {
-    Sandbox *sandbox = NEW(Sandbox);
-    *sandbox =
-        (Sandbox){.fleet = fleet, .spec = *spec, .audit = -1, .lease_deadline = NEVER, .references = 1};
-    machine_init(&sandbox->machine, id, spec->driver, spec->size);
-    TAILQ_INIT(&sandbox->operations);
-    sandbox->folder = sandbox_folder(sandbox_id(sandbox));
-    sandbox->last_active = clock_wall();
-    sandbox->next_checkpoint = after(spec->checkpoint_every);
-    *spec = (SandboxSpec){};
-    return sandbox;
+static int compare_age(const Sandbox *a, const Sandbox *b) {
+    return strcmp(a->spec.created, b->spec.created) ?: strcmp(sandbox_id(a), sandbox_id(b));
 }
 
 static void give_owner(Sandbox *sandbox) {
     Fleet *fleet = sandbox->fleet;
-    TAILQ_INSERT_TAIL(&fleet->sandboxes, sandbox, link);
+    Sandbox *older = TAILQ_LAST(&fleet->sandboxes, Sandboxes);
+    while (older && compare_age(older, sandbox) > 0)
+        older = TAILQ_PREV(older, Sandboxes, link);
+    if (older)
+        TAILQ_INSERT_AFTER(&fleet->sandboxes, older, sandbox, link);
+    else
+        TAILQ_INSERT_HEAD(&fleet->sandboxes, sandbox, link);
+
+    sandbox->last_active = clock_wall();
+    sandbox->next_checkpoint = after(sandbox->spec.checkpoint_every);
     fiber_spawn(&fleet->owners, sandbox_own, sandbox_ref(sandbox));
 }
 
@@ -49,7 +51,7 @@ void fleet_drop(Fleet *fleet, Sandbox *sandbox) {
 static int adopt_one(Fleet *fleet, const json_t *row, Error *err) {
     SandboxSpec spec;
     TRY(spec_from_json(json_object_get(row, "spec"), &spec, err));
-    _sandbox_ Sandbox *sandbox = new_sandbox(fleet, json_text(row, "id"), &spec);
+    _sandbox_ Sandbox *sandbox = sandbox_new(fleet, json_text(row, "id"), &spec);
     while (sandbox->state < SANDBOX_REMOVING &&
            !streq(sandbox_state_name(sandbox->state), json_text(row, "state")))
         sandbox->state++;
@@ -100,6 +102,7 @@ int fleet_adopt(Fleet *fleet, Error *err) {
     fiber_spawn(&fleet->keepers, ledger_expire, fleet);
     if (sweep(rows, err) < 0)
         log_line("cannot clear away what an earlier server left: %s", err->message);
+    fiber_spawn(&fleet->keepers, pool_keep, fleet); /* only now, or the sweep would take its spares */
     return 0;
 }
 
@@ -165,18 +168,35 @@ static int admit(Fleet *fleet, const SandboxSpec *spec, Error *err) {
     return admission_check(fleet, spec, 1, err);
 }
 
+/* A spare keeps only what it knows of its VMM. */
+static void give_spec(Sandbox *spare, SandboxSpec *spec) {
+    json_object_set(spec->json, "platform", json_object_get(spare->spec.json, "platform"));
+    spec_free(&spare->spec);
+    spare->spec = *spec;
+    *spec = (SandboxSpec){};
+}
+
 int fleet_create(Fleet *fleet, SandboxSpec *spec, Sandbox **ret, Error *err) {
     TRY(admit(fleet, spec, err));
-    _sandbox_ Sandbox *sandbox = new_sandbox(fleet, NULL, spec);
+    Sandbox *sandbox = pool_take(fleet, spec);
+    if (sandbox)
+        give_spec(sandbox, spec);
+    else
+        sandbox = sandbox_new(fleet, NULL, spec);
     const char *id = sandbox_id(sandbox);
-    TRY(store_add_sandbox(fleet->database, id, sandbox->spec.tenant, sandbox->spec.name,
-                          sandbox_state_name(SANDBOX_STARTING), sandbox->spec.json, err));
+    int r = store_add_sandbox(fleet->database, id, sandbox->spec.tenant, sandbox->spec.name,
+                              sandbox_state_name(SANDBOX_STARTING), sandbox->spec.json, err);
+    if (r < 0) {
+        (sandbox->pool ? pool_abandon : sandbox_unref)(sandbox);
+        return r;
+    }
+    sandbox->pool = NULL;
     sandbox->audit = audit_log_open(id, &sandbox->reason);
     sandbox->result = MIN(sandbox->audit, 0);
     sandbox->doomed = sandbox->result < 0;
     terms_record(sandbox, NULL, NULL, NULL);
     sandbox_announce(sandbox);
     give_owner(sandbox);
-    *ret = TAKE(sandbox);
+    *ret = sandbox;
     return 0;
 }

@@ -9,8 +9,9 @@ struct Fleet {
     sqlite3 *database;
     const Config *config;
     Events events;
-    const VmmDriver *driver;         /* for new sandboxes */
-    TAILQ_HEAD(, Sandbox) sandboxes; /* oldest first */
+    const VmmDriver *driver;                  /* for new sandboxes */
+    TAILQ_HEAD(Sandboxes, Sandbox) sandboxes; /* by the time of creation, and then by id */
+    struct Sandboxes spares;                  /* see pool.h */
     FiberGroup owners, keepers;
     bool stopping;
     Cond changed;

@@ -136,6 +136,15 @@ int sandbox_launch(Sandbox *sandbox, int state, uint64_t news, Error *err) {
     return fd_wait(machine->vm.process, POLLIN, 0) == 0 ? machine_explain(machine, -EIO, err) : 0;
 }
 
+int sandbox_bind(Sandbox *sandbox, Error *err) {
+    Machine *machine = &sandbox->machine;
+    egress_stop(&sandbox->egress);
+    egress_start(sandbox);
+    if (sandbox->spec.disk_rate)
+        TRY(machine->driver->limit_disk(&machine->vm, sandbox->spec.disk_rate, err));
+    return egress_await(&sandbox->egress, err);
+}
+
 /* Only the launcher's word that the VMM has gone counts; any other trouble will pass. */
 int sandbox_take_over(Sandbox *sandbox, Error *err) {
     for (int r; (r = machine_adopt(&sandbox->machine, err)) < 0;)

@@ -8,6 +8,9 @@
  * other is left frozen. -ENOEXEC if the VMM refuses it. */
 int sandbox_launch(Sandbox *sandbox, int state, uint64_t news, Error *err);
 
+/* Gives one that was a spare its limits, and its gateway the policy. */
+int sandbox_bind(Sandbox *sandbox, Error *err);
+
 /* Takes over the VMM that an earlier server launched, as if it were frozen. -ESRCH if it has gone. */
 int sandbox_take_over(Sandbox *sandbox, Error *err);
 

@@ -10,6 +10,8 @@
 
 #include "store/audit_chain.h"
 
+#include "base/alloc.h"
+#include "sandbox/browser.h"
 #include "store/sandboxes.h"
 #include "wire/audit.h"
 
@@ -30,6 +32,17 @@ static const struct {
 
 const char *sandbox_state_name(SandboxState state) {
     return states[state].name;
+}
+
+Sandbox *sandbox_new(Fleet *fleet, const char *id, SandboxSpec *spec) {
+    Sandbox *sandbox = NEW(Sandbox);
+    *sandbox =
+        (Sandbox){.fleet = fleet, .spec = *spec, .audit = -1, .lease_deadline = NEVER, .references = 1};
+    machine_init(&sandbox->machine, id, spec->driver, spec->size);
+    TAILQ_INIT(&sandbox->operations);
+    sandbox->folder = sandbox_folder(sandbox_id(sandbox));
+    *spec = (SandboxSpec){};
+    return sandbox;
 }
 
 Sandbox *sandbox_ref(Sandbox *sandbox) {
@@ -90,6 +103,7 @@ void sandbox_end(Sandbox *sandbox, const Error *why) {
     sandbox->reason = *why;
     channel_stop(&sandbox->machine.channel, why->message);
     cond_broadcast(&sandbox->changed);
+    cond_broadcast(&sandbox->fleet->changed);
 }
 
 int sandbox_await_start(Sandbox *sandbox, Error *err) {
@@ -166,5 +180,6 @@ json_t *sandbox_describe(const Sandbox *sandbox) {
     FOR_EACH(key, as_stored)
         json_object_set(description, *key, json_object_get(spec->json, *key));
     json_object_set(description, "policy", json_object_get(spec_terms(spec), "policy"));
+    json_object_set_new(description, "browser", json_boolean(browser_is_present(spec)));
     return description;
 }

@@ -1,6 +1,7 @@
 /* A sandbox: its state, and what everyone may do with it. owner.h has the fiber that changes it. */
 #pragma once
 
+#include "config/config.h"
 #include "sandbox/egress.h"
 #include "sandbox/machine.h"
 #include "sandbox/spec.h"
@@ -33,7 +34,9 @@ struct Sandbox {
     Fleet *fleet;
     SandboxSpec spec;
     Folder folder;
-    Folder origin; /* that a fork or a builder starts from */
+    Folder origin;          /* that a fork or a builder starts from */
+    const PoolConfig *pool; /* while it is a spare */
+    bool is_common;         /* then, whether any tenant may have it */
     Machine machine;
     Egress egress;
     LIST_HEAD(, Approval) approvals;
@@ -82,6 +85,8 @@ static inline bool sandbox_is_live(const Sandbox *sandbox) {
     return sandbox->state == SANDBOX_RUNNING || sandbox->state == SANDBOX_PAUSED;
 }
 
+/* Takes over `spec`. With no `id`, it gets a new one. */
+Sandbox *sandbox_new(Fleet *fleet, const char *id, SandboxSpec *spec);
 Sandbox *sandbox_ref(Sandbox *sandbox);
 void sandbox_unref(Sandbox *sandbox);
 DEFINE_CLEANUP(Sandbox *, sandbox_unref)

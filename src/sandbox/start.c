@@ -1,6 +1,7 @@
 #include "sandbox/start.h"
 
 #include "base/fs.h"
+#include "sandbox/boot.h"
 #include "sandbox/run.h"
 #include "sandbox/sleep.h"
 #include "sandbox/warm.h"
@@ -61,10 +62,23 @@ static int launch_template(Sandbox *sandbox, Error *err) {
     return -EIO;
 }
 
-int sandbox_start(Sandbox *sandbox, void *unused, Error *err) {
-    TRY(sandbox->origin.path[0] ? launch_origin(sandbox, err) : launch_template(sandbox, err));
+static int let_run(Sandbox *sandbox, Error *err) {
     TRY(sandbox_thaw(sandbox, err));
-    TRY(sandbox_await_greeting(sandbox, err));
+    return sandbox_await_greeting(sandbox, err);
+}
+
+int sandbox_start_as_spare(Sandbox *spare, Error *err) {
+    TRY(launch_template(spare, err));
+    TRY(let_run(spare, err));
+    rehearse_command(&spare->machine.channel, spare->spec.user);
+    return 0;
+}
+
+int sandbox_start(Sandbox *sandbox, void *unused, Error *err) {
+    TRY(sandbox->has_jail         ? sandbox_bind(sandbox, err)
+        : sandbox->origin.path[0] ? launch_origin(sandbox, err)
+                                  : launch_template(sandbox, err));
+    TRY(let_run(sandbox, err));
     sandbox->last_active = clock_wall();
     return sandbox_enter(sandbox, SANDBOX_RUNNING, err);
 }

@@ -5,7 +5,7 @@
 enum {
     MAX_INSTRUCTIONS = 10000,
     MAX_WORD = 1 * MIB,
- MAX_LOOKED_UP = 4 * MAX_WORD,
+    MAX_LOOKED_UP = 4 * MAX_WORD,
     MAX_NESTING = 16,
 };
 
@@ -119,8 +119,8 @@ typedef struct {
     char escape;
     const json_t *variables;
     unsigned depth;
- Error *err;
- size_t looked_up; /* bytes of values, used or not */
+    Error *err;
+    size_t looked_up; /* bytes of values, used or not */
 } Expansion;
 
 static char take_char(Expansion *expansion) {
@@ -160,8 +160,8 @@ static int expand_variable(Expansion *expansion, Buf *out) {
     expansion->rest = str_skip(expansion->rest, name.len);
     const char *value = json_string_value(json_object_getn(expansion->variables, name.ptr, name.len));
     if ((expansion->looked_up += str_from(value).len) > MAX_LOOKED_UP)
- return fail(expansion->err, -E2BIG, "a word grows beyond 1 MiB; shorten it");
-if (has_braces && !str_strip_prefix(&expansion->rest, STR("}")))
+        return fail(expansion->err, -E2BIG, "a word grows beyond 1 MiB; shorten it");
+    if (has_braces && !str_strip_prefix(&expansion->rest, STR("}")))
         return apply_modifier(expansion, name, value, out);
     buf_append(out, name.len > 0 || has_braces ? str_from(value) : STR("$"));
     return 0;
@@ -190,6 +190,6 @@ static int expand_until(Expansion *expansion, char end, Buf *out) {
 
 int word_expand(Str word, char escape, const json_t *variables, Buf *out, Error *err) {
     Expansion expansion = {word, escape, variables, 0, err};
- TRY(expand_until(&expansion, 0, out));
- return (int)expansion.looked_up;
+    TRY(expand_until(&expansion, 0, out));
+    return (int)expansion.looked_up;
 }

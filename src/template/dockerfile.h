@@ -24,5 +24,6 @@ void dockerfile_free(Dockerfile *file);
 /* Splits at blanks outside quotes, and leaves each word as it is. */
 void words_split(Str text, char escape, Strv *out);
 
-/* Takes away quotes and escapes, and puts in `variables`, a JSON object. Returns how many bytes of them it read. */
+/* Takes away quotes and escapes, and puts in `variables`, a JSON object. Returns how many bytes of them it
+ * read. */
 int word_expand(Str word, char escape, const json_t *variables, Buf *out, Error *err);

@@ -132,6 +132,7 @@ def test_playwright_and_puppeteer_download_and_upload(browser_sandbox, https, tm
         page.wait_for_url("**/inbox")
         assert letter in uploads()[0]
 
+    first_browser = sandbox("pgrep -o chromium")
     script = Path(__file__).parent / "peers/puppeteer.js"
     argv = "node", script, cdp_url(sandbox), site, "/home/user/Downloads/report.bin"
     seen = json.loads(subprocess.check_output(argv, timeout=seconds(PATIENCE)))
@@ -139,6 +140,7 @@ def test_playwright_and_puppeteer_download_and_upload(browser_sandbox, https, tm
     assert report in uploads()[1]
 
     # Puppeteer has closed the browser. The next one starts by itself, and is as quiet as the first.
+    sandbox(f"while [ -e /proc/{int(first_browser)} ]; do sleep 0.5; done")
     assert handshake(sandbox.home, argv[2]).startswith("HTTP/1.1 101")
     assert '"Papers"' in sandbox(f"airlock-browser navigate url={site}")
     assert names_looked_up(sandbox) == {"api.test"}

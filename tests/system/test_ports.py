@@ -141,7 +141,9 @@ def test_no_interim_response_takes_the_close_from_the_final_one(home, sandbox):
     parts = urlsplit(port["url"])
 
     def relay(answer):
-        head = f"GET /{quote(answer)} HTTP/1.1\r\nHost: {parts.netloc}\r\nAirlock-Token: {port['token']}\r\n\r\n"
+        head = (
+            f"GET /{quote(answer)} HTTP/1.1\r\nHost: {parts.netloc}\r\nAirlock-Token: {port['token']}\r\n\r\n"
+        )
         with socket.create_connection(("127.0.0.1", parts.port)) as connection:
             connection.sendall(head.encode())
             return connection.recv(4096)

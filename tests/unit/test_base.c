@@ -7,6 +7,7 @@
 #include "base/fs.h"
 #include "base/json.h"
 #include "base/pace.h"
+#include "base/tls.h"
 #include "base/tool.h"
 #include "base/units.h"
 #include "guest/output.h"
@@ -155,4 +156,28 @@ TEST(a_pace_lets_its_burst_through_and_no_more) {
     for (int i = 0; i < 100; i++)
         passed += pace_try(&pace);
     assert_in_range(passed, 10, 11);
+}
+
+static bool verifies(X509_STORE *store, X509 *certificate) {
+    X509_STORE_CTX *check = X509_STORE_CTX_new();
+    assert_true(X509_STORE_CTX_init(check, store, certificate, NULL));
+    X509_STORE_CTX_set_flags(check, X509_V_FLAG_NO_CHECK_TIME);
+    bool is_trusted = X509_verify_cert(check) == 1;
+    X509_STORE_CTX_free(check);
+    return is_trusted;
+}
+
+TEST(each_root_is_found_when_it_is_needed_and_no_other_is_trusted) {
+    _buf_ Buf bundle = {};
+    assert_ok(read_file(AT_FDCWD, "/etc/ssl/certs/ca-certificates.crt", 16 * MIB, &bundle));
+    const char *second = strstr(buf_cstr(&bundle) + 1, "-----BEGIN");
+    _cleanup_(SSL_CTX_freep) SSL_CTX *context = tls_client_context_new(str_from(second));
+    X509_STORE *store = SSL_CTX_get_cert_store(context);
+    assert_int_equal(sk_X509_OBJECT_num(X509_STORE_get0_objects(store)), 0);
+
+    for (const char *pem = buf_cstr(&bundle); pem; pem = strstr(pem + 1, "-----BEGIN")) {
+        _cleanup_(X509_freep) X509 *root = tls_parse_certificate(str_from(pem));
+        if (X509_self_signed(root, false) == 1)
+            assert_int_equal(verifies(store, root), pem >= second);
+    }
 }

@@ -241,5 +241,6 @@ TEST(no_quotation_opens_around_a_kept_cookie) {
     set(&jar, (Ask){}, "quoted=\"a\\\"b\"; HttpOnly", &fields);
     set(&jar, (Ask){}, "sid=real; HttpOnly", &fields);
     buf_append(&fields, STR("Cookie: z=y\"\r\n"));
-    assert_true(sends(&jar, (Ask){.fields = buf_cstr(&fields)}, "quoted=\"a\\\"b\"; sid=real; lang=\"x; z=y\""));
+    assert_true(
+        sends(&jar, (Ask){.fields = buf_cstr(&fields)}, "quoted=\"a\\\"b\"; sid=real; lang=\"x; z=y\""));
 }

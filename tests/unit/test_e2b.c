@@ -136,7 +136,8 @@ TEST(network_settings_mean_what_they_mean_to_e2b) {
 TEST(the_work_that_ranges_cause_is_bounded) {
     json_auto_t *network = json_pack("{s[], s[]}", "allowOut", "denyOut"), *document = NULL;
     for (unsigned i = 0; i < 512; i++) {
-        json_array_append_new(json_object_get(network, "allowOut"), json_sprintf("203.0.%u.%u", 112 + i / 256, i % 256));
+        json_array_append_new(json_object_get(network, "allowOut"),
+                              json_sprintf("203.0.%u.%u", 112 + i / 256, i % 256));
         json_array_append_new(json_object_get(network, "denyOut"), json_string("203.0.112.0/23"));
     }
     assert_fails(network_to_policy(network, true, NULL, &document, NULL), E2BIG);

@@ -164,6 +164,72 @@ TEST(the_sizes_of_the_pieces_do_not_tell_whether_a_guess_begins_a_secret) {
     assert_int_equal(sizes[0], sizes[1]);
 }
 
+static void scrub_in_pieces(const Needles *needles, Str text, size_t size, Buf *out) {
+    _cleanup_(scrubber_free) Scrubber scrubber = {.needles = needles};
+    for (; text.len > 0; text = str_skip(text, size))
+        scrub_piece(&scrubber, str_head(text, size), out);
+    scrub_end(&scrubber, out);
+}
+
+TEST(a_planted_cookie_neither_uncovers_a_secret_nor_tests_a_guess_at_one) {
+    _cleanup_(needles_free) Needles needles = {};
+    needles_add(&needles, STR("password-1234"), STR("P"));
+    needles_add_doubtful(&needles, STR("session-56789"), STR("S"));
+    static const Str planted[] = {STR("the key is pa"), STR("password-1234 and"), STR("34 and the id"),
+                                  STR("the id is se")};
+    FOR_EACH(guess, planted)
+        needles_add_doubtful(&needles, *guess, STR("G"));
+    for (size_t size = 1; size < 60; size++) {
+        _buf_ Buf out = {};
+        scrub_in_pieces(&needles, STR("the key is password-1234 and the id is session-56789."), size, &out);
+        assert_string_equal(buf_cstr(&out), "the key is P and GS.");
+    }
+}
+
+static void spell_anyhow(Str secret, Buf *out) {
+    size_t rarity = 1 + any_below(40);
+    for (const char *c = secret.ptr; c < secret.ptr + secret.len; c++) {
+        switch (any_below(rarity) ? 4 : any_below(4)) {
+        case 0:
+            buf_printf(out, "%%%02X", *c);
+            break;
+        case 1:
+            buf_printf(out, "\\u%04x", *c);
+            break;
+        case 2:
+            buf_printf(out, is_alnum(*c) ? "%c" : "&#%03d;", *c);
+            break;
+        case 3:
+            buf_printf(out, "%c", *c == ' ' ? '+' : *c);
+            break;
+        default:
+            buf_printf(out, "%c", *c);
+        }
+    }
+}
+
+TEST(the_search_skips_no_spelling_of_any_secret) {
+    FOR_EACH_CASE(5000) {
+        _cleanup_(needles_free) Needles needles = {};
+        _buf_ Buf secret = {}, text = {}, expected = {}, out = {};
+        for (size_t count = 1 + any_below(3); count > 0; count--) {
+            buf_clear(&secret);
+            buf_printf(&secret, "%zu", count);
+            any_text(&secret, 0, 80, "abcXYZ/-_ <\"");
+            buf_append(&secret, STR("="));
+            needles_add(&needles, buf_str(&secret), STR("!"));
+        }
+        any_text(&text, 0, 200, "qrs~.\n");
+        buf_printf(&expected, "%s!", buf_cstr(&text));
+        spell_anyhow(buf_str(&secret), &text);
+        size_t end = buf_len(&text);
+        any_text(&text, 0, 100, "qrs~.\n");
+        buf_append(&expected, str_skip(buf_str(&text), end));
+        scrub_in_pieces(&needles, buf_str(&text), 1 + any_below(500), &out);
+        assert_string_equal(buf_cstr(&out), buf_cstr(&expected));
+    }
+}
+
 static void put_frame(Buf *out, unsigned first_byte, Str payload) {
     buf_put_uint(out, first_byte << 8 | payload.len, 2);
     buf_append(out, payload);

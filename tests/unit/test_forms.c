@@ -86,6 +86,8 @@ TEST(however_a_multipart_form_is_damaged_the_password_is_only_in_its_own_part) {
 
 TEST(a_multipart_form_cannot_also_be_pairs_with_the_password_in_another_field) {
     _buf_ Buf out = {};
-    assert_false(fill(PARTS, STR(PART("note", "&user=") PART("pass", "typed") "--B--\r\n"), "pass", STR("SECRET"), &out));
-    assert_true(fill(PARTS, STR(PART("pass", "typed") PART("note", "&user=") "--B--\r\n"), "pass", STR("SECRET"), &out));
+    assert_false(fill(PARTS, STR(PART("note", "&user=") PART("pass", "typed") "--B--\r\n"), "pass",
+                      STR("SECRET"), &out));
+    assert_true(fill(PARTS, STR(PART("pass", "typed") PART("note", "&user=") "--B--\r\n"), "pass",
+                     STR("SECRET"), &out));
 }

@@ -17,8 +17,8 @@ enum {
 
 typedef struct {
     AddressRange items[MAX_ENTRIES];
- size_t count;
- size_t comparisons;
+    size_t count;
+    size_t comparisons;
 } Ranges;
 
 static bool covers(const AddressRange *outer, const AddressRange *inner) {
@@ -27,8 +27,9 @@ static bool covers(const AddressRange *outer, const AddressRange *inner) {
 
 /* Halves the range until each part is either allowed whole or not at all. */
 static void deny_all_but(json_t *rules, AddressRange range, Ranges *allowed) {
- bool has_hole = false;
- if ((allowed->comparisons += allowed->count) > MAX_COMPARISONS) return;
+    bool has_hole = false;
+    if ((allowed->comparisons += allowed->count) > MAX_COMPARISONS)
+        return;
     for (size_t i = 0; i < allowed->count; i++) {
         if (covers(&allowed->items[i], &range))
             return;
@@ -80,8 +81,8 @@ int network_to_policy(json_t *network, bool has_internet, const json_t *ceiling,
                         denied.items[i]);
         deny_all_but(deny, range, ranges);
     }
- if (ranges->comparisons > MAX_COMPARISONS)
- return fail(err, -E2BIG, "allowOut makes too many holes in denyOut; give fewer, wider ranges");
+    if (ranges->comparisons > MAX_COMPARISONS)
+        return fail(err, -E2BIG, "allowOut makes too many holes in denyOut; give fewer, wider ranges");
 
     bool is_closed = !has_internet || strv_contains(&denied, EVERYWHERE);
     if (!is_closed && ranges->count < allowed.count)

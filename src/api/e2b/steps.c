@@ -26,7 +26,7 @@ typedef struct {
     bool has_default_user;
     const char *text;     /* of the step in hand */
     const json_t *theirs; /* that step */
- size_t *handled;
+    size_t *handled;
 } Translation;
 
 static json_t *variables(const Translation *translation) {
@@ -118,7 +118,7 @@ static int expand(const char *value, const json_t *known, size_t *handled, Buf *
     for (const char *c = value; *c; c++)
         buf_printf(&word, *c == '"' || *c == '\'' || (*c == '\\' && c[1] != '$') ? "\\%c" : "%c", *c);
     *handled += (size_t)TRY(word_expand(buf_str(&word), '\\', known, out, err));
- return 0;
+    return 0;
 }
 
 static int take_env(Translation *translation, const Strv *arguments, Error *err) {
@@ -168,8 +168,10 @@ static const struct Kind {
 static int take_step(Translation *translation, const Strv *arguments, Error *err) {
     *translation->handled += json_dumpb(variables(translation), NULL, 0, JSON_COMPACT);
     if (json_object_size(variables(translation)) > MAX_VARIABLE_COUNT || *translation->handled > MAX_HANDLED)
-        return fail(err, -E2BIG, "the variables number more than %d, or take more than 64 MiB in all steps together; give fewer",
-                    MAX_VARIABLE_COUNT);
+        return fail(
+            err, -E2BIG,
+            "the variables number more than %d, or take more than 64 MiB in all steps together; give fewer",
+            MAX_VARIABLE_COUNT);
     FOR_EACH(kind, kinds)
         if (streq(kind->type, json_text(translation->theirs, "type")))
             return arguments->count < kind->least || arguments->count > kind->most
@@ -238,7 +240,8 @@ int steps_to_plan(const json_t *order, const BuildOrigin *origin, json_t *plan, 
                            json_pack("{s[o], ss, s{ss}, sb, ss}", "stages", stage, "user", DEFAULT_USER,
                                      "env", "PATH", DEFAULT_PATH, "no_cache",
                                      json_is_true(json_object_get(order, "force")), "ready_timeout", "10m"));
-    Translation translation = {plan, json_object_get(stage, "steps"), .has_default_user = true, .handled = &(size_t){0}};
+    Translation translation = {plan, json_object_get(stage, "steps"), .has_default_user = true,
+                               .handled = &(size_t){0}};
     origin->settings ? begin_with_template(&translation, origin->settings)
                      : begin_with_image(&translation, origin);
 

@@ -4,9 +4,9 @@
 #include "api/e2b/interpreter.h"
 #include "api/e2b/tokens.h"
 #include "http/url.h"
+#include "sandbox/browser.h"
 #include "sandbox/sleep.h"
 #include "store/keys.h"
-#include "sandbox/browser.h"
 
 enum {
     ENVD_PORT = 49983,
@@ -114,7 +114,8 @@ static int serve_envd(Request *request, Sandbox *named, Error *err) {
 }
 
 static bool is_public(const Sandbox *sandbox, uint16_t port) {
-    return sandbox->fleet->config->public_ports && e2b_made(sandbox) && port != INTERPRETER_PORT && port != BROWSER_PORT &&
+    return sandbox->fleet->config->public_ports && e2b_made(sandbox) && port != INTERPRETER_PORT &&
+           port != BROWSER_PORT &&
            !json_is_false(json_object_get(e2b_setting(sandbox, "network"), "allowPublicTraffic"));
 }
 

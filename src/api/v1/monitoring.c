@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "api/v1/v1.h"
+#include "sandbox/pool.h"
 #include "sandbox/usage.h"
 
 int v1_health(Request *request, Error *err) {
@@ -56,6 +57,17 @@ static void add_usage(Buf *out, const json_t *sandboxes) {
     }
 }
 
+static void add_pools(Buf *out, const Request *request) {
+    const Config *config = request->fleet->config;
+    declare(out, "spares", "gauge", "Sandboxes that the pool has ready.");
+    FOR_EACH_OF(pool, config->pools, config->n_pools) {
+        json_auto_t *owner = json_pack("{ss}", "tenant", pool->tenant);
+        if (caller_oversees(&request->caller, owner))
+            buf_printf(out, "airlock_spares{template=\"%s\",tenant=\"%s\"} %zu\n", pool->template,
+                       pool->tenant, pool_count(request->fleet, pool));
+    }
+}
+
 int v1_metrics(Request *request, Error *err) {
     _buf_ Buf out = {};
     json_auto_t *usages = json_array();
@@ -74,6 +86,7 @@ int v1_metrics(Request *request, Error *err) {
     for (SandboxState state = 0; state < SANDBOX_REMOVED; state++)
         buf_printf(&out, "airlock_sandboxes{state=\"%s\"} %u\n", sandbox_state_name(state), counts[state]);
     add_usage(&out, usages);
+    add_pools(&out, request);
 
     const Server *server = request->client->server;
     declare(&out, "responses_total", "counter", "The API's responses, to all tenants together.");

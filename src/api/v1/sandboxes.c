@@ -43,11 +43,25 @@ static json_t *describe_with_usage(const Sandbox *sandbox) {
     return description;
 }
 
+static bool lies_beyond(const Sandbox *sandbox, Buf *cursor) {
+    char own[sizeof(Timestamp) + MACHINE_ID_LENGTH + 1];
+    snprintf(own, sizeof(own), "%s,%s", sandbox->spec.created, sandbox_id(sandbox));
+    return strcmp(own, buf_cstr(cursor)) > 0;
+}
+
+/* The fleet is in the order of the pages, so only this page is described, and one more to show that it goes
+ * on. */
 int v1_list_sandboxes(Request *request, Error *err) {
+    _buf_ Buf after = {};
+    uint64_t limit;
+    TRY(page_asked_for(request, &after, &limit, err));
+    const Sandbox *sandbox = TAILQ_FIRST(&request->fleet->sandboxes);
+    while (sandbox && !lies_beyond(sandbox, &after))
+        sandbox = TAILQ_NEXT(sandbox, link);
+
     json_t *list = json_array();
     bool with_usage = query_flag(request, "usage");
-    const Sandbox *sandbox;
-    TAILQ_FOREACH(sandbox, &request->fleet->sandboxes, link)
+    for (; sandbox && json_array_size(list) <= limit; sandbox = TAILQ_NEXT(sandbox, link))
         if (caller_sees(&request->caller, sandbox->spec.json) && has_labels(request, sandbox))
             json_array_append_new(list,
                                   with_usage ? describe_with_usage(sandbox) : sandbox_describe(sandbox));

@@ -1,0 +1,110 @@
+/* How a verdict grows with the rules, and scrubbing with the secrets. docs/performance.md has the method. */
+#include <fcntl.h>
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "base/crypto.h"
+#include "base/fs.h"
+#include "gateway/scrub.h"
+#include "policy/verdict.h"
+
+enum {
+    ROUNDS = 101,
+    VERDICTS = 2000,
+    PIECE = 16 * KIB,
+    CONTENT = 4 * MIB,
+};
+
+typedef struct {
+    const char *name;
+    usec_t (*time)(const void *subject, Str content);
+    const void *subject;
+    usec_t times[ROUNDS];
+} Contender;
+
+static int compare_times(const void *a, const void *b) {
+    return (*(const usec_t *)a > *(const usec_t *)b) - (*(const usec_t *)a < *(const usec_t *)b);
+}
+
+static void compete(const char *title, Contender many, Contender few, Str content) {
+    Contender both[] = {many, few};
+    for (size_t round = 0; round < ROUNDS; round++)
+        FOR_EACH(one, both)
+            one->times[round] = one->time(one->subject, content);
+    puts(title);
+    FOR_EACH(one, both) {
+        qsort(one->times, ROUNDS, sizeof(usec_t), compare_times);
+        printf("  %-24s median %9.2f ms, p99 %9.2f, of %d\n", one->name,
+               (double)one->times[ROUNDS / 2] / MSEC, (double)one->times[ROUNDS * 99 / 100] / MSEC, ROUNDS);
+    }
+    const size_t middle = ROUNDS / 2;
+    double ratio = (double)both[0].times[middle] / (double)both[1].times[middle];
+    printf("  ratio %.2f, target at most 2: %s\n", ratio, ratio <= 2 ? "met" : "missed");
+}
+
+static Policy make_policy(size_t count) {
+    Policy policy = {};
+    for (size_t i = 0; i < count; i++) {
+        json_auto_t *rule = json_pack("{so, s[s], s[s]}", "host",
+                                      json_sprintf("%shost-%zu.example.com", i % 2 ? "*." : "api.", i),
+                                      "methods", "GET", "paths", "/repos/**");
+        if (policy_add_rule(&policy, ACTION_ALLOW, rule, NULL, NULL) < 0)
+            abort();
+    }
+    return policy;
+}
+
+static usec_t time_verdicts(const void *subject, Str unused) {
+    const Policy *policy = subject;
+    const HttpHead request = {.method = STR("GET"), .target = STR("/repos/acme/app")};
+    usec_t start = clock_now();
+    for (size_t i = 0; i < VERDICTS; i++) {
+        Host host;
+        snprintf(host.name, sizeof(host.name), "api.host-%zu.example.com", i * 7919 % policy->n_rules);
+        if (policy_judge(policy, &(Attempt){&host, 443, &request}).action != ACTION_ALLOW)
+            abort();
+    }
+    return clock_now() - start;
+}
+
+static Needles make_needles(size_t count) {
+    Needles needles = {};
+    while (count-- > 0) {
+        char bytes[30];
+        _buf_ Buf secret = {};
+        random_fill(bytes, sizeof(bytes));
+        base64_encode(&secret, (Str){bytes, sizeof(bytes)});
+        needles_add(&needles, buf_str(&secret), STR("placeholder"));
+    }
+    return needles;
+}
+
+static usec_t time_scrubbing(const void *needles, Str content) {
+    _cleanup_(scrubber_free) Scrubber scrubber = {.needles = needles};
+    _buf_ Buf out = {};
+    usec_t start = clock_now();
+    for (; content.len > 0; content = str_skip(content, PIECE), buf_clear(&out))
+        scrub_piece(&scrubber, str_head(content, PIECE), &out);
+    return clock_now() - start;
+}
+
+/* Takes a text file, which is repeated. */
+int main(int argc, char **argv) {
+    _buf_ Buf noise = {}, text = {};
+    random_fill(buf_reserve(&noise, CONTENT), CONTENT);
+    buf_commit(&noise, CONTENT);
+    while (buf_len(&text) < CONTENT)
+        if (argc != 2 || read_file(AT_FDCWD, argv[1], CONTENT, &text) < 0 || buf_len(&text) == 0)
+            return 1;
+
+    _policy_ Policy large = make_policy(POLICY_MAX_RULES), small = make_policy(10);
+    compete("2,000 verdicts", (Contender){"10,000 rules", time_verdicts, &large},
+            (Contender){"10 rules", time_verdicts, &small}, STR(""));
+
+    _cleanup_(needles_free) Needles hundred = make_needles(100), one = make_needles(1);
+    const Contender many = {"100 secrets", time_scrubbing, &hundred},
+                    few = {"1 secret", time_scrubbing, &one};
+    compete("Scrubbing 4 MiB of random bytes", many, few, buf_str(&noise));
+    compete("Scrubbing 4 MiB of JSON", many, few, str_head(buf_str(&text), CONTENT));
+    return 0;
+}

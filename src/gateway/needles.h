@@ -1,0 +1,33 @@
+/* A set of secrets, and a search for them whose cost hardly depends on how many there are.
+ *
+ * No spelling of a secret is shorter than the secret, so it is enough to look at four bytes in each stride of
+ * about that length. If they lie in a spelling, they are either four bytes of a secret or a part of an
+ * escape. Only where they could be is the stride before them searched byte by byte. */
+#pragma once
+
+#include "gateway/spelling.h"
+
+typedef struct {
+    char *secret, *stand_in;
+    bool is_doubtful; /* the guest may have chosen it, as it may a cookie's value */
+} Needle;
+
+typedef struct {
+    Needle *needles;
+    size_t count;
+    size_t reach; /* the most bytes that one can take, fully escaped */
+    struct Sieve *sieve;
+} Needles;
+
+void needles_add(Needles *needles, Str secret, Str stand_in);
+void needles_add_doubtful(Needles *needles, Str secret, Str stand_in);
+void needles_free(Needles *needles);
+
+/* The first place from `at` on where one might begin, or the length of `text`. */
+size_t needles_seek(const Needles *needles, Str text, size_t at);
+
+/* For a text that is whole. */
+bool needles_may_be_in(const Needles *needles, Str text);
+
+/* As spelling_match(), for the needle that matches longest. */
+int needles_match(const Needles *needles, Str text, bool is_whole, bool with_doubtful, const Needle **ret);

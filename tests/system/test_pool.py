@@ -1,0 +1,98 @@
+"""Sandboxes that are kept ready."""
+
+import re
+
+import pytest
+
+from harness.api import Api
+from harness.timing import wait_for
+
+
+def spares(home):
+    with Api(home) as api:
+        return sum(
+            map(
+                int,
+                re.findall(r"^airlock_spares\S+ (\d+)", api.open("GET", "/metrics").read().decode(), re.M),
+            )
+        )
+
+
+def await_spares(home, count):
+    """Returns their ids."""
+
+    def ids():
+        listed = {sandbox["id"] for sandbox in home.json("ls")}
+        return {path.name for path in home.path.glob("state/sandboxes/*")} - listed
+
+    wait_for(lambda: spares(home) == len(ids()) == count, f"{count} spares", 120)
+    return ids()
+
+
+def serve(home, **settings):
+    home.configure(**home.settings, **settings)
+    home.serve()
+
+
+def test_a_spare_is_used_once_and_under_its_takers_terms(own_home, https, token):
+    serve(own_home, pool={"base": 2})
+    ready, host = await_spares(own_home, 2), f"api.test:{https.port}"
+    assert own_home.json("ls") == []
+    own_home("secret", "set", "TOKEN", f"--to={host}", input=token)
+    first = own_home.create(f"--allow={host}", "--secret=TOKEN", "--env=MINE=1", "--name=first")
+    second = own_home.create()
+    assert {first.id, second.id} == ready
+
+    assert first(f"touch used; hostname; echo $MINE; curl -s https://{host}/") == f"{first.id}\n1\nhello\n"
+    assert [seen.headers["Authorization"] for seen in https.requests] == [f"Bearer {token}"]
+    assert "no rule allows" in second(f"curl -s https://{host}/")
+    assert first("head -c16 /dev/urandom", text=False) != second("head -c16 /dev/urandom", text=False)
+    assert [record["program"] for record in first.audit(kind="command")] == ["sh", "sh"]
+
+    first.do("suspend")
+    (child,) = first.fork()
+    assert child("ls") == "used\n"
+    own_home.remove_sandboxes()
+    assert not await_spares(own_home, 2) & ready
+    assert own_home.create()("ls") == ""
+
+
+def test_spares_are_replaced_and_leave_nothing_behind(own_home):
+    serve(own_home, pool={"base": 1})
+    (dead,) = await_spares(own_home, 1)
+    (vmm,) = (p for p in own_home.processes() if dead in p.argv and "gateway" not in p.argv)
+    vmm.kill()
+    wait_for(lambda: not (own_home.path / "state/sandboxes" / dead).exists(), "its removal")
+    (orphan,) = await_spares(own_home, 1)
+
+    own_home.role("server").kill()
+    wait_for(lambda: not (own_home.path / "state/sandboxes" / orphan).exists(), "the sweep")
+    await_spares(own_home, 1)
+    own_home.shutdown()
+    left = own_home.footprint()
+    assert not (left["processes"] or left["cgroups"] or list(own_home.path.glob("state/sandboxes/*")))
+
+
+@pytest.mark.any_vmm
+def test_spares_give_way_when_the_host_is_full(own_home):
+    serve(own_home, pool={"base": 5}, capacity={"memory": "2G"})
+    ready = await_spares(own_home, 2)
+    assert own_home.create("--memory=512M").id not in ready
+    assert await_spares(own_home, 1) < ready
+
+
+@pytest.mark.any_vmm
+def test_a_tenants_template_is_kept_for_it_alone_and_never_stale(own_home):
+    serve(own_home, pool={"default/mine": 1})
+    source = own_home.create()
+    ready = set()
+    for version in "12":
+        source(f"echo {version} >version")
+        own_home("template", "save", "mine", source.id)
+        wait_for(lambda former=ready: await_spares(own_home, 1) != former, "a new spare")
+        ready = await_spares(own_home, 1)
+    own_home.refuse("create", "--template=mine", env={"AIRLOCK_TENANT": "other"})
+    taken = own_home.create("--template=mine")
+    assert ({taken.id}, taken("cat version")) == (ready, "2\n")
+    own_home("template", "rm", "mine")
+    await_spares(own_home, 0)
