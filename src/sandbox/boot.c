@@ -5,19 +5,21 @@
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/home.h"
+#include "sandbox/command.h"
 #include "sandbox/machine.h"
 #include "sandbox/peers.h"
 #include "sandbox/service.h"
 
 #define BOOT_TIMEOUT (10 * MINUTE)
 
-void rehearse_command(Channel *channel, const char *user) {
+void rehearse_command(Channel *channel, json_t *env, const char *user) {
     _buf_ Buf fields = {};
     _call_ Call call = {};
     MuxMessage message = {};
-    field_put(&fields, TAG_ARG, STR("sh"));
-    field_put(&fields, TAG_USER, str_from(user));
-    field_put_uint(&fields, TAG_FLAGS, FLAG_OWN | FLAG_FOLLOW);
+    _strv_ Strv argv = {};
+    STRV_ADD(&argv, "sh", "-c", "echo");
+    const CommandSpec spec = {argv, .flags = FLAG_OWN | FLAG_FOLLOW};
+    command_encode(&spec, env, user, &fields);
     int r = call_open(channel, REQ_EXEC, buf_str(&fields), &call, NULL);
     for (usec_t deadline = after(AGENT_TIMEOUT);
          r == 0 && message.kind != MSG_DONE && clock_now() < deadline;)
@@ -41,7 +43,8 @@ static int boot_and_save(const Boot *boot, Machine *machine, const int files[VM_
     TRY(channel_wait_established(&machine->channel, after(BOOT_TIMEOUT), err));
     if (boot->settings) {
         TRY(give_trust(&machine->channel, 0, err));
-        rehearse_command(&machine->channel, json_text(boot->settings, "user"));
+        rehearse_command(&machine->channel, json_object_get(boot->settings, "env"),
+                         json_text(boot->settings, "user"));
         TRY(service_bring_up(&machine->channel, boot->settings, err));
     }
     /* Any answer shows that the agent has let go of what came before. */

@@ -20,4 +20,4 @@ int boot_into(const Boot *boot, const Folder *draft, Error *err);
 int give_trust(Channel *channel, uint64_t flags, Error *err);
 
 /* Runs a command that does nothing, so that the next one finds in memory what every command needs. */
-void rehearse_command(Channel *channel, const char *user);
+void rehearse_command(Channel *channel, json_t *env, const char *user);

@@ -70,7 +70,7 @@ static int let_run(Sandbox *sandbox, Error *err) {
 int sandbox_start_as_spare(Sandbox *spare, Error *err) {
     TRY(launch_template(spare, err));
     TRY(let_run(spare, err));
-    rehearse_command(&spare->machine.channel, spare->spec.user);
+    rehearse_command(&spare->machine.channel, spare->spec.env, spare->spec.user);
     return 0;
 }
 
