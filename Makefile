@@ -1,17 +1,28 @@
 # Each target installs the Debian packages that it lacks. docs/contributing.md describes them all.
 
-AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=AIRLOCK_TEST_TIME_FACTOR)
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=AIRLOCK_TEST_TIME_FACTOR,AIRLOCK_TEST_SANITIZED)
 PYTHON := /usr/bin/python3 -B
 PYTEST = $(AS_ROOT) $(PYTHON) -m pytest --numprocesses=auto --maxprocesses=4 $(if $(ONLY),-k '$(ONLY)') $(if $(FIRECRACKER),--firecracker=$(abspath $(FIRECRACKER)))
 FUZZ_SECONDS := 60
+SOAK_MINUTES := 30
+PREFIX := /usr/local
 
-.PHONY: all bench clean demo format fuzz images lint sanitized test test-firecracker test-full test-system test-unit tools
+.PHONY: all bench clean deb demo format fuzz images install lint sanitized soak test test-firecracker test-full \
+	test-sanitized test-system test-unit tools
 .NOTPARALLEL:
 
 all:
 	@scripts/install-packages build
 	@test -f build/build.ninja || meson setup build >/dev/null
 	@ninja -C build
+
+install: all
+	@$(if $(DESTDIR),,scripts/install-packages run)
+	$(if $(DESTDIR),,$(AS_ROOT)) packaging/install '$(DESTDIR)' '$(PREFIX)'
+
+deb: all
+	@scripts/install-packages deb
+	@packaging/make-deb
 
 # A home whose kernel and template the demo, the tests and the benchmarks share.
 images: all
@@ -101,6 +112,14 @@ test-unit: sanitized
 
 test-system: images tools
 	@$(PYTEST) -m 'not slow' tests/system
+
+test-sanitized: sanitized images tools
+	@ninja -C build/sanitized tests/airlock
+	@ln -sf ../../airlock-guest build/sanitized/tests
+	@AIRLOCK_TEST_SANITIZED=1 $(PYTEST) -m 'not slow' tests/system
+
+soak: images tools
+	@$(PYTEST) --numprocesses=0 --capture=no --soak=$(SOAK_MINUTES) tests/system/test_soak.py
 
 test-firecracker: images tools
 	@$(AS_ROOT) tests/firecracker/run '$(FIRECRACKER)' $(if $(ONLY),-k '$(ONLY)')

@@ -37,8 +37,13 @@ class LoopbackServer(ThreadingHTTPServer):
 
     request_queue_size = 128
 
-    def __init__(self, handler: type[BaseHTTPRequestHandler], certificate: Path | None) -> None:
-        super().__init__(("127.0.0.1", 0), handler)
+    def __init__(
+        self,
+        handler: type[BaseHTTPRequestHandler],
+        certificate: Path | None,
+        address: tuple[str, int] = ("127.0.0.1", 0),
+    ) -> None:
+        super().__init__(address, handler)
         self.port = self.socket.getsockname()[1]
         if certificate:
             tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -11,7 +11,7 @@ extern const CliCommand e2b_env_command;
 extern const CliCommand browser_command, mcp_command, template_build_command;
 
 extern const CliCommand file_commands[], key_commands[], secret_commands[], profile_commands[],
-    policy_commands[], approval_commands[], lifecycle_commands[], template_commands[];
+    policy_commands[], approval_commands[], lifecycle_commands[], template_commands[], backup_commands[];
 
 extern const Option user_options[];
 
@@ -20,6 +20,9 @@ const CliCommand *command_after(const CliCommand *previous);
 
 /* `airlock complete WORD...`, which the completion scripts run. Prints what the last word could become. */
 int complete_words(void *argv);
+
+/* `airlock manual [PAGE]`, which `make install` runs. With no page, it lists them. */
+int print_manual(const char *wanted);
 
 /* `airlock role ...`, which only Airlock itself runs. `argv` begins with the role's name. */
 int role_main(char **argv);

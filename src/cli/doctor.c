@@ -1,4 +1,4 @@
-/* `airlock doctor`. It changes nothing. Each check leaves one line in its Error, good or bad. */
+/* `airlock doctor`. It changes nothing.  */
 #include <inttypes.h>
 #include <sys/statvfs.h>
 #include <sys/utsname.h>
@@ -10,6 +10,7 @@
 #include "base/tool.h"
 #include "cli/client.h"
 #include "cli/commands.h"
+#include "cli/host_checks.h"
 #include "cli/print.h"
 #include "config/config.h"
 #include "image/kernel.h"
@@ -19,13 +20,6 @@
 
 #define WANTED_SPACE (2 * GIB)
 
-enum {
-    FINE,
-    WARNING
-};
-
-#define fine(note, ...) fail((note), FINE, __VA_ARGS__)
-
 typedef struct {
     Config config;
     const VmmDriver *driver;
@@ -34,7 +28,7 @@ typedef struct {
 
 static int check_user(Findings *findings, Error *note) {
     if (geteuid() != 0)
-        return fail(note, WARNING, "not root, so KVM may look unusable; run `sudo airlock doctor`");
+        return warning(note, "not root, so KVM may look unusable; run `sudo airlock doctor`");
     return fine(note, "root");
 }
 
@@ -87,13 +81,13 @@ static int check_home(Findings *findings, Error *note) {
         return fail(note, -ENOENT, "cannot enter %s: %s; run `sudo airlock setup`", home_path(),
                     strerror(errno));
     if (filesystem.f_flag & (ST_NODEV | ST_NOEXEC))
-        return fail(note, WARNING,
-                    "%s is mounted nodev or noexec, which Firecracker's jail cannot be; move the home",
-                    home_path());
+        return warning(note,
+                       "%s is mounted nodev or noexec, which Firecracker's jail cannot be; move the home",
+                       home_path());
     uint64_t available = (uint64_t)filesystem.f_bavail * filesystem.f_frsize;
     if (available < WANTED_SPACE)
-        return fail(note, WARNING, "%s has only %" PRIu64 " MiB free; free some space", home_path(),
-                    available / MIB);
+        return warning(note, "%s has only %" PRIu64 " MiB free; free some space", home_path(),
+                       available / MIB);
     return fine(note, "%s, with %" PRIu64 " GiB free", home_path(), available / GIB);
 }
 
@@ -140,6 +134,12 @@ static const struct {
     {"vmm", check_vmm},     {"images", check_images},
 };
 
+static void add_row(json_t *rows, const char *name, int result, const Error *note) {
+    const char *word = result < 0 ? "problem" : result == WARNING ? "warning" : "ok";
+    json_array_append_new(rows,
+                          json_pack("{ss, ss, ss}", "check", name, "result", word, "detail", note->message));
+}
+
 static int doctor(const Args *args, Error *err) {
     Findings findings = {.config.vmm = "auto"};
     json_auto_t *rows = json_array();
@@ -148,11 +148,11 @@ static int doctor(const Args *args, Error *err) {
         Error note = {};
         int r = entry->check(&findings, &note);
         status |= r < 0;
-        json_array_append_new(rows, json_pack("{ss, ss, ss}", "check", entry->name, "result",
-                                              r < 0          ? "problem"
-                                              : r == WARNING ? "warning"
-                                                             : "ok",
-                                              "detail", note.message));
+        add_row(rows, entry->name, r, &note);
+    }
+    for (const HostCheck *entry = production_checks; entry->name; entry++) {
+        Error note = {};
+        add_row(rows, entry->name, entry->check(&note), &note);
     }
     config_free(&findings.config);
     print_list(args, rows, ARGV("check", "result", "detail"));

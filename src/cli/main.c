@@ -95,6 +95,8 @@ int main(int argc, char **argv) {
         return role_main(argv + 1);
     if (argc > 1 && streq(argv[0], "complete"))
         return fiber_main(complete_words, argv + 1) < 0;
+    if (argc > 1 && streq(argv[0], "manual"))
+        return print_manual(argv[1]);
     if (argc == 2 && streq(argv[0], "--version")) {
         puts("airlock " AIRLOCK_VERSION);
         return 0;

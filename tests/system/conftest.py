@@ -12,7 +12,7 @@ import pytest
 
 from git_server import make_certificate
 from harness.e2b import Clients
-from harness.home import BUILD, Home
+from harness.home import AIRLOCK, BUILD, IS_SANITIZED, Home
 from harness.neighbour import beside
 from harness.servers import NameServer, Recorder, running
 from harness.stock import add_stock, clone_stock
@@ -29,6 +29,14 @@ def pytest_generate_tests(metafunc):
     elif metafunc.definition.get_closest_marker("any_vmm"):
         vmms = ["qemu"]
     metafunc.parametrize("vmm", vmms, indirect=True, scope="session")
+
+
+@pytest.fixture(autouse=IS_SANITIZED)
+def no_sanitizer_report():
+    """The report of one test fails those that run beside it too."""
+    with open(AIRLOCK.with_name("reports"), "a+", errors="replace") as reports:
+        yield
+        assert reports.read() == ""
 
 
 @pytest.fixture(scope="session")
@@ -235,4 +243,23 @@ def other_https(certificate):
 @pytest.fixture
 def http():
     with running(Recorder()) as server:
+        yield server
+
+
+@pytest.fixture
+def example_site(tmp_path):
+    """Answers for example.com on port 443, at a loopback address of its own. A home needs its `egress`."""
+    names = "example.com", "api.example.com"
+    certificate = make_certificate(tmp_path, *names)
+    address = "127.{}.{}.{}".format(*(1 + secrets.randbelow(254) for _ in range(3)))
+    try:
+        server = Recorder(certificate, (address, 443))
+    except OSError:
+        pytest.skip("something on this host listens on port 443 of every address")
+    server.egress = {
+        "hosts": dict.fromkeys(names, address),
+        "private": [f"{address}/32"],
+        "ca_file": str(certificate),
+    }
+    with running(server):
         yield server

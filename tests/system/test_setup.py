@@ -142,3 +142,32 @@ def test_setup_from_nothing_survives_interruptions(empty_home):
     assert "ready" in empty_home.attempt("setup", limit=900).stderr.splitlines()[-1]
     assert empty_home("run", "--", "git", "--version").startswith("git version")
     assert not (empty_home.path / "setup.tmp").exists()
+
+
+@pytest.mark.any_vmm
+@pytest.mark.parametrize(
+    ("check", "path", "good", "bad"),
+    [
+        ("smt", "/sys/devices/system/cpu/smt/active", "0\n", "1\n"),
+        ("ksm", "/sys/kernel/mm/ksm/run", "0\n", "1\n"),
+        ("swap", "/proc/swaps", "Filename Type\n", "Filename Type\n/dev/sda2 partition\n"),
+        ("processor", "/sys/devices/system/cpu/vulnerabilities/mds", "Not affected\n", "Vulnerable\n"),
+        ("timers", "/sys/module/kvm/parameters/min_timer_period_us", "500\n", "10\n"),
+    ],
+)
+def test_doctor_warns_of_a_host_that_is_unfit_for_production(empty_home, check, path, good, bad):
+    """It is shown a made-up file, in a mount namespace of its own."""
+    (program,), top = empty_home.program, "/".join(path.split("/")[:3])
+    script = (
+        f'mount -t tmpfs tmpfs {top}; mkdir -p "$(dirname {path})"; printf "$1" >{path}; shift; exec "$@"'
+    )
+    if check == "swap":
+        script = (
+            f'printf "$1" >"$AIRLOCK_HOME/swaps"; mount --bind "$AIRLOCK_HOME/swaps" {path}; shift; exec "$@"'
+        )
+    results = []
+    for text in good, bad:
+        empty_home.program = ["unshare", "--mount", "sh", "-ec", script, "sh", text, program]
+        rows = json.loads(empty_home.attempt("doctor", "--json").stdout)
+        results += [row["result"] for row in rows if row["check"] == check]
+    assert results == ["ok", "warning"]

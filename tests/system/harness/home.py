@@ -13,7 +13,8 @@ from harness.timing import seconds, wait_for
 
 ROOT = Path(__file__).resolve().parents[3]
 BUILD = ROOT / "build"
-AIRLOCK = BUILD / "airlock"
+IS_SANITIZED = "AIRLOCK_TEST_SANITIZED" in os.environ
+AIRLOCK = BUILD / ("sanitized/tests/airlock" if IS_SANITIZED else "airlock")
 IMAGES = BUILD / "home" / "images"
 
 
@@ -26,6 +27,7 @@ class Home:
         self.path = path
         self.vmm = vmm
         self.server = None
+        self.program = [AIRLOCK]
         path.mkdir(mode=0o755, exist_ok=True)
         self.configure()
 
@@ -57,7 +59,7 @@ class Home:
     def start(self, *args, env=None, **options):
         environment = {**os.environ, "AIRLOCK_HOME": str(self.path), **(env or {})}
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen([AIRLOCK, *map(str, args)], env=environment, **{**pipes, **options})
+        return subprocess.Popen([*self.program, *map(str, args)], env=environment, **{**pipes, **options})
 
     def attempt(self, *args, input=None, text=True, limit=120, **options):
         if input is not None:

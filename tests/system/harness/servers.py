@@ -33,8 +33,8 @@ class Seen:
 
 
 class Recorder(LoopbackServer):
-    def __init__(self, certificate=None):
-        super().__init__(RecordingHandler, certificate)
+    def __init__(self, certificate=None, address=("127.0.0.1", 0)):
+        super().__init__(RecordingHandler, certificate, address)
         self.connections = 0
         self.requests = []
         self.proceed = threading.Event()
