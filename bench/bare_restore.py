@@ -25,8 +25,8 @@ STDOUT, EXEC = 7, 34
 ARG, USER, FLAGS, OWN_AND_FOLLOW = 6, 8, 11, 6
 HEADER = struct.Struct(">8sBBHIQ")
 
-# Says when the TAP is there, and waits to be told to start the VMM. Left to itself, QEMU would punch the pages
-# that its guest frees out of the shared snapshot.
+# Says when the TAP is there, and waits to be told to start the VMM. Left to itself, QEMU would punch the
+# pages that its guest frees out of the shared snapshot.
 IN_NAMESPACE = """
 import ctypes, fcntl, os, struct, sys
 seccomp = ctypes.CDLL("libseccomp.so.2")

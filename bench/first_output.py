@@ -16,7 +16,8 @@ AT_ONCE = 50
 
 # Prints the seconds from before the fork to the first output.
 TIMER = """use Time::HiRes "time"; $| = 1;
-while (<STDIN>) { $start = time; open($out, "-|", @ARGV); <$out>; $took = time - $start; close($out); print "$took\\n" }"""
+while (<STDIN>) { $start = time; open($out, "-|", @ARGV); <$out>; $took = time - $start;
+    close($out); print "$took\\n" }"""
 
 
 def store_secret(home: Home) -> None:

@@ -10,6 +10,9 @@ under_test = declare_dependency(link_with: library, include_directories: include
 static_library('rest', guest_sources, '../src/cli/main.c', '../bench/searches.c', dependencies: under_test,
                build_by_default: false)
 
+executable('airlock', '../src/cli/main.c', 'system/peers/sanitizer_hooks.c', dependencies: under_test,
+           c_args: '-DREPORTS_PATH="@0@"'.format(meson.current_build_dir() / 'reports'), build_by_default: false)
+
 executable(
   'unit',
   'unit/main.c', 'unit/test_addresses.c', 'unit/test_base.c', 'unit/test_builds.c', 'unit/test_config.c',
@@ -23,6 +26,6 @@ executable(
 
 foreach target : ['audit', 'channel', 'config', 'console', 'cookie', 'dns', 'dockerfile', 'e2b_steps', 'echo',
                   'envelope', 'form', 'git', 'hello', 'http', 'http2', 'image', 'mcp', 'message', 'multipart',
-                  'policy', 'port', 'save', 'token', 'tree', 'websocket']
+                  'policy', 'port', 'save', 'secret', 'token', 'tree', 'websocket']
   executable('fuzz-' + target, 'fuzz' / target + '.c', dependencies: under_test, link_args: '-fsanitize=fuzzer')
 endforeach
