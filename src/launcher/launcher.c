@@ -99,6 +99,10 @@ static usec_t restart_services(Supervisor *supervisor) {
 }
 
 static void on_exit_of(Supervisor *supervisor, pid_t pid, int status) {
+    /* VMMs and gateways end up as our children, so nobody else learns this. */
+    if (WIFSIGNALED(status) && WTERMSIG(status) != SIGKILL)
+        log_line("process %d has crashed: %s", pid, strsignal(WTERMSIG(status)));
+
     for (size_t i = 0; i < supervisor->n_workers; i++)
         if (supervisor->workers[i] == pid)
             supervisor->workers[i] = supervisor->workers[--supervisor->n_workers];

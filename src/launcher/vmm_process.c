@@ -49,6 +49,12 @@ static int add_rules(scmp_filter_ctx filter, bool cold) {
         return seccomp_load(filter);
     TRY(seccomp_rule_add(filter, SCMP_ACT_ERRNO(0), SCMP_SYS(openat), 1, SCMP_A2_32(SCMP_CMP_EQ, O_RDWR)));
 
+    /* That is its stdin too, which must not be typed into its console. */
+    TRY(seccomp_rule_add(filter, SCMP_ACT_ERRNO(0), SCMP_SYS(read), 1,
+                         SCMP_A0_32(SCMP_CMP_EQ, STDIN_FILENO)));
+    TRY(seccomp_rule_add(filter, SCMP_ACT_ERRNO(0), SCMP_SYS(readv), 1,
+                         SCMP_A0_32(SCMP_CMP_EQ, STDIN_FILENO)));
+
     /* It gives back a page that the guest has freed only once it believes it has punched it out of that file.
      */
     TRY(seccomp_rule_add(filter, SCMP_ACT_ERRNO(0), SCMP_SYS(fallocate), 1,

@@ -92,8 +92,7 @@ static int command(const VmLaunch *launch, Strv *argv, Error *err) {
               vm_file_names[VM_MEMORY], launch->size.memory, launch->cold ? "on" : "off");
 
     add_devices(argv);
-    /* A clone's stdin is its memory, which must not be typed into its console. */
-    STRV_ADD(argv, "-serial", launch->cold ? "stdio" : "null");
+    STRV_ADD(argv, "-serial", "stdio");
     if (launch->cold)
         add_boot(argv);
     else

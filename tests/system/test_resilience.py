@@ -92,6 +92,12 @@ def test_guests_stay_idle_while_the_server_is_down(own_home):
     wait_for(is_idle, "the guest to be idle")
 
 
+def test_a_guests_panic_is_the_reason_for_its_failure(sandbox):
+    sandbox.attempt("echo c >/proc/sysrq-trigger", "--user=root")
+    sandbox.await_state("failed")
+    assert "Kernel panic" in sandbox.home.json("inspect", sandbox.id)["reason"]
+
+
 def test_a_hung_vmm_makes_its_sandbox_failed(own_home):
     own_home.configure(watchdog=f"{seconds(2)}s")
     own_home.serve()
