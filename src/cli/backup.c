@@ -19,7 +19,8 @@
 static const char *const contents[] = {HOME_FORMAT,  HOME_CONFIG, HOME_IMAGES, HOME_FIRECRACKER,
                                        HOME_SOURCES, HOME_STATE,  HOME_VAULT};
 
-/* Returns the lock. A server that started itself is stopped; the next command starts another. */
+/* The lock lasts as long as this process. A server that started itself is stopped; the next command starts
+ * another. */
 static int take_home(const char *action, Error *err) {
     _client_ ApiClient client = API_CLIENT_CLOSED;
     TRY(require_root(action, err));
@@ -28,7 +29,8 @@ static int take_home(const char *action, Error *err) {
     unsetenv("AIRLOCK_API_KEY");
     if (client_connect_existing(&client, NULL) == 0 && client.is_background)
         TRY(client_stop_server(&client, err));
-    return home_lock(err);
+    TRY(home_lock(err));
+    return 0;
 }
 
 /* For use from within the home. The caller frees it. */
@@ -68,7 +70,7 @@ static int back_up(const Args *args, Error *err) {
     struct stat status;
     if (lstat(path, &status) == 0 && !S_ISREG(status.st_mode))
         return fail(err, -EINVAL, "%s is not a plain file; name one", path);
-    _close_ int lock = TRY(take_home("`airlock backup`", err));
+    TRY(take_home("`airlock backup`", err));
     if (!path_exists(HOME_VAULT))
         return fail(err, -ENOENT, "%s holds nothing yet; set AIRLOCK_HOME to the home that you mean",
                     home_path());
@@ -120,7 +122,7 @@ static int unpack(const char *path, Error *err) {
 
 static int restore(const Args *args, Error *err) {
     _free_ char *path = from_here(args->operands.items[0]);
-    _close_ int lock = TRY(take_home("`airlock restore`", err));
+    TRY(take_home("`airlock restore`", err));
     if (path_exists(HOME_VAULT) || (path_exists(HOME_STATE) && !path_exists(UNPACKED)))
         return fail(err, -EEXIST, "%s is in use already; move it aside, or set AIRLOCK_HOME to a new folder",
                     home_path());

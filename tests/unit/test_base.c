@@ -175,9 +175,18 @@ TEST(each_root_is_found_when_it_is_needed_and_no_other_is_trusted) {
     X509_STORE *store = SSL_CTX_get_cert_store(context);
     assert_int_equal(sk_X509_OBJECT_num(X509_STORE_get0_objects(store)), 0);
 
+    X509_STORE *whole = X509_STORE_new();
+    size_t trusted = 0;
+    for (const char *pem = second; pem; pem = strstr(pem + 1, "-----BEGIN")) {
+        _cleanup_(X509_freep) X509 *each = tls_parse_certificate(str_from(pem));
+        assert_true(X509_STORE_add_cert(whole, each));
+    }
     for (const char *pem = buf_cstr(&bundle); pem; pem = strstr(pem + 1, "-----BEGIN")) {
         _cleanup_(X509_freep) X509 *root = tls_parse_certificate(str_from(pem));
-        if (X509_self_signed(root, false) == 1)
-            assert_int_equal(verifies(store, root), pem >= second);
+        assert_int_equal(verifies(store, root), verifies(whole, root));
+        assert_false(pem < second && verifies(store, root));
+        trusted += verifies(store, root);
     }
+    X509_STORE_free(whole);
+    assert_true(trusted > 50);
 }

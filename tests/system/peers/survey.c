@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
@@ -18,11 +19,22 @@ static uint64_t hash_of(const char *path) {
     return file && fclose(file) == 0 ? hash : 0;
 }
 
+static int compare_names(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* Sorted, as each filesystem has an order of its own. */
 static void print_attributes(const char *path) {
     char names[4096];
+    const char *sorted[sizeof(names) / 2];
     unsigned char value[4096];
+    size_t count = 0;
     ssize_t length = llistxattr(path, names, sizeof(names));
-    for (const char *name = names; name < names + (length > 0 ? length : 0); name += strlen(name) + 1) {
+    for (const char *name = names; name < names + (length > 0 ? length : 0); name += strlen(name) + 1)
+        sorted[count++] = name;
+    qsort(sorted, count, sizeof(*sorted), compare_names);
+    for (size_t n = 0; n < count; n++) {
+        const char *name = sorted[n];
         printf(" %s=", name);
         for (ssize_t i = 0, size = lgetxattr(path, name, value, sizeof(value)); i < size; i++)
             printf("%02x", value[i]);
