@@ -80,7 +80,7 @@ def creates() -> None:
             "airlock run": lambda: home.time_first_output("run", *TERMS),
             "bare restore": lambda: time_bare(bare[:1]),
         }
-        report("Create to first output", in_turns(30, one), at_most=1.15)
+        report("Create to first output", in_turns(100, one), at_most=1.15)
         many = {"airlock": lambda: time_burst(home), "bare restores": lambda: time_bare(bare)}
         report(f"{AT_ONCE} creates at once", in_turns(3, many), at_most=1.25)
 
