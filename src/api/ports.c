@@ -121,13 +121,25 @@ static int status_of(const Tunnel *tunnel, Str line) {
     return (int)status;
 }
 
+/* A line that began with a blank would continue the field that we add. */
+static int check_not_folded(Tunnel *tunnel, Buf *start, Str *line, Str *rest) {
+    if (rest->len == 0) {
+        Str piece;
+        if (TRY(next_piece(tunnel, &piece)) == 0)
+            return not_http(tunnel);
+        buf_append(start, piece);
+        str_cut(buf_str(start), '\n', line, rest);
+    }
+    return str_has(STR(" \t"), rest->ptr[0]) ? not_http(tunnel) : 0;
+}
+
 /* Returns the status. Interim responses are dropped, as a proxy heeds "Connection" only in the final one. */
 static int find_final_status(Tunnel *tunnel, Buf *start, Str *line, Str *rest) {
     for (size_t lines = 0; lines < MAX_INTERIM_LINES;) {
         TRY(await_line(tunnel, start, line, rest));
         int status = TRY(status_of(tunnel, *line));
         if (status >= 200 || (status == 101 && websocket_is_marked(&tunnel->request->head)))
-            return status;
+            return check_not_folded(tunnel, start, line, rest) ?: status;
         do {
             buf_consume(start, line->len + 1);
             TRY(await_line(tunnel, start, line, rest));

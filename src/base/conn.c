@@ -80,6 +80,7 @@ int conn_fill(Conn *conn, usec_t deadline) {
     TRY(fiber_share());
     if (seems_drained(conn))
         TRY(lookout_wait(conn->lookout, deadline));
+    conn->is_drained = false;
     for (;;) {
         char *into = buf_reserve(&conn->in, READ_SIZE);
         ssize_t n = conn->tls ? tls_read(conn, into, READ_SIZE) : recv(conn->fd, into, READ_SIZE, 0);

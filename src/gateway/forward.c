@@ -14,6 +14,7 @@
 enum {
     MAX_ATTEMPTS = 3,
     MAX_GATHERED = 1 * MIB,
+    MAX_NEEDLES = 4 * JAR_SIZE, /* then cookies that have left the jar are forgotten */
 };
 
 typedef struct {
@@ -52,6 +53,8 @@ static void update_needles(Flow *flow) {
         return;
     if (flow->needle_users == 0)
         needles_free(&flow->needles);
+    else if (flow->needles.count > MAX_NEEDLES)
+        needles_forget_doubtful(&flow->needles);
     credentials_add_needles(&gateway->credentials, &flow->host, &flow->needles);
     cookies_add_needles(&gateway->cookies, &flow->host, &flow->needles);
     flow->needles_as_of = changes;

@@ -97,11 +97,26 @@ void needles_add_doubtful(Needles *needles, Str secret, Str stand_in) {
     add(needles, secret, stand_in, true);
 }
 
-void needles_free(Needles *needles) {
+static void needle_free(Needle *needle) {
+    free_wiped(needle->secret);
+    free(needle->stand_in);
+}
+
+/* They stay in the sieve, which only makes that less fine. */
+void needles_forget_doubtful(Needles *needles) {
+    size_t kept = 0;
     FOR_EACH_OF(needle, needles->needles, needles->count) {
-        free_wiped(needle->secret);
-        free(needle->stand_in);
+        if (needle->is_doubtful)
+            needle_free(needle);
+        else
+            needles->needles[kept++] = *needle;
     }
+    needles->count = kept;
+}
+
+void needles_free(Needles *needles) {
+    FOR_EACH_OF(needle, needles->needles, needles->count)
+        needle_free(needle);
     free(needles->needles);
     free_wiped(needles->sieve);
     *needles = (Needles){};

@@ -21,6 +21,7 @@ typedef struct {
 
 void needles_add(Needles *needles, Str secret, Str stand_in);
 void needles_add_doubtful(Needles *needles, Str secret, Str stand_in);
+void needles_forget_doubtful(Needles *needles);
 void needles_free(Needles *needles);
 
 /* The first place from `at` on where one might begin, or the length of `text`. */

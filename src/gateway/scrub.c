@@ -8,31 +8,48 @@ static void put_stand_in(Scrubber *scrubber, const Needle *needle, size_t length
         buf_append(out, STR("-"));
 }
 
-/* As needles_match(), anywhere in the first `length` bytes, and with no doubtful needle. */
-static int find_certain(const Needles *needles, Str text, size_t length, bool is_whole) {
-    int found = NO_MATCH;
-    for (size_t at = 0; at < length && found == NO_MATCH; at++)
-        found = needles_match(needles, str_skip(text, at), is_whole, false, &(const Needle *){NULL});
-    return found;
+typedef struct {
+    const Needles *needles;
+    Str text;
+    bool is_whole;
+    size_t certain; /* the end of the last match that is not doubtful */
+    size_t clear;   /* no such match begins from the place in hand up to here */
+} Search;
+
+/* Moves `clear` towards `end`, and stops at a match that is not doubtful. */
+static int clear_up_to(Search *search, size_t end) {
+    for (const Needle *unused; search->clear < end; search->clear++) {
+        int found = needles_match(search->needles, str_skip(search->text, search->clear), search->is_whole,
+                                  false, &unused);
+        if (found != NO_MATCH)
+            return found;
+    }
+    return NO_MATCH;
 }
 
-/* A doubtful needle does not count where it overlaps another, or a guest could test its guesses with one. */
-static int match(const Needles *needles, Str text, bool is_whole, bool is_in_certain, const Needle **ret) {
-    int length = needles_match(needles, text, is_whole, !is_in_certain, ret);
-    int overlap =
-        length > 0 && (*ret)->is_doubtful ? find_certain(needles, text, (size_t)length, is_whole) : NO_MATCH;
-    return overlap == NO_MATCH    ? length
-           : overlap == CUT_SHORT ? CUT_SHORT
-                                  : needles_match(needles, text, is_whole, false, ret);
+/* A doubtful needle that overlaps another must change nothing, or a guest could test its guesses with one. */
+static int match(Search *search, size_t at, const Needle **ret) {
+    Str rest = str_skip(search->text, at);
+    int length = needles_match(search->needles, rest, search->is_whole, at >= search->certain, ret);
+    if (length <= 0 || !(*ret)->is_doubtful)
+        return length;
+    search->clear = MAX(search->clear, at);
+    int overlap = clear_up_to(search, at + (size_t)length);
+    if (overlap <= 0)
+        return overlap == NO_MATCH ? length : CUT_SHORT;
+    return search->clear == at
+               ? needles_match(search->needles, rest, search->is_whole, false, ret)
+               : needles_match(search->needles, str_head(rest, search->clear - at), true, true, ret);
 }
 
 /* Returns the end of `text` that has to wait for more. The search goes on inside a match, so that one secret
  * cannot hide the start of another. */
 static Str scan(Scrubber *scrubber, Str text, bool is_whole, Overhang *overhang, Buf *out) {
-    size_t at = 0, done = overhang->replaced, certain = overhang->certain;
+    Search search = {scrubber->needles, text, is_whole, overhang->certain};
+    size_t at = 0, done = overhang->replaced;
     for (; (at = needles_seek(scrubber->needles, text, at)) < text.len; at++) {
         const Needle *needle = NULL;
-        int length = match(scrubber->needles, str_skip(text, at), is_whole, at < certain, &needle);
+        int length = match(&search, at, &needle);
         if (length == CUT_SHORT)
             break;
         size_t end = at + (size_t)length;
@@ -41,10 +58,10 @@ static Str scan(Scrubber *scrubber, Str text, bool is_whole, Overhang *overhang,
         buf_append(out, str_skip(str_head(text, at), done));
         put_stand_in(scrubber, needle, end - MAX(at, done), out);
         done = end;
-        certain = needle->is_doubtful ? certain : end;
+        search.certain = needle->is_doubtful ? search.certain : end;
     }
     buf_append(out, str_skip(str_head(text, at), done));
-    *overhang = (Overhang){done - MIN(done, at), certain - MIN(certain, at)};
+    *overhang = (Overhang){done - MIN(done, at), search.certain - MIN(search.certain, at)};
     return str_skip(text, at);
 }
 

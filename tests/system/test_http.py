@@ -248,3 +248,20 @@ print(any([
     )
     assert output == "False True\n"
     assert [(seen.path, seen.headers["Cookie"]) for seen in https.requests] == [("/fine", "a=1; b=2")]
+
+
+def test_a_client_that_ends_tls_after_its_request_gets_the_answer_and_the_end(home, https, token, neighbour):
+    answer = neighbour(with_secret(home, https.port, token)).python(f"""
+import contextlib, socket, ssl
+plain = socket.create_connection(("api.test", {https.port}))
+tls = ssl.create_default_context().wrap_socket(plain, server_hostname="api.test")
+tls.sendall(b"GET / HTTP/1.1\\r\\nHost: api.test\\r\\n\\r\\n")
+tls.setblocking(False)
+with contextlib.suppress(ssl.SSLWantReadError):
+    tls.unwrap()
+tls.settimeout(100)
+with contextlib.suppress(ssl.SSLZeroReturnError):
+    while piece := tls.recv(4096):
+        print(piece.decode(), end="")
+""")
+    assert answer.endswith("hello\n")

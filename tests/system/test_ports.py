@@ -151,7 +151,7 @@ def test_no_interim_response_takes_the_close_from_the_final_one(home, sandbox):
     final = "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
     for interim in "HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n", "HTTP/1.1 101 Unasked\r\n\r\n":
         assert relay(interim + final).startswith(b"HTTP/1.1 200 OK\r\nConnection: close\r\n")
-    for odd in "\r\n", "HTTP/1.1  103 Hints\r\n\r\n", "HTTP/1.1 0103\r\n\r\n":
+    for odd in "\r\n", "HTTP/1.1  103 Hints\r\n\r\n", "HTTP/1.1 0103\r\n\r\n", "HTTP/1.1 200 OK\r\n x\r\n":
         assert relay(odd + final).startswith(b"HTTP/1.1 502")
 
 

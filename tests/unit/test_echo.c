@@ -175,15 +175,25 @@ TEST(a_planted_cookie_neither_uncovers_a_secret_nor_tests_a_guess_at_one) {
     _cleanup_(needles_free) Needles needles = {};
     needles_add(&needles, STR("password-1234"), STR("P"));
     needles_add_doubtful(&needles, STR("session-56789"), STR("S"));
-    static const Str planted[] = {STR("the key is pa"), STR("password-1234 and"), STR("34 and the id"),
-                                  STR("the id is se")};
+    static const Str planted[] = {STR("the key"), STR("the key is pa"), STR("password-1234 and"),
+                                  STR("34 and the id"), STR("the id is se")};
     FOR_EACH(guess, planted)
         needles_add_doubtful(&needles, *guess, STR("G"));
     for (size_t size = 1; size < 60; size++) {
         _buf_ Buf out = {};
         scrub_in_pieces(&needles, STR("the key is password-1234 and the id is session-56789."), size, &out);
-        assert_string_equal(buf_cstr(&out), "the key is P and GS.");
+        assert_string_equal(buf_cstr(&out), "G is P and GS.");
     }
+}
+
+TEST(doubtful_needles_can_be_forgotten_alone) {
+    _cleanup_(needles_free) Needles needles = {};
+    _buf_ Buf out = {};
+    needles_add_doubtful(&needles, STR("session-56789"), STR("S"));
+    needles_add(&needles, STR("password-1234"), STR("P"));
+    needles_forget_doubtful(&needles);
+    scrub_in_pieces(&needles, STR("session-56789 password-1234"), SIZE_MAX, &out);
+    assert_string_equal(buf_cstr(&out), "session-56789 P");
 }
 
 static void spell_anyhow(Str secret, Buf *out) {
