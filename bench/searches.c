@@ -10,6 +10,8 @@
 
 enum {
     ROUNDS = 101,
+    MEDIAN = ROUNDS / 2,
+    P99 = ROUNDS * 99 / 100,
     VERDICTS = 2000,
     PIECE = 16 * KIB,
     CONTENT = 4 * MIB,
@@ -34,11 +36,10 @@ static void compete(const char *title, Contender many, Contender few, Str conten
     puts(title);
     FOR_EACH(one, both) {
         qsort(one->times, ROUNDS, sizeof(usec_t), compare_times);
-        printf("  %-24s median %9.2f ms, p99 %9.2f, of %d\n", one->name,
-               (double)one->times[ROUNDS / 2] / MSEC, (double)one->times[ROUNDS * 99 / 100] / MSEC, ROUNDS);
+        printf("  %-24s median %9.2f ms, p99 %9.2f, of %d\n", one->name, (double)one->times[MEDIAN] / MSEC,
+               (double)one->times[P99] / MSEC, ROUNDS);
     }
-    const size_t middle = ROUNDS / 2;
-    double ratio = (double)both[0].times[middle] / (double)both[1].times[middle];
+    double ratio = (double)both[0].times[MEDIAN] / (double)both[1].times[MEDIAN];
     printf("  ratio %.2f, target at most 2: %s\n", ratio, ratio <= 2 ? "met" : "missed");
 }
 

@@ -45,8 +45,8 @@ static GramPlace place_of(const char *bytes) {
 static Sieve *sieve_new(void) {
     Sieve *sieve = NEW(Sieve);
     sieve->stride = MAX_SPAN - GRAM + 1;
-    for (char c = '!'; c <= 'z'; c++)
-        sieve->alphabet[(uint8_t)c] = is_alnum(c) || strchr(ESCAPE_STARTS "#;+", c);
+    for (int c = '!'; c <= 'z'; c++)
+        sieve->alphabet[c] = is_alnum((char)c) || strchr(ESCAPE_STARTS "#;+", c);
     return sieve;
 }
 

@@ -84,9 +84,10 @@ static bool is_cross_site(const JarVisit *visit) {
     Str site = http_field(visit->request, STR("Sec-Fetch-Site")),
         origin = http_field(visit->request, STR("Origin"));
     WebUrl url;
-    if (site.ptr || !origin.ptr)
+    if (site.ptr)
         return str_equal(site, STR("cross-site"));
-    return url_parse_web(origin, &url, NULL) != 1 || !hosts_have_same_owner(&url.host, visit->host);
+    return origin.ptr &&
+           (url_parse_web(origin, &url, NULL) != 1 || !hosts_have_same_owner(&url.host, visit->host));
 }
 
 /* Where the browser holds no stand-in, it cannot keep a hostile page from using the cookie, so we do. */
