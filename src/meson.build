@@ -13,7 +13,7 @@ guest_sources = files(
 )
 
 host_sources = files(
-  'base/aead.c', 'base/conn.c', 'base/crypto.c', 'base/fiber.c', 'base/home.c', 'base/json.c', 'base/log.c',
+  'base/aead.c', 'base/conn.c', 'base/crypto.c', 'base/fiber.c', 'base/flush.c', 'base/home.c', 'base/json.c', 'base/log.c',
   'base/pace.c', 'base/relay.c', 'base/roots.c', 'base/sealed.c', 'base/socket.c', 'base/tls.c',
   'base/tool.c', 'base/units.c',
   'http/body.c', 'http/coding.c', 'http/cookie.c', 'http/form.c', 'http/grpc.c', 'http/head.c',

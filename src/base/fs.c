@@ -171,10 +171,6 @@ int make_folders(const char *path, mode_t mode) {
     return make_folder(AT_FDCWD, path, mode);
 }
 
-static int compare_names(const void *a, const void *b) {
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
 int list_folder(int dir, const char *path, Strv *ret) {
     _close_ int fd = TRY(open_folder(dir, path));
     _cleanup_(closedirp) DIR *folder = fdopendir(fd);
@@ -186,8 +182,7 @@ int list_folder(int dir, const char *path, Strv *ret) {
     for (const struct dirent *entry; (entry = readdir(folder));)
         if (!streq(entry->d_name, ".") && !streq(entry->d_name, ".."))
             strv_add(&names, str_from(entry->d_name));
-    if (names.items)
-        qsort(names.items, names.count, sizeof(char *), compare_names);
+    strv_sort(&names);
     *ret = names;
     return 0;
 }

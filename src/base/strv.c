@@ -25,6 +25,15 @@ void strv_extend(Strv *list, const char *const *items) {
         strv_add(list, str_from(*items));
 }
 
+static int compare_items(const void *a, const void *b) {
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+void strv_sort(Strv *list) {
+    if (list->count > 1)
+        qsort(list->items, list->count, sizeof(char *), compare_items);
+}
+
 bool strv_contains(const Strv *list, const char *item) {
     for (size_t i = 0; i < list->count; i++)
         if (streq(list->items[i], item))

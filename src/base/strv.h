@@ -13,6 +13,7 @@ void strv_addf(Strv *list, const char *format, ...) _printf_(2, 3);
 void strv_extend(Strv *list, const char *const *items);
 #define STRV_ADD(list, ...) strv_extend((list), (const char *const[]){__VA_ARGS__, NULL})
 
+void strv_sort(Strv *list);
 bool strv_contains(const Strv *list, const char *item);
 void strv_free(Strv *list);
 #define _strv_ _cleanup_(strv_free)

@@ -147,8 +147,7 @@ static int set(const Args *args, Error *err) {
 static const Option set_options[] = {
     {"to", 0, "DEST",
      "HOST[:PORT][/PATH][=FORM]: bearer, header:NAME, basic:USER, query:NAME, login:FIELD or "
-     "aws:REGION/SERVICE; "
-     "repeatable"},
+     "aws:REGION/SERVICE; repeatable"},
     {"for", 0, "PRESET", "the destinations of github, anthropic or openai"},
     {"ttl", 0, "T", "it expires after this long (default: never)"},
     {"file", 0, "PATH", "for the operator: read the value from this file when it is needed"},

@@ -75,15 +75,6 @@ static void put_path(Buf *out, Str path, bool once) {
     }
 }
 
-static int compare_texts(const void *a, const void *b) {
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
-static void sort(Strv *list) {
-    if (list->count > 1)
-        qsort(list->items, list->count, sizeof(char *), compare_texts);
-}
-
 static void put_query(Buf *out, Str query) {
     _strv_ Strv pairs = {};
     for (Str pair, name, value; str_next(&query, '&', &pair);) {
@@ -95,7 +86,7 @@ static void put_query(Buf *out, Str query) {
         if (pair.len > 0)
             strv_add(&pairs, buf_str(&text));
     }
-    sort(&pairs);
+    strv_sort(&pairs);
     for (size_t i = 0; i < pairs.count; i++) {
         pairs.items[i][strcspn(pairs.items[i], " ")] = '=';
         buf_printf(out, "%s%s", i ? "&" : "", pairs.items[i]);
@@ -113,7 +104,7 @@ static void list_signed_fields(const HttpHead *request, Strv *names) {
             !streq(name, "x-amzn-trace-id") && !strv_contains(names, name))
             STRV_ADD(names, name);
     }
-    sort(names);
+    strv_sort(names);
 }
 
 static void put_field(Buf *out, const HttpHead *request, const char *name) {

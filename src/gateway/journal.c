@@ -27,6 +27,6 @@ int journal_write(Journal *journal, AuditRecord *record) {
     journal_write_soon(journal, record);
     LIST_INSERT_HEAD(&journal->receipts, &receipt, link);
     cond_wait_shielded(&journal->written);
-    return receipt
-        .result; /* NOLINT(clang-analyzer-core.StackAddressEscape): the writer has emptied the list */
+    /* NOLINTNEXTLINE(clang-analyzer-core.StackAddressEscape): the writer has emptied the list */
+    return receipt.result;
 }

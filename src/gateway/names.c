@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/crypto.h"
+#include "base/fs.h"
 
 #define HEADER "airlock-names 1\n"
 
@@ -16,15 +17,10 @@ typedef char Slot[SLOT_SIZE];
 
 static const AddressRange stand_ins = {{{[10] = 0xff, 0xff, 198, 18}}, 96 + 16};
 
-static int write_at(int fd, const void *bytes, size_t size, size_t slot) {
-    ssize_t n = pwrite(fd, bytes, size, (off_t)(slot * SLOT_SIZE));
-    return n < 0 ? negative_errno() : (size_t)n < size ? -ENOSPC : 0;
-}
-
 int names_open(int fd, Error *err) {
     char header[sizeof(HEADER)] = {};
     ssize_t n = pread(fd, header, sizeof(header) - 1, 0);
-    int r = n < 0 ? negative_errno() : n == 0 ? write_at(fd, HEADER, strlen(HEADER), 0) : 0;
+    int r = n < 0 ? negative_errno() : n == 0 ? write_all_at(fd, STR(HEADER), 0) : 0;
     if (r < 0)
         return fail_code(err, r, "cannot use the sandbox's name table");
     if (n > 0 && !streq(header, HEADER))
@@ -45,7 +41,7 @@ int names_assign(int fd, const Host *host, Address *ret) {
     if (i == BUCKET_SLOTS)
         i = random_u64() % BUCKET_SLOTS;
     if (memcmp(bucket[i], wanted, SLOT_SIZE) != 0)
-        TRY(write_at(fd, wanted, SLOT_SIZE, first + i));
+        TRY(write_all_at(fd, (Str){wanted, SLOT_SIZE}, (first + i) * SLOT_SIZE));
 
     *ret = stand_ins.base;
     ret->bytes[14] = (uint8_t)((first + i) >> 8);

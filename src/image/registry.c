@@ -29,8 +29,7 @@ int image_reference_parse(const char *text, const char *fallback, ImageReference
     if (!has_host && !fallback)
         return fail(err, -EINVAL,
                     "\"%.200s\" names no registry; write it like registry.example.com/team/app:1.0, or put "
-                    "the host of your "
-                    "usual one in AIRLOCK_REGISTRY",
+                    "the host of your usual one in AIRLOCK_REGISTRY",
                     text);
     if (!has_host) {
         authority = str_from(fallback);

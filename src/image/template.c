@@ -18,8 +18,7 @@ int template_name_parse(const char *text, TemplateName *ret, Error *err) {
         !STR_COPY(ret->tag, tag))
         return fail(err, -EINVAL,
                     "\"%.100s\" cannot name a template; write NAME or NAME:TAG, each of up to 63 letters, "
-                    "digits, hyphens "
-                    "and underscores",
+                    "digits, hyphens and underscores",
                     text);
     return 0;
 }

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/flush.h"
 #include "base/fs.h"
 #include "base/home.h"
 #include "sandbox/boot.h"
@@ -73,8 +74,7 @@ int save_is_stale(const Save *save, Error *err) {
     Error why = *err;
     return fail(err, -ENOEXEC,
                 "%s cannot be restored: %.400s; add --boot to `airlock resume` or `airlock rollback`, which "
-                "keeps its "
-                "files but not its processes",
+                "keeps its files but not its processes",
                 save->name, why.message);
 }
 
@@ -105,16 +105,12 @@ int sandbox_share_parts(const Sandbox *sandbox, const Folder *draft, Error *err)
     return part_copy(draft, PART_NAMES, layers_of(own.of[PART_NAMES]), err);
 }
 
-static int flush_now(void *file) {
-    return fdatasync(*(int *)file) < 0 ? negative_errno() : 0;
-}
-
 int sandbox_note_saves(Sandbox *sandbox, Error *err) {
     sandbox->saves = saves_size(&sandbox->folder);
     TRY(part_flush(&sandbox->folder, PART_NAMES, err));
     TRY(part_flush(&sandbox->folder, PART_SPENT, err));
     TRY(part_flush(&sandbox->folder, PART_COOKIES, err));
-    int r = fiber_offload(flush_now, &sandbox->audit);
+    int r = flush_file(sandbox->audit);
     return r < 0 ? fail_code(err, r, "cannot write to the sandbox's audit log")
                  : database_flush(sandbox->fleet->database, err);
 }

@@ -130,8 +130,7 @@ static int check_name(const char *name, Error *err) {
     if (name && (!str_is_word(str_from(name), "-_.") || !is_alnum(name[0]) || strlen(name) > MAX_NAME))
         return fail(err, -EINVAL,
                     "\"%.100s\" cannot name a sandbox; begin with a letter or digit, and use up to %d of "
-                    "those, dots, "
-                    "hyphens and underscores",
+                    "those, dots, hyphens and underscores",
                     name, MAX_NAME);
     return 0;
 }

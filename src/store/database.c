@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/fiber.h"
+#include "base/flush.h"
 #include "base/fs.h"
 #include "base/home.h"
 
@@ -95,13 +96,9 @@ int database_query_documents(sqlite3 *database, const char *sql, json_t *paramet
     return 0;
 }
 
-static int sync_file(void *path) {
-    return sync_path(path);
-}
-
 int database_flush(sqlite3 *database, Error *err) {
     _free_ char *log = xasprintf("%s-wal", sqlite3_db_filename(database, "main"));
-    int r = fiber_offload(sync_file, log);
+    int r = flush_path(log);
     return r < 0 ? fail_code(err, r, "cannot write to %s", home_path()) : 0;
 }
 

@@ -8,6 +8,7 @@
 #include "base/crypto.h"
 #include "base/fd.h"
 #include "base/fiber.h"
+#include "base/flush.h"
 #include "base/fs.h"
 #include "base/home.h"
 
@@ -123,13 +124,9 @@ int folder_remove(const Folder *folder, Error *err) {
     return remove_path(folder->path, err);
 }
 
-static int flush_now(void *path) {
-    return sync_path(path);
-}
-
 int part_flush(const Folder *folder, Part part, Error *err) {
     PartPath path = path_of(folder, part);
-    return report(fiber_offload(flush_now, path.text), path.text, err);
+    return report(flush_path(path.text), path.text, err);
 }
 
 /* With the folders above it, which may be new too. */

@@ -45,10 +45,10 @@ static int take_value(const char *text, Secret *secret, json_t *warnings, Error 
     if (value.len < SECRET_MIN_SAFE)
         json_array_append_new(
             warnings,
-            json_sprintf("the value has fewer than %d characters, too short to scrub safely: whatever looks "
-                         "like it in "
-                         "a response will be replaced, which may also give it away; use a longer one",
-                         SECRET_MIN_SAFE));
+            json_sprintf(
+                "the value has fewer than %d characters, too short to scrub safely: whatever looks like it "
+                "in a response will be replaced, which may also give it away; use a longer one",
+                SECRET_MIN_SAFE));
     return 0;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/fiber.h"
+#include "base/flush.h"
 #include "base/fs.h"
 #include "base/home.h"
 #include "policy/secret.h"
@@ -88,16 +89,12 @@ static char *use_path(SecretId id) {
     return xasprintf(USES "/%s.%s", id.tenant, id.name);
 }
 
-static int sync_folder(void *folder) {
-    return sync_path(folder);
-}
-
 int secret_remove(SecretId id, Error *err) {
     _free_ char *folder = NULL, *path = NULL;
     TRY(locate(id, &folder, &path, err));
     _free_ char *use = use_path(id);
     unlink(use);
-    int r = unlink(path) < 0 ? negative_errno() : fiber_offload(sync_folder, folder);
+    int r = unlink(path) < 0 ? negative_errno() : flush_path(folder);
     if (r == -ENOENT)
         return fail(err, r, "there is no secret %s; `airlock secret ls` lists them", id.name);
     return r < 0 ? fail_code(err, r, "cannot remove the secret %s", id.name) : 0;

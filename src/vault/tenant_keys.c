@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/crypto.h"
+#include "base/flush.h"
 #include "base/fs.h"
 #include "base/tls.h"
 #include "config/config.h"
@@ -17,7 +18,7 @@ static int create(const MasterKey *master, const char *path, Error *err) {
     json_auto_t *public = json_object();
     random_fill(buf_reserve(&key, KEY_SIZE), KEY_SIZE);
     buf_commit(&key, KEY_SIZE);
-    int r = make_folder(AT_FDCWD, TENANT_KEYS, 0700) ?: sync_path(HOME_VAULT);
+    int r = make_folder(AT_FDCWD, TENANT_KEYS, 0700) ?: flush_path(HOME_VAULT);
     return r < 0 ? fail_code(err, r, "cannot make %s/" TENANT_KEYS, home_path())
                  : sealed_write(master, path, public, buf_str(&key), err);
 }

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/aead.h"
+#include "base/fs.h"
 
 #define HEADER "airlock-cookies 1\n"
 
@@ -40,11 +41,6 @@ int jar_file_read(int file, const uint8_t *key, Jar *jar, Error *err) {
     return 0;
 }
 
-static int write_at(int file, Str bytes, off_t offset) {
-    ssize_t n = pwrite(file, bytes.ptr, bytes.len, offset);
-    return n < 0 ? negative_errno() : (size_t)n < bytes.len ? -ENOSPC : 0;
-}
-
 /* The limits on a cookie's parts make it fit, however it is escaped. */
 static int write_cookie(int file, const uint8_t *key, const Cookie *cookie, size_t slot) {
     json_auto_t *json = cookie_to_json(cookie);
@@ -52,7 +48,8 @@ static int write_cookie(int file, const uint8_t *key, const Cookie *cookie, size
     json_append(&text, json);
     TRY(aead_seal(key, STR(HEADER), buf_str(&text), &sealed));
     buf_put_blob(&record, buf_str(&sealed));
-    return write_at(file, STR(HEADER), 0) ?: write_at(file, buf_str(&record), offset_of(slot));
+    return write_all_at(file, STR(HEADER), 0)
+               ?: write_all_at(file, buf_str(&record), (uint64_t)offset_of(slot));
 }
 
 int jar_file_write(int file, const uint8_t *key, Jar *jar, Error *err) {

@@ -88,13 +88,11 @@ static int run_command(Sandbox *sandbox, const json_t *arguments, Buf *out, Erro
 
 const McpTool run_command_tool = {
     .name = "run_command",
-    .description = "Run a shell command in the sandbox, and get its output and exit status. Each call is a "
-                   "new bash (or sh, "
-                   "where there is no bash) with an empty stdin, so `cd` and variables do not carry over. "
-                   "stdout and stderr "
-                   "come as one text; of more than 32 KiB you get the first 8 and the last 24. If a network "
-                   "request fails, "
-                   "list_refusals says whether the policy refused it.",
+    .description =
+        "Run a shell command in the sandbox, and get its output and exit status. Each call is a new bash (or "
+        "sh, where there is no bash) with an empty stdin, so `cd` and variables do not carry over. stdout "
+        "and stderr come as one text; of more than 32 KiB you get the first 8 and the last 24. If a network "
+        "request fails, list_refusals says whether the policy refused it.",
     .parameters =
         (const Parameter[]){
             {"command", PARAMETER_STRING, "The command line or script", 1, MAX_COMMAND, .is_required = true},
@@ -105,8 +103,7 @@ const McpTool run_command_tool = {
              1, MAX_TIMEOUT_SECONDS},
             {"background", PARAMETER_BOOLEAN,
              "Return at once with a job's number, for a server or a long build. check_job gives its output, "
-             "and "
-             "the command `kill -- -JOB` ends it"},
+             "and the command `kill -- -JOB` ends it"},
             {}},
     .traits = TOOL_WAKES | TOOL_DESTROYS | TOOL_REACHES_OUT,
     .call = run_command,
