@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/home.h"
+#include "base/log.h"
 #include "base/socket.h"
 #include "cli/autostart.h"
 #include "cli/endpoint.h"
@@ -223,4 +224,18 @@ int api_list(const char *path, const char *name, json_t **ret, Error *err) {
     } while (*json_text(page, "next"));
     *ret = TAKE(all);
     return 0;
+}
+
+int remove_each(const char *pattern, const Strv *names, Error *err) {
+    _client_ ApiClient client = API_CLIENT_CLOSED;
+    int status = 0;
+    TRY(client_connect(&client, err));
+    for (size_t i = 0; i < names->count; i++) {
+        _free_ char *path = api_path(pattern, names->items[i]);
+        if (client_call(&client, "DELETE", path, NULL, NULL, err) < 0) {
+            log_line("%s", err->message);
+            status = 1;
+        }
+    }
+    return status;
 }

@@ -78,3 +78,6 @@ int api_call(const char *method, const char *path, json_t *body, json_t **ret, E
 
 /* Every page of a list. `path` ends with "?" or "&". */
 int api_list(const char *path, const char *name, json_t **ret, Error *err);
+
+/* Deletes `pattern` for each name, and goes on after a failure. Returns the exit status. */
+int remove_each(const char *pattern, const Strv *names, Error *err);

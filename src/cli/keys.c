@@ -1,7 +1,7 @@
 #include "base/tool.h"
 #include "cli/commands.h"
+#include "cli/options.h"
 #include "cli/print.h"
-#include "cli/sandboxes.h"
 #include "config/policy_file.h"
 
 static const Option tenant_options[] = {

@@ -2,8 +2,8 @@
 #include "base/alloc.h"
 #include "base/tool.h"
 #include "cli/commands.h"
+#include "cli/options.h"
 #include "cli/print.h"
-#include "cli/sandboxes.h"
 
 static const Option boot_options[] = {
     {"boot", 0, NULL, "start afresh from the disk: files are kept, and processes are not"}, {}};

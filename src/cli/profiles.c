@@ -2,8 +2,8 @@
 #include "base/alloc.h"
 #include "base/tool.h"
 #include "cli/commands.h"
+#include "cli/options.h"
 #include "cli/print.h"
-#include "cli/sandboxes.h"
 
 #define COLUMNS ARGV("name", "updated", "expires", "last_used", "to")
 

@@ -1,8 +1,8 @@
 /* The options that describe a new sandbox, for every command that makes one. */
 #pragma once
 
-#include "cli/args.h"
 #include "cli/client.h"
+#include "cli/options.h"
 
 #define SANDBOX_OPTIONS sandbox_options, policy_options, size_options
 extern const Option sandbox_options[], policy_options[], size_options[], env_options[];
@@ -19,13 +19,3 @@ void sandbox_hold_lease(ApiClient *lease, const char *id);
 
 /* Dropping the lease would do, but this way it is gone by the time we exit. */
 void sandbox_discard(const char *id);
-
-/* Each sets `key` in `object` if the option was given. */
-int option_to_text(const Args *args, const char *option, json_t *object, const char *key, Error *err);
-int option_to_number(const Args *args, const char *option, json_t *object, const char *key, Error *err);
-int option_to_pairs(const Args *args, const char *option, json_t *object, const char *key, Error *err);
-
-int text_list(const Strv *items, const char *what, json_t **ret, Error *err);
-
-/* Deletes `pattern` for each name, and goes on after a failure. Returns the exit status. */
-int remove_each(const char *pattern, const Strv *names, Error *err);

@@ -9,8 +9,8 @@
 #include "base/tool.h"
 #include "cli/commands.h"
 #include "cli/endpoint.h"
+#include "cli/options.h"
 #include "cli/print.h"
-#include "cli/sandboxes.h"
 #include "policy/secret.h"
 
 /* One line, not shown. Ctrl-C ends the line instead of the process, so that the echo is put back. */

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/json.h"
-#include "sandbox/channel.h"
+#include "sandbox/call.h"
 #include "store/folder.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 /* A VMM in its jail, and the channel to its guest. */
 #pragma once
 
-#include "sandbox/channel.h"
+#include "sandbox/call.h"
 #include "store/folder.h"
 
 enum {

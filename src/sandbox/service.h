@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/json.h"
-#include "sandbox/channel.h"
+#include "sandbox/call.h"
 
 /* Returns once "ready" has succeeded, with "start" left running. A failure quotes the end of their output. */
 int service_bring_up(Channel *channel, const json_t *settings, Error *err);

@@ -1,0 +1,273 @@
+#include "api/tunnel.h"
+
+#include "api/port_token.h"
+#include "http/websocket.h"
+#include "sandbox/sleep.h"
+#include "store/keys.h"
+
+#define BODY_STALL (10 * MINUTE)
+#define HALF_CLOSED_SILENCE (10 * MINUTE)
+#define LAST_WORDS_TIME (5 * SEC)
+
+enum {
+    MAX_LINE = 8 * KIB,
+    MAX_INTERIM_LINES = 256,
+    MAX_HANDSHAKE = 8 * KIB,
+};
+
+typedef struct {
+    Request *request;
+    Call call;
+    FiberGroup directions;
+    bool is_raw; /* all that the client sends is for the port */
+    bool status_passed, port_spoke;
+    Cond status_arrived;
+    int result;
+    Error *err;
+} Tunnel;
+
+static void tunnel_free(Tunnel *tunnel) {
+    fiber_group_stop(&tunnel->directions);
+    call_close(&tunnel->call);
+}
+
+static int connect_port(Tunnel *tunnel, Sandbox *sandbox, uint16_t port, Error *err) {
+    _buf_ Buf fields = {};
+    MuxMessage answer;
+    field_put(&fields, TAG_USER, STR("root"));
+    field_put_uint(&fields, TAG_PORT, port);
+    TRY(call_open(&sandbox->machine.channel, REQ_CONNECT, buf_str(&fields), &tunnel->call, err));
+    TRY(call_receive(&tunnel->call, &answer, after(AGENT_TIMEOUT), err));
+    return answer.kind == MSG_STARTED ? 0 : call_protocol_error(err);
+}
+
+static int carry_up(Tunnel *tunnel) {
+    Request *request = tunnel->request;
+    Conn *client = &request->client->conn;
+    _buf_ Buf out = {};
+    for (int more = request->body.state != BODY_DONE; more; buf_clear(&out)) {
+        Str piece;
+        if ((more = TRY(http_read_piece(client, &request->body, &piece, after(BODY_STALL), NULL))))
+            http_body_encode(&out, request->head.framing, piece);
+        else
+            http_body_encode_end(&out, request->head.framing, STR(""));
+        if (buf_len(&out))
+            TRY(call_send(&tunnel->call, MSG_DATA, buf_str(&out), NULL));
+    }
+
+    /* Unless the guest has switched protocols, what follows is someone's next request, and not its business.
+     */
+    while (buf_len(&client->in) > 0 || TRY(conn_fill(client, NEVER)) > 0) {
+        while (!tunnel->status_passed)
+            TRY(cond_wait(&tunnel->status_arrived, NEVER));
+        if (tunnel->is_raw)
+            TRY(call_send(&tunnel->call, MSG_DATA, buf_str(&client->in), NULL));
+        buf_clear(&client->in);
+    }
+    return tunnel->is_raw ? call_send(&tunnel->call, MSG_END, STR(""), NULL) : -ECONNRESET;
+}
+
+/* Returns 0 at the end. */
+static int next_piece(Tunnel *tunnel, Str *ret) {
+    MuxMessage message;
+    TRY(call_receive(&tunnel->call, &message, NEVER, tunnel->err));
+    *ret = message.payload;
+    tunnel->port_spoke = true;
+    if (message.kind == MSG_DATA ? ret->len == 0 : message.kind != MSG_END)
+        return call_protocol_error(tunnel->err);
+    return message.kind == MSG_DATA;
+}
+
+static int not_http(const Tunnel *tunnel) {
+    return fail(tunnel->err, -ECONNREFUSED,
+                "the port did not answer in HTTP; use `airlock port` for other protocols");
+}
+
+static int await_line(Tunnel *tunnel, Buf *start, Str *line, Str *rest) {
+    for (Str piece; !str_cut(buf_str(start), '\n', line, rest); buf_append(start, piece))
+        if (line->len > MAX_LINE || TRY(next_piece(tunnel, &piece)) == 0)
+            return not_http(tunnel);
+    return 0;
+}
+
+/* Three digits, in the one spelling that no proxy reads otherwise. */
+static int status_of(const Tunnel *tunnel, Str line) {
+    uint64_t status;
+    str_strip_suffix(&line, STR("\r"));
+    if ((!str_strip_prefix(&line, STR("HTTP/1.1 ")) && !str_strip_prefix(&line, STR("HTTP/1.0 "))) ||
+        str_to_u64(str_head(line, 3), 999, &status) < 0 || status < 100 || str_has_control(line) ||
+        (line.len > 3 && line.ptr[3] != ' '))
+        return not_http(tunnel);
+    return (int)status;
+}
+
+/* A line that began with a blank would continue the field that we add. */
+static int check_not_folded(Tunnel *tunnel, Buf *start, Str *line, Str *rest) {
+    if (rest->len == 0) {
+        Str piece;
+        if (TRY(next_piece(tunnel, &piece)) == 0)
+            return not_http(tunnel);
+        buf_append(start, piece);
+        str_cut(buf_str(start), '\n', line, rest);
+    }
+    return str_has(STR(" \t"), rest->ptr[0]) ? not_http(tunnel) : 0;
+}
+
+/* Returns the status. Interim responses are dropped, as a proxy heeds "Connection" only in the final one. */
+static int find_final_status(Tunnel *tunnel, Buf *start, Str *line, Str *rest) {
+    for (size_t lines = 0; lines < MAX_INTERIM_LINES;) {
+        TRY(await_line(tunnel, start, line, rest));
+        int status = TRY(status_of(tunnel, *line));
+        if (status >= 200 || (status == 101 && websocket_is_marked(&tunnel->request->head)))
+            return check_not_folded(tunnel, start, line, rest) ?: status;
+        do {
+            buf_consume(start, line->len + 1);
+            TRY(await_line(tunnel, start, line, rest));
+        } while (line->len > 1 && ++lines < MAX_INTERIM_LINES);
+        buf_consume(start, line->len + 1);
+        lines++;
+    }
+    return not_http(tunnel);
+}
+
+/* Adds "Connection: close" after the first line, so that no proxy in front of us reuses the connection. */
+static int pass_status(Tunnel *tunnel) {
+    _buf_ Buf start = {}, out = {};
+    Str line, rest;
+    tunnel->is_raw = TRY(find_final_status(tunnel, &start, &line, &rest)) == 101;
+    buf_append(&out, line);
+    buf_append(&out, tunnel->is_raw ? STR("\n") : STR("\nConnection: close\r\n"));
+    buf_append(&out, rest);
+    request_take_over(tunnel->request);
+    tunnel->status_passed = true;
+    cond_broadcast(&tunnel->status_arrived);
+    return conn_write(&tunnel->request->client->conn, buf_str(&out), NEVER);
+}
+
+static int carry_down(Tunnel *tunnel) {
+    Conn *client = &tunnel->request->client->conn;
+    if (!tunnel->status_passed)
+        TRY(pass_status(tunnel));
+    for (Str piece; TRY(next_piece(tunnel, &piece));)
+        TRY(conn_write(client, piece, NEVER));
+    conn_finish(client);
+    if (!tunnel->is_raw)
+        return 0;
+
+    /* The agent says when the client's last bytes have reached the port. */
+    return call_finish(&tunnel->call, NULL, NEVER, tunnel->err);
+}
+
+static void run_up(void *argument) {
+    Tunnel *tunnel = argument;
+
+    /* After a half-close the port may still have much to say, and only a write shows that the client has
+     * gone. */
+    if (carry_up(tunnel) == 0) {
+        do
+            tunnel->port_spoke = false;
+        while (fiber_sleep(HALF_CLOSED_SILENCE) == 0 && tunnel->port_spoke);
+    }
+    fiber_group_cancel(&tunnel->directions);
+}
+
+/* A client that reads nothing must not keep the tunnel beyond its sandbox. */
+static void outlive_nothing(void *argument) {
+    Tunnel *tunnel = argument;
+    Channel *channel = tunnel->call.channel;
+    while (!channel->stopped && cond_wait(&channel->changed, NEVER) == 0) {
+    }
+    fiber_sleep(LAST_WORDS_TIME);
+    fiber_group_cancel(&tunnel->directions);
+}
+
+static void run_down(void *argument) {
+    Tunnel *tunnel = argument;
+    tunnel->result = carry_down(tunnel);
+    fiber_group_cancel(&tunnel->directions);
+}
+
+static int carry(Tunnel *tunnel) {
+    fiber_spawn(&tunnel->directions, run_up, tunnel);
+    fiber_spawn(&tunnel->directions, run_down, tunnel);
+    fiber_spawn(&tunnel->directions, outlive_nothing, tunnel);
+    TRY(fiber_group_wait_below(&tunnel->directions, 1, NEVER));
+    return tunnel->result;
+}
+
+int port_tunnel(Request *request, Sandbox *sandbox, uint16_t port, Error *err) {
+    if (!str_equal_nocase(http_field(&request->head, STR("Upgrade")), STR("tcp")))
+        return fail(err, -EINVAL, "this route switches protocols; send \"Upgrade: tcp\"");
+    _cleanup_(tunnel_free)
+        Tunnel tunnel = {.request = request, .is_raw = true, .status_passed = true, .err = err};
+    TRY(connect_port(&tunnel, sandbox, port, err));
+
+    _head_ HttpHead head = {.status = 101};
+    http_add_field(&head, STR("Connection"), STR("Upgrade"));
+    http_add_field(&head, STR("Upgrade"), STR("tcp"));
+    request_take_over(request);
+    TRY(http_send_head(&request->client->conn, &head, NEVER));
+    return carry(&tunnel);
+}
+
+/* Waits for the end of the guest's handshake, and leaves what follows it in `answer`. */
+static int skip_handshake(Tunnel *tunnel, Buf *answer) {
+    const char *end;
+    for (Str piece; !(end = memmem(buf_cstr(answer), buf_len(answer), "\r\n\r\n", 4));
+         buf_append(answer, piece))
+        if (buf_len(answer) > MAX_HANDSHAKE || TRY(next_piece(tunnel, &piece)) == 0)
+            break;
+    if (!end || !str_equal(str_head(buf_str(answer), 12), STR("HTTP/1.1 101")))
+        return fail(tunnel->err, -ECONNREFUSED, "the sandbox refused the WebSocket; try again");
+    buf_consume(answer, (size_t)(end + 4 - buf_str(answer).ptr));
+    return 0;
+}
+
+int port_websocket(Request *request, Sandbox *sandbox, uint16_t port, Str path, Error *err) {
+    _cleanup_(tunnel_free)
+        Tunnel tunnel = {.request = request, .is_raw = true, .status_passed = true, .err = err};
+    _head_ HttpHead head = {.method = STR("GET"), .target = path};
+    _buf_ Buf question = {}, answer = {};
+    http_add_field(&head, STR("Host"), STR("localhost"));
+    websocket_mark(&head);
+    http_add_field(&head, STR("Sec-WebSocket-Version"), STR("13"));
+    http_add_field(&head, STR("Sec-WebSocket-Key"), http_field(&request->head, STR("Sec-WebSocket-Key")));
+    http_write_head(&question, &head);
+
+    TRY(connect_port(&tunnel, sandbox, port, err));
+    TRY(call_send(&tunnel.call, MSG_DATA, buf_str(&question), err));
+    TRY(skip_handshake(&tunnel, &answer));
+    TRY(request_accept_websocket(request, err));
+    TRY(conn_write(&request->client->conn, buf_str(&answer), NEVER));
+    return carry(&tunnel);
+}
+
+static void rewrite(HttpHead *head, Str cookies) {
+    bool wants_websocket = websocket_is_marked(head);
+    Str authorization = http_field(head, STR("Authorization"));
+    http_remove_hop_by_hop(head);
+    http_remove_field(head, STR(PORT_TOKEN_FIELD));
+    http_remove_field(head, STR("Expect"));
+    http_remove_field(head, STR("Cookie"));
+    if (authorization.ptr &&
+        memmem(authorization.ptr, authorization.len, " " KEY_PREFIX, strlen(KEY_PREFIX) + 1))
+        http_remove_field(head, STR("Authorization"));
+    if (cookies.len)
+        http_add_field(head, STR("Cookie"), cookies);
+    if (wants_websocket)
+        websocket_mark(head);
+    else
+        http_add_field(head, STR("Connection"), STR("close"));
+}
+
+int port_forward(Request *request, Sandbox *sandbox, uint16_t port, Str cookies, Error *err) {
+    _cleanup_(tunnel_free) Tunnel tunnel = {.request = request, .err = err};
+    _buf_ Buf head = {};
+    TRY(sandbox_wake(sandbox, err));
+    TRY(connect_port(&tunnel, sandbox, port, err));
+    TRY(request_continue(request));
+    rewrite(&request->head, cookies);
+    http_write_head(&head, &request->head);
+    TRY(call_send(&tunnel.call, MSG_DATA, buf_str(&head), err));
+    return carry(&tunnel);
+}
