@@ -25,7 +25,7 @@ executable(
 )
 
 foreach target : ['audit', 'channel', 'config', 'console', 'cookie', 'dns', 'dockerfile', 'e2b_steps', 'echo',
-                  'envelope', 'form', 'git', 'hello', 'http', 'http2', 'image', 'mcp', 'message', 'multipart',
-                  'policy', 'port', 'save', 'secret', 'token', 'tree', 'websocket']
+                  'envelope', 'form', 'git', 'hello', 'http', 'http2', 'image', 'launch', 'mcp', 'message',
+                  'multipart', 'policy', 'port', 'save', 'secret', 'token', 'tree', 'websocket']
   executable('fuzz-' + target, 'fuzz' / target + '.c', dependencies: under_test, link_args: '-fsanitize=fuzzer')
 endforeach

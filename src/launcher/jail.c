@@ -66,20 +66,23 @@ static int claim_slot(const Jail *jail, Error *err) {
     return fail(err, -EAGAIN, "this home is running %d sandboxes already; remove one", MAX_JAILS);
 }
 
-int jail_lock(const Launcher *launcher, const char *id, Jail *ret, Error *err) {
-    Jail jail = {.launcher = launcher};
+int jail_name(const Launcher *launcher, const char *id, Jail *ret, Error *err) {
+    Jail jail = {.launcher = launcher, .lock = -1};
     if (!str_is_word(str_from(id), "") || !STR_COPY(jail.id, str_from(id)))
         return fail(err, -EINVAL, "that is not a jail's id");
     jail.vmm_cgroup = cgroup_named(launcher->uids, id, "vmm");
     jail.gateway_cgroup = cgroup_named(launcher->uids, id, "gateway");
+    *ret = jail;
+    return 0;
+}
 
+int jail_lock(Jail *jail, Error *err) {
     /* Each id locks one byte of an empty file. */
-    struct flock range = {.l_type = F_WRLCK, .l_start = str_hash(str_from(id)), .l_len = 1};
+    struct flock range = {.l_type = F_WRLCK, .l_start = str_hash(str_from(jail->id)), .l_len = 1};
     _close_ int lock = open_at(AT_FDCWD, LOCKS, O_RDWR, 0);
     if (lock < 0 || fcntl(lock, F_OFD_SETLKW, &range) < 0)
         return fail_errno(err, "cannot lock the jail");
-    jail.lock = fd_take(&lock);
-    *ret = jail;
+    jail->lock = fd_take(&lock);
     return 0;
 }
 

@@ -25,8 +25,11 @@ typedef struct {
 int jails_prepare(Error *err);
 int jails_list(Strv *ret);
 
-/* Waits for any other request about `id` to finish. */
-int jail_lock(const Launcher *launcher, const char *id, Jail *ret, Error *err);
+/* Refuses an `id` that is not safe in a path. Touches nothing. */
+int jail_name(const Launcher *launcher, const char *id, Jail *ret, Error *err);
+
+/* Waits for any other request about it to finish. */
+int jail_lock(Jail *jail, Error *err);
 void jail_unlock(Jail *jail);
 
 int jail_create(Jail *jail, const VmmDriver *driver, Error *err);

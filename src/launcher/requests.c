@@ -32,7 +32,8 @@ typedef struct {
 
 /* A server that gave up on a request may already have asked for the jail's removal, and been answered. */
 static int lock_jail(Worker *worker, const Message *request, Error *err) {
-    TRY(jail_lock(worker->launcher, json_text(request->body, "id"), &worker->jail, err));
+    TRY(jail_name(worker->launcher, json_text(request->body, "id"), &worker->jail, err));
+    TRY(jail_lock(&worker->jail, err));
     return fd_wait(worker->server, POLLIN, 0) == -ETIMEDOUT
                ? 0
                : fail(err, -ECANCELED, "the request was withdrawn");
@@ -41,16 +42,9 @@ static int lock_jail(Worker *worker, const Message *request, Error *err) {
 /* Answers with the VMM's pidfd, its folder of sockets, and its console. */
 static int start_vmm(void *context, Message *request, Message *reply, Error *err) {
     Worker *worker = context;
-    json_int_t cpus, memory, disk;
-    int cold;
-    TRY(json_extract(request->body, err, "{sI, sI, sI, sb}", "cpus", &cpus, "memory", &memory, "disk", &disk,
-                     "cold", &cold));
-    VmLaunch launch = {.size = {(uint64_t)cpus, (uint64_t)memory, (uint64_t)disk}, .cold = cold};
-    TRY(vm_size_check(&launch.size, err));
-    const VmmDriver *driver = vmm_find(json_text(request->body, "vmm"));
-    if (!driver || request->n_fds != VM_FILES_GIVEN)
-        return fail(err, -EINVAL, "the request names no VMM, or lacks its files");
-
+    const VmmDriver *driver;
+    VmLaunch launch;
+    TRY(launch_from_request(request, &driver, &launch, err));
     TRY(lock_jail(worker, request, err));
     TRY(jail_create(&worker->jail, driver, err));
     launch.id = worker->jail.id;
@@ -181,7 +175,8 @@ static int start_puller(void *context, Message *request, Message *reply, Error *
 
 static int remove_jail(void *context, Message *request, Message *reply, Error *err) {
     Worker *worker = context;
-    TRY(jail_lock(worker->launcher, json_text(request->body, "id"), &worker->jail, err));
+    TRY(jail_name(worker->launcher, json_text(request->body, "id"), &worker->jail, err));
+    TRY(jail_lock(&worker->jail, err));
     return jail_remove(&worker->jail, err);
 }
 

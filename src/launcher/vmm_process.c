@@ -100,6 +100,19 @@ static int add_files(const Jail *jail, const VmLaunch *launch, const int *files,
     return 0;
 }
 
+int launch_from_request(const Message *request, const VmmDriver **driver, VmLaunch *launch, Error *err) {
+    json_int_t cpus, memory, disk;
+    int cold;
+    TRY(json_extract(request->body, err, "{sI, sI, sI, sb}", "cpus", &cpus, "memory", &memory, "disk", &disk,
+                     "cold", &cold));
+    *launch = (VmLaunch){.size = {(uint64_t)cpus, (uint64_t)memory, (uint64_t)disk}, .cold = cold};
+    TRY(vm_size_check(&launch->size, err));
+    *driver = vmm_find(json_text(request->body, "vmm"));
+    if (!*driver || request->n_fds != VM_FILES_GIVEN)
+        return fail(err, -EINVAL, "the request names no VMM, or lacks its files");
+    return 0;
+}
+
 int vmm_process_start(const Jail *jail, const VmmDriver *driver, const VmLaunch *launch, const int *files,
                       int console, Error *err) {
     const CgroupLimits limits = {

@@ -1,6 +1,10 @@
 #pragma once
 
 #include "launcher/jail.h"
+#include "wire/message.h"
+
+/* Leaves the id and the uid for the jail to give. */
+int launch_from_request(const Message *request, const VmmDriver **driver, VmLaunch *launch, Error *err);
 
 /* Starts the VMM in its jail: own uid, cgroup, root, and network, pid, mount, IPC and UTS namespaces.
  * `files` are as vm_file_given() has them, and `console` takes all that it prints. Returns a pidfd. The
