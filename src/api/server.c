@@ -110,6 +110,18 @@ int server_open_port(Server *server, Error *err) {
     return 0;
 }
 
+void server_put_address(Buf *out, const char *if_any) {
+    struct sockaddr_storage bound = {};
+    Address address = {};
+    getsockname(ROLE_FD_TCP, (struct sockaddr *)&bound, &(socklen_t){sizeof(bound)});
+    address_from_socket((struct sockaddr *)&bound, &address);
+    AddressText written = address_format(&address);
+    if (streq(written.text, "0.0.0.0") || streq(written.text, "::"))
+        buf_append(out, str_from(if_any));
+    else
+        buf_printf(out, address_is_ipv4(&address) ? "%s" : "[%s]", written.text);
+}
+
 int client_claim(Client *client, const char *tenant, const char *key, Error *err) {
     if (streq(client->key, key))
         return 0;

@@ -44,6 +44,9 @@ int server_main(const ServerOptions *options, Error *err);
 /* Starts to take connections over TCP, if it does not already. */
 int server_open_port(Server *server, Error *err);
 
+/* The address that it listens on, as a URL has it; `if_any` stands for all of the host's. */
+void server_put_address(Buf *out, const char *if_any);
+
 /* Fails if the key or the tenant has all the connections that it may. */
 int client_claim(Client *client, const char *tenant, const char *key, Error *err);
 

@@ -98,28 +98,23 @@ const Route *e2b_adopt(Request *request) {
 }
 
 /* A certificate for the ports' names covers one more beside them. */
-static char *own_host(const Server *server) {
+static void put_own_host(Buf *out, const Server *server) {
     const char *domain = server->fleet.config->port_domain.name;
-    struct sockaddr_storage bound = {};
-    Address address = {};
     if (server->tls)
-        return xasprintf("%s%s", streq(domain, "localhost") ? "" : "api.", domain);
-    getsockname(ROLE_FD_TCP, (struct sockaddr *)&bound, &(socklen_t){sizeof(bound)});
-    address_from_socket((struct sockaddr *)&bound, &address);
-    AddressText text = address_format(&address);
-    if (streq(text.text, "0.0.0.0") || streq(text.text, "::"))
-        return xstrdup("localhost");
-    return xasprintf(address_is_ipv4(&address) ? "%s" : "[%s]", text.text);
+        buf_printf(out, "%s%s", streq(domain, "localhost") ? "" : "api.", domain);
+    else
+        server_put_address(out, "localhost");
 }
 
 int e2b_give_address(Request *request, Error *err) {
     Server *server = request->client->server;
     TRY(server_open_port(server, err));
     server->address_is_given_out = true;
-    _free_ char *host = own_host(server);
+    _buf_ Buf host = {};
+    put_own_host(&host, server);
     return respond(request, 200,
                    json_pack("{so, so}", "url",
-                             json_sprintf("%s://%s:%u", server->tls ? "https" : "http", host,
+                             json_sprintf("%s://%s:%u", server->tls ? "https" : "http", buf_cstr(&host),
                                           tcp_local_port(ROLE_FD_TCP)),
                              "domain", e2b_domain(request)));
 }

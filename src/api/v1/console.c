@@ -25,22 +25,10 @@ static bool add_certified_name(Buf *out, const SSL_CTX *tls) {
     return found;
 }
 
-static void add_listening_address(Buf *out) {
-    struct sockaddr_storage bound = {};
-    Address address = {};
-    if (getsockname(ROLE_FD_TCP, (struct sockaddr *)&bound, &(socklen_t){sizeof(bound)}) == 0)
-        address_from_socket((struct sockaddr *)&bound, &address);
-    AddressText written = address_format(&address);
-    if (streq(written.text, "0.0.0.0") || streq(written.text, "::"))
-        buf_append(out, STR("127.0.0.1"));
-    else
-        buf_printf(out, address_is_ipv4(&address) ? "%s" : "[%s]", written.text);
-}
-
 static void add_own_url(Buf *out, const Server *server) {
     buf_append(out, server->tls ? STR("https://") : STR("http://"));
     if (!server->tls || !add_certified_name(out, server->tls))
-        add_listening_address(out);
+        server_put_address(out, "127.0.0.1");
     buf_printf(out, ":%u", tcp_local_port(ROLE_FD_TCP));
 }
 

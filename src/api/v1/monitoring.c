@@ -2,8 +2,11 @@
 #include <inttypes.h>
 
 #include "api/v1/v1.h"
+#include "base/fs.h"
+#include "base/home.h"
 #include "sandbox/pool.h"
 #include "sandbox/usage.h"
+#include "store/space.h"
 
 int v1_health(Request *request, Error *err) {
     return respond(request, 200, json_pack("{ss}", "status", "ok"));
@@ -95,4 +98,26 @@ int v1_metrics(Request *request, Error *err) {
                    server->responses[digit]);
     TRY(respond_begin(request, STR("text/plain; version=0.0.4")));
     return respond_bytes(request, buf_str(&out));
+}
+
+/* What belongs to no tenant is shown to the operator alone. */
+int v1_measure_space(Request *request, Error *err) {
+    const Caller *caller = &request->caller;
+    json_auto_t *sandboxes = json_object(), *rows = NULL, *shown = json_array();
+    const Sandbox *sandbox;
+    TAILQ_FOREACH(sandbox, &request->fleet->sandboxes, link)
+        if (caller_oversees(caller, sandbox->spec.json))
+            json_object_set_new(sandboxes, sandbox_id(sandbox), json_string(sandbox->spec.tenant));
+    TRY(space_measure(sandboxes, &rows, err));
+
+    size_t i;
+    json_t *row;
+    json_array_foreach(rows, i, row)
+        if (caller_oversees(caller, row))
+            json_array_append(shown, row);
+    uint64_t free_bytes;
+    bool tells_free = caller->role == ROLE_OPERATOR && free_space(HOME_STATE, &free_bytes) == 0;
+    return respond(request, 200,
+                   json_pack("{sO, so*}", "items", shown, "free_bytes",
+                             tells_free ? json_integer((json_int_t)free_bytes) : NULL));
 }
