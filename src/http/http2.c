@@ -251,10 +251,21 @@ void http2_stream_close(HttpStream *public) {
     free(stream);
 }
 
+/* Nothing would be read after a stated length of 0, so the request would be served even if content followed.
+ */
+static int await_empty_end(Stream *stream) {
+    const HttpHead *head = &stream->heads[0];
+    bool is_empty = !stream->trouble && head->has_length && head->length == 0;
+    usec_t deadline = after(stream->connection->service->idle);
+    while (is_empty && !stream->has_received_all && !stream->is_closed)
+        TRY(cond_wait(&stream->changed, deadline));
+    return 0;
+}
+
 static void handle_request(void *argument) {
     Stream *stream = argument;
     const Http2Service *service = stream->connection->service;
-    if (!stream->is_closed)
+    if (await_empty_end(stream) == 0 && !stream->is_closed)
         service->serve(service->context, &stream->public, &stream->heads[0], stream->trouble, &stream->why);
     http2_stream_close(&stream->public);
     ++*service->vacancies;

@@ -208,19 +208,22 @@ for request in {list(ambiguous_requests())!r}:
 def test_malformed_http2_reaches_no_upstream(home, https, token, neighbour):
     output = neighbour(with_secret(home, https.port, token)).python(
         f"""
-import h2.config, h2.connection, h2.events, socket, ssl
+import h2.config, h2.connection, h2.events, socket, ssl, time
 context = ssl.create_default_context()
 context.set_alpn_protocols(["h2"])
-def attempt(path="/", method="GET", authority="api.test", more=(), body=None):
+def attempt(path="/", method="GET", authority="api.test", more=(), body=None, pause=0):
     settings = h2.config.H2Configuration(validate_outbound_headers=False, normalize_outbound_headers=False)
     connection = h2.connection.H2Connection(settings)
     connection.initiate_connection()
     head = [(":method", method), (":scheme", "https"), (":authority", authority), (":path", path), *more]
     connection.send_headers(1, head, end_stream=body is None)
+    early = connection.data_to_send() if pause else b""
     if body is not None:
         connection.send_data(1, body, end_stream=True)
     plain = socket.create_connection(("api.test", {https.port}))
     with context.wrap_socket(plain, server_hostname="api.test") as tls:
+        tls.sendall(early)
+        time.sleep(pause)
         tls.sendall(connection.data_to_send())
         while data := tls.recv(65536):
             for event in connection.receive_data(data):
@@ -241,8 +244,9 @@ print(any([
     attempt(more=[("x:y", "a")]),
     attempt(method="POST", more=[("transfer-encoding", "chunked")], body=b"0\\r\\n\\r\\n" + smuggled),
     attempt(method="POST", more=[("content-length", "0")], body=smuggled),
+    attempt(method="POST", more=[("content-length", "0")], body=smuggled, pause=0.5),
     attempt(method="POST", more=[("content-length", "9")]),
-]), attempt(path="/fine", more=[("cookie", "a=1"), ("cookie", "b=2")]))
+]), attempt(path="/fine", more=[("cookie", "a=1"), ("cookie", "b=2"), ("content-length", "0")], body=b""))
 """,
         PEERS / "host",
     )
