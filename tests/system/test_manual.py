@@ -8,10 +8,12 @@ import subprocess
 import pytest
 
 from harness.home import AIRLOCK, ROOT
+from harness.peers import PEERS
 from harness.timing import seconds
 
 pytestmark = pytest.mark.any_vmm
 
+ALL = slice(None)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -19,27 +21,42 @@ def examples(page):
     return re.findall(r"^```sh\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
+# What a reader would have by then. Tests are root already.
+PRELUDE = f"""sudo() {{ env "$@"; }}
+python3() {{ PYTHONPATH='{PEERS}/e2b' command python3 -BS "$@"; }}
+mkdir app
+echo '{{"scripts": {{"dev": "echo serving", "build": "mkdir dist"}}}}' | tee package.json >app/package.json
+"""
+WORK = "airlock create --name work --copy package.json:package.json"
+
+
 @pytest.mark.parametrize(
-    ("page", "blocks", "expected"),
+    ("page", "blocks", "before", "expected"),
     [
         (
             "getting-started",
-            slice(None),
+            ALL,
+            "",
             ["no rule allows example.com", "hello", "airlock-placeholder-API_KEY", "42"],
         ),
-        ("coding-agents", slice(None), ["Agent"]),
-        ("lifecycle", slice(None), []),
-        ("commands", slice(1), ["hello\nhi"]),
-        ("secrets", slice(2), ["hello"]),
-        ("api", slice(None), ['"data":"aGkK"']),
+        ("coding-agents", ALL, "", ["Agent"]),
+        ("lifecycle", ALL, "", []),
+        ("commands", slice(1), "", ["hello\nhi"]),
+        pytest.param("commands", slice(1, 3), WORK, ["serving", '"build"'], marks=pytest.mark.slow),
+        ("secrets", ALL, "", ["hello"]),
+        ("api", ALL, "airlock ls", ['"data":"aGkK"']),
+        ("audit", ALL, "airlock run --name work -- curl -s example.com", ["no rule allows", "intact"]),
+        ("console", ALL, "", ["/console/#"]),
+        ("operating", ALL, "airlock secret set KEPT --to example.com <<<$TOKEN", []),
+        ("mcp", ALL, "", []),
+        ("e2b", slice(1), "", ["GNU/Linux"]),
     ],
 )
-def test_the_examples_run(own_home, example_site, token, tmp_path, page, blocks, expected):
+def test_the_examples_run(own_home, example_site, token, tmp_path, page, blocks, before, expected):
     own_home.configure(egress=example_site.egress)
-    script = "".join(examples(ROOT / f"docs/{page}.md")[blocks])
-    own_home.serve()
+    script = "\n".join([PRELUDE, before, *examples(ROOT / f"docs/{page}.md")[blocks]])
     variables = {"PATH": f"{AIRLOCK.parent}:{os.defpath}", "AIRLOCK_HOME": own_home.path, "TOKEN": token}
-    variables |= {"ID": "AKIAEXAMPLEEXAMPLE00", "SECRET": token}
+    variables |= {"ID": "AKIAEXAMPLEEXAMPLE00", "SECRET": token, "CLIENT_SECRET": token}
     result = subprocess.run(
         ["bash", "-euo", "pipefail", "-c", script],
         env=variables,
