@@ -284,7 +284,8 @@ def test_a_person_takes_the_browser_over_for_a_second_factor(page, browser_home,
     site = f"api.test:{https.port}"
     serve_page(https, "/ask", SECOND_FACTOR)
     serve_page(https, "/verify", "<body style='background: #0f0'>")
-    sandbox = browser_sandbox(f"--allow={site}")
+    sandbox = browser_sandbox()
+    sandbox.set_policy(allow=[{"host": site, "inspect": True}])
     sign_in(page, browser_home)
     open_tab(page, "Browser")
     await_colour(page, 255, 255, 255)
