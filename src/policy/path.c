@@ -124,6 +124,21 @@ bool path_readings(Str path, Strv *out) {
     return true;
 }
 
+static size_t count_segments(Str path) {
+    size_t count = 0;
+    for (size_t i = 1; i < path.len; i++)
+        count += path.ptr[i - 1] == '/' && path.ptr[i] != '/';
+    return count;
+}
+
+bool path_keeps_its_depth(Str path) {
+    _strv_ Strv readings = {};
+    bool keeps = path_readings(path, &readings);
+    for (size_t i = 1; keeps && i < readings.count; i++)
+        keeps = count_segments(str_from(readings.items[i])) >= count_segments(path);
+    return keeps;
+}
+
 bool request_readings(const HttpHead *request, Strv *out) {
     _strv_ Strv paths = {};
     bool is_clear = http_list_paths(request, &paths);
@@ -203,14 +218,17 @@ bool path_matches_glob(Str glob, Str path, bool any_case) {
     return matches(&segments, glob, path, any_case);
 }
 
-bool path_glob_covers(Str glob, Str path, bool any_case) {
+bool path_glob_covers(Str glob, Str path, bool loosely) {
     _strv_ Strv readings = {};
     if (!is_plain(glob))
         path_readings(glob, &readings);
-    for (size_t i = 1; i < readings.count; i++)
-        if (path_matches_glob(str_from(readings.items[i]), path, any_case))
+    size_t least_depth = loosely || !str_has(glob, '*') ? 0 : count_segments(glob);
+    for (size_t i = 1; i < readings.count; i++) {
+        Str reading = str_from(readings.items[i]);
+        if (count_segments(reading) >= least_depth && path_matches_glob(reading, path, loosely))
             return true;
-    return path_matches_glob(glob, path, any_case);
+    }
+    return path_matches_glob(glob, path, loosely);
 }
 
 void path_to_glob(Buf *out, Str path) {

@@ -106,10 +106,13 @@ static int parse_destination(Str text, Destination *destination, Error *err) {
     if (str_strip_suffix(&authority, STR(":")))
         return fail(err, -EINVAL, "a destination names a host, not a URL");
     path = str_skip(place, authority.len);
-    str_strip_suffix(&path, STR("/"));
+    while (str_strip_suffix(&path, STR("/"))) {
+    }
     if (path.len && (!str_is_word(path, "/-._~%@:+,!$&'()") || memmem(path.ptr, path.len, "/..", 3) ||
                      !STR_COPY(destination->path, path)))
         return fail(err, -EINVAL, "the path must be a plain prefix, with no wildcard, query or \"..\"");
+    if (!path_keeps_its_depth(path))
+        return fail(err, -EINVAL, "a server might take the path for a shorter one, so spell it plainly");
 
     if (destination->form == FORM_LOGIN && path.len == 0)
         return fail(err, -EINVAL, "a login needs the path that its form is sent to");

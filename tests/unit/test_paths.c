@@ -97,3 +97,12 @@ TEST(a_push_that_git_might_read_otherwise_is_unreadable) {
         strv_free(&push.refs);
     }
 }
+
+TEST(an_oddly_spelled_glob_allows_nothing_further_up_the_tree) {
+    static const char *const globs[] = {"/%09/**", "/%3b/*", "/a/%2e%2e/**", "/%2f/**"};
+    FOR_EACH(glob, globs) {
+        assert_false(path_glob_covers(str_from(*glob), STR("/admin"), false));
+        assert_true(path_glob_covers(str_from(*glob), STR("/admin"), true));
+    }
+    assert_true(path_glob_covers(STR("/a/%20/b"), STR("/a/b"), false));
+}

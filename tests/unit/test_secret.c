@@ -76,6 +76,18 @@ TEST(a_path_that_any_server_might_read_as_outside_gets_no_secret) {
         assert_false(destination_covers_path(&destination, str_from(*path)));
 }
 
+TEST(a_prefix_that_any_server_might_shorten_is_refused) {
+    static const char *const shortened[] = {"a.test/%09", "a.test/%20/a", "a.test/.",         "a.test/%3bv1",
+                                            "a.test/%2f", "a.test/a/%3f", "a.test/a/%2e%2e/b"};
+    Destination destination;
+    FOR_EACH(text, shortened)
+        assert_true(destination_parse(str_from(*text), &destination, &(Error){}) == -EINVAL);
+
+    assert_ok(destination_parse(STR("a.test/group%2Fproject//"), &destination, NULL));
+    assert_true(destination_covers_path(&destination, STR("/group%2Fproject/issues")));
+    assert_false(destination_covers_path(&destination, STR("/group/other")));
+}
+
 TEST(a_wildcard_destination_stops_at_a_public_suffix) {
     Destination destination;
     assert_ok(destination_parse(STR("*.amazonaws.com"), &destination, NULL));
