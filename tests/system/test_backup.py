@@ -21,6 +21,7 @@ def new_home(new_path, own_home):
 
 def test_a_restored_home_has_all_that_the_first_had(own_home, new_home, https, token, tmp_path):
     host, archive = f"api.test:{https.port}", tmp_path / "back:up.tar"
+    own_home.unshare_images()
     own_home("secret", "set", "TOKEN", f"--to={host}", input=token)
     own_home("key", "create", "ci")
     sandbox = own_home.create("--name=work", f"--allow={host}", "--secret=TOKEN")

@@ -55,6 +55,8 @@ WORK = "airlock create --name work --copy package.json:package.json"
 def test_the_examples_run(own_home, example_site, token, tmp_path, page, blocks, before, expected):
     own_home.configure(egress=example_site.egress)
     script = "\n".join([PRELUDE, before, *examples(ROOT / f"docs/{page}.md")[blocks]])
+    if "airlock backup" in script:
+        own_home.unshare_images()
     variables = {"PATH": f"{AIRLOCK.parent}:{os.defpath}", "AIRLOCK_HOME": own_home.path, "TOKEN": token}
     variables |= {"ID": "AKIAEXAMPLEEXAMPLE00", "SECRET": token, "CLIENT_SECRET": token}
     result = subprocess.run(
