@@ -316,7 +316,7 @@ def test_a_debian_image_is_what_umoci_unpacks_and_all_its_clients_trust_the_gate
     go = {**os.environ, "CGO_ENABLED": "0", "GOCACHE": str(tmp_path / "go"), "PATH": os.defpath}
     subprocess.run(["go", "build", "fetch.go"], cwd=tmp_path, env=go, check=True)
     subprocess.run(["/usr/bin/javac", "Fetch.java"], cwd=tmp_path, check=True)
-    certifi = (path for path in (BUILD / "peers/anthropic/certifi").iterdir() if path.is_file())
+    certifi = (path for path in (BUILD / "peers/e2b/certifi").iterdir() if path.is_file())
     clients = layer(
         program("bin/survey", TOOLS / "survey"),
         *(program(f"opt/{name}", tmp_path / name) for name in ("fetch", "Fetch.class")),
