@@ -59,7 +59,8 @@ class Process:
             for line in (self.proc / "maps").read_text().splitlines():
                 span, permissions = line.split()[:2]
                 start, end = (int(address, 16) for address in span.split("-"))
-                if permissions.startswith("rw") and "anon_inode" not in line:
+                is_asan_shadow = end - start > 1 << 36
+                if permissions.startswith("rw") and "anon_inode" not in line and not is_asan_shadow:
                     yield from pieces(memory, start, end)
 
 
