@@ -1,5 +1,6 @@
 #include "api/server.h"
 
+#include <malloc.h>
 #include <signal.h>
 
 #include "api/router.h"
@@ -206,7 +207,15 @@ static int load_identity(Server *server, Error *err) {
     return 0;
 }
 
+/* glibc raises these thresholds to the largest block that it has seen freed. Each thread's arena would then
+ * keep the megabytes with which it last packed a save, and there are eight arenas to a core. */
+static void return_large_blocks(void) {
+    mallopt(M_MMAP_THRESHOLD, 512 * KIB);
+    mallopt(M_TRIM_THRESHOLD, 512 * KIB);
+}
+
 int server_main(const ServerOptions *options, Error *err) {
+    return_large_blocks();
     _close_ int signals = TRY(SIGNALS_OPEN(SIGTERM));
     Server server = {.options = options, .signals = signals, .logged = LOG_PACE};
     TRY(load_identity(&server, err));

@@ -1,7 +1,11 @@
 """Checkpoints, rollbacks, and templates that are made of them."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import pytest
 
+from harness.home import IS_SANITIZED
 from harness.timing import seconds, wait_for
 
 
@@ -148,3 +152,17 @@ def test_templates_and_saves_belong_to_their_tenant(own_home):
     assert "no template" in own_home.refuse("template", "rm", "private", env=acme)
     assert "no sandbox" in own_home.refuse("template", "save", "stolen", theirs, env=acme)
     assert "quota" in own_home.refuse("checkpoint", own_home("create", env=acme).strip(), env=acme)
+
+
+@pytest.mark.any_vmm
+@pytest.mark.skipif(IS_SANITIZED, reason="ASan has an allocator of its own")
+def test_the_server_gives_back_the_memory_that_saves_took(own_home):
+    ids = [own_home.create("--memory=256M").id for _ in range(4)]
+    for id in ids:
+        own_home("exec", id, "--", "sh", "-c", "head -c 8M /dev/urandom >noise && sync")
+    server = own_home.role("server")
+    before = server.private_memory()
+    with ThreadPoolExecutor(len(ids)) as threads:
+        for command in ("checkpoint", "suspend", "resume") * 2:
+            list(threads.map(partial(own_home, command), ids))
+    wait_for(lambda: server.private_memory() - before < 2 << 20, "the server to shrink")
