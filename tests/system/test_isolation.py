@@ -81,8 +81,8 @@ def test_a_clone_maps_the_snapshot_privately_and_cannot_write_to_it(sandbox):
     for name in ("image", "memory", "state"):
         status = (vmm.proc / "root" / name).stat()
         assert status.st_uid != vmm.uid and not status.st_mode & 0o222, name
-    for link in (vmm.proc / "fd").iterdir():
-        if os.readlink(link).endswith(("/image", "/memory")):
+    for link, target in vmm.open_files().items():
+        if target.endswith(("/image", "/memory")):
             assert not link.lstat().st_mode & 0o200, "open for writing"
 
 

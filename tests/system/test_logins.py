@@ -158,8 +158,7 @@ def test_a_profile_signs_in_a_later_task_until_it_is_revoked(home, holder, site)
 
     (profile,) = home.json("profile", "ls")
     assert (profile["name"], profile["to"]) == ("shop", [f"{site.address}=cookies"])
-    files = (path for folder in ("vault", "state/audit") for path in (home.path / folder).rglob("*"))
-    assert not any(site.sessions[0].encode() in path.read_bytes() for path in files if path.is_file())
+    assert host.found_in_files(home.tree("vault", "state/audit"), [site.sessions[0].encode()]) == {}
 
     later = home.create(f"--allow={site.address}", "--profile=shop")
     assert later(f"curl -s {site.url}/me") == "welcome"

@@ -70,9 +70,7 @@ def test_no_secret_is_in_the_guests_memory_disk_or_environment(home, git, token)
     assert "GIT_TOKEN=airlock-placeholder-GIT_TOKEN" in environments
     assert token not in environments
 
-    stored = [path for name in ("state", "vault") for path in (home.path / name).rglob("*") if path.is_file()]
-    for path in [*stored, home.path / "test.log"]:
-        assert not host.found_in(host.file_pieces(path), secret), path
+    assert host.found_in_files([*home.tree("state", "vault"), home.path / "test.log"], secret) == {}
     for process in home.processes():
         assert (
             token.encode()

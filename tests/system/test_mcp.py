@@ -251,8 +251,7 @@ def test_no_tool_widens_the_policy_or_approves(team, https):
 
 
 def test_refusals_come_from_the_end_of_a_large_log(team, work, tools):
-    (log,) = team.path.glob(f"state/**/audit/{work.id}")
-    with open(log, "a") as file:
+    with open(team.path / "state/audit" / work.id, "a") as file:
         for n in range(40000):
             record = {
                 "kind": "request",

@@ -111,9 +111,9 @@ def test_encrypted_saves_have_a_key_for_each_tenant(own_home):
 
     def is_on_disk(sandbox, noise):
         """Noise does not compress, so a save that is not encrypted holds it as it is."""
-        files = [path for path in sandbox.folder.rglob("*") if path.is_file() and path.name != "image"]
+        files = [path for path in host.tree(sandbox.folder) if path.name != "image"]
         needles = [noise[start : start + 32] for start in range(0, len(noise), 10_000)]
-        return any(host.found_in(host.file_pieces(path), needles) for path in files)
+        return bool(host.found_in_files(files, needles))
 
     plain = home.create()
     noise = plain(write, text=False)

@@ -50,7 +50,7 @@ def mirror():
 
 
 def fingerprint(home):
-    files = [path for name in ("images", "firecracker", "vault") for path in (home.path / name).rglob("*")]
+    files = home.tree("images", "firecracker", "vault")
     files += (home.path / "state/snapshots").glob("*/*")
     return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in files}
 

@@ -171,6 +171,9 @@ class Home:
                 cgroup,
             )
 
+    def tree(self, *folders):
+        return host.tree(*(self.path / folder for folder in folders))
+
     def footprint(self):
         """All that sandboxes take on the host."""
         services = self.first_uid + 2
@@ -181,11 +184,7 @@ class Home:
                 line for line in Path("/proc/mounts").read_text().splitlines() if f"{self.path}/" in line
             ],
             "interfaces": sorted(os.listdir("/sys/class/net")),
-            "files": sorted(
-                str(path)
-                for folder in ("jails", "state/sandboxes", "state/drafts")
-                for path in (self.path / folder).rglob("*")
-            ),
+            "files": [str(path) for path in self.tree("jails", "state/sandboxes", "state/drafts")],
         }
 
 

@@ -1,7 +1,8 @@
-"""What the host's kernel says about processes."""
+"""What the host's kernel says about processes and files."""
 
 import contextlib
 import errno
+import glob
 import os
 import signal
 import socket
@@ -30,6 +31,14 @@ class Process:
 
     def descriptors(self):
         return len(os.listdir(self.proc / "fd"))
+
+    def open_files(self):
+        """What each descriptor leads to, by its link in /proc."""
+        targets = {}
+        for link in (self.proc / "fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                targets[link] = os.readlink(link)
+        return targets
 
     def peak_memory(self):
         return int(Process(self.pid).status["VmHWM"].split()[0]) << 10
@@ -95,9 +104,24 @@ def processes():
                     yield process
 
 
+def tree(*folders):
+    """All that is below them. Unlike Path.rglob(), it bears a server removing things as it looks."""
+    walks = (step for folder in folders for step in os.walk(folder))
+    return sorted(Path(parent, name) for parent, subfolders, files in walks for name in subfolders + files)
+
+
+def found_in_files(paths, needles):
+    """By path. A file that has gone holds nothing."""
+    found = {}
+    for path in filter(Path.is_file, paths):
+        with contextlib.suppress(FileNotFoundError):
+            if inside := found_in(file_pieces(path), needles):
+                found[path] = inside
+    return found
+
+
 def cgroups(prefix):
-    root = Path("/sys/fs/cgroup")
-    return sorted(str(path) for pattern in (f"{prefix}*", f"*/{prefix}*") for path in root.glob(pattern))
+    return sorted(path for depth in ("", "*/") for path in glob.glob(f"/sys/fs/cgroup/{depth}{prefix}*"))
 
 
 def fill(path):
