@@ -14,6 +14,7 @@
 #include "base/fs.h"
 
 #define ROOT "/sys/fs/cgroup"
+#define V2_PARENT ROOT "/airlock"
 #define DESTROY_TIMEOUT (2 * MINUTE)
 
 enum {
@@ -22,13 +23,11 @@ enum {
 
 /* Where each controller's files are, and what they are called. */
 typedef struct {
-    int version;
     const char *const *folders; /* ends with NULL */
     const char *join, *memory, *tasks, *cpu;
 } Hierarchy;
 
 static const Hierarchy v1 = {
-    .version = 1,
     .folders = (const char *const[]){ROOT "/pids", ROOT "/memory", ROOT "/cpu", NULL},
     .join = "tasks", /* unlike cgroup.procs, takes no host-wide lock */
     .memory = "memory.limit_in_bytes",
@@ -37,8 +36,7 @@ static const Hierarchy v1 = {
 };
 
 static const Hierarchy v2 = {
-    .version = 2,
-    .folders = (const char *const[]){ROOT, NULL},
+    .folders = (const char *const[]){V2_PARENT, NULL},
     .join = "cgroup.procs",
     .memory = "memory.max",
     .tasks = "pids.max",
@@ -57,12 +55,14 @@ Cgroup cgroup_named(uid_t range, const char *id, const char *role) {
 }
 
 int cgroup_version(Error *err) {
-    for (const char *const *folder = hierarchy()->folders; *folder; folder++) {
+    if (hierarchy() == &v2)
+        return 2;
+    for (const char *const *folder = v1.folders; *folder; folder++) {
         _free_ char *procs = xasprintf("%s/cgroup.procs", *folder);
         if (!path_exists(procs))
             return fail(err, -ENODEV, "%s is not a cgroup filesystem; mount cgroup v2 at " ROOT, *folder);
     }
-    return hierarchy()->version;
+    return 1;
 }
 
 /* Writes to that file in whichever folder has it. */
@@ -79,10 +79,19 @@ static int set_limit(const Cgroup *cgroup, const char *file, uint64_t value, Err
     return 0;
 }
 
+/* On a reload, systemd turns off the controllers that its units do not need, and their limits go with them.
+ * The kernel refuses that only while a child of the root passes them on. set_limit() reports a failure. */
+static void hold_controllers(void) {
+    static const char controllers[] = "+cpu +memory +pids";
+    write_setting(AT_FDCWD, ROOT "/cgroup.subtree_control", controllers);
+    make_folder(AT_FDCWD, V2_PARENT, 0755);
+    write_setting(AT_FDCWD, V2_PARENT "/cgroup.subtree_control", controllers);
+}
+
 int cgroup_create(const Cgroup *cgroup, const CgroupLimits *limits, Error *err) {
     const Hierarchy *kind = hierarchy();
     if (TRY(cgroup_version(err)) == 2)
-        write_setting(AT_FDCWD, ROOT "/cgroup.subtree_control", "+cpu +memory +pids");
+        hold_controllers();
     for (const char *const *folder = kind->folders; *folder; folder++) {
         _free_ char *path = xasprintf("%s/%s", *folder, cgroup->name);
         int r = make_folder(AT_FDCWD, path, 0755);

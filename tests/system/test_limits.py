@@ -21,6 +21,8 @@ def test_cpu_memory_and_disk_are_bounded_outside_the_guest(home):
 
     assert limit("cpu.max", "cpu.cfs_quota_us") == 125_000
     assert limit("memory.max", "memory.limit_in_bytes") == (256 + 4 + 512) << 20
+    if (folders[0] / "cpu.max").exists():  # else a reload of systemd could turn the controller off
+        assert folders[0].parent != Path("/sys/fs/cgroup")
 
     before = home.json("inspect", sandbox.id)["usage"]
     assert os.strerror(errno.ENOSPC) in sandbox.attempt("fallocate -l 300M big", "--user=root").stderr
