@@ -12,6 +12,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
+ANY_PORT = ("127.0.0.1", 0)
+
 
 def make_certificate(folder: Path, *names: str) -> Path:
     """Returns a self-signed certificate for `names`, with its key beside it."""
@@ -41,7 +43,7 @@ class LoopbackServer(ThreadingHTTPServer):
         self,
         handler: type[BaseHTTPRequestHandler],
         certificate: Path | None,
-        address: tuple[str, int] = ("127.0.0.1", 0),
+        address: tuple[str, int] = ANY_PORT,
     ) -> None:
         super().__init__(address, handler)
         self.port = self.socket.getsockname()[1]
@@ -77,8 +79,10 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class GitServer(LoopbackServer):
-    def __init__(self, folder: Path, certificate: Path, user: str, token: str) -> None:
-        super().__init__(GitHandler, certificate)
+    def __init__(
+        self, folder: Path, certificate: Path, user: str, token: str, address: tuple[str, int] = ANY_PORT
+    ) -> None:
+        super().__init__(GitHandler, certificate, address)
         self.folder = folder
         self.authorization = "Basic " + base64.b64encode(f"{user}:{token}".encode()).decode()
 

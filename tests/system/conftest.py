@@ -14,7 +14,7 @@ from git_server import make_certificate
 from harness.e2b import Clients
 from harness.home import AIRLOCK, BUILD, IS_SANITIZED, Home
 from harness.neighbour import beside
-from harness.servers import NameServer, Recorder, running
+from harness.servers import NameServer, Recorder, at_port_443, running
 from harness.stock import add_stock, clone_stock
 
 NAMES = ["api.test", "git.test", "other.test", "a.cdn.test", "b.a.cdn.test", "cdn.test", "evilcdn.test"]
@@ -248,18 +248,5 @@ def http():
 
 @pytest.fixture
 def example_site(tmp_path):
-    """Answers for example.com on port 443, at a loopback address of its own. A home needs its `egress`."""
-    names = "example.com", "api.example.com"
-    certificate = make_certificate(tmp_path, *names)
-    address = "127.{}.{}.{}".format(*(1 + secrets.randbelow(254) for _ in range(3)))
-    try:
-        server = Recorder(certificate, (address, 443))
-    except OSError:
-        pytest.skip("something on this host listens on port 443 of every address")
-    server.egress = {
-        "hosts": dict.fromkeys(names, address),
-        "private": [f"{address}/32"],
-        "ca_file": str(certificate),
-    }
-    with running(server):
+    with at_port_443(Recorder, tmp_path, "example.com", "api.example.com", "shop.example.com") as server:
         yield server

@@ -1,74 +1,13 @@
-"""The manual's examples and links."""
+"""The manual's links, and the commands that it names."""
 
-import os
 import re
 import shlex
-import subprocess
 
 import pytest
 
-from harness.home import AIRLOCK, ROOT
-from harness.peers import PEERS
-from harness.timing import seconds
+from harness.manual import PAGES, examples
 
 pytestmark = pytest.mark.any_vmm
-
-ALL = slice(None)
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def examples(page):
-    return re.findall(r"^```sh\n(.*?)^```", page.read_text(), re.M | re.S)
-
-
-# What a reader would have by then. Tests are root already.
-PRELUDE = f"""sudo() {{ env "$@"; }}
-python3() {{ PYTHONPATH='{PEERS}/e2b' command python3 -BS "$@"; }}
-mkdir app
-echo '{{"scripts": {{"dev": "echo serving", "build": "mkdir dist"}}}}' | tee package.json >app/package.json
-"""
-WORK = "airlock create --name work --copy package.json:package.json"
-
-
-@pytest.mark.parametrize(
-    ("page", "blocks", "before", "expected"),
-    [
-        (
-            "getting-started",
-            ALL,
-            "",
-            ["no rule allows example.com", "hello", "airlock-placeholder-API_KEY", "42"],
-        ),
-        ("coding-agents", ALL, "", ["Agent"]),
-        ("lifecycle", ALL, "", []),
-        ("commands", slice(1), "", ["hello\nhi"]),
-        pytest.param("commands", slice(1, 3), WORK, ["serving", '"build"'], marks=pytest.mark.slow),
-        ("secrets", ALL, "", ["hello"]),
-        ("api", ALL, "airlock ls", ['"data":"aGkK"']),
-        ("audit", ALL, "airlock run --name work -- curl -s example.com", ["no rule allows", "intact"]),
-        ("console", ALL, "", ["/console/#"]),
-        ("operating", ALL, "airlock secret set KEPT --to example.com <<<$TOKEN", []),
-        ("mcp", ALL, "", []),
-        ("e2b", slice(1), "", ["GNU/Linux"]),
-    ],
-)
-def test_the_examples_run(own_home, example_site, token, tmp_path, page, blocks, before, expected):
-    own_home.configure(egress=example_site.egress)
-    script = "\n".join([PRELUDE, before, *examples(ROOT / f"docs/{page}.md")[blocks]])
-    if "airlock backup" in script:
-        own_home.unshare_images()
-    variables = {"PATH": f"{AIRLOCK.parent}:{os.defpath}", "AIRLOCK_HOME": own_home.path, "TOKEN": token}
-    variables |= {"ID": "AKIAEXAMPLEEXAMPLE00", "SECRET": token, "CLIENT_SECRET": token}
-    result = subprocess.run(
-        ["bash", "-euo", "pipefail", "-c", script],
-        env=variables,
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
-        timeout=seconds(300),
-    )
-    assert result.returncode == 0, result.stderr
-    assert all(text in result.stdout for text in expected) and token not in result.stdout
 
 
 def test_every_example_names_real_commands_and_options(empty_home):
@@ -88,9 +27,10 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_links_lead_somewhere_and_each_page_is_in_the_readme(page):
-    assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text()
+@pytest.mark.parametrize("name", PAGES)
+def test_links_lead_somewhere_and_each_page_is_in_the_readme(name):
+    page = PAGES[name]
+    assert name == "README" or f"(docs/{page.name})" in PAGES["README"].read_text()
     for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"

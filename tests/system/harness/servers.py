@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import secrets
 import select
 import socket
 import socketserver
@@ -10,7 +11,9 @@ import threading
 from dataclasses import dataclass
 from email.message import Message
 
-from git_server import Handler, LoopbackServer
+import pytest
+
+from git_server import Handler, LoopbackServer, make_certificate
 from harness.timing import seconds
 
 
@@ -22,6 +25,22 @@ def running(server):
     finally:
         server.shutdown()
         server.server_close()
+
+
+def at_port_443(kind, folder, *names):
+    """Runs a server for those names, at a loopback address of its own. A home needs its `egress`."""
+    certificate = make_certificate(folder, *names)
+    address = "127.{}.{}.{}".format(*(1 + secrets.randbelow(254) for _ in range(3)))
+    try:
+        server = kind(certificate, (address, 443))
+    except OSError:
+        pytest.skip("something on this host listens on port 443 of every address")
+    server.egress = {
+        "hosts": dict.fromkeys(names, address),
+        "private": [f"{address}/32"],
+        "ca_file": str(certificate),
+    }
+    return running(server)
 
 
 @dataclass

@@ -1,0 +1,178 @@
+"""The manual's examples, run from its own text."""
+
+import json
+import shlex
+
+import pytest
+
+from git_server import GitServer, make_certificate, make_repository
+from harness import host, images
+from harness.browser import cdp_url, png_size, serve_page
+from harness.chromium import playwright
+from harness.e2b import Clients
+from harness.home import Home, Sandbox
+from harness.manual import adapted, examples, follow
+from harness.servers import Recorder, at_port_443
+from harness.stock import clone_stock
+from harness.timing import seconds, wait_for
+
+pytestmark = pytest.mark.any_vmm
+
+ALL = slice(None)
+WORK = "airlock create --name work --copy package.json:package.json"
+
+
+@pytest.mark.parametrize(
+    ("page", "blocks", "before", "expected"),
+    [
+        (
+            "getting-started",
+            ALL,
+            "",
+            ["no rule allows example.com", "hello", "airlock-placeholder-API_KEY", "42"],
+        ),
+        ("coding-agents", ALL, "", ["Agent"]),
+        ("lifecycle", ALL, "", []),
+        ("commands", slice(1), "", ["hello\nhi"]),
+        pytest.param("commands", slice(1, 3), WORK, ["serving", '"build"'], marks=pytest.mark.slow),
+        ("secrets", ALL, "", ["hello"]),
+        ("api", ALL, "airlock ls", ['"data":"aGkK"']),
+        ("audit", ALL, "airlock run --name work -- curl -s example.com", ["no rule allows", "intact"]),
+        ("console", ALL, "", ["/console/#"]),
+        ("operating", ALL, "airlock secret set KEPT --to example.com <<<$TOKEN", []),
+        ("mcp", ALL, "", []),
+        ("e2b", slice(1), "", ["GNU/Linux"]),
+    ],
+)
+def test_the_examples_run(own_home, example_site, token, tmp_path, page, blocks, before, expected):
+    own_home.configure(egress=example_site.egress)
+    if page == "operating":
+        own_home.unshare_images()
+    variables = {"TOKEN": token, "ID": "AKIAEXAMPLEEXAMPLE00", "SECRET": token, "CLIENT_SECRET": token}
+    output = follow(own_home, tmp_path, before, *examples(page)[blocks], **variables)
+    assert all(text in output for text in expected) and token not in output
+
+
+def test_the_readme_clones_a_private_repository(own_home, token, tmp_path):
+    (owner := tmp_path / "acme").mkdir()
+    make_repository(owner)
+
+    def forge(certificate, address):
+        return GitServer(tmp_path, certificate, "x-access-token", token, address)
+
+    with at_port_443(forge, tmp_path, "github.com") as server:
+        own_home.configure(egress=server.egress)
+        follow(own_home, tmp_path, adapted(examples("README")[1], {"make install": ""}), TOKEN=token)
+
+
+def test_the_policy_holds_a_request_until_it_is_approved(own_home, tmp_path):
+    with at_port_443(Recorder, tmp_path, "api.github.com") as forge:
+        own_home.configure(egress={**forge.egress, "groups": {"packages": ["mirror.example.com"]}})
+        own_home("secret", "set", "GITHUB_TOKEN", "--to=api.github.com", input="not-a-real-token-0123456789")
+        (policy,) = examples("policy", "yaml")
+        sandbox = Sandbox(own_home, own_home("create", "--policy=-", input=policy).strip())
+        with sandbox.start("curl -s -d title=Hi https://api.github.com/repos/acme/app/issues") as client:
+            (held,) = wait_for(lambda: own_home.json("approvals"), "the request to be held")
+            approve = adapted(examples("policy")[0], {"3f9c2a81b07d": held["id"]})
+            assert "title=Hi" in follow(own_home, tmp_path, approve)
+            assert client.communicate(timeout=seconds(60))[0] == b"hello\n"
+
+
+def test_a_team_is_set_up(own_home, tmp_path):
+    (serve, make_key), elsewhere = examples("teams")[0].splitlines(), examples("teams")[1]
+    certificate, port = make_certificate(tmp_path, "localhost"), host.free_port()
+    tls = {"certificate": str(certificate), "key": str(certificate.with_suffix(".key"))}
+    (quotas,) = examples("teams", "yaml")
+    (own_home.path / "config.yaml").write_text(f"vmm: qemu\ntls: {json.dumps(tls)}\n{quotas}")
+    own_home.serve(
+        *shlex.split(adapted(serve, {"sudo airlock serve": "", "0.0.0.0:7447": f"127.0.0.1:{port}"}))
+    )
+
+    key = follow(own_home, tmp_path, make_key).strip()
+    (tmp_path / "ci.yaml").write_text("allow: [example.com]")
+    elsewhere = adapted(elsewhere, {"airlock.example.com:7447": f"localhost:{port}", "alk_...": key})
+    assert follow(own_home, tmp_path, elsewhere, AIRLOCK_CA_FILE=certificate).startswith("alk_")
+    assert {key["name"]: key["tenant"] for key in own_home.json("key", "ls")} == {
+        "lead": "acme",
+        "ci": "acme",
+    }
+
+
+@pytest.mark.slow
+def test_templates_are_built(own_home, tmp_path):
+    """From a small image, in which busybox plays the project's tools."""
+    tools = {"make": 'echo "made $1"', "npm": "exec httpd -f -p 3000 -h /www", "curl": 'wget -qO- "$2"'}
+    scripts = (
+        images.entry(f"bin/{name}", f"#!/bin/sh\n{text}\n".encode(), mode=0o755)
+        for name, text in tools.items()
+    )
+    (project := tmp_path / "project").mkdir()
+    (project / "Dockerfile").write_text("FROM tools\nRUN mkdir /www && echo up >/www/index.html\n")
+    own_home.configure(egress={"groups": {"packages": ["mirror.example.com"]}})
+    with images.registry(tmp_path, {}, "") as registry:
+        image = registry.push(images.Image(images.busybox(), images.layer(*scripts)))
+        script = adapted(
+            "".join(examples("templates")), {"registry.example.com/team/tools:1.4": f"http://{image}"}
+        )
+        assert "made test" in follow(own_home, project, script)
+    assert own_home("run", "--template=web", "--", "curl", "-s", "localhost:3000") == "up\n"
+
+
+@pytest.fixture
+def browsing(new_path, example_site):
+    clone_stock("browser", home := Home(new_path()))
+    home.configure(egress=example_site.egress)
+    home.listen()
+    yield home
+    home.destroy()
+
+
+@pytest.mark.slow
+def test_a_browser_is_driven(browsing, example_site, tmp_path):
+    serve_page(example_site, "/", "<title>Example</title>")
+    assert "ws://127.0.0.1" in follow(browsing, tmp_path, *examples("browser"))
+    assert png_size((tmp_path / "page.png").read_bytes()) == (1280, 800)
+    with playwright().sync_playwright() as driver:
+        names = {"playwright": driver, "url": cdp_url(Sandbox(browsing, "web"))}
+        exec(examples("browser", "python")[0], names)
+        assert names["page"].title() == "Example"
+
+
+@pytest.mark.slow
+def test_a_login_becomes_a_profile(browsing, example_site, token, tmp_path):
+    cookie = {"Set-Cookie": "session=0123456789abcdef; HttpOnly; Path=/"}
+    serve_page(example_site, "/account/login", "Welcome", cookie)
+    sign_in = "airlock exec work -- curl -d password=airlock-placeholder-SHOP_PASSWORD https://shop.example.com/account/login"
+    prepare, reuse = examples("logins")
+    follow(browsing, tmp_path, prepare, sign_in, reuse, PASSWORD=token)
+    login, orders = example_site.requests
+    assert login.body == f"password={token}".encode()
+    assert orders.headers["Cookie"] == "session=0123456789abcdef"
+
+
+def test_an_e2b_rule_sets_a_secret(own_home, example_site, token):
+    own_home.configure(egress=example_site.egress)
+    own_home.listen()
+    source = f"from e2b import Sandbox, Secret\nvalue = {token!r}\n" + examples("e2b", "python")[0]
+    Clients(own_home).python("-", input=source)
+    (made,) = own_home.json("ls")
+    assert Sandbox(own_home, made["id"])("curl -s https://api.example.com/") == "hello\n"
+    assert example_site.requests[0].headers["Authorization"] == f"Bearer {token}"
+
+
+@pytest.mark.slow
+def test_an_e2b_template_serves_its_site(own_home, tmp_path):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/index.html").write_text("up")
+    own_home.listen()
+    # A package that is there already, as a test asks no index.
+    build = adapted(examples("e2b-templates", "python")[0], {'"requests"': '"pip"'})
+    (tmp_path / "build.py").write_text(build + 'print(sandbox.commands.run("curl -s localhost:8000").stdout)')
+    assert Clients(own_home).python(tmp_path / "build.py", limit=600).endswith("up\n")
+
+
+@pytest.mark.slow
+def test_the_code_interpreter_gives_a_table_and_a_chart(stock_home):
+    source = examples("e2b-templates", "python")[1]
+    output = Clients(stock_home("code-interpreter-v1")).python("-", input=source, limit=300)
+    assert output == "{'units': [3, 5]}\n5.0\n"
