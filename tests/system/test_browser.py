@@ -106,6 +106,17 @@ def test_it_is_running_and_confined_and_trusts_the_gateway(browser_sandbox, http
 
 @pytest.mark.slow
 @pytest.mark.any_vmm
+def test_a_page_that_has_crashed_says_so_and_loads_again(browser_sandbox):
+    sandbox = browser_sandbox()
+    sandbox("pkill -KILL -f 'type=[r]enderer'")
+    wait_for(lambda: "crashed" in sandbox.attempt("airlock-browser read").stderr, "the crash")
+    for action in "read", "screenshot":
+        assert "crashed; go to it again" in sandbox.attempt(f"airlock-browser {action}").stderr
+    assert '"Back"' in sandbox("airlock-browser navigate 'url=data:text/html,<title>Back</title>'")
+
+
+@pytest.mark.slow
+@pytest.mark.any_vmm
 def test_playwright_and_puppeteer_download_and_upload(browser_sandbox, https, tmp_path):
     sandbox, site, report = browser_sandbox(), f"https://api.test:{https.port}/", os.urandom(300_000)
     sandbox.set_policy(allow=[allow(https)])

@@ -9,11 +9,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from .cdp import Connection, Failure, Json
+from .cdp import Connection, Failure, Json, Refusal
 from .downloads import Downloads
 
 MAX_NOTES = 20
 MAX_QUOTED = 500
+NAVIGATION = "Page.navigate", "Page.getNavigationHistory", "Page.navigateToHistoryEntry"
 
 # Neither is used twice, even across starts of the browser, so a stale one cannot hit something else.
 tab_numbers, refs = itertools.count(1), itertools.count(1)
@@ -33,11 +34,13 @@ class Target:
         self.id: str = info["targetId"]
         self.number = next(tab_numbers) if info["type"] == "page" else 0
         self.holder: Element | None = None  # a frame's <iframe>
-        self.is_loading = False
+        self.is_loading = self.has_crashed = False
         self.dialog: Json | None = None
         self.refs: dict[int, int] = {}  # by node
 
     async def call(self, method: str, **params: Any) -> Json:
+        if self.has_crashed and method not in NAVIGATION:  # Chromium would never answer
+            raise Refusal("the page has crashed; go to it again")
         return await self.cdp.call(method, self.session, **params)
 
     def ref(self, node: int) -> int:
@@ -67,6 +70,8 @@ class Browser:
         cdp.on("Target.detachedFromTarget", self.on_detached)
         cdp.on("Target.targetInfoChanged", self.on_changed)
         for event, listener in {
+            "Inspector.targetCrashed": lambda tab, _: self.on_crash(tab, True),
+            "Inspector.targetReloadedAfterCrash": lambda tab, _: self.on_crash(tab, False),
             "Page.frameStartedLoading": lambda tab, event: self.on_loading(tab, event, True),
             "Page.frameStoppedLoading": lambda tab, event: self.on_loading(tab, event, False),
             "Page.frameNavigated": self.on_navigated,
@@ -102,6 +107,9 @@ class Browser:
             if target.info["url"] != event["targetInfo"]["url"]:
                 self.make_current(target)
             target.info = event["targetInfo"]
+
+    def on_crash(self, target: Target, has_crashed: bool) -> None:
+        target.has_crashed = has_crashed
 
     def on_loading(self, target: Target, event: Json, is_loading: bool) -> None:
         if event["frameId"] == target.id:
