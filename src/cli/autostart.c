@@ -14,11 +14,12 @@
 #define EXIT_TIMEOUT (2 * MINUTE)
 #define EXIT_POLL (5 * MSEC)
 
-static bool is_locked(void) {
+pid_t home_holder(void) {
     _free_ char *path = xasprintf("%s/" HOME_LOCK, home_path());
     _close_ int lock = open_at(AT_FDCWD, path, O_RDONLY, 0);
     struct flock holder = {.l_type = F_WRLCK};
-    return lock >= 0 && fcntl(lock, F_OFD_GETLK, &holder) == 0 && holder.l_type != F_UNLCK;
+    bool is_held = lock >= 0 && fcntl(lock, F_OFD_GETLK, &holder) == 0 && holder.l_type != F_UNLCK;
+    return is_held ? (pid_t)holder.l_len : 0;
 }
 
 /* The launcher takes nothing of ours along: no terminal, no descriptor, and no variable but the home. */
@@ -33,7 +34,7 @@ static _Noreturn void detach_and_run(int ready) {
 }
 
 int autostart_server(Error *err) {
-    if (is_locked())
+    if (home_holder())
         return 0;
     _close_pair_ int ready[2] = {-1, -1};
     pid_t pid = pipe2(ready, O_CLOEXEC) < 0 ? -1 : fork();
@@ -45,11 +46,13 @@ int autostart_server(Error *err) {
     waitpid(pid, NULL, 0);
 
     int r = role_await(ready[0], "server", err);
-    return r >= 0 ? 1 : is_locked() ? 0 : r;
+    return r >= 0 ? 1 : home_holder() ? 0 : r;
 }
 
-int await_server_exit(Error *err) {
-    for (usec_t deadline = after(EXIT_TIMEOUT); is_locked();) {
+int await_server_exit(pid_t holder, bool (*or_until)(void *), void *argument, Error *err) {
+    for (usec_t deadline = after(EXIT_TIMEOUT); holder && home_holder() == holder;) {
+        if (or_until && or_until(argument))
+            return 1;
         if (clock_now() > deadline)
             return fail(err, -ETIMEDOUT, "the server has not stopped; see %s/" HOME_LOG, home_path());
         TRY(fiber_sleep(EXIT_POLL));

@@ -200,8 +200,9 @@ int client_reconnect(ApiClient *client, Error *err) {
 }
 
 int client_stop_server(ApiClient *client, Error *err) {
+    pid_t holder = home_holder();
     TRY(client_call(client, "POST", "/v1/shutdown", NULL, NULL, err));
-    return await_server_exit(err);
+    return await_server_exit(holder, NULL, NULL, err);
 }
 
 int api_call(const char *method, const char *path, json_t *body, json_t **ret, Error *err) {

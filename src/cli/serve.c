@@ -19,11 +19,16 @@ const CliCommand serve_command = {
     .without_fibers = true,
 };
 
+static bool answers(void *client) {
+    return client_connect_existing(client, NULL) == 0;
+}
+
 static int shut_down(const Args *args, Error *err) {
     _client_ ApiClient client = API_CLIENT_CLOSED;
     int r = client_connect_existing(&client, err);
-    if (r == -ENOENT)
-        return await_server_exit(err);
+    /* One that holds the home in silence is stopping, or has yet to listen. */
+    if (r == -ENOENT && (r = await_server_exit(home_holder(), answers, &client, err)) == 0)
+        return 0;
     TRY(r);
     return client_stop_server(&client, err);
 }

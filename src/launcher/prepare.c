@@ -1,5 +1,7 @@
 #include "launcher/prepare.h"
 
+#include <unistd.h>
+
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/fs.h"
@@ -15,7 +17,7 @@
 
 int home_lock(Error *err) {
     _close_ int lock = open_at(AT_FDCWD, HOME_LOCK, O_RDWR | O_CREAT, 0600);
-    if (lock >= 0 && fcntl(lock, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK}) == 0)
+    if (lock >= 0 && fcntl(lock, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK, .l_len = getpid()}) == 0)
         return fd_take(&lock);
     if (errno == EWOULDBLOCK)
         return fail(err, -EBUSY, "a server is already running for %s; stop it with `airlock shutdown`",

@@ -4,7 +4,8 @@
 #include "config/config.h"
 #include "launcher/launcher.h"
 
-/* Returns a descriptor that holds the lock, or -EBUSY. */
+/* Returns a descriptor that holds the lock, or -EBUSY. The lock's length is our pid, which tells one holder
+ * from the next. */
 int home_lock(Error *err);
 
 /* Claims the uids, gives each role its folder, and gathers the upstream roots. */

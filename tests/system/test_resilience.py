@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from harness import host
 from harness.timing import seconds, wait_for
 
 # Root in the guest stops the agent, takes over its end of the channel, and learns the marker.
@@ -141,3 +142,28 @@ def test_a_hostile_agent_harms_only_its_own_sandbox(own_home, behaviour):
     assert home.role("server").pid == server.pid
     assert server.peak_memory() - before < 4 << 20
     assert home.footprint() == clean
+
+
+@pytest.mark.any_vmm
+def test_a_shutdown_does_not_wait_for_the_next_server(own_home):
+    own_home.serve()
+    server = own_home.role("server")
+    with contextlib.ExitStack() as later:
+        with own_home.role("launcher").frozen():
+            shutdown = own_home.start("shutdown")
+            wait_for(lambda: not server.argv, "the server to end")
+            later.enter_context(host.Process(shutdown.pid).frozen())
+        own_home.server.wait(seconds(30))
+        own_home.serve()
+    assert shutdown.wait(seconds(30)) == 0 and own_home.is_answering()
+
+
+@pytest.mark.any_vmm
+def test_a_shutdown_stops_a_server_that_had_yet_to_listen(own_home):
+    own_home.serve()
+    hidden = (own_home.path / "api.sock").rename(own_home.path / "hidden")
+    shutdown = own_home.start("shutdown")
+    with pytest.raises(subprocess.TimeoutExpired):
+        shutdown.wait(1)
+    hidden.rename(own_home.path / "api.sock")
+    assert shutdown.wait(seconds(30)) == own_home.server.wait(seconds(30)) == 0
