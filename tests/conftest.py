@@ -1,13 +1,16 @@
 """Options and the closing line, for every kind of test."""
 
 import signal
+import threading
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
 # A shell starts a background job with SIGINT ignored, which the programs under test would inherit.
-signal.signal(signal.SIGINT, signal.default_int_handler)
+# xdist's workers inherit this too, and do not always run in their main thread.
+if threading.current_thread() is threading.main_thread():
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
