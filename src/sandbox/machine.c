@@ -81,16 +81,22 @@ int image_keep(const Folder *folder, int image, Error *err) {
     return launcher_call("image.keep", &request, NULL, err);
 }
 
-/* A guest's panic is followed by a long trace, so the line that names it is preferred to the last. */
-static Str last_words(Str console) {
-    Str chosen = STR("");
+static bool mentions(Str line, const char *words) {
+    return memmem(line.ptr, line.len, words, strlen(words));
+}
+
+/* A guest's panic is followed by a long trace, so the line that names it is preferred to the last.
+ * If an oops led to it, `place` is the line that says where the kernel was. */
+static Str last_words(Str console, Str *place) {
+    Str chosen = *place = STR("");
     for (Str line; str_next(&console, '\n', &line);) {
         str_strip_suffix(&line, STR("\r"));
         if (line.len > 0)
             chosen = line;
-        if (memmem(line.ptr, line.len, "Kernel panic", 12) ||
-            memmem(line.ptr, line.len, "airlock-guest:", 14))
+        if (mentions(line, "Kernel panic") || mentions(line, "airlock-guest:"))
             break;
+        if (place->len == 0 && (mentions(line, "] RIP: ") || mentions(line, "] pc : ")))
+            *place = str_head(line, LAST_WORDS);
     }
     return str_head(chosen, LAST_WORDS);
 }
@@ -101,10 +107,11 @@ int machine_explain(const Machine *machine, int code, Error *err) {
 
     char console[64 * KIB];
     ssize_t length = pread(machine->console, console, sizeof(console), 0);
-    Str words = last_words((Str){console, strnlen(console, (size_t)MAX(length, 0))});
+    Str place, words = last_words((Str){console, strnlen(console, (size_t)MAX(length, 0))}, &place);
     if (words.len == 0)
         words = STR("it was killed, or the guest crashed or shut down");
-    return fail(err, -EIO, "%s exited: %.*s", machine->driver->name, (int)words.len, words.ptr);
+    return fail(err, -EIO, "%s exited: %.*s%s%.*s", machine->driver->name, (int)words.len, words.ptr,
+                place.len > 0 ? ", after " : "", (int)place.len, place.ptr);
 }
 
 typedef struct {

@@ -94,9 +94,11 @@ def test_guests_stay_idle_while_the_server_is_down(own_home):
 
 
 def test_a_guests_panic_is_the_reason_for_its_failure(sandbox):
-    sandbox.attempt("echo c >/proc/sysrq-trigger", "--user=root")
+    oops = "RIP: 0010:faulty+0x1/0x2"
+    sandbox.attempt(f"echo '<0>{oops}' >/dev/kmsg; echo c >/proc/sysrq-trigger", "--user=root")
     sandbox.await_state("failed")
-    assert "Kernel panic" in sandbox.home.json("inspect", sandbox.id)["reason"]
+    reason = sandbox.home.json("inspect", sandbox.id)["reason"]
+    assert "Kernel panic" in reason and oops in reason
 
 
 def test_a_hung_vmm_makes_its_sandbox_failed(own_home):
