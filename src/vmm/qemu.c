@@ -24,10 +24,15 @@ static int locate(char **ret, Error *err) {
                        arch.qemu_package);
 }
 
+static bool is_at_least(unsigned major, unsigned minor) {
+    VmmVersion version;
+    return vmm_version(&qemu_driver, &version, NULL) == 0 &&
+           (version.major > major || (version.major == major && version.minor >= minor));
+}
+
 /* Before 8.1, a guest whose CPUs are emulated in parallel crashes when its kernel patches itself. */
 static bool has_safe_threads(void) {
-    VmmVersion version;
-    return vmm_version(&qemu_driver, &version, NULL) == 0 && version.major * 1000 + version.minor >= 8001;
+    return is_at_least(8, 1);
 }
 
 /* The guest's own calibration of the TSC, which ticks with the host's, can hang on a busy host. */
@@ -41,11 +46,21 @@ static void add_clock_rate(Buf *arguments) {
 #endif
 }
 
+/* Before 8.0, `cmpxchg16b` leaves an earlier operand in the flags. The kernel's allocator uses it all the
+ * time, and an interrupt that follows it can be a double fault. Programs keep it, as x86-64-v2 demands. */
+static void avoid_faulty_instructions(Buf *arguments) {
+#if defined(__x86_64__)
+    if (!is_at_least(8, 0))
+        buf_printf(arguments, " clearcpuid=cx16");
+#endif
+}
+
 static void add_boot(Strv *argv) {
     _buf_ Buf arguments = {};
     buf_printf(&arguments, VM_BOOT_ARGUMENTS " mitigations=off airlock_channel=serial %s",
                arch.qemu_boot_arguments);
     add_clock_rate(&arguments);
+    avoid_faulty_instructions(&arguments);
     STRV_ADD(argv, "-kernel", vm_file_names[VM_KERNEL], "-initrd", vm_file_names[VM_INITRD], "-append",
              buf_cstr(&arguments));
 }
