@@ -101,7 +101,7 @@ format: build/venv/installed build/node/installed
 	build/node/node_modules/.bin/prettier --log-level=warn --write web eslint.config.js
 
 test: lint images tools
-	@$(PYTEST) -m 'not slow' tests
+	@$(PYTEST) -m 'not slow and not lengthy' tests
 
 test-full: lint images tools $(FULL_PEERS) build/peers/seaweedfs
 	@scripts/install-packages full

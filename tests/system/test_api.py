@@ -105,6 +105,7 @@ def test_a_bad_request_is_refused_before_it_has_all_come(home, request_bytes, st
 
 
 @pytest.mark.any_vmm
+@pytest.mark.lengthy
 def test_a_slow_request_is_refused_and_holds_up_no_other(home):
     with connect_unix(home.path / "api.sock") as slow:
         slow.sendall(b"GET /v1 HTTP/1.1\r\n")

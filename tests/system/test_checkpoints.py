@@ -103,6 +103,7 @@ def test_a_sandbox_that_was_running_at_a_reboot_can_be_booted_from_its_disk(own_
     assert sandbox("cat note; hostname") == f"kept\n{sandbox.id}\n"
 
 
+@pytest.mark.lengthy
 def test_a_checkpoint_as_a_template(own_home):
     home = own_home
     source = home.create("--env=COLOUR=green", "--memory=512M")
@@ -156,6 +157,7 @@ def test_templates_and_saves_belong_to_their_tenant(own_home):
 
 @pytest.mark.any_vmm
 @pytest.mark.skipif(IS_SANITIZED, reason="ASan has an allocator of its own")
+@pytest.mark.lengthy
 def test_the_server_gives_back_the_memory_that_saves_took(own_home):
     ids = [own_home.create("--memory=256M").id for _ in range(4)]
     for id in ids:

@@ -49,6 +49,7 @@ def publish_deb(files):
 
 @pytest.mark.any_vmm
 @pytest.mark.parametrize("client", ["wget", "pip", "npm", "apt"])
+@pytest.mark.lengthy
 def test_package_managers(home, tmp_path, certificate, client):
     with nginx(tmp_path, certificate, http2=True, more="types { text/html html; }") as server:
         url = f"https://api.test:{server.port}"

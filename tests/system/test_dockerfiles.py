@@ -137,6 +137,7 @@ def test_what_is_not_supported_is_refused_with_its_line(home, tmp_path, line, re
 
 
 @pytest.mark.any_vmm
+@pytest.mark.lengthy
 def test_steps_are_cached_and_a_failed_build_changes_nothing(own_home, small, tmp_path):
     home, lines = (
         own_home,
@@ -221,6 +222,7 @@ def test_output_streams_and_an_interrupted_build_leaves_nothing(home, small, tmp
     assert "raise --timeout" in home.refuse_build("slow", tmp_path, "--timeout=1s", *SMALL)
 
 
+@pytest.mark.lengthy
 def test_the_snapshot_is_taken_with_the_service_up(home, small):
     start = "--start=sleep 2; head -c 9 /dev/urandom >/tmp/index.html; exec httpd -f -p 8000 -h /tmp"
     fetch = "wget -qO- 127.0.0.1:8000"

@@ -46,6 +46,7 @@ def ask(method, url, body=None, key=None):
         return response.status, json.loads(response.read() or "null")
 
 
+@pytest.mark.lengthy
 def test_a_build_from_a_private_registry_and_its_tags(e2b, certificate, context, tmp_path):
     applets = (link(f"bin/{name}", "busybox") for name in ["chown", "cut", "grep", "printf", "tee"])
     image = Image(busybox(), layer(*applets, entry("bin/apk", APK, mode=0o755)), Env=["WHO=the image"])

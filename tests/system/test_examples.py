@@ -78,6 +78,7 @@ def index(https, tmp_path):
     return https
 
 
+@pytest.mark.lengthy
 def test_a_coding_task_lands_on_an_agent_branch_and_not_on_main(home, forge, index, token):
     main = forge.git("rev-parse", "main")
     change = "sed -i s/41/42/ answer.py && env && git config --list"

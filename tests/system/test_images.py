@@ -118,6 +118,7 @@ def test_a_musl_image_with_no_shell_keeps_its_user_workdir_and_env(home, tmp_pat
 
 
 @pytest.mark.any_vmm
+@pytest.mark.lengthy
 def test_a_pull_with_basic_auth_picks_this_platform(home, tmp_path):
     with warnings.catch_warnings(action="ignore"):
         import crypt

@@ -66,6 +66,7 @@ def interrupt_at_random(home, operation, rounds, disturb, recover):
 
 @pytest.mark.parametrize("rounds", ROUNDS)
 @pytest.mark.parametrize("operation", OPERATIONS)
+@pytest.mark.lengthy
 def test_the_server_is_killed(own_home, operation, rounds):
     own_home.serve()
     server = own_home.role("server")
@@ -91,6 +92,7 @@ def test_another_role_is_killed(own_home, operation, role):
 
 @pytest.mark.parametrize("rounds", ROUNDS)
 @pytest.mark.parametrize("operation", OPERATIONS)
+@pytest.mark.lengthy
 def test_the_disk_fills(small_disk, operation, rounds):
     home = small_disk("1500M")
     filler = home.path / "filler"

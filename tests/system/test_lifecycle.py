@@ -16,6 +16,7 @@ def snapshots(home):
     return sorted(path.stat().st_ino for path in (home.path / "state/snapshots").glob("*/memory"))
 
 
+@pytest.mark.lengthy
 def test_thirty_restores_each_run_their_first_command_exactly_once(home):
     before = snapshots(home)
     for number in range(30):
@@ -49,6 +50,7 @@ def test_a_damaged_snapshot_fails_one_create_and_is_built_again(own_home):
     assert own_home("run", "--", "echo", "hi") == "hi\n"
 
 
+@pytest.mark.lengthy
 def test_fifty_runs_some_interrupted_leave_nothing(own_home):
     home, rng = own_home, random.Random(3)
     home.serve()

@@ -6,6 +6,8 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 from harness import host
 from harness.timing import seconds, wait_for
 
@@ -65,6 +67,7 @@ def test_a_guest_with_several_cpus_survives_patching_its_kernel(home):
     assert sandbox(script, "--user=root") == "2\n0\n"
 
 
+@pytest.mark.lengthy
 def test_fifty_sandboxes_run_commands_at_once(home):
     with ThreadPoolExecutor(3) as pool:
         sandboxes = list(pool.map(lambda _: home.create("--memory=256M", "--disk=256M"), range(50)))

@@ -171,6 +171,7 @@ def test_budgets_of_bytes(home, http, neighbour):
 
 
 @pytest.mark.any_vmm
+@pytest.mark.lengthy
 def test_a_suggested_policy_allows_what_was_tried_and_no_more(home, http, https, token):
     host = f"api.test:{https.port}"
     home("secret", "set", "TOKEN", f"--to={host}", input=token)

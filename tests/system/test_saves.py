@@ -68,6 +68,7 @@ def serve_with(home, original, replacement):
 
 
 @pytest.mark.parametrize("change", ["vmm", "processor"])
+@pytest.mark.lengthy
 def test_after_an_upgrade_the_user_is_told_and_can_boot_with_all_files(own_home, tmp_path, change):
     home = own_home
     sandbox, running = home.create(), home.create()

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.any_vmm
 KEY_ID = "AKIDOFTHETESTSERVER"
 
 
+@pytest.mark.lengthy
 def test_the_anthropic_sdk_gets_each_event_before_the_next_is_sent(home, https, token):
     words, heard = ["One", "two", "three"], queue.Queue()
     message = {

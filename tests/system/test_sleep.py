@@ -11,6 +11,7 @@ from harness.servers import Greeter, running
 from harness.timing import seconds, wait_for
 
 
+@pytest.mark.lengthy
 def test_a_counter_and_unsynced_files_survive_twenty_rounds(home):
     clean = home.footprint()
     sandbox = home.create()
@@ -133,6 +134,7 @@ def test_a_program_hears_that_its_connection_did_not_survive(home):
             assert reader.wait(seconds(30)) == 1 and b"abort" in reader.stderr.read()
 
 
+@pytest.mark.lengthy
 def test_memory_that_a_guest_frees_goes_back_to_the_host(sandbox):
     sandbox.do("suspend")
     sandbox("head -c 300M /dev/zero >/dev/shm/large", limit=300)

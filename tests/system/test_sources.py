@@ -69,6 +69,7 @@ def test_one_token_serves_all_who_wait_for_it(home, https, issuer):
     assert "pass:word" not in home("secret", "ls", "--json")
 
 
+@pytest.mark.lengthy
 def test_a_token_is_refreshed_before_it_expires_and_a_rotation_is_stored(own_home, https, issuer):
     issuer.life = seconds(8)
     _, fetch = holder(own_home, https, *issuer.options, "--refresh", input="refresh-0\n")
