@@ -14,8 +14,8 @@ guest_sources = files(
 
 host_sources = files(
   'base/aead.c', 'base/conn.c', 'base/crypto.c', 'base/fiber.c', 'base/flush.c', 'base/home.c', 'base/json.c',
-  'base/log.c', 'base/pace.c', 'base/relay.c', 'base/roots.c', 'base/sealed.c', 'base/socket.c', 'base/tls.c',
-  'base/tool.c', 'base/units.c',
+  'base/log.c', 'base/pace.c', 'base/relay.c', 'base/roots.c', 'base/sealed.c', 'base/socket.c',
+  'base/socket_bio.c', 'base/tls.c', 'base/tool.c', 'base/units.c',
   'http/body.c', 'http/coding.c', 'http/cookie.c', 'http/form.c', 'http/grpc.c', 'http/head.c',
   'http/http1.c', 'http/http2.c', 'http/http2_head.c', 'http/io.c', 'http/parse.c', 'http/stream.c',
   'http/url.c', 'http/websocket.c',

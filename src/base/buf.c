@@ -6,7 +6,6 @@
 #include "base/alloc.h"
 
 char *buf_make_room(Buf *buf, size_t count) {
-
     /* Sliding down is worth it only when it frees as much as it moves. */
     size_t length = buf_len(buf);
     if (buf->data && buf->start >= length && buf->capacity - length >= count) {

@@ -8,6 +8,7 @@
 #include "base/fd.h"
 #include "base/fiber.h"
 #include "base/socket.h"
+#include "base/socket_bio.h"
 
 enum {
     READ_SIZE = 32 * KIB,
@@ -110,8 +111,10 @@ int conn_write(Conn *conn, Str bytes, usec_t deadline) {
 
 int conn_start_tls(Conn *conn, SSL *tls, usec_t deadline) {
     conn->tls = tls;
-    if (!tls || !SSL_set_fd(tls, conn->fd))
+    BIO *bio = tls ? socket_bio_new(conn->fd) : NULL;
+    if (!bio)
         return -ENOMEM;
+    SSL_set_bio(tls, bio, bio);
     for (;;) {
         ERR_clear_error();
         int result = SSL_do_handshake(tls);

@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <openssl/evp.h>
 #include <openssl/sha.h>
+#include <pthread.h>
 #include <sys/random.h>
 #include <unistd.h>
 
@@ -26,24 +27,28 @@ RandomHex random_hex(size_t count) {
 }
 
 Sha256 sha256(Str bytes) {
-    unsigned char digest[SHA256_DIGEST_LENGTH];
-    if (!SHA256((const unsigned char *)bytes.ptr, bytes.len, digest))
-        abort();
-    Sha256 result;
-    hex_encode((Str){(char *)digest, sizeof(digest)}, result.hex);
-    return result;
+    return sha256_of_both(bytes, STR(""));
 }
 
 Sha256 sha256_of_both(Str first, Str second) {
-    _buf_ Buf both = {};
-    buf_append(&both, first);
-    buf_append(&both, second);
-    return sha256(buf_str(&both));
+    Hasher hasher = {};
+    hasher_add(&hasher, first);
+    hasher_add(&hasher, second);
+    return hasher_finish(&hasher);
+}
+
+/* Looking it up costs more than hashing an audit record, so that is done once. */
+static EVP_MD *algorithm;
+
+static void find_algorithm(void) {
+    algorithm = EVP_MD_fetch(NULL, "SHA256", NULL);
 }
 
 void hasher_add(Hasher *hasher, Str bytes) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, find_algorithm);
     if (!hasher->context &&
-        !((hasher->context = EVP_MD_CTX_new()) && EVP_DigestInit(hasher->context, EVP_sha256())))
+        !((hasher->context = EVP_MD_CTX_new()) && EVP_DigestInit_ex(hasher->context, algorithm, NULL)))
         abort();
     EVP_DigestUpdate(hasher->context, bytes.ptr, bytes.len);
 }
@@ -52,7 +57,7 @@ Sha256 hasher_finish(Hasher *hasher) {
     unsigned char digest[SHA256_DIGEST_LENGTH];
     Sha256 result;
     hasher_add(hasher, STR(""));
-    EVP_DigestFinal(hasher->context, digest, NULL);
+    EVP_DigestFinal_ex(hasher->context, digest, NULL);
     hasher_free(hasher);
     hex_encode((Str){(char *)digest, sizeof(digest)}, result.hex);
     return result;

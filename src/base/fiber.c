@@ -23,7 +23,7 @@ enum {
     GUARD_SIZE = 64 * KIB,
     MAX_WAITED_FDS = 16,
     IO_PER_TURN = 64,
-    WAKES_PER_POLL = 256,
+    TURNS_PER_POLL = 256,
     MAX_RESTING = 256,
 };
 
@@ -36,13 +36,15 @@ typedef struct {
 struct Fiber {
     Context context;
     char *mapping;
-    struct event wake;
+    struct event alarm;
+    usec_t alarm_time; /* NEVER unless it is set */
     void (*function)(void *);
     void *argument;
     FiberGroup *group;
     LIST_ENTRY(Fiber) link;
+    TAILQ_ENTRY(Fiber) ready_link;
     unsigned io_this_turn;
-    bool started, cancelled, shielded, finished;
+    bool started, ready, cancelled, shielded, finished;
 };
 
 struct Waiter {
@@ -54,6 +56,11 @@ struct Waiter {
 static struct event_base *loop;
 static Context scheduler;
 static Fiber *current;
+
+/* The fibers that can run, in the order that they were woken. One event of the loop's runs them. */
+static TAILQ_HEAD(, Fiber) ready;
+static struct event round_of_turns;
+static bool is_round_due;
 
 /* Finished fibers wait a second for more work, since a new stack costs more than most requests do. */
 static FiberGroup resting;
@@ -119,6 +126,7 @@ static void leave(Fiber *fiber) {
 }
 
 static void fiber_free(Fiber *fiber) {
+    event_del(&fiber->alarm);
     munmap(fiber->mapping, GUARD_SIZE + STACK_SIZE);
     free(fiber);
 }
@@ -131,8 +139,9 @@ static void free_resting(evutil_socket_t fd, short what, void *unused) {
     resting = (FiberGroup){};
 }
 
-static void on_wake(evutil_socket_t fd, short what, void *argument) {
-    Fiber *fiber = argument;
+static void give_turn(Fiber *fiber) {
+    TAILQ_REMOVE(&ready, fiber, ready_link);
+    fiber->ready = false;
     current = fiber;
     fiber->io_this_turn = 0;
     switch_context(&scheduler, &fiber->context);
@@ -142,7 +151,6 @@ static void on_wake(evutil_socket_t fd, short what, void *argument) {
 
     leave(fiber);
     cond_broadcast(&fiber->group->shrunk);
-    event_del(&fiber->wake);
     if (resting.count == MAX_RESTING) {
         fiber_free(fiber);
         return;
@@ -152,30 +160,53 @@ static void on_wake(evutil_socket_t fd, short what, void *argument) {
         evtimer_add(&rest_timer, &(struct timeval){.tv_sec = 1});
 }
 
-static void wake(Fiber *fiber) {
-    event_active(&fiber->wake, EV_TIMEOUT, 1);
+/* A round has an end, or fibers that keep waking each other would keep the loop from its descriptors and
+ * timers. */
+static void run_round(evutil_socket_t fd, short what, void *unused) {
+    for (int turn = 0; turn < TURNS_PER_POLL && !TAILQ_EMPTY(&ready) && !event_base_got_break(loop); turn++)
+        give_turn(TAILQ_FIRST(&ready));
+    is_round_due = !TAILQ_EMPTY(&ready);
+    if (is_round_due)
+        evtimer_add(&round_of_turns, &(struct timeval){});
 }
 
-/* Gives way until woken or until `deadline`. May return early. */
+static void wake(Fiber *fiber) {
+    if (fiber->ready || fiber->finished || fiber == current)
+        return;
+    fiber->ready = true;
+    TAILQ_INSERT_TAIL(&ready, fiber, ready_link);
+    if (!is_round_due)
+        event_active(&round_of_turns, EV_TIMEOUT, 1);
+    is_round_due = true;
+}
+
+static void on_alarm(evutil_socket_t fd, short what, void *argument) {
+    Fiber *fiber = argument;
+    fiber->alarm_time = NEVER;
+    wake(fiber);
+}
+
+/* Gives way until woken or until `deadline`, and may return early: few deadlines are ever reached, so the
+ * alarm is left as it is unless it has to come sooner. */
 static void park(usec_t deadline) {
     assert(current);
-    if (deadline != NEVER) {
+    if (deadline < current->alarm_time) {
         usec_t now = clock_now(), left = deadline > now ? deadline - now : 0;
-        event_add(&current->wake, &(struct timeval){(time_t)(left / SEC), (suseconds_t)(left % SEC)});
+        evtimer_add(&current->alarm, (&(struct timeval){(time_t)(left / SEC), (suseconds_t)(left % SEC)}));
+        current->alarm_time = deadline;
     }
     switch_context(&current->context, &scheduler);
-    event_del(&current->wake);
 }
 
 static bool is_cancelled(void) {
     return current->cancelled && !current->shielded;
 }
 
-static int park_until(const bool *ready, usec_t deadline, bool cancellable) {
+static int park_until(const bool *is_over, usec_t deadline, bool cancellable) {
     for (bool first = true;; first = false) {
         if (cancellable && is_cancelled())
             return -ECANCELED;
-        if (*ready)
+        if (*is_over)
             return 0;
         if (!first && clock_now() >= deadline)
             return -ETIMEDOUT;
@@ -218,8 +249,9 @@ static Fiber *fiber_new(void) {
     *fiber = (Fiber){
         .context = {.stack = mapping + GUARD_SIZE, .stack_size = STACK_SIZE},
         .mapping = mapping,
+        .alarm_time = NEVER,
     };
-    evtimer_assign(&fiber->wake, loop, on_wake, fiber);
+    evtimer_assign(&fiber->alarm, loop, on_alarm, fiber);
     return fiber;
 }
 
@@ -305,13 +337,11 @@ int fd_wait(int fd, short events, usec_t deadline) {
 
 struct Lookout {
     struct event event;
-
     Cond readable;
 };
 
 static void on_readable(evutil_socket_t fd, short what, void *argument) {
     Lookout *lookout = argument;
-
     if (LIST_EMPTY(&lookout->readable.waiters))
         event_del(&lookout->event);
     cond_broadcast(&lookout->readable);
@@ -406,8 +436,6 @@ static void run_first(void *argument) {
 int fiber_main(int (*function)(void *), void *argument) {
     struct event_config *config = event_config_new();
     event_config_set_flag(config, EVENT_BASE_FLAG_PRECISE_TIMER | EVENT_BASE_FLAG_IGNORE_ENV);
-    /* Or fibers that keep waking each other would keep the loop from its descriptors and timers. */
-    event_config_set_max_dispatch_interval(config, NULL, WAKES_PER_POLL, 0);
     loop = event_base_new_with_config(config);
     event_config_free(config);
     if (!loop)
@@ -415,6 +443,9 @@ int fiber_main(int (*function)(void *), void *argument) {
 
     Job job = {.function = function, .argument = argument, .result = -EDEADLK};
     FiberGroup group = {};
+    TAILQ_INIT(&ready);
+    is_round_due = false;
+    evtimer_assign(&round_of_turns, loop, run_round, NULL);
     evtimer_assign(&rest_timer, loop, free_resting, NULL);
     fiber_spawn(&group, run_first, &job);
     event_base_dispatch(loop);

@@ -27,7 +27,7 @@ bool str_has_control(Str s) {
 
 bool str_is_word(Str s, const char *others) {
     for (size_t i = 0; i < s.len; i++)
-        if (!is_alnum(s.ptr[i]) && !str_has(str_from(others), s.ptr[i]))
+        if (!is_alnum(s.ptr[i]) && (!s.ptr[i] || !strchr(others, s.ptr[i])))
             return false;
     return s.len > 0;
 }
@@ -48,10 +48,10 @@ bool str_next(Str *list, char separator, Str *item) {
 }
 
 Str str_trim(Str s) {
-    while (str_strip_prefix(&s, STR(" ")) || str_strip_prefix(&s, STR("\t"))) {
-    }
-    while (str_strip_suffix(&s, STR(" ")) || str_strip_suffix(&s, STR("\t"))) {
-    }
+    while (s.len > 0 && is_blank(s.ptr[0]))
+        s = str_skip(s, 1);
+    while (s.len > 0 && is_blank(s.ptr[s.len - 1]))
+        s.len--;
     return s;
 }
 
@@ -91,7 +91,7 @@ uint32_t str_hash(Str s) {
 }
 
 char *str_dup(Str s) {
-    char *copy = xcalloc(s.len + 1, 1);
+    char *copy = xrealloc(NULL, s.len + 1, 1);
     str_copy(copy, s.len + 1, s);
     return copy;
 }

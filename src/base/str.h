@@ -40,6 +40,10 @@ static inline bool is_alnum(char c) {
     return is_digit(c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
 }
 
+static inline bool is_blank(char c) {
+    return c == ' ' || c == '\t';
+}
+
 static inline char to_lower(char c) {
     return (char)(c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c);
 }

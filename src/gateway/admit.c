@@ -76,9 +76,9 @@ static json_t *describe(const Exchange *exchange) {
     _buf_ Buf path = {};
     url_escape_others(&path, url_path(request->target));
     json_t *description =
-        json_pack("{so, ss, so, so, so, sO, so*}", "method", json_lossy(request->method), "path",
+        json_pack("{so, ss, so, so, so, so, so*}", "method", json_lossy(request->method), "path",
                   buf_cstr(&path), "query", json_lossy(url_query(request->target)), "headers", headers,
-                  "secrets", secrets, "rule", json_object_get(exchange->decision, "rule"), "refs",
+                  "secrets", secrets, "rule", audit_text(buf_str(&exchange->rule)), "refs",
                   exchange->push.refs.count ? json_from_strv(&exchange->push.refs) : NULL);
     json_object_set_new(description, "overrides", describe_overrides(request));
     describe_body(exchange, description);
@@ -87,7 +87,7 @@ static json_t *describe(const Exchange *exchange) {
 
 static int ask(Exchange *exchange, Error *err) {
     const HttpHead *request = exchange->request;
-    exchange->is_asked = true;
+    exchange->approval = json_object();
     if (request->length <= APPROVAL_MAX_BODY) {
         bool is_stream = http_is_grpc(request) && !request->has_length;
         TRY(exchange_read_body(exchange, APPROVAL_MAX_BODY, after(is_stream ? STREAM_WAIT : BODY_WAIT), err));
@@ -95,7 +95,7 @@ static int ask(Exchange *exchange, Error *err) {
             return fail(err, -EACCES,
                         "the request needs approval, and its body did not come; send it at once");
     }
-    return approval_ask(exchange->flow, exchange->guest, describe(exchange), exchange->decision, err);
+    return approval_ask(exchange->flow, exchange->guest, describe(exchange), exchange->approval, err);
 }
 
 int exchange_admit(Exchange *exchange, Error *err) {
@@ -112,7 +112,7 @@ int exchange_admit(Exchange *exchange, Error *err) {
     const Attempt attempt = attempt_of(exchange);
     Verdict verdict = policy_judge(policy, &attempt);
     if (verdict.rule)
-        json_object_set_new(exchange->decision, "rule", audit_text(str_from(verdict.rule->text)));
+        buf_append(&exchange->rule, str_from(verdict.rule->text));
     if (verdict.action == ACTION_DENY)
         return verdict_explain(&verdict, &attempt, &exchange->cure, err);
     exchange->is_judged = true;
@@ -126,10 +126,10 @@ int exchange_check(void *subject, Error *err) {
     const Attempt attempt = attempt_of(exchange);
     Verdict verdict = policy_judge(&exchange->flow->gateway->policy, &attempt);
     if (verdict.action == ACTION_DENY) {
-        json_object_del(exchange->decision, "rule");
+        buf_clear(&exchange->rule);
         return verdict_explain(&verdict, &attempt, &exchange->cure, err);
     }
-    if (verdict.action == ACTION_ASK && !exchange->is_asked)
+    if (verdict.action == ACTION_ASK && !exchange->approval)
         return fail(err, -EACCES,
                     "the policy has changed, and this request now needs approval; send it again");
     return exchange_check_credentials(exchange, err);

@@ -234,8 +234,10 @@ bool request_asks_for_echo(const HttpHead *request) {
 }
 
 static bool covers_paths(const Destination *destination, const HttpHead *request) {
+    if (!destination->path[0])
+        return true;
     _strv_ Strv paths = {};
-    bool covers = http_list_paths(request, &paths) || !destination->path[0];
+    bool covers = http_list_paths(request, &paths);
     for (size_t i = 0; covers && i < paths.count; i++)
         covers = destination_covers_path(destination, str_from(paths.items[i]));
     return covers;

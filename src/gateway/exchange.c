@@ -13,7 +13,8 @@ static void exchange_free(Exchange *exchange) {
     buf_free(&exchange->cure);
     strv_free(&exchange->push.refs);
     strv_free(&exchange->secrets);
-    json_decref(exchange->decision);
+    buf_free(&exchange->rule);
+    json_decref(exchange->approval);
 }
 
 static void describe_git(const Exchange *exchange, AuditRecord *record) {
@@ -42,6 +43,13 @@ AuditRecord exchange_begin_record(const Exchange *exchange, const char *kind) {
     return record;
 }
 
+void exchange_record_decision(const Exchange *exchange, AuditRecord *record) {
+    if (buf_len(&exchange->rule) > 0)
+        audit_record_text(record, "rule", buf_str(&exchange->rule));
+    if (exchange->approval)
+        audit_record_fields(record, json_incref(exchange->approval));
+}
+
 int exchange_read_body(Exchange *exchange, size_t limit, usec_t deadline, Error *err) {
     HttpStream *guest = exchange->guest;
     if (exchange->has_whole_body)
@@ -63,9 +71,9 @@ static void refuse(Exchange *exchange, unsigned status, const Error *why) {
     json_t *fields = refusal_fields(why, buf_str(&exchange->cure));
     if (!exchange->status)
         json_object_set_new(fields, "status", json_integer(status));
-    json_object_update_missing(fields, exchange->decision);
     AuditRecord record = exchange_begin_record(exchange, "request");
     audit_record_fields(&record, fields);
+    exchange_record_decision(exchange, &record);
     flow_write_record(exchange->flow, &record, NULL);
     if (!exchange->status && pace_wait(&exchange->flow->gateway->noise) == 0)
         refusal_answer(exchange, status, why);
@@ -104,7 +112,6 @@ void exchange_serve(void *flow, HttpStream *guest, HttpHead *request, int troubl
         .request = request,
         .passage = {.run = run, .check = exchange_check, .subject = &exchange},
         .has_whole_body = request->framing != HTTP_CHUNKED && request->length == 0,
-        .decision = json_object(),
     };
     Error err = {};
     if (trouble < 0)

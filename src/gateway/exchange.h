@@ -17,9 +17,10 @@ typedef struct {
     GitPush push;
     bool is_push;
 
-    bool is_judged, is_asked;
+    bool is_judged;
     usec_t began;     /* to be forwarded; a secret that was fresh then will do */
-    json_t *decision; /* for the record: its "rule", and its "approval" */
+    Buf rule;         /* the text of the one that decided */
+    json_t *approval; /* fields for the record, if it was asked for */
     Buf cure;
     Strv secrets; /* that it has been given */
     bool has_sought_form;
@@ -35,6 +36,9 @@ void exchange_serve(void *flow, HttpStream *guest, HttpHead *request, int troubl
 
 /* As flow_begin_record(), with its method and path. */
 AuditRecord exchange_begin_record(const Exchange *exchange, const char *kind);
+
+/* Adds its rule and its approval. */
+void exchange_record_decision(const Exchange *exchange, AuditRecord *record);
 
 /* Reads ahead until the body is whole, or exceeds `limit`, or the deadline passes. */
 int exchange_read_body(Exchange *exchange, size_t limit, usec_t deadline, Error *err);

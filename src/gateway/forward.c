@@ -89,7 +89,7 @@ static int record_request(Exchange *exchange, const Choice *choice, size_t cooki
     }
     AuditRecord record = exchange_begin_record(exchange, "request");
     audit_record_text(&record, "verdict", STR("allow"));
-    audit_record_fields(&record, json_incref(exchange->decision));
+    exchange_record_decision(exchange, &record);
     if (buf_len(&names))
         audit_record_text(&record, "secret", buf_str(&names));
     if (cookies > 0)
@@ -221,6 +221,8 @@ static int download(Trip *trip, Error *err) {
         TRY(budget_check(exchange->flow->gateway, BUDGET_DOWNLOAD, response->length, err));
     if (scrubs)
         TRY(start_scrubbing(trip, &start, err));
+    else if (response->framing == HTTP_SIZED) /* what has come with the head leaves with it */
+        TRY(http_gather(&trip->metered, &start, 0, clock_now(), err));
 
     exchange->status = response->status;
     guest->piece_follows = buf_len(&start) > 0;

@@ -5,6 +5,10 @@
 #include "base/alloc.h"
 #include "http/url.h"
 
+enum {
+    SPARE_FIELDS = 8
+};
+
 bool http_is_token(Str text) {
     return str_is_word(text, "!#$%&'*+-.^_`|~");
 }
@@ -48,8 +52,15 @@ bool http_field_lists(const HttpHead *head, Str name, Str token) {
     return false;
 }
 
+static void make_room(HttpHead *head, size_t capacity) {
+    head->fields = xrealloc(head->fields, capacity, sizeof(HttpField));
+    head->capacity = capacity;
+}
+
 void http_add_field(HttpHead *head, Str name, Str value) {
-    *APPEND(head->fields, head->n_fields) = (HttpField){name, value};
+    if (head->n_fields == head->capacity)
+        make_room(head, 2 * head->n_fields + SPARE_FIELDS);
+    head->fields[head->n_fields++] = (HttpField){name, value};
 }
 
 void http_set_field(HttpHead *head, Str name, Str value) {
@@ -73,7 +84,8 @@ Str http_keep(HttpHead *head, Str text) {
 HttpHead http_head_borrow(const HttpHead *head) {
     HttpHead copy = *head;
     copy.storage = (Strv){};
-    copy.fields = xcalloc(head->n_fields, sizeof(HttpField));
+    copy.fields = NULL;
+    make_room(&copy, head->n_fields + SPARE_FIELDS);
     for (size_t i = 0; i < head->n_fields; i++)
         copy.fields[i] = head->fields[i];
     return copy;
@@ -115,17 +127,23 @@ bool http_is_hop_by_hop(Str name) {
     return false;
 }
 
+/* What Connection names loses its name first, while every Connection is still there to be read. */
 void http_remove_hop_by_hop(HttpHead *head) {
-    HttpField *kept = xcalloc(head->n_fields, sizeof(HttpField));
-    size_t n_kept = 0;
-    for (size_t i = 0; i < head->n_fields; i++) {
-        Str name = head->fields[i].name;
-        if (!http_is_hop_by_hop(name) && !http_field_lists(head, STR("Connection"), name))
-            kept[n_kept++] = head->fields[i];
+    FOR_EACH_OF(connection, head->fields, head->n_fields) {
+        if (!http_is_same_name(connection->name, STR("Connection")))
+            continue;
+        for (Str list = connection->value, item; str_next(&list, ',', &item);) {
+            item = str_trim(item);
+            FOR_EACH_OF(field, head->fields, head->n_fields)
+                if (str_equal_nocase(field->name, item) && !http_is_hop_by_hop(item))
+                    field->name = STR("");
+        }
     }
-    free(head->fields);
-    head->fields = kept;
-    head->n_fields = n_kept;
+    size_t kept = 0;
+    for (size_t i = 0; i < head->n_fields; i++)
+        if (head->fields[i].name.len > 0 && !http_is_hop_by_hop(head->fields[i].name))
+            head->fields[kept++] = head->fields[i];
+    head->n_fields = kept;
 }
 
 bool http_is_grpc(const HttpHead *head) {

@@ -36,7 +36,7 @@ typedef struct {
     uint64_t length;
 
     HttpField *fields;
-    size_t n_fields;
+    size_t n_fields, capacity;
     Strv storage; /* what its strings point into, unless they are borrowed */
 } HttpHead;
 

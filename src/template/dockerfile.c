@@ -9,10 +9,6 @@ enum {
     MAX_NESTING = 16,
 };
 
-static bool is_blank(char c) {
-    return c == ' ' || c == '\t';
-}
-
 static Str take_word(Str *text) {
     size_t length = 0;
     while (length < text->len && !is_blank(text->ptr[length]))
