@@ -40,6 +40,6 @@ BIO *socket_bio_new(int fd) {
     }
     BIO *bio = method ? BIO_new(method) : NULL;
     if (bio)
-        BIO_set_data(bio, (void *)(intptr_t)fd);
+        BIO_set_data(bio, (void *)(intptr_t)fd); /* NOLINT(performance-no-int-to-ptr): never followed */
     return bio;
 }

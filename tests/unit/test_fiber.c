@@ -78,3 +78,40 @@ static int sleep_beside_a_rally(void *unused) {
 TEST(fibers_that_keep_waking_each_other_do_not_stop_the_timers) {
     assert_ok(fiber_main(sleep_beside_a_rally, NULL));
 }
+
+static void signal_once(void *cond) {
+    cond_broadcast(cond);
+}
+
+static int sleep_after_a_wait_that_was_cut_short(void *timeout) {
+    Cond cond = {};
+    _group_ FiberGroup group = {};
+    fiber_spawn(&group, signal_once, &cond);
+    TRY(cond_wait(&cond, after(*(usec_t *)timeout)));
+
+    usec_t deadline = after(20 * MSEC);
+    assert_fails(cond_wait(&cond, deadline), ETIMEDOUT);
+    return clock_now() >= deadline;
+}
+
+TEST(the_deadline_of_an_earlier_wait_neither_hastens_nor_delays_the_next) {
+    usec_t timeouts[] = {5 * MSEC, DAY};
+    FOR_EACH(timeout, timeouts)
+        assert_int_equal(fiber_main(sleep_after_a_wait_that_was_cut_short, timeout), true);
+}
+
+static void wait_briefly(void *cond) {
+    assert_ok(cond_wait(cond, after(5 * MSEC)));
+}
+
+static int outlive_a_deadline(void *unused) {
+    Cond cond = {};
+    _group_ FiberGroup group = {};
+    fiber_spawn(&group, wait_briefly, &cond);
+    fiber_spawn(&group, signal_once, &cond);
+    return fiber_sleep(20 * MSEC) ?: (int)group.count;
+}
+
+TEST(the_deadline_of_a_finished_fiber_does_not_start_it_again) {
+    assert_int_equal(fiber_main(outlive_a_deadline, NULL), 0);
+}

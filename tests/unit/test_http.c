@@ -203,3 +203,27 @@ TEST(any_text_survives_a_query) {
         assert_true(str_equal(buf_str(&found), buf_str(&text)));
     }
 }
+
+/* The slow and plain way to say it. */
+static bool is_end_to_end(const HttpHead *head, Str name) {
+    return !http_is_hop_by_hop(name) && !http_field_lists(head, STR("Connection"), name);
+}
+
+TEST(only_the_fields_that_concern_one_hop_are_removed) {
+    static const char *const names[] = {"Connection", "connection", "Keep_Alive", "TE", "A", "a", "B", "X-C"};
+    static const char *const lists[] = {"", "a", "close, b", " connection ,x-c", ",,A\t", "te", "x_c"};
+    FOR_EACH_CASE(2000) {
+        _head_ HttpHead head = {}, expected = {};
+        for (size_t count = any_below(20); count > 0; count--)
+            http_add_field(&head, str_from(ANY_OF(names)), str_from(ANY_OF(lists)));
+        FOR_EACH_OF(field, head.fields, head.n_fields)
+            if (is_end_to_end(&head, field->name))
+                http_add_field(&expected, field->name, field->value);
+
+        http_remove_hop_by_hop(&head);
+        _buf_ Buf found = {}, wanted = {};
+        http_write_head(&found, &head);
+        http_write_head(&wanted, &expected);
+        assert_string_equal(buf_cstr(&found), buf_cstr(&wanted));
+    }
+}
