@@ -493,13 +493,19 @@ paths:
     get:
       summary: List the sandboxes, oldest first
       x-roles: readers
-      parameters: [*limit, *after, {name: label, in: query, description: KEY or KEY=VALUE, schema: *texts}, {name: usage, in: query, schema: *flag}]
+      parameters:
+        - *limit
+        - *after
+        - {name: label, in: query, description: KEY or KEY=VALUE, schema: *texts}
+        - {name: usage, in: query, schema: *flag}
+        - {name: table, in: query, description: "All of them in one answer, with the columns of `airlock ls`", schema: *flag}
       responses:
         "200":
           description: A page
           content:
             application/json:
               schema: {type: object, required: [sandboxes, next], properties: {sandboxes: {type: array, items: *Sandbox}, next: *maybe}}
+            text/tab-separated-values: {schema: *text}
         default: *error
   /v1/sandboxes/{id}:
     get: {summary: Show a sandbox and its usage, x-roles: readers, parameters: [*id], responses: {"200": *sandbox, default: *error}}

@@ -64,9 +64,13 @@ void caller_free(Caller *caller) {
     json_decref(TAKE(caller->key));
 }
 
-bool caller_sees(const Caller *caller, const json_t *thing) {
-    return streq(json_text(thing, "tenant"), caller->tenant) &&
+bool caller_sees_of_tenant(const Caller *caller, const char *tenant, const json_t *thing) {
+    return streq(tenant, caller->tenant) &&
            (caller->role != ROLE_AGENT || streq(json_text(thing, "key"), json_text(caller->key, "id")));
+}
+
+bool caller_sees(const Caller *caller, const json_t *thing) {
+    return caller_sees_of_tenant(caller, json_text(thing, "tenant"), thing);
 }
 
 bool caller_oversees(const Caller *caller, const json_t *thing) {

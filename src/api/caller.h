@@ -40,6 +40,9 @@ void caller_free(Caller *caller);
 bool caller_sees(const Caller *caller, const json_t *thing);
 bool caller_oversees(const Caller *caller, const json_t *thing);
 
+/* As caller_sees(), and quicker, where the tenant is at hand. */
+bool caller_sees_of_tenant(const Caller *caller, const char *tenant, const json_t *thing);
+
 /* The policy that an agent is held to, or NULL for anyone else. */
 json_t *caller_ceiling(const Caller *caller);
 bool caller_may_use_secret(const Caller *caller, const char *name);

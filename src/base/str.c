@@ -134,8 +134,8 @@ bool str_is_utf8(Str s) {
 
 void text_sanitize(char *text) {
     for (const char *end = text + strlen(text); text < end;) {
-        uint32_t point = 0;
-        size_t length = utf8_decode((Str){text, (size_t)(end - text)}, &point);
+        uint32_t point = (uint8_t)*text;
+        size_t length = point < 0x80 ? 1 : utf8_decode((Str){text, (size_t)(end - text)}, &point);
         if (length == 0 || point < ' ' || (point >= 0x7f && point < 0xa0))
             *text++ = '?';
         else

@@ -46,11 +46,14 @@ int client_refusal(const json_t *reply, Error *err) {
                 error ? json_text(error, "message") : "the server refused the request and gave no reason");
 }
 
+static int read_text(ApiClient *client, Buf *out, Error *err) {
+    int r = http_read_body(&client->conn, &client->body, MAX_REPLY, out, NEVER, NULL);
+    return r < 0 ? client_lost(r, err) : 0;
+}
+
 int client_read_json(ApiClient *client, json_t **ret, Error *err) {
     _buf_ Buf text = {};
-    int r = http_read_body(&client->conn, &client->body, MAX_REPLY, &text, NEVER, NULL);
-    if (r < 0)
-        return client_lost(r, err);
+    TRY(read_text(client, &text, err));
     return ret ? json_parse_object(buf_str(&text), ret, err) : 0;
 }
 
@@ -210,6 +213,13 @@ int api_call(const char *method, const char *path, json_t *body, json_t **ret, E
     _client_ ApiClient client = API_CLIENT_CLOSED;
     TRY(client_connect(&client, err));
     return client_call(&client, method, path, TAKE(owned), ret, err);
+}
+
+int api_get_text(const char *path, Buf *out, Error *err) {
+    _client_ ApiClient client = API_CLIENT_CLOSED;
+    TRY(client_connect(&client, err));
+    TRY(client_send(&client, "GET", path, STR(""), err));
+    return read_text(&client, out, err);
 }
 
 int api_list(const char *path, const char *name, json_t **ret, Error *err) {

@@ -76,6 +76,8 @@ int client_call(ApiClient *client, const char *method, const char *path, json_t 
 /* As client_call(), on a connection of its own. */
 int api_call(const char *method, const char *path, json_t *body, json_t **ret, Error *err);
 
+int api_get_text(const char *path, Buf *out, Error *err);
+
 /* Every page of a list. `path` ends with "?" or "&". */
 int api_list(const char *path, const char *name, json_t **ret, Error *err);
 

@@ -1,9 +1,11 @@
 #include "cli/print.h"
 
-#include <ctype.h>
-
 #include "base/alloc.h"
 #include "base/log.h"
+
+enum {
+    MAX_COLUMNS = 16
+};
 
 const Option json_options[] = {{"json", 0, NULL, "print JSON"}, {}};
 
@@ -50,21 +52,49 @@ char *display_text(const json_t *value) {
     return text;
 }
 
-static void print_cells(const Strv *cells, size_t columns) {
-    _free_ size_t *widths = xcalloc(columns, sizeof(size_t));
-    for (size_t i = 0; i < cells->count; i++)
-        widths[i % columns] = MAX(widths[i % columns], strlen(cells->items[i]));
-    for (size_t i = 0; i < cells->count; i++) {
-        if ((i + 1) % columns == 0)
-            puts(cells->items[i]);
-        else
-            printf("%-*s  ", (int)widths[i % columns], cells->items[i]);
-    }
+static void measure_columns(Str rows, size_t widths[MAX_COLUMNS]) {
+    for (Str row, cell; str_next(&rows, '\n', &row);)
+        for (size_t i = 0; i < MAX_COLUMNS && str_next(&row, '\t', &cell); i++)
+            widths[i] = MAX(widths[i], cell.len);
 }
 
-static void add_cell(Strv *cells, const json_t *value) {
+static void align_row(Str row, const size_t widths[MAX_COLUMNS], bool is_heading, Buf *line) {
+    bool has_more = true;
+    for (size_t i = 0; i < MAX_COLUMNS && has_more; i++) {
+        Str cell;
+        has_more = str_cut(row, '\t', &cell, &row);
+        (is_heading ? buf_append_upper : buf_append)(line, cell);
+        size_t gap = has_more ? widths[i] - cell.len + 2 : 0;
+        memset(buf_reserve(line, gap), ' ', gap);
+        buf_commit(line, gap);
+    }
+    text_sanitize((char *)buf_cstr(line));
+}
+
+static void print_aligned(Str rows, bool has_heading) {
+    size_t widths[MAX_COLUMNS] = {};
+    _buf_ Buf line = {}, all = {};
+    measure_columns(rows, widths);
+    for (Str row; str_next(&rows, '\n', &row); has_heading = false, buf_clear(&line)) {
+        align_row(row, widths, has_heading, &line);
+        buf_append(&all, str_from(buf_cstr(&line)));
+        buf_append(&all, STR("\n"));
+    }
+    fputs(buf_cstr(&all), stdout);
+}
+
+void print_table(Str table) {
+    print_aligned(table, true);
+}
+
+static void add_cell(Buf *rows, const json_t *value, bool is_last) {
     _free_ char *text = display_text(value);
-    STRV_ADD(cells, text);
+    buf_printf(rows, "%s%c", text, is_last ? '\n' : '\t');
+}
+
+static void add_row(Buf *rows, const json_t *object, const char *const *keys) {
+    for (; *keys; keys++)
+        add_cell(rows, json_object_get(object, *keys), !keys[1]);
 }
 
 void print_list(const Args *args, const json_t *rows, const char *const *keys) {
@@ -72,16 +102,12 @@ void print_list(const Args *args, const json_t *rows, const char *const *keys) {
         print_json(rows);
         return;
     }
-    _strv_ Strv cells = {};
-    strv_extend(&cells, keys);
-    size_t columns = cells.count;
-    for (size_t i = 0; i < columns; i++)
-        for (char *c = cells.items[i]; *c; c++)
-            *c = (char)toupper(*c);
-    for (size_t row = 0; row < json_array_size(rows); row++)
-        for (size_t i = 0; i < columns; i++)
-            add_cell(&cells, json_object_get(json_array_get(rows, row), keys[i]));
-    print_cells(&cells, columns);
+    _buf_ Buf table = {};
+    for (const char *const *key = keys; *key; key++)
+        buf_printf(&table, "%s%c", *key, key[1] ? '\t' : '\n');
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        add_row(&table, json_array_get(rows, i), keys);
+    print_table(buf_str(&table));
 }
 
 void print_object(const Args *args, json_t *object) {
@@ -89,25 +115,24 @@ void print_object(const Args *args, json_t *object) {
         print_json(object);
         return;
     }
-    _strv_ Strv cells = {};
+    _buf_ Buf rows = {};
     const char *key;
     json_t *value;
     json_object_foreach(object, key, value) {
-        strv_addf(&cells, "%s:", key);
-        add_cell(&cells, value);
+        buf_printf(&rows, "%s:\t", key);
+        add_cell(&rows, value, true);
     }
-    print_cells(&cells, 2);
+    print_aligned(buf_str(&rows), false);
 }
 
 int print_stream(const Args *args, ApiClient *client, const char *const *keys, Error *err) {
     for (json_t *line; fflush(stdout) == 0 && TRY(client_read_line(client, &line, err)); json_decref(line)) {
-        _strv_ Strv cells = {};
-        for (const char *const *key = keys; *key; key++)
-            add_cell(&cells, json_object_get(line, *key));
+        _buf_ Buf row = {};
+        add_row(&row, line, keys);
         if (args_get(args, "json"))
             print_json_line(line);
         else
-            print_cells(&cells, cells.count);
+            print_aligned(buf_str(&row), false);
     }
     return 0;
 }

@@ -16,6 +16,9 @@ void print_lines(Str text);
 /* One value as a table cell would show it. The caller frees it. */
 char *display_text(const json_t *value);
 
+/* Tab-separated values, of which the first line names the columns. */
+void print_table(Str table);
+
 /* With --json the array itself; otherwise a table of those keys, in a list that ends with NULL. */
 void print_list(const Args *args, const json_t *rows, const char *const *keys);
 

@@ -137,15 +137,21 @@ const CliCommand create_command = {
 
 static int list(const Args *args, Error *err) {
     _strv_ Strv labels = args_all(args, "label");
-    _buf_ Buf path = {};
+    _buf_ Buf path = {}, table = {};
     json_auto_t *sandboxes = NULL;
     buf_append(&path, STR("/v1/sandboxes?"));
     for (size_t i = 0; i < labels.count; i++) {
         _free_ char *filter = api_path("label={}&", labels.items[i]);
         buf_append(&path, str_from(filter));
     }
-    TRY(api_list(buf_cstr(&path), "sandboxes", &sandboxes, err));
-    print_list(args, sandboxes, ARGV("id", "name", "state", "template", "vmm", "created"));
+    if (args_get(args, "json")) {
+        TRY(api_list(buf_cstr(&path), "sandboxes", &sandboxes, err));
+        print_json(sandboxes);
+    } else {
+        buf_append(&path, STR("table"));
+        TRY(api_get_text(buf_cstr(&path), &table, err));
+        print_table(buf_str(&table));
+    }
     return 0;
 }
 

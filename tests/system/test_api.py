@@ -138,6 +138,21 @@ def test_labels_and_pages(home, api):
 
 
 @pytest.mark.any_vmm
+def test_the_table_says_what_the_json_does(home, api):
+    home.create("--name=a-rather-long-name", "--label=team=web")
+    home.create()
+    columns = ["id", "name", "state", "template", "vmm", "created"]
+    rows = [[sandbox[column] or "-" for column in columns] for sandbox in home.json("ls")]
+    table = api.open("GET", "/v1/sandboxes?table").read().decode()
+    assert [line.split("\t") for line in table.splitlines()] == [columns, *rows]
+
+    lines = home("ls").splitlines()
+    assert [line.split() for line in lines] == [[column.upper() for column in columns], *rows]
+    assert len({tuple(cell.start() for cell in re.finditer(r"\S+", line)) for line in lines}) == 1
+    assert [line.split() for line in home("ls", "--label=team=web").splitlines()[1:]] == rows[:1]
+
+
+@pytest.mark.any_vmm
 def test_the_cli_reads_every_page(own_home):
     own_home("ls")
     with Api(own_home) as api:

@@ -68,6 +68,8 @@ def test_a_tenant_sees_only_its_own(team):
     mine = team("create", "--name=work", env=acme).strip()
 
     assert team.json("ls", env=rival) == team.json("secret", "ls", env=rival) == team.json("ls") == []
+    colleague = team.key("colleague", "--tenant=acme")
+    assert [mine in team("ls", env=who) for who in (acme, rival, colleague)] == [True, False, False]
     assert [key["tenant"] for key in team.json("key", "ls", env=rival)] == ["rival"]
     assert "no secret" in team.refuse("run", "--secret=TOKEN", "--", "true", env=rival)
     assert "other tenants" in team.refuse("key", "create", "spy", "--tenant=acme", env=rival)

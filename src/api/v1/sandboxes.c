@@ -23,18 +23,47 @@ int v1_create_sandbox(Request *request, Error *err) {
     return creation_end(sandbox, hand_over(request, sandbox, warnings, err));
 }
 
-/* Each `label` in the query is KEY or KEY=VALUE. */
-static bool has_labels(const Request *request, const Sandbox *sandbox) {
+/* `label` is KEY or KEY=VALUE. */
+static bool has_label(const Sandbox *sandbox, Str label) {
+    Str name, wanted;
+    bool has_value = str_cut(label, '=', &name, &wanted);
+    const char *value = json_string_value(json_object_getn(sandbox->spec.labels, name.ptr, name.len));
+    return value && (!has_value || str_equal(str_from(value), wanted));
+}
+
+/* Each as a blob, since a query may hold any byte. */
+static void list_labels(const Request *request, Buf *labels) {
     _buf_ Buf label = {};
     for (Str query = url_query(request->head.target); url_query_next(&query, STR("label"), &label);
-         buf_clear(&label)) {
-        Str name, wanted;
-        bool has_value = str_cut(buf_str(&label), '=', &name, &wanted);
-        const char *value = json_string_value(json_object_getn(sandbox->spec.labels, name.ptr, name.len));
-        if (!value || (has_value && !str_equal(str_from(value), wanted)))
+         buf_clear(&label))
+        buf_put_blob(labels, buf_str(&label));
+}
+
+static bool is_listed(const Request *request, const Buf *labels, const Sandbox *sandbox) {
+    for (Reader reader = {buf_str(labels)}; reader.rest.len > 0;)
+        if (!has_label(sandbox, read_blob(&reader)))
             return false;
+    return caller_sees_of_tenant(&request->caller, sandbox->spec.tenant, sandbox->spec.json);
+}
+
+/* All of them at once, at a small part of the cost of their JSON. No cell can hold a tab or a line's end. */
+static int respond_table(Request *request, const Buf *labels) {
+    _buf_ Buf table = {};
+    buf_append(&table, STR("id\tname\tstate\ttemplate\tvmm\tcreated\n"));
+    const Sandbox *sandbox;
+    TAILQ_FOREACH(sandbox, &request->fleet->sandboxes, link) {
+        if (!is_listed(request, labels, sandbox))
+            continue;
+        const SandboxSpec *spec = &sandbox->spec;
+        const char *cells[] = {sandbox_id(sandbox), spec->name ?: "-",  sandbox_state_name(sandbox->state),
+                               spec->template,      spec->driver->name, spec->created};
+        FOR_EACH(cell, cells) {
+            buf_append(&table, str_from(*cell));
+            buf_append(&table, cell + 1 < cells + COUNT(cells) ? STR("\t") : STR("\n"));
+        }
     }
-    return true;
+    TRY(respond_begin(request, STR("text/tab-separated-values")));
+    return respond_bytes(request, buf_str(&table));
 }
 
 static json_t *describe_with_usage(const Sandbox *sandbox) {
@@ -52,7 +81,11 @@ static bool lies_beyond(const Sandbox *sandbox, Buf *cursor) {
 /* The fleet is in the order of the pages, so only this page is described, and one more to show that it goes
  * on. */
 int v1_list_sandboxes(Request *request, Error *err) {
-    _buf_ Buf after = {};
+    _buf_ Buf labels = {}, after = {};
+    list_labels(request, &labels);
+    if (query_flag(request, "table"))
+        return respond_table(request, &labels);
+
     uint64_t limit;
     TRY(page_asked_for(request, &after, &limit, err));
     const Sandbox *sandbox = TAILQ_FIRST(&request->fleet->sandboxes);
@@ -62,7 +95,7 @@ int v1_list_sandboxes(Request *request, Error *err) {
     json_t *list = json_array();
     bool with_usage = query_flag(request, "usage");
     for (; sandbox && json_array_size(list) <= limit; sandbox = TAILQ_NEXT(sandbox, link))
-        if (caller_sees(&request->caller, sandbox->spec.json) && has_labels(request, sandbox))
+        if (is_listed(request, &labels, sandbox))
             json_array_append_new(list,
                                   with_usage ? describe_with_usage(sandbox) : sandbox_describe(sandbox));
     return respond_page(request, "sandboxes", list, "created", "id", err);
