@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/pidfd.h>
+#include <sys/statvfs.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -54,14 +55,22 @@ Cgroup cgroup_named(uid_t range, const char *id, const char *role) {
     return cgroup;
 }
 
+static int check_mount(const char *folder, Error *err) {
+    struct statfs mount;
+    if (statfs(folder, &mount) < 0 ||
+        (mount.f_type != CGROUP_SUPER_MAGIC && mount.f_type != CGROUP2_SUPER_MAGIC))
+        return fail(err, -ENODEV, "%s is not a cgroup filesystem; mount cgroup v2 at " ROOT, folder);
+    if (mount.f_flags & ST_RDONLY)
+        return fail(err, -EROFS, "%s is read-only; mount it writable, as a privileged container has it",
+                    folder);
+    return 0;
+}
+
 int cgroup_version(Error *err) {
     if (hierarchy() == &v2)
-        return 2;
-    for (const char *const *folder = v1.folders; *folder; folder++) {
-        _free_ char *procs = xasprintf("%s/cgroup.procs", *folder);
-        if (!path_exists(procs))
-            return fail(err, -ENODEV, "%s is not a cgroup filesystem; mount cgroup v2 at " ROOT, *folder);
-    }
+        return check_mount(ROOT, err) ?: 2;
+    for (const char *const *folder = v1.folders; *folder; folder++)
+        TRY(check_mount(*folder, err));
     return 1;
 }
 
@@ -133,7 +142,7 @@ int cgroup_open_process(const Cgroup *cgroup) {
 static int remove_folders(const Cgroup *cgroup) {
     for (const char *const *folder = hierarchy()->folders; *folder; folder++) {
         _free_ char *path = xasprintf("%s/%s", *folder, cgroup->name);
-        if (rmdir(path) < 0 && errno != ENOENT)
+        if (path_exists(path) && rmdir(path) < 0 && errno != ENOENT) /* a read-only mount never says ENOENT */
             return negative_errno();
     }
     return 0;

@@ -127,6 +127,27 @@ def test_doctor_names_the_cure(empty_home, own_home):
     assert "problem" not in own_home("doctor")
 
 
+@pytest.mark.any_vmm
+@pytest.mark.parametrize(
+    ("change", "cure"),
+    [
+        ("findmnt -Rrno TARGET /sys/fs/cgroup | xargs -n1 mount -o remount,bind,ro", "mount it writable"),
+        ("mount -t tmpfs -o ro tmpfs /sys/fs/cgroup", "mount cgroup v2"),
+    ],
+)
+def test_cgroups_that_cannot_be_used_are_named_as_the_cause(own_home, change, cure):
+    """As in a container. The change is made in a mount namespace of its own."""
+    plain = own_home.program
+    own_home.program = ["unshare", "--mount", "sh", "-ec", f'{change}; exec "$@"', "sh", *plain]
+    try:
+        assert cure in own_home.attempt("doctor").stdout
+        assert cure in own_home.refuse("create")
+        assert own_home.json("ls") == []
+        own_home.shutdown()
+    finally:
+        own_home.program = plain
+
+
 @pytest.mark.slow
 @pytest.mark.any_vmm
 def test_setup_from_nothing_survives_interruptions(empty_home):
