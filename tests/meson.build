@@ -22,6 +22,7 @@ executable(
   'unit/test_routes.c', 'unit/test_rpc.c', 'unit/test_saves.c', 'unit/test_secret.c', 'unit/test_store.c',
   'unit/test_tree.c',
   dependencies: [under_test, dependency('cmocka'), dependency('libbrotlienc')],
+  c_args: '-DSAVES_PATH="@0@"'.format(meson.current_source_dir() / 'unit/saves'),
 )
 
 foreach target : ['audit', 'channel', 'config', 'console', 'cookie', 'dns', 'dockerfile', 'e2b_steps', 'echo',

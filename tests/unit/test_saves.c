@@ -5,7 +5,7 @@
 #include "base/fd.h"
 #include "base/fs.h"
 #include "sandbox/platform.h"
-#include "store/pack.h"
+#include "store/save.h"
 
 static const uint8_t key[PACK_KEY_SIZE] = {1, 2, 3};
 
@@ -114,6 +114,49 @@ TEST(a_pack_notices_that_its_base_has_changed) {
     assert_ok(unpack(&pack, GIB));
     assert_ok(write_all_at(base, STR("!"), 900 * MIB));
     assert_fails(unpack(&pack, GIB), ESTALE);
+}
+
+/* Each letter fills a page, a window's length after the last. A space is a page of zeroes. */
+static Buf pages_of(const char *letters) {
+    Buf model = zeroes((strlen(letters) - 1) * WINDOW_SIZE + SPARSE_PAGE);
+    for (size_t i = 0; letters[i]; i++)
+        memset(model.data + i * WINDOW_SIZE, letters[i] == ' ' ? 0 : letters[i], SPARSE_PAGE);
+    return model;
+}
+
+static int file_of(const char *name, const char *letters) {
+    _buf_ Buf model = pages_of(letters);
+    int file = new_file(name, 0);
+    assert_ok(write_all(file, buf_str(&model)));
+    return file;
+}
+
+static void assert_unpacks(int folder, const char *name, Str save_key) {
+    _files_ Files bases = FILES_CLOSED, unpacked = FILES_CLOSED;
+    _save_ Save save = SAVE_CLOSED;
+    const Folder here = {"."};
+    bases.of[PART_BASE_DISK] = file_of("base-disk", "abc ");
+    bases.of[PART_BASE_MEMORY] = file_of("base-memory", "def");
+    assert_ok(save_open(open_at(folder, name, O_RDONLY, 0), name, &save, NULL));
+    buf_append(&save.key, save_key);
+    assert_ok(save_unpack(&save, &bases, false, &here, NULL));
+    assert_ok(files_open(&here, &unpacked, NULL));
+
+    _buf_ Buf disk = pages_of("aX Y"), state = pages_of("S"), memory = pages_of("Mef");
+    assert_holds(unpacked.of[PART_DISK], &disk);
+    assert_holds(unpacked.of[PART_STATE], &state);
+    assert_holds(unpacked.of[PART_MEMORY], &memory);
+}
+
+TEST(the_saves_of_each_release_unpack) {
+    _close_ int saves = open_folder(AT_FDCWD, SAVES_PATH);
+    enter_scratch_folder();
+    static const char *const releases[] = {"0.1.0"};
+    FOR_EACH(release, releases) {
+        _close_ int folder = open_folder(saves, *release);
+        assert_unpacks(folder, "plain", STR(""));
+        assert_unpacks(folder, "encrypted", (Str){(const char *)key, sizeof(key)});
+    }
 }
 
 TEST(only_a_patch_level_and_the_hosts_kernel_may_differ_between_platforms) {
