@@ -1,17 +1,23 @@
 """The manual's examples, run from its own text."""
 
+import base64
 import json
+import os
 import shlex
+import socket
+import subprocess
 
 import pytest
 
 from git_server import GitServer, make_certificate, make_repository
 from harness import host, images
+from harness.api import Api
 from harness.browser import cdp_url, png_size, serve_page
 from harness.chromium import playwright
-from harness.e2b import Clients
-from harness.home import Home, Sandbox
+from harness.e2b import JAVASCRIPT, Clients, find_node
+from harness.home import AIRLOCK, Home, Sandbox
 from harness.manual import adapted, examples, follow
+from harness.mcp import sdk
 from harness.servers import Recorder, at_port_443
 from harness.stock import clone_stock
 from harness.timing import seconds, wait_for
@@ -40,7 +46,6 @@ WORK = "airlock create --name work --copy package.json:package.json"
         ("audit", ALL, "airlock run --name work -- curl -s example.com", ["no rule allows", "intact"]),
         ("console", ALL, "", ["/console/#"]),
         ("operating", ALL, "airlock secret set KEPT --to example.com <<<$TOKEN", []),
-        ("mcp", ALL, "", []),
         ("e2b", slice(1), "", ["GNU/Linux"]),
     ],
 )
@@ -76,6 +81,92 @@ def test_the_policy_holds_a_request_until_it_is_approved(own_home, tmp_path):
             approve = adapted(examples("policy")[0], {"3f9c2a81b07d": held["id"]})
             assert "title=Hi" in follow(own_home, tmp_path, approve)
             assert client.communicate(timeout=seconds(60))[0] == b"hello\n"
+
+
+def serve_greeting(sandbox, port):
+    sandbox("echo up >index.html")
+    sandbox.detach(f"python3 -m http.server --bind 127.0.0.1 {port}")
+    sandbox(f"until curl -s localhost:{port}; do sleep 0.2; done")
+
+
+def test_a_port_is_forwarded_and_linked_to(own_home, tmp_path):
+    own_home.listen()
+    sandbox = own_home.create("--name=work")
+    forward, link = examples("commands")[3].splitlines()
+    for port in 5432, 3000:
+        serve_greeting(sandbox, port)
+
+    with own_home.start(*shlex.split(forward, comments=True)[1:], text=True) as forwarder:
+        try:
+            address, port = forwarder.stdout.readline().strip().split(":")
+            with socket.create_connection((address, port), seconds(60)) as connection:
+                connection.sendall(b"GET / HTTP/1.0\r\n\r\n")
+                assert connection.makefile("rb").read().endswith(b"\r\nup\n")
+        finally:
+            forwarder.kill()
+    assert follow(own_home, tmp_path, f'curl -sL -b /dev/null "$({link}\n)"') == "up\n"
+
+
+def test_an_e2b_port_takes_its_token(own_home, tmp_path):
+    own_home.listen()
+    source = (
+        "import e2b; s = e2b.Sandbox.create(); print(s.sandbox_id, s.get_host(8000), s.traffic_access_token)"
+    )
+    made, address, token = Clients(own_home).python("-c", source).split()
+    serve_greeting(Sandbox(own_home, made), 8000)
+    assert follow(own_home, tmp_path, examples("e2b")[1], HOST=address, TOKEN=token) == "up\n"
+
+
+def test_the_mcp_configurations_connect(own_home, tmp_path):
+    own_home.configure(egress={"groups": {"packages": ["mirror.example.com"]}})
+    own_home.listen()
+    holder = own_home.key("editor", "--policy=-", input="allow: [group:packages]")
+    on_stdio, over_http = examples("mcp", "json")
+
+    follow(own_home, tmp_path, *examples("mcp"), **holder)
+    on_stdio = json.loads(adapted(on_stdio, {"/src": tmp_path}))["mcpServers"]["airlock"]
+    with sdk(own_home, "auto", AIRLOCK.with_name(on_stdio["command"]), *on_stdio["args"]) as client:
+        assert client.run("ls app") == "package.json\n"
+
+    here = {"https://airlock.example.com:7447": holder["AIRLOCK_URL"], "alk_...": holder["AIRLOCK_API_KEY"]}
+    over_http = json.loads(adapted(over_http, here))["mcpServers"]["airlock"]
+    bearer = over_http["headers"]["Authorization"].removeprefix("Bearer ")
+    with sdk(own_home, "auto", over_http["url"], bearer) as client:
+        assert client.run("echo hi") == "hi\n"
+
+
+def test_the_api_answers_as_its_page_shows(home, sandbox):
+    events, error = examples("api", "json")
+    with Api(home) as api:
+        seen = list(api.lines("POST", f"/v1/sandboxes/{sandbox.id}/exec", {"argv": ["echo", "hi"]}))
+        refusal = api.call("GET", "/v1/sandboxes/x")[1]
+    assert seen == [json.loads(line) for line in adapted(events, {"81": seen[0]["pid"]}).splitlines()]
+    cure = refusal["error"]["message"].partition("; ")[2]
+    assert refusal == json.loads(adapted(error, {"...": json.dumps(cure)[1:-1]}))
+
+
+def test_a_server_takes_every_setting(empty_home, tmp_path):
+    certificate, port = make_certificate(tmp_path, "localhost"), host.free_port()
+    (master_key := tmp_path / "key").write_text(base64.b64encode(os.urandom(32)).decode())
+    master_key.chmod(0o600)
+    own = {
+        "7447": port,
+        "/etc/airlock/chain.pem": certificate,
+        "/etc/airlock/key.pem": certificate.with_suffix(".key"),
+        "/etc/airlock/key": master_key,
+        "/etc/corp-ca.pem": certificate,
+        "5353": host.free_port(),
+        "3128": host.free_port(),
+    }
+    empty_home.link_images()
+    (empty_home.path / "config.yaml").write_text(adapted(examples("operating", "yaml")[0], own))
+    empty_home.serve()
+    holder = {
+        "AIRLOCK_URL": f"https://localhost:{port}",
+        "AIRLOCK_CA_FILE": str(certificate),
+        "AIRLOCK_API_KEY": empty_home("key", "create", "ci", "--role=admin").strip(),
+    }
+    assert empty_home("run", "--allow=group:packages", "--", "echo", "hi", env=holder) == "hi\n"
 
 
 def test_a_team_is_set_up(own_home, tmp_path):
@@ -136,6 +227,15 @@ def test_a_browser_is_driven(browsing, example_site, tmp_path):
         names = {"playwright": driver, "url": cdp_url(Sandbox(browsing, "web"))}
         exec(examples("browser", "python")[0], names)
         assert names["page"].title() == "Example"
+
+    source = f"""import puppeteer from "puppeteer-core";
+        const url = process.argv[2];
+        {examples("browser", "js")[0]}
+        console.log(await (await browser.pages())[0].title());
+        await browser.disconnect();"""
+    argv = find_node(), "--input-type=module", "-", names["url"]
+    title = subprocess.check_output(argv, input=source, text=True, cwd=JAVASCRIPT, timeout=seconds(300))
+    assert title == "Example\n"
 
 
 @pytest.mark.slow

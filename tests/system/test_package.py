@@ -28,6 +28,13 @@ def inside(tmp_path):
         yield ["nsenter", f"--target={holder.pid}", "--mount"]
 
 
+def check_unit(shell):
+    """Systemd finds it where it was put, knows each of its settings, and has the units that it names."""
+    assert shell("systemd-analyze verify airlock.service 2>&1") == ""
+    (wanted,) = shell(f"sed -n 's/^Wants=//p' '{ROOT}/packaging/airlock.service'").splitlines()
+    assert shell(f"systemd-analyze verify --man=no {wanted} 2>&1") == ""
+
+
 @pytest.mark.parametrize("way", ["deb", "install"])
 def test_installed_it_does_its_main_job_and_outlasts_an_upgrade(inside, own_home, https, token, way):
     def shell(script):
@@ -38,6 +45,7 @@ def test_installed_it_does_its_main_job_and_outlasts_an_upgrade(inside, own_home
         package = subprocess.check_output(["make", "-s", "deb"], cwd=ROOT, text=True).split()[-1]
         install = f"dpkg --install '{ROOT / package}'"
     shell(install)
+    check_unit(shell)
     assert "--secret NAME" in shell("man airlock-run") and "airlock-secret-set" in shell("man airlock")
     assert shell("man --warnings airlock airlock-run airlock-secret-set 2>&1 >/dev/null") == ""
 

@@ -41,9 +41,9 @@ class Home:
         self.configure(**self.settings, **settings)
         self.serve("--listen", f"127.0.0.1:{self.port}")
 
-    def key(self, name, *options):
+    def key(self, name, *options, **more):
         """The environment of someone who holds a new key."""
-        key = self("key", "create", name, *options).strip()
+        key = self("key", "create", name, *options, **more).strip()
         return {"AIRLOCK_URL": f"http://127.0.0.1:{self.port}", "AIRLOCK_API_KEY": key}
 
     def link_images(self):
