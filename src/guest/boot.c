@@ -149,6 +149,9 @@ int boot(Error *err) {
 
     /* With no IPv6 address, a client that tries IPv6 fails at once. */
     write_setting(AT_FDCWD, "/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "1");
+    /* Git with libcurl 7.88, as in Debian 12, sends part of a push twice if an HTTP/2 socket fills. This is
+     * more than the gateway lets a stream have under way. */
+    write_setting(AT_FDCWD, "/proc/sys/net/ipv4/tcp_wmem", "4096 1048576 4194304");
     int r = start_network();
     return r < 0 ? fail_code(err, r, "cannot start the network") : 0;
 }

@@ -13,7 +13,7 @@ enum {
     WRITE_SIZE = 64 * KIB,
 
     /* Our clients are next door, and servers may be an ocean away. */
-    SERVER_WINDOW = 256 * KIB,
+    SERVER_WINDOW = 256 * KIB, /* a guest's sockets must hold this; see guest/boot.c */
     CLIENT_WINDOW = 2 * MIB,
     CONNECTION_WINDOW = 32 * MIB,
 };

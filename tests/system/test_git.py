@@ -52,6 +52,17 @@ def test_only_the_named_repositories_and_branches(home, forge):
     assert "git: {repos: [private], push: [agent/fix/one]}}\n" in home("policy", "suggest", sandbox.id)
 
 
+def test_an_http2_window_never_fills_a_guests_socket(home, forge):
+    """If it does, Debian 12's git now and then sends part of its pack twice."""
+    sandbox = home.create(f"--allow={forge.host}")
+    address = sandbox("getent hosts git.test").split()[0]
+    with sandbox.gateway.frozen():
+        send = (
+            f"socket.create_connection(('{address}', {forge.port})).send(bytes(300_000), socket.MSG_DONTWAIT)"
+        )
+        assert sandbox.python(f"import socket; print({send})") == "300000\n"
+
+
 @pytest.mark.any_vmm
 def test_a_push_that_hides_its_refs_is_refused(home, forge, neighbour):
     guest = neighbour(
