@@ -31,6 +31,8 @@ static const char *const migrations[] = {
     "  created TEXT NOT NULL,"
     "  policy TEXT,"
     "  UNIQUE (tenant, name));",
+
+    "ALTER TABLE keys ADD COLUMN expires TEXT;",
 };
 
 DEFINE_CLEANUP(sqlite3 *, database_close)

@@ -7,7 +7,7 @@
 #include "base/json.h"
 #include "test.h"
 
-static struct CMUnitTest tests[256];
+static struct CMUnitTest tests[1024];
 static size_t n_tests;
 static uint64_t generator;
 static unsigned current_seed;
