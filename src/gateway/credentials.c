@@ -134,6 +134,17 @@ bool credentials_cover(const Credentials *credentials, const Host *host, uint16_
     return false;
 }
 
+bool credentials_need_inspection(const Credentials *credentials, const Policy *policy, const Host *host,
+                                 uint16_t port) {
+    FOR_EACH_OF(credential, credentials->items, credentials->count)
+        FOR_EACH_OF(destination, credential->destinations.items, credential->destinations.count)
+            if ((destination_covers_host(destination, host, port) ||
+                 destination_keeps_cookies(destination, host, port)) &&
+                strv_contains(&policy->secrets, credential->name))
+                return true;
+    return false;
+}
+
 /* `value` as it stands in the request. */
 static void encode(const Destination *destination, Str value, Buf *out) {
     _buf_ Buf pair = {};

@@ -50,6 +50,10 @@ static inline bool credential_is_profile(const Credential *credential) {
 /* Whether any goes, or went, to that host and port. */
 bool credentials_cover(const Credentials *credentials, const Host *host, uint16_t port);
 
+/* Whether one that the policy names goes to that host and port, or went there before it was changed. */
+bool credentials_need_inspection(const Credentials *credentials, const Policy *policy, const Host *host,
+                                 uint16_t port);
+
 /* Every form in which any has been sent to `host`. */
 void credentials_add_needles(const Credentials *credentials, const Host *host, Needles *needles);
 
