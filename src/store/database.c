@@ -32,7 +32,9 @@ static const char *const migrations[] = {
     "  policy TEXT,"
     "  UNIQUE (tenant, name));",
 
-    "ALTER TABLE keys ADD COLUMN expires TEXT;",
+    "ALTER TABLE keys ADD COLUMN expires TEXT;"
+    "ALTER TABLE keys ADD COLUMN makers TEXT;"
+    "CREATE INDEX keys_by_expiry ON keys (expires) WHERE expires IS NOT NULL;",
 };
 
 DEFINE_CLEANUP(sqlite3 *, database_close)
