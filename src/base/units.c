@@ -24,12 +24,40 @@ static const Unit sizes[] = {
 };
 
 static const Unit durations[] = {
-    {"", SEC}, {"ms", MSEC}, {"s", SEC}, {"m", MINUTE}, {"h", HOUR}, {"d", DAY}, {},
+    {"ms", MSEC},
+    {"s", SEC},
+    {"sec", SEC},
+    {"secs", SEC},
+    {"second", SEC},
+    {"seconds", SEC},
+    {"m", MINUTE},
+    {"min", MINUTE},
+    {"mins", MINUTE},
+    {"minute", MINUTE},
+    {"minutes", MINUTE},
+    {"h", HOUR},
+    {"hr", HOUR},
+    {"hrs", HOUR},
+    {"hour", HOUR},
+    {"hours", HOUR},
+    {"d", DAY},
+    {"day", DAY},
+    {"days", DAY},
+    {"w", 7 * DAY},
+    {"week", 7 * DAY},
+    {"weeks", 7 * DAY},
+    {},
 };
+
+static const Unit bare_seconds[] = {{"", SEC}, {}};
+
+static bool is_numeric(char c) {
+    return is_digit(c) || c == '.';
+}
 
 static int parse_scaled(Str text, const Unit *units, uint64_t *ret) {
     size_t length = 0;
-    while (length < text.len && (is_digit(text.ptr[length]) || text.ptr[length] == '.'))
+    while (length < text.len && is_numeric(text.ptr[length]))
         length++;
 
     Str whole_digits, fraction_digits;
@@ -61,17 +89,67 @@ int parse_size(Str text, uint64_t *ret, Error *err) {
     return 0;
 }
 
+/* Takes a number and whatever follows it, up to the next number. */
+static Str take_term(Str *text) {
+    size_t length = 0;
+    while (length < text->len && is_numeric(text->ptr[length]))
+        length++;
+    while (length < text->len && !is_numeric(text->ptr[length]))
+        length++;
+    Str term = str_head(*text, length);
+    *text = str_skip(*text, length);
+    return str_trim(term);
+}
+
+static bool has_unit(Str term, char letter) {
+    return term.len >= 2 && term.ptr[term.len - 1] == letter &&
+           (is_numeric(term.ptr[term.len - 2]) || term.ptr[term.len - 2] == ' ');
+}
+
+static int could_be_months(Str text, Error *err) {
+    return fail(err, -EINVAL,
+                "\"%.*s\" could mean minutes or months; write minutes like 6min, or days like 180d",
+                STR_ARG(text));
+}
+
 int parse_duration(Str text, usec_t *ret, Error *err) {
-    if (parse_scaled(text, durations, ret) < 0)
-        return fail(err, -EINVAL, "\"%.*s\" is not a duration; write it like 30s, 5m or 2h", STR_ARG(text));
+    if (parse_scaled(text, bare_seconds, ret) == 0)
+        return 0;
+    usec_t sum = 0;
+    Str rest = text;
+    do {
+        Str term = take_term(&rest);
+        usec_t value;
+        if (has_unit(term, 'M') && term.len == text.len)
+            return could_be_months(text, err);
+        if (parse_scaled(term, durations, &value) < 0 || (sum += value) > INT64_MAX / 2)
+            return fail(err, -EINVAL, "\"%.*s\" is not a duration; write it like 30s, 90min, 1h30m or 7d",
+                        STR_ARG(text));
+    } while (rest.len > 0);
+    *ret = sum;
     return 0;
 }
 
-int duration_from_request(const json_t *request, const char *key, usec_t limit, usec_t *ret, Error *err) {
+int parse_lifetime(Str text, usec_t *ret, Error *err) {
+    usec_t value;
+    if (parse_scaled(text, bare_seconds, &value) == 0 && value > 0)
+        return fail(err, -EINVAL, "\"%.*s\" has no unit; write %.*ss, %.*smin, %.*sh or %.*sd", STR_ARG(text),
+                    STR_ARG(text), STR_ARG(text), STR_ARG(text), STR_ARG(text));
+    return parse_duration(text, ret, err);
+}
+
+int parse_retention(Str text, usec_t *ret, Error *err) {
+    Str rest = text;
+    return has_unit(take_term(&rest), 'm') && rest.len == 0 ? could_be_months(text, err)
+                                                            : parse_lifetime(text, ret, err);
+}
+
+static int from_request(int (*parse)(Str, usec_t *, Error *), const json_t *request, const char *key,
+                        usec_t limit, usec_t *ret, Error *err) {
     const json_t *value = json_object_get(request, key);
     double microseconds = json_is_number(value) ? json_number_value(value) * SEC : -1;
     if (json_is_string(value))
-        TRY(parse_duration(str_from(json_string_value(value)), ret, err));
+        TRY(parse(str_from(json_string_value(value)), ret, err));
     else if (microseconds >= 0 && microseconds <= (double)limit)
         *ret = MAX((usec_t)microseconds, microseconds > 0);
     else if (value)
@@ -80,4 +158,12 @@ int duration_from_request(const json_t *request, const char *key, usec_t limit, 
         return fail(err, -EINVAL, "\"%s\" is out of range; give seconds, or text like \"5m\", up to %d days",
                     key, (int)(limit / DAY));
     return 0;
+}
+
+int duration_from_request(const json_t *request, const char *key, usec_t limit, usec_t *ret, Error *err) {
+    return from_request(parse_duration, request, key, limit, ret, err);
+}
+
+int lifetime_from_request(const json_t *request, const char *key, usec_t limit, usec_t *ret, Error *err) {
+    return from_request(parse_lifetime, request, key, limit, ret, err);
 }

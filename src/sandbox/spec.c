@@ -59,6 +59,8 @@ VmSize template_size(const Template *template) {
 static int take_interval(const json_t *request, const char *key, usec_t *interval, Error *err) {
     if (streq(json_text(request, key), "never"))
         *interval = 0;
+    else if (streq(key, "idle_remove"))
+        TRY(lifetime_from_request(request, key, MAX_TTL, interval, err));
     else
         TRY(duration_from_request(request, key, MAX_TTL, interval, err));
     if (*interval > 0 && *interval < SEC)
@@ -156,7 +158,7 @@ int spec_from_request(json_t *request, const Template *template, const char *ten
     uint64_t disk_rate = 0;
     usec_t ttl = 0;
     TRY(take_size(request, "disk_rate", &disk_rate, err));
-    TRY(duration_from_request(request, "ttl", MAX_TTL, &ttl, err));
+    TRY(lifetime_from_request(request, "ttl", MAX_TTL, &ttl, err));
     TRY(check_labels(labels, err));
 
     VmSize size = template_size(template);

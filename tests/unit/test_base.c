@@ -17,7 +17,15 @@ TEST(sizes_and_durations_mean_what_people_mean) {
         const char *text;
         uint64_t value;
     } sizes[] = {{"512M", 512 * MIB}, {"1.5GiB", 1536 * MIB}, {"20MB", 20000000}, {"2 g", 2 * GIB}, {"7", 7}},
-      durations[] = {{"500ms", 500 * MSEC}, {"30", 30 * SEC}, {"1.5m", 90 * SEC}, {"2h", 2 * HOUR}};
+      durations[] = {{"500ms", 500 * MSEC},
+                     {"30", 30 * SEC},
+                     {"1.5m", 90 * SEC},
+                     {"2h", 2 * HOUR},
+                     {"1h30m", 90 * MINUTE},
+                     {"90min", 90 * MINUTE},
+                     {"1 hour 30 minutes", 90 * MINUTE},
+                     {"2H", 2 * HOUR},
+                     {"2w", 14 * DAY}};
     static const char *const bad[] = {"",   "M", "-1", "1.", ".5", "1.2.3", "1x", "99999999999999999999",
                                       "1e3"};
     uint64_t value;
@@ -32,6 +40,45 @@ TEST(sizes_and_durations_mean_what_people_mean) {
     FOR_EACH(text, bad) {
         assert_fails(parse_size(str_from(*text), &value, NULL), EINVAL);
         assert_fails(parse_duration(str_from(*text), &value, NULL), EINVAL);
+    }
+}
+
+TEST(a_duration_that_deletes_things_needs_an_unambiguous_unit) {
+    usec_t value;
+    Error err;
+    assert_fails(parse_lifetime(STR("90"), &value, &err), EINVAL);
+    assert_mentions(err, "has no unit; write 90s, 90min, 90h or 90d");
+    assert_fails(parse_retention(STR("90"), &value, NULL), EINVAL);
+    assert_fails(parse_lifetime(STR("6M"), &value, &err), EINVAL);
+    assert_mentions(err, "minutes or months");
+    assert_fails(parse_retention(STR("6m"), &value, &err), EINVAL);
+    assert_mentions(err, "minutes or months");
+    assert_fails(parse_retention(STR("6 months"), &value, NULL), EINVAL);
+    assert_fails(parse_duration(STR("1h30"), &value, NULL), EINVAL);
+
+    assert_ok(parse_lifetime(STR("0"), &value, NULL));
+    assert_int_equal(value, 0);
+    assert_ok(parse_lifetime(STR("6m"), &value, NULL));
+    assert_int_equal(value, 6 * MINUTE);
+    assert_ok(parse_retention(STR("1h30m"), &value, NULL));
+    assert_int_equal(value, 90 * MINUTE);
+}
+
+TEST(any_duration_of_several_units_is_their_sum) {
+    static const struct {
+        const char *name;
+        usec_t length;
+    } units[] = {{"w", 7 * DAY}, {"d", DAY}, {" hours", HOUR}, {"min", MINUTE}, {"s", SEC}, {"ms", MSEC}};
+    FOR_EACH_CASE(500) {
+        _buf_ Buf text = {};
+        usec_t sum = 0, value;
+        for (size_t i = any_below(COUNT(units)); i < COUNT(units); i += 1 + any_below(3)) {
+            size_t count = any_below(1000);
+            buf_printf(&text, "%zu%s%s", count, units[i].name, any_below(2) ? " " : "");
+            sum += count * units[i].length;
+        }
+        assert_ok(parse_retention(buf_str(&text), &value, NULL));
+        assert_int_equal(value, sum);
     }
 }
 
