@@ -186,13 +186,17 @@ static void on_alarm(evutil_socket_t fd, short what, void *argument) {
     wake(fiber);
 }
 
+static void schedule(struct event *event, usec_t deadline) {
+    usec_t now = clock_now(), left = deadline > now ? deadline - now : 0;
+    evtimer_add(event, (&(struct timeval){(time_t)(left / SEC), (suseconds_t)(left % SEC)}));
+}
+
 /* Gives way until woken or until `deadline`, and may return early: few deadlines are ever reached, so the
  * alarm is left as it is unless it has to come sooner. */
 static void park(usec_t deadline) {
     assert(current);
     if (deadline < current->alarm_time) {
-        usec_t now = clock_now(), left = deadline > now ? deadline - now : 0;
-        evtimer_add(&current->alarm, (&(struct timeval){(time_t)(left / SEC), (suseconds_t)(left % SEC)}));
+        schedule(&current->alarm, deadline);
         current->alarm_time = deadline;
     }
     switch_context(&current->context, &scheduler);
@@ -237,6 +241,60 @@ void cond_broadcast(Cond *cond) {
         waiter->signalled = true;
         wake(waiter->fiber);
     }
+}
+
+struct SemaphoreWaiter {
+    Cond turn;
+    struct SemaphoreWaiter *next;
+};
+
+Semaphore *semaphore_acquire(Semaphore *semaphore, size_t limit) {
+    if (semaphore->holders < limit) {
+        semaphore->holders++;
+        return semaphore;
+    }
+    struct SemaphoreWaiter waiter = {};
+    *(semaphore->first ? &semaphore->last->next : &semaphore->first) = &waiter;
+    semaphore->last = &waiter;
+    cond_wait_shielded(&waiter.turn);
+    return semaphore; /* NOLINT(clang-analyzer-core.StackAddressEscape): the waiter is off the list */
+}
+
+/* The place goes straight to the first waiter, so that no newcomer can take it. */
+void semaphore_release(Semaphore *semaphore) {
+    struct SemaphoreWaiter *waiter = semaphore->first;
+    if (!waiter) {
+        semaphore->holders--;
+        return;
+    }
+    semaphore->first = waiter->next;
+    cond_broadcast(&waiter->turn);
+}
+
+struct Timer {
+    struct event event;
+    void (*function)(void *);
+    void *argument;
+};
+
+static void on_timer(evutil_socket_t fd, short what, void *argument) {
+    const Timer *timer = argument;
+    timer->function(timer->argument);
+}
+
+Timer *timer_new(usec_t deadline, void (*function)(void *), void *argument) {
+    Timer *timer = NEW(Timer);
+    *timer = (Timer){.function = function, .argument = argument};
+    evtimer_assign(&timer->event, loop, on_timer, timer);
+    if (deadline != NEVER)
+        schedule(&timer->event, deadline);
+    return timer;
+}
+
+void timer_free(Timer *timer) {
+    if (timer)
+        event_del(&timer->event);
+    free(timer);
 }
 
 static Fiber *fiber_new(void) {
@@ -411,10 +469,11 @@ static void *run_on_thread(void *argument) {
     return NULL;
 }
 
-int fiber_offload(int (*function)(void *), void *argument) {
+static int offload(Semaphore *queue, size_t threads, int (*function)(void *), void *argument) {
     if (!current)
         return function(argument);
 
+    _held_ Semaphore *turn = semaphore_acquire(queue, threads);
     _close_ int done = eventfd(0, EFD_CLOEXEC);
     if (done < 0)
         return negative_errno();
@@ -425,6 +484,15 @@ int fiber_offload(int (*function)(void *), void *argument) {
     wait_for_fds(&(struct pollfd){.fd = done, .events = POLLIN}, 1, NEVER, false);
     pthread_join(thread, NULL);
     return job.result;
+}
+
+int fiber_offload(int (*function)(void *), void *argument) {
+    static Semaphore shared;
+    return offload(&shared, MAX_OFFLOAD_THREADS, function, argument);
+}
+
+int fiber_offload_in_order(Semaphore *queue, int (*function)(void *), void *argument) {
+    return offload(queue, 1, function, argument);
 }
 
 static void run_first(void *argument) {

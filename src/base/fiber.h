@@ -25,6 +25,23 @@ void cond_broadcast(Cond *cond);
 /* For destructors: waits even if the caller is cancelled. */
 void cond_wait_shielded(Cond *cond);
 
+/* Lets a limited number of fibers hold it, in the order that they came. Zero is a valid initial state. */
+typedef struct {
+    size_t holders;
+    struct SemaphoreWaiter *first, *last;
+} Semaphore;
+
+/* Waits even if the caller is cancelled. Returns `semaphore`, for a variable marked _held_. */
+Semaphore *semaphore_acquire(Semaphore *semaphore, size_t limit);
+void semaphore_release(Semaphore *semaphore);
+DEFINE_CLEANUP(Semaphore *, semaphore_release)
+#define _held_ _cleanup_(semaphore_releasep) __attribute__((unused))
+
+/* Calls a function from the loop, and so takes no fiber. The function must not wait. */
+typedef struct Timer Timer;
+Timer *timer_new(usec_t deadline, void (*function)(void *), void *argument);
+void timer_free(Timer *timer);
+
 typedef struct {
     LIST_HEAD(, Fiber) fibers;
     size_t count;
@@ -68,8 +85,16 @@ int fiber_share(void);
 /* Runs clean-up that must be able to wait even if the fiber has been cancelled. */
 int fiber_shielded(int (*function)(void *), void *argument);
 
-/* Runs blocking work on a thread, and waits for it even if cancelled. */
+enum {
+    MAX_OFFLOAD_THREADS = 64
+};
+
+/* Runs blocking work on a thread, and waits for it even if cancelled. Once MAX_OFFLOAD_THREADS are busy,
+ * further work waits its turn. */
 int fiber_offload(int (*function)(void *), void *argument);
+
+/* As that, but one at a time and in the order of the calls. It never waits behind work in another queue. */
+int fiber_offload_in_order(Semaphore *queue, int (*function)(void *), void *argument);
 
 /* For long work on such a thread: -ECANCELED once its fiber has been cancelled. */
 int offload_check(void);

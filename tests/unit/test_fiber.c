@@ -1,5 +1,6 @@
 #include "test.h"
 
+#include <stdatomic.h>
 #include <unistd.h>
 
 #include "base/fiber.h"
@@ -114,4 +115,60 @@ static int outlive_a_deadline(void *unused) {
 
 TEST(the_deadline_of_a_finished_fiber_does_not_start_it_again) {
     assert_int_equal(fiber_main(outlive_a_deadline, NULL), 0);
+}
+
+typedef struct {
+    atomic_int running, most;
+    Semaphore queue;
+    size_t asked, done, order[200];
+} Load;
+
+static int count_threads(void *argument) {
+    Load *load = argument;
+    int now = ++load->running;
+    for (int most = load->most; now > most && !atomic_compare_exchange_weak(&load->most, &most, now);) {
+    }
+    usleep(50 * MSEC);
+    load->running--;
+    return 0;
+}
+
+static void offload_one(void *load) {
+    assert_ok(fiber_offload(count_threads, load));
+}
+
+typedef struct {
+    Load *load;
+    size_t number;
+} Numbered;
+
+static int note_number(void *argument) {
+    const Numbered *job = argument;
+    job->load->order[job->load->done++] = job->number;
+    return 0;
+}
+
+static void queue_one(void *argument) {
+    Load *load = argument;
+    assert_ok(fiber_offload_in_order(&load->queue, note_number, &(Numbered){load, load->asked++}));
+}
+
+/* The group is stopped at once, so all of this work belongs to cancelled fibers. */
+static int offload_many(void *argument) {
+    Load *load = argument;
+    _group_ FiberGroup group = {};
+    FOR_EACH(place, load->order) {
+        fiber_spawn(&group, offload_one, load);
+        fiber_spawn(&group, queue_one, load);
+    }
+    return 0;
+}
+
+TEST(threads_are_bounded_and_a_queue_keeps_its_order) {
+    Load load = {};
+    assert_ok(fiber_main(offload_many, &load));
+    assert_in_range(load.most, 2, MAX_OFFLOAD_THREADS);
+    assert_int_equal(load.done, COUNT(load.order));
+    for (size_t i = 0; i < load.done; i++)
+        assert_int_equal(load.order[i], i);
 }
