@@ -10,26 +10,73 @@ void json_setup(void) {
     json_set_alloc_funcs(allocate, free_wiped);
 }
 
-int json_parse_object(Str text, json_t **ret, Error *err) {
+/* Takes `*text` up to and including the next bracket, brace or comma outside a string. Returns that
+ * character, or 0 at the end. */
+static char next_punctuation(Str *text) {
+    bool quoted = false;
+    for (size_t i = 0; i < text->len; i++) {
+        char c = text->ptr[i];
+        quoted ^= c == '"';
+        if (!quoted && (c == ',' || c == '[' || c == '{' || c == ']' || c == '}')) {
+            *text = str_skip(*text, i + 1);
+            return c;
+        }
+        i += c == '\\';
+    }
+    *text = str_skip(*text, text->len);
+    return 0;
+}
+
+static int depth_change(char c) {
+    return (c == '[' || c == '{') - (c == ']' || c == '}');
+}
+
+int json_check_depth(Str text, unsigned limit, Error *err) {
+    int64_t depth = 0;
+    for (char c; (c = next_punctuation(&text));)
+        if ((depth += depth_change(c)) > limit)
+            return fail(err, -EINVAL, "the JSON is nested more than %u deep; flatten it", limit);
+    return 0;
+}
+
+int json_parse(Str text, size_t flags, json_t **ret, Error *err) {
     json_error_t problem;
-    json_auto_t *value = json_loadb(text.ptr, text.len, JSON_REJECT_DUPLICATES, &problem);
+    TRY(json_check_depth(text, JSON_MAX_DEPTH, err));
+    json_t *value = json_loadb(text.ptr, text.len, flags, &problem);
     if (!value)
         return fail(err, -EINVAL, "invalid JSON at line %d, column %d", problem.line, problem.column);
+    *ret = value;
+    return 0;
+}
+
+int json_parse_object(Str text, json_t **ret, Error *err) {
+    json_auto_t *value = NULL;
+    TRY(json_parse(text, JSON_REJECT_DUPLICATES, &value, err));
     if (!json_is_object(value))
         return fail(err, -EINVAL, "expected a JSON object");
     *ret = TAKE(value);
     return 0;
 }
 
+int json_parse_stored(Str text, json_t **ret, Error *err) {
+    _buf_ Buf kept = {};
+    for (int64_t depth = 0; text.len > 0;) {
+        Str piece = text;
+        bool was_too_deep = depth > JSON_MAX_DEPTH;
+        depth += depth_change(next_punctuation(&text));
+        if (was_too_deep)
+            continue;
+        bool is_too_deep = depth > JSON_MAX_DEPTH;
+        buf_append(&kept, str_head(piece, piece.len - text.len - is_too_deep));
+        buf_append(&kept, is_too_deep ? STR("null") : STR(""));
+    }
+    return json_parse_object(buf_str(&kept), ret, err);
+}
+
 size_t json_count_values(Str text) {
     size_t count = 1;
-    bool quoted = false;
-    for (size_t i = 0; i < text.len; i++) {
-        char c = text.ptr[i];
-        quoted ^= c == '"';
-        count += !quoted && (c == ',' || c == '[' || c == '{');
-        i += c == '\\';
-    }
+    for (char c; (c = next_punctuation(&text));)
+        count += depth_change(c) >= 0;
     return count;
 }
 

@@ -86,7 +86,9 @@ static int read_recipe(Job *job, const RecipeInputs *inputs, Error *err) {
 /* As in a Dockerfile: a JSON list is run as it is, and anything else by the shell. */
 static void add_command(Job *job, const char *option) {
     const char *text = args_get(job->args, option);
-    json_t *list = text && *text == '[' ? json_loads(text, 0, NULL) : NULL;
+    json_t *list = NULL;
+    if (text && *text == '[')
+        json_parse(str_from(text), 0, &list, NULL);
     if (text)
         json_object_set_new(job->plan, option,
                             list ?: json_pack("[s, s, o]", "/bin/sh", "-c", json_lossy(str_from(text))));

@@ -1,5 +1,6 @@
 #include "config/yaml.h"
 
+#include "base/alloc.h"
 #include "base/buf.h"
 
 static YamlNode child(YamlNode parent, int index) {
@@ -39,12 +40,15 @@ int yaml_each_pair(YamlNode node, int (*visit)(void *, YamlNode key, YamlNode va
     if (node.node->type != YAML_MAPPING_NODE)
         return yaml_fail(node, err, "a mapping belongs here; write `key: value`");
 
+    json_auto_t *seen = json_object();
     const yaml_node_pair_t *first = node.node->data.mapping.pairs.start;
     for (const yaml_node_pair_t *pair = first; pair < node.node->data.mapping.pairs.top; pair++) {
         YamlNode key = child(node, pair->key);
-        for (const yaml_node_pair_t *earlier = first; earlier < pair; earlier++)
-            if (str_equal_nocase(yaml_text(child(node, earlier->key)), yaml_text(key)))
-                return yaml_fail(key, err, "\"%.*s\" is given twice; keep one", STR_ARG(yaml_text(key)));
+        _buf_ Buf name = {};
+        buf_append_upper(&name, yaml_text(key));
+        if (json_object_get(seen, buf_cstr(&name)))
+            return yaml_fail(key, err, "\"%.*s\" is given twice; keep one", STR_ARG(yaml_text(key)));
+        json_object_set_new_nocheck(seen, buf_cstr(&name), json_null());
         TRY(visit(target, key, child(node, pair->value), err));
     }
     return 0;
@@ -71,8 +75,10 @@ static int apply_key(void *argument, YamlNode key, YamlNode value, Error *err) {
             return entry->set(application->target, value, err);
         buf_printf(&known, "%s%s", buf_len(&known) ? ", " : "", entry->name);
     }
-    return yaml_fail(key, err, "\"%.*s\" is not a key here; use %s", STR_ARG(yaml_text(key)),
-                     buf_cstr(&known));
+    /* In {a: b, c} the comma ends the value, and c is a key that has none. */
+    bool is_bare = value.node->start_mark.index <= key.node->end_mark.index + 1 && is_null(value);
+    return yaml_fail(key, err, "\"%.*s\" is not a key here; use %s%s", STR_ARG(yaml_text(key)),
+                     buf_cstr(&known), is_bare ? ", and put a list in [brackets]" : "");
 }
 
 int yaml_apply(YamlNode node, const YamlKey *keys, void *target, Error *err) {
@@ -94,8 +100,10 @@ static int add_element(void *array, YamlNode node, Error *err) {
 json_t *yaml_to_json(YamlNode node) {
     Str text = yaml_text(node);
     if (node.node->type == YAML_SCALAR_NODE) {
-        bool plain = node.node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
-        return (plain ? json_loadb(text.ptr, text.len, JSON_DECODE_ANY, NULL) : NULL) ?: json_lossy(text);
+        json_t *value = NULL;
+        if (node.node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE)
+            json_parse(text, JSON_DECODE_ANY, &value, NULL);
+        return value ?: json_lossy(text);
     }
     json_t *container = node.node->type == YAML_MAPPING_NODE ? json_object() : json_array();
     if ((json_is_object(container) ? yaml_each_pair(node, add_member, container, NULL)
@@ -116,6 +124,124 @@ static int explain(const yaml_parser_t *parser, Str text, Error *err) {
     return fail(err, -EINVAL, "line %zu: %s; %s", line, parser->problem ?: "cannot be read", cure);
 }
 
+static int open_parser(yaml_parser_t *parser, Str text, Error *err) {
+    if (!yaml_parser_initialize(parser))
+        return fail(err, -ENOMEM, "out of memory");
+    yaml_parser_set_input_string(parser, (const unsigned char *)text.ptr, text.len);
+    return 0;
+}
+
+/* How large a value is, with its aliases expanded. */
+typedef struct {
+    size_t depth, size; /* no size until it has ended */
+} Extent;
+
+typedef struct {
+    struct {
+        Extent extent;
+        Extent *anchor;
+    } open[YAML_MAX_DEPTH + 1]; /* the stream, and each list or mapping that has not ended */
+    size_t depth;
+    Extent anchors[YAML_MAX_ANCHORS];
+    size_t n_anchors;
+    json_t *anchor_numbers; /* by name */
+} Survey;
+
+static int add_extent(Survey *survey, Extent extent, Error *err) {
+    Extent *outer = &survey->open[survey->depth].extent;
+    outer->depth = MAX(outer->depth, extent.depth + 1);
+    outer->size += extent.size;
+    if (survey->depth + extent.depth > YAML_MAX_DEPTH)
+        return fail(err, -EINVAL, "this is nested more than %d deep; flatten it", YAML_MAX_DEPTH);
+    if (outer->size > YAML_MAX_SIZE)
+        return fail(err, -EINVAL, "with its aliases expanded this takes more than 16 MiB; use fewer");
+    return 0;
+}
+
+static int begin_value(Survey *survey, const yaml_char_t *name, const yaml_char_t *tag, Extent extent,
+                       Error *err) {
+    /* `deny: !a.test` would be an empty list with a tag. */
+    if (tag && tag[0] == '!')
+        return fail(err, -EINVAL, "YAML takes \"%.100s\" for a tag; remove the !, or put the value in quotes",
+                    tag);
+    if (name && survey->n_anchors == YAML_MAX_ANCHORS)
+        return fail(err, -EINVAL, "there are more than %d anchors; use fewer", YAML_MAX_ANCHORS);
+    Extent *anchor = name ? &survey->anchors[survey->n_anchors] : NULL;
+    if (name)
+        json_object_set_new(survey->anchor_numbers, (const char *)name,
+                            json_integer((json_int_t)survey->n_anchors++));
+
+    if (extent.depth == 0) {
+        if (anchor)
+            *anchor = extent;
+        return add_extent(survey, extent, err);
+    }
+    TRY(add_extent(survey, (Extent){.depth = 1}, err));
+    survey->depth++;
+    survey->open[survey->depth].extent = extent;
+    survey->open[survey->depth].anchor = anchor;
+    return 0;
+}
+
+static int end_container(Survey *survey, Error *err) {
+    Extent extent = survey->open[survey->depth].extent, *anchor = survey->open[survey->depth].anchor;
+    survey->depth--;
+    if (anchor)
+        *anchor = extent;
+    return add_extent(survey, extent, err);
+}
+
+static int add_alias(Survey *survey, const char *name, Error *err) {
+    const json_t *number = json_object_get(survey->anchor_numbers, name);
+    if (!number)
+        return fail(err, -EINVAL, "found undefined alias; put quotes around a value that begins with *");
+    Extent extent = survey->anchors[json_integer_value(number)];
+    if (extent.size == 0)
+        return fail(err, -EINVAL, "the alias *%.100s is inside its own anchor; move it out", name);
+    return add_extent(survey, extent, err);
+}
+
+static int take_event(Survey *survey, const yaml_event_t *event, Error *err) {
+    const Extent container = {.depth = 1, .size = 1};
+    switch (event->type) {
+    case YAML_SCALAR_EVENT:
+        return begin_value(survey, event->data.scalar.anchor, event->data.scalar.tag, (Extent){.size = event->data.scalar.length + 1}, err);
+    case YAML_SEQUENCE_START_EVENT:
+        return begin_value(survey, event->data.sequence_start.anchor, event->data.sequence_start.tag, container,
+                           err);
+    case YAML_MAPPING_START_EVENT:
+        return begin_value(survey, event->data.mapping_start.anchor, event->data.mapping_start.tag, container,
+                           err);
+    case YAML_SEQUENCE_END_EVENT:
+    case YAML_MAPPING_END_EVENT:
+        return end_container(survey, err);
+    case YAML_ALIAS_EVENT:
+        return add_alias(survey, (const char *)event->data.alias.anchor, err);
+    default:
+        return 0;
+    }
+}
+
+/* libyaml's loader has no limits, and its time grows with the square of the depth. Its events come one by
+ * one, so a pass over those can stop in time. */
+static int check_limits(Str text, Error *err) {
+    _cleanup_(yaml_parser_delete) yaml_parser_t parser = {};
+    json_auto_t *anchor_numbers = json_object();
+    _free_ Survey *survey = NEW(Survey);
+    survey->anchor_numbers = anchor_numbers;
+    TRY(open_parser(&parser, text, err));
+    for (;;) {
+        _cleanup_(yaml_event_delete) yaml_event_t event = {};
+        if (!yaml_parser_parse(&parser, &event))
+            return explain(&parser, text, err);
+        if (event.type == YAML_STREAM_END_EVENT)
+            return 0;
+        if (take_event(survey, &event, err) < 0)
+            return fail_context(err, -EINVAL, "line %zu", event.start_mark.line + 1);
+    }
+}
+
+/* Returns 0 at the end of the text, and 1 after a document. */
 static int visit_next(yaml_parser_t *parser, Str text, YamlVisitor visit, void *target, Error *err) {
     yaml_document_t document;
     if (!yaml_parser_load(parser, &document))
@@ -123,7 +249,7 @@ static int visit_next(yaml_parser_t *parser, Str text, YamlVisitor visit, void *
     YamlNode root = {&document, yaml_document_get_root_node(&document)};
     int r = root.node ? visit(target, root, err) : 0;
     yaml_document_delete(&document);
-    return r;
+    return r < 0 ? r : root.node != NULL;
 }
 
 static int refuse_second_document(void *target, YamlNode node, Error *err) {
@@ -132,9 +258,9 @@ static int refuse_second_document(void *target, YamlNode node, Error *err) {
 
 int yaml_parse(Str text, YamlVisitor visit, void *target, Error *err) {
     _cleanup_(yaml_parser_delete) yaml_parser_t parser = {};
-    if (!yaml_parser_initialize(&parser))
-        return fail(err, -ENOMEM, "out of memory");
-    yaml_parser_set_input_string(&parser, (const unsigned char *)text.ptr, text.len);
-    TRY(visit_next(&parser, text, visit, target, err));
-    return visit_next(&parser, text, refuse_second_document, NULL, err);
+    TRY(check_limits(text, err));
+    TRY(open_parser(&parser, text, err));
+    for (int more = TRY(visit_next(&parser, text, visit, target, err)); more;)
+        more = TRY(visit_next(&parser, text, refuse_second_document, NULL, err));
+    return 0;
 }

@@ -5,6 +5,12 @@
 
 #include "base/json.h"
 
+enum {
+    YAML_MAX_DEPTH = 64,
+    YAML_MAX_ANCHORS = 1000, /* libyaml searches them all for each anchor and each alias */
+    YAML_MAX_SIZE = 16 * MIB, /* the text of each value, and one byte more */
+};
+
 typedef struct {
     yaml_document_t *document;
     yaml_node_t *node;
@@ -17,7 +23,8 @@ typedef struct {
     YamlVisitor set;
 } YamlKey;
 
-/* Calls `visit` on the root, unless the document is empty. */
+/* Calls `visit` on the root, unless the document is empty. The limits hold with every alias expanded, so a
+ * visitor may recurse. */
 int yaml_parse(Str text, YamlVisitor visit, void *target, Error *err);
 
 /* A mapping whose keys are in the table, which ends with an empty entry. Any other key is an error. */
@@ -38,7 +45,6 @@ int yaml_take_path(YamlNode node, char **ret, Error *err);
 
 int yaml_take_flag(YamlNode node, bool *ret, Error *err);
 
-/* For documents of our own, whose aliases are trusted. */
 json_t *yaml_to_json(YamlNode node);
 
 /* If `result` is a failure, puts the node's line in front of its message. */

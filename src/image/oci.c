@@ -48,8 +48,12 @@ static int read_document(ImageStore *store, bool is_manifest, const char *name, 
     if (!TRY(http_gather(source, &text, MAX_DOCUMENT, NEVER, err)))
         return fail(err, -EFBIG, "its document %.100s is larger than 8 MiB", name);
     TRY(is_digest ? check_digest(sha256(buf_str(&text)), name, err) : 0);
-    *ret = json_loadb(buf_str(&text).ptr, buf_len(&text), 0, NULL);
-    return *ret ? 0 : fail(err, -EBADMSG, "its document %.100s is not JSON", name);
+    if (json_check_depth(buf_str(&text), JSON_MAX_INPUT_DEPTH, NULL) < 0)
+        return fail(err, -EBADMSG, "its document %.100s is nested more than %d deep", name,
+                    JSON_MAX_INPUT_DEPTH);
+    if (json_parse(buf_str(&text), 0, ret, NULL) < 0)
+        return fail(err, -EBADMSG, "its document %.100s is not JSON", name);
+    return 0;
 }
 
 static bool is_for_this_host(const json_t *platform) {

@@ -88,7 +88,7 @@ int template_open(const char *tenant, const char *name, Template *ret, Error *er
     _buf_ Buf text = {};
     template.image = open_at(folder, TEMPLATE_IMAGE, O_RDONLY, 0);
     if (template.image < 0 || read_file(folder, TEMPLATE_SETTINGS, 2 * MIB, &text) < 0 ||
-        json_parse_object(buf_str(&text), &template.settings, NULL) < 0)
+        json_parse_stored(buf_str(&text), &template.settings, NULL) < 0)
         return fail(err, -EIO, "the template \"%s\" is damaged; delete %s/%s and build it again", name,
                     home_path(), path);
     if (json_integer_value(json_object_get(template.settings, "version")) != TEMPLATE_VERSION)

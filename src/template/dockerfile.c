@@ -19,7 +19,8 @@ static Str take_word(Str *text) {
 }
 
 static json_t *as_list(const char *text) {
-    json_auto_t *list = json_loads(text, 0, NULL);
+    json_auto_t *list = NULL;
+    json_parse(str_from(text), 0, &list, NULL);
     for (size_t i = 0; i < json_array_size(list); i++)
         if (!json_is_string(json_array_get(list, i)))
             return NULL;

@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "base/fs.h"
 #include "template/dockerfile.h"
+#include "template/plan.h"
 #include "vmm/arch.h"
 
 /* Only `base` has no working folder, as its commands start at home. */
@@ -419,10 +420,13 @@ static Recipe recipe_new(const RecipeInputs *inputs, const char *name) {
 }
 
 /* The plan's stages depend only on earlier ones, but one that a COPY brings in is added after its user. */
-static void put_in_order(json_t *planned, size_t index, json_t *ordered, json_t *places) {
+static int put_in_order(json_t *planned, size_t index, json_t *ordered, json_t *places, unsigned depth,
+                        Error *err) {
     json_t *stage = json_array_get(planned, index), *steps = json_object_get(stage, "steps");
     if (json_is_integer(json_array_get(places, index)))
-        return;
+        return 0;
+    if (depth == MAX_STAGES)
+        return fail(err, -E2BIG, "the build needs more than %d stages; use fewer", MAX_STAGES);
     for (size_t i = 0; i <= json_array_size(steps); i++) {
         json_t *holder = json_array_get(steps, i) ?: stage;
         const char *key = holder == stage ? "parent" : "from";
@@ -430,20 +434,19 @@ static void put_in_order(json_t *planned, size_t index, json_t *ordered, json_t 
         if (!needed)
             continue;
         size_t other = (size_t)json_integer_value(needed);
-        put_in_order(planned, other, ordered, places);
+        TRY(put_in_order(planned, other, ordered, places, depth + 1, err));
         json_object_set(holder, key, json_array_get(places, other));
     }
     json_array_set_new(places, index, json_integer((json_int_t)json_array_size(ordered)));
-    json_array_append(ordered, stage);
+    return json_array_append(ordered, stage);
 }
 
-static int finish(const Recipe *recipe, const json_t *stage, json_t *plan) {
-    json_auto_t *places = json_copy(recipe->planned);
-    json_t *ordered = json_array();
-    put_in_order(recipe->planned, (size_t)json_integer_value(json_object_get(stage, "index")), ordered,
-                 places);
+static int finish(const Recipe *recipe, const json_t *stage, json_t *plan, Error *err) {
+    json_auto_t *places = json_copy(recipe->planned), *ordered = json_array();
+    TRY(put_in_order(recipe->planned, (size_t)json_integer_value(json_object_get(stage, "index")), ordered,
+                     places, 0, err));
     return json_object_update_new(
-        plan, json_pack("{so, ss, ss, sO}", "stages", ordered, "user", json_text(stage, "user"), "workdir",
+        plan, json_pack("{sO, ss, ss, sO}", "stages", ordered, "user", json_text(stage, "user"), "workdir",
                         json_text(stage, "workdir"), "env", json_object_get(stage, "env")));
 }
 
@@ -460,12 +463,12 @@ int recipe_from_dockerfile(const RecipeInputs *inputs, const char *name, Str tex
     if (inputs->target && find_stage(&recipe, inputs->target) != recipe.stage)
         return fail(err, -EINVAL, "%s has no stage \"%.50s\"; give --target a name that follows AS", name,
                     inputs->target);
-    return finish(&recipe, recipe.stage, plan);
+    return finish(&recipe, recipe.stage, plan, err);
 }
 
 int recipe_from_image(const RecipeInputs *inputs, const char *reference, json_t *plan, Error *err) {
     _cleanup_(recipe_free) Recipe recipe = recipe_new(inputs, reference);
     json_auto_t *stage = NULL;
     TRY(stage_from_image(&recipe, reference, &stage, err));
-    return finish(&recipe, stage, plan);
+    return finish(&recipe, stage, plan, err);
 }

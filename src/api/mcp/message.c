@@ -6,10 +6,11 @@
 #define ENCODED_SUFFIX STR("?=")
 
 int mcp_parse(Str text, json_t **ret, Error *err) {
-    json_error_t problem;
-    *ret = json_loadb(text.ptr, text.len, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &problem);
-    return *ret ? 0
-                : fail(err, -EINVAL, "invalid JSON at byte %d; send one JSON-RPC message", problem.position);
+    Error why;
+    *ret = NULL;
+    if (json_parse(text, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, ret, &why) < 0)
+        return fail(err, -EINVAL, "%s; send one JSON-RPC message", why.message);
+    return 0;
 }
 
 json_t *mcp_id(const json_t *message) {
