@@ -24,9 +24,10 @@ struct Rpc {
     const RpcProtocol *protocol;
     void *context;
     bool open, sending;
+    Message outgoing; /* while it is sending */
     json_int_t last_id;
     LIST_HEAD(, Call) calls;
-    FiberGroup fibers;
+    FiberGroup fibers, sender;
     Cond changed;
 };
 
@@ -75,19 +76,28 @@ static void mark_closed(Rpc *rpc) {
     cond_broadcast(&rpc->changed);
 }
 
-static int send_in_turn(Rpc *rpc, const Message *message) {
+static void send_outgoing(void *argument) {
+    Rpc *rpc = argument;
+    if (message_send(rpc->fd, &rpc->outgoing, after(SEND_TIMEOUT)) < 0)
+        mark_closed(rpc); /* half a message may have gone */
+    message_free(&rpc->outgoing);
+    rpc->sending = false;
+    cond_broadcast(&rpc->changed);
+}
+
+/* Takes over `message` once its turn has come. A fiber of the link's own sends it, so that it goes whole even
+ * if the caller is cancelled, and the link stays open for the others. */
+static int send_in_turn(Rpc *rpc, Message *message, usec_t deadline) {
     while (rpc->open && rpc->sending)
-        TRY(cond_wait(&rpc->changed, NEVER));
+        TRY(cond_wait(&rpc->changed, deadline));
     if (!rpc->open)
         return -ENOTCONN;
 
     rpc->sending = true;
-    int r = message_send(rpc->fd, message, after(SEND_TIMEOUT));
-    rpc->sending = false;
-    cond_broadcast(&rpc->changed);
-    if (r < 0)
-        mark_closed(rpc); /* half a message may have gone */
-    return r < 0 && r != -ECANCELED ? -ENOTCONN : r;
+    rpc->outgoing = *message;
+    *message = (Message){};
+    fiber_spawn(&rpc->sender, send_outgoing, rpc);
+    return 0;
 }
 
 static void handle(void *argument) {
@@ -95,7 +105,7 @@ static void handle(void *argument) {
     _message_ Message reply = {};
     answer(handling->rpc->protocol, handling->rpc->context, &handling->request, &reply);
     message_free(&handling->request);
-    send_in_turn(handling->rpc, &reply);
+    send_in_turn(handling->rpc, &reply, NEVER);
 }
 
 static void deliver(Rpc *rpc, Message *reply) {
@@ -140,8 +150,8 @@ Rpc *rpc_new(int fd, const RpcProtocol *protocol, void *context) {
     return rpc;
 }
 
-static int exchange(Rpc *rpc, const Message *request, const Call *call, usec_t deadline) {
-    TRY(send_in_turn(rpc, request));
+static int exchange(Rpc *rpc, Message *request, const Call *call, usec_t deadline) {
+    TRY(send_in_turn(rpc, request, deadline));
     while (!call->reply.body)
         TRY(rpc->open ? cond_wait(&rpc->changed, deadline) : -ENOTCONN);
     return 0;
@@ -201,6 +211,7 @@ void rpc_free(Rpc *rpc) {
         return;
     mark_closed(rpc);
     fiber_group_stop(&rpc->fibers);
+    fiber_group_stop(&rpc->sender);
     while (!LIST_EMPTY(&rpc->calls))
         cond_wait_shielded(&rpc->changed);
     fd_close(&rpc->fd);

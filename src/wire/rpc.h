@@ -27,7 +27,8 @@ typedef struct Rpc Rpc;
 /* Takes `fd`. Each request is handled on a fiber of its own. */
 Rpc *rpc_new(int fd, const RpcProtocol *protocol, void *context);
 
-/* Consumes `request`. `reply` may be NULL. With no `rpc`, or a closed one, fails with -ENOTCONN. */
+/* Consumes `request`. `reply` may be NULL. With no `rpc`, or a closed one, fails with -ENOTCONN. A call that
+ * is cancelled or times out may still reach the peer, and disturbs no other. */
 int rpc_call(Rpc *rpc, const char *name, Message *request, Message *reply, usec_t timeout, Error *err);
 
 /* On a connection of its own, to the socket at `path`. */

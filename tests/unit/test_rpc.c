@@ -46,6 +46,44 @@ TEST(calls_carry_descriptors_and_keep_to_the_table_and_the_limit) {
     assert_ok(fiber_main(converse, NULL));
 }
 
+static int count_bytes(void *context, Message *request, Message *reply, Error *err) {
+    reply->body = json_pack("{si}", "bytes", (int)strlen(json_text(request->body, "say")));
+    return 0;
+}
+
+static void send_much(void *client) {
+    Message request = {.body = json_pack("{so}", "say", json_sprintf("%*s", (int)(2 * MIB), ""))};
+    assert_fails(rpc_call(client, "count", &request, NULL, HOUR, NULL), ECANCELED);
+}
+
+static int cancel_half_way(void *unused) {
+    static const RpcMethod methods[] = {{"count", count_bytes}, {}};
+    static const RpcProtocol protocol = {.peer = "the peer", .methods = methods, .limit = MESSAGE_LARGE};
+    int ends[2];
+    FiberGroup callers = {};
+    assert_ok(unix_pair(ends));
+    _rpc_ Rpc *client = rpc_new(ends[0], &protocol, NULL);
+
+    /* Nobody reads yet, so the first is stuck in its message and the second waits for its turn. */
+    fiber_spawn(&callers, send_much, client);
+    fiber_spawn(&callers, send_much, client);
+    assert_ok(fd_wait(ends[1], POLLIN, NEVER));
+    fiber_group_stop(&callers);
+    assert_true(rpc_is_open(client));
+    assert_fails(rpc_call(client, "count", &(Message){}, NULL, MSEC, NULL), ETIMEDOUT);
+
+    _rpc_ Rpc *server = rpc_new(ends[1], &protocol, NULL);
+    _message_ Message request = {.body = json_pack("{ss}", "say", "hi")}, reply = {};
+    assert_ok(rpc_call(client, "count", &request, &reply, HOUR, NULL));
+    assert_int_equal(json_integer_value(json_object_get(reply.body, "bytes")), 2);
+    assert_true(rpc_is_open(server));
+    return 0;
+}
+
+TEST(a_cancelled_send_leaves_the_link_open_for_the_others) {
+    assert_ok(fiber_main(cancel_half_way, NULL));
+}
+
 TEST(a_message_is_received_whole_or_not_at_all) {
     FOR_EACH_CASE(300) {
         _close_pair_ int ends[2];
