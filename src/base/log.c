@@ -4,11 +4,13 @@
 
 #include "base/buf.h"
 #include "base/clock.h"
+#include "base/log_queue.h"
 
 static const char *current_role;
 
 void log_set_role(const char *role) {
     current_role = role;
+    log_queue_install(role);
 }
 
 void log_line(const char *format, ...) {
