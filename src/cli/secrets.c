@@ -105,6 +105,16 @@ static int check_options(const Args *args, Error *err) {
     return 0;
 }
 
+static int describe_kept_names(const Args *args, json_t *request, Error *err) {
+    _strv_ Strv texts = args_all(args, "keep"), checked = {};
+    json_t *names;
+    if (texts.count == 0)
+        return 0;
+    TRY(text_list(&texts, "a name to keep", &names, err));
+    json_object_set_new(request, "keep", names);
+    return kept_names_parse(names, &checked, err);
+}
+
 /* All that can be wrong without the value is found before that is asked for. */
 static int describe(const Args *args, json_t *request, Error *err) {
     _strv_ Strv texts = args_all(args, "to");
@@ -118,6 +128,7 @@ static int describe(const Args *args, json_t *request, Error *err) {
         TRY(preset_find(args_get(args, "for"), &(const Preset *){NULL}, err));
     if (!args_get(args, "for") || texts.count > 0)
         TRY(destinations_parse(destinations, &checked, err));
+    TRY(describe_kept_names(args, request, err));
     TRY(option_to_text(args, "for", request, "for", err));
     return option_to_text(args, "ttl", request, "ttl", err);
 }
@@ -149,6 +160,7 @@ static const Option set_options[] = {
      "HOST[:PORT][/PATH][=FORM]: bearer, header:NAME, basic:USER, query:NAME, login:FIELD or "
      "aws:REGION/SERVICE; repeatable"},
     {"for", 0, "PRESET", "the destinations of github, anthropic or openai"},
+    {"keep", 0, "NAME", "let this credential header or parameter of the guest's own through; repeatable"},
     {"ttl", 0, "T", "it expires after this long (default: never)"},
     {"file", 0, "PATH", "for the operator: read the value from this file when it is needed"},
     {"command", 0, "SHELL", "for the operator: get the value from this command when it is needed"},
@@ -164,7 +176,7 @@ static const Option set_options[] = {
 static int list(const Args *args, Error *err) {
     json_auto_t *secrets = NULL;
     TRY(api_list("/v1/secrets?", "secrets", &secrets, err));
-    print_list(args, secrets, ARGV("name", "from", "updated", "expires", "last_used", "to"));
+    print_list(args, secrets, ARGV("name", "from", "updated", "expires", "last_used", "keep", "to"));
     return 0;
 }
 

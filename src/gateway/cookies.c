@@ -4,6 +4,10 @@
 #include "http/url.h"
 #include "wire/jar_file.h"
 
+enum {
+    MIN_WORD = 16
+};
+
 static int open_jar(Cookies *cookies, const char *key, Error *err) {
     _buf_ Buf bytes = {};
     if (base64_decode(&bytes, str_from(key)) < 0 || buf_len(&bytes) != AEAD_KEY_SIZE)
@@ -34,6 +38,23 @@ int cookies_keep(Cookies *cookies, const JarVisit *visit, HttpHead *response, Er
     return jar_file_write(cookies->file, cookies->key, &cookies->jar, err);
 }
 
+/* A value of several words is not recognised where other text runs into its first or last word; see scrub.h.
+ * Its longest word then still is, unless that is short enough to be in a page by chance. */
+static void add_value(Str value, Str stand_in, Needles *needles) {
+    Str longest = {};
+    needles_add_doubtful(needles, value, stand_in);
+    if (value.len == 0 || !(is_in_word(value, 0) || is_in_word(value, value.len - 1)))
+        return;
+    for (size_t at = 0, start = 0; at < value.len; at++) {
+        if (!is_in_word(value, at))
+            start = at + 1;
+        else if (at + 1 - start > longest.len)
+            longest = (Str){value.ptr + start, at + 1 - start};
+    }
+    if (longest.len >= MIN_WORD)
+        needles_add_doubtful(needles, longest, stand_in);
+}
+
 /* Servers echo a value as they use it: unquoted and unescaped. */
 static void add_needles(const Cookie *cookie, Needles *needles) {
     _buf_ Buf plain = {};
@@ -41,9 +62,9 @@ static void add_needles(const Cookie *cookie, Needles *needles) {
     if (str_strip_prefix(&value, STR("\"")))
         str_strip_suffix(&value, STR("\""));
     url_decode(&plain, value);
-    needles_add_doubtful(needles, value, str_from(cookie->stand_in));
+    add_value(value, str_from(cookie->stand_in), needles);
     if (!str_has_control(buf_str(&plain)))
-        needles_add_doubtful(needles, buf_str(&plain), str_from(cookie->stand_in));
+        add_value(buf_str(&plain), str_from(cookie->stand_in), needles);
 }
 
 void cookies_add_needles(const Cookies *cookies, const Host *host, Needles *needles) {

@@ -5,6 +5,7 @@
 #include "gateway/aws.h"
 #include "http/form.h"
 #include "http/url.h"
+#include "policy/credential_names.h"
 
 enum {
     MAX_RETIRED = 8, /* of one name */
@@ -13,6 +14,7 @@ enum {
 
 static void credential_free(Credential *credential) {
     destinations_free(&credential->destinations);
+    strv_free(&credential->keeps);
     free_wiped(credential->value);
 }
 
@@ -44,8 +46,7 @@ static int add(Credentials *credentials, const json_t *secret, Error *err) {
     STR_COPY(credential->name, str_from(json_text(secret, "name")));
     STR_COPY(credential->version, str_from(json_text(secret, "version")));
     TRY(destinations_parse(json_object_get(secret, "to"), &credential->destinations, err));
-    if (json_object_get(secret, "for"))
-        TRY(preset_find(json_text(secret, "for"), &credential->preset, err));
+    TRY(kept_names_parse(json_object_get(secret, "keep"), &credential->keeps, err));
     credential->is_retired = false;
     return 0;
 }
@@ -97,6 +98,7 @@ void credentials_renew(Credentials *credentials, Credential *credential, const c
     renewed.value = xstrdup(value);
     renewed.destinations.items = memcpy(xcalloc(count, sizeof(Destination)), credential->destinations.items,
                                         count * sizeof(Destination));
+    credential->keeps = (Strv){};
     credential->is_retired = true;
     *APPEND(credentials->items, credentials->count) = renewed;
     forget_oldest(credentials);
@@ -254,22 +256,44 @@ static bool covers_paths(const Destination *destination, const HttpHead *request
     return covers;
 }
 
-static bool has_place_for(const HttpHead *request, const Destination *destination) {
-    return destination->form == FORM_LOGIN ? form_is_announced(request) : destination->form != FORM_COOKIES;
+static bool keeps(const Credential *credential, Str name) {
+    for (size_t i = 0; i < credential->keeps.count; i++)
+        if (http_is_same_name(str_from(credential->keeps.items[i]), name))
+            return true;
+    return false;
+}
+
+static bool choice_keeps(const Choice *choice, Str name) {
+    for (size_t i = 0; i < choice->n_reached; i++)
+        if (keeps(choice->reached[i], name))
+            return true;
+    return false;
+}
+
+static void note_reached(Choice *choice, const Credential *credential, const Destination *destination) {
+    size_t count = choice->n_reached;
+    if (count < COUNT(choice->reached) && (count == 0 || choice->reached[count - 1] != credential))
+        choice->reached[choice->n_reached++] = credential;
+    choice->drops_cookies |= destination->form != FORM_LOGIN;
 }
 
 Choice credentials_choose(const Credentials *credentials, const Policy *policy, const Host *host,
                           uint16_t port, const HttpHead *request) {
     Choice choice = {};
     FOR_EACH_OF(credential, credentials->items, credentials->count) {
-        for (size_t i = 0; i < credential->destinations.count; i++) {
-            const Destination *destination = &credential->destinations.items[i];
-            if (destination_covers_host(destination, host, port) && is_usable(credential, policy) &&
-                has_place_for(request, destination) && covers_paths(destination, request))
+        FOR_EACH_OF(destination, credential->destinations.items, credential->destinations.count) {
+            if (destination->form == FORM_COOKIES || !destination_covers_host(destination, host, port) ||
+                !is_usable(credential, policy))
+                continue;
+            bool is_covered = covers_paths(destination, request);
+            if (is_covered && (destination->form != FORM_LOGIN || form_is_announced(request)))
                 offer(&choice, credential, destination);
+            if (is_covered || destination_may_be_reached(destination, request))
+                note_reached(&choice, credential, destination);
         }
     }
     choice.is_withheld = choice.count > 0 && request_asks_for_echo(request);
+    choice.drops_cookies &= !choice_keeps(&choice, STR("Cookie"));
     return choice;
 }
 
@@ -283,12 +307,14 @@ void choice_fit_body(Choice *choice, const HttpHead *request, Str body) {
     choice->count = kept;
 }
 
-/* With no `value`, only removes it. Some servers split a query at ";" too, and some ignore case. */
-static void set_parameter(HttpHead *request, Str name, Str value) {
+/* Some servers split a query at ";" too. */
+static void remove_parameters(HttpHead *request, bool (*is_unwanted)(Str name, void *context),
+                              void *context) {
     _buf_ Buf target = {};
     buf_append(&target, url_path(request->target));
     size_t path_length = buf_len(&target);
     char separator = '&';
+    bool has_changed = false;
     for (Str rest = url_query(request->target); rest.len > 0;) {
         size_t length = 0;
         while (length < rest.len && rest.ptr[length] != '&' && rest.ptr[length] != ';')
@@ -297,27 +323,71 @@ static void set_parameter(HttpHead *request, Str name, Str value) {
         _buf_ Buf plain = {};
         str_cut(pair, '=', &key, &unused);
         url_decode_form(&plain, key);
-        bool is_kept = !str_equal_nocase(buf_str(&plain), name);
+        bool is_kept = !is_unwanted(buf_str(&plain), context);
         if (is_kept)
             buf_printf(&target, "%c%.*s", buf_len(&target) == path_length ? '?' : separator, (int)pair.len,
                        pair.ptr);
+        has_changed |= !is_kept;
         separator = (char)(is_kept && length < rest.len ? rest.ptr[length] : '&');
         rest = str_skip(rest, length + 1);
     }
-    if (value.ptr)
-        buf_printf(&target, "%c%.*s=%.*s", buf_len(&target) == path_length ? '?' : '&', (int)name.len,
-                   name.ptr, (int)value.len, value.ptr);
+    if (has_changed)
+        request->target = http_keep(request, buf_str(&target));
+}
+
+static void add_parameter(HttpHead *request, Str name, Str value) {
+    _buf_ Buf target = {};
+    Str path = url_path(request->target), query = url_query(request->target);
+    buf_printf(&target, "%.*s?%.*s%s%.*s=%.*s", (int)path.len, path.ptr, (int)query.len, query.ptr,
+               query.len ? "&" : "", (int)name.len, name.ptr, (int)value.len, value.ptr);
     request->target = http_keep(request, buf_str(&target));
 }
 
-static void empty_places(const Credential *credential, const Destination *destination, HttpHead *request) {
+typedef struct {
+    const Choice *choice;
+    Strv *dropped;
+} Dropping;
+
+/* What is in a secret's own place is replaced later, and is not worth a record. */
+static bool drops(Dropping *dropping, Str name, bool is_header) {
+    const Choice *choice = dropping->choice;
+    if (!(is_header ? header_is_credential : parameter_is_credential)(name) || choice_keeps(choice, name))
+        return false;
+    FOR_EACH_OF(item, choice->items, choice->count)
+        if ((is_header ? is_in_header(item->destination) : item->destination->form == FORM_QUERY) &&
+            str_equal_nocase(place_of(item->destination), name))
+            return false;
+    strv_add(dropping->dropped, name);
+    return true;
+}
+
+static bool drops_parameter(Str name, void *dropping) {
+    return drops(dropping, name, false);
+}
+
+void choice_drop_others(const Choice *choice, HttpHead *request, Strv *dropped) {
+    Dropping dropping = {choice, dropped};
+    size_t kept = 0;
+    if (choice->n_reached == 0)
+        return;
+    FOR_EACH_OF(field, request->fields, request->n_fields)
+        if (!drops(&dropping, field->name, true))
+            request->fields[kept++] = *field;
+    request->n_fields = kept;
+    remove_parameters(request, drops_parameter, &dropping);
+}
+
+/* Some servers ignore case. */
+static bool is_named(Str name, void *wanted) {
+    return str_equal_nocase(name, *(Str *)wanted);
+}
+
+static void empty_place(const Destination *destination, HttpHead *request) {
+    Str place = place_of(destination);
     if (destination->form == FORM_QUERY)
-        set_parameter(request, place_of(destination), (Str){});
+        remove_parameters(request, is_named, &place);
     else if (is_in_header(destination))
-        http_remove_field(request, place_of(destination));
-    for (const char *const *name = credential->preset ? credential->preset->other_credentials : NULL;
-         name && *name; name++)
-        http_remove_field(request, str_from(*name));
+        http_remove_field(request, place);
 }
 
 static void fill_place(const Credential *credential, const Destination *destination, HttpHead *request) {
@@ -329,7 +399,7 @@ static void fill_place(const Credential *credential, const Destination *destinat
         buf_printf(&value, "%s ", destination->scheme);
     encode(destination, str_from(credential->value), &value);
     if (destination->form == FORM_QUERY)
-        set_parameter(request, place_of(destination), buf_str(&value));
+        add_parameter(request, place_of(destination), buf_str(&value));
     else
         http_add_field(request, http_keep(request, place_of(destination)),
                        http_keep(request, buf_str(&value)));
@@ -347,7 +417,7 @@ static Str fill_field(const Credential *credential, const Destination *destinati
 
 int credentials_apply(const Choice *choice, HttpHead *request, Str body, Buf *filled, Error *err) {
     for (size_t i = 0; i < choice->count; i++)
-        empty_places(choice->items[i].credential, choice->items[i].destination, request);
+        empty_place(choice->items[i].destination, request);
     if (choice->is_withheld)
         return 0;
     FOR_EACH_OF(item, choice->items, choice->count) {

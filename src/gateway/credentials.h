@@ -16,7 +16,7 @@ enum {
 typedef struct {
     char name[SECRET_MAX_NAME + 1], version[33];
     Destinations destinations;
-    const Preset *preset;
+    Strv keeps;         /* the guest's own credentials that may go along with it, by name */
     char *value;        /* NULL until the vault has been asked, for one that comes from a source */
     usec_t fresh_until; /* then the vault is asked again */
     usec_t expires;     /* on the wall clock */
@@ -67,6 +67,12 @@ typedef struct {
     } items[MAX_CREDENTIALS_AT_ONCE];
     size_t count;
     bool is_withheld; /* the request asks to be echoed, so their places are only emptied */
+
+    /* The request may reach a secret's destination, so the guest's own credentials must go, but for those
+     * that one of these secrets keeps. A login leaves the guest its cookies. */
+    const Credential *reached[MAX_CREDENTIALS_AT_ONCE];
+    size_t n_reached;
+    bool drops_cookies;
 } Choice;
 
 /* For each place in the request, the secret with the most specific destination. */
@@ -75,6 +81,10 @@ Choice credentials_choose(const Credentials *credentials, const Policy *policy, 
 
 /* Leaves out each login for whose field the body has no place. */
 void choice_fit_body(Choice *choice, const HttpHead *request, Str body);
+
+/* Removes the headers and query parameters with which the guest could sign in as someone else, and appends
+ * their names to `dropped`. Cookies are left to the caller, as some may stand for kept ones. */
+void choice_drop_others(const Choice *choice, HttpHead *request, Strv *dropped);
 
 /* For a request that is about to go over verified TLS. Replaces what the guest put in each place. `body`
  * is whole if a login or a signature needs it; if that has to change, the new one is left in `filled`. */

@@ -2,12 +2,17 @@
 
 #include "http/coding.h"
 
+/* How long compressed content has to stand still before that counts as a pause. */
+#define CODED_PAUSE (50 * MSEC)
+
 enum {
+    BLOCK_SIZE = 32 * KIB,
+
     /* Downloads need their length more than they need a tidy placeholder. */
     MIN_KEPT_LENGTH = 1 * MIB,
 };
 
-void echo_prepare_request(HttpHead *request) {
+static void keep_known_codings(HttpHead *request) {
     _buf_ Buf kept = {};
     bool changes = false;
     for (size_t i = 0; i < request->n_fields; i++) {
@@ -25,6 +30,20 @@ void echo_prepare_request(HttpHead *request) {
     if (changes)
         http_set_field(request, STR("Accept-Encoding"),
                        buf_len(&kept) ? http_keep(request, buf_str(&kept)) : STR("identity"));
+}
+
+/* The head of such a response states the length of the coded content, and if the guest's own text is
+ * compressed along with an echo, that tells how much they have in common. */
+static bool asks_for_length(const HttpHead *request) {
+    return str_equal(request->method, STR("HEAD")) || http_field(request, STR("Range")).ptr;
+}
+
+void echo_prepare_request(Echo *echo, HttpHead *request) {
+    echo_range_widen(&echo->range, request);
+    if (asks_for_length(request))
+        http_set_field(request, STR("Accept-Encoding"), STR("identity"));
+    else
+        keep_known_codings(request);
     http_remove_field(request, STR("Sec-WebSocket-Extensions"));
     http_remove_field(request, STR("connect-accept-encoding"));
     http_remove_field(request, STR("grpc-accept-encoding"));
@@ -52,38 +71,65 @@ void echo_scrub_head(Echo *echo, HttpHead *response) {
     }
 }
 
-static int deliver(Echo *echo, size_t count, Str *ret) {
-    echo->delivered = count;
-    *ret = str_head(buf_str(&echo->out), count);
-    return count > 0;
+static int take_piece(Echo *echo, usec_t deadline, Error *err) {
+    Str piece;
+    bool has_more = TRY(echo->plain->read(echo->plain, &piece, deadline, err));
+    if (echo->range.is_partial)
+        TRY(echo_range_count(&echo->range, has_more ? piece.len : 0, err));
+    echo->has_ended = !has_more;
+    if (echo->has_ended) {
+        scrub_end(&echo->scrubber, &echo->out);
+    } else {
+        echo_messages_follow(&echo->messages, piece);
+        scrub_piece(&echo->scrubber, piece, &echo->out);
+    }
+    return 0;
 }
 
-/* If only what begins a secret were held back, the size of each piece would tell a guest whether text that it
- * had stored there begins one. So a tail of fixed length waits, until the content ends or a live stream
- * pauses. After a failure it is never released. */
+/* The server may want an answer to such a message before it sends the next. */
+static bool holds_end_of_message(const Echo *echo) {
+    return echo_messages_are_whole(&echo->messages) && buf_len(&echo->scrubber.held) > 0;
+}
+
+/* Where a decoder's pieces end tells how well the content was compressed, so they are joined into blocks. */
+static bool has_enough(const Echo *echo) {
+    return buf_len(&echo->out) >= (echo->is_coded || holds_end_of_message(echo) ? BLOCK_SIZE : 1);
+}
+
+/* After a failure, what is held back is never released. The end of a message releases it only if the stream
+ * pauses there: a guest that can choose the type of some content could otherwise have it end inside an echo.
+ */
 static int read_scrubbed(HttpSource *source, Str *ret, usec_t deadline, Error *err) {
     Echo *echo = (Echo *)source;
     buf_consume(&echo->out, echo->delivered);
-    for (echo->delivered = 0; !echo->has_ended;) {
-        size_t reach = echo->scrubber.needles->reach,
-               tail = reach - MIN(reach, buf_len(&echo->scrubber.held));
-        if (buf_len(&echo->out) > tail)
-            return deliver(echo, buf_len(&echo->out) - tail, ret);
-
-        Str piece;
-        bool may_pause = echo->is_live && buf_len(&echo->out) > 0;
-        int r = echo->plain->read(echo->plain, &piece, may_pause ? 0 : deadline, err);
-        if (r == -ETIMEDOUT && may_pause)
-            break;
-        echo->has_ended = TRY(r) == 0;
-        if (!echo->has_ended)
-            scrub_piece(&echo->scrubber, piece, &echo->out);
-
-        /* The next gRPC message may wait for an answer to this one. */
-        if (echo->has_ended || echo->grpc.is_between)
-            scrub_end(&echo->scrubber, &echo->out);
+    echo->delivered = 0;
+    for (usec_t pause = NEVER; !echo->has_ended && !has_enough(echo);) {
+        bool may_pause = echo->is_live && (buf_len(&echo->out) > 0 || holds_end_of_message(echo));
+        if (may_pause && pause == NEVER)
+            pause = echo->is_coded ? after(CODED_PAUSE) : 0;
+        int r = take_piece(echo, may_pause ? MIN(pause, deadline) : deadline, err);
+        if (r == -ETIMEDOUT && may_pause) {
+            if (holds_end_of_message(echo))
+                scrub_end(&echo->scrubber, &echo->out);
+            if (buf_len(&echo->out) > 0)
+                break;
+        } else {
+            TRY(r);
+        }
     }
-    return deliver(echo, buf_len(&echo->out), ret);
+    *ret = str_head(buf_str(&echo->out), echo->is_coded ? BLOCK_SIZE : SIZE_MAX);
+    echo->delivered = ret->len;
+    return ret->len > 0;
+}
+
+static int read_range(HttpSource *source, Str *ret, usec_t deadline, Error *err) {
+    EchoRange *range = &((Echo *)source)->range;
+    for (Str piece; TRY(read_scrubbed(source, &piece, deadline, err));)
+        if ((*ret = echo_range_cut(range, piece)).len > 0)
+            return 1;
+    *ret = range->ending;
+    range->ending = STR("");
+    return ret->len > 0;
 }
 
 /* Returns how many there are. The last to have been applied is the first to be undone. */
@@ -124,7 +170,7 @@ static int check_message_coding(const HttpHead *response, Error *err) {
 
 static bool counts_its_own_bytes(const HttpHead *response) {
     static const char *const marks[] = {"application/grpc", "application/connect", "application/x-git-",
-                                        "proto"};
+                                        "proto", "amazon.eventstream"};
     Str type = http_field(response, STR("Content-Type"));
     FOR_EACH(mark, marks)
         if (type.ptr && memmem(type.ptr, type.len, *mark, strlen(*mark)))
@@ -132,14 +178,18 @@ static bool counts_its_own_bytes(const HttpHead *response) {
     return false;
 }
 
-int echo_start(Echo *echo, HttpHead *response, HttpSource *content, Error *err) {
-    static const Str of_coded_form[] = {
-        STR("Content-Encoding"),         STR("Content-MD5"),
-        STR("Content-Digest"),           STR("Repr-Digest"),
-        STR("x-amz-checksum-crc32"),     STR("x-amz-checksum-crc32c"),
-        STR("x-amz-checksum-crc64nvme"), STR("x-amz-checksum-sha1"),
+/* For content that the guest gets decoded, or in part. */
+static void remove_digests(HttpHead *response) {
+    static const Str names[] = {
+        STR("Content-MD5"),           STR("Content-Digest"),           STR("x-amz-checksum-crc32"),
+        STR("x-amz-checksum-crc32c"), STR("x-amz-checksum-crc64nvme"), STR("x-amz-checksum-sha1"),
         STR("x-amz-checksum-sha256"),
     };
+    FOR_EACH(name, names)
+        http_remove_field(response, *name);
+}
+
+int echo_start(Echo *echo, HttpHead *response, HttpSource *content, Error *err) {
     echo->content.read = read_scrubbed;
     echo->plain = content;
     echo->is_live = response->framing != HTTP_SIZED;
@@ -147,18 +197,29 @@ int echo_start(Echo *echo, HttpHead *response, HttpSource *content, Error *err) 
         return 0;
 
     TRY(check_message_coding(response, err));
-    bool is_coded = TRY(add_decoders(echo, response, err)) > 0;
-    FOR_EACH(name, of_coded_form)
-        if (is_coded)
-            http_remove_field(response, *name);
+    echo->is_coded = TRY(add_decoders(echo, response, err)) > 0;
+    TRY(echo_range_narrow(&echo->range, response, echo->is_coded, err));
+    if (echo->is_coded || echo->range.left < echo->range.unread)
+        remove_digests(response);
+    if (echo->is_coded) {
+        http_remove_field(response, STR("Content-Encoding"));
+        http_remove_field(response, STR("Repr-Digest"));
+    }
+    if (echo->range.is_partial) {
+        echo->content.read = read_range;
+        echo->scrubber.keeps_length = true;
+        return 0;
+    }
 
     bool is_grpc = http_is_grpc(response);
-    bool keeps_framing = !is_coded && !is_grpc && response->framing == HTTP_SIZED &&
-                         (response->length > MIN_KEPT_LENGTH || response->status == 206);
+    bool keeps_framing =
+        !echo->is_coded && !is_grpc && response->framing == HTTP_SIZED && response->length > MIN_KEPT_LENGTH;
     if (is_grpc) {
         grpc_messages_start(&echo->grpc, response, echo->plain);
         echo->plain = &echo->grpc.source;
     }
+    if (echo->is_live)
+        echo->messages = echo_messages_for(http_field(response, STR("Content-Type")));
     echo->scrubber.keeps_length = keeps_framing || counts_its_own_bytes(response);
     if (!keeps_framing) {
         response->framing = HTTP_CHUNKED;

@@ -1,6 +1,8 @@
 /* Keeping secrets out of a response: its head, its content under any coding, and its trailers. */
 #pragma once
 
+#include "gateway/echo_messages.h"
+#include "gateway/echo_range.h"
 #include "gateway/scrub.h"
 #include "http/grpc.h"
 
@@ -14,12 +16,14 @@ typedef struct {
     HttpSource *plain, *decoders[ECHO_MAX_CODINGS];
     Buf out;
     size_t delivered; /* of `out` */
-    bool has_ended, is_live;
+    bool has_ended, is_live, is_coded;
     GrpcMessages grpc;
+    EchoMessages messages;
+    EchoRange range;
 } Echo;
 
-/* Leaves the upstream no coding to choose that could not be read. */
-void echo_prepare_request(HttpHead *request);
+/* Leaves the upstream no coding to choose that could not be read, and no range that could cut an echo. */
+void echo_prepare_request(Echo *echo, HttpHead *request);
 
 void echo_scrub_head(Echo *echo, HttpHead *response);
 

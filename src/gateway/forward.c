@@ -79,7 +79,8 @@ static int read_metered(HttpSource *source, Str *ret, usec_t deadline, Error *er
     return 1;
 }
 
-static int record_request(Exchange *exchange, const Choice *choice, size_t cookies, Error *err) {
+static int record_request(Exchange *exchange, const Choice *choice, size_t cookies, const Strv *dropped,
+                          Error *err) {
     _buf_ Buf names = {};
     strv_free(&exchange->secrets);
     for (size_t i = 0; i < choice->count && !choice->is_withheld; i++) {
@@ -94,7 +95,26 @@ static int record_request(Exchange *exchange, const Choice *choice, size_t cooki
         audit_record_text(&record, "secret", buf_str(&names));
     if (cookies > 0)
         audit_record_number(&record, "cookies", cookies);
+
+    buf_clear(&names);
+    for (size_t i = 0; i < dropped->count; i++)
+        buf_printf(&names, "%s%s", i ? "," : "", dropped->items[i]);
+    if (buf_len(&names))
+        audit_record_text(&record, "dropped", buf_str(&names));
     return flow_write_record(exchange->flow, &record, err);
+}
+
+/* Returns how many kept cookies it has put in. */
+static size_t set_cookies(Trip *trip, const Choice *choice, Strv *dropped) {
+    Exchange *exchange = trip->exchange;
+    exchange->visit.sends_only_kept = choice->drops_cookies;
+    if (exchange->visit.keeper[0] && !request_asks_for_echo(exchange->request))
+        return jar_dress(&exchange->flow->gateway->cookies.jar, &exchange->visit, &trip->sent);
+    if (choice->drops_cookies && http_field(&trip->sent, STR("Cookie")).ptr) {
+        http_remove_field(&trip->sent, STR("Cookie"));
+        STRV_ADD(dropped, "Cookie");
+    }
+    return 0;
 }
 
 /* The credentials are got before dialling too, so that an upstream sees nothing of a request that lacks them.
@@ -109,12 +129,13 @@ static int send_head(Trip *trip, Error *err) {
 
     trip->sent = http_head_borrow(exchange->request);
     if (decide_on_scrubbing(trip))
-        echo_prepare_request(&trip->sent);
-    bool gets_cookies = exchange->visit.keeper[0] && !request_asks_for_echo(exchange->request);
-    size_t cookies = gets_cookies ? jar_dress(&gateway->cookies.jar, &exchange->visit, &trip->sent) : 0;
+        echo_prepare_request(&trip->echo, &trip->sent);
+    _strv_ Strv dropped = {};
+    choice_drop_others(&choice, &trip->sent, &dropped);
+    size_t cookies = set_cookies(trip, &choice, &dropped);
     TRY(credentials_apply(&choice, &trip->sent, buf_str(&exchange->body), &trip->filled, err));
     TRY(budget_spend(gateway, BUDGET_UPLOAD, http_head_size(exchange->request), err));
-    TRY(record_request(exchange, &choice, cookies, err));
+    TRY(record_request(exchange, &choice, cookies, &dropped, err));
     int r = trip->carrier.stream->type->send_head(trip->carrier.stream, &trip->sent);
     return r < 0 ? fail(err, r == -ECANCELED ? r : -ENODATA, "cannot send the request: %s", strerror(-r)) : 0;
 }

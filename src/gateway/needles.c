@@ -84,7 +84,7 @@ static void add(Needles *needles, Str secret, Str stand_in, bool is_doubtful) {
     if (secret.len < 2)
         return;
     *APPEND(needles->needles, needles->count) = (Needle){str_dup(secret), str_dup(stand_in), is_doubtful};
-    needles->reach = MAX(needles->reach, secret.len * strlen("\\u0000"));
+    needles->has_doubtful |= is_doubtful;
     needles->sieve = needles->sieve ?: sieve_new();
     sieve_add(needles->sieve, secret);
 }
@@ -162,21 +162,4 @@ size_t needles_seek(const Needles *needles, Str text, size_t at) {
 bool needles_may_be_in(const Needles *needles, Str text) {
     return needles->sieve && text.len > needles->sieve->stride &&
            needles_seek(needles, text, 0) + 1 < text.len;
-}
-
-int needles_match(const Needles *needles, Str text, bool is_whole, bool with_doubtful, const Needle **ret) {
-    bool may_be_escaped = str_has(STR(ESCAPE_STARTS), text.ptr[0]);
-    int longest = NO_MATCH;
-    FOR_EACH_OF(needle, needles->needles, needles->count) {
-        if ((text.ptr[0] != needle->secret[0] && !may_be_escaped) || (needle->is_doubtful && !with_doubtful))
-            continue;
-        int length = spelling_match(text, is_whole, needle->secret);
-        if (length == CUT_SHORT)
-            return CUT_SHORT;
-        if (length > longest) {
-            longest = length;
-            *ret = needle;
-        }
-    }
-    return longest;
 }

@@ -15,10 +15,11 @@ typedef struct {
 typedef struct {
     Needle *needles;
     size_t count;
-    size_t reach; /* the most bytes that one can take, fully escaped */
+    bool has_doubtful; /* or has had */
     struct Sieve *sieve;
 } Needles;
 
+/* `secret` has no control character. */
 void needles_add(Needles *needles, Str secret, Str stand_in);
 void needles_add_doubtful(Needles *needles, Str secret, Str stand_in);
 void needles_forget_doubtful(Needles *needles);
@@ -30,5 +31,8 @@ size_t needles_seek(const Needles *needles, Str text, size_t at);
 /* For a text that is whole. */
 bool needles_may_be_in(const Needles *needles, Str text);
 
-/* As spelling_match(), for the needle that matches longest. */
-int needles_match(const Needles *needles, Str text, bool is_whole, bool with_doubtful, const Needle **ret);
+/* As spelling_match(), for a text that is not empty. */
+static inline size_t needle_match(const Needle *needle, Str text) {
+    bool may_match = text.ptr[0] == needle->secret[0] || str_has(STR(ESCAPE_STARTS), text.ptr[0]);
+    return may_match ? spelling_match(text, needle->secret) : 0;
+}

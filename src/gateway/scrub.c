@@ -1,87 +1,201 @@
 #include "gateway/scrub.h"
 
-static void put_stand_in(Scrubber *scrubber, const Needle *needle, size_t length, Buf *out) {
-    Str stand_in = str_from(needle->stand_in);
-    scrubber->replaced++;
-    buf_append(out, scrubber->keeps_length ? str_head(stand_in, length) : stand_in);
-    for (size_t i = stand_in.len; scrubber->keeps_length && i < length; i++)
-        buf_append(out, STR("-"));
-}
+#include "policy/secret.h"
+
+/* For a word that holds more than a needle. A needle's own stand-in would tell which was found first. */
+#define WORD_STAND_IN "airlock-cookie"
+
+enum {
+    DOUBTFUL_CONTEXT = SCRUB_CONTEXT - SCRUB_MAX_SECRET,
+};
+
+static_assert(SCRUB_MAX_SECRET >= SECRET_MAX_VALUE * SPELLING_MAX_GROWTH, "any secret may be fully escaped");
+static_assert((size_t)DOUBTFUL_CONTEXT > SCRUB_MAX_DOUBTFUL, "the byte after a match is looked at too");
+
+typedef char Block __attribute__((vector_size(16)));
 
 typedef struct {
-    const Needles *needles;
+    Scrubber *scrubber;
     Str text;
-    bool is_whole;
+    size_t limit;   /* matches that begin from here on are left for later */
+    size_t done;    /* the text up to here has been written or replaced */
     size_t certain; /* the end of the last match that is not doubtful */
-    size_t clear;   /* no such match begins from the place in hand up to here */
-} Search;
+    Buf *out;
+} Scan;
 
-/* Moves `clear` towards `end`, and stops at a match that is not doubtful. */
-static int clear_up_to(Search *search, size_t end) {
-    for (const Needle *unused; search->clear < end; search->clear++) {
-        int found = needles_match(search->needles, str_skip(search->text, search->clear), search->is_whole,
-                                  false, &unused);
-        if (found != NO_MATCH)
-            return found;
-    }
-    return NO_MATCH;
+typedef struct {
+    size_t start, end;
+    const char *stand_in;
+} Match;
+
+static Str slice(Str text, size_t start, size_t end) {
+    return str_skip(str_head(text, end), start);
 }
 
-/* A doubtful needle that overlaps another must change nothing, or a guest could test its guesses with one. */
-static int match(Search *search, size_t at, const Needle **ret) {
-    Str rest = str_skip(search->text, at);
-    int length = needles_match(search->needles, rest, search->is_whole, at >= search->certain, ret);
-    if (length <= 0 || !(*ret)->is_doubtful)
-        return length;
-    search->clear = MAX(search->clear, at);
-    int overlap = clear_up_to(search, at + (size_t)length);
-    if (overlap <= 0)
-        return overlap == NO_MATCH ? length : CUT_SHORT;
-    return search->clear == at
-               ? needles_match(search->needles, rest, search->is_whole, false, ret)
-               : needles_match(search->needles, str_head(rest, search->clear - at), true, true, ret);
+static void replace(Scan *scan, Match match) {
+    if (match.end <= scan->done)
+        return;
+    Scrubber *scrubber = scan->scrubber;
+    Str stand_in = str_from(match.stand_in);
+    size_t length = match.end - MAX(match.start, scan->done);
+    buf_append(scan->out, slice(scan->text, scan->done, match.start));
+    buf_append(scan->out, scrubber->keeps_length ? str_head(stand_in, length) : stand_in);
+    for (size_t i = stand_in.len; scrubber->keeps_length && i < length; i++)
+        buf_append(scan->out, STR("-"));
+    scan->done = match.end;
+    scrubber->replaced++;
 }
 
-/* Returns the end of `text` that has to wait for more. The search goes on inside a match, so that one secret
- * cannot hide the start of another. */
-static Str scan(Scrubber *scrubber, Str text, bool is_whole, Overhang *overhang, Buf *out) {
-    Search search = {scrubber->needles, text, is_whole, overhang->certain};
-    size_t at = 0, done = overhang->replaced;
-    for (; (at = needles_seek(scrubber->needles, text, at)) < text.len; at++) {
-        const Needle *needle = NULL;
-        int length = match(&search, at, &needle);
-        if (length == CUT_SHORT)
-            break;
-        size_t end = at + (size_t)length;
-        if (length == NO_MATCH || end <= done)
+static size_t word_start(Str text, size_t floor, size_t at) {
+    while (at > floor && is_in_word(text, at - 1))
+        at--;
+    return at;
+}
+
+static size_t word_end(Str text, size_t at) {
+    while (at < text.len && is_in_word(text, at))
+        at++;
+    return at;
+}
+
+static bool is_one_word(Str text, size_t start, size_t end) {
+    return word_start(text, start, end) == start;
+}
+
+/* The byte before `floor` is a secret's, and may decide nothing. */
+static bool cuts_word(Str text, size_t floor, size_t at) {
+    return at > floor && at < text.len && is_in_word(text, at - 1) && is_in_word(text, at);
+}
+
+/* The longest that begins at `at`. `text` ends where the next secret begins. */
+static Match match_doubtful(const Scan *scan, Str text, size_t at) {
+    const Needles *needles = scan->scrubber->needles;
+    Match match = {at, at};
+    FOR_EACH_OF(needle, needles->needles, needles->count) {
+        if (!needle->is_doubtful)
             continue;
-        buf_append(out, str_skip(str_head(text, at), done));
-        put_stand_in(scrubber, needle, end - MAX(at, done), out);
-        done = end;
-        search.certain = needle->is_doubtful ? search.certain : end;
+        size_t end = at + needle_match(needle, slice(text, at, at + SCRUB_MAX_DOUBTFUL));
+        if (end > match.end && (is_one_word(text, at, end) || (!cuts_word(text, scan->certain, at) &&
+                                                               !cuts_word(text, scan->certain, end))))
+            match = (Match){at, end, needle->stand_in};
     }
-    buf_append(out, str_skip(str_head(text, at), done));
-    *overhang = (Overhang){done - MIN(done, at), search.certain - MIN(search.certain, at)};
-    return str_skip(text, at);
+    return match;
+}
+
+/* Between the last secret and the next, which begins at `end`. */
+static void replace_doubtful(Scan *scan, size_t end) {
+    const Needles *needles = scan->scrubber->needles;
+    Str text = str_head(scan->text, end), starts = str_head(text, scan->limit);
+    for (size_t at = scan->certain; (at = needles_seek(needles, starts, at)) < starts.len; at++) {
+        Match match = match_doubtful(scan, text, at);
+        if (!match.stand_in || match.end <= scan->done)
+            continue;
+        if (is_one_word(text, at, match.end)) {
+            Match word = {word_start(text, scan->done, at), word_end(text, match.end), WORD_STAND_IN};
+            match = word.start < match.start || word.end > match.end ? word : match;
+        }
+        replace(scan, match);
+    }
+}
+
+/* The first that begins from `at` on and before `until`, or else an empty match at `until`. */
+static Match find_secret(const Scan *scan, size_t at, size_t until) {
+    const Needles *needles = scan->scrubber->needles;
+    for (; (at = needles_seek(needles, str_head(scan->text, until), at)) < until; at++) {
+        Match match = {at, at};
+        FOR_EACH_OF(needle, needles->needles, needles->count) {
+            if (needle->is_doubtful)
+                continue;
+            size_t end = at + needle_match(needle, slice(scan->text, at, at + SCRUB_MAX_SECRET));
+            if (end > match.end)
+                match = (Match){at, end, needle->stand_in};
+        }
+        if (match.stand_in)
+            return match;
+    }
+    return (Match){until, until};
+}
+
+/* The search goes on inside a match, so that one secret cannot hide the start of another. */
+static void replace_all(Scan *scan) {
+    bool has_doubtful = scan->scrubber->needles->has_doubtful;
+    size_t until = has_doubtful ? MIN(scan->text.len, scan->limit + DOUBTFUL_CONTEXT) : scan->limit;
+    for (size_t at = 0;;) {
+        Match secret = find_secret(scan, at, until);
+        if (has_doubtful)
+            replace_doubtful(scan, secret.start);
+        if (secret.start >= scan->limit)
+            return;
+        replace(scan, secret);
+        scan->certain = MAX(scan->certain, secret.end);
+        at = secret.start + 1;
+    }
+}
+
+static void release_all(Scrubber *scrubber, Str text, Overhang overhang, Buf *out) {
+    Scan scan = {scrubber, text, text.len, overhang.replaced, overhang.certain, out};
+    replace_all(&scan);
+    buf_append(out, str_skip(text, scan.done));
+}
+
+/* The last word waits too, as a needle that begins later may hide it. */
+static void release_start_of_line(Scrubber *scrubber, Buf *out) {
+    Str text = buf_str(&scrubber->held);
+    Overhang *overhang = &scrubber->overhang;
+    Scan scan = {scrubber, text, text.len - SCRUB_CONTEXT, overhang->replaced, overhang->certain, out};
+    replace_all(&scan);
+    size_t cut = word_start(text, MAX(scan.done, scan.limit - DOUBTFUL_CONTEXT), scan.limit);
+    buf_append(out, slice(text, scan.done, cut));
+    *overhang = (Overhang){scan.done - MIN(scan.done, cut), scan.certain - MIN(scan.certain, cut)};
+    buf_consume(&scrubber->held, cut);
+}
+
+static bool is_control(char c) {
+    return (uint8_t)c < ' ';
+}
+
+static bool block_has_control(const char *bytes) {
+    Block block;
+    uint64_t halves[2];
+    memcpy(&block, bytes, sizeof(block));
+    block = (block & ~0x1f) == 0;
+    memcpy(halves, &block, sizeof(halves));
+    return halves[0] | halves[1];
+}
+
+/* Up to its last control character, with that. */
+static Str whole_lines(Str text) {
+    while (text.len >= sizeof(Block) && !block_has_control(text.ptr + text.len - sizeof(Block)))
+        text.len -= sizeof(Block);
+    while (text.len > 0 && !is_control(text.ptr[text.len - 1]))
+        text.len--;
+    return text;
 }
 
 void scrub_piece(Scrubber *scrubber, Str piece, Buf *out) {
-    Buf *held = &scrubber->held;
-    if (buf_len(held) == 0) {
-        buf_append(held, scan(scrubber, piece, false, &scrubber->overhang, out));
-        return;
+    Str lines = whole_lines(piece);
+    if (lines.len > 0) {
+        /* Only the line that had begun is copied. */
+        size_t first = 0;
+        while (!is_control(lines.ptr[first]))
+            first++;
+        buf_append(&scrubber->held, str_head(lines, first));
+        scrub_end(scrubber, out);
+        scrub_whole(scrubber, str_skip(lines, first), out);
     }
-    buf_append(held, piece);
-    buf_consume(held, buf_len(held) - scan(scrubber, buf_str(held), false, &scrubber->overhang, out).len);
+    buf_append(&scrubber->held, str_skip(piece, lines.len));
+    if (buf_len(&scrubber->held) > SCRUB_MAX_HELD)
+        release_start_of_line(scrubber, out);
 }
 
 void scrub_end(Scrubber *scrubber, Buf *out) {
-    scan(scrubber, buf_str(&scrubber->held), true, &scrubber->overhang, out);
+    release_all(scrubber, buf_str(&scrubber->held), scrubber->overhang, out);
+    scrubber->overhang = (Overhang){};
     buf_clear(&scrubber->held);
 }
 
 void scrub_whole(Scrubber *scrubber, Str text, Buf *out) {
-    scan(scrubber, text, true, &(Overhang){}, out);
+    release_all(scrubber, text, (Overhang){}, out);
 }
 
 void scrubber_free(Scrubber *scrubber) {

@@ -1,8 +1,31 @@
-/* Replacing secrets in a stream of bytes, with no I/O. Only bytes that could begin a secret are held back. */
+/* Replacing secrets in a stream of bytes, with no I/O.
+ *
+ * A guest may be able to have its own text echoed. So until a whole secret occurs in the text, nothing that
+ * comes out may depend on the secrets: not on their values, their lengths or their alphabets.
+ *
+ * What is held back therefore follows from a rule that holds for every secret: none has a control character.
+ * Text is released up to the last of those, which for an event stream is the end of an event. Of a line that
+ * grows long, a tail of fixed length waits.
+ *
+ * The guest may also have chosen a doubtful needle, and have made it of known text and a guess at how the
+ * secret next to that text begins. Whether such a needle matches must not show:
+ * - Doubtful needles are sought only between the matches of the others.
+ * - One that lies within a word hides the whole word, as any other needle in that word would.
+ * - One that spans several words counts only if it cuts none of them, so it can test no part of a word. */
 #pragma once
 
 #include "base/buf.h"
 #include "gateway/needles.h"
+
+enum {
+    /* The longest spellings that are recognised, of a secret and of a doubtful needle. */
+    SCRUB_MAX_SECRET = 96 * KIB,
+    SCRUB_MAX_DOUBTFUL = 24 * KIB,
+
+    /* What becomes of a byte is decided by the text within this distance of it. */
+    SCRUB_CONTEXT = 128 * KIB,
+    SCRUB_MAX_HELD = 192 * KIB,
+};
 
 /* How far into a text the matches before it reach: all of them, and those that are not doubtful. */
 typedef struct {
@@ -12,7 +35,7 @@ typedef struct {
 typedef struct {
     const Needles *needles;
     bool keeps_length; /* cuts or pads each stand-in, for content whose length has been stated */
-    Buf held;
+    Buf held;          /* the unfinished line, as it came */
     Overhang overhang; /* into that */
     uint64_t replaced;
 } Scrubber;

@@ -9,21 +9,19 @@ typedef enum {
     ANY_ESCAPE = PERCENT | JSON | HTML,
 } Escapes;
 
-static int match_escape(Str text, const char *escape) {
+static size_t match_escape(Str text, const char *escape) {
     Str wanted = str_from(escape);
-    if (!str_equal_nocase(str_head(text, wanted.len), str_head(wanted, text.len)))
-        return NO_MATCH;
-    return text.len < wanted.len ? CUT_SHORT : (int)wanted.len;
+    return str_equal_nocase(str_head(text, wanted.len), wanted) ? wanted.len : 0;
 }
 
 /* RFC 8259 §7. `*used` is how many bytes of the secret the escape stands for. */
-static int match_json(Str text, Str secret, size_t *used) {
+static size_t match_json(Str text, Str secret, size_t *used) {
     char escape[16];
     uint32_t point = 0;
     if (text.len > 1 && text.ptr[1] == secret.ptr[0] && str_has(STR("\"\\/"), secret.ptr[0]))
         return 2;
     if (!(*used = utf8_decode(secret, &point)))
-        return NO_MATCH;
+        return 0;
     if (point < 0x10000)
         snprintf(escape, sizeof(escape), "\\u%04x", point);
     else
@@ -33,27 +31,27 @@ static int match_json(Str text, Str secret, size_t *used) {
 }
 
 /* For all but letters and digits, in the spellings that templates use. */
-static int match_html(Str text, Str secret, size_t *used) {
+static size_t match_html(Str text, Str secret, size_t *used) {
     static const char *const named[128] = {
         ['&'] = "&amp;", ['<'] = "&lt;", ['>'] = "&gt;", ['"'] = "&quot;", ['\''] = "&apos;"};
     char spellings[3][16];
     uint32_t point = 0;
     if (is_alnum(secret.ptr[0]) || !(*used = utf8_decode(secret, &point)))
-        return NO_MATCH;
+        return 0;
     snprintf(spellings[0], sizeof(spellings[0]), "&#%u;", point);
     snprintf(spellings[1], sizeof(spellings[1]), "&#%03u;", point);
     snprintf(spellings[2], sizeof(spellings[2]), "&#x%x;", point);
-    int length = point < COUNT(named) && named[point] ? match_escape(text, named[point]) : NO_MATCH;
-    for (size_t i = 0; i < COUNT(spellings) && length == NO_MATCH; i++)
+    size_t length = point < COUNT(named) && named[point] ? match_escape(text, named[point]) : 0;
+    for (size_t i = 0; i < COUNT(spellings) && length == 0; i++)
         length = match_escape(text, spellings[i]);
     return length;
 }
 
-static int match_character(Str text, Str secret, Escapes escapes, size_t *used) {
+static size_t match_character(Str text, Str secret, Escapes escapes, size_t *used) {
     char escape[4];
     *used = 1;
     if (text.len == 0)
-        return CUT_SHORT;
+        return 0;
     if (text.ptr[0] == '\\' && escapes & JSON)
         return match_json(text, secret, used);
     if (text.ptr[0] == '&' && escapes & HTML)
@@ -64,26 +62,30 @@ static int match_character(Str text, Str secret, Escapes escapes, size_t *used) 
     return match_escape(text, escape);
 }
 
-static int match_with(Str text, Str secret, Escapes escapes) {
-    int length = 0;
+static size_t match_with(Str text, Str secret, Escapes escapes) {
+    size_t length = 0;
     for (size_t used; secret.len > 0; secret = str_skip(secret, used)) {
-        int more = match_character(str_skip(text, (size_t)length), secret, escapes, &used);
-        if (more <= 0)
-            return more;
+        size_t more = match_character(str_skip(text, length), secret, escapes, &used);
+        if (more == 0)
+            return 0;
         length += more;
     }
     return length;
 }
 
 /* Where a secret holds "%", "\" or "&" itself, those might not begin an escape. */
-int spelling_match(Str text, bool is_whole, const char *secret) {
-    int longest = NO_MATCH;
+size_t spelling_match(Str text, const char *secret) {
+    size_t longest = 0;
     for (Escapes escapes = strpbrk(secret, ESCAPE_STARTS) ? 0 : ANY_ESCAPE; escapes <= ANY_ESCAPE;
          escapes++) {
-        int length = match_with(text, str_from(secret), escapes);
-        if (length == CUT_SHORT && !is_whole)
-            return CUT_SHORT;
+        size_t length = match_with(text, str_from(secret), escapes);
         longest = MAX(longest, length);
     }
     return longest;
+}
+
+bool is_in_word(Str text, size_t at) {
+    if (text.ptr[at] == '\\')
+        return at + 1 == text.len || text.ptr[at + 1] != '"';
+    return is_alnum(text.ptr[at]) || str_has(STR("-_.+/~%"), text.ptr[at]);
 }

@@ -6,12 +6,13 @@
 
 #define ESCAPE_STARTS "%\\&"
 
-/* What a match returns, beside a length. */
 enum {
-    NO_MATCH = 0,
-    CUT_SHORT = -1,
+    SPELLING_MAX_GROWTH = sizeof("\\u0000") - 1
 };
 
-/* The longest spelling of `secret` that `text` begins with. Unless that `is_whole`, one that more text might
- * complete is CUT_SHORT. */
-int spelling_match(Str text, bool is_whole, const char *secret);
+/* The length of the longest spelling of `secret` that `text` begins with, or 0. */
+size_t spelling_match(Str text, const char *secret);
+
+/* Whether that byte of `text` belongs to a word: a run of the characters that tokens are made of, with their
+ * escapes in URLs and JSON. */
+bool is_in_word(Str text, size_t at);

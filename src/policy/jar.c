@@ -163,7 +163,8 @@ size_t jar_dress(const Jar *jar, const JarVisit *visit, HttpHead *request) {
         may_go_unasked(cookie, visit))
         add_cookie(&outfit, cookie);
 
-    add_pair(&outfit.text, buf_str(&outfit.others));
+    if (!visit->sends_only_kept)
+        add_pair(&outfit.text, buf_str(&outfit.others));
     buf_free(&outfit.others);
     http_remove_field(request, STR("Cookie"));
     if (buf_len(&outfit.text) > 0)

@@ -48,6 +48,7 @@ typedef struct {
     char keeper[33];
     bool has_profile; /* then the guest need show no stand-ins */
     usec_t now;
+    bool sends_only_kept; /* the guest's own cookies are dropped */
 } JarVisit;
 
 /* Swaps the stand-ins of the cookies that apply, and drops the others. Returns how many it has put in. */

@@ -2,7 +2,6 @@
 
 #include "base/alloc.h"
 #include "http/form.h"
-#include "http/head.h"
 #include "policy/path.h"
 
 int secret_name_check(const char *name, Error *err) {
@@ -180,13 +179,38 @@ bool destination_covers_path(const Destination *destination, Str path) {
     return !destination->path[0] || stays_below(str_from(destination->path), path);
 }
 
+bool destination_may_be_reached(const Destination *destination, const HttpHead *request) {
+    _strv_ Strv readings = {};
+    _free_ char *glob = xasprintf("%s/**", destination->path);
+    if (!request_readings(request, &readings))
+        return true;
+    for (size_t i = 0; i < readings.count; i++)
+        if (path_glob_covers(str_from(glob), str_from(readings.items[i]), true))
+            return true;
+    return false;
+}
+
+int kept_names_parse(const json_t *list, Strv *out, Error *err) {
+    TRY(json_to_strv(list, "keep", SECRET_MAX_KEPT_NAMES, out, err));
+    for (size_t i = 0; i < out->count; i++) {
+        Str name = str_from(out->items[i]);
+
+        /* The text is not repeated, as it may be a whole header with its value. */
+        if (!http_is_token(name) || name.len > SECRET_MAX_NAME)
+            return fail(
+                err, -EINVAL,
+                "what a secret keeps is named by one header or parameter at a time, with no value and "
+                "in up to %d characters; write --keep Cookie --keep X-Api-Key",
+                SECRET_MAX_NAME);
+    }
+    return 0;
+}
+
 int preset_find(const char *name, const Preset **ret, Error *err) {
     static const Preset presets[] = {
-        {"github",
-         {"github.com=basic:x-access-token", "api.github.com", "uploads.github.com"},
-         {"Authorization", "Cookie"}},
-        {"anthropic", {"api.anthropic.com=header:x-api-key"}, {"Authorization", "x-api-key", "Cookie"}},
-        {"openai", {"api.openai.com"}, {"Authorization", "api-key", "x-api-key", "Cookie"}},
+        {"github", {"github.com=basic:x-access-token", "api.github.com", "uploads.github.com"}},
+        {"anthropic", {"api.anthropic.com=header:x-api-key"}},
+        {"openai", {"api.openai.com"}},
     };
     FOR_EACH(preset, presets) {
         if (streq(preset->name, name)) {

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/json.h"
+#include "http/head.h"
 #include "policy/host.h"
 
 enum {
@@ -10,6 +11,7 @@ enum {
     SECRET_MAX_VALUE = 16 * KIB,
     SECRET_MAX_DESTINATIONS = 32,
     SECRET_MAX_DESTINATION_TEXT = 4 * KIB, /* of them all */
+    SECRET_MAX_KEPT_NAMES = 16,
     SOURCE_VERSION = 1,
     SECRET_MIN_SAFE = 12, /* a shorter value might occur in a response by chance */
 };
@@ -79,11 +81,16 @@ bool destination_keeps_cookies(const Destination *destination, const Host *host,
 /* False whenever some server might take `path` to lie outside the destination's. */
 bool destination_covers_path(const Destination *destination, Str path);
 
-/* What `--for` fills in. The lists end with NULL. */
+/* True whenever some server might take the request's path to lie within the destination's. */
+bool destination_may_be_reached(const Destination *destination, const HttpHead *request);
+
+/* From a JSON list, or NULL: the guest's own headers and parameters that a secret lets through. */
+int kept_names_parse(const json_t *list, Strv *out, Error *err);
+
+/* What `--for` fills in. The list ends with NULL. */
 typedef struct {
     const char *name;
     const char *to[5];
-    const char *other_credentials[5]; /* headers with which a guest could sign in as someone else */
 } Preset;
 
 int preset_find(const char *name, const Preset **ret, Error *err);

@@ -78,7 +78,7 @@ static bool keeps_cookies(const Secret *secret) {
 /* A secret that has been removed is left out. One that cannot be read is not, or its requests would go bare.
  */
 static int send_secrets(Grant *grant, Error *err) {
-    static const char *const needed[] = {"name", "version", "to", "for", "expires"};
+    static const char *const needed[] = {"name", "version", "to", "keep", "expires"};
     json_auto_t *list = json_array();
     bool needs_jar = false;
     for (size_t i = 0; i < grant->names.count; i++) {

@@ -38,6 +38,12 @@ static int take_destinations(json_t *to, const char *preset_name, Secret *secret
     return 0;
 }
 
+static int take_kept_names(json_t *keep, json_t *public, Error *err) {
+    _strv_ Strv names = {};
+    TRY(kept_names_parse(keep, &names, err));
+    return names.count > 0 ? json_object_set(public, "keep", keep) : 0;
+}
+
 static int take_value(const char *text, Secret *secret, json_t *warnings, Error *err) {
     secret_value_tidy(str_from(text), &secret->private);
     Str value = buf_str(&secret->private);
@@ -65,7 +71,7 @@ static int take_source(json_t *source, json_t *public, Error *err) {
 
 int secret_begin(const char *name, const json_t *request, Secret *secret, Error *err) {
     usec_t life = 0;
-    TRY(duration_from_request(request, "ttl", MAX_LIFE, &life, err));
+    TRY(lifetime_from_request(request, "ttl", MAX_LIFE, &life, err));
     secret->public = json_pack("{ss, ss, ss, so*}", "name", name, "version", random_hex(16).text, "updated",
                                timestamp_now().text, "expires",
                                life ? json_integer((json_int_t)clock_wall() + (json_int_t)life) : NULL);
@@ -75,10 +81,10 @@ int secret_begin(const char *name, const json_t *request, Secret *secret, Error 
 int secret_from_request(const char *name, json_t *request, json_t *e2b, Secret *secret, json_t *warnings,
                         Error *err) {
     const char *value = NULL, *preset = NULL;
-    json_t *to = NULL, *source = NULL, *oauth = NULL;
+    json_t *to = NULL, *keep = NULL, *source = NULL, *oauth = NULL;
     TRY(secret_name_check(name, err));
-    TRY(json_extract(request, err, "{s?s, s?o, s?s, s?o, s?o, s?o !}", "value", &value, "to", &to, "for",
-                     &preset, "ttl", &(json_t *){NULL}, "source", &source, "oauth", &oauth));
+    TRY(json_extract(request, err, "{s?s, s?o, s?s, s?o, s?o, s?o, s?o !}", "value", &value, "to", &to, "for",
+                     &preset, "keep", &keep, "ttl", &(json_t *){NULL}, "source", &source, "oauth", &oauth));
     if ((value != NULL) + (source != NULL) + (oauth != NULL) != 1)
         return fail(err, -EINVAL,
                     "a secret comes from one place; give one of \"value\", \"source\" and \"oauth\"");
@@ -86,6 +92,7 @@ int secret_from_request(const char *name, json_t *request, json_t *e2b, Secret *
     TRY(secret_begin(name, request, secret, err));
     json_object_set(secret->public, "e2b", e2b);
     TRY(take_destinations(to, preset, secret, err));
+    TRY(take_kept_names(keep, secret->public, err));
     return value    ? take_value(value, secret, warnings, err)
            : source ? take_source(source, secret->public, err)
                     : oauth_from_request(oauth, secret, err);

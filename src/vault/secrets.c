@@ -118,8 +118,8 @@ json_t *secret_describe(SecretId id, const Secret *secret) {
     json_t *public = secret->public, *oauth = json_object_get(public, "oauth"),
            *source = json_object_get(public, "source");
     return json_pack(
-        "{ss, sO, sO*, ss, sO*, sO*, sO, so, so}", "name", id.name, "to", json_object_get(public, "to"),
-        "for", json_object_get(public, "for"), "from",
+        "{ss, sO, sO*, sO*, ss, sO*, sO*, sO, so, so}", "name", id.name, "to", json_object_get(public, "to"),
+        "for", json_object_get(public, "for"), "keep", json_object_get(public, "keep"), "from",
         oauth                       ? "oauth"
         : source                    ? json_text(source, "kind")
         : secret_is_profile(secret) ? "profile"

@@ -7,9 +7,9 @@ typedef struct {
     const char *tenant, *name;
 } SecretId;
 
-/* `public` has "name", "to", "updated", a random "version", and perhaps "for", "expires", and "source",
- * "profile" or "oauth". `private` is the value; for OAuth, JSON with "client_secret" and "refresh_token"; for
- * a profile, JSON with "cookies"; for a source, nothing. */
+/* `public` has "name", "to", "updated", a random "version", and perhaps "for", "keep", "expires", and
+ * "source", "profile" or "oauth". `private` is the value; for OAuth, JSON with "client_secret" and
+ * "refresh_token"; for a profile, JSON with "cookies"; for a source, nothing. */
 typedef struct {
     json_t *public;
     Buf private;

@@ -116,6 +116,33 @@ def test_a_page_that_repeats_the_password_or_the_cookie_shows_neither(holder, si
     assert "session=airlock-cookie-" in page and site.sessions[0] not in page
 
 
+@pytest.mark.any_vmm
+def test_a_cookie_of_the_guests_choosing_tests_no_guess_at_a_kept_one(holder, site, neighbour):
+    guest = neighbour(holder)
+    sign_in(guest, site)
+    (session,) = site.sessions
+    site.server.routes["/debug"] = lambda handler: handler.reply(200, f"<p>Session1:{session}</p>".encode())
+    site.server.routes["/choose"] = lambda handler: handler.reply(
+        200, headers={"Set-Cookie": f"choice={handler.path.partition('?')[2]}; HttpOnly"}
+    )
+    pages = [
+        guest(f"curl -s '{site.url}/choose?Session1:{guess}'; curl -s {site.url}/debug")
+        for guess in ("zzzz", session[:4])
+    ]
+    assert pages[0] == pages[1] and pages[0].startswith("<p>Session1:airlock-cookie-")
+
+
+@pytest.mark.any_vmm
+def test_beside_another_secret_only_the_kept_cookies_are_sent(home, site, password, token, neighbour):
+    home("secret", "set", "KEY", f"--to={site.address}/me=header:X-Key", input=token[::-1])
+    guest = neighbour(holder_in(home, site, password, "--secret=KEY"))
+    sign_in(guest, site)
+    assert site.last.headers["Cookie"] == f"session={site.sessions[0]}"
+    guest(f"{CURL} -H Authorization:stranger -H X-CSRF-Token:1 -d pass=x {site.url}/login")
+    headers = site.last.headers
+    assert "theme=dark" in headers["Cookie"] and "X-CSRF-Token" in headers and "Authorization" not in headers
+
+
 def test_a_session_stays_outside_and_lasts_through_a_suspend_a_fork_and_a_crash(holder, site, token):
     sign_in(holder, site)
     assert "theme\tdark" in holder("cat jar")

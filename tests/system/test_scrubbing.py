@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+import re
 import zlib
 from urllib.parse import quote
 
@@ -94,7 +95,7 @@ def test_a_compression_bomb_costs_bounded_memory(holder, https, url, neighbour, 
 
 
 @pytest.mark.any_vmm
-def test_only_what_could_begin_a_secret_is_held_back(holder, https, url, value, neighbour):
+def test_events_arrive_at_once_and_an_unfinished_one_never(holder, https, url, value, neighbour):
     def stream(handler):
         handler.wfile.write(
             b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nTransfer-Encoding: chunked\r\n\r\n"
@@ -110,9 +111,73 @@ def test_only_what_could_begin_a_secret_is_held_back(holder, https, url, value, 
 
     https.routes["/"] = stream
     with neighbour(holder).start(f"curl -sN {url}") as client:
-        assert client.stdout.read(17) == "data: one\n\ndata: "
+        assert client.stdout.read(11) == "data: one\n\n"
         https.proceed.set()
         assert client.stdout.read() == "" and client.wait() != 0
+
+
+@pytest.mark.any_vmm
+@pytest.mark.parametrize("version", ["--http1.1", "--http2"])
+def test_a_pause_does_not_tell_whether_a_guess_begins_the_secret(
+    holder, https, url, token, neighbour, version
+):
+    def stream(handler):
+        handler.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+        chunk(handler, b"one\ndata: " + handler.path.partition("?")[2].encode())
+        https.proceed.wait(seconds(60))
+        handler.close_connection = True
+
+    https.routes["/"] = stream
+    guest, rests = neighbour(holder), []
+    for guess in token[:7], "token-z":
+        https.proceed.clear()
+        with guest.start(f"curl -sN {version} {url}/?{guess}") as client:
+            assert client.stdout.readline() == "one\n"
+            https.proceed.set()
+            rests.append(client.stdout.read())
+    assert rests == ["", ""]
+
+
+def serve_ranges(https, body):
+    def answer(handler):
+        asked = re.fullmatch(r"bytes=(\d*)-(\d*)", handler.headers["Range"] or handler.headers["Part"] or "")
+        if not asked or handler.headers.get("If-Range", '"now"') != '"now"':
+            return handler.reply(200, body)
+        first = int(asked[1]) if asked[1] else max(len(body) - int(asked[2]), 0)
+        part = body[first : int(asked[2]) + 1 if asked[1] and asked[2] else None]
+        if not part:
+            return handler.reply(416, headers={"Content-Range": f"bytes */{len(body)}"})
+        return handler.reply(
+            206, part, {"Content-Range": f"bytes {first}-{first + len(part) - 1}/{len(body)}"}
+        )
+
+    https.routes["/"] = answer
+
+
+@pytest.mark.any_vmm
+@pytest.mark.parametrize("version", ["--http1.1", "--http2"])
+def test_an_echo_cannot_be_read_in_ranges_and_downloads_resume(holder, https, url, value, neighbour, version):
+    filler, length = "".join(f"{number} " for number in range(100_000)), len(value.encode())
+    clean, at = filler + PLACEHOLDER.ljust(length, "-") + filler, len(filler)
+    serve_ranges(https, (filler + value + filler).encode())
+    guest, curl = neighbour(holder), f"curl -s {version} {url}"
+
+    parts = "; ".join(f"{curl} -r {first}-{first + 9}" for first in range(at - 10, at + 50, 10))
+    assert guest(parts) == clean[at - 10 : at + 50]
+    assert guest(f"{curl} -r -{at + 20} -H 'If-Range: \"now\"'") == clean[-at - 20 :]
+    assert guest(f"{curl} -r {at}-{at + 9} -H 'If-Range: \"then\"'") == clean
+    assert guest(f"{curl} -r {at}-{at + 9},{at + 10}-{at + 19}") == clean
+    assert "cannot be checked" in guest(f"{curl} -H Part:bytes={at}-{at + 9}")
+
+    resume = f"{curl} -C - -o file -w '%{{http_code}} '"
+    assert guest(f"{curl} -r 0-{at + 9} -o file; {resume}; {resume}; cat file") == "206 416 " + clean
+    assert [record["status"] for record in holder.audit(kind="response") if "error" in record] == [502]
+
+
+@pytest.mark.any_vmm
+def test_no_head_states_how_well_an_echo_compresses(holder, https, url, neighbour):
+    neighbour(holder)(f"curl -s --compressed -I {url}; curl -s --compressed -r 0-1 {url}")
+    assert [seen.headers["Accept-Encoding"] for seen in https.requests] == ["identity"] * 2
 
 
 @pytest.mark.any_vmm

@@ -31,8 +31,8 @@ def test_each_form_replaces_what_the_guest_sent(home, https, token):
     sandbox(f"curl -s {guests} https://{place}/header/deeper https://{place}/basic?query")
 
     basic = base64.b64encode(f"bot:{token}".encode()).decode()
-    assert credentials(https) == [[f"Bearer {token}"], ["one", "two"], [f"Basic {basic}"]]
-    assert credentials(https, "X-Api-Key") == [["three"], [token], ["three"]]
+    assert credentials(https) == [[f"Bearer {token}"], None, [f"Basic {basic}"]]
+    assert credentials(https, "X-Api-Key") == [None, [token], None]
 
 
 def test_a_secret_goes_to_its_own_destination_only(home, https, other_https, http, token):
@@ -145,6 +145,7 @@ def test_a_lost_master_key_is_not_replaced(own_home):
         (["OK", "--to=a.test=digest"], "value", "the forms are bearer"),
         (["OK", "--to=a.test=aws:s3"], "a:b", "a region and a service"),
         (["OK", "--to=a.test=aws:r/s3"], "value", "ID:SECRET"),
+        (["OK", "--to=a.test", "--keep=Cookie, X-Key"], "value", "one header or parameter at a time"),
         (["OK", "--for=gitlab"], "value", "no preset"),
         (["OK", "--to=a.test", "--cache=1m"], "value", "does nothing alone"),
         (["OK", "--to=a.test", "--token-url=http://a.test", "--client-id=c"], "value", "needs TLS"),
@@ -191,6 +192,31 @@ def test_a_preset_drops_the_other_ways_to_sign_in(home, https, token):
     assert "stranger" not in str(https.requests[0].headers) and credentials(https, "X-Api-Key") == [[token]]
     (used,) = [secret for secret in home.json("secret", "ls") if secret["name"] == "MODEL"]
     assert used["last_used"] > listed["updated"]
+
+
+@pytest.mark.any_vmm
+def test_the_guests_other_credentials_are_dropped_unless_the_secret_keeps_them(home, https, token, neighbour):
+    place = f"api.test:{https.port}"
+    destination = f"--to={place}/v1=header:x-api-key"
+    sandbox = give(home, token, destination.removeprefix("--to="))
+    guest, names = neighbour(sandbox), ["Authorization", "Cookie", "Private-Token", "Idempotency-Key"]
+
+    def passed(path, version="--http1.1"):
+        headers = " ".join(f"-H '{name}: a=stranger'" for name in names)
+        guest(f"curl -s {version} --path-as-is {headers} 'https://{place}{path}'")
+        return [name for name in names if name in https.requests[-1].headers]
+
+    for version in "--http1.1", "--http2":
+        assert passed("/v1?access_token=stranger&page=2", version) == ["Idempotency-Key"]
+        assert (https.requests[-1].path, credentials(https, "X-Api-Key")[-1]) == ("/v1?page=2", [token])
+    assert sandbox.audit(kind="request")[0]["dropped"] == "Authorization,Private-Token,access_token,Cookie"
+    assert passed("/other/../v1") == ["Idempotency-Key"]
+    assert passed("/other") == names
+
+    home("secret", "set", "TOKEN", destination, "--keep=authorization", "--keep=Cookie", input=token)
+    assert passed("/v1") == ["Authorization", "Cookie", "Idempotency-Key"]
+    (listed,) = [secret for secret in home.json("secret", "ls") if secret["name"] == "TOKEN"]
+    assert listed["keep"] == ["authorization", "Cookie"]
 
 
 @pytest.mark.any_vmm

@@ -5,7 +5,7 @@
 #include <zlib.h>
 #include <zstd.h>
 
-#include "gateway/credentials.h"
+#include "gateway/cookies.h"
 #include "gateway/echo.h"
 #include "gateway/echo_frames.h"
 
@@ -67,10 +67,13 @@ typedef struct {
     HttpSource source;
     Str rest;
     size_t first, size;
+    bool pauses; /* after each piece, for longer than any deadline */
 } Pieces;
 
 static int read_pieces(HttpSource *source, Str *ret, usec_t deadline, Error *err) {
     Pieces *pieces = (Pieces *)source;
+    if (pieces->pauses && deadline != NEVER)
+        return -ETIMEDOUT;
     *ret = str_head(pieces->rest, pieces->first ?: pieces->size);
     pieces->rest = str_skip(pieces->rest, ret->len);
     pieces->first = 0;
@@ -129,7 +132,7 @@ TEST(content_that_is_cut_or_damaged_releases_no_start_of_a_secret) {
     }
 }
 
-TEST(other_text_passes_unchanged_and_waits_only_if_it_could_begin_a_secret) {
+TEST(other_text_passes_unchanged_and_no_whole_line_waits) {
     _cleanup_(needles_free) Needles needles = {};
     load_needles(&needles);
     FOR_EACH_CASE(2000) {
@@ -146,22 +149,147 @@ TEST(other_text_passes_unchanged_and_waits_only_if_it_could_begin_a_secret) {
     }
 }
 
-TEST(the_sizes_of_the_pieces_do_not_tell_whether_a_guess_begins_a_secret) {
-    _cleanup_(needles_free) Needles needles = {};
-    size_t sizes[2] = {};
-    load_needles(&needles);
-    FOR_EACH(size, sizes) {
-        _cleanup_(echo_free) Echo echo = {.scrubber.needles = &needles};
-        _buf_ Buf text = {};
-        Str piece;
-        buf_printf(&text, "%1000s and more", size == sizes ? "s3c" : "s3x");
-        Pieces pieces = {{read_pieces}, buf_str(&text), 0, 1000};
-        assert_ok(
-            echo_start(&echo, &(HttpHead){.status = 200, .framing = HTTP_CHUNKED}, &pieces.source, NULL));
-        assert_int_equal(echo.content.read(&echo.content, &piece, NEVER, NULL), 1);
-        *size = piece.len;
+static void put_frame(Buf *out, unsigned first_byte, Str payload) {
+    buf_put_uint(out, first_byte << 8 | payload.len, 2);
+    buf_append(out, payload);
+}
+
+/* Writes down all that a guest can tell: each piece, and how much the server had yet to send by then. */
+static void observe(const Needles *needles, HttpHead head, Pieces pieces, Buf *seen) {
+    _cleanup_(echo_free) Echo echo = {.scrubber.needles = needles};
+    _head_ HttpHead response = http_head_borrow(&head);
+    assert_ok(echo_start(&echo, &response, &pieces.source, NULL));
+    http_write_head(seen, &response);
+    int r;
+    for (Str piece; (r = echo.content.read(&echo.content, &piece, NEVER, NULL)) > 0;) {
+        buf_put_uint(seen, pieces.rest.len, 8);
+        buf_put_blob(seen, piece);
     }
-    assert_int_equal(sizes[0], sizes[1]);
+    assert_int_equal(r, 0);
+}
+
+static void observe_frames(const Needles *needles, Str text, size_t size, Buf *seen) {
+    _cleanup_(scrubber_free) Scrubber scrubber = {.needles = needles};
+    _cleanup_(echo_frames_free) EchoFrames frames = {.scrubber = &scrubber};
+    _buf_ Buf in = {};
+    for (unsigned opcode = 1; text.len > 0; text = str_skip(text, size), opcode = 0) {
+        put_frame(&in, opcode | (text.len <= size ? 0x80 : 0), str_head(text, size));
+        assert_ok(echo_frames_pass(&frames, &in, seen, NULL));
+    }
+}
+
+/* Adds a secret of any length and alphabet, and to `text`, guesses that are right but for its last byte. */
+static void add_secret_and_guesses(Needles *needles, Buf *text, bool has_lines) {
+    static const char *const alphabets[] = {"ab", "abc123", "a b\"%\\&", "{}[],:"};
+    _buf_ Buf secret = {};
+    buf_append(&secret, STR("s"));
+    any_text(&secret, 1, any_below(10) ? 40 : 4000, ANY_OF(alphabets));
+    for (size_t count = any_below(6); count > 0; count--) {
+        any_text(text, 0, 30, has_lines ? "xy \n" : "xy ");
+        buf_append(text, str_head(buf_str(&secret), 1 + any_below(buf_len(&secret))));
+    }
+    buf_append(&secret, STR("~"));
+    (any_below(2) ? needles_add : needles_add_doubtful)(needles, buf_str(&secret), STR("!"));
+}
+
+TEST(the_pieces_are_the_same_for_any_two_secrets_that_do_not_occur) {
+    FOR_EACH_CASE(1500) {
+        Needles needles[2] = {};
+        Buf seen[2] = {};
+        _buf_ Buf text = {}, messages = {}, coded = {};
+        _head_ HttpHead head = {.status = 200, .framing = any_below(3) ? HTTP_CHUNKED : HTTP_SIZED};
+        bool is_long = seed_ % 100 == 0, is_grpc = any_below(4) == 0;
+        FOR_EACH(set, needles) {
+            add_secret_and_guesses(set, &text, !is_long);
+            any_text(&text, is_long ? SCRUB_MAX_HELD : 1, is_long ? 2 * SCRUB_MAX_HELD : 9, "xy ");
+        }
+        size_t size = is_long ? 1000 + any_below(30000) : 1 + any_below(60);
+        for (Str rest = buf_str(&text); is_grpc && rest.len > 0; rest = str_skip(rest, 3 * size)) {
+            buf_put_uint(&messages, 0, 1);
+            buf_put_blob(&messages, str_head(rest, 3 * size));
+        }
+        const char *coding = is_long || any_below(2) ? "identity" : ANY_OF(codings);
+        encode(coding, buf_str(is_grpc ? &messages : &text), &coded);
+        head.length = buf_len(&coded);
+        http_add_field(&head, STR("Content-Encoding"), str_from(coding));
+        http_add_field(&head, STR("Content-Type"), is_grpc ? STR("application/grpc") : STR("text/plain"));
+
+        Pieces pieces = {{read_pieces}, buf_str(&coded), 0, size, .pauses = any_below(2)};
+        for (size_t i = 0; i < 2; i++) {
+            observe(&needles[i], head, pieces, &seen[i]);
+            observe_frames(&needles[i], buf_str(&text), MIN(size, 125), &seen[i]);
+            needles_free(&needles[i]);
+        }
+        assert_true(str_equal(buf_str(&seen[0]), buf_str(&seen[1])));
+        FOR_EACH(each, seen)
+            buf_free(each);
+    }
+}
+
+TEST(the_pieces_do_not_tell_how_well_the_content_was_compressed) {
+    _cleanup_(needles_free) Needles needles = {};
+    _buf_ Buf text = {};
+    load_needles(&needles);
+    FOR_EACH_CASE(20) {
+        _cleanup_(echo_free) Echo echo = {.scrubber.needles = &needles};
+        _head_ HttpHead response = {.status = 200, .framing = HTTP_CHUNKED};
+        _buf_ Buf coded = {};
+        Str piece;
+        buf_clear(&text);
+        any_text(&text, 40000, 40000, "abc\n");
+        encode("br", buf_str(&text), &coded);
+        http_add_field(&response, STR("Content-Encoding"), STR("br"));
+        Pieces pieces = {{read_pieces}, buf_str(&coded), 0, 100 + any_below(2000)};
+        assert_ok(echo_start(&echo, &response, &pieces.source, NULL));
+        assert_int_equal(echo.content.read(&echo.content, &piece, NEVER, NULL), 1);
+        assert_int_equal(piece.len, 32 * KIB);
+    }
+}
+
+TEST(each_event_arrives_whole_before_the_next_is_sent) {
+    static const struct {
+        const char *type;
+        Str event;
+    } streams[] = {
+        {"text/event-stream", STR("data: s3c\n\n")},
+        {"application/x-ndjson", STR("{\"a\": \"s3c\"}\n")},
+        {"application/grpc+proto", STR("\0\0\0\0\3s3c")},
+        {"application/grpc-web+proto", STR("\0\0\0\0\3s3c")},
+        {"application/grpc-web-text", STR("AAAAAANzM2M=")},
+        {"application/connect+json", STR("\0\0\0\0\3s3c")},
+        {"application/vnd.amazon.eventstream", STR("\0\0\0\23\0\0\0\0crc.s3ccrc.")},
+        {"application/vnd.kubernetes.protobuf;stream=watch", STR("\0\0\0\3s3c")},
+    };
+    _cleanup_(needles_free) Needles needles = {};
+    load_needles(&needles);
+    FOR_EACH(stream, streams) {
+        for (size_t size = 1; size <= stream->event.len; size++) {
+            _cleanup_(echo_free) Echo echo = {.scrubber.needles = &needles};
+            _head_ HttpHead response = {.status = 200, .framing = HTTP_CHUNKED};
+            Pieces pieces = {{read_pieces}, .size = size, .pauses = true};
+            http_add_field(&response, STR("Content-Type"), str_from(stream->type));
+            assert_ok(echo_start(&echo, &response, &pieces.source, NULL));
+            for (int round = 0; round < 3; round++) {
+                _buf_ Buf out = {};
+                pieces.rest = stream->event;
+                assert_int_equal(http_gather(&echo.content, &out, stream->event.len - 1, NEVER, NULL), 0);
+                assert_true(str_equal(buf_str(&out), stream->event) && !echo.has_ended);
+            }
+        }
+    }
+}
+
+TEST(content_that_only_claims_to_be_messages_cannot_split_an_echo) {
+    _cleanup_(needles_free) Needles needles = {};
+    _cleanup_(echo_free) Echo echo = {.scrubber.needles = &needles};
+    _head_ HttpHead response = {.status = 200, .framing = HTTP_CHUNKED};
+    _buf_ Buf out = {};
+    needles_add(&needles, STR("password-1234"), STR("P"));
+    Pieces pieces = {{read_pieces}, STR("\0\0\0\0\4password-1234"), 0, 9};
+    http_add_field(&response, STR("Content-Type"), STR("application/grpc"));
+    assert_ok(echo_start(&echo, &response, &pieces.source, NULL));
+    http_gather(&echo.content, &out, SIZE_MAX, NEVER, NULL);
+    assert_null(memmem(buf_str(&out).ptr, buf_len(&out), "pass", 4));
 }
 
 static void scrub_in_pieces(const Needles *needles, Str text, size_t size, Buf *out) {
@@ -182,7 +310,81 @@ TEST(a_planted_cookie_neither_uncovers_a_secret_nor_tests_a_guess_at_one) {
     for (size_t size = 1; size < 60; size++) {
         _buf_ Buf out = {};
         scrub_in_pieces(&needles, STR("the key is password-1234 and the id is session-56789."), size, &out);
-        assert_string_equal(buf_cstr(&out), "G is P and GS.");
+        assert_string_equal(buf_cstr(&out), "G is P and the id is airlock-cookie");
+    }
+}
+
+TEST(no_planted_cookie_that_runs_into_a_kept_one_changes_the_page) {
+    static const char *const sides[][2] = {
+        {"the id is ", ". Bye"}, {"<a href=\"/in/", "/out\">"},   {"{\"sid\":\"", "\",\"a\":1}"},
+        {"a=1; sid=", "; b=2"},  {"to=%2F%3Fsid%3D", "%26b%3D2"}, {"\"line\\n", "\\\"\""},
+    };
+    FOR_EACH_CASE(5000) {
+        _cleanup_(needles_free) Needles alone = {}, both = {};
+        _buf_ Buf value = {}, page = {}, expected = {}, out = {};
+        const char *const *side = ANY_OF(sides);
+        any_text(&value, 20, 40, "ABCDEFGHJK456789-._/+");
+        buf_printf(&page, "%s%s%s", side[0], buf_cstr(&value), side[1]);
+
+        /* A right guess at either end of the value, or at its middle, along with any of the text beside it.
+         */
+        size_t first = strlen(side[0]), last = first + buf_len(&value), guessed = 12 + any_below(7);
+        size_t start = any_below(2) ? any_below(first + 2) : last - guessed;
+        size_t end = start < first + 2 ? first + guessed : last - 1 + any_below(strlen(side[1]) + 2);
+        Str guess = str_skip(str_head(buf_str(&page), end), start);
+
+        bool is_older = any_below(2);
+        needles_add_doubtful(&alone, buf_str(&value), STR("S"));
+        needles_add_doubtful(&both, is_older ? guess : buf_str(&value), is_older ? STR("G") : STR("S"));
+        needles_add_doubtful(&both, is_older ? buf_str(&value) : guess, is_older ? STR("S") : STR("G"));
+        scrub_in_pieces(&alone, buf_str(&page), SIZE_MAX, &expected);
+        scrub_in_pieces(&both, buf_str(&page), 1 + any_below(80), &out);
+        assert_string_equal(buf_cstr(&out), buf_cstr(&expected));
+        assert_null(strpbrk(buf_cstr(&out), "ACEGHJK45789"));
+    }
+}
+
+TEST(a_cookie_of_several_words_is_hidden_wherever_it_stands) {
+    static const char *const pages[][2] = {
+        {"sid=s%3A0123456789.abcdefgh%3D;", "sid=S;"},
+        {"\"s:0123456789.abcdefgh=\"", "\"S\""},
+        {"/in/s:0123456789.abcdefgh=", "/in/s:S="},
+    };
+    Cookies cookies = {
+        .jar.slots = {&(Cookie){"sid", "s%3A0123456789.abcdefgh%3D", "/", {"a.test"}, .stand_in = "S"}}};
+    _cleanup_(needles_free) Needles needles = {};
+    cookies_add_needles(&cookies, &(Host){"a.test"}, &needles);
+    FOR_EACH(page, pages) {
+        _buf_ Buf out = {};
+        scrub_in_pieces(&needles, str_from((*page)[0]), SIZE_MAX, &out);
+        assert_string_equal(buf_cstr(&out), (*page)[1]);
+    }
+}
+
+TEST(a_long_line_is_scrubbed_in_bounded_memory_as_it_would_be_whole) {
+    FOR_EACH_CASE(12) {
+        _cleanup_(needles_free) Needles needles = {};
+        _cleanup_(scrubber_free) Scrubber scrubber = {.needles = &needles};
+        _buf_ Buf longest = {}, text = {}, expected = {}, out = {};
+        any_text(&longest, SECRET_MAX_VALUE, SECRET_MAX_VALUE, "ABCDEFGH");
+        needles_add(&needles, buf_str(&longest), STR("L"));
+        needles_add(&needles, STR("password-1234"), STR("P"));
+        needles_add_doubtful(&needles, STR("session-56789"), STR("S"));
+        while (buf_len(&text) < (size_t)3 * SCRUB_MAX_HELD) {
+            bool is_longest = any_below(2000) == 0;
+            size_t spaces = any_below(40);
+            buf_printf(&text, "%*s password-1234 in/session-56789/out ", (int)spaces, "");
+            buf_printf(&expected, "%*s P airlock-cookie %s", (int)spaces, "", is_longest ? "L" : "");
+            for (size_t i = 0; is_longest && i < SECRET_MAX_VALUE; i++)
+                buf_printf(&text, "\\u%04x", buf_str(&longest).ptr[i]);
+        }
+        for (Str rest = buf_str(&text), piece; (piece = str_head(rest, 1 + any_below(20000))).len;
+             rest = str_skip(rest, piece.len)) {
+            scrub_piece(&scrubber, piece, &out);
+            assert_in_range(buf_len(&scrubber.held), 0, SCRUB_MAX_HELD);
+        }
+        scrub_end(&scrubber, &out);
+        assert_true(str_equal(buf_str(&out), buf_str(&expected)));
     }
 }
 
@@ -238,11 +440,6 @@ TEST(the_search_skips_no_spelling_of_any_secret) {
         scrub_in_pieces(&needles, buf_str(&text), 1 + any_below(500), &out);
         assert_string_equal(buf_cstr(&out), buf_cstr(&expected));
     }
-}
-
-static void put_frame(Buf *out, unsigned first_byte, Str payload) {
-    buf_put_uint(out, first_byte << 8 | payload.len, 2);
-    buf_append(out, payload);
 }
 
 TEST(an_echo_is_replaced_across_websocket_frames) {

@@ -3,6 +3,7 @@
 #include "base/fs.h"
 #include "base/home.h"
 #include "gateway/credentials.h"
+#include "policy/credential_names.h"
 #include "vault/authority.h"
 #include "vault/master_key.h"
 #include "vault/oauth.h"
@@ -15,6 +16,8 @@ static void inject(json_t *secrets, const Host *host, uint16_t port, HttpHead *r
     assert_ok(credentials_load(&credentials, secrets, NULL));
     json_decref(secrets);
     Choice choice = credentials_choose(&credentials, &policy, host, port, request);
+    _strv_ Strv dropped = {};
+    choice_drop_others(&choice, request, &dropped);
     assert_ok(credentials_apply(&choice, request, STR(""), &(Buf){}, NULL));
 }
 
@@ -114,6 +117,51 @@ TEST(the_most_specific_secret_wins_over_any_spelling_of_its_header) {
     assert_string_equal(buf_cstr(&replaced), "exact;");
     apply("X_HTTP_Method_Override", "trace", &traced);
     assert_string_equal(buf_cstr(&traced), "trace;");
+}
+
+TEST(credential_headers_are_told_from_those_that_requests_need) {
+    static const char *const credentials[] = {
+        "Authorization",   "x-api-key",       "X_API_KEY",
+        "api-key",         "apikey",          "X-Goog-Api-Key",
+        "PRIVATE-TOKEN",   "X-Auth-Token",    "X-Amz-Security-Token",
+        "X-Vault-Token",   "X-Airlock-Token", "Ocp-Apim-Subscription-Key",
+        "X-Client-Secret", "X-Registry-Auth", "Grpc-Metadata-Authorization",
+        "X-JFrog-Art-Api", "X.Api.Key",       "x-ms-authorization-auxiliary",
+    };
+    static const char *const others[] = {
+        "Accept",          "anthropic-version", "OpenAI-Organization",
+        "Idempotency-Key", "Sec-WebSocket-Key", "x-amz-server-side-encryption-customer-key",
+        "X-CSRFToken",     "X-XSRF-TOKEN",      "RequestVerificationToken",
+        "Mcp-Session-Id",  "x-amz-meta-key",    "x-ms-documentdb-partitionkey",
+        "X-Auth-Email",    "Lock-Token",        "X-Amzn-Client-Token",
+    };
+    FOR_EACH(name, credentials)
+        assert_true(header_is_credential(str_from(*name)));
+    FOR_EACH(name, others)
+        assert_false(header_is_credential(str_from(*name)));
+}
+
+TEST(other_credentials_go_wherever_a_server_might_see_the_destination) {
+    static const char *const cases[][3] = {
+        {"/v1/a?access_token=g&b=1;API%5fKEY=g&key=k", "/v1/a?b=1&key=k", "kept;value;"},
+        {"/v1?private_token=g", "/v1?private_token=g", "kept;value;"},
+        {"/other/../v1/a?api_key=g", "/other/../v1/a", "kept;"},
+        {"/V1", "/V1", "kept;"},
+        {"/other?api_key=g", "/other?api_key=g", "guest;kept;"},
+    };
+    FOR_EACH(row, cases) {
+        _head_ HttpHead request = {.method = STR("GET"), .target = str_from((*row)[0])};
+        _buf_ Buf values = {};
+        http_add_field(&request, STR("Authorization"), STR("guest"));
+        http_add_field(&request, STR("x-user-token"), STR("kept"));
+        inject(json_pack("[{ss, s[s], s[ss], ss}]", "name", "EXACT", "to", "a.test/v1=header:X-Key", "keep",
+                         "X-User-Token", "private_token", "value", "value"),
+               &(Host){"a.test"}, 443, &request);
+        FOR_EACH_OF(field, request.fields, request.n_fields)
+            buf_printf(&values, "%.*s;", STR_ARG(field->value));
+        assert_str(request.target, (*row)[1]);
+        assert_string_equal(buf_cstr(&values), (*row)[2]);
+    }
 }
 
 static MasterKey new_vault(void) {
