@@ -36,8 +36,9 @@ static int take_key(const Fleet *fleet, Str authorization, Caller *caller, Error
                 ? store_find_key(fleet->database, str_trim(secret), &caller->key, err)
                 : -ENOENT;
     if (r == -ENOENT)
-        return fail(err, -EKEYREJECTED,
-                    "that API key is not valid; ask an admin for one, and put it in AIRLOCK_API_KEY");
+        return fail(
+            err, -EKEYREJECTED,
+            "that API key is not valid, or has expired; ask an admin for one, and put it in AIRLOCK_API_KEY");
     TRY(r);
     STR_COPY(caller->tenant, str_from(json_text(caller->key, "tenant")));
     return role_parse(json_text(caller->key, "role"), &caller->role, err);

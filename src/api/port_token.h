@@ -1,7 +1,7 @@
 /* Which port a request is for, and whether it may go there.
  *
  * A token is KEY.DIGEST. It opens one port of one sandbox, for as long as the API key that asked for it
- * exists. KEY is that key's id, and is empty for callers on the socket. */
+ * is valid. KEY is that key's id, and is empty for callers on the socket. */
 #pragma once
 
 #include "http/head.h"

@@ -1,5 +1,6 @@
 #include "api/ports.h"
 
+#include "api/server_url.h"
 #include "base/alloc.h"
 #include "base/socket.h"
 #include "http/url.h"
@@ -15,7 +16,7 @@ int port_describe(const Request *request, const Sandbox *sandbox, uint16_t port,
     TRY(server_open_port(server, err));
     _free_ char *url =
         xasprintf("%s://%u-%s.%s:%u/", server->tls ? "https" : "http", port, sandbox_id(sandbox),
-                  server->fleet.config->port_domain.name, tcp_local_port(ROLE_FD_TCP));
+                  server_port_domain(server), tcp_local_port(ROLE_FD_TCP));
     PortToken token = port_token(json_text(sandbox->spec.json, "port_secret"), port,
                                  str_from(json_text(request->caller.key, "id")));
     *ret = json_pack("{ss, ss++, ss}", "url", url, "link", url, "?" PORT_TOKEN_NAME "=", token.text, "token",

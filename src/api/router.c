@@ -68,14 +68,14 @@ static int too_slow(int result, Error *err) {
     return result == -ETIMEDOUT ? fail(err, -ETIME, "the request came too slowly; send it at once") : result;
 }
 
-static int check_value_count(Str text, Error *err) {
+static int check_json_limits(Str text, Error *err) {
     if (json_count_values(text) > MAX_JSON_VALUES)
         return fail(err, -E2BIG, "the body holds more than %d values; send fewer", MAX_JSON_VALUES);
-    return 0;
+    return json_check_depth(text, JSON_MAX_INPUT_DEPTH, err);
 }
 
 int router_parse_json(Str text, json_t **ret, Error *err) {
-    TRY(check_value_count(text, err));
+    TRY(check_json_limits(text, err));
     return json_parse_object(text, ret, err);
 }
 
@@ -84,7 +84,7 @@ int router_read_json_text(Request *request, Buf *text, Error *err) {
     if (str_equal(request->head.method, STR("GET")) && request->body.state != BODY_DONE)
         return fail(err, -EINVAL, "a GET takes no body; send none");
     TRY(too_slow(http_read_body(conn, &request->body, MAX_JSON_BODY, text, after(BODY_TIMEOUT), err), err));
-    return check_value_count(buf_str(text), err);
+    return check_json_limits(buf_str(text), err);
 }
 
 static int read_json(Request *request, Error *err) {
@@ -145,8 +145,13 @@ static int authorize(Request *request, const Route *route, Error *err) {
     if (caller->role == ROLE_NOBODY)
         return fail(err, -EKEYREJECTED,
                     "this server needs an API key; put one in AIRLOCK_API_KEY, or send it as a bearer token");
-    return fail(err, -EACCES, "an %s may not do that; %s", role_name(caller->role),
-                route->roles == MAY_OPERATE ? "run it as root on the server's host" : "ask an admin");
+    const char *cure = "ask an admin";
+    if (route->roles == MAY_OPERATE)
+        cure = "run it as root on the server's host";
+    else if (request->error_shape)
+        cure = route->roles & ROLE_AGENT ? "get an agent's key with `airlock e2b env --role agent`"
+                                         : E2B_GET_ADMIN_KEY;
+    return fail(err, -EACCES, "an %s may not do that; %s", role_name(caller->role), cure);
 }
 
 int router_run(Request *request, const Route *route, Error *err) {

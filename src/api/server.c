@@ -3,11 +3,11 @@
 #include <malloc.h>
 #include <signal.h>
 
+#include "api/key_expiry.h"
 #include "api/router.h"
+#include "api/server_tls.h"
 #include "api/v1/v1.h"
 #include "base/fd.h"
-#include "base/home.h"
-#include "base/sealed.h"
 #include "base/signals.h"
 #include "base/socket.h"
 #include "base/tls.h"
@@ -15,7 +15,6 @@
 
 #define IDLE_EXIT (30 * SEC)
 
-#define HANDSHAKE_TIMEOUT (10 * SEC)
 #define SWEEP_INTERVAL (10 * SEC)
 #define LOG_PACE PACE(20, 1000)
 
@@ -26,18 +25,11 @@ enum {
     MAX_STRANGERS = 512,
 };
 
-static int shake_hands(Client *client) {
-    SSL *session = SSL_new(client->server->tls);
-    if (session)
-        SSL_set_accept_state(session);
-    return conn_start_tls(&client->conn, session, after(HANDSHAKE_TIMEOUT));
-}
-
 static void serve_client(Client *client, bool with_tls) {
     Server *server = client->server;
     LIST_INSERT_HEAD(&server->clients, client, link);
     cond_broadcast(&server->fleet.changed);
-    if (!with_tls || shake_hands(client) == 0)
+    if (!with_tls || server_tls_accept(client) == 0)
         router_serve(client, v1_routes);
     LIST_REMOVE(client, link);
     cond_broadcast(&server->fleet.changed);
@@ -111,18 +103,6 @@ int server_open_port(Server *server, Error *err) {
     return 0;
 }
 
-void server_put_address(Buf *out, const char *if_any) {
-    struct sockaddr_storage bound = {};
-    Address address = {};
-    getsockname(ROLE_FD_TCP, (struct sockaddr *)&bound, &(socklen_t){sizeof(bound)});
-    address_from_socket((struct sockaddr *)&bound, &address);
-    AddressText written = address_format(&address);
-    if (streq(written.text, "0.0.0.0") || streq(written.text, "::"))
-        buf_append(out, str_from(if_any));
-    else
-        buf_printf(out, address_is_ipv4(&address) ? "%s" : "[%s]", written.text);
-}
-
 int client_claim(Client *client, const char *tenant, const char *key, Error *err) {
     if (streq(client->key, key))
         return 0;
@@ -175,35 +155,17 @@ static int serve(Server *server, Error *err) {
     Fleet *fleet = &server->fleet;
     int listening = false;
     TRY(fleet_adopt(fleet, err));
+    server_tls_keep_fresh(server);
     if (getsockopt(ROLE_FD_TCP, SOL_SOCKET, SO_ACCEPTCONN, &listening, &(socklen_t){sizeof(listening)}) ==
             0 &&
         listening)
         TRY(server_open_port(server, err));
     fiber_spawn(&server->tasks, stop_on_signal, server);
+    fiber_spawn(&server->tasks, key_expiry_run, server);
     fiber_spawn(&server->tasks, accept_local, server);
     while (!fleet->stopping)
         if (cond_wait(&fleet->changed, idle_exit_time(server)) < 0)
             fleet_stop(fleet);
-    return 0;
-}
-
-static int load_identity(Server *server, Error *err) {
-    _cleanup_(mapping_free) Str pem = {};
-    TRY(sealed_map(ROLE_FD_TLS, &pem));
-    if (pem.len == 0)
-        return 0;
-
-    server->tls = tls_context_new(TLS_server_method());
-    _cleanup_(BIO_freep) BIO *input = BIO_new_mem_buf(pem.ptr, (int)pem.len);
-    _cleanup_(X509_freep) X509 *own = PEM_read_bio_X509(input, NULL, NULL, NULL);
-    _cleanup_(EVP_PKEY_freep) EVP_PKEY *key = tls_parse_key(pem);
-    if (!own || !key || !SSL_CTX_use_certificate(server->tls, own) ||
-        !SSL_CTX_use_PrivateKey(server->tls, key) || !SSL_CTX_check_private_key(server->tls))
-        return fail(err, -EINVAL,
-                    "the TLS certificate and key are not a usable pair; correct tls in %s/" HOME_CONFIG,
-                    home_path());
-    for (X509 *issuer; (issuer = PEM_read_bio_X509(input, NULL, NULL, NULL));)
-        SSL_CTX_add0_chain_cert(server->tls, issuer);
     return 0;
 }
 
@@ -218,7 +180,7 @@ int server_main(const ServerOptions *options, Error *err) {
     return_large_blocks();
     _close_ int signals = TRY(SIGNALS_OPEN(SIGTERM));
     Server server = {.options = options, .signals = signals, .logged = LOG_PACE};
-    TRY(load_identity(&server, err));
+    TRY(server_tls_load(&server, err));
     TRY(fleet_open(&server.fleet, options->config, options->driver, err));
 
     /* Before adopting, which needs the launcher, which is waiting for this. */

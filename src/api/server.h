@@ -28,9 +28,11 @@ typedef struct Client {
 struct Server {
     const ServerOptions *options;
     Fleet fleet;
-    SSL_CTX *tls;
+    SSL_CTX *tls; /* NULL for plain HTTP; replaced when the certificate is */
     LIST_HEAD(, Client) clients;
     Passes passes;
+    Cond key_added;
+    bool has_new_key; /* since key_expiry.c last looked */
     FiberGroup tasks;
     int signals;
     bool port_is_open;
@@ -44,13 +46,10 @@ int server_main(const ServerOptions *options, Error *err);
 /* Starts to take connections over TCP, if it does not already. */
 int server_open_port(Server *server, Error *err);
 
-/* The address that it listens on, as a URL has it; `if_any` stands for all of the host's. */
-void server_put_address(Buf *out, const char *if_any);
-
 /* Fails if the key or the tenant has all the connections that it may. */
 int client_claim(Client *client, const char *tenant, const char *key, Error *err);
 
-/* For a key that has been removed. */
+/* For a key that has been removed, or has expired. */
 void server_cut_off(Server *server, const char *key, const Client *except);
 
 void server_cut_off_ended_sessions(Server *server);

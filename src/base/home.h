@@ -23,7 +23,10 @@
 #define HOME_TEMPLATES HOME_IMAGES "/templates"
 #define HOME_FIRECRACKER "firecracker"
 #define HOME_PACKAGES HOME_IMAGES "/packages.json"
+#define HOME_SUFFIXES HOME_IMAGES "/public_suffix_list.dat"
 #define HOME_SOURCES "sources"
+#define HOME_TLS "tls"
+#define HOME_TLS_CA HOME_TLS "/ca.pem"
 
 /* The server's */
 #define HOME_STATE "state"

@@ -7,6 +7,7 @@
 #include "base/home.h"
 #include "base/socket.h"
 #include "base/tls.h"
+#include "cli/trust.h"
 
 #define CONNECT_TIMEOUT (30 * SEC)
 
@@ -45,12 +46,9 @@ static int parse_url(Url *url, Error *err) {
 }
 
 static int start_tls(Conn *conn, const Url *url, Error *err) {
-    const char *roots = variable("AIRLOCK_CA_FILE");
     _cleanup_(SSL_CTX_freep) SSL_CTX *context = tls_context_new(TLS_client_method());
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
-    if (!(roots ? SSL_CTX_load_verify_file(context, roots) : SSL_CTX_set_default_verify_paths(context)))
-        return fail(err, -EINVAL, "cannot read certificates from %s; correct AIRLOCK_CA_FILE",
-                    roots ?: "the system");
+    TRY(trust_load(context, err));
 
     _cleanup_(SSL_freep) SSL *session = SSL_new(context);
     if (!session || !tls_expect_name(session, url->host))
@@ -59,8 +57,12 @@ static int start_tls(Conn *conn, const Url *url, Error *err) {
     int r = conn_start_tls(conn, TAKE(session), after(CONNECT_TIMEOUT));
     long verdict = SSL_get_verify_result(conn->tls);
     if (verdict != X509_V_OK)
-        return fail(err, -EPROTO, "the certificate of %s does not verify: %s; name its CA in AIRLOCK_CA_FILE",
-                    url->host, X509_verify_cert_error_string(verdict));
+        return fail(err, -EPROTO, "the certificate of %s does not verify: %s; %s", url->host,
+                    X509_verify_cert_error_string(verdict),
+                    verdict == X509_V_ERR_HOSTNAME_MISMATCH || verdict == X509_V_ERR_IP_ADDRESS_MISMATCH
+                        ? "use one of its names, or have the operator add this one (tls.names in " HOME_CONFIG
+                          ")"
+                        : "name its CA in AIRLOCK_CA_FILE (a server's own is " HOME_TLS_CA " in its home)");
     return r < 0 ? fail(err, r == -ECONNRESET ? -ENOENT : r,
                         "TLS with %s failed; check the scheme in AIRLOCK_URL", endpoint_url())
                  : 0;

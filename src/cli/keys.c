@@ -17,6 +17,7 @@ static int create(const Args *args, Error *err) {
                 *key = NULL;
     json_t *policy = NULL;
     TRY(option_to_text(args, "role", request, "role", err));
+    TRY(option_to_text(args, "ttl", request, "ttl", err));
     if (args_get(args, "policy")) {
         TRY(policy_file_read(args_get(args, "policy"), NULL, &policy, err));
         json_object_set_new(request, "policy", policy);
@@ -31,7 +32,7 @@ static int list(const Args *args, Error *err) {
     json_auto_t *keys = NULL;
     choose_tenant(args);
     TRY(api_list("/v1/keys?", "keys", &keys, err));
-    print_list(args, keys, ARGV("name", "tenant", "role", "created"));
+    print_list(args, keys, ARGV("name", "tenant", "role", "created", "expires"));
     return 0;
 }
 
@@ -43,6 +44,7 @@ static int remove_keys(const Args *args, Error *err) {
 static const Option create_options[] = {
     {"role", 0, "R", "agent (the default), approver or admin"},
     {"policy", 0, "FILE", "the most that an agent's sandboxes may be given"},
+    {"ttl", 0, "TIME", "how long it lasts, such as 30d (default: until it is removed)"},
     {},
 };
 
@@ -50,7 +52,7 @@ const CliCommand key_commands[] = {
     {"key create",
      "NAME",
      "Make an API key and print it, this once",
-     "airlock key create ci --tenant acme --policy ci.yaml",
+     "airlock key create ci --tenant acme --policy ci.yaml --ttl 30d",
      {tenant_options, create_options},
      create},
     {"key ls", "", "List the API keys", "airlock key ls", {tenant_options, json_options}, list},

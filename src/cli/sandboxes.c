@@ -51,6 +51,17 @@ static int add_rules(const Args *args, json_t *rules, Error *err) {
     return 0;
 }
 
+int policy_from_options(const Args *args, json_t **ret, Error *err) {
+    const char *file = args_get(args, "policy");
+    json_auto_t *policy = NULL;
+    TRY(file ? policy_file_read(file, NULL, &policy, err) : policy_file_parse(STR(""), NULL, &policy, err));
+    TRY(add_rules(args, json_object_get(policy, "allow"), err));
+    TRY(option_to_list(args, "secret", policy, "secrets", err));
+    TRY(option_to_list(args, "profile", policy, "secrets", err));
+    *ret = TAKE(policy);
+    return 0;
+}
+
 int sandbox_request(const Args *args, json_t **ret, Error *err) {
     static const struct {
         const char *option, *key;
@@ -64,20 +75,15 @@ int sandbox_request(const Args *args, json_t **ret, Error *err) {
                  {"idle-pause", "idle_pause"},
                  {"idle-remove", "idle_remove"},
                  {"checkpoint-every", "checkpoint_every"}};
-    const char *file = args_get(args, "policy");
     json_t *policy;
     TRY(copy_options_check(args, err));
-    TRY(file ? policy_file_read(file, NULL, &policy, err) : policy_file_parse(STR(""), NULL, &policy, err));
+    TRY(policy_from_options(args, &policy, err));
     json_auto_t *request = json_pack("{so}", "policy", policy);
 
     TRY(option_to_pairs(args, "label", request, "labels", err));
     FOR_EACH(text, texts)
         TRY(option_to_text(args, text->option, request, text->key, err));
     TRY(option_to_pairs(args, "env", request, "env", err));
-    TRY(add_rules(args, json_object_get(policy, "allow"), err));
-    TRY(option_to_list(args, "secret", policy, "secrets", err));
-    TRY(option_to_list(args, "profile", policy, "secrets", err));
-
     TRY(option_to_number(args, "cpus", request, "cpus", err));
     TRY(option_to_number(args, "checkpoint-keep", request, "checkpoint_keep", err));
     *ret = TAKE(request);

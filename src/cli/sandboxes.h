@@ -7,6 +7,9 @@
 #define SANDBOX_OPTIONS sandbox_options, policy_options, size_options
 extern const Option sandbox_options[], policy_options[], size_options[], env_options[];
 
+/* From those of policy_options that were given. */
+int policy_from_options(const Args *args, json_t **ret, Error *err);
+
 /* The body of a create request. */
 int sandbox_request(const Args *args, json_t **ret, Error *err);
 

@@ -14,7 +14,9 @@ const CliCommand serve_command = {
     .summary = "Run the server in the foreground",
     .example = "sudo airlock serve --listen 127.0.0.1:7447",
     .options = {(const Option[]){
-        {"listen", 0, "ADDR", "also serve on this address and port, to holders of API keys"}, {}}},
+        {"listen", 0, "ADDR",
+         "also serve on this address and port, to holders of API keys; beyond loopback, with TLS"},
+        {}}},
     .run = serve,
     .without_fibers = true,
 };

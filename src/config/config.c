@@ -9,7 +9,8 @@
 #define MAX_CONFIG (1 * MIB)
 
 enum {
-    MAX_SPARES = 1000
+    MAX_SPARES = 1000,
+    MAX_TLS_NAMES = 100,
 };
 
 const char *const resource_names[] = {"sandboxes", "cpus", "memory", "disk"};
@@ -41,6 +42,12 @@ int listen_address_parse(Str text, ListenAddress *ret, Error *err) {
     return 0;
 }
 
+bool listen_address_is_loopback(const ListenAddress *listen) {
+    const Address *address = &listen->address;
+    return address_is_ipv4(address) ? address->bytes[12] == IN_LOOPBACKNET
+                                    : memcmp(address->bytes, &in6addr_loopback, sizeof(address->bytes)) == 0;
+}
+
 int tenant_name_check(Str name, Error *err) {
     if (!str_is_word(name, "-_") || name.len > TENANT_MAX)
         return fail(err, -EINVAL,
@@ -61,36 +68,75 @@ static int set_key(void *target, YamlNode node, Error *err) {
     return yaml_take_path(node, &((Config *)target)->tls_key, err);
 }
 
+static int add_tls_name(void *target, YamlNode node, Error *err) {
+    Strv *names = target;
+    Address address;
+    Host host;
+    if (names->count == MAX_TLS_NAMES)
+        return yaml_fail(node, err, "there are too many names; give up to %d", MAX_TLS_NAMES);
+    if (address_parse(yaml_text(node), &address) == 0)
+        STR_COPY(host.name, str_from(address_format(&address).text));
+    else
+        TRY(yaml_place(node, host_parse(yaml_text(node), &host, err), err));
+    strv_add(names, str_from(host.name));
+    return 0;
+}
+
+static int set_tls_names(void *target, YamlNode node, Error *err) {
+    return yaml_each_item(node, add_tls_name, &((Config *)target)->tls_names, err);
+}
+
 static int set_tls(void *target, YamlNode node, Error *err) {
-    static const YamlKey keys[] = {{"certificate", set_certificate}, {"key", set_key}, {}};
-    const Config *config = target;
+    static const YamlKey keys[] = {
+        {"certificate", set_certificate}, {"key", set_key}, {"names", set_tls_names}, {}};
+    static const struct {
+        const char *word;
+        TlsMode mode;
+    } words[] = {{"off", TLS_OFF}, {"false", TLS_OFF}, {"on", TLS_ON}, {"true", TLS_ON}};
+    Config *config = target;
+    FOR_EACH(each, words) {
+        if (str_equal_nocase(yaml_text(node), str_from(each->word))) {
+            config->tls = each->mode;
+            return 0;
+        }
+    }
+    if (node.node->type != YAML_MAPPING_NODE)
+        return yaml_fail(
+            node, err,
+            "this is no setting for tls; write on or off, or give `names`, or `certificate` and `key`");
+
+    config->tls = TLS_ON;
     TRY(yaml_apply(node, keys, target, err));
-    return config->tls_certificate && config->tls_key
-               ? 0
-               : yaml_fail(node, err, "tls needs both `certificate` and `key`; give two PEM files");
+    if (!config->tls_certificate != !config->tls_key)
+        return yaml_fail(node, err, "tls needs both `certificate` and `key`; give two PEM files");
+    if (config->tls_key && config->tls_names.count > 0)
+        return yaml_fail(node, err,
+                         "`names` is for a certificate that Airlock makes; remove it, or the two files");
+    return 0;
 }
 
 static int set_port_domain(void *target, YamlNode node, Error *err) {
     return yaml_place(node, host_parse(yaml_text(node), &((Config *)target)->port_domain, err), err);
 }
 
-static int take_duration(YamlNode node, usec_t *ret, Error *err) {
-    TRY(yaml_place(node, parse_duration(yaml_text(node), ret, err), err));
+static int take_duration(YamlNode node, int (*parse)(Str, usec_t *, Error *), usec_t *ret, Error *err) {
+    TRY(yaml_place(node, parse(yaml_text(node), ret, err), err));
     return *ret < SEC ? yaml_fail(node, err, "that is too short; give at least 1s") : 0;
 }
 
 static int set_watchdog(void *target, YamlNode node, Error *err) {
-    return take_duration(node, &((Config *)target)->watchdog, err);
+    return take_duration(node, parse_duration, &((Config *)target)->watchdog, err);
 }
 
 static int set_approval_timeout(void *target, YamlNode node, Error *err) {
-    return take_duration(node, &((Config *)target)->approval_timeout, err);
+    return take_duration(node, parse_duration, &((Config *)target)->approval_timeout, err);
 }
 
 static int set_audit_retention(void *target, YamlNode node, Error *err) {
     usec_t *retention = &((Config *)target)->audit_retention;
     *retention = NEVER;
-    return str_equal(yaml_text(node), STR("forever")) ? 0 : take_duration(node, retention, err);
+    return str_equal(yaml_text(node), STR("forever")) ? 0
+                                                      : take_duration(node, parse_retention, retention, err);
 }
 
 static int set_master_key(void *target, YamlNode node, Error *err) {
@@ -199,6 +245,10 @@ static int set_all(void *target, YamlNode node, Error *err) {
     return yaml_apply(node, keys, target, err);
 }
 
+const char *config_certified_port_domain(const Config *config) {
+    return streq(config->port_domain.name, "localhost") ? "airlock.localhost" : config->port_domain.name;
+}
+
 Allowance config_quota(const Config *config, const char *tenant) {
     Allowance quota = config->quota;
     for (size_t i = 0; i < config->n_tenants; i++)
@@ -236,6 +286,7 @@ void config_free(Config *config) {
     free(config->registry);
     free(config->tls_certificate);
     free(config->tls_key);
+    strv_free(&config->tls_names);
     free(config->tenants);
     free(config->pools);
     *config = (Config){};

@@ -64,11 +64,19 @@ typedef struct {
     uint16_t port; /* 0 if there is to be no listener */
 } ListenAddress;
 
+typedef enum {
+    TLS_BEYOND_LOOPBACK,
+    TLS_ON,
+    TLS_OFF,
+} TlsMode;
+
 typedef struct {
     char vmm[16]; /* a driver's name, or "auto" */
     EgressConfig egress;
     ListenAddress listen;
-    char *tls_certificate, *tls_key;
+    TlsMode tls;
+    char *tls_certificate, *tls_key; /* NULL for a certificate of the home's own */
+    Strv tls_names;                  /* further names and addresses for that one */
     Host port_domain;
     usec_t watchdog, approval_timeout;
     usec_t audit_retention; /* NEVER to keep all */
@@ -85,7 +93,12 @@ typedef struct {
 } Config;
 
 int listen_address_parse(Str text, ListenAddress *ret, Error *err);
+bool listen_address_is_loopback(const ListenAddress *listen);
 int tenant_name_check(Str name, Error *err);
+
+/* The ports' domain in a certificate of the home's own. Clients accept no wildcard right above "localhost".
+ */
+const char *config_certified_port_domain(const Config *config);
 
 /* The tenant's own limits, and the common ones where it has none. */
 Allowance config_quota(const Config *config, const char *tenant);

@@ -1,22 +1,10 @@
 #include "launcher/api_port.h"
 
-#include "base/fs.h"
 #include "base/home.h"
 #include "base/log.h"
 #include "base/sealed.h"
 #include "base/socket.h"
-
-static int read_identity(const Config *config, Buf *pem, Error *err) {
-    const char *const paths[] = {config->tls_certificate, config->tls_key};
-    FOR_EACH(path, paths) {
-        int r = read_file(AT_FDCWD, *path, MIB, pem);
-        if (r < 0)
-            return fail(err, r, "cannot read %s: %s; correct tls in %s/" HOME_CONFIG, *path, strerror(-r),
-                        home_path());
-        buf_append(pem, STR("\n"));
-    }
-    return 0;
-}
+#include "launcher/server_identity.h"
 
 int api_port_open(const Config *config, const ServeOptions *options, ApiPort *ret, Error *err) {
     ListenAddress loopback = {}, wanted = config->listen;
@@ -34,10 +22,14 @@ int api_port_open(const Config *config, const ServeOptions *options, ApiPort *re
                     address_format(&wanted.address).text, strerror(errno));
 
     _buf_ Buf pem = {};
-    if (wanted.port && config->tls_key)
-        TRY(read_identity(config, &pem, err));
-    else if (memcmp(&wanted.address, &loopback.address, sizeof(Address)) != 0)
-        log_line("warning: with no tls in config.yaml, keys and secrets cross the network unencrypted");
+    ret->is_beyond_loopback = !listen_address_is_loopback(&wanted);
+    if (wanted.port &&
+        (config->tls == TLS_ON || (config->tls == TLS_BEYOND_LOOPBACK && ret->is_beyond_loopback))) {
+        TRY(server_identity_get(config, &pem, err));
+        if (!config->tls_key)
+            log_line("port %u speaks TLS; give its clients %s/" HOME_TLS_CA " to trust", wanted.port,
+                     home_path());
+    }
     ret->identity = sealed_create("tls", buf_str(&pem));
     return ret->identity < 0 ? fail_code(err, ret->identity, "cannot keep the TLS key") : 0;
 }

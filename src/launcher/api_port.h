@@ -7,6 +7,7 @@
 typedef struct {
     int socket;
     int identity; /* sealed: the key and the certificates, or nothing */
+    bool is_beyond_loopback;
 } ApiPort;
 
 /* With no address to listen on, a loopback port is reserved, for the server to open when it needs a URL. */

@@ -12,6 +12,7 @@
 #include "base/tool.h"
 #include "launcher/network.h"
 #include "launcher/role.h"
+#include "launcher/server_identity.h"
 #include "launcher/uids.h"
 #include "launcher/vmm_process.h"
 #include "wire/rpc.h"
@@ -187,10 +188,25 @@ static int list_jails(void *context, Message *request, Message *reply, Error *er
     return 0;
 }
 
+/* Answers with what ROLE_FD_TLS would hold now. The server has no say in the names that it is certified for.
+ */
+static int renew_identity(void *context, Message *request, Message *reply, Error *err) {
+    _cleanup_(mapping_free) Str text = {};
+    _config_ Config config = {};
+    _buf_ Buf pem = {};
+    TRY(sealed_map(((Worker *)context)->launcher->config, &text));
+    TRY(config_parse(text, &config, err));
+    TRY(server_identity_get(&config, &pem, err));
+    message_add_fd(reply, TRY(sealed_create("tls", buf_str(&pem))));
+    return 0;
+}
+
 static const RpcMethod methods[] = {
-    {"vmm.start", start_vmm},   {"vmm.open", open_vmm},         {"vmm.view", view_vmm},
-    {"image.keep", keep_image}, {"gateway.open", open_gateway}, {"jail.remove", remove_jail},
-    {"jail.list", list_jails},  {"puller.start", start_puller}, {},
+    {"vmm.start", start_vmm},         {"vmm.open", open_vmm},
+    {"vmm.view", view_vmm},           {"image.keep", keep_image},
+    {"gateway.open", open_gateway},   {"jail.remove", remove_jail},
+    {"jail.list", list_jails},        {"puller.start", start_puller},
+    {"tls.identity", renew_identity}, {},
 };
 
 void launcher_answer(const Launcher *launcher, int fd) {

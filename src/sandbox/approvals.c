@@ -2,12 +2,14 @@
 
 #include "base/crypto.h"
 #include "sandbox/fleet.h"
+#include "store/keys.h"
 #include "store/sandboxes.h"
 #include "wire/audit.h"
 
 enum {
     MAX_WAITING = 64,
     MAX_STANDING = 1000,
+    MAX_FORKING_KEYS = 1000,
 };
 
 static const char *const subject_keys[] = {"host", "port", "method", "path"};
@@ -106,9 +108,9 @@ int approval_withdraw(void *context, Message *request, Message *reply, Error *er
     return 0;
 }
 
-static int make_stand(Sandbox *sandbox, const Approval *approval, bool approves, Error *err) {
+static int make_stand(Sandbox *sandbox, const json_t *description, bool approves, Error *err) {
     json_t *spec = sandbox->spec.json;
-    Sha256 subject = subject_of(approval->description);
+    Sha256 subject = subject_of(description);
     json_object_update_missing_new(spec, json_pack("{s{}}", "answers"));
     json_t *answers = json_object_get(spec, "answers");
     if (json_object_size(answers) == MAX_STANDING)
@@ -116,7 +118,7 @@ static int make_stand(Sandbox *sandbox, const Approval *approval, bool approves,
                     MAX_STANDING);
     json_object_set_new(
         answers, subject.hex,
-        json_pack("{sO, sb}", "id", json_object_get(approval->description, "id"), "approved", approves));
+        json_pack("{sO, sb}", "id", json_object_get(description, "id"), "approved", approves));
     int r = store_set_spec(sandbox->fleet->database, sandbox_id(sandbox), spec, err);
     if (r < 0)
         json_object_del(answers, subject.hex);
@@ -124,17 +126,45 @@ static int make_stand(Sandbox *sandbox, const Approval *approval, bool approves,
 }
 
 int approval_answer(Sandbox *sandbox, Approval *approval, Answer answer, Error *err) {
+    json_auto_t *description = json_incref(approval->description);
     if (answer.stands)
-        TRY(make_stand(sandbox, approval, answer.approves, err));
-    Sha256 subject = subject_of(approval->description);
+        TRY(make_stand(sandbox, description, answer.approves, err));
+    Sha256 subject = subject_of(description);
     Approval *other;
     LIST_FOREACH(other, &sandbox->approvals, link) {
         if (other->is_answered ||
-            (other != approval && !(answer.stands && streq(subject_of(other->description).hex, subject.hex))))
+            (other->description != description &&
+             !(answer.stands && streq(subject_of(other->description).hex, subject.hex))))
             continue;
         TRY(record(sandbox, other, answer.approves ? "approved" : "refused",
                    json_pack("{ss, ss}", "by", answer.by, "scope", answer.stands ? "task" : "once"), err));
         settle(other, answer.approves);
     }
+    return 0;
+}
+
+/* A fork inherits its parent's "key". The others that had a part in it are the names in "forked_by". */
+bool approval_is_open_to(const Sandbox *sandbox, const json_t *key) {
+    const char *id;
+    const json_t *unused;
+    json_object_foreach(json_object_get(sandbox->spec.json, "forked_by"), id, unused)
+        if (key_stems_from(key, id))
+            return false;
+    return !key_stems_from(key, json_text(sandbox->spec.json, "key"));
+}
+
+int approvals_note_fork(json_t *spec, const char *key, Error *err) {
+    if (!*key || streq(key, json_text(spec, "key")) ||
+        json_object_get(json_object_get(spec, "forked_by"), key))
+        return 0;
+    json_object_update_missing_new(spec, json_pack("{s{}}", "forked_by"));
+    json_t *keys = json_object_get(spec, "forked_by");
+    if (json_object_size(keys) == MAX_FORKING_KEYS)
+        return fail(err, -ERANGE, "%d keys have forked this sandbox's parents; fork it with one of those",
+                    MAX_FORKING_KEYS);
+    json_object_set_new(keys, key, json_true());
+
+    /* This key may have given some of them, which would now approve its own requests. */
+    json_object_del(spec, "answers");
     return 0;
 }

@@ -28,4 +28,13 @@ typedef struct {
     const char *by;
 } Answer;
 
+/* Yields, so the caller holds a reference to the sandbox, and `approval` may be gone afterwards. */
 int approval_answer(Sandbox *sandbox, Approval *approval, Answer answer, Error *err);
+
+/* Whoever asks for something may not also approve it. So this is false for a key that made or forked the
+ * sandbox or one that it was forked from, and for every key that such a key has made. `key` is a row, or NULL
+ * for a caller on the socket. */
+bool approval_is_open_to(const Sandbox *sandbox, const json_t *key);
+
+/* Notes in the `spec` of a new fork that the key with this id, which may be empty, has asked for it. */
+int approvals_note_fork(json_t *spec, const char *key, Error *err);

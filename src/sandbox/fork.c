@@ -2,6 +2,7 @@
 
 #include "base/fd.h"
 #include "sandbox/admission.h"
+#include "sandbox/approvals.h"
 #include "sandbox/owner.h"
 #include "sandbox/platform.h"
 #include "sandbox/saving.h"
@@ -56,12 +57,13 @@ static int make_origin(Sandbox *parent, void *argument, Error *err) {
     return sandbox_share_parts(parent, &brood->origin, err);
 }
 
-static int raise_children(Sandbox *parent, Brood *brood, size_t count, Error *err) {
+static int raise_children(Sandbox *parent, Brood *brood, const ForkRequest *request, Error *err) {
     json_auto_t *ids = json_array();
-    for (; brood->count < count; brood->count++) {
+    for (; brood->count < request->count; brood->count++) {
         _spec_ SandboxSpec spec = {};
         Sandbox **child = &brood->children[brood->count];
         TRY(spec_inherit(&parent->spec, sandbox_id(parent), &spec, err));
+        TRY(approvals_note_fork(spec.json, request->key, err));
         TRY(fleet_create(parent->fleet, &spec, child, err));
         (*child)->origin = brood->origin;
         sandbox_record(*child, "fork",
@@ -73,7 +75,7 @@ static int raise_children(Sandbox *parent, Brood *brood, size_t count, Error *er
                    json_pack("{sO, ss*, sf}", "children", ids, "checkpoint", brood->checkpoint,
                              "paused_seconds", (double)brood->pause / SEC),
                    NULL);
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < brood->count; i++)
         TRY(sandbox_await_start(brood->children[i], err));
     return 0;
 }
@@ -94,16 +96,15 @@ int fork_check_count(json_int_t count, Error *err) {
     return 0;
 }
 
-int sandbox_fork(Sandbox *parent, const json_t *ceiling, const char *checkpoint, size_t count, json_t **ret,
-                 Error *err) {
-    _cleanup_(brood_free) Brood brood = {.checkpoint = checkpoint};
-    TRY(check_ceiling(parent, ceiling, err));
-    TRY(admission_check(parent->fleet, &parent->spec, count, err));
+int sandbox_fork(Sandbox *parent, const ForkRequest *request, json_t **ret, Error *err) {
+    _cleanup_(brood_free) Brood brood = {.checkpoint = request->checkpoint};
+    TRY(check_ceiling(parent, request->ceiling, err));
+    TRY(admission_check(parent->fleet, &parent->spec, request->count, err));
     TRY(draft_new(&brood.origin, err));
     TRY(sandbox_perform(parent, make_origin, &brood, err));
-    TRY(check_ceiling(parent, ceiling, err));
+    TRY(check_ceiling(parent, request->ceiling, err));
 
-    int r = raise_children(parent, &brood, count, err);
+    int r = raise_children(parent, &brood, request, err);
     if (r < 0) {
         for (size_t i = 0; i < brood.count; i++)
             sandbox_doom(brood.children[i]);
@@ -112,7 +113,7 @@ int sandbox_fork(Sandbox *parent, const json_t *ceiling, const char *checkpoint,
         return r;
     }
     *ret = json_array();
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < brood.count; i++)
         json_array_append_new(*ret, sandbox_describe(brood.children[i]));
     return 0;
 }

@@ -10,7 +10,12 @@ enum {
 
 int fork_check_count(json_int_t count, Error *err);
 
-/* From `checkpoint`, or with none from the present. Returns once all are running, with their descriptions; if
- * any fails, none is left. `ceiling` is the policy of the agent who asks, or NULL. */
-int sandbox_fork(Sandbox *parent, const json_t *ceiling, const char *checkpoint, size_t count, json_t **ret,
-                 Error *err);
+typedef struct {
+    const char *key;        /* the id of the key that asks, or empty */
+    const json_t *ceiling;  /* its policy if it is an agent's, or NULL */
+    const char *checkpoint; /* NULL for the present */
+    size_t count;
+} ForkRequest;
+
+/* Returns once all are running, with their descriptions; if any fails, none is left. */
+int sandbox_fork(Sandbox *parent, const ForkRequest *request, json_t **ret, Error *err);

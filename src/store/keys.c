@@ -1,12 +1,14 @@
 #include "store/keys.h"
 
-#include "base/clock.h"
 #include "base/crypto.h"
 
-#define COLUMNS "id, tenant, name, role, created, policy"
+/* Timestamps have one form, so they compare as text. */
+#define COLUMNS "id, tenant, name, role, created, policy, expires, makers"
+#define IS_VALID "(expires IS NULL OR expires > ?)"
 
 enum {
-    MAX_PER_TENANT = 10000
+    MAX_PER_TENANT = 10000,
+    MAX_MAKERS = 100,
 };
 
 static int query_one(sqlite3 *database, const char *sql, json_t *parameters, json_t **row, Error *err) {
@@ -16,33 +18,65 @@ static int query_one(sqlite3 *database, const char *sql, json_t *parameters, jso
     return *row ? 0 : -ENOENT;
 }
 
-int store_add_key(sqlite3 *database, const char *tenant, const char *name, const char *role,
-                  const json_t *policy, Buf *secret, json_t **row, Error *err) {
-    _buf_ Buf policy_text = {};
-    if (policy)
-        json_append(&policy_text, policy);
+static int list_makers(const json_t *maker, Buf *out, Error *err) {
+    size_t count = 1;
+    buf_append(out, str_from(json_text(maker, "id")));
+    for (Str rest = str_from(json_text(maker, "makers")), id; str_next(&rest, ' ', &id); count++)
+        buf_printf(out, " %.*s", STR_ARG(id));
+    if (count > MAX_MAKERS)
+        return fail(
+            err, -ERANGE,
+            "this key is the last of %d that each made the next; make the new key with an earlier one, "
+            "or on the server's socket",
+            MAX_MAKERS + 1);
+    return 0;
+}
+
+/* Otherwise a key could get round its expiry by making another. */
+static json_t *choose_expiry(const KeyRequest *request, usec_t now) {
+    json_t *latest = json_object_get(request->maker, "expires");
+    Timestamp wanted = timestamp_of(now + request->ttl);
+    if (request->ttl && (!latest || strcmp(wanted.text, json_string_value(latest)) < 0))
+        return json_string(wanted.text);
+    return json_incref(latest);
+}
+
+int store_add_key(sqlite3 *database, const KeyRequest *request, Buf *secret, json_t **row, Error *err) {
+    _buf_ Buf policy = {}, makers = {};
+    usec_t now = clock_wall();
+    if (request->policy)
+        json_append(&policy, request->policy);
+    if (request->maker)
+        TRY(list_makers(request->maker, &makers, err));
     buf_printf(secret, KEY_PREFIX "%s", random_hex(24).text);
-    int r = query_one(database,
-                      "INSERT OR IGNORE INTO keys (hash, " COLUMNS ") SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7 "
-                      "WHERE (SELECT count(*) FROM keys WHERE tenant = ?3) < ?8 RETURNING " COLUMNS,
-                      json_pack("[s, s, s, s, s, s, s?, i]", sha256(buf_str(secret)).hex, random_hex(6).text,
-                                tenant, name, role, timestamp_now().text,
-                                policy ? buf_cstr(&policy_text) : NULL, MAX_PER_TENANT),
-                      row, err);
+    json_auto_t *added = NULL;
+    int r = query_one(
+        database,
+        "INSERT OR IGNORE INTO keys (hash, " COLUMNS ") SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9 "
+        "WHERE (SELECT count(*) FROM keys WHERE tenant = ?3) < ?10 RETURNING " COLUMNS,
+        json_pack("[s, s, s, s, s, s, s?, o?, s?, i]", sha256(buf_str(secret)).hex, random_hex(6).text,
+                  request->tenant, request->name, request->role, timestamp_of(now).text,
+                  request->policy ? buf_cstr(&policy) : NULL, choose_expiry(request, now),
+                  request->maker ? buf_cstr(&makers) : NULL, MAX_PER_TENANT),
+        &added, err);
     if (r == -ENOENT)
-        return fail(err, -EEXIST, "the tenant has a key \"%s\" already, or %d keys; remove one first", name,
-                    MAX_PER_TENANT);
-    return r < 0 ? r : database_flush(database, err);
+        return fail(err, -EEXIST, "the tenant has a key \"%s\" already, or %d keys; remove one first",
+                    request->name, MAX_PER_TENANT);
+    TRY(r);
+    TRY(database_flush(database, err));
+    *row = TAKE(added);
+    return 0;
 }
 
 int store_find_key(sqlite3 *database, Str secret, json_t **row, Error *err) {
-    return query_one(database, "SELECT " COLUMNS " FROM keys WHERE hash = ?",
-                     json_pack("[s]", sha256(secret).hex), row, err);
+    return query_one(database, "SELECT " COLUMNS " FROM keys WHERE hash = ? AND " IS_VALID,
+                     json_pack("[s, s]", sha256(secret).hex, timestamp_now().text), row, err);
 }
 
 bool store_has_key(sqlite3 *database, const char *id) {
     json_auto_t *row = NULL;
-    return query_one(database, "SELECT id FROM keys WHERE id = ?", json_pack("[s]", id), &row, NULL) == 0;
+    return query_one(database, "SELECT id FROM keys WHERE id = ? AND " IS_VALID,
+                     json_pack("[s, s]", id, timestamp_now().text), &row, NULL) == 0;
 }
 
 int store_remove_key(sqlite3 *database, const char *tenant, const char *name, json_t **row, Error *err) {
@@ -52,6 +86,42 @@ int store_remove_key(sqlite3 *database, const char *tenant, const char *name, js
 }
 
 int store_list_keys(sqlite3 *database, const char *tenant, json_t **rows, Error *err) {
-    return database_query_documents(database, "SELECT " COLUMNS " FROM keys WHERE ?1 IS NULL OR tenant = ?1",
-                                    json_pack("[s?]", tenant), "policy", rows, err);
+    return database_query_documents(
+        database, "SELECT " COLUMNS " FROM keys WHERE (?1 IS NULL OR tenant = ?1) AND " IS_VALID,
+        json_pack("[s?, s]", tenant, timestamp_now().text), "policy", rows, err);
+}
+
+int store_list_expired_keys(sqlite3 *database, usec_t now, json_t **rows, Error *err) {
+    return database_query(database, "SELECT id FROM keys WHERE expires <= ?",
+                          json_pack("[s]", timestamp_of(now).text), rows, err);
+}
+
+int store_remove_expired_keys(sqlite3 *database, usec_t now, Error *err) {
+    return database_query(database, "DELETE FROM keys WHERE expires <= ?",
+                          json_pack("[s]", timestamp_of(now).text), NULL, err);
+}
+
+int store_next_key_expiry(sqlite3 *database, usec_t *ret, Error *err) {
+    json_auto_t *rows = NULL;
+    /* A timestamp has 19 characters up to its seconds, then a dot and the milliseconds. */
+    TRY(database_query(
+        database,
+        "SELECT strftime('%s', substr(expires, 1, 19)) * 1000 + substr(expires, 21, 3) AS milliseconds "
+        "FROM keys WHERE expires IS NOT NULL ORDER BY expires LIMIT 1",
+        NULL, &rows, err));
+    const json_t *first = json_object_get(json_array_get(rows, 0), "milliseconds");
+    *ret = first ? (usec_t)json_integer_value(first) * MSEC : NEVER;
+    return 0;
+}
+
+bool key_has_expired(const json_t *row) {
+    const char *expires = json_text(row, "expires");
+    return *expires && strcmp(expires, timestamp_now().text) <= 0;
+}
+
+bool key_stems_from(const json_t *row, const char *id) {
+    for (Str rest = str_from(json_text(row, "makers")), maker; str_next(&rest, ' ', &maker);)
+        if (str_equal(maker, str_from(id)))
+            return true;
+    return row && streq(json_text(row, "id"), id);
 }

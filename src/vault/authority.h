@@ -1,16 +1,15 @@
 /* The home's certificate authority, which its guests trust and nothing else does. */
 #pragma once
 
+#include "base/certificate.h"
 #include "base/home.h"
-#include "base/tls.h"
 #include "policy/host.h"
 #include "vault/seal.h"
 
 #define AUTHORITY_FILE HOME_VAULT "/authority"
 
 typedef struct {
-    EVP_PKEY *key;
-    X509 *certificate;
+    KeyPair pair;
 } Authority;
 
 /* Makes it on first use. */

@@ -1,7 +1,11 @@
 """Requests that wait for a person."""
 
+import json
+from http.client import HTTPConnection
+
 import pytest
 
+from harness.e2b import Clients
 from harness.servers import Greeter, running
 from harness.timing import seconds, wait_for
 
@@ -120,3 +124,72 @@ def test_only_an_approver_approves_and_silence_means_no(own_home, tmp_path):
         assert "nobody approved" in home(*dial, env=agent)
     assert greeter.connections == 1
     assert home.audit(sandbox, state="approved", by="boss") and home.audit(sandbox, state="expired")
+
+
+def approve_in_console(home, holder, request):
+    def post(path, token):
+        connection = HTTPConnection("127.0.0.1", home.port, timeout=seconds(30))
+        connection.request("POST", path, headers={"Authorization": f"Bearer {token}"})
+        return connection.getresponse()
+
+    link = home("console", env=holder).strip()
+    session = json.load(post("/v1/console/sessions", link.partition("#")[2]))["token"]
+    return post(f"/v1/approvals/{request}/approve", session).status
+
+
+@pytest.mark.lengthy
+def test_whoever_made_a_sandbox_cannot_approve_its_requests(own_home, https, url):
+    home = own_home
+    home.listen()
+    lead = home.key("lead", "--role=admin")
+    maker, forker = (home.key(name, "--role=admin", env=lead) for name in ("maker", "forker"))
+    deputy = home.key("deputy", "--role=admin", env=maker)
+    deputys_own = home.key("deputys", "--role=approver", env=deputy)
+    home("key", "rm", "deputy")
+    policy = json.dumps({"ask": [{"host": f"api.test:{https.port}", "methods": ["GET"]}]})
+    parent = home("create", "--policy=-", input=policy, env=maker).strip()
+
+    def ask(sandbox):
+        client = home.start("exec", sandbox, "--", "curl", "-s", url)
+        return client, waiting(home)[0]["id"]
+
+    client, request = ask(parent)
+    for holder in (maker, deputys_own):
+        assert "another key" in home.refuse("approve", request, env=holder)
+        assert "another key" in home.refuse("approve", request, "--task", env=holder)
+        assert approve_in_console(home, holder, request) == 403
+    assert https.requests == []
+    home("approve", request, "--task", env=forker)
+    assert outcome(client) == b"hello\n"
+
+    # A fork has two makers, whom neither a suspension nor a restart makes it forget.
+    child = home("fork", parent, env=forker).strip()
+    home("suspend", child)
+    home.shutdown()
+    home.serve("--listen", f"127.0.0.1:{home.port}")
+    home("resume", child, env=lead)
+    client, request = ask(child)
+    for holder in (maker, forker):
+        assert "another key" in home.refuse("approve", request, env=holder)
+    home("refuse", request, env=maker)
+    assert b"refused" in outcome(client) and len(https.requests) == 1
+
+    for holder in (lead, {}):
+        client, request = ask(child)
+        assert approve_in_console(home, holder, request) == 204 and outcome(client) == b"hello\n"
+
+
+def test_nor_can_the_key_that_made_it_through_e2b(e2b, https, url, tmp_path):
+    (tmp_path / "policy").write_text(f"ask: [{{host: 'api.test:{https.port}', methods: [GET]}}]")
+    clients = Clients(e2b.home, ["--role=admin", "--policy", tmp_path / "policy"])
+    maker = {
+        "AIRLOCK_URL": clients.env["E2B_API_URL"],
+        "AIRLOCK_API_KEY": "alk_" + clients.env["E2B_API_KEY"][4:],
+    }
+    sandbox = clients.python("-c", "import e2b; print(e2b.Sandbox.create().sandbox_id)").strip()
+    client = e2b.home.start("exec", sandbox, "--", "curl", "-s", url)
+    (held,) = waiting(e2b.home)
+    assert "another key" in e2b.home.refuse("approve", held["id"], env=maker) and https.requests == []
+    e2b.home("approve", held["id"])
+    assert outcome(client) == b"hello\n"
+    e2b.home("rm", sandbox)

@@ -143,7 +143,7 @@ def test_volumes_and_unknown_routes_are_refused(admin):
     assert admin.send("GET", "/volumecontent/a/file?path=b", {})[0] == 501
 
 
-def test_the_internet_is_open_until_the_settings_close_it(admin, http):
+def test_what_the_key_opens_the_settings_can_close(admin, http):
     allowed, other = (f"http://{name}.test:{http.port}/{name}" for name in ("api", "other"))
     sandbox = admin.create()
     assert status_from(sandbox, other) == "200"
@@ -152,6 +152,19 @@ def test_the_internet_is_open_until_the_settings_close_it(admin, http):
     admin.set_network(sandbox, allow_internet_access=False)
     assert status_from(sandbox, allowed) != "200"
     assert [request.path for request in http.requests] == ["/other", "/api"]
+
+
+def test_an_admin_with_no_policy_gets_only_what_the_settings_name(admin):
+    admin = Client(admin.home, admin.home.key("plain", "--role=admin")["AIRLOCK_API_KEY"])
+    sandbox = admin.create(allow_internet_access=True)
+
+    def allowed():
+        return admin.home.json("policy", "get", sandbox.id).get("allow", [])
+
+    assert allowed() == []
+    for entry, rule in (("203.0.113.7", "203.0.113.7:*"), ("0.0.0.0/0", "*:*")):
+        admin.set_network(sandbox, allowOut=[entry])
+        assert allowed() == [rule]
 
 
 def test_an_agent_gets_what_its_key_allows(admin, http, token):
@@ -210,7 +223,7 @@ print(Sandbox.create(network={"rules": {sys.argv[1]: [{"transform": {"headers": 
 
     # Only who knew the value chooses where it goes, and until then it goes nowhere.
     admin.call("DELETE", "/secrets/sec_service-key")
-    Client(e2b.home, client_environment(e2b.home)["E2B_API_KEY"]).call(
+    Client(e2b.home, client_environment(e2b.home, "--role=admin")["E2B_API_KEY"]).call(
         "POST", "/secrets", {"name": "service-key", "value": token}
     )
     assert "key that stored it" in admin.set_network(sandbox, 403, rules=rule(place, Authorization=reference))
@@ -274,7 +287,7 @@ def test_a_quiet_stream_is_kept_alive_and_bad_ones_get_an_error(admin):
 @pytest.mark.slow
 def test_the_operator_may_make_ports_public_and_tokens_outlast_a_restart(own_home):
     own_home.listen(public_ports=True)
-    admin = Client(own_home, client_environment(own_home)["E2B_API_KEY"])
+    admin = Client(own_home, client_environment(own_home, "--role=admin")["E2B_API_KEY"])
     public, private = admin.create(), admin.create(network={"allowPublicTraffic": False})
     for sandbox in (public, private):
         admin.serve_echo(sandbox)

@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import shlex
+import shutil
 import socket
 import subprocess
 
@@ -16,6 +17,7 @@ from harness.browser import cdp_url, png_size, serve_page
 from harness.chromium import playwright
 from harness.e2b import JAVASCRIPT, Clients, find_node
 from harness.home import AIRLOCK, Home, Sandbox
+from harness.lone_host import lone_host
 from harness.manual import adapted, examples, follow
 from harness.mcp import sdk
 from harness.servers import Recorder, at_port_443
@@ -170,19 +172,19 @@ def test_a_server_takes_every_setting(empty_home, tmp_path):
 
 
 def test_a_team_is_set_up(own_home, tmp_path):
-    (serve, make_key), elsewhere = examples("teams")[0].splitlines(), examples("teams")[1]
-    certificate, port = make_certificate(tmp_path, "localhost"), host.free_port()
-    tls = {"certificate": str(certificate), "key": str(certificate.with_suffix(".key"))}
-    (quotas,) = examples("teams", "yaml")
-    (own_home.path / "config.yaml").write_text(f"vmm: qemu\ntls: {json.dumps(tls)}\n{quotas}")
-    own_home.serve(
-        *shlex.split(adapted(serve, {"sudo airlock serve": "", "0.0.0.0:7447": f"127.0.0.1:{port}"}))
-    )
-
-    key = follow(own_home, tmp_path, make_key).strip()
-    (tmp_path / "ci.yaml").write_text("allow: [example.com]")
-    elsewhere = adapted(elsewhere, {"airlock.example.com:7447": f"localhost:{port}", "alk_...": key})
-    assert follow(own_home, tmp_path, elsewhere, AIRLOCK_CA_FILE=certificate).startswith("alk_")
+    (serve, make_key), (elsewhere, others) = examples("teams")[0].splitlines(), examples("teams")[1:]
+    (own_home.path / "config.yaml").write_text("vmm: qemu\n" + "".join(examples("teams", "yaml")))
+    with lone_host(own_home, tmp_path) as server:
+        own_home.serve(*shlex.split(adapted(serve, {"sudo airlock serve": ""})))
+        key = follow(own_home, tmp_path, make_key).strip()
+        (tmp_path / "ci.yaml").write_text("allow: [example.com]")
+        shutil.copy(own_home.path / "tls/ca.pem", tmp_path / "airlock-ca.pem")
+        output = server(
+            *["bash", "-euc", adapted(elsewhere, {"alk_...": key}) + others],
+            env={"PATH": f"{AIRLOCK.parent}:{os.defpath}", "HOME": tmp_path},
+            cwd=tmp_path,
+        )
+    assert output.startswith("alk_") and json.loads(output.splitlines()[1])["role"] == "admin"
     assert {key["name"]: key["tenant"] for key in own_home.json("key", "ls")} == {
         "lead": "acme",
         "ci": "acme",

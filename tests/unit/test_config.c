@@ -62,3 +62,64 @@ TEST(any_damage_to_a_configuration_is_read_or_reported_with_a_line) {
             assert_mentions(err, "config.yaml: line ");
     }
 }
+
+TEST(the_audit_retention_needs_a_unit_that_means_one_thing) {
+    static const char *const unclear[] = {"audit_retention: 90", "audit_retention: 6M",
+                                          "audit_retention: 6m"};
+    FOR_EACH(text, unclear)
+        assert_fails(config_parse(str_from(*text), &(Config){}, &(Error){}), EINVAL);
+
+    static const struct {
+        const char *text;
+        usec_t retention;
+    } clear[] = {
+        {"audit_retention: 90d", 90 * DAY},
+        {"audit_retention: 90min", 90 * MINUTE},
+        {"audit_retention: 1h30m", 90 * MINUTE},
+        {"audit_retention: forever", NEVER},
+    };
+    FOR_EACH(one, clear) {
+        _config_ Config config = {};
+        assert_ok(config_parse(str_from(one->text), &config, NULL));
+        assert_int_equal(config.audit_retention, one->retention);
+    }
+}
+
+TEST(tls_is_off_only_if_the_configuration_says_so) {
+    static const struct {
+        const char *text;
+        TlsMode mode;
+    } cases[] = {
+        {"", TLS_BEYOND_LOOPBACK},
+        {"tls: off", TLS_OFF},
+        {"tls: false", TLS_OFF},
+        {"tls: on", TLS_ON},
+        {"tls: {names: [a.test, '::2']}", TLS_ON},
+        {"tls: {certificate: a, key: b}", TLS_ON},
+    };
+    FOR_EACH(one, cases) {
+        _config_ Config config = {};
+        assert_ok(config_parse(str_from(one->text), &config, NULL));
+        assert_int_equal(config.tls, one->mode);
+    }
+    static const char *const wrong[] = {"tls:", "tls: of", "tls: {key: b}",
+                                        "tls: {names: 'a.test,DNS:b.test'}",
+                                        "tls: {certificate: a, key: b, names: a.test}"};
+    FOR_EACH(text, wrong)
+        assert_fails(config_parse(str_from(*text), &(Config){}, &(Error){}), EINVAL);
+}
+
+TEST(only_loopback_addresses_count_as_loopback) {
+    static const struct {
+        const char *text;
+        bool is_loopback;
+    } cases[] = {
+        {"localhost:1", true}, {"127.9.9.9:1", true}, {"[::1]:1", true},      {"[::ffff:127.0.0.1]:1", true},
+        {"0.0.0.0:1", false},  {"[::]:1", false},     {"192.0.2.1:1", false}, {"[2001:db8::7f00:1]:1", false},
+    };
+    FOR_EACH(one, cases) {
+        ListenAddress listen;
+        assert_ok(listen_address_parse(str_from(one->text), &listen, NULL));
+        assert_int_equal(listen_address_is_loopback(&listen), one->is_loopback);
+    }
+}

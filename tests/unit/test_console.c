@@ -85,3 +85,15 @@ TEST(a_holders_oldest_session_gives_way) {
         assert_int_equal(show(&passes, json_array_get(issued, i)), i ? 0 : -EKEYREJECTED);
     passes_expire(&passes, NEVER);
 }
+
+TEST(a_session_ends_when_its_key_expires) {
+    Passes passes = {};
+    json_auto_t *key = json_pack("{ss, ss}", "id", "one", "expires", timestamp_of(clock_wall() + HOUR).text),
+                *pass = NULL;
+    assert_ok(pass_issue(&passes, PASS_SESSION, &(Caller){.role = ROLE_ADMIN, .tenant = "acme", .key = key},
+                         &(Visit){"one", origin_of("http://localhost")}, &pass, &(Error){}));
+    assert_string_equal(json_text(pass, "expires"), json_text(key, "expires"));
+    json_object_set_new(key, "expires", json_string(timestamp_now().text));
+    assert_fails(show(&passes, pass), EKEYREJECTED);
+    passes_expire(&passes, NEVER);
+}

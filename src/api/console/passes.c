@@ -106,7 +106,10 @@ int pass_issue(Passes *passes, PassKind kind, const Caller *caller, const Visit 
     Pass *pass = xcalloc(1, sizeof(Pass));
     *pass = (Pass){kind, sha256(str_from(token)), clock_wall() + lifetimes[kind], copy_of(caller), *visit};
     LIST_INSERT_HEAD(&passes->list, pass, link);
-    *ret = json_pack("{ss, ss}", "token", token, "expires", timestamp_of(pass->expires).text);
+    Timestamp own = timestamp_of(pass->expires);
+    const char *keys = json_text(caller->key, "expires");
+    *ret = json_pack("{ss, ss}", "token", token, "expires",
+                     *keys && strcmp(keys, own.text) < 0 ? keys : own.text);
     return 0;
 }
 
@@ -139,7 +142,7 @@ static Pass *find_pass(const Passes *passes, const HttpHead *request) {
     Sha256 hash = sha256(buf_str(&token));
     FOR_EACH_PASS(pass, passes)
     if (streq(pass->hash.hex, hash.hex) && (pass->kind == PASS_TICKET) == (place == SHOWN_IN_QUERY))
-        return pass->expires > clock_wall() ? pass : NULL;
+        return pass->expires > clock_wall() && !key_has_expired(pass->caller.key) ? pass : NULL;
     return NULL;
 }
 

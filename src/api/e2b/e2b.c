@@ -1,6 +1,7 @@
 #include "api/e2b/e2b.h"
 
 #include "api/page.h"
+#include "api/server_url.h"
 #include "base/alloc.h"
 #include "base/socket.h"
 #include "http/url.h"
@@ -9,6 +10,16 @@
 
 json_t *e2b_error_shape(unsigned *status, int result, const char *message) {
     return json_pack("{si, ss}", "code", (int)*status, "message", message);
+}
+
+int e2b_advise(int result, const char *cure, Error *err) {
+    if (result != -EACCES)
+        return result;
+    Error cause = *err;
+    char *end = strrchr(cause.message, ';');
+    if (end)
+        *end = '\0';
+    return fail(err, result, "%.500s; %s", cause.message, cure);
 }
 
 static bool asks_for_something(const json_t *value) {
@@ -77,7 +88,7 @@ char *e2b_template_name(const char *theirs) {
 }
 
 json_t *e2b_domain(const Request *request) {
-    return json_sprintf("%s:%u", request->fleet->config->port_domain.name, tcp_local_port(ROLE_FD_TCP));
+    return json_sprintf("%s:%u", server_port_domain(request->client->server), tcp_local_port(ROLE_FD_TCP));
 }
 
 json_t *e2b_setting(const Sandbox *sandbox, const char *key) {

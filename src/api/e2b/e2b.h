@@ -40,6 +40,9 @@ json_t *e2b_error_shape(unsigned *status, int result, const char *message);
 /* The same for requests to a sandbox itself, where one that does not run is a bad gateway. */
 json_t *traffic_error_shape(unsigned *status, int result, const char *message);
 
+/* Yields `result`. If that is a refusal of the key's rights, `cure` replaces the one that /v1 would give. */
+int e2b_advise(int result, const char *cure, Error *err);
+
 /* Drops what is null from `object`, and fails with -EOPNOTSUPP if a key that `known` lacks asks for anything.
  * Clients send much that is empty or false, and gain fields often. */
 int e2b_check_fields(json_t *object, const char *const *known, Error *err);

@@ -4,6 +4,7 @@
 #include "api/api.h"
 
 #define E2B_SEE_DOCS "docs/e2b.md lists what it does"
+#define E2B_GET_ADMIN_KEY "get an admin's key with `airlock e2b env --role admin`"
 
 /* For envd or a guest's port, which one of the sandbox's own tokens opens. */
 bool e2b_is_for_sandbox(const Request *request);

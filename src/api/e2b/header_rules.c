@@ -100,7 +100,8 @@ static int grant_spelled_out(Granting *granting, const Header *header, const cha
             header->name);
     if (!(granting->caller->role & MAY_MANAGE))
         return fail(err, -EACCES,
-                    "an agent may not store a credential; refer to a secret that its policy names");
+                    "an agent may not store a credential; refer to a secret that its policy names, "
+                    "or " E2B_GET_ADMIN_KEY);
     _free_ char *name = xasprintf(SECRET_FLEETING "%llu", (unsigned long long)random_u64());
     add_once(granting->names, name);
     TRY(vault_ask("secret.set", granting->caller->tenant, name,

@@ -78,7 +78,9 @@ int e2b_fork(Request *request, Error *err) {
     TRY(e2b_take_timeout(request, &timeout, err));
     TRY(fork_check_count(count, err));
     TRY(e2b_find_sandbox(request, &sandbox, err));
-    TRY(sandbox_fork(sandbox, ceiling, NULL, (size_t)count, &children, err));
+    const ForkRequest fork = {json_text(request->caller.key, "id"), ceiling, NULL, (size_t)count};
+    TRY(e2b_advise(sandbox_fork(sandbox, &fork, &children, err),
+                   "set its network anew, or " E2B_GET_ADMIN_KEY, err));
     for (size_t i = 0; i < json_array_size(children); i++) {
         json_t *description;
         TRY(describe_child(request, json_text(json_array_get(children, i), "id"), timeout, &description,

@@ -61,13 +61,13 @@ static void take_allowed(const Strv *entries, Ranges *ranges, json_t *rules) {
     }
 }
 
-static json_t *open_policy(const json_t *ceiling) {
-    json_t *policy = ceiling ? json_deep_copy(ceiling) : json_pack("{s[s]}", "allow", "*:*");
+static json_t *open_policy(const json_t *rest) {
+    json_t *policy = rest ? json_deep_copy(rest) : json_pack("{s[s]}", "allow", "*:*");
     json_object_del(policy, "secrets");
     return policy;
 }
 
-int network_to_policy(json_t *network, bool has_internet, const json_t *ceiling, json_t **ret, Error *err) {
+int network_to_policy(json_t *network, bool has_internet, const json_t *rest, json_t **ret, Error *err) {
     _strv_ Strv allowed = {}, denied = {};
     _free_ Ranges *ranges = NEW(Ranges);
     json_auto_t *allow = json_array(), *deny = json_array();
@@ -92,7 +92,7 @@ int network_to_policy(json_t *network, bool has_internet, const json_t *ceiling,
         *ret = json_pack("{sO}", "allow", allow);
         return 0;
     }
-    *ret = open_policy(ceiling);
+    *ret = open_policy(rest);
     if (json_array_size(deny) > 0) {
         json_array_extend(deny, json_object_get(*ret, "deny"));
         json_object_set(*ret, "deny", deny);
@@ -107,14 +107,31 @@ void network_free(Network *network) {
     json_decref(network->settings);
 }
 
+/* What stands for the internet, which E2B leaves open: the key's policy, so with none nothing. An admin is
+ * held to no policy, and also gets the addresses that allowOut names. NULL is the whole internet. */
+static int choose_rest(const Caller *caller, const json_t *settings, json_t **ret, Error *err) {
+    _strv_ Strv allowed = {};
+    _free_ Ranges *ranges = NEW(Ranges);
+    if (caller->role != ROLE_AGENT)
+        TRY(json_to_strv(json_object_get(settings, "allowOut"), "allowOut", MAX_ENTRIES, &allowed, err));
+    json_auto_t *rest = json_deep_copy(json_object_get(caller->key, "policy")) ?: json_object();
+    if (allowed.count > 0) {
+        json_object_update_missing_new(rest, json_pack("{s[]}", "allow"));
+        take_allowed(&allowed, ranges, json_object_get(rest, "allow"));
+    }
+    *ret = strv_contains(&allowed, EVERYWHERE) ? NULL : TAKE(rest);
+    return 0;
+}
+
 static int translate(const Request *request, const json_t *settings, Network *network, Error *err) {
-    json_auto_t *ceiling = caller_ceiling(&request->caller);
+    json_auto_t *rest = NULL;
     int has_internet = true;
     if (settings && (!json_is_object(settings) || json_dumpb(settings, NULL, 0, JSON_COMPACT) > MAX_SETTINGS))
         return fail(err, -EINVAL, "the network settings are malformed; give an object of up to 256 KiB");
     TRY(json_extract(request->json, err, "{s?b}", "allow_internet_access", &has_internet));
     *network = (Network){request, json_deep_copy(settings)};
-    TRY(network_to_policy(network->settings, has_internet, ceiling, &network->policy, err));
+    TRY(choose_rest(&request->caller, settings, &rest, err));
+    TRY(network_to_policy(network->settings, has_internet, rest, &network->policy, err));
     return header_rules_apply(&request->caller, json_object_get(network->settings, "rules"), network->policy,
                               err);
 }
@@ -152,7 +169,8 @@ int e2b_set_network(Request *request, Error *err) {
                          err));
     TRY(e2b_find_sandbox(request, &sandbox, err));
     TRY(translate(request, request->json, &network, err));
-    TRY(policy_change(&request->caller, sandbox, network.policy, NULL, &outcome, err));
+    TRY(e2b_advise(policy_change(&request->caller, sandbox, network.policy, NULL, &outcome, err),
+                   E2B_GET_WIDER_KEY, err));
 
     json_t *settings = network.settings;
     TRY(e2b_store_setting(sandbox, "allowInternetAccess",

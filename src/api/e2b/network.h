@@ -3,6 +3,8 @@
 
 #include "api/api.h"
 
+#define E2B_GET_WIDER_KEY "get a key that does with `airlock e2b env --allow RULE`, or --policy"
+
 typedef struct {
     const Request *request;
     json_t *settings; /* as they were given, but with no credential; NULL if there were none */
@@ -17,5 +19,5 @@ void network_free(Network *network);
 int network_for_create(const Request *request, Network *ret, Error *err);
 
 /* From "allowOut" and "denyOut", with no I/O. There allow beats deny and the rest passes; here deny beats
- * allow and the rest is denied. "The rest" is all that `ceiling` opens, or with none the whole internet. */
-int network_to_policy(json_t *network, bool has_internet, const json_t *ceiling, json_t **ret, Error *err);
+ * allow and the rest is denied. "The rest" is all that `rest` opens, or with NULL the whole internet. */
+int network_to_policy(json_t *network, bool has_internet, const json_t *rest, json_t **ret, Error *err);

@@ -2,6 +2,7 @@
 #include "api/e2b/secrets.h"
 #include "api/e2b/templates.h"
 #include "api/router.h"
+#include "api/server_url.h"
 #include "base/alloc.h"
 #include "base/socket.h"
 #include "http/url.h"
@@ -72,7 +73,7 @@ static json_t *shape_error(unsigned *status, int result, const char *message) {
     return e2b_error_shape(
         status, result,
         result == -EKEYREJECTED
-            ? "the API key is missing or not valid; `airlock e2b env` prints one for E2B_API_KEY"
+            ? "the API key is missing, not valid or expired; `airlock e2b env` prints one for E2B_API_KEY"
             : message);
 }
 
@@ -97,24 +98,22 @@ const Route *e2b_adopt(Request *request) {
     return e2b_routes;
 }
 
-/* A certificate for the ports' names covers one more beside them. */
-static void put_own_host(Buf *out, const Server *server) {
-    const char *domain = server->fleet.config->port_domain.name;
-    if (server->tls)
-        buf_printf(out, "%s%s", streq(domain, "localhost") ? "" : "api.", domain);
+/* An operator's certificate for the ports' names covers one more beside them. */
+static void put_url(Buf *out, const Server *server) {
+    const Config *config = server->fleet.config;
+    const char *domain = config->port_domain.name;
+    if (server->tls && config->tls_key)
+        buf_printf(out, "https://%s%s:%u", streq(domain, "localhost") ? "" : "api.", domain,
+                   tcp_local_port(ROLE_FD_TCP));
     else
-        server_put_address(out, "localhost");
+        server_put_url(out, server);
 }
 
 int e2b_give_address(Request *request, Error *err) {
     Server *server = request->client->server;
     TRY(server_open_port(server, err));
     server->address_is_given_out = true;
-    _buf_ Buf host = {};
-    put_own_host(&host, server);
-    return respond(request, 200,
-                   json_pack("{so, so}", "url",
-                             json_sprintf("%s://%s:%u", server->tls ? "https" : "http", buf_cstr(&host),
-                                          tcp_local_port(ROLE_FD_TCP)),
-                             "domain", e2b_domain(request)));
+    _buf_ Buf url = {};
+    put_url(&url, server);
+    return respond(request, 200, json_pack("{ss, so}", "url", buf_cstr(&url), "domain", e2b_domain(request)));
 }

@@ -112,7 +112,8 @@ int e2b_create_sandbox(Request *request, Error *err) {
     TRY(take_settings(request->json, &settings, err));
     TRY(take_order(request, &network, &order, err));
     json_object_set(json_object_get(settings, "e2b"), "network", network.settings);
-    TRY(creation_begin(request, order, settings, warnings, &sandbox, err));
+    TRY(e2b_advise(creation_begin(request, order, settings, warnings, &sandbox, err), E2B_GET_WIDER_KEY,
+                   err));
     return creation_end(sandbox, hand_over(request, sandbox, timeout, err));
 }
 

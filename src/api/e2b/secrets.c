@@ -51,8 +51,9 @@ int e2b_find_secret(const Caller *caller, Str theirs, json_t **ret, Error *err) 
     TRY(our_name(theirs, &name, err));
     if (!caller_may_use_secret(caller, buf_cstr(&name)))
         return fail(err, -EACCES,
-                    "this key's policy does not name the secret %s; ask an admin for one that does",
-                    buf_cstr(&name));
+                    "this key's policy does not name the secret %s; get a key that does with "
+                    "`airlock e2b env --secret %s`",
+                    buf_cstr(&name), buf_cstr(&name));
     return vault_ask("secret.describe", caller->tenant, buf_cstr(&name), NULL, ret, err);
 }
 

@@ -84,8 +84,9 @@ static int wake(Sandbox *sandbox, Error *err) {
 static int admit(Request *request, Sandbox *sandbox, const PortToken *token, Error *err) {
     const char *holder = port_token_holder(token, sandbox);
     if (!holder)
-        return fail(err, -EKEYREJECTED,
-                    "the API key that this token was given to has been removed; connect with another");
+        return fail(
+            err, -EKEYREJECTED,
+            "the API key that this token was given to has expired or been removed; connect with another");
     TRY(request_claim(request, sandbox->spec.tenant, holder, err));
     request->sandbox = sandbox;
     STR_COPY(request->caller.tenant, str_from(sandbox->spec.tenant));

@@ -1,36 +1,9 @@
 /* Signing in to the console, and out. */
-#include <openssl/ssl.h>
-#include <openssl/x509v3.h>
-
 #include "api/console/pages.h"
+#include "api/server_url.h"
 #include "api/v1/v1.h"
 #include "base/alloc.h"
 #include "base/crypto.h"
-#include "base/socket.h"
-#include "wire/role.h"
-
-/* The first name in the certificate that is no wildcard. */
-static bool add_certified_name(Buf *out, const SSL_CTX *tls) {
-    GENERAL_NAMES *names = X509_get_ext_d2i(SSL_CTX_get0_certificate(tls), NID_subject_alt_name, NULL, NULL);
-    bool found = false;
-    for (int i = 0; i < sk_GENERAL_NAME_num(names) && !found; i++) {
-        const GENERAL_NAME *entry = sk_GENERAL_NAME_value(names, i);
-        if (entry->type != GEN_DNS)
-            continue;
-        Str name = {(const char *)entry->d.dNSName->data, (size_t)entry->d.dNSName->length};
-        if ((found = str_is_word(name, "-.")))
-            buf_append(out, name);
-    }
-    GENERAL_NAMES_free(names);
-    return found;
-}
-
-static void add_own_url(Buf *out, const Server *server) {
-    buf_append(out, server->tls ? STR("https://") : STR("http://"));
-    if (!server->tls || !add_certified_name(out, server->tls))
-        server_put_address(out, "127.0.0.1");
-    buf_printf(out, ":%u", tcp_local_port(ROLE_FD_TCP));
-}
 
 int v1_make_console_link(Request *request, Error *err) {
     Server *server = request->client->server;
@@ -39,7 +12,7 @@ int v1_make_console_link(Request *request, Error *err) {
     json_auto_t *pass = NULL;
     Visit visit;
     TRY(json_extract(request->json, err, "{s?s !}", "url", &url));
-    add_own_url(&own, server);
+    server_put_url(&own, server);
     TRY(origin_parse(url ? str_from(url) : buf_str(&own), &visit.origin, err));
     STR_COPY(visit.session, str_from(random_hex(7).text));
     TRY(server_open_port(server, err));

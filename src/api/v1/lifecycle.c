@@ -85,6 +85,7 @@ int v1_fork(Request *request, Error *err) {
     TRY(fork_check_count(count, err));
     TRY(request_sandbox(request, &sandbox, err));
     json_auto_t *ceiling = caller_ceiling(&request->caller);
-    TRY(sandbox_fork(sandbox, ceiling, checkpoint, (size_t)count, &children, err));
+    const ForkRequest fork = {json_text(request->caller.key, "id"), ceiling, checkpoint, (size_t)count};
+    TRY(sandbox_fork(sandbox, &fork, &children, err));
     return respond(request, 201, json_pack("{so}", "sandboxes", children));
 }

@@ -39,23 +39,39 @@ int v1_list_approvals(Request *request, Error *err) {
     return respond_page(request, "approvals", list, "time", "id", err);
 }
 
+static int find_approval(const Request *request, Sandbox **sandbox, Approval **ret, Error *err) {
+    const char *wanted = request->parameters.items[0];
+    Sandbox *each;
+    Approval *approval;
+    TAILQ_FOREACH(each, &request->fleet->sandboxes, link) {
+        LIST_FOREACH(approval, &each->approvals, link) {
+            if (approval->is_answered || !streq(json_text(approval->description, "id"), wanted) ||
+                !caller_sees(&request->caller, each->spec.json))
+                continue;
+            *sandbox = sandbox_ref(each);
+            *ret = approval;
+            return 0;
+        }
+    }
+    return fail(err, -ENOENT, "no request \"%.100s\" is waiting; `airlock approvals` lists those that are",
+                wanted);
+}
+
 static int answer(Request *request, bool approves, Error *err) {
-    const char *wanted = request->parameters.items[0], *scope = "once";
+    const char *scope = "once";
     TRY(json_extract(request->json, err, "{s?s !}", "scope", &scope));
     if (!streq(scope, "once") && !streq(scope, "task"))
         return fail(err, -EINVAL, "there is no scope \"%.50s\"; give once or task", scope);
 
-    Sandbox *sandbox;
+    _sandbox_ Sandbox *sandbox = NULL;
     Approval *approval;
-    TAILQ_FOREACH(sandbox, &request->fleet->sandboxes, link)
-        LIST_FOREACH(approval, &sandbox->approvals, link)
-            if (!approval->is_answered && streq(json_text(approval->description, "id"), wanted) &&
-                caller_sees(&request->caller, sandbox->spec.json))
-                return approval_answer(
-                    sandbox, approval,
-                    (Answer){approves, streq(scope, "task"), caller_name(&request->caller)}, err);
-    return fail(err, -ENOENT, "no request \"%.100s\" is waiting; `airlock approvals` lists those that are",
-                wanted);
+    TRY(find_approval(request, &sandbox, &approval, err));
+    if (approves && !approval_is_open_to(sandbox, request->caller.key))
+        return fail(err, -EACCES,
+                    "the key that made a sandbox may not approve its requests, nor may a key that it made; "
+                    "approve with another key, or on the server's socket");
+    return approval_answer(sandbox, approval,
+                           (Answer){approves, streq(scope, "task"), caller_name(&request->caller)}, err);
 }
 
 int v1_approve(Request *request, Error *err) {

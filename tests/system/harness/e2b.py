@@ -15,12 +15,12 @@ PEERS = BUILD / "peers"
 JAVASCRIPT = BUILD / "node"
 
 
-def client_environment(home, *options, **more):
+def client_environment(home, *options, url=None, **more):
     """What `airlock e2b env` prints."""
     exported = dict(
         shlex.split(line)[1].split("=", 1) for line in home("e2b", "env", *options, **more).splitlines()
     )
-    assert exported["E2B_API_URL"] == exported["E2B_SANDBOX_URL"] == f"http://127.0.0.1:{home.port}"
+    assert exported["E2B_API_URL"] == exported["E2B_SANDBOX_URL"] == (url or f"http://127.0.0.1:{home.port}")
     return {
         "PATH": os.environ["PATH"],
         "NO_UPDATE_NOTIFIER": "1",
@@ -39,13 +39,15 @@ def find_node():
 class Clients:
     """Each method runs a program that has to succeed, and returns its output."""
 
-    def __init__(self, home, *options):
+    def __init__(self, home, options=("--role=admin", "--allow=*:*"), prefix=(), **more):
+        """`options` are for `airlock e2b env`, and `prefix` goes before each program."""
         self.home = home
-        self.env = client_environment(home, *options)
+        self.prefix = prefix
+        self.env = client_environment(home, *options, **more)
 
     def run(self, *command, env=None, limit=120, **options):
         result = subprocess.run(
-            list(map(str, command)),
+            [*self.prefix, *map(str, command)],
             env={**self.env, **(env or {})},
             capture_output=True,
             text=True,

@@ -1,0 +1,81 @@
+#include "test.h"
+
+#include "base/alloc.h"
+#include "sandbox/approvals.h"
+#include "store/keys.h"
+
+DEFINE_CLEANUP(sqlite3 *, database_close)
+
+static sqlite3 *new_database(void) {
+    sqlite3 *database;
+    enter_scratch_folder();
+    assert_ok(database_open("state.db", &database, NULL));
+    return database;
+}
+
+static int add(sqlite3 *database, usec_t ttl, const json_t *maker, json_t **row) {
+    static unsigned count;
+    _buf_ Buf secret = {};
+    _free_ char *name = xasprintf("key-%u", count++);
+    return store_add_key(database, &(KeyRequest){"acme", name, "admin", NULL, ttl, maker}, &secret, row,
+                         NULL);
+}
+
+TEST(an_expired_key_is_not_found_even_before_it_is_deleted) {
+    _cleanup_(database_closep) sqlite3 *database = new_database();
+    json_auto_t *lasting = NULL, *later = NULL, *expired = NULL, *listed = NULL, *to_remove = NULL;
+    _buf_ Buf secret = {};
+    usec_t next;
+    assert_ok(add(database, 0, NULL, &lasting));
+    assert_ok(store_next_key_expiry(database, &next, NULL));
+    assert_int_equal(next, NEVER);
+
+    json_auto_t *maker = json_pack("{ss, ss}", "id", "gone", "expires", "2020-02-29T23:59:59.012Z");
+    assert_ok(add(database, HOUR, NULL, &later));
+    assert_ok(store_add_key(database, &(KeyRequest){"acme", "old", "agent", .maker = maker}, &secret,
+                            &expired, NULL));
+    assert_true(key_has_expired(expired) && !key_has_expired(later) && !key_has_expired(lasting));
+    assert_fails(store_find_key(database, buf_str(&secret), &(json_t *){NULL}, NULL), ENOENT);
+    assert_false(store_has_key(database, json_text(expired, "id")));
+    assert_ok(store_list_keys(database, NULL, &listed, NULL));
+    assert_int_equal(json_array_size(listed), 2);
+
+    assert_ok(store_next_key_expiry(database, &next, NULL));
+    assert_string_equal(timestamp_of(next).text, "2020-02-29T23:59:59.012Z");
+    assert_ok(store_list_expired_keys(database, next, &to_remove, NULL));
+    assert_int_equal(json_array_size(to_remove), 1);
+    assert_ok(store_remove_expired_keys(database, next, NULL));
+    assert_ok(store_next_key_expiry(database, &next, NULL));
+    assert_string_equal(timestamp_of(next).text, json_text(later, "expires"));
+    assert_true(store_has_key(database, json_text(lasting, "id")));
+}
+
+TEST(a_key_knows_all_its_makers_up_to_a_limit) {
+    _cleanup_(database_closep) sqlite3 *database = new_database();
+    json_auto_t *keys = json_array();
+    json_t *last = NULL;
+    while (add(database, 0, last, &last) == 0)
+        json_array_append_new(keys, last);
+    assert_fails(add(database, 0, last, &last), ERANGE);
+    assert_int_equal(json_array_size(keys), 101);
+    FOR_EACH_CASE(500) {
+        size_t one = any_below(101), other = any_below(101);
+        assert_int_equal(
+            key_stems_from(json_array_get(keys, one), json_text(json_array_get(keys, other), "id")),
+            other <= one);
+    }
+}
+
+TEST(a_fork_by_another_key_keeps_none_of_the_standing_answers) {
+    json_auto_t *spec = json_pack("{ss, s{sb}}", "key", "maker", "answers", "subject", true),
+                *maker = json_pack("{ss}", "id", "maker"), *forker = json_pack("{ss}", "id", "forker");
+    const Sandbox sandbox = {.spec.json = spec};
+    assert_ok(approvals_note_fork(spec, "maker", NULL));
+    assert_ok(approvals_note_fork(spec, "", NULL));
+    assert_true(json_object_get(spec, "answers") && approval_is_open_to(&sandbox, forker));
+
+    assert_ok(approvals_note_fork(spec, "forker", NULL));
+    assert_null(json_object_get(spec, "answers"));
+    assert_false(approval_is_open_to(&sandbox, forker) || approval_is_open_to(&sandbox, maker));
+    assert_true(approval_is_open_to(&sandbox, NULL));
+}
