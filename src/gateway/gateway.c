@@ -93,6 +93,13 @@ static int configure(void *context, Message *request, Message *reply, Error *err
     return r < 0 ? fail_code(err, r, "the vault did not send the sandbox's secrets") : 0;
 }
 
+/* Once this is answered, nothing more goes to the former segment. */
+static int continue_log(void *context, Message *request, Message *reply, Error *err) {
+    int segment = TRY(message_take_fd(request, 0));
+    replace_fd(&((Gateway *)context)->journal.fd, &segment);
+    return 0;
+}
+
 /* For how long the guest has had no connection open. */
 static int report_quiet(void *context, Message *request, Message *reply, Error *err) {
     const Passages *passages = &((Gateway *)context)->passages;
@@ -104,7 +111,7 @@ static int report_quiet(void *context, Message *request, Message *reply, Error *
 static void serve_server(void *context, int fd) {
     Gateway *gateway = context;
     static const RpcMethod methods[] = {
-        {"configure", configure}, {"policy", set_policy}, {"quiet", report_quiet}, {}};
+        {"configure", configure}, {"policy", set_policy}, {"log", continue_log}, {"quiet", report_quiet}, {}};
     static const RpcProtocol protocol = {.peer = "the server", .methods = methods, .limit = MESSAGE_LARGE};
     gateway->server = rpc_new(fd, &protocol, gateway);
     gateway->server_fd = fd;

@@ -109,7 +109,7 @@ int confine_gateway(uid_t uid, Error *err) {
     tzset();
     OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, NULL);
 
-    if (setrlimit(RLIMIT_FSIZE, &(struct rlimit){AUDIT_MAX_LOG, AUDIT_MAX_LOG}) < 0)
+    if (setrlimit(RLIMIT_FSIZE, &(struct rlimit){AUDIT_MAX_SEGMENT, AUDIT_MAX_SEGMENT}) < 0)
         return fail_errno(err, "cannot limit the audit log");
     TRY(leave_filesystem(err));
     TRY(confine_as(uid, err));

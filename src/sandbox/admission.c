@@ -7,7 +7,6 @@
 #include "store/space.h"
 
 /* Kept free for the sandboxes that are running. */
-
 #define MEMORY_RESERVE (256 * MIB)
 
 /* What a sandbox that is still starting is about to take. */
@@ -17,39 +16,6 @@
 enum {
     DEFAULT_OVERCOMMIT = 4
 };
-
-static void add(Allowance *sum, Allowance more) {
-    for (Resource i = 0; i < RESOURCE_COUNT; i++)
-        sum->of[i] += more.of[i];
-}
-
-static Allowance share_at_rest(const VmSize *size) {
-    return (Allowance){{[RESOURCE_SANDBOXES] = 1, [RESOURCE_DISK] = size->disk}};
-}
-
-static Allowance share_of_vmm(const VmSize *size) {
-    return (Allowance){{[RESOURCE_CPUS] = size->cpus, [RESOURCE_MEMORY] = size->memory}};
-}
-
-/* A suspension takes the place of the disk. */
-static uint64_t beyond_its_disk(const Sandbox *sandbox) {
-    return sandbox->saves.suspension - MIN(sandbox->saves.suspension, sandbox->spec.size.disk);
-}
-
-/* With no `tenant`, of the whole host. */
-static Allowance in_use(const Fleet *fleet, const char *tenant) {
-    Allowance sum = {};
-    const Sandbox *sandbox;
-    TAILQ_FOREACH(sandbox, &fleet->sandboxes, link) {
-        if (tenant && !streq(sandbox->spec.tenant, tenant))
-            continue;
-        add(&sum, share_at_rest(&sandbox->spec.size));
-        sum.of[RESOURCE_DISK] += sandbox->saves.checkpoints + beyond_its_disk(sandbox);
-        if (sandbox->is_waking || (sandbox->state != SANDBOX_SUSPENDED && sandbox->state != SANDBOX_FAILED))
-            add(&sum, share_of_vmm(&sandbox->spec.size));
-    }
-    return sum;
-}
 
 static int check_allowance(const Allowance *limit, Allowance used, Allowance wanted, int code,
                            const char *what, Error *err) {
@@ -63,46 +29,77 @@ static int check_allowance(const Allowance *limit, Allowance used, Allowance wan
     return 0;
 }
 
-static Allowance tenant_uses(const Fleet *fleet, const char *tenant) {
-    Allowance used = in_use(fleet, tenant);
-    json_auto_t *counted = json_object();
-    if (config_quota(fleet->config, tenant).of[RESOURCE_DISK] != UNLIMITED)
-        used.of[RESOURCE_DISK] += space_of(folder_at(HOME_TENANT_TEMPLATES "/%s", tenant).path, counted);
+void admission_measure(Fleet *fleet, const char *tenant, usec_t max_age) {
+    Account *account = account_of(&fleet->accounts, tenant);
+    usec_t now = clock_now();
+    if (config_quota(fleet->config, tenant).of[RESOURCE_DISK] == UNLIMITED ||
+        (account->measured && now - account->measured < max_age))
+        return;
+    TenantSpace space;
+    if (space_of_tenant(tenant, &space) < 0 || now < account->measured)
+        return;
+    account->templates = space.templates;
+    account->cache = space.cache;
+    account->measured = now;
+}
+
+static Allowance used_by(const Account *account) {
+    Allowance used = account->sandboxes.promised;
+    used.of[RESOURCE_DISK] += account->templates + account->cache + account->logs;
     return used;
 }
 
-static int check_tenant(const Fleet *fleet, const char *tenant, Allowance wanted, Error *err) {
-    Allowance quota = config_quota(fleet->config, tenant);
-    return check_allowance(&quota, tenant_uses(fleet, tenant), wanted, -EDQUOT,
-                           "that would exceed the tenant's quota", err);
+uint64_t admission_disk_left(Fleet *fleet, const char *tenant) {
+    uint64_t quota = config_quota(fleet->config, tenant).of[RESOURCE_DISK],
+             used = used_by(account_of(&fleet->accounts, tenant)).of[RESOURCE_DISK];
+    return quota == UNLIMITED ? UNLIMITED : quota - MIN(quota, used);
+}
+
+static uint64_t mib_rounded_up(uint64_t bytes) {
+    return (bytes + MIB - 1) / MIB;
+}
+
+static int check_tenant(Fleet *fleet, const char *tenant, Allowance wanted, Error *err) {
+    const Account *account = account_of(&fleet->accounts, tenant);
+    Allowance quota = config_quota(fleet->config, tenant), used = used_by(account);
+    int r = check_allowance(&quota, used, wanted, -EDQUOT, "that would exceed the tenant's quota", err);
+
+    /* Where only these two stand in the way, removing a sandbox is not the cure. */
+    used.of[RESOURCE_DISK] -= account->logs + account->cache;
+    if (r < 0 && check_allowance(&quota, used, wanted, -EDQUOT, "", NULL) == 0)
+        return fail(err, r,
+                    "that would exceed the tenant's quota (disk: %" PRIu64 "M), of which its audit logs take "
+                    "%" PRIu64 "M and its build cache %" PRIu64 "M; %s",
+                    quota.of[RESOURCE_DISK] / MIB, mib_rounded_up(account->logs),
+                    mib_rounded_up(account->cache),
+                    account->cache > account->logs ? "run `airlock template prune`, or have the quota raised"
+                                                   : "have the quota raised, or audit_retention shortened");
+    return r;
 }
 
 /* No suspension is refused for its size, so a tenant whose others have outgrown its quota wakes no more. */
 static int check_suspensions(const Sandbox *sandbox, Error *err) {
-    uint64_t others = 0, quota = config_quota(sandbox->fleet->config, sandbox->spec.tenant).of[RESOURCE_DISK];
-    const Sandbox *other;
-    TAILQ_FOREACH(other, &sandbox->fleet->sandboxes, link)
-        if (other != sandbox && streq(other->spec.tenant, sandbox->spec.tenant))
-            others += other->saves.suspension;
-    return others > quota
+    Fleet *fleet = sandbox->fleet;
+    const char *tenant = sandbox->spec.tenant;
+    uint64_t others =
+        account_of(&fleet->accounts, tenant)->sandboxes.suspensions - sandbox->counted.suspensions;
+    return others > config_quota(fleet->config, tenant).of[RESOURCE_DISK]
                ? fail(err, -EDQUOT, "the tenant's suspended sandboxes exceed its disk quota; remove one")
                : 0;
 }
 
 static int check_host(const Fleet *fleet, const VmSize *size, Allowance wanted, Error *err) {
+    const Share *host = &fleet->accounts.host;
     _buf_ Buf memory = {};
     read_file(AT_FDCWD, "/proc/meminfo", 64 * KIB, &memory);
     Allowance capacity = fleet->config->capacity;
     if (capacity.of[RESOURCE_MEMORY] == UNLIMITED)
         capacity.of[RESOURCE_MEMORY] =
             DEFAULT_OVERCOMMIT * str_number_after(buf_str(&memory), STR("MemTotal:")) * KIB;
-    TRY(check_allowance(&capacity, in_use(fleet, NULL), wanted, -ENOMEM, "the host is at its capacity", err));
+    TRY(check_allowance(&capacity, host->promised, wanted, -ENOMEM, "the host is at its capacity", err));
 
-    uint64_t needed = size->memory + MEMORY_RESERVE,
+    uint64_t needed = size->memory + MEMORY_RESERVE + host->starting * STARTING_COST,
              available = str_number_after(buf_str(&memory), STR("MemAvailable:")) * KIB;
-    const Sandbox *sandbox;
-    TAILQ_FOREACH(sandbox, &fleet->sandboxes, link)
-        needed += sandbox->state == SANDBOX_STARTING || sandbox->is_waking ? STARTING_COST : 0;
     if (available < needed)
         return fail(err, -ENOMEM,
                     "the host has only %" PRIu64 " MiB of memory free; ask for less, or try again later",
@@ -112,17 +109,21 @@ static int check_host(const Fleet *fleet, const VmSize *size, Allowance wanted, 
     return 0;
 }
 
-static Allowance share_of_new(const VmSize *size, size_t count) {
-    Allowance share = {};
-    while (count-- > 0) {
-        add(&share, share_at_rest(size));
-        add(&share, share_of_vmm(size));
-    }
-    return share;
+static Allowance share_of_vmm(const VmSize *size) {
+    return (Allowance){{[RESOURCE_CPUS] = size->cpus, [RESOURCE_MEMORY] = size->memory}};
 }
 
-int admission_check(const Fleet *fleet, const SandboxSpec *spec, size_t count, Error *err) {
-    Allowance wanted = share_of_new(&spec->size, count);
+static void add_new(Allowance *sum, const VmSize *size, size_t count) {
+    sum->of[RESOURCE_SANDBOXES] += count;
+    sum->of[RESOURCE_CPUS] += count * size->cpus;
+    sum->of[RESOURCE_MEMORY] += count * size->memory;
+    sum->of[RESOURCE_DISK] += count * size->disk;
+}
+
+int admission_check(Fleet *fleet, const SandboxSpec *spec, size_t count, Error *err) {
+    Allowance wanted = {};
+    add_new(&wanted, &spec->size, count);
+    admission_measure(fleet, spec->tenant, 0);
     TRY(check_tenant(fleet, spec->tenant, wanted, err));
     return check_host(fleet, &spec->size, wanted, err);
 }
@@ -135,19 +136,22 @@ int admission_to_wake(Sandbox *sandbox, Error *err) {
         TRY(check_host(sandbox->fleet, &spec->size, share_of_vmm(&spec->size), err));
     }
     sandbox->is_waking = true;
+    accounts_update(sandbox);
     return 0;
 }
 
 bool admission_for_spares(const Fleet *fleet, const VmSize *size, size_t more) {
-    Allowance wanted = share_of_new(size, more);
+    Allowance wanted = {};
+    add_new(&wanted, size, more);
     const Sandbox *spare;
     TAILQ_FOREACH(spare, &fleet->spares, link)
-        add(&wanted, share_of_new(&spare->spec.size, 1));
+        add_new(&wanted, &spare->spec.size, 1);
     /* More than one spare takes, so that none is added only to be removed. */
     VmSize headroom = {.memory = size->memory + more * MEMORY_RESERVE};
     return check_host(fleet, &headroom, wanted, NULL) == 0;
 }
 
-int admission_to_store(const Fleet *fleet, const char *tenant, Error *err) {
+int admission_to_store(Fleet *fleet, const char *tenant, Error *err) {
+    admission_measure(fleet, tenant, 0);
     return check_tenant(fleet, tenant, (Allowance){{[RESOURCE_DISK] = 1}}, err);
 }

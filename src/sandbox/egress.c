@@ -3,8 +3,8 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "sandbox/approvals.h"
+#include "sandbox/ledger.h"
 #include "sandbox/peers.h"
-#include "store/audit_log.h"
 #include "store/sandboxes.h"
 
 #define CONFIGURE_TIMEOUT (2 * MINUTE)
@@ -53,19 +53,28 @@ static int connect_gateway(Sandbox *sandbox, Rpc **ret, Error *err) {
     static const RpcMethod methods[] = {{"ask", approval_await}, {"withdraw", approval_withdraw}, {}};
     static const RpcProtocol protocol = {"the gateway", methods, APPROVAL_MAX_MESSAGE, .is_gateway = true,
                                          .on_close = on_gateway_lost};
-    const char *id = sandbox_id(sandbox);
 
     _message_ Message request = {};
     *ret = rpc_new(TRY(open_gateway(sandbox, err)), &protocol, sandbox);
 
-    message_add_fd(&request, TRY(audit_log_open(id, err)));
+    message_add_fd(&request, TRY(ledger_open_for_gateway(sandbox, err)));
     message_add_fd(&request, TRY(part_open(&sandbox->folder, PART_NAMES, err)));
     message_add_fd(&request, TRY(store_open_spending(&sandbox->folder, err)));
     message_add_fd(&request, TRY(part_open(&sandbox->folder, PART_COOKIES, err)));
     message_add_fd(&request, TRY(grant(vault_call, sandbox, err)));
     message_add_fd(&request, TRY(grant(dialer_call, sandbox, err)));
     request.body = json_incref(spec_terms(&sandbox->spec));
-    return rpc_call(*ret, "configure", &request, NULL, CONFIGURE_TIMEOUT, err);
+    TRY(rpc_call(*ret, "configure", &request, NULL, CONFIGURE_TIMEOUT, err));
+    return ledger_gateway_has_log(sandbox, err);
+}
+
+/* If this fails, the gateway gets the new segment when it is next configured. */
+static int renew_log(Sandbox *sandbox, Rpc *gateway, Error *err) {
+    _message_ Message request = {};
+    sandbox->egress.wants_log = false;
+    message_add_fd(&request, TRY(ledger_open_for_gateway(sandbox, err)));
+    TRY(rpc_call(gateway, "log", &request, NULL, CONFIGURE_TIMEOUT, err));
+    return ledger_gateway_has_log(sandbox, err);
 }
 
 /* The gateway goes last, and uses only the secrets that its policy names. So until its turn, nothing passes
@@ -83,6 +92,7 @@ static void attend_once(Sandbox *sandbox) {
     _rpc_ Rpc *gateway = NULL;
     Error err = {};
     uint64_t changes = egress->changes;
+    egress->wants_log = false;
     int r = connect_gateway(sandbox, &gateway, &err);
     if (!egress->tried) {
         egress->tried = true;
@@ -93,11 +103,11 @@ static void attend_once(Sandbox *sandbox) {
         egress->gateway = gateway;
         egress->applied = changes;
         cond_broadcast(&egress->changed);
-        if (changes == egress->changes && (r = cond_wait(&egress->changed, NEVER)) < 0)
-            break;
         if (changes != egress->changes) {
             changes = egress->changes;
             r = update_gateway(sandbox, gateway, &err);
+        } else {
+            r = egress->wants_log ? renew_log(sandbox, gateway, &err) : cond_wait(&egress->changed, NEVER);
         }
     }
     egress->gateway = NULL;
@@ -149,6 +159,11 @@ int egress_apply_terms(Sandbox *sandbox, Error *err) {
                         "the policy is stored, but the gateway has not taken it yet; try again, or remove "
                         "the sandbox");
     return 0;
+}
+
+void egress_renew_log(Egress *egress) {
+    egress->wants_log = true;
+    cond_broadcast(&egress->changed);
 }
 
 usec_t egress_quiet_for(Egress *egress) {

@@ -10,6 +10,7 @@ typedef struct {
     FiberGroup fiber;
     Rpc *gateway;              /* while one is configured */
     uint64_t changes, applied; /* of the terms; the gateway has had that many */
+    bool wants_log;            /* a new segment of it */
     bool tried;
     int result; /* of the first attempt */
     Error why;
@@ -27,6 +28,9 @@ void egress_stop(Egress *egress);
 
 /* Until the dialer, the vault and the gateway all have the sandbox's present terms, or it has no gateway. */
 int egress_apply_terms(Sandbox *sandbox, Error *err);
+
+/* Has the gateway given the next segment of its audit log, soon. */
+void egress_renew_log(Egress *egress);
 
 /* For how long the guest has had no connection open; 0 if that is not known. */
 usec_t egress_quiet_for(Egress *egress);

@@ -10,7 +10,6 @@
 #include "sandbox/peers.h"
 #include "sandbox/pool.h"
 #include "sandbox/terms.h"
-#include "store/audit_log.h"
 #include "store/sandboxes.h"
 
 /* How long a leased sandbox waits for its client after the server has restarted. */
@@ -38,6 +37,7 @@ static void give_owner(Sandbox *sandbox) {
     else
         TAILQ_INSERT_HEAD(&fleet->sandboxes, sandbox, link);
 
+    accounts_update(sandbox);
     sandbox->last_active = clock_wall();
     sandbox->next_checkpoint = after(sandbox->spec.checkpoint_every);
     fiber_spawn(&fleet->owners, sandbox_own, sandbox_ref(sandbox));
@@ -45,6 +45,7 @@ static void give_owner(Sandbox *sandbox) {
 
 void fleet_drop(Fleet *fleet, Sandbox *sandbox) {
     TAILQ_REMOVE(&fleet->sandboxes, sandbox, link);
+    accounts_forget(sandbox);
     cond_broadcast(&fleet->changed);
 }
 
@@ -58,7 +59,6 @@ static int adopt_one(Fleet *fleet, const json_t *row, Error *err) {
     sandbox->doomed = sandbox->state == SANDBOX_STARTING || sandbox->state == SANDBOX_REMOVING;
     sandbox->has_jail = sandbox->is_frozen = true;
     sandbox->lease_deadline = sandbox->spec.leased ? after(LEASE_GRACE) : NEVER;
-    sandbox->audit = audit_log_open(sandbox_id(sandbox), NULL);
     error_format(&sandbox->reason, "%s", json_text(row, "reason"));
     give_owner(sandbox);
     return 0;
@@ -98,8 +98,7 @@ int fleet_adopt(Fleet *fleet, Error *err) {
     const json_t *row;
     json_array_foreach(rows, i, row)
         TRY(adopt_one(fleet, row, err));
-    fiber_spawn(&fleet->keepers, ledger_seal, fleet);
-    fiber_spawn(&fleet->keepers, ledger_expire, fleet);
+    TRY(ledger_start(fleet, err));
     if (sweep(rows, err) < 0)
         log_line("cannot clear away what an earlier server left: %s", err->message);
     fiber_spawn(&fleet->keepers, pool_keep, fleet); /* only now, or the sweep would take its spares */
@@ -121,6 +120,8 @@ void fleet_close(Fleet *fleet) {
     fleet_stop(fleet);
     fiber_group_wait_below(&fleet->owners, 1, NEVER);
     fiber_group_stop(&fleet->keepers);
+    ledger_stop(fleet);
+    accounts_free(&fleet->accounts);
     peers_close();
     events_free(&fleet->events);
     database_close(TAKE(fleet->database));
@@ -159,13 +160,15 @@ Sandbox *fleet_find_by_id(Fleet *fleet, Str id) {
     return NULL;
 }
 
+/* Admission yields, so the other checks come after it. */
 static int admit(Fleet *fleet, const SandboxSpec *spec, Error *err) {
+    int r = admission_check(fleet, spec, 1, err);
     if (fleet->stopping)
         return fail(err, -ENOTCONN, "the server is stopping; try again in a moment");
     if (spec->name && lookup(fleet, spec->tenant, spec->name))
         return fail(err, -EEXIST, "there is a sandbox \"%s\" already; choose another name, or remove it",
                     spec->name);
-    return admission_check(fleet, spec, 1, err);
+    return r;
 }
 
 /* A spare keeps only what it knows of its VMM. */
@@ -191,8 +194,7 @@ int fleet_create(Fleet *fleet, SandboxSpec *spec, Sandbox **ret, Error *err) {
         return r;
     }
     sandbox->pool = NULL;
-    sandbox->audit = audit_log_open(id, &sandbox->reason);
-    sandbox->result = MIN(sandbox->audit, 0);
+    sandbox->result = ledger_begin(sandbox, &sandbox->reason);
     sandbox->doomed = sandbox->result < 0;
     terms_record(sandbox, NULL, NULL, NULL);
     sandbox_announce(sandbox);

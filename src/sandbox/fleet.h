@@ -9,6 +9,8 @@ struct Fleet {
     sqlite3 *database;
     const Config *config;
     Events events;
+    Ledger ledger;
+    Accounts accounts;
     const VmmDriver *driver;                  /* for new sandboxes */
     TAILQ_HEAD(Sandboxes, Sandbox) sandboxes; /* by the time of creation, and then by id */
     struct Sandboxes spares;                  /* see pool.h */

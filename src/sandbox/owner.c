@@ -8,7 +8,6 @@
 #include "sandbox/start.h"
 #include "sandbox/terms.h"
 #include "sandbox/timeout.h"
-#include "store/audit_log.h"
 
 #include "sandbox/sleep.h"
 #include "store/sandboxes.h"
@@ -71,6 +70,7 @@ static int perform(Sandbox *sandbox, Operation *operation) {
     fiber_group_stop(&worker);
 
     sandbox->is_busy = sandbox->is_closing = sandbox->is_waking = false;
+    accounts_update(sandbox);
     operation->is_done = true;
     cond_broadcast(&sandbox->changed);
     if (!sandbox_is_live(sandbox))
@@ -158,7 +158,7 @@ static int dismantle(Sandbox *sandbox, bool ever_ran, Error *err) {
     } else {
         sandbox->state = SANDBOX_REMOVED;
         sandbox_announce(sandbox);
-        audit_log_remove(id);
+        ledger_discard(sandbox);
         store_forget_sandbox(sandbox->fleet->database, id, NULL);
     }
     return 0;

@@ -1,19 +1,14 @@
 #include "sandbox/sandbox.h"
 
 #include <assert.h>
-#include <unistd.h>
 
-#include "base/fd.h"
 #include "base/log.h"
 #include "sandbox/fleet.h"
 #include "sandbox/timeout.h"
 
-#include "store/audit_chain.h"
-
 #include "base/alloc.h"
 #include "sandbox/browser.h"
 #include "store/sandboxes.h"
-#include "wire/audit.h"
 
 #define TO(state) (1U << SANDBOX_##state)
 
@@ -36,8 +31,7 @@ const char *sandbox_state_name(SandboxState state) {
 
 Sandbox *sandbox_new(Fleet *fleet, const char *id, SandboxSpec *spec) {
     Sandbox *sandbox = NEW(Sandbox);
-    *sandbox =
-        (Sandbox){.fleet = fleet, .spec = *spec, .audit = -1, .lease_deadline = NEVER, .references = 1};
+    *sandbox = (Sandbox){.fleet = fleet, .spec = *spec, .lease_deadline = NEVER, .references = 1};
     machine_init(&sandbox->machine, id, spec->driver, spec->size);
     TAILQ_INIT(&sandbox->operations);
     sandbox->folder = sandbox_folder(sandbox_id(sandbox));
@@ -55,7 +49,6 @@ void sandbox_unref(Sandbox *sandbox) {
         return;
     machine_free(&sandbox->machine);
     spec_free(&sandbox->spec);
-    fd_close(&sandbox->audit);
     free(sandbox);
 }
 
@@ -70,14 +63,6 @@ void sandbox_announce(const Sandbox *sandbox) {
     cond_broadcast(&sandbox->fleet->changed);
 }
 
-int sandbox_record(const Sandbox *sandbox, const char *kind, json_t *fields, Error *err) {
-    json_auto_t *owned = fields;
-    if (lseek(sandbox->audit, 0, SEEK_END) >= (off_t)AUDIT_MAX_LOG)
-        return fail(err, -ERANGE, "the sandbox's audit log is full; carry on in a new sandbox");
-    int r = audit_append(sandbox->audit, kind, TAKE(owned));
-    return r < 0 ? fail_code(err, r, "cannot write to the sandbox's audit log") : 0;
-}
-
 int sandbox_enter(Sandbox *sandbox, SandboxState state, Error *err) {
     assert(states[sandbox->state].next & 1U << state);
     if (state < SANDBOX_FAILED && !sandbox->ended && !sandbox->doomed)
@@ -86,13 +71,13 @@ int sandbox_enter(Sandbox *sandbox, SandboxState state, Error *err) {
     if (state == SANDBOX_RUNNING && !sandbox_is_live(sandbox) && sandbox_has_timeout(sandbox))
         sandbox_end_at(sandbox, clock_wall() + TIMEOUT_ON_WAKING, NULL);
     sandbox->state = state;
+    accounts_update(sandbox);
     cond_broadcast(&sandbox->changed);
     sandbox_announce(sandbox);
     if (state != SANDBOX_REMOVING)
-        audit_append(sandbox->audit, "lifecycle",
-                     json_pack("{ss, ss*}", "state", states[state].name, "reason", reason));
+        ledger_record_state(sandbox, states[state].name, reason);
     if (state == SANDBOX_REMOVED)
-        audit_chain_catch_up(sandbox->fleet->database, sandbox_id(sandbox), NULL);
+        TRY(ledger_close(sandbox, err));
     return store_set_state(sandbox->fleet->database, sandbox_id(sandbox), states[state].name, reason, err);
 }
 

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "config/config.h"
+#include "sandbox/accounts.h"
 #include "sandbox/egress.h"
+#include "sandbox/ledger.h"
 #include "sandbox/machine.h"
 #include "sandbox/spec.h"
 #include "store/checkpoints.h"
@@ -41,8 +43,6 @@ struct Sandbox {
     Egress egress;
     LIST_HEAD(, Approval) approvals;
 
-    int audit;
-    bool audit_is_unsealed;
     Cond audit_grew; /* or the owner has left */
 
     SandboxState state;
@@ -68,6 +68,7 @@ struct Sandbox {
     usec_t last_active; /* on the wall clock */
     usec_t next_ping, next_tidy, next_checkpoint, next_idle_step;
     SavesSize saves;
+    Share counted; /* in the accounts */
 
     unsigned leases;
     usec_t lease_deadline;
@@ -114,9 +115,6 @@ int sandbox_extend(Sandbox *sandbox, usec_t more, Error *err);
 
 /* Sets it, and stores the spec. */
 int sandbox_end_at(Sandbox *sandbox, usec_t wall, Error *err);
-
-/* Appends to its audit log, unless that is full. Consumes `fields`. */
-int sandbox_record(const Sandbox *sandbox, const char *kind, json_t *fields, Error *err);
 
 /* Tells the log, and whoever follows events, of its state. */
 void sandbox_announce(const Sandbox *sandbox);

@@ -3,13 +3,13 @@
 #include <unistd.h>
 
 #include "base/fd.h"
-#include "base/flush.h"
 #include "base/fs.h"
 #include "base/home.h"
 #include "sandbox/boot.h"
 #include "sandbox/fleet.h"
 #include "sandbox/peers.h"
 #include "sandbox/platform.h"
+#include "store/audit_log.h"
 #include "store/checkpoints.h"
 
 static const char *const kind_names[] = {"suspension", "checkpoint", "automatic"};
@@ -110,7 +110,6 @@ int sandbox_note_saves(Sandbox *sandbox, Error *err) {
     TRY(part_flush(&sandbox->folder, PART_NAMES, err));
     TRY(part_flush(&sandbox->folder, PART_SPENT, err));
     TRY(part_flush(&sandbox->folder, PART_COOKIES, err));
-    int r = flush_file(sandbox->audit);
-    return r < 0 ? fail_code(err, r, "cannot write to the sandbox's audit log")
-                 : database_flush(sandbox->fleet->database, err);
+    TRY(audit_log_flush(sandbox_id(sandbox), err));
+    return database_flush(sandbox->fleet->database, err);
 }

@@ -3,8 +3,22 @@
 
 #include "sandbox/sandbox.h"
 
-/* {"cpu_seconds", "memory_bytes", "disk_bytes", "saved_bytes", "sent_bytes", "received_bytes"} */
-json_t *sandbox_usage(const Sandbox *sandbox);
+/* The sandboxes to be measured, to which it holds references. Zero is a valid initial state. */
+typedef struct {
+    Sandbox **sandboxes;
+    size_t count, capacity;
+} UsageSurvey;
+
+void usage_survey_add(UsageSurvey *survey, Sandbox *sandbox);
+void usage_survey_free(UsageSurvey *survey);
+#define _usage_survey_ _cleanup_(usage_survey_free)
+
+/* `usage` is {"cpu_seconds", "memory_bytes", "disk_bytes", "saved_bytes", "sent_bytes", "received_bytes",
+ * "spent"}. */
+typedef void (*UsageVisitor)(void *context, const Sandbox *sandbox, json_t *usage);
+
+/* Measures them on a thread, a few at a time, and visits each in order. Yields. */
+int usage_survey_run(const UsageSurvey *survey, UsageVisitor visit, void *context);
 
 /* What its VMM shares with no file, and so the most that its guest can have changed. */
 uint64_t sandbox_private_memory(const Sandbox *sandbox);

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include "base/alloc.h"
 #include "base/fd.h"
 #include "base/fiber.h"
 #include "base/fs.h"
@@ -11,18 +10,12 @@
 
 enum {
     VERSION = 1,
-    READ_SIZE = 32 * KIB,
+    READ_SIZE = 64 * KIB,
 };
 
-static char *path_of(const char *id) {
-    return xasprintf(HOME_AUDIT "/%s", id);
-}
-
 static int open_for_appending(const char *id) {
-    _free_ char *path = path_of(id);
-    TRY(make_folder(AT_FDCWD, HOME_AUDIT, 0700));
-    _close_ int fd = TRY(open_at(AT_FDCWD, path, O_WRONLY | O_CREAT | O_APPEND, 0600));
-    if (lseek(fd, 0, SEEK_END) == 0)
+    _close_ int fd = TRY(audit_segment_open_newest(id));
+    if (lseek(fd, 0, SEEK_END) == 0 && audit_total_length(id) == 0)
         TRY(audit_append(fd, "log", json_pack("{si, ss}", "version", VERSION, "sandbox", id)));
     return fd_take(&fd);
 }
@@ -32,15 +25,20 @@ int audit_log_open(const char *id, Error *err) {
     return fd < 0 ? fail_code(err, fd, "cannot write an audit log in %s", home_path()) : fd;
 }
 
-void audit_log_remove(const char *id) {
-    _free_ char *path = path_of(id), *chain = xasprintf("%s" AUDIT_CHAIN_SUFFIX, path);
-    unlink(path);
-    unlink(chain);
+static int flush_now(void *id) {
+    return audit_segments_sync(id, 0);
+}
+
+int audit_log_flush(const char *id, Error *err) {
+    int r = fiber_offload(flush_now, (void *)id);
+    return r < 0 ? fail_code(err, r, "cannot write to the sandbox's audit log") : 0;
 }
 
 int audit_reader_open(const char *id, AuditReader *ret, Error *err) {
-    _free_ char *path = path_of(id);
-    *ret = (AuditReader){.fd = open_at(AT_FDCWD, path, O_RDONLY, 0)};
+    *ret = (AuditReader){};
+    STR_COPY(ret->id, str_from(id));
+    ret->fd = audit_segment_open(id, 0, &ret->span);
+    ret->head.length = ret->span.start;
     return ret->fd < 0 ? fail_code(err, ret->fd, "cannot open the audit log of %s", id) : 0;
 }
 
@@ -49,8 +47,8 @@ void audit_reader_close(AuditReader *reader) {
     buf_free(&reader->pending);
 }
 
-/* A record ends with its line, or where the next begins if a full disk cut it short. 0 if it is still being
- * written. */
+/* A record ends with its line, or where the next begins if a full disk or a power cut left it short. 0 if it
+ * is still being written. */
 static size_t measure(Str bytes) {
     Str line, rest, cut;
     bool is_whole = str_cut(str_head(bytes, AUDIT_MAX_RECORD), '\n', &line, &rest);
@@ -59,28 +57,69 @@ static size_t measure(Str bytes) {
     return is_whole ? line.len + 1 : line.len == AUDIT_MAX_RECORD ? line.len : 0;
 }
 
-int audit_reader_take(AuditReader *reader, Str *ret, Error *err) {
-    AuditHead *head = &reader->head;
+/* Returns how many bytes came, or 0 at the end of the segment. */
+static int read_more(AuditReader *reader) {
+    uint64_t offset = reader->head.length + buf_len(&reader->pending), end = reader->span.end ?: UINT64_MAX;
+    if (offset >= end)
+        return 0;
+    ssize_t n = pread(reader->fd, buf_reserve(&reader->pending, READ_SIZE), MIN(READ_SIZE, end - offset),
+                      (off_t)(offset - reader->span.start));
+    if (n < 0)
+        return negative_errno();
+    buf_commit(&reader->pending, (size_t)n);
+    return (int)n;
+}
+
+/* Opens the segment in which the next record begins. Returns 0 if that is the newest, as before. */
+static int change_segment(AuditReader *reader) {
+    AuditSpan former = reader->span, span;
+    int fd = audit_segment_open(reader->id, MAX(reader->head.length, former.end), &span);
+    if (fd < 0)
+        return fd == -ENOENT ? 0 : fd;
+    fd_close(&reader->fd);
+    reader->fd = fd;
+    reader->span = span;
+    reader->head.length = MAX(reader->head.length, span.start);
+    return span.start != former.start || span.end != former.end;
+}
+
+/* Reads until `pending` begins with a record, and returns its length; or 0. No record spans two segments. */
+static int find_record(void *argument) {
+    AuditReader *reader = argument;
     size_t length;
     while ((length = measure(buf_str(&reader->pending))) == 0) {
-        off_t offset = (off_t)(head->length + buf_len(&reader->pending));
-        ssize_t n = pread(reader->fd, buf_reserve(&reader->pending, READ_SIZE), READ_SIZE, offset);
-        if (n <= 0)
-            return n < 0 ? fail_errno(err, "cannot read the audit log") : 0;
-        buf_commit(&reader->pending, (size_t)n);
+        if (TRY(read_more(reader)) > 0)
+            continue;
+        if (reader->span.end && buf_len(&reader->pending) > 0)
+            return (int)buf_len(&reader->pending);
+        if (TRY(change_segment(reader)) == 0)
+            break;
     }
-    *ret = str_head(buf_str(&reader->pending), length);
+    return (int)length;
+}
+
+/* `length` is what find_record() returned. */
+static int take_record(AuditReader *reader, int length, Str *ret, Error *err) {
+    if (length <= 0)
+        return length < 0 ? fail_code(err, length, "cannot read the audit log") : 0;
+    AuditHead *head = &reader->head;
+    *ret = str_head(buf_str(&reader->pending), (size_t)length);
     *head =
-        (AuditHead){head->count + 1, head->length + length, sha256_of_both(str_from(head->hash.hex), *ret)};
-    buf_consume(&reader->pending, length);
+        (AuditHead){head->count + 1, head->length + ret->len, sha256_of_both(str_from(head->hash.hex), *ret)};
+    buf_consume(&reader->pending, ret->len);
     return 1;
+}
+
+int audit_reader_take(AuditReader *reader, Str *ret, Error *err) {
+    return take_record(reader, find_record(reader), ret, err);
 }
 
 int audit_reader_next(AuditReader *reader, json_t **ret, Error *err) {
     for (;;) {
         Str text;
         TRY(fiber_share());
-        if (TRY(audit_reader_take(reader, &text, err)) == 0)
+        int length = (int)measure(buf_str(&reader->pending)) ?: fiber_offload(find_record, reader);
+        if (TRY(take_record(reader, length, &text, err)) == 0)
             return 0;
 
         json_auto_t *fields = NULL;

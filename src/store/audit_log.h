@@ -1,17 +1,17 @@
-/* A sandbox's audit log on disk. Its first record gives the format's version. A record's `seq` is its place
- * after that one, and its `hash` covers it and all before it, so that no writer can choose either. */
+/* A sandbox's audit log, as records. The first gives the format's version. A record's `seq` is its place
+ * after that one, and its `hash` covers it and all before it, so that no writer can choose either. Both run
+ * on across segments. */
 #pragma once
 
 #include "base/crypto.h"
 #include "base/json.h"
+#include "store/audit_segments.h"
 
-#define AUDIT_CHAIN_SUFFIX ".chain"
-
-/* Returns a descriptor that can only append. Makes the log if need be. */
+/* Returns a descriptor that can only append to the newest segment. Makes the log if need be. */
 int audit_log_open(const char *id, Error *err);
 
-/* With its chain. It may block. */
-void audit_log_remove(const char *id);
+/* Makes what has been appended survive a power cut. Yields. */
+int audit_log_flush(const char *id, Error *err);
 
 /* How far the chain reaches. */
 typedef struct {
@@ -21,8 +21,10 @@ typedef struct {
 
 typedef struct {
     int fd;
+    char id[64];
+    AuditSpan span; /* of `fd` */
     Buf pending;
-    AuditHead head; /* of the records that have been taken */
+    AuditHead head; /* of the records that have been taken; set it before the first to start elsewhere */
 } AuditReader;
 
 int audit_reader_open(const char *id, AuditReader *ret, Error *err);
@@ -31,8 +33,8 @@ void audit_reader_close(AuditReader *reader);
 
 /* These return 1 with a record, or 0 if there is no more for now. */
 
-/* Its bytes, valid until the next call. Never waits. */
+/* Its bytes, valid until the next call. It blocks, so it is for a thread. */
 int audit_reader_take(AuditReader *reader, Str *ret, Error *err);
 
-/* What cannot be read is a record of the kind "damaged". */
+/* What cannot be read is a record of the kind "damaged". Yields. */
 int audit_reader_next(AuditReader *reader, json_t **ret, Error *err);

@@ -45,29 +45,46 @@ static int newest_first(const void *a, const void *b) {
     return (first < second) - (first > second);
 }
 
-void cache_trim(const char *tenant, uint64_t limit) {
+typedef struct {
+    const char *tenant;
+    uint64_t limit;
+    Strv *surplus;
+} Trimming;
+
+static int find_surplus(void *argument) {
+    const Trimming *job = argument;
     _strv_ Strv names = {};
-    list_folder(AT_FDCWD, cache_entry(tenant, "").path, &names);
+    list_folder(AT_FDCWD, cache_entry(job->tenant, "").path, &names);
     _free_ Use *uses = xcalloc(names.count + 1, sizeof(Use));
     for (size_t i = 0; i < names.count; i++) {
         struct stat status = {};
-        stat(cache_entry(tenant, names.items[i]).path, &status);
+        stat(cache_entry(job->tenant, names.items[i]).path, &status);
         uses[i] =
             (Use){names.items[i], (usec_t)status.st_mtime * SEC + (usec_t)status.st_mtim.tv_nsec / 1000};
     }
     qsort(uses, names.count, sizeof(Use), newest_first);
 
-    /* They all leave before the first wait, so that no build can begin to count on one of them. */
     json_auto_t *counted = json_object();
-    _free_ Folder *dropped = xcalloc(names.count + 1, sizeof(Folder));
     uint64_t total = 0;
-    for (size_t i = 0; i < names.count; i++) {
-        Folder entry = cache_entry(tenant, uses[i].name);
-        if ((total += space_of(entry.path, counted)) >= limit)
-            folder_withdraw(&entry, &dropped[i], NULL);
-    }
     for (size_t i = 0; i < names.count; i++)
-        draft_discard(&dropped[i]);
+        if ((total += space_of(cache_entry(job->tenant, uses[i].name).path, counted)) >= job->limit)
+            STRV_ADD(job->surplus, uses[i].name);
+    return 0;
+}
+
+int cache_trim(const char *tenant, uint64_t limit, bool (*is_building)(const char *tenant)) {
+    _strv_ Strv surplus = {};
+    TRY(is_building(tenant) ? -EAGAIN : fiber_offload(find_surplus, &(Trimming){tenant, limit, &surplus}));
+    for (size_t i = surplus.count; i-- > 0;) {
+        /* No wait lies between this check and the rename, so no build can have begun to count on the entry.
+         */
+        if (is_building(tenant))
+            return -EAGAIN;
+        _draft_ Folder dropped = {};
+        Folder entry = cache_entry(tenant, surplus.items[i]);
+        folder_withdraw(&entry, &dropped, NULL);
+    }
+    return 0;
 }
 
 int upload_begin(Upload *upload, Error *err) {
@@ -90,6 +107,11 @@ static int write_window(void *argument) {
 int upload_add(Upload *upload, Str bytes, Error *err) {
     if (upload->size > MAX_UPLOAD)
         return fail(err, -EFBIG, "a build takes in at most 256 GiB at a time; split it");
+    if (upload->size > upload->room)
+        return fail(
+            err, -EDQUOT,
+            "the build's files would exceed the tenant's disk quota; run `airlock template prune`, or "
+            "have the quota raised");
     buf_append(&upload->pending, bytes);
     while (buf_len(&upload->pending) >= WINDOW_SIZE)
         TRY(report(fiber_offload(write_window, upload), err));

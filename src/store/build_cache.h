@@ -16,8 +16,9 @@ Folder cache_entry(const char *tenant, const char *key);
 /* Counts as a use. */
 bool cache_has(const Folder *entry);
 
-/* Drops the entries that were used longest ago, until the rest take no more than `limit`. */
-void cache_trim(const char *tenant, uint64_t limit);
+/* Drops the entries that were used longest ago, until the rest take no more than `limit`. Yields, and
+ * gives up with -EAGAIN as soon as the tenant is building. */
+int cache_trim(const char *tenant, uint64_t limit, bool (*is_building)(const char *tenant));
 
 /* Takes in a stream, a window at a time. */
 typedef struct {
@@ -25,9 +26,10 @@ typedef struct {
     int file;
     Buf pending;
     uint64_t size;
+    uint64_t room; /* in the tenant's quota */
 } Upload;
 
-#define UPLOAD_CLOSED ((Upload){.file = -1})
+#define UPLOAD_CLOSED ((Upload){.file = -1, .room = UINT64_MAX})
 
 int upload_begin(Upload *upload, Error *err);
 int upload_add(Upload *upload, Str bytes, Error *err);

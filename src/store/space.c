@@ -4,11 +4,11 @@
 #include "base/fiber.h"
 #include "base/fs.h"
 #include "base/home.h"
-#include "store/audit_log.h"
+#include "store/audit_segments.h"
 #include "store/sandboxes.h"
 
 typedef struct {
-    const json_t *sandboxes;
+    const json_t *sandboxes, *removed_logs;
     json_t *rows;
     json_t *counted; /* a set of inodes */
 } Survey;
@@ -72,14 +72,30 @@ static void add_sandbox(Survey *survey, const char *id, const char *tenant) {
                 bytes += measure(survey, AT_FDCWD, folder_at("%s/%s", folder.path, part_names[part]).path);
         add_row(survey, (Heading){entry->kind, tenant, id}, NULL, bytes);
     }
-    add_row(survey, (Heading){"audit", tenant, id}, NULL,
-            measure(survey, AT_FDCWD, folder_at(HOME_AUDIT "/%s", id).path) +
-                measure(survey, AT_FDCWD, folder_at(HOME_AUDIT "/%s" AUDIT_CHAIN_SUFFIX, id).path));
+    uint64_t log = 0;
+    FOR_EACH(suffix, audit_suffixes)
+        log += measure(survey, AT_FDCWD, audit_path(id, *suffix).path);
+    add_row(survey, (Heading){"audit", tenant, id}, NULL, log);
+}
+
+/* Each tenant's as they count against its quota. Returns their sum. */
+static uint64_t add_removed_logs(Survey *survey) {
+    uint64_t sum = 0;
+    size_t i;
+    const json_t *row;
+    json_array_foreach(survey->removed_logs, i, row) {
+        uint64_t bytes = (uint64_t)json_integer_value(json_object_get(row, "bytes"));
+        add_row(survey, (Heading){"audit", json_text(row, "tenant")}, "removed sandboxes", bytes);
+        sum += bytes;
+    }
+    return sum;
 }
 
 static int survey_now(void *argument) {
     Survey *survey = argument;
+    json_auto_t *counted = json_object(); /* large, so it is freed on this thread too */
     _strv_ Strv tenants = {};
+    survey->counted = counted;
     add_each(survey, (Heading){"template"}, folder_at(HOME_TEMPLATES));
     add_each(survey, (Heading){"snapshot"}, folder_at(HOME_SNAPSHOTS));
     list_folder(AT_FDCWD, HOME_TENANT_TEMPLATES, &tenants);
@@ -98,15 +114,16 @@ static int survey_now(void *argument) {
     for (size_t i = 0; i < tenants.count; i++)
         add_row(survey, (Heading){"build cache", tenants.items[i]}, NULL,
                 measure(survey, AT_FDCWD, folder_at(HOME_BUILD_CACHE "/%s", tenants.items[i]).path));
-    add_row(survey, (Heading){"audit"}, "removed sandboxes", measure(survey, AT_FDCWD, HOME_AUDIT));
+    uint64_t logs = add_removed_logs(survey);
     add_row(survey, (Heading){"other"}, "kernel and agent", measure(survey, AT_FDCWD, HOME_IMAGES));
-    add_row(survey, (Heading){"other"}, "records and drafts", measure(survey, AT_FDCWD, HOME_STATE));
+    uint64_t rest = measure(survey, AT_FDCWD, HOME_STATE);
+    add_row(survey, (Heading){"other"}, "records and drafts", rest - MIN(rest, logs));
     return 0;
 }
 
-int space_measure(const json_t *sandboxes, json_t **ret, Error *err) {
-    json_auto_t *rows = json_array(), *counted = json_object();
-    int r = fiber_offload(survey_now, &(Survey){sandboxes, rows, counted});
+int space_measure(const json_t *sandboxes, const json_t *removed_logs, json_t **ret, Error *err) {
+    json_auto_t *rows = json_array();
+    int r = fiber_offload(survey_now, &(Survey){sandboxes, removed_logs, rows});
     if (r < 0)
         return fail_code(err, r, "cannot measure %s", home_path());
     *ret = TAKE(rows);
@@ -115,4 +132,21 @@ int space_measure(const json_t *sandboxes, json_t **ret, Error *err) {
 
 uint64_t space_of(const char *path, json_t *counted) {
     return measure(&(Survey){.counted = counted}, AT_FDCWD, path);
+}
+
+typedef struct {
+    const char *tenant;
+    TenantSpace *space;
+} TenantSurvey;
+
+static int survey_tenant(void *argument) {
+    const TenantSurvey *survey = argument;
+    json_auto_t *counted = json_object();
+    survey->space->templates = space_of(folder_at(HOME_TENANT_TEMPLATES "/%s", survey->tenant).path, counted);
+    survey->space->cache = space_of(folder_at(HOME_BUILD_CACHE "/%s", survey->tenant).path, counted);
+    return 0;
+}
+
+int space_of_tenant(const char *tenant, TenantSpace *ret) {
+    return fiber_offload(survey_tenant, &(TenantSurvey){tenant, ret});
 }

@@ -4,8 +4,17 @@
 #include "base/json.h"
 
 /* Makes a list of {"kind", "name", "bytes"}, with "tenant" and "sandbox" where they apply. A file with
- * several links counts once, for the first that holds it. `sandboxes` maps the id of each to its tenant. */
-int space_measure(const json_t *sandboxes, json_t **ret, Error *err);
+ * several links counts once, for the first that holds it. `sandboxes` maps the id of each to its tenant, and
+ * `removed_logs` is from audit_sizes(). Yields. */
+int space_measure(const json_t *sandboxes, const json_t *removed_logs, json_t **ret, Error *err);
 
-/* What lies at `path`, less the files that are in `counted`: a JSON object, to which it adds them. */
+/* What lies at `path`, less the files that are in `counted`: a JSON object, to which it adds them. It blocks.
+ */
 uint64_t space_of(const char *path, json_t *counted);
+
+typedef struct {
+    uint64_t templates, cache; /* an image that both have is the template's */
+} TenantSpace;
+
+/* Yields. */
+int space_of_tenant(const char *tenant, TenantSpace *ret);

@@ -293,14 +293,12 @@ int template_build(const BuildRequest *request, json_t *missing, Error *err) {
     int r = run_build(&build, missing, err);
     LIST_REMOVE(&build, link);
     plan_free(&build.plan);
-    if (r != 0 && !is_building(request->tenant))
-        cache_trim(request->tenant, request->fleet->config->build_cache);
+    if (r != 0)
+        cache_trim(request->tenant, request->fleet->config->build_cache, is_building);
     return r;
 }
 
 int build_cache_prune(const char *tenant, Error *err) {
-    if (is_building(tenant))
-        return fail(err, -EAGAIN, "a build is under way; try again when it has ended");
-    cache_trim(tenant, 0);
-    return 0;
+    int r = cache_trim(tenant, 0, is_building);
+    return r == -EAGAIN ? fail(err, r, "a build is under way; try again when it has ended") : r;
 }

@@ -12,8 +12,9 @@ enum {
     AUDIT_MAX_TEXT = 2 * KIB, /* of a path or a command line; the rest is cut */
 };
 
-/* Once a log is this long, its gateway stops forwarding. */
-#define AUDIT_MAX_LOG (1 * GIB)
+/* A gateway cannot write past this, and then forwards nothing. The server gives it a new segment long before,
+ * so the rest is for a time without a server. */
+#define AUDIT_MAX_SEGMENT (1 * GIB)
 
 /* Cut to that length, and made safe. */
 json_t *audit_text(Str text);

@@ -14,7 +14,7 @@ TEST(a_record_that_was_cut_spoils_no_other_and_none_chooses_its_seq) {
     assert_ok(mkdir(HOME_STATE, 0700));
     FOR_EACH_CASE(100) {
         _buf_ Buf kinds = {};
-        audit_log_remove("id");
+        assert_ok(audit_segments_remove("id"));
         _close_ int log = audit_log_open("id", NULL);
         any_text(&kinds, 0, 30, "www-");
         buf_append(&kinds, STR("w"));

@@ -1,6 +1,4 @@
 /* The tool that says why a request did not leave the sandbox. */
-#include <unistd.h>
-
 #include "api/mcp/tools.h"
 #include "sandbox/approvals.h"
 #include "store/audit_log.h"
@@ -52,11 +50,11 @@ static void note_refusal(const Search *search, const json_t *record) {
 /* Returns 1 if it left out the start of the log. The record that it begins within fails to parse. */
 static int search_log(void *argument) {
     const Search *search = argument;
-    off_t start = MAX(lseek(search->reader->fd, 0, SEEK_END), SEARCHED) - SEARCHED;
+    uint64_t start = MAX(audit_total_length(search->reader->id), SEARCHED) - SEARCHED;
     AuditHead *head = &search->reader->head;
-    head->length = (uint64_t)start;
-    for (Str text; head->length < (uint64_t)start + SEARCHED &&
-                   TRY(audit_reader_take(search->reader, &text, search->err));) {
+    head->length = MAX(head->length, start);
+    for (Str text;
+         head->length < start + SEARCHED && TRY(audit_reader_take(search->reader, &text, search->err));) {
         json_auto_t *record = NULL;
         TRY(offload_check());
         if (str_strip_prefix(&text, STR(AUDIT_SEPARATOR)) && json_parse_object(text, &record, NULL) == 0 &&

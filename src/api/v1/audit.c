@@ -101,13 +101,16 @@ int v1_read_audit(Request *request, Error *err) {
     TRY(audit_reader_open(id, &reader, err));
     TRY(respond_begin(request, STR(JSON_LINES)));
     for (;;) {
+        /* Reading yields, so the log may grow, or get its last record, just as its end is reached. */
+        uint64_t growths = request->fleet->ledger.growths;
+        bool is_complete = !live || live->abandoned;
         json_auto_t *record = NULL;
         if (TRY(audit_reader_next(&reader, &record, err)))
             TRY(passes(&filter, record) ? respond_line(request, TAKE(record)) : 0);
-        else if (live && !live->abandoned)
-            TRY(cond_wait(&live->audit_grew, NEVER));
-        else
+        else if (is_complete)
             return request->fleet->stopping ? -ECANCELED : 0;
+        else if (growths == request->fleet->ledger.growths && !live->abandoned)
+            TRY(cond_wait(&live->audit_grew, NEVER));
     }
 }
 
@@ -115,6 +118,7 @@ int v1_verify_audit(Request *request, Error *err) {
     json_auto_t *row = NULL;
     json_t *result;
     TRY(v1_find_sandbox_row(request, &row, err));
+    ledger_seal(request->fleet, request->caller.tenant, json_text(row, "id"), NULL);
     TRY(audit_chain_verify(request->fleet->database, json_text(row, "id"), &result, err));
     return respond(request, 200, result);
 }

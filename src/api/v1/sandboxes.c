@@ -66,10 +66,10 @@ static int respond_table(Request *request, const Buf *labels) {
     return respond_bytes(request, buf_str(&table));
 }
 
-static json_t *describe_with_usage(const Sandbox *sandbox) {
+static void describe_with_usage(void *list, const Sandbox *sandbox, json_t *usage) {
     json_t *description = sandbox_describe(sandbox);
-    json_object_set_new(description, "usage", sandbox_usage(sandbox));
-    return description;
+    json_object_set(description, "usage", usage);
+    json_array_append_new(list, description);
 }
 
 static bool lies_beyond(const Sandbox *sandbox, Buf *cursor) {
@@ -88,30 +88,40 @@ int v1_list_sandboxes(Request *request, Error *err) {
 
     uint64_t limit;
     TRY(page_asked_for(request, &after, &limit, err));
-    const Sandbox *sandbox = TAILQ_FIRST(&request->fleet->sandboxes);
+    Sandbox *sandbox = TAILQ_FIRST(&request->fleet->sandboxes);
     while (sandbox && !lies_beyond(sandbox, &after))
         sandbox = TAILQ_NEXT(sandbox, link);
 
-    json_t *list = json_array();
+    json_auto_t *list = json_array();
+    _usage_survey_ UsageSurvey survey = {};
     bool with_usage = query_flag(request, "usage");
-    for (; sandbox && json_array_size(list) <= limit; sandbox = TAILQ_NEXT(sandbox, link))
-        if (is_listed(request, &labels, sandbox))
-            json_array_append_new(list,
-                                  with_usage ? describe_with_usage(sandbox) : sandbox_describe(sandbox));
-    return respond_page(request, "sandboxes", list, "created", "id", err);
+    for (; sandbox && json_array_size(list) + survey.count <= limit; sandbox = TAILQ_NEXT(sandbox, link)) {
+        if (!is_listed(request, &labels, sandbox))
+            continue;
+        if (with_usage)
+            usage_survey_add(&survey, sandbox);
+        else
+            json_array_append_new(list, sandbox_describe(sandbox));
+    }
+    TRY(usage_survey_run(&survey, describe_with_usage, list));
+    return respond_page(request, "sandboxes", TAKE(list), "created", "id", err);
 }
 
 int v1_get_sandbox(Request *request, Error *err) {
     _sandbox_ Sandbox *sandbox = NULL;
+    _usage_survey_ UsageSurvey survey = {};
+    json_auto_t *list = json_array();
     TRY(request_sandbox(request, &sandbox, err));
-    return respond(request, 200, describe_with_usage(sandbox));
+    usage_survey_add(&survey, sandbox);
+    TRY(usage_survey_run(&survey, describe_with_usage, list));
+    return respond(request, 200, json_incref(json_array_get(list, 0)));
 }
 
 int v1_extend_sandbox(Request *request, Error *err) {
     _sandbox_ Sandbox *sandbox = NULL;
     usec_t more = 0;
     TRY(json_extract(request->json, err, "{so !}", "by", &(json_t *){NULL}));
-    TRY(duration_from_request(request->json, "by", MAX_TTL, &more, err));
+    TRY(lifetime_from_request(request->json, "by", MAX_TTL, &more, err));
     TRY(request_started_sandbox(request, &sandbox, err));
     TRY(sandbox_extend(sandbox, more, err));
     return respond(request, 200, sandbox_describe(sandbox));
