@@ -13,7 +13,25 @@
 
 static Attempt attempt_of(const Exchange *exchange) {
     return (Attempt){&exchange->flow->host, exchange->flow->port, exchange->request,
-                     exchange->is_push ? &exchange->push : NULL};
+                     exchange->is_push ? &exchange->push : NULL, &exchange->overrides};
+}
+
+/* The approval of a connection covers its requests, unless some rule tells them apart. */
+static bool needs_approval(const Exchange *exchange, const Verdict *verdict) {
+    return verdict->action == ACTION_ASK && (!exchange->flow->is_approved || verdict->condition);
+}
+
+/* Whether another method would change the verdict, or what an approval stands for. */
+static bool method_matters(const Exchange *exchange) {
+    const Policy *policy = &exchange->flow->gateway->policy;
+    if (!overrides_may_be_in_body(exchange->request, STR("")))
+        return false;
+    Attempt attempt = attempt_of(exchange);
+    Verdict verdict = policy_judge(policy, &attempt);
+    if (verdict.action != ACTION_ALLOW)
+        return verdict.action == ACTION_ASK && needs_approval(exchange, &verdict);
+    attempt.body = &(Overrides){.unreadable = "it has not been read"};
+    return verdict.condition && policy_judge(policy, &attempt).action != ACTION_ALLOW;
 }
 
 static int read_push(Exchange *exchange, Error *err) {
@@ -48,10 +66,12 @@ static void describe_body(const Exchange *exchange, json_t *description) {
 }
 
 /* The other methods and paths that it might stand for. */
-static json_t *describe_overrides(const HttpHead *request) {
+static json_t *describe_overrides(const Exchange *exchange) {
+    const HttpHead *request = exchange->request;
     Strv lists[2] = {};
     json_t *overrides = json_array();
     http_list_methods(request, &lists[0]);
+    overrides_list(&exchange->overrides, &lists[0]);
     http_list_paths(request, &lists[1]);
     FOR_EACH(list, lists) {
         for (size_t i = 1; i < list->count; i++)
@@ -80,7 +100,7 @@ static json_t *describe(const Exchange *exchange) {
                   buf_cstr(&path), "query", json_lossy(url_query(request->target)), "headers", headers,
                   "secrets", secrets, "rule", audit_text(buf_str(&exchange->rule)), "refs",
                   exchange->push.refs.count ? json_from_strv(&exchange->push.refs) : NULL);
-    json_object_set_new(description, "overrides", describe_overrides(request));
+    json_object_set_new(description, "overrides", describe_overrides(exchange));
     describe_body(exchange, description);
     return description;
 }
@@ -108,6 +128,8 @@ int exchange_admit(Exchange *exchange, Error *err) {
     if (git_may_push(exchange->request) &&
         !policy_judge_connection(policy, &flow->host, flow->port).is_closed)
         TRY(read_push(exchange, err));
+    if (method_matters(exchange))
+        TRY(exchange_read_overrides(exchange, err));
 
     const Attempt attempt = attempt_of(exchange);
     Verdict verdict = policy_judge(policy, &attempt);
@@ -116,7 +138,7 @@ int exchange_admit(Exchange *exchange, Error *err) {
     if (verdict.action == ACTION_DENY)
         return verdict_explain(&verdict, &attempt, &exchange->cure, err);
     exchange->is_judged = true;
-    return verdict.action == ACTION_ASK ? ask(exchange, err) : 0;
+    return needs_approval(exchange, &verdict) ? ask(exchange, err) : 0;
 }
 
 int exchange_check(void *subject, Error *err) {
@@ -129,8 +151,11 @@ int exchange_check(void *subject, Error *err) {
         buf_clear(&exchange->rule);
         return verdict_explain(&verdict, &attempt, &exchange->cure, err);
     }
-    if (verdict.action == ACTION_ASK && !exchange->approval)
+    if (needs_approval(exchange, &verdict) && !exchange->approval)
         return fail(err, -EACCES,
                     "the policy has changed, and this request now needs approval; send it again");
+    if (!exchange->has_sought_overrides && !exchange->status && method_matters(exchange))
+        return fail(err, -EACCES,
+                    "the policy has changed, and this request's body must now be checked; send it again");
     return exchange_check_credentials(exchange, err);
 }

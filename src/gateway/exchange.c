@@ -5,10 +5,17 @@
 #include "wire/audit.h"
 
 enum {
-    MAX_RECORDED_REFS = 8
+    MAX_RECORDED_REFS = 8,
+    MAX_HELD = 128 * MIB,
 };
 
+#define BODY_WAIT (5 * MINUTE)
+
+static size_t held_in_all;
+
 static void exchange_free(Exchange *exchange) {
+    held_in_all -= exchange->held;
+    overrides_free(&exchange->overrides);
     buf_free(&exchange->body);
     buf_free(&exchange->cure);
     strv_free(&exchange->push.refs);
@@ -60,6 +67,28 @@ int exchange_read_body(Exchange *exchange, size_t limit, usec_t deadline, Error 
     http_remove_field(exchange->request, STR("Expect"));
     exchange->has_whole_body = TRY(http_gather(&guest->content, &exchange->body, limit, deadline, err));
     return 0;
+}
+
+static const char *why_not_held(const Exchange *exchange, usec_t deadline) {
+    if (MAX(exchange->request->length, exchange->held) > OVERRIDE_MAX_BODY)
+        return "it exceeds 32 MiB";
+    if (held_in_all > MAX_HELD)
+        return "128 MiB of such bodies are under way already";
+    return clock_now() >= deadline ? "it did not come within 5 minutes" : NULL;
+}
+
+int exchange_read_overrides(Exchange *exchange, Error *err) {
+    exchange->has_sought_overrides = true;
+    for (usec_t deadline = after(BODY_WAIT); !exchange->has_whole_body;) {
+        /* A stream of JSON messages may wait for an answer, and its first bytes show that it is no object. */
+        if (!overrides_may_be_in_body(exchange->request, str_head(buf_str(&exchange->body), KIB)) ||
+            (exchange->overrides.unreadable = why_not_held(exchange, deadline)))
+            return 0;
+        TRY(exchange_read_body(exchange, buf_len(&exchange->body), deadline, err));
+        held_in_all += buf_len(&exchange->body) - exchange->held;
+        exchange->held = buf_len(&exchange->body);
+    }
+    return overrides_read_body(exchange->request, buf_str(&exchange->body), &exchange->overrides);
 }
 
 static int run(void *exchange, Error *err) {

@@ -16,6 +16,9 @@ typedef struct {
     bool has_whole_body;
     GitPush push;
     bool is_push;
+    Overrides overrides;
+    bool has_sought_overrides;
+    size_t held; /* bytes of the body that were read for those */
 
     bool is_judged;
     usec_t began;     /* to be forwarded; a secret that was fresh then will do */
@@ -46,6 +49,9 @@ int exchange_read_body(Exchange *exchange, size_t limit, usec_t deadline, Error 
 /* In all that follows, -EACCES is a refusal. */
 
 int exchange_admit(Exchange *exchange, Error *err);
+
+/* Fills in its `overrides`. That holds the whole body, which goes out only after the verdict. */
+int exchange_read_overrides(Exchange *exchange, Error *err);
 
 /* Whether what was admitted still would be. */
 int exchange_check(void *exchange, Error *err);

@@ -8,6 +8,7 @@
 #include "gateway/approval.h"
 #include "gateway/budget.h"
 #include "gateway/names.h"
+#include "gateway/probe.h"
 #include "gateway/refusal.h"
 #include "wire/audit.h"
 #include "wire/guest.h"
@@ -51,9 +52,17 @@ static int find_destination(Flow *flow) {
     return 0;
 }
 
-static bool must_inspect(const Flow *flow, const Verdict *verdict) {
-    return verdict->inspection ? verdict->inspection == INSPECT_YES
-                               : credentials_cover(&flow->gateway->credentials, &flow->host, flow->port);
+static Handling handling_of(const Flow *flow, const Verdict *verdict) {
+    if (verdict->inspection)
+        return verdict->inspection == INSPECT_YES ? HANDLING_INSPECT : HANDLING_RELAY;
+    if (credentials_need_inspection(&flow->gateway->credentials, &flow->gateway->policy, &flow->host,
+                                    flow->port))
+        return HANDLING_INSPECT;
+    if (!verdict->condition)
+        return HANDLING_PROBE;
+
+    /* It cannot be relayed in any case, and a probe would leave before any approval. */
+    return verdict->action == ACTION_ASK ? HANDLING_INSPECT : HANDLING_WEB_ONLY;
 }
 
 static int check(void *subject, Error *err) {
@@ -65,19 +74,76 @@ static int check(void *subject, Error *err) {
         return 0;
     if (verdict.action == ACTION_DENY)
         return verdict_explain(&verdict, &attempt, NULL, err);
-    if (!flow->is_inspected &&
-        (must_inspect(flow, &verdict) || (verdict.action == ACTION_ASK && !flow->is_approved)))
+    if (!flow->is_inspected && (handling_of(flow, &verdict) > flow->handling ||
+                                (verdict.action == ACTION_ASK && !flow->is_approved)))
         return fail(err, -EACCES, "the policy or a secret has changed for %s:%u; connect again",
                     flow->host.name, flow->port);
     return 0;
 }
 
-static int admit_relay(Flow *flow, bool must_ask, json_t *record, Error *err) {
-    flow->is_approved = must_ask; /* so that no sweep cuts it for what it is doing already */
-    if (must_ask)
-        TRY(approval_ask(flow, NULL, json_pack("{sO}", "rule", json_object_get(record, "rule")), record,
-                         err));
-    return budget_begin(flow->gateway, 0, err);
+/* What a verdict says of a connection, in a form that outlasts a change of policy. */
+typedef struct {
+    json_t *record;
+    char *condition; /* the text of a rule that only inspection can enforce, or NULL */
+    bool must_ask;
+    bool is_allowed_outright; /* by an allow rule, so that it may be dialled with no approval */
+    bool has_wildcard;        /* the guest chose the name */
+    Upstream *upstream;       /* if the probe has left one */
+} Admission;
+
+static void admission_free(Admission *admission) {
+    json_decref(admission->record);
+    free(admission->condition);
+}
+
+static int refuse_unreadable(const Flow *flow, const Admission *admission, Service service, Error *err) {
+    const char *why = "it is not a web server";
+    if (service == SERVICE_CLIENT_CERTIFICATE)
+        why = "it wants a client certificate";
+    else if (service != SERVICE_OTHER)
+        why = "its certificate does not verify (see egress.ca_file in config.yaml)";
+    return fail(err, -EACCES, "the rule %.250s cannot be enforced on %s:%u, as %s; %s", admission->condition,
+                flow->host.name, flow->port, why,
+                flow->handling == HANDLING_WEB_ONLY ? "to exempt that port, allow it with `inspect: false`"
+                                                    : "keep conditions to the ports of web servers");
+}
+
+/* Returns 1 to inspect the connection, or 0 to relay it. */
+static int choose(Flow *flow, Admission *admission, Error *err) {
+    if (flow->handling == HANDLING_INSPECT) {
+        /* A client that waits for a greeting would otherwise never learn why none comes. */
+        bool may_listen = admission->condition && admission->is_allowed_outright && !port_is_web(flow->port);
+        return may_listen && TRY(probe_awaits_greeting(flow))
+                   ? refuse_unreadable(flow, admission, SERVICE_OTHER, err)
+                   : 1;
+    }
+    if (flow->handling != HANDLING_RELAY && TRY(probe_expects_web(flow)))
+        return 1;
+    if (admission->must_ask)
+        TRY(approval_ask(flow, NULL, json_pack("{sO}", "rule", json_object_get(admission->record, "rule")),
+                         admission->record, err));
+    if (flow->handling == HANDLING_RELAY)
+        return 0;
+
+    TRY(budget_check(flow->gateway, BUDGET_REQUESTS, 1, err));
+    Service service = TRY(probe_service(flow, &admission->upstream, err));
+    if (service != SERVICE_WEB && flow->handling == HANDLING_WEB_ONLY)
+        return refuse_unreadable(flow, admission, service, err);
+
+    /* A shared server shows some default certificate for a name that it does not know, and under a wildcard
+     * the guest can make one up. */
+    return service == SERVICE_WEB || (service == SERVICE_MISNAMED && admission->has_wildcard);
+}
+
+static int admit(Flow *flow, Admission *admission, Error *err) {
+    flow->is_approved = admission->must_ask; /* so that no sweep cuts it for what it is doing already */
+    flow->is_inspected = TRY(choose(flow, admission, err));
+    flow->is_approved = json_object_get(admission->record, "approval");
+    json_object_set_new(admission->record, "inspected", json_boolean(flow->is_inspected));
+    if (!flow->is_inspected)
+        return budget_begin(flow->gateway, 0, err);
+    upstreams_close(&flow->upstreams);
+    return 0;
 }
 
 static int carry(Flow *flow, Error *err) {
@@ -95,18 +161,24 @@ static int carry(Flow *flow, Error *err) {
     }
 
     flow->is_judged = true;
-    flow->is_inspected = must_inspect(flow, &verdict);
-    json_auto_t *record =
-        json_pack("{ss, so, sb}", "verdict", "allow", "rule", audit_text(str_from(verdict.rule->text)),
-                  "inspected", flow->is_inspected);
-    int r = flow->is_inspected ? 0 : admit_relay(flow, verdict.action == ACTION_ASK, record, err);
-    if (r == -EACCES)
-        return refuse_connection(flow, json_object_get(record, "approval"), err);
+    flow->handling = handling_of(flow, &verdict);
+    flow->is_inspected = flow->handling == HANDLING_INSPECT;
+    PatternKind kind = verdict.rule->pattern.kind;
+    _cleanup_(admission_free) Admission admission = {
+        .record = json_pack("{ss, so}", "verdict", "allow", "rule", audit_text(str_from(verdict.rule->text))),
+        .condition = verdict.condition ? xstrdup(verdict.condition->text) : NULL,
+        .must_ask = verdict.action == ACTION_ASK,
+        .is_allowed_outright = verdict.rule->action == ACTION_ALLOW,
+        .has_wildcard = kind == PATTERN_ANY || kind == PATTERN_SUBDOMAINS,
+    };
+    int r = admit(flow, &admission, err);
+    if (r == -EACCES) {
+        upstreams_close(&flow->upstreams);
+        return refuse_connection(flow, json_object_get(admission.record, "approval"), err);
+    }
     TRY(r);
-    TRY(flow_record(flow, "connection", json_incref(record), err));
-    return flow->is_inspected
-               ? flow_inspect(flow, err)
-               : flow_relay(flow, verdict.inspection == INSPECT_NO || port_is_web(flow->port), err);
+    TRY(flow_record(flow, "connection", json_incref(admission.record), err));
+    return flow->is_inspected ? flow_inspect(flow, err) : flow_relay(flow, admission.upstream, err);
 }
 
 /* The upstreams close within the passage, so that they have gone when a sweep returns. */

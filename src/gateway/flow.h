@@ -4,6 +4,14 @@
 #include "gateway/gateway.h"
 #include "gateway/upstream.h"
 
+/* What the policy asks for a connection, from the most lenient to the strictest. */
+typedef enum {
+    HANDLING_RELAY,    /* `inspect: false` */
+    HANDLING_PROBE,    /* inspect a web server, and relay anything else */
+    HANDLING_WEB_ONLY, /* inspect a web server, and refuse anything else */
+    HANDLING_INSPECT,
+} Handling;
+
 typedef struct Flow {
     Gateway *gateway;
     Conn guest;
@@ -11,7 +19,10 @@ typedef struct Flow {
     uint16_t port;
     Passage passage;
     Upstreams upstreams;
-    bool is_judged, is_inspected, is_approved;
+    Handling handling;
+    bool is_judged, is_inspected;
+    bool needs_name;  /* in SNI, as the upstream has a web server for those who give none */
+    bool is_approved; /* as a whole, or waiting for that */
 
     Needles needles; /* that its host might echo */
     uint64_t needles_as_of;
@@ -36,8 +47,8 @@ int flow_record(const Flow *flow, const char *kind, json_t *fields, Error *err);
 /* The fields of a refusal. `cure` is the rule that would allow it, and may be empty. */
 json_t *refusal_fields(const Error *why, Str cure);
 
-/* Copies both ways, unread but for the name in a TLS handshake. */
-int flow_relay(Flow *flow, bool expects_tls, Error *err);
+/* Copies both ways, unread but for the name in a TLS handshake. Dials if `upstream` is NULL. */
+int flow_relay(Flow *flow, Upstream *upstream, Error *err);
 
 /* Reads the guest's requests, and forwards or refuses each. */
 int flow_inspect(Flow *flow, Error *err);

@@ -38,6 +38,14 @@ static bool looks_like_tls(Str bytes, bool expected) {
             (bytes.len <= SSL3_RT_HEADER_LENGTH || at[SSL3_RT_HEADER_LENGTH] == SSL3_MT_CLIENT_HELLO));
 }
 
+bool hello_may_begin(Str bytes) {
+    const uint8_t *at = (const uint8_t *)bytes.ptr;
+    if (at[0] & 0x80) /* a hello in the format of SSL 2 (RFC 5246 §E.2) */
+        return (bytes.len < 3 || at[2] == SSL2_MT_CLIENT_HELLO) &&
+               (bytes.len < 4 || at[3] == SSL3_VERSION_MAJOR);
+    return looks_like_tls(bytes, bytes.len >= 3 && at[1] == SSL3_VERSION_MAJOR && at[2] > 0);
+}
+
 int hello_read_name(Str bytes, bool expects_tls, Buf *name) {
     static SSL_CTX *context;
     if (bytes.len == 0 || !looks_like_tls(bytes, expects_tls))

@@ -60,17 +60,27 @@ static bool may_be_http(Str start) {
     return (is_alnum(start.ptr[0]) || start.ptr[0] == '\r') && !str_strip_prefix(&start, STR("SSH-"));
 }
 
+static void record_other_protocol(Flow *flow) {
+    const Rule *condition =
+        policy_judge_connection(&flow->gateway->policy, &flow->host, flow->port).condition;
+    if (condition)
+        error_format(&flow->denial,
+                     "the rule %.250s cannot be enforced on %s:%u, as the client does not speak HTTP; keep "
+                     "conditions off that port, and allow it with `inspect: false`",
+                     condition->text, flow->host.name, flow->port);
+    else
+        error_format(&flow->denial,
+                     "%s:%u is inspected, and the client does not speak HTTP; give its rule `inspect: false`",
+                     flow->host.name, flow->port);
+    flow_record(flow, "connection", refusal_fields(&flow->denial, STR("")), NULL);
+}
+
 int flow_inspect(Flow *flow, Error *err) {
     bool has_spoken = TRY(take_tls_off(flow, err));
     Str start = buf_str(&flow->guest.in);
     if (!has_spoken || !may_be_http(start)) {
-        if (has_spoken && !flow->is_denied) {
-            error_format(
-                &flow->denial,
-                "%s:%u is inspected, and the client does not speak HTTP; give its rule `inspect: false`",
-                flow->host.name, flow->port);
-            flow_record(flow, "connection", refusal_fields(&flow->denial, STR("")), NULL);
-        }
+        if (has_spoken && !flow->is_denied)
+            record_other_protocol(flow);
         if (flow->denial.message[0])
             refusal_say(&flow->guest, &flow->denial);
         return 0;

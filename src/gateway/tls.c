@@ -5,6 +5,7 @@
 #include "wire/role.h"
 
 #define HANDSHAKE_TIMEOUT (2 * MINUTE)
+#define TRIAL_TIMEOUT (30 * SEC)
 #define VAULT_TIMEOUT (1 * MINUTE)
 #define LEAF_LIFE (1 * DAY)
 
@@ -101,14 +102,72 @@ int tls_accept_guest(GatewayTls *tls, Rpc *const *vault, Conn *guest, const Host
     return r < 0 ? fail_code(err, r, "the client's TLS handshake failed") : 0;
 }
 
+static int load_roots(GatewayTls *tls, Error *err) {
+    if (tls->toward_upstream)
+        return 0;
+    _cleanup_(mapping_free) Str roots = {};
+    int r = sealed_map(ROLE_FD_INPUT, &roots);
+    if (r < 0)
+        return fail_code(err, r, "cannot read the trusted roots");
+    tls->toward_upstream = tls_client_context_new(roots);
+    return 0;
+}
+
 int tls_connect_upstream(GatewayTls *tls, Conn *upstream, const Host *host, bool offer_http2, Error *err) {
-    if (!tls->toward_upstream) {
-        _cleanup_(mapping_free) Str roots = {};
-        int r = sealed_map(ROLE_FD_INPUT, &roots);
-        if (r < 0)
-            return fail_code(err, r, "cannot read the trusted roots");
-        tls->toward_upstream = tls_client_context_new(roots);
-    }
+    TRY(load_roots(tls, err));
     return tls_connect(tls->toward_upstream, upstream, host->name, offer_http2, after(HANDSHAKE_TIMEOUT),
                        err);
+}
+
+static int on_certificate_wanted(SSL *session, void *trial) {
+    ((TlsTrial *)trial)->wants_certificate = true;
+    return 1;
+}
+
+/* Goes on after each fault, so that one does not hide another. */
+static int on_verified(int is_sound, X509_STORE_CTX *store) {
+    TlsTrial *trial =
+        SSL_get_app_data(X509_STORE_CTX_get_ex_data(store, SSL_get_ex_data_X509_STORE_CTX_idx()));
+    int fault = is_sound ? X509_V_OK : X509_STORE_CTX_get_error(store);
+    if (fault == X509_V_ERR_HOSTNAME_MISMATCH || fault == X509_V_ERR_IP_ADDRESS_MISMATCH)
+        trial->names_host = false;
+    else if (fault != X509_V_OK && fault != X509_V_ERR_CERT_HAS_EXPIRED &&
+             fault != X509_V_ERR_CERT_NOT_YET_VALID)
+        trial->is_trusted = false;
+    return 1;
+}
+
+int tls_try_upstream(GatewayTls *tls, Conn *upstream, const Host *host, TlsOffer offer, TlsTrial *ret,
+                     Error *err) {
+    Str protocols = offer.http2 ? STR("\x02h2\x08http/1.1") : STR("\x08http/1.1");
+    *ret = (TlsTrial){.is_trusted = true, .names_host = true};
+    TRY(load_roots(tls, err));
+    _cleanup_(SSL_freep) SSL *session = SSL_new(tls->toward_upstream);
+    if (!session || !tls_expect_name(session, host->name))
+        return fail_tls(err, "cannot start TLS");
+    if (!offer.name)
+        SSL_set_tlsext_host_name(session, NULL);
+
+    /* An old database may offer nothing better, and the choice is then its client's. */
+    SSL_set_min_proto_version(session, TLS1_VERSION);
+    SSL_set_security_level(session, 0);
+    SSL_set_options(session, SSL_OP_LEGACY_SERVER_CONNECT);
+    SSL_set_alpn_protos(session, (const uint8_t *)protocols.ptr, (unsigned)protocols.len);
+    SSL_set_app_data(session, ret);
+    SSL_set_verify(session, SSL_VERIFY_PEER, on_verified);
+    SSL_set_cert_cb(session, on_certificate_wanted, ret);
+    SSL_set_connect_state(session);
+    int r = conn_start_tls(upstream, TAKE(session), after(TRIAL_TIMEOUT));
+
+    const uint8_t *protocol;
+    unsigned length;
+    SSL_get0_alpn_selected(upstream->tls, &protocol, &length);
+    ret->offers_http = length > 0;
+    ret->refuses_http =
+        r == -EPROTO && ERR_GET_REASON(ERR_peek_last_error()) == SSL_R_TLSV1_ALERT_NO_APPLICATION_PROTOCOL;
+    if (r >= 0 || r == -ECANCELED)
+        return r;
+    return fail(err, r == -ECONNRESET ? -EPROTO : r,
+                "TLS with %s failed: %s; if the client can do better, give its rule `inspect: false`",
+                host->name, r == -EPROTO ? tls_reason() : strerror(-r));
 }

@@ -34,3 +34,21 @@ int tls_accept_guest(GatewayTls *tls, Rpc *const *vault, Conn *guest, const Host
 
 /* Succeeds only if the upstream's certificate verifies for `host`. */
 int tls_connect_upstream(GatewayTls *tls, Conn *upstream, const Host *host, bool offer_http2, Error *err);
+
+typedef struct {
+    bool http2; /* in ALPN, beside HTTP/1.1 */
+    bool name;  /* in SNI */
+} TlsOffer;
+
+/* What an upstream's handshake shows. */
+typedef struct {
+    bool is_trusted; /* its certificate is from a trusted CA, though it may be out of date or misnamed */
+    bool names_host;
+    bool wants_certificate;
+    bool offers_http, refuses_http; /* in ALPN */
+} TlsTrial;
+
+/* Shakes hands with any server, so no request of the guest's may follow. -EPROTO if the server breaks off.
+ * `*ret` is filled in either case. */
+int tls_try_upstream(GatewayTls *tls, Conn *upstream, const Host *host, TlsOffer offer, TlsTrial *ret,
+                     Error *err);

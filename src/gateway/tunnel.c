@@ -17,6 +17,10 @@ static int check_name(Tunnel *tunnel, Error *err) {
         return fail(err, -EACCES,
                     "the TLS handshake with %s is malformed, so the name in it cannot be checked",
                     flow->host.name);
+    if (r > 0 && buf_len(&name) == 0 && flow->needs_name)
+        return fail(err, -EACCES,
+                    "without a name in SNI, TLS with %s may reach another server; send that name",
+                    flow->host.name);
     tunnel->checks_name = r == 0;
     return r > 0 && buf_len(&name) > 0 ? tls_check_name(&flow->host, buf_str(&name), err) ?: 1 : r;
 }
@@ -24,6 +28,12 @@ static int check_name(Tunnel *tunnel, Error *err) {
 static int pass_up(Tunnel *tunnel, Buf *in, Buf *out, Error *err) {
     if (tunnel->checks_name && TRY(check_name(tunnel, err)) == 0)
         return 0;
+    if (tunnel->first_line && sniff_request(tunnel->first_line, buf_str(in)))
+        return fail(
+            err, -EACCES,
+            "%s:%u did not answer as a web server, but the client speaks HTTP; give its rule `inspect: "
+            "true`",
+            tunnel->flow->host.name, tunnel->flow->port);
     TRY(budget_spend(tunnel->flow->gateway, BUDGET_UPLOAD, buf_len(in), err));
     tunnel->up += buf_len(in);
     buf_move(out, in);
@@ -56,15 +66,18 @@ int tunnel_carry(Tunnel *tunnel, Conn *upstream, Error *err) {
     return tunnel->result;
 }
 
-int flow_relay(Flow *flow, bool expects_tls, Error *err) {
-    Tunnel tunnel = {
-        .flow = flow, .checks_name = !host_is_address(&flow->host, &(Address){}), .expects_tls = expects_tls};
+int flow_relay(Flow *flow, Upstream *upstream, Error *err) {
+    bool is_exempt = flow->handling == HANDLING_RELAY;
+    RequestLine first_line = {};
+    Tunnel tunnel = {.flow = flow,
+                     .checks_name = !host_is_address(&flow->host, &(Address){}),
+                     .expects_tls = is_exempt || port_is_web(flow->port),
+                     .first_line = is_exempt ? NULL : &first_line};
     for (usec_t deadline = after(HELLO_WAIT);
-         expects_tls && tunnel.checks_name && conn_fill(&flow->guest, deadline) > 0;)
+         is_exempt && tunnel.checks_name && conn_fill(&flow->guest, deadline) > 0;)
         TRY(check_name(&tunnel, err));
 
-    Upstream *upstream;
-    int r = upstream_dial(flow, &upstream, err);
+    int r = upstream ? 0 : upstream_dial(flow, &upstream, err);
     if (r == -EACCES)
         return refuse_connection(flow, NULL, err);
     TRY(r);

@@ -3,10 +3,12 @@
 
 #include "gateway/echo_frames.h"
 #include "gateway/flow.h"
+#include "gateway/sniff.h"
 
 typedef struct {
     Flow *flow;
     bool checks_name, expects_tls; /* for a relayed connection */
+    RequestLine *first_line;       /* for one that must not turn out to be HTTP */
     EchoFrames *frames;            /* for a WebSocket that is scrubbed */
     uint64_t up, down;
     int result;

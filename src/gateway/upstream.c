@@ -12,7 +12,7 @@ enum {
 
 static size_t n_upstreams;
 
-static void upstream_close(Upstream *upstream) {
+void upstream_close(Upstream *upstream) {
     n_upstreams--;
     LIST_REMOVE(upstream, link);
     if (upstream->http2)

@@ -27,6 +27,7 @@ typedef struct {
 
 /* A socket from the dialer. -EACCES is a refusal; any other error is a failure. */
 int upstream_dial(Flow *flow, Upstream **ret, Error *err);
+void upstream_close(Upstream *upstream);
 
 /* One request's use of a connection. It must not move. */
 typedef struct {

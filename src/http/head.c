@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/alloc.h"
+#include "http/override.h"
 #include "http/url.h"
 
 enum {
@@ -101,10 +102,9 @@ bool http_list_methods(const HttpHead *request, Strv *out) {
                  http_is_same_name(request->fields[i].name, *name) && str_next(&list, ',', &method);)
                 strv_add(out, str_trim(method));
 
-    _buf_ Buf method = {};
-    for (Str query = url_query(request->target); url_query_next(&query, STR("_method"), &method);
-         buf_clear(&method))
-        strv_add(out, buf_str(&method));
+    _cleanup_(overrides_free) Overrides query = {};
+    overrides_read_query(url_query(request->target), &query);
+    overrides_list(&query, out);
     return out->count <= 8;
 }
 

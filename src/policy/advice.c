@@ -86,22 +86,33 @@ int advice_for_secret(const Policy *policy, const json_t *secret, json_t *warnin
     return 0;
 }
 
+static const Rule *find_guard(const Policy *policy, const Rule *open) {
+    FOR_EACH_OF(guard, policy->rules, policy->n_rules)
+        if ((*guard)->action != ACTION_ALLOW && (*guard)->ports == PORTS_WEB && rule_is_narrowed(*guard) &&
+            (pattern_covers(&open->pattern, &(*guard)->pattern) ||
+             pattern_covers(&(*guard)->pattern, &open->pattern)))
+            return *guard;
+    return NULL;
+}
+
 void advice_for_rules(const Policy *policy, json_t *warnings) {
-    FOR_EACH_OF(guard, policy->rules, policy->n_rules) {
-        if ((*guard)->action == ACTION_ALLOW || (*guard)->ports != PORTS_WEB || !rule_is_narrowed(*guard))
+    enum {
+        MAX_LOOKED_AT = 64 /* which keeps the cost linear */
+    };
+    for (size_t i = 0, count = 0; i < policy->n_rules && count < MAX_LOOKED_AT; i++) {
+        const Rule *rule = policy->rules[i];
+        if (rule->action == ACTION_DENY || rule->ports == PORTS_WEB || port_is_web(rule->port) ||
+            rule_is_narrowed(rule) || rule->inspection)
             continue;
-        FOR_EACH_OF(open, policy->rules, policy->n_rules) {
-            const Rule *rule = *open;
-            if (rule->action == ACTION_DENY || rule->ports == PORTS_WEB || port_is_web(rule->port) ||
-                rule_is_narrowed(rule) || rule->inspection ||
-                (!pattern_covers(&rule->pattern, &(*guard)->pattern) &&
-                 !pattern_covers(&(*guard)->pattern, &rule->pattern)))
-                continue;
-            json_array_append_new(
-                warnings, json_sprintf("%s is relayed unread, so the rule %s does not hold there; give it "
-                                       "`inspect: true` if it speaks HTTP, and else `inspect: false`",
-                                       rule->text, (*guard)->text));
-            return;
-        }
+        count++;
+        const Rule *guard = find_guard(policy, rule);
+        if (!guard)
+            continue;
+        json_array_append_new(
+            warnings,
+            json_sprintf("the rule %s also holds on %s, so all but a web server is refused there; give "
+                         "it `inspect: false` to exempt it, or `inspect: true` if it is one",
+                         guard->text, rule->text));
+        return;
     }
 }

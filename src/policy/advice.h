@@ -7,5 +7,5 @@
  * `warnings` where it is of no use, or gets round a git rule. */
 int advice_for_secret(const Policy *policy, const json_t *secret, json_t *warnings, Error *err);
 
-/* Warns of an open port that a deny or ask rule seems to cover, but whose requests are not read. */
+/* Warns of an open port where a deny or ask rule's conditions would have a database or SSH refused. */
 void advice_for_rules(const Policy *policy, json_t *warnings);

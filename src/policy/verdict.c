@@ -18,7 +18,7 @@ static void bearing_free(Bearing *bearing) {
 }
 
 /* Conditions on a host also keep wider rules from opening its other ports. A deny or ask rule that names
- * no port holds on all that are open, though it has none inspected but 80 and 443. */
+ * no port holds on all that are open. */
 static void gather(Bearing *bearing, const Policy *policy, const HostPattern *pattern, uint16_t port) {
     bool settles = false;
     for (const Rule *rule = policy_find(policy, pattern); rule; rule = rule->next) {
@@ -70,6 +70,13 @@ static Inspection inspection_of(const Bearing *bearing, uint16_t port) {
     return is_unread ? INSPECT_NO : is_named && port_is_web(port) ? INSPECT_YES : INSPECT_UNSAID;
 }
 
+static const Rule *find_condition(const Bearing *bearing) {
+    FOR_EACH_OF(rule, bearing->rules, bearing->count)
+        if (rule_is_narrowed(*rule))
+            return *rule;
+    return NULL;
+}
+
 static void consider(Verdict *verdict, const Rule *rule, Action action) {
     if (!verdict->rule || action > verdict->action) {
         verdict->rule = rule;
@@ -103,6 +110,8 @@ static bool is_guard(const Rule *rule) {
 }
 
 static bool has_method(const Rule *rule, Str method) {
+    if (is_guard(rule) && str_equal(method, STR(METHOD_ANY)))
+        return true;
     for (size_t i = 0; i < rule->methods.count; i++)
         if ((is_guard(rule) ? str_equal_nocase : str_equal)(str_from(rule->methods.items[i]), method))
             return true;
@@ -150,7 +159,7 @@ static bool git_guards(const Rule *rule, const Reading *reading) {
             has_repository(rule, ".git/git-receive-pack", reading->path));
 }
 
-static Verdict judge_reading(const Bearing *bearing, const Reading *reading) {
+static Verdict judge_one_method(const Bearing *bearing, const Reading *reading) {
     Verdict verdict = {.action = ACTION_DENY, .ref = reading->ref};
     for (size_t i = 0; i < bearing->count; i++) {
         const Rule *rule = bearing->rules[i];
@@ -162,6 +171,17 @@ static Verdict judge_reading(const Bearing *bearing, const Reading *reading) {
             consider(&verdict, rule, ACTION_ALLOW); /* an ask rule lets through what leads up to its push */
     }
     return verdict;
+}
+
+/* The worst that any method can be is either one that a deny or ask rule names, or one that no rule does. */
+static Verdict judge_reading(const Bearing *bearing, const Reading *reading) {
+    Verdict verdict = judge_one_method(bearing, reading);
+    if (!str_equal(reading->method, STR(METHOD_ANY)))
+        return verdict;
+    Reading unnamed = *reading;
+    unnamed.method = STR("");
+    Verdict other = judge_one_method(bearing, &unnamed);
+    return other.action > verdict.action ? other : verdict;
 }
 
 static Verdict judge_refs(const Bearing *bearing, Reading reading, const GitPush *push) {
@@ -180,6 +200,9 @@ static Verdict judge_request(const Bearing *bearing, const Attempt *attempt) {
     const HttpHead *request = attempt->request;
     _strv_ Strv methods = {}, paths = {};
     bool is_clear = http_list_methods(request, &methods);
+    size_t n_in_head = methods.count;
+    if (attempt->body)
+        overrides_list(attempt->body, &methods);
     if (bearing->has_paths || bearing->has_git)
         is_clear &= request_readings(request, &paths);
     else
@@ -197,6 +220,7 @@ static Verdict judge_request(const Bearing *bearing, const Attempt *attempt) {
                            url_query(request->target)};
         Verdict verdict = judge_refs(bearing, reading, push);
         verdict.is_unclear = i > 0;
+        verdict.by_body = i / paths.count >= n_in_head;
         if (i == 0 || verdict.action > strictest.action)
             strictest = verdict;
     }
@@ -208,18 +232,23 @@ Verdict policy_judge(const Policy *policy, const Attempt *attempt) {
     _cleanup_(bearing_free) Bearing bearing = {};
     gather_all(&bearing, policy, attempt->host, attempt->port);
     Verdict verdict = judge_connection(&bearing, attempt->port);
+    const Rule *condition = verdict.inspection == INSPECT_NO ? NULL : find_condition(&bearing);
     if (attempt->request && !verdict.is_closed)
         verdict = judge_request(&bearing, attempt);
+    verdict.condition = condition;
     if (!policy->ceiling)
         return verdict;
 
     Verdict above = policy_judge(policy->ceiling, attempt);
-    Inspection inspection = above.inspection == INSPECT_YES ? INSPECT_YES : verdict.inspection;
+    Inspection inspection = verdict.inspection;
+    if (above.inspection == INSPECT_YES || inspection == INSPECT_NO) /* it takes both to exempt a port */
+        inspection = above.inspection;
     if (above.action > verdict.action || above.action == ACTION_DENY) {
         verdict = above;
         verdict.by_ceiling = true;
     }
     verdict.inspection = inspection;
+    verdict.condition = condition ?: above.condition;
     return verdict;
 }
 
@@ -287,6 +316,17 @@ int verdict_explain(const Verdict *verdict, const Attempt *attempt, Buf *cure, E
     _buf_ Buf subject = {}, text = {};
     describe(verdict, attempt, &subject);
     const char *what = buf_cstr(&subject);
+    if (verdict->by_body && attempt->body->unreadable)
+        return fail(
+            err, -EACCES,
+            "the body of %s might name a forbidden method in `_method`, and cannot be checked, as %s; "
+            "send a smaller or plainer body, or allow every method on that path",
+            what, attempt->body->unreadable);
+    if (verdict->by_body)
+        return fail(
+            err, -EACCES,
+            "the body of %s names a method in `_method` that is not allowed there; leave that field out",
+            what);
     if (verdict->is_unclear)
         return fail(
             err, -EACCES,
@@ -295,8 +335,16 @@ int verdict_explain(const Verdict *verdict, const Attempt *attempt, Buf *cure, E
     if (attempt->push && attempt->push->unreadable && !verdict->is_closed)
         return fail(err, -EACCES, "the refs of %s cannot be told, as %s; push in the plain way", what,
                     attempt->push->unreadable);
+    if (verdict->by_ceiling && verdict->is_closed && !verdict->rule)
+        return fail(err, -EACCES,
+                    "the policy of this sandbox's key does not allow %s; ask an admin for a key made with a "
+                    "wider --policy, or with `airlock e2b env --allow %s`",
+                    what, what);
     if (verdict->by_ceiling)
-        return fail(err, -EACCES, "the policy of this sandbox's key does not allow %s; ask an admin", what);
+        return fail(err, -EACCES,
+                    "the policy of this sandbox's key does not allow %s; ask an admin for a key made with a "
+                    "wider --policy",
+                    what);
     if (verdict->rule)
         return fail(err, -EACCES, "the rule %.300s denies %s; only a policy without it would allow that",
                     verdict->rule->text, what);

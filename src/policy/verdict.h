@@ -2,6 +2,7 @@
  * allow rules, only those with the most specific host count. */
 #pragma once
 
+#include "http/override.h"
 #include "policy/git.h"
 #include "policy/policy.h"
 
@@ -10,16 +11,19 @@ typedef struct {
     uint16_t port;
     const HttpHead *request; /* NULL for a connection */
     const GitPush *push;     /* if git_may_push() */
+    const Overrides *body;   /* the methods that its body names, if that was looked at */
 } Attempt;
 
 /* It points into the policy and the attempt. */
 typedef struct {
     Action action;
     const Rule *rule;      /* that decided; NULL if none matched */
-    Inspection inspection; /* of a connection; if unsaid, it is relayed unless a secret goes there */
+    Inspection inspection; /* of a connection; if unsaid, that depends on what serves the port */
+    const Rule *condition; /* a rule that holds on the connection, and that only inspection can enforce */
     const char *ref;       /* of a push, the one that decided */
     bool is_closed;        /* the host and port themselves, whatever is asked of them */
     bool is_unclear;       /* as it is written it would pass, but a server might read it otherwise */
+    bool by_body;          /* it is the method in the body that decided */
     bool by_ceiling;
 } Verdict;
 

@@ -99,7 +99,7 @@ def test_it_is_running_and_confined_and_trusts_the_gateway(browser_sandbox, http
     )
 
     # Relayed, it meets the server's own certificate, which nothing in the guest vouches for.
-    sandbox.set_policy(allow=[f"other.test:{https.port}"])
+    sandbox.set_policy(allow=[{"host": f"other.test:{https.port}", "inspect": False}])
     refusal = sandbox.attempt(f"airlock-browser navigate url=https://other.test:{https.port}/")
     assert "ERR_CERT_AUTHORITY_INVALID" in refusal.stderr
 
@@ -177,7 +177,7 @@ def client_random(sandbox, page):
     with socket.create_server(("127.0.0.1", 0)) as server:
         server.settimeout(seconds(PATIENCE))
         host = f"other.test:{server.getsockname()[1]}"
-        sandbox.set_policy(allow=[host])
+        sandbox.set_policy(allow=[{"host": host, "inspect": False}])
         page.evaluate("host => void fetch(`https://${host}`).catch(() => {})", host)
         with server.accept()[0] as connection:
             return connection.recv(43, socket.MSG_WAITALL)[11:]

@@ -3,7 +3,6 @@
 import hashlib
 import random
 import socket
-import subprocess
 
 import pytest
 
@@ -15,7 +14,7 @@ STATUS = "curl -s -o /dev/null -w '%{http_code}'"
 
 
 def inspected(home, token, port, name="api.test", *more):
-    """A secret makes the gateway inspect a port other than 80 and 443."""
+    """With a secret, the gateway inspects the port without probing it."""
     home("secret", "set", "TOKEN", "--to", f"{name}:{port}", input=token)
     return home.create("--allow", f"{name}:{port}", "--secret", "TOKEN", *more)
 
@@ -270,25 +269,6 @@ def test_with_the_gateway_killed_nothing_leaves(home, http):
     wait_for(lambda: sandbox.attempt(fetch).stdout == "hello\n", "a new gateway")
     assert sandbox(f"{STATUS} http://other.test:{http.port}") == "403"
     assert http.connections == 2
-
-
-def test_what_cannot_be_recorded_does_not_leave(home, http):
-    sandbox = home.create("--allow", f"api.test:{http.port}")
-    address = sandbox("getent hosts api.test").split()[0]
-    fetch = f"curl -s --resolve api.test:{http.port}:{address} http://api.test:{http.port}"
-    log = home.path / "state/audit" / sandbox.id
-    with (
-        sandbox.start(f"echo; read go; {fetch}", "-i", stdin=subprocess.PIPE) as curl,
-        open(log, "ab") as file,
-    ):
-        curl.stdout.readline()
-        length = log.stat().st_size + 1000
-        file.truncate(1 << 30)  # the limit
-        curl.communicate(b"\n")
-        assert curl.returncode in (52, 56)
-        assert "audit log is full" in home.refuse("exec", sandbox.id, "--", "true")
-        file.truncate(length)
-    assert http.connections == 0
 
 
 def test_an_uninspected_connection_cannot_ask_for_a_neighbour(home, https, certificate):

@@ -35,8 +35,7 @@ def test_git_clones_with_a_token_that_the_guest_never_has(home, git, token):
 
 
 def test_the_server_does_demand_the_token(home, git):
-    # Without the secret this port is relayed unread, so git meets the server's own certificate.
-    result = home.attempt("run", "--allow", git.host, "--env=GIT_SSL_NO_VERIFY=1", "--", *git.clone.split())
+    result = home.attempt("run", "--allow", git.host, "--", *git.clone.split())
     assert result.returncode == 128
     assert "could not read Username" in result.stderr
 
