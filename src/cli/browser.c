@@ -1,11 +1,13 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/fd.h"
 #include "base/fs.h"
 #include "cli/client.h"
 #include "cli/commands.h"
 #include "cli/print.h"
 #include "cli/streams.h"
+#include "cli/sudo.h"
 
 static int print_cdp_url(const Args *args, Error *err) {
     _free_ char *path = api_path("/v1/sandboxes/{}/browser", args->operands.items[0]);
@@ -26,14 +28,22 @@ static int fetch_screenshot(const Args *args, Buf *png, Error *err) {
     return 0;
 }
 
+static int write_for_caller(const char *path, Str bytes) {
+    const TreeOwner *caller = sudo_caller();
+    bool is_new = !path_exists(path);
+    _close_ int fd = TRY(open_at(AT_FDCWD, path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW, 0644));
+    if (caller && is_new && fchown(fd, caller->uid, caller->gid) < 0 && errno != EPERM)
+        return negative_errno();
+    return write_all(fd, bytes);
+}
+
 static int save_screenshot(const Args *args, const char *file, Error *err) {
     _buf_ Buf png = {};
     bool to_stdout = streq(file, "-");
     if (to_stdout && isatty(STDOUT_FILENO))
         return fail(err, -EINVAL, "a picture is not for a terminal; name a file");
     TRY(fetch_screenshot(args, &png, err));
-    int r = to_stdout ? stdio_write(STDOUT_FILENO, buf_str(&png))
-                      : write_file(AT_FDCWD, file, buf_str(&png), 0644);
+    int r = to_stdout ? stdio_write(STDOUT_FILENO, buf_str(&png)) : write_for_caller(file, buf_str(&png));
     return r < 0 ? fail_code(err, r, "cannot write to %s", to_stdout ? "stdout" : file) : 0;
 }
 

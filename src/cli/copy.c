@@ -7,7 +7,9 @@
 #include "base/log.h"
 #include "cli/client.h"
 #include "cli/commands.h"
-#include "wire/tree.h"
+#include "cli/copy_in_filter.h"
+#include "cli/copy_out_filter.h"
+#include "cli/sudo.h"
 
 static char *archive_path(const Copy *copy, const char *name) {
     return api_path("/v1/sandboxes/{}/archive?path={}&user={}&name={}&merge={}", copy->sandbox,
@@ -25,10 +27,20 @@ static int receive_piece(void *client, Str *piece, Error *err) {
 int copy_in(const Copy *copy, Error *err) {
     _client_ ApiClient client = API_CLIENT_CLOSED;
     _free_ char *name = tree_name(copy->host_path), *path = archive_path(copy, name);
+    _free_ char *source = realpath(copy->host_path, NULL);
+    if (!source)
+        return fail_errno(err, "cannot read %s", copy->host_path);
+
+    _cleanup_(copy_in_filter_free) CopyInFilter filter = {};
+    _cleanup_(tree_sources_free) TreeSources sources = {.filter = &(TreeFilter){copy_in_judge, &filter}};
+    STRV_ADD(&sources.paths, source);
+    STRV_ADD(&sources.names, name);
     TRY(client_connect(&client, err));
     TRY(client_begin_upload(&client, "PUT", path, err));
-    TRY(tree_pack(copy->host_path, (TreeStream){send_piece, &client}, err));
-    return client_end_upload(&client, err);
+    TRY(tree_pack_sources(&sources, (TreeStream){send_piece, &client}, err));
+    TRY(client_end_upload(&client, err));
+    copy_in_filter_report(&filter);
+    return 0;
 }
 
 int copy_out(const Copy *copy, Error *err) {
@@ -36,8 +48,13 @@ int copy_out(const Copy *copy, Error *err) {
     _free_ char *name = tree_name(copy->guest_path), *path = archive_path(copy, "");
     TRY(client_connect(&client, err));
     TRY(client_send(&client, "GET", path, STR(""), err));
-    return tree_unpack(&(TreeDestination){copy->host_path, name, copy->merge},
-                       (TreeStream){receive_piece, &client}, err);
+
+    _cleanup_(copy_out_filter_free) CopyOutFilter filter = {};
+    const TreeDestination destination = {copy->host_path, name, copy->merge,
+                                         &(TreeFilter){copy_out_judge, &filter}, sudo_caller()};
+    int r = tree_unpack(&destination, (TreeStream){receive_piece, &client}, err);
+    copy_out_filter_finish(&filter);
+    return r;
 }
 
 /* The guest's side has no colon, so the host's may. */

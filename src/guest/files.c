@@ -13,6 +13,11 @@ static int read_out(Str fields, Buf *result, Error *err) {
     static char block[MUX_MAX_MESSAGE];
     _free_ char *path = field_text(fields, TAG_PATH);
     _close_ int fd = open_at(AT_FDCWD, path, O_RDONLY | O_NONBLOCK, 0);
+    struct stat status;
+
+    /* A pipe with no writer would pass for an empty file. */
+    if (fd >= 0 && fstat(fd, &status) == 0 && S_ISFIFO(status.st_mode))
+        return fail(err, -EINVAL, "%s is a pipe; read it with a command, such as cat", path);
     ssize_t n = -1;
     while (fd >= 0 && (n = read(fd, block, sizeof(block))) > 0)
         TRY(helper_send(MSG_DATA, (Str){block, (size_t)n}));

@@ -44,6 +44,8 @@ int sources_add(TreeSources *sources, const char *root, const char *pattern, Err
     if (folder < 0)
         return fail_code(err, folder, "cannot read %s", root);
     _free_ char *clean = path_clean(str_from(pattern));
+    if (tree_is_too_deep(clean))
+        return fail(err, -EINVAL, "%.200s... has too many parts; give up to %d", pattern, TREE_MAX_DEPTH);
     size_t before = sources->paths.count;
     match_below(sources, folder, ".", str_from(clean));
     if (sources->paths.count == before && !strpbrk(pattern, WILDCARDS))

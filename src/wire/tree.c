@@ -4,6 +4,7 @@
 #include <archive_entry.h>
 #include <libgen.h>
 #include <limits.h>
+#include <search.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -13,6 +14,8 @@
 enum {
     BLOCK_SIZE = 30 * KIB,        /* whole tar records, within one message of the guest channel */
     MAX_FOLDER_BYTES = 128 * MIB, /* to remember them by */
+    MAX_PAGE_SIZE = 64 * KIB,
+    MAX_UNSIZED = 32 * MIB,
     PERMISSIONS = 0777,
 };
 
@@ -34,10 +37,21 @@ static int archive_failure(const Transfer *transfer) {
                 archive_error_string(transfer->archive) ?: "it ends early");
 }
 
+static void tree_entry_free(TreeEntry *entry) {
+    buf_free(&entry->content);
+}
+
 char *tree_name(const char *path) {
     _free_ char *copy = xstrdup(path);
     const char *name = basename(copy);
     return xstrdup(streq(name, "/") || streq(name, "..") ? "." : name);
+}
+
+bool tree_is_too_deep(const char *path) {
+    size_t depth = 0;
+    for (; (path = strchr(path, '/')); path++)
+        depth++;
+    return depth > TREE_MAX_DEPTH;
 }
 
 static la_ssize_t on_write(struct archive *archive, void *context, const void *bytes, size_t count) {
@@ -70,12 +84,17 @@ static int pack_content(Packing *packing, int fd, const char *label, int64_t siz
     return 0;
 }
 
+static char *path_of(const Packing *packing, const char *label) {
+    const TreeSources *sources = packing->sources;
+    return xasprintf("%s%s", sources->paths.items[packing->current],
+                     label + strlen(sources->names.items[packing->current]));
+}
+
 static TreeChoice choose(const Packing *packing, const char *label) {
     const TreeSources *sources = packing->sources;
     if (!sources->choose)
         return TREE_KEEP;
-    _free_ char *path = xasprintf("%s%s", sources->paths.items[packing->current],
-                                  label + strlen(sources->names.items[packing->current]));
+    _free_ char *path = path_of(packing, label);
     return sources->choose(sources->context, path);
 }
 
@@ -93,6 +112,54 @@ static int pack_header(Packing *packing, struct stat status, const char *label, 
     return S_ISREG(status.st_mode) && !archive_entry_hardlink(entry);
 }
 
+static int pack_bytes(Packing *packing, struct stat status, const char *label, Str bytes) {
+    status.st_size = (off_t)bytes.len;
+    status.st_nlink = 1;
+    TRY(pack_header(packing, status, label, NULL));
+    return archive_write_data(packing->transfer.archive, bytes.ptr, bytes.len) < 0
+               ? archive_failure(&packing->transfer)
+               : 0;
+}
+
+/* A header needs the size first. Files that the kernel makes up take no blocks, and claim to have no bytes
+ * or one page, so those are read before their header is written. */
+static int pack_file(Packing *packing, int fd, const struct stat *status, const char *label) {
+    Error *err = packing->transfer.err;
+    if (status->st_blocks > 0 || status->st_size > MAX_PAGE_SIZE || status->st_nlink > 1)
+        return TRY(pack_header(packing, *status, label, NULL))
+                   ? pack_content(packing, fd, label, status->st_size)
+                   : 0;
+
+    _buf_ Buf bytes = {};
+    int r = read_all(fd, MAX_UNSIZED, &bytes);
+    if (r == -EFBIG)
+        return fail(err, r, "%s does not give its size, and has over %d MiB; use `airlock file read`", label,
+                    MAX_UNSIZED >> 20);
+    return r < 0 ? fail_code(err, r, "cannot read %s", label)
+                 : pack_bytes(packing, *status, label, buf_str(&bytes));
+}
+
+static int pack_link(Packing *packing, int dir, const char *name, const struct stat *status,
+                     const char *label) {
+    _free_ char *target = xcalloc(1, PATH_MAX);
+    if (readlinkat(dir, name, target, PATH_MAX - 1) < 0)
+        return fail_errno(packing->transfer.err, "cannot read %s", label);
+    return pack_header(packing, *status, label, target);
+}
+
+/* Returns 1 if the filter has left the entry out, or has given its content. */
+static int pack_filtered(Packing *packing, const struct stat *status, const char *label, bool is_named) {
+    const TreeFilter *filter = packing->sources->filter;
+    if (!filter)
+        return 0;
+    _free_ char *path = path_of(packing, label);
+    _cleanup_(tree_entry_free) TreeEntry entry = {path, status->st_mode & S_IFMT, is_named};
+    int verdict = TRY(filter->judge(filter->context, &entry, packing->transfer.err));
+    if (verdict == TREE_PASS_CONTENT)
+        TRY(pack_bytes(packing, *status, label, buf_str(&entry.content)));
+    return verdict != TREE_PASS;
+}
+
 static int pack_entry(Packing *packing, int dir, const char *name, const char *label, bool follow) {
     Error *err = packing->transfer.err;
     struct stat status;
@@ -101,21 +168,25 @@ static int pack_entry(Packing *packing, int dir, const char *name, const char *l
         return fail_errno(err, "cannot read %s", follow ? name : label);
     if (choice == TREE_SKIP || (choice == TREE_LOOK_INSIDE && !S_ISDIR(status.st_mode)))
         return 0;
-    bool is_link = S_ISLNK(status.st_mode);
-    if (!is_link && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))
+    if (!S_ISLNK(status.st_mode) && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))
         return follow ? fail(err, -EINVAL, "%s is neither a file nor a folder", name) : 0;
-
-    char target[PATH_MAX] = {};
-    _close_ int fd = is_link ? -1 : open_at(dir, name, O_RDONLY | O_NONBLOCK | (follow ? 0 : O_NOFOLLOW), 0);
-    if (is_link ? readlinkat(dir, name, target, sizeof(target) - 1) < 0 : fd < 0)
-        return fail_errno(err, "cannot read %s", label);
-    if (strlen(label) >= PATH_MAX)
+    if (strlen(label) >= PATH_MAX || tree_is_too_deep(label))
         return fail(err, -EINVAL, "%.200s... lies too deep; copy it on its own", label);
-    if (choice == TREE_KEEP && TRY(pack_header(packing, status, label, is_link ? target : NULL)))
-        return pack_content(packing, fd, label, status.st_size);
+    if (TRY(pack_filtered(packing, &status, label, follow)))
+        return 0;
+    if (S_ISLNK(status.st_mode))
+        return pack_link(packing, dir, name, &status, label);
+
+    _close_ int fd = open_at(dir, name, O_RDONLY | O_NONBLOCK | (follow ? 0 : O_NOFOLLOW), 0);
+    if (fd < 0)
+        return fail_code(err, fd, "cannot read %s", label);
+    if (S_ISREG(status.st_mode))
+        return pack_file(packing, fd, &status, label);
+    if (choice == TREE_KEEP)
+        TRY(pack_header(packing, status, label, NULL));
 
     _strv_ Strv names = {};
-    int r = S_ISDIR(status.st_mode) ? list_folder(fd, ".", &names) : 0;
+    int r = list_folder(fd, ".", &names);
     if (r < 0)
         return fail_code(err, r, "cannot list %s", label);
     for (size_t i = 0; i < names.count; i++) {
@@ -176,24 +247,66 @@ typedef struct {
 
 typedef struct {
     Transfer transfer;
+    const TreeDestination *destination;
     int root;
+    char *root_path; /* absolute, and "" for "/" */
     bool made_root;
     char *top; /* what the first part of every name is replaced with, if anything */
     Folder *folders;
     size_t n_folders, folder_bytes;
+    void *files;        /* for a filter: a search tree of the inode numbers of the files made */
+    const Buf *content; /* of the current entry, if that has been read already */
 } Unpacking;
+
+static int compare_inodes(const void *a, const void *b) {
+    return memcmp(a, b, sizeof(ino_t));
+}
 
 static void unpacking_free(Unpacking *unpacking) {
     archive_free(unpacking->transfer.archive);
     fd_close(&unpacking->root);
+    free(unpacking->root_path);
     free(unpacking->top);
+    tdestroy(unpacking->files, free);
     for (size_t i = 0; i < unpacking->n_folders; i++)
         free(unpacking->folders[i].path);
     free(unpacking->folders);
 }
 
+/* Some filesystems have no owners, and the file is wanted there all the same. */
+static int give_to_owner(const Unpacking *unpacking, int fd) {
+    const TreeOwner *owner = unpacking->destination->owner;
+    if (!owner || fchownat(fd, "", owner->uid, owner->gid, AT_EMPTY_PATH) == 0 || errno == EPERM)
+        return 0;
+    return negative_errno();
+}
+
+static int give_name_to_owner(const Unpacking *unpacking, int parent, const char *name, int flags) {
+    if (!unpacking->destination->owner)
+        return 0;
+    _close_ int fd = TRY(open_at(parent, name, O_PATH | O_NOFOLLOW | flags, 0));
+    return give_to_owner(unpacking, fd);
+}
+
+/* Returns 1 if it was not there before. */
+static int make_owned_folder(const Unpacking *unpacking, int parent, const char *name, mode_t mode) {
+    if (mkdirat(parent, name, mode) < 0)
+        return errno == EEXIST ? 0 : negative_errno();
+    return give_name_to_owner(unpacking, parent, name, O_DIRECTORY) ?: 1;
+}
+
+static int make_root(const Unpacking *unpacking, const char *path) {
+    _free_ char *partial = xstrdup(path);
+    for (char *slash = partial; *slash && (slash = strchr(slash + 1, '/')); *slash = '/') {
+        *slash = '\0';
+        TRY(make_owned_folder(unpacking, AT_FDCWD, partial, 0755));
+    }
+    return make_owned_folder(unpacking, AT_FDCWD, path, 0755);
+}
+
 /* The destination was named by the user, so links in it are followed. */
-static int open_destination(Unpacking *unpacking, const TreeDestination *destination, bool top_is_folder) {
+static int open_destination(Unpacking *unpacking, bool top_is_folder) {
+    const TreeDestination *destination = unpacking->destination;
     _free_ char *copy = xstrdup(destination->path);
     const char *root = destination->path;
     struct stat status;
@@ -207,7 +320,11 @@ static int open_destination(Unpacking *unpacking, const TreeDestination *destina
             root = dirname(copy);
     }
     unpacking->made_root = !path_exists(root);
-    int r = make_folders(root, 0755);
+    int r = make_root(unpacking, root);
+    if (r >= 0 && !(unpacking->root_path = realpath(root, NULL)))
+        r = negative_errno();
+    if (r >= 0 && streq(unpacking->root_path, "/"))
+        unpacking->root_path[0] = '\0';
     unpacking->root = r < 0 ? r : open_folder(AT_FDCWD, root);
     return unpacking->root < 0
                ? fail_code(unpacking->transfer.err, unpacking->root, "cannot write into %s", root)
@@ -215,7 +332,7 @@ static int open_destination(Unpacking *unpacking, const TreeDestination *destina
 }
 
 /* The entry's path below the root, with no "." or "..": empty for the root itself. */
-static int place(const Unpacking *unpacking, const char *name, Buf *path) {
+static int place(const Unpacking *unpacking, const char *name, Buf *path, Error *err) {
     Str rest = str_from(name), part;
     if (unpacking->top) {
         str_next(&rest, '/', &part);
@@ -223,24 +340,26 @@ static int place(const Unpacking *unpacking, const char *name, Buf *path) {
     }
     while (str_next(&rest, '/', &part)) {
         if (str_equal(part, STR("..")) || buf_len(path) + part.len >= PATH_MAX)
-            return fail(unpacking->transfer.err, -EINVAL,
-                        "the entry %.200s would lie outside the destination", name);
+            return fail(err, -EINVAL, "the entry %.200s would lie outside the destination", name);
         if (part.len > 0 && !str_equal(part, STR(".")))
             buf_printf(path, "%s%.*s", buf_len(path) ? "/" : "", (int)part.len, part.ptr);
     }
-    return 0;
+    return tree_is_too_deep(buf_cstr(path))
+               ? fail(err, -EINVAL, "%.200s... lies too deep; copy it on its own", name)
+               : 0;
 }
 
 /* Makes the folders above `path` as need be, and points `*leaf` at its last part. */
-static int open_parent(int root, const char *path, const char **leaf) {
+static int open_parent(const Unpacking *unpacking, const char *path, const char **leaf) {
+    int root = unpacking->root;
     const char *slash = strrchr(path, '/'), *name;
     _free_ char *above = slash ? str_dup((Str){path, (size_t)(slash - path)}) : xstrdup(".");
     *leaf = slash ? slash + 1 : path;
     int fd = open_beneath(root, above, O_PATH | O_DIRECTORY);
     if (fd != -ENOENT || !slash)
         return fd;
-    _close_ int grandparent = TRY(open_parent(root, above, &name));
-    TRY(make_folder(grandparent, name, 0755));
+    _close_ int grandparent = TRY(open_parent(unpacking, above, &name));
+    TRY(make_owned_folder(unpacking, grandparent, name, 0755));
     return open_beneath(root, above, O_PATH | O_DIRECTORY);
 }
 
@@ -261,17 +380,35 @@ static int write_content(Unpacking *unpacking, int fd, struct archive_entry *ent
             return unpacking->transfer.failure = archive_failure(&unpacking->transfer);
         TRY(lseek(fd, offset, SEEK_SET) < 0 ? negative_errno() : write_all(fd, (Str){bytes, count}));
     }
-    if (ftruncate(fd, archive_entry_size(entry)) < 0)
-        return negative_errno();
-    return set_mode_and_time(fd, archive_entry_perm(entry), archive_entry_mtime(entry));
+    return ftruncate(fd, archive_entry_size(entry)) < 0 ? negative_errno() : 0;
+}
+
+static void remember_file(Unpacking *unpacking, int fd) {
+    struct stat status;
+    if (!unpacking->destination->filter || fstat(fd, &status) < 0 ||
+        tfind(&status.st_ino, &unpacking->files, compare_inodes))
+        return;
+    ino_t *inode = NEW(ino_t);
+    *inode = status.st_ino;
+    if (!tsearch(inode, &unpacking->files, compare_inodes))
+        abort();
+}
+
+static bool has_made_file(const Unpacking *unpacking, const char *name) {
+    _buf_ Buf path = {};
+    struct stat status;
+    _close_ int fd =
+        place(unpacking, name, &path, NULL) ?: open_beneath(unpacking->root, buf_cstr(&path), O_PATH);
+    return fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
+           tfind(&status.st_ino, &unpacking->files, compare_inodes);
 }
 
 static int make_hard_link(Unpacking *unpacking, const char *target, int parent, const char *name) {
     _buf_ Buf path = {};
     const char *leaf;
-    if (place(unpacking, target, &path) < 0)
+    if (place(unpacking, target, &path, NULL) < 0)
         return -EPERM;
-    _close_ int folder = TRY(open_parent(unpacking->root, buf_cstr(&path), &leaf));
+    _close_ int folder = TRY(open_parent(unpacking, buf_cstr(&path), &leaf));
     return linkat(folder, leaf, parent, name, 0) < 0 ? negative_errno() : 0;
 }
 
@@ -279,9 +416,15 @@ static int make_as(Unpacking *unpacking, struct archive_entry *entry, int parent
     if (archive_entry_hardlink(entry))
         return make_hard_link(unpacking, archive_entry_hardlink(entry), parent, name);
     if (archive_entry_filetype(entry) == AE_IFLNK)
-        return symlinkat(archive_entry_symlink(entry) ?: "", parent, name) < 0 ? negative_errno() : 0;
+        return symlinkat(archive_entry_symlink(entry) ?: "", parent, name) < 0
+                   ? negative_errno()
+                   : give_name_to_owner(unpacking, parent, name, 0);
     _close_ int fd = TRY(open_at(parent, name, O_WRONLY | O_CREAT | O_EXCL, 0600));
-    return write_content(unpacking, fd, entry);
+    TRY(unpacking->content ? write_all(fd, buf_str(unpacking->content))
+                           : write_content(unpacking, fd, entry));
+    TRY(set_mode_and_time(fd, archive_entry_perm(entry), archive_entry_mtime(entry)));
+    remember_file(unpacking, fd);
+    return give_to_owner(unpacking, fd);
 }
 
 /* What is there already stays until its replacement is whole, and is never written through. */
@@ -296,18 +439,22 @@ static int make_leaf(Unpacking *unpacking, struct archive_entry *entry, int pare
     return r;
 }
 
+static mode_t type_of(struct archive_entry *entry) {
+    return archive_entry_hardlink(entry) ? AE_IFREG : archive_entry_filetype(entry);
+}
+
 static int make_entry(Unpacking *unpacking, struct archive_entry *entry, const char *path) {
     const char *leaf;
-    mode_t type = archive_entry_hardlink(entry) ? AE_IFREG : archive_entry_filetype(entry);
-    _close_ int parent = TRY(open_parent(unpacking->root, path, &leaf));
+    mode_t type = type_of(entry);
+    _close_ int parent = TRY(open_parent(unpacking, path, &leaf));
     if (type == AE_IFREG || type == AE_IFLNK)
         return *leaf ? make_leaf(unpacking, entry, parent, leaf) : -EISDIR;
 
     /* A folder that was there before keeps its mode. */
     if (type != AE_IFDIR || (!*leaf && !unpacking->made_root))
         return 0;
-    if (*leaf && mkdirat(parent, leaf, 0700) < 0)
-        return errno == EEXIST ? 0 : negative_errno();
+    if (*leaf && !TRY(make_owned_folder(unpacking, parent, leaf, 0700)))
+        return 0;
     *APPEND(unpacking->folders, unpacking->n_folders) =
         (Folder){xstrdup(*path ? path : "."), archive_entry_perm(entry), archive_entry_mtime(entry)};
     unpacking->folder_bytes += strlen(path) + 2 * sizeof(Folder);
@@ -319,7 +466,38 @@ static bool is_top(const Unpacking *unpacking, const char *path) {
     return unpacking->top && streq(path, unpacking->top);
 }
 
-static int unpack_entries(Unpacking *unpacking, const TreeDestination *destination) {
+static int read_content(Unpacking *unpacking, size_t size, Buf *out) {
+    char *bytes = memset(buf_reserve(out, size + 1), 0, size); /* a file may end in a hole */
+    buf_commit(out, size);
+    return archive_read_data(unpacking->transfer.archive, bytes, size) < 0
+               ? archive_failure(&unpacking->transfer)
+               : 0;
+}
+
+static int ask_filter(Unpacking *unpacking, struct archive_entry *entry, const char *path, TreeEntry *shown) {
+    const TreeFilter *filter = unpacking->destination->filter;
+    const char *original = archive_entry_hardlink(entry);
+    _free_ char *whole = xasprintf("%s/%s", unpacking->root_path, path);
+    uint64_t size = (uint64_t)archive_entry_size(entry);
+    mode_t type = type_of(entry);
+    if (!filter || !*path || (type != AE_IFREG && type != AE_IFLNK && type != AE_IFDIR))
+        return TREE_PASS;
+
+    *shown = (TreeEntry){
+        .path = whole,
+        .type = type,
+        .is_named = is_top(unpacking, path),
+        .target = type == AE_IFLNK ? archive_entry_symlink(entry) ?: "" : NULL,
+        .has_content = type == AE_IFREG && !original && size <= TREE_MAX_SHOWN,
+        .is_hard_link = original,
+        .is_stray_link = original && !has_made_file(unpacking, original),
+    };
+    if (shown->has_content)
+        TRY(read_content(unpacking, size, &shown->content));
+    return filter->judge(filter->context, shown, unpacking->transfer.err);
+}
+
+static int unpack_entries(Unpacking *unpacking) {
     Transfer *transfer = &unpacking->transfer;
     for (;;) {
         struct archive_entry *entry;
@@ -329,14 +507,22 @@ static int unpack_entries(Unpacking *unpacking, const TreeDestination *destinati
         if (r < ARCHIVE_WARN || r == ARCHIVE_RETRY || !archive_entry_pathname(entry))
             return archive_failure(transfer);
         if (unpacking->root < 0)
-            TRY(open_destination(unpacking, destination, archive_entry_filetype(entry) == AE_IFDIR));
+            TRY(open_destination(unpacking, archive_entry_filetype(entry) == AE_IFDIR));
 
         _buf_ Buf path = {};
-        TRY(place(unpacking, archive_entry_pathname(entry), &path));
+        TRY(place(unpacking, archive_entry_pathname(entry), &path, transfer->err));
         if (is_top(unpacking, buf_cstr(&path)) &&
             (archive_entry_filetype(entry) == AE_IFLNK || archive_entry_hardlink(entry)))
             return fail(transfer->err, -EINVAL, "the tar stream would turn the destination into a link");
+
+        _cleanup_(tree_entry_free) TreeEntry shown = {};
+        int verdict = TRY(ask_filter(unpacking, entry, buf_cstr(&path), &shown));
+        if (verdict == TREE_LEAVE_OUT)
+            continue;
+        buf_append(&path, str_from(shown.suffix));
+        unpacking->content = shown.has_content || verdict == TREE_PASS_CONTENT ? &shown.content : NULL;
         r = make_entry(unpacking, entry, buf_cstr(&path));
+        unpacking->content = NULL;
         if (r == -ELOOP)
             return fail(transfer->err, -EINVAL, "%.200s lies behind a symbolic link, which is not followed",
                         buf_cstr(&path));
@@ -346,12 +532,12 @@ static int unpack_entries(Unpacking *unpacking, const TreeDestination *destinati
 }
 
 int tree_unpack(const TreeDestination *destination, TreeStream in, Error *err) {
-    _cleanup_(unpacking_free)
-        Unpacking unpacking = {.transfer = {in, archive_read_new(), 0, err}, .root = -1};
+    _cleanup_(unpacking_free) Unpacking unpacking = {
+        .transfer = {in, archive_read_new(), 0, err}, .destination = destination, .root = -1};
     archive_read_support_format_tar(unpacking.transfer.archive);
     if (archive_read_open(unpacking.transfer.archive, &unpacking.transfer, NULL, on_read, NULL) < 0)
         return archive_failure(&unpacking.transfer);
-    int r = unpack_entries(&unpacking, destination);
+    int r = unpack_entries(&unpacking);
 
     for (size_t i = unpacking.n_folders; i > 0; i--) {
         const Folder *folder = &unpacking.folders[i - 1];

@@ -13,6 +13,7 @@ import tarfile
 import pytest
 
 from harness.api import Api
+from harness.mcp import STATELESS, call, stdio, text_of
 from harness.timing import seconds, wait_for
 
 
@@ -79,6 +80,47 @@ def test_each_file_operation(home, sandbox):
         "file", "write", sandbox.id, "/etc/passwd", input="x" * 3_000_000
     )
     assert file("read", "/etc/shadow", "--user=root").startswith("root:")
+
+
+@pytest.mark.any_vmm
+def test_the_kernels_files_are_copied_whatever_size_they_claim(home, sandbox, tmp_path):
+    for path in "/etc/hostname", "/proc/version", "/sys/class/net/eth0/address":
+        home("cp", f"{sandbox.id}:{path}", tmp_path / "copy")
+        assert (tmp_path / "copy").read_text() == home("file", "read", sandbox.id, path)
+        assert (tmp_path / "copy").read_text() == sandbox(f"cat {path}") != ""
+    with stdio(home, "--sandbox", sandbox.id) as server:
+        answer = server.ask(call("read_file", version=STATELESS, path="/etc/hostname"))
+        assert text_of(answer) == f"{sandbox.id}\n"
+    home("cp", f"{sandbox.id}:/proc/sys/kernel/random", tmp_path)
+    assert (tmp_path / "random/boot_id").read_text() == sandbox("cat /proc/sys/kernel/random/boot_id")
+
+    assert "cannot read" in home.refuse("cp", f"{sandbox.id}:/sys/class/net/lo/speed", tmp_path)
+    assert "over 32 MiB" in home.refuse("cp", f"{sandbox.id}:/proc/self/pagemap", tmp_path, "--user=root")
+    sandbox("mkfifo pipe")
+    assert "is a pipe" in home.refuse("file", "read", sandbox.id, "pipe")
+    assert sorted(os.listdir(tmp_path)) == ["copy", "random"]
+
+
+@pytest.mark.any_vmm
+def test_e2b_reads_the_kernels_files_too(e2b):
+    source = """from e2b import Sandbox
+with Sandbox.create() as sandbox:
+    for path in "/etc/hostname", "/sys/class/net/eth0/address":
+        assert sandbox.files.read(path) == sandbox.commands.run(f"cat {path}").stdout != ""
+"""
+    e2b.python("-", input=source)
+
+
+@pytest.mark.any_vmm
+def test_a_deep_folder_is_copied_or_refused(home, sandbox, tmp_path):
+    deepest = tmp_path / ("d/" * 500)
+    subprocess.run(["mkdir", "-p", deepest], check=True)
+    home("cp", tmp_path / "d", f"{sandbox.id}:")
+    home("cp", f"{sandbox.id}:d", tmp_path / "back")
+    assert (tmp_path / "back" / ("d/" * 499)).is_dir()
+    (deepest / ("d/" * 20)).mkdir(parents=True)
+    assert "too deep" in home.refuse("cp", tmp_path / "d", f"{sandbox.id}:")
+    subprocess.run(["rm", "-r", tmp_path / "d", tmp_path / "back"], check=True)
 
 
 def test_a_write_is_all_or_nothing(home, sandbox):

@@ -1,0 +1,16 @@
+/* The names of what a copy has left out, for one line to the user. */
+#pragma once
+
+#include "base/buf.h"
+
+typedef struct {
+    Buf names; /* the first few */
+    size_t count;
+} LeftOut;
+
+/* `path` is absolute, and may hold any bytes. */
+void left_out_add(LeftOut *list, const char *path);
+
+/* Says "left out WHAT: NAMES", unless there are none. */
+void left_out_report(LeftOut *list, const char *what);
+void left_out_free(LeftOut *list);
