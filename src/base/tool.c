@@ -104,7 +104,8 @@ int tool_run(const Tool *tool, Error *err) {
         lseek(input, 0, SEEK_SET) < 0)
         return fail_errno(err, "cannot run %s", name);
 
-    pid_t pid = start(tool, path, (int[]){input, tool->output ? output : errors[1], errors[1]});
+    int stdout_fd = tool->output_fd ? *tool->output_fd : tool->output ? output : errors[1];
+    pid_t pid = start(tool, path, (int[]){tool->input_fd ? *tool->input_fd : input, stdout_fd, errors[1]});
     if (pid < 0)
         return fail_code(err, pid, "cannot run %s", name);
     fd_close(&errors[1]);

@@ -14,6 +14,7 @@ typedef struct {
     Buf *output;               /* takes stdout, up to 256 MiB */
     void (*on_line)(Str line); /* sees each line of stderr as it comes */
     usec_t timeout;
+    const int *input_fd, *output_fd; /* for streams, in the place of `input` and `output` */
 } Tool;
 
 /* Fails, quoting the end of stderr, unless the tool exits with 0. The tool dies with its caller. */

@@ -31,7 +31,8 @@ def test_a_restored_home_has_all_that_the_first_had(own_home, new_home, https, t
     assert f"{sandbox.id} is in memory" in own_home.refuse("backup", archive)
     sandbox.do("suspend")
     own_home("backup", archive.name, cwd=tmp_path)
-    assert (list(tmp_path.iterdir()), archive.stat().st_mode & 0o777) == ([archive], 0o600)
+    modes = {path.name: path.stat().st_mode & 0o777 for path in tmp_path.iterdir()}
+    assert modes == {archive.name: 0o600, f"{archive.name}.key": 0o600}
     assert "in use already" in own_home.refuse("restore", archive)
 
     (new_home.path / "config.yaml").unlink()
@@ -55,12 +56,73 @@ def test_only_a_whole_backup_of_a_known_format_is_restored(empty_home, new_home,
     empty_home("backup", archive)
 
     whole = archive.read_bytes()
-    archive.write_bytes(whole.replace(b"airlock-home 1", b"airlock-home 2"))
-    assert "newer Airlock" in new_home.refuse("restore", archive)
-    for damaged in whole[:2048], whole[: len(whole) // 2 + 1], b"no archive":
+    plain = plain_backup(empty_home)
+    for newer in whole.replace(b"-backup 1", b"-backup 2"), plain.replace(b"-home 1", b"-home 2"):
+        archive.write_bytes(newer)
+        assert "newer Airlock" in new_home.refuse("restore", archive)
+    for damaged in whole[:2048], whole[:-1], whole + b"x", whole[:100] + bytes(16) + whole[116:]:
+        archive.write_bytes(damaged)
+        assert "damaged" in new_home.refuse("restore", archive)
+    for damaged in plain[:2048], plain[: len(plain) // 2 + 1], b"no archive":
         archive.write_bytes(damaged)
         new_home.refuse("restore", archive)
     assert {path.name for path in new_home.path.iterdir()} == {"config.yaml", "format", "lock"}
+
+
+def plain_backup(home):
+    """As the first release wrote them."""
+    options = ["--create", "--sparse", "--numeric-owner", "--directory", home.path]
+    return subprocess.check_output(["tar", *options, "format", "config.yaml", "state", "vault"])
+
+
+@pytest.mark.any_vmm
+def test_a_backup_is_useless_without_its_key(empty_home, new_home, token, tmp_path):
+    archive, key = tmp_path / "backup", tmp_path / "backup.key"
+    empty_home("secret", "set", "TOKEN", "--to=example.com", input=token)
+    empty_home("backup", archive)
+    first, first_key = archive.read_bytes(), key.read_text()
+    (master_key,) = json.loads((empty_home.path / "vault/master.key").read_text())["keys"]
+    assert not any(text.encode() in first for text in (master_key, "TOKEN", "SQLite", first_key.strip()))
+
+    # The key serves later backups too, unless others could have read it or planted it.
+    empty_home("backup", archive)
+    assert key.read_text() == first_key and archive.read_bytes() != first
+    key.chmod(0o644)
+    assert "open to other users" in empty_home.refuse("backup", archive)
+    assert "file of its own" in empty_home.refuse("backup", tmp_path / "x", "--key", tmp_path / "x")
+    assert sorted(tmp_path.iterdir()) == [archive, key]
+
+    key.rename(tmp_path / "elsewhere")
+    assert "--key" in new_home.refuse("restore", archive)
+    empty_home("backup", tmp_path / "other", "--key", key)
+    assert "not the key" in new_home.refuse("restore", archive)
+    new_home("restore", archive, "--key", tmp_path / "elsewhere")
+    assert contents_by_name(new_home) == contents_by_name(empty_home)
+
+
+@pytest.mark.any_vmm
+def test_a_backup_goes_through_a_pipe(empty_home, new_home, token, tmp_path):
+    empty_home("secret", "set", "TOKEN", "--to=example.com", input=token)
+    with open("/dev/full", "w") as full:
+        assert empty_home.attempt("backup", "-", stdout=full, cwd=tmp_path).returncode == 1
+    stream = empty_home("backup", "-", text=False, cwd=tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["airlock-backup.key"]
+    new_home("restore", "-", input=stream, text=False, cwd=tmp_path)
+    assert contents_by_name(new_home) == contents_by_name(empty_home)
+
+
+@pytest.mark.any_vmm
+def test_a_plain_backup_still_restores(empty_home, new_home, token, tmp_path):
+    empty_home("secret", "set", "TOKEN", "--to=example.com", input=token)
+    empty_home.shutdown()
+    (archive := tmp_path / "old.tar").write_bytes(plain_backup(empty_home))
+    assert "not encrypted" in new_home.refuse("restore", archive, "--key", tmp_path / "key")
+    new_home("restore", archive)
+    assert [secret["name"] for secret in new_home.json("secret", "ls")] == ["TOKEN"]
+
+
+def contents_by_name(home):
+    return {path.relative_to(home.path): data for path, data in contents(home.path / "vault").items()}
 
 
 def contents(folder):
