@@ -27,23 +27,22 @@ int authority_load(const MasterKey *master, Authority *ret, Error *err) {
     _buf_ Buf pem = {};
     json_auto_t *public = NULL;
     TRY(sealed_read(master, AUTHORITY_FILE, &public, &pem, err));
-    return key_pair_parse(buf_str(&pem), &ret->pair) ? 0
-                                                     : fail_tls(err, "cannot read the certificate authority");
+    return key_pair_parse(buf_str(&pem), ret) ? 0 : fail_tls(err, "cannot read the certificate authority");
 }
 
 void authority_free(Authority *authority) {
-    key_pair_free(&authority->pair);
+    key_pair_free(authority);
 }
 
 int authority_issue(const Authority *authority, const Host *host, Buf *out, Error *err) {
     _free_ char *subject = xasprintf("%s:%s", host_is_address(host, &(Address){}) ? "IP" : "DNS", host->name);
     const char *name = strlen(host->name) <= ub_common_name ? host->name : "Airlock gateway";
     _key_pair_ KeyPair leaf = {};
-    TRY(certificate_issue(&authority->pair, name, subject, LEAF_DAYS, &leaf, err));
+    TRY(certificate_issue(authority, name, subject, LEAF_DAYS, &leaf, err));
     key_pair_append(out, &leaf);
     return 0;
 }
 
 void authority_export(const Authority *authority, Buf *out) {
-    certificate_append(out, authority->pair.certificate);
+    certificate_append(out, authority->certificate);
 }

@@ -8,9 +8,7 @@
 
 #define AUTHORITY_FILE HOME_VAULT "/authority"
 
-typedef struct {
-    KeyPair pair;
-} Authority;
+typedef KeyPair Authority;
 
 /* Makes it on first use. */
 int authority_load(const MasterKey *master, Authority *ret, Error *err);
