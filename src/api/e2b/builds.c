@@ -94,8 +94,11 @@ static bool is_permitted(const Request *request, const BuildJob *job) {
     url_query_get(request->head.target, STR("permit"), &given);
     Sha256 permit = permit_for(job, request->parameters.items[1]);
     return buf_len(&given) == strlen(permit.hex) &&
-           CRYPTO_memcmp(buf_str(&given).ptr, permit.hex, buf_len(&given)) == 0 &&
-           clock_now() < job->expires && (!job->key[0] || store_has_key(request->fleet->database, job->key));
+           CRYPTO_memcmp(buf_str(&given).ptr, permit.hex, buf_len(&given)) == 0 && clock_now() < job->expires;
+}
+
+static int refuse_link(Error *err) {
+    return fail(err, -EACCES, "this upload link is not valid, or no longer; build again");
 }
 
 int e2b_take_upload(Request *request, Error *err) {
@@ -104,10 +107,14 @@ int e2b_take_upload(Request *request, Error *err) {
     url_query_get(request->head.target, STR("build"), &id);
     const BuildJob *job = job_find(NULL, request->parameters.items[0], buf_cstr(&id));
     if (!job || !is_permitted(request, job))
-        return fail(err, -EACCES, "this upload link is not valid, or no longer; build again");
-    _free_ char *tenant = xstrdup(job->tenant);
+        return refuse_link(err);
+
+    /* The job may be gone once the database has answered. */
+    _free_ char *tenant = xstrdup(job->tenant), *key = xstrdup(job->key);
     TRY(find_entry(job, request->parameters.items[1], &entry, err));
-    TRY(request_claim(request, tenant, job->key, err));
+    if (*key && !store_has_key(request->fleet->database, key))
+        return refuse_link(err);
+    TRY(request_claim(request, tenant, key, err));
     return request_upload(request, tenant, &entry, err);
 }
 
