@@ -18,7 +18,8 @@ enum {
 };
 
 typedef struct {
-    HttpSource metered; /* first: the upstream's content, counted */
+    HttpSource metered;    /* first: what the guest gets, counted */
+    HttpSource unscrubbed; /* the upstream's content */
     Exchange *exchange;
     Carrier carrier;
     HttpHead sent, response;
@@ -67,13 +68,20 @@ static bool decide_on_scrubbing(Trip *trip) {
     return trip->scrubs = flow->needles.count > 0 || trip->exchange->visit.keeper[0];
 }
 
+static int read_unscrubbed(HttpSource *source, Str *ret, usec_t deadline, Error *err) {
+    Trip *trip = (Trip *)((char *)source - offsetof(Trip, unscrubbed));
+    HttpSource *content = &trip->carrier.stream->content;
+    int r = content->read(content, ret, deadline, err);
+    update_needles(trip->exchange->flow);
+    return r;
+}
+
+/* Counted after scrubbing, or the budget and the log would tell how well an echo was compressed. */
 static int read_metered(HttpSource *source, Str *ret, usec_t deadline, Error *err) {
     Trip *trip = (Trip *)source;
-    HttpSource *content = &trip->carrier.stream->content;
+    HttpSource *content = trip->scrubs ? &trip->echo.content : &trip->carrier.stream->content;
     if (TRY(content->read(content, ret, deadline, err)) == 0)
         return 0;
-    if (trip->scrubs)
-        update_needles(trip->exchange->flow);
     TRY(budget_spend(trip->exchange->flow->gateway, BUDGET_DOWNLOAD, ret->len, err));
     trip->exchange->down += ret->len;
     return 1;
@@ -218,12 +226,10 @@ static int await_response(Trip *trip, Error *err) {
     }
 }
 
-static int start_scrubbing(Trip *trip, Buf *start, Error *err) {
+/* Scrubbing may change a short body's length, which can be stated again once all of it is there. */
+static int restore_length(Trip *trip, Buf *start, Error *err) {
     HttpHead *response = &trip->response;
-    bool was_sized = response->framing == HTTP_SIZED;
-    TRY(echo_start(&trip->echo, response, &trip->metered, err));
-    if (!was_sized || response->framing == HTTP_SIZED ||
-        !TRY(http_gather(&trip->echo.content, start, MAX_GATHERED, after(GATHER_WAIT), err)) ||
+    if (!TRY(http_gather(&trip->metered, start, MAX_GATHERED, after(GATHER_WAIT), err)) ||
         buf_len(&trip->carrier.stream->trailers) > 0)
         return 0;
     response->framing = HTTP_SIZED;
@@ -236,26 +242,27 @@ static int download(Trip *trip, Error *err) {
     Exchange *exchange = trip->exchange;
     HttpStream *guest = exchange->guest;
     HttpHead *response = &trip->response;
-    bool scrubs = trip->scrubs;
+    bool was_sized = response->framing == HTTP_SIZED;
     _buf_ Buf start = {};
-    if (response->framing == HTTP_SIZED)
+    if (trip->scrubs)
+        TRY(echo_start(&trip->echo, response, &trip->unscrubbed, err));
+    if (was_sized && !trip->echo.is_coded)
         TRY(budget_check(exchange->flow->gateway, BUDGET_DOWNLOAD, response->length, err));
-    if (scrubs)
-        TRY(start_scrubbing(trip, &start, err));
-    else if (response->framing == HTTP_SIZED) /* what has come with the head leaves with it */
+    if (was_sized && response->framing != HTTP_SIZED)
+        TRY(restore_length(trip, &start, err));
+    else if (was_sized && !trip->scrubs) /* what has come with the head leaves with it */
         TRY(http_gather(&trip->metered, &start, 0, clock_now(), err));
 
     exchange->status = response->status;
     guest->piece_follows = buf_len(&start) > 0;
     TRY(client_gone(guest->type->send_head(guest, response), err));
-    HttpSource *content = scrubs ? &trip->echo.content : &trip->metered;
     Str piece = buf_str(&start);
     do
         TRY(client_gone(piece.len > 0 ? guest->type->send_piece(guest, piece) : 0, err));
-    while (TRY(content->read(content, &piece, after(HTTP_STALL), err)));
+    while (TRY(read_metered(&trip->metered, &piece, after(HTTP_STALL), err)));
 
     Buf *trailers = &trip->carrier.stream->trailers;
-    if (scrubs)
+    if (trip->scrubs)
         echo_scrub_trailers(&trip->echo, trailers);
     TRY(client_gone(guest->type->send_end(guest, buf_str(trailers)), err));
     exchange->is_complete = true;
@@ -298,6 +305,7 @@ int exchange_forward(Exchange *exchange, Error *err) {
         update_needles(exchange->flow);
         exchange->flow->needle_users++;
         _cleanup_(trip_free) Trip trip = {.metered = {read_metered},
+                                          .unscrubbed = {read_unscrubbed},
                                           .exchange = exchange,
                                           .echo.scrubber.needles = &exchange->flow->needles};
         int r = travel(&trip, err);

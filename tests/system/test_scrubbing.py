@@ -11,6 +11,7 @@ import brotli
 import pytest
 import zstandard
 
+from harness.peers import PEERS
 from harness.timing import seconds
 
 PLACEHOLDER = "airlock-placeholder-TOKEN"
@@ -138,7 +139,7 @@ def test_a_pause_does_not_tell_whether_a_guess_begins_the_secret(
     assert rests == ["", ""]
 
 
-def serve_ranges(https, body):
+def serve_ranges(https, body, path="/"):
     def answer(handler):
         asked = re.fullmatch(r"bytes=(\d*)-(\d*)", handler.headers["Range"] or handler.headers["Part"] or "")
         if not asked or handler.headers.get("If-Range", '"now"') != '"now"':
@@ -151,7 +152,7 @@ def serve_ranges(https, body):
             206, part, {"Content-Range": f"bytes {first}-{first + len(part) - 1}/{len(body)}"}
         )
 
-    https.routes["/"] = answer
+    https.routes[path] = answer
 
 
 @pytest.mark.any_vmm
@@ -175,9 +176,35 @@ def test_an_echo_cannot_be_read_in_ranges_and_downloads_resume(holder, https, ur
 
 
 @pytest.mark.any_vmm
-def test_no_head_states_how_well_an_echo_compresses(holder, https, url, neighbour):
-    neighbour(holder)(f"curl -s --compressed -I {url}; curl -s --compressed -r 0-1 {url}")
+def test_boto3_downloads_in_parallel_ranges(home, https, url, token, neighbour):
+    place, text = f"api.test:{https.port}", "".join(f"{number} " for number in range(200_000))
+    home("secret", "set", "AWS", f"--to={place}=aws:eu-west-1/s3", input=f"AKID:{token}:session-{token}")
+    serve_ranges(https, text.encode(), "/bucket/key")
+    source = f"""
+import boto3.s3.transfer, io, os
+s3 = boto3.client("s3", "eu-west-1", endpoint_url="{url}", verify=os.environ["SSL_CERT_FILE"],
+                  aws_access_key_id="placeholder", aws_secret_access_key="placeholder")
+parts, file = boto3.s3.transfer.TransferConfig(multipart_threshold=1, multipart_chunksize=300_000), io.BytesIO()
+s3.download_fileobj("bucket", "key", file, Config=parts)
+print(file.getvalue().decode(), end="")
+"""
+    assert neighbour(home.create(f"--allow={place}", "--secret=AWS")).python(source, PEERS / "aws") == text
+    assert "bytes=168928-731071" in [seen.headers["Range"] for seen in https.requests]
+
+
+@pytest.mark.any_vmm
+def test_no_head_or_record_states_how_well_an_echo_compresses(holder, https, url, token, neighbour):
+    def answer(handler):
+        text = f"{token} {handler.path.partition('?')[2]}"
+        handler.reply(200, gzip.compress(text.encode()), {"Content-Encoding": "gzip"})
+
+    https.routes["/echo"] = answer
+    guest, curl = neighbour(holder), "curl -s --compressed"
+    guest(f"{curl} -I {url}; {curl} -r 0-1 {url}")
     assert [seen.headers["Accept-Encoding"] for seen in https.requests] == ["identity"] * 2
+    guest(f"{curl} {url}/echo?{token[:20]} {url}/echo?{token[:20][::-1]}")
+    right, wrong = holder.audit(kind="response", path="/echo")
+    assert right["bytes_down"] == wrong["bytes_down"]
 
 
 @pytest.mark.any_vmm
