@@ -127,15 +127,6 @@ Credential *credentials_find_keeper(const Credentials *credentials, const Policy
     return keeper;
 }
 
-bool credentials_cover(const Credentials *credentials, const Host *host, uint16_t port) {
-    FOR_EACH_OF(credential, credentials->items, credentials->count)
-        for (size_t i = 0; i < credential->destinations.count; i++)
-            if (destination_covers_host(&credential->destinations.items[i], host, port) ||
-                destination_keeps_cookies(&credential->destinations.items[i], host, port))
-                return true;
-    return false;
-}
-
 bool credentials_need_inspection(const Credentials *credentials, const Policy *policy, const Host *host,
                                  uint16_t port) {
     FOR_EACH_OF(credential, credentials->items, credentials->count)

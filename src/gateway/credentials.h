@@ -47,9 +47,6 @@ static inline bool credential_is_profile(const Credential *credential) {
     return credential->destinations.items[0].form == FORM_COOKIES;
 }
 
-/* Whether any goes, or went, to that host and port. */
-bool credentials_cover(const Credentials *credentials, const Host *host, uint16_t port);
-
 /* Whether one that the policy names goes to that host and port, or went there before it was changed. */
 bool credentials_need_inspection(const Credentials *credentials, const Policy *policy, const Host *host,
                                  uint16_t port);

@@ -220,6 +220,21 @@ def test_the_guests_other_credentials_are_dropped_unless_the_secret_keeps_them(h
 
 
 @pytest.mark.any_vmm
+def test_a_port_is_no_longer_inspected_once_the_policy_drops_its_secret(home, token, neighbour):
+    with running(Greeter()) as greeter:
+        sandbox = give(home, token, f"api.test:{greeter.port}")
+        guest = neighbour(sandbox)
+        talk = f"""import socket
+with socket.create_connection(("api.test", {greeter.port})) as connection:
+    connection.sendall(b"\\0cba")
+    connection.shutdown(socket.SHUT_WR)
+    print(connection.makefile().read())"""
+        assert "is inspected" in guest.python(talk)
+        home("policy", "set", sandbox.id, "-", input="allow: ['api.test:*']")
+        assert guest.python(talk) == "220 ready\nabc\0\n"
+
+
+@pytest.mark.any_vmm
 @pytest.mark.parametrize("ending", ["expiry", "removal"])
 def test_the_end_of_a_secret_cuts_what_it_had_opened(home, https, token, neighbour, ending):
     place = f"api.test:{https.port}"
