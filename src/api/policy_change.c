@@ -1,5 +1,6 @@
 #include "api/policy_change.h"
 
+#include "config/suffix_file.h"
 #include "sandbox/terms.h"
 
 /* A copy that allows `rule` too. NULL stays NULL. */
@@ -14,8 +15,16 @@ static json_t *with_rule(const json_t *policy, json_t *rule) {
     return copy;
 }
 
+/* On its own, since once it is in the ceiling it would pass for a rule that was stored. */
+static int check_rule(const json_t *rule, Error *err) {
+    _policy_ Policy alone = {};
+    suffix_file_refresh();
+    return policy_add_rule(&alone, ACTION_ALLOW, rule, NULL, err);
+}
+
 int policy_change(const Caller *caller, Sandbox *sandbox, json_t *whole, json_t *rule, json_t **ret,
                   Error *err) {
+    TRY(rule ? check_rule(rule, err) : 0);
     for (;;) {
         json_auto_t *earlier = json_incref(spec_terms(&sandbox->spec)), *warnings = json_array(),
                     *terms = NULL;

@@ -78,9 +78,11 @@ static int report(const Args *args, const Verdict *verdict, const Attempt *attem
         printf("deny: %s\n", why.message);
     else
         printf("%s: by the rule %s%s\n", action_names[verdict->action], rule,
-               verdict->action == ACTION_ASK ? ", so it waits for approval"
-               : is_inspected                ? ""
-                                             : ", relayed unread");
+               verdict->action == ACTION_ASK       ? ", so it waits for approval"
+               : is_inspected                      ? ""
+               : verdict->inspection == INSPECT_NO ? ", relayed unread"
+               : verdict->condition                ? ", but only if it is a web server"
+                                                   : ", relayed unread unless it is a web server");
     return verdict->action != ACTION_ALLOW;
 }
 
@@ -112,7 +114,8 @@ static int judge(const Args *args, Error *err) {
                   branches.items[i]);
 
     Verdict of_connection = policy_judge_connection(&policy, &url.host, url.port);
-    bool is_inspected = of_connection.inspection == INSPECT_YES;
+    bool is_inspected =
+        of_connection.inspection == INSPECT_YES || (of_connection.inspection == INSPECT_UNSAID && !is_tcp);
     const Attempt attempt = {&url.host, url.port, is_inspected && !is_tcp ? &request : NULL,
                              refs.count ? &(GitPush){refs} : NULL};
     Verdict verdict = policy_judge(&policy, &attempt);

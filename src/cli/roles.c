@@ -7,6 +7,7 @@
 #include "base/sealed.h"
 #include "cli/autostart.h"
 #include "cli/commands.h"
+#include "config/suffix_file.h"
 #include "dialer/dialer.h"
 #include "gateway/gateway.h"
 #include "image/puller.h"
@@ -60,15 +61,19 @@ static int confine_online(uid_t uid, Error *err) {
 static const struct Role {
     const char *name;
     int (*confine)(uid_t uid, Error *err);
-    bool has_config;
+    bool has_config, has_suffixes;
     int (*run)(void *start);
 } roles[] = {
-    {"server", confine_offline, true, run_server}, {"vault", confine_offline, true, run_vault},
-    {"dialer", confine_online, true, run_dialer},  {"gateway", confine_gateway, false, run_gateway},
-    {"puller", confine_puller, false, run_puller},
+    {"server", confine_offline, true, true, run_server},
+    {"vault", confine_offline, true, true, run_vault},
+    {"dialer", confine_online, true, true, run_dialer},
+    {"gateway", confine_gateway, false, true, run_gateway},
+    {"puller", confine_puller, false, false, run_puller},
 };
 
 static int run_role(const struct Role *role, uid_t uid, Start *start) {
+    if (role->has_suffixes)
+        suffix_file_open();
     TRY(role->confine(uid, &start->err));
     if (role->has_config) {
         _cleanup_(mapping_free) Str text = {};

@@ -15,12 +15,14 @@
 #include "image/packages.h"
 #include "image/release.h"
 #include "image/stock_build.h"
+#include "image/suffix_list.h"
 #include "vmm/vmm.h"
 
 #define SETUP_LOCK "setup.lock"
 
 typedef struct {
     const char *folder, *url, *sha256; /* where Firecracker comes from */
+    const char *suffix_list;
     const StockTemplate *template;
     bool rebuilds;
     const VmmDriver *driver;
@@ -68,6 +70,26 @@ static int find_packages(const Setup *setup, Error *err) {
     return packages_record(err) ?: 1;
 }
 
+/* A host that cannot reach Debian keeps the list that it has. */
+static int get_suffix_list(const Setup *setup, Error *err) {
+    if (setup->suffix_list)
+        return suffix_list_copy(setup->suffix_list, err);
+    if (!setup->rebuilds && suffix_list_is_fresh())
+        return 0;
+    log_line("getting the public suffix list from Debian's stable release");
+    Error why;
+    int r = suffix_list_download(&why);
+    if (r >= 0)
+        return r;
+    if (!suffix_list_is_installed())
+        return fail(err, r,
+                    "cannot get the public suffix list (%s); download public_suffix_list.dat from "
+                    "publicsuffix.org, and give it with --suffix-list",
+                    why.message);
+    log_line("keeping the public suffix list that this home has: %s", why.message);
+    return 0;
+}
+
 static int take_snapshot(const Setup *setup, Error *err) {
     _client_ ApiClient client = API_CLIENT_CLOSED;
     json_auto_t *reply = NULL;
@@ -90,7 +112,8 @@ static int clear_scratch(Error *err) {
 
 static int run_steps(const Setup *setup, Error *err) {
     static int (*const steps[])(const Setup *, Error *) = {get_firecracker, get_kernel,    pack_agent,
-                                                           build_template,  find_packages, take_snapshot};
+                                                           build_template,  find_packages, take_snapshot,
+                                                           get_suffix_list};
     int changes = 0;
     FOR_EACH(step, steps) {
         TRY(clear_scratch(err));
@@ -139,7 +162,12 @@ static int setup(const Args *args, Error *err) {
     if (given && !folder)
         return fail(err, -ENOENT, "there is no folder %s; name one that holds `firecracker` and `jailer`",
                     given);
+    given = args_get(args, "suffix-list");
+    _free_ char *suffix_list = given ? realpath(given, NULL) : NULL;
+    if (given && !suffix_list)
+        return fail(err, -ENOENT, "there is no file %s; name a copy of public_suffix_list.dat", given);
     Setup setup = {.folder = folder,
+                   .suffix_list = suffix_list,
                    .url = args_get(args, "firecracker-url"),
                    .sha256 = args_get(args, "firecracker-sha256"),
                    .rebuilds = args_get(args, "rebuild")};
@@ -174,6 +202,7 @@ const CliCommand setup_command = {
         {"firecracker-url", 0, "URL",
          "download the release archive from here (default: " FIRECRACKER_VERSION " from GitHub)"},
         {"firecracker-sha256", 0, "HEX", "that archive's digest, if it is not the pinned release"},
+        {"suffix-list", 0, "FILE", "use this public suffix list (default: that of Debian's stable release)"},
         {},
     }},
     .run = setup,

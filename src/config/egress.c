@@ -75,10 +75,11 @@ static int set_proxy(void *target, YamlNode node, Error *err) {
     return 0;
 }
 
+/* Whether a member suits the rule that names its group is checked with that rule. */
 static int add_member(void *members, YamlNode node, Error *err) {
     _cleanup_(rule_freep) Rule *rule = NULL;
     json_auto_t *text = json_sanitized(yaml_text(node));
-    TRY(yaml_place(node, rule_parse(text, NULL, ACTION_DENY, &rule, err), err));
+    TRY(yaml_place(node, rule_parse_stored(text, NULL, ACTION_DENY, &rule, err), err));
     return json_array_append_new(members, json_string(rule->text));
 }
 

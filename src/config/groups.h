@@ -2,8 +2,7 @@
 #pragma once
 
 #include "config/config.h"
-
-#define PACKAGES_GROUP "packages"
+#include "policy/rule.h"
 
 enum {
     PACKAGES_VERSION = 1

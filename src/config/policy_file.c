@@ -2,9 +2,12 @@
 
 #include <unistd.h>
 
+#include "base/alloc.h"
 #include "base/fs.h"
+#include "config/suffix_file.h"
 #include "config/yaml.h"
 #include "policy/policy.h"
+#include "policy/typo.h"
 
 #define MAX_FILE (2 * MIB)
 
@@ -17,17 +20,26 @@ static int take_text(YamlNode node, json_t **ret, Error *err) {
     return 0;
 }
 
-static int add_text(void *list, YamlNode node, Error *err) {
-    json_t *text;
-    if (json_array_size(list) > RULE_MAX_ITEMS)
+typedef struct {
+    const char *key;
+    json_t *items;
+} List;
+
+/* The whole rule is checked later, but an item may have a line of its own. */
+static int add_text(void *target, YamlNode node, Error *err) {
+    const List *list = target;
+    json_auto_t *text = NULL;
+    if (json_array_size(list->items) > RULE_MAX_ITEMS)
         return yaml_fail(node, err, "the list has more than %d items; give fewer", RULE_MAX_ITEMS);
     TRY(take_text(node, &text, err));
-    return json_array_append_new(list, text);
+    TRY(yaml_place(node, typo_check_item(list->key, json_str(text), err), err));
+    return json_array_append(list->items, text);
 }
 
 static int set_list(json_t *object, const char *key, YamlNode node, Error *err) {
-    json_object_set_new(object, key, json_array());
-    return yaml_each_item(node, add_text, json_object_get(object, key), err);
+    List list = {key, json_array()};
+    json_object_set_new(object, key, list.items);
+    return yaml_each_item(node, add_text, &list, err);
 }
 
 static int set_text(json_t *object, const char *key, YamlNode node, Error *err) {
@@ -88,6 +100,7 @@ typedef struct {
     Policy policy;
     Action action;
     size_t size;
+    size_t *lines, n_lines; /* of each of the policy's rules */
 } Reading;
 
 /* Aliases can make a small file stand for a huge one. */
@@ -99,6 +112,8 @@ static int add_rule(void *target, YamlNode node, Error *err) {
         return yaml_fail(node, err, "the rules take more than 2 MiB; give fewer");
     TRY(yaml_place(node, policy_add_rule(&reading->policy, reading->action, rule, reading->groups, err),
                    err));
+    while (reading->n_lines < reading->policy.n_rules)
+        *APPEND(reading->lines, reading->n_lines) = node.node->start_mark.line + 1;
     return json_array_append(json_object_get(reading->document, action_names[reading->action]), rule);
 }
 
@@ -141,12 +156,17 @@ static int set_budget(void *reading, YamlNode node, Error *err) {
     return yaml_each_pair(node, set_limit, reading, err);
 }
 
-static int set_all(void *reading, YamlNode node, Error *err) {
+static int set_all(void *target, YamlNode node, Error *err) {
     static const YamlKey keys[] = {
         {"allow", set_allow},     {"deny", set_deny},     {"ask", set_ask},
         {"secrets", set_secrets}, {"budget", set_budget}, {},
     };
-    return yaml_apply(node, keys, reading, err);
+    Reading *reading = target;
+    size_t position;
+    TRY(yaml_apply(node, keys, reading, err));
+    if (policy_check_clashes(&reading->policy, &position, err) < 0)
+        return fail_context(err, -EINVAL, "line %zu", reading->lines[position]);
+    return 0;
 }
 
 int policy_file_parse(Str text, const json_t *groups, json_t **ret, Error *err) {
@@ -154,6 +174,7 @@ int policy_file_parse(Str text, const json_t *groups, json_t **ret, Error *err) 
     Reading reading = {.document = document, .groups = groups};
     int r = yaml_parse(text, set_all, &reading, err);
     policy_free(&reading.policy);
+    free(reading.lines);
     TRY(r);
     *ret = TAKE(document);
     return 0;
@@ -165,6 +186,7 @@ int policy_file_read(const char *path, const json_t *groups, json_t **ret, Error
                              : read_file(AT_FDCWD, path, MAX_FILE, &text);
     if (r < 0)
         return fail_code(err, r, "cannot read the policy %s", path);
+    suffix_file_open_if_present();
     r = policy_file_parse(buf_str(&text), groups, ret, err);
     return r < 0 ? fail_context(err, r, "%s", path) : 0;
 }

@@ -112,16 +112,41 @@ json_t *yaml_to_json(YamlNode node) {
     return container;
 }
 
+/* The text as far as the end of that line, counted from 0. */
+static Str lines_through(Str text, size_t last) {
+    Str rest = text, line;
+    for (size_t i = 0; i <= last; i++)
+        str_next(&rest, '\n', &line);
+    return str_head(text, text.len - rest.len);
+}
+
+static const char *find_cure(const yaml_parser_t *parser, Str text) {
+    static const char *const signs[][2] = {
+        {"```", "remove the ``` lines"},
+        {"\xc2\xa0", "replace the no-break spaces with plain ones"},
+    };
+    if (parser->error == YAML_READER_ERROR)
+        return "save the file as UTF-8";
+    if (strstr(parser->context ?: parser->problem ?: "", "alias"))
+        return "put quotes around a value that begins with *";
+    if (parser->problem_mark.index < text.len && text.ptr[parser->problem_mark.index] == '\t')
+        return "indent with spaces, not tabs";
+    Str read = lines_through(text, parser->problem_mark.line);
+    FOR_EACH(sign, signs)
+        if (memmem(read.ptr, read.len, (*sign)[0], strlen((*sign)[0])))
+            return (*sign)[1];
+    for (Str line; str_next(&read, '\n', &line);)
+        if (str_equal(str_head(str_trim(line), 2), STR("//")))
+            return "begin a comment with #, not //";
+    return "correct the YAML there";
+}
+
 static int explain(const yaml_parser_t *parser, Str text, Error *err) {
     size_t line = parser->problem_mark.line + 1;
     for (size_t i = 0; parser->error == YAML_READER_ERROR && i < MIN(parser->problem_offset, text.len); i++)
         line += text.ptr[i] == '\n';
-    const char *at = text.ptr + MIN(parser->problem_mark.index, text.len);
-    const char *cure = parser->error == YAML_READER_ERROR                         ? "save the file as UTF-8"
-                       : strstr(parser->context ?: parser->problem ?: "", "alias") ? "put quotes around a value that begins with *"
-                       : at < text.ptr + text.len && *at == '\t'                   ? "indent with spaces, not tabs"
-                                                                                   : "correct the YAML there";
-    return fail(err, -EINVAL, "line %zu: %s; %s", line, parser->problem ?: "cannot be read", cure);
+    return fail(err, -EINVAL, "line %zu: %s; %s", line, parser->problem ?: "cannot be read",
+                find_cure(parser, text));
 }
 
 static int open_parser(yaml_parser_t *parser, Str text, Error *err) {
@@ -205,10 +230,11 @@ static int take_event(Survey *survey, const yaml_event_t *event, Error *err) {
     const Extent container = {.depth = 1, .size = 1};
     switch (event->type) {
     case YAML_SCALAR_EVENT:
-        return begin_value(survey, event->data.scalar.anchor, event->data.scalar.tag, (Extent){.size = event->data.scalar.length + 1}, err);
+        return begin_value(survey, event->data.scalar.anchor, event->data.scalar.tag,
+                           (Extent){.size = event->data.scalar.length + 1}, err);
     case YAML_SEQUENCE_START_EVENT:
-        return begin_value(survey, event->data.sequence_start.anchor, event->data.sequence_start.tag, container,
-                           err);
+        return begin_value(survey, event->data.sequence_start.anchor, event->data.sequence_start.tag,
+                           container, err);
     case YAML_MAPPING_START_EVENT:
         return begin_value(survey, event->data.mapping_start.anchor, event->data.mapping_start.tag, container,
                            err);

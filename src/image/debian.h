@@ -13,3 +13,6 @@
 
 /* Fills DEBIAN_TREE, from the host's own sources if it has any for our suite. Shows its progress. */
 int debian_unpack(const char *const *options, Error *err);
+
+/* As that, from Debian's latest release, for data that our suite has only in an old version. */
+int debian_unpack_stable(const char *const *options, Error *err);

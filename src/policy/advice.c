@@ -4,32 +4,42 @@
 #include "policy/secret.h"
 #include "policy/verdict.h"
 
-/* A host and port that are both open and a destination. */
+/* A verdict may pass over every rule, so only so many are asked for. That keeps the cost linear. */
+enum {
+    MAX_PLACES = 64,
+    MAX_REQUESTS = 32,
+};
+
+/* A host and port that both a rule and a destination name. */
 typedef struct {
     Host host;
     uint16_t port;
-    const Destination *destination;
     const Rule *rule;
 } Place;
 
-static bool find_place(const Policy *policy, const Rule *rule, const Destination *destination, Place *ret) {
-    bool is_wider = pattern_covers(&rule->pattern, &destination->pattern);
-    if (rule->action == ACTION_DENY || !rule_has_port(rule, destination->port) ||
-        (!is_wider && !pattern_covers(&destination->pattern, &rule->pattern)))
+static bool find_place(const Rule *rule, const Destination *destination, Place *ret) {
+    if (rule->action == ACTION_DENY || !rule_has_port(rule, destination->port))
         return false;
-    *ret = (Place){pattern_sample(is_wider ? &destination->pattern : &rule->pattern), destination->port,
-                   destination, rule};
-    return policy_judge_connection(policy, &ret->host, ret->port).action != ACTION_DENY;
+    bool is_wider = pattern_covers(&rule->pattern, &destination->pattern);
+    if (!is_wider && !pattern_covers(&destination->pattern, &rule->pattern))
+        return false;
+    *ret =
+        (Place){pattern_sample(is_wider ? &destination->pattern : &rule->pattern), destination->port, rule};
+    return true;
 }
 
 /* A glob serves as a sample of the paths that it matches. */
-static bool takes_writes(const Policy *policy, const Place *place) {
+static bool takes_writes(const Policy *policy, const Place *place, size_t *n_requests) {
     static const char *const methods[] = {"POST", "PUT", "PATCH", "DELETE"};
-    const Strv *paths = &place->rule->paths;
-    for (size_t i = 0; i < MAX(paths->count, 1) && !place->rule->repositories.count; i++) {
-        FOR_EACH(method, methods) {
+    const Rule *rule = place->rule;
+    if (rule->action != ACTION_ALLOW || rule->repositories.count)
+        return false;
+    FOR_EACH(method, methods) {
+        if (rule->methods.count && !strv_contains(&rule->methods, *method))
+            continue;
+        for (size_t i = 0; i < MAX(rule->paths.count, 1) && *n_requests < MAX_REQUESTS; i++, ++*n_requests) {
             HttpHead request = {.method = str_from(*method),
-                                .target = str_from(paths->count ? paths->items[i] : "/")};
+                                .target = str_from(rule->paths.count ? rule->paths.items[i] : "/")};
             if (policy_judge(policy, &(Attempt){&place->host, place->port, &request}).action == ACTION_ALLOW)
                 return true;
         }
@@ -39,9 +49,10 @@ static bool takes_writes(const Policy *policy, const Place *place) {
 
 static void warn_of_way_round(const Policy *policy, const Place *places, size_t count, const char *name,
                               json_t *warnings) {
+    size_t n_requests = 0;
     for (const Place *forge = places; forge < places + count; forge++) {
         for (const Place *api = places; forge->rule->repositories.count && api < places + count; api++) {
-            if (!hosts_have_same_owner(&forge->host, &api->host) || !takes_writes(policy, api))
+            if (!hosts_have_same_owner(&forge->host, &api->host) || !takes_writes(policy, api, &n_requests))
                 continue;
             json_array_append_new(
                 warnings,
@@ -55,20 +66,21 @@ static void warn_of_way_round(const Policy *policy, const Place *places, size_t 
 }
 
 int advice_for_secret(const Policy *policy, const json_t *secret, json_t *warnings, Error *err) {
-    enum {
-        MAX_PLACES = 64
-    };
     Place places[MAX_PLACES];
-    size_t count = 0;
+    size_t count = 0, n_judged = 0;
     const char *name = json_text(secret, "name");
     _cleanup_(destinations_free) Destinations destinations = {};
     TRY(destinations_parse(json_object_get(secret, "to"), &destinations, err));
     for (size_t i = 0; i < policy->n_rules; i++) {
-        for (size_t j = 0; j < destinations.count && count < MAX_PLACES; j++) {
+        for (size_t j = 0; j < destinations.count && n_judged < MAX_PLACES; j++) {
             Place *place = &places[count];
-            if (!find_place(policy, policy->rules[i], &destinations.items[j], place))
+            if (!find_place(policy->rules[i], &destinations.items[j], place))
                 continue;
-            if (policy_judge_connection(policy, &place->host, place->port).inspection == INSPECT_NO)
+            n_judged++;
+            Verdict verdict = policy_judge_connection(policy, &place->host, place->port);
+            if (verdict.action == ACTION_DENY)
+                continue;
+            if (verdict.inspection == INSPECT_NO)
                 return fail(err, -EINVAL,
                             "the secret %s goes to %s, where `inspect: false` keeps the gateway from setting "
                             "it; remove one or the other",
@@ -78,7 +90,7 @@ int advice_for_secret(const Policy *policy, const json_t *secret, json_t *warnin
     }
 
     const char *first = json_string_value(json_array_get(json_object_get(secret, "to"), 0));
-    if (count == 0)
+    if (count == 0 && n_judged < MAX_PLACES)
         json_array_append_new(warnings, json_sprintf("no rule allows a destination of the secret %s, and a "
                                                      "secret opens no route; add --allow %.*s",
                                                      name, (int)strcspn(first, "/="), first));

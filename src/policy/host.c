@@ -1,10 +1,10 @@
 #include "policy/host.h"
 
 #include <idn2.h>
-#include <libpsl.h>
 #include <stdio.h>
 
 #include "base/alloc.h"
+#include "policy/suffix.h"
 
 enum {
     LABEL_MAX = 63
@@ -106,11 +106,26 @@ int pattern_parse(Str text, HostPattern *ret, Error *err) {
         if (host_is_address(&pattern.host, &(Address){}))
             return fail(err, -EINVAL, "an address takes no wildcard and no final dot");
     }
-    if (pattern.kind == PATTERN_SUBDOMAINS &&
-        psl_is_public_suffix2(psl_builtin(), pattern.host.name, PSL_TYPE_ANY | PSL_TYPE_NO_STAR_RULE))
-        return fail(err, -EINVAL, "anyone can get a name under %s, so a wildcard may not cover all of it",
-                    pattern.host.name);
     *ret = pattern;
+    return 0;
+}
+
+bool pattern_is_public_suffix(const HostPattern *pattern) {
+    return pattern->kind == PATTERN_SUBDOMAINS && domain_is_public_suffix(pattern->host.name);
+}
+
+int pattern_check_wildcard(const HostPattern *pattern, Error *err) {
+    const char *domain = pattern->host.name;
+    if (pattern_is_public_suffix(pattern))
+        return fail(err, -EINVAL,
+                    "anyone can get a name under %s, so *.%s covers strangers' hosts; write HOST, or a "
+                    "wildcard under a name of your own",
+                    domain, domain);
+    if (pattern->kind == PATTERN_SUBDOMAINS && suffixes_are_missing())
+        return fail(err, -EINVAL,
+                    "the server has no public suffix list to check *.%s against; run `sudo airlock setup` on "
+                    "its host",
+                    domain);
     return 0;
 }
 
@@ -163,11 +178,40 @@ bool pattern_covers(const HostPattern *outer, const HostPattern *inner) {
            (streq(outer->host.name, inner->host.name) || pattern_matches(outer, &inner->host));
 }
 
+/* Counts from the end of the name. A wildcard's name has its dot in front. 0 once the name has ended. */
+static char character_from_end(const HostPattern *pattern, size_t length, size_t index) {
+    if (index < length)
+        return pattern->host.name[length - 1 - index];
+    return index == length && pattern->kind == PATTERN_SUBDOMAINS ? '.' : '\0';
+}
+
+int pattern_compare(const HostPattern *a, const HostPattern *b) {
+    if (a->kind < PATTERN_SUBDOMAINS || b->kind < PATTERN_SUBDOMAINS)
+        return (int)a->kind - (int)b->kind
+                   ?: memcmp(&a->range.base, &b->range.base, sizeof(Address))
+                          ?: (int)a->range.bits - (int)b->range.bits;
+    size_t a_length = strlen(a->host.name), b_length = strlen(b->host.name);
+    for (size_t i = 0;; i++) {
+        char left = character_from_end(a, a_length, i), right = character_from_end(b, b_length, i);
+        if (left != right || !left)
+            return left - right;
+    }
+}
+
 bool pattern_matches_same_owner(const HostPattern *pattern, const Host *host) {
     if (!pattern_matches(pattern, host))
         return false;
-    return pattern->kind != PATTERN_SUBDOMAINS ||
-           strlen(psl_unregistrable_domain(psl_builtin(), host->name)) <= strlen(pattern->host.name);
+    if (pattern->kind != PATTERN_SUBDOMAINS)
+        return true;
+    const char *domain = pattern->host.name;
+    if (suffixes_are_missing() || domain_is_public_suffix(domain) ||
+        strlen(public_suffix_of(host->name)) > strlen(domain))
+        return false;
+
+    /* A provider lists some of the domains in which its customers get names, but never all: new regions come
+     * first, and BUCKET.s3-accelerate.amazonaws.com is missing. So only the names directly under it are
+     * taken for its own. */
+    return streq(strchr(host->name, '.') + 1, domain) || !domain_has_public_suffix_below(domain);
 }
 
 bool hosts_have_same_owner(const Host *a, const Host *b) {
@@ -175,8 +219,7 @@ bool hosts_have_same_owner(const Host *a, const Host *b) {
         return true;
     if (host_is_address(a, &(Address){}) || host_is_address(b, &(Address){}))
         return false;
-    return streq(psl_registrable_domain(psl_builtin(), a->name) ?: a->name,
-                 psl_registrable_domain(psl_builtin(), b->name) ?: b->name);
+    return streq(registrable_domain_of(a->name), registrable_domain_of(b->name));
 }
 
 unsigned pattern_specificity(const HostPattern *pattern) {

@@ -57,6 +57,12 @@ typedef struct {
 int pattern_parse(Str text, HostPattern *ret, Error *err);
 PatternText pattern_format(const HostPattern *pattern);
 
+/* Whether it is a wildcard over a whole public suffix, such as *.github.io. */
+bool pattern_is_public_suffix(const HostPattern *pattern);
+
+/* For a new rule that opens hosts, or a new destination: refuses such a wildcard. */
+int pattern_check_wildcard(const HostPattern *pattern, Error *err);
+
 /* A host that `pattern` matches, and that no narrower pattern does. */
 Host pattern_sample(const HostPattern *pattern);
 
@@ -65,7 +71,10 @@ bool pattern_matches(const HostPattern *pattern, const Host *host);
 /* Whether `outer` matches every host that `inner` does. */
 bool pattern_covers(const HostPattern *outer, const HostPattern *inner);
 
-/* As pattern_matches(), but a wildcard stops at a public suffix below it, where names are strangers'. */
+/* An order in which the patterns that one covers come right after it. */
+int pattern_compare(const HostPattern *a, const HostPattern *b);
+
+/* As pattern_matches(), but a wildcard leaves out the names that may be strangers'. */
 bool pattern_matches_same_owner(const HostPattern *pattern, const Host *host);
 
 /* Whether both lie under one registrable domain. */

@@ -232,10 +232,13 @@ bool path_glob_covers(Str glob, Str path, bool loosely) {
 }
 
 void path_to_glob(Buf *out, Str path) {
-    for (; path.len; path = str_skip(path, 1)) {
-        if (str_is_word(str_head(path, 1), "/%@:+,="))
-            buf_append(out, str_head(path, 1));
+    for (size_t i = 0; i < path.len; i++) {
+        /* A rule with a comma, or with a segment like ":id" or ".+", is refused as mistyped. */
+        Str character = {&path.ptr[i], 1};
+        bool is_first = i > 0 && path.ptr[i - 1] == '/', follows_dot = i > 0 && path.ptr[i - 1] == '.';
+        if (str_is_word(character, is_first ? "/%@+=" : follows_dot ? "/%@:=" : "/%@:+="))
+            buf_append(out, character);
         else
-            url_encode(out, str_head(path, 1));
+            url_encode(out, character);
     }
 }

@@ -2,7 +2,9 @@
 
 #include "base/alloc.h"
 #include "base/units.h"
+#include "policy/overlap.h"
 #include "policy/secret.h"
+#include "policy/typo.h"
 
 const char *const budget_names[] = {"requests", "upload", "download"};
 
@@ -11,73 +13,170 @@ const Rule *policy_find(const Policy *policy, const HostPattern *pattern) {
     return number ? policy->rules[json_integer_value(number)] : NULL;
 }
 
-static bool wants_inspection(const Rule *rule) {
-    return rule_is_narrowed(rule) || rule->inspection == INSPECT_YES;
+static bool forbids_reading(const Rule *rule) {
+    return rule->inspection == INSPECT_NO;
 }
 
-/* Whether `unread` would keep `other` from ever being applied. Among allow rules the more specific wins. */
-static bool blinds(const Rule *unread, const Rule *other) {
-    if (unread->inspection != INSPECT_NO || !wants_inspection(other) || !rules_share_a_port(unread, other))
-        return false;
-    bool covers = pattern_covers(&unread->pattern, &other->pattern),
-         is_covered = pattern_covers(&other->pattern, &unread->pattern);
-    return other->action == ACTION_ALLOW ? covers && is_covered : covers || is_covered;
+/* One that was tightened just wins over `inspect: false`, as its author could not have seen the clash. */
+static bool needs_reading(const Rule *rule) {
+    return (rule_is_narrowed(rule) || rule->inspection == INSPECT_YES) && !rule->is_tightened;
 }
 
-static int check_against_earlier(const Policy *policy, const Rule *rule, Error *err) {
-    for (size_t i = 0; i < policy->n_rules && (rule->inspection || rule_is_narrowed(rule)); i++)
-        if (blinds(rule, policy->rules[i]) || blinds(policy->rules[i], rule))
-            return fail(err, -EINVAL,
-                        "the rules %.250s and %.250s clash, as one needs the requests read and the other "
-                        "forbids that; remove one",
-                        policy->rules[i]->text, rule->text);
-
-    for (const Rule *other = policy_find(policy, &rule->pattern); other && rule->action == ACTION_ALLOW;
-         other = other->next)
-        if (other->action == ACTION_ALLOW && rules_share_a_port(rule, other) &&
-            rule_is_narrowed(rule) != rule_is_narrowed(other))
-            return fail(err, -EINVAL,
-                        "the rule %.250s allows all of %s, which undoes the rule %.250s; remove one",
-                        (rule_is_narrowed(rule) ? other : rule)->text, pattern_format(&rule->pattern).text,
-                        (rule_is_narrowed(rule) ? rule : other)->text);
-    return 0;
+static bool guards_by_reading(const Rule *rule) {
+    return rule->action != ACTION_ALLOW && needs_reading(rule);
 }
 
-static int add(Policy *policy, Action action, const json_t *item, const char *hosts, Error *err) {
-    _cleanup_(rule_freep) Rule *rule = NULL;
-    if (policy->n_rules == POLICY_MAX_RULES)
-        return fail(err, -EINVAL, "there are more than %d rules; give fewer", POLICY_MAX_RULES);
-    TRY(rule_parse(item, hosts, action, &rule, err));
-    TRY(check_against_earlier(policy, rule, err));
+static bool allows_all(const Rule *rule) {
+    return rule->action == ACTION_ALLOW && !rule_is_narrowed(rule);
+}
 
+/* A rule of the host's own is the way to allow more than downloads there. */
+static bool allows_some(const Rule *rule) {
+    return rule->action == ACTION_ALLOW && rule_is_narrowed(rule) && !rule->only_downloads;
+}
+
+int policy_check_clashes(const Policy *policy, size_t *position, Error *err) {
+    /* Among allow rules the more specific wins, so those clash only over the very same hosts. */
+    const Rule *a, *b;
+    if (overlap_find(policy, &(OverlapQuery){forbids_reading, needs_reading, .same_hosts = true}, &a, &b) ||
+        overlap_find(policy, &(OverlapQuery){forbids_reading, guards_by_reading}, &a, &b))
+        error_format(err,
+                     "the rules %.250s and %.250s clash, as one needs the requests read and the other "
+                     "forbids that; remove one",
+                     a->text, b->text);
+    else if (overlap_find(policy, &(OverlapQuery){allows_all, allows_some, .same_hosts = true}, &a, &b))
+        error_format(err, "the rule %.250s allows all of %s, which undoes the rule %.250s; remove one",
+                     a->text, pattern_format(&a->pattern).text, b->text);
+    else
+        return 0;
+    *position = MAX(a->position, b->position);
+    return -EINVAL;
+}
+
+/* Consumes `rule`. */
+static int insert(Policy *policy, Rule *rule, Error *err) {
     rule->next = policy_find(policy, &rule->pattern);
+    rule->position = policy->n_rules;
     policy->index = policy->index ?: json_object();
     json_object_set_new(policy->index, pattern_format(&rule->pattern).text,
                         json_integer((json_int_t)policy->n_rules));
     if (rule->pattern.kind == PATTERN_RANGE && address_is_ipv4(&rule->pattern.range.base))
         policy->range_lengths |= UINT64_C(1) << (rule->pattern.range.bits - 96);
-    *APPEND(policy->rules, policy->n_rules) = TAKE(rule);
+    *APPEND(policy->rules, policy->n_rules) = rule;
+    policy->text_size += strlen(rule->text);
+
+    if (!policy->is_stored && policy->n_rules > POLICY_MAX_RULES)
+        return fail(err, -EINVAL, "there are more than %d rules; give fewer", POLICY_MAX_RULES);
+    if (!policy->is_stored && policy->text_size > POLICY_MAX_TEXT)
+        return fail(err, -EINVAL, "with their groups written out the rules take more than 8 MiB; give fewer");
     return 0;
 }
 
+/* An item of one of the policy's lists, or one member of the group that it names. */
+typedef struct {
+    Action action;
+    const json_t *item;
+    bool is_stored;
+    const char *member;
+} Source;
+
+static int parse(const Source *source, Rule **ret, Error *err) {
+    if (!source->is_stored)
+        return rule_parse(source->item, source->member, source->action, ret, err);
+    TRY(rule_parse_stored(source->item, source->member, source->action, ret, err));
+
+    /* It is not left out, since its conditions also keep wider rules from opening those hosts. */
+    if (source->action == ACTION_ALLOW && pattern_is_public_suffix(&(*ret)->pattern))
+        (*ret)->ports = PORTS_NONE;
+    return 0;
+}
+
+/* For a stored deny or ask rule. What it may have meant is denied even for `ask`, which would open it. */
+static int add_widened(Policy *policy, const Source *source, Error *err) {
+    _cleanup_(rule_freep) Rule *rule = NULL;
+    _buf_ Buf text = {};
+    TRY(parse(source, &rule, err));
+    if (!typo_widen_rule(source->item, source->member, rule))
+        return 0;
+    rule_write(&text, source->item);
+    buf_append(&text, STR(" (mistyped, so taken in its widest sense)"));
+    free(rule->text);
+    rule->text = str_dup(buf_str(&text));
+    rule->action = ACTION_DENY;
+    rule->is_tightened = true;
+    rule->inspection = INSPECT_UNSAID;
+    return insert(policy, TAKE(rule), err);
+}
+
+static int add(Policy *policy, const Source *source, Error *err) {
+    Rule *rule;
+    TRY(parse(source, &rule, err));
+    TRY(insert(policy, rule, err));
+    return source->is_stored && source->action != ACTION_ALLOW ? add_widened(policy, source, err) : 0;
+}
+
+/* pip and apt install by GET alone. npm, Yarn and pnpm also POST the names of packages to be audited, below a
+ * registry's URL, which may have a path. */
+static int add_downloads(Policy *policy, const Source *source, Error *err) {
+    Rule *reads, *audits;
+    TRY(parse(source, &reads, err));
+    reads->only_downloads = reads->paths.count == 0;
+    reads->is_tightened = source->is_stored;
+    reads->inspection = INSPECT_UNSAID;
+    STRV_ADD(&reads->methods, "GET", "HEAD");
+    TRY(insert(policy, reads, err));
+    if (!reads->only_downloads)
+        return 0;
+
+    TRY(parse(source, &audits, err));
+    audits->only_downloads = true;
+    audits->is_tightened = source->is_stored;
+    audits->inspection = INSPECT_UNSAID;
+    STRV_ADD(&audits->methods, "POST");
+    STRV_ADD(&audits->paths, "/**/-/npm/v1/security/advisories/bulk", "/**/-/npm/v1/security/audits",
+             "/**/-/npm/v1/security/audits/quick");
+    return insert(policy, audits, err);
+}
+
+static const char *rule_key(Action action, const json_t *item, Buf *out) {
+    buf_append(out, str_from(action_names[action]));
+    json_append(out, item);
+    return buf_cstr(out);
+}
+
 int policy_add_rule(Policy *policy, Action action, const json_t *item, const json_t *groups, Error *err) {
+    _buf_ Buf key = {};
+    bool is_stored =
+        policy->is_stored ||
+        (policy->stored_rules && json_object_get(policy->stored_rules, rule_key(action, item, &key)));
     Str name = str_from(rule_hosts(item));
     if (!str_strip_prefix(&name, STR(GROUP_PREFIX)))
-        return add(policy, action, item, NULL, err);
+        return add(policy, &(Source){action, item, is_stored}, err);
 
     _cleanup_(rule_freep) Rule *checked = NULL;
-    json_t *members = json_object_get(groups, name.ptr);
-    TRY(rule_parse(item, "*", action, &checked, err));
+    TRY(parse(&(Source){action, item, is_stored, "*"}, &checked, err));
+    bool only_downloads = action == ACTION_ALLOW && streq(name.ptr, PACKAGES_GROUP) &&
+                          checked->methods.count == 0 && checked->repositories.count == 0;
+    if (only_downloads && forbids_reading(checked) && !is_stored)
+        return fail(
+            err, -EINVAL,
+            "group:packages allows only downloads, so its requests must be read; remove `inspect`, or "
+            "name the hosts themselves");
     if (!groups)
         return 0;
+
+    json_t *members = json_object_get(groups, name.ptr);
     if (!members)
         return fail(err, -EINVAL,
                     "there is no group \"%.*s\"; the operator lists them under egress.groups in config.yaml",
                     STR_ARG(name));
     policy->groups = policy->groups ?: json_object();
     json_object_set(policy->groups, name.ptr, members);
-    for (size_t i = 0; i < json_array_size(members); i++)
-        TRY(add(policy, action, item, json_string_value(json_array_get(members, i)) ?: "", err));
+    for (size_t i = 0; i < json_array_size(members); i++) {
+        const Source source = {action, item, is_stored, json_string_value(json_array_get(members, i)) ?: ""};
+        if ((only_downloads ? add_downloads : add)(policy, &source, err) < 0)
+            return fail_context(err, -EINVAL, "in the group %.*s", STR_ARG(name));
+    }
     return 0;
 }
 
@@ -108,6 +207,8 @@ int policy_set_budget(Policy *policy, const char *name, const json_t *value, Err
 
 static int fill(Policy *policy, json_t *document, const json_t *groups, Error *err) {
     json_t *lists[ACTION_COUNT] = {}, *secrets = NULL, *budget = NULL, *value;
+    if (!document)
+        return 0;
     TRY(json_extract(document, err, "{s?o, s?o, s?o, s?o, s?o !}", "allow", &lists[ACTION_ALLOW], "ask",
                      &lists[ACTION_ASK], "deny", &lists[ACTION_DENY], "secrets", &secrets, "budget",
                      &budget));
@@ -115,7 +216,8 @@ static int fill(Policy *policy, json_t *document, const json_t *groups, Error *e
         if (lists[action] && !json_is_array(lists[action]))
             return fail(err, -EINVAL, "\"%s\" must be a list of rules", action_names[action]);
         for (size_t i = 0; i < json_array_size(lists[action]); i++)
-            TRY(policy_add_rule(policy, action, json_array_get(lists[action], i), groups, err));
+            if (policy_add_rule(policy, action, json_array_get(lists[action], i), groups, err) < 0)
+                return fail_context(err, -EINVAL, "%s rule %zu", action_names[action], i + 1);
     }
 
     _strv_ Strv names = {};
@@ -139,20 +241,48 @@ static int hand_over(Policy *policy, Policy *ret) {
 
 int policy_from_json(const json_t *document, const json_t *groups, Policy *ret, Error *err) {
     _policy_ Policy policy = {};
-    if (document)
-        TRY(fill(&policy, (json_t *)document, groups, err));
+    TRY(fill(&policy, (json_t *)document, groups, err));
+    TRY(policy_check_clashes(&policy, &(size_t){0}, err));
     return hand_over(&policy, ret);
 }
 
-int policy_from_terms(const json_t *terms, Policy *ret, Error *err) {
-    _policy_ Policy policy = {};
+static int fill_from_terms(Policy *policy, const json_t *terms, Error *err) {
     json_auto_t *groups = json_incref(json_object_get(terms, "groups")) ?: json_object();
-    const json_t *ceiling = json_object_get(terms, "ceiling");
-    TRY(policy_from_json(json_object_get(terms, "policy"), groups, &policy, err));
-    if (ceiling) {
-        policy.ceiling = NEW(Policy);
-        TRY(policy_from_json(ceiling, groups, policy.ceiling, err));
+    json_t *ceiling = json_object_get(terms, "ceiling");
+    TRY(fill(policy, json_object_get(terms, "policy"), groups, err));
+    if (!ceiling)
+        return 0;
+    policy->ceiling = NEW(Policy);
+    policy->ceiling->is_stored = true;
+    return fill(policy->ceiling, ceiling, groups, err);
+}
+
+int policy_from_terms(const json_t *terms, Policy *ret, Error *err) {
+    _policy_ Policy policy = {.is_stored = true};
+    TRY(fill_from_terms(&policy, terms, err));
+    return hand_over(&policy, ret);
+}
+
+static void note_stored_rules(Policy *policy, const json_t *document) {
+    for (Action action = 0; action < ACTION_COUNT; action++) {
+        const json_t *list = json_object_get(document, action_names[action]);
+        for (size_t i = 0; i < json_array_size(list); i++) {
+            _buf_ Buf key = {};
+            policy->stored_rules = policy->stored_rules ?: json_object();
+            json_object_set_new(policy->stored_rules, rule_key(action, json_array_get(list, i), &key),
+                                json_null());
+        }
     }
+}
+
+int policy_from_new_terms(const json_t *terms, const json_t *earlier, Policy *ret, Error *err) {
+    _policy_ Policy policy = {};
+    note_stored_rules(&policy, json_object_get(terms, "ceiling"));
+    note_stored_rules(&policy, earlier);
+    TRY(fill_from_terms(&policy, terms, err));
+    if (policy.ceiling)
+        TRY(policy_check_within(&policy, policy.ceiling, err));
+    TRY(policy_check_clashes(&policy, &(size_t){0}, err));
     return hand_over(&policy, ret);
 }
 
@@ -164,28 +294,12 @@ uint64_t policy_budget(const Policy *policy, BudgetItem item) {
     return limit;
 }
 
-static bool opens(const Policy *ceiling, const HostPattern *pattern, uint16_t port) {
-    for (size_t i = 0; i < ceiling->n_rules; i++) {
-        const Rule *rule = ceiling->rules[i];
-        if (rule->action != ACTION_DENY && rule_has_port(rule, port) &&
-            pattern_covers(&rule->pattern, pattern))
-            return true;
-    }
-    return false;
-}
-
 int policy_check_within(const Policy *policy, const Policy *ceiling, Error *err) {
-    for (size_t i = 0; i < policy->n_rules; i++) {
-        const Rule *rule = policy->rules[i];
-        if (rule->action != ACTION_DENY &&
-            (rule->ports == PORTS_WEB
-                 ? !opens(ceiling, &rule->pattern, 80) || !opens(ceiling, &rule->pattern, 443)
-                 : !opens(ceiling, &rule->pattern, rule->port)))
-            return fail(
-                err, -EACCES,
-                "this key's policy does not cover the rule \"%.300s\"; ask an admin for one that does",
-                rule->text);
-    }
+    const Rule *uncovered = overlap_find_uncovered(policy, ceiling);
+    if (uncovered)
+        return fail(err, -EACCES,
+                    "this key's policy does not cover the rule \"%.300s\"; ask an admin for one that does",
+                    uncovered->text);
     for (size_t i = 0; i < policy->secrets.count; i++)
         if (!strv_contains(&ceiling->secrets, policy->secrets.items[i]))
             return fail(err, -EACCES,
@@ -199,6 +313,7 @@ void policy_free(Policy *policy) {
         rule_free(policy->rules[i]);
     free(policy->rules);
     json_decref(policy->index);
+    json_decref(policy->stored_rules);
     json_decref(policy->groups);
     strv_free(&policy->secrets);
     if (policy->ceiling)

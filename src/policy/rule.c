@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "http/head.h"
 #include "policy/git.h"
+#include "policy/typo.h"
 
 enum {
     MAX_ITEM_LENGTH = 4 * KIB
@@ -50,6 +51,7 @@ static int parse_hosts(Str text, Rule *rule, Error *err) {
 }
 
 static int tidy_method(Str text, Buf *out, Error *err) {
+    str_strip_prefix(&text, STR(CUSTOM_METHOD));
     if (!str_is_word(text, "-_"))
         return fail(err, -EINVAL, "\"%.*s\" is not a method; write them like [GET, POST]", STR_ARG(text));
     buf_append_upper(out, text);
@@ -156,6 +158,14 @@ static json_t *list_or_nothing(const Strv *list) {
     return list->count ? json_from_strv(list) : NULL;
 }
 
+static json_t *describe_methods(const Strv *methods) {
+    json_t *list = methods->count ? json_array() : NULL;
+    FOR_EACH_OF(method, methods->items, methods->count)
+        json_array_append_new(
+            list, json_sprintf("%s%s", method_is_known(str_from(*method)) ? "" : CUSTOM_METHOD, *method));
+    return list;
+}
+
 static char *describe(const Rule *rule, const char *group) {
     _buf_ Buf hosts = {}, text = {};
     PatternText pattern = pattern_format(&rule->pattern);
@@ -167,7 +177,7 @@ static char *describe(const Rule *rule, const char *group) {
         return str_dup(buf_str(&hosts));
 
     json_auto_t *item = json_pack(
-        "{ss, so*, so*, so*, so*}", "host", buf_cstr(&hosts), "methods", list_or_nothing(&rule->methods),
+        "{ss, so*, so*, so*, so*}", "host", buf_cstr(&hosts), "methods", describe_methods(&rule->methods),
         "paths", list_or_nothing(&rule->paths), "git",
         rule->repositories.count ? json_pack("{so, so*}", "repos", json_from_strv(&rule->repositories),
                                              "push", list_or_nothing(&rule->pushes))
@@ -181,7 +191,7 @@ const char *rule_hosts(const json_t *item) {
     return json_string_value(item) ?: json_text(item, "host");
 }
 
-int rule_parse(const json_t *item, const char *hosts, Action action, Rule **ret, Error *err) {
+int rule_parse_stored(const json_t *item, const char *hosts, Action action, Rule **ret, Error *err) {
     _cleanup_(rule_freep) Rule *rule = NEW(Rule);
     Error why;
     rule->action = action;
@@ -193,6 +203,16 @@ int rule_parse(const json_t *item, const char *hosts, Action action, Rule **ret,
     if (json_is_object(item))
         TRY(parse_conditions((json_t *)item, rule, err));
     rule->text = describe(rule, hosts ? rule_hosts(item) : NULL);
+    *ret = TAKE(rule);
+    return 0;
+}
+
+int rule_parse(const json_t *item, const char *hosts, Action action, Rule **ret, Error *err) {
+    _cleanup_(rule_freep) Rule *rule = NULL;
+    TRY(rule_parse_stored(item, hosts, action, &rule, err));
+    TRY(typo_check_rule(item, hosts, rule, err));
+    if (action != ACTION_DENY)
+        TRY(pattern_check_wildcard(&rule->pattern, err));
     *ret = TAKE(rule);
     return 0;
 }
@@ -238,11 +258,6 @@ bool rule_is_narrowed(const Rule *rule) {
 }
 
 bool rule_has_port(const Rule *rule, uint16_t port) {
-    return rule->ports == PORTS_ANY || (rule->ports == PORTS_ONE ? port == rule->port : port_is_web(port));
-}
-
-bool rules_share_a_port(const Rule *a, const Rule *b) {
-    if (a->ports == PORTS_ONE || b->ports == PORTS_ONE)
-        return a->ports == PORTS_ONE ? rule_has_port(b, a->port) : rule_has_port(a, b->port);
-    return true;
+    return rule->ports == PORTS_ANY || (rule->ports == PORTS_ONE && port == rule->port) ||
+           (rule->ports == PORTS_WEB && port_is_web(port));
 }

@@ -9,6 +9,7 @@ enum {
 };
 
 #define GROUP_PREFIX "group:"
+#define PACKAGES_GROUP "packages"
 
 /* From the most lenient to the strictest. */
 typedef enum {
@@ -24,6 +25,7 @@ typedef enum {
     PORTS_WEB, /* none was named: 80 and 443 */
     PORTS_ONE,
     PORTS_ANY,
+    PORTS_NONE, /* a stored rule that may no longer open anything */
 } RulePorts;
 
 typedef enum {
@@ -40,6 +42,9 @@ typedef struct Rule {
     uint16_t port;
     Inspection inspection;
     Strv methods, paths, repositories, pushes; /* a git rule has repositories */
+    bool only_downloads;                       /* its conditions come from the group `packages` */
+    bool is_tightened;                         /* it is stricter than when it was stored */
+    size_t position;                           /* in its policy */
     const struct Rule *next;                   /* with the same pattern */
 } Rule;
 
@@ -48,6 +53,9 @@ const char *rule_hosts(const json_t *item);
 
 /* `hosts` takes the place of the item's own, for the members of a group. */
 int rule_parse(const json_t *item, const char *hosts, Action action, Rule **ret, Error *err);
+
+/* Asks only that the rule is well formed. It may be mistyped, or cover a public suffix. */
+int rule_parse_stored(const json_t *item, const char *hosts, Action action, Rule **ret, Error *err);
 void rule_free(Rule *rule);
 DEFINE_CLEANUP(Rule *, rule_free)
 
@@ -59,4 +67,3 @@ bool rule_is_narrowed(const Rule *rule);
 
 /* Port 0 stands for all of them at once. */
 bool rule_has_port(const Rule *rule, uint16_t port);
-bool rules_share_a_port(const Rule *a, const Rule *b);

@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "config/groups.h"
+#include "config/suffix_file.h"
 #include "policy/advice.h"
 #include "policy/secret.h"
 #include "sandbox/egress.h"
@@ -56,9 +57,8 @@ int terms_make(const Fleet *fleet, const TermsRequest *request, json_t **ret, Er
     if (json_dumpb(request->policy, NULL, 0, JSON_COMPACT) > MAX_STORED)
         return fail(err, -E2BIG, "the policy takes more than 2 MiB; give fewer rules");
     json_object_update_missing(json_object_get(terms, "groups"), json_object_get(request->earlier, "groups"));
-    TRY(policy_from_terms(terms, &policy, err));
-    if (policy.ceiling)
-        TRY(policy_check_within(&policy, policy.ceiling, err));
+    suffix_file_refresh();
+    TRY(policy_from_new_terms(terms, json_object_get(request->earlier, "policy"), &policy, err));
     TRY(check_secrets(request, &policy, env, err));
     advice_for_rules(&policy, request->warnings);
 

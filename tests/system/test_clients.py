@@ -50,7 +50,7 @@ def publish_deb(files):
 @pytest.mark.any_vmm
 @pytest.mark.parametrize("client", ["wget", "pip", "npm", "apt"])
 @pytest.mark.lengthy
-def test_package_managers(home, tmp_path, certificate, client):
+def test_package_managers(own_home, egress, tmp_path, certificate, client):
     with nginx(tmp_path, certificate, http2=True, more="types { text/html html; }") as server:
         url = f"https://api.test:{server.port}"
         (server.files / "note").write_text("from wget\n")
@@ -64,7 +64,8 @@ def test_package_managers(home, tmp_path, certificate, client):
             "apt": f"echo 'deb [trusted=yes] {url} ./' | sudo tee /etc/apt/sources.list >&2 &&"
             " sudo apt-get update >&2 && sudo apt-get install -y tiny >&2 && cat /installed",
         }
-        sandbox = home.create_with(allow=[inspected(server.port)])
+        own_home.configure(egress=egress | {"groups": {"packages": [f"api.test:{server.port}"]}})
+        sandbox = own_home.create("--allow=group:packages")
         assert sandbox(scripts[client], limit=300) == f"from {client}\n"
     assert sandbox.audit(verdict="deny") == []
 

@@ -187,7 +187,7 @@ def test_a_suggested_policy_allows_what_was_tried_and_no_more(home, http, https,
         "allow:",
         f'  - {{host: "{host}", methods: [GET], paths: ["/items/**"]}}',
         f'  - {{host: "{host}", methods: [POST], paths: ["/new"]}}',
-        f'  - "cdn.test:{http.port}"',
+        f'  - {{host: "cdn.test:{http.port}", methods: [GET], paths: ["/"]}}',
         f'  - {{host: "other.test:{http.port}", methods: [GET], paths: ["/file"]}}  # refused',
         '  # {host: "evilcdn.test:80", methods: [GET], paths: ["/"]}'
         "  # refused, and no allow rule would change that",
@@ -283,7 +283,10 @@ def test_setup_fills_the_packages_group_from_the_hosts_sources(home):
 
 
 @pytest.mark.any_vmm
-def test_a_condition_that_a_relayed_port_escapes_is_pointed_out(home):
+def test_a_condition_that_holds_on_another_port_is_pointed_out(home):
     policy = "allow: a.test:8443\ndeny: {host: a.test, methods: DELETE}"
-    assert "a.test:8443 is relayed unread" in home.attempt("create", "--policy=-", input=policy).stderr
-    assert "relayed unread" in home("policy", "check", "-", "DELETE", "https://a.test:8443", input=policy)
+    warning = "also holds on a.test:8443, so all but a web server is refused there"
+    assert warning in home.attempt("create", "--policy=-", input=policy).stderr
+    denied = home.attempt("policy", "check", "-", "DELETE", "https://a.test:8443", input=policy)
+    assert denied.returncode == 1 and "denies" in denied.stdout
+    assert "only if it is a web server" in home("policy", "check", "-", "TCP", "a.test:8443", input=policy)

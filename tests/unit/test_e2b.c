@@ -140,5 +140,14 @@ TEST(the_work_that_ranges_cause_is_bounded) {
                               json_sprintf("203.0.%u.%u", 112 + i / 256, i % 256));
         json_array_append_new(json_object_get(network, "denyOut"), json_string("203.0.112.0/23"));
     }
+    assert_ok(network_to_policy(network, true, NULL, &document, NULL));
+    assert_null(json_object_get(document, "deny"));
+    json_decref(TAKE(document));
+
+    /* Each of these holes takes 23 rules to go round. */
+    json_array_append_new(json_object_get(network, "denyOut"), json_string("2001:db8::/32"));
+    json_array_clear(json_object_get(network, "allowOut"));
+    for (unsigned i = 0; i < 512; i++)
+        json_array_append_new(json_object_get(network, "allowOut"), json_sprintf("2001:db8::%x:0", i << 7));
     assert_fails(network_to_policy(network, true, NULL, &document, NULL), E2BIG);
 }

@@ -13,28 +13,40 @@ enum {
     MAX_SETTINGS = 256 * KIB,
 };
 
-#define MAX_COMPARISONS 20000000
-
 typedef struct {
     AddressRange items[MAX_ENTRIES];
     size_t count;
-    size_t comparisons;
+    size_t next; /* those before it lie below every range that is still to be denied */
 } Ranges;
 
 static bool covers(const AddressRange *outer, const AddressRange *inner) {
     return outer->bits <= inner->bits && range_contains(outer, &inner->base);
 }
 
-/* Halves the range until each part is either allowed whole or not at all. */
+static int compare_ranges(const void *left, const void *right) {
+    const AddressRange *a = left, *b = right;
+    return memcmp(&a->base, &b->base, sizeof(Address)) ?: (int)a->bits - (int)b->bits;
+}
+
+/* Sorts them, and drops those that lie within another. */
+static void keep_outermost(Ranges *ranges) {
+    size_t kept = 0;
+    qsort(ranges->items, ranges->count, sizeof(AddressRange), compare_ranges);
+    for (size_t i = 0; i < ranges->count; i++)
+        if (kept == 0 || !covers(&ranges->items[kept - 1], &ranges->items[i]))
+            ranges->items[kept++] = ranges->items[i];
+    ranges->count = kept;
+}
+
+/* Halves the range until each part is either allowed whole or not at all. Ranges must come in order. */
 static void deny_all_but(json_t *rules, AddressRange range, Ranges *allowed) {
-    bool has_hole = false;
-    if ((allowed->comparisons += allowed->count) > MAX_COMPARISONS)
-        return;
-    for (size_t i = 0; i < allowed->count; i++) {
-        if (covers(&allowed->items[i], &range))
+    for (; allowed->next < allowed->count; allowed->next++) {
+        if (covers(&allowed->items[allowed->next], &range))
             return;
-        has_hole |= covers(&range, &allowed->items[i]);
+        if (compare_ranges(&allowed->items[allowed->next], &range) > 0)
+            break;
     }
+    bool has_hole = allowed->next < allowed->count && covers(&range, &allowed->items[allowed->next]);
     if (!has_hole || json_array_size(rules) > POLICY_MAX_RULES) {
         json_array_append_new(
             rules, json_string(pattern_format(&(HostPattern){PATTERN_RANGE, .range = range}).text));
@@ -69,23 +81,25 @@ static json_t *open_policy(const json_t *rest) {
 
 int network_to_policy(json_t *network, bool has_internet, const json_t *rest, json_t **ret, Error *err) {
     _strv_ Strv allowed = {}, denied = {};
-    _free_ Ranges *ranges = NEW(Ranges);
+    _free_ Ranges *ranges = NEW(Ranges), *closed = NEW(Ranges);
     json_auto_t *allow = json_array(), *deny = json_array();
     TRY(json_to_strv(json_object_get(network, "allowOut"), "allowOut", MAX_ENTRIES, &allowed, err));
     TRY(json_to_strv(json_object_get(network, "denyOut"), "denyOut", MAX_ENTRIES, &denied, err));
     take_allowed(&allowed, ranges, allow);
-    for (size_t i = 0; i < denied.count; i++) {
-        AddressRange range;
-        if (range_parse(str_from(denied.items[i]), &range) < 0)
+    for (size_t i = 0; i < denied.count; i++)
+        if (range_parse(str_from(denied.items[i]), &closed->items[closed->count++]) < 0)
             return fail(err, -EINVAL, "denyOut cannot hold \"%.100s\"; give addresses and ranges",
                         denied.items[i]);
-        deny_all_but(deny, range, ranges);
-    }
-    if (ranges->comparisons > MAX_COMPARISONS)
-        return fail(err, -E2BIG, "allowOut makes too many holes in denyOut; give fewer, wider ranges");
+    bool has_names = ranges->count < allowed.count;
+    keep_outermost(ranges);
+    keep_outermost(closed);
+    for (size_t i = 0; i < closed->count; i++)
+        deny_all_but(deny, closed->items[i], ranges);
 
     bool is_closed = !has_internet || strv_contains(&denied, EVERYWHERE);
-    if (!is_closed && ranges->count < allowed.count)
+    if (!is_closed && json_array_size(deny) > POLICY_MAX_RULES)
+        return fail(err, -E2BIG, "allowOut makes too many holes in denyOut; give fewer, wider ranges");
+    if (!is_closed && has_names)
         return fail(err, -EINVAL,
                     "names in allowOut mean nothing while the rest is open; put " EVERYWHERE " in denyOut");
     if (is_closed && !strv_contains(&allowed, EVERYWHERE)) {

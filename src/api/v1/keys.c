@@ -3,6 +3,7 @@
 #include "api/page.h"
 #include "api/v1/v1.h"
 #include "config/groups.h"
+#include "config/suffix_file.h"
 
 enum {
     MAX_NAME = 63
@@ -35,6 +36,7 @@ static int take_policy(const Request *request, Role role, const json_t **ret, Er
 
     _policy_ Policy checked = {};
     json_auto_t *groups = groups_load(request->fleet->config);
+    suffix_file_refresh();
     TRY(policy_from_json(limit ?: e2b, groups, &checked, err));
     *ret = limit ?: e2b;
     return 0;

@@ -1,0 +1,13 @@
+/* Getting the public suffix list into the home. */
+#pragma once
+
+#include "base/error.h"
+
+bool suffix_list_is_installed(void);
+
+/* Whether it is installed, and was fetched within the last week. */
+bool suffix_list_is_fresh(void);
+
+/* These return 1 if the home's list has changed. */
+int suffix_list_download(Error *err);
+int suffix_list_copy(const char *path, Error *err);
