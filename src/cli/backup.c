@@ -29,7 +29,7 @@ enum {
 
 /* The vault comes last: a home that has one is never restored into. */
 static const char *const contents[] = {HOME_FORMAT,  HOME_CONFIG, HOME_IMAGES, HOME_FIRECRACKER,
-                                       HOME_SOURCES, HOME_STATE,  HOME_VAULT};
+                                       HOME_SOURCES, HOME_TLS,    HOME_STATE,  HOME_VAULT};
 
 /* The lock lasts as long as this process. A server that started itself is stopped; the next command starts
  * another. */

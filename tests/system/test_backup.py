@@ -79,10 +79,14 @@ def plain_backup(home):
 def test_a_backup_is_useless_without_its_key(empty_home, new_home, token, tmp_path):
     archive, key = tmp_path / "backup", tmp_path / "backup.key"
     empty_home("secret", "set", "TOKEN", "--to=example.com", input=token)
+    (empty_home.path / "tls").mkdir()
+    (empty_home.path / "tls/ca.key").write_text("PRIVATE KEY")
     empty_home("backup", archive)
     first, first_key = archive.read_bytes(), key.read_text()
     (master_key,) = json.loads((empty_home.path / "vault/master.key").read_text())["keys"]
-    assert not any(text.encode() in first for text in (master_key, "TOKEN", "SQLite", first_key.strip()))
+    assert not any(
+        text.encode() in first for text in (master_key, "TOKEN", "SQLite", "PRIVATE", first_key.strip())
+    )
 
     # The key serves later backups too, unless others could have read it or planted it.
     empty_home("backup", archive)
@@ -97,6 +101,7 @@ def test_a_backup_is_useless_without_its_key(empty_home, new_home, token, tmp_pa
     empty_home("backup", tmp_path / "other", "--key", key)
     assert "not the key" in new_home.refuse("restore", archive)
     new_home("restore", archive, "--key", tmp_path / "elsewhere")
+    assert (new_home.path / "tls/ca.key").read_text() == "PRIVATE KEY"
     assert contents_by_name(new_home) == contents_by_name(empty_home)
 
 
