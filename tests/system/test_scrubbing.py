@@ -184,7 +184,8 @@ def test_boto3_downloads_in_parallel_ranges(home, https, url, token, neighbour):
 import boto3.s3.transfer, io, os
 s3 = boto3.client("s3", "eu-west-1", endpoint_url="{url}", verify=os.environ["SSL_CERT_FILE"],
                   aws_access_key_id="placeholder", aws_secret_access_key="placeholder")
-parts, file = boto3.s3.transfer.TransferConfig(multipart_threshold=1, multipart_chunksize=300_000), io.BytesIO()
+parts = boto3.s3.transfer.TransferConfig(multipart_threshold=1, multipart_chunksize=300_000)
+file = io.BytesIO()
 s3.download_fileobj("bucket", "key", file, Config=parts)
 print(file.getvalue().decode(), end="")
 """
