@@ -13,12 +13,10 @@ typedef struct {
     bool wants_websocket;
 
     Buf body; /* the start of it, if that had to be read to judge or to sign it */
-    bool has_whole_body;
     GitPush push;
-    bool is_push;
     Overrides overrides;
-    bool has_sought_overrides;
     size_t held; /* bytes of the body that were read for those */
+    bool has_whole_body, is_push, has_sought_overrides;
 
     bool is_judged;
     usec_t began;     /* to be forwarded; a secret that was fresh then will do */
