@@ -205,8 +205,8 @@ for request in {list(ambiguous_requests())!r}:
         assert segments[1] == "public" and "private" not in segments and request["host"] == "api.test"
 
 
-def test_malformed_http2_reaches_no_upstream(home, https, token, neighbour):
-    output = neighbour(with_secret(home, https.port, token)).python(
+def test_malformed_http2_reaches_no_upstream(home, https, neighbour):
+    output = neighbour(home.create(f"--allow=api.test:{https.port}")).python(
         f"""
 import h2.config, h2.connection, h2.events, socket, ssl, time
 context = ssl.create_default_context()
