@@ -2,6 +2,7 @@
 
 #include "base/crypto.h"
 #include "base/units.h"
+#include "config/suffix_file.h"
 #include "policy/secret.h"
 #include "vault/oauth.h"
 
@@ -31,10 +32,13 @@ static int take_destinations(json_t *to, const char *preset_name, Secret *secret
     if (secret_is_unbound(secret))
         return 0;
     TRY(destinations_parse(json_object_get(public, "to"), &checked, err));
-    FOR_EACH_OF(destination, checked.items, checked.count)
+    suffix_file_refresh();
+    FOR_EACH_OF(destination, checked.items, checked.count) {
+        TRY(pattern_check_wildcard(&destination->pattern, err));
         if (destination->form == FORM_COOKIES)
             return fail(err, -EINVAL,
                         "cookies come from a sandbox that has signed in; use `airlock profile save`");
+    }
     return 0;
 }
 
