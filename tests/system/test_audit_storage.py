@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -127,6 +128,20 @@ def test_what_cannot_be_recorded_within_the_quota_does_not_leave(own_home, http)
     own_home.shutdown()
     own_home.configure(egress=own_home.settings["egress"])
     wait_for(lambda: sandbox.attempt(fetch).stdout == "hello\n", "the log to go on")
+
+
+def test_without_a_quota_a_log_stops_before_it_outgrows_the_free_space(own_home):
+    home = own_home
+    sandbox = home.create()
+    log = log_of(sandbox)
+    earlier = log.with_suffix(".segments") / f"{0:015}-{2 * shutil.disk_usage(log).total:015}"
+    earlier.parent.mkdir()
+    earlier.touch()  # its name says how long it is
+    os.chown(earlier.parent, home.first_uid, home.first_uid)
+    os.truncate(log, GIB)
+    assert "audit log is full: it has" in home.refuse("exec", sandbox.id, "--", "true")
+    os.truncate(log, 0)
+    assert finished_segments(sandbox) == [earlier]
 
 
 def test_logs_count_against_the_quota_until_they_expire(own_home):
