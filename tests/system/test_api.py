@@ -188,6 +188,7 @@ def test_metrics_health_and_logs(home, api, sandbox):
 
     api.call("GET", "/v1/nowhere?private=1")
     api.call("GET", "/healthz")
+    wait_for(lambda: "/v1/nowhere" in (home.path / "test.log").read_text(), "the log to be written")
     records = [json.loads(line) for line in (home.path / "test.log").read_text().splitlines()]
     assert all(record.keys() >= {"time", "role", "message"} for record in records)
     assert (records[-1]["path"], records[-1]["status"]) == ("/v1/nowhere", 404)
