@@ -51,10 +51,11 @@ static size_t take_line(char *copy) {
 }
 
 static size_t take_drop_notice(void) {
-    int length = snprintf(outgoing, sizeof(outgoing),
-                          "{\"time\":\"%s\",\"role\":\"%s\",\"message\":\"lines were dropped, as stderr was not "
-                          "read fast enough\",\"dropped\":%zu}\n",
-                          timestamp_now().text, queue.role, queue.dropped);
+    int length =
+        snprintf(outgoing, sizeof(outgoing),
+                 "{\"time\":\"%s\",\"role\":\"%s\",\"message\":\"lines were dropped, as stderr was not "
+                 "read fast enough\",\"dropped\":%zu}\n",
+                 timestamp_now().text, queue.role, queue.dropped);
     queue.dropped = 0;
     return (size_t)length;
 }

@@ -47,7 +47,9 @@ def test_a_long_log_goes_on_in_segments(home, http):
     sandbox = home.create_with(allow=[{"host": f"api.test:{http.port}", "inspect": True}])
     gateway = sandbox.gateway
     with contextlib.ExitStack() as stack:
-        follower = stack.enter_context(home.start("audit", sandbox.id, "--follow", "--json", "--kind=request"))
+        follower = stack.enter_context(
+            home.start("audit", sandbox.id, "--follow", "--json", "--kind=request")
+        )
         stack.callback(follower.kill)
         for number in range(3):
             assert sandbox(f"curl -s api.test:{http.port}/{number}") == "hello\n"
@@ -186,7 +188,9 @@ def test_the_server_keeps_no_log_open(home):
     sandbox = home.create()
     sandbox("true")
     server = home.role("server")
-    wait_for(lambda: not any("state/audit/" in path for path in server.open_files().values()), "it to be closed", 5)
+    wait_for(
+        lambda: not any("state/audit/" in path for path in server.open_files().values()), "it to be closed", 5
+    )
 
 
 @contextlib.contextmanager
