@@ -1,10 +1,13 @@
 #include "store/database.h"
 
+#include <stdio.h>
+
 #include "base/alloc.h"
 #include "base/fiber.h"
 #include "base/flush.h"
 #include "base/fs.h"
 #include "base/home.h"
+#include "base/log.h"
 
 /* The Nth brings a database from version N to N + 1. Released ones are never edited. */
 static const char *const migrations[] = {
@@ -43,7 +46,10 @@ DEFINE_CLEANUP(sqlite3_stmt *, sqlite3_finalize)
 static int failure(sqlite3 *database, Error *err) {
     if (sqlite3_errcode(database) == SQLITE_FULL || sqlite3_system_errno(database) == ENOSPC)
         return fail_code(err, -ENOSPC, "cannot write to %s", home_path());
-    return fail(err, -EIO, "cannot use %s/" HOME_DATABASE ": %s", home_path(), sqlite3_errmsg(database));
+    bool is_damaged =
+        sqlite3_errcode(database) == SQLITE_CORRUPT || sqlite3_errcode(database) == SQLITE_NOTADB;
+    return fail(err, -EIO, "cannot use %s/" HOME_DATABASE ": %s%s", home_path(), sqlite3_errmsg(database),
+                is_damaged ? "; put a good copy back, or move it away and run `sudo airlock recover`" : "");
 }
 
 static json_t *read_row(sqlite3_stmt *statement) {
@@ -58,15 +64,23 @@ static json_t *read_row(sqlite3_stmt *statement) {
     return row;
 }
 
-int database_query(sqlite3 *database, const char *sql, json_t *parameters, json_t **rows, Error *err) {
-    json_auto_t *values = parameters, *found = json_array();
+typedef struct {
+    sqlite3 *database;
+    const char *sql;
+    const json_t *values;
+    json_t *rows;
+    Error *err;
+} Query;
+
+static int run_query(void *argument) {
+    const Query *query = argument;
     _cleanup_(sqlite3_finalizep) sqlite3_stmt *statement = NULL;
-    if (sqlite3_prepare_v2(database, sql, -1, &statement, NULL) != SQLITE_OK)
-        return failure(database, err);
+    if (sqlite3_prepare_v2(query->database, query->sql, -1, &statement, NULL) != SQLITE_OK)
+        return failure(query->database, query->err);
 
     size_t i;
     const json_t *value;
-    json_array_foreach(values, i, value) {
+    json_array_foreach(query->values, i, value) {
         if (json_is_string(value))
             sqlite3_bind_text(statement, (int)i + 1, json_string_value(value), -1, SQLITE_STATIC);
         else if (json_is_integer(value))
@@ -75,9 +89,17 @@ int database_query(sqlite3 *database, const char *sql, json_t *parameters, json_
 
     int status;
     while ((status = sqlite3_step(statement)) == SQLITE_ROW)
-        json_array_append_new(found, read_row(statement));
-    if (status != SQLITE_DONE)
-        return failure(database, err);
+        json_array_append_new(query->rows, read_row(statement));
+    return status == SQLITE_DONE ? 0 : failure(query->database, query->err);
+}
+
+int database_query(sqlite3 *database, const char *sql, json_t *parameters, json_t **rows, Error *err) {
+    static Semaphore queue;
+    json_auto_t *values = parameters, *found = json_array();
+    Error why = {"cannot start a thread for the database; try again"};
+    int r = fiber_offload_in_order(&queue, run_query, &(Query){database, sql, values, found, &why});
+    if (r < 0)
+        return fail(err, r, "%s", why.message);
     if (rows)
         *rows = TAKE(found);
     return 0;
@@ -92,7 +114,7 @@ int database_query_documents(sqlite3 *database, const char *sql, json_t *paramet
     json_array_foreach(rows, i, row) {
         if (!json_object_get(row, column))
             continue;
-        if (json_parse_object(str_from(json_text(row, column)), &document, NULL) < 0)
+        if (json_parse_stored(str_from(json_text(row, column)), &document, NULL) < 0)
             return fail(err, -EIO, "%s/" HOME_DATABASE " is damaged; restore it from a backup", home_path());
         json_object_set_new(row, column, document);
     }
@@ -145,13 +167,33 @@ static const char *relative_vfs(void) {
     return vfs.zName;
 }
 
+/* SQLite deletes a write-ahead log whose database is missing, though it may hold the latest records. */
+static void set_orphaned_log_aside(const char *path) {
+    _free_ char *log = xasprintf("%s-wal", path), *aside = xasprintf("%s-wal.orphaned", path);
+    struct stat status;
+    if ((stat(path, &status) < 0 || status.st_size == 0) && rename(log, aside) == 0)
+        log_line("%s/%s is missing or empty, so its write-ahead log is now %s", home_path(), path, aside);
+}
+
 int database_open(const char *path, sqlite3 **ret, Error *err) {
     _cleanup_(database_closep) sqlite3 *database = NULL;
+    set_orphaned_log_aside(path);
     if (sqlite3_open_v2(path, &database, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, relative_vfs()) !=
         SQLITE_OK)
         return failure(database, err);
     TRY(migrate(database, err));
     *ret = TAKE(database);
+    return 0;
+}
+
+int database_peek(const char *path, const char *sql, json_t **rows, Error *err) {
+    _cleanup_(database_closep) sqlite3 *database = NULL;
+    _free_ char *uri = xasprintf("file:%s?immutable=1", path);
+    if (sqlite3_open_v2(uri, &database, SQLITE_OPEN_READONLY | SQLITE_OPEN_URI, relative_vfs()) != SQLITE_OK)
+        return failure(database, err);
+    json_auto_t *found = json_array();
+    TRY(run_query(&(Query){database, sql, NULL, found, err}));
+    *rows = TAKE(found);
     return 0;
 }
 

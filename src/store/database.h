@@ -1,5 +1,8 @@
 /* The server's state, in SQLite. A write survives the death of any process; after a power cut the last few
- * may be missing, unless they were flushed. */
+ * may be missing, unless they were flushed.
+ *
+ * Statements run on a thread, one at a time and in the order of the calls. So every query yields to other
+ * fibers, and is finished even if its caller is cancelled. */
 #pragma once
 
 #include <sqlite3.h>
@@ -16,6 +19,10 @@ int database_query(sqlite3 *database, const char *sql, json_t *parameters, json_
 /* As that, with the text in `column` parsed as JSON. */
 int database_query_documents(sqlite3 *database, const char *sql, json_t *parameters, const char *column,
                              json_t **rows, Error *err);
+
+/* Runs one query on a database that no server has open, and changes no file. It blocks, and does not see what
+ * a server that crashed has left in the write-ahead log. */
+int database_peek(const char *path, const char *sql, json_t **rows, Error *err);
 
 /* Makes the writes so far survive a power cut too. */
 int database_flush(sqlite3 *database, Error *err);
