@@ -1,11 +1,17 @@
 #include "store/snapshots.h"
 
+#include <stdio.h>
+
+#include "base/crypto.h"
 #include "base/fd.h"
+#include "base/fiber.h"
 #include "base/fs.h"
 #include "base/home.h"
 
 enum {
-    MAX_SNAPSHOTS = 32
+    MAX_SNAPSHOTS = 32,
+    MAX_COPIES = 128,
+    COPY_MARK = '@',
 };
 
 static Folder folder_of(const char *key) {
@@ -26,38 +32,77 @@ static void discard(const char *key) {
     folder_remove(&folder, NULL);
 }
 
-static void discard_least_used(void) {
+/* Copies are counted apart, so that many tenants do not push out the snapshots that took a boot to make. */
+static void discard_least_used(bool of_copies) {
     _strv_ Strv names = {};
     _close_ int folder = open_folder(AT_FDCWD, HOME_SNAPSHOTS);
-    if (list_folder(folder, ".", &names) < 0 || names.count <= MAX_SNAPSHOTS)
-        return;
+    list_folder(folder, ".", &names);
 
     const char *oldest = NULL;
     time_t oldest_use = INT64_MAX;
+    size_t count = 0;
     for (size_t i = 0; i < names.count; i++) {
         struct stat status;
+        if ((strchr(names.items[i], COPY_MARK) != NULL) != of_copies)
+            continue;
+        count++;
         if (fstatat(folder, names.items[i], &status, 0) == 0 && status.st_mtime < oldest_use) {
             oldest_use = status.st_mtime;
             oldest = names.items[i];
         }
     }
-    if (oldest)
+    if (oldest && count > (of_copies ? MAX_COPIES : MAX_SNAPSHOTS))
         discard(oldest);
 }
 
 int snapshot_commit(const SnapshotKey *key, const Folder *draft, Error *err) {
     Folder folder = folder_of(key->text);
     TRY(folder_commit(draft, &folder, err));
-    discard_least_used();
+    discard_least_used(strchr(key->text, COPY_MARK));
     return 0;
 }
 
+/* A copy links to the state of the snapshot that it was made from. */
+static bool is_same_boot(const Files *a, const Files *b) {
+    struct stat one, other;
+    return fstat(a->of[PART_STATE], &one) == 0 && fstat(b->of[PART_STATE], &other) == 0 &&
+           one.st_ino == other.st_ino;
+}
+
+static int make_copy(const SnapshotKey *key, const Files *original, Error *err) {
+    _draft_ Folder draft = {};
+    TRY(draft_new(&draft, err));
+    TRY(part_link(&draft, PART_DISK, original->of[PART_DISK], err));
+    TRY(part_link(&draft, PART_STATE, original->of[PART_STATE], err));
+    TRY(part_copy(&draft, PART_MEMORY, layers_of(original->of[PART_MEMORY]), err));
+    return snapshot_commit(key, &draft, err);
+}
+
+int snapshot_open_for(const SnapshotKey *key, const char *tenant, Files *files, Error *err) {
+    static Semaphore copying; /* so that a burst of creates makes one copy */
+    SnapshotKey own;
+    snprintf(own.text, sizeof(own.text), "%.96s%c%.24s", key->text, COPY_MARK, sha256(str_from(tenant)).hex);
+    _files_ Files original = *files;
+    *files = FILES_CLOSED;
+    if (snapshot_open(&own, files, NULL) == 0)
+        return 0;
+    _held_ Semaphore *turn = semaphore_acquire(&copying, 1);
+    if (snapshot_open(&own, files, NULL) == 0)
+        return 0;
+    TRY(make_copy(&own, &original, err));
+    return snapshot_open(&own, files, err);
+}
+
 void snapshot_discard(const SnapshotKey *key, const Files *opened) {
-    _files_ Files present = FILES_CLOSED;
-    struct stat ours, theirs;
-    if (snapshot_open(key, &present, NULL) == 0 && fstat(opened->of[PART_STATE], &ours) == 0 &&
-        fstat(present.of[PART_STATE], &theirs) == 0 && ours.st_ino == theirs.st_ino)
-        discard(key->text);
+    _strv_ Strv names = {};
+    list_folder(AT_FDCWD, HOME_SNAPSHOTS, &names);
+    for (size_t i = 0; i < names.count; i++) {
+        _files_ Files present = FILES_CLOSED;
+        Folder folder = folder_of(names.items[i]);
+        if (strncmp(names.items[i], key->text, strlen(key->text)) == 0 &&
+            files_open(&folder, &present, NULL) == 0 && is_same_boot(opened, &present))
+            discard(names.items[i]);
+    }
 }
 
 void snapshots_discard(const char *prefix) {

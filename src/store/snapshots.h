@@ -6,7 +6,7 @@
 #include "store/folder.h"
 
 typedef struct {
-    char text[96];
+    char text[128];
 } SnapshotKey;
 
 /* -ENOENT if it has not been built. */
@@ -14,7 +14,12 @@ int snapshot_open(const SnapshotKey *key, Files *ret, Error *err);
 
 int snapshot_commit(const SnapshotKey *key, const Folder *draft, Error *err);
 
-/* Unless it has been built anew since it was opened. */
+/* Guests that map one file share its pages, and could learn from their timing what the others do. So this
+ * turns the open `files` of a snapshot into those of a copy for that tenant alone, which it makes if need be.
+ */
+int snapshot_open_for(const SnapshotKey *key, const char *tenant, Files *files, Error *err);
+
+/* With its copies, unless it has been built anew since it was opened. */
 void snapshot_discard(const SnapshotKey *key, const Files *opened);
 
 /* All whose keys begin with `prefix`. */
