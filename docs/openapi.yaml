@@ -269,6 +269,7 @@ components:
       properties:
         to: *texts
         for: {type: string, enum: [github, anthropic, openai]}
+        keep: {type: array, items: *text, maxItems: 16, description: The guest's own credential headers and query parameters that may go along with it}
         ttl: *duration
         value: *text
         oauth:
@@ -293,6 +294,7 @@ components:
         name: *text
         to: *texts
         for: *text
+        keep: *texts
         from: {type: string, enum: [store, oauth, file, command, profile]}
         oauth: {type: object}
         e2b: {type: object, description: Of one that was stored through E2B's API}
@@ -309,7 +311,9 @@ components:
         name: *text
         role: &role {type: string, enum: [agent, approver, admin]}
         created: *text
+        expires: *text
         policy: *policy
+        e2b_policy: *policy
         key: {type: string, description: Only in the answer that creates it}
 
   responses:
@@ -379,6 +383,23 @@ paths:
         default: *error
   /v1/shutdown:
     post: {summary: Stop the server, x-roles: operator, responses: {"204": *done, default: *error}}
+  /v1/recovery:
+    get:
+      summary: The sandboxes that the database has lost track of
+      x-roles: operator
+      responses:
+        "200":
+          description: The ids of folders that no row names, and of rows that cannot be read
+          content: {application/json: {schema: {type: object, required: [unknown, unreadable], properties: {unknown: *texts, unreadable: *texts}}}}
+        default: *error
+    post:
+      summary: Rebuild their rows from their folders
+      x-roles: operator
+      responses:
+        "200":
+          description: Those sandboxes
+          content: {application/json: {schema: {type: object, required: [sandboxes], properties: {sandboxes: {type: array, items: *Sandbox}}}}}
+        default: *error
   /v1/e2b:
     post:
       summary: Open the server's port to E2B's clients, and keep a server that started itself running
@@ -636,6 +657,7 @@ paths:
   /v1/approvals/{request}/approve:
     post:
       summary: Let one go out
+      description: Forbidden to the key that made or forked the sandbox, and to the keys that it made
       x-roles: approvers
       parameters: [&request {name: request, in: path, required: true, schema: *text}]
       requestBody: &scope {content: {application/json: {schema: {type: object, properties: {scope: {enum: [once, task]}}}}}}
@@ -864,7 +886,7 @@ paths:
       x-roles: admins
       requestBody:
         content:
-          application/json: {schema: {type: object, required: [name], properties: {name: *text, role: *role, policy: *policy}}}
+          application/json: {schema: {type: object, required: [name], properties: {name: *text, role: *role, ttl: *duration, policy: *policy, e2b_policy: *policy}}}
       responses: {"201": {description: The key, content: {application/json: {schema: *Key}}}, default: *error}
   /v1/keys/{name}:
     delete: {summary: Remove a key, x-roles: admins, parameters: [*name], responses: {"204": *done, default: *error}}

@@ -42,7 +42,12 @@ int client_lost(int result, Error *err) {
 
 int client_refusal(const json_t *reply, Error *err) {
     const json_t *error = json_object_get(reply, "error");
-    return fail(err, streq(json_text(error, "code"), "not_found") ? -ENOENT : -EREMOTEIO, "%s",
+    const char *code = json_text(error, "code");
+    return fail(err,
+                streq(code, "not_found")      ? -ENOENT
+                : streq(code, "cannot_start") ? -EHOSTDOWN
+                                              : -EREMOTEIO,
+                "%s",
                 error ? json_text(error, "message") : "the server refused the request and gave no reason");
 }
 
@@ -76,8 +81,11 @@ int client_begin(ApiClient *client, HttpHead *request, Error *err) {
     return unless_cancelled(http_send_head(&client->conn, request, NEVER), err);
 }
 
-int client_await_response(ApiClient *client, Error *err) {
-    int r = http_read_response(&client->conn, STR("GET"), &client->response, NEVER, NULL);
+static int await_response(ApiClient *client, usec_t deadline, Error *err) {
+    int r = http_read_response(&client->conn, STR("GET"), &client->response, deadline, NULL);
+    if (r == -ETIMEDOUT && deadline != NEVER)
+        return fail(err, r, "the server has not answered for %d minutes; its log may say why",
+                    (int)(START_TIMEOUT / MINUTE));
     if (r < 0)
         return client_lost(r, err);
     client->body = http_body_start(&client->response);
@@ -87,6 +95,10 @@ int client_await_response(ApiClient *client, Error *err) {
     json_auto_t *reply = NULL;
     client_read_json(client, &reply, NULL);
     return client_refusal(reply, err);
+}
+
+int client_await_response(ApiClient *client, Error *err) {
+    return await_response(client, NEVER, err);
 }
 
 int client_send(ApiClient *client, const char *method, const char *path, Str body, Error *err) {
@@ -167,7 +179,8 @@ int client_call(ApiClient *client, const char *method, const char *path, json_t 
 static int greet(ApiClient *client, Error *err) {
     json_auto_t *status = NULL;
     TRY(endpoint_connect(&client->conn, err));
-    int r = client_call(client, "GET", "/v1", NULL, &status, err);
+    _head_ HttpHead request = {.method = STR("GET"), .target = STR("/v1"), .framing = HTTP_SIZED};
+    int r = client_begin(client, &request, err) ?: await_response(client, after(START_TIMEOUT), err) ?: client_read_json(client, &status, err);
     if (r >= 0)
         client->is_background = json_is_true(json_object_get(status, "background"));
     return r == -ECONNRESET ? -ENOENT : r;

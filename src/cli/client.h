@@ -33,8 +33,8 @@ void client_close(ApiClient *client);
 /* A path in which each "{}" is replaced by the next argument, escaped. The caller frees it. */
 char *api_path(const char *pattern, ...);
 
-/* In all that follows, a lost connection is -ECONNRESET, the API's "not_found" is -ENOENT, and any other
- * refusal is -EREMOTEIO. */
+/* In all that follows, a lost connection is -ECONNRESET, the API's "not_found" is -ENOENT, a server that
+ * cannot start is -EHOSTDOWN, and any other refusal is -EREMOTEIO. */
 
 int client_lost(int result, Error *err);
 

@@ -41,6 +41,7 @@ static const struct {
     {key_commands, true},
     {&serve_command},
     {&shutdown_command},
+    {&recover_command},
     {backup_commands, true},
     {&completion_command},
 };

@@ -2,7 +2,7 @@
 
 #include "cli/args.h"
 
-extern const CliCommand setup_command, doctor_command, serve_command, shutdown_command;
+extern const CliCommand setup_command, doctor_command, serve_command, shutdown_command, recover_command;
 extern const CliCommand run_command, exec_command, shell_command, ps_command, logs_command, kill_command;
 extern const CliCommand console_command;
 extern const CliCommand cp_command, port_command, extend_command, events_command, completion_command;

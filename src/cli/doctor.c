@@ -12,8 +12,10 @@
 #include "cli/commands.h"
 #include "cli/host_checks.h"
 #include "cli/print.h"
+#include "cli/recover.h"
 #include "config/config.h"
 #include "image/kernel.h"
+#include "image/suffix_list.h"
 #include "image/template.h"
 #include "launcher/cgroup.h"
 #include "vmm/vmm.h"
@@ -62,6 +64,7 @@ static int check_tools(Findings *findings, Error *note) {
         {"xz", "xz-utils"},
         {"curl", "curl"},
         {"tar", "tar"},
+        {"git", "git"},
     };
     _buf_ Buf missing = {};
     FOR_EACH(tool, tools) {
@@ -101,7 +104,9 @@ static int check_config(Findings *findings, Error *note) {
 
 static int check_vmm(Findings *findings, Error *note) {
     _free_ char *program = NULL;
-    TRY(vmm_choose(findings->config.vmm, &findings->driver, note));
+    const ListenAddress *listen = &findings->config.listen;
+    TRY(vmm_choose(findings->config.vmm, listen->port && !listen_address_is_loopback(listen),
+                   &findings->driver, note));
     Error why = *note;
     const VmmDriver *driver = findings->driver;
     TRY(driver->locate(&program, note));
@@ -114,6 +119,8 @@ static int check_images(Findings *findings, Error *note) {
     if (!findings->has_home || !kernel_is_installed() || !path_exists(HOME_INITRD))
         return fail(note, -ENOENT, "the guest kernel is not installed; run `sudo airlock setup`");
     TRY(template_open(NULL, "base", &base, note));
+    if (!suffix_list_is_installed())
+        return fail(note, -ENOENT, "the public suffix list is missing; run `sudo airlock setup`");
     return fine(note, "the kernel and the template \"base\" are installed");
 }
 
@@ -125,13 +132,17 @@ static int check_server(Findings *findings, Error *note) {
     return r < 0 ? r : fine(note, "running");
 }
 
+static int check_state(Findings *findings, Error *note) {
+    return findings->has_home ? check_records(note) : fine(note, "none yet");
+}
+
 static const struct {
     const char *name;
     int (*check)(Findings *findings, Error *note);
 } checks[] = {
     {"user", check_user},   {"host", check_kernel},   {"cgroups", check_cgroups}, {"network", check_tun},
     {"tools", check_tools}, {"server", check_server}, {"home", check_home},       {"config", check_config},
-    {"vmm", check_vmm},     {"images", check_images},
+    {"vmm", check_vmm},     {"images", check_images}, {"records", check_state},
 };
 
 static void add_row(json_t *rows, const char *name, int result, const Error *note) {

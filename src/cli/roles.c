@@ -13,6 +13,7 @@
 #include "image/puller.h"
 #include "launcher/confine.h"
 #include "launcher/launcher.h"
+#include "sandbox/suspend_all.h"
 #include "vault/vault.h"
 #include "wire/role.h"
 
@@ -27,6 +28,8 @@ static int run_server(void *argument) {
     const VmmDriver *driver = start->arguments[0] ? vmm_find(start->arguments[0]) : NULL;
     if (!driver || !start->arguments[1])
         return fail(&start->err, -EINVAL, "the server needs a VMM and a mode");
+    if (streq(start->arguments[1], "suspending"))
+        return suspend_all(&start->config, driver, &start->err);
     return server_main(&(ServerOptions){&start->config, driver, streq(start->arguments[1], "background")},
                        &start->err);
 }

@@ -129,7 +129,7 @@ static int choose_driver(Setup *setup, Error *err) {
     _config_ Config config = {};
     TRY(config_read(&text, err));
     TRY(config_parse(buf_str(&text), &config, err));
-    TRY(vmm_choose(config.vmm, &setup->driver, err));
+    TRY(vmm_choose(config.vmm, false, &setup->driver, err));
     setup->why = *err;
 
     /* Better to hear of a missing QEMU now than after the template has been built. */

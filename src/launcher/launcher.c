@@ -13,12 +13,14 @@
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/home.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "base/sealed.h"
 #include "base/signals.h"
 #include "base/socket.h"
 #include "base/tool.h"
 #include "launcher/api_port.h"
+#include "launcher/jail.h"
 #include "launcher/prepare.h"
 #include "launcher/role.h"
 #include "launcher/uids.h"
@@ -27,10 +29,12 @@
 
 #define RESTART_INTERVAL (1 * SEC)
 #define STOP_TIMEOUT (1 * MINUTE)
+#define QUICK_DEATH (10 * SEC)
 #define MAX_LOG (16 * MIB)
 
 enum {
-    MAX_WORKERS = 96
+    MAX_WORKERS = 96,
+    MAX_QUICK_DEATHS = 3,
 };
 
 typedef struct {
@@ -38,7 +42,8 @@ typedef struct {
     uid_t uid_offset;
     int listener; /* kept here, so that callers wait in its backlog while the role restarts */
     pid_t pid;
-    usec_t next_start;
+    usec_t started, next_start;
+    unsigned quick_deaths; /* in a row */
 } Service;
 
 typedef struct {
@@ -53,6 +58,7 @@ typedef struct {
     size_t n_workers;
     usec_t stop_by; /* NEVER until told to stop */
     bool stopped;
+    int server_status;
 } Supervisor;
 
 static Service *server_of(Supervisor *supervisor) {
@@ -63,7 +69,9 @@ static int start_service(Supervisor *supervisor, Service *service, Error *err) {
     bool is_server = service == server_of(supervisor);
     _free_ char *port = xasprintf("%u", supervisor->launcher.api_port);
     const char *const *server_arguments =
-        ARGV(supervisor->driver->name, supervisor->options->background ? "background" : "foreground");
+        ARGV(supervisor->driver->name, supervisor->options->suspends     ? "suspending"
+                                       : supervisor->options->background ? "background"
+                                                                         : "foreground");
 
     /* A terminal is opened anew, so that the role cannot read what root types there. */
     _close_ int terminal =
@@ -81,21 +89,62 @@ static int start_service(Supervisor *supervisor, Service *service, Error *err) {
     };
     service->next_start = after(RESTART_INTERVAL);
     service->pid = TRY(role_start(&start, err));
+    service->started = clock_now();
     return 0;
+}
+
+/* Clients wait in the backlog while the server restarts. If it cannot, they are told why instead. Root reads
+ * nothing of theirs, and a client on TCP, who may be anyone, is only hung up on. */
+static void turn_clients_away(Supervisor *supervisor, const char *why) {
+    _buf_ Buf body = {}, response = {};
+    json_auto_t *error = json_pack("{s{ss, ss+, sb}}", "error", "code", "cannot_start", "message",
+                                   "the server cannot start: ", why, "retryable", true);
+    json_append(&body, error);
+    buf_printf(&response,
+               "HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Type: application/json\r\n"
+               "Content-Length: %zu\r\n\r\n%s",
+               buf_len(&body), buf_cstr(&body));
+    for (int i = 0; i < SOMAXCONN; i++) {
+        _close_ int local = socket_accept(server_of(supervisor)->listener, 0),
+                    remote = socket_accept(supervisor->api.socket, 0);
+        if (local < 0 && remote < 0)
+            return;
+        send(local, buf_str(&response).ptr, buf_len(&response), MSG_NOSIGNAL);
+    }
+}
+
+static void restart_service(Supervisor *supervisor, Service *service) {
+    Error err;
+    if (start_service(supervisor, service, &err) == 0)
+        return;
+    log_line("%s", err.message);
+    if (service == server_of(supervisor))
+        turn_clients_away(supervisor, err.message);
 }
 
 /* Returns when the next one is due. */
 static usec_t restart_services(Supervisor *supervisor) {
     usec_t next = NEVER;
     FOR_EACH(service, supervisor->services) {
-        Error err;
-        if (!service->pid && clock_now() >= service->next_start &&
-            start_service(supervisor, service, &err) < 0)
-            log_line("%s", err.message);
+        if (!service->pid && clock_now() >= service->next_start)
+            restart_service(supervisor, service);
         if (!service->pid)
             next = MIN(next, service->next_start);
     }
     return next;
+}
+
+static void on_death_of(Supervisor *supervisor, Service *service, int status) {
+    const char *cause = WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "an error";
+    log_line("the %s ended (%s); starting it again", service->name, cause);
+    service->quick_deaths = clock_now() - service->started < QUICK_DEATH ? service->quick_deaths + 1 : 0;
+
+    /* SIGKILL comes from outside, and says nothing of whether the next server will last. */
+    bool was_killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
+    if (service == server_of(supervisor) && service->quick_deaths >= MAX_QUICK_DEATHS && !was_killed) {
+        _free_ char *why = xasprintf("it keeps ending (%s); its log may say why", cause);
+        turn_clients_away(supervisor, why);
+    }
 }
 
 static void on_exit_of(Supervisor *supervisor, pid_t pid, int status) {
@@ -110,11 +159,13 @@ static void on_exit_of(Supervisor *supervisor, pid_t pid, int status) {
         if (service->pid != pid)
             continue;
         service->pid = 0;
-        if (service == server_of(supervisor) && (status == 0 || supervisor->stop_by != NEVER))
+        if (service == server_of(supervisor) &&
+            (status == 0 || supervisor->stop_by != NEVER || supervisor->options->suspends)) {
             supervisor->stopped = true;
-        else
-            log_line("the %s ended (%s); starting it again", service->name,
-                     WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "an error");
+            supervisor->server_status = status;
+        } else {
+            on_death_of(supervisor, service, status);
+        }
     }
 }
 
@@ -122,7 +173,9 @@ static void handle_signals(Supervisor *supervisor) {
     for (int number, status; (number = signals_read(supervisor->signals)) > 0;) {
         for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
             on_exit_of(supervisor, pid, status);
-        if (number == SIGCHLD || supervisor->stop_by != NEVER)
+        /* A host that is going down sends its signals more than once. */
+        if (number == SIGCHLD || supervisor->stop_by != NEVER ||
+            (supervisor->options->suspends && number != SIGINT))
             continue;
         supervisor->stop_by = after(STOP_TIMEOUT);
         if (server_of(supervisor)->pid)
@@ -217,9 +270,11 @@ static int configure(Supervisor *supervisor, Error *err) {
     _config_ Config config = {};
     TRY(config_read(&text, err));
     TRY(config_parse(buf_str(&text), &config, err));
-    TRY(vmm_choose(config.vmm, &supervisor->driver, err));
     TRY(home_prepare(&config, &supervisor->launcher, err));
-    TRY(api_port_open(&config, supervisor->options, &supervisor->api, err));
+    TRY(api_port_open(
+        &config, supervisor->options->suspends ? &(ServeOptions){.background = true} : supervisor->options,
+        &supervisor->api, err));
+    TRY(vmm_choose(config.vmm, supervisor->api.is_beyond_loopback, &supervisor->driver, err));
     supervisor->launcher.api_port = tcp_local_port(supervisor->api.socket);
     supervisor->master_keys = TRY(master_keys_read(&config, err));
 
@@ -256,7 +311,7 @@ static int start(Supervisor *supervisor, Error *err) {
     return 0;
 }
 
-int launcher_serve(const ServeOptions *options, Error *err) {
+static int run(const ServeOptions *options, Error *err) {
     _cleanup_(stop) Supervisor supervisor = {
         .options = options,
         .lock = -1,
@@ -277,10 +332,41 @@ int launcher_serve(const ServeOptions *options, Error *err) {
     };
     TRY(start(&supervisor, err));
     log_set_role("launcher");
-    log_line("serving %s/" HOME_API_SOCKET " with %s: %s", home_path(), supervisor.driver->name,
-             supervisor.driver->isolation);
+    if (!options->suspends)
+        log_line("serving %s/" HOME_API_SOCKET " with %s: %s", home_path(), supervisor.driver->name,
+                 supervisor.driver->isolation);
     if (options->background)
         role_ready();
     supervise(&supervisor);
+    if (options->suspends && supervisor.server_status != 0)
+        return fail(err, -EIO, "not every sandbox was suspended; the lines above say why");
     return 0;
+}
+
+int launcher_suspend_all(Error *err) {
+    _strv_ Strv jails = {};
+    TRY(home_enter(err));
+    jails_list(&jails);
+    return jails.count > 0 ? run(&(ServeOptions){.suspends = true}, err) : 0;
+}
+
+/* systemd stops a service with the same signal whether or not the host is going down, so it has to be asked.
+ */
+static bool host_is_going_down(void) {
+    _buf_ Buf state = {};
+    if (path_exists("/run/systemd/system"))
+        tool_run(&(Tool){.argv = ARGV("systemctl", "show", "--property=SystemState", "--value"),
+                         .output = &state,
+                         .timeout = STOP_TIMEOUT},
+                 NULL);
+    return str_equal(buf_str(&state), STR("stopping\n"));
+}
+
+/* The roles start anew for the suspension, as they may have been signalled along with the launcher. */
+int launcher_serve(const ServeOptions *options, Error *err) {
+    TRY(run(options, err));
+    if (!host_is_going_down())
+        return 0;
+    log_line("the host is going down, so its sandboxes are being suspended");
+    return launcher_suspend_all(err);
 }

@@ -18,10 +18,15 @@ typedef struct {
 typedef struct {
     const char *listen; /* overrides config.yaml */
     bool background;    /* reports on ROLE_FD_READY, logs to a file, and exits once idle */
+    bool suspends;      /* suspends every sandbox and exits, in place of serving */
 } ServeOptions;
 
-/* Returns when the server has been shut down. -EBUSY if the home has a launcher already. */
+/* Returns when the server has been shut down; if the host is going down, after suspending the sandboxes too.
+ * -EBUSY if the home has a launcher already. */
 int launcher_serve(const ServeOptions *options, Error *err);
+
+/* Suspends every sandbox that is in memory. No server may be running. */
+int launcher_suspend_all(Error *err);
 
 /* In a child of the launcher: answers the one request on `fd`. */
 void launcher_answer(const Launcher *launcher, int fd);

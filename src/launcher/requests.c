@@ -143,12 +143,21 @@ static int start_gateway(const Jail *jail, int vmm, const char *socket_path, Err
     return role_start(&start, err);
 }
 
-/* Answers with a connection to the jail's gateway, which is started if it is not running. */
+static bool gateway_runs_another_build(const Jail *jail) {
+    _close_ int process = cgroup_open_process(&jail->gateway_cgroup);
+    _close_ int folder = process < 0 ? -1 : open_process_folder(process);
+    struct stat theirs, ours;
+    return folder >= 0 && fstatat(folder, "exe", &theirs, 0) == 0 && stat("/proc/self/exe", &ours) == 0 &&
+           (theirs.st_dev != ours.st_dev || theirs.st_ino != ours.st_ino);
+}
+
+/* Answers with a connection to the jail's gateway, which is started if it is not running. One from before an
+ * upgrade is replaced, or it would keep the faults that the upgrade cured. */
 static int open_gateway(void *context, Message *request, Message *reply, Error *err) {
     Worker *worker = context;
     _close_ int vmm = TRY(find_vmm(worker, request, err));
     _free_ char *path = xasprintf("%s/gateway.sock", worker->jail.folder);
-    int fd = unix_connect(AT_FDCWD, path);
+    int fd = gateway_runs_another_build(&worker->jail) ? -ESTALE : unix_connect(AT_FDCWD, path);
     if (fd < 0) {
         TRY(start_gateway(&worker->jail, vmm, path, err));
         fd = unix_connect(AT_FDCWD, path);

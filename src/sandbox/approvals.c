@@ -3,7 +3,6 @@
 #include "base/crypto.h"
 #include "sandbox/fleet.h"
 #include "store/keys.h"
-#include "store/sandboxes.h"
 #include "wire/audit.h"
 
 enum {
@@ -119,7 +118,7 @@ static int make_stand(Sandbox *sandbox, const json_t *description, bool approves
     json_object_set_new(
         answers, subject.hex,
         json_pack("{sO, sb}", "id", json_object_get(description, "id"), "approved", approves));
-    int r = store_set_spec(sandbox->fleet->database, sandbox_id(sandbox), spec, err);
+    int r = sandbox_store_spec(sandbox, err);
     if (r < 0)
         json_object_del(answers, subject.hex);
     return r;

@@ -67,7 +67,7 @@ int boot_into(const Boot *boot, const Folder *draft, Error *err) {
     const int files[VM_FILE_COUNT] = {[VM_IMAGE] = boot->image, [VM_DISK] = disk,     [VM_MEMORY] = memory,
                                       [VM_STATE] = state,       [VM_KERNEL] = kernel, [VM_INITRD] = initrd};
     _cleanup_(machine_free) Machine machine;
-    machine_init(&machine, NULL, boot->driver, boot->size);
+    machine_init_for_boot(&machine, boot->driver, boot->size);
     int r = boot_and_save(boot, &machine, files, err);
     if (r < 0)
         r = machine_explain(&machine, r, err);

@@ -13,15 +13,20 @@ struct Fleet {
     Accounts accounts;
     const VmmDriver *driver;                  /* for new sandboxes */
     TAILQ_HEAD(Sandboxes, Sandbox) sandboxes; /* by the time of creation, and then by id */
+    void *by_id, *by_name;                    /* the same, in trees for tsearch() */
     struct Sandboxes spares;                  /* see pool.h */
-    FiberGroup owners, keepers;
+    struct Sandboxes overdue;                 /* see owner.h */
+    Strv unknown;                             /* see adoption.h */
+    FiberGroup owners, overdue_servers, keepers;
+    bool disk_is_full; /* see disk_guard.h */
     bool stopping;
     Cond changed;
 };
 
+/* Opens the database, and lists the sandboxes in it. Needs no other process. */
 int fleet_open(Fleet *fleet, const Config *config, const VmmDriver *driver, Error *err);
 
-/* Takes over what an earlier server left, and removes whatever belongs to no sandbox. */
+/* Takes over what an earlier server left, and starts the work that goes on in the background. */
 int fleet_adopt(Fleet *fleet, Error *err);
 
 /* Running sandboxes are left running. */
@@ -36,5 +41,6 @@ int fleet_find(Fleet *fleet, const char *tenant, const char *id_or_name, Sandbox
 Sandbox *fleet_find_by_id(Fleet *fleet, Str id);
 int fleet_no_such_sandbox(const char *id_or_name, Error *err);
 
-/* For an owner that leaves. */
+/* The list holds a reference, from the one of these until the other. */
+void fleet_add(Fleet *fleet, Sandbox *sandbox);
 void fleet_drop(Fleet *fleet, Sandbox *sandbox);

@@ -21,6 +21,8 @@ static usec_t idle_time(const Sandbox *sandbox) {
 }
 
 usec_t idle_due(const Sandbox *sandbox) {
+    if (sandbox->awaits_room) /* it may well have work to do */
+        return NEVER;
     IdlePolicy steps = steps_left(sandbox);
     usec_t first = MIN(MIN(steps.pause, steps.suspend), steps.remove), idle = idle_time(sandbox);
     usec_t due = first == NEVER ? NEVER : first > idle ? after(first - idle) : 0;

@@ -10,6 +10,7 @@
 /* Generous, for hosts that are themselves emulated or very busy. */
 #define VMM_PATIENCE (5 * MINUTE)
 #define SLOWEST_DISK (16 * MIB) /* a second */
+#define BOOT_PREFIX "boot"      /* which is not hex, as the id of a sandbox is */
 #define EXIT_GRACE (200 * MSEC)
 
 enum {
@@ -22,6 +23,15 @@ void machine_init(Machine *machine, const char *id, const VmmDriver *driver, VmS
                          .console = -1};
     STR_COPY(machine->id, str_from(id ?: random_hex(MACHINE_ID_LENGTH / 2).text));
     channel_init(&machine->channel);
+}
+
+void machine_init_for_boot(Machine *machine, const VmmDriver *driver, VmSize size) {
+    machine_init(machine, NULL, driver, size);
+    memcpy(machine->id, BOOT_PREFIX, strlen(BOOT_PREFIX));
+}
+
+bool machine_is_for_boot(const char *id) {
+    return strlen(id) == MACHINE_ID_LENGTH && strncmp(id, BOOT_PREFIX, strlen(BOOT_PREFIX)) == 0;
 }
 
 static int take_over(Machine *machine, const char *call, Message *request, Error *err) {

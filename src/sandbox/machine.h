@@ -19,6 +19,10 @@ typedef struct {
 /* With no `id`, a new one. The Machine must not move. */
 void machine_init(Machine *machine, const char *id, const VmmDriver *driver, VmSize size);
 
+/* For one that only boots a disk into a draft. Its id says so, which lets the next server remove its jail. */
+void machine_init_for_boot(Machine *machine, const VmmDriver *driver, VmSize size);
+bool machine_is_for_boot(const char *id);
+
 /* Starts the VMM, with `files` by VmFile; the driver then boots or restores it. */
 int machine_launch(Machine *machine, bool cold, const int files[VM_FILE_COUNT], Error *err);
 

@@ -2,15 +2,19 @@
 
 #include "base/log.h"
 #include "sandbox/checkpoints.h"
+#include "sandbox/disk_guard.h"
 #include "sandbox/fleet.h"
 #include "sandbox/idle.h"
 #include "sandbox/run.h"
+#include "sandbox/sleep.h"
 #include "sandbox/start.h"
 #include "sandbox/terms.h"
 #include "sandbox/timeout.h"
-
-#include "sandbox/sleep.h"
 #include "store/sandboxes.h"
+
+enum {
+    MAX_OVERDUE_AT_ONCE = 32
+};
 
 typedef struct Operation {
     Sandbox *sandbox;
@@ -27,6 +31,7 @@ static const struct Chore {
     usec_t (*due)(const Sandbox *sandbox);
     Work work;
 } chores[] = {
+    {"guard the disk of", disk_guard_due, disk_guard_step},
     {"watch", watchdog_due, watchdog_ping},
     {"clear up after", tidy_due, tidy_up},
     {"time out", timeout_due, timeout_step},
@@ -48,9 +53,14 @@ static bool keep_owning(Sandbox *sandbox) {
     return !sandbox->doomed && !sandbox->fleet->stopping;
 }
 
-static void wait_for_change(Sandbox *sandbox, usec_t deadline) {
+static usec_t removal_due(const Sandbox *sandbox) {
     usec_t end = end_of_life(sandbox);
-    cond_wait(&sandbox->changed, MIN(MIN(sandbox->lease_deadline, end), deadline));
+    return MIN(sandbox->lease_deadline, end);
+}
+
+static void wait_for_change(Sandbox *sandbox, usec_t deadline) {
+    usec_t removal = removal_due(sandbox);
+    cond_wait(&sandbox->changed, MIN(removal, deadline));
 }
 
 static void run_work(void *argument) {
@@ -81,8 +91,10 @@ static int perform(Sandbox *sandbox, Operation *operation) {
 int sandbox_perform(Sandbox *sandbox, Work work, void *argument, Error *err) {
     Operation operation = {.work = work, .argument = argument, .err = err};
     int r = 0;
+    if (sandbox->is_unreadable)
+        return sandbox_has_failed(sandbox, err);
     TAILQ_INSERT_TAIL(&sandbox->operations, &operation, link);
-    cond_broadcast(&sandbox->changed);
+    owner_notify(sandbox);
     while (!operation.has_begun && !sandbox->doomed && !sandbox->abandoned && r == 0)
         r = cond_wait(&sandbox->changed, NEVER);
     if (!operation.has_begun)
@@ -96,33 +108,33 @@ int sandbox_perform(Sandbox *sandbox, Work work, void *argument, Error *err) {
     return sandbox_await_start(sandbox, err) ?: -ECANCELED; /* which tells why */
 }
 
-/* Does the one that is most overdue, or else waits. */
-static void do_chore(Sandbox *sandbox) {
+static const struct Chore *next_chore(const Sandbox *sandbox) {
     const struct Chore *first = chores;
     FOR_EACH(chore, chores)
         if (chore->due(sandbox) < first->due(sandbox))
             first = chore;
-    usec_t due = first->due(sandbox);
-    if (due > clock_now()) {
-        wait_for_change(sandbox, due);
-        return;
-    }
+    return first;
+}
+
+static void do_chore(Sandbox *sandbox, const struct Chore *chore) {
     Error err = {};
-    int r = perform(sandbox, &(Operation){.work = first->work, .err = &err});
+    int r = perform(sandbox, &(Operation){.work = chore->work, .err = &err});
     if (r < 0 && r != -ECANCELED)
-        log_line("cannot %s sandbox %s: %s", first->name, sandbox_id(sandbox), err.message);
+        log_line("cannot %s sandbox %s: %s", chore->name, sandbox_id(sandbox), err.message);
 }
 
 /* Its disk stays, to be booted. */
 static void fail_sandbox(Sandbox *sandbox) {
     Error err;
+    if (sandbox_undo_resume(sandbox))
+        return;
     if (sandbox->state != SANDBOX_FAILED && sandbox_enter(sandbox, SANDBOX_FAILED, &err) < 0)
         log_line("%s", err.message);
     if (sandbox_halt(sandbox, &err) < 0)
         log_line("%s", err.message);
 }
 
-static void supervise(Sandbox *sandbox) {
+static void start_or_adopt(Sandbox *sandbox) {
     Error why = {};
     bool is_new = sandbox->state == SANDBOX_STARTING;
     int r = perform(sandbox, &(Operation){.work = is_new ? sandbox_start : sandbox_adopt, .err = &why});
@@ -131,22 +143,40 @@ static void supervise(Sandbox *sandbox) {
         sandbox->result = is_new ? r : 0;
         sandbox->doomed = is_new;
     }
+    sandbox->is_adopted = true;
+}
 
+/* Returns true if it has left the sandbox dormant. */
+static bool supervise(Sandbox *sandbox) {
     while (keep_owning(sandbox)) {
         Operation *next = TAILQ_FIRST(&sandbox->operations);
-        if (sandbox->ended) {
+        const struct Chore *chore = next_chore(sandbox);
+        usec_t due = sandbox->is_unreadable ? NEVER : chore->due(sandbox);
+        if (!sandbox->is_adopted) {
+            start_or_adopt(sandbox);
+        } else if (sandbox->ended) {
             fail_sandbox(sandbox);
+        } else if (disk_guard_due(sandbox) == 0) {
+            do_chore(sandbox, chores); /* ahead of any request, which must find the guest paused */
         } else if (next) {
             TAILQ_REMOVE(&sandbox->operations, next, link);
             perform(sandbox, next);
+        } else if (due <= clock_now()) {
+            do_chore(sandbox, chore);
+        } else if (sandbox_is_live(sandbox)) {
+            wait_for_change(sandbox, due);
         } else {
-            do_chore(sandbox);
+            usec_t removal = removal_due(sandbox);
+            owner_start_at(sandbox, MIN(due, removal));
+            return true;
         }
     }
+    return false;
 }
 
 static int dismantle(Sandbox *sandbox, bool ever_ran, Error *err) {
     const char *id = sandbox_id(sandbox);
+    _held_ Semaphore *turn = semaphore_acquire(&sandbox->storing, 1);
     TRY(sandbox->has_jail ? jail_dismantle(id, err) : 0);
     sandbox->has_jail = false;
     cond_broadcast(&sandbox->egress.changed);
@@ -155,6 +185,8 @@ static int dismantle(Sandbox *sandbox, bool ever_ran, Error *err) {
     /* If this cannot be stored, the next server removes it again and finds nothing to do. */
     if (ever_ran) {
         sandbox_enter(sandbox, SANDBOX_REMOVED, NULL);
+        if (spec_outlasts_client(&sandbox->spec))
+            database_flush(sandbox->fleet->database, NULL);
     } else {
         sandbox->state = SANDBOX_REMOVED;
         sandbox_announce(sandbox);
@@ -184,16 +216,71 @@ static void remove_persistently(Sandbox *sandbox) {
     }
 }
 
-void sandbox_own(void *argument) {
-    _sandbox_ Sandbox *sandbox = argument;
-    if (keep_owning(sandbox))
-        supervise(sandbox);
-    sandbox->doomed |= sandbox->state == SANDBOX_STARTING;
-    sandbox_let_go(sandbox);
-    if (sandbox->doomed)
-        remove_persistently(sandbox);
+static void abandon(Sandbox *sandbox) {
     sandbox->abandoned = true;
     cond_broadcast(&sandbox->audit_grew);
     cond_broadcast(&sandbox->changed);
     fleet_drop(sandbox->fleet, sandbox);
+}
+
+static void own(void *argument) {
+    Sandbox *sandbox = argument;
+    if (supervise(sandbox))
+        return;
+    sandbox->doomed |= sandbox->state == SANDBOX_STARTING;
+    sandbox_let_go(sandbox);
+    if (sandbox->doomed)
+        remove_persistently(sandbox);
+    abandon(sandbox);
+}
+
+void owner_start(Sandbox *sandbox) {
+    fiber_spawn(&sandbox->fleet->owners, own, sandbox);
+}
+
+static void end_dormancy(Sandbox *sandbox) {
+    timer_free(TAKE(sandbox->dormancy));
+    if (sandbox->is_overdue)
+        TAILQ_REMOVE(&sandbox->fleet->overdue, sandbox, overdue_link);
+    sandbox->is_overdue = false;
+}
+
+void owner_notify(Sandbox *sandbox) {
+    if (sandbox->dormancy) {
+        end_dormancy(sandbox);
+        owner_start(sandbox);
+    }
+    cond_broadcast(&sandbox->changed);
+}
+
+void owner_dismiss(Sandbox *sandbox) {
+    end_dormancy(sandbox);
+    abandon(sandbox);
+}
+
+/* Takes the next from the queue only when the owner of the last has left, or has settled in to stay. */
+static void serve_overdue(void *argument) {
+    Fleet *fleet = argument;
+    while (!TAILQ_EMPTY(&fleet->overdue)) {
+        _sandbox_ Sandbox *sandbox = sandbox_ref(TAILQ_FIRST(&fleet->overdue));
+        owner_notify(sandbox);
+        while (!sandbox->dormancy && !sandbox->abandoned && !sandbox->failed_removals &&
+               !(sandbox->is_adopted && sandbox_is_live(sandbox)))
+            cond_wait_shielded(&sandbox->changed);
+    }
+}
+
+static void on_timer(void *argument) {
+    Sandbox *sandbox = argument;
+    Fleet *fleet = sandbox->fleet;
+    sandbox->is_overdue = true;
+    TAILQ_INSERT_TAIL(&fleet->overdue, sandbox, overdue_link);
+    if (fleet->overdue_servers.count < MAX_OVERDUE_AT_ONCE)
+        fiber_spawn(&fleet->overdue_servers, serve_overdue, fleet);
+}
+
+void owner_start_at(Sandbox *sandbox, usec_t deadline) {
+    sandbox->dormancy = timer_new(deadline, on_timer, sandbox);
+    cond_broadcast(&sandbox->changed);
+    cond_broadcast(&sandbox->fleet->changed);
 }

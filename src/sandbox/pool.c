@@ -29,19 +29,12 @@ Sandbox *pool_take(Fleet *fleet, const SandboxSpec *spec) {
         return NULL;
     Sandbox *spare;
     TAILQ_FOREACH(spare, &fleet->spares, link) {
-        if (!spare->ended && !spare->doomed && is_alike(&spare->spec, spec) &&
-            (spare->is_common || streq(spare->spec.tenant, spec->tenant))) {
+        if (!spare->ended && is_alike(&spare->spec, spec) && streq(spare->spec.tenant, spec->tenant)) {
             TAILQ_REMOVE(&fleet->spares, spare, link);
             return spare;
         }
     }
     return NULL;
-}
-
-void pool_abandon(Sandbox *spare) {
-    spare->doomed = true;
-    TAILQ_INSERT_TAIL(&spare->fleet->spares, spare, link);
-    cond_broadcast(&spare->fleet->changed);
 }
 
 size_t pool_count(const Fleet *fleet, const PoolConfig *pool) {
@@ -66,7 +59,7 @@ static void discard(Sandbox *spare) {
 static Sandbox *take_unwanted(const Shelf *shelf, const SandboxSpec *model) {
     Sandbox *spare;
     TAILQ_FOREACH(spare, &shelf->fleet->spares, link) {
-        if (spare->pool == shelf->pool && (spare->ended || spare->doomed || !is_alike(&spare->spec, model) ||
+        if (spare->pool == shelf->pool && (spare->ended || !is_alike(&spare->spec, model) ||
                                            !admission_for_spares(shelf->fleet, &model->size, 0))) {
             TAILQ_REMOVE(&shelf->fleet->spares, spare, link);
             return spare;
@@ -75,10 +68,9 @@ static Sandbox *take_unwanted(const Shelf *shelf, const SandboxSpec *model) {
     return NULL;
 }
 
-static int add_spare(const Shelf *shelf, SandboxSpec *model, bool is_common, Error *err) {
+static int add_spare(const Shelf *shelf, SandboxSpec *model, Error *err) {
     Sandbox *spare = sandbox_new(shelf->fleet, NULL, model);
     spare->pool = shelf->pool;
-    spare->is_common = is_common;
     int r = sandbox_start_as_spare(spare, err);
     if (r < 0) {
         discard(spare);
@@ -108,7 +100,7 @@ static int tend(Shelf *shelf, Error *err) {
     if (pool_count(fleet, pool) >= pool->count || clock_now() < shelf->next_try ||
         !admission_for_spares(fleet, &model.size, 1))
         return 0;
-    r = add_spare(shelf, &model, template.is_common, err);
+    r = add_spare(shelf, &model, err);
     shelf->next_try = r < 0 ? after(RETRY_TIME) : 0;
     shelf->has_complained &= r < 0;
     return r < 0 ? r : 1;

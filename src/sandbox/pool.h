@@ -1,9 +1,9 @@
 /* Sandboxes that are kept ready.
  *
- * A spare is a guest that has been restored and seeded, and has run nothing of any user's. It has no tenant,
- * no owner and no stored record, so the next server sweeps it away if this one dies. Its gateway has no
- * policy, and so accepts nothing. A spare leaves the pool once, and nothing ever enters it but a fresh
- * restore. */
+ * A spare is a guest that has been restored and seeded, and has run nothing of any user's. It is for one
+ * tenant, whose guests' pages it shares. It has no owner and no row, and its folder is marked as unfinished,
+ * so the next server removes it if this one dies. Its gateway has no policy, and so accepts nothing. A spare
+ * leaves the pool once, and nothing ever enters it but a fresh restore. */
 #pragma once
 
 #include "config/config.h"
@@ -15,8 +15,5 @@ void pool_keep(void *fleet);
 
 /* One that is what `spec` would start as, or NULL. */
 Sandbox *pool_take(Fleet *fleet, const SandboxSpec *spec);
-
-/* For one that could not be used after all. */
-void pool_abandon(Sandbox *spare);
 
 size_t pool_count(const Fleet *fleet, const PoolConfig *pool);

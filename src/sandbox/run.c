@@ -7,7 +7,6 @@
 #include "base/log.h"
 #include "sandbox/fleet.h"
 #include "sandbox/platform.h"
-#include "store/sandboxes.h"
 
 #define RETRY_TIME (1 * SEC)
 #define TIDY_INTERVAL (5 * SEC)
@@ -34,6 +33,18 @@ static int give_identity(Sandbox *sandbox, Error *err) {
     return 0;
 }
 
+/* This must be durable before the guest gets any request, or a crash could take back what it acknowledged. */
+static int drop_resumed_save(const Sandbox *sandbox) {
+    Error err;
+    bool has_it = folder_has(&sandbox->folder, PART_RESUMED);
+    while (has_it && (part_remove(&sandbox->folder, PART_RESUMED, &err) < 0 ||
+                      folder_flush(&sandbox->folder, &err) < 0)) {
+        log_line("sandbox %s cannot take requests yet: %s", sandbox_id(sandbox), err.message);
+        TRY(fiber_sleep(RETRY_TIME));
+    }
+    return 0;
+}
+
 /* Nothing rests on a guest's doing as it is told, so one that refuses is not asked again. */
 static void greet(void *argument) {
     Sandbox *sandbox = argument;
@@ -45,11 +56,11 @@ static void greet(void *argument) {
     if (r != -ECANCELED && !sandbox->machine.channel.stopped) {
         if (r < 0)
             log_line("sandbox %s did not take its clock and its seed: %s", sandbox_id(sandbox), err.message);
-        sandbox->greeting.is_answered = true;
-        if (json_object_del(sandbox->spec.json, "news") == 0)
-            store_set_spec(sandbox->fleet->database, sandbox_id(sandbox), sandbox->spec.json, NULL);
+        sandbox->greeting.is_answered = drop_resumed_save(sandbox) == 0;
     }
     cond_broadcast(&sandbox->changed);
+    if (sandbox->greeting.is_answered && json_object_del(sandbox->spec.json, "news") == 0)
+        sandbox_store_spec(sandbox, NULL);
 }
 
 static void open_channel(Sandbox *sandbox) {
@@ -60,9 +71,9 @@ static void open_channel(Sandbox *sandbox) {
 }
 
 static void close_channel(Sandbox *sandbox) {
+    sandbox->is_frozen = true;
     fiber_group_stop(&sandbox->greeting.fiber);
     sandbox->greeting.is_answered = false;
-    sandbox->is_frozen = true;
     channel_sleep(&sandbox->machine.channel);
 }
 
@@ -89,7 +100,7 @@ static int note_platform(Sandbox *sandbox, Error *err) {
     spec->driver = sandbox->machine.driver = sandbox->fleet->driver;
     json_object_update_new(spec->json,
                            json_pack("{ss, sO}", "vmm", spec->driver->name, "platform", platform));
-    return store_set_spec(sandbox->fleet->database, sandbox_id(sandbox), spec->json, err);
+    return sandbox_store_spec(sandbox, err);
 }
 
 static int start_vmm(Sandbox *sandbox, int state, Error *err) {
@@ -159,7 +170,8 @@ int sandbox_freeze(Sandbox *sandbox, usec_t flush_time, Error *err) {
     Machine *machine = &sandbox->machine;
     /* On a full disk, what the guest wrote out would be lost. */
     uint64_t room = 0;
-    if (!sandbox->is_frozen && flush_time > 0 && free_space(HOME_STATE, &room) == 0 && room >= DISK_RESERVE) {
+    if (!sandbox->is_frozen && !sandbox->awaits_room && flush_time > 0 &&
+        free_space(HOME_STATE, &room) == 0 && room >= DISK_RESERVE) {
         _buf_ Buf fields = {};
         field_put(&fields, TAG_USER, STR("root"));
         if (channel_ask_within(&machine->channel, REQ_SYNC, buf_str(&fields), flush_time, NULL, err) ==
@@ -184,6 +196,10 @@ int sandbox_thaw(Sandbox *sandbox, Error *err) {
     Error why;
     if (!sandbox->is_frozen)
         return 0;
+    if (sandbox->fleet->disk_is_full && !sandbox->doomed && !sandbox->ended) {
+        sandbox->awaits_room = true;
+        return 0;
+    }
     int r = sandbox->doomed ? -ECANCELED : sandbox->ended ? 0 : machine->driver->resume(&machine->vm, &why);
     if (r < 0 && (sandbox->doomed || sandbox->fleet->stopping)) {
         if (!sandbox->doomed)
@@ -215,7 +231,7 @@ int sandbox_halt(Sandbox *sandbox, Error *err) {
     static const Part of_memory[] = {PART_MEMORY, PART_CHANGES, PART_CAPTURE, PART_WHOLE};
     sandbox_let_go(sandbox);
     close_channel(sandbox);
-    sandbox->ended = false;
+    sandbox->ended = sandbox->awaits_room = false;
     sandbox->next_tidy = after(TIDY_INTERVAL);
     machine_release(&sandbox->machine);
     TRY(sandbox->has_jail ? jail_dismantle(sandbox_id(sandbox), err) : 0);
@@ -234,7 +250,9 @@ int watchdog_ping(Sandbox *sandbox, void *unused, Error *err) {
     const VmmDriver *driver = sandbox->machine.driver;
     Vm vm = sandbox->machine.vm;
     vm.patience = sandbox->fleet->config->watchdog;
-    if (driver->ping(&vm, NULL) == -ETIMEDOUT) {
+    int r = driver->ping(&vm, NULL);
+    sandbox->awaits_room |= r == -ENOSPC && sandbox->state == SANDBOX_RUNNING;
+    if (r == -ETIMEDOUT) {
         error_format(err, "%s has hung: it did not answer for %d seconds", driver->name,
                      (int)(vm.patience / SEC));
         sandbox_end(sandbox, err);

@@ -17,7 +17,8 @@ int sandbox_take_over(Sandbox *sandbox, Error *err);
 /* Stops the guest's processors, after giving it up to `flush_time` to write its files out. */
 int sandbox_freeze(Sandbox *sandbox, usec_t flush_time, Error *err);
 
-/* Lets it run on, even if the server is stopping. A VMM that will not do that ends the sandbox. */
+/* Lets it run on, even if the server is stopping. A VMM that will not do that ends the sandbox. While the
+ * host's disk is full it stays frozen, and awaits room. */
 int sandbox_thaw(Sandbox *sandbox, Error *err);
 
 /* Ends the VMM and the gateway, and removes the files of the guest's memory. */

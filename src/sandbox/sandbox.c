@@ -2,12 +2,12 @@
 
 #include <assert.h>
 
-#include "base/log.h"
-#include "sandbox/fleet.h"
-#include "sandbox/timeout.h"
-
 #include "base/alloc.h"
+#include "base/log.h"
 #include "sandbox/browser.h"
+#include "sandbox/fleet.h"
+#include "sandbox/owner.h"
+#include "sandbox/timeout.h"
 #include "store/sandboxes.h"
 
 #define TO(state) (1U << SANDBOX_##state)
@@ -27,6 +27,13 @@ static const struct {
 
 const char *sandbox_state_name(SandboxState state) {
     return states[state].name;
+}
+
+int sandbox_state_parse(const char *name) {
+    FOR_EACH(state, states)
+        if (streq(state->name, name))
+            return (int)(state - states);
+    return -EINVAL;
 }
 
 Sandbox *sandbox_new(Fleet *fleet, const char *id, SandboxSpec *spec) {
@@ -64,12 +71,16 @@ void sandbox_announce(const Sandbox *sandbox) {
 }
 
 int sandbox_enter(Sandbox *sandbox, SandboxState state, Error *err) {
+    return sandbox_enter_because(sandbox, state, "", err);
+}
+
+int sandbox_enter_because(Sandbox *sandbox, SandboxState state, const char *why, Error *err) {
     assert(states[sandbox->state].next & 1U << state);
-    if (state < SANDBOX_FAILED && !sandbox->ended && !sandbox->doomed)
-        sandbox->reason = (Error){};
-    const char *reason = sandbox->reason.message[0] ? sandbox->reason.message : NULL;
     if (state == SANDBOX_RUNNING && !sandbox_is_live(sandbox) && sandbox_has_timeout(sandbox))
         sandbox_end_at(sandbox, clock_wall() + TIMEOUT_ON_WAKING, NULL);
+    if (state < SANDBOX_FAILED && !sandbox->ended && !sandbox->doomed)
+        error_format(&sandbox->reason, "%s", why);
+    const char *reason = sandbox->reason.message[0] ? sandbox->reason.message : NULL;
     sandbox->state = state;
     accounts_update(sandbox);
     cond_broadcast(&sandbox->changed);
@@ -79,6 +90,23 @@ int sandbox_enter(Sandbox *sandbox, SandboxState state, Error *err) {
     if (state == SANDBOX_REMOVED)
         TRY(ledger_close(sandbox, err));
     return store_set_state(sandbox->fleet->database, sandbox_id(sandbox), states[state].name, reason, err);
+}
+
+/* The revision tells the next server whether the row or the folder's record is the newer. */
+int sandbox_store_spec(Sandbox *sandbox, Error *err) {
+    _held_ Semaphore *turn = semaphore_acquire(&sandbox->storing, 1);
+    json_t *spec = sandbox->spec.json;
+    if (sandbox->is_unreadable)
+        return sandbox_has_failed(sandbox, err);
+    if (sandbox->doomed)
+        return 0;
+    json_object_set_new(spec, "revision", json_integer(spec_revision(spec) + 1));
+    owner_notify(sandbox);
+    if (!sandbox->has_record)
+        return store_set_spec(sandbox->fleet->database, sandbox_id(sandbox), spec, err);
+    TRY(store_write_record(&sandbox->folder, spec, spec_outlasts_client(&sandbox->spec), err));
+    store_set_spec(sandbox->fleet->database, sandbox_id(sandbox), spec, NULL); /* the record is enough */
+    return 0;
 }
 
 void sandbox_end(Sandbox *sandbox, const Error *why) {
@@ -105,6 +133,8 @@ int sandbox_await_start(Sandbox *sandbox, Error *err) {
 
 int sandbox_has_failed(const Sandbox *sandbox, Error *err) {
     const char *id = sandbox_id(sandbox);
+    if (sandbox->is_unreadable)
+        return fail(err, -EHOSTDOWN, "the sandbox %s has failed: %s", id, sandbox->reason.message);
     return fail(
         err, -EHOSTDOWN,
         "the sandbox has failed: %s; go back to its last checkpoint with `airlock rollback %s`, start it "
@@ -114,7 +144,7 @@ int sandbox_has_failed(const Sandbox *sandbox, Error *err) {
 
 void sandbox_doom(Sandbox *sandbox) {
     sandbox->doomed = true;
-    cond_broadcast(&sandbox->changed);
+    owner_notify(sandbox);
 }
 
 int sandbox_remove(Sandbox *sandbox, Error *err) {
@@ -129,6 +159,8 @@ int sandbox_remove(Sandbox *sandbox, Error *err) {
 }
 
 int sandbox_extend(Sandbox *sandbox, usec_t more, Error *err) {
+    if (sandbox->is_unreadable)
+        return sandbox_has_failed(sandbox, err);
     return sandbox->spec.expires ? sandbox_end_at(sandbox, sandbox->spec.expires + more, err) : 0;
 }
 
@@ -136,8 +168,7 @@ int sandbox_end_at(Sandbox *sandbox, usec_t wall, Error *err) {
     SandboxSpec *spec = &sandbox->spec;
     spec->expires = MIN(wall, clock_wall() + MAX_TTL);
     json_object_set_new(spec->json, "expires", json_integer((json_int_t)spec->expires));
-    cond_broadcast(&sandbox->changed);
-    return store_set_spec(sandbox->fleet->database, sandbox_id(sandbox), spec->json, err);
+    return sandbox_store_spec(sandbox, err);
 }
 
 void sandbox_lease(Sandbox *sandbox) {

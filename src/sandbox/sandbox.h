@@ -22,6 +22,9 @@ typedef enum {
 
 const char *sandbox_state_name(SandboxState state);
 
+/* Returns the state, or -EINVAL. */
+int sandbox_state_parse(const char *name);
+
 typedef struct Fleet Fleet;
 
 /* After every stop a guest gets the time and fresh randomness, before any new command. */
@@ -38,7 +41,6 @@ struct Sandbox {
     Folder folder;
     Folder origin;          /* that a fork or a builder starts from */
     const PoolConfig *pool; /* while it is a spare */
-    bool is_common;         /* then, whether any tenant may have it */
     Machine machine;
     Egress egress;
     LIST_HEAD(, Approval) approvals;
@@ -46,14 +48,25 @@ struct Sandbox {
     Cond audit_grew; /* or the owner has left */
 
     SandboxState state;
-    bool doomed;    /* to be removed */
-    bool ended;     /* its VMM has gone, or has hung */
-    bool abandoned; /* its owner has left */
-    int result;     /* why it did not start */
+    bool doomed;        /* to be removed */
+    bool ended;         /* its VMM has gone, or has hung */
+    bool abandoned;     /* its owner has left for good */
+    bool is_adopted;    /* or was started by this server */
+    bool is_unreadable; /* its stored spec is; it can only be removed or recovered */
+    bool awaits_room;   /* it is paused until the host's disk has room */
+    unsigned failed_resumes;
+    int result; /* why it did not start */
     Error reason;
     unsigned failed_removals;
     Error removal_trouble;
     Cond changed;
+
+    bool has_record;   /* in its folder */
+    Semaphore storing; /* held while that is written or removed */
+
+    Timer *dormancy; /* while it has no owner; see owner.h */
+    bool is_overdue; /* in the fleet's queue of those */
+    TAILQ_ENTRY(Sandbox) overdue_link;
 
     TAILQ_HEAD(, Operation) operations;
     bool is_busy;    /* with one of them */
@@ -96,6 +109,12 @@ DEFINE_CLEANUP(Sandbox *, sandbox_unref)
 /* For the owner. The state changes even if it cannot be stored: a full disk must not keep a sandbox from
  * being removed. */
 int sandbox_enter(Sandbox *sandbox, SandboxState state, Error *err);
+
+/* As that, with a reason for `inspect` to show. */
+int sandbox_enter_because(Sandbox *sandbox, SandboxState state, const char *reason, Error *err);
+
+/* Stores its spec as it is now, so that it survives a power cut. Yields. */
+int sandbox_store_spec(Sandbox *sandbox, Error *err);
 
 /* Tells the owner that the VMM is of no more use. */
 void sandbox_end(Sandbox *sandbox, const Error *why);

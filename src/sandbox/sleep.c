@@ -1,6 +1,7 @@
 #include "sandbox/sleep.h"
 
 #include "sandbox/admission.h"
+#include "sandbox/disk_guard.h"
 #include "sandbox/run.h"
 #include "sandbox/saving.h"
 #include "store/checkpoints.h"
@@ -17,12 +18,18 @@ static int store_state(const Sandbox *sandbox, SandboxState state, Error *err) {
 }
 
 int sandbox_pause(Sandbox *sandbox, void *unused, Error *err) {
+    if (sandbox->awaits_room && sandbox->state == SANDBOX_PAUSED) { /* from now on it stays paused */
+        sandbox->awaits_room = false;
+        sandbox->reason = (Error){};
+        store_state(sandbox, SANDBOX_PAUSED, NULL);
+    }
     if (sandbox->state != SANDBOX_RUNNING)
         return sandbox->state == SANDBOX_FAILED ? sandbox_has_failed(sandbox, err) : 0;
     sandbox->is_closing = true;
     int r = sandbox_freeze(sandbox, PAUSE_FLUSH_TIME, err) ?: store_state(sandbox, SANDBOX_PAUSED, err);
     if (r < 0)
         return sandbox_thaw(sandbox, err) ?: r;
+    sandbox->awaits_room = false;
     sandbox_enter(sandbox, SANDBOX_PAUSED, NULL);
     return 0;
 }
@@ -34,13 +41,30 @@ int sandbox_commit_save(Sandbox *sandbox, const Folder *draft, Error *err) {
     return r < 0 && sandbox_is_live(sandbox) && part_remove(&sandbox->folder, PART_SAVE, NULL) == 0 ? r : 0;
 }
 
-int sandbox_settle(Sandbox *sandbox, Error *err) {
-    int r = sandbox_halt(sandbox, err) ?: part_remove(&sandbox->folder, PART_DISK, err);
+static int settle(Sandbox *sandbox, const char *reason, Error *err) {
+    int r = sandbox_halt(sandbox, err) ?: part_remove(&sandbox->folder, PART_RESUMED, err) ?: part_remove(&sandbox->folder, PART_DISK, err);
     if (sandbox->state != SANDBOX_SUSPENDED) {
-        sandbox_enter(sandbox, SANDBOX_SUSPENDED, NULL);
+        sandbox_enter_because(sandbox, SANDBOX_SUSPENDED, reason, NULL);
         sandbox_note_saves(sandbox, NULL);
     }
     return r;
+}
+
+int sandbox_settle(Sandbox *sandbox, Error *err) {
+    return settle(sandbox, "", err);
+}
+
+bool sandbox_undo_resume(Sandbox *sandbox) {
+    Error why;
+    error_format(&why, "it did not survive its resume: %.500s", sandbox->reason.message);
+    sandbox_let_go(sandbox); /* a greeting that has just been answered may yet remove the save */
+    if (part_rename(&sandbox->folder, PART_RESUMED, PART_SAVE, NULL) < 0)
+        return false;
+    folder_flush(&sandbox->folder, NULL);
+    sandbox->saves = saves_size(&sandbox->folder);
+    sandbox->failed_resumes++;
+    settle(sandbox, why.message, NULL);
+    return true;
 }
 
 usec_t tidy_due(const Sandbox *sandbox) {
@@ -52,6 +76,10 @@ int tidy_up(Sandbox *sandbox, void *unused, Error *err) {
 }
 
 int sandbox_suspend(Sandbox *sandbox, void *unused, Error *err) {
+    return sandbox_suspend_because(sandbox, "", err);
+}
+
+int sandbox_suspend_because(Sandbox *sandbox, void *reason, Error *err) {
     if (sandbox->state == SANDBOX_SUSPENDED)
         return sandbox_settle(sandbox, err);
     _draft_ Folder draft = {};
@@ -60,8 +88,16 @@ int sandbox_suspend(Sandbox *sandbox, void *unused, Error *err) {
     int r = sandbox_save(sandbox, SAVE_SUSPENSION, &draft, err)
                 ?: database_flush(sandbox->fleet->database, err) ?: sandbox_commit_save(sandbox, &draft, err);
     if (r == 0)
-        return sandbox_settle(sandbox, err);
+        return settle(sandbox, reason, err);
     return sandbox->state == SANDBOX_RUNNING ? sandbox_thaw(sandbox, err) ?: r : r;
+}
+
+static int resume_has_failed(const Sandbox *sandbox, Error *err) {
+    return fail(
+        err, -EHOSTDOWN,
+        "the sandbox is still suspended, as %.500s; try again, or start it from its disk with `airlock "
+        "resume %s --boot`",
+        sandbox->reason.message, sandbox_id(sandbox));
 }
 
 /* Up to the last moment at which it can still be called off. */
@@ -78,7 +114,7 @@ static int load(Sandbox *sandbox, const Save *save, const Folder *staged, Error 
                            FLAG_NEW_GATEWAY | (is_same_guest ? 0 : FLAG_DISOWN), err);
     TRY(r == -ENOEXEC && save ? save_is_stale(save, err) : r);
     return sandbox->state == SANDBOX_FAILED ? store_state(sandbox, SANDBOX_RUNNING, err)
-                                            : part_remove(&sandbox->folder, PART_SAVE, err);
+                                            : part_rename(&sandbox->folder, PART_SAVE, PART_RESUMED, err);
 }
 
 int sandbox_revive(Sandbox *sandbox, const Save *save, const Folder *staged, Error *err) {
@@ -93,7 +129,8 @@ int sandbox_revive(Sandbox *sandbox, const Save *save, const Folder *staged, Err
     if (sandbox->machine.channel.stopped && !sandbox->ended)
         sandbox_disconnect(sandbox, "its VMM has exited");
     sandbox_enter(sandbox, SANDBOX_RUNNING, NULL);
-    return sandbox_thaw(sandbox, err);
+    r = sandbox_thaw(sandbox, err);
+    return r == -EHOSTDOWN && sandbox_undo_resume(sandbox) ? resume_has_failed(sandbox, err) : r;
 }
 
 static int resume_from_disk(Sandbox *sandbox, bool boot, Error *err) {
@@ -123,6 +160,8 @@ int sandbox_resume(Sandbox *sandbox, void *argument, Error *err) {
                     "the sandbox is still in memory; suspend it first, or resume it without --boot");
     if (sandbox->state == SANDBOX_RUNNING)
         return 0;
+    TRY(disk_guard_await_room(sandbox->fleet, err));
+    sandbox->awaits_room = false;
     TRY(sandbox_thaw(sandbox, err));
     sandbox_enter(sandbox, SANDBOX_RUNNING, NULL);
     return 0;
@@ -138,15 +177,31 @@ static int wait_for_news(Sandbox *sandbox, usec_t deadline, Error *err) {
                : r;
 }
 
-int sandbox_await_greeting(Sandbox *sandbox, Error *err) {
-    for (usec_t deadline = after(FIRST_WORD_TIMEOUT); !sandbox->greeting.is_answered && !sandbox->is_frozen;)
-        TRY(wait_for_news(sandbox, deadline, err));
+/* For one whose VMM has ended: until its owner has made it failed, or suspended again. */
+static int await_verdict(Sandbox *sandbox) {
+    while (sandbox_is_live(sandbox) && !sandbox->doomed && !sandbox->abandoned)
+        TRY(cond_wait(&sandbox->changed, NEVER));
     return 0;
 }
 
+int sandbox_await_greeting(Sandbox *sandbox, Error *err) {
+    for (usec_t deadline = after(FIRST_WORD_TIMEOUT);
+         !sandbox->greeting.is_answered && !sandbox->is_frozen && !sandbox->ended;)
+        TRY(wait_for_news(sandbox, deadline, err));
+    if (!sandbox->ended)
+        return 0;
+    TRY(await_verdict(sandbox));
+    return sandbox->state == SANDBOX_SUSPENDED ? resume_has_failed(sandbox, err)
+                                               : fail(err, -EHOSTDOWN, "%s", sandbox->reason.message);
+}
+
 int sandbox_wake(Sandbox *sandbox, Error *err) {
+    unsigned failed_resumes = sandbox->failed_resumes;
     for (usec_t deadline = after(FIRST_WORD_TIMEOUT);;) {
+        TRY(sandbox->ended ? await_verdict(sandbox) : 0);
         TRY(sandbox_await_start(sandbox, err));
+        if (sandbox->failed_resumes != failed_resumes && sandbox->state == SANDBOX_SUSPENDED)
+            return resume_has_failed(sandbox, err);
         sandbox->last_active = clock_wall();
         bool is_running = sandbox->state == SANDBOX_RUNNING && !sandbox->ended;
         if (is_running && sandbox->greeting.is_answered && !sandbox->is_closing)

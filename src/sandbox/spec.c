@@ -6,7 +6,6 @@
 #include "wire/guest.h"
 
 enum {
-    VERSION = 1,
     MAX_NAME = 63,
     MAX_VARIABLES = 4096,
     MAX_LABELS = 64,
@@ -174,11 +173,12 @@ int spec_from_request(json_t *request, const Template *template, const char *ten
                     template->label.name);
 
     json_auto_t *json = json_pack(
-        "{si, ss, ss*, ss, ss, ss, ss, sI, sI, sI, sO, sb}", "version", VERSION, "tenant", tenant, "name",
-        name, "template", json_string_value(json_object_get(request, "template")) ?: template->label.name,
-        "user", json_text(template->settings, "user"), "created", timestamp_now().text, "vmm", driver->name,
-        "cpus", (json_int_t)size.cpus, "memory", (json_int_t)size.memory, "disk", (json_int_t)size.disk,
-        "env", env, "leased", json_is_true(json_object_get(request, "leased")));
+        "{si, ss, ss*, ss, ss, ss, ss, sI, sI, sI, sO, sb}", "version", SPEC_VERSION, "tenant", tenant,
+        "name", name, "template",
+        json_string_value(json_object_get(request, "template")) ?: template->label.name, "user",
+        json_text(template->settings, "user"), "created", timestamp_now().text, "vmm", driver->name, "cpus",
+        (json_int_t)size.cpus, "memory", (json_int_t)size.memory, "disk", (json_int_t)size.disk, "env", env,
+        "leased", json_is_true(json_object_get(request, "leased")));
     json_object_update_new(json, describe_timers(&timers));
     json_object_update_new(json, json_pack("{ss, sO*}", "template_digest", template_digest(template),
                                            "workdir", json_object_get(template->settings, "workdir")));
@@ -208,7 +208,7 @@ int spec_from_json(json_t *json, SandboxSpec *ret, Error *err) {
     TRY(json_extract(json, err, "{si, ss, s?s, ss, ss, ss, so, sb}", "version", &version, "tenant",
                      &spec.tenant, "name", &spec.name, "template", &spec.template, "user", &spec.user,
                      "created", &spec.created, "env", &spec.env, "leased", &leased));
-    if (version != VERSION || !spec.driver)
+    if (version != SPEC_VERSION || !spec.driver)
         return fail(err, -EPROTO, "a sandbox was made by a newer Airlock; upgrade this one");
     TRY(size_from_request(json, &spec.size, err));
     TRY(take_timers(json, &spec, err));

@@ -9,7 +9,8 @@
 #define MAX_TTL (3650 * DAY)
 
 enum {
-    MAX_CHECKPOINTS = 100
+    SPEC_VERSION = 1,
+    MAX_CHECKPOINTS = 100,
 };
 
 /* After how long an idle sandbox goes each step further; 0 for never. */
@@ -18,9 +19,10 @@ typedef struct {
 } IdlePolicy;
 
 /* Beside the fields here, the JSON has "key" if an API key made the sandbox, "template_digest", "parent" if
- * it is a fork, "port_secret", the "platform" of its VMM, the "news" for its guest, its "terms", the
- * "answers" that stand for the whole task, and the "idempotency_key" and "request_digest" of the request if
- * it had the former. For "on_timeout" see timeout.h, and for "e2b" api/e2b/e2b.h. */
+ * it is a fork, "port_secret", the "platform" of its VMM, the "news" for its guest, its "terms", its
+ * "revision", the keys that it was "forked_by", the "answers" that stand for the whole task, and the
+ * "idempotency_key" and "request_digest" of the request if it had the former. For "on_timeout" see timeout.h,
+ * and for "e2b" api/e2b/e2b.h. */
 typedef struct {
     json_t *json;
     const char *tenant, *name, *template, *user, *created;
@@ -40,6 +42,16 @@ typedef struct {
 /* See terms.h. Borrowed until the caller next waits. */
 static inline json_t *spec_terms(const SandboxSpec *spec) {
     return json_object_get(spec->json, "terms");
+}
+
+/* If not, a power cut ends it anyway, so nothing of it needs to be flushed. */
+static inline bool spec_outlasts_client(const SandboxSpec *spec) {
+    return !spec->leased && !spec->is_builder;
+}
+
+/* How often a spec has been stored since it was made. */
+static inline json_int_t spec_revision(const json_t *spec) {
+    return json_integer_value(json_object_get(spec, "revision"));
 }
 
 /* From the body of a create request, all but its policy. */

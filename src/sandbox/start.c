@@ -1,11 +1,14 @@
 #include "sandbox/start.h"
 
 #include "base/fs.h"
+#include "base/log.h"
 #include "sandbox/boot.h"
 #include "sandbox/run.h"
+#include "sandbox/saving.h"
 #include "sandbox/sleep.h"
 #include "sandbox/warm.h"
 #include "store/checkpoints.h"
+#include "store/sandboxes.h"
 
 /* All but the image and the disk. `origin` may have the names, the cookies and the spending; `guest` has what
  * is to run.
@@ -28,6 +31,7 @@ static int furnish(const Folder *folder, const Files *origin, const Files *guest
 static int launch_origin(Sandbox *sandbox, Error *err) {
     _files_ Files origin = FILES_CLOSED;
     TRY(files_open(&sandbox->origin, &origin, err));
+    TRY(store_begin_folder(&sandbox->folder, err));
     TRY(image_keep(&sandbox->folder, origin.of[PART_IMAGE], err));
     TRY(furnish(&sandbox->folder, &origin, &origin, err));
     TRY(sandbox->spec.is_builder
@@ -46,9 +50,12 @@ static int launch_template(Sandbox *sandbox, Error *err) {
         return fail(err, -EAGAIN, "the template has just been replaced; try again");
     Folder folder = folder_at("%s", template.folder);
     TRY(files_open(&folder, &origin, err));
+    TRY(store_begin_folder(&sandbox->folder, err));
     TRY(image_keep(&sandbox->folder, template.image, err));
     TRY(warm_snapshot(&(Warming){sandbox->fleet, spec->tenant, &template, &origin, spec->size}, &key,
                       &snapshot, err));
+    if (template.is_common && !streq(spec->tenant, DEFAULT_TENANT))
+        TRY(snapshot_open_for(&key, spec->tenant, &snapshot, err));
     TRY(furnish(&sandbox->folder, &origin, &snapshot, err));
 
     TRY(part_copy(&sandbox->folder, PART_DISK, layers_of(snapshot.of[PART_DISK]), err));
@@ -62,15 +69,26 @@ static int launch_template(Sandbox *sandbox, Error *err) {
     return -EIO;
 }
 
-static int let_run(Sandbox *sandbox, Error *err) {
-    TRY(sandbox_thaw(sandbox, err));
-    return sandbox_await_greeting(sandbox, err);
-}
-
 int sandbox_start_as_spare(Sandbox *spare, Error *err) {
     TRY(launch_template(spare, err));
-    TRY(let_run(spare, err));
+    TRY(sandbox_thaw(spare, err));
+    TRY(sandbox_await_greeting(spare, err));
     rehearse_command(&spare->machine.channel, spare->spec.env, spare->spec.user);
+    return part_flush(&spare->folder, PART_DISK, err); /* so that no create has to wait for it */
+}
+
+/* What is needed to boot it after a power cut, but for its record. */
+static int flush_new(Sandbox *sandbox, Error *err) {
+    TRY(part_flush(&sandbox->folder, PART_DISK, err));
+    TRY(folder_flush(&sandbox->folder, err));
+    return sandbox_note_saves(sandbox, err);
+}
+
+/* From here on the folder is kept, whatever the database says. */
+static int write_record(Sandbox *sandbox, Error *err) {
+    _held_ Semaphore *turn = semaphore_acquire(&sandbox->storing, 1);
+    TRY(store_write_record(&sandbox->folder, sandbox->spec.json, spec_outlasts_client(&sandbox->spec), err));
+    sandbox->has_record = true;
     return 0;
 }
 
@@ -78,9 +96,14 @@ int sandbox_start(Sandbox *sandbox, void *unused, Error *err) {
     TRY(sandbox->has_jail         ? sandbox_bind(sandbox, err)
         : sandbox->origin.path[0] ? launch_origin(sandbox, err)
                                   : launch_template(sandbox, err));
-    TRY(let_run(sandbox, err));
+    TRY(sandbox_thaw(sandbox, err));
+    if (spec_outlasts_client(&sandbox->spec))
+        TRY(flush_new(sandbox, err)); /* while the guest is being greeted */
+    TRY(sandbox_await_greeting(sandbox, err));
+    TRY(write_record(sandbox, err));
     sandbox->last_active = clock_wall();
-    return sandbox_enter(sandbox, SANDBOX_RUNNING, err);
+    sandbox_enter(sandbox, SANDBOX_RUNNING, NULL); /* the record is enough */
+    return 0;
 }
 
 /* The save counts for more than the stored state, which a crash or a full disk may have kept from changing.
@@ -96,6 +119,8 @@ static int adopt_suspended(Sandbox *sandbox, Error *err) {
 
 int sandbox_adopt(Sandbox *sandbox, void *unused, Error *err) {
     sandbox->saves = saves_size(&sandbox->folder);
+    if (!sandbox->has_record && path_exists(sandbox->folder.path) && write_record(sandbox, err) < 0)
+        log_line("sandbox %s has no record in its folder yet: %s", sandbox_id(sandbox), err->message);
     if (folder_has(&sandbox->folder, PART_SAVE))
         return adopt_suspended(sandbox, err);
     if (sandbox->state == SANDBOX_FAILED)

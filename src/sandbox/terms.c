@@ -8,7 +8,6 @@
 #include "sandbox/egress.h"
 #include "sandbox/fleet.h"
 #include "sandbox/peers.h"
-#include "store/sandboxes.h"
 #include "wire/audit.h"
 
 enum {
@@ -116,13 +115,15 @@ int terms_record(const Sandbox *sandbox, const json_t *earlier, const char *by, 
                           err);
 }
 
+/* A sandbox whose record is lost may use any. */
 static bool is_in_use(const Fleet *fleet, const char *tenant, const char *secret) {
     const Sandbox *sandbox;
     TAILQ_FOREACH(sandbox, &fleet->sandboxes, link)
         if (!sandbox->doomed && streq(sandbox->spec.tenant, tenant) &&
-            json_object_get(json_object_get(spec_terms(&sandbox->spec), "env"), secret))
+            (sandbox->is_unreadable ||
+             json_object_get(json_object_get(spec_terms(&sandbox->spec), "env"), secret)))
             return true;
-    return false;
+    return fleet->unknown.count > 0;
 }
 
 static int remove_secret(void *argument) {
@@ -144,14 +145,14 @@ int terms_replace(Sandbox *sandbox, json_t *terms, const char *by, Error *err) {
     json_t *spec = sandbox->spec.json;
     json_auto_t *earlier = json_incref(spec_terms(&sandbox->spec));
     json_object_set(spec, "terms", terms);
-    int r = store_set_spec(sandbox->fleet->database, sandbox_id(sandbox), spec, err);
+    int r = sandbox_store_spec(sandbox, err);
     if (r < 0) {
-        json_object_set(spec, "terms", earlier);
+        if (spec_terms(&sandbox->spec) == terms) /* or another change has come meanwhile */
+            json_object_set(spec, "terms", earlier);
         return r;
     }
     terms_record(sandbox, earlier, by, NULL);
     TRY(egress_apply_terms(sandbox, err));
     terms_release(sandbox->fleet, sandbox->spec.tenant, json_object_get(earlier, "policy"));
-    return database_flush(sandbox->fleet->database,
-                          err); /* a checkpoint outlives a power cut, so this must too */
+    return 0;
 }

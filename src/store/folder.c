@@ -12,9 +12,9 @@
 #include "base/fs.h"
 #include "base/home.h"
 
-const char *const part_names[] = {"image", "base-disk", "base-memory", "disk",   "memory",
-                                  "state", "changes",   "capture",     "whole",  "names",
-                                  "spent", "cookies",   "save",        "content"};
+const char *const part_names[] = {"image",   "base-disk", "base-memory",  "disk",       "memory", "state",
+                                  "changes", "capture",   "whole",        "names",      "spent",  "cookies",
+                                  "save",    "resumed",   "sandbox.json", "unfinished", "content"};
 
 typedef struct {
     char text[sizeof(Folder) + 16];
@@ -104,6 +104,11 @@ static int move_now(void *argument) {
 
 int part_move(const Folder *from, const Folder *to, Part part, Error *err) {
     PartPath paths[] = {path_of(from, part), path_of(to, part)};
+    return report(fiber_offload(move_now, paths), paths[1].text, err);
+}
+
+int part_rename(const Folder *folder, Part from, Part to, Error *err) {
+    PartPath paths[] = {path_of(folder, from), path_of(folder, to)};
     return report(fiber_offload(move_now, paths), paths[1].text, err);
 }
 

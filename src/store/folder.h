@@ -19,6 +19,9 @@ typedef enum {
     PART_SPENT,
     PART_COOKIES,
     PART_SAVE,    /* its presence says that a sandbox is suspended */
+    PART_RESUMED, /* that save after a resume, until the guest has answered */
+    PART_RECORD,  /* these two: see sandboxes.h */
+    PART_UNFINISHED,
     PART_CONTENT, /* in the build cache; see build_cache.h */
     PART_COUNT,
 } Part;
@@ -56,6 +59,7 @@ int part_new(const Folder *folder, Part part, Error *err);
 int part_link(const Folder *folder, Part part, int file, Error *err);
 int part_copy(const Folder *folder, Part part, Layers content, Error *err);
 int part_move(const Folder *from, const Folder *to, Part part, Error *err);
+int part_rename(const Folder *folder, Part from, Part to, Error *err);
 int part_remove(const Folder *folder, Part part, Error *err);
 
 /* Makes a part, or the folder's list of them, survive a power cut. */

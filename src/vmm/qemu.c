@@ -68,7 +68,7 @@ static void add_boot(Strv *argv) {
 static void add_drive(Strv *argv, VmFile file) {
     const char *name = vm_file_names[file];
     STRV_ADD(argv, "-drive");
-    strv_addf(argv, "id=%s,file=%s,if=none,format=raw,file.locking=off,werror=report,readonly=%s", name, name,
+    strv_addf(argv, "id=%s,file=%s,if=none,format=raw,file.locking=off,werror=enospc,readonly=%s", name, name,
               file == VM_IMAGE ? "on" : "off");
     STRV_ADD(argv, "-device");
     strv_addf(argv, "virtio-blk-device,id=%s-device,drive=%s", name, name);
@@ -115,9 +115,12 @@ static int command(const VmLaunch *launch, Strv *argv, Error *err) {
     return 0;
 }
 
+/* When a write finds the host's disk full, QEMU stops the guest, and tries it again on "cont". */
 static int ping(const Vm *vm, Error *err) {
     _qmp_ Qmp qmp;
-    return qmp_open(vm, &qmp, err);
+    TRY(qmp_open(vm, &qmp, err));
+    TRY(qmp_call(&qmp, "query-status", NULL, -1, err));
+    return streq(qmp.status, "io-error") ? fail_code(err, -ENOSPC, "QEMU has stopped its guest") : 0;
 }
 
 static int migrate(Qmp *qmp, const char *direction, int state, Error *err) {

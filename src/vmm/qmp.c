@@ -39,6 +39,7 @@ int qmp_call(Qmp *qmp, const char *command, json_t *arguments, int fd, Error *er
         TRY(receive(qmp, &reply, err));
         if (!streq(json_text(reply, "id"), id.text))
             continue;
+        STR_COPY(qmp->status, str_from(json_text(json_object_get(reply, "return"), "status")));
         if (json_object_get(reply, "return"))
             return 0;
         return fail(err, -EIO, "QEMU refused %s: %s", command,

@@ -11,6 +11,7 @@ typedef struct {
     Conn conn;
     usec_t deadline;
     char migration[32]; /* the status in the last MIGRATION event */
+    char status[32];    /* and that in the last answer */
 } Qmp;
 
 int qmp_open(const Vm *vm, Qmp *ret, Error *err);

@@ -1,9 +1,9 @@
+#include "base/fs.h"
+#include "base/home.h"
 #include "base/socket.h"
-
 #include "base/tool.h"
 #include "vmm/driver.h"
 #include "vmm/kvm.h"
-#include <sys/stat.h>
 
 const char *const vm_file_names[] = {"image",  "disk",   "memory",  "state",
                                      "kernel", "initrd", "changes", "capture"};
@@ -62,7 +62,7 @@ int vmm_version(const VmmDriver *driver, VmmVersion *ret, Error *err) {
     return 0;
 }
 
-int vmm_choose(const char *setting, const VmmDriver **ret, Error *note) {
+int vmm_choose(const char *setting, bool is_beyond_loopback, const VmmDriver **ret, Error *note) {
     const VmmDriver *wanted = vmm_find(setting);
     Error why;
     if (wanted == &qemu_driver) {
@@ -70,10 +70,16 @@ int vmm_choose(const char *setting, const VmmDriver **ret, Error *note) {
         return fail(note, 0, "config.yaml asks for it");
     }
     bool has_kvm = kvm_check(&why) == 0;
-    if (!has_kvm && wanted)
-        return fail(note, -ENODEV,
-                    "config.yaml asks for Firecracker, but %s; use a host with KVM, or write `vmm: auto`",
-                    why.message);
+    const char *need = wanted                          ? "config.yaml asks for Firecracker"
+                       : path_exists(HOME_FIRECRACKER) ? "this home is set up for Firecracker"
+                       : is_beyond_loopback ? "a server that listens beyond loopback needs Firecracker"
+                                            : NULL;
+    if (!has_kvm && need)
+        return fail(
+            note, -ENODEV,
+            "%s, but %s; use a host with KVM, or accept emulation, which is no security boundary, with "
+            "`vmm: qemu` in %s/" HOME_CONFIG,
+            need, why.message, home_path());
     *ret = has_kvm ? &firecracker_driver : &qemu_driver;
     return fail(note, 0, "%s", has_kvm ? "KVM works" : why.message);
 }

@@ -101,7 +101,8 @@ typedef struct {
     /* In bytes a second, for reads and writes together; 0 for no limit. */
     int (*limit_disk)(const Vm *vm, uint64_t rate, Error *err);
 
-    /* Succeeds if the VMM itself answers, whatever its guest is doing. */
+    /* Succeeds if the VMM itself answers, whatever its guest is doing. -ENOSPC if it has paused the guest by
+     * itself, as the host's disk was full. */
     int (*ping)(const Vm *vm, Error *err);
 
     /* A byte stream to the agent, which may yet be cut. */
@@ -123,5 +124,6 @@ VmmVersion vmm_version_parse(Str text);
 /* Of the program that is installed now. */
 int vmm_version(const VmmDriver *driver, VmmVersion *ret, Error *err);
 
-/* From the `vmm` setting. Only "auto" may end up with emulation; `note` then says why. */
-int vmm_choose(const char *setting, const VmmDriver **ret, Error *note);
+/* From the `vmm` setting; `note` says why. "auto" ends up with emulation only in a home that has no
+ * Firecracker, and for a server that other hosts cannot reach. The working folder must be the home. */
+int vmm_choose(const char *setting, bool is_beyond_loopback, const VmmDriver **ret, Error *note);

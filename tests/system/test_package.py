@@ -31,7 +31,7 @@ def inside(tmp_path):
 def check_unit(shell):
     """Systemd finds it where it was put, knows each of its settings, and has the units that it names."""
     assert shell("systemd-analyze verify airlock.service 2>&1") == ""
-    (wanted,) = shell(f"sed -n 's/^Wants=//p' '{ROOT}/packaging/airlock.service'").splitlines()
+    wanted = " ".join(shell(f"sed -n 's/^Wants=//p' '{ROOT}/packaging/airlock.service'").split())
     assert shell(f"systemd-analyze verify --man=no {wanted} 2>&1") == ""
 
 

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from harness.api import Api
+from harness.home import Sandbox
 from harness.timing import wait_for
 
 
@@ -96,3 +97,26 @@ def test_a_tenants_template_is_kept_for_it_alone_and_never_stale(own_home):
     assert ({taken.id}, taken("cat version")) == (ready, "2\n")
     own_home("template", "rm", "mine")
     await_spares(own_home, 0)
+
+
+def mapped_memory(sandbox):
+    lines = (sandbox.vmm.proc / "maps").read_text().splitlines()
+    (inode,) = {line.split()[4] for line in lines if line.endswith("/memory")}
+    return inode
+
+
+@pytest.mark.lengthy
+def test_tenants_share_no_pages_from_a_stock_template_or_the_pool(own_home):
+    serve(own_home, pool={"base": 1, "acme/base": 1})
+    ready = await_spares(own_home, 2)
+
+    def create(tenant):
+        return Sandbox(own_home, own_home("create", env={"AIRLOCK_TENANT": tenant}).strip())
+
+    guests = {tenant: [create(tenant), create(tenant)] for tenant in ("other", "acme", "default")}
+    files = {tenant: {mapped_memory(guest) for guest in pair} for tenant, pair in guests.items()}
+    for tenant in ("other", "acme"):
+        assert guests[tenant][1]("echo fine", env={"AIRLOCK_TENANT": tenant}) == "fine\n"
+        own_home.remove_sandboxes(env={"AIRLOCK_TENANT": tenant})
+    assert all(len(own) == 1 for own in files.values()) and len(set.union(*files.values())) == 3
+    assert ready == {guests["acme"][0].id, guests["default"][0].id}

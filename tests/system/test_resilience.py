@@ -2,6 +2,7 @@
 
 import contextlib
 import select
+import shutil
 import subprocess
 import time
 
@@ -169,3 +170,16 @@ def test_a_shutdown_stops_a_server_that_had_yet_to_listen(own_home):
         shutdown.wait(1)
     hidden.rename(own_home.path / "api.sock")
     assert shutdown.wait(seconds(30)) == own_home.server.wait(seconds(30)) == 0
+
+
+@pytest.mark.any_vmm
+def test_a_gateway_outlives_its_server_but_not_an_upgrade(own_home, http):
+    home = own_home
+    sandbox = home.create(f"--allow=api.test:{http.port}")
+    fetch, first = f"curl -s --retry 9 --retry-all-errors api.test:{http.port}", sandbox.gateway.pid
+    home.shutdown()
+    assert sandbox(fetch) == "hello\n" and sandbox.gateway.pid == first
+
+    home.shutdown()
+    home.program = [shutil.copy(home.program[0], home.path / "upgraded")]
+    assert sandbox(fetch) == "hello\n" and sandbox.gateway.pid != first

@@ -117,6 +117,12 @@ def test_auto_picks_by_whether_kvm_works_and_firecracker_never_falls_back(own_ho
         Home(own_home.path, "firecracker")
         assert "asks for Firecracker" in own_home.refuse("run", "--", "true")
 
+        Home(own_home.path, "auto")
+        own_home.program = ["unshare", "--net", *own_home.program]
+        assert "beyond loopback needs Firecracker" in own_home.refuse("serve", "--listen=0.0.0.0:7447")
+        (own_home.path / "firecracker").mkdir()
+        assert "`vmm: qemu`" in own_home.refuse("run", "--", "true")
+
 
 @pytest.mark.any_vmm
 def test_doctor_names_the_cure(empty_home, own_home):

@@ -5,7 +5,6 @@
 #include "base/alloc.h"
 #include "base/socket.h"
 #include "http/url.h"
-#include "store/sandboxes.h"
 #include "wire/role.h"
 
 json_t *e2b_error_shape(unsigned *status, int result, const char *message) {
@@ -99,8 +98,7 @@ int e2b_store_setting(Sandbox *sandbox, const char *key, json_t *value, Error *e
     json_t *spec = sandbox->spec.json;
     json_object_update_missing_new(spec, json_pack("{s{}}", "e2b"));
     json_object_set_new(json_object_get(spec, "e2b"), key, value);
-    /* What is stored of a removed sandbox has been cleared of its variables. */
-    return sandbox->doomed ? 0 : store_set_spec(sandbox->fleet->database, sandbox_id(sandbox), spec, err);
+    return sandbox_store_spec(sandbox, err);
 }
 
 bool e2b_made(const Sandbox *sandbox) {

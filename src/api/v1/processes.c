@@ -46,6 +46,18 @@ static int request_process(const Request *request, Sandbox **sandbox, uint64_t *
     return request_running_sandbox(request, sandbox, err);
 }
 
+/* For a request that carries on a command's streams. To refuse it would break the command, so it waits for as
+ * long as the sandbox is paused for want of room. */
+static int request_process_patiently(const Request *request, Sandbox **sandbox, uint64_t *pid, Error *err) {
+    int r;
+    while ((r = request_process(request, sandbox, pid, err)) == -ENOSPC && (*sandbox)->awaits_room) {
+        _sandbox_ Sandbox *paused = TAKE(*sandbox);
+        while (paused->awaits_room && !paused->doomed && !paused->abandoned)
+            TRY(cond_wait(&paused->changed, NEVER));
+    }
+    return r;
+}
+
 int v1_read_output(Request *request, Error *err) {
     _sandbox_ Sandbox *sandbox = NULL;
     _command_ Command command = {};
@@ -54,7 +66,7 @@ int v1_read_output(Request *request, Error *err) {
                      : query_flag(request, "follow") ? FLAG_FOLLOW
                                                      : 0;
     TRY(query_number(request, "offset", &offset, err));
-    TRY(request_process(request, &sandbox, &pid, err));
+    TRY((flags & FLAG_FOLLOW ? request_process_patiently : request_process)(request, &sandbox, &pid, err));
     TRY(command_attach(sandbox, pid, offset, flags, &command, err));
     return stream_events(request, &command, err);
 }
@@ -65,7 +77,7 @@ int v1_write_stdin(Request *request, Error *err) {
     _buf_ Buf fields = {}, result = {};
     uint64_t pid, offset = UINT64_MAX;
     TRY(query_number(request, "offset", &offset, err));
-    TRY(request_process(request, &sandbox, &pid, err));
+    TRY(request_process_patiently(request, &sandbox, &pid, err));
 
     field_put_uint(&fields, TAG_PID, pid);
     field_put_uint(&fields, TAG_FLAGS, query_flag(request, "close") ? FLAG_CLOSE : 0);

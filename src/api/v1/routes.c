@@ -27,6 +27,8 @@ const Route v1_routes[] = {
     {"GET", "/v1/events", v1_follow_events, MAY_READ},
     {"POST", "/v1/shutdown", shut_down, MAY_OPERATE},
     {"GET", "/v1/space", v1_measure_space, MAY_MANAGE},
+    {"GET", "/v1/recovery", v1_get_recovery, MAY_OPERATE},
+    {"POST", "/v1/recovery", v1_recover, MAY_OPERATE},
 
     {"GET", "/v1/templates", v1_list_templates, MAY_READ},
     {"GET", "/v1/templates/{name}", v1_get_template, MAY_MANAGE},

@@ -13,6 +13,9 @@ int v1_remove_sandbox(Request *request, Error *err);
 int v1_extend_sandbox(Request *request, Error *err);
 int v1_lease_sandbox(Request *request, Error *err);
 
+int v1_get_recovery(Request *request, Error *err);
+int v1_recover(Request *request, Error *err);
+
 int v1_pause(Request *request, Error *err);
 int v1_suspend(Request *request, Error *err);
 int v1_resume(Request *request, Error *err);

@@ -1,0 +1,61 @@
+"""Guests on a host whose disk fills."""
+
+import contextlib
+import os
+import time
+
+import pytest
+
+from harness import host
+from harness.timing import seconds
+
+WRITE = """
+head -c 16M /dev/urandom >/dev/shm/block
+for n in $(seq 10); do dd bs=1M if=/dev/shm/block of=file-$n conv=fsync status=none || exit 1; done
+echo 3 >/proc/sys/vm/drop_caches
+for n in $(seq 10); do cmp /dev/shm/block file-$n || exit 2; done
+"""
+
+
+def leave(home, room):
+    """Makes the free space that much, without ever taking all of it."""
+    status = os.statvfs(home.path)
+    with open(home.path / "filler", "wb") as filler:
+        os.posix_fallocate(filler.fileno(), 0, status.f_bavail * status.f_frsize - room)
+
+
+@pytest.mark.lengthy
+def test_a_guest_that_fills_the_disk_is_paused_and_loses_no_write(small_disk):
+    home = small_disk("1500M")
+    writer, idle, paused = home.create(), home.create("--idle-remove=1h"), home.create()
+    paused.do("pause")
+    leave(home, 140 << 20)
+
+    with writer.start(WRITE, "--user=root") as writing, contextlib.ExitStack() as later:
+        later.callback(writing.kill)
+        writer.await_state("paused", limit=120)
+        idle.await_state("paused")
+        assert "disk is full" in home.json("inspect", writer.id)["reason"]
+        assert "disk is full" in home.refuse("exec", idle.id, "--", "true")
+        home.role("server").kill()
+        time.sleep(seconds(1))
+        assert writer.state == "paused" and writing.poll() is None
+
+        (home.path / "filler").unlink()
+        assert writing.wait(seconds(120)) == 0, writing.stderr.read()
+    idle.await_state("running")
+    assert "reason" not in home.json("inspect", writer.id) and paused.state == "paused"
+
+
+@pytest.mark.any_vmm
+@pytest.mark.lengthy
+def test_an_emulated_guest_loses_no_write_even_with_no_server_to_watch(small_disk):
+    home = small_disk("1500M")
+    sandbox = home.create()
+    pid = sandbox.detach(WRITE, "--user=root")
+    home.shutdown()
+    host.fill(home.path / "filler")
+    time.sleep(seconds(3))
+    (home.path / "filler").unlink()
+    home("logs", sandbox.id, pid, "--follow")
+    assert sandbox("cmp /dev/shm/block file-10 && touch more; ls file-* | wc -l", "--user=root") == "10\n"
