@@ -70,6 +70,16 @@ static char *choose_folder(void) {
     return variable("HOME") ? xasprintf("%s/.cache/airlock", variable("HOME")) : NULL;
 }
 
+/* Two commands may do this at once, so each has a draft of its own. */
+static int write_public(const char *folder, const char *path, Str pem) {
+    _free_ char *draft = xasprintf("%s.%d", path, getpid());
+    umask(022);
+    TRY(make_folders(folder, 0755));
+    int r = write_file(AT_FDCWD, draft, pem, 0644) ?: rename_durably(draft, path);
+    unlink(draft);
+    return r;
+}
+
 /* A file is named for its contents, so none changes under a program that uses it, and none is written twice.
  */
 static int write_bundle(Str pem, json_t **ret, Error *err) {
@@ -77,16 +87,12 @@ static int write_bundle(Str pem, json_t **ret, Error *err) {
     if (!folder)
         return fail(err, -ENOENT,
                     "there is no folder for the certificates to trust; set HOME or XDG_CACHE_HOME");
-    _free_ char *path = xasprintf("%s/trusted-%.16s.pem", folder, sha256(pem).hex),
-                *draft = xasprintf("%s.%d", path, getpid());
-    umask(022);
-    int r = path_exists(path) ? 0
-                              : make_folders(folder, 0755) ?: write_file(AT_FDCWD, draft, pem, 0644) ?: rename_durably(draft, path);
-    unlink(draft);
-    _free_ char *absolute = r < 0 ? NULL : realpath(path, NULL);
-    if (!absolute)
-        return fail_code(err, r ?: negative_errno(), "cannot write %s", path);
-    *ret = json_string_nocheck(absolute);
+    _free_ char *path = xasprintf("%s/trusted-%.16s.pem", folder, sha256(pem).hex);
+    int r = path_exists(path) ? 0 : write_public(folder, path, pem);
+    if (r < 0)
+        return fail_code(err, r, "cannot write %s", path);
+    _free_ char *absolute = realpath(path, NULL);
+    *ret = json_string_nocheck(absolute ?: path);
     return 0;
 }
 

@@ -69,13 +69,14 @@ def lifetime(key):
     return datetime.fromisoformat(key["expires"]) - datetime.fromisoformat(key["created"])
 
 
-def test_the_key_is_an_agents_and_expires(e2b):
-    usual, admin = made_by(e2b.home), made_by(e2b.home, "--role=admin", "--ttl=2h", "--allow=api.test")
-    assert (usual["role"], lifetime(usual)) == ("agent", timedelta(days=7))
-    assert (admin["role"], lifetime(admin)) == ("admin", timedelta(hours=2))
+def test_the_key_is_an_agents_and_expires(own_home):
+    usual = made_by(own_home)
+    assert usual["role"] == "agent" and lifetime(usual) == timedelta(days=7)
+    admin = made_by(own_home, "--role=admin", "--ttl=2h", "--allow=api.test")
+    assert admin["role"] == "admin" and lifetime(admin) == timedelta(hours=2)
     assert admin["e2b_policy"]["allow"] == ["api.test"] and "policy" not in admin
-    assert "expires" not in made_by(e2b.home, "--ttl=never")
-    assert "agent or admin" in e2b.home.refuse("e2b", "env", "--role=approver")
+    assert "expires" not in made_by(own_home, "--ttl=never")
+    assert "agent or admin" in own_home.refuse("e2b", "env", "--role=approver")
 
 
 def test_a_key_that_is_given_is_used_unless_an_option_asks_for_another(e2b):
@@ -86,12 +87,13 @@ def test_a_key_that_is_given_is_used_unless_an_option_asks_for_another(e2b):
 
 
 @pytest.mark.parametrize("role", [[], ["--role=admin"]], ids=["agent", "admin"])
-def test_the_network_is_closed_until_an_option_opens_it(e2b, http, role):
+def test_the_network_is_closed_until_an_option_opens_it(own_home, http, role):
+    own_home.listen()
     place = f"api.test:{http.port}"
     urls = f"http://{place}/named", f"http://other.test:{http.port}/other"
-    assert f"--allow {place}" in Clients(e2b.home, role).python("-c", REACH, urls[0])
+    assert f"--allow {place}" in Clients(own_home, role).python("-c", REACH, urls[0])
     assert http.requests == []
-    assert "--allow other.test" in Clients(e2b.home, [*role, f"--allow={place}"]).python("-c", REACH, *urls)
+    assert "--allow other.test" in Clients(own_home, [*role, f"--allow={place}"]).python("-c", REACH, *urls)
     assert [request.path for request in http.requests] == ["/named"]
 
 

@@ -119,7 +119,6 @@ def test_tls_can_be_off_behind_a_proxy(own_home, host):
     assert not ca_of(own_home).exists()
 
 
-@pytest.mark.lengthy
 def test_e2b_clients_trust_the_server_beside_what_they_trusted_and_guests_do_not(own_home, host, tmp_path):
     own_home.serve(f"--listen={ADDRESS}:7447")
     clients = Clients(own_home, options=(), url=f"https://{ADDRESS}:7447", prefix=host.prefix)
