@@ -32,18 +32,19 @@ def serve_module(registry, url):
 
 
 @pytest.fixture
-def mirrored(own_home, egress, https):
-    """A sandbox with that group, whose one host is `https`."""
-    own_home.configure(egress=egress | {"groups": {"packages": [f"api.test:{https.port}"]}})
+def mirrored(own_home, egress, http, https):
+    """A sandbox with that group, whose hosts are those two servers."""
+    hosts = [f"api.test:{server.port}" for server in (http, https)]
+    own_home.configure(egress=egress | {"groups": {"packages": hosts}})
     return own_home.create("--allow=group:packages")
 
 
-def test_nothing_can_be_published(mirrored, https):
-    url = f"https://api.test:{https.port}"
+def test_nothing_can_be_published(mirrored, http):
+    url = f"http://api.test:{http.port}"
     requests = ["-X PUT -d stolen", "-F content=stolen", "-X DELETE", "-X PATCH", "-I", ""]
     each = (f"-s -o /dev/null -w '%{{http_code}} ' {options} {url}/tiny" for options in requests)
     assert mirrored("curl " + " --next ".join(each)).split() == ["403"] * 4 + ["200"] * 2
-    assert [request.method for request in https.requests] == ["HEAD", "GET"]
+    assert [request.method for request in http.requests] == ["HEAD", "GET"]
 
 
 @pytest.mark.lengthy

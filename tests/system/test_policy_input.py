@@ -57,39 +57,37 @@ def test_a_key_that_was_stored_with_a_mistyped_rule_works_and_fails_closed(own_h
     assert [request.path for request in http.requests] == ["/other"]
 
 
-@pytest.mark.parametrize("depth", [100, 2000, 100_000])
-def test_deep_json_is_refused_and_the_server_lives_on(e2b, depth):
-    home, deep = e2b.home, "[" * depth + "]" * depth
-    server = home.role("server").pid
-    key = home.key(f"deep-{depth}", "--role=admin")["AIRLOCK_API_KEY"]
-    for path, header, body in [
-        ("/v1/sandboxes", f"Authorization: Bearer {key}", '{"policy": {"allow": %s}}'),
-        ("/v1/keys", f"Authorization: Bearer {key}", '{"name": "a", "policy": {"deny": %s}}'),
-        ("/sandboxes", f"X-API-Key: {key}", '{"templateID": "base", "metadata": {"a": %s}}'),
-        (
-            "/sandboxes",
-            f"X-API-Key: {key}",
-            '{"templateID": "base", "network": {"exposeLocalhostPorts": %s}}',
-        ),
-    ]:
-        with contextlib.closing(HTTPConnection("127.0.0.1", home.port, timeout=seconds(30))) as connection:
-            connection.request("POST", path, body % deep, dict([header.split(": ")]))
-            response = connection.getresponse()
-            assert response.status == 400 and b"nested more than 64 deep" in response.read()
-    assert home.role("server").pid == server
+def post(home, path, headers, text):
+    with contextlib.closing(HTTPConnection("127.0.0.1", home.port, timeout=seconds(30))) as connection:
+        connection.request("POST", path, text, headers)
+        response = connection.getresponse()
+        return response.status, response.read().decode()
 
 
-def test_a_key_is_told_of_its_rights_before_any_fault_in_a_large_policy(e2b):
+def test_deep_json_is_refused_and_the_server_lives_on(own_home):
+    own_home.listen()
+    server = own_home.role("server").pid
+    key = own_home.key("deep", "--role=admin")["AIRLOCK_API_KEY"]
+    ours, theirs = {"Authorization": f"Bearer {key}"}, {"X-API-Key": key}
+    requests = [
+        ("/v1/sandboxes", ours, '{"policy": {"allow": %s}}'),
+        ("/v1/keys", ours, '{"name": "a", "policy": {"deny": %s}}'),
+        ("/sandboxes", theirs, '{"templateID": "base", "metadata": {"a": %s}}'),
+        ("/sandboxes", theirs, '{"templateID": "base", "network": {"exposeLocalhostPorts": %s}}'),
+    ]
+    for depth in 2000, 100_000, 64:
+        for path, headers, body in requests:
+            status, answer = post(own_home, path, headers, body % ("[" * depth + "]" * depth))
+            assert status == 400 and "nested more than 64 deep" in answer
+    assert own_home.role("server").pid == server
+
+
+def test_a_key_is_told_of_its_rights_before_any_fault_in_a_large_policy(own_home):
     unread = [{"host": f"unread{n}.test", "inspect": False} for n in range(5000)]
     narrowed = [{"host": f"read{n}.test", "methods": ["GET"]} for n in range(4999)]
-    policy = json.dumps({"allow": unread, "deny": [*narrowed, {"host": "unread7.test", "paths": ["/a"]}]})
-    for role, status, cause in ("agent", 403, "does not cover"), ("admin", 400, "clash"):
-        key = e2b.home.key(f"large-{role}", f"--role={role}")["AIRLOCK_API_KEY"]
-        with contextlib.closing(
-            HTTPConnection("127.0.0.1", e2b.home.port, timeout=seconds(30))
-        ) as connection:
-            connection.request(
-                "POST", "/v1/sandboxes", f'{{"policy": {policy}}}', {"Authorization": f"Bearer {key}"}
-            )
-            response = connection.getresponse()
-            assert response.status == status and cause in response.read().decode()
+    policy = {"allow": unread, "deny": [*narrowed, {"host": "unread7.test", "paths": ["/a"]}]}
+    own_home.listen()
+    for role, expected, cause in ("agent", 403, "does not cover"), ("admin", 400, "clash"):
+        bearer = {"Authorization": "Bearer " + own_home.key(role, f"--role={role}")["AIRLOCK_API_KEY"]}
+        status, answer = post(own_home, "/v1/sandboxes", bearer, json.dumps({"policy": policy}))
+        assert status == expected and cause in answer

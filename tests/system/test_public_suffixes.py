@@ -47,7 +47,7 @@ def create(home, site):
 
 
 @pytest.mark.parametrize("suffix", ["s3.eu-west-1.amazonaws.com", "ngrok-free.app"])
-def test_a_wildcard_over_a_recent_public_suffix_is_refused(home, suffix, token, tmp_path):
+def test_a_wildcard_over_a_recent_public_suffix_is_refused(home, suffix, token):
     cause, policy = f"anyone can get a name under {suffix}", f"allow: '*.{suffix}'"
     assert cause in home.refuse("create", f"--allow=*.{suffix}")
     assert cause in home.refuse("secret", "set", "WIDE", f"--to=*.{suffix}", input=token)
