@@ -87,8 +87,9 @@ static int check_path(Str text, Error *err) {
     FOR_EACH(joint, joints)
         if (contains(text, *joint))
             return fail_as_several(text, "[/a/*, /b/*]", err);
-    char c = find_any(text, STR("\"'`"));
-    c = ends_with(text, ",") ? ',' : ends_with(text, ";") ? ';' : c == '\'' && !ends_with(text, "'") ? 0 : c;
+    char c = find_any(text, STR("\"`"));
+    if (!c && text.len > 0)
+        c = find_any(str_skip(text, text.len - 1), STR(",;'"));
     if (c)
         return fail(err, -EINVAL,
                     "the path \"%.*s\" has a stray %c; remove it, or write %%%02X if it is meant",
