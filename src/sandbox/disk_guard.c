@@ -48,10 +48,10 @@ static void pause_vmm(void *argument) {
     if (!may_be_writing(sandbox))
         return;
     /* The owner may close its descriptors meanwhile. */
-    Vm vm = sandbox->machine.vm;
-    _close_ int process = vm.process = fcntl(vm.process, F_DUPFD_CLOEXEC, 0),
-                sockets = vm.sockets = fcntl(vm.sockets, F_DUPFD_CLOEXEC, 0);
-    vm.patience = PAUSE_TIMEOUT;
+    const Vm *own = &sandbox->machine.vm;
+    _close_ int process = fcntl(own->process, F_DUPFD_CLOEXEC, 0),
+                sockets = fcntl(own->sockets, F_DUPFD_CLOEXEC, 0);
+    const Vm vm = {own->size, process, sockets, PAUSE_TIMEOUT};
     sandbox->awaits_room = true;
     sandbox->machine.driver->pause(&vm, NULL);
     cond_broadcast(&sandbox->changed);
