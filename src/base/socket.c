@@ -134,6 +134,10 @@ void tcp_tune(int fd) {
     setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on));
 }
 
+void tcp_reset_on_close(int fd) {
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));
+}
+
 typedef struct {
     void (*serve)(void *context, int fd);
     void *context;

@@ -42,6 +42,9 @@ int socket_wait_hangup(int fd);
 
 void tcp_tune(int fd);
 
+/* Closing then resets the connection, and drops what is still unsent. */
+void tcp_reset_on_close(int fd);
+
 /* Until cancelled, runs `serve` on a fiber of `group` for each connection, which it then owns. Further
  * peers wait in the backlog while the group has `limit` fibers. */
 int socket_serve(int listener, FiberGroup *group, size_t limit, void (*serve)(void *context, int fd),

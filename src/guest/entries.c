@@ -102,20 +102,23 @@ static int make_parents(const char *path) {
 }
 
 /* A device keeps its owner, and so does a file whose filesystem insists. */
-static int take_over(int fd) {
+static int take_over(const char *path) {
     struct stat status;
-    if (fstat(fd, &status) < 0)
+    if (stat(path, &status) < 0)
         return negative_errno();
-    if (!S_ISREG(status.st_mode) || status.st_uid == getuid())
+    if (!S_ISREG(status.st_mode))
         return 0;
-    return fchown(fd, getuid(), getgid()) < 0 && errno != EPERM ? negative_errno() : 0;
+    return chown(path, getuid(), getgid()) < 0 && errno != EPERM ? negative_errno() : 0;
 }
 
-/* In place, as those who watch a file wait for a write to it. */
+/* In place, and with envd's steps in envd's order, so that a watcher gets the same events. envd sets the
+ * owner even if that changes nothing: before it opens an old file, and after it creates a new one. */
 static int overwrite(const char *path, Str fields) {
     TRY(make_parents(path));
+    bool is_new = !path_exists(path);
+    TRY(is_new ? 0 : take_over(path));
     _close_ int fd = TRY(open_at(AT_FDCWD, path, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK, 0644));
-    TRY(take_over(fd));
+    TRY(is_new ? take_over(path) : 0);
     for (Str piece; TRY(helper_receive(&piece)) == 0 && piece.len > 0;)
         TRY(write_all(fd, piece));
     return replace_metadata(path, fields);

@@ -22,6 +22,7 @@ def slow(*values):
         "commands",
         "files",
         "lifecycle",
+        "killed",
         slow("snapshots"),
         slow("pause_without_memory"),
         slow("automatic_pause"),
@@ -33,7 +34,9 @@ def test_python(e2b, scenario):
 
 @pytest.mark.slow
 def test_an_older_python_sdk(e2b):
-    e2b.python(PROGRAMS / "e2b_sync.py", "commands", "files", "lifecycle", peer="full/e2b-old", limit=300)
+    e2b.python(
+        PROGRAMS / "e2b_sync.py", "commands", "files", "lifecycle", "killed", peer="full/e2b-old", limit=300
+    )
 
 
 @pytest.mark.parametrize("peer", ["e2b", slow("full/e2b-old")])

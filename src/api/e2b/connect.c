@@ -3,6 +3,7 @@
 #include "api/e2b/e2b.h"
 #include "api/e2b/envelope.h"
 #include "api/router.h"
+#include "base/socket.h"
 
 #define STREAM_TYPE "application/connect+json"
 #define MESSAGE_TIMEOUT (30 * SEC)
@@ -65,8 +66,11 @@ int connect_send(Request *request, json_t *message) {
     return send_frame(request, 0, message);
 }
 
-/* When the sandbox goes, the stream is cut. That is what makes a client ask /health why. */
+/* When the sandbox goes, the connection is reset. That is what makes a client ask /health why: Python's SDK
+ * 2.45 takes an orderly close in mid-stream for the sandbox's timeout. */
 static int finish_stream(Request *request, int result, const Error *err) {
+    if (result == -EHOSTDOWN && request->streaming)
+        tcp_reset_on_close(request->client->conn.fd);
     if (result == -EHOSTDOWN || result == -ECANCELED || (result < 0 && !err->message[0]))
         return result;
     json_t *error = result < 0 ? shape_error(&(unsigned){0}, result, err->message) : NULL;

@@ -124,7 +124,10 @@ def files(sandbox):
     await_event("folder/file", "write")
     disk.rename("new/folder/file", "new/file")
     await_event("folder/file", "rename")
-    assert "chmod" not in [kind for _, kind in seen]
+    seen.clear()
+    disk.write("new/fresh", "text")
+    await_event("fresh", "write")
+    assert [kind for name, kind in seen if name == "fresh"] == ["create", "chmod", "write"]
     watch.stop()
 
     link = sandbox.download_url("new/file", use_signature_expiration=600)
@@ -166,10 +169,17 @@ def lifecycle(sandbox):
     assert sandbox.get_metrics(end=datetime.now(UTC) - timedelta(hours=1)) == []
 
     sandbox.set_timeout(1)
-    with raises(e2b.TimeoutException):
+    with raises(e2b.TimeoutException, "was killed or reached its end of life"):
         sleeper.wait()
     with raises(e2b.NotFoundException):
         sandbox.get_info()
+
+
+def killed(sandbox):
+    sleeper = sandbox.commands.run("sleep 600", background=True, timeout=0)
+    assert sandbox.kill()
+    with raises(e2b.TimeoutException, "The sandbox was killed"):
+        sleeper.wait()
 
 
 def snapshots(sandbox):
