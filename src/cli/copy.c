@@ -43,9 +43,15 @@ int copy_in(const Copy *copy, Error *err) {
     return 0;
 }
 
+/* Only the guest knows the name of its home, and a guest may not choose names here. So "~" is like ".". */
+static char *name_on_host(const char *guest_path) {
+    bool is_home = guest_path[0] == '~' && !guest_path[1 + strspn(guest_path + 1, "/")];
+    return tree_name(is_home ? "." : guest_path);
+}
+
 int copy_out(const Copy *copy, Error *err) {
     _client_ ApiClient client = API_CLIENT_CLOSED;
-    _free_ char *name = tree_name(copy->guest_path), *path = archive_path(copy, "");
+    _free_ char *name = name_on_host(copy->guest_path), *path = archive_path(copy, "");
     TRY(client_connect(&client, err));
     TRY(client_send(&client, "GET", path, STR(""), err));
 

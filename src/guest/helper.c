@@ -45,6 +45,18 @@ static void resolve_paths(const Account *account, Str given, Buf *fields) {
     }
 }
 
+/* No shell does this for ID:~/file. The rest of the path stays as it is, with any final slash. */
+static void expand_tildes(const Account *account, Str given, Buf *fields) {
+    static const GuestTag tags[] = {TAG_PATH, TAG_TARGET};
+    FOR_EACH(tag, tags) {
+        Str rest = field_get(given, *tag);
+        if (!str_strip_prefix(&rest, STR("~")) || (rest.len > 0 && rest.ptr[0] != '/'))
+            continue;
+        _free_ char *path = xasprintf("%s%.*s", account->home, (int)rest.len, rest.ptr);
+        field_put(fields, *tag, str_from(path));
+    }
+}
+
 static int work_as_user(const Request *request, Buf *result, Error *err) {
     Account account;
     _buf_ Buf fields = {};
@@ -53,6 +65,8 @@ static int work_as_user(const Request *request, Buf *result, Error *err) {
     TRY(account_find(user, &account, err));
     if (flags & FLAG_FROM_HOME)
         resolve_paths(&account, request->fields, &fields);
+    else
+        expand_tildes(&account, request->fields, &fields);
     buf_append(&fields, request->fields);
     if (flags & FLAG_PRIVILEGED && prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP) < 0)
         return fail_errno(err, "cannot keep root's rights");

@@ -242,3 +242,19 @@ def test_one_out_cannot_lie_inside_an_earlier_one(home, tmp_path):
     outs = [f"--out=a:{tmp_path}/results", f"--out=b:{tmp_path}/x/../results/logs"]
     assert "inside an earlier --out" in home.refuse("run", *outs, "--", "true")
     home("run", *reversed(outs), "--", "mkdir", "a", "b")
+
+
+@pytest.mark.any_vmm
+def test_a_tilde_is_the_users_home(home, sandbox, tmp_path):
+    (note := tmp_path / "note").write_text("text")
+    for place in "~/renamed", "~", "./~literal":
+        home("cp", note, f"{sandbox.id}:{place}")
+    home("cp", "--user=root", note, f"{sandbox.id}:~/")
+    home("file", "mv", sandbox.id, "~/renamed", "~/moved")
+    assert sandbox("cd; LC_ALL=C ls").split() == ["moved", "note", "~literal"]
+    assert sandbox("cat /root/note", "--user=root") == "text"
+
+    (back := tmp_path / "back").mkdir()
+    home("cp", f"{sandbox.id}:~/moved", tmp_path)
+    home("cp", f"{sandbox.id}:~/", back)
+    assert (tmp_path / "moved").read_text() == (back / "note").read_text() == "text"
