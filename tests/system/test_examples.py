@@ -165,3 +165,19 @@ def test_an_agent_with_the_wrong_key_fails_and_says_why(home, model):
     assert status == 1
     assert re.search("agent: 401: .*authentication_error", output)
     assert len(audited(output)) == len(model.requests) == 1
+
+
+def test_the_demo_clones_and_tells_of_the_refusal_once(own_home):
+    (own_home.path / "config.yaml").unlink()
+    output = subprocess.run(
+        ROOT / "examples/demo",
+        env={"AIRLOCK_HOME": str(own_home.path), "PATH": f"{BUILD}:{os.defpath}"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=seconds(180),
+        check=True,
+    ).stdout
+    assert "\nairlock-placeholder-GIT_TOKEN\n" in output
+    (refusal,) = re.findall(r"^airlock: .*elsewhere\.test.*", output, re.MULTILINE)
+    assert "--allow elsewhere.test" in refusal
