@@ -281,6 +281,8 @@ components:
             client_secret: *text
             refresh_token: *text
             scope: *text
+            audience: *text
+            resource: {type: array, items: *text, maxItems: 16}
             client_auth: {type: string, enum: [basic, body]}
         source:
           type: object
@@ -314,6 +316,7 @@ components:
         expires: *text
         policy: *policy
         e2b_policy: *policy
+        damaged: {type: boolean, description: "Its record cannot be read whole, so it is refused. Other fields may be missing"}
         key: {type: string, description: Only in the answer that creates it}
 
   responses:

@@ -23,9 +23,10 @@ async function send(method, path, options, token = sessionStorage.getItem(TOKEN)
   throw error;
 }
 
-/** @param {string} method @param {string} path @param {unknown} [body] @returns {Promise<any>} */
+/** A body that is a string is JSON already.
+ * @param {string} method @param {string} path @param {unknown} [body] @returns {Promise<any>} */
 export async function call(method, path, body) {
-  const response = await send(method, path, { body: JSON.stringify(body) });
+  const response = await send(method, path, { body: typeof body === "string" ? body : JSON.stringify(body) });
   return response.status === 204 ? null : response.json();
 }
 

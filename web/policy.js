@@ -51,9 +51,9 @@ function spending({ policy, usage }) {
 }
 
 /** @param {string} text */
-function parse(text) {
+function checkJson(text) {
   try {
-    return JSON.parse(text);
+    JSON.parse(text);
   } catch (error) {
     throw new Error(`The policy is not JSON: ${messageOf(error)}`);
   }
@@ -65,7 +65,9 @@ function makeEditor(path, done) {
   let original = "";
 
   async function save() {
-    const policy = parse(text.value);
+    // It is sent as it was typed, since JSON.parse keeps only the last of a repeated key.
+    const policy = text.value;
+    checkJson(policy);
     const now = JSON.stringify(await call("GET", `${path}/policy`));
     if (now !== original) {
       original = now;

@@ -43,6 +43,9 @@ int json_parse(Str text, size_t flags, json_t **ret, Error *err) {
     json_error_t problem;
     TRY(json_check_depth(text, JSON_MAX_DEPTH, err));
     json_t *value = json_loadb(text.ptr, text.len, flags, &problem);
+    if (!value && json_error_code(&problem) == json_error_duplicate_key)
+        return fail(err, -EINVAL, "the JSON gives a key twice, at line %d, column %d; keep one", problem.line,
+                    problem.column);
     if (!value)
         return fail(err, -EINVAL, "invalid JSON at line %d, column %d", problem.line, problem.column);
     *ret = value;

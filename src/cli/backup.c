@@ -10,6 +10,7 @@
 #include "base/fs.h"
 #include "base/home.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "base/tool.h"
 #include "cli/backup_stream.h"
 #include "cli/client.h"
@@ -122,11 +123,13 @@ static int work_beside_tar(Backup *backup, bool tar_writes, int (*work)(void *))
 
 static int read_key(Backup *backup, int fd, Error *err) {
     _buf_ Buf text = {};
-    int r = fd < 0 ? fd : read_all(fd, MAX_KEY_FILE, &text);
-    if (r == -ENOENT)
-        return fail(err, r, "the backup's key is not in %s; name its file with --key", backup->key_path);
+    if (fd == -ENOENT)
+        return fail(err, fd, "the backup's key is not in %s; name its file with --key", backup->key_path);
+    if (fd < 0)
+        return fail_code(err, fd, "cannot read %s", backup->key_path);
+    int r = text_read(fd, MAX_KEY_FILE, &text, err);
     if (r < 0 && r != -EFBIG)
-        return fail_code(err, r, "cannot read %s", backup->key_path);
+        return fail_context(err, r, "cannot read %s", backup->key_path);
     if (r < 0 || backup_key_parse(buf_str(&text), backup->stream.key) < 0)
         return fail(err, -EINVAL, "%s is not a key that `airlock backup` wrote; name another file with --key",
                     backup->key_path);

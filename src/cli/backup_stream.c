@@ -89,10 +89,8 @@ void backup_key_format(const uint8_t *key, Buf *out) {
 }
 
 int backup_key_parse(Str text, uint8_t *ret) {
-    str_strip_prefix(&text, STR("\xef\xbb\xbf"));
     for (Str line; str_next(&text, '\n', &line);) {
         _buf_ Buf bytes = {};
-        str_strip_suffix(&line, STR("\r"));
         line = str_trim(line);
         if (str_strip_prefix(&line, STR(KEY_PREFIX)) && base64_decode(&bytes, line) >= 0 &&
             buf_len(&bytes) == AEAD_KEY_SIZE) {

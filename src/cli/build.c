@@ -6,6 +6,7 @@
 #include "base/crypto.h"
 #include "base/fs.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "cli/audit.h"
 #include "cli/commands.h"
@@ -53,11 +54,13 @@ static int sign_in(const Args *args, const RegistryAccess *access, Error *err) {
         return fail(err, -EINVAL,
                     "--username goes with --image; for a Dockerfile, sign in with `docker login`");
     TRY(image_reference_parse(args_get(args, "image"), access->default_registry, &reference, err));
-    if (isatty(STDIN_FILENO) || read_all(STDIN_FILENO, 64 * KIB, &input) < 0 || buf_len(&input) == 0)
+    int r = isatty(STDIN_FILENO) ? 0 : text_read(STDIN_FILENO, 64 * KIB, &input, err);
+    if (r < 0)
+        return fail_context(err, r, "cannot read the password from stdin");
+    if (buf_len(&input) == 0)
         return fail(err, -EINVAL, "--username needs the password on stdin; pipe it in");
     Str password = buf_str(&input);
-    if (str_strip_suffix(&password, STR("\n")))
-        str_strip_suffix(&password, STR("\r"));
+    str_strip_suffix(&password, STR("\n"));
     registry_sign_in(reference.authority, args_get(args, "username"), password);
     return 0;
 }
@@ -75,10 +78,12 @@ static int read_recipe(Job *job, const RecipeInputs *inputs, Error *err) {
         args_get(args, "file") ? xstrdup(args_get(args, "file")) : xasprintf("%s/Dockerfile", context);
     _buf_ Buf text = {};
     TRY(supplies_set_context(&job->supplies, context, path, err));
-    int r = streq(path, "-") ? read_all(STDIN_FILENO, MAX_DOCKERFILE, &text)
-                             : read_file(AT_FDCWD, path, MAX_DOCKERFILE, &text);
-    if (r < 0)
+    int r = streq(path, "-") ? text_read(STDIN_FILENO, MAX_DOCKERFILE, &text, err)
+                             : text_read_file(path, MAX_DOCKERFILE, &text, err);
+    if (r == -ENOENT || r == -EISDIR)
         return fail(err, r, "cannot read %s: %s; name a Dockerfile with --file", path, strerror(-r));
+    if (r < 0)
+        return fail_context(err, r, "cannot read %s", path);
     return recipe_from_dockerfile(inputs, streq(path, "-") ? "Dockerfile" : basename(path), buf_str(&text),
                                   job->plan, err);
 }

@@ -4,10 +4,11 @@
 
 #include "base/alloc.h"
 #include "base/crypto.h"
-#include "base/fs.h"
 #include "base/socket.h"
+#include "base/text.h"
 #include "base/tls.h"
 #include "base/tool.h"
+#include "cli/trust.h"
 #include "config/egress.h"
 #include "dialer/company_proxy.h"
 
@@ -49,11 +50,9 @@ static int dial(const Host *host, uint16_t port, Error *err) {
 }
 
 static int start_tls(Conn *conn, const char *host, Error *err) {
-    const char *roots = getenv("AIRLOCK_CA_FILE");
     _cleanup_(SSL_CTX_freep) SSL_CTX *context = tls_client_context_new(STR(""));
     SSL_CTX_set_default_verify_paths(context);
-    if (roots)
-        SSL_CTX_load_verify_file(context, roots);
+    TRY(trust_load_named(context, err));
     if (tls_connect(context, conn, host, false, after(CONNECT_TIMEOUT), NULL) == 0)
         return 0;
     long verdict = conn->tls ? SSL_get_verify_result(conn->tls) : X509_V_OK;
@@ -116,8 +115,9 @@ static int find_credentials(const char *authority, Buf *out, Error *err) {
     _free_ char *path = xasprintf("%s%s/config.json", folder ?: getenv("HOME") ?: "", folder ? "" : "/.docker");
     _buf_ Buf text = {};
     json_auto_t *config = NULL;
-    if (read_file(AT_FDCWD, path, MIB, &text) < 0)
-        return 0;
+    int r = text_read_file(path, MIB, &text, err);
+    if (r < 0)
+        return r == -EILSEQ ? fail_context(err, r, "cannot read %s", path) : 0;
     if (json_parse_object(buf_str(&text), &config, NULL) < 0 ||
         base64_decode(
             out, str_from(json_text(find_entry(json_object_get(config, "auths"), authority), "auth"))) < 0)

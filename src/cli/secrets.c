@@ -6,6 +6,7 @@
 #include "base/crypto.h"
 #include "base/fs.h"
 #include "base/home.h"
+#include "base/text.h"
 #include "base/tool.h"
 #include "cli/commands.h"
 #include "cli/endpoint.h"
@@ -29,12 +30,14 @@ static int prompt(const char *name, const struct termios *normal, Buf *value) {
 
 static int read_input(const char *name, Buf *text, Error *err) {
     struct termios terminal;
-    int r = tcgetattr(STDIN_FILENO, &terminal) == 0
-                ? prompt(name, &terminal, text)
-                : read_all(STDIN_FILENO, (size_t)4 * SECRET_MAX_VALUE, text);
+    if (tcgetattr(STDIN_FILENO, &terminal) == 0) {
+        int r = prompt(name, &terminal, text);
+        return r < 0 ? fail_code(err, r, "cannot read the secret's value from the terminal") : 0;
+    }
+    int r = text_read(STDIN_FILENO, (size_t)4 * SECRET_MAX_VALUE, text, err);
     if (r == -EFBIG)
         return fail(err, r, "the secret's value exceeds %d bytes; check what was passed", SECRET_MAX_VALUE);
-    return r < 0 ? fail_code(err, r, "cannot read the secret's value from stdin") : 0;
+    return r < 0 ? fail_context(err, r, "cannot read the secret's value from stdin") : 0;
 }
 
 static int put_value(json_t *object, const char *key, Str text, Error *err) {
@@ -45,12 +48,20 @@ static int put_value(json_t *object, const char *key, Str text, Error *err) {
 }
 
 static int describe_oauth(const Args *args, Str input, json_t *request, Error *err) {
-    static const char *const keys[][2] = {
-        {"token-url", "url"}, {"client-id", "client_id"}, {"scope", "scope"}, {"client-auth", "client_auth"}};
-    json_t *oauth = json_object();
+    static const char *const keys[][2] = {{"token-url", "url"},
+                                          {"client-id", "client_id"},
+                                          {"scope", "scope"},
+                                          {"audience", "audience"},
+                                          {"client-auth", "client_auth"}};
+    _strv_ Strv resources = args_all(args, "resource");
+    json_t *oauth = json_object(), *list;
     json_object_set_new(request, "oauth", oauth);
     FOR_EACH(key, keys)
         TRY(option_to_text(args, (*key)[0], oauth, (*key)[1], err));
+    if (resources.count > 0) {
+        TRY(text_list(&resources, "a resource", &list, err));
+        json_object_set_new(oauth, "resource", list);
+    }
     if (!args_get(args, "refresh"))
         return put_value(oauth, "client_secret", input, err);
 
@@ -92,6 +103,7 @@ static int check_options(const Args *args, Error *err) {
     static const char *const needs[][3] = {
         {"cache", "file", "command"}, {"token-url", "client-id"}, {"client-id", "token-url"},
         {"scope", "token-url"},       {"refresh", "token-url"},   {"client-auth", "token-url"},
+        {"audience", "token-url"},    {"resource", "token-url"},
     };
     FOR_EACH(row, needs)
         if (args_get(args, (*row)[0]) && !args_get(args, (*row)[1]) &&
@@ -159,7 +171,7 @@ static const Option set_options[] = {
     {"to", 0, "DEST",
      "HOST[:PORT][/PATH][=FORM]: bearer, header:NAME, basic:USER, query:NAME, login:FIELD or "
      "aws:REGION/SERVICE; repeatable"},
-    {"for", 0, "PRESET", "the destinations of github, anthropic or openai"},
+    {"for", 0, "PRESET", "the destinations and variables of github, anthropic or openai"},
     {"keep", 0, "NAME", "let this credential header or parameter of the guest's own through; repeatable"},
     {"ttl", 0, "T", "it expires after this long (default: never)"},
     {"file", 0, "PATH", "for the operator: read the value from this file when it is needed"},
@@ -168,6 +180,8 @@ static const Option set_options[] = {
     {"token-url", 0, "URL", "get OAuth 2 tokens here; stdin is then the client's secret"},
     {"client-id", 0, "ID", "the OAuth client"},
     {"scope", 0, "SCOPE", "what to ask tokens for"},
+    {"audience", 0, "NAME", "the API that tokens are for, as Auth0 and others ask"},
+    {"resource", 0, "URI", "the same, for endpoints that follow RFC 8707; repeatable"},
     {"refresh", 0, NULL, "stdin is a refresh token, and on a second line any client secret"},
     {"client-auth", 0, "HOW", "basic (the default) or body"},
     {},

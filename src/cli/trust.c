@@ -6,6 +6,7 @@
 #include "base/crypto.h"
 #include "base/fs.h"
 #include "base/home.h"
+#include "base/text.h"
 #include "base/tls.h"
 #include "cli/endpoint.h"
 
@@ -23,21 +24,38 @@ static char *find_own_ca(void) {
     return access(path, R_OK) == 0 ? TAKE(path) : NULL;
 }
 
-int trust_load(SSL_CTX *context, Error *err) {
+int trust_load_named(SSL_CTX *context, Error *err) {
     const char *named = variable("AIRLOCK_CA_FILE");
-    _free_ char *own = named ? NULL : find_own_ca();
+    _buf_ Buf pem = {};
+    size_t count = 0;
+    if (!named)
+        return 0;
+    if (text_read_file(named, MAX_FILE, &pem, err) < 0)
+        return fail_context(err, -EINVAL, "cannot read certificates from %s, which AIRLOCK_CA_FILE names",
+                            named);
+    _cleanup_(BIO_freep) BIO *input = BIO_new_mem_buf(buf_str(&pem).ptr, (int)buf_len(&pem));
+    for (X509 *root; input && (root = PEM_read_bio_X509_AUX(input, NULL, NULL, NULL)); X509_free(root))
+        count += X509_STORE_add_cert(SSL_CTX_get_cert_store(context), root) == 1;
+    return count > 0 ? 1 : fail(err, -EINVAL, "%s holds no PEM certificate; correct AIRLOCK_CA_FILE", named);
+}
+
+int trust_load(SSL_CTX *context, Error *err) {
+    if (TRY(trust_load_named(context, err)))
+        return 0;
+    _free_ char *own = find_own_ca();
     if (own)
         SSL_CTX_load_verify_file(context, own);
-    if (!(named ? SSL_CTX_load_verify_file(context, named) : SSL_CTX_set_default_verify_paths(context)))
-        return fail(err, -EINVAL, "cannot read certificates from %s; correct AIRLOCK_CA_FILE",
-                    named ?: "the system");
+    if (!SSL_CTX_set_default_verify_paths(context))
+        return fail(err, -EINVAL, "cannot read the system's certificates; name a CA in AIRLOCK_CA_FILE");
     return 0;
 }
 
 /* Only certificates are copied, since the file may hold a key as well, and each only once. */
-static int add_certificates(const char *path, json_t *set) {
+static int add_certificates(const char *path, json_t *set, Error *err) {
     _buf_ Buf text = {};
-    TRY(read_file(AT_FDCWD, path, MAX_FILE, &text));
+    int r = text_read_file(path, MAX_FILE, &text, err);
+    if (r < 0)
+        return fail_context(err, r, "cannot read %s", path);
     _cleanup_(BIO_freep) BIO *input = BIO_new_mem_buf(buf_str(&text).ptr, (int)buf_len(&text));
     uint8_t *der;
     for (long length; input && PEM_bytes_read_bio(&der, &length, NULL, PEM_STRING_X509, input, NULL, NULL);) {
@@ -101,11 +119,12 @@ static int extend(json_t *variables, const char *name, const char *usual, const 
     json_auto_t *set = json_object();
     _buf_ Buf pem = {};
     json_t *path;
-    int r = add_certificates(ca, set);
-    if (r < 0)
-        return fail_code(err, r, "cannot read %s", ca);
-    if (variable(name) || usual)
-        add_certificates(variable(name) ?: usual, set); /* if it is absent, nothing was trusted by it */
+    TRY(add_certificates(ca, set, err));
+
+    /* If that file is absent, nothing was trusted by it. */
+    const char *former = variable(name) ?: usual;
+    if (former && add_certificates(former, set, err) == -EILSEQ)
+        return -EILSEQ;
     put_certificates(&pem, set);
     TRY(write_bundle(buf_str(&pem), &path, err));
     return json_object_set_new(variables, name, path);

@@ -1,8 +1,8 @@
 #include "config/config.h"
 
 #include "base/alloc.h"
-#include "base/fs.h"
 #include "base/home.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "config/egress.h"
 
@@ -259,8 +259,8 @@ Allowance config_quota(const Config *config, const char *tenant) {
 }
 
 int config_read(Buf *out, Error *err) {
-    int r = read_file(AT_FDCWD, HOME_CONFIG, MAX_CONFIG, out);
-    return r < 0 && r != -ENOENT ? fail_code(err, r, "cannot read %s/" HOME_CONFIG, home_path()) : 0;
+    int r = text_read_file(HOME_CONFIG, MAX_CONFIG, out, err);
+    return r < 0 && r != -ENOENT ? fail_context(err, r, "cannot read %s/" HOME_CONFIG, home_path()) : 0;
 }
 
 int config_parse(Str text, Config *ret, Error *err) {

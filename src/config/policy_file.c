@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
-#include "base/fs.h"
+#include "base/text.h"
 #include "config/suffix_file.h"
 #include "config/yaml.h"
 #include "policy/policy.h"
@@ -182,10 +182,10 @@ int policy_file_parse(Str text, const json_t *groups, json_t **ret, Error *err) 
 
 int policy_file_read(const char *path, const json_t *groups, json_t **ret, Error *err) {
     _buf_ Buf text = {};
-    int r = streq(path, "-") ? read_all(STDIN_FILENO, MAX_FILE, &text)
-                             : read_file(AT_FDCWD, path, MAX_FILE, &text);
+    int r = streq(path, "-") ? text_read(STDIN_FILENO, MAX_FILE, &text, err)
+                             : text_read_file(path, MAX_FILE, &text, err);
     if (r < 0)
-        return fail_code(err, r, "cannot read the policy %s", path);
+        return fail_context(err, r, "cannot read the policy %s", path);
     suffix_file_open_if_present();
     r = policy_file_parse(buf_str(&text), groups, ret, err);
     return r < 0 ? fail_context(err, r, "%s", path) : 0;

@@ -33,25 +33,51 @@ static bool is_null(YamlNode node) {
            (text.len == 0 || str_equal(text, STR("~")) || str_equal_nocase(text, STR("null")));
 }
 
-int yaml_each_pair(YamlNode node, int (*visit)(void *, YamlNode key, YamlNode value, Error *), void *target,
-                   Error *err) {
+typedef struct {
+    int (*visit)(void *target, YamlNode key, YamlNode value, Error *err);
+    void *target;
+    json_t *visited; /* the keys, those of merged mappings included */
+} PairWalk;
+
+static bool is_merge_key(YamlNode key) {
+    return str_equal(yaml_text(key), STR("<<")) && key.node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
+}
+
+/* Returns false if the set had it. */
+static bool add_key(json_t *set, YamlNode key) {
+    _buf_ Buf name = {};
+    buf_append_upper(&name, yaml_text(key));
+    return !json_object_get(set, buf_cstr(&name)) &&
+           json_object_set_new_nocheck(set, buf_cstr(&name), json_null()) == 0;
+}
+
+/* A mapping's own keys win over merged ones, and an earlier merge over a later (yaml.org/type/merge.html). */
+static int walk_pairs(void *argument, YamlNode node, Error *err) {
+    const PairWalk *walk = argument;
     if (is_null(node))
         return 0;
     if (node.node->type != YAML_MAPPING_NODE)
         return yaml_fail(node, err, "a mapping belongs here; write `key: value`");
 
-    json_auto_t *seen = json_object();
+    json_auto_t *own = json_object();
+    YamlNode merged = {};
     const yaml_node_pair_t *first = node.node->data.mapping.pairs.start;
     for (const yaml_node_pair_t *pair = first; pair < node.node->data.mapping.pairs.top; pair++) {
-        YamlNode key = child(node, pair->key);
-        _buf_ Buf name = {};
-        buf_append_upper(&name, yaml_text(key));
-        if (json_object_get(seen, buf_cstr(&name)))
+        YamlNode key = child(node, pair->key), value = child(node, pair->value);
+        if (!add_key(own, key))
             return yaml_fail(key, err, "\"%.*s\" is given twice; keep one", STR_ARG(yaml_text(key)));
-        json_object_set_new_nocheck(seen, buf_cstr(&name), json_null());
-        TRY(visit(target, key, child(node, pair->value), err));
+        if (is_merge_key(key))
+            merged = value;
+        else if (add_key(walk->visited, key))
+            TRY(walk->visit(walk->target, key, value, err));
     }
-    return 0;
+    return merged.node ? yaml_each_item(merged, walk_pairs, argument, err) : 0;
+}
+
+int yaml_each_pair(YamlNode node, int (*visit)(void *, YamlNode key, YamlNode value, Error *), void *target,
+                   Error *err) {
+    json_auto_t *visited = json_object();
+    return walk_pairs(&(PairWalk){visit, target, visited}, node, err);
 }
 
 int yaml_each_item(YamlNode node, YamlVisitor visit, void *target, Error *err) {
@@ -120,6 +146,14 @@ static Str lines_through(Str text, size_t last) {
     return str_head(text, text.len - rest.len);
 }
 
+/* libyaml counts characters, not bytes. */
+static bool is_at_tab(Str text, yaml_mark_t mark) {
+    Str rest = str_skip(text, mark.line ? lines_through(text, mark.line - 1).len : 0);
+    for (size_t i = 0; i < mark.column && rest.len > 0; i++)
+        rest = str_skip(rest, utf8_decode(rest, &(uint32_t){0}) ?: 1);
+    return str_strip_prefix(&rest, STR("\t"));
+}
+
 static const char *find_cure(const yaml_parser_t *parser, Str text) {
     static const char *const signs[][2] = {
         {"```", "remove the ``` lines"},
@@ -129,7 +163,7 @@ static const char *find_cure(const yaml_parser_t *parser, Str text) {
         return "save the file as UTF-8";
     if (strstr(parser->context ?: parser->problem ?: "", "alias"))
         return "put quotes around a value that begins with *";
-    if (parser->problem_mark.index < text.len && text.ptr[parser->problem_mark.index] == '\t')
+    if (is_at_tab(text, parser->problem_mark))
         return "indent with spaces, not tabs";
     Str read = lines_through(text, parser->problem_mark.line);
     FOR_EACH(sign, signs)

@@ -7,7 +7,7 @@
 
 enum {
     YAML_MAX_DEPTH = 64,
-    YAML_MAX_ANCHORS = 1000, /* libyaml searches them all for each anchor and each alias */
+    YAML_MAX_ANCHORS = 1000,  /* libyaml searches them all for each anchor and each alias */
     YAML_MAX_SIZE = 16 * MIB, /* the text of each value, and one byte more */
 };
 
@@ -30,7 +30,7 @@ int yaml_parse(Str text, YamlVisitor visit, void *target, Error *err);
 /* A mapping whose keys are in the table, which ends with an empty entry. Any other key is an error. */
 int yaml_apply(YamlNode node, const YamlKey *keys, void *target, Error *err);
 
-/* A key that is given twice is an error. */
+/* A key that is given twice is an error. Mappings under `<<` are merged in. */
 int yaml_each_pair(YamlNode node, int (*visit)(void *, YamlNode key, YamlNode value, Error *), void *target,
                    Error *err);
 

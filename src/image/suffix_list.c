@@ -6,6 +6,7 @@
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/home.h"
+#include "base/text.h"
 #include "base/tool.h"
 #include "config/suffix_file.h"
 #include "image/debian.h"
@@ -36,9 +37,11 @@ static int write_first(Str text) {
 int suffix_list_copy(const char *path, Error *err) {
     _buf_ Buf text = {}, former = {};
     struct stat status;
-    int r = stat(path, &status) < 0 ? negative_errno() : read_file(AT_FDCWD, path, SUFFIX_FILE_MAX, &text);
+    if (stat(path, &status) < 0)
+        return fail_errno(err, "cannot read %s", path);
+    int r = text_read_file(path, SUFFIX_FILE_MAX, &text, err);
     if (r < 0)
-        return fail_code(err, r, "cannot read %s", path);
+        return fail_context(err, r, "cannot read %s", path);
     if (!suffixes_are_whole(buf_str(&text)))
         return fail(err, -EINVAL, "%s is not a whole public suffix list; get public_suffix_list.dat again",
                     path);

@@ -7,6 +7,7 @@
 #include "base/fs.h"
 #include "base/home.h"
 #include "base/sealed.h"
+#include "base/text.h"
 #include "base/tool.h"
 #include "dialer/token_request.h"
 #include "launcher/confine.h"
@@ -61,12 +62,17 @@ static int read_source(void *context, Message *request, Message *reply, Error *e
                     "its source is missing from this home, or is a newer Airlock's; store the secret again");
 
     alarm(100); /* a file may be a pipe, or on a mount that hangs */
-    int r = json_object_get(source, "command")
-                ? TRY(run_command(source, &text, err))
-                : read_file(AT_FDCWD, json_text(source, "file"), MAX_TEXT, &text);
-    if (r < 0)
-        return fail_code(err, r, "its file cannot be read");
-    secret_value_tidy(str_head(buf_str(&text), MAX_TEXT), &value);
+    if (json_object_get(source, "command")) {
+        _buf_ Buf output = {};
+        TRY(run_command(source, &output, err));
+        if (text_decode(str_head(buf_str(&output), MAX_TEXT), &text, err) < 0)
+            return fail_context(err, -EINVAL, "its command's output cannot be read");
+    } else {
+        int r = text_read_file(json_text(source, "file"), MAX_TEXT, &text, err);
+        if (r < 0)
+            return fail_context(err, r, "its file cannot be read");
+    }
+    secret_value_tidy(buf_str(&text), &value);
     TRY(secret_value_check(buf_str(&value), err));
     reply->body = json_pack("{ss}", "value", buf_cstr(&value));
     return 0;

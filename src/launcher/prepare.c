@@ -7,6 +7,7 @@
 #include "base/fs.h"
 #include "base/home.h"
 #include "base/sealed.h"
+#include "base/text.h"
 #include "base/tool.h"
 #include "launcher/jail.h"
 #include "launcher/uids.h"
@@ -39,7 +40,9 @@ static int give_folder(const char *path, uid_t uid, Error *err) {
 static int gather_roots(const EgressConfig *egress, Error *err) {
     _buf_ Buf roots = {};
     if (egress->ca_file) {
-        int r = read_file(AT_FDCWD, egress->ca_file, MAX_ROOTS, &roots);
+        int r = text_read_file(egress->ca_file, MAX_ROOTS, &roots, err);
+        if (r == -EILSEQ)
+            return fail_context(err, r, "cannot use %s", egress->ca_file);
         if (r < 0 || !strstr(buf_cstr(&roots), "-----BEGIN CERTIFICATE-----"))
             return fail(err, -EINVAL, "cannot use %s: %s; correct egress.ca_file in %s/" HOME_CONFIG,
                         egress->ca_file, r < 0 ? strerror(-r) : "it holds no PEM certificate", home_path());
@@ -51,8 +54,7 @@ static int gather_roots(const EgressConfig *egress, Error *err) {
     _buf_ Buf certificates = {};
     bool inside = false;
     for (Str rest = buf_str(&roots), line; str_next(&rest, '\n', &line);) {
-        str_strip_prefix(&line, STR("\xef\xbb\xbf"));
-        str_strip_suffix(&line, STR("\r"));
+        line = str_trim(line);
         inside |= str_equal(line, STR("-----BEGIN CERTIFICATE-----"));
         if (inside)
             buf_printf(&certificates, "%.*s\n", (int)line.len, line.ptr);
@@ -78,7 +80,9 @@ int master_keys_read(const Config *config, Error *err) {
     _free_ char *credential = credentials ? xasprintf("%s/" MASTER_KEY_CREDENTIAL, credentials) : NULL;
     const char *path = config->master_key ?: credential && path_exists(credential) ? credential : NULL;
     _buf_ Buf text = {};
-    int r = path ? read_file(AT_FDCWD, path, 4 * KIB, &text) : 0;
+    int r = path ? text_read_file(path, 4 * KIB, &text, err) : 0;
+    if (r == -EILSEQ)
+        return fail_context(err, -ENOKEY, "cannot read the master key %s", path);
     if (r < 0 || (path && !buf_cstr(&text)[strspn(buf_cstr(&text), " \t\r\n")]))
         return fail(err, -ENOKEY, "cannot read the master key %s: %s; correct master_key in %s/" HOME_CONFIG,
                     path, r < 0 ? strerror(-r) : "it is empty", home_path());

@@ -8,6 +8,7 @@
 #include "base/fs.h"
 #include "base/home.h"
 #include "base/log.h"
+#include "base/text.h"
 
 /* Each holds a key and its certificate, so that one rename replaces both. */
 #define AUTHORITY_FILE HOME_TLS "/ca.key"
@@ -27,7 +28,9 @@ DEFINE_CLEANUP(struct ifaddrs *, freeifaddrs)
 static int read_operators(const Config *config, Buf *out, Error *err) {
     const char *const paths[] = {config->tls_certificate, config->tls_key};
     FOR_EACH(path, paths) {
-        int r = read_file(AT_FDCWD, *path, MAX_FILE, out);
+        int r = text_read_file(*path, MAX_FILE, out, err);
+        if (r == -EILSEQ)
+            return fail_context(err, r, "cannot read %s", *path);
         if (r < 0)
             return fail(err, r, "cannot read %s: %s; correct tls in %s/" HOME_CONFIG, *path, strerror(-r),
                         home_path());

@@ -34,6 +34,13 @@ static int parse_hosts(Str text, Rule *rule, Error *err) {
     Str hosts, ports = STR("");
     text = str_trim(text);
     TRY(strip_url(&text, err));
+    if (text.len > 0 && text.ptr[text.len - 1] == '/')
+        return fail(err, -EINVAL, "it ends in a slash, which is no part of a host");
+    Str name, path;
+    if (str_cut(text, '/', &name, &path) && !str_has(name, ':') && !str_has(name, '[') &&
+        address_parse(name, &(Address){}) < 0)
+        return fail(err, -EINVAL,
+                    "a host has no slash, and a rule takes paths as {host: HOST, paths: [\"/a/**\"]}");
     bool has_ports = false;
     if (range_parse(text, &(AddressRange){}) == 0)
         hosts = text;

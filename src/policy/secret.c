@@ -208,9 +208,14 @@ int kept_names_parse(const json_t *list, Strv *out, Error *err) {
 
 int preset_find(const char *name, const Preset **ret, Error *err) {
     static const Preset presets[] = {
-        {"github", {"github.com=basic:x-access-token", "api.github.com", "uploads.github.com"}},
-        {"anthropic", {"api.anthropic.com=header:x-api-key"}},
-        {"openai", {"api.openai.com"}},
+        /* Release assets and git-lfs's transfers are left out. Each comes with a credential of its own from
+         * github.com, which the token would replace. */
+        {"github",
+         {"github.com=basic:x-access-token", "api.github.com", "uploads.github.com",
+          "raw.githubusercontent.com", "codeload.github.com", "media.githubusercontent.com"},
+         {"GH_TOKEN", "GITHUB_TOKEN"}},
+        {"anthropic", {"api.anthropic.com=header:x-api-key"}, {"ANTHROPIC_API_KEY"}},
+        {"openai", {"api.openai.com"}, {"OPENAI_API_KEY"}},
     };
     FOR_EACH(preset, presets) {
         if (streq(preset->name, name)) {
@@ -233,6 +238,7 @@ int aws_keys_parse(Str value, AwsKeys *ret, Error *err) {
 
 void secret_value_tidy(Str text, Buf *out) {
     json_auto_t *keys = NULL;
+    str_strip_prefix(&text, STR("\xef\xbb\xbf")); /* an API's client may have read it from a file */
     if (json_parse_object(text, &keys, NULL) == 0 && *json_text(keys, "AccessKeyId")) {
         const char *token = json_text(keys, "SessionToken");
         buf_printf(out, "%s:%s%s%s", json_text(keys, "AccessKeyId"), json_text(keys, "SecretAccessKey"),

@@ -87,10 +87,11 @@ bool destination_may_be_reached(const Destination *destination, const HttpHead *
 /* From a JSON list, or NULL: the guest's own headers and parameters that a secret lets through. */
 int kept_names_parse(const json_t *list, Strv *out, Error *err);
 
-/* What `--for` fills in. The list ends with NULL. */
+/* What `--for` fills in. Both lists end with NULL. */
 typedef struct {
     const char *name;
-    const char *to[5];
+    const char *to[7];
+    const char *variables[3]; /* that the service's tools read */
 } Preset;
 
 int preset_find(const char *name, const Preset **ret, Error *err);
@@ -102,5 +103,6 @@ typedef struct {
 
 int aws_keys_parse(Str value, AwsKeys *ret, Error *err);
 
-/* Takes off one final line end, and turns the JSON of AWS's `credential_process` into its one line. */
+/* Takes off a byte order mark and one final line end, and turns the JSON of AWS's `credential_process` into
+ * its one line. */
 void secret_value_tidy(Str text, Buf *out);

@@ -20,6 +20,13 @@ static void add_placeholders(const json_t *secret, json_t *env) {
     json_auto_t *placeholder = json_sprintf(SECRET_PLACEHOLDER "%s", name);
     _cleanup_(destinations_free) Destinations destinations = {};
     json_object_set(env, name, placeholder);
+
+    /* A secret that has one of these for its own name keeps it. */
+    const Preset *preset;
+    if (preset_find(json_text(secret, "for"), &preset, NULL) == 0)
+        for (const char *const *variable = preset->variables; *variable; variable++)
+            json_object_update_missing_new(env, json_pack("{sO}", *variable, placeholder));
+
     const Destination *aws = destinations_parse(json_object_get(secret, "to"), &destinations, NULL) == 0
                                  ? destinations_find_aws(&destinations)
                                  : NULL;

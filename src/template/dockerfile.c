@@ -67,10 +67,8 @@ int dockerfile_parse(Str text, Dockerfile *file, Error *err) {
     unsigned number = 0, first = 0;
     bool takes_directives = true;
     file->escape = '\\';
-    str_strip_prefix(&text, STR("\xef\xbb\xbf"));
     for (Str line; str_next(&text, '\n', &line);) {
         number++;
-        str_strip_suffix(&line, STR("\r"));
         Str bare = str_trim(line);
         takes_directives = takes_directives && TRY(take_directive(file, number, bare, err));
         if (bare.len == 0 || bare.ptr[0] == '#')

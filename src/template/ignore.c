@@ -6,9 +6,7 @@
 #include "base/fs.h"
 
 void ignore_parse(Str text, Strv *patterns) {
-    str_strip_prefix(&text, STR("\xef\xbb\xbf"));
     for (Str line; str_next(&text, '\n', &line);) {
-        str_strip_suffix(&line, STR("\r"));
         if (line.len > 0 && line.ptr[0] == '#')
             continue;
         line = str_trim(line);

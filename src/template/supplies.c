@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "base/crypto.h"
 #include "base/fs.h"
+#include "base/text.h"
 #include "template/ignore.h"
 #include "wire/sources.h"
 
@@ -24,9 +25,9 @@ int supplies_set_context(Supplies *supplies, const char *folder, const char *doc
                 *common = xasprintf("%s/.dockerignore", folder);
     const char *path = path_exists(own) ? own : common;
     _buf_ Buf text = {};
-    int r = read_file(AT_FDCWD, path, MIB, &text);
+    int r = text_read_file(path, MIB, &text, err);
     ignore_parse(buf_str(&text), &supplies->ignored);
-    return r < 0 && r != -ENOENT ? fail_code(err, r, "cannot read %s", path) : 0;
+    return r < 0 && r != -ENOENT ? fail_context(err, r, "cannot read %s", path) : 0;
 }
 
 void supplies_free(Supplies *supplies) {

@@ -59,6 +59,10 @@ static int take_value(const char *text, Secret *secret, json_t *warnings, Error 
                 "the value has fewer than %d characters, too short to scrub safely: whatever looks like it "
                 "in a response will be replaced, which may also give it away; use a longer one",
                 SECRET_MIN_SAFE));
+    if (str_trim(value).len < value.len)
+        json_array_append_new(warnings,
+                              json_string("the value begins or ends with a space, which is kept; if "
+                                          "that is no part of it, store it again"));
     return 0;
 }
 

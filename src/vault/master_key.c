@@ -41,9 +41,7 @@ static int add_own(MasterKey *key, Error *err) {
 }
 
 static int add_given(MasterKey *key, Str text, Error *err) {
-    str_strip_prefix(&text, STR("\xef\xbb\xbf"));
     for (Str line; str_next(&text, '\n', &line);) {
-        str_strip_suffix(&line, STR("\r"));
         line = str_trim(line);
         if (line.len == 0)
             continue;

@@ -8,16 +8,28 @@
 #define MAX_LIFE (30 * DAY)
 
 enum {
-    MAX_SETTING = 4 * KIB
+    MAX_SETTING = 4 * KIB,
+    MAX_RESOURCES = 16,
 };
 
 int oauth_from_request(json_t *oauth, Secret *secret, Error *err) {
-    const char *url, *client, *scope = NULL, *password = NULL, *refresh = NULL, *manner = "basic";
-    TRY(json_extract(oauth, err, "{ss, ss, s?s, s?s, s?s, s?s !}", "url", &url, "client_id", &client, "scope",
-                     &scope, "client_secret", &password, "refresh_token", &refresh, "client_auth", &manner));
-    if (strlen(url) + strlen(client) + strlen(scope ?: "") > MAX_SETTING)
+    const char *url, *client, *scope = NULL, *audience = NULL;
+    const char *password = NULL, *refresh = NULL, *manner = "basic";
+    json_t *resource = NULL;
+    _strv_ Strv resources = {};
+    TRY(json_extract(oauth, err, "{ss, ss, s?s, s?s, s?o, s?s, s?s, s?s !}", "url", &url, "client_id",
+                     &client, "scope", &scope, "audience", &audience, "resource", &resource, "client_secret",
+                     &password, "refresh_token", &refresh, "client_auth", &manner));
+
+    /* RFC 8707 §2 wants URIs, but Microsoft's endpoints take an application's id too. */
+    TRY(json_to_strv(resource, "resource", MAX_RESOURCES, &resources, err));
+    size_t size = strlen(url) + strlen(client) + strlen(scope ?: "") + strlen(audience ?: "");
+    FOR_EACH_OF(each, resources.items, resources.count)
+        size += strlen(*each);
+    if (size > MAX_SETTING)
         return fail(err, -EINVAL,
-                    "the URL, the client's id and the scope exceed %d bytes; check what was passed",
+                    "the URL, the client's id, the scope, the audience and the resources exceed %d bytes; "
+                    "check what was passed",
                     MAX_SETTING);
     if (TRY(url_parse_web(str_from(url), &(WebUrl){}, err)) == 0)
         return fail(err, -EINVAL, "a token endpoint needs TLS; give a URL that begins with https://");
@@ -31,8 +43,9 @@ int oauth_from_request(json_t *oauth, Secret *secret, Error *err) {
     json_auto_t *private = json_pack("{ss*, ss*}", "client_secret", password, "refresh_token", refresh);
     json_append(&secret->private, private);
     return json_object_set_new(secret->public, "oauth",
-                               json_pack("{ss, ss, ss*, ss}", "url", url, "client_id", client, "scope", scope,
-                                         "client_auth", manner));
+                               json_pack("{ss, ss, ss*, ss*, sO*, ss}", "url", url, "client_id", client,
+                                         "scope", scope, "audience", audience, "resource",
+                                         resources.count ? resource : NULL, "client_auth", manner));
 }
 
 static void put_parameter(Buf *body, const char *name, const char *value) {
@@ -52,6 +65,10 @@ json_t *oauth_request(const Secret *secret) {
     put_parameter(&body, "grant_type", *refresh ? "refresh_token" : "client_credentials");
     put_parameter(&body, "refresh_token", refresh);
     put_parameter(&body, "scope", json_text(oauth, "scope"));
+    put_parameter(&body, "audience", json_text(oauth, "audience"));
+    const json_t *resources = json_object_get(oauth, "resource");
+    for (size_t i = 0; i < json_array_size(resources); i++)
+        put_parameter(&body, "resource", json_string_value(json_array_get(resources, i)));
 
     if (*password && streq(json_text(oauth, "client_auth"), "basic")) { /* §2.3.1 */
         url_encode(&pair, str_from(client));
@@ -67,10 +84,11 @@ json_t *oauth_request(const Secret *secret) {
                      buf_cstr(&authorization), "body", buf_cstr(&body));
 }
 
-/* §5.2. The rest of the answer is not repeated, as it may quote what it was sent. */
+/* §5.2, and RFC 8707 §2. The rest of the answer is not repeated, as it may quote what it was sent. */
 static int explain(unsigned status, const json_t *answer, Error *err) {
     static const char *const codes[] = {"invalid_request",     "invalid_client",         "invalid_grant",
-                                        "unauthorized_client", "unsupported_grant_type", "invalid_scope"};
+                                        "unauthorized_client", "unsupported_grant_type", "invalid_scope",
+                                        "invalid_target"};
     FOR_EACH(code, codes)
         if (streq(json_text(answer, "error"), *code))
             return fail(err, -EIO, "its token endpoint answered %u, %s; store the secret again", status,

@@ -153,6 +153,9 @@ def test_the_policy_changes_from_a_refusal_a_field_or_the_editor(page, home, san
         expect(page.locator(answer)).to_be_visible()
 
     button(page, "Edit as JSON").click()
+    page.get_by_label("Policy as JSON").fill('{"deny": ["a.test"], "deny": ["b.test"]}')
+    button(page, "Save").click()
+    expect(page.get_by_text("gives a key twice")).to_be_visible()
     wanted = {"deny": ["cdn.test"], "budget": {"requests": 50}}
     page.get_by_label("Policy as JSON").fill(json.dumps(wanted))
     home("policy", "allow", sandbox.id, "git.test")

@@ -69,6 +69,21 @@ def test_one_token_serves_all_who_wait_for_it(home, https, issuer):
     assert "pass:word" not in home("secret", "ls", "--json")
 
 
+def test_a_token_is_asked_for_an_audience_and_resources(home, https, issuer):
+    targets = "--audience=https://api.test/", "--resource=https://a.test/?v=1&w", "--resource=urn:b"
+    _, fetch = holder(home, https, *issuer.options, *targets, input="password")
+    assert fetch().endswith("200")
+    assert parse_qsl(issuer.server.requests[0].body.decode()) == [
+        ("grant_type", "client_credentials"),
+        ("audience", "https://api.test/"),
+        ("resource", "https://a.test/?v=1&w"),
+        ("resource", "urn:b"),
+    ]
+    store = "secret", "set", "OTHER", "--to=a.test"
+    assert "give --token-url too" in home.refuse(*store, "--audience=a", input="password")
+    assert "16" in home.refuse(*store, *issuer.options, *["--resource=urn:a"] * 17, input="password")
+
+
 @pytest.mark.lengthy
 def test_a_token_is_refreshed_before_it_expires_and_a_rotation_is_stored(own_home, https, issuer):
     issuer.life = seconds(8)

@@ -5,6 +5,7 @@
 
 #include "base/fd.h"
 #include "base/fs.h"
+#include "base/text.h"
 #include "cli/backup_stream.h"
 
 static int file_of(Str bytes) {
@@ -70,10 +71,11 @@ TEST(a_backups_records_cannot_be_dropped_or_reordered) {
 
 TEST(a_backups_key_survives_an_editor) {
     uint8_t key[AEAD_KEY_SIZE] = {1, 2, 3}, read[AEAD_KEY_SIZE];
-    _buf_ Buf line = {}, saved = {};
+    _buf_ Buf line = {}, saved = {}, text = {};
     backup_key_format(key, &line);
     buf_printf(&saved, "\xef\xbb\xbf\r\n  %.*s \r\n", (int)buf_len(&line) - 1, buf_cstr(&line));
-    assert_ok(backup_key_parse(buf_str(&saved), read));
+    assert_ok(text_decode(buf_str(&saved), &text, NULL));
+    assert_ok(backup_key_parse(buf_str(&text), read));
     assert_memory_equal(read, key, sizeof(key));
     assert_fails(backup_key_parse(str_head(buf_str(&line), 41), read), EINVAL);
 }

@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 
+#include "base/text.h"
 #include "image/registry.h"
 #include "template/dockerfile.h"
 #include "template/ignore.h"
@@ -49,7 +50,9 @@ TEST(any_words_survive_quoting_continuation_and_comments) {
         }
 
         _cleanup_(dockerfile_free) Dockerfile file = {};
-        assert_ok(dockerfile_parse(buf_str(&text), &file, NULL));
+        _buf_ Buf decoded = {};
+        assert_ok(text_decode(buf_str(&text), &decoded, NULL));
+        assert_ok(dockerfile_parse(buf_str(&decoded), &file, NULL));
         assert_int_equal(file.count, 1);
         assert_int_equal(file.instructions->line, line);
         assert_string_equal(file.instructions->keyword, "COPY");
@@ -66,7 +69,9 @@ TEST(any_words_survive_quoting_continuation_and_comments) {
 
 static TreeChoice choice_of(const char *file, const char *path) {
     _strv_ Strv patterns = {};
-    ignore_parse(str_from(file), &patterns);
+    _buf_ Buf text = {};
+    assert_ok(text_decode(str_from(file), &text, NULL));
+    ignore_parse(buf_str(&text), &patterns);
     return ignore_choose(&patterns, path);
 }
 

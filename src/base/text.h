@@ -1,0 +1,15 @@
+/* Text as people save it. Whatever a person writes or pipes in is read here, so that no parser need know of
+ * encodings or line ends. Files that programs write are read with base/fs.h. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/error.h"
+
+/* Appends `bytes` to `out` as UTF-8, with LF for line ends and no byte order marks. It takes UTF-8, and
+ * UTF-16 that begins with its mark. Anything else is -EILSEQ, as a guess at a code page could change what a
+ * pattern or a password means. A failure appends nothing, and its message never quotes the text. */
+int text_decode(Str bytes, Buf *out, Error *err);
+
+/* As that, for a file of up to `limit` bytes. The caller puts the file's name in front of the message. */
+int text_read(int fd, size_t limit, Buf *out, Error *err);
+int text_read_file(const char *path, size_t limit, Buf *out, Error *err);
