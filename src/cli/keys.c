@@ -1,3 +1,4 @@
+#include "base/log.h"
 #include "base/tool.h"
 #include "cli/commands.h"
 #include "cli/options.h"
@@ -32,6 +33,10 @@ static int list(const Args *args, Error *err) {
     json_auto_t *keys = NULL;
     choose_tenant(args);
     TRY(api_list("/v1/keys?", "keys", &keys, err));
+    for (size_t i = 0; i < json_array_size(keys); i++)
+        if (json_object_get(json_array_get(keys, i), "damaged"))
+            log_line("the key %s is refused, as its record is damaged; remove it, and make a new one",
+                     json_text(json_array_get(keys, i), "name"));
     print_list(args, keys, ARGV("name", "tenant", "role", "created", "expires"));
     return 0;
 }

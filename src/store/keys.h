@@ -6,7 +6,10 @@
 
 /* A key's row is {"id", "tenant", "name", "role", "created"}, and where it has them "policy", "expires" and
  * "makers". Those are the ids of the key that made it, of the key that made that one, and so on, with spaces
- * between them. They stay when those keys go. */
+ * between them. They stay when those keys go.
+ *
+ * A row that cannot be read whole has "damaged", and its key opens nothing. If its name is lost, its id
+ * stands in for that. */
 
 #define KEY_MAX_TTL (3650 * DAY)
 
@@ -20,10 +23,12 @@ typedef struct {
 /* Appends the new key itself to `secret`. It expires no later than its maker. */
 int store_add_key(sqlite3 *database, const KeyRequest *request, Buf *secret, json_t **row, Error *err);
 
-/* -ENOENT if there is none such. An expired key is not found, even while its row remains. */
+/* -ENOENT if there is none such, and -EKEYREJECTED if it is damaged. An expired key is not found, even while
+ * its row remains. */
 int store_find_key(sqlite3 *database, Str secret, json_t **row, Error *err);
 bool store_has_key(sqlite3 *database, const char *id);
 
+/* `name` may be its id. `*row` has only the "id". */
 int store_remove_key(sqlite3 *database, const char *tenant, const char *name, json_t **row, Error *err);
 
 /* With no `tenant`, those of all. */
