@@ -10,6 +10,7 @@
 #include "cli/git_dir.h"
 
 #define MAX_LOG (256 * MIB)
+#define MAX_PRIVATE_LIST (256 * MIB)
 
 static bool holds(const char *folder, const char *name) {
     _free_ char *path = xasprintf("%s/%s", folder, name);
@@ -106,7 +107,25 @@ static int read_rules(CopyInFilter *filter, const char *folder, bool is_named, E
     return read_without_repository(filter, folder, err) ?: 1;
 }
 
+static int read_private_list(CopyInFilter *filter, const char *folder, Error *err) {
+    _free_ char *list = xasprintf("%s/" PRIVATE_LIST, folder);
+    _buf_ Buf text = {};
+    if (!path_exists(list))
+        return 0;
+    int r = read_file(AT_FDCWD, list, MAX_PRIVATE_LIST, &text);
+    if (r < 0)
+        return fail_code(err, r, "cannot read %.200s", list);
+    json_object_set_new_nocheck(filter->ignored, list, json_true());
+    for (Str rest = buf_str(&text), name; str_next(&rest, '\n', &name);) {
+        str_strip_suffix(&name, STR("\r"));
+        _free_ char *path = xasprintf("%s/%.*s", folder, (int)name.len, name.ptr);
+        json_object_set_new_nocheck(filter->ignored, path, json_true());
+    }
+    return 0;
+}
+
 static int enter_folder(CopyInFilter *filter, const char *folder, bool is_named, Error *err) {
+    TRY(read_private_list(filter, folder, err));
     int r = read_rules(filter, folder, is_named, err);
     if (r < 0)
         return fail_context(err, r, "cannot tell what git ignores in %.200s", folder);
@@ -118,7 +137,7 @@ static int enter_folder(CopyInFilter *filter, const char *folder, bool is_named,
 }
 
 /* Git may list the named folder itself, if it ignores all that is in it. */
-static bool is_ignored(const CopyInFilter *filter, const char *path) {
+bool copy_in_is_ignored(const CopyInFilter *filter, const char *path) {
     return json_object_get(filter->ignored, path) ||
            json_object_getn(filter->ignored, path, (size_t)(strrchr(path, '/') - path));
 }
@@ -155,7 +174,7 @@ int copy_in_judge(void *context, TreeEntry *entry, Error *err) {
         return TREE_PASS;
 
     GitPart part = git_part_of(entry->path, is_folder);
-    if (!entry->is_named && (part == GIT_UNKNOWN || is_ignored(filter, entry->path))) {
+    if (!entry->is_named && (part == GIT_UNKNOWN || copy_in_is_ignored(filter, entry->path))) {
         left_out_add(&filter->files, entry->path);
         return TREE_LEAVE_OUT;
     }

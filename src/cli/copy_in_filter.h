@@ -6,6 +6,9 @@
 #include "cli/left_out.h"
 #include "wire/tree.h"
 
+/* Names more files of its folder to leave out, one on each line; see private_files.h. */
+#define PRIVATE_LIST ".airlock-private"
+
 /* Zero is a valid initial state. It serves one source, whose path is absolute and leads through no link. */
 typedef struct {
     json_t *ignored; /* a set of paths */
@@ -15,6 +18,9 @@ typedef struct {
 
 /* For a TreeFilter. Yields. */
 int copy_in_judge(void *context, TreeEntry *entry, Error *err);
+
+/* For a path whose folder has been judged. */
+bool copy_in_is_ignored(const CopyInFilter *filter, const char *path);
 
 void copy_in_filter_report(CopyInFilter *filter);
 void copy_in_filter_free(CopyInFilter *filter);

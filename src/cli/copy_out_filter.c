@@ -95,21 +95,28 @@ static bool may_write(const TreeEntry *entry, GitPart part) {
     }
 }
 
-int copy_out_judge(void *context, TreeEntry *entry, Error *err) {
-    CopyOutFilter *filter = context;
+static int judge(CopyOutFilter *filter, TreeEntry *entry) {
     if (entry->is_named && entry->type == S_IFREG)
         return TREE_PASS;
 
     /* A stray link would give one of the host's own files, such as .env, a name that a copy in would take. */
     GitPart part = git_part_of(entry->path, entry->type == S_IFDIR);
     bool is_covered = autorun_covers(&filter->autorun, entry->path, entry->type);
-    if (is_covered || entry->is_stray_link)
+    if (is_covered || entry->is_stray_link || private_list_covers(entry->path))
         return leave_out(filter, entry, part);
     if (part == GIT_CONFIG && entry->has_content)
         return judge_config(filter, entry);
     if (part == GIT_INDEX && entry->type == S_IFREG && !entry->is_hard_link)
         return judge_index(filter, entry);
     return may_write(entry, part) ? TREE_PASS : leave_out(filter, entry, part);
+}
+
+int copy_out_judge(void *context, TreeEntry *entry, Error *err) {
+    CopyOutFilter *filter = context;
+    int verdict = judge(filter, entry);
+    if (verdict != TREE_LEAVE_OUT)
+        private_files_expect(&filter->private_files, entry);
+    return verdict;
 }
 
 static bool stays_in_work_tree(Str path) {
@@ -145,10 +152,12 @@ void copy_out_filter_finish(CopyOutFilter *filter) {
         left_out_add(&filter->left_out, index);
     }
     left_out_report(&filter->left_out, "what a tool here could run unasked");
+    private_files_finish(&filter->private_files);
 }
 
 void copy_out_filter_free(CopyOutFilter *filter) {
     autorun_free(&filter->autorun);
     strv_free(&filter->indexes);
     left_out_free(&filter->left_out);
+    private_files_free(&filter->private_files);
 }

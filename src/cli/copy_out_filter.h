@@ -14,6 +14,7 @@
 
 #include "cli/autorun.h"
 #include "cli/left_out.h"
+#include "cli/private_files.h"
 #include "wire/tree.h"
 
 /* Zero is a valid initial state. */
@@ -21,6 +22,7 @@ typedef struct {
     Autorun autorun;
     Strv indexes; /* whose replacements wait beside them, to be checked once their objects have come */
     LeftOut left_out;
+    PrivateFiles private_files;
 } CopyOutFilter;
 
 /* For a TreeFilter. Yields. */

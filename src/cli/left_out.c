@@ -28,11 +28,15 @@ void left_out_add(LeftOut *list, const char *path) {
     }
 }
 
-void left_out_report(LeftOut *list, const char *what) {
+const char *left_out_names(LeftOut *list) {
     if (list->count > MAX_NAMES)
         buf_printf(&list->names, " and %zu more", list->count - MAX_NAMES);
+    return buf_cstr(&list->names);
+}
+
+void left_out_report(LeftOut *list, const char *what) {
     if (list->count > 0)
-        log_line("left out %s: %s; name a file itself to copy it as it is", what, buf_cstr(&list->names));
+        log_line("left out %s: %s; name a file itself to copy it as it is", what, left_out_names(list));
 }
 
 void left_out_free(LeftOut *list) {

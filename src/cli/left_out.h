@@ -11,6 +11,9 @@ typedef struct {
 /* `path` is absolute, and may hold any bytes. */
 void left_out_add(LeftOut *list, const char *path);
 
+/* The first few, and how many more there are. Call it only once. */
+const char *left_out_names(LeftOut *list);
+
 /* Says "left out WHAT: NAMES", unless there are none. */
 void left_out_report(LeftOut *list, const char *what);
 void left_out_free(LeftOut *list);

@@ -250,6 +250,7 @@ typedef struct {
     const TreeDestination *destination;
     int root;
     char *root_path; /* absolute, and "" for "/" */
+    char *top_path;  /* that, or with `top` after it if the stream becomes an entry of the root */
     bool made_root;
     char *top; /* what the first part of every name is replaced with, if anything */
     Folder *folders;
@@ -266,6 +267,7 @@ static void unpacking_free(Unpacking *unpacking) {
     archive_free(unpacking->transfer.archive);
     fd_close(&unpacking->root);
     free(unpacking->root_path);
+    free(unpacking->top_path);
     free(unpacking->top);
     tdestroy(unpacking->files, free);
     for (size_t i = 0; i < unpacking->n_folders; i++)
@@ -325,6 +327,10 @@ static int open_destination(Unpacking *unpacking, bool top_is_folder) {
         r = negative_errno();
     if (r >= 0 && streq(unpacking->root_path, "/"))
         unpacking->root_path[0] = '\0';
+    bool is_in_root = unpacking->top && !streq(unpacking->top, ".");
+    if (r >= 0)
+        unpacking->top_path = is_in_root ? xasprintf("%s/%s", unpacking->root_path, unpacking->top)
+                                         : xstrdup(unpacking->root_path);
     unpacking->root = r < 0 ? r : open_folder(AT_FDCWD, root);
     return unpacking->root < 0
                ? fail_code(unpacking->transfer.err, unpacking->root, "cannot write into %s", root)
@@ -487,6 +493,7 @@ static int ask_filter(Unpacking *unpacking, struct archive_entry *entry, const c
         .path = whole,
         .type = type,
         .is_named = is_top(unpacking, path),
+        .destination = unpacking->top_path,
         .target = type == AE_IFLNK ? archive_entry_symlink(entry) ?: "" : NULL,
         .has_content = type == AE_IFREG && !original && size <= TREE_MAX_SHOWN,
         .is_hard_link = original,

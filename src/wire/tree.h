@@ -32,8 +32,9 @@ typedef struct {
     Buf content;      /* see TREE_PASS_CONTENT */
 
     /* For unpacking. */
-    const char *target; /* of a symbolic link */
-    bool has_content;   /* it is a file of up to TREE_MAX_SHOWN bytes, and `content` holds them */
+    const char *destination; /* what the whole stream becomes; in the form of `path` */
+    const char *target;      /* of a symbolic link */
+    bool has_content;        /* it is a file of up to TREE_MAX_SHOWN bytes, and `content` holds them */
     bool is_hard_link;
     bool is_stray_link; /* a hard link to a file that this stream did not make */
     const char *suffix; /* the filter may set this, to have it added to the file's name */

@@ -229,3 +229,26 @@ def test_under_sudo_a_copy_is_the_callers(home, sandbox, project, tmp_path, toke
     made = [tmp_path / "new", *(tmp_path / "new").rglob("*")]
     assert {(path.lstat().st_uid, path.lstat().st_gid) for path in made} == {(12345, 23456)}
     assert tmp_path / "new/er/back/.git/index" in made and tmp_path.stat().st_uid == 0
+
+
+def test_a_guest_cannot_choose_what_the_next_copy_takes_in(home, sandbox, project, token):
+    secrets = [".env", "src/debug.log", "only/.env", "build/key"]
+    write(project, dict.fromkeys(secrets, token))
+
+    def round_trip(script):
+        """Returns what the copy back said."""
+        cp(home, project, f"{sandbox.id}:.")
+        assert sandbox(f"grep -rl {token} project; cd project; {script}") == ""
+        return cp(home, f"{sandbox.id}:project", project.parent)
+
+    assert round_trip("mkdir only build; touch only/new build/new; echo '*.o' >>.gitignore") == ""
+    assert "no longer ignores" in round_trip("touch .env; git add -f .env")
+    assert "only/.env" in round_trip("git init -q only")
+    said = round_trip("echo >.gitignore; mkdir -p build; touch .airlock-private build/new")
+    assert "build/key" in said and "src/debug.log" in said and "new" not in said.replace(str(project), "")
+    round_trip("true")
+    assert holding(project, token) == sorted(secrets)
+
+    (project / "build/.airlock-private").unlink()
+    cp(home, project, f"{sandbox.id}:.")
+    assert sandbox(f"grep -rl {token} project") == "project/build/key\n"
