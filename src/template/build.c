@@ -104,7 +104,9 @@ static int make_spec(const Build *build, const Stage *stage, SandboxSpec *ret, E
     TRY(spec_from_request(asked, &(Template){.settings = settings}, request->tenant, request->fleet->driver,
                           ret, err));
     ret->is_builder = true;
-    return json_object_update_new(ret->json, json_pack("{sb, sO}", "builder", true, "terms", request->terms));
+    return json_object_update_new(ret->json,
+                                  json_pack("{sb, sO, ss*}", "builder", true, "terms", request->terms, "key",
+                                            *request->key ? request->key : NULL));
 }
 
 /* On the stage's image as it is after `count` steps, whose files are `state`. */

@@ -10,6 +10,7 @@ typedef struct {
     json_t *plan;
     json_t *terms; /* for its sandboxes */
     Progress progress;
+    const char *key; /* the id of the API key that asks, or "" */
 } BuildRequest;
 
 /* Returns 1 once the template is in place. If uploads are lacking, it adds their keys to `missing`, does

@@ -193,3 +193,21 @@ def test_nor_can_the_key_that_made_it_through_e2b(e2b, https, url, tmp_path):
     e2b.home("approve", held["id"])
     assert outcome(client) == b"hello\n"
     e2b.home("rm", sandbox)
+
+
+@pytest.mark.lengthy
+def test_nor_can_the_key_that_started_a_build(own_home, https, url, tmp_path):
+    home = own_home
+    home.listen()
+    maker = home.key("maker", "--role=admin")
+    (tmp_path / "policy").write_text(f"ask: [{{host: 'api.test:{https.port}', methods: [GET]}}]")
+    (tmp_path / "Dockerfile").write_text(f"FROM base\nRUN curl -sf {url}\n")
+    options = [tmp_path, "--policy", tmp_path / "policy"]
+    with home.start("template", "build", "asking", *options, env=maker) as build:
+        try:
+            (held,) = wait_for(lambda: home.json("approvals"), "the request to be held", 300)
+            assert "another key" in home.refuse("approve", held["id"], env=maker)
+            home("approve", held["id"])
+            wait_for(lambda: https.requests, "the request")
+        finally:
+            build.kill()

@@ -200,7 +200,8 @@ static int build(BuildJob *job, Error *err) {
     _pull_ Pull pull = PULL_CLOSED;
     _free_ char *name = tagged_name(job, 0);
     TRY(make_terms(job, &terms, err));
-    const BuildRequest request = {&job->server->fleet, job->tenant, name, plan, terms, {take_event, job}};
+    const BuildRequest request = {&job->server->fleet, job->tenant, name, plan, terms,
+                                  {take_event, job},   job->key};
     TRY(make_plan(job, &request, &pull, err));
     if (!TRY(template_build(&request, missing, err))) {
         TRY(pull_missing(job, &request, &pull, missing, err));

@@ -15,7 +15,13 @@ int v1_build_template(Request *request, Error *err) {
     TRY(terms_make(request->fleet,
                    &(TermsRequest){tenant, json_object_get(request->json, "policy"), NULL, NULL, warnings},
                    &terms, err));
-    const BuildRequest build = {request->fleet, tenant, name, request->json, terms, {tell_client, request}};
+    const BuildRequest build = {request->fleet,
+                                tenant,
+                                name,
+                                request->json,
+                                terms,
+                                {tell_client, request},
+                                json_text(request->caller.key, "id")};
     if (!TRY(template_build(&build, missing, err)))
         return respond_line(
             request, json_pack("{ss, sO, sO}", "event", "missing", "uploads", missing, "warnings", warnings));
