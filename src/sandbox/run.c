@@ -66,6 +66,7 @@ static void greet(void *argument) {
 static void open_channel(Sandbox *sandbox) {
     Machine *machine = &sandbox->machine;
     sandbox->is_frozen = false;
+    sandbox->awaits_room |= sandbox->fleet->disk_is_full; /* the guard passes over a guest that is frozen */
     channel_start(&machine->channel, machine->driver, &machine->vm);
     fiber_spawn(&sandbox->greeting.fiber, greet, sandbox);
 }

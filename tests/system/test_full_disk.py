@@ -7,7 +7,7 @@ import time
 import pytest
 
 from harness import host
-from harness.timing import seconds
+from harness.timing import seconds, wait_for
 
 WRITE = """
 head -c 16M /dev/urandom >/dev/shm/block
@@ -45,6 +45,23 @@ def test_a_guest_that_fills_the_disk_is_paused_and_loses_no_write(small_disk):
         assert writing.wait(seconds(120)) == 0, writing.stderr.read()
     idle.await_state("running")
     assert "reason" not in home.json("inspect", writer.id) and paused.state == "paused"
+
+
+@pytest.mark.any_vmm
+@pytest.mark.lengthy
+def test_a_guest_that_is_being_resumed_as_the_disk_fills_is_paused_too(small_disk):
+    home = small_disk("1500M")
+    sandbox = home.create()
+    sandbox.do("pause")
+    with contextlib.ExitStack() as later:
+        with sandbox.vmm.frozen():
+            later.callback(later.enter_context(home.start("resume", sandbox.id)).kill)
+            time.sleep(seconds(1))  # for the server to send the VMM its command
+            leave(home, 20 << 20)
+            wait_for(lambda: "paused until" in (home.path / "server.log").read_text(), "the server to notice")
+        wait_for(lambda: "disk is full" in home.json("inspect", sandbox.id).get("reason", ""), "the pause")
+    (home.path / "filler").unlink()
+    sandbox.await_state("running")
 
 
 @pytest.mark.any_vmm
