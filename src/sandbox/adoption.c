@@ -1,5 +1,6 @@
 #include "sandbox/adoption.h"
 
+#include "base/crypto.h"
 #include "base/fs.h"
 #include "base/home.h"
 #include "base/log.h"
@@ -23,11 +24,12 @@ static bool is_listed(Fleet *fleet, const char *id) {
 
 /* The least that counts as a spec. It allows no traffic. */
 static json_t *bare_spec(const Fleet *fleet, const char *tenant, const char *name, VmSize size) {
-    return json_pack("{si, ss, ss*, ss, ss, ss, ss, sI, sI, sI, s{}, s{}, sb, s{s{}, s{}, s{}}}", "version",
-                     SPEC_VERSION, "tenant", tenant, "name", name, "template", "unknown", "user", "root",
-                     "created", timestamp_now().text, "vmm", fleet->driver->name, "cpus",
+    return json_pack("{si, ss, ss*, ss, ss, ss, ss, sI, sI, sI, ss, s{}, s{}, sb, s{s{}, s{}, s{}}}",
+                     "version", SPEC_VERSION, "tenant", tenant, "name", name, "template", "unknown", "user",
+                     "root", "created", timestamp_now().text, "vmm", fleet->driver->name, "cpus",
                      (json_int_t)size.cpus, "memory", (json_int_t)size.memory, "disk", (json_int_t)size.disk,
-                     "env", "labels", "leased", false, "terms", "policy", "groups", "env");
+                     "port_secret", random_hex(24).text, "env", "labels", "leased", false, "terms", "policy",
+                     "groups", "env");
 }
 
 /* It gets no timers, and nothing is stored for it, so that its guest and its files stay as they are. */
@@ -73,16 +75,21 @@ static int load_row(Fleet *fleet, const char *id, const json_t *row, Error *err)
     _spec_ SandboxSpec spec = {}, recorded = {};
     TRY(spec_from_json(json_object_get(row, "spec"), &spec, err));
 
-    /* An older row must not bring back an older policy or end of life, nor say that the sandbox never
-     * started. */
+    /* An older row must not bring back an older policy or end of life. */
     json_auto_t *record = store_read_record(&folder);
     bool has_record = record && spec_revision(record) >= spec_revision(spec.json) &&
                       spec_from_json(record, &recorded, NULL) == 0;
-    if (state == SANDBOX_STARTING && has_run(&folder))
-        state = SANDBOX_RUNNING;
     bool is_newer = has_record && spec_revision(record) > spec_revision(spec.json);
-    list_stored(fleet, id, is_newer ? &recorded : &spec, state, json_text(row, "reason"))->has_record =
-        has_record;
+
+    /* Nor may it end a guest that has started since. The adoption finds out which state it is really in. */
+    if ((state == SANDBOX_STARTING && has_run(&folder)) || (state == SANDBOX_FAILED && is_newer)) {
+        state = SANDBOX_RUNNING;
+        store_set_state(fleet->database, id, sandbox_state_name(state), NULL, NULL);
+    }
+    if (is_newer)
+        store_set_spec(fleet->database, id, record, NULL);
+    const char *reason = state == SANDBOX_RUNNING ? "" : json_text(row, "reason");
+    list_stored(fleet, id, is_newer ? &recorded : &spec, state, reason)->has_record = has_record;
     return 0;
 }
 

@@ -1,6 +1,7 @@
 """A database that is missing, old or damaged, and a server that cannot start."""
 
 import contextlib
+import hashlib
 import json
 import shutil
 import sqlite3
@@ -8,6 +9,7 @@ import time
 
 import pytest
 
+from harness.api import Api
 from harness.home import Sandbox
 from harness.timing import seconds, wait_for
 
@@ -113,6 +115,42 @@ def test_an_older_row_brings_back_no_older_policy_nor_end_of_life(own_home, tmp_
 
 
 @pytest.mark.any_vmm
+def test_an_older_row_that_says_failed_ends_no_guest_that_has_started_since(own_home, tmp_path):
+    home = own_home
+    sandbox = home.create()
+    checkpoint = sandbox.do("checkpoint")
+    sandbox.vmm.kill()
+    sandbox.await_state("failed")
+    home.shutdown()
+    shutil.copy(database_of(home), tmp_path / "older")
+    sandbox.do("rollback", checkpoint)
+    sandbox.count()
+    home.shutdown()
+    shutil.copyfile(tmp_path / "older", database_of(home))
+    assert sandbox.counted() and sandbox.state == "running"
+
+
+@pytest.mark.any_vmm
+def test_a_sandbox_that_is_recovered_with_no_record_has_tokens_that_nobody_can_work_out(own_home):
+    home = own_home
+    sandbox = home.create()
+    home.shutdown()
+    database_of(home).unlink()
+    (sandbox.folder / "sandbox.json").unlink()
+    home("recover")
+
+    def visit(token):
+        with Api(home) as api:
+            return api.open(
+                "GET", f"/?airlock_token={token}", headers={"Host": f"80-{sandbox.id}.localhost"}
+            ).status
+
+    from_empty_secret = "." + hashlib.sha256(b"80  ").hexdigest()
+    assert visit(from_empty_secret) == 401
+    assert visit(home.json("port", sandbox.id, 80, "--url")["token"]) == 303
+
+
+@pytest.mark.any_vmm
 def test_an_unreadable_row_fails_that_one_sandbox_and_keeps_all_of_it(own_home):
     home = own_home
     healthy, damaged = home.create(), busy_sandbox(home, "--name=damaged")
@@ -133,6 +171,21 @@ def test_an_unreadable_row_fails_that_one_sandbox_and_keeps_all_of_it(own_home):
     home("rm", "damaged")
     home.shutdown()
     assert states(home) == {healthy.id: "running"} and not damaged.folder.exists()
+
+
+@pytest.mark.any_vmm
+def test_an_unreadable_key_is_refused_and_can_be_removed(own_home):
+    home = own_home
+    keys = {name: {"AIRLOCK_API_KEY": home("key", "create", name).strip()} for name in ("broken", "sound")}
+    home.shutdown()
+    change_rows(home, "UPDATE keys SET policy = '{\"allo' WHERE name = 'broken'")
+
+    listing = home.attempt("key", "ls")
+    assert "sound" in listing.stdout and "the key broken is refused" in listing.stderr
+    assert "ask an admin to replace the key" in home.refuse("ls", env=keys["broken"])
+    assert home.json("ls", env=keys["sound"]) == []
+    home("key", "rm", "broken")
+    assert [key["name"] for key in home.json("key", "ls")] == ["sound"]
 
 
 @pytest.mark.any_vmm
