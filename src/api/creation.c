@@ -24,26 +24,6 @@ static int describe_origin(const Request *request, json_t *origin, Error *err) {
                                                     "request_digest", sha256(str_from(body)).hex));
 }
 
-static bool same_text(const json_t *a, const json_t *b, const char *key) {
-    return streq(json_text(a, key), json_text(b, key));
-}
-
-static int find_earlier(Fleet *fleet, const json_t *spec, Sandbox **ret, Error *err) {
-    Sandbox *sandbox;
-    TAILQ_FOREACH(sandbox, &fleet->sandboxes, link) {
-        const json_t *earlier = sandbox->spec.json;
-        if (sandbox->doomed || !json_object_get(earlier, "idempotency_key") ||
-            !same_text(earlier, spec, "idempotency_key") || !same_text(earlier, spec, "tenant") ||
-            !same_text(earlier, spec, "key"))
-            continue;
-        if (!same_text(earlier, spec, "request_digest"))
-            return fail(err, -EEXIST,
-                        "that Idempotency-Key came with another request; use a new key for each sandbox");
-        *ret = sandbox_ref(sandbox);
-    }
-    return 0;
-}
-
 static int make_spec(const Request *request, json_t *order, SandboxSpec *ret, json_t *warnings, Error *err) {
     const char *name = json_string_value(json_object_get(order, "template")) ?: "base";
     _template_ Template template = TEMPLATE_CLOSED;
@@ -73,8 +53,7 @@ int creation_begin(const Request *request, json_t *order, json_t *more, json_t *
     TRY(describe_origin(request, spec.json, err));
     json_object_update(spec.json, more);
     json_object_set(spec.json, "terms", terms);
-    TRY(find_earlier(request->fleet, spec.json, ret, err));
-    return *ret ? 0 : fleet_create(request->fleet, &spec, ret, err);
+    return fleet_create(request->fleet, &spec, ret, err);
 }
 
 /* Without an idempotency key, nobody could ever learn its id. */

@@ -36,9 +36,8 @@ int policy_change(const Caller *caller, Sandbox *sandbox, json_t *whole, json_t 
                        &(TermsRequest){sandbox->spec.tenant, policy, ceiling, earlier, warnings}, &terms,
                        err));
         TRY(sandbox_await_start(sandbox, err));
-        if (spec_terms(&sandbox->spec) != earlier)
+        if (!TRY(terms_replace(sandbox, earlier, terms, caller_name(caller), err)))
             continue; /* someone else's change came first */
-        TRY(terms_replace(sandbox, terms, caller_name(caller), err));
         *ret = json_pack("{sO, sO}", "policy", policy, "warnings", warnings);
         return 0;
     }

@@ -121,6 +121,8 @@ int client_claim(Client *client, const char *tenant, const char *key, Error *err
 }
 
 void server_cut_off(Server *server, const char *key, const Client *except) {
+    if (!*key) /* a damaged row may have no id, and that would match every client with no key */
+        return;
     passes_end_key(&server->passes, key);
     const Client *client;
     LIST_FOREACH(client, &server->clients, link)
@@ -135,13 +137,9 @@ static void stop_on_signal(void *argument) {
 }
 
 static bool is_idle(const Server *server) {
-    const Sandbox *sandbox;
-    TAILQ_FOREACH(sandbox, &server->fleet.sandboxes, link)
-        if (sandbox->is_busy ||
-            (sandbox->state == SANDBOX_SUSPENDED ? server->port_is_open /* a link may wake it */
-                                                 : sandbox->state != SANDBOX_FAILED))
-            return false;
-    return LIST_EMPTY(&server->clients) && !server->address_is_given_out;
+    bool link_may_wake_one = server->port_is_open && server->fleet.accounts.host.suspensions > 0;
+    return LIST_EMPTY(&server->clients) && !server->address_is_given_out && !link_may_wake_one &&
+           fleet_is_at_rest(&server->fleet);
 }
 
 /* A link to the console that has yet to be opened keeps the server waiting. */

@@ -3,6 +3,7 @@
 #include <search.h>
 
 #include "base/alloc.h"
+#include "policy/secret.h"
 #include "sandbox/fleet.h"
 
 static int compare_tenants(const void *a, const void *b) {
@@ -15,13 +16,21 @@ Account *account_of(Accounts *accounts, const char *tenant) {
     Account **slot = tsearch(&wanted, &accounts->by_tenant, compare_tenants);
     if (!slot)
         abort();
-    if (*slot == &wanted)
+    if (*slot == &wanted) {
+        wanted.secret_users = json_object();
         *slot = memcpy(NEW(Account), &wanted, sizeof(wanted));
+    }
     return *slot;
 }
 
+static void account_free(void *argument) {
+    Account *account = argument;
+    json_decref(account->secret_users);
+    free(account);
+}
+
 void accounts_free(Accounts *accounts) {
-    tdestroy(TAKE(accounts->by_tenant), free);
+    tdestroy(TAKE(accounts->by_tenant), account_free);
 }
 
 static Share share_of(const Sandbox *sandbox) {
@@ -39,6 +48,7 @@ static Share share_of(const Sandbox *sandbox) {
             },
         .suspensions = sandbox->saves.suspension,
         .starting = sandbox->state == SANDBOX_STARTING || sandbox->is_waking,
+        .unreadable = sandbox->is_unreadable && !sandbox->doomed,
     };
 }
 
@@ -47,19 +57,43 @@ static void replace_in(Share *sum, const Share *before, const Share *after) {
         sum->promised.of[i] += after->promised.of[i] - before->promised.of[i];
     sum->suspensions += after->suspensions - before->suspensions;
     sum->starting += after->starting - before->starting;
+    sum->unreadable += after->unreadable - before->unreadable;
 }
 
-static void count_as(Sandbox *sandbox, Share share) {
+/* Each secret has a variable of its name in `env`. */
+static void count_secrets(Account *account, json_t *env, int change) {
+    const char *name;
+    const json_t *unused;
+    json_object_foreach(env, name, unused) {
+        json_int_t users = json_integer_value(json_object_get(account->secret_users, name)) + change;
+        if (users > 0 && secret_is_fleeting(name))
+            json_object_set_new(account->secret_users, name, json_integer(users));
+        else
+            json_object_del(account->secret_users, name);
+    }
+}
+
+static void count_as(Sandbox *sandbox, Share share, json_t *env) {
     Accounts *accounts = &sandbox->fleet->accounts;
+    Account *account = account_of(accounts, sandbox->spec.tenant);
     replace_in(&accounts->host, &sandbox->counted, &share);
-    replace_in(&account_of(accounts, sandbox->spec.tenant)->sandboxes, &sandbox->counted, &share);
+    replace_in(&account->sandboxes, &sandbox->counted, &share);
     sandbox->counted = share;
+    if (env == sandbox->counted_env)
+        return;
+    count_secrets(account, sandbox->counted_env, -1);
+    count_secrets(account, env, 1);
+    json_decref(sandbox->counted_env);
+    sandbox->counted_env = json_incref(env);
 }
 
 void accounts_update(Sandbox *sandbox) {
-    count_as(sandbox, share_of(sandbox));
+    if (sandbox->abandoned) /* it has left the fleet */
+        return;
+    count_as(sandbox, share_of(sandbox),
+             sandbox->doomed ? NULL : json_object_get(spec_terms(&sandbox->spec), "env"));
 }
 
 void accounts_forget(Sandbox *sandbox) {
-    count_as(sandbox, (Share){});
+    count_as(sandbox, (Share){}, NULL);
 }

@@ -11,6 +11,7 @@ typedef struct {
     Allowance promised;
     uint64_t suspensions; /* their size */
     uint64_t starting;    /* VMMs */
+    uint64_t unreadable;  /* sandboxes */
 } Share;
 
 typedef struct {
@@ -19,6 +20,7 @@ typedef struct {
     uint64_t logs;             /* sealed bytes, of removed sandboxes too */
     uint64_t templates, cache; /* as they were last measured */
     usec_t measured;
+    json_t *secret_users; /* for each fleeting secret, how many sandboxes have it */
 } Account;
 
 /* Zero is a valid initial state. */
@@ -31,6 +33,7 @@ typedef struct {
 Account *account_of(Accounts *accounts, const char *tenant);
 void accounts_free(Accounts *accounts);
 
-/* To be called when a sandbox joins the fleet, and after a change of its state, `is_waking` or `saves`. */
+/* To be called when a sandbox joins the fleet, and after a change of its state, its terms, `is_waking` or
+ * `saves`. */
 void accounts_update(Sandbox *sandbox);
 void accounts_forget(Sandbox *sandbox);

@@ -70,8 +70,10 @@ static int hold(Sandbox *sandbox, Approval *approval, Error *err) {
     TRY(record(sandbox, approval, "waiting", json_object(), err));
 
     LIST_INSERT_HEAD(&sandbox->approvals, approval, link);
+    LIST_INSERT_HEAD(&sandbox->fleet->approvals, approval, fleet_link);
     int r = cond_wait(&approval->answered, after(sandbox->fleet->config->approval_timeout));
     LIST_REMOVE(approval, link);
+    LIST_REMOVE(approval, fleet_link);
     if (approval->is_answered)
         return 0;
     error_format(&approval->refusal, "nobody approved the request in time; send it again when someone can");
@@ -82,7 +84,8 @@ static int hold(Sandbox *sandbox, Approval *approval, Error *err) {
 int approval_await(void *context, Message *request, Message *reply, Error *err) {
     Sandbox *sandbox = context;
     json_auto_t *description = describe(sandbox, request->body);
-    Approval approval = {.description = description,
+    Approval approval = {.sandbox = sandbox,
+                         .description = description,
                          .refusal = {"an approver has refused the request; do not send it again"}};
     STR_COPY(approval.ticket, str_from(json_text(request->body, "ticket")));
     json_decref(TAKE(request->body));

@@ -10,12 +10,13 @@ enum {
 };
 
 typedef struct Approval {
+    Sandbox *sandbox;
     json_t *description; /* as the API shows it */
     char ticket[33];     /* the gateway's name for it */
     bool is_answered, is_approved;
     Error refusal;
     Cond answered;
-    LIST_ENTRY(Approval) link;
+    LIST_ENTRY(Approval) link, fleet_link;
 } Approval;
 
 /* A gateway's calls. The context is its Sandbox. */

@@ -57,6 +57,10 @@ void fleet_close(Fleet *fleet) {
     database_close(TAKE(fleet->database));
 }
 
+bool fleet_is_at_rest(const Fleet *fleet) {
+    return fleet->n_dormant == fleet->accounts.host.promised.of[RESOURCE_SANDBOXES];
+}
+
 static int compare_ids(const void *a, const void *b) {
     return strcmp(sandbox_id(a), sandbox_id(b));
 }
@@ -64,6 +68,15 @@ static int compare_ids(const void *a, const void *b) {
 static int compare_names(const void *a, const void *b) {
     const SandboxSpec *one = &((const Sandbox *)a)->spec, *other = &((const Sandbox *)b)->spec;
     return strcmp(one->tenant, other->tenant) ?: strcmp(one->name, other->name);
+}
+
+static int compare_field(const Sandbox *a, const Sandbox *b, const char *key) {
+    return strcmp(json_text(a->spec.json, key), json_text(b->spec.json, key));
+}
+
+/* Each API key has idempotency keys of its own. */
+static int compare_idempotency_keys(const void *a, const void *b) {
+    return compare_field(a, b, "idempotency_key") ?: compare_field(a, b, "tenant") ?: compare_field(a, b, "key");
 }
 
 static int compare_age(const Sandbox *a, const Sandbox *b) {
@@ -82,6 +95,20 @@ static Sandbox *with_name(const Fleet *fleet, const char *tenant, const char *na
     return found ? *found : NULL;
 }
 
+static Sandbox *with_idempotency_key(const Fleet *fleet, json_t *spec) {
+    Sandbox **found =
+        tfind(&(Sandbox){.spec.json = spec}, &fleet->by_idempotency_key, compare_idempotency_keys);
+    return found ? *found : NULL;
+}
+
+static void note_idempotency_key(Fleet *fleet, Sandbox *sandbox) {
+    Sandbox **slot = tsearch(sandbox, &fleet->by_idempotency_key, compare_idempotency_keys);
+    if (!slot)
+        abort();
+    if ((*slot)->doomed)
+        *slot = sandbox;
+}
+
 void fleet_add(Fleet *fleet, Sandbox *sandbox) {
     Sandbox *older = TAILQ_LAST(&fleet->sandboxes, Sandboxes);
     while (older && compare_age(older, sandbox) > 0)
@@ -93,6 +120,8 @@ void fleet_add(Fleet *fleet, Sandbox *sandbox) {
     if (!tsearch(sandbox, &fleet->by_id, compare_ids) ||
         (sandbox->spec.name && !tsearch(sandbox, &fleet->by_name, compare_names)))
         abort();
+    if (json_object_get(sandbox->spec.json, "idempotency_key"))
+        note_idempotency_key(fleet, sandbox);
 
     accounts_update(sandbox_ref(sandbox));
     sandbox->last_active = clock_wall();
@@ -105,6 +134,8 @@ void fleet_drop(Fleet *fleet, Sandbox *sandbox) {
     tdelete(sandbox, &fleet->by_id, compare_ids);
     if (sandbox->spec.name && with_name(fleet, sandbox->spec.tenant, sandbox->spec.name) == sandbox)
         tdelete(sandbox, &fleet->by_name, compare_names);
+    if (with_idempotency_key(fleet, sandbox->spec.json) == sandbox)
+        tdelete(sandbox, &fleet->by_idempotency_key, compare_idempotency_keys);
     cond_broadcast(&fleet->changed);
     sandbox_unref(sandbox);
 }
@@ -131,11 +162,23 @@ Sandbox *fleet_find_by_id(Fleet *fleet, Str id) {
     return sandbox ? sandbox_ref(sandbox) : NULL;
 }
 
-/* The check of the quota may yield before it judges, so it comes first. */
-static int admit(Fleet *fleet, const SandboxSpec *spec, Error *err) {
+static int repeat_create(Sandbox *earlier, const SandboxSpec *spec, Sandbox **ret, Error *err) {
+    if (!streq(json_text(earlier->spec.json, "request_digest"), json_text(spec->json, "request_digest")))
+        return fail(err, -EEXIST,
+                    "that Idempotency-Key came with another request; use a new key for each sandbox");
+    *ret = sandbox_ref(earlier);
+    return 1;
+}
+
+/* Returns 1, with `*ret`, if the sandbox has been made already. The check of the quota may yield before it
+ * judges, so it comes first. */
+static int admit(Fleet *fleet, const SandboxSpec *spec, Sandbox **ret, Error *err) {
     int r = admission_check(fleet, spec, 1, err);
     if (fleet->stopping)
         return fail(err, -ENOTCONN, "the server is stopping; try again in a moment");
+    Sandbox *earlier = with_idempotency_key(fleet, spec->json);
+    if (earlier && !earlier->doomed)
+        return repeat_create(earlier, spec, ret, err);
     if (spec->name && lookup(fleet, spec->tenant, spec->name))
         return fail(err, -EEXIST, "there is a sandbox \"%s\" already; choose another name, or remove it",
                     spec->name);
@@ -162,7 +205,8 @@ static int store_new(Sandbox *sandbox, Error *err) {
 
 /* It is listed before anything yields, so that no other create gets its name or its share of the quota. */
 int fleet_create(Fleet *fleet, SandboxSpec *spec, Sandbox **ret, Error *err) {
-    TRY(admit(fleet, spec, err));
+    if (TRY(admit(fleet, spec, ret, err)))
+        return 0;
     Sandbox *sandbox = pool_take(fleet, spec);
     if (sandbox)
         give_spec(sandbox, spec);

@@ -57,11 +57,22 @@ static int make_origin(Sandbox *parent, void *argument, Error *err) {
     return sandbox_share_parts(parent, &brood->origin, err);
 }
 
+/* What an admin granted was granted to that one sandbox. */
+static int check_ceiling(const Sandbox *parent, const json_t *ceiling, Error *err) {
+    if (ceiling && !json_equal(ceiling, json_object_get(spec_terms(&parent->spec), "ceiling")))
+        return fail(
+            err, -EACCES,
+            "an admin has changed this sandbox's policy, which its forks would inherit; ask an admin to fork "
+            "it, or set a policy of your own first");
+    return 0;
+}
+
 static int raise_children(Sandbox *parent, Brood *brood, const ForkRequest *request, Error *err) {
     json_auto_t *ids = json_array();
     for (; brood->count < request->count; brood->count++) {
         _spec_ SandboxSpec spec = {};
         Sandbox **child = &brood->children[brood->count];
+        TRY(check_ceiling(parent, request->ceiling, err)); /* again, as each create yields */
         TRY(spec_inherit(&parent->spec, sandbox_id(parent), &spec, err));
         TRY(approvals_note_fork(spec.json, request->key, err));
         TRY(fleet_create(parent->fleet, &spec, child, err));
@@ -80,16 +91,6 @@ static int raise_children(Sandbox *parent, Brood *brood, const ForkRequest *requ
     return 0;
 }
 
-/* What an admin granted was granted to that one sandbox. */
-static int check_ceiling(const Sandbox *parent, const json_t *ceiling, Error *err) {
-    if (ceiling && !json_equal(ceiling, json_object_get(spec_terms(&parent->spec), "ceiling")))
-        return fail(
-            err, -EACCES,
-            "an admin has changed this sandbox's policy, which its forks would inherit; ask an admin to fork "
-            "it, or set a policy of your own first");
-    return 0;
-}
-
 int fork_check_count(json_int_t count, Error *err) {
     if (count < 1 || count > MAX_FORKS)
         return fail(err, -EINVAL, "that number of forks is out of range; give 1 to %d", MAX_FORKS);
@@ -102,7 +103,6 @@ int sandbox_fork(Sandbox *parent, const ForkRequest *request, json_t **ret, Erro
     TRY(admission_check(parent->fleet, &parent->spec, request->count, err));
     TRY(draft_new(&brood.origin, err));
     TRY(sandbox_perform(parent, make_origin, &brood, err));
-    TRY(check_ceiling(parent, request->ceiling, err));
 
     int r = raise_children(parent, &brood, request, err);
     if (r < 0) {

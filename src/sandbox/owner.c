@@ -239,6 +239,7 @@ void owner_start(Sandbox *sandbox) {
 }
 
 static void end_dormancy(Sandbox *sandbox) {
+    sandbox->fleet->n_dormant--;
     timer_free(TAKE(sandbox->dormancy));
     if (sandbox->is_overdue)
         TAILQ_REMOVE(&sandbox->fleet->overdue, sandbox, overdue_link);
@@ -281,6 +282,7 @@ static void on_timer(void *argument) {
 
 void owner_start_at(Sandbox *sandbox, usec_t deadline) {
     sandbox->dormancy = timer_new(deadline, on_timer, sandbox);
+    sandbox->fleet->n_dormant++;
     cond_broadcast(&sandbox->changed);
     cond_broadcast(&sandbox->fleet->changed);
 }

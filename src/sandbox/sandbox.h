@@ -63,6 +63,7 @@ struct Sandbox {
 
     bool has_record;   /* in its folder */
     Semaphore storing; /* held while that is written or removed */
+    Semaphore changing_terms;
 
     Timer *dormancy; /* while it has no owner; see owner.h */
     bool is_overdue; /* in the fleet's queue of those */
@@ -81,7 +82,8 @@ struct Sandbox {
     usec_t last_active; /* on the wall clock */
     usec_t next_ping, next_tidy, next_checkpoint, next_idle_step;
     SavesSize saves;
-    Share counted; /* in the accounts */
+    Share counted;       /* in the accounts */
+    json_t *counted_env; /* of its terms, whose secrets are counted there */
 
     unsigned leases;
     usec_t lease_deadline;

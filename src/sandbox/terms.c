@@ -123,14 +123,10 @@ int terms_record(const Sandbox *sandbox, const json_t *earlier, const char *by, 
 }
 
 /* A sandbox whose record is lost may use any. */
-static bool is_in_use(const Fleet *fleet, const char *tenant, const char *secret) {
-    const Sandbox *sandbox;
-    TAILQ_FOREACH(sandbox, &fleet->sandboxes, link)
-        if (!sandbox->doomed && streq(sandbox->spec.tenant, tenant) &&
-            (sandbox->is_unreadable ||
-             json_object_get(json_object_get(spec_terms(&sandbox->spec), "env"), secret)))
-            return true;
-    return fleet->unknown.count > 0;
+static bool is_in_use(Fleet *fleet, const char *tenant, const char *secret) {
+    const Account *account = account_of(&fleet->accounts, tenant);
+    return json_object_get(account->secret_users, secret) || account->sandboxes.unreadable > 0 ||
+           fleet->unknown.count > 0;
 }
 
 static int remove_secret(void *argument) {
@@ -138,7 +134,7 @@ static int remove_secret(void *argument) {
     return vault_ask("secret.remove", id[0], id[1], NULL, NULL, &(Error){});
 }
 
-void terms_release(const Fleet *fleet, const char *tenant, const json_t *policy) {
+void terms_release(Fleet *fleet, const char *tenant, const json_t *policy) {
     json_auto_t *names = json_incref(json_object_get(policy, "secrets"));
     for (size_t i = 0; i < json_array_size(names); i++) {
         const char *name = json_string_value(json_array_get(names, i)) ?: "";
@@ -147,19 +143,31 @@ void terms_release(const Fleet *fleet, const char *tenant, const json_t *policy)
     }
 }
 
-/* A log that is full does not keep a policy from being tightened: nothing leaves such a sandbox anew. */
-int terms_replace(Sandbox *sandbox, json_t *terms, const char *by, Error *err) {
-    json_t *spec = sandbox->spec.json;
-    json_auto_t *earlier = json_incref(spec_terms(&sandbox->spec));
-    json_object_set(spec, "terms", terms);
+static void set_terms(Sandbox *sandbox, json_t *terms) {
+    json_object_set(sandbox->spec.json, "terms", terms);
+    accounts_update(sandbox);
+}
+
+/* One change at a time, so that each is recorded, or taken back, as itself. A log that is full does not keep
+ * a policy from being tightened: nothing leaves such a sandbox anew. */
+static int store_terms(Sandbox *sandbox, json_t *earlier, json_t *terms, const char *by, Error *err) {
+    _held_ Semaphore *turn = semaphore_acquire(&sandbox->changing_terms, 1);
+    if (spec_terms(&sandbox->spec) != earlier)
+        return 0;
+    set_terms(sandbox, terms);
     int r = sandbox_store_spec(sandbox, err);
     if (r < 0) {
-        if (spec_terms(&sandbox->spec) == terms) /* or another change has come meanwhile */
-            json_object_set(spec, "terms", earlier);
+        set_terms(sandbox, earlier);
         return r;
     }
     terms_record(sandbox, earlier, by, NULL);
+    return 1;
+}
+
+int terms_replace(Sandbox *sandbox, json_t *earlier, json_t *terms, const char *by, Error *err) {
+    if (!TRY(store_terms(sandbox, earlier, terms, by, err)))
+        return 0;
     TRY(egress_apply_terms(sandbox, err));
     terms_release(sandbox->fleet, sandbox->spec.tenant, json_object_get(earlier, "policy"));
-    return 0;
+    return 1;
 }

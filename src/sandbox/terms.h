@@ -17,8 +17,9 @@ int terms_make(const Fleet *fleet, const TermsRequest *request, json_t **ret, Er
 /* Logs how the sandbox's terms differ from `earlier`, which may be NULL. `by` says who changed them. */
 int terms_record(const Sandbox *sandbox, const json_t *earlier, const char *by, Error *err);
 
-/* Returns once they are stored, recorded and in force, and all that they forbid has been cut. */
-int terms_replace(Sandbox *sandbox, json_t *terms, const char *by, Error *err);
+/* Returns 1 once they are stored, recorded and in force, and all that they forbid has been cut. Returns 0,
+ * and changes nothing, if the sandbox's terms are no longer `earlier`. */
+int terms_replace(Sandbox *sandbox, json_t *earlier, json_t *terms, const char *by, Error *err);
 
 /* For a policy that is no longer in force: removes those of its fleeting secrets that no sandbox has. */
-void terms_release(const Fleet *fleet, const char *tenant, const json_t *policy);
+void terms_release(Fleet *fleet, const char *tenant, const json_t *policy);

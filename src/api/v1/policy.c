@@ -28,27 +28,24 @@ int v1_allow_rule(Request *request, Error *err) {
     return change_policy(request, rule, err);
 }
 
+static bool is_listed(const Request *request, const Approval *approval) {
+    return !approval->is_answered && caller_sees(&request->caller, approval->sandbox->spec.json);
+}
+
 int v1_list_approvals(Request *request, Error *err) {
     json_t *list = json_array();
-    const Sandbox *sandbox;
     const Approval *approval;
-    TAILQ_FOREACH(sandbox, &request->fleet->sandboxes, link)
-        LIST_FOREACH(approval, &sandbox->approvals, link)
-            if (!approval->is_answered && caller_sees(&request->caller, sandbox->spec.json))
-                json_array_append(list, approval->description);
+    LIST_FOREACH(approval, &request->fleet->approvals, fleet_link)
+        if (is_listed(request, approval))
+            json_array_append(list, approval->description);
     return respond_page(request, "approvals", list, "time", "id", err);
 }
 
-static int find_approval(const Request *request, Sandbox **sandbox, Approval **ret, Error *err) {
+static int find_approval(const Request *request, Approval **ret, Error *err) {
     const char *wanted = request->parameters.items[0];
-    Sandbox *each;
     Approval *approval;
-    TAILQ_FOREACH(each, &request->fleet->sandboxes, link) {
-        LIST_FOREACH(approval, &each->approvals, link) {
-            if (approval->is_answered || !streq(json_text(approval->description, "id"), wanted) ||
-                !caller_sees(&request->caller, each->spec.json))
-                continue;
-            *sandbox = sandbox_ref(each);
+    LIST_FOREACH(approval, &request->fleet->approvals, fleet_link) {
+        if (streq(json_text(approval->description, "id"), wanted) && is_listed(request, approval)) {
             *ret = approval;
             return 0;
         }
@@ -63,9 +60,9 @@ static int answer(Request *request, bool approves, Error *err) {
     if (!streq(scope, "once") && !streq(scope, "task"))
         return fail(err, -EINVAL, "there is no scope \"%.50s\"; give once or task", scope);
 
-    _sandbox_ Sandbox *sandbox = NULL;
     Approval *approval;
-    TRY(find_approval(request, &sandbox, &approval, err));
+    TRY(find_approval(request, &approval, err));
+    _sandbox_ Sandbox *sandbox = sandbox_ref(approval->sandbox);
     if (approves && !approval_is_open_to(sandbox, request->caller.key))
         return fail(err, -EACCES,
                     "the key that made a sandbox may not approve its requests, nor may a key that it made; "
