@@ -89,7 +89,7 @@ static json_t *describe(const Exchange *exchange) {
         json_array_append_new(headers,
                               json_pack("[o, o]", json_lossy(field->name), json_lossy(field->value)));
     Choice choice = credentials_choose(&flow->gateway->credentials, &flow->gateway->policy, &flow->host,
-                                       flow->port, request);
+                                       flow->port, request, &exchange->overrides);
     for (size_t i = 0; i < choice.count && flow->guest.tls && !choice.is_withheld; i++)
         json_array_append_new(secrets, json_string(choice.items[i].credential->name));
 

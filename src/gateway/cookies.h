@@ -1,12 +1,21 @@
-/* A gateway's jar, and its part in an exchange. Nothing here waits. */
+/* A gateway's jar, and its part in an exchange. Nothing here waits.
+ *
+ * A site may store a cookie's value and show it later, and a guest can make a site set cookies until the jar
+ * has no room for that one. So every value is scrubbed for as long as the sandbox exists. */
 #pragma once
 
 #include "base/aead.h"
 #include "gateway/credentials.h"
 #include "policy/jar.h"
 
+enum {
+    COOKIES_MAX_EVICTED = 32 * MIB, /* as they are stored */
+};
+
 typedef struct {
     Jar jar;
+    struct Site *sites;
+    uint64_t evicted_size;
     int file;
     uint8_t key[AEAD_KEY_SIZE];
     bool is_open; /* the vault sends the key with the first secret that needs it */
@@ -18,5 +27,11 @@ int cookies_load(Cookies *cookies, const char *key, const Credentials *credentia
 /* As jar_keep(), and stores them. */
 int cookies_keep(Cookies *cookies, const JarVisit *visit, HttpHead *response, Error *err);
 
-/* The values that `host` might echo, whether or not they are still sent. */
-void cookies_add_needles(const Cookies *cookies, const Host *host, Needles *needles);
+/* Fails with -EACCES once no more values can be remembered. */
+int cookies_check_room(const Cookies *cookies, Error *err);
+
+/* The values that `host` might echo, whether or not they are still sent, or NULL. The set only grows, and
+ * lasts as long as `cookies`. */
+const Needles *cookies_needles(const Cookies *cookies, const Host *host);
+
+void cookies_free(Cookies *cookies);

@@ -228,9 +228,10 @@ static void offer(Choice *choice, Credential *credential, const Destination *des
     }
 }
 
-bool request_asks_for_echo(const HttpHead *request) {
+bool request_asks_for_echo(const HttpHead *request, const Overrides *body) {
     _strv_ Strv methods = {};
     http_list_methods(request, &methods);
+    overrides_list(body, &methods);
     for (size_t i = 0; i < methods.count; i++)
         if (strcasecmp(methods.items[i], "TRACE") == 0 || strcasecmp(methods.items[i], "TRACK") == 0)
             return true;
@@ -269,7 +270,7 @@ static void note_reached(Choice *choice, const Credential *credential, const Des
 }
 
 Choice credentials_choose(const Credentials *credentials, const Policy *policy, const Host *host,
-                          uint16_t port, const HttpHead *request) {
+                          uint16_t port, const HttpHead *request, const Overrides *body) {
     Choice choice = {};
     FOR_EACH_OF(credential, credentials->items, credentials->count) {
         FOR_EACH_OF(destination, credential->destinations.items, credential->destinations.count) {
@@ -283,7 +284,7 @@ Choice credentials_choose(const Credentials *credentials, const Policy *policy, 
                 note_reached(&choice, credential, destination);
         }
     }
-    choice.is_withheld = choice.count > 0 && request_asks_for_echo(request);
+    choice.is_withheld = choice.count > 0 && request_asks_for_echo(request, body);
     choice.drops_cookies &= !choice_keeps(&choice, STR("Cookie"));
     return choice;
 }

@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "gateway/scrub.h"
-#include "http/head.h"
+#include "http/override.h"
 #include "policy/policy.h"
 #include "policy/secret.h"
 
@@ -74,7 +74,7 @@ typedef struct {
 
 /* For each place in the request, the secret with the most specific destination. */
 Choice credentials_choose(const Credentials *credentials, const Policy *policy, const Host *host,
-                          uint16_t port, const HttpHead *request);
+                          uint16_t port, const HttpHead *request, const Overrides *body);
 
 /* Leaves out each login for whose field the body has no place. */
 void choice_fit_body(Choice *choice, const HttpHead *request, Str body);
@@ -87,4 +87,5 @@ void choice_drop_others(const Choice *choice, HttpHead *request, Strv *dropped);
  * is whole if a login or a signature needs it; if that has to change, the new one is left in `filled`. */
 int credentials_apply(const Choice *choice, HttpHead *request, Str body, Buf *filled, Error *err);
 
-bool request_asks_for_echo(const HttpHead *request);
+/* Whether any method that it may stand for is TRACE. */
+bool request_asks_for_echo(const HttpHead *request, const Overrides *body);

@@ -52,7 +52,7 @@ void echo_prepare_request(Echo *echo, HttpHead *request) {
 }
 
 static void scrub_part(Echo *echo, HttpHead *head, Str *text) {
-    if (!needles_may_be_in(echo->scrubber.needles, *text))
+    if (!scrubber_may_change(&echo->scrubber, *text))
         return;
     _buf_ Buf clean = {};
     uint64_t before = echo->scrubber.replaced;

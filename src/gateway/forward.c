@@ -14,7 +14,6 @@
 enum {
     MAX_ATTEMPTS = 3,
     MAX_GATHERED = 1 * MIB,
-    MAX_NEEDLES = 4 * JAR_SIZE, /* then cookies that have left the jar are forgotten */
 };
 
 typedef struct {
@@ -25,7 +24,8 @@ typedef struct {
     HttpHead sent, response;
     Buf filled; /* the body, if a login has changed it */
 
-    bool scrubs; /* a secret goes to this host, or its cookies are kept */
+    bool scrubs;          /* a secret goes to this host, or its cookies are kept */
+    bool has_credentials; /* the request has been given a secret or a kept cookie */
 
     Echo echo;
 
@@ -49,37 +49,52 @@ static void trip_free(Trip *trip) {
 /* A secret that has gone is still looked for until no response that might echo it is under way. */
 static void update_needles(Flow *flow) {
     const Gateway *gateway = flow->gateway;
-    uint64_t changes = gateway->credentials.changes + gateway->cookies.jar.changes;
+    uint64_t changes = gateway->credentials.changes;
     if (flow->needles_as_of == changes)
         return;
     if (flow->needle_users == 0)
         needles_free(&flow->needles);
-    else if (flow->needles.count > MAX_NEEDLES)
-        needles_forget_doubtful(&flow->needles);
     credentials_add_needles(&gateway->credentials, &flow->host, &flow->needles);
-    cookies_add_needles(&gateway->cookies, &flow->host, &flow->needles);
     flow->needles_as_of = changes;
+}
+
+/* Returns whether it has anything to look for. */
+static bool update_scrubber(Trip *trip) {
+    Flow *flow = trip->exchange->flow;
+    Scrubber *scrubber = &trip->echo.scrubber;
+    update_needles(flow);
+    scrubber->doubtful = scrubber->doubtful ?: cookies_needles(&flow->gateway->cookies, &flow->host);
+    return flow->needles.count > 0 || scrubber->doubtful;
 }
 
 /* Once for the request, and again for the response, since a secret may have come in between. */
 static bool decide_on_scrubbing(Trip *trip) {
-    Flow *flow = trip->exchange->flow;
-    update_needles(flow);
-    return trip->scrubs = flow->needles.count > 0 || trip->exchange->visit.keeper[0];
+    return trip->scrubs = update_scrubber(trip) || trip->exchange->visit.keeper[0];
+}
+
+/* For each piece that comes, as any of them may echo a value that was first sent a moment ago. */
+static int keep_up_with_secrets(void *context, Error *err) {
+    Trip *trip = context;
+    if (update_scrubber(trip) && !trip->scrubs)
+        return fail(
+            err, -EACCES,
+            "a secret now goes to %s, and this response began too early to be checked for it; send the "
+            "request again",
+            trip->exchange->flow->host.name);
+    return 0;
 }
 
 static int read_unscrubbed(HttpSource *source, Str *ret, usec_t deadline, Error *err) {
     Trip *trip = (Trip *)((char *)source - offsetof(Trip, unscrubbed));
     HttpSource *content = &trip->carrier.stream->content;
-    int r = content->read(content, ret, deadline, err);
-    update_needles(trip->exchange->flow);
-    return r;
+    int has_more = TRY(content->read(content, ret, deadline, err));
+    return keep_up_with_secrets(trip, err) ?: has_more;
 }
 
 /* Counted after scrubbing, or the budget and the log would tell how well an echo was compressed. */
 static int read_metered(HttpSource *source, Str *ret, usec_t deadline, Error *err) {
     Trip *trip = (Trip *)source;
-    HttpSource *content = trip->scrubs ? &trip->echo.content : &trip->carrier.stream->content;
+    HttpSource *content = trip->scrubs ? &trip->echo.content : &trip->unscrubbed;
     if (TRY(content->read(content, ret, deadline, err)) == 0)
         return 0;
     TRY(budget_spend(trip->exchange->flow->gateway, BUDGET_DOWNLOAD, ret->len, err));
@@ -116,7 +131,7 @@ static int record_request(Exchange *exchange, const Choice *choice, size_t cooki
 static size_t set_cookies(Trip *trip, const Choice *choice, Strv *dropped) {
     Exchange *exchange = trip->exchange;
     exchange->visit.sends_only_kept = choice->drops_cookies;
-    if (exchange->visit.keeper[0] && !request_asks_for_echo(exchange->request))
+    if (exchange->visit.keeper[0] && !request_asks_for_echo(exchange->request, &exchange->overrides))
         return jar_dress(&exchange->flow->gateway->cookies.jar, &exchange->visit, &trip->sent);
     if (choice->drops_cookies && http_field(&trip->sent, STR("Cookie")).ptr) {
         http_remove_field(&trip->sent, STR("Cookie"));
@@ -144,6 +159,7 @@ static int send_head(Trip *trip, Error *err) {
     TRY(credentials_apply(&choice, &trip->sent, buf_str(&exchange->body), &trip->filled, err));
     TRY(budget_spend(gateway, BUDGET_UPLOAD, http_head_size(exchange->request), err));
     TRY(record_request(exchange, &choice, cookies, &dropped, err));
+    trip->has_credentials = exchange->secrets.count > 0 || cookies > 0;
     int r = trip->carrier.stream->type->send_head(trip->carrier.stream, &trip->sent);
     return r < 0 ? fail(err, r == -ECANCELED ? r : -ENODATA, "cannot send the request: %s", strerror(-r)) : 0;
 }
@@ -199,6 +215,13 @@ static int client_gone(int result, Error *err) {
     return result < 0 ? fail(err, -ECANCELED, "the client has gone") : 0;
 }
 
+/* RFC 9110 §9.3.8. A body may have asked for that in a `_method` which could not be read. */
+static bool is_answer_to_trace(const HttpHead *response) {
+    Str type, parameters;
+    str_cut(http_field(response, STR("Content-Type")), ';', &type, &parameters);
+    return str_equal_nocase(str_trim(type), STR("message/http"));
+}
+
 /* Passes interim responses on, and leaves the final one in the trip. */
 static int await_response(Trip *trip, Error *err) {
     Exchange *exchange = trip->exchange;
@@ -211,6 +234,10 @@ static int await_response(Trip *trip, Error *err) {
                                 "no valid response from %s", exchange->flow->host.name);
         if (response->status == 101 && !(exchange->wants_websocket && websocket_is_marked(response)))
             return fail(err, -EIO, "%s switched to a protocol that was not asked for",
+                        exchange->flow->host.name);
+
+        if (trip->has_credentials && is_answer_to_trace(response))
+            return fail(err, -EIO, "%s answered as if to TRACE, which may show secrets; send no `_method`",
                         exchange->flow->host.name);
 
         TRY(budget_spend(exchange->flow->gateway, BUDGET_DOWNLOAD, http_head_size(response), err));
@@ -278,7 +305,8 @@ static int carry_websocket(Trip *trip, Error *err) {
     websocket_mark(&trip->response);
     exchange->status = 101;
     TRY(client_gone(exchange->guest->type->send_head(exchange->guest, &trip->response), err));
-    return tunnel_carry(&(Tunnel){exchange->flow, .frames = trip->scrubs ? &frames : NULL},
+    return tunnel_carry(&(Tunnel){exchange->flow, .frames = trip->scrubs ? &frames : NULL,
+                                  .before_down = keep_up_with_secrets, .context = trip},
                         &trip->carrier.upstream->conn, err);
 }
 

@@ -10,6 +10,7 @@
 
 enum {
     MAX_SIGNED_BODY = 16 * MIB,
+    MAX_READ_FOR_TRACE = 1 * MIB,
     MAX_FORM = 256 * KIB,
     MAX_STEPS = 4 * MAX_CREDENTIALS_AT_ONCE + POLICY_MAX_SECRETS,
 };
@@ -19,7 +20,7 @@ static Choice choose(const Exchange *exchange) {
     if (!flow->guest.tls)
         return (Choice){};
     return credentials_choose(&flow->gateway->credentials, &flow->gateway->policy, &flow->host, flow->port,
-                              exchange->request);
+                              exchange->request, &exchange->overrides);
 }
 
 static Credential *find_keeper(const Flow *flow) {
@@ -103,6 +104,19 @@ static int prepare_form(Exchange *exchange, Choice *choice, Error *err) {
     return 0;
 }
 
+/* A short body is checked for `_method=TRACE`. Uploads and streams cannot wait for that, so forward.c also
+ * refuses a response that answers a TRACE. */
+static int prepare_method(Exchange *exchange, const Choice *choice, Error *err) {
+    const HttpHead *request = exchange->request;
+    bool is_short =
+        exchange->has_whole_body || (request->has_length && request->length <= MAX_READ_FOR_TRACE);
+    if (exchange->has_sought_overrides || !is_short || !overrides_may_be_in_body(request, STR("")) ||
+        (choice->count == 0 && !find_keeper(exchange->flow)))
+        return 0;
+    TRY(exchange_read_overrides(exchange, err));
+    return exchange_check(exchange, err) ?: 1; /* the policy may have changed while the body came */
+}
+
 static int prepare_visit(Exchange *exchange, Error *err) {
     const Flow *flow = exchange->flow;
     Credential *keeper = find_keeper(flow);
@@ -110,6 +124,7 @@ static int prepare_visit(Exchange *exchange, Error *err) {
     if (!keeper)
         return 0;
     TRY(check_vault(flow->gateway, keeper, err));
+    TRY(cookies_check_room(&flow->gateway->cookies, err));
     STR_COPY(exchange->visit.keeper, str_from(keeper->version));
     exchange->visit.has_profile = credential_is_profile(keeper);
     return exchange->visit.has_profile ? report_use(flow->gateway, keeper) : 0;
@@ -130,7 +145,7 @@ int exchange_choose_credentials(Exchange *exchange, Choice *ret, Error *err) {
     for (unsigned step = 0; step < MAX_STEPS; step++) {
         TRY(fiber_share());
         *ret = choose(exchange);
-        int waited = TRY(prepare_form(exchange, ret, err) ?: prepare_visit(exchange, err));
+        int waited = TRY(prepare_form(exchange, ret, err) ?: prepare_method(exchange, ret, err) ?: prepare_visit(exchange, err));
         for (size_t i = 0; i < ret->count && !ret->is_withheld && !waited; i++)
             waited = TRY(prepare(exchange, ret->items[i].credential, ret->items[i].destination, err));
         if (!waited && !learn_for_scrubbing(exchange->flow))

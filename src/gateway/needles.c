@@ -1,165 +1,227 @@
 #include "gateway/needles.h"
 
+#include <endian.h>
+
 #include "base/alloc.h"
+#include "base/crypto.h"
 
 enum {
-    GRAM = sizeof(uint32_t),
-    MAX_SPAN = 64,    /* of each secret, that is in the sieve */
-    LOOK_BEHIND = 12, /* no escape begins further before its last byte */
-    GRAM_WORD_BITS = 11,
+    MIN_BUCKET_BITS = 11,
+    BUCKETS_PER_NEEDLE = 16, /* at least, so that most look-ups end at an empty one */
 };
 
-typedef char Block __attribute__((vector_size(LOOK_BEHIND + GRAM)));
+typedef struct HashedLength {
+    size_t length;
+    uint64_t power; /* of the key */
+} HashedLength;
 
-typedef struct Sieve {
-    size_t stride;                       /* 0 if some secret is too short for that */
-    uint64_t grams[1 << GRAM_WORD_BITS]; /* a Bloom filter, with both bits of a gram in one word */
-    uint8_t pairs[256 * 256 / 8];        /* a bit for each two bytes that might begin a needle */
-    uint8_t alphabet[256];               /* of all spellings */
-    bool has_space;                      /* then "+" is an escape too */
-} Sieve;
+/* One for the whole process: each further key would let timing show a few more bits of a secret's hash. */
+static uint64_t key;
 
-static void mark_pair(Sieve *sieve, char first, char second) {
-    unsigned pair = (unsigned)(uint8_t)first << 8 | (uint8_t)second;
-    sieve->pairs[pair / 8] |= (uint8_t)(1U << pair % 8);
-}
+/* Text with its escapes undone, which grows towards the front. Nothing here waits, so one serves all. */
+static struct {
+    char *bytes;
+    uint64_t *hashes; /* of the bytes from each place to the end */
+    size_t size;
+} plain;
 
-static bool has_pair(const Sieve *sieve, const char *bytes) {
-    unsigned pair = (unsigned)(uint8_t)bytes[0] << 8 | (uint8_t)bytes[1];
-    return sieve->pairs[pair / 8] >> pair % 8 & 1;
-}
-
-typedef struct {
-    size_t word;
-    uint64_t bits;
-} GramPlace;
-
-static GramPlace place_of(const char *bytes) {
-    uint32_t gram;
-    memcpy(&gram, bytes, GRAM);
-    uint64_t hash = gram * UINT64_C(0x9e3779b97f4a7c15);
-    return (GramPlace){hash >> (64 - GRAM_WORD_BITS),
-                       UINT64_C(1) << (hash >> 47 & 63) | UINT64_C(1) << (hash >> 41 & 63)};
-}
-
-static Sieve *sieve_new(void) {
-    Sieve *sieve = NEW(Sieve);
-    sieve->stride = MAX_SPAN - GRAM + 1;
-    for (int c = '!'; c <= 'z'; c++)
-        sieve->alphabet[c] = is_alnum((char)c) || strchr(ESCAPE_STARTS "#;+", c);
-    return sieve;
-}
-
-static void sieve_add(Sieve *sieve, Str secret) {
-    sieve->stride = MIN(sieve->stride, secret.len - MIN(secret.len, GRAM - 1));
-    sieve->has_space |= str_has(secret, ' ');
-    for (size_t i = 0; i < secret.len; i++)
-        sieve->alphabet[(uint8_t)secret.ptr[i]] = true;
-    for (size_t i = 0; i + GRAM <= MIN(secret.len, MAX_SPAN); i++) {
-        GramPlace place = place_of(secret.ptr + i);
-        sieve->grams[place.word] |= place.bits;
-    }
-
-    char first = secret.ptr[0];
-    const char seconds[] = {secret.ptr[1], '%', '\\', '&', (char)(secret.ptr[1] == ' ' ? '+' : '%')};
-    FOR_EACH(second, seconds)
-        mark_pair(sieve, first, *second);
-    mark_pair(sieve, '%', "0123456789abcdef"[(uint8_t)first >> 4]);
-    mark_pair(sieve, '%', "0123456789ABCDEF"[(uint8_t)first >> 4]);
-    mark_pair(sieve, '\\', 'u');
-    mark_pair(sieve, '\\', 'U');
-    mark_pair(sieve, '\\', first);
-    for (const char *second = "#aglqAGLQ"; *second && !is_alnum(first); second++)
-        mark_pair(sieve, '&', *second);
-}
-
-static void add(Needles *needles, Str secret, Str stand_in, bool is_doubtful) {
-    secret = str_trim(secret); /* as a header's value is */
-    FOR_EACH_OF(needle, needles->needles, needles->count) {
-        if (str_equal(str_from(needle->secret), secret)) {
-            needle->is_doubtful &= is_doubtful;
-            return;
-        }
-    }
-    if (secret.len < 2)
+static void make_room(size_t size) {
+    if (plain.bytes && size <= plain.size)
         return;
-    *APPEND(needles->needles, needles->count) = (Needle){str_dup(secret), str_dup(stand_in), is_doubtful};
-    needles->has_doubtful |= is_doubtful;
-    needles->sieve = needles->sieve ?: sieve_new();
-    sieve_add(needles->sieve, secret);
+    free_wiped(plain.bytes);
+    free_wiped(plain.hashes);
+    plain.size = MAX(size, 2 * plain.size);
+    plain.bytes = xcalloc(plain.size + 1, 1);
+    plain.hashes = xcalloc(plain.size + 1, sizeof(uint64_t));
+}
+
+static Str plain_from(size_t front) {
+    return (Str){plain.bytes + front, plain.size - front};
+}
+
+/* This and the next return the new front. */
+static size_t put(size_t front, char c) {
+    plain.bytes[front - 1] = c;
+    plain.hashes[front - 1] = (plain.hashes[front] + (uint8_t)c) * key;
+    return front - 1;
+}
+
+/* Puts `c` in front, so that all spellings of a text come to the same bytes: an escape is undone, and again
+ * if that begins another, "+" is a space, and other backslashes are left out.
+ *
+ * Of a secret, nothing is known about what follows. Where that could change the result, only the part before
+ * is kept. */
+static size_t put_unescaped(size_t front, char c, bool is_secret) {
+    for (;;) {
+        Escape escape = escape_read(c, plain_from(front));
+        if (is_secret && escape.is_cut)
+            return plain.size;
+        if (escape.length == 0)
+            return c == '\\' ? front : put(front, (char)(c == '+' ? ' ' : c));
+        front += escape.length;
+        while (escape.n_bytes > 1)
+            front = put(front, escape.bytes[--escape.n_bytes]);
+        c = escape.bytes[0];
+    }
+}
+
+/* A backslash may be spelled as two, so it must make no difference to put it twice. */
+static size_t put_secret(Str secret) {
+    make_room(secret.len);
+    size_t front = plain.size;
+    while (secret.len > 0) {
+        char c = secret.ptr[--secret.len];
+        front = put_unescaped(front, c, true);
+        if (c == '\\' && put_unescaped(front, c, true) != front)
+            front = plain.size;
+    }
+    return front;
+}
+
+static uint32_t *bucket_of(const Needles *needles, uint64_t hash) {
+    return &needles->buckets[hash >> (64 - needles->bucket_bits)];
+}
+
+static void link_needle(Needles *needles, size_t index) {
+    uint32_t *bucket = bucket_of(needles, needles->needles[index].hash);
+    needles->needles[index].next = *bucket;
+    *bucket = (uint32_t)index + 1;
+}
+
+static void grow_buckets(Needles *needles) {
+    if (needles->buckets && needles->count * BUCKETS_PER_NEEDLE < (size_t)1 << needles->bucket_bits)
+        return;
+    free_wiped(needles->buckets);
+    needles->bucket_bits = MAX(needles->bucket_bits + 1, MIN_BUCKET_BITS);
+    needles->buckets = xcalloc((size_t)1 << needles->bucket_bits, sizeof(uint32_t));
+    for (size_t i = 0; i < needles->count; i++)
+        link_needle(needles, i);
+}
+
+/* They are kept in ascending order. */
+static void add_length(Needles *needles, size_t length) {
+    size_t at = 0;
+    while (at < needles->n_lengths && needles->lengths[at].length < length)
+        at++;
+    if (at < needles->n_lengths && needles->lengths[at].length == length)
+        return;
+    HashedLength added = {length, 1};
+    for (size_t i = 0; i < length; i++)
+        added.power *= key;
+    *APPEND(needles->lengths, needles->n_lengths) = added;
+    memmove(&needles->lengths[at + 1], &needles->lengths[at], (needles->n_lengths - 1 - at) * sizeof(added));
+    needles->lengths[at] = added;
 }
 
 void needles_add(Needles *needles, Str secret, Str stand_in) {
-    add(needles, secret, stand_in, false);
-}
+    secret = str_trim(secret); /* as a header's value is */
+    if (secret.len < 2)
+        return;
+    key = key ?: random_u64() | 1;
+    size_t front = put_secret(secret);
+    uint64_t hash = plain.hashes[front];
 
-void needles_add_doubtful(Needles *needles, Str secret, Str stand_in) {
-    add(needles, secret, stand_in, true);
-}
-
-static void needle_free(Needle *needle) {
-    free_wiped(needle->secret);
-    free(needle->stand_in);
-}
-
-/* They stay in the sieve, which only makes that less fine. */
-void needles_forget_doubtful(Needles *needles) {
-    size_t kept = 0;
-    FOR_EACH_OF(needle, needles->needles, needles->count) {
-        if (needle->is_doubtful)
-            needle_free(needle);
-        else
-            needles->needles[kept++] = *needle;
-    }
-    needles->count = kept;
+    grow_buckets(needles);
+    for (uint32_t i = *bucket_of(needles, hash); i > 0; i = needles->needles[i - 1].next)
+        if (needles->needles[i - 1].hash == hash &&
+            str_equal(str_from(needles->needles[i - 1].secret), secret))
+            return;
+    *APPEND(needles->needles, needles->count) = (Needle){str_dup(secret), str_dup(stand_in), hash};
+    link_needle(needles, needles->count - 1);
+    add_length(needles, plain.size - front);
+    needles->shortest = MIN(needles->shortest ?: secret.len, secret.len);
+    needles->longest = MAX(needles->longest, secret.len);
 }
 
 void needles_free(Needles *needles) {
-    FOR_EACH_OF(needle, needles->needles, needles->count)
-        needle_free(needle);
-    free(needles->needles);
-    free_wiped(needles->sieve);
+    FOR_EACH_OF(needle, needles->needles, needles->count) {
+        free_wiped(needle->secret);
+        free(needle->stand_in);
+    }
+    free_wiped(needles->needles);
+    free_wiped(needles->buckets);
+    free(needles->lengths);
     *needles = (Needles){};
 }
 
-/* With no branch, as no branch here could be predicted. */
-static bool may_be_in_spelling(const Sieve *sieve, const char *gram) {
-    Block around;
-    uint64_t halves[2];
-    memcpy(&around, gram - LOOK_BEHIND, sizeof(around));
-    Block starts = (around == '%') | (around == '\\') | (around == '&') |
-                   (around == (char)(sieve->has_space ? '+' : '%'));
-    memcpy(halves, &starts, sizeof(halves));
+typedef struct {
+    const Needles *needles;
+    Str text;
+    size_t from, until;
+    NeedleFound found;
+    void *context;
+} Search;
 
-    const uint8_t *bytes = (const uint8_t *)gram, *alphabet = sieve->alphabet;
-    unsigned is_in_alphabet =
-        alphabet[bytes[0]] & alphabet[bytes[1]] & alphabet[bytes[2]] & alphabet[bytes[3]];
-    GramPlace place = place_of(gram);
-    return is_in_alphabet &
-           (((halves[0] | halves[1]) != 0) | ((sieve->grams[place.word] & place.bits) == place.bits));
-}
-
-static size_t skip_strides(const Sieve *sieve, Str text, size_t at) {
-    size_t stride = sieve->stride, last = at + stride - 1;
-    if (stride == 0 || last < LOOK_BEHIND)
-        return at;
-    while (last + GRAM <= text.len && !may_be_in_spelling(sieve, text.ptr + last))
-        last += stride;
-    return last + 1 - stride;
-}
-
-size_t needles_seek(const Needles *needles, Str text, size_t at) {
-    const Sieve *sieve = needles->sieve;
-    while (sieve && at < text.len) {
-        at = skip_strides(sieve, text, at);
-        for (size_t end = at + (sieve->stride ?: text.len); at < end; at++)
-            if (at + 1 == text.len || has_pair(sieve, text.ptr + at))
-                return at;
+static void compare_bucket(const Search *search, size_t at, uint64_t hash) {
+    const Needles *needles = search->needles;
+    for (uint32_t i = *bucket_of(needles, hash); i > 0 && at < search->until;) {
+        const Needle *needle = &needles->needles[i - 1];
+        size_t length = needle->hash == hash ? spelling_match(str_skip(search->text, at), needle->secret) : 0;
+        if (length > 0)
+            search->found(search->context, needle, at, at + length);
+        i = needle->next;
     }
-    return text.len;
 }
 
-bool needles_may_be_in(const Needles *needles, Str text) {
-    return needles->sieve && text.len > needles->sieve->stride &&
-           needles_seek(needles, text, 0) + 1 < text.len;
+/* From `at` back to the start of its line, which it returns. */
+static size_t search_line(const Search *search, size_t at) {
+    static const bool is_special[256] = {
+        [0 ... ' ' - 1] = true, ['%'] = true, ['\\'] = true, ['&'] = true, ['+'] = true};
+
+    /* In variables of their own, as a store of a byte would make the compiler load them all again. */
+    const Needles needles = *search->needles;
+    const char *text = search->text.ptr;
+    const size_t from = search->from, size = plain.size;
+    const uint64_t factor = key;
+    char *bytes = plain.bytes;
+    uint64_t *hashes = plain.hashes, all = 0;
+
+    for (size_t front = size; at > from; at--) {
+        char c = text[at - 1];
+        if (!is_special[(uint8_t)c]) {
+            bytes[--front] = c;
+            hashes[front] = all = (all + (uint8_t)c) * factor;
+        } else if ((uint8_t)c < ' ') {
+            break;
+        } else {
+            front = put_unescaped(front, c, false);
+            all = hashes[front];
+        }
+        for (size_t i = 0; i < needles.n_lengths && needles.lengths[i].length <= size - front; i++) {
+            uint64_t hash = all - hashes[front + needles.lengths[i].length] * needles.lengths[i].power;
+            if (*bucket_of(&needles, hash))
+                compare_bucket(search, at - 1, hash);
+        }
+    }
+    return at;
+}
+
+/* How many bytes come before the first control character. */
+static size_t first_line_length(Str text) {
+    const uint64_t ones = UINT64_MAX / 0xff;
+    size_t length = 0;
+    for (uint64_t word; length + sizeof(word) <= text.len; length += sizeof(word)) {
+        memcpy(&word, text.ptr + length, sizeof(word));
+        word = le64toh(word);
+        uint64_t controls = (word - ones * ' ') & ~word & ones * 0x80;
+        if (controls)
+            return length + (size_t)__builtin_ctzll(controls) / 8;
+    }
+    while (length < text.len && (uint8_t)text.ptr[length] >= ' ')
+        length++;
+    return length;
+}
+
+/* Lines that are too short for any needle are skipped, and binary content has few others. */
+void needles_search(const Needles *needles, Str text, size_t from, size_t until, NeedleFound found,
+                    void *context) {
+    const Search search = {needles, text, from, until, found, context};
+    size_t shortest = needles->shortest, end = MIN(text.len, until + needles->longest * SPELLING_MAX_GROWTH);
+    if (needles->count == 0 || from >= until || end < from + shortest)
+        return;
+    make_room(end - from);
+    while (end >= from + shortest) {
+        size_t length = first_line_length((Str){text.ptr + end - shortest, shortest});
+        end = length < shortest ? end - shortest + length : search_line(&search, end);
+    }
 }

@@ -1,38 +1,36 @@
-/* A set of secrets, and a search for them whose cost hardly depends on how many there are.
+/* A set of secrets, and a search for them whose time does not tell how nearly a text matches one.
  *
- * No spelling of a secret is shorter than the secret, so it is enough to look at four bytes in each stride of
- * about that length. If they lie in a spelling, they are either four bytes of a secret or a part of an
- * escape. Only where they could be is the stride before them searched byte by byte. */
+ * A guest can have its own guesses echoed by the megabyte, and time them. So no part of a secret is compared
+ * with the text until the hash of the whole secret has matched. The text is read backwards and its escapes
+ * are undone, and at each byte a rolling hash under a random key is looked up once for each length that the
+ * secrets have. The time depends on the text, and on the number and the lengths of the secrets. */
 #pragma once
 
 #include "gateway/spelling.h"
 
 typedef struct {
     char *secret, *stand_in;
-    bool is_doubtful; /* the guest may have chosen it, as it may a cookie's value */
+    uint64_t hash;
+    uint32_t next; /* in its bucket, counted from 1 */
 } Needle;
 
 typedef struct {
     Needle *needles;
     size_t count;
-    bool has_doubtful; /* or has had */
-    struct Sieve *sieve;
+    size_t shortest, longest;
+
+    struct HashedLength *lengths;
+    size_t n_lengths;
+    uint32_t *buckets;
+    unsigned bucket_bits;
 } Needles;
 
 /* `secret` has no control character. */
 void needles_add(Needles *needles, Str secret, Str stand_in);
-void needles_add_doubtful(Needles *needles, Str secret, Str stand_in);
-void needles_forget_doubtful(Needles *needles);
 void needles_free(Needles *needles);
 
-/* The first place from `at` on where one might begin, or the length of `text`. */
-size_t needles_seek(const Needles *needles, Str text, size_t at);
-
-/* For a text that is whole. */
-bool needles_may_be_in(const Needles *needles, Str text);
-
-/* As spelling_match(), for a text that is not empty. */
-static inline size_t needle_match(const Needle *needle, Str text) {
-    bool may_match = text.ptr[0] == needle->secret[0] || str_has(STR(ESCAPE_STARTS), text.ptr[0]);
-    return may_match ? spelling_match(text, needle->secret) : 0;
-}
+/* Calls `found` for each spelling of a needle in `text` that begins at `from` or later, and before `until`.
+ * The last comes first. It takes 9 bytes of memory for each byte that it reads. */
+typedef void (*NeedleFound)(void *context, const Needle *needle, size_t start, size_t end);
+void needles_search(const Needles *needles, Str text, size_t from, size_t until, NeedleFound found,
+                    void *context);

@@ -1,5 +1,6 @@
 #include "gateway/scrub.h"
 
+#include "base/alloc.h"
 #include "policy/secret.h"
 
 /* For a word that holds more than a needle. A needle's own stand-in would tell which was found first. */
@@ -7,6 +8,7 @@
 
 enum {
     DOUBTFUL_CONTEXT = SCRUB_CONTEXT - SCRUB_MAX_SECRET,
+    MAX_PIECE = 64 * KIB, /* that is searched at once, which bounds the memory that takes */
 };
 
 static_assert(SCRUB_MAX_SECRET >= SECRET_MAX_VALUE * SPELLING_MAX_GROWTH, "any secret may be fully escaped");
@@ -27,6 +29,32 @@ typedef struct {
     size_t start, end;
     const char *stand_in;
 } Match;
+
+/* The longest match at each place where one begins, the last first. */
+typedef struct {
+    Str text;
+    size_t floor; /* where the search began */
+    Match *items;
+    size_t count, capacity;
+} Matches;
+
+static void matches_free(Matches *matches) {
+    free(matches->items);
+}
+
+static void note_match(void *context, const Needle *needle, size_t start, size_t end) {
+    Matches *matches = context;
+    if (matches->count > 0 && matches->items[matches->count - 1].start == start) {
+        if (end < matches->items[matches->count - 1].end)
+            return;
+        matches->count--;
+    }
+    if (matches->count == matches->capacity) {
+        matches->capacity = 2 * matches->count + 8;
+        matches->items = xrealloc(matches->items, matches->capacity, sizeof(Match));
+    }
+    matches->items[matches->count++] = (Match){start, end, needle->stand_in};
+}
 
 static Str slice(Str text, size_t start, size_t end) {
     return str_skip(str_head(text, end), start);
@@ -67,68 +95,45 @@ static bool cuts_word(Str text, size_t floor, size_t at) {
     return at > floor && at < text.len && is_in_word(text, at - 1) && is_in_word(text, at);
 }
 
-/* The longest that begins at `at`. `text` ends where the next secret begins. */
-static Match match_doubtful(const Scan *scan, Str text, size_t at) {
-    const Needles *needles = scan->scrubber->needles;
-    Match match = {at, at};
-    FOR_EACH_OF(needle, needles->needles, needles->count) {
-        if (!needle->is_doubtful)
-            continue;
-        size_t end = at + needle_match(needle, slice(text, at, at + SCRUB_MAX_DOUBTFUL));
-        if (end > match.end && (is_one_word(text, at, end) || (!cuts_word(text, scan->certain, at) &&
-                                                               !cuts_word(text, scan->certain, end))))
-            match = (Match){at, end, needle->stand_in};
-    }
-    return match;
+static void note_doubtful(void *context, const Needle *needle, size_t start, size_t end) {
+    Matches *matches = context;
+    Str text = matches->text;
+    if (is_one_word(text, start, end) ||
+        (!cuts_word(text, matches->floor, start) && !cuts_word(text, matches->floor, end)))
+        note_match(matches, needle, start, end);
 }
 
 /* Between the last secret and the next, which begins at `end`. */
 static void replace_doubtful(Scan *scan, size_t end) {
-    const Needles *needles = scan->scrubber->needles;
-    Str text = str_head(scan->text, end), starts = str_head(text, scan->limit);
-    for (size_t at = scan->certain; (at = needles_seek(needles, starts, at)) < starts.len; at++) {
-        Match match = match_doubtful(scan, text, at);
-        if (!match.stand_in || match.end <= scan->done)
+    Str text = str_head(scan->text, end);
+    _cleanup_(matches_free) Matches matches = {text, scan->certain};
+    if (scan->scrubber->doubtful)
+        needles_search(scan->scrubber->doubtful, text, scan->certain, scan->limit, note_doubtful, &matches);
+    while (matches.count > 0) {
+        Match match = matches.items[--matches.count];
+        if (match.end <= scan->done)
             continue;
-        if (is_one_word(text, at, match.end)) {
-            Match word = {word_start(text, scan->done, at), word_end(text, match.end), WORD_STAND_IN};
+        if (is_one_word(text, match.start, match.end)) {
+            Match word = {word_start(text, scan->done, match.start), word_end(text, match.end),
+                          WORD_STAND_IN};
             match = word.start < match.start || word.end > match.end ? word : match;
         }
         replace(scan, match);
     }
 }
 
-/* The first that begins from `at` on and before `until`, or else an empty match at `until`. */
-static Match find_secret(const Scan *scan, size_t at, size_t until) {
-    const Needles *needles = scan->scrubber->needles;
-    for (; (at = needles_seek(needles, str_head(scan->text, until), at)) < until; at++) {
-        Match match = {at, at};
-        FOR_EACH_OF(needle, needles->needles, needles->count) {
-            if (needle->is_doubtful)
-                continue;
-            size_t end = at + needle_match(needle, slice(scan->text, at, at + SCRUB_MAX_SECRET));
-            if (end > match.end)
-                match = (Match){at, end, needle->stand_in};
-        }
-        if (match.stand_in)
-            return match;
-    }
-    return (Match){until, until};
-}
-
-/* The search goes on inside a match, so that one secret cannot hide the start of another. */
+/* Matches may overlap, so that one secret cannot hide the start of another. */
 static void replace_all(Scan *scan) {
-    bool has_doubtful = scan->scrubber->needles->has_doubtful;
-    size_t until = has_doubtful ? MIN(scan->text.len, scan->limit + DOUBTFUL_CONTEXT) : scan->limit;
-    for (size_t at = 0;;) {
-        Match secret = find_secret(scan, at, until);
-        if (has_doubtful)
-            replace_doubtful(scan, secret.start);
+    size_t until = MIN(scan->text.len, scan->limit + (scan->scrubber->doubtful ? DOUBTFUL_CONTEXT : 0));
+    _cleanup_(matches_free) Matches secrets = {};
+    needles_search(scan->scrubber->needles, scan->text, 0, until, note_match, &secrets);
+    for (;;) {
+        Match secret = secrets.count > 0 ? secrets.items[--secrets.count] : (Match){until, until};
+        replace_doubtful(scan, secret.start);
         if (secret.start >= scan->limit)
             return;
         replace(scan, secret);
         scan->certain = MAX(scan->certain, secret.end);
-        at = secret.start + 1;
     }
 }
 
@@ -172,7 +177,7 @@ static Str whole_lines(Str text) {
     return text;
 }
 
-void scrub_piece(Scrubber *scrubber, Str piece, Buf *out) {
+static void scrub_short_piece(Scrubber *scrubber, Str piece, Buf *out) {
     Str lines = whole_lines(piece);
     if (lines.len > 0) {
         /* Only the line that had begun is copied. */
@@ -188,6 +193,11 @@ void scrub_piece(Scrubber *scrubber, Str piece, Buf *out) {
         release_start_of_line(scrubber, out);
 }
 
+void scrub_piece(Scrubber *scrubber, Str piece, Buf *out) {
+    for (; piece.len > 0; piece = str_skip(piece, MAX_PIECE))
+        scrub_short_piece(scrubber, str_head(piece, MAX_PIECE), out);
+}
+
 void scrub_end(Scrubber *scrubber, Buf *out) {
     release_all(scrubber, buf_str(&scrubber->held), scrubber->overhang, out);
     scrubber->overhang = (Overhang){};
@@ -196,6 +206,15 @@ void scrub_end(Scrubber *scrubber, Buf *out) {
 
 void scrub_whole(Scrubber *scrubber, Str text, Buf *out) {
     release_all(scrubber, text, (Overhang){}, out);
+}
+
+bool scrubber_may_change(const Scrubber *scrubber, Str text) {
+    const Needles *sets[] = {scrubber->needles, scrubber->doubtful};
+    _cleanup_(matches_free) Matches matches = {};
+    FOR_EACH(set, sets)
+        if (*set)
+            needles_search(*set, text, 0, text.len, note_match, &matches);
+    return matches.count > 0;
 }
 
 void scrubber_free(Scrubber *scrubber) {

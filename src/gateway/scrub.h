@@ -7,8 +7,8 @@
  * Text is released up to the last of those, which for an event stream is the end of an event. Of a line that
  * grows long, a tail of fixed length waits.
  *
- * The guest may also have chosen a doubtful needle, and have made it of known text and a guess at how the
- * secret next to that text begins. Whether such a needle matches must not show:
+ * The guest may also have chosen a doubtful needle, as it may a cookie's value, and have made it of known
+ * text and a guess at how the secret next to that text begins. Whether such a needle matches must not show:
  * - Doubtful needles are sought only between the matches of the others.
  * - One that lies within a word hides the whole word, as any other needle in that word would.
  * - One that spans several words counts only if it cuts none of them, so it can test no part of a word. */
@@ -34,9 +34,10 @@ typedef struct {
 
 typedef struct {
     const Needles *needles;
-    bool keeps_length; /* cuts or pads each stand-in, for content whose length has been stated */
-    Buf held;          /* the unfinished line, as it came */
-    Overhang overhang; /* into that */
+    const Needles *doubtful; /* or NULL */
+    bool keeps_length;       /* cuts or pads each stand-in, for content whose length has been stated */
+    Buf held;                /* the unfinished line, as it came */
+    Overhang overhang;       /* into that */
     uint64_t replaced;
 } Scrubber;
 
@@ -47,5 +48,8 @@ void scrub_end(Scrubber *scrubber, Buf *out);
 
 /* A message of its own, which leaves any stream alone. */
 void scrub_whole(Scrubber *scrubber, Str text, Buf *out);
+
+/* Whether such a message has any needle in it. */
+bool scrubber_may_change(const Scrubber *scrubber, Str text);
 
 void scrubber_free(Scrubber *scrubber);

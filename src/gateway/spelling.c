@@ -9,6 +9,11 @@ typedef enum {
     ANY_ESCAPE = PERCENT | JSON | HTML,
 } Escapes;
 
+static const struct {
+    char character;
+    const char *escape;
+} entities[] = {{'&', "&amp;"}, {'<', "&lt;"}, {'>', "&gt;"}, {'"', "&quot;"}, {'\'', "&apos;"}};
+
 static size_t match_escape(Str text, const char *escape) {
     Str wanted = str_from(escape);
     return str_equal_nocase(str_head(text, wanted.len), wanted) ? wanted.len : 0;
@@ -32,8 +37,6 @@ static size_t match_json(Str text, Str secret, size_t *used) {
 
 /* For all but letters and digits, in the spellings that templates use. */
 static size_t match_html(Str text, Str secret, size_t *used) {
-    static const char *const named[128] = {
-        ['&'] = "&amp;", ['<'] = "&lt;", ['>'] = "&gt;", ['"'] = "&quot;", ['\''] = "&apos;"};
     char spellings[3][16];
     uint32_t point = 0;
     if (is_alnum(secret.ptr[0]) || !(*used = utf8_decode(secret, &point)))
@@ -41,7 +44,10 @@ static size_t match_html(Str text, Str secret, size_t *used) {
     snprintf(spellings[0], sizeof(spellings[0]), "&#%u;", point);
     snprintf(spellings[1], sizeof(spellings[1]), "&#%03u;", point);
     snprintf(spellings[2], sizeof(spellings[2]), "&#x%x;", point);
-    size_t length = point < COUNT(named) && named[point] ? match_escape(text, named[point]) : 0;
+    size_t length = 0;
+    FOR_EACH(entity, entities)
+        if (entity->character == secret.ptr[0])
+            length = match_escape(text, entity->escape);
     for (size_t i = 0; i < COUNT(spellings) && length == 0; i++)
         length = match_escape(text, spellings[i]);
     return length;
@@ -82,6 +88,79 @@ size_t spelling_match(Str text, const char *secret) {
         longest = MAX(longest, length);
     }
     return longest;
+}
+
+typedef struct {
+    Str rest;
+    bool is_cut; /* the text ended where more was wanted */
+} Cursor;
+
+static bool take_word(Cursor *cursor, Str word) {
+    Str start = str_head(cursor->rest, word.len);
+    if (!str_equal_nocase(start, str_head(word, start.len)))
+        return false;
+    cursor->is_cut |= start.len < word.len;
+    if (start.len == word.len)
+        cursor->rest = str_skip(cursor->rest, word.len);
+    return start.len == word.len;
+}
+
+static bool take_number(Cursor *cursor, int base, size_t min_digits, size_t max_digits, uint32_t *ret) {
+    size_t count = 0;
+    for (*ret = 0; count < max_digits; count++) {
+        int digit = count < cursor->rest.len ? hex_digit(cursor->rest.ptr[count]) : -1;
+        cursor->is_cut |= count == cursor->rest.len;
+        if (digit < 0 || digit >= base)
+            break;
+        *ret = *ret * (uint32_t)base + (uint32_t)digit;
+    }
+    cursor->rest = str_skip(cursor->rest, count);
+    return count >= min_digits;
+}
+
+static bool take_json_unit(Cursor *cursor, uint32_t *ret) {
+    return take_word(cursor, STR("u")) && take_number(cursor, 16, 4, 4, ret);
+}
+
+static bool take_json(Cursor *cursor, uint32_t *point) {
+    uint32_t low;
+    if (!take_json_unit(cursor, point))
+        return false;
+    if (*point < 0xd800 || *point > 0xdfff)
+        return true;
+    if (*point >= 0xdc00 || !take_json_unit(cursor, &low) || low < 0xdc00 || low > 0xdfff)
+        return false;
+    *point = 0x10000 + ((*point & 0x3ff) << 10 | (low & 0x3ff));
+    return true;
+}
+
+static bool take_html(Cursor *cursor, uint32_t *point) {
+    FOR_EACH(entity, entities) {
+        if (take_word(cursor, str_skip(str_from(entity->escape), 1))) {
+            *point = (uint8_t)entity->character;
+            return true;
+        }
+    }
+    return take_word(cursor, STR("#")) &&
+           take_number(cursor, take_word(cursor, STR("x")) ? 16 : 10, 1, 7, point) &&
+           take_word(cursor, STR(";")) && *point <= 0x10ffff;
+}
+
+Escape escape_read(char first, Str rest) {
+    static const uint8_t utf8_leads[] = {0, 0, 0xc0, 0xe0, 0xf0};
+    Cursor cursor = {rest};
+    uint32_t point;
+    if (!(first == '%'    ? take_number(&cursor, 16, 2, 2, &point)
+          : first == '\\' ? take_json(&cursor, &point)
+                          : first == '&' && take_html(&cursor, &point)))
+        return (Escape){.is_cut = cursor.is_cut};
+
+    Escape escape = {.length = rest.len - cursor.rest.len};
+    escape.n_bytes = first == '%' || point < 0x80 ? 1 : point < 0x800 ? 2 : point < 0x10000 ? 3 : 4;
+    for (size_t i = escape.n_bytes - 1; i > 0; i--, point >>= 6)
+        escape.bytes[i] = (char)(0x80 | (point & 0x3f));
+    escape.bytes[0] = (char)(utf8_leads[escape.n_bytes] | point);
+    return escape;
 }
 
 bool is_in_word(Str text, size_t at) {

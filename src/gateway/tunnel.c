@@ -41,6 +41,8 @@ static int pass_up(Tunnel *tunnel, Buf *in, Buf *out, Error *err) {
 }
 
 static int pass_down(Tunnel *tunnel, Buf *in, Buf *out, Error *err) {
+    if (tunnel->before_down)
+        TRY(tunnel->before_down(tunnel->context, err));
     TRY(budget_spend(tunnel->flow->gateway, BUDGET_DOWNLOAD, buf_len(in), err));
     tunnel->down += buf_len(in);
     if (tunnel->frames)

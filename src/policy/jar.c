@@ -19,7 +19,7 @@ enum {
     for (Cookie *const *slot_ = (jar)->slots, *cookie; slot_ < (jar)->slots + JAR_SIZE; slot_++) \
         if ((cookie = *slot_))
 
-static void cookie_free(Cookie *cookie) {
+void cookie_free(Cookie *cookie) {
     if (!cookie)
         return;
     free(cookie->name);
@@ -27,9 +27,15 @@ static void cookie_free(Cookie *cookie) {
     free(cookie->path);
     free(cookie);
 }
-DEFINE_CLEANUP(Cookie *, cookie_free)
+
+void jar_clear_evicted(Jar *jar) {
+    while (jar->n_evicted > 0)
+        cookie_free(jar->evicted[--jar->n_evicted]);
+    free(TAKE(jar->evicted));
+}
 
 void jar_free(Jar *jar) {
+    jar_clear_evicted(jar);
     FOR_EACH(slot, jar->slots)
         cookie_free(TAKE(*slot));
 }
@@ -187,8 +193,10 @@ static const Cookie *insert(Jar *jar, Cookie *cookie, const char *keeper, usec_t
     snprintf(cookie->stand_in, sizeof(cookie->stand_in), COOKIE_STAND_IN "%.32s", random_hex(16).text);
     STR_COPY(cookie->keeper, str_from(keeper));
     cookie->is_unsaved = true;
-    cookie_free(*place);
-    jar->changes++;
+    if (*place && cookie_looks_secret(*place))
+        *APPEND(jar->evicted, jar->n_evicted) = *place;
+    else
+        cookie_free(*place);
     return *place = cookie;
 }
 

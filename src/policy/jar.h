@@ -34,9 +34,16 @@ typedef struct {
 
 typedef struct {
     Cookie *slots[JAR_SIZE]; /* NULL where empty */
-    uint64_t changes;
+
+    /* Those that have lost their slots and look secret. A site may still echo them. */
+    Cookie **evicted;
+    size_t n_evicted;
 } Jar;
 
+void cookie_free(Cookie *cookie);
+DEFINE_CLEANUP(Cookie *, cookie_free)
+
+void jar_clear_evicted(Jar *jar);
 void jar_free(Jar *jar);
 #define _jar_ _cleanup_(jar_free)
 

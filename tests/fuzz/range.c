@@ -12,16 +12,16 @@ static int read_input(HttpSource *source, Str *ret, usec_t deadline, Error *err)
 }
 
 static void fuzz(Str input) {
-    _cleanup_(needles_free) Needles needles = {};
-    _cleanup_(echo_free) Echo echo = {.scrubber.needles = &needles};
+    _cleanup_(needles_free) Needles needles = {}, doubtful = {};
+    _cleanup_(echo_free) Echo echo = {.scrubber = {&needles, &doubtful}};
     _head_ HttpHead request = {.method = STR("GET")}, response = {.status = 206, .framing = HTTP_CHUNKED};
     _buf_ Buf out = {};
     Str asked, stated;
     str_cut(input, '\n', &asked, &input);
     str_cut(input, '\n', &stated, &rest);
     needles_add(&needles, STR("secret"), STR("?"));
-    needles_add_doubtful(&needles, STR("cookie"), STR("?"));
-    needles_add_doubtful(&needles, STR("a cook"), STR("?"));
+    needles_add(&doubtful, STR("cookie"), STR("?"));
+    needles_add(&doubtful, STR("a cook"), STR("?"));
     http_add_field(&request, STR("Range"), asked);
     http_add_field(&response, STR("Content-Range"), stated);
     echo_prepare_request(&echo, &request);

@@ -2,9 +2,14 @@
 
 #define ZLIB_CONST
 #include <brotli/encode.h>
+#include <stdio.h>
+#include <sys/mman.h>
 #include <zlib.h>
 #include <zstd.h>
 
+#include "base/alloc.h"
+#include "base/crypto.h"
+#include "base/fd.h"
 #include "gateway/cookies.h"
 #include "gateway/echo.h"
 #include "gateway/echo_frames.h"
@@ -22,6 +27,8 @@ static const struct {
     {"s3c&#x2F;r&#43;t &quot;%41\\&#233;&#x1f511;&#061;=", PLACEHOLDER},
     {"dTpzM2Mvcit0ICIlNDFcw6nwn5SRPT0=", "dTphaXJsb2NrLXBsYWNlaG9sZGVyLUtFWQ=="},
 };
+
+static const Needles no_needles;
 
 static void load_needles(Needles *needles) {
     _cleanup_(credentials_free) Credentials credentials = {};
@@ -155,8 +162,8 @@ static void put_frame(Buf *out, unsigned first_byte, Str payload) {
 }
 
 /* Writes down all that a guest can tell: each piece, and how much the server had yet to send by then. */
-static void observe(const Needles *needles, HttpHead head, Pieces pieces, Buf *seen) {
-    _cleanup_(echo_free) Echo echo = {.scrubber.needles = needles};
+static void observe(Scrubber scrubber, HttpHead head, Pieces pieces, Buf *seen) {
+    _cleanup_(echo_free) Echo echo = {.scrubber = scrubber};
     _head_ HttpHead response = http_head_borrow(&head);
     assert_ok(echo_start(&echo, &response, &pieces.source, NULL));
     http_write_head(seen, &response);
@@ -168,8 +175,8 @@ static void observe(const Needles *needles, HttpHead head, Pieces pieces, Buf *s
     assert_int_equal(r, 0);
 }
 
-static void observe_frames(const Needles *needles, Str text, size_t size, Buf *seen) {
-    _cleanup_(scrubber_free) Scrubber scrubber = {.needles = needles};
+static void observe_frames(Scrubber fresh, Str text, size_t size, Buf *seen) {
+    _cleanup_(scrubber_free) Scrubber scrubber = fresh;
     _cleanup_(echo_frames_free) EchoFrames frames = {.scrubber = &scrubber};
     _buf_ Buf in = {};
     for (unsigned opcode = 1; text.len > 0; text = str_skip(text, size), opcode = 0) {
@@ -189,7 +196,7 @@ static void add_secret_and_guesses(Needles *needles, Buf *text, bool has_lines) 
         buf_append(text, str_head(buf_str(&secret), 1 + any_below(buf_len(&secret))));
     }
     buf_append(&secret, STR("~"));
-    (any_below(2) ? needles_add : needles_add_doubtful)(needles, buf_str(&secret), STR("!"));
+    needles_add(needles, buf_str(&secret), STR("!"));
 }
 
 TEST(the_pieces_are_the_same_for_any_two_secrets_that_do_not_occur) {
@@ -216,8 +223,9 @@ TEST(the_pieces_are_the_same_for_any_two_secrets_that_do_not_occur) {
 
         Pieces pieces = {{read_pieces}, buf_str(&coded), 0, size, .pauses = any_below(2)};
         for (size_t i = 0; i < 2; i++) {
-            observe(&needles[i], head, pieces, &seen[i]);
-            observe_frames(&needles[i], buf_str(&text), MIN(size, 125), &seen[i]);
+            Scrubber scrubber = any_below(2) ? (Scrubber){&needles[i]} : (Scrubber){&no_needles, &needles[i]};
+            observe(scrubber, head, pieces, &seen[i]);
+            observe_frames(scrubber, buf_str(&text), MIN(size, 125), &seen[i]);
             needles_free(&needles[i]);
         }
         assert_true(str_equal(buf_str(&seen[0]), buf_str(&seen[1])));
@@ -292,24 +300,26 @@ TEST(content_that_only_claims_to_be_messages_cannot_split_an_echo) {
     assert_null(memmem(buf_str(&out).ptr, buf_len(&out), "pass", 4));
 }
 
-static void scrub_in_pieces(const Needles *needles, Str text, size_t size, Buf *out) {
-    _cleanup_(scrubber_free) Scrubber scrubber = {.needles = needles};
+static void scrub_in_pieces(const Needles *needles, const Needles *doubtful, Str text, size_t size,
+                            Buf *out) {
+    _cleanup_(scrubber_free) Scrubber scrubber = {needles, doubtful};
     for (; text.len > 0; text = str_skip(text, size))
         scrub_piece(&scrubber, str_head(text, size), out);
     scrub_end(&scrubber, out);
 }
 
 TEST(a_planted_cookie_neither_uncovers_a_secret_nor_tests_a_guess_at_one) {
-    _cleanup_(needles_free) Needles needles = {};
+    _cleanup_(needles_free) Needles needles = {}, doubtful = {};
     needles_add(&needles, STR("password-1234"), STR("P"));
-    needles_add_doubtful(&needles, STR("session-56789"), STR("S"));
+    needles_add(&doubtful, STR("session-56789"), STR("S"));
     static const Str planted[] = {STR("the key"), STR("the key is pa"), STR("password-1234 and"),
                                   STR("34 and the id"), STR("the id is se")};
     FOR_EACH(guess, planted)
-        needles_add_doubtful(&needles, *guess, STR("G"));
+        needles_add(&doubtful, *guess, STR("G"));
     for (size_t size = 1; size < 60; size++) {
         _buf_ Buf out = {};
-        scrub_in_pieces(&needles, STR("the key is password-1234 and the id is session-56789."), size, &out);
+        scrub_in_pieces(&needles, &doubtful, STR("the key is password-1234 and the id is session-56789."),
+                        size, &out);
         assert_string_equal(buf_cstr(&out), "G is P and the id is airlock-cookie");
     }
 }
@@ -334,42 +344,101 @@ TEST(no_planted_cookie_that_runs_into_a_kept_one_changes_the_page) {
         Str guess = str_skip(str_head(buf_str(&page), end), start);
 
         bool is_older = any_below(2);
-        needles_add_doubtful(&alone, buf_str(&value), STR("S"));
-        needles_add_doubtful(&both, is_older ? guess : buf_str(&value), is_older ? STR("G") : STR("S"));
-        needles_add_doubtful(&both, is_older ? buf_str(&value) : guess, is_older ? STR("S") : STR("G"));
-        scrub_in_pieces(&alone, buf_str(&page), SIZE_MAX, &expected);
-        scrub_in_pieces(&both, buf_str(&page), 1 + any_below(80), &out);
+        needles_add(&alone, buf_str(&value), STR("S"));
+        needles_add(&both, is_older ? guess : buf_str(&value), is_older ? STR("G") : STR("S"));
+        needles_add(&both, is_older ? buf_str(&value) : guess, is_older ? STR("S") : STR("G"));
+        scrub_in_pieces(&no_needles, &alone, buf_str(&page), SIZE_MAX, &expected);
+        scrub_in_pieces(&no_needles, &both, buf_str(&page), 1 + any_below(80), &out);
         assert_string_equal(buf_cstr(&out), buf_cstr(&expected));
         assert_null(strpbrk(buf_cstr(&out), "ACEGHJK45789"));
     }
 }
 
+static void open_cookies(Cookies *cookies, int file) {
+    _buf_ Buf key = {};
+    base64_encode(&key, (Str){(char[AEAD_KEY_SIZE]){1}, AEAD_KEY_SIZE});
+    cookies->file = file;
+    assert_ok(cookies_load(cookies, buf_cstr(&key), &(Credentials){}, NULL));
+}
+
+/* Returns what cookies_keep() does. */
+static int keep_cookie(Cookies *cookies, const char *name, const char *value, Error *err) {
+    _head_ HttpHead response = {};
+    _free_ char *field = xasprintf("%s=%s; HttpOnly", name, value);
+    http_add_field(&response, STR("Set-Cookie"), str_from(field));
+    return cookies_keep(cookies,
+                        &(JarVisit){&(Host){"a.test"}, 443, &(HttpHead){.target = STR("/")}, "keeper"},
+                        &response, err);
+}
+
+static bool hides(const Cookies *cookies, Str value) {
+    _buf_ Buf out = {};
+    scrub_in_pieces(&no_needles, cookies_needles(cookies, &(Host){"www.a.test"}), value, SIZE_MAX, &out);
+    return str_equal(str_head(buf_str(&out), strlen(COOKIE_STAND_IN)), STR(COOKIE_STAND_IN));
+}
+
 TEST(a_cookie_of_several_words_is_hidden_wherever_it_stands) {
-    static const char *const pages[][2] = {
-        {"sid=s%3A0123456789.abcdefgh%3D;", "sid=S;"},
-        {"\"s:0123456789.abcdefgh=\"", "\"S\""},
-        {"/in/s:0123456789.abcdefgh=", "/in/s:S="},
+    static const char *const pages[][3] = {
+        {"sid=s%3A0123456789.abcdefgh%3D;", "sid=", ";"},
+        {"\"s:0123456789.abcdefgh=\"", "\"", "\""},
+        {"/in/s:0123456789.abcdefgh=", "/in/s:", "="},
     };
-    Cookies cookies = {
-        .jar.slots = {&(Cookie){"sid", "s%3A0123456789.abcdefgh%3D", "/", {"a.test"}, .stand_in = "S"}}};
-    _cleanup_(needles_free) Needles needles = {};
-    cookies_add_needles(&cookies, &(Host){"a.test"}, &needles);
+    _close_ int file = memfd_create("cookies", MFD_CLOEXEC);
+    _cleanup_(cookies_free) Cookies cookies = {};
+    open_cookies(&cookies, file);
+    assert_ok(keep_cookie(&cookies, "sid", "s%3A0123456789.abcdefgh%3D", NULL));
     FOR_EACH(page, pages) {
         _buf_ Buf out = {};
-        scrub_in_pieces(&needles, str_from((*page)[0]), SIZE_MAX, &out);
-        assert_string_equal(buf_cstr(&out), (*page)[1]);
+        _free_ char *expected = xasprintf("%s%s%s", (*page)[1], cookies.jar.slots[0]->stand_in, (*page)[2]);
+        scrub_in_pieces(&no_needles, cookies_needles(&cookies, &(Host){"a.test"}), str_from((*page)[0]),
+                        SIZE_MAX, &out);
+        assert_string_equal(buf_cstr(&out), expected);
     }
+}
+
+TEST(a_cookie_stays_hidden_after_it_has_left_the_jar_and_after_a_restart) {
+    _close_ int file = memfd_create("cookies", MFD_CLOEXEC);
+    for (int life = 0, total = 0; life < 3; life++) {
+        _cleanup_(cookies_free) Cookies cookies = {};
+        char value[32];
+        open_cookies(&cookies, file);
+        for (int i = 0; i < JAR_SIZE + 9; i++) {
+            snprintf(value, sizeof(value), "session-%08d", total++);
+            assert_ok(keep_cookie(&cookies, value + strlen("session-"), value, NULL));
+        }
+        for (int i = 0; i <= total; i++) {
+            snprintf(value, sizeof(value), "session-%08d", i);
+            assert_int_equal(hides(&cookies, str_from(value)), i < total);
+        }
+        assert_null(cookies_needles(&cookies, &(Host){"b.test"}));
+    }
+}
+
+TEST(past_the_limit_on_evicted_cookies_a_site_is_refused_and_nothing_is_forgotten) {
+    _close_ int file = memfd_create("cookies", MFD_CLOEXEC);
+    _cleanup_(cookies_free) Cookies cookies = {};
+    Error err = {};
+    open_cookies(&cookies, file);
+    cookies.evicted_size = COOKIES_MAX_EVICTED - 1;
+    for (int i = 0; i < JAR_SIZE; i++) {
+        _free_ char *value = xasprintf("session-%08d", i);
+        assert_ok(keep_cookie(&cookies, "sid", value, NULL));
+    }
+    assert_fails(keep_cookie(&cookies, "sid", "session-99999999", &err), EACCES);
+    assert_mentions(err, "32 MiB");
+    assert_fails(cookies_check_room(&cookies, NULL), EACCES);
+    assert_true(hides(&cookies, STR("session-00000000")) && hides(&cookies, STR("session-99999999")));
 }
 
 TEST(a_long_line_is_scrubbed_in_bounded_memory_as_it_would_be_whole) {
     FOR_EACH_CASE(12) {
-        _cleanup_(needles_free) Needles needles = {};
-        _cleanup_(scrubber_free) Scrubber scrubber = {.needles = &needles};
+        _cleanup_(needles_free) Needles needles = {}, doubtful = {};
+        _cleanup_(scrubber_free) Scrubber scrubber = {&needles, &doubtful};
         _buf_ Buf longest = {}, text = {}, expected = {}, out = {};
         any_text(&longest, SECRET_MAX_VALUE, SECRET_MAX_VALUE, "ABCDEFGH");
         needles_add(&needles, buf_str(&longest), STR("L"));
         needles_add(&needles, STR("password-1234"), STR("P"));
-        needles_add_doubtful(&needles, STR("session-56789"), STR("S"));
+        needles_add(&doubtful, STR("session-56789"), STR("S"));
         while (buf_len(&text) < (size_t)3 * SCRUB_MAX_HELD) {
             bool is_longest = any_below(2000) == 0;
             size_t spaces = any_below(40);
@@ -386,16 +455,6 @@ TEST(a_long_line_is_scrubbed_in_bounded_memory_as_it_would_be_whole) {
         scrub_end(&scrubber, &out);
         assert_true(str_equal(buf_str(&out), buf_str(&expected)));
     }
-}
-
-TEST(doubtful_needles_can_be_forgotten_alone) {
-    _cleanup_(needles_free) Needles needles = {};
-    _buf_ Buf out = {};
-    needles_add_doubtful(&needles, STR("session-56789"), STR("S"));
-    needles_add(&needles, STR("password-1234"), STR("P"));
-    needles_forget_doubtful(&needles);
-    scrub_in_pieces(&needles, STR("session-56789 password-1234"), SIZE_MAX, &out);
-    assert_string_equal(buf_cstr(&out), "session-56789 P");
 }
 
 static void spell_anyhow(Str secret, Buf *out) {
@@ -437,8 +496,75 @@ TEST(the_search_skips_no_spelling_of_any_secret) {
         size_t end = buf_len(&text);
         any_text(&text, 0, 100, "qrs~.\n");
         buf_append(&expected, str_skip(buf_str(&text), end));
-        scrub_in_pieces(&needles, buf_str(&text), 1 + any_below(500), &out);
+        scrub_in_pieces(&needles, NULL, buf_str(&text), 1 + any_below(500), &out);
         assert_string_equal(buf_cstr(&out), buf_cstr(&expected));
+    }
+}
+
+static void note_end(void *ends, const Needle *needle, size_t start, size_t end) {
+    ((size_t *)ends)[start] = end;
+}
+
+static void any_escapes(Buf *out, size_t most) {
+    static const char *const pieces[] = {"%",    "%2",    "%25",   "%5C",  "41",
+                                         "5",    "\\",    "\\u00", "u",    "u0075",
+                                         "0041", "&",     "&amp;", "amp;", "&#",
+                                         "x",    "37;",   ";",     "+",    " ",
+                                         "\"",   "ud83d", "udd11", "é",    "\xf0\x9f\x94\x91"};
+    for (size_t count = any_below(most + 1); count > 0; count--)
+        buf_append(out, str_from(ANY_OF(pieces)));
+}
+
+TEST(the_search_agrees_with_a_comparison_at_every_byte_among_broken_and_nested_escapes) {
+    FOR_EACH_CASE(30000) {
+        _cleanup_(needles_free) Needles needles = {};
+        _buf_ Buf secret = {}, text = {};
+        size_t ends[1024] = {};
+        any_escapes(&secret, 6);
+        needles_add(&needles, buf_str(&secret), STR("!"));
+        if (needles.count == 0)
+            continue;
+        any_escapes(&text, 3);
+        bool is_json = any_below(2);
+        for (Str rest = buf_str(&secret); rest.len > 0;) {
+            uint32_t point;
+            Str character = str_head(rest, utf8_decode(rest, &point));
+            if (is_json && point > 0xffff)
+                buf_append(&text, STR("\\ud83d\\udd11"));
+            else if (is_json && (point == '\\' || point == '"'))
+                buf_printf(&text, "\\%c", (char)point);
+            else if (point > 0x7f)
+                buf_printf(&text, any_below(2) ? "&#%u;" : "&#X%x;", point);
+            else
+                spell_anyhow(character, &text);
+            rest = str_skip(rest, character.len);
+        }
+        any_escapes(&text, 3);
+
+        needles_search(&needles, buf_str(&text), 0, buf_len(&text), note_end, ends);
+        for (size_t at = 0; at < buf_len(&text); at++) {
+            size_t length = spelling_match(str_skip(buf_str(&text), at), needles.needles[0].secret);
+            assert_int_equal(ends[at], length ? at + length : 0);
+        }
+    }
+}
+
+/* The secrets are taken away, so any comparison with one would crash. */
+TEST(a_guess_that_is_nearly_right_is_never_compared_with_the_secret) {
+    FOR_EACH_CASE(300) {
+        _cleanup_(needles_free) Needles needles = {};
+        _buf_ Buf secret = {}, text = {}, out = {};
+        any_text(&secret, 12, 100, "abcXYZ019-_/=");
+        needles_add(&needles, buf_str(&secret), STR("!"));
+        free(TAKE(needles.needles[0].secret));
+        for (size_t wrong = 0; wrong < buf_len(&secret); wrong++) {
+            spell_anyhow(str_head(buf_str(&secret), wrong), &text);
+            buf_append(&text, STR("~"));
+            spell_anyhow(str_skip(buf_str(&secret), wrong + 1), &text);
+            buf_append(&text, STR("~"));
+        }
+        scrub_in_pieces(&needles, &needles, buf_str(&text), SIZE_MAX, &out);
+        assert_true(str_equal(buf_str(&out), buf_str(&text)));
     }
 }
 

@@ -15,7 +15,7 @@ static void inject(json_t *secrets, const Host *host, uint16_t port, HttpHead *r
     STRV_ADD(&policy.secrets, "WIDE", "EXACT");
     assert_ok(credentials_load(&credentials, secrets, NULL));
     json_decref(secrets);
-    Choice choice = credentials_choose(&credentials, &policy, host, port, request);
+    Choice choice = credentials_choose(&credentials, &policy, host, port, request, &(Overrides){});
     _strv_ Strv dropped = {};
     choice_drop_others(&choice, request, &dropped);
     assert_ok(credentials_apply(&choice, request, STR(""), &(Buf){}, NULL));
