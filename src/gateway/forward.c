@@ -14,12 +14,29 @@
 enum {
     MAX_ATTEMPTS = 3,
     MAX_GATHERED = 1 * MIB,
+    MAX_REPLAY = 512 * KIB, /* more than passes before a server can answer the head */
+    MAX_REPLAY_IN_ALL = 32 * MIB,
 };
+
+/* A copy of the body as it streams to an HTTP/2 server, which may yet ask for the request again. */
+typedef struct {
+    Buf body;
+    bool is_dropped;
+} Replay;
+
+static size_t replay_in_all;
+
+static void replay_drop(Replay *replay) {
+    replay_in_all -= buf_len(&replay->body);
+    buf_free(&replay->body);
+    replay->is_dropped = true;
+}
 
 typedef struct {
     HttpSource metered;    /* first: what the guest gets, counted */
     HttpSource unscrubbed; /* the upstream's content */
     Exchange *exchange;
+    Replay *replay;
     Carrier carrier;
     HttpHead sent, response;
     Buf filled; /* the body, if a login has changed it */
@@ -164,23 +181,43 @@ static int send_head(Trip *trip, Error *err) {
     return r < 0 ? fail(err, r == -ECANCELED ? r : -ENODATA, "cannot send the request: %s", strerror(-r)) : 0;
 }
 
+static void keep_for_replay(Trip *trip, Str piece) {
+    Replay *replay = trip->replay;
+    if (replay->is_dropped || !trip->carrier.upstream->http2 || trip->exchange->status ||
+        buf_len(&replay->body) + piece.len > MAX_REPLAY || replay_in_all + piece.len > MAX_REPLAY_IN_ALL) {
+        replay_drop(replay);
+        return;
+    }
+    buf_append(&replay->body, piece);
+    replay_in_all += piece.len;
+}
+
 /* If the upstream stops reading, having answered early, the rest is read and dropped: many clients look at
- * the answer only once they have sent it all. */
-static int pass_body(Trip *trip, Error *err) {
+ * the answer only once they have sent it all. But if it did nothing, the rest is left for the next attempt.
+ */
+static int pass_piece(Trip *trip, Str piece, bool *is_taken, Error *err) {
     Exchange *exchange = trip->exchange;
     HttpStream *upstream = trip->carrier.stream;
-    HttpSource *content = &exchange->guest->content;
+    if (!*is_taken || piece.len == 0)
+        return 0;
+    TRY(budget_spend(exchange->flow->gateway, BUDGET_UPLOAD, piece.len, err));
+    exchange->up += piece.len;
+    /* What is counted is the guest's own, or the log would tell the password's length. */
+    *is_taken =
+        upstream->type->send_piece(upstream, buf_len(&trip->filled) ? buf_str(&trip->filled) : piece) == 0;
+    return trip->carrier.upstream->http2 && http2_stream_is_unprocessed(upstream) ? -EAGAIN : 0;
+}
+
+static int pass_body(Trip *trip, Error *err) {
+    HttpStream *upstream = trip->carrier.stream;
+    HttpSource *content = &trip->exchange->guest->content;
     bool is_taken = true;
-    Str piece = buf_str(&exchange->body);
-    do {
-        if (!is_taken || piece.len == 0)
-            continue;
-        TRY(budget_spend(exchange->flow->gateway, BUDGET_UPLOAD, piece.len, err));
-        exchange->up += piece.len;
-        /* What is counted is the guest's own, or the log would tell the password's length. */
-        is_taken = upstream->type->send_piece(upstream,
-                                              buf_len(&trip->filled) ? buf_str(&trip->filled) : piece) == 0;
-    } while (TRY(content->read(content, &piece, after(HTTP_STALL), err)));
+    TRY(pass_piece(trip, buf_str(&trip->exchange->body), &is_taken, err));
+    TRY(pass_piece(trip, buf_str(&trip->replay->body), &is_taken, err));
+    for (Str piece; TRY(content->read(content, &piece, after(HTTP_STALL), err));) {
+        keep_for_replay(trip, piece);
+        TRY(pass_piece(trip, piece, &is_taken, err));
+    }
 
     /* Trailers are dropped: some servers merge them into headers that have been judged. */
     if (is_taken)
@@ -314,6 +351,8 @@ static int travel(Trip *trip, Error *err) {
     TRY(send_head(trip, err));
     fiber_spawn(&trip->uploader, upload, trip);
     int r = await_response(trip, err);
+    if (r >= 0 && trip->upload_is_over)
+        replay_drop(trip->replay);
     if (r >= 0)
         r = trip->response.status == 101 ? carry_websocket(trip, err) : download(trip, err);
     if (trip->upload_result == -EACCES || (r < 0 && trip->upload_result == -EBADMSG))
@@ -327,6 +366,7 @@ static bool is_safe(const HttpHead *request) {
 
 int exchange_forward(Exchange *exchange, Error *err) {
     const HttpHead *request = exchange->request;
+    _cleanup_(replay_drop) Replay replay = {};
     exchange->began = clock_now();
     TRY(budget_begin(exchange->flow->gateway, http_head_size(request) + request->length, err));
     for (unsigned attempt = 1;; attempt++) {
@@ -335,14 +375,18 @@ int exchange_forward(Exchange *exchange, Error *err) {
         _cleanup_(trip_free) Trip trip = {.metered = {read_metered},
                                           .unscrubbed = {read_unscrubbed},
                                           .exchange = exchange,
+                                          .replay = &replay,
                                           .echo.scrubber.needles = &exchange->flow->needles};
         int r = travel(&trip, err);
 
-        /* A server may close a kept connection just as a request sets out. */
-        bool was_dropped = r == -EAGAIN || (r == -ENODATA && trip.carrier.is_reused);
+        /* A server may close a kept connection just as a request sets out, or a new one to get HTTP/1.1. */
+        bool was_dropped =
+            r == -EAGAIN ||
+            (r == -ENODATA && (trip.carrier.is_reused || carrier_requires_http1(&trip.carrier)));
         if (!was_dropped)
             return r == -ENODATA ? -EIO : r;
-        if (attempt == MAX_ATTEMPTS || !exchange->has_whole_body || (r == -ENODATA && !is_safe(request)))
+        fiber_group_stop(&trip.uploader); /* or it might yet read a piece that is not kept */
+        if (attempt == MAX_ATTEMPTS || replay.is_dropped || (r == -ENODATA && !is_safe(request)))
             return r;
     }
 }

@@ -59,7 +59,8 @@ static int connect_anew(Flow *flow, bool needs_http1, Upstream **ret, Error *err
         return r;
     }
     conn_expect_traffic(&upstream->conn);
-    if (upstream->conn.tls ? tls_speaks_http2(upstream->conn.tls) : flow->upstreams.is_cleartext_http2)
+    if (upstream->conn.tls ? tls_speaks_http2(upstream->conn.tls)
+                           : flow->upstreams.is_cleartext_http2 && !needs_http1)
         upstream->http2 = http2_connect(&upstream->conn);
     flow->upstreams.speaks_http1 = !upstream->http2;
     *ret = upstream;
@@ -86,6 +87,7 @@ static Upstream *find_usable(Upstreams *upstreams, bool needs_http1) {
 int carrier_open(Flow *flow, bool needs_http1, Carrier *carrier, Error *err) {
     Upstreams *upstreams = &flow->upstreams;
     Upstream *upstream;
+    needs_http1 |= upstreams->requires_http1;
 
     /* Until it is known that the server cannot multiplex, requests wait for one connection. */
     while (!(upstream = find_usable(upstreams, needs_http1)) && upstreams->is_dialling &&
@@ -117,7 +119,14 @@ static size_t count_idle(const Upstreams *upstreams) {
     return count;
 }
 
+bool carrier_requires_http1(const Carrier *carrier) {
+    return carrier->upstream && carrier->upstream->http2 &&
+           http2_server_requires_http1(carrier->upstream->http2);
+}
+
 void carrier_close(Carrier *carrier) {
+    if (carrier_requires_http1(carrier))
+        carrier->pool->requires_http1 = true;
     Upstream *upstream = TAKE(carrier->upstream);
     if (!upstream)
         return;

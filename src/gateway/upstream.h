@@ -21,6 +21,7 @@ typedef struct Upstream {
 typedef struct {
     LIST_HEAD(, Upstream) list;
     bool is_dialling, speaks_http1;
+    bool requires_http1;     /* the server has said so, in HTTP/2 */
     bool is_cleartext_http2; /* as the guest's is, which nothing could negotiate */
     Cond dialled;
 } Upstreams;
@@ -40,6 +41,10 @@ typedef struct {
 
 int carrier_open(Flow *flow, bool needs_http1, Carrier *carrier, Error *err);
 void carrier_close(Carrier *carrier);
+
+/* Whether the server has asked for HTTP/1.1 instead. Once the carrier is closed, the flow's requests use
+ * that. */
+bool carrier_requires_http1(const Carrier *carrier);
 
 /* Whether the policy still allows their addresses. */
 int upstreams_check(const Flow *flow, Error *err);

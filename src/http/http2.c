@@ -50,7 +50,7 @@ struct Http2 {
     LIST_HEAD(, Stream) streams;
     FiberGroup io, handlers;
     Cond to_write, written;
-    bool is_dead;
+    bool is_dead, requires_http1;
 };
 
 static Stream *find(const Http2 *connection, int32_t id) {
@@ -102,6 +102,13 @@ static int read_content(HttpSource *source, Str *ret, usec_t deadline, Error *er
     return 1;
 }
 
+/* §7 and §8.7. IIS asks for HTTP/1.1 where a path needs Windows authentication or a client's certificate. */
+bool http2_stream_is_unprocessed(const HttpStream *public) {
+    const Stream *stream = (const Stream *)public;
+    return stream->is_closed && !stream->has_final_head &&
+           (stream->close_code == NGHTTP2_REFUSED_STREAM || stream->close_code == NGHTTP2_HTTP_1_1_REQUIRED);
+}
+
 static int read_response(HttpStream *public, HttpHead *ret, Error *err) {
     Stream *stream = (Stream *)public;
     while (stream->n_heads == 0) {
@@ -109,7 +116,7 @@ static int read_response(HttpStream *public, HttpHead *ret, Error *err) {
             return fail(err, stream->trouble, "%s", stream->why.message);
         if (stream->is_closed) {
             explain_close(stream, err);
-            return stream->close_code == NGHTTP2_REFUSED_STREAM  ? -EAGAIN
+            return http2_stream_is_unprocessed(public)           ? -EAGAIN
                    : stream->close_code == NGHTTP2_CONNECT_ERROR ? -ENODATA
                                                                  : -ECONNRESET;
         }
@@ -334,6 +341,9 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
 }
 
 static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *connection) {
+    if ((frame->hd.type == NGHTTP2_RST_STREAM && frame->rst_stream.error_code == NGHTTP2_HTTP_1_1_REQUIRED) ||
+        (frame->hd.type == NGHTTP2_GOAWAY && frame->goaway.error_code == NGHTTP2_HTTP_1_1_REQUIRED))
+        ((Http2 *)connection)->requires_http1 = true;
     Stream *stream = find(connection, frame->hd.stream_id);
     if (!stream || stream->is_closed)
         return 0;
@@ -507,6 +517,10 @@ Http2 *http2_connect(Conn *conn) {
 
 bool http2_takes_requests(Http2 *connection) {
     return !connection->is_dead && nghttp2_session_check_request_allowed(connection->session);
+}
+
+bool http2_server_requires_http1(const Http2 *connection) {
+    return connection->requires_http1;
 }
 
 void http2_free(Http2 *connection) {

@@ -27,8 +27,14 @@ typedef struct Http2 Http2;
 Http2 *http2_connect(Conn *conn);
 bool http2_takes_requests(Http2 *connection);
 
+/* Whether the server has ended a stream, or the connection, with HTTP_1_1_REQUIRED. */
+bool http2_server_requires_http1(const Http2 *connection);
+
 HttpStream *http2_stream_open(Http2 *connection);
 void http2_stream_close(HttpStream *stream);
+
+/* Whether the server has ended it and said that it did nothing, so that the request may be sent again. */
+bool http2_stream_is_unprocessed(const HttpStream *stream);
 
 /* Every stream must have been closed. */
 void http2_free(Http2 *connection);
