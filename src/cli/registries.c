@@ -116,12 +116,17 @@ static int find_credentials(const char *authority, Buf *out, Error *err) {
     _buf_ Buf text = {};
     json_auto_t *config = NULL;
     int r = text_read_file(path, MIB, &text, err);
-    if (r < 0)
+    if (r < 0 || buf_len(&text) == 0)
         return r == -EILSEQ ? fail_context(err, r, "cannot read %s", path) : 0;
-    if (json_parse_object(buf_str(&text), &config, NULL) < 0 ||
-        base64_decode(
+    Error why;
+    if (json_parse_object(buf_str(&text), &config, &why) < 0)
+        return fail(err, -EINVAL, "%s is malformed (%s); correct it, or sign in with --username", path,
+                    why.message);
+    if (base64_decode(
             out, str_from(json_text(find_entry(json_object_get(config, "auths"), authority), "auth"))) < 0)
-        return fail(err, -EINVAL, "%s is malformed; correct it, or sign in with --username", path);
+        return fail(err, -EINVAL,
+                    "the \"auth\" for %s in %s is not base64; correct it, or sign in with --username",
+                    authority, path);
     if (buf_len(out) == 0)
         ask_helper(json_string_value(find_entry(json_object_get(config, "credHelpers"), authority))
                        ?: json_text(config, "credsStore"),

@@ -68,6 +68,8 @@ static int describe_oauth(const Args *args, Str input, json_t *request, Error *e
     Str first, second;
     str_cut(input, '\n', &first, &second);
     TRY(put_value(oauth, "refresh_token", str_head(input, first.len + 1), err));
+    while (str_strip_prefix(&second, STR("\n"))) {
+    }
     return second.len > 0 ? put_value(oauth, "client_secret", second, err) : 0;
 }
 

@@ -245,7 +245,13 @@ void secret_value_tidy(Str text, Buf *out) {
                    *token ? ":" : "", token);
         return;
     }
-    if (str_strip_suffix(&text, STR("\n")))
-        str_strip_suffix(&text, STR("\r"));
-    buf_append(out, text);
+
+    /* A password may end in a space, so only what follows its line is dropped. */
+    Str line, rest;
+    bool is_ended = str_cut(text, '\n', &line, &rest);
+    while (rest.len > 0 && (is_blank(rest.ptr[0]) || rest.ptr[0] == '\r' || rest.ptr[0] == '\n'))
+        rest = str_skip(rest, 1);
+    if (is_ended)
+        str_strip_suffix(&line, STR("\r"));
+    buf_append(out, rest.len > 0 ? text : line);
 }

@@ -103,6 +103,6 @@ typedef struct {
 
 int aws_keys_parse(Str value, AwsKeys *ret, Error *err);
 
-/* Takes off a byte order mark and one final line end, and turns the JSON of AWS's `credential_process` into
- * its one line. */
+/* Takes off a byte order mark, the line's end and any blank lines after it, and turns the JSON of AWS's
+ * `credential_process` into its one line. */
 void secret_value_tidy(Str text, Buf *out);

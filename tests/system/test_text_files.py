@@ -24,7 +24,7 @@ def test_a_secret_goes_upstream_without_its_files_mark(home, https, neighbour, t
     names = "MARKED", "WIDE", "FILE", "COMMAND", "API"
     to = {name: f"{place}=header:X-{name}" for name in names}
     (path := tmp_path / "token").write_bytes(as_powershell_saves(f"{token}\n"))
-    for name, saved in ("MARKED", f"{token}\r\n".encode("utf-8-sig")), ("WIDE", path.read_bytes()):
+    for name, saved in ("MARKED", f"{token}\r\n \r\n\r\n".encode("utf-8-sig")), ("WIDE", path.read_bytes()):
         assert home.attempt("secret", "set", name, "--to", to[name], input=saved, text=False).returncode == 0
     home("secret", "set", "FILE", "--to", to["FILE"], "--file", path)
     home("secret", "set", "COMMAND", "--to", to["COMMAND"], "--command", f"cat {path}")
@@ -56,6 +56,23 @@ def test_a_dockerignore_holds_in_utf_16_and_is_refused_in_a_code_page(home, tmp_
     result = home.attempt("template", "build", "wide", context, limit=600)
     listed = [line.strip() for line in result.stderr.splitlines()]
     assert result.returncode == 0 and "kept" in listed and not {"clé", "Dockerfile"} & set(listed), listed
+
+
+@pytest.mark.parametrize(
+    ("saved", "cause"),
+    [
+        (as_powershell_saves('{"auths": {},\n}'), "invalid JSON at line 2"),
+        ('{"é": 1}'.encode("cp1252"), "line 1 is not text in UTF-8"),
+    ],
+    ids=["comma", "code-page"],
+)
+def test_a_fault_in_dockers_config_is_named(home, http, tmp_path, saved, cause):
+    http.routes["/v2/"] = http.routes["/v2/app/manifests/latest"] = lambda handler: handler.reply(
+        401, headers={"WWW-Authenticate": 'Basic realm="tests"'}
+    )
+    (tmp_path / "config.json").write_bytes(saved)
+    image, env = f"http://localhost:{http.port}/app", {"DOCKER_CONFIG": str(tmp_path)}
+    assert cause in home.refuse_build("pulled", "--image", image, env=env)
 
 
 def test_the_servers_own_files_may_be_in_utf_16(own_home, egress, certificate, https, neighbour, tmp_path):
