@@ -46,16 +46,26 @@ def test_the_disk_rate_holds_a_writer_back(home):
 
 def test_a_sandbox_ends_with_its_time_to_live_unless_extended(own_home):
     home = own_home
-    extended = home.create(f"--ttl={seconds(8)}")
+    extended = home.create(f"--ttl={seconds(8)}s")
     before = home.json("inspect", extended.id)["expires"]
     assert home("extend", extended.id, "1h").strip() > before
     home.shutdown()
 
-    brief = home.create(f"--ttl={seconds(8) / 4}")
+    brief = home.create(f"--ttl={seconds(8) / 4}s")
     assert "time to live" in home.refuse("exec", brief.id, "--", "sleep", "1000")
     wait_for(lambda: [sandbox["id"] for sandbox in home.json("ls")] == [extended.id], "its removal")
     assert "time to live" in brief.audit(state="removed")[0]["reason"]
     assert home.json("inspect", extended.id)["expires"] > before
+
+
+@pytest.mark.any_vmm
+def test_a_time_that_deletes_needs_a_unit(home):
+    for option in ("--ttl", "--idle-remove"):
+        assert "has no unit" in home.refuse("create", f"{option}=90")
+        assert "minutes or months" in home.refuse("create", f"{option}=6M")
+    sandbox = home.create("--ttl=90min", "--idle-remove=1h30m")
+    assert home.json("inspect", sandbox.id)["idle_remove"] == 5400
+    assert "has no unit" in home.refuse("extend", sandbox.id, "90")
 
 
 def test_a_guest_with_several_cpus_survives_patching_its_kernel(home):
