@@ -6,14 +6,18 @@
 #include "base/socket.h"
 #include "launcher/server_identity.h"
 
-int api_port_open(const Config *config, const ServeOptions *options, ApiPort *ret, Error *err) {
-    ListenAddress loopback = {}, wanted = config->listen;
-    address_parse(STR("127.0.0.1"), &loopback.address);
+int api_port_choose(const Config *config, const ServeOptions *options, ListenAddress *ret, Error *err) {
+    *ret = config->listen;
     if (options->listen)
-        TRY(listen_address_parse(str_from(options->listen), &wanted, err));
-    if (options->background || wanted.port == 0)
-        wanted = loopback;
+        TRY(listen_address_parse(str_from(options->listen), ret, err));
+    if (options->background || options->suspends || ret->port == 0) {
+        *ret = (ListenAddress){};
+        address_parse(STR("127.0.0.1"), &ret->address);
+    }
+    return 0;
+}
 
+int api_port_open(const Config *config, ListenAddress wanted, ApiPort *ret, Error *err) {
     struct sockaddr_storage address;
     ret->socket =
         tcp_bind((struct sockaddr *)&address, address_to_socket(&wanted.address, wanted.port, &address));
@@ -22,9 +26,8 @@ int api_port_open(const Config *config, const ServeOptions *options, ApiPort *re
                     address_format(&wanted.address).text, strerror(errno));
 
     _buf_ Buf pem = {};
-    ret->is_beyond_loopback = !listen_address_is_loopback(&wanted);
-    if (wanted.port &&
-        (config->tls == TLS_ON || (config->tls == TLS_BEYOND_LOOPBACK && ret->is_beyond_loopback))) {
+    if (wanted.port && (config->tls == TLS_ON ||
+                        (config->tls == TLS_BEYOND_LOOPBACK && !listen_address_is_loopback(&wanted)))) {
         TRY(server_identity_get(config, &pem, err));
         if (!config->tls_key)
             log_line("port %u speaks TLS; give its clients %s/" HOME_TLS_CA " to trust", wanted.port,

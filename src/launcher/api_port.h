@@ -7,8 +7,9 @@
 typedef struct {
     int socket;
     int identity; /* sealed: the key and the certificates, or nothing */
-    bool is_beyond_loopback;
 } ApiPort;
 
 /* With no address to listen on, a loopback port is reserved, for the server to open when it needs a URL. */
-int api_port_open(const Config *config, const ServeOptions *options, ApiPort *ret, Error *err);
+int api_port_choose(const Config *config, const ServeOptions *options, ListenAddress *ret, Error *err);
+
+int api_port_open(const Config *config, ListenAddress wanted, ApiPort *ret, Error *err);

@@ -270,11 +270,11 @@ static int configure(Supervisor *supervisor, Error *err) {
     _config_ Config config = {};
     TRY(config_read(&text, err));
     TRY(config_parse(buf_str(&text), &config, err));
+    ListenAddress address;
+    TRY(api_port_choose(&config, supervisor->options, &address, err));
+    TRY(vmm_choose(config.vmm, !listen_address_is_loopback(&address), &supervisor->driver, err));
     TRY(home_prepare(&config, &supervisor->launcher, err));
-    TRY(api_port_open(
-        &config, supervisor->options->suspends ? &(ServeOptions){.background = true} : supervisor->options,
-        &supervisor->api, err));
-    TRY(vmm_choose(config.vmm, supervisor->api.is_beyond_loopback, &supervisor->driver, err));
+    TRY(api_port_open(&config, address, &supervisor->api, err));
     supervisor->launcher.api_port = tcp_local_port(supervisor->api.socket);
     supervisor->master_keys = TRY(master_keys_read(&config, err));
 
