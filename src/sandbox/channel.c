@@ -8,6 +8,7 @@
 
 #define CONNECT_TIMEOUT (10 * SEC)
 #define HELLO_INTERVAL (1 * SEC)
+#define FIRST_HANDSHAKE_TIMEOUT (2 * SEC)
 #define HANG_UP_TIMEOUT (1 * SEC)
 #define MAX_RECONNECT_PAUSE (1 * SEC)
 
@@ -59,7 +60,13 @@ static int throttle(Mux *mux) {
 
 static int read_frames(Channel *channel) {
     Mux *mux = &channel->mux;
-    for (;;) {
+    for (usec_t start = clock_now();;) {
+        if (mux->established)
+            channel->handshake_timeout = 0;
+        if (channel->handshake_timeout && clock_now() - start >= channel->handshake_timeout) {
+            channel->handshake_timeout *= 2; /* the guest may only be slow */
+            return -ETIMEDOUT;
+        }
         int r = fd_wait(channel->fd, POLLIN, mux->established ? NEVER : after(HELLO_INTERVAL));
         if (r == -ETIMEDOUT) {
             mux_repeat_hello(mux);
@@ -133,6 +140,10 @@ void channel_start(Channel *channel, const VmmDriver *driver, const Vm *vm) {
         fiber_spawn(&channel->fibers, keep_connected, channel);
 }
 
+void channel_limit_handshake(Channel *channel) {
+    channel->handshake_timeout = FIRST_HANDSHAKE_TIMEOUT;
+}
+
 /* The VMM closes its end once it has passed on all that we sent. Until then it might write to the guest's
  * memory even while that is being saved. */
 void channel_sleep(Channel *channel) {
@@ -140,7 +151,10 @@ void channel_sleep(Channel *channel) {
     wake_calls(channel);
     if (channel->mux.established)
         fiber_group_wait_below(&channel->fibers, 1, after(HANG_UP_TIMEOUT));
+    bool was_cut = channel->fibers.count > 0;
     fiber_group_stop(&channel->fibers);
+    if (was_cut)
+        channel_limit_handshake(channel);
 }
 
 usec_t channel_time_asleep(const Channel *channel) {

@@ -16,6 +16,8 @@ typedef struct {
     bool stopped;
     Error why_stopped; /* or why the last epoch ended */
 
+    usec_t handshake_timeout; /* 0 for none; see channel_limit_handshake() */
+
     usec_t asleep_since, slept; /* the former is 0 while it is awake */
     unsigned n_calls;           /* of users, not of our own housekeeping */
     usec_t last_used;           /* by such a call; on the wall clock */
@@ -29,6 +31,11 @@ int channel_wait_established(Channel *channel, usec_t deadline, Error *err);
 
 /* Fails once it has stopped. Puts `*deadline` off by any time that it sleeps. */
 int channel_wait(Channel *channel, Cond *cond, usec_t *deadline, Error *err);
+
+/* For when the last connection ended without the VMM's closing its end, as it does while a guest is paused.
+ * If the guest then writes to that connection, QEMU throttles its port until the next one closes. So from now
+ * until a handshake succeeds, a connection that gets no answer is made anew. */
+void channel_limit_handshake(Channel *channel);
 
 /* Hangs up, for a guest that is about to be paused. Calls wait for it to wake, and that time does not count
  * against their deadlines. */

@@ -162,6 +162,7 @@ int sandbox_take_over(Sandbox *sandbox, Error *err) {
     for (int r; (r = machine_adopt(&sandbox->machine, err)) < 0;)
         TRY(r == -ESRCH ? r : fiber_sleep(RETRY_TIME));
     sandbox->is_frozen = true;
+    channel_limit_handshake(&sandbox->machine.channel);
     egress_start(sandbox);
     watch_over(sandbox);
     return 0;

@@ -186,7 +186,7 @@ static int await_verdict(Sandbox *sandbox) {
 
 int sandbox_await_greeting(Sandbox *sandbox, Error *err) {
     for (usec_t deadline = after(FIRST_WORD_TIMEOUT);
-         !sandbox->greeting.is_answered && !sandbox->is_frozen && !sandbox->ended;)
+         !sandbox->greeting.is_answered && !sandbox->is_frozen && !sandbox->ended && !sandbox->awaits_room;)
         TRY(wait_for_news(sandbox, deadline, err));
     if (!sandbox->ended)
         return 0;
