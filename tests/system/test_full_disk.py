@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import time
 
 import pytest
@@ -33,6 +34,8 @@ def test_a_guest_that_fills_the_disk_is_paused_and_loses_no_write(small_disk):
 
     with writer.start(WRITE, "--user=root") as writing, contextlib.ExitStack() as later:
         later.callback(writing.kill)
+        # With more room than this, a pause for the rate of the writes passes by itself.
+        wait_for(lambda: shutil.disk_usage(home.path).free < 96 << 20, "the disk to fill", 120)
         writer.await_state("paused", limit=120)
         idle.await_state("paused")
         assert "disk is full" in home.json("inspect", writer.id)["reason"]
