@@ -32,9 +32,9 @@ int channel_wait_established(Channel *channel, usec_t deadline, Error *err);
 /* Fails once it has stopped. Puts `*deadline` off by any time that it sleeps. */
 int channel_wait(Channel *channel, Cond *cond, usec_t *deadline, Error *err);
 
-/* For when the last connection ended without the VMM's closing its end, as it does while a guest is paused.
- * If the guest then writes to that connection, QEMU throttles its port until the next one closes. So from now
- * until a handshake succeeds, a connection that gets no answer is made anew. */
+/* Until a handshake succeeds, reconnects whenever one gets no answer. This is needed after we hang up on a
+ * guest that is already paused: if it later writes to that closed connection, QEMU throttles its port until
+ * another connection closes. */
 void channel_limit_handshake(Channel *channel);
 
 /* Hangs up, for a guest that is about to be paused. Calls wait for it to wake, and that time does not count
