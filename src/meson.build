@@ -1,86 +1,11 @@
-# What the guest agent shares with the host. It needs nothing but libc.
-common_sources = files(
-  'base/alloc.c', 'base/buf.c', 'base/clock.c', 'base/error.c', 'base/fd.c', 'base/fs.c', 'base/interface.c',
-  'base/signals.c', 'base/str.c', 'base/strv.c', 'wire/frame.c', 'wire/guest.c', 'wire/mux.c', 'wire/sources.c',
-  'wire/tree.c',
-)
-
-guest_sources = files(
-  'guest/account.c', 'guest/boot.c', 'guest/cgroup.c', 'guest/connections.c', 'guest/entries.c', 'guest/exec.c',
-  'guest/files.c', 'guest/helper.c', 'guest/identity.c', 'guest/layer.c', 'guest/link.c', 'guest/loop.c',
-  'guest/main.c', 'guest/output.c', 'guest/port.c', 'guest/process.c', 'guest/request.c', 'guest/samples.c',
-  'guest/spawn.c', 'guest/trust.c', 'guest/watch.c',
-)
-
-host_sources = files(
-  'base/aead.c', 'base/certificate.c', 'base/conn.c', 'base/crypto.c', 'base/fiber.c', 'base/flush.c',
-  'base/home.c', 'base/json.c', 'base/log.c', 'base/log_queue.c', 'base/pace.c', 'base/relay.c', 'base/roots.c',
-  'base/sealed.c', 'base/socket.c', 'base/socket_bio.c', 'base/text.c', 'base/tls.c', 'base/tool.c',
-  'base/units.c',
-  'http/body.c', 'http/coding.c', 'http/cookie.c', 'http/form.c', 'http/grpc.c', 'http/head.c', 'http/http1.c',
-  'http/http2.c', 'http/http2_head.c', 'http/io.c', 'http/override.c', 'http/parse.c', 'http/stream.c',
-  'http/url.c', 'http/websocket.c',
-  'policy/address.c', 'policy/advice.c', 'policy/credential_names.c', 'policy/git.c', 'policy/host.c',
-  'policy/jar.c', 'policy/overlap.c', 'policy/path.c', 'policy/policy.c', 'policy/rule.c', 'policy/secret.c',
-  'policy/suffix.c', 'policy/suggest.c', 'policy/typo.c', 'policy/verdict.c',
-  'config/config.c', 'config/egress.c', 'config/groups.c', 'config/policy_file.c', 'config/suffix_file.c',
-  'config/yaml.c',
-  'wire/audit.c', 'wire/grant.c', 'wire/jar_file.c', 'wire/message.c', 'wire/role.c', 'wire/rpc.c',
-  'gateway/admit.c', 'gateway/approval.c', 'gateway/aws.c', 'gateway/budget.c', 'gateway/cookies.c',
-  'gateway/credentials.c', 'gateway/dns.c', 'gateway/echo.c', 'gateway/echo_frames.c',
-  'gateway/echo_messages.c', 'gateway/echo_range.c', 'gateway/exchange.c', 'gateway/flow.c',
-  'gateway/forward.c', 'gateway/gateway.c', 'gateway/hello.c', 'gateway/inject.c', 'gateway/journal.c',
-  'gateway/names.c', 'gateway/needles.c', 'gateway/passage.c', 'gateway/probe.c', 'gateway/proxy.c',
-  'gateway/refusal.c', 'gateway/request.c', 'gateway/resolver.c', 'gateway/scrub.c', 'gateway/sniff.c',
-  'gateway/spelling.c', 'gateway/tls.c', 'gateway/tunnel.c', 'gateway/upstream.c',
-  'vault/authority.c', 'vault/grants.c', 'vault/intake.c', 'vault/master_key.c', 'vault/oauth.c',
-  'vault/profiles.c', 'vault/seal.c', 'vault/secrets.c', 'vault/tenant_keys.c', 'vault/values.c',
-  'vault/vault.c',
-  'dialer/company_proxy.c', 'dialer/dialer.c', 'dialer/reach.c', 'dialer/resolve.c', 'dialer/screen.c',
-  'dialer/token_request.c',
-  'vmm/arch.c', 'vmm/firecracker.c', 'vmm/kvm.c', 'vmm/private_pages.c', 'vmm/qemu.c', 'vmm/qmp.c', 'vmm/vmm.c',
-  'launcher/api_port.c', 'launcher/cgroup.c', 'launcher/confine.c', 'launcher/errands.c', 'launcher/jail.c',
-  'launcher/launcher.c', 'launcher/network.c', 'launcher/prepare.c', 'launcher/requests.c', 'launcher/role.c',
-  'launcher/server_identity.c', 'launcher/uids.c', 'launcher/vmm_process.c',
-  'image/debian.c', 'image/filesystem.c', 'image/image_store.c', 'image/initrd.c', 'image/kernel.c',
-  'image/oci.c', 'image/packages.c', 'image/puller.c', 'image/registry.c', 'image/release.c', 'image/stock.c',
-  'image/stock_build.c', 'image/suffix_list.c', 'image/template.c',
-  'store/audit_chain.c', 'store/audit_log.c', 'store/audit_retention.c', 'store/audit_segments.c',
-  'store/build_cache.c', 'store/checkpoints.c', 'store/database.c', 'store/folder.c', 'store/keys.c',
-  'store/pack.c', 'store/sandboxes.c', 'store/save.c', 'store/snapshots.c', 'store/space.c', 'store/sparse.c',
-  'sandbox/accounts.c', 'sandbox/admission.c', 'sandbox/adoption.c', 'sandbox/approvals.c', 'sandbox/boot.c',
-  'sandbox/browser.c', 'sandbox/call.c', 'sandbox/capture.c', 'sandbox/channel.c', 'sandbox/checkpoints.c',
-  'sandbox/command.c', 'sandbox/disk_guard.c', 'sandbox/egress.c', 'sandbox/events.c', 'sandbox/fleet.c',
-  'sandbox/fork.c', 'sandbox/idle.c', 'sandbox/ledger.c', 'sandbox/machine.c', 'sandbox/owner.c',
-  'sandbox/peers.c', 'sandbox/platform.c', 'sandbox/pool.c', 'sandbox/run.c', 'sandbox/sandbox.c',
-  'sandbox/saving.c', 'sandbox/service.c', 'sandbox/sleep.c', 'sandbox/spec.c', 'sandbox/start.c',
-  'sandbox/suspend_all.c', 'sandbox/terms.c', 'sandbox/timeout.c', 'sandbox/usage.c', 'sandbox/warm.c',
-  'template/build.c', 'template/builder.c', 'template/catalogue.c', 'template/dockerfile.c',
-  'template/ignore.c', 'template/output.c', 'template/plan.c', 'template/pull.c', 'template/recipe.c',
-  'template/supplies.c',
-  'api/api.c', 'api/caller.c', 'api/creation.c', 'api/key_expiry.c', 'api/page.c', 'api/policy_change.c',
-  'api/port_token.c', 'api/ports.c', 'api/router.c', 'api/server.c', 'api/server_tls.c', 'api/server_url.c',
-  'api/tunnel.c', 'api/uploads.c', 'api/console/origin.c', 'api/console/pages.c', 'api/console/passes.c',
-  'api/e2b/build_job.c', 'api/e2b/builds.c', 'api/e2b/connect.c', 'api/e2b/e2b.c', 'api/e2b/envd.c',
-  'api/e2b/envelope.c', 'api/e2b/filesystem.c', 'api/e2b/header_rules.c', 'api/e2b/interpreter.c',
-  'api/e2b/lifecycle.c', 'api/e2b/logs.c', 'api/e2b/metrics.c', 'api/e2b/multipart.c', 'api/e2b/network.c',
-  'api/e2b/processes.c', 'api/e2b/routes.c', 'api/e2b/sandboxes.c', 'api/e2b/secrets.c', 'api/e2b/snapshots.c',
-  'api/e2b/steps.c', 'api/e2b/templates.c', 'api/e2b/tokens.c', 'api/e2b/traffic.c', 'api/e2b/transfers.c',
-  'api/e2b/watches.c', 'api/mcp/browser.c', 'api/mcp/checkpoints.c', 'api/mcp/commands.c',
-  'api/mcp/guest_file.c', 'api/mcp/message.c', 'api/mcp/protocol.c', 'api/mcp/reading.c', 'api/mcp/refusals.c',
-  'api/mcp/route.c', 'api/mcp/text.c', 'api/mcp/tools.c', 'api/mcp/writing.c', 'api/v1/audit.c',
-  'api/v1/browser.c', 'api/v1/builds.c', 'api/v1/commands.c', 'api/v1/console.c', 'api/v1/files.c',
-  'api/v1/keys.c', 'api/v1/lifecycle.c', 'api/v1/monitoring.c', 'api/v1/openapi.c', 'api/v1/policy.c',
-  'api/v1/processes.c', 'api/v1/recovery.c', 'api/v1/routes.c', 'api/v1/sandboxes.c', 'api/v1/secrets.c',
-  'api/v1/templates.c', 'api/v1/terminal.c',
-  'cli/approvals.c', 'cli/args.c', 'cli/audit.c', 'cli/autorun.c', 'cli/autostart.c', 'cli/backup.c',
-  'cli/backup_stream.c', 'cli/browser.c', 'cli/build.c', 'cli/client.c', 'cli/commands.c', 'cli/completion.c',
-  'cli/console.c', 'cli/copy.c', 'cli/copy_in_filter.c', 'cli/copy_out_filter.c', 'cli/doctor.c', 'cli/e2b.c',
-  'cli/endpoint.c', 'cli/exec.c', 'cli/file_name.c', 'cli/files.c', 'cli/git.c', 'cli/git_config.c',
-  'cli/git_dir.c', 'cli/help.c', 'cli/host_checks.c', 'cli/keys.c', 'cli/left_out.c', 'cli/lifecycle.c',
-  'cli/manual.c', 'cli/mcp.c', 'cli/mcp_relay.c', 'cli/options.c', 'cli/policy.c', 'cli/port.c', 'cli/print.c',
-  'cli/private_files.c', 'cli/processes.c', 'cli/profiles.c', 'cli/recover.c', 'cli/registries.c',
-  'cli/roles.c', 'cli/sandboxes.c', 'cli/secrets.c', 'cli/serve.c', 'cli/session.c', 'cli/setup.c',
-  'cli/shutdown.c', 'cli/space.c', 'cli/stock.c', 'cli/streams.c', 'cli/sudo.c', 'cli/templates.c',
-  'cli/terminal.c', 'cli/trust.c',
-)
+sources = run_command('sh', '-c', 'find * -name "*.c" | sort', check: true).stdout().split()
+common_sources = []
+guest_sources = []
+host_sources = []
+foreach source : sources
+  if source.startswith('guest/')
+    guest_sources += files(source)
+  elif source != 'cli/main.c'
+    common_sources += files(source)
+  endif
+endforeach

@@ -15,21 +15,11 @@ executable('airlock', '../src/cli/main.c', 'system/peers/sanitizer_hooks.c', dep
 
 executable(
   'unit',
-  'unit/main.c', 'unit/test_addresses.c', 'unit/test_audit.c', 'unit/test_backup.c', 'unit/test_base.c',
-  'unit/test_builds.c', 'unit/test_config.c', 'unit/test_console.c', 'unit/test_cookies.c', 'unit/test_copy.c',
-  'unit/test_depth.c', 'unit/test_dns.c', 'unit/test_e2b.c', 'unit/test_e2b_steps.c', 'unit/test_echo.c',
-  'unit/test_echo_range.c', 'unit/test_fiber.c', 'unit/test_forms.c', 'unit/test_hello.c', 'unit/test_http.c',
-  'unit/test_http2.c', 'unit/test_keys.c', 'unit/test_log.c', 'unit/test_mcp.c', 'unit/test_mux.c',
-  'unit/test_overrides.c', 'unit/test_paths.c', 'unit/test_policy.c', 'unit/test_routes.c', 'unit/test_rpc.c',
-  'unit/test_rules.c', 'unit/test_saves.c', 'unit/test_secret.c', 'unit/test_sniff.c', 'unit/test_store.c',
-  'unit/test_text.c', 'unit/test_tree.c',
+  run_command('sh', '-c', 'ls unit/*.c', check: true).stdout().split(),
   dependencies: [under_test, dependency('cmocka'), dependency('libbrotlienc')],
   c_args: '-DSAVES_PATH="@0@"'.format(meson.current_source_dir() / 'unit/saves'),
 )
 
-foreach target : ['audit', 'backup', 'channel', 'config', 'console', 'cookie', 'dns', 'dockerfile', 'e2b_steps',
-                  'echo', 'envelope', 'form', 'git', 'git_config', 'hello', 'http', 'http2', 'image', 'json',
-                  'launch', 'mcp', 'message', 'multipart', 'override', 'policy', 'port', 'range', 'save',
-                  'secret', 'sniff', 'text', 'token', 'tree', 'websocket']
-  executable('fuzz-' + target, 'fuzz' / target + '.c', dependencies: under_test, link_args: '-fsanitize=fuzzer')
+foreach source : run_command('sh', '-c', 'ls fuzz/*.c', check: true).stdout().split()
+  executable('fuzz-' + fs.stem(source), source, dependencies: under_test, link_args: '-fsanitize=fuzzer')
 endforeach

@@ -9,53 +9,61 @@
 
 /* Codes are a promise: a program may act on them. Messages are for people. */
 static const struct ErrorKind {
-    int errno_value;
+    int result;
     unsigned status;
     const char *code;
     bool retryable;
 } error_kinds[] = {
-    {EIO, 500, "internal", false}, /* and whatever is not listed */
-    {EINVAL, 400, "invalid", false},
-    {EBADMSG, 400, "invalid", false},
-    {ECONNRESET, 400, "invalid", false},
-    {EISDIR, 400, "invalid", false},
-    {ENOTDIR, 400, "invalid", false},
-    {ELOOP, 400, "invalid", false},
-    {EXDEV, 400, "invalid", false},
-    {EUSERS, 400, "invalid", false},
-    {ENAMETOOLONG, 400, "invalid", false},
-    {EKEYREJECTED, 401, "unauthenticated", false},
-    {EACCES, 403, "forbidden", false},
-    {EPERM, 403, "forbidden", false},
-    {ENOENT, 404, "not_found", false},
-    {ESRCH, 404, "not_found", false},
-    {ENOTTY, 405, "method_not_allowed", false},
-    {ETIME, 408, "request_timeout", true},
-    {EEXIST, 409, "conflict", false},
-    {ENOTEMPTY, 409, "conflict", false},
-    {EPIPE, 409, "closed", false},
-    {EHOSTDOWN, 409, "not_running", false},
-    {ERANGE, 409, "limit_reached", false},
-    {EUCLEAN, 409, "damaged", false},
-    {ENOEXEC, 409, "incompatible", false},
-    {EFBIG, 413, "too_large", false},
-    {E2BIG, 413, "too_large", false},
-    {EDQUOT, 429, "quota_exceeded", true},
-    {EMSGSIZE, 431, "too_large", false},
-    {EOPNOTSUPP, 501, "unsupported", false},
-    {ECONNREFUSED, 502, "port_closed", true},
-    {ENOMEM, 503, "host_full", true},
-    {ENOPKG, 503, "not_set_up", false},
-    {EAGAIN, 503, "busy", true},
-    {ENOTCONN, 503, "unavailable", true},
-    {ECANCELED, 503, "unavailable", true},
-    {ETIMEDOUT, 504, "timeout", true},
-    {ENOSPC, 507, "disk_full", true},
+    {-EIO, 500, "internal", false}, /* and whatever is not listed */
+
+    {ERR_UNKNOWN_USER, 400, "invalid", false},
+    {ERR_UNAUTHENTICATED, 401, "unauthenticated", false},
+    {ERR_METHOD_NOT_ALLOWED, 405, "method_not_allowed", false},
+    {ERR_REQUEST_TIMEOUT, 408, "request_timeout", true},
+    {ERR_DAMAGED, 409, "damaged", false},
+    {ERR_INCOMPATIBLE, 409, "incompatible", false},
+    {ERR_LIMIT_REACHED, 409, "limit_reached", false},
+    {ERR_NOT_RUNNING, 409, "not_running", false},
+    {ERR_QUOTA_EXCEEDED, 429, "quota_exceeded", true},
+    {ERR_HEADERS_TOO_LARGE, 431, "too_large", false},
+    {ERR_PORT_CLOSED, 502, "port_closed", true},
+    {ERR_HOST_FULL, 503, "host_full", true},
+    {ERR_NOT_SET_UP, 503, "not_set_up", false},
+    {ERR_UNAVAILABLE, 503, "unavailable", true},
+
+    {-EBADMSG, 400, "invalid", false},
+    {-ECONNRESET, 400, "invalid", false},
+    {-EINVAL, 400, "invalid", false},
+    {-EISDIR, 400, "invalid", false},
+    {-ELOOP, 400, "invalid", false},
+    {-ENAMETOOLONG, 400, "invalid", false},
+    {-ENOTDIR, 400, "invalid", false},
+    {-ERANGE, 400, "invalid", false},
+    {-EXDEV, 400, "invalid", false},
+    {-EACCES, 403, "forbidden", false},
+    {-EPERM, 403, "forbidden", false},
+    {-ENOENT, 404, "not_found", false},
+    {-ESRCH, 404, "not_found", false},
+    {-EEXIST, 409, "conflict", false},
+    {-ENOTEMPTY, 409, "conflict", false},
+    {-EPIPE, 409, "closed", false},
+    {-E2BIG, 413, "too_large", false},
+    {-EFBIG, 413, "too_large", false},
+    {-EMSGSIZE, 413, "too_large", false},
+    {-EOPNOTSUPP, 501, "unsupported", false},
+    {-EAGAIN, 503, "busy", true},
+    {-ENOMEM, 503, "host_full", true},
+    {-ECANCELED, 503, "unavailable", true},
+    {-ECONNREFUSED, 503, "unavailable", true},
+    {-ENOTCONN, 503, "unavailable", true},
+    {-ETIMEDOUT, 504, "timeout", true},
+    {-EDQUOT, 507, "disk_full", true},
+    {-ENOSPC, 507, "disk_full", true},
 };
 
 static const struct ErrorKind *classify(int result) {
     FOR_EACH(kind, error_kinds)
-        if (kind->errno_value == -result)
+        if (kind->result == result)
             return kind;
     return &error_kinds[0];
 }
@@ -120,8 +128,8 @@ int respond_line(Request *request, json_t *line) {
 
 static json_t *describe_error(int result, const Error *err) {
     const struct ErrorKind *kind = classify(result);
-    return json_pack("{ss, ss, sb}", "code", kind->code, "message",
-                     err->message[0] ? err->message : strerror(-result), "retryable", kind->retryable);
+    return json_pack("{ss, ss, sb}", "code", kind->code, "message", error_message(result, err), "retryable",
+                     kind->retryable);
 }
 
 json_t *error_event(int result, const Error *err) {
@@ -149,10 +157,8 @@ int respond_end(Request *request, int result, const Error *err) {
     if (result >= 0)
         return respond(request, 204, NULL);
     unsigned status = classify(result)->status;
-    json_t *body =
-        request->error_shape
-            ? request->error_shape(&status, result, err->message[0] ? err->message : strerror(-result))
-            : json_pack("{so}", "error", describe_error(result, err));
+    json_t *body = request->error_shape ? request->error_shape(&status, result, error_message(result, err))
+                                        : json_pack("{so}", "error", describe_error(result, err));
     return respond(request, status, body);
 }
 
@@ -230,7 +236,8 @@ int request_started_sandbox(const Request *request, Sandbox **ret, Error *err) {
 int request_running_sandbox(const Request *request, Sandbox **ret, Error *err) {
     TRY(request_sandbox(request, ret, err));
     if (!(request->caller.role & MAY_USE) && ((*ret)->state != SANDBOX_RUNNING || (*ret)->is_closing))
-        return fail(err, -EHOSTDOWN, "the sandbox is not running, and an %s may not wake it; ask an admin",
+        return fail(err, ERR_NOT_RUNNING,
+                    "the sandbox is not running, and an %s may not wake it; ask an admin",
                     role_name(request->caller.role));
     return sandbox_wake(*ret, err);
 }

@@ -37,7 +37,7 @@ static int take_key(const Fleet *fleet, Str authorization, Caller *caller, Error
                 : -ENOENT;
     if (r == -ENOENT)
         return fail(
-            err, -EKEYREJECTED,
+            err, ERR_UNAUTHENTICATED,
             "that API key is not valid, or has expired; ask an admin for one, and put it in AIRLOCK_API_KEY");
     TRY(r);
     STR_COPY(caller->tenant, str_from(json_text(caller->key, "tenant")));

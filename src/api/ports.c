@@ -70,7 +70,8 @@ int port_proxy(Request *request, Error *err) {
     _sandbox_ Sandbox *sandbox = fleet_find_by_id(request->fleet, id);
     int place = TRY(port_admit(request, sandbox, port, &token, &cookies, err));
     if (place == TOKEN_ABSENT)
-        return fail(err, -EKEYREJECTED, "this port needs its token; open the link from `airlock port --url`");
+        return fail(err, ERR_UNAUTHENTICATED,
+                    "this port needs its token; open the link from `airlock port --url`");
     return place == TOKEN_IN_LINK ? sign_in(request, &token)
                                   : port_forward(request, sandbox, port, buf_str(&cookies), err);
 }

@@ -57,7 +57,7 @@ int router_find(Request *request, const Route *routes, const Route **ret, Error 
         buf_printf(&methods, "%s%s", buf_len(&methods) ? " or " : "", route->method);
     }
     if (buf_len(&methods))
-        return fail(err, -ENOTTY, "%.*s does not take that method; use %s", STR_ARG(path),
+        return fail(err, ERR_METHOD_NOT_ALLOWED, "%.*s does not take that method; use %s", STR_ARG(path),
                     buf_cstr(&methods));
     if (request->error_shape)
         return fail(err, -EOPNOTSUPP, "Airlock does not support %.*s; " E2B_SEE_DOCS, STR_ARG(path));
@@ -65,7 +65,9 @@ int router_find(Request *request, const Route *routes, const Route **ret, Error 
 }
 
 static int too_slow(int result, Error *err) {
-    return result == -ETIMEDOUT ? fail(err, -ETIME, "the request came too slowly; send it at once") : result;
+    return result == -ETIMEDOUT
+               ? fail(err, ERR_REQUEST_TIMEOUT, "the request came too slowly; send it at once")
+               : result;
 }
 
 static int check_json_limits(Str text, Error *err) {
@@ -143,7 +145,7 @@ static int authorize(Request *request, const Route *route, Error *err) {
     if (route->roles & caller->role)
         return 0;
     if (caller->role == ROLE_NOBODY)
-        return fail(err, -EKEYREJECTED,
+        return fail(err, ERR_UNAUTHENTICATED,
                     "this server needs an API key; put one in AIRLOCK_API_KEY, or send it as a bearer token");
     const char *cure = "ask an admin";
     if (route->roles == MAY_OPERATE)

@@ -11,7 +11,8 @@ int router_read_json_text(Request *request, Buf *text, Error *err);
 /* For one that finds JSON within its body. */
 int router_parse_json(Str text, json_t **ret, Error *err);
 
-/* Fills in the request's parameters. -ENOTTY if the path is known, but not with that method. */
+/* Fills in the request's parameters. ERR_METHOD_NOT_ALLOWED if the path is known, but not with that method.
+ */
 int router_find(Request *request, const Route *routes, const Route **ret, Error *err);
 
 /* For a request that has been let in. */

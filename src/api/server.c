@@ -113,7 +113,7 @@ int client_claim(Client *client, const char *tenant, const char *key, Error *err
         of_tenant += streq(other->tenant, tenant);
     }
     if (of_key >= MAX_PER_KEY || of_tenant >= MAX_PER_TENANT)
-        return fail(err, -EDQUOT, "this %s has too many connections open; close some",
+        return fail(err, ERR_QUOTA_EXCEEDED, "this %s has too many connections open; close some",
                     of_key >= MAX_PER_KEY ? "key" : "tenant");
     STR_COPY(client->key, str_from(key));
     STR_COPY(client->tenant, str_from(tenant));

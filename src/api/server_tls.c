@@ -46,7 +46,7 @@ static void refresh(Server *server) {
     if (r >= 0)
         r = reply.n_fds == 1 ? use_identity(server, reply.fds[0], &err) : -EBADMSG;
     if (r < 0 && r != -ECANCELED)
-        log_line("keeping the present TLS certificate: %s", err.message[0] ? err.message : strerror(-r));
+        log_line("keeping the present TLS certificate: %s", error_message(r, &err));
 }
 
 static void refresh_regularly(void *server) {

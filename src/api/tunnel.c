@@ -79,7 +79,7 @@ static int next_piece(Tunnel *tunnel, Str *ret) {
 }
 
 static int not_http(const Tunnel *tunnel) {
-    return fail(tunnel->err, -ECONNREFUSED,
+    return fail(tunnel->err, ERR_PORT_CLOSED,
                 "the port did not answer in HTTP; use `airlock port` for other protocols");
 }
 
@@ -218,7 +218,7 @@ static int skip_handshake(Tunnel *tunnel, Buf *answer) {
         if (buf_len(answer) > MAX_HANDSHAKE || TRY(next_piece(tunnel, &piece)) == 0)
             break;
     if (!end || !str_equal(str_head(buf_str(answer), 12), STR("HTTP/1.1 101")))
-        return fail(tunnel->err, -ECONNREFUSED, "the sandbox refused the WebSocket; try again");
+        return fail(tunnel->err, ERR_PORT_CLOSED, "the sandbox refused the WebSocket; try again");
     buf_consume(answer, (size_t)(end + 4 - buf_str(answer).ptr));
     return 0;
 }

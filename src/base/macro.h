@@ -30,7 +30,7 @@
     for (__typeof__(TAILQ_FIRST(head)) item = TAILQ_FIRST(head), next_; \
          item && (next_ = TAILQ_NEXT(item, link), true); item = next_)
 
-/* Returns a negative errno to the caller at once, and yields any other result. */
+/* Returns a failure to the caller at once, and evaluates to any other result. */
 #define TRY(expression)                        \
     ({                                         \
         __auto_type try_result = (expression); \

@@ -54,10 +54,10 @@ int text_read(int fd, size_t limit, Buf *out, Error *err) {
     int r = read_all(fd, limit, &bytes);
     if (r == -EFBIG)
         return fail(err, r, "it exceeds %zu bytes; check that it is the right file", limit);
-    return r < 0 ? fail(err, r, "%s", strerror(-r)) : text_decode(buf_str(&bytes), out, err);
+    return r < 0 ? fail(err, r, "%s", error_text(r)) : text_decode(buf_str(&bytes), out, err);
 }
 
 int text_read_file(const char *path, size_t limit, Buf *out, Error *err) {
     _close_ int fd = open_at(AT_FDCWD, path, O_RDONLY, 0);
-    return fd < 0 ? fail(err, fd, "%s", strerror(-fd)) : text_read(fd, limit, out, err);
+    return fd < 0 ? fail(err, fd, "%s", error_text(fd)) : text_read(fd, limit, out, err);
 }

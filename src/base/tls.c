@@ -83,6 +83,6 @@ int tls_connect(SSL_CTX *context, Conn *conn, const char *name, bool offer_http2
                     "with egress.ca_file in config.yaml",
                     name, X509_verify_cert_error_string(verdict));
     return r < 0 ? fail(err, -EPROTO, "TLS with %s failed: %s", name,
-                        r == -EPROTO ? tls_reason() : strerror(-r))
+                        r == -EPROTO ? tls_reason() : error_text(r))
                  : 0;
 }

@@ -96,7 +96,7 @@ int tool_run(const Tool *tool, Error *err) {
     const char *name = tool->argv[0];
     _free_ char *path = tool_find(name);
     if (!path)
-        return fail(err, -ENOPKG, "%s is not installed; `airlock doctor` names its package", name);
+        return fail(err, ERR_NOT_SET_UP, "%s is not installed; `airlock doctor` names its package", name);
 
     _close_ int input = memfd_create("stdin", MFD_CLOEXEC), output = memfd_create("stdout", MFD_CLOEXEC);
     _close_pair_ int errors[2] = {-1, -1};

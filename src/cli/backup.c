@@ -164,7 +164,7 @@ static int provide_key(Backup *backup, Error *err) {
     if (r < 0 && fd >= 0)
         unlink(backup->key_path);
     return r < 0 ? fail(err, r, "cannot write the key to %s: %s; name another file with --key",
-                        backup->key_path, strerror(-r))
+                        backup->key_path, error_text(r))
                  : 1;
 }
 
@@ -305,7 +305,7 @@ static int feed_tar(void *argument) {
 static int extract(Backup *backup, Error *err) {
     backup->tar.argv = ARGV("tar", "--extract", "--numeric-owner", "--file", "-", "--directory", UNPACKED);
     int r = work_beside_tar(backup, false, feed_tar);
-    if (r == -EKEYREJECTED)
+    if (r == ERR_UNAUTHENTICATED)
         return fail(err, r, "%s is not the key to %s; name the right one with --key", backup->key_path,
                     backup->name);
     if (r == -EBADMSG)

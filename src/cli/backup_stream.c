@@ -72,7 +72,7 @@ int backup_stream_decrypt(BackupStream *stream, int to) {
         return -EBADMSG;
     memcpy(stream->id, buf_str(&sealed).ptr, sizeof(stream->id));
     if (open_record(stream, str_skip(buf_str(&sealed), sizeof(stream->id))) < 0)
-        return -EKEYREJECTED;
+        return ERR_UNAUTHENTICATED;
     do {
         buf_clear(&sealed);
         TRY(read_up_to(stream->fd, BACKUP_RECORD_SIZE + SEAL_SIZE, &sealed));

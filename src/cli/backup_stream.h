@@ -8,6 +8,7 @@
 #pragma once
 
 #include "base/aead.h"
+#include "base/error.h"
 
 #define BACKUP_FAMILY "airlock-backup "
 #define BACKUP_FIRST_LINE BACKUP_FAMILY "1\n"
@@ -31,7 +32,7 @@ int backup_stream_encrypt(BackupStream *stream, int from);
 int backup_stream_end(BackupStream *stream);
 
 /* The first line has been read already. Nothing is written that has not been verified. Fails with
- * -EKEYREJECTED for another backup's key, and with -EBADMSG if the stream is damaged or cut. */
+ * ERR_UNAUTHENTICATED for another backup's key, and with -EBADMSG if the stream is damaged or cut. */
 int backup_stream_decrypt(BackupStream *stream, int to);
 
 /* Reads until `out` holds `size` bytes, or the input ends. */

@@ -81,7 +81,7 @@ static int read_recipe(Job *job, const RecipeInputs *inputs, Error *err) {
     int r = streq(path, "-") ? text_read(STDIN_FILENO, MAX_DOCKERFILE, &text, err)
                              : text_read_file(path, MAX_DOCKERFILE, &text, err);
     if (r == -ENOENT || r == -EISDIR)
-        return fail(err, r, "cannot read %s: %s; name a Dockerfile with --file", path, strerror(-r));
+        return fail(err, r, "cannot read %s: %s; name a Dockerfile with --file", path, error_text(r));
     if (r < 0)
         return fail_context(err, r, "cannot read %s", path);
     return recipe_from_dockerfile(inputs, streq(path, "-") ? "Dockerfile" : basename(path), buf_str(&text),

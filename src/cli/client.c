@@ -45,8 +45,8 @@ int client_refusal(const json_t *reply, Error *err) {
     const char *code = json_text(error, "code");
     return fail(err,
                 streq(code, "not_found")      ? -ENOENT
-                : streq(code, "cannot_start") ? -EHOSTDOWN
-                                              : -EREMOTEIO,
+                : streq(code, "cannot_start") ? ERR_CANNOT_START
+                                              : ERR_REFUSED,
                 "%s",
                 error ? json_text(error, "message") : "the server refused the request and gave no reason");
 }
@@ -132,7 +132,7 @@ int client_read_piece(ApiClient *client, Str *ret, Error *err) {
     Str trouble = buf_str(&client->body.trailers);
     *ret = STR("");
     if (str_strip_prefix(&trouble, STR("Airlock-Error: ")) && str_strip_suffix(&trouble, STR("\r\n")))
-        return fail(err, -EREMOTEIO, "%.*s", (int)trouble.len, trouble.ptr);
+        return fail(err, ERR_REFUSED, "%.*s", (int)trouble.len, trouble.ptr);
     return 0;
 }
 

@@ -34,7 +34,7 @@ void client_close(ApiClient *client);
 char *api_path(const char *pattern, ...);
 
 /* In all that follows, a lost connection is -ECONNRESET, the API's "not_found" is -ENOENT, a server that
- * cannot start is -EHOSTDOWN, and any other refusal is -EREMOTEIO. */
+ * cannot start is ERR_CANNOT_START, and any other refusal is ERR_REFUSED. */
 
 int client_lost(int result, Error *err);
 

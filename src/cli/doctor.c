@@ -73,7 +73,8 @@ static int check_tools(Findings *findings, Error *note) {
             buf_printf(&missing, " %s", tool->package);
     }
     if (buf_len(&missing))
-        return fail(note, -ENOPKG, "some are missing; run `sudo apt-get install%s`", buf_cstr(&missing));
+        return fail(note, ERR_NOT_SET_UP, "some are missing; run `sudo apt-get install%s`",
+                    buf_cstr(&missing));
     return fine(note, "all installed");
 }
 

@@ -82,7 +82,7 @@ static int connect_remotely(Conn *conn, Error *err) {
     if (conn->fd < 0)
         return fail(err, -ENOENT,
                     "cannot connect to %s: %s; check AIRLOCK_URL, and that the server is running",
-                    endpoint_url(), strerror(-conn->fd));
+                    endpoint_url(), error_text(conn->fd));
     return url.is_tls ? start_tls(conn, &url, err) : 0;
 }
 

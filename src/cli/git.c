@@ -37,6 +37,6 @@ int git_ask(GitRepository repository, const char *const *arguments, Buf *out, Er
     Str reason = str_from(why.message);
     str_strip_prefix(&reason, STR("env failed: "));
     if (r < 0 && str_strip_prefix(&(Str){reason.ptr, reason.len}, STR("env: ")))
-        return fail(err, -ENOPKG, "git is not installed; install it");
+        return fail(err, ERR_NOT_SET_UP, "git is not installed; install it");
     return r < 0 ? fail(err, r, "git failed: %.*s", (int)reason.len, reason.ptr) : 0;
 }

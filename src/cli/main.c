@@ -72,7 +72,7 @@ static int run_command_line(const CliCommand *command, char **argv) {
     args_free(&invocation.args);
     if (status >= 0)
         return status;
-    log_line("%s", invocation.err.message[0] ? invocation.err.message : strerror(-status));
+    log_line("%s", error_message(status, &invocation.err));
     return command_takes_rest(command) ? EXIT_AIRLOCK_FAILED : failure;
 }
 

@@ -124,7 +124,7 @@ static void list_exposed(const PrivateFiles *files, CopyInFilter *rules, const c
     int r = append_to_list(list, buf_str(&lines));
     if (r < 0)
         log_line("cannot write %s: %s; see what git ignores there before the next copy in", list,
-                 strerror(-r));
+                 error_text(r));
 }
 
 void private_files_finish(PrivateFiles *files) {

@@ -30,7 +30,7 @@ static int report(const json_t *troubles, Error *note) {
     }
     if (count == 0)
         return fine(note, "every sandbox's folder has its row");
-    return fail(note, -EUCLEAN,
+    return fail(note, ERR_DAMAGED,
                 HOME_DATABASE " has no usable row for %zu in " HOME_SANDBOXES
                               ":%s%s; put the right database back, or run `sudo airlock recover`",
                 count, buf_cstr(&names), count > MAX_NAMED ? " and more" : "");
@@ -65,7 +65,7 @@ static int check_in_child(uid_t owner, Error *note) {
     return fail(note,
                 status == 0                  ? FINE
                 : status == W_EXITCODE(1, 0) ? WARNING
-                                             : -EUCLEAN,
+                                             : ERR_DAMAGED,
                 "%s", buf_cstr(&text));
 }
 

@@ -45,7 +45,7 @@ static int dial(const Host *host, uint16_t port, Error *err) {
                     gai_strerror(status));
     for (const struct addrinfo *address = found; address && fd < 0; address = address->ai_next)
         fd = tcp_connect(address->ai_addr, address->ai_addrlen, after(CONNECT_TIMEOUT));
-    return fd < 0 ? fail(err, -EHOSTUNREACH, "cannot connect to %s:%u: %s", host->name, port, strerror(-fd))
+    return fd < 0 ? fail(err, -EHOSTUNREACH, "cannot connect to %s:%u: %s", host->name, port, error_text(fd))
                   : fd;
 }
 

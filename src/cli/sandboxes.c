@@ -110,7 +110,7 @@ void sandbox_discard(const char *id) {
     _free_ char *path = api_path("/v1/sandboxes/{}", id);
     Error err;
     if (client_connect_existing(&client, &err) == 0 &&
-        client_call(&client, "DELETE", path, NULL, NULL, &err) == -EREMOTEIO)
+        client_call(&client, "DELETE", path, NULL, NULL, &err) == ERR_REFUSED)
         log_line("warning: %s", err.message);
 }
 

@@ -163,7 +163,7 @@ static int set(const Args *args, Error *err) {
     }
 
     int r = api_call("PUT", path, TAKE(request), &stored, err);
-    if (r == -EREMOTEIO && source)
+    if (r == ERR_REFUSED && source)
         unlink(source);
     print_warnings(stored);
     return r;

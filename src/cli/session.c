@@ -44,7 +44,7 @@ static void pass_stdin(void *argument) {
     for (uint64_t offset = 0;; offset += buf_len(&piece), buf_clear(&piece)) {
         int n = stdio_read(STDIN_FILENO, INPUT_PIECE, &piece);
         if (n < 0 && n != -ECANCELED)
-            log_line("cannot read stdin: %s", strerror(-n));
+            log_line("cannot read stdin: %s", error_text(n));
         _free_ char *path = process_path(session, n > 0 ? "stdin?" : "stdin?close&", offset);
         if (n == -ECANCELED || post_persistently(&client, path, buf_str(&piece)) < 0 || n <= 0)
             return;

@@ -19,7 +19,7 @@ static int stop_server(void *err) {
     int r = client_connect_existing(&client, err);
 
     /* With no server to ask, only a signal stops the launcher from trying to start one. */
-    if (r == -EHOSTDOWN && holder && kill(holder, SIGTERM) == 0)
+    if (r == ERR_CANNOT_START && holder && kill(holder, SIGTERM) == 0)
         return await_server_exit(holder, NULL, NULL, err);
 
     /* One that holds the home in silence is stopping, or has yet to listen. */

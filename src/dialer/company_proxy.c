@@ -37,7 +37,7 @@ int company_proxy_connect(const CompanyProxy *proxy, int fd, const Host *host, u
     usec_t deadline = after(ANSWER_TIMEOUT);
     int r = http_send_head(&(Conn){.fd = fd}, &request, deadline) ?: read_answer(fd, &answer, deadline);
     if (r < 0)
-        return fail(err, -EHOSTUNREACH, "the company proxy did not answer for %s: %s", target, strerror(-r));
+        return fail(err, -EHOSTUNREACH, "the company proxy did not answer for %s: %s", target, error_text(r));
     if (answer.status / 100 != 2)
         return fail(err, -EHOSTUNREACH, "the company proxy answered CONNECT %s with %u; ask whoever runs it",
                     target, answer.status);

@@ -43,7 +43,7 @@ static int reach_through_proxy(const Reach *reach, const Host *host, uint16_t po
     if (fd < 0)
         return fail(err, -EHOSTUNREACH,
                     "cannot connect to the company proxy: %s; the operator should check egress.proxy",
-                    strerror(-fd));
+                    error_text(fd));
     TRY(company_proxy_connect(proxy, fd, host, port, err));
     return fd_take(&fd);
 }
@@ -56,6 +56,6 @@ int reach_host(const Reach *reach, const Host *host, uint16_t port, AddressText 
     Addresses addresses;
     TRY(find_open_addresses(reach, host, port, &addresses, err));
     int fd = connect_to_any(&addresses, port, ret);
-    return fd < 0 ? fail(err, -EHOSTUNREACH, "cannot connect to %s:%u: %s", host->name, port, strerror(-fd))
+    return fd < 0 ? fail(err, -EHOSTUNREACH, "cannot connect to %s:%u: %s", host->name, port, error_text(fd))
                   : fd;
 }

@@ -144,7 +144,7 @@ void exchange_serve(void *flow, HttpStream *guest, HttpHead *request, int troubl
     };
     Error err = {};
     if (trouble < 0)
-        refuse(&exchange, trouble == -EMSGSIZE ? 431 : 400, why);
+        refuse(&exchange, trouble == ERR_HEADERS_TOO_LARGE ? 431 : 400, why);
     else
         conclude(&exchange, passage_run(&exchange.flow->gateway->passages, &exchange.passage, &err), &err);
 }

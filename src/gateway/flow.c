@@ -26,7 +26,7 @@ AuditRecord flow_begin_record(const Flow *flow, const char *kind) {
 
 int flow_write_record(const Flow *flow, AuditRecord *record, Error *err) {
     int r = journal_write(&flow->gateway->journal, record);
-    return r < 0 ? fail(err, -EIO, "nothing leaves while the audit log cannot be written: %s", strerror(-r))
+    return r < 0 ? fail(err, -EIO, "nothing leaves while the audit log cannot be written: %s", error_text(r))
                  : fiber_share();
 }
 

@@ -178,7 +178,8 @@ static int send_head(Trip *trip, Error *err) {
     TRY(record_request(exchange, &choice, cookies, &dropped, err));
     trip->has_credentials = exchange->secrets.count > 0 || cookies > 0;
     int r = trip->carrier.stream->type->send_head(trip->carrier.stream, &trip->sent);
-    return r < 0 ? fail(err, r == -ECANCELED ? r : -ENODATA, "cannot send the request: %s", strerror(-r)) : 0;
+    return r < 0 ? fail(err, r == -ECANCELED ? r : -ENODATA, "cannot send the request: %s", error_text(r))
+                 : 0;
 }
 
 static void keep_for_replay(Trip *trip, Str piece) {

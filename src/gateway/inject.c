@@ -64,8 +64,8 @@ static int read_signed_body(Exchange *exchange, Error *err) {
 static int check_vault(const Gateway *gateway, const Credential *credential, Error *err) {
     if (gateway->has_credentials)
         return 0;
-    return fail(err, -ENOTCONN, "the secret %s is out of reach while the vault is not running; try again",
-                credential->name);
+    return fail(err, ERR_UNAVAILABLE,
+                "the secret %s is out of reach while the vault is not running; try again", credential->name);
 }
 
 /* Each of these returns 1 if it had to wait for something, after which the choice is void. */

@@ -18,7 +18,7 @@ static bool serve_http1(Flow *flow) {
     _cleanup_(http1_free) Http1Stream guest = {};
     Error why;
     int r = http_read_request(&flow->guest, &request, after(patience(flow)), &why);
-    bool is_malformed = r == -EBADMSG || r == -EMSGSIZE;
+    bool is_malformed = r == -EBADMSG || r == ERR_HEADERS_TOO_LARGE;
     if (flow->is_denied && (is_malformed || r == -ETIMEDOUT)) {
         refusal_say(&flow->guest, &flow->denial);
         return false;

@@ -169,5 +169,5 @@ int tls_try_upstream(GatewayTls *tls, Conn *upstream, const Host *host, TlsOffer
         return r;
     return fail(err, r == -ECONNRESET ? -EPROTO : r,
                 "TLS with %s failed: %s; if the client can do better, give its rule `inspect: false`",
-                host->name, r == -EPROTO ? tls_reason() : strerror(-r));
+                host->name, r == -EPROTO ? tls_reason() : error_text(r));
 }

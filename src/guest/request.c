@@ -22,7 +22,7 @@ void request_consume(Request *request) {
 void request_describe_failure(Buf *fields, int result, const Error *err) {
     buf_clear(fields);
     field_put_uint(fields, TAG_ERRNO, (uint64_t)-result);
-    field_put(fields, TAG_TEXT, str_from(err->message[0] ? err->message : strerror(-result)));
+    field_put(fields, TAG_TEXT, str_from(error_message(result, err)));
 }
 
 static int start(Request *request, uint8_t kind, const Service *const *services, Error *err) {

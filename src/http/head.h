@@ -40,8 +40,8 @@ typedef struct {
     Strv storage; /* what its strings point into, unless they are borrowed */
 } HttpHead;
 
-/* These return the head's length in `input`, or 0 if it is not all there yet. The errors are -EMSGSIZE
- * for a head over the limits and -EBADMSG for any other. */
+/* These return the head's length in `input`, or 0 if it is not all there yet. The errors are
+ * ERR_HEADERS_TOO_LARGE for a head over the limits and -EBADMSG for any other. */
 int http_parse_request(Str input, HttpHead *ret, Error *err);
 int http_parse_response(Str input, Str request_method, HttpHead *ret, Error *err);
 

@@ -39,7 +39,7 @@ static int send_piece(HttpStream *stream, Str data) {
     Http1Stream *self = (Http1Stream *)stream;
     if (self->outgoing == HTTP_SIZED || self->outgoing == HTTP_NO_BODY) {
         if (data.len > self->unsent)
-            return -EMSGSIZE;
+            return ERR_HEADERS_TOO_LARGE;
         self->unsent -= data.len;
     }
     if (buf_len(&self->held_head) == 0)
@@ -52,7 +52,8 @@ static int send_piece(HttpStream *stream, Str data) {
 
 static int send_end(HttpStream *stream, Str trailers) {
     Http1Stream *self = (Http1Stream *)stream;
-    TRY(self->unsent ? -EMSGSIZE : http_send_end(self->conn, self->outgoing, trailers, after(HTTP_STALL)));
+    TRY(self->unsent ? ERR_HEADERS_TOO_LARGE
+                     : http_send_end(self->conn, self->outgoing, trailers, after(HTTP_STALL)));
     self->has_sent_all = true;
     return 0;
 }

@@ -19,7 +19,7 @@ void http2_block_add(Http2Block *block, Str name, Str value) {
     bool is_implied = str_equal(name, STR(":scheme")) ||
                       (str_equal(name, STR("host")) && str_equal_nocase(value, buf_str(&block->authority)));
     if ((block->size += name.len + value.len + 4) > HTTP_MAX_HEAD)
-        block->trouble = -EMSGSIZE;
+        block->trouble = ERR_HEADERS_TOO_LARGE;
     else if (str_has(value, '\n') || str_has(value, '\r') || (!slot && !is_implied && !http_is_token(name)))
         block->trouble = -EBADMSG; /* RFC 9113 §8.2.1 */
     if (block->trouble || is_implied)
@@ -54,7 +54,8 @@ static void put_between(Buf *text, Str before, const Buf *middle, Str after) {
 static int parse(Http2Block *block, Buf *text, bool is_last, Str request_method, HttpHead *ret, Error *err) {
     if (block->trouble)
         return fail(err, block->trouble,
-                    block->trouble == -EMSGSIZE ? "the headers are too long" : "a header is malformed");
+                    block->trouble == ERR_HEADERS_TOO_LARGE ? "the headers are too long"
+                                                            : "a header is malformed");
     if (buf_len(&block->cookies))
         put_between(text, STR("cookie: "), &block->cookies, STR("\r\n"));
     put_between(text, STR(""), &block->lines, STR("\r\n"));

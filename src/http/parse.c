@@ -33,7 +33,7 @@ static int measure(Str input, Error *err) {
             return (int)(line.ptr + 2 - input.ptr);
     }
     if (input.len >= HTTP_MAX_HEAD)
-        return fail(err, -EMSGSIZE, "the headers exceed %d bytes", HTTP_MAX_HEAD);
+        return fail(err, ERR_HEADERS_TOO_LARGE, "the headers exceed %d bytes", HTTP_MAX_HEAD);
     return 0;
 }
 
@@ -86,7 +86,7 @@ static int take_field(HttpHead *head, HttpField field, Error *err) {
             return malformed(err, "Transfer-Encoding is not a single \"chunked\" of HTTP/1.1"); /* §6.1 */
         head->framing = HTTP_CHUNKED;
     } else if (head->n_fields == HTTP_MAX_FIELDS) {
-        return fail(err, -EMSGSIZE, "there are more than %d headers", HTTP_MAX_FIELDS);
+        return fail(err, ERR_HEADERS_TOO_LARGE, "there are more than %d headers", HTTP_MAX_FIELDS);
     } else {
         http_add_field(head, field.name, field.value);
     }

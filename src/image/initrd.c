@@ -28,7 +28,7 @@ static int add_file(Buf *archive, const char *name, const char *path, Error *err
     _buf_ Buf content = {};
     int r = read_file(AT_FDCWD, path, MAX_FILE, &content);
     if (r < 0)
-        return fail(err, r, "cannot read %s: %s; build or install Airlock again", path, strerror(-r));
+        return fail(err, r, "cannot read %s: %s; build or install Airlock again", path, error_text(r));
     add_entry(archive, name, S_IFREG | 0755, buf_str(&content));
     return 0;
 }

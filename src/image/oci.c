@@ -62,7 +62,7 @@ static bool is_for_this_host(const json_t *platform) {
 }
 
 static int wrong_platform(Error *err) {
-    return fail(err, -ENOEXEC, "it has nothing for linux/%s, and a guest has its host's architecture",
+    return fail(err, ERR_INCOMPATIBLE, "it has nothing for linux/%s, and a guest has its host's architecture",
                 arch.debian_name);
 }
 

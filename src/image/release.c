@@ -36,7 +36,7 @@ static int add_program(const char *name, Str bytes, Error *err) {
     _free_ char *absolute = xasprintf("%s/%s", home_path(), path);
     r = tool_run(&(Tool){.argv = ARGV(absolute, "--version"), .output = &output, .timeout = MINUTE}, NULL);
     if (r < 0 || strncasecmp(buf_cstr(&output), name, strlen(name)) != 0)
-        return fail(err, -ENOEXEC, "that `%s` does not run here; supply a static build for %s", name,
+        return fail(err, ERR_INCOMPATIBLE, "that `%s` does not run here; supply a static build for %s", name,
                     arch.name);
     return 0;
 }
@@ -97,7 +97,7 @@ int release_copy(const char *folder, Error *err) {
         int r = read_file(AT_FDCWD, path, MAX_PROGRAM, &both);
         if (r < 0)
             return fail(err, r, "cannot read %s: %s; name a folder that holds `firecracker` and `jailer`",
-                        path, strerror(-r));
+                        path, error_text(r));
         TRY(add_program(*name, str_skip(buf_str(&both), start), err));
     }
     Sha256 origin = sha256(buf_str(&both));

@@ -84,7 +84,7 @@ static int set_limit(const Cgroup *cgroup, const char *file, uint64_t value, Err
     }
     if (r < 0)
         return fail(err, -EIO, "cannot set %s: %s; enable the cgroup controllers cpu, memory and pids", file,
-                    strerror(-r));
+                    error_text(r));
     return 0;
 }
 

@@ -62,7 +62,7 @@ int network_create(uid_t owner, Error *err) {
     write_setting(AT_FDCWD, "/proc/sys/net/ipv4/icmp_ratemask", "0");
 
     int tap = make_tap(owner);
-    return tap < 0 ? fail(err, -EIO, "cannot make a TAP device: %s; run `modprobe tun`", strerror(-tap))
+    return tap < 0 ? fail(err, -EIO, "cannot make a TAP device: %s; run `modprobe tun`", error_text(tap))
                    : tap;
 }
 

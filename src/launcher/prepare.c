@@ -45,7 +45,7 @@ static int gather_roots(const EgressConfig *egress, Error *err) {
             return fail_context(err, r, "cannot use %s", egress->ca_file);
         if (r < 0 || !strstr(buf_cstr(&roots), "-----BEGIN CERTIFICATE-----"))
             return fail(err, -EINVAL, "cannot use %s: %s; correct egress.ca_file in %s/" HOME_CONFIG,
-                        egress->ca_file, r < 0 ? strerror(-r) : "it holds no PEM certificate", home_path());
+                        egress->ca_file, r < 0 ? error_text(r) : "it holds no PEM certificate", home_path());
         buf_append(&roots, STR("\n"));
     }
     read_file(AT_FDCWD, SYSTEM_ROOTS, MAX_ROOTS, &roots);
@@ -85,7 +85,7 @@ int master_keys_read(const Config *config, Error *err) {
         return fail_context(err, -ENOKEY, "cannot read the master key %s", path);
     if (r < 0 || (path && !buf_cstr(&text)[strspn(buf_cstr(&text), " \t\r\n")]))
         return fail(err, -ENOKEY, "cannot read the master key %s: %s; correct master_key in %s/" HOME_CONFIG,
-                    path, r < 0 ? strerror(-r) : "it is empty", home_path());
+                    path, r < 0 ? error_text(r) : "it is empty", home_path());
     int fd = sealed_create("keys", buf_str(&text));
     return fd < 0 ? fail_code(err, fd, "cannot keep the master key") : fd;
 }

@@ -32,7 +32,7 @@ static int read_operators(const Config *config, Buf *out, Error *err) {
         if (r == -EILSEQ)
             return fail_context(err, r, "cannot read %s", *path);
         if (r < 0)
-            return fail(err, r, "cannot read %s: %s; correct tls in %s/" HOME_CONFIG, *path, strerror(-r),
+            return fail(err, r, "cannot read %s: %s; correct tls in %s/" HOME_CONFIG, *path, error_text(r),
                         home_path());
         buf_append(out, STR("\n"));
     }
@@ -127,7 +127,7 @@ static int get_authority(KeyPair *ret, Error *err) {
         return fail(err, r,
                     "cannot use %s/" AUTHORITY_FILE ": %s; put it back, or remove the folder " HOME_TLS
                     " and give clients the new " HOME_TLS_CA,
-                    home_path(), r == -EBADMSG ? "it is damaged" : strerror(-r));
+                    home_path(), r == -EBADMSG ? "it is damaged" : error_text(r));
     }
 
     _buf_ Buf wanted = {}, present = {};

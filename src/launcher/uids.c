@@ -54,7 +54,7 @@ int uids_claim(const char *home, uid_t *ret, Error *err) {
             first_free = i;
     }
     if (first_free == MAX_RANGES)
-        return fail(err, -ERANGE, "this host has %d homes already; delete one", MAX_RANGES);
+        return fail(err, ERR_LIMIT_REACHED, "this host has %d homes already; delete one", MAX_RANGES);
 
     read_range(registry, first_free, &range);
     unlinkat(registry, range.name, 0);

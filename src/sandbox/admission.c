@@ -22,8 +22,8 @@ static int check_allowance(const Allowance *limit, Allowance used, Allowance wan
     for (Resource i = 0; i < RESOURCE_COUNT; i++) {
         bool in_bytes = i == RESOURCE_MEMORY || i == RESOURCE_DISK, ever = wanted.of[i] <= limit->of[i];
         if (wanted.of[i] > 0 && used.of[i] + wanted.of[i] > limit->of[i])
-            return fail(err, ever ? code : -ERANGE, "%s (%s: %" PRIu64 "%s); %s", what, resource_names[i],
-                        limit->of[i] / (in_bytes ? MIB : 1), in_bytes ? "M" : "",
+            return fail(err, ever ? code : ERR_LIMIT_REACHED, "%s (%s: %" PRIu64 "%s); %s", what,
+                        resource_names[i], limit->of[i] / (in_bytes ? MIB : 1), in_bytes ? "M" : "",
                         ever ? "remove a sandbox, or try again later" : "ask for less");
     }
     return 0;
@@ -62,11 +62,12 @@ static uint64_t mib_rounded_up(uint64_t bytes) {
 static int check_tenant(Fleet *fleet, const char *tenant, Allowance wanted, Error *err) {
     const Account *account = account_of(&fleet->accounts, tenant);
     Allowance quota = config_quota(fleet->config, tenant), used = used_by(account);
-    int r = check_allowance(&quota, used, wanted, -EDQUOT, "that would exceed the tenant's quota", err);
+    int r = check_allowance(&quota, used, wanted, ERR_QUOTA_EXCEEDED, "that would exceed the tenant's quota",
+                            err);
 
     /* Where only these two stand in the way, removing a sandbox is not the cure. */
     used.of[RESOURCE_DISK] -= account->logs + account->cache;
-    if (r < 0 && check_allowance(&quota, used, wanted, -EDQUOT, "", NULL) == 0)
+    if (r < 0 && check_allowance(&quota, used, wanted, ERR_QUOTA_EXCEEDED, "", NULL) == 0)
         return fail(err, r,
                     "that would exceed the tenant's quota (disk: %" PRIu64 "M), of which its audit logs take "
                     "%" PRIu64 "M and its build cache %" PRIu64 "M; %s",
@@ -84,7 +85,8 @@ static int check_suspensions(const Sandbox *sandbox, Error *err) {
     uint64_t others =
         account_of(&fleet->accounts, tenant)->sandboxes.suspensions - sandbox->counted.suspensions;
     return others > config_quota(fleet->config, tenant).of[RESOURCE_DISK]
-               ? fail(err, -EDQUOT, "the tenant's suspended sandboxes exceed its disk quota; remove one")
+               ? fail(err, ERR_QUOTA_EXCEEDED,
+                      "the tenant's suspended sandboxes exceed its disk quota; remove one")
                : 0;
 }
 
@@ -96,12 +98,13 @@ static int check_host(const Fleet *fleet, const VmSize *size, Allowance wanted, 
     if (capacity.of[RESOURCE_MEMORY] == UNLIMITED)
         capacity.of[RESOURCE_MEMORY] =
             DEFAULT_OVERCOMMIT * str_number_after(buf_str(&memory), STR("MemTotal:")) * KIB;
-    TRY(check_allowance(&capacity, host->promised, wanted, -ENOMEM, "the host is at its capacity", err));
+    TRY(check_allowance(&capacity, host->promised, wanted, ERR_HOST_FULL, "the host is at its capacity",
+                        err));
 
     uint64_t needed = size->memory + MEMORY_RESERVE + host->starting * STARTING_COST,
              available = str_number_after(buf_str(&memory), STR("MemAvailable:")) * KIB;
     if (available < needed)
-        return fail(err, -ENOMEM,
+        return fail(err, ERR_HOST_FULL,
                     "the host has only %" PRIu64 " MiB of memory free; ask for less, or try again later",
                     available / MIB);
     if (free_space(HOME_STATE, &available) == 0 && available < DISK_RESERVE)

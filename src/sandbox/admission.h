@@ -1,5 +1,5 @@
-/* Whether there is room. Each refusal is -EDQUOT if the tenant has none, -ENOMEM or -ENOSPC if the host has
- * none, and -ERANGE if there never could be any.
+/* Whether there is room. Each refusal is ERR_QUOTA_EXCEEDED if the tenant has none, ERR_HOST_FULL or -ENOSPC
+ * if the host has none, and ERR_LIMIT_REACHED if there never could be any.
  *
  * Those that yield do so first, to measure the tenant's templates and build cache. So their answer holds
  * until the caller next waits. */

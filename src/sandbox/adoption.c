@@ -71,7 +71,7 @@ static int load_row(Fleet *fleet, const char *id, const json_t *row, Error *err)
     const Folder folder = sandbox_folder(id);
     int state = sandbox_state_parse(json_text(row, "state"));
     if (state < 0 || !json_object_get(row, "spec"))
-        return fail(err, -EUCLEAN, "it is damaged");
+        return fail(err, ERR_DAMAGED, "it is damaged");
     _spec_ SandboxSpec spec = {}, recorded = {};
     TRY(spec_from_json(json_object_get(row, "spec"), &spec, err));
 
@@ -229,7 +229,7 @@ static int recover_one(Fleet *fleet, const char *id, const char *tenant, const c
 static int recover_by_id(Fleet *fleet, const char *id, const char *tenant, json_t *recovered, Error *err) {
     _sandbox_ Sandbox *former = fleet_find_by_id(fleet, str_from(id)), *sandbox = NULL;
     if (fleet->stopping)
-        return fail(err, -ENOTCONN, "the server is stopping; try again in a moment");
+        return fail(err, ERR_UNAVAILABLE, "the server is stopping; try again in a moment");
     if (former && (!former->is_unreadable || !former->dormancy))
         return 0;
     if (former)

@@ -116,7 +116,8 @@ static int make_stand(Sandbox *sandbox, const json_t *description, bool approves
     json_object_update_missing_new(spec, json_pack("{s{}}", "answers"));
     json_t *answers = json_object_get(spec, "answers");
     if (json_object_size(answers) == MAX_STANDING)
-        return fail(err, -ERANGE, "%d answers stand for this task already; answer once, or change its policy",
+        return fail(err, ERR_LIMIT_REACHED,
+                    "%d answers stand for this task already; answer once, or change its policy",
                     MAX_STANDING);
     json_object_set_new(
         answers, subject.hex,
@@ -162,7 +163,8 @@ int approvals_note_fork(json_t *spec, const char *key, Error *err) {
     json_object_update_missing_new(spec, json_pack("{s{}}", "forked_by"));
     json_t *keys = json_object_get(spec, "forked_by");
     if (json_object_size(keys) == MAX_FORKING_KEYS)
-        return fail(err, -ERANGE, "%d keys have forked this sandbox's parents; fork it with one of those",
+        return fail(err, ERR_LIMIT_REACHED,
+                    "%d keys have forked this sandbox's parents; fork it with one of those",
                     MAX_FORKING_KEYS);
     json_object_set_new(keys, key, json_true());
 

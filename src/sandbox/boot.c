@@ -57,7 +57,7 @@ int boot_into(const Boot *boot, const Folder *draft, Error *err) {
     _close_ int kernel = open_at(AT_FDCWD, HOME_KERNEL, O_RDONLY, 0),
                 initrd = open_at(AT_FDCWD, HOME_INITRD, O_RDONLY, 0);
     if (kernel < 0 || initrd < 0)
-        return fail(err, -ENOPKG, "the guest kernel is not installed; run `sudo airlock setup`");
+        return fail(err, ERR_NOT_SET_UP, "the guest kernel is not installed; run `sudo airlock setup`");
     _close_ int disk = TRY(part_open(draft, PART_DISK, err));
     _close_ int memory = TRY(part_new(draft, PART_MEMORY, err));
     _close_ int state = TRY(part_new(draft, PART_STATE, err));

@@ -74,7 +74,8 @@ int browser_ask(Sandbox *sandbox, const char *action, const json_t *arguments, s
 }
 
 static int garbled(Error *err) {
-    return fail(err, -ECONNREFUSED, PROGRAM " in the sandbox gave a garbled answer; create another sandbox");
+    return fail(err, ERR_PORT_CLOSED,
+                PROGRAM " in the sandbox gave a garbled answer; create another sandbox");
 }
 
 int browser_screenshot(Sandbox *sandbox, const json_t *arguments, size_t limit, Buf *png, Error *err) {

@@ -2,7 +2,7 @@
 
 static int wait_for_stream(Call *call, usec_t *deadline, Error *err) {
     if (call->stream->orphaned)
-        return fail(err, -EHOSTDOWN, "%s", call->channel->why_stopped.message);
+        return fail(err, ERR_NOT_RUNNING, "%s", call->channel->why_stopped.message);
     if (call->stream->gone)
         return fail(err, -EIO, "the sandbox's agent dropped the request");
     return channel_wait(call->channel, &call->changed, deadline, err);
@@ -49,17 +49,20 @@ int call_open(Channel *channel, GuestMessage request, Str fields, Call *call, Er
     return 0;
 }
 
-/* An errno decides the API's status, so a guest may choose among the harmless ones only. */
+/* The result decides the API's status, so a guest may choose among the harmless ones only. */
+static int result_from_guest(uint64_t number) {
+    static const int harmless[] = {EINVAL,     ENOENT, ESRCH, EEXIST, EACCES,      EPIPE,
+                                   ENOSPC,     EAGAIN, E2BIG, EISDIR, ENOTDIR,     ENOTEMPTY,
+                                   EOPNOTSUPP, EPERM,  ELOOP, EXDEV,  ENAMETOOLONG};
+    FOR_EACH(candidate, harmless)
+        if (number == (uint64_t)*candidate)
+            return -*candidate;
+    return number == ECONNREFUSED ? ERR_PORT_CLOSED : number == EUSERS ? ERR_UNKNOWN_USER : -EIO;
+}
+
 static int guest_failure(Str fields, Error *err) {
-    static const int plausible[] = {EINVAL, ENOENT, ESRCH,  EEXIST,       EACCES,    EPIPE,      ENOSPC,
-                                    EAGAIN, E2BIG,  EISDIR, ENOTDIR,      ENOTEMPTY, EOPNOTSUPP, ECONNREFUSED,
-                                    EPERM,  ELOOP,  EXDEV,  ENAMETOOLONG, EUSERS};
-    int code = EIO;
-    FOR_EACH(candidate, plausible)
-        if (field_uint(fields, TAG_ERRNO) == (uint64_t)*candidate)
-            code = *candidate;
     Str text = field_get(fields, TAG_TEXT);
-    return fail(err, -code, "%.*s", (int)text.len, text.ptr);
+    return fail(err, result_from_guest(field_uint(fields, TAG_ERRNO)), "%.*s", (int)text.len, text.ptr);
 }
 
 int call_await(Call *call, usec_t deadline, Error *err) {

@@ -171,7 +171,7 @@ void channel_reset(Channel *channel, const char *why) {
 
 int channel_wait(Channel *channel, Cond *cond, usec_t *deadline, Error *err) {
     if (channel->stopped)
-        return fail(err, -EHOSTDOWN, "%s", channel->why_stopped.message);
+        return fail(err, ERR_NOT_RUNNING, "%s", channel->why_stopped.message);
     usec_t slept = channel_time_asleep(channel);
     int r = cond_wait(cond, channel->asleep_since ? NEVER : *deadline);
     if (*deadline != NEVER)

@@ -32,7 +32,7 @@ static int take(Sandbox *sandbox, SaveKind kind, json_t **ret, Error *err) {
     _draft_ Folder draft = {};
     TRY(checkpoints_list(&sandbox->folder, &list, err));
     if (kind == SAVE_CHECKPOINT && count_of(list, false) >= MAX_CHECKPOINTS)
-        return fail(err, -ERANGE,
+        return fail(err, ERR_LIMIT_REACHED,
                     "the sandbox has %d checkpoints already; remove one with `airlock checkpoints --rm`",
                     MAX_CHECKPOINTS);
     TRY(admission_to_store(sandbox->fleet, sandbox->spec.tenant, err));

@@ -155,7 +155,7 @@ int egress_apply_terms(Sandbox *sandbox, Error *err) {
     cond_broadcast(&egress->changed);
     for (usec_t deadline = after(APPLY_TIMEOUT); sandbox->has_jail && egress->applied < wanted;)
         if (cond_wait(&egress->changed, deadline) < 0)
-            return fail(err, -ENOTCONN,
+            return fail(err, ERR_UNAVAILABLE,
                         "the policy is stored, but the gateway has not taken it yet; try again, or remove "
                         "the sandbox");
     return 0;

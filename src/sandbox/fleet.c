@@ -175,7 +175,7 @@ static int repeat_create(Sandbox *earlier, const SandboxSpec *spec, Sandbox **re
 static int admit(Fleet *fleet, const SandboxSpec *spec, Sandbox **ret, Error *err) {
     int r = admission_check(fleet, spec, 1, err);
     if (fleet->stopping)
-        return fail(err, -ENOTCONN, "the server is stopping; try again in a moment");
+        return fail(err, ERR_UNAVAILABLE, "the server is stopping; try again in a moment");
     Sandbox *earlier = with_idempotency_key(fleet, spec->json);
     if (earlier && !earlier->doomed)
         return repeat_create(earlier, spec, ret, err);

@@ -25,7 +25,7 @@ static void brood_free(Brood *brood) {
 static int copy_live(Sandbox *parent, Brood *brood, Error *err) {
     _capture_ Capture capture = CAPTURE_CLOSED;
     int r = platform_check_now(json_object_get(parent->spec.json, "platform"), parent->fleet->driver, err);
-    if (r == -ENOEXEC) {
+    if (r == ERR_INCOMPATIBLE) {
         Error why = *err;
         return fail(err, r, "the sandbox cannot be forked: %.400s; suspend it, and resume it with --boot",
                     why.message);

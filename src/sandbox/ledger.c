@@ -40,7 +40,7 @@ static int check_room(const Sandbox *sandbox, Error *err) {
     const char *id = sandbox_id(sandbox);
     uint64_t available = 0, length = audit_total_length(id);
     if (admission_disk_left(sandbox->fleet, sandbox->spec.tenant) == 0)
-        return fail(err, -EDQUOT,
+        return fail(err, ERR_QUOTA_EXCEEDED,
                     "the sandbox's audit log is full, as the tenant has used up its disk quota; free some of "
                     "what `airlock df` shows, or have the quota raised");
     if (free_space(HOME_STATE, &available) < 0 || available < length + AUDIT_MAX_SEGMENT)

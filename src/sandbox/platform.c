@@ -54,13 +54,14 @@ int platform_check(const json_t *then, const json_t *now, Error *err) {
     VmmVersion was = vmm_version_parse(str_from(json_text(then, "vmm_version"))),
                is = vmm_version_parse(str_from(json_text(now, "vmm_version")));
     if (differ(then, now, "vmm") || was.major != is.major || was.minor != is.minor)
-        return fail(err, -ENOEXEC, "it ran on %.32s %s, and this host now has %s %s", json_text(then, "vmm"),
-                    was.text, json_text(now, "vmm"), is.text);
+        return fail(err, ERR_INCOMPATIBLE, "it ran on %.32s %s, and this host now has %s %s",
+                    json_text(then, "vmm"), was.text, json_text(now, "vmm"), is.text);
     if (differ(then, now, "cpu"))
-        return fail(err, -ENOEXEC, "it ran on the processor \"%.100s\", and this host has \"%.100s\"",
+        return fail(err, ERR_INCOMPATIBLE, "it ran on the processor \"%.100s\", and this host has \"%.100s\"",
                     json_text(then, "cpu"), json_text(now, "cpu"));
     if (differ(then, now, "machine"))
-        return fail(err, -ENOEXEC, "it ran with other devices than this release of Airlock gives its guests");
+        return fail(err, ERR_INCOMPATIBLE,
+                    "it ran with other devices than this release of Airlock gives its guests");
     return 0;
 }
 

@@ -8,8 +8,8 @@
 /* That a VMM would have if it were started now. */
 int platform_get(const VmmDriver *driver, json_t **ret, Error *err);
 
-/* -ENOEXEC if what was made on `then` cannot be restored on `now`. Another host kernel, or another patch
- * level of the VMM, is worth a try. */
+/* ERR_INCOMPATIBLE if what was made on `then` cannot be restored on `now`. Another host kernel, or another
+ * patch level of the VMM, is worth a try. */
 int platform_check(const json_t *then, const json_t *now, Error *err);
 
 /* As that, against the present one. */

@@ -136,7 +136,7 @@ int sandbox_launch(Sandbox *sandbox, int state, uint64_t news, Error *err) {
         return r;
     if (r < 0) {
         machine_explain(machine, r, err);
-        return -ENOEXEC;
+        return ERR_INCOMPATIBLE;
     }
     /* A guest that has run before may bring a limit with it. */
     if (sandbox->spec.disk_rate || !run_at_once)

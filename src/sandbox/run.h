@@ -5,7 +5,7 @@
 
 /* Restores the sandbox's PART_DISK and PART_MEMORY with `state`, and starts its gateway. `news` has the flags
  * for its REQ_IDENTITY. A guest with none has no program that could miss the gateway, and runs at once; any
- * other is left frozen. -ENOEXEC if the VMM refuses it. */
+ * other is left frozen. ERR_INCOMPATIBLE if the VMM refuses it. */
 int sandbox_launch(Sandbox *sandbox, int state, uint64_t news, Error *err);
 
 /* Gives one that was a spare its limits, and its gateway the policy. */

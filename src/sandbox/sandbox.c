@@ -127,16 +127,17 @@ int sandbox_await_start(Sandbox *sandbox, Error *err) {
     if (sandbox->result < 0)
         return fail(err, sandbox->result, "%s", sandbox->reason.message);
     if (sandbox->doomed)
-        return fail(err, -EHOSTDOWN, "the sandbox has been removed");
-    return sandbox->abandoned ? fail(err, -ENOTCONN, "the server is stopping; try again in a moment") : 0;
+        return fail(err, ERR_NOT_RUNNING, "the sandbox has been removed");
+    return sandbox->abandoned ? fail(err, ERR_UNAVAILABLE, "the server is stopping; try again in a moment")
+                              : 0;
 }
 
 int sandbox_has_failed(const Sandbox *sandbox, Error *err) {
     const char *id = sandbox_id(sandbox);
     if (sandbox->is_unreadable)
-        return fail(err, -EHOSTDOWN, "the sandbox %s has failed: %s", id, sandbox->reason.message);
+        return fail(err, ERR_NOT_RUNNING, "the sandbox %s has failed: %s", id, sandbox->reason.message);
     return fail(
-        err, -EHOSTDOWN,
+        err, ERR_NOT_RUNNING,
         "the sandbox has failed: %s; go back to its last checkpoint with `airlock rollback %s`, start it "
         "from its disk with `airlock resume %s --boot`, or remove it with `airlock rm %s`",
         sandbox->reason.message, id, id, id);
@@ -153,7 +154,7 @@ int sandbox_remove(Sandbox *sandbox, Error *err) {
          !sandbox->abandoned && sandbox->failed_removals == failures;)
         TRY(cond_wait(&sandbox->changed, NEVER));
     if (sandbox->state != SANDBOX_REMOVED)
-        return fail(err, -ENOTCONN, "cannot remove the sandbox yet: %s; the server keeps trying",
+        return fail(err, ERR_UNAVAILABLE, "cannot remove the sandbox yet: %s; the server keeps trying",
                     sandbox->removal_trouble.message);
     return 0;
 }

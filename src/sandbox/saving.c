@@ -72,7 +72,7 @@ int sandbox_open_save(const Sandbox *sandbox, const char *checkpoint, Save *ret,
 
 int save_is_stale(const Save *save, Error *err) {
     Error why = *err;
-    return fail(err, -ENOEXEC,
+    return fail(err, ERR_INCOMPATIBLE,
                 "%s cannot be restored: %.400s; add --boot to `airlock resume` or `airlock rollback`, which "
                 "keeps its files but not its processes",
                 save->name, why.message);
@@ -85,7 +85,7 @@ int sandbox_stage(const Sandbox *sandbox, Save *save, bool boot, const Folder *d
     TRY(files_open(&sandbox->folder, &own, err));
     if (save) {
         int r = boot ? 0 : platform_check_now(json_object_get(save->manifest, "platform"), driver, err);
-        TRY(r == -ENOEXEC ? save_is_stale(save, err) : r);
+        TRY(r == ERR_INCOMPATIBLE ? save_is_stale(save, err) : r);
         TRY(save_unlock(save, sandbox->spec.tenant, err));
         TRY(save_unpack(save, &own, boot, draft, err));
     } else {

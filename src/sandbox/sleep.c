@@ -94,7 +94,7 @@ int sandbox_suspend_because(Sandbox *sandbox, void *reason, Error *err) {
 
 static int resume_has_failed(const Sandbox *sandbox, Error *err) {
     return fail(
-        err, -EHOSTDOWN,
+        err, ERR_NOT_RUNNING,
         "the sandbox is still suspended, as %.500s; try again, or start it from its disk with `airlock "
         "resume %s --boot`",
         sandbox->reason.message, sandbox_id(sandbox));
@@ -112,7 +112,7 @@ static int load(Sandbox *sandbox, const Save *save, const Folder *staged, Error 
     bool is_same_guest = save && streq(json_text(save->manifest, "kind"), "suspension");
     int r = sandbox_launch(sandbox, files.of[PART_STATE],
                            FLAG_NEW_GATEWAY | (is_same_guest ? 0 : FLAG_DISOWN), err);
-    TRY(r == -ENOEXEC && save ? save_is_stale(save, err) : r);
+    TRY(r == ERR_INCOMPATIBLE && save ? save_is_stale(save, err) : r);
     return sandbox->state == SANDBOX_FAILED ? store_state(sandbox, SANDBOX_RUNNING, err)
                                             : part_rename(&sandbox->folder, PART_SAVE, PART_RESUMED, err);
 }
@@ -130,7 +130,7 @@ int sandbox_revive(Sandbox *sandbox, const Save *save, const Folder *staged, Err
         sandbox_disconnect(sandbox, "its VMM has exited");
     sandbox_enter(sandbox, SANDBOX_RUNNING, NULL);
     r = sandbox_thaw(sandbox, err);
-    return r == -EHOSTDOWN && sandbox_undo_resume(sandbox) ? resume_has_failed(sandbox, err) : r;
+    return r == ERR_NOT_RUNNING && sandbox_undo_resume(sandbox) ? resume_has_failed(sandbox, err) : r;
 }
 
 static int resume_from_disk(Sandbox *sandbox, bool boot, Error *err) {
@@ -170,7 +170,7 @@ int sandbox_resume(Sandbox *sandbox, void *argument, Error *err) {
 static int wait_for_news(Sandbox *sandbox, usec_t deadline, Error *err) {
     const Channel *channel = &sandbox->machine.channel;
     if (channel->stopped && !sandbox->is_frozen)
-        return fail(err, -EHOSTDOWN, "%s", channel->why_stopped.message);
+        return fail(err, ERR_NOT_RUNNING, "%s", channel->why_stopped.message);
     int r = cond_wait(&sandbox->changed, sandbox->is_frozen || sandbox->is_closing ? NEVER : deadline);
     return r == -ETIMEDOUT
                ? fail(err, r, "the sandbox does not answer; it may be overloaded, so try again or remove it")
@@ -192,7 +192,7 @@ int sandbox_await_greeting(Sandbox *sandbox, Error *err) {
         return 0;
     TRY(await_verdict(sandbox));
     return sandbox->state == SANDBOX_SUSPENDED ? resume_has_failed(sandbox, err)
-                                               : fail(err, -EHOSTDOWN, "%s", sandbox->reason.message);
+                                               : fail(err, ERR_NOT_RUNNING, "%s", sandbox->reason.message);
 }
 
 int sandbox_wake(Sandbox *sandbox, Error *err) {

@@ -63,7 +63,7 @@ static int launch_template(Sandbox *sandbox, Error *err) {
     bool has_run_before = template_is_saved(&template) || json_object_get(template.settings, "start");
     int r = sandbox_launch(sandbox, snapshot.of[PART_STATE],
                            has_run_before ? FLAG_NEW_GATEWAY | FLAG_DISOWN : 0, err);
-    if (r != -ENOEXEC)
+    if (r != ERR_INCOMPATIBLE)
         return r;
     snapshot_discard(&key, &snapshot); /* in case it is damaged; the next sandbox builds it anew */
     return -EIO;
@@ -124,7 +124,7 @@ int sandbox_adopt(Sandbox *sandbox, void *unused, Error *err) {
     if (folder_has(&sandbox->folder, PART_SAVE))
         return adopt_suspended(sandbox, err);
     if (sandbox->state == SANDBOX_FAILED)
-        return fail(err, -EHOSTDOWN, "%s", sandbox->reason.message);
+        return fail(err, ERR_NOT_RUNNING, "%s", sandbox->reason.message);
 
     TRY(sandbox_take_over(sandbox, err));
     if (sandbox->state == SANDBOX_PAUSED)

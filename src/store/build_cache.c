@@ -109,7 +109,7 @@ int upload_add(Upload *upload, Str bytes, Error *err) {
         return fail(err, -EFBIG, "a build takes in at most 256 GiB at a time; split it");
     if (upload->size > upload->room)
         return fail(
-            err, -EDQUOT,
+            err, ERR_QUOTA_EXCEEDED,
             "the build's files would exceed the tenant's disk quota; run `airlock template prune`, or "
             "have the quota raised");
     buf_append(&upload->pending, bytes);
@@ -164,8 +164,8 @@ int cache_unpack(const Files *entry, const char *key, uint64_t size, const Folde
     Packing packing = {{content, 0, layers_of(content).size, entry->of[PART_IMAGE], sha256(str_from(key))},
                        {out, -1, size}};
     int r = fiber_offload(unpack_now, &packing);
-    return r == -EUCLEAN || r == -ESTALE
-               ? fail(err, -EUCLEAN, "the build cache is damaged; run `airlock template prune`")
+    return r == ERR_DAMAGED || r == -ESTALE
+               ? fail(err, ERR_DAMAGED, "the build cache is damaged; run `airlock template prune`")
                : report(r, err);
 }
 

@@ -64,7 +64,7 @@ static int list_makers(const json_t *maker, Buf *out, Error *err) {
         buf_printf(out, " %.*s", STR_ARG(id));
     if (count > MAX_MAKERS)
         return fail(
-            err, -ERANGE,
+            err, ERR_LIMIT_REACHED,
             "this key is the last of %d that each made the next; make the new key with an earlier one, "
             "or on the server's socket",
             MAX_MAKERS + 1);
@@ -111,7 +111,7 @@ int store_find_key(sqlite3 *database, Str secret, json_t **row, Error *err) {
     TRY(query_one(database, "SELECT " ROW " FROM keys WHERE hash = ? AND " NOT_EXPIRED,
                   json_pack("[s, s]", sha256(secret).hex, timestamp_now().text), &found, err));
     if (json_object_get(found, "damaged"))
-        return fail(err, -EKEYREJECTED,
+        return fail(err, ERR_UNAUTHENTICATED,
                     "the server's record of that API key is damaged; ask an admin to replace the key");
     *row = TAKE(found);
     return 0;

@@ -23,8 +23,8 @@ typedef struct {
 /* Appends the new key itself to `secret`. It expires no later than its maker. */
 int store_add_key(sqlite3 *database, const KeyRequest *request, Buf *secret, json_t **row, Error *err);
 
-/* -ENOENT if there is none such, and -EKEYREJECTED if it is damaged. An expired key is not found, even while
- * its row remains. */
+/* -ENOENT if there is none such, and ERR_UNAUTHENTICATED if it is damaged. An expired key is not found, even
+ * while its row remains. */
 int store_find_key(sqlite3 *database, Str secret, json_t **row, Error *err);
 bool store_has_key(sqlite3 *database, const char *id);
 

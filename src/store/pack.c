@@ -137,7 +137,7 @@ static int read_piece(const Packing *packing, uint64_t position, void *bytes, si
     const Pack *pack = packing->pack;
     int r = position + count > pack->length ? -ENODATA
                                             : read_all_at(pack->file, bytes, count, pack->start + position);
-    return r == -ENODATA ? -EUCLEAN : r;
+    return r == -ENODATA ? ERR_DAMAGED : r;
 }
 
 static int read_record(Packing *packing, Reader *ret) {
@@ -146,16 +146,16 @@ static int read_record(Packing *packing, Reader *ret) {
     TRY(read_piece(packing, packing->position, &prefix, LENGTH_SIZE));
     size_t length = be32toh(prefix);
     if (length > MAX_RECORD || length < tag)
-        return -EUCLEAN;
+        return ERR_DAMAGED;
     TRY(read_piece(packing, packing->position + LENGTH_SIZE, packing->record, length));
     if (tag && !apply_cipher(packing, length - tag, false))
-        return -EUCLEAN;
+        return ERR_DAMAGED;
     packing->position += LENGTH_SIZE + length;
 
     char *plain = buf_reserve(&packing->plain, MAX_PLAIN);
     size_t size = ZSTD_decompress(plain, MAX_PLAIN, packing->record, length - tag);
     if (ZSTD_isError(size))
-        return -EUCLEAN;
+        return ERR_DAMAGED;
     *ret = (Reader){.rest = {plain, size}};
     return 0;
 }
@@ -169,7 +169,7 @@ static int apply_difference(Packing *packing, Reader *record) {
         if (!record->failed)
             memcpy(packing->window + page * SPARSE_PAGE, bytes.ptr, SPARSE_PAGE);
     }
-    return record->failed || record->rest.len > 0 ? -EUCLEAN : 0;
+    return record->failed || record->rest.len > 0 ? ERR_DAMAGED : 0;
 }
 
 /* Writes the windows from `*offset` to `target`, which is the one that `record` changes. */
@@ -195,15 +195,15 @@ int pack_read(const Pack *pack, uint64_t size, int out) {
         target = read_u64(&record);
         if (record.failed ||
             (target != NO_WINDOW && (target < offset || target >= size || target % WINDOW_SIZE)))
-            return -EUCLEAN;
+            return ERR_DAMAGED;
         TRY(unpack_up_to(&packing, &offset, target, &record, out));
     }
 
     Str owner = read_bytes(&record, strlen(pack->owner.hex));
     if (!str_equal(owner, str_from(pack->owner.hex)) || read_u8(&record) != pack->number ||
         packing.position != pack->length)
-        return -EUCLEAN;
+        return ERR_DAMAGED;
     if (read_u32(&record) != packing.checksum)
-        return pack->base < 0 ? -EUCLEAN : -ESTALE;
+        return pack->base < 0 ? ERR_DAMAGED : -ESTALE;
     return ftruncate(out, (off_t)size) < 0 ? negative_errno() : 0;
 }

@@ -21,5 +21,5 @@ typedef struct {
 /* Sets its length. */
 int pack_write(Pack *pack, const Layers *content);
 
-/* Into an empty file. -EUCLEAN if the pack is damaged, and -ESTALE if the base is not what it was. */
+/* Into an empty file. ERR_DAMAGED if the pack is damaged, and -ESTALE if the base is not what it was. */
 int pack_read(const Pack *pack, uint64_t size, int out);

@@ -53,7 +53,7 @@ int save_open(int file, const char *name, Save *save, Error *err) {
     if (r == -EPROTO)
         return fail(err, r, "%s was written by a newer Airlock; upgrade this one", name);
     if (r == -ENODATA)
-        return fail(err, -EUCLEAN, "%s is damaged or cut off; restore it from a backup", name);
+        return fail(err, ERR_DAMAGED, "%s is damaged or cut off; restore it from a backup", name);
     return r < 0 ? fail_code(err, r, "cannot read %s", name) : 0;
 }
 
@@ -132,10 +132,10 @@ static int unpack(const Save *save, SavePart part, const Files *bases, const Fol
     _close_ int out = TRY(part_new(draft, parts[part].flat, err));
     uint64_t size = (uint64_t)json_integer_value(json_object_get(save->manifest, parts[part].name));
     int r = fiber_offload(read_now, &(Reading){pack_of(save, part, bases), size, out});
-    if (r == -EUCLEAN)
+    if (r == ERR_DAMAGED)
         return fail(err, r, "%s is damaged or cut off, in its %s; %s", save->name, parts[part].name, cure);
     if (r == -ESTALE)
-        return fail(err, -EUCLEAN, "%s builds on the file %s beside it, which is damaged; %s", save->name,
+        return fail(err, ERR_DAMAGED, "%s builds on the file %s beside it, which is damaged; %s", save->name,
                     part_names[parts[part].base], cure);
     return r < 0 ? fail_code(err, r, "cannot unpack %s", save->name) : 0;
 }

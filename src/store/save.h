@@ -25,7 +25,7 @@ typedef struct {
 
 #define SAVE_CLOSED ((Save){.file = -1})
 
-/* Takes over `file`, and reads its manifest. -EUCLEAN if that is damaged. */
+/* Takes over `file`, and reads its manifest. ERR_DAMAGED if that is damaged. */
 int save_open(int file, const char *name, Save *save, Error *err);
 void save_close(Save *save);
 #define _save_ _cleanup_(save_close)
@@ -34,6 +34,6 @@ void save_close(Save *save);
 int save_write(Save *save, const Layers content[SAVE_PARTS], const Files *bases, const Folder *draft,
                Error *err);
 
-/* Makes the draft's PART_DISK and, unless `disk_only`, its PART_STATE and PART_MEMORY. -EUCLEAN if the save
- * or a base is damaged. */
+/* Makes the draft's PART_DISK and, unless `disk_only`, its PART_STATE and PART_MEMORY. ERR_DAMAGED if the
+ * save or a base is damaged. */
 int save_unpack(const Save *save, const Files *bases, bool disk_only, const Folder *draft, Error *err);

@@ -29,7 +29,7 @@ int catalogue_check(const char *tenant, const char *name, TemplateName *ret, Err
     TRY(parse_own(name, ret, err));
     templates_list(tenant, &names);
     if (names.count >= MAX_TEMPLATES && !path_exists(folder_of(tenant, ret).path))
-        return fail(err, -ERANGE, "the tenant has %d templates already; remove one", MAX_TEMPLATES);
+        return fail(err, ERR_LIMIT_REACHED, "the tenant has %d templates already; remove one", MAX_TEMPLATES);
     return 0;
 }
 

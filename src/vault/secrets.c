@@ -72,8 +72,8 @@ int secret_store(const MasterKey *key, SecretId id, const Secret *secret, Error 
     if (r < 0)
         return fail_code(err, r, "cannot make %s/%s", home_path(), folder);
     if (names.count >= MAX_PER_TENANT && !strv_contains(&names, id.name))
-        return fail(err, -ERANGE, "there are %d secrets already; remove one with `airlock secret rm`",
-                    MAX_PER_TENANT);
+        return fail(err, ERR_LIMIT_REACHED,
+                    "there are %d secrets already; remove one with `airlock secret rm`", MAX_PER_TENANT);
 
     return sealed_write(key, path, secret->public, buf_str(&secret->private), err);
 }

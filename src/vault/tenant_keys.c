@@ -34,7 +34,7 @@ int tenant_key_derive(const MasterKey *master, const char *tenant, Str salt, boo
     json_auto_t *public = NULL;
     int r = sealed_read(master, path, &public, &key, err);
     if (r == -ENOENT)
-        return fail(err, -EUCLEAN, "%s/%s is missing; restore it from a backup", home_path(), path);
+        return fail(err, ERR_DAMAGED, "%s/%s is missing; restore it from a backup", home_path(), path);
     TRY(r);
     if (!HMAC(EVP_sha256(), buf_str(&key).ptr, (int)buf_len(&key), (const uint8_t *)salt.ptr, salt.len,
               (uint8_t *)buf_reserve(out, KEY_SIZE), NULL))

@@ -24,7 +24,7 @@ enum {
 
 static int locate(char **ret, Error *err) {
     if (!path_exists(HOME_FIRECRACKER "/firecracker") || !path_exists(HOME_FIRECRACKER "/jailer"))
-        return fail(err, -ENOPKG, "Firecracker is not installed; run `sudo airlock setup`");
+        return fail(err, ERR_NOT_SET_UP, "Firecracker is not installed; run `sudo airlock setup`");
     *ret = xstrdup(HOME_FIRECRACKER "/firecracker");
     return 0;
 }

@@ -20,7 +20,7 @@
 static int locate(char **ret, Error *err) {
     *ret = tool_find(arch.qemu_program);
     return *ret ? 0
-                : fail(err, -ENOPKG, "QEMU is not installed; run `sudo apt-get install %s`",
+                : fail(err, ERR_NOT_SET_UP, "QEMU is not installed; run `sudo apt-get install %s`",
                        arch.qemu_package);
 }
 

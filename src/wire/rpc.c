@@ -65,9 +65,10 @@ static void answer(const RpcProtocol *protocol, void *context, Message *request,
         reply->body = json_pack("{si, sI, so*}", "v", VERSION, "id", id, "body", reply->body);
         return;
     }
+    const char *code = error_code_name(r);
     message_free(reply);
-    reply->body = json_pack("{si, sI, si, ss}", "v", VERSION, "id", id, "errno", -r, "error",
-                            err.message[0] ? err.message : strerror(-r));
+    reply->body = json_pack("{si, sI, si, ss*, ss}", "v", VERSION, "id", id, "errno", code ? EIO : -r, "code",
+                            code, "error", error_message(r, &err));
 }
 
 static void mark_closed(Rpc *rpc) {
@@ -91,7 +92,7 @@ static int send_in_turn(Rpc *rpc, Message *message, usec_t deadline) {
     while (rpc->open && rpc->sending)
         TRY(cond_wait(&rpc->changed, deadline));
     if (!rpc->open)
-        return -ENOTCONN;
+        return ERR_UNAVAILABLE;
 
     rpc->sending = true;
     rpc->outgoing = *message;
@@ -153,15 +154,25 @@ Rpc *rpc_new(int fd, const RpcProtocol *protocol, void *context) {
 static int exchange(Rpc *rpc, Message *request, const Call *call, usec_t deadline) {
     TRY(send_in_turn(rpc, request, deadline));
     while (!call->reply.body)
-        TRY(rpc->open ? cond_wait(&rpc->changed, deadline) : -ENOTCONN);
+        TRY(rpc->open ? cond_wait(&rpc->changed, deadline) : ERR_UNAVAILABLE);
     return 0;
+}
+
+static int remote_failure(const json_t *body, Error *err) {
+    json_int_t number = json_integer_value(json_object_get(body, "errno"));
+    int named = error_code_from_name(json_text(body, "code"));
+    return fail(err,
+                named
+                    ?: number > 0 && number < 4096 ? (int)-number
+                                                   : -EPROTO,
+                "%s", json_text(body, "error"));
 }
 
 int rpc_call(Rpc *rpc, const char *name, Message *request, Message *reply, usec_t timeout, Error *err) {
     _message_ Message outgoing = *request;
     *request = (Message){};
     if (!rpc)
-        return fail(err, -ENOTCONN, "a part of Airlock is not running; try again in a moment");
+        return fail(err, ERR_UNAVAILABLE, "a part of Airlock is not running; try again in a moment");
 
     Call call = {.id = ++rpc->last_id};
     outgoing.body =
@@ -172,15 +183,12 @@ int rpc_call(Rpc *rpc, const char *name, Message *request, Message *reply, usec_
     cond_broadcast(&rpc->changed);
 
     _message_ Message incoming = call.reply;
-    if (r == -ENOTCONN)
+    if (r == ERR_UNAVAILABLE)
         return fail(err, r, "%s is not running; try again in a moment", rpc->protocol->peer);
     if (r < 0)
         return fail_code(err, r, "%s did not answer", rpc->protocol->peer);
-    if (json_object_get(incoming.body, "errno")) {
-        json_int_t code = json_integer_value(json_object_get(incoming.body, "errno"));
-        return fail(err, code > 0 && code < 4096 ? (int)-code : -EPROTO, "%s",
-                    json_text(incoming.body, "error"));
-    }
+    if (json_object_get(incoming.body, "errno"))
+        return remote_failure(incoming.body, err);
     if (reply) {
         unwrap(&incoming);
         *reply = incoming;

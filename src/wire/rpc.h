@@ -3,6 +3,8 @@
  *     {"v": 1, "id": 7, "call": "dial", "body": {...}}
  *     {"v": 1, "id": 7, "body": {...}}    or    {"v": 1, "id": 7, "errno": 13, "error": "..."}
  *
+ * A failure that has an ErrorCode also carries its name, in "code".
+ *
  * What a peer may ask is exactly the table that its socket is served with. Who the peer is follows from
  * how the socket was handed over, never from what it says. */
 #pragma once
@@ -27,8 +29,8 @@ typedef struct Rpc Rpc;
 /* Takes `fd`. Each request is handled on a fiber of its own. */
 Rpc *rpc_new(int fd, const RpcProtocol *protocol, void *context);
 
-/* Consumes `request`. `reply` may be NULL. With no `rpc`, or a closed one, fails with -ENOTCONN. A call that
- * is cancelled or times out may still reach the peer, and disturbs no other. */
+/* Consumes `request`. `reply` may be NULL. With no `rpc`, or a closed one, fails with ERR_UNAVAILABLE. A call
+ * that is cancelled or times out may still reach the peer, and disturbs no other. */
 int rpc_call(Rpc *rpc, const char *name, Message *request, Message *reply, usec_t timeout, Error *err);
 
 /* On a connection of its own, to the socket at `path`. */

@@ -15,6 +15,6 @@ static void fuzz(Str input) {
     json_auto_t *pass = NULL;
     assert(pass_issue(&passes, PASS_SESSION, &(Caller){.role = ROLE_ADMIN}, &visit, &pass, &(Error){}) == 0);
     assert(!origin_has_sent(&visit.origin, &head) || passes_expect(&passes, &head));
-    assert(pass_check(&passes, &head, "/v1", &(Caller){}, &visit, &(Error){}) == -EKEYREJECTED);
+    assert(pass_check(&passes, &head, "/v1", &(Caller){}, &visit, &(Error){}) == ERR_UNAUTHENTICATED);
     passes_expire(&passes, NEVER);
 }

@@ -22,7 +22,7 @@ static void check_forwarding(HttpHead *request) {
         return;
     http_write_head(&wire, request);
     int length = http_parse_request(buf_str(&wire), &again, NULL);
-    assert(length == -EMSGSIZE ||
+    assert(length == ERR_HEADERS_TOO_LARGE ||
            ((size_t)length == buf_len(&wire) && again.framing == request->framing &&
             again.length == request->length && str_equal(again.target, request->target) &&
             str_equal(http_field(&again, STR("Host")), STR("a.test"))));

@@ -10,7 +10,7 @@ static void serve(void *context, HttpStream *stream, HttpHead *request, int trou
     if (trouble == 0) {
         http_write_head(&wire, request);
         int length = http_parse_request(buf_str(&wire), &again, NULL);
-        assert(length == -EMSGSIZE ||
+        assert(length == ERR_HEADERS_TOO_LARGE ||
                ((size_t)length == buf_len(&wire) && again.n_fields == request->n_fields));
         http_gather(&stream->content, &body, SIZE_MAX, NEVER, NULL);
     }

@@ -16,5 +16,5 @@ static void fuzz(Str input) {
     _close_ int out = memfd_create("out", 0);
     Pack pack = {save.file, save.start, save.lengths[SAVE_DISK], .base = -1, .owner = save.digest};
     r = pack_read(&pack, (uint64_t)3 * WINDOW_SIZE, out);
-    assert(r == 0 || r == -EUCLEAN);
+    assert(r == 0 || r == ERR_DAMAGED);
 }

@@ -22,7 +22,7 @@ void test_register(const char *name, CMUnitTestFunction function);
     static void name(void **state)
 
 #define assert_ok(expression) assert_in_range((expression), 0, INT32_MAX)
-#define assert_fails(expression, code) assert_int_equal((expression), -(code))
+#define assert_fails(expression, code) assert_int_equal((expression), (code))
 #define assert_str(actual, expected) assert_true(str_equal((actual), str_from(expected)))
 #define assert_mentions(err, text) assert_non_null(strstr((err).message, (text)))
 

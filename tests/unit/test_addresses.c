@@ -105,7 +105,7 @@ TEST(the_dialer_keeps_only_open_addresses_of_a_name) {
     assert_true(range_contains(&opened, &mixed.items[0]));
 
     Addresses closed = {{address_of("127.0.0.2")}, 1};
-    assert_fails(screen_addresses(&egress, &(Host){"a.test"}, false, &closed, &err), EACCES);
+    assert_fails(screen_addresses(&egress, &(Host){"a.test"}, false, &closed, &err), -EACCES);
     assert_mentions(err, "a.test leads to a loopback address");
     assert_mentions(err, "egress.private");
 }

@@ -45,8 +45,8 @@ TEST(a_backup_opens_only_whole_and_with_its_key) {
         any_text(&plain, 0, 200, NULL);
         encrypt(buf_str(&plain), &sealed);
         assert_ok(decrypt(buf_str(&sealed), 1, buf_str(&plain)));
-        assert_fails(decrypt(buf_str(&sealed), 2, STR("")), EKEYREJECTED);
-        assert_fails(decrypt(str_head(buf_str(&sealed), any_below(buf_len(&sealed))), 1, STR("")), EBADMSG);
+        assert_fails(decrypt(buf_str(&sealed), 2, STR("")), ERR_UNAUTHENTICATED);
+        assert_fails(decrypt(str_head(buf_str(&sealed), any_below(buf_len(&sealed))), 1, STR("")), -EBADMSG);
 
         buf_append(&changed, buf_str(&sealed));
         mutate(&changed);
@@ -62,11 +62,11 @@ TEST(a_backups_records_cannot_be_dropped_or_reordered) {
     encrypt(buf_str(&plain), &sealed);
     assert_int_equal(buf_len(&sealed), head + 2 * record + seal);
     assert_ok(decrypt(buf_str(&sealed), 1, buf_str(&plain)));
-    assert_fails(decrypt(str_head(buf_str(&sealed), head + 2 * record), 1, buf_str(&plain)), EBADMSG);
+    assert_fails(decrypt(str_head(buf_str(&sealed), head + 2 * record), 1, buf_str(&plain)), -EBADMSG);
 
     buf_append(&shorter, str_head(buf_str(&sealed), head));
     buf_append(&shorter, str_skip(buf_str(&sealed), head + record));
-    assert_fails(decrypt(buf_str(&shorter), 1, STR("")), EBADMSG);
+    assert_fails(decrypt(buf_str(&shorter), 1, STR("")), -EBADMSG);
 }
 
 TEST(a_backups_key_survives_an_editor) {
@@ -77,5 +77,5 @@ TEST(a_backups_key_survives_an_editor) {
     assert_ok(text_decode(buf_str(&saved), &text, NULL));
     assert_ok(backup_key_parse(buf_str(&text), read));
     assert_memory_equal(read, key, sizeof(key));
-    assert_fails(backup_key_parse(str_head(buf_str(&line), 41), read), EINVAL);
+    assert_fails(backup_key_parse(str_head(buf_str(&line), 41), read), -EINVAL);
 }

@@ -38,23 +38,23 @@ TEST(sizes_and_durations_mean_what_people_mean) {
         assert_int_equal(value, duration->value);
     }
     FOR_EACH(text, bad) {
-        assert_fails(parse_size(str_from(*text), &value, NULL), EINVAL);
-        assert_fails(parse_duration(str_from(*text), &value, NULL), EINVAL);
+        assert_fails(parse_size(str_from(*text), &value, NULL), -EINVAL);
+        assert_fails(parse_duration(str_from(*text), &value, NULL), -EINVAL);
     }
 }
 
 TEST(a_duration_that_deletes_things_needs_an_unambiguous_unit) {
     usec_t value;
     Error err;
-    assert_fails(parse_lifetime(STR("90"), &value, &err), EINVAL);
+    assert_fails(parse_lifetime(STR("90"), &value, &err), -EINVAL);
     assert_mentions(err, "has no unit; write 90s, 90min, 90h or 90d");
-    assert_fails(parse_retention(STR("90"), &value, NULL), EINVAL);
-    assert_fails(parse_lifetime(STR("6M"), &value, &err), EINVAL);
+    assert_fails(parse_retention(STR("90"), &value, NULL), -EINVAL);
+    assert_fails(parse_lifetime(STR("6M"), &value, &err), -EINVAL);
     assert_mentions(err, "minutes or months");
-    assert_fails(parse_retention(STR("6m"), &value, &err), EINVAL);
+    assert_fails(parse_retention(STR("6m"), &value, &err), -EINVAL);
     assert_mentions(err, "minutes or months");
-    assert_fails(parse_retention(STR("6 months"), &value, NULL), EINVAL);
-    assert_fails(parse_duration(STR("1h30"), &value, NULL), EINVAL);
+    assert_fails(parse_retention(STR("6 months"), &value, NULL), -EINVAL);
+    assert_fails(parse_duration(STR("1h30"), &value, NULL), -EINVAL);
 
     assert_ok(parse_lifetime(STR("0"), &value, NULL));
     assert_int_equal(value, 0);
@@ -102,8 +102,8 @@ TEST(base64_gives_back_any_bytes) {
         assert_true(str_equal(buf_str(&bytes), buf_str(&decoded)));
     }
     _buf_ Buf out = {};
-    assert_fails(base64_decode(&out, STR("YQ=")), EINVAL);
-    assert_fails(base64_decode(&out, STR("Y===")), EINVAL);
+    assert_fails(base64_decode(&out, STR("YQ=")), -EINVAL);
+    assert_fails(base64_decode(&out, STR("Y===")), -EINVAL);
 }
 
 TEST(any_bytes_can_be_made_safe_text) {
@@ -156,10 +156,10 @@ TEST(a_tool_that_fails_or_hangs_is_reported) {
         tool_run(&(Tool){.argv = ARGV("cat"), .input = STR("in"), .output = &output, .timeout = HOUR}, &err));
     assert_str(buf_str(&output), "in");
     assert_fails(tool_run(&(Tool){.argv = ARGV("sh", "-c", "echo why >&2; false"), .timeout = HOUR}, &err),
-                 EIO);
+                 -EIO);
     assert_string_equal(err.message, "sh failed: why");
-    assert_fails(tool_run(&(Tool){.argv = ARGV("sleep", "1000"), .timeout = MSEC}, &err), ETIMEDOUT);
-    assert_fails(tool_run(&(Tool){.argv = ARGV("no-such-tool"), .timeout = HOUR}, &err), ENOPKG);
+    assert_fails(tool_run(&(Tool){.argv = ARGV("sleep", "1000"), .timeout = MSEC}, &err), -ETIMEDOUT);
+    assert_fails(tool_run(&(Tool){.argv = ARGV("no-such-tool"), .timeout = HOUR}, &err), ERR_NOT_SET_UP);
 }
 
 TEST(an_output_tail_is_the_end_of_what_was_written) {
@@ -236,4 +236,14 @@ TEST(each_root_is_found_when_it_is_needed_and_no_other_is_trusted) {
     }
     X509_STORE_free(whole);
     assert_true(trusted > 50);
+}
+
+TEST(every_error_code_has_a_name_and_a_meaning) {
+    for (int code = ERR_CANNOT_START; code <= ERR_UNKNOWN_USER; code++) {
+        assert_non_null(error_code_name(code));
+        assert_int_equal(error_code_from_name(error_code_name(code)), code);
+        assert_null(strstr(error_text(code), "Unknown error"));
+    }
+    assert_null(error_code_name(-ENOENT));
+    assert_int_equal(error_code_from_name(""), 0);
 }

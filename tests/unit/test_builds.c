@@ -28,7 +28,7 @@ TEST(words_expand_as_a_dockerfiles_do) {
     static const char *const bad[] = {"${A", "'a", "${A#o}", "${NONE:?needed}", "${A:-\"}"};
     FOR_EACH(word, bad) {
         _buf_ Buf out = {};
-        assert_fails(expand(*word, &out), EINVAL);
+        assert_fails(expand(*word, &out), -EINVAL);
     }
 }
 

@@ -46,7 +46,7 @@ TEST(nothing_in_a_configuration_is_ignored) {
     };
     FOR_EACH(text, texts) {
         Error err;
-        assert_fails(config_parse(str_from(*text), &(Config){}, &err), EINVAL);
+        assert_fails(config_parse(str_from(*text), &(Config){}, &err), -EINVAL);
         assert_mentions(err, "config.yaml: line 2: ");
     }
 }
@@ -67,7 +67,7 @@ TEST(the_audit_retention_needs_a_unit_that_means_one_thing) {
     static const char *const unclear[] = {"audit_retention: 90", "audit_retention: 6M",
                                           "audit_retention: 6m"};
     FOR_EACH(text, unclear)
-        assert_fails(config_parse(str_from(*text), &(Config){}, &(Error){}), EINVAL);
+        assert_fails(config_parse(str_from(*text), &(Config){}, &(Error){}), -EINVAL);
 
     static const struct {
         const char *text;
@@ -106,7 +106,7 @@ TEST(tls_is_off_only_if_the_configuration_says_so) {
                                         "tls: {names: 'a.test,DNS:b.test'}",
                                         "tls: {certificate: a, key: b, names: a.test}"};
     FOR_EACH(text, wrong)
-        assert_fails(config_parse(str_from(*text), &(Config){}, &(Error){}), EINVAL);
+        assert_fails(config_parse(str_from(*text), &(Config){}, &(Error){}), -EINVAL);
 }
 
 TEST(only_loopback_addresses_count_as_loopback) {

@@ -16,7 +16,7 @@ TEST(an_origin_is_written_as_a_browser_writes_it) {
     assert_string_equal(origin_of("http://[::1]:80").text, "http://[::1]");
     const char *const malformed[] = {"", "localhost", "http://", "ftp://a", "http://a/b", "http://me@a"};
     FOR_EACH(url, malformed)
-        assert_fails(origin_parse(str_from(*url), &(Origin){}, &(Error){}), EINVAL);
+        assert_fails(origin_parse(str_from(*url), &(Origin){}, &(Error){}), -EINVAL);
 }
 
 TEST(only_an_origin_itself_counts_as_its_sender) {
@@ -72,7 +72,7 @@ TEST(a_session_ends_after_twelve_hours) {
     passes_expire(&passes, clock_wall() + 11 * HOUR);
     assert_ok(show(&passes, pass));
     passes_expire(&passes, clock_wall() + 12 * HOUR + MINUTE);
-    assert_fails(show(&passes, pass), EKEYREJECTED);
+    assert_fails(show(&passes, pass), ERR_UNAUTHENTICATED);
     assert_false(passes_have_session(&passes, "one"));
 }
 
@@ -82,7 +82,7 @@ TEST(a_holders_oldest_session_gives_way) {
     for (size_t i = 0; i < 33; i++)
         json_array_append_new(issued, issue_session(&passes));
     for (size_t i = 0; i < 33; i++)
-        assert_int_equal(show(&passes, json_array_get(issued, i)), i ? 0 : -EKEYREJECTED);
+        assert_int_equal(show(&passes, json_array_get(issued, i)), i ? 0 : ERR_UNAUTHENTICATED);
     passes_expire(&passes, NEVER);
 }
 
@@ -94,6 +94,6 @@ TEST(a_session_ends_when_its_key_expires) {
                          &(Visit){"one", origin_of("http://localhost")}, &pass, &(Error){}));
     assert_string_equal(json_text(pass, "expires"), json_text(key, "expires"));
     json_object_set_new(key, "expires", json_string(timestamp_now().text));
-    assert_fails(show(&passes, pass), EKEYREJECTED);
+    assert_fails(show(&passes, pass), ERR_UNAUTHENTICATED);
     passes_expire(&passes, NEVER);
 }

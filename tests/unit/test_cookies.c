@@ -223,7 +223,7 @@ TEST(the_largest_cookie_is_stored_and_opens_only_with_its_key) {
     assert_ok(jar_file_read(file, other_key, &stolen, NULL));
     assert_null(stolen.slots[0]);
     assert_int_equal(pwrite(file, "2", 1, (off_t)strlen("airlock-cookies ")), 1);
-    assert_fails(jar_file_read(file, key, &newer, &err), EPROTO);
+    assert_fails(jar_file_read(file, key, &newer, &err), -EPROTO);
     assert_mentions(err, "newer Airlock");
 }
 

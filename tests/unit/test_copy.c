@@ -177,7 +177,7 @@ TEST(a_path_with_too_many_parts_is_refused) {
     enter_scratch_folder();
     for (int i = 0; i < TREE_MAX_DEPTH + 2; i++)
         buf_append(&path, STR("a/"));
-    assert_fails(sources_add(&sources, ".", buf_cstr(&path), &err), EINVAL);
+    assert_fails(sources_add(&sources, ".", buf_cstr(&path), &err), -EINVAL);
     assert_mentions(err, "too many parts");
-    assert_fails(COPY_BACK({buf_cstr(&path)}), EINVAL);
+    assert_fails(COPY_BACK({buf_cstr(&path)}), -EINVAL);
 }

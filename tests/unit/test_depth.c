@@ -100,24 +100,24 @@ TEST(yaml_that_would_never_end_is_refused) {
     _buf_ Buf open = {}, circular = {}, doubling = {}, anchors = {};
     Error err;
     repeat(&open, "[", 2 * MIB);
-    assert_fails(parse_yaml(&open, &err), EINVAL);
+    assert_fails(parse_yaml(&open, &err), -EINVAL);
     assert_mentions(err, "line 1: this is nested");
 
     buf_append(&circular, STR("a: 1\nb: &b [*b]"));
-    assert_fails(parse_yaml(&circular, &err), EINVAL);
+    assert_fails(parse_yaml(&circular, &err), -EINVAL);
     assert_mentions(err, "line 2: the alias *b is inside its own anchor");
 
     buf_append(&doubling, STR("- &a0 x\n"));
     for (int i = 1; i < 60; i++)
         buf_printf(&doubling, "- &a%d [*a%d, *a%d]\n", i, i - 1, i - 1);
-    assert_fails(parse_yaml(&doubling, &err), EINVAL);
+    assert_fails(parse_yaml(&doubling, &err), -EINVAL);
     assert_mentions(err, "aliases expanded");
 
     for (int i = 0; i < YAML_MAX_ANCHORS; i++)
         buf_printf(&anchors, "- &a%d x\n", i);
     assert_ok(parse_yaml(&anchors, &err));
     buf_append(&anchors, STR("- &last x\n"));
-    assert_fails(parse_yaml(&anchors, &err), EINVAL);
+    assert_fails(parse_yaml(&anchors, &err), -EINVAL);
     assert_mentions(err, "anchors");
 }
 
@@ -129,7 +129,7 @@ static int read_dockerfiles(void *unused) {
     buf_append(&stages, STR("FROM scratch AS s0\n"));
     for (int i = 1; i < 1000; i++)
         buf_printf(&stages, "FROM s%d AS s%d\n", i - 1, i);
-    assert_fails(recipe_from_dockerfile(&inputs, "Dockerfile", buf_str(&stages), plan, &err), E2BIG);
+    assert_fails(recipe_from_dockerfile(&inputs, "Dockerfile", buf_str(&stages), plan, &err), -E2BIG);
     assert_mentions(err, "more than 64 stages");
 
     /* What is no JSON list is a command for the shell. */

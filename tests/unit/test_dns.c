@@ -61,7 +61,7 @@ TEST(a_query_for_no_host_name_gets_no_address) {
         assert_ok(dns_parse_query(item->message, &query));
         assert_int_equal(query.code, item->code);
     }
-    assert_fails(dns_parse_query(STR("\x12\x34\x81\x00\0\0\0\0\0\0\0\0"), &query), EBADMSG);
+    assert_fails(dns_parse_query(STR("\x12\x34\x81\x00\0\0\0\0\0\0\0\0"), &query), -EBADMSG);
 }
 
 TEST(the_name_table_gives_each_name_back_and_never_grows_past_its_bound) {

@@ -35,8 +35,8 @@ TEST(envelopes_come_back_however_they_are_cut) {
 }
 
 TEST(an_envelope_that_is_compressed_or_huge_is_refused_at_its_head) {
-    assert_fails(envelope_parse(STR("\1\0\0\0\2"), &(Str){}, NULL), EBADMSG);
-    assert_fails(envelope_parse(STR("\0\0\x40\0\1"), &(Str){}, NULL), E2BIG);
+    assert_fails(envelope_parse(STR("\1\0\0\0\2"), &(Str){}, NULL), -EBADMSG);
+    assert_fails(envelope_parse(STR("\0\0\x40\0\1"), &(Str){}, NULL), -E2BIG);
 }
 
 /* Writes each part as <NAME,FILENAME>CONTENT. Returns 1 if the body was whole. */
@@ -149,5 +149,5 @@ TEST(the_work_that_ranges_cause_is_bounded) {
     json_array_clear(json_object_get(network, "allowOut"));
     for (unsigned i = 0; i < 512; i++)
         json_array_append_new(json_object_get(network, "allowOut"), json_sprintf("2001:db8::%x:0", i << 7));
-    assert_fails(network_to_policy(network, true, NULL, &document, NULL), E2BIG);
+    assert_fails(network_to_policy(network, true, NULL, &document, NULL), -E2BIG);
 }

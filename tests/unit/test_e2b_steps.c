@@ -115,6 +115,6 @@ TEST(the_work_that_variables_cause_is_bounded) {
     json_t *cases[] = {discarded, repeated, numerous};
     FOR_EACH(steps, cases) {
         json_auto_t *plan = json_object();
-        assert_fails(translate(*steps, plan, NULL), E2BIG);
+        assert_fails(translate(*steps, plan, NULL), -E2BIG);
     }
 }

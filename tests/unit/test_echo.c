@@ -134,7 +134,7 @@ TEST(content_that_is_cut_or_damaged_releases_no_start_of_a_secret) {
         const char *coding = codings[1 + any_below(COUNT(codings) - 1)];
         encode(coding, STR("before " VALUE " after"), &coded);
         Str cut = str_head(buf_str(&coded), 1 + any_below(buf_len(&coded) - 1));
-        assert_fails(scrub(&needles, coding, (Pieces){{}, cut, 0, 1 + any_below(9)}, &out), EBADMSG);
+        assert_fails(scrub(&needles, coding, (Pieces){{}, cut, 0, 1 + any_below(9)}, &out), -EBADMSG);
         assert_null(strstr(buf_cstr(&out), "s3"));
     }
 }
@@ -424,9 +424,9 @@ TEST(past_the_limit_on_evicted_cookies_a_site_is_refused_and_nothing_is_forgotte
         _free_ char *value = xasprintf("session-%08d", i);
         assert_ok(keep_cookie(&cookies, "sid", value, NULL));
     }
-    assert_fails(keep_cookie(&cookies, "sid", "session-99999999", &err), EACCES);
+    assert_fails(keep_cookie(&cookies, "sid", "session-99999999", &err), -EACCES);
     assert_mentions(err, "32 MiB");
-    assert_fails(cookies_check_room(&cookies, NULL), EACCES);
+    assert_fails(cookies_check_room(&cookies, NULL), -EACCES);
     assert_true(hides(&cookies, STR("session-00000000")) && hides(&cookies, STR("session-99999999")));
 }
 
@@ -595,6 +595,6 @@ TEST(an_echo_is_replaced_across_websocket_frames) {
         assert_string_equal(buf_cstr(&message), "<" PLACEHOLDER "> s3c");
 
         put_frame(&in, 0xc1, STR("compressed"));
-        assert_fails(echo_frames_pass(&frames, &in, &out, NULL), EBADMSG);
+        assert_fails(echo_frames_pass(&frames, &in, &out, NULL), -EBADMSG);
     }
 }

@@ -126,7 +126,7 @@ TEST(partial_content_without_its_margins_is_refused) {
     FOR_EACH(row, cases) {
         _cleanup_(fetch_free) Fetch fetch = {};
         ask(&fetch, "GET", (*row)[0], (*row)[1]);
-        assert_fails(answer(&fetch, (*row)[2], (*row)[3], STR("password")), EBADMSG);
+        assert_fails(answer(&fetch, (*row)[2], (*row)[3], STR("password")), -EBADMSG);
         assert_int_equal(buf_len(&fetch.out), 0);
     }
 }

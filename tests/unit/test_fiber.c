@@ -29,9 +29,9 @@ static int stop_a_waiter(void *outcome) {
 
 TEST(stopping_a_group_cancels_every_wait_that_is_not_shielded) {
     Outcome outcome = {.slept_shielded = 1};
-    assert_fails(fiber_main(stop_a_waiter, &outcome), ETIMEDOUT);
-    assert_fails(outcome.waited, ECANCELED);
-    assert_fails(outcome.slept_after, ECANCELED);
+    assert_fails(fiber_main(stop_a_waiter, &outcome), -ETIMEDOUT);
+    assert_fails(outcome.waited, -ECANCELED);
+    assert_fails(outcome.slept_after, -ECANCELED);
     assert_int_equal(outcome.slept_shielded, 0);
 }
 
@@ -91,7 +91,7 @@ static int sleep_after_a_wait_that_was_cut_short(void *timeout) {
     TRY(cond_wait(&cond, after(*(usec_t *)timeout)));
 
     usec_t deadline = after(20 * MSEC);
-    assert_fails(cond_wait(&cond, deadline), ETIMEDOUT);
+    assert_fails(cond_wait(&cond, deadline), -ETIMEDOUT);
     return clock_now() >= deadline;
 }
 

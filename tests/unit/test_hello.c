@@ -33,7 +33,7 @@ TEST(other_protocols_pass_and_what_hides_a_hello_does_not) {
     _buf_ Buf name = {};
     assert_int_equal(hello_read_name(STR("SSH-2.0"), true, &name), 1);
     assert_int_equal(hello_read_name(STR("\x16\x03\x00\x01\x85\xa6"), false, &name), 1);
-    assert_fails(hello_read_name(STR("\x14\x03\x01\x00\x01\x01\x16\x03\x01"), true, &name), EBADMSG);
+    assert_fails(hello_read_name(STR("\x14\x03\x01\x00\x01\x01\x16\x03\x01"), true, &name), -EBADMSG);
     assert_true(hello_read_name(STR("\x16\x03\x01\x00\x00\x16\x03\x01"), false, &name) <= 0);
     assert_int_equal(buf_len(&name), 0);
 }

@@ -33,7 +33,7 @@ TEST(a_request_with_two_readings_is_refused) {
         "PRI * HTTP/2.0\r\n\r\n",
     };
     FOR_EACH(request, requests)
-        assert_fails(http_parse_request(str_from(*request), &(HttpHead){}, NULL), EBADMSG);
+        assert_fails(http_parse_request(str_from(*request), &(HttpHead){}, NULL), -EBADMSG);
 }
 
 TEST(a_responses_framing_follows_its_request_and_status) {
@@ -152,7 +152,7 @@ TEST(unclear_chunks_are_refused) {
     FOR_EACH(text, bodies) {
         _buf_ Buf content = {};
         _body_ HttpBody body = {};
-        assert_fails(decode_chunked(str_from(*text), &body, &content), EBADMSG);
+        assert_fails(decode_chunked(str_from(*text), &body, &content), -EBADMSG);
     }
 }
 
@@ -188,7 +188,7 @@ TEST(a_request_for_anything_but_what_was_dialled_is_refused) {
     };
     FOR_EACH(request, requests) {
         _buf_ Buf upstream = {};
-        assert_fails(prepare(*request, &upstream), EACCES);
+        assert_fails(prepare(*request, &upstream), -EACCES);
     }
 }
 

@@ -35,7 +35,7 @@ TEST(an_expired_key_is_not_found_even_before_it_is_deleted) {
     assert_ok(store_add_key(database, &(KeyRequest){"acme", "old", "agent", .maker = maker}, &secret,
                             &expired, NULL));
     assert_true(key_has_expired(expired) && !key_has_expired(later) && !key_has_expired(lasting));
-    assert_fails(store_find_key(database, buf_str(&secret), &(json_t *){NULL}, NULL), ENOENT);
+    assert_fails(store_find_key(database, buf_str(&secret), &(json_t *){NULL}, NULL), -ENOENT);
     assert_false(store_has_key(database, json_text(expired, "id")));
     assert_ok(store_list_keys(database, NULL, &listed, NULL));
     assert_int_equal(json_array_size(listed), 2);
@@ -66,7 +66,8 @@ TEST(a_damaged_row_is_refused_and_affects_no_other_key) {
         usec_t next;
         assert_ok(store_add_key(database, &(KeyRequest){"acme", "damaged", "agent"}, &secret, &key, NULL));
         assert_ok(database_query(database, sql, NULL, NULL, NULL));
-        assert_fails(store_find_key(database, buf_str(&secret), &(json_t *){NULL}, NULL), EKEYREJECTED);
+        assert_fails(store_find_key(database, buf_str(&secret), &(json_t *){NULL}, NULL),
+                     ERR_UNAUTHENTICATED);
         assert_false(store_has_key(database, json_text(key, "id")));
         assert_true(store_has_key(database, json_text(sound, "id")));
 
@@ -89,7 +90,7 @@ TEST(a_key_knows_all_its_makers_up_to_a_limit) {
     json_t *last = NULL;
     while (add(database, 0, last, &last) == 0)
         json_array_append_new(keys, last);
-    assert_fails(add(database, 0, last, &last), ERANGE);
+    assert_fails(add(database, 0, last, &last), ERR_LIMIT_REACHED);
     assert_int_equal(json_array_size(keys), 101);
     FOR_EACH_CASE(500) {
         size_t one = any_below(101), other = any_below(101);

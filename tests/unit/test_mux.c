@@ -156,11 +156,11 @@ TEST(a_guest_cannot_overrun_its_window_or_acknowledge_what_was_not_sent) {
                 link.marker, FRAME_DATA, MSG_DATA, 1, buf_len(&stream->inbox), {filler, sizeof(filler)}});
         r = mux_receive(&link.host);
     }
-    assert_fails(r, EPROTO);
+    assert_fails(r, -EPROTO);
     assert_in_range(buf_len(&stream->inbox), 0, MUX_WINDOW);
 
     frame_encode(&link.host.in, &(Frame){.marker = link.marker, .type = FRAME_ACK, .stream = 1, .offset = 1});
-    assert_fails(mux_receive(&link.host), EPROTO);
+    assert_fails(mux_receive(&link.host), -EPROTO);
 }
 
 TEST(any_field_is_found_among_others_and_never_beyond_the_end) {

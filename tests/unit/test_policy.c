@@ -22,7 +22,7 @@ TEST(what_is_not_a_host_name_is_refused) {
         STR("010.0.0.1"), STR("a.0x7f"),      STR("::1"),  STR("*.a"),
     };
     FOR_EACH(text, bad)
-        assert_fails(host_parse(*text, &(Host){}, NULL), EINVAL);
+        assert_fails(host_parse(*text, &(Host){}, NULL), -EINVAL);
 }
 
 TEST(every_spelling_of_a_host_has_one_form) {
@@ -101,7 +101,7 @@ TEST(a_malformed_rule_is_named) {
         _buf_ Buf list = {};
         Error err;
         buf_printf(&list, "[\"fine.test\", \"%s\"]", *rule);
-        assert_fails(parse_rules(buf_cstr(&list), &(Policy){}, &err), EINVAL);
+        assert_fails(parse_rules(buf_cstr(&list), &(Policy){}, &err), -EINVAL);
         assert_mentions(err, *rule);
     }
 }
@@ -204,7 +204,7 @@ TEST(a_denied_range_binds_an_address_in_any_form) {
     load("deny: ['203.0.113.77/24', '2001:db8::/32', '198.51.100.0/24:22']", &policy);
     FOR_EACH(text, denied) {
         assert_ok(address_parse(str_from(*text), &address));
-        assert_fails(policy_check_address(&policy, &(Host){"a.test"}, &address, 8443, NULL), EACCES);
+        assert_fails(policy_check_address(&policy, &(Host){"a.test"}, &address, 8443, NULL), -EACCES);
     }
     assert_ok(address_parse(STR("198.51.100.1"), &address));
     assert_ok(policy_check_address(&policy, &(Host){"a.test"}, &address, 443, NULL));

@@ -17,17 +17,24 @@ static int hang(void *context, Message *request, Message *reply, Error *err) {
     return fiber_sleep(NEVER);
 }
 
+static int refuse(void *context, Message *request, Message *reply, Error *err) {
+    return ERR_QUOTA_EXCEEDED;
+}
+
 static int converse(void *unused) {
-    static const RpcMethod methods[] = {{"echo", echo}, {"hang", hang}, {}};
+    static const RpcMethod methods[] = {{"echo", echo}, {"hang", hang}, {"refuse", refuse}, {}};
     static const RpcProtocol protocol = {.peer = "the peer", .methods = methods, .limit = MESSAGE_SMALL};
     int ends[2];
     Error err;
     assert_ok(unix_pair(ends));
     _rpc_ Rpc *client = rpc_new(ends[0], &protocol, NULL), *server = rpc_new(ends[1], &protocol, NULL);
 
-    assert_fails(rpc_call(client, "hang", &(Message){}, NULL, MSEC, &err), ETIMEDOUT);
-    assert_fails(rpc_call(client, "unlisted", &(Message){}, NULL, HOUR, &err), EOPNOTSUPP);
-    assert_fails(rpc_call(client, "echo", &(Message){}, NULL, HOUR, &err), EBADF);
+    assert_fails(rpc_call(client, "hang", &(Message){}, NULL, MSEC, &err), -ETIMEDOUT);
+    assert_fails(rpc_call(client, "unlisted", &(Message){}, NULL, HOUR, &err), -EOPNOTSUPP);
+    assert_fails(rpc_call(client, "echo", &(Message){}, NULL, HOUR, &err), -EBADF);
+    assert_mentions(err, "closed unexpectedly");
+    assert_fails(rpc_call(client, "refuse", &(Message){}, NULL, HOUR, &err), ERR_QUOTA_EXCEEDED);
+    assert_mentions(err, "quota is used up");
 
     _message_ Message request = {.body = json_pack("{ss}", "say", "hi")}, reply = {};
     message_add_fd(&request, open("/dev/zero", O_RDONLY));
@@ -36,7 +43,7 @@ static int converse(void *unused) {
     assert_int_equal(read(reply.fds[0], &(char){0}, 1), 1);
 
     request.body = json_pack("{so}", "say", json_sprintf("%*s", MESSAGE_SMALL, ""));
-    assert_fails(rpc_call(client, "echo", &request, NULL, HOUR, &err), ENOTCONN);
+    assert_fails(rpc_call(client, "echo", &request, NULL, HOUR, &err), ERR_UNAVAILABLE);
     assert_mentions(err, "the peer is not running");
     assert_false(rpc_is_open(server));
     return 0;
@@ -53,7 +60,7 @@ static int count_bytes(void *context, Message *request, Message *reply, Error *e
 
 static void send_much(void *client) {
     Message request = {.body = json_pack("{so}", "say", json_sprintf("%*s", (int)(2 * MIB), ""))};
-    assert_fails(rpc_call(client, "count", &request, NULL, HOUR, NULL), ECANCELED);
+    assert_fails(rpc_call(client, "count", &request, NULL, HOUR, NULL), -ECANCELED);
 }
 
 static int cancel_half_way(void *unused) {
@@ -70,7 +77,7 @@ static int cancel_half_way(void *unused) {
     assert_ok(fd_wait(ends[1], POLLIN, NEVER));
     fiber_group_stop(&callers);
     assert_true(rpc_is_open(client));
-    assert_fails(rpc_call(client, "count", &(Message){}, NULL, MSEC, NULL), ETIMEDOUT);
+    assert_fails(rpc_call(client, "count", &(Message){}, NULL, MSEC, NULL), -ETIMEDOUT);
 
     _rpc_ Rpc *server = rpc_new(ends[1], &protocol, NULL);
     _message_ Message request = {.body = json_pack("{ss}", "say", "hi")}, reply = {};

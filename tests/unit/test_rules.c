@@ -91,13 +91,13 @@ TEST(a_mistyped_rule_is_refused_with_its_place_and_the_cure) {
             _buf_ Buf text = {}, place = {};
             Error err;
             buf_printf(&text, "allow: ['*']\n%s:\n  - fine.test\n  - %s\n", action_names[action], each->rule);
-            assert_fails(policy_file_parse(buf_str(&text), NULL, &(json_t *){NULL}, &err), EINVAL);
+            assert_fails(policy_file_parse(buf_str(&text), NULL, &(json_t *){NULL}, &err), -EINVAL);
             assert_mentions(err, "line 4: ");
             assert_mentions(err, each->cure);
 
             json_auto_t *document = json_of(buf_cstr(&text));
             buf_printf(&place, "%s rule 2: ", action_names[action]);
-            assert_fails(policy_from_json(document, NULL, &(Policy){}, &err), EINVAL);
+            assert_fails(policy_from_json(document, NULL, &(Policy){}, &err), -EINVAL);
             assert_mentions(err, buf_cstr(&place));
             assert_mentions(err, each->cure);
         }
@@ -124,7 +124,7 @@ TEST(a_mistake_in_a_file_gets_its_own_line) {
     };
     FOR_EACH(file, files) {
         Error err;
-        assert_fails(policy_file_parse(str_from((*file)[0]), NULL, &(json_t *){NULL}, &err), EINVAL);
+        assert_fails(policy_file_parse(str_from((*file)[0]), NULL, &(json_t *){NULL}, &err), -EINVAL);
         assert_mentions(err, (*file)[1]);
     }
 }
@@ -194,7 +194,7 @@ TEST(a_new_policy_may_take_over_stored_rules_but_add_no_mistake) {
     assert_verdict(&extended, "GET a.test /", ACTION_DENY);
     assert_fails(
         load_new("policy: {deny: [-a.test, -b.test]}\nearlier: {deny: [-a.test]}", &(Policy){}, NULL),
-        EINVAL);
+        -EINVAL);
 }
 
 static void give_list(Buf *out) {
@@ -218,9 +218,9 @@ TEST(a_wildcard_over_a_public_suffix_opens_nothing) {
     _policy_ Policy denying = {}, bare = {}, narrowed = {};
     Error err;
     suffixes_use(give_list, true);
-    assert_fails(load_new("policy: {allow: ['*.tunnels.test']}", &(Policy){}, &err), EINVAL);
+    assert_fails(load_new("policy: {allow: ['*.tunnels.test']}", &(Policy){}, &err), -EINVAL);
     assert_mentions(err, "anyone can get a name under tunnels.test");
-    assert_fails(load_new("policy: {ask: ['*.a.compute.cloud.test']}", &(Policy){}, NULL), EINVAL);
+    assert_fails(load_new("policy: {ask: ['*.a.compute.cloud.test']}", &(Policy){}, NULL), -EINVAL);
     assert_ok(load_new("policy: {allow: ['*'], deny: ['*.tunnels.test']}", &denying, NULL));
     assert_verdict(&denying, "GET a.tunnels.test /", ACTION_DENY);
 
@@ -231,7 +231,7 @@ TEST(a_wildcard_over_a_public_suffix_opens_nothing) {
     assert_verdict(&narrowed, "PUT a.tunnels.test /", ACTION_DENY);
     assert_fails(load_new("policy: {allow: [a.tunnels.test]}\nceiling: {allow: ['*.tunnels.test']}",
                           &(Policy){}, NULL),
-                 EACCES);
+                 -EACCES);
     suffixes_use(NULL, false);
 }
 
@@ -253,7 +253,7 @@ TEST(without_a_list_no_wildcard_is_added_or_gets_a_secret) {
     _policy_ Policy stored = {}, plain = {};
     Error err;
     suffixes_use(give_half_a_list, true);
-    assert_fails(load_new("policy: {allow: ['*.own.test']}", &(Policy){}, &err), EINVAL);
+    assert_fails(load_new("policy: {allow: ['*.own.test']}", &(Policy){}, &err), -EINVAL);
     assert_mentions(err, "sudo airlock setup");
     assert_ok(load_new("policy: {allow: ['*', a.test], deny: ['*.own.test']}", &plain, NULL));
     load_stored("policy: {allow: ['*.own.test']}", &stored);
@@ -294,7 +294,7 @@ TEST(the_group_of_packages_allows_only_downloads_and_audits) {
             assert_verdict(&policy, *request, ACTION_DENY);
         assert_int_equal(policy_judge_connection(&policy, &(Host){"b.test"}, 8443).inspection, INSPECT_YES);
     }
-    assert_fails(load_new(stored[2], &(Policy){}, NULL), EINVAL);
+    assert_fails(load_new(stored[2], &(Policy){}, NULL), -EINVAL);
 }
 
 TEST(publishing_takes_a_rule_that_says_so) {
@@ -365,7 +365,7 @@ TEST(the_sorted_pass_finds_a_clash_just_when_some_pair_has_one) {
 TEST(a_key_s_rights_are_checked_before_its_rules_are_compared) {
     assert_fails(
         load_new("policy: {allow: [a.test, {host: a.test, methods: [GET]}]}\nceiling: {}", &(Policy){}, NULL),
-        EACCES);
+        -EACCES);
 }
 
 TEST(a_group_cannot_multiply_a_rule_without_limit) {
@@ -377,6 +377,6 @@ TEST(a_group_cannot_multiply_a_rule_without_limit) {
     json_auto_t *terms = json_pack("{s{s[{ss, sO}]}, s{sO}}", "policy", "allow", "host", "group:many",
                                    "paths", paths, "groups", "many", members);
     Error err;
-    assert_fails(policy_from_new_terms(terms, NULL, &(Policy){}, &err), EINVAL);
+    assert_fails(policy_from_new_terms(terms, NULL, &(Policy){}, &err), -EINVAL);
     assert_mentions(err, "8 MiB");
 }

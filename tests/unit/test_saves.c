@@ -90,7 +90,7 @@ TEST(a_pack_that_was_changed_or_moved_never_gives_other_bytes) {
         strangers[2].key = (const uint8_t[PACK_KEY_SIZE]){4};
         strangers[3].length = any_below(pack.length);
         strangers[4].length++;
-        assert_fails(unpack(&ANY_OF(strangers), size), EUCLEAN);
+        assert_fails(unpack(&ANY_OF(strangers), size), ERR_DAMAGED);
 
         assert_ok(read_file(AT_FDCWD, "pack", SIZE_MAX - 1, &bytes));
         mutate(&bytes);
@@ -100,7 +100,7 @@ TEST(a_pack_that_was_changed_or_moved_never_gives_other_bytes) {
         if (r == 0)
             assert_holds(out, &model);
         else
-            assert_fails(r, EUCLEAN);
+            assert_fails(r, ERR_DAMAGED);
     }
 }
 
@@ -113,7 +113,7 @@ TEST(a_pack_notices_that_its_base_has_changed) {
     assert_in_range(pack.length, 1, 200);
     assert_ok(unpack(&pack, GIB));
     assert_ok(write_all_at(base, STR("!"), 900 * MIB));
-    assert_fails(unpack(&pack, GIB), ESTALE);
+    assert_fails(unpack(&pack, GIB), -ESTALE);
 }
 
 /* Each letter fills a page, a window's length after the last. A space is a page of zeroes. */
@@ -173,6 +173,6 @@ TEST(only_a_patch_level_and_the_hosts_kernel_may_differ_between_platforms) {
     FOR_EACH(change, changes) {
         json_auto_t *now = json_copy(then);
         json_object_set_new(now, change->key, json_string(change->value));
-        assert_int_equal(platform_check(then, now, NULL), change->fits ? 0 : -ENOEXEC);
+        assert_int_equal(platform_check(then, now, NULL), change->fits ? 0 : ERR_INCOMPATIBLE);
     }
 }

@@ -180,8 +180,8 @@ TEST(a_sealed_file_opens_only_unchanged_in_its_place_with_its_key) {
     assert_ok(read_file(AT_FDCWD, "one", MIB, &original));
     assert_null(strstr(buf_cstr(&original), "the value"));
     assert_ok(copy_file("one", "two", 0600));
-    assert_fails(sealed_read(&key, "two", NULL, &original, NULL), EBADMSG);
-    assert_fails(sealed_read(&other, "one", NULL, &original, NULL), EBADMSG);
+    assert_fails(sealed_read(&key, "two", NULL, &original, NULL), -EBADMSG);
+    assert_fails(sealed_read(&other, "one", NULL, &original, NULL), -EBADMSG);
 
     FOR_EACH_CASE(500) {
         _buf_ Buf changed = {}, value = {};

@@ -54,7 +54,7 @@ TEST(a_name_finds_its_newest_sandbox_and_only_in_its_tenant) {
     assert_ok(database_open("state.db", &database, NULL));
     assert_ok(store_find_sandbox(database, "a", "it's", &found, NULL));
     assert_string_equal(json_text(found, "id"), "two");
-    assert_fails(store_find_sandbox(database, "a", "three", &(json_t *){NULL}, NULL), ENOENT);
+    assert_fails(store_find_sandbox(database, "a", "three", &(json_t *){NULL}, NULL), -ENOENT);
     assert_ok(store_list_sandboxes(database, &present, NULL));
     assert_int_equal(json_array_size(present), 2);
     database_close(database);

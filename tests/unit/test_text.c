@@ -53,7 +53,7 @@ TEST(text_in_another_encoding_is_refused_with_its_line) {
     FOR_EACH(each, cases) {
         _buf_ Buf text = {};
         Error err;
-        assert_fails(text_decode(each->bytes, &text, &err), EILSEQ);
+        assert_fails(text_decode(each->bytes, &text, &err), -EILSEQ);
         assert_mentions(err, each->cause);
         assert_int_equal(buf_len(&text), 0);
     }

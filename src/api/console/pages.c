@@ -62,7 +62,7 @@ static bool is_own_name(const Request *request) {
 int console_serve(Request *request, Error *err) {
     Str name = str_skip(url_path(request->head.target), strlen(CONSOLE_PATH));
     if (!str_equal(request->head.method, STR("GET")))
-        return fail(err, -ENOTTY, "the console's files do not take that method; use GET");
+        return fail(err, ERR_METHOD_NOT_ALLOWED, "the console's files do not take that method; use GET");
     if (!is_own_name(request))
         return fail(err, -EACCES, "no console is open under this name; run `airlock console` for a link");
     for (const WebFile *file = web_files; file->name; file++)

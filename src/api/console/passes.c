@@ -95,7 +95,7 @@ static int make_room(Passes *passes, PassKind kind, const Caller *caller, Error 
             of_tenant++;
     }
     if (of_tenant >= MAX_PER_TENANT)
-        return fail(err, -EDQUOT, "this tenant has too many console sessions; sign out of some");
+        return fail(err, ERR_QUOTA_EXCEEDED, "this tenant has too many console sessions; sign out of some");
     return 0;
 }
 
@@ -158,7 +158,7 @@ int pass_check(Passes *passes, const HttpHead *request, const char *route, Calle
                Error *err) {
     Pass *pass = find_pass(passes, request);
     if (!pass)
-        return fail(err, -EKEYREJECTED,
+        return fail(err, ERR_UNAUTHENTICATED,
                     "that sign-in has been used or has ended; run `airlock console` for a new link");
     if (!origin_has_sent(&pass->visit.origin, request))
         return fail(err, -EACCES,

@@ -242,7 +242,8 @@ int job_start(BuildJob *job, json_t *order, Error *err) {
         return fail(err, -EEXIST,
                     "this build has been started already, or has waited too long; ask for another");
     if (count >= MAX_BUILDING)
-        return fail(err, -EDQUOT, "the tenant has %d builds under way; wait for one to end", MAX_BUILDING);
+        return fail(err, ERR_QUOTA_EXCEEDED, "the tenant has %d builds under way; wait for one to end",
+                    MAX_BUILDING);
     job->order = json_incref(order);
     job->state = JOB_BUILDING;
     fiber_spawn(&job->server->tasks, run_job, job);

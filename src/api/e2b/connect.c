@@ -11,43 +11,43 @@
 #define MAX_HEADER_NUMBER UINT64_C(9999999999)
 
 static const struct Code {
-    int errno_value;
+    int result;
     unsigned status;
     const char *name;
 } codes[] = {
-    {EIO, 500, "internal"}, /* and whatever is not listed */
-    {EINVAL, 400, "invalid_argument"},
-    {EBADMSG, 400, "invalid_argument"},
-    {EISDIR, 400, "invalid_argument"},
-    {ENOTDIR, 400, "invalid_argument"},
-    {ELOOP, 400, "invalid_argument"},
-    {EXDEV, 400, "invalid_argument"},
-    {ENAMETOOLONG, 400, "invalid_argument"},
-    {E2BIG, 400, "invalid_argument"},
-    {EFBIG, 400, "invalid_argument"},
-    {EPIPE, 400, "failed_precondition"},
-    {ENOTEMPTY, 400, "failed_precondition"},
-    {ERANGE, 400, "out_of_range"},
-    {EUSERS, 401, "unauthenticated"},
-    {EACCES, 403, "permission_denied"},
-    {EPERM, 403, "permission_denied"},
-    {ENOENT, 404, "not_found"},
-    {ESRCH, 404, "not_found"},
-    {EEXIST, 409, "already_exists"},
-    {EAGAIN, 429, "resource_exhausted"},
-    {ENOSPC, 429, "resource_exhausted"},
-    {ENOBUFS, 500, "data_loss"},
-    {EOPNOTSUPP, 501, "unimplemented"},
-    {ETIME, 504, "deadline_exceeded"},
-    {ETIMEDOUT, 504, "deadline_exceeded"},
+    {-EIO, 500, "internal"}, /* and whatever is not listed */
+    {-EINVAL, 400, "invalid_argument"},
+    {-EBADMSG, 400, "invalid_argument"},
+    {-EISDIR, 400, "invalid_argument"},
+    {-ENOTDIR, 400, "invalid_argument"},
+    {-ELOOP, 400, "invalid_argument"},
+    {-EXDEV, 400, "invalid_argument"},
+    {-ENAMETOOLONG, 400, "invalid_argument"},
+    {-E2BIG, 400, "invalid_argument"},
+    {-EFBIG, 400, "invalid_argument"},
+    {-EPIPE, 400, "failed_precondition"},
+    {-ENOTEMPTY, 400, "failed_precondition"},
+    {ERR_LIMIT_REACHED, 400, "out_of_range"},
+    {ERR_UNKNOWN_USER, 401, "unauthenticated"},
+    {-EACCES, 403, "permission_denied"},
+    {-EPERM, 403, "permission_denied"},
+    {-ENOENT, 404, "not_found"},
+    {-ESRCH, 404, "not_found"},
+    {-EEXIST, 409, "already_exists"},
+    {-EAGAIN, 429, "resource_exhausted"},
+    {-ENOSPC, 429, "resource_exhausted"},
+    {ERR_DATA_LOST, 500, "data_loss"},
+    {-EOPNOTSUPP, 501, "unimplemented"},
+    {ERR_REQUEST_TIMEOUT, 504, "deadline_exceeded"},
+    {-ETIMEDOUT, 504, "deadline_exceeded"},
 };
 
 static json_t *shape_error(unsigned *status, int result, const char *message) {
     const struct Code *code = codes;
-    if (result == -EHOSTDOWN)
+    if (result == ERR_NOT_RUNNING)
         return traffic_error_shape(status, result, message);
     FOR_EACH(each, codes)
-        if (each->errno_value == -result)
+        if (each->result == result)
             code = each;
     *status = code->status;
     return json_pack("{ss, ss}", "code", code->name, "message", message);
@@ -69,9 +69,9 @@ int connect_send(Request *request, json_t *message) {
 /* When the sandbox goes, the connection is reset. That is what makes a client ask /health why: Python's SDK
  * 2.45 takes an orderly close in mid-stream for the sandbox's timeout. */
 static int finish_stream(Request *request, int result, const Error *err) {
-    if (result == -EHOSTDOWN && request->streaming)
+    if (result == ERR_NOT_RUNNING && request->streaming)
         tcp_reset_on_close(request->client->conn.fd);
-    if (result == -EHOSTDOWN || result == -ECANCELED || (result < 0 && !err->message[0]))
+    if (result == ERR_NOT_RUNNING || result == -ECANCELED || (result < 0 && !err->message[0]))
         return result;
     json_t *error = result < 0 ? shape_error(&(unsigned){0}, result, err->message) : NULL;
     return send_frame(request, ENVELOPE_LAST, json_pack("{so*}", "error", error));

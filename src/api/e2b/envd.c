@@ -55,10 +55,12 @@ int envd_user(const Request *request, Buf *ret, Error *err) {
     if (is_transfer(request))
         url_query_get(request->head.target, STR("username"), &given);
     else if (str_strip_prefix(&basic, STR("Basic ")) && base64_decode(&given, basic) < 0)
-        return fail(err, -EUSERS, "the Authorization header is malformed; give Basic with the user's name");
+        return fail(err, ERR_UNKNOWN_USER,
+                    "the Authorization header is malformed; give Basic with the user's name");
     str_cut(buf_str(&given), ':', &name, &(Str){});
     if (name.len > MAX_USER || str_has_control(name))
-        return fail(err, -EUSERS, "that is not a user's name; name one from the sandbox's /etc/passwd");
+        return fail(err, ERR_UNKNOWN_USER,
+                    "that is not a user's name; name one from the sandbox's /etc/passwd");
     buf_append(ret, name.len ? name : str_from(request->sandbox->spec.user));
     return 0;
 }

@@ -92,7 +92,7 @@ static int stream_events(const ConnectStream *stream, Command *command, Error *e
         if (event.timed_out)
             return connect_timed_out(err);
         if (event.kind == COMMAND_GAP)
-            return fail(err, -ENOBUFS,
+            return fail(err, ERR_DATA_LOST,
                         "output was lost, as this is its second reader and fell behind; read faster");
         TRY(connect_send(stream->request, json_pack("{so}", "event", describe_event(command, &event))));
     }

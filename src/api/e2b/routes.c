@@ -72,7 +72,7 @@ static json_t *shape_error(unsigned *status, int result, const char *message) {
         *status = 400;
     return e2b_error_shape(
         status, result,
-        result == -EKEYREJECTED
+        result == ERR_UNAUTHENTICATED
             ? "the API key is missing, not valid or expired; `airlock e2b env` prints one for E2B_API_KEY"
             : message);
 }

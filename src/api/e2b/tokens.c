@@ -114,11 +114,11 @@ int token_find_signer(const Request *request, const Sandbox *only, Sandbox **san
     while (each && ((only && each != only) || !has_signed(each, &signature, ret)))
         each = TAILQ_NEXT(each, link);
     if (!each)
-        return fail(err, -EKEYREJECTED, "invalid signature");
+        return fail(err, ERR_UNAUTHENTICATED, "invalid signature");
 
     uint64_t expiry = UINT64_MAX;
     if (query_number(request, "signature_expiration", &expiry, NULL) < 0 || expiry < clock_wall() / SEC)
-        return fail(err, -EKEYREJECTED,
+        return fail(err, ERR_UNAUTHENTICATED,
                     "signature is already expired"); /* to the letter, as clients know it */
     *sandbox = sandbox_ref(each);
     return 0;

@@ -51,17 +51,17 @@ bool e2b_is_for_sandbox(const Request *request) {
 
 /* Clients look for the words "was not found" and "port is not open". */
 static int not_found(Error *err) {
-    return fail(err, -EHOSTDOWN,
+    return fail(err, ERR_NOT_RUNNING,
                 "The sandbox was not found; it has ended, or is paused until someone connects to it");
 }
 
 json_t *traffic_error_shape(unsigned *status, int result, const char *message) {
-    if (result == -EHOSTDOWN)
+    if (result == ERR_NOT_RUNNING)
         *status = 502;
-    if (result == -EUSERS)
+    if (result == ERR_UNKNOWN_USER)
         *status = 401;
     return e2b_error_shape(status, result,
-                           result == -ECONNREFUSED
+                           result == ERR_PORT_CLOSED
                                ? "The sandbox is running but port is not open; start a server on it"
                                : message);
 }
@@ -78,14 +78,14 @@ static int wake(Sandbox *sandbox, Error *err) {
     if (is_gone(sandbox) || (e2b_is_paused(sandbox) && !is_woken_by_traffic(sandbox)))
         return not_found(err);
     int r = sandbox_wake(sandbox, err);
-    return r == -EHOSTDOWN ? not_found(err) : r;
+    return r == ERR_NOT_RUNNING ? not_found(err) : r;
 }
 
 static int admit(Request *request, Sandbox *sandbox, const PortToken *token, Error *err) {
     const char *holder = port_token_holder(token, sandbox);
     if (!holder)
         return fail(
-            err, -EKEYREJECTED,
+            err, ERR_UNAUTHENTICATED,
             "the API key that this token was given to has expired or been removed; connect with another");
     TRY(request_claim(request, sandbox->spec.tenant, holder, err));
     request->sandbox = sandbox;
@@ -108,7 +108,7 @@ static int serve_envd(Request *request, Sandbox *named, Error *err) {
     if (is_signed(&request->head))
         return serve_signed(request, named, err);
     if (!token_find(&request->head, named, TOKEN_ACCESS, &token))
-        return fail(err, -EKEYREJECTED,
+        return fail(err, ERR_UNAUTHENTICATED,
                     "this needs the sandbox's access token; connect to it with an API key");
     TRY(admit(request, named, &token, err));
     return envd_serve(request, err);

@@ -35,7 +35,7 @@ static int next_event(Call *call, json_t **ret, Error *err) {
     Str fields = message.payload, name = field_get(fields, TAG_TEXT);
     uint64_t change = field_uint(fields, TAG_CHANGE);
     if (change == CHANGE_OVERFLOW)
-        return fail(err, -ENOBUFS,
+        return fail(err, ERR_DATA_LOST,
                     "changes came faster than they were read, and some were lost; watch again");
     if (message.kind != MSG_ENTRY || change >= COUNT(names) || !names[change])
         return call_protocol_error(err);
@@ -99,7 +99,7 @@ int envd_create_watcher(Request *request, Error *err) {
     LIST_FOREACH(each, &watchers, link)
         count += each->sandbox == request->sandbox;
     if (count >= MAX_WATCHERS)
-        return fail(err, -ERANGE, "the sandbox has %d watchers already; stop one", MAX_WATCHERS);
+        return fail(err, ERR_LIMIT_REACHED, "the sandbox has %d watchers already; stop one", MAX_WATCHERS);
 
     _cleanup_(watcher_freep) Watcher *watcher = NEW(Watcher);
     *watcher = (Watcher){random_hex(16), sandbox_ref(request->sandbox)};

@@ -25,16 +25,17 @@ static int report_exit(const CommandEvent *exit, Buf *out, Error *err) {
             "\"background\"",
             exit->status);
     if (exit->out_of_memory)
-        return fail(err, -ENOMEM,
+        return fail(err, ERR_COMMAND_FAILED,
                     "exit status %d: it ran out of memory; use less, or ask for a sandbox with more --memory",
                     exit->status);
     if (exit->out_of_processes)
         return fail(err, -EAGAIN, "exit status %d: it ran out of processes; start fewer at once",
                     exit->status);
     if (exit->signal)
-        return fail(err, -ECHILD, "exit status %d: signal %d ended it", exit->status, exit->signal);
+        return fail(err, ERR_COMMAND_FAILED, "exit status %d: signal %d ended it", exit->status,
+                    exit->signal);
     if (exit->status)
-        return fail(err, -ECHILD, "exit status %d", exit->status);
+        return fail(err, ERR_COMMAND_FAILED, "exit status %d", exit->status);
     text_note(out, "exit status 0");
     return 0;
 }

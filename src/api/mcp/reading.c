@@ -49,7 +49,7 @@ static int read_from(GuestFile *file, Position start, Buf *out, Error *err) {
                         MAX_PASSED_BYTES >> 20);
     }
     if (total > 0 && buf_len(out) == 0)
-        return fail(err, -ERANGE,
+        return fail(err, ERR_LIMIT_REACHED,
                     "the file ends before that, after %" PRIu64 " bytes; give a lower line or offset", total);
     return 0;
 }

@@ -151,7 +151,7 @@ json_t *mcp_tool_call(const McpTool *tool, Sandbox *sandbox, json_t *given) {
     if (r >= 0 && tool->traits & TOOL_GIVES_PNG)
         return json_pack("{s[{ss, ss, ss}], sb}", "content", "type", "image", "mimeType", "image/png", "data",
                          buf_cstr(&text), "isError", false);
-    return make_result(&text, r >= 0 ? NULL : err.message[0] ? err.message : strerror(-r));
+    return make_result(&text, r >= 0 ? NULL : error_message(r, &err));
 }
 
 json_t *mcp_tool_failure(const char *why) {

@@ -60,7 +60,7 @@ int v1_cdp_by_token(Request *request, Error *err) {
     _buf_ Buf cookies = {};
     PortToken token;
     if (TRY(port_admit(request, sandbox, BROWSER_PORT, &token, &cookies, err)) != TOKEN_IN_LINK)
-        return fail(err, -EKEYREJECTED,
+        return fail(err, ERR_UNAUTHENTICATED,
                     "this URL leads to no browser; get another with `airlock browser ID cdp`");
     return relay_cdp(request, sandbox, err);
 }

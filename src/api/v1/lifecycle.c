@@ -26,7 +26,7 @@ int v1_suspend(Request *request, Error *err) {
     json_t *description = sandbox_describe(sandbox);
     json_auto_t *platform = json_incref(json_object_get(sandbox->spec.json, "platform"));
     Error why;
-    if (platform_check_now(platform, request->fleet->driver, &why) == -ENOEXEC)
+    if (platform_check_now(platform, request->fleet->driver, &why) == ERR_INCOMPATIBLE)
         json_object_set_new(description, "warnings",
                             json_pack("[s+]", why.message, ", so it can be resumed only with --boot"));
     return respond(request, 200, description);
