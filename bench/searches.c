@@ -3,9 +3,9 @@
 #include <stdio.h>
 
 #include "base/clock.h"
-#include "base/crypto.h"
 #include "base/fs.h"
-#include "gateway/scrub.h"
+#include "crypto/primitives.h"
+#include "gateway/redact/redactor.h"
 #include "policy/verdict.h"
 
 enum {
@@ -62,30 +62,30 @@ static usec_t time_verdicts(const void *subject, Str unused) {
     for (size_t i = 0; i < VERDICTS; i++) {
         Host host;
         snprintf(host.name, sizeof(host.name), "api.host-%zu.example.com", i * 7919 % policy->n_rules);
-        if (policy_judge(policy, &(Attempt){&host, 443, &request}).action != ACTION_ALLOW)
+        if (policy_judge(policy, &(PolicyQuery){&host, 443, &request}).action != ACTION_ALLOW)
             abort();
     }
     return clock_now() - start;
 }
 
-static Needles make_needles(size_t count) {
-    Needles needles = {};
+static SecretMatcher make_needles(size_t count) {
+    SecretMatcher matcher = {};
     while (count-- > 0) {
         char bytes[30];
         _buf_ Buf secret = {};
         random_fill(bytes, sizeof(bytes));
         base64_encode(&secret, (Str){bytes, sizeof(bytes)});
-        needles_add(&needles, buf_str(&secret), STR("placeholder"));
+        matcher_add(&matcher, buf_str(&secret), STR("placeholder"));
     }
-    return needles;
+    return matcher;
 }
 
-static usec_t time_scrubbing(const void *needles, Str content) {
-    _cleanup_(scrubber_free) Scrubber scrubber = {.needles = needles};
+static usec_t time_scrubbing(const void *matcher, Str content) {
+    _cleanup_(redactor_free) Redactor scrubber = {.matcher = matcher};
     _buf_ Buf out = {};
     usec_t start = clock_now();
     for (; content.len > 0; content = str_skip(content, PIECE), buf_clear(&out))
-        scrub_piece(&scrubber, str_head(content, PIECE), &out);
+        redact_piece(&scrubber, str_head(content, PIECE), &out);
     return clock_now() - start;
 }
 
@@ -102,7 +102,7 @@ int main(int argc, char **argv) {
     compete("2,000 verdicts", (Contender){"10,000 rules", time_verdicts, &large},
             (Contender){"10 rules", time_verdicts, &small}, STR(""));
 
-    _cleanup_(needles_free) Needles hundred = make_needles(100), one = make_needles(1);
+    _cleanup_(matcher_free) SecretMatcher hundred = make_needles(100), one = make_needles(1);
     const Contender many = {"100 secrets", time_scrubbing, &hundred},
                     few = {"1 secret", time_scrubbing, &one};
     compete("Scrubbing 4 MiB of random bytes", many, few, buf_str(&noise));

@@ -1,4 +1,4 @@
-// The /v1 API, as a session of the console. src/api/console/passes.h says why that is no cookie.
+// The /v1 API, as a session of the console. src/api/console/tokens.h says why that is no cookie.
 
 const TOKEN = "airlock-session";
 

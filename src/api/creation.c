@@ -1,9 +1,9 @@
 #include "api/creation.h"
 
-#include "base/crypto.h"
-#include "sandbox/platform.h"
+#include "crypto/primitives.h"
+#include "sandbox/template_snapshot.h"
 #include "sandbox/terms.h"
-#include "sandbox/warm.h"
+#include "vmm/platform.h"
 
 enum {
     MAX_IDEMPOTENCY_KEY = 255
@@ -28,9 +28,9 @@ static int make_spec(const Request *request, json_t *order, SandboxSpec *ret, js
     const char *name = json_string_value(json_object_get(order, "template")) ?: "base";
     _template_ Template template = TEMPLATE_CLOSED;
     json_auto_t *platform = NULL;
-    TRY(platform_get(request->fleet->driver, &platform, err));
+    TRY(platform_get(request->node->driver, &platform, err));
     TRY(template_open(request->caller.tenant, name, &template, err));
-    TRY(spec_from_request(order, &template, request->caller.tenant, request->fleet->driver, ret, err));
+    TRY(spec_from_request(order, &template, request->caller.tenant, request->node->driver, ret, err));
 
     if (template_is_saved(&template) && !template_keeps_memory(&template, platform, ret->size))
         json_array_append_new(
@@ -43,22 +43,22 @@ static int make_spec(const Request *request, json_t *order, SandboxSpec *ret, js
 int creation_begin(const Request *request, json_t *order, json_t *more, json_t *warnings, Sandbox **ret,
                    Error *err) {
     _spec_ SandboxSpec spec = {};
-    json_auto_t *ceiling = caller_ceiling(&request->caller), *terms = NULL;
+    json_auto_t *key_policy = caller_key_policy(&request->caller), *terms = NULL;
     TRY(terms_make(
-        request->fleet,
-        &(TermsRequest){request->caller.tenant, json_object_get(order, "policy"), ceiling, NULL, warnings},
+        request->node,
+        &(TermsRequest){request->caller.tenant, json_object_get(order, "policy"), key_policy, NULL, warnings},
         &terms, err));
     TRY(make_spec(request, order, &spec, warnings,
                   err)); /* last, as the template may be replaced during a wait */
     TRY(describe_origin(request, spec.json, err));
     json_object_update(spec.json, more);
     json_object_set(spec.json, "terms", terms);
-    return fleet_create(request->fleet, &spec, ret, err);
+    return node_create(request->node, &spec, ret, err);
 }
 
 /* Without an idempotency key, nobody could ever learn its id. */
 int creation_end(Sandbox *sandbox, int result) {
     if (result < 0 && !json_object_get(sandbox->spec.json, "idempotency_key"))
-        sandbox_doom(sandbox);
+        sandbox_request_removal(sandbox);
     return result;
 }

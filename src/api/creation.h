@@ -1,7 +1,7 @@
 /* Making a sandbox for a caller: in its tenant, under its ceiling, and once for each Idempotency-Key. */
 #pragma once
 
-#include "api/api.h"
+#include "api/request.h"
 
 /* `order` is as the body of /v1's request. `more` is added to the stored spec, and may be NULL. */
 int creation_begin(const Request *request, json_t *order, json_t *more, json_t *warnings, Sandbox **ret,

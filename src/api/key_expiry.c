@@ -1,7 +1,7 @@
 #include "api/key_expiry.h"
 
 #include "base/log.h"
-#include "store/keys.h"
+#include "store/api_keys.h"
 
 /* Keys expire by the wall clock, which may jump while we wait. */
 #define MAX_WAIT (10 * SEC)
@@ -10,19 +10,19 @@
 static int end_expired_keys(Server *server, Error *err) {
     json_auto_t *keys = NULL;
     usec_t now = clock_wall();
-    TRY(store_list_expired_keys(server->fleet.database, now, &keys, err));
+    TRY(store_list_expired_keys(server->node.database, now, &keys, err));
     for (size_t i = 0; i < json_array_size(keys); i++) {
-        server_cut_off(server, json_text(json_array_get(keys, i), "id"), NULL);
-        TRY(fiber_share());
+        server_disconnect_key(server, json_text(json_array_get(keys, i), "id"), NULL);
+        TRY(fiber_maybe_yield());
     }
-    return json_array_size(keys) ? store_remove_expired_keys(server->fleet.database, now, err) : 0;
+    return json_array_size(keys) ? store_remove_expired_keys(server->node.database, now, err) : 0;
 }
 
 /* Gives the deadline for the next round. */
 static int run_round(Server *server, usec_t *ret, Error *err) {
     usec_t next;
     TRY(end_expired_keys(server, err));
-    TRY(store_next_key_expiry(server->fleet.database, &next, err));
+    TRY(store_next_key_expiry(server->node.database, &next, err));
     usec_t now = clock_wall();
     *ret = next == NEVER ? NEVER : after(MIN(MAX(next, now) - now, MAX_WAIT));
     return 0;
@@ -34,7 +34,7 @@ void key_expiry_run(void *argument) {
         Error err = {};
         usec_t deadline = after(MAX_WAIT);
         server->has_new_key = false;
-        if (run_round(server, &deadline, &err) < 0 && !server->fleet.stopping)
+        if (run_round(server, &deadline, &err) < 0 && !server->node.stopping)
             log_line("cannot delete the expired keys: %s", err.message);
         r = cond_wait(&server->key_added, server->has_new_key ? clock_now() : deadline);
     }

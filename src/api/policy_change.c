@@ -1,6 +1,6 @@
 #include "api/policy_change.h"
 
-#include "config/suffix_file.h"
+#include "config/public_suffix_file.h"
 #include "sandbox/terms.h"
 
 /* A copy that allows `rule` too. NULL stays NULL. */
@@ -29,11 +29,11 @@ int policy_change(const Caller *caller, Sandbox *sandbox, json_t *whole, json_t 
         json_auto_t *earlier = json_incref(spec_terms(&sandbox->spec)), *warnings = json_array(),
                     *terms = NULL;
         json_auto_t *policy = rule ? with_rule(json_object_get(earlier, "policy"), rule) : json_incref(whole);
-        json_auto_t *ceiling = caller_ceiling(caller)
-                                   ?: rule ? with_rule(json_object_get(earlier, "ceiling"), rule)
-                                           : NULL;
-        TRY(terms_make(sandbox->fleet,
-                       &(TermsRequest){sandbox->spec.tenant, policy, ceiling, earlier, warnings}, &terms,
+        json_auto_t *key_policy = caller_key_policy(caller)
+                                      ?: rule ? with_rule(json_object_get(earlier, "ceiling"), rule)
+                                              : NULL;
+        TRY(terms_make(sandbox->node,
+                       &(TermsRequest){sandbox->spec.tenant, policy, key_policy, earlier, warnings}, &terms,
                        err));
         TRY(sandbox_await_start(sandbox, err));
         if (!TRY(terms_replace(sandbox, earlier, terms, caller_name(caller), err)))

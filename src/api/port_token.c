@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "base/alloc.h"
-#include "base/crypto.h"
+#include "crypto/primitives.h"
 #include "http/url.h"
 #include "policy/host.h"
 #include "sandbox/machine.h"

@@ -1,10 +1,10 @@
 #include "api/router.h"
 
 #include "api/console/pages.h"
-#include "api/e2b/front.h"
-#include "api/ports.h"
+#include "api/e2b/routes.h"
+#include "api/port_access.h"
+#include "async/socket.h"
 #include "base/log.h"
-#include "base/socket.h"
 #include "http/url.h"
 
 #define IDLE_TIMEOUT (5 * MINUTE)
@@ -126,22 +126,24 @@ static int handle_while_connected(Request *request, const Route *route, Error *e
 
 static int admit_visitor(Request *request, const Route *route, Error *err) {
     Client *client = request->client;
-    TRY(pass_check(&client->server->passes, &request->head, route->path, &request->caller, &request->visit,
-                   err));
+    TRY(console_token_check(&client->server->passes, &request->head, route->path, &request->caller,
+                            &request->visit, err));
     STR_COPY(client->session, str_from(request->visit.session));
-    return request->caller.key ? 0 : request_claim(request, request->caller.tenant, client->session, err);
+    return request->caller.key
+               ? 0
+               : request_count_connection(request, request->caller.tenant, client->session, err);
 }
 
 static int authorize(Request *request, const Route *route, Error *err) {
     Client *client = request->client;
     const Caller *caller = &request->caller;
     client->session[0] = '\0';
-    if (pass_is_shown(&request->head))
+    if (console_token_is_present(&request->head))
         TRY(admit_visitor(request, route, err));
     else
-        TRY(caller_identify(request->fleet, client->role, &request->head, &request->caller, err));
+        TRY(caller_identify(request->node, client->role, &request->head, &request->caller, err));
     if (caller->key)
-        TRY(request_claim(request, caller->tenant, json_text(caller->key, "id"), err));
+        TRY(request_count_connection(request, caller->tenant, json_text(caller->key, "id"), err));
     if (route->roles & caller->role)
         return 0;
     if (caller->role == ROLE_NOBODY)
@@ -175,7 +177,7 @@ static int dispatch(Request *request, const Route *routes, Error *err) {
     if (console_is_addressed(&request->head))
         return console_serve(request, err);
 
-    TRY(router_find(request, e2b_adopt(request) ?: routes, &route, err));
+    TRY(router_find(request, e2b_select_routes(request) ?: routes, &route, err));
     TRY(authorize(request, route, err));
     return router_run(request, route, err);
 }
@@ -184,7 +186,7 @@ static int dispatch(Request *request, const Route *routes, Error *err) {
 static void account_for(const Request *request, const Error *failure) {
     Server *server = request->client->server;
     server->responses[request->status / 100]++;
-    if ((!failure && str_equal(request->head.method, STR("GET"))) || !pace_try(&server->logged))
+    if ((!failure && str_equal(request->head.method, STR("GET"))) || !rate_limit_try(&server->logged))
         return;
     log_record("request",
                json_pack("{so, so, si, ss, ss, sO*, ss*}", "method",
@@ -197,12 +199,12 @@ static void account_for(const Request *request, const Error *failure) {
 
 /* Whether the connection can carry another request. */
 static bool serve_request(Client *client, const Route *routes) {
-    _cleanup_(request_free) Request request = {.client = client, .fleet = &client->server->fleet};
+    _cleanup_(request_free) Request request = {.client = client, .node = &client->server->node};
     Error err = {};
     int r = dispatch(&request, routes, &err);
 
     /* A server that stops just hangs up, which tells a client to come back. */
-    if (r == -ECANCELED || (r < 0 && request.fleet->stopping))
+    if (r == -ECANCELED || (r < 0 && request.node->stopping))
         return false;
 
     /* A stranger keeps no connection. */
@@ -216,7 +218,7 @@ static bool serve_request(Client *client, const Route *routes) {
 
 void router_serve(Client *client, const Route *routes) {
     Conn *conn = &client->conn;
-    for (usec_t idle = client->role == ROLE_NOBODY ? HEAD_TIMEOUT : IDLE_TIMEOUT; fiber_share() == 0;
+    for (usec_t idle = client->role == ROLE_NOBODY ? HEAD_TIMEOUT : IDLE_TIMEOUT; fiber_maybe_yield() == 0;
          idle = client->leased ? NEVER : IDLE_TIMEOUT)
         if ((buf_len(&conn->in) == 0 && conn_fill(conn, after(idle)) <= 0) || !serve_request(client, routes))
             return;

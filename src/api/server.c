@@ -7,16 +7,16 @@
 #include "api/router.h"
 #include "api/server_tls.h"
 #include "api/v1/v1.h"
+#include "async/socket.h"
+#include "async/tls.h"
 #include "base/fd.h"
 #include "base/signals.h"
-#include "base/socket.h"
-#include "base/tls.h"
-#include "wire/role.h"
+#include "protocol/startup.h"
 
 #define IDLE_EXIT (30 * SEC)
 
 #define SWEEP_INTERVAL (10 * SEC)
-#define LOG_PACE PACE(20, 1000)
+#define LOG_PACE RATE_LIMIT(20, 1000)
 
 enum {
     MAX_CLIENTS = 8192, /* on each of the two listeners, so that the network cannot lock the operator out */
@@ -28,11 +28,11 @@ enum {
 static void serve_client(Client *client, bool with_tls) {
     Server *server = client->server;
     LIST_INSERT_HEAD(&server->clients, client, link);
-    cond_broadcast(&server->fleet.changed);
+    cond_broadcast(&server->node.changed);
     if (!with_tls || server_tls_accept(client) == 0)
         router_serve(client, v1_routes);
     LIST_REMOVE(client, link);
-    cond_broadcast(&server->fleet.changed);
+    cond_broadcast(&server->node.changed);
 
     if (client->leased)
         sandbox_end_lease(client->leased);
@@ -67,18 +67,18 @@ static void serve_remote(void *server, int fd) {
 
 static void accept_local(void *server) {
     _group_ FiberGroup clients = {};
-    socket_serve(ROLE_FD_LISTENER, &clients, MAX_CLIENTS, serve_local, server);
+    socket_serve(STARTUP_FD_LISTENER, &clients, MAX_CLIENTS, serve_local, server);
 }
 
 static void accept_remote(void *server) {
     _group_ FiberGroup clients = {};
-    socket_serve(ROLE_FD_TCP, &clients, MAX_CLIENTS, serve_remote, server);
+    socket_serve(STARTUP_FD_TCP, &clients, MAX_CLIENTS, serve_remote, server);
 }
 
-void server_cut_off_ended_sessions(Server *server) {
+void server_disconnect_ended_sessions(Server *server) {
     const Client *client;
     LIST_FOREACH(client, &server->clients, link)
-        if (client->session[0] && !passes_have_session(&server->passes, client->session))
+        if (client->session[0] && !console_tokens_have_session(&server->passes, client->session))
             shutdown(client->conn.fd, SHUT_RDWR);
 }
 
@@ -86,16 +86,16 @@ void server_cut_off_ended_sessions(Server *server) {
 static void sweep_passes(void *argument) {
     Server *server = argument;
     while (fiber_sleep(SWEEP_INTERVAL) == 0) {
-        passes_expire(&server->passes, clock_wall());
-        server_cut_off_ended_sessions(server);
+        console_tokens_expire(&server->passes, clock_wall());
+        server_disconnect_ended_sessions(server);
     }
-    passes_expire(&server->passes, NEVER);
+    console_tokens_expire(&server->passes, NEVER);
 }
 
-int server_open_port(Server *server, Error *err) {
+int server_listen_on_tcp(Server *server, Error *err) {
     if (server->port_is_open)
         return 0;
-    if (listen(ROLE_FD_TCP, SOMAXCONN) < 0)
+    if (listen(STARTUP_FD_TCP, SOMAXCONN) < 0)
         return fail_errno(err, "cannot open a port");
     server->port_is_open = true;
     fiber_spawn(&server->tasks, accept_remote, server);
@@ -103,7 +103,7 @@ int server_open_port(Server *server, Error *err) {
     return 0;
 }
 
-int client_claim(Client *client, const char *tenant, const char *key, Error *err) {
+int client_count_against(Client *client, const char *tenant, const char *key, Error *err) {
     if (streq(client->key, key))
         return 0;
     size_t of_key = 0, of_tenant = 0;
@@ -120,10 +120,10 @@ int client_claim(Client *client, const char *tenant, const char *key, Error *err
     return 0;
 }
 
-void server_cut_off(Server *server, const char *key, const Client *except) {
+void server_disconnect_key(Server *server, const char *key, const Client *except) {
     if (!*key) /* a damaged row may have no id, and that would match every client with no key */
         return;
-    passes_end_key(&server->passes, key);
+    console_tokens_end_key(&server->passes, key);
     const Client *client;
     LIST_FOREACH(client, &server->clients, link)
         if (client != except && streq(client->key, key))
@@ -133,37 +133,37 @@ void server_cut_off(Server *server, const char *key, const Client *except) {
 static void stop_on_signal(void *argument) {
     Server *server = argument;
     if (fd_wait(server->signals, POLLIN, NEVER) == 0)
-        fleet_stop(&server->fleet);
+        node_stop(&server->node);
 }
 
 static bool is_idle(const Server *server) {
-    bool link_may_wake_one = server->port_is_open && server->fleet.accounts.host.suspensions > 0;
-    return LIST_EMPTY(&server->clients) && !server->address_is_given_out && !link_may_wake_one &&
-           fleet_is_at_rest(&server->fleet);
+    bool link_may_wake_one = server->port_is_open && server->node.accounts.host.suspensions > 0;
+    return LIST_EMPTY(&server->clients) && !server->url_is_published && !link_may_wake_one &&
+           node_is_at_rest(&server->node);
 }
 
 /* A link to the console that has yet to be opened keeps the server waiting. */
 static usec_t idle_exit_time(const Server *server) {
-    usec_t now = clock_wall(), awaited = passes_last_until(&server->passes, PASS_LINK);
+    usec_t now = clock_wall(), awaited = console_tokens_last_expiry(&server->passes, CONSOLE_LINK);
     return server->options->background && is_idle(server) ? after(MAX(now + IDLE_EXIT, awaited) - now)
                                                           : NEVER;
 }
 
 static int serve(Server *server, Error *err) {
-    Fleet *fleet = &server->fleet;
+    Node *node = &server->node;
     int listening = false;
-    TRY(fleet_adopt(fleet, err));
+    TRY(node_adopt(node, err));
     server_tls_keep_fresh(server);
-    if (getsockopt(ROLE_FD_TCP, SOL_SOCKET, SO_ACCEPTCONN, &listening, &(socklen_t){sizeof(listening)}) ==
+    if (getsockopt(STARTUP_FD_TCP, SOL_SOCKET, SO_ACCEPTCONN, &listening, &(socklen_t){sizeof(listening)}) ==
             0 &&
         listening)
-        TRY(server_open_port(server, err));
+        TRY(server_listen_on_tcp(server, err));
     fiber_spawn(&server->tasks, stop_on_signal, server);
     fiber_spawn(&server->tasks, key_expiry_run, server);
     fiber_spawn(&server->tasks, accept_local, server);
-    while (!fleet->stopping)
-        if (cond_wait(&fleet->changed, idle_exit_time(server)) < 0)
-            fleet_stop(fleet);
+    while (!node->stopping)
+        if (cond_wait(&node->changed, idle_exit_time(server)) < 0)
+            node_stop(node);
     return 0;
 }
 
@@ -179,13 +179,13 @@ int server_main(const ServerOptions *options, Error *err) {
     _close_ int signals = TRY(SIGNALS_OPEN(SIGTERM));
     Server server = {.options = options, .signals = signals, .logged = LOG_PACE};
     TRY(server_tls_load(&server, err));
-    TRY(fleet_open(&server.fleet, options->config, options->driver, err));
+    TRY(node_open(&server.node, options->config, options->driver, err));
 
     /* Before adopting, which needs the launcher, which is waiting for this. */
-    role_ready();
+    startup_ready();
     int r = serve(&server, err);
     fiber_group_stop(&server.tasks);
-    fleet_close(&server.fleet);
+    node_close(&server.node);
     SSL_CTX_free(server.tls);
     return r;
 }

@@ -1,10 +1,10 @@
 /* The server: the HTTP API on one side, and the fleet of sandboxes on the other. */
 #pragma once
 
-#include "api/caller.h"
-#include "api/console/passes.h"
-#include "base/conn.h"
-#include "base/pace.h"
+#include "api/console/tokens.h"
+#include "async/conn.h"
+#include "async/rate_limit.h"
+#include "service/caller.h"
 
 typedef struct {
     const Config *config;
@@ -27,29 +27,29 @@ typedef struct Client {
 
 struct Server {
     const ServerOptions *options;
-    Fleet fleet;
+    Node node;
     SSL_CTX *tls; /* NULL for plain HTTP; replaced when the certificate is */
     LIST_HEAD(, Client) clients;
-    Passes passes;
+    ConsoleTokens passes;
     Cond key_added;
     bool has_new_key; /* since key_expiry.c last looked */
     FiberGroup tasks;
     int signals;
     bool port_is_open;
-    bool address_is_given_out; /* to programs that cannot start a server, so it does not exit once idle */
-    uint64_t responses[6];     /* by the first digit of their status */
-    Pace logged;
+    bool url_is_published; /* to programs that cannot start a server, so it does not exit once idle */
+    uint64_t responses[6]; /* by the first digit of their status */
+    RateLimit logged;
 };
 
 int server_main(const ServerOptions *options, Error *err);
 
 /* Starts to take connections over TCP, if it does not already. */
-int server_open_port(Server *server, Error *err);
+int server_listen_on_tcp(Server *server, Error *err);
 
 /* Fails if the key or the tenant has all the connections that it may. */
-int client_claim(Client *client, const char *tenant, const char *key, Error *err);
+int client_count_against(Client *client, const char *tenant, const char *key, Error *err);
 
 /* For a key that has been removed, or has expired. */
-void server_cut_off(Server *server, const char *key, const Client *except);
+void server_disconnect_key(Server *server, const char *key, const Client *except);
 
-void server_cut_off_ended_sessions(Server *server);
+void server_disconnect_ended_sessions(Server *server);

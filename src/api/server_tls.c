@@ -1,12 +1,12 @@
 #include "api/server_tls.h"
 
-#include "base/certificate.h"
 #include "base/home.h"
 #include "base/log.h"
-#include "base/sealed.h"
-#include "http/io.h"
-#include "sandbox/peers.h"
-#include "wire/role.h"
+#include "base/memfd.h"
+#include "crypto/certificate.h"
+#include "http/http1_io.h"
+#include "protocol/startup.h"
+#include "sandbox/host_calls.h"
 
 #define HANDSHAKE_TIMEOUT (10 * SEC)
 #define REFRESH_INTERVAL (1 * MINUTE)
@@ -14,7 +14,7 @@
 /* Each open connection holds a reference to the context that it began with. */
 static int use_identity(Server *server, int sealed, Error *err) {
     _cleanup_(mapping_free) Str pem = {};
-    TRY(sealed_map(sealed, &pem));
+    TRY(memfd_map(sealed, &pem));
     if (pem.len == 0)
         return 0;
 
@@ -36,7 +36,7 @@ static int use_identity(Server *server, int sealed, Error *err) {
 }
 
 int server_tls_load(Server *server, Error *err) {
-    return use_identity(server, ROLE_FD_TLS, err);
+    return use_identity(server, STARTUP_FD_TLS, err);
 }
 
 static void refresh(Server *server) {

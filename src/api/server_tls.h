@@ -3,7 +3,7 @@
 
 #include "api/server.h"
 
-/* From ROLE_FD_TLS. If that is empty, the server speaks plain HTTP. */
+/* From STARTUP_FD_TLS. If that is empty, the server speaks plain HTTP. */
 int server_tls_load(Server *server, Error *err);
 
 /* Asks the launcher for them again, now and then each minute, so that a renewal needs no restart. Yields. */

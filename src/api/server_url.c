@@ -1,8 +1,8 @@
 #include "api/server_url.h"
 
-#include "base/socket.h"
-#include "base/tls.h"
-#include "wire/role.h"
+#include "async/socket.h"
+#include "async/tls.h"
+#include "protocol/startup.h"
 
 /* The first name in the certificate that is no wildcard. */
 static bool put_certified_name(Buf *out, const SSL_CTX *tls) {
@@ -27,7 +27,7 @@ static void put_name_or_address(Buf *out, const char *text) {
 static void put_bound_address(Buf *out) {
     struct sockaddr_storage bound = {};
     Address address = {};
-    getsockname(ROLE_FD_TCP, (struct sockaddr *)&bound, &(socklen_t){sizeof(bound)});
+    getsockname(STARTUP_FD_TCP, (struct sockaddr *)&bound, &(socklen_t){sizeof(bound)});
     address_from_socket((struct sockaddr *)&bound, &address);
     AddressText written = address_format(&address);
     bool is_any = streq(written.text, "0.0.0.0") || streq(written.text, "::");
@@ -35,16 +35,16 @@ static void put_bound_address(Buf *out) {
 }
 
 void server_put_url(Buf *out, const Server *server) {
-    const Config *config = server->fleet.config;
+    const Config *config = server->node.config;
     buf_append(out, server->tls ? STR("https://") : STR("http://"));
     if (server->tls && config->tls_names.count > 0)
         put_name_or_address(out, config->tls_names.items[0]);
     else if (!server->tls || !config->tls_key || !put_certified_name(out, server->tls))
         put_bound_address(out);
-    buf_printf(out, ":%u", tcp_local_port(ROLE_FD_TCP));
+    buf_printf(out, ":%u", tcp_local_port(STARTUP_FD_TCP));
 }
 
 const char *server_port_domain(const Server *server) {
-    const Config *config = server->fleet.config;
+    const Config *config = server->node.config;
     return server->tls && !config->tls_key ? config_certified_port_domain(config) : config->port_domain.name;
 }

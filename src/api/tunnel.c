@@ -2,8 +2,8 @@
 
 #include "api/port_token.h"
 #include "http/websocket.h"
-#include "sandbox/sleep.h"
-#include "store/keys.h"
+#include "sandbox/lifecycle.h"
+#include "store/api_keys.h"
 
 #define BODY_STALL (10 * MINUTE)
 #define HALF_CLOSED_SILENCE (10 * MINUTE)
@@ -37,7 +37,7 @@ static int connect_port(Tunnel *tunnel, Sandbox *sandbox, uint16_t port, Error *
     field_put(&fields, TAG_USER, STR("root"));
     field_put_uint(&fields, TAG_PORT, port);
     TRY(call_open(&sandbox->machine.channel, REQ_CONNECT, buf_str(&fields), &tunnel->call, err));
-    TRY(call_receive(&tunnel->call, &answer, after(AGENT_TIMEOUT), err));
+    TRY(call_receive(&tunnel->call, &answer, after(GUEST_REPLY_TIMEOUT), err));
     return answer.kind == MSG_STARTED ? 0 : call_protocol_error(err);
 }
 
@@ -118,7 +118,7 @@ static int find_final_status(Tunnel *tunnel, Buf *start, Str *line, Str *rest) {
     for (size_t lines = 0; lines < MAX_INTERIM_LINES;) {
         TRY(await_line(tunnel, start, line, rest));
         int status = TRY(status_of(tunnel, *line));
-        if (status >= 200 || (status == 101 && websocket_is_marked(&tunnel->request->head)))
+        if (status >= 200 || (status == 101 && websocket_has_upgrade_fields(&tunnel->request->head)))
             return check_not_folded(tunnel, start, line, rest) ?: status;
         do {
             buf_consume(start, line->len + 1);
@@ -150,7 +150,7 @@ static int carry_down(Tunnel *tunnel) {
         TRY(pass_status(tunnel));
     for (Str piece; TRY(next_piece(tunnel, &piece));)
         TRY(conn_write(client, piece, NEVER));
-    conn_finish(client);
+    conn_shutdown_write(client);
     if (!tunnel->is_raw)
         return 0;
 
@@ -229,7 +229,7 @@ int port_websocket(Request *request, Sandbox *sandbox, uint16_t port, Str path, 
     _head_ HttpHead head = {.method = STR("GET"), .target = path};
     _buf_ Buf question = {}, answer = {};
     http_add_field(&head, STR("Host"), STR("localhost"));
-    websocket_mark(&head);
+    websocket_set_upgrade_fields(&head);
     http_add_field(&head, STR("Sec-WebSocket-Version"), STR("13"));
     http_add_field(&head, STR("Sec-WebSocket-Key"), http_field(&request->head, STR("Sec-WebSocket-Key")));
     http_write_head(&question, &head);
@@ -243,7 +243,7 @@ int port_websocket(Request *request, Sandbox *sandbox, uint16_t port, Str path, 
 }
 
 static void rewrite(HttpHead *head, Str cookies) {
-    bool wants_websocket = websocket_is_marked(head);
+    bool wants_websocket = websocket_has_upgrade_fields(head);
     Str authorization = http_field(head, STR("Authorization"));
     http_remove_hop_by_hop(head);
     http_remove_field(head, STR(PORT_TOKEN_FIELD));
@@ -255,7 +255,7 @@ static void rewrite(HttpHead *head, Str cookies) {
     if (cookies.len)
         http_add_field(head, STR("Cookie"), cookies);
     if (wants_websocket)
-        websocket_mark(head);
+        websocket_set_upgrade_fields(head);
     else
         http_add_field(head, STR("Connection"), STR("close"));
 }

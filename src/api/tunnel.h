@@ -2,7 +2,7 @@
  * and written out afresh without our credentials. The guest's answer is passed on unread. */
 #pragma once
 
-#include "api/api.h"
+#include "api/request.h"
 
 /* For a request that has been let in. `cookies` are the guest's own. */
 int port_forward(Request *request, Sandbox *sandbox, uint16_t port, Str cookies, Error *err);

@@ -8,7 +8,7 @@
 
 static const char *current_role;
 
-void log_set_role(const char *role) {
+void log_set_process(const char *role) {
     current_role = role;
     log_queue_install(role);
 }

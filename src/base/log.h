@@ -4,7 +4,7 @@
 #include "base/json.h"
 
 /* From then on logging never blocks; see log_queue.h. */
-void log_set_role(const char *role);
+void log_set_process(const char *role);
 void log_line(const char *format, ...) _printf_(1, 2);
 
 /* For roles. Consumes `fields`. */

@@ -1,6 +1,6 @@
 #include "base/alloc.h"
 #include "cli/commands.h"
-#include "cli/print.h"
+#include "cli/common/print.h"
 
 /* Indented, so that nothing in it can pass for a line of ours. */
 static void add_body(Buf *out, const json_t *approval) {

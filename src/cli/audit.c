@@ -2,9 +2,9 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
-#include "cli/client.h"
 #include "cli/commands.h"
-#include "cli/print.h"
+#include "cli/common/print.h"
+#include "client/client.h"
 
 enum {
     MAX_SUMMED_UP = 5
@@ -96,7 +96,7 @@ static void join(Buf *out, const Strv *items, const char *separator) {
         buf_printf(out, "%s%s", i ? separator : "", items->items[i]);
 }
 
-void audit_sum_up_refusals(const char *sandbox) {
+void audit_summarize_refusals(const char *sandbox) {
     Refusals refusals = {};
     _buf_ Buf line = {};
     audit_each(sandbox, "verdict=deny", note_refusal, &refusals, &(Error){});

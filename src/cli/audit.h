@@ -7,4 +7,4 @@ int audit_each(const char *sandbox, const char *query, void (*visit)(void *conte
                void *context, Error *err);
 
 /* One line on stderr with what the sandbox was refused and the flags that would allow it, if anything was. */
-void audit_sum_up_refusals(const char *sandbox);
+void audit_summarize_refusals(const char *sandbox);

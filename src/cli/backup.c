@@ -3,21 +3,21 @@
 #include <libgen.h>
 #include <unistd.h>
 
+#include "async/fiber.h"
+#include "async/subprocess.h"
 #include "base/alloc.h"
-#include "base/crypto.h"
 #include "base/fd.h"
-#include "base/fiber.h"
 #include "base/fs.h"
 #include "base/home.h"
 #include "base/log.h"
+#include "base/sudo.h"
 #include "base/text.h"
-#include "base/tool.h"
-#include "cli/backup_stream.h"
-#include "cli/client.h"
 #include "cli/commands.h"
-#include "cli/sudo.h"
+#include "client/client.h"
+#include "crypto/primitives.h"
 #include "launcher/jail.h"
-#include "launcher/prepare.h"
+#include "launcher/prepare_home.h"
+#include "setup/backup_stream.h"
 
 #define UNPACKED "restoring"
 #define KEY_FOR_PIPES "airlock-backup.key"
@@ -71,7 +71,7 @@ typedef struct {
     BackupStream stream;
     Buf start; /* for restoring: what has been read of it */
 
-    Tool tar;
+    Subprocess tar;
     int tar_end, our_end;
     int tar_result;
     Error tar_error;
@@ -99,7 +99,7 @@ static Backup backup_from(const Args *args, const char *stream_name) {
 
 static void run_tar(void *argument) {
     Backup *backup = argument;
-    backup->tar_result = tool_run(&backup->tar, &backup->tar_error);
+    backup->tar_result = subprocess_run(&backup->tar, &backup->tar_error);
     fd_close(&backup->tar_end);
 }
 
@@ -139,7 +139,7 @@ static int read_key(Backup *backup, int fd, Error *err) {
 /* A key is never replaced, since earlier backups need it. One that another user has left in a shared folder
  * would let that user read the backup. */
 static int reuse_key(Backup *backup, Error *err) {
-    const TreeOwner *caller = sudo_caller();
+    const FileOwner *caller = sudo_caller();
     _close_ int fd = open_at(AT_FDCWD, backup->key_path, O_RDONLY, 0);
     struct stat status;
     if (fd >= 0 && fstat(fd, &status) == 0 &&

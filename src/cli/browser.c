@@ -3,11 +3,11 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/fs.h"
-#include "cli/client.h"
+#include "base/sudo.h"
 #include "cli/commands.h"
-#include "cli/print.h"
-#include "cli/streams.h"
-#include "cli/sudo.h"
+#include "cli/common/print.h"
+#include "cli/common/stdio.h"
+#include "client/client.h"
 
 static int print_cdp_url(const Args *args, Error *err) {
     _free_ char *path = api_path("/v1/sandboxes/{}/browser", args->operands.items[0]);
@@ -29,7 +29,7 @@ static int fetch_screenshot(const Args *args, Buf *png, Error *err) {
 }
 
 static int write_for_caller(const char *path, Str bytes) {
-    const TreeOwner *caller = sudo_caller();
+    const FileOwner *caller = sudo_caller();
     bool is_new = !path_exists(path);
     _close_ int fd = TRY(open_at(AT_FDCWD, path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW, 0644));
     if (caller && is_new && fchown(fd, caller->uid, caller->gid) < 0 && errno != EPERM)

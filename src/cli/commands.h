@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/args.h"
+#include "cli/common/args.h"
 
 extern const CliCommand setup_command, doctor_command, serve_command, shutdown_command, recover_command;
 extern const CliCommand run_command, exec_command, shell_command, ps_command, logs_command, kill_command;
@@ -25,4 +25,4 @@ int complete_words(void *argv);
 int print_manual(const char *wanted);
 
 /* `airlock role ...`, which only Airlock itself runs. `argv` begins with the role's name. */
-int role_main(char **argv);
+int host_process_main(char **argv);

@@ -1,7 +1,7 @@
 /* Shell completion. The scripts only call back, so the tables stay the one description of the command line.
  */
-#include "cli/client.h"
 #include "cli/commands.h"
+#include "client/client.h"
 
 static const struct {
     const char *shell, *script;

@@ -1,7 +1,7 @@
-#include "cli/client.h"
 #include "cli/commands.h"
-#include "cli/endpoint.h"
-#include "cli/print.h"
+#include "cli/common/print.h"
+#include "client/client.h"
+#include "client/endpoint.h"
 
 static int console(const Args *args, Error *err) {
     const char *url = args_get(args, "url") ?: endpoint_url();

@@ -5,11 +5,11 @@
 #include "base/alloc.h"
 #include "base/fs.h"
 #include "base/log.h"
-#include "cli/client.h"
+#include "base/sudo.h"
 #include "cli/commands.h"
-#include "cli/copy_in_filter.h"
-#include "cli/copy_out_filter.h"
-#include "cli/sudo.h"
+#include "client/client.h"
+#include "copy/in_filter.h"
+#include "copy/out_filter.h"
 
 static char *archive_path(const Copy *copy, const char *name) {
     return api_path("/v1/sandboxes/{}/archive?path={}&user={}&name={}&merge={}", copy->sandbox,
@@ -26,18 +26,18 @@ static int receive_piece(void *client, Str *piece, Error *err) {
 
 int copy_in(const Copy *copy, Error *err) {
     _client_ ApiClient client = API_CLIENT_CLOSED;
-    _free_ char *name = tree_name(copy->host_path), *path = archive_path(copy, name);
+    _free_ char *name = tar_base_name(copy->host_path), *path = archive_path(copy, name);
     _free_ char *source = realpath(copy->host_path, NULL);
     if (!source)
         return fail_errno(err, "cannot read %s", copy->host_path);
 
     _cleanup_(copy_in_filter_free) CopyInFilter filter = {};
-    _cleanup_(tree_sources_free) TreeSources sources = {.filter = &(TreeFilter){copy_in_judge, &filter}};
+    _cleanup_(tar_sources_free) TarSources sources = {.filter = &(TarFilter){copy_in_judge, &filter}};
     STRV_ADD(&sources.paths, source);
     STRV_ADD(&sources.names, name);
     TRY(client_connect(&client, err));
     TRY(client_begin_upload(&client, "PUT", path, err));
-    TRY(tree_pack_sources(&sources, (TreeStream){send_piece, &client}, err));
+    TRY(tar_pack_sources(&sources, (TarStream){send_piece, &client}, err));
     TRY(client_end_upload(&client, err));
     copy_in_filter_report(&filter);
     return 0;
@@ -46,7 +46,7 @@ int copy_in(const Copy *copy, Error *err) {
 /* Only the guest knows the name of its home, and a guest may not choose names here. So "~" is like ".". */
 static char *name_on_host(const char *guest_path) {
     bool is_home = guest_path[0] == '~' && !guest_path[1 + strspn(guest_path + 1, "/")];
-    return tree_name(is_home ? "." : guest_path);
+    return tar_base_name(is_home ? "." : guest_path);
 }
 
 int copy_out(const Copy *copy, Error *err) {
@@ -56,9 +56,9 @@ int copy_out(const Copy *copy, Error *err) {
     TRY(client_send(&client, "GET", path, STR(""), err));
 
     _cleanup_(copy_out_filter_free) CopyOutFilter filter = {};
-    const TreeDestination destination = {copy->host_path, name, copy->merge,
-                                         &(TreeFilter){copy_out_judge, &filter}, sudo_caller()};
-    int r = tree_unpack(&destination, (TreeStream){receive_piece, &client}, err);
+    const TarDestination destination = {copy->host_path, name, copy->merge,
+                                        &(TarFilter){copy_out_judge, &filter}, sudo_caller()};
+    int r = tar_unpack(&destination, (TarStream){receive_piece, &client}, err);
     copy_out_filter_finish(&filter);
     return r;
 }

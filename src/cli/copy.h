@@ -1,7 +1,7 @@
 /* Files and folders between here and a sandbox. The tar stream is made or read here, never in the server. */
 #pragma once
 
-#include "cli/args.h"
+#include "cli/common/args.h"
 
 /* With `merge` a folder becomes the destination itself. Without, it goes inside one that exists, as with cp.
  */

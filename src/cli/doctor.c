@@ -4,20 +4,20 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "async/subprocess.h"
 #include "base/alloc.h"
 #include "base/fs.h"
 #include "base/home.h"
-#include "base/tool.h"
-#include "cli/client.h"
 #include "cli/commands.h"
-#include "cli/host_checks.h"
-#include "cli/print.h"
+#include "cli/common/print.h"
 #include "cli/recover.h"
+#include "client/client.h"
 #include "config/config.h"
-#include "image/kernel.h"
-#include "image/suffix_list.h"
 #include "image/template.h"
 #include "launcher/cgroup.h"
+#include "setup/host_checks.h"
+#include "setup/kernel.h"
+#include "setup/suffix_list.h"
 #include "vmm/vmm.h"
 
 #define WANTED_SPACE (2 * GIB)
@@ -68,7 +68,7 @@ static int check_tools(Findings *findings, Error *note) {
     };
     _buf_ Buf missing = {};
     FOR_EACH(tool, tools) {
-        _free_ char *path = tool_find(tool->program);
+        _free_ char *path = program_find(tool->program);
         if (!path)
             buf_printf(&missing, " %s", tool->package);
     }
@@ -111,8 +111,9 @@ static int check_vmm(Findings *findings, Error *note) {
     Error why = *note;
     const VmmDriver *driver = findings->driver;
     TRY(driver->locate(&program, note));
-    return fail(note, driver->has_jailer ? FINE : WARNING, "%s (%s): %s%s", driver->name, why.message,
-                driver->isolation, driver->has_jailer ? "" : "; run hostile code only on a host with KVM");
+    return fail(note, driver->has_jailer ? CHECK_OK : CHECK_WARNING, "%s (%s): %s%s", driver->name,
+                why.message, driver->isolation,
+                driver->has_jailer ? "" : "; run hostile code only on a host with KVM");
 }
 
 static int check_images(Findings *findings, Error *note) {
@@ -147,7 +148,7 @@ static const struct {
 };
 
 static void add_row(json_t *rows, const char *name, int result, const Error *note) {
-    const char *word = result < 0 ? "problem" : result == WARNING ? "warning" : "ok";
+    const char *word = result < 0 ? "problem" : result == CHECK_WARNING ? "warning" : "ok";
     json_array_append_new(rows,
                           json_pack("{ss, ss, ss}", "check", name, "result", word, "detail", note->message));
 }

@@ -1,12 +1,12 @@
 /* `airlock file ...`: one route each. */
 #include <unistd.h>
 
+#include "async/subprocess.h"
 #include "base/alloc.h"
-#include "base/tool.h"
-#include "cli/client.h"
 #include "cli/commands.h"
-#include "cli/print.h"
-#include "cli/streams.h"
+#include "cli/common/print.h"
+#include "cli/common/stdio.h"
+#include "client/client.h"
 
 static const Option recursive_options[] = {{"recursive", 'r', NULL, "with all that is in it"}, {}};
 

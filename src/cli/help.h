@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "cli/args.h"
+#include "cli/common/args.h"
 
 /* Lists the commands whose names begin with `prefix`. */
 void help_overview(FILE *out, const char *prefix);

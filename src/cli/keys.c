@@ -1,8 +1,8 @@
+#include "async/subprocess.h"
 #include "base/log.h"
-#include "base/tool.h"
 #include "cli/commands.h"
-#include "cli/options.h"
-#include "cli/print.h"
+#include "cli/common/options.h"
+#include "cli/common/print.h"
 #include "config/policy_file.h"
 
 static const Option tenant_options[] = {
@@ -43,7 +43,7 @@ static int list(const Args *args, Error *err) {
 
 static int remove_keys(const Args *args, Error *err) {
     choose_tenant(args);
-    return remove_each("/v1/keys/{}", &args->operands, err);
+    return api_delete_each("/v1/keys/{}", &args->operands, err);
 }
 
 static const Option create_options[] = {

@@ -1,9 +1,9 @@
 /* Pausing, suspending, checkpoints and forks. */
+#include "async/subprocess.h"
 #include "base/alloc.h"
-#include "base/tool.h"
 #include "cli/commands.h"
-#include "cli/options.h"
-#include "cli/print.h"
+#include "cli/common/options.h"
+#include "cli/common/print.h"
 
 static const Option boot_options[] = {
     {"boot", 0, NULL, "start afresh from the disk: files are kept, and processes are not"}, {}};

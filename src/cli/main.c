@@ -1,6 +1,6 @@
 #include <signal.h>
 
-#include "base/fiber.h"
+#include "async/fiber.h"
 #include "base/fs.h"
 #include "base/json.h"
 #include "base/log.h"
@@ -92,7 +92,7 @@ int main(int argc, char **argv) {
 
     argv += argc > 0;
     if (argc > 2 && streq(argv[0], "role"))
-        return role_main(argv + 1);
+        return host_process_main(argv + 1);
     if (argc > 1 && streq(argv[0], "complete"))
         return fiber_main(complete_words, argv + 1) < 0;
     if (argc > 1 && streq(argv[0], "manual"))

@@ -2,11 +2,11 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/common/mcp_relay.h"
+#include "cli/common/print.h"
+#include "cli/common/session.h"
 #include "cli/copy.h"
-#include "cli/mcp_relay.h"
-#include "cli/print.h"
 #include "cli/sandboxes.h"
-#include "cli/session.h"
 
 typedef struct {
     const Args *args;
@@ -53,7 +53,7 @@ static int begin_sandbox(Service *service, json_t **ret, Error *err) {
     json_object_set_new(request, "leased", json_boolean(!args_get(service->args, "keep")));
     TRY(client_connect(&service->lease, err));
     TRY(client_send_json(&service->lease, "POST", "/v1/sandboxes?follow", TAKE(request), err));
-    return TRY(client_read_line(&service->lease, ret, err)) ? 0 : client_lost(0, err);
+    return TRY(client_read_line(&service->lease, ret, err)) ? 0 : client_connection_lost(0, err);
 }
 
 static int finish_sandbox(Service *service, Error *err) {
@@ -104,7 +104,7 @@ static int serve(void *argument, Error *err) {
 
 static int mcp(const Args *args, Error *err) {
     _cleanup_(service_free) Service service = {.args = args, .lease = API_CLIENT_CLOSED, .err = err};
-    int status = session_guard(&service.session, serve, &service, err);
+    int status = session_run_interruptible(&service.session, serve, &service, err);
     bool stays = args_get(args, "sandbox") || (args_get(args, "keep") && service.relay.is_ready);
     if (service.id && !stays)
         sandbox_discard(service.id);

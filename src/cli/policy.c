@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "cli/audit.h"
 #include "cli/commands.h"
-#include "cli/print.h"
+#include "cli/common/print.h"
 #include "config/groups.h"
 #include "config/policy_file.h"
 #include "policy/suggest.h"
@@ -64,7 +64,7 @@ static int load(const char *file, Policy *ret, Error *err) {
     return r < 0 ? fail_context(err, r, "%s", file) : 0;
 }
 
-static int report(const Args *args, const Verdict *verdict, const Attempt *attempt, bool is_inspected) {
+static int report(const Args *args, const Verdict *verdict, const PolicyQuery *attempt, bool is_inspected) {
     Error why = {};
     if (verdict->action == ACTION_DENY)
         verdict_explain(verdict, attempt, NULL, &why);
@@ -116,8 +116,8 @@ static int judge(const Args *args, Error *err) {
     Verdict of_connection = policy_judge_connection(&policy, &url.host, url.port);
     bool is_inspected =
         of_connection.inspection == INSPECT_YES || (of_connection.inspection == INSPECT_UNSAID && !is_tcp);
-    const Attempt attempt = {&url.host, url.port, is_inspected && !is_tcp ? &request : NULL,
-                             refs.count ? &(GitPush){refs} : NULL};
+    const PolicyQuery attempt = {&url.host, url.port, is_inspected && !is_tcp ? &request : NULL,
+                                 refs.count ? &(GitPush){refs} : NULL};
     Verdict verdict = policy_judge(&policy, &attempt);
     return report(args, &verdict, &attempt, is_inspected);
 }

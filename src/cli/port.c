@@ -1,11 +1,11 @@
+#include "async/relay.h"
+#include "async/socket.h"
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/log.h"
-#include "base/relay.h"
-#include "base/socket.h"
-#include "cli/client.h"
 #include "cli/commands.h"
-#include "cli/print.h"
+#include "cli/common/print.h"
+#include "client/client.h"
 #include "config/config.h"
 
 enum {

@@ -1,11 +1,11 @@
 /* Commands that are running already. */
 #include <signal.h>
 
+#include "async/subprocess.h"
 #include "base/alloc.h"
-#include "base/tool.h"
 #include "cli/commands.h"
-#include "cli/print.h"
-#include "cli/session.h"
+#include "cli/common/print.h"
+#include "cli/common/session.h"
 
 static int list(const Args *args, Error *err) {
     _client_ ApiClient client = API_CLIENT_CLOSED;

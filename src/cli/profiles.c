@@ -1,9 +1,9 @@
 /* `airlock profile`. To the server a profile is a secret whose "from" is "profile". */
+#include "async/subprocess.h"
 #include "base/alloc.h"
-#include "base/tool.h"
 #include "cli/commands.h"
-#include "cli/options.h"
-#include "cli/print.h"
+#include "cli/common/options.h"
+#include "cli/common/print.h"
 
 #define COLUMNS ARGV("name", "updated", "expires", "last_used", "to")
 
@@ -44,7 +44,7 @@ static int revoke_profiles(const Args *args, Error *err) {
         if (!strv_contains(&known, args->operands.items[i]))
             return fail(err, -ENOENT, "there is no profile %.200s; `airlock profile ls` lists them",
                         args->operands.items[i]);
-    return remove_each("/v1/secrets/{}", &args->operands, err);
+    return api_delete_each("/v1/secrets/{}", &args->operands, err);
 }
 
 const CliCommand profile_commands[] = {

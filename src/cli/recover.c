@@ -4,14 +4,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "async/subprocess.h"
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/home.h"
-#include "base/tool.h"
 #include "cli/commands.h"
-#include "cli/host_checks.h"
-#include "cli/print.h"
+#include "cli/common/print.h"
 #include "launcher/confine.h"
+#include "setup/host_checks.h"
 #include "store/sandboxes.h"
 
 enum {
@@ -55,7 +55,7 @@ static int check_in_child(uid_t owner, Error *note) {
     if (pid == 0) {
         int r = report_without_server(owner, note);
         write_all(result[1], str_from(note->message));
-        _exit(r == FINE ? 0 : r == WARNING ? 1 : 2);
+        _exit(r == CHECK_OK ? 0 : r == CHECK_WARNING ? 1 : 2);
     }
     _buf_ Buf text = {};
     int status = -1;
@@ -63,8 +63,8 @@ static int check_in_child(uid_t owner, Error *note) {
     read_all(result[0], sizeof(note->message), &text);
     waitpid(pid, &status, 0);
     return fail(note,
-                status == 0                  ? FINE
-                : status == W_EXITCODE(1, 0) ? WARNING
+                status == 0                  ? CHECK_OK
+                : status == W_EXITCODE(1, 0) ? CHECK_WARNING
                                              : ERR_DAMAGED,
                 "%s", buf_cstr(&text));
 }
@@ -78,7 +78,7 @@ int check_records(Error *note) {
     if (client_connect_existing(&client, NULL) < 0)
         return check_in_child(state.st_uid, note);
     if (client_call(&client, "GET", "/v1/recovery", NULL, &troubles, note) < 0)
-        return WARNING;
+        return CHECK_WARNING;
     return report(troubles, note);
 }
 

@@ -1,11 +1,11 @@
 #include "cli/sandboxes.h"
 
+#include "async/subprocess.h"
 #include "base/alloc.h"
 #include "base/log.h"
-#include "base/tool.h"
 #include "cli/commands.h"
+#include "cli/common/print.h"
 #include "cli/copy.h"
-#include "cli/print.h"
 #include "cli/stock.h"
 #include "config/policy_file.h"
 
@@ -119,7 +119,7 @@ static int create(const Args *args, Error *err) {
     json_auto_t *request = NULL;
     _free_ char *id = NULL;
     TRY(sandbox_request(args, &request, err));
-    TRY(stock_provide(request, err));
+    TRY(setup_missing_template(request, err));
     TRY(client_connect(&client, err));
     TRY(sandbox_create(&client, TAKE(request), &id, err));
 
@@ -225,7 +225,7 @@ const CliCommand events_command = {
 };
 
 static int remove_sandboxes(const Args *args, Error *err) {
-    return remove_each("/v1/sandboxes/{}", &args->operands, err);
+    return api_delete_each("/v1/sandboxes/{}", &args->operands, err);
 }
 
 const CliCommand rm_command = {

@@ -1,8 +1,8 @@
 /* The options that describe a new sandbox, for every command that makes one. */
 #pragma once
 
-#include "cli/client.h"
-#include "cli/options.h"
+#include "cli/common/options.h"
+#include "client/client.h"
 
 #define SANDBOX_OPTIONS sandbox_options, policy_options, size_options
 extern const Option sandbox_options[], policy_options[], size_options[], env_options[];

@@ -2,17 +2,17 @@
 #include <termios.h>
 #include <unistd.h>
 
+#include "async/subprocess.h"
 #include "base/alloc.h"
-#include "base/crypto.h"
 #include "base/fs.h"
 #include "base/home.h"
 #include "base/text.h"
-#include "base/tool.h"
 #include "cli/commands.h"
-#include "cli/endpoint.h"
-#include "cli/options.h"
-#include "cli/print.h"
-#include "policy/secret.h"
+#include "cli/common/options.h"
+#include "cli/common/print.h"
+#include "client/endpoint.h"
+#include "crypto/primitives.h"
+#include "secret/secret.h"
 
 /* One line, not shown. Ctrl-C ends the line instead of the process, so that the echo is put back. */
 static int prompt(const char *name, const struct termios *normal, Buf *value) {
@@ -42,7 +42,7 @@ static int read_input(const char *name, Buf *text, Error *err) {
 
 static int put_value(json_t *object, const char *key, Str text, Error *err) {
     _buf_ Buf value = {};
-    secret_value_tidy(text, &value);
+    secret_value_normalize(text, &value);
     TRY(secret_value_check(buf_str(&value), err));
     return json_object_set_new(object, key, json_string(buf_cstr(&value)));
 }
@@ -197,7 +197,7 @@ static int list(const Args *args, Error *err) {
 }
 
 static int remove_secrets(const Args *args, Error *err) {
-    return remove_each("/v1/secrets/{}", &args->operands, err);
+    return api_delete_each("/v1/secrets/{}", &args->operands, err);
 }
 
 static int rotate_key(const Args *args, Error *err) {

@@ -6,16 +6,16 @@
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/log.h"
-#include "cli/client.h"
 #include "cli/commands.h"
+#include "client/client.h"
 #include "config/config.h"
-#include "image/debian.h"
-#include "image/initrd.h"
-#include "image/kernel.h"
-#include "image/packages.h"
-#include "image/release.h"
-#include "image/stock_build.h"
-#include "image/suffix_list.h"
+#include "setup/debian.h"
+#include "setup/firecracker_release.h"
+#include "setup/initrd.h"
+#include "setup/kernel.h"
+#include "setup/package_sources.h"
+#include "setup/stock_build.h"
+#include "setup/suffix_list.h"
 #include "vmm/vmm.h"
 
 #define SETUP_LOCK "setup.lock"
@@ -34,9 +34,9 @@ typedef struct {
 static int get_firecracker(const Setup *setup, Error *err) {
     int r = 0;
     if (setup->folder)
-        r = release_copy(setup->folder, err);
+        r = firecracker_copy(setup->folder, err);
     else if (setup->url || (setup->driver->has_jailer && !path_exists(HOME_FIRECRACKER)))
-        r = release_download(setup->url, setup->sha256, err);
+        r = firecracker_download(setup->url, setup->sha256, err);
     if (r > 0)
         log_line("installed Firecracker");
     return r;

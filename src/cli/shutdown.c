@@ -1,12 +1,12 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "base/fiber.h"
+#include "async/fiber.h"
 #include "base/home.h"
-#include "cli/autostart.h"
-#include "cli/client.h"
 #include "cli/commands.h"
-#include "cli/endpoint.h"
+#include "client/autostart.h"
+#include "client/client.h"
+#include "client/endpoint.h"
 #include "launcher/launcher.h"
 
 static bool answers(void *client) {
@@ -15,7 +15,7 @@ static bool answers(void *client) {
 
 static int stop_server(void *err) {
     _client_ ApiClient client = API_CLIENT_CLOSED;
-    pid_t holder = home_holder();
+    pid_t holder = home_lock_holder();
     int r = client_connect_existing(&client, err);
 
     /* With no server to ask, only a signal stops the launcher from trying to start one. */
@@ -23,7 +23,7 @@ static int stop_server(void *err) {
         return await_server_exit(holder, NULL, NULL, err);
 
     /* One that holds the home in silence is stopping, or has yet to listen. */
-    if (r == -ENOENT && (r = await_server_exit(home_holder(), answers, &client, err)) == 0)
+    if (r == -ENOENT && (r = await_server_exit(home_lock_holder(), answers, &client, err)) == 0)
         return 0;
     TRY(r);
     return client_stop_server(&client, err);

@@ -1,8 +1,8 @@
+#include "async/subprocess.h"
 #include "base/alloc.h"
-#include "base/tool.h"
-#include "cli/client.h"
 #include "cli/commands.h"
-#include "cli/print.h"
+#include "cli/common/print.h"
+#include "client/client.h"
 
 static int save(const Args *args, Error *err) {
     char **operands = args->operands.items;
@@ -32,7 +32,7 @@ static int list(const Args *args, Error *err) {
 }
 
 static int remove_templates(const Args *args, Error *err) {
-    return remove_each("/v1/templates/{}", &args->operands, err);
+    return api_delete_each("/v1/templates/{}", &args->operands, err);
 }
 
 const CliCommand template_commands[] = {

@@ -15,7 +15,7 @@ enum {
 
 const char *const resource_names[] = {"sandboxes", "cpus", "memory", "disk"};
 
-static const Allowance no_limits = {{UNLIMITED, UNLIMITED, UNLIMITED, UNLIMITED}};
+static const ResourceLimits no_limits = {{UNLIMITED, UNLIMITED, UNLIMITED, UNLIMITED}};
 
 static int set_vmm(void *target, YamlNode node, Error *err) {
     Config *config = target;
@@ -164,7 +164,7 @@ static int set_public_ports(void *target, YamlNode node, Error *err) {
 
 static int set_limit(void *target, YamlNode key, YamlNode value, Error *err) {
     for (Resource i = 0; i < RESOURCE_COUNT; i++) {
-        uint64_t *limit = &((Allowance *)target)->of[i];
+        uint64_t *limit = &((ResourceLimits *)target)->of[i];
         if (!str_equal(yaml_text(key), str_from(resource_names[i])))
             continue;
         if (i == RESOURCE_MEMORY || i == RESOURCE_DISK)
@@ -249,8 +249,8 @@ const char *config_certified_port_domain(const Config *config) {
     return streq(config->port_domain.name, "localhost") ? "airlock.localhost" : config->port_domain.name;
 }
 
-Allowance config_quota(const Config *config, const char *tenant) {
-    Allowance quota = config->quota;
+ResourceLimits config_quota(const Config *config, const char *tenant) {
+    ResourceLimits quota = config->quota;
     for (size_t i = 0; i < config->n_tenants; i++)
         for (Resource j = 0; j < RESOURCE_COUNT && streq(config->tenants[i].name, tenant); j++)
             if (config->tenants[i].quota.of[j] != UNLIMITED)

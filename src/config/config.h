@@ -41,7 +41,7 @@ extern const char *const resource_names[RESOURCE_COUNT];
 
 typedef struct {
     uint64_t of[RESOURCE_COUNT];
-} Allowance;
+} ResourceLimits;
 
 #define DEFAULT_TENANT "default"
 
@@ -51,7 +51,7 @@ enum {
 
 typedef struct {
     char name[TENANT_MAX + 1];
-    Allowance quota;
+    ResourceLimits quota;
 } TenantConfig;
 
 typedef struct {
@@ -85,7 +85,7 @@ typedef struct {
     bool public_ports;    /* of sandboxes made through E2B's API */
     uint64_t build_cache; /* for each tenant */
     char *registry;       /* of the images that the server pulls, if they name none */
-    Allowance capacity, quota;
+    ResourceLimits capacity, quota;
     TenantConfig *tenants;
     size_t n_tenants;
     PoolConfig *pools;
@@ -101,7 +101,7 @@ int tenant_name_check(Str name, Error *err);
 const char *config_certified_port_domain(const Config *config);
 
 /* The tenant's own limits, and the common ones where it has none. */
-Allowance config_quota(const Config *config, const char *tenant);
+ResourceLimits config_quota(const Config *config, const char *tenant);
 
 /* The file's text, from the current folder. It need not exist. */
 int config_read(Buf *out, Error *err);

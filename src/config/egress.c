@@ -1,7 +1,7 @@
 #include "config/egress.h"
 
 #include "base/alloc.h"
-#include "base/crypto.h"
+#include "crypto/primitives.h"
 #include "http/url.h"
 #include "policy/rule.h"
 
@@ -79,7 +79,7 @@ static int set_proxy(void *target, YamlNode node, Error *err) {
 static int add_member(void *members, YamlNode node, Error *err) {
     _cleanup_(rule_freep) Rule *rule = NULL;
     json_auto_t *text = json_sanitized(yaml_text(node));
-    TRY(yaml_place(node, rule_parse_stored(text, NULL, ACTION_DENY, &rule, err), err));
+    TRY(yaml_place(node, rule_parse_lenient(text, NULL, ACTION_DENY, &rule, err), err));
     return json_array_append_new(members, json_string(rule->text));
 }
 

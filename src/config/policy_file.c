@@ -4,7 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
-#include "config/suffix_file.h"
+#include "config/public_suffix_file.h"
 #include "config/yaml.h"
 #include "policy/policy.h"
 #include "policy/typo.h"
@@ -164,7 +164,7 @@ static int set_all(void *target, YamlNode node, Error *err) {
     Reading *reading = target;
     size_t position;
     TRY(yaml_apply(node, keys, reading, err));
-    if (policy_check_clashes(&reading->policy, &position, err) < 0)
+    if (policy_check_conflicts(&reading->policy, &position, err) < 0)
         return fail_context(err, -EINVAL, "line %zu", reading->lines[position]);
     return 0;
 }

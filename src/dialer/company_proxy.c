@@ -2,9 +2,9 @@
 
 #include <sys/socket.h>
 
+#include "async/fiber.h"
 #include "base/alloc.h"
-#include "base/fiber.h"
-#include "http/io.h"
+#include "http/http1_io.h"
 
 #define ANSWER_TIMEOUT (1 * MINUTE)
 

@@ -2,15 +2,15 @@
 
 #include "base/alloc.h"
 
-#include "base/pace.h"
-#include "dialer/reach.h"
+#include "async/rate_limit.h"
+#include "dialer/outbound.h"
 #include "policy/verdict.h"
-#include "wire/grant.h"
-#include "wire/role.h"
-#include "wire/rpc.h"
+#include "protocol/grant.h"
+#include "protocol/rpc.h"
+#include "protocol/startup.h"
 
 /* Below the rate at which closed connections would use up the host's ports. */
-#define DIAL_PACE PACE(250, 2000)
+#define DIAL_PACE RATE_LIMIT(250, 2000)
 
 enum {
     MAX_SERVERS = 8
@@ -27,22 +27,22 @@ typedef struct {
     GrantLink link; /* first */
     const Dialer *dialer;
     Policy policy;
-    Pace dials;
+    RateLimit dials;
 } Grant;
 
 static int dial(void *context, Message *request, Message *reply, Error *err) {
     Grant *grant = context;
     Host host;
-    Attempt attempt = {&host};
+    PolicyQuery attempt = {&host};
     TRY(authority_parse(str_from(json_text(request->body, "to")), 0, &host, &attempt.port, err));
-    TRY(pace_wait(&grant->dials));
+    TRY(rate_limit_wait(&grant->dials));
     Verdict verdict = policy_judge(&grant->policy, &attempt);
     if (verdict.action == ACTION_DENY)
         return verdict_explain(&verdict, &attempt, NULL, err);
 
     AddressText address;
-    const Reach reach = {grant->dialer->egress, grant->dialer->api_port, &grant->policy};
-    message_add_fd(reply, TRY(reach_host(&reach, &host, attempt.port, &address, err)));
+    const Outbound reach = {grant->dialer->egress, grant->dialer->api_port, &grant->policy};
+    message_add_fd(reply, TRY(outbound_connect(&reach, &host, attempt.port, &address, err)));
     reply->body = json_pack("{ss}", "address", address.text);
     return 0;
 }
@@ -62,7 +62,7 @@ static int grant_policy(void *context, Message *request, Message *reply, Error *
     Dialer *dialer = context;
     _policy_ Policy policy = {};
     _free_ Grant *grant = NEW(Grant);
-    TRY(policy_from_terms(request->body, &policy, err));
+    TRY(policy_load_stored(request->body, &policy, err));
     *grant = (Grant){.dialer = dialer, .policy = policy, .dials = DIAL_PACE};
     TRY(grant_open(&dialer->grants, &grant->link, request));
     policy = (Policy){};
@@ -74,7 +74,7 @@ static int change_grant(void *context, Message *request, Message *reply, Error *
     GrantLink *link;
     Policy policy;
     TRY(grant_find(&((Dialer *)context)->grants, request, &link, err));
-    TRY(policy_from_terms(request->body, &policy, err));
+    TRY(policy_load_stored(request->body, &policy, err));
     policy_free(&((Grant *)link)->policy);
     ((Grant *)link)->policy = policy;
     return 0;
@@ -88,6 +88,6 @@ static void serve_server(void *dialer, int fd) {
 int dialer_main(const Config *config, uint16_t api_port, Error *err) {
     Dialer dialer = {.egress = &config->egress, .api_port = api_port};
     _group_ FiberGroup servers = {};
-    role_ready();
-    return socket_serve(ROLE_FD_LISTENER, &servers, MAX_SERVERS, serve_server, &dialer);
+    startup_ready();
+    return socket_serve(STARTUP_FD_LISTENER, &servers, MAX_SERVERS, serve_server, &dialer);
 }

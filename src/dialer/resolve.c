@@ -2,7 +2,7 @@
 
 #include <ares.h>
 
-#include "base/fiber.h"
+#include "async/fiber.h"
 
 enum {
     TRY_MILLISECONDS = 3000,

@@ -1,9 +1,9 @@
 #include "dialer/token_request.h"
 
+#include "async/fiber.h"
+#include "async/tls.h"
 #include "base/alloc.h"
-#include "base/fiber.h"
-#include "base/tls.h"
-#include "http/io.h"
+#include "http/http1_io.h"
 
 #define TIMEOUT (30 * SEC)
 
@@ -12,7 +12,7 @@ enum {
 };
 
 typedef struct {
-    const Reach *reach;
+    const Outbound *reach;
     Str roots;
     const json_t *request;
     json_t **answer;
@@ -50,11 +50,12 @@ static int run(void *argument) {
     const Job *job = argument;
     WebUrl url;
     TRY(url_parse_web(str_from(json_text(job->request, "url")), &url, job->err));
-    _conn_ Conn conn = {.fd = TRY(reach_host(job->reach, &url.host, url.port, &(AddressText){}, job->err))};
+    _conn_ Conn conn = {
+        .fd = TRY(outbound_connect(job->reach, &url.host, url.port, &(AddressText){}, job->err))};
     return exchange(job, &url, &conn, job->err);
 }
 
-int token_request(const Reach *reach, Str roots, const json_t *request, json_t **ret, Error *err) {
+int token_request(const Outbound *reach, Str roots, const json_t *request, json_t **ret, Error *err) {
     int r = fiber_main(run, &(Job){reach, roots, request, ret, err});
     return r < 0 ? fail_context(err, -EIO, "its token endpoint failed") : 0;
 }

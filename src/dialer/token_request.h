@@ -1,8 +1,8 @@
 #pragma once
 
-#include "dialer/reach.h"
+#include "dialer/outbound.h"
 
 /* Posts a form to a token endpoint, over verified TLS and past the same closed ranges as a guest's traffic.
  * `request` is {"url", "authorization", "body"}, and the answer {"status", "body"}. Runs its own event loop.
  */
-int token_request(const Reach *reach, Str roots, const json_t *request, json_t **ret, Error *err);
+int token_request(const Outbound *reach, Str roots, const json_t *request, json_t **ret, Error *err);

@@ -1,6 +1,6 @@
 #include "gateway/approval.h"
 
-#include "base/crypto.h"
+#include "crypto/primitives.h"
 
 #define WITHDRAW_TIMEOUT (2 * SEC)
 

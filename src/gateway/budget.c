@@ -4,11 +4,11 @@
 #include <sys/mman.h>
 
 int budget_open(Gateway *gateway, int fd, Error *err) {
-    Spending *spent = mmap(NULL, sizeof(Spending), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    BudgetUsage *spent = mmap(NULL, sizeof(BudgetUsage), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (spent == MAP_FAILED)
         return fail_errno(err, "cannot count what the sandbox sends");
     if (gateway->spent)
-        munmap(gateway->spent, sizeof(Spending));
+        munmap(gateway->spent, sizeof(BudgetUsage));
     gateway->spent = spent;
     return 0;
 }

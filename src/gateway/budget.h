@@ -1,7 +1,7 @@
 /* Holding a task to its budget. Each refusal is -EACCES. */
 #pragma once
 
-#include "gateway/gateway.h"
+#include "gateway/main.h"
 
 int budget_open(Gateway *gateway, int fd, Error *err);
 

@@ -7,11 +7,11 @@
 #include "base/alloc.h"
 #include "gateway/approval.h"
 #include "gateway/budget.h"
-#include "gateway/names.h"
+#include "gateway/dns/name_table.h"
+#include "gateway/http/refusal.h"
 #include "gateway/probe.h"
-#include "gateway/refusal.h"
-#include "wire/audit.h"
-#include "wire/guest.h"
+#include "protocol/audit_record.h"
+#include "protocol/guest.h"
 
 enum {
     DNS_PORT = 53
@@ -25,9 +25,9 @@ AuditRecord flow_begin_record(const Flow *flow, const char *kind) {
 }
 
 int flow_write_record(const Flow *flow, AuditRecord *record, Error *err) {
-    int r = journal_write(&flow->gateway->journal, record);
+    int r = audit_writer_write(&flow->gateway->audit, record);
     return r < 0 ? fail(err, -EIO, "nothing leaves while the audit log cannot be written: %s", error_text(r))
-                 : fiber_share();
+                 : fiber_maybe_yield();
 }
 
 int flow_record(const Flow *flow, const char *kind, json_t *fields, Error *err) {
@@ -47,7 +47,7 @@ static int find_destination(Flow *flow) {
     if (getsockopt(flow->guest.fd, SOL_IP, SO_ORIGINAL_DST, &original, &(socklen_t){sizeof(original)}) < 0)
         return negative_errno();
     TRY(address_from_socket((struct sockaddr *)&original, &address));
-    flow->host = names_resolve(flow->gateway->names, &address);
+    flow->host = name_table_resolve(flow->gateway->names, &address);
     flow->port = ntohs(original.sin_port);
     return 0;
 }
@@ -67,7 +67,7 @@ static Handling handling_of(const Flow *flow, const Verdict *verdict) {
 
 static int check(void *subject, Error *err) {
     Flow *flow = subject;
-    const Attempt attempt = {&flow->host, flow->port};
+    const PolicyQuery attempt = {&flow->host, flow->port};
     Verdict verdict = policy_judge(&flow->gateway->policy, &attempt);
     TRY(upstreams_check(flow, err));
     if (!flow->is_judged || flow->is_denied)
@@ -148,14 +148,14 @@ static int admit(Flow *flow, Admission *admission, Error *err) {
 
 static int carry(Flow *flow, Error *err) {
     Gateway *gateway = flow->gateway;
-    const Attempt attempt = {&flow->host, flow->port};
+    const PolicyQuery attempt = {&flow->host, flow->port};
     Verdict verdict = policy_judge(&gateway->policy, &attempt);
     if (verdict.action == ACTION_DENY) {
         _buf_ Buf cure = {};
         flow->is_denied = true;
         verdict_explain(&verdict, &attempt, &cure, &flow->denial);
         flow_record(flow, "connection", refusal_fields(&flow->denial, buf_str(&cure)), NULL);
-        if (pace_wait(&gateway->noise) == 0)
+        if (rate_limit_wait(&gateway->cheap_events) == 0)
             flow_inspect(flow, err);
         return 0;
     }
@@ -203,10 +203,10 @@ void flow_serve(void *gateway, int fd) {
     tcp_tune(fd);
     if (find_destination(&flow) == 0) {
         if (flow.port == DNS_PORT && streq(flow.host.name, GATEWAY_ADDRESS))
-            resolver_serve_tcp(&flow);
+            dns_serve_tcp(&flow);
         else
             judge(&flow);
     }
     conn_close(&flow.guest);
-    needles_free(&flow.needles);
+    matcher_free(&flow.matcher);
 }

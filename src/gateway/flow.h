@@ -1,7 +1,7 @@
 /* One connection from the guest. */
 #pragma once
 
-#include "gateway/gateway.h"
+#include "gateway/main.h"
 #include "gateway/upstream.h"
 
 /* What the policy asks for a connection, from the most lenient to the strictest. */
@@ -24,7 +24,7 @@ typedef struct Flow {
     bool needs_name;  /* in SNI, as the upstream has a web server for those who give none */
     bool is_approved; /* as a whole, or waiting for that */
 
-    Needles needles; /* that its host might echo */
+    SecretMatcher matcher; /* that its host might echo */
     uint64_t needles_as_of;
     size_t needle_users;
 
@@ -53,5 +53,5 @@ int flow_relay(Flow *flow, Upstream *upstream, Error *err);
 /* Reads the guest's requests, and forwards or refuses each. */
 int flow_inspect(Flow *flow, Error *err);
 
-void resolver_serve_udp(void *gateway);
-void resolver_serve_tcp(Flow *flow);
+void dns_serve_udp(void *gateway);
+void dns_serve_tcp(Flow *flow);

@@ -15,8 +15,8 @@
 #include "gateway/probe.h"
 
 #include "base/alloc.h"
-#include "gateway/hello.h"
 #include "gateway/sniff.h"
+#include "gateway/tls/client_hello.h"
 
 #define GUEST_WAIT (1 * SEC)
 #define GREETING_WAIT (500 * MSEC)
@@ -160,7 +160,7 @@ static int await_either(Probe *probe, Error *err) {
     TRY(dial(probe, err));
     struct pollfd ends[] = {{probe->upstream->conn.fd, POLLIN}, {probe->flow->guest.fd, POLLIN}};
     TRY(fds_wait(ends, COUNT(ends), NEVER));
-    return conn_is_quiet(&probe->upstream->conn) ? SERVICE_UNKNOWN : await_greeting(probe, ANSWER_WAIT, err);
+    return conn_is_idle(&probe->upstream->conn) ? SERVICE_UNKNOWN : await_greeting(probe, ANSWER_WAIT, err);
 }
 
 /* Returns SERVICE_UNKNOWN if the server hangs up with no word. Silence is an answer: many protocols have no

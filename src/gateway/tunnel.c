@@ -1,9 +1,9 @@
 #include "gateway/tunnel.h"
 
-#include "base/relay.h"
+#include "async/relay.h"
 #include "gateway/budget.h"
-#include "gateway/hello.h"
-#include "gateway/refusal.h"
+#include "gateway/http/refusal.h"
+#include "gateway/tls/client_hello.h"
 
 /* The server may be the one to speak first. */
 #define HELLO_WAIT (2 * SEC)

@@ -1,8 +1,8 @@
 /* Bytes both ways between the guest and an upstream, counted against the budget. */
 #pragma once
 
-#include "gateway/echo_frames.h"
 #include "gateway/flow.h"
+#include "gateway/redact/websocket.h"
 #include "gateway/sniff.h"
 
 typedef struct {

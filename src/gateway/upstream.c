@@ -71,7 +71,7 @@ static int connect_anew(Flow *flow, bool needs_http1, Upstream **ret, Error *err
 static Upstream *find_usable(Upstreams *upstreams, bool needs_http1) {
     for (Upstream *upstream = LIST_FIRST(&upstreams->list); upstream;) {
         bool is_usable = upstream->http2 ? http2_takes_requests(upstream->http2)
-                                         : upstream->users == 0 && conn_is_quiet(&upstream->conn);
+                                         : upstream->users == 0 && conn_is_idle(&upstream->conn);
         if (is_usable && !(needs_http1 && upstream->http2))
             return upstream;
         if (is_usable || upstream->users > 0) {

@@ -2,7 +2,7 @@
  * and end with it. */
 #pragma once
 
-#include "base/fiber.h"
+#include "async/fiber.h"
 #include "http/http1.h"
 #include "http/http2.h"
 #include "policy/address.h"

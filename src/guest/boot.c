@@ -11,8 +11,8 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/fs.h"
-#include "base/interface.h"
-#include "wire/guest.h"
+#include "base/net_interface.h"
+#include "protocol/guest.h"
 
 #define DEVICE_TIMEOUT (60 * SEC)
 #define DEVICE_POLL (5 * MSEC)

@@ -8,7 +8,7 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/fs.h"
-#include "wire/guest.h"
+#include "protocol/guest.h"
 
 #define ROOT "/sys/fs/cgroup"
 #define COMMANDS ROOT "/commands"

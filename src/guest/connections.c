@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/fd.h"
-#include "wire/guest.h"
+#include "protocol/guest.h"
 
 typedef struct {
     struct nlmsghdr header;

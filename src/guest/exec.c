@@ -194,7 +194,7 @@ static int start_quiet(Request *request, Error *err) {
     return REQUEST_DONE;
 }
 
-const Service quiet_service = {.kind = REQ_QUIET, .start = start_quiet};
+const Service quiet_service = {.kind = REQ_IDLE_TIME, .start = start_quiet};
 const Service resize_service = {.kind = REQ_RESIZE, .start = start_resize};
 const Service processes_service = {REQ_PROCESSES, sizeof(uint64_t), step_listing, step_listing};
 const Service exec_service = {REQ_EXEC, sizeof(Reading), start_exec, step_reading, release_reading};

@@ -29,7 +29,7 @@ int file_describe(int dir, const char *path, Buf *fields) {
     char target[PATH_MAX];
     if (fstatat(dir, path, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return negative_errno();
-    _free_ char *name = tree_name(path);
+    _free_ char *name = tar_base_name(path);
     field_put(fields, TAG_NAME, str_from(name));
     field_put_uint(fields, TAG_MODE, status.st_mode);
     field_put_uint(fields, TAG_SIZE, (uint64_t)status.st_size);
@@ -105,7 +105,7 @@ static int move(Str fields, Buf *result, Error *err) {
 }
 
 static int remove_path(Str fields, Buf *result, Error *err) {
-    _free_ char *path = field_text(fields, TAG_PATH), *name = tree_name(path);
+    _free_ char *path = field_text(fields, TAG_PATH), *name = tar_base_name(path);
     if (streq(name, "."))
         return fail(err, -EINVAL, "%s is not removed; name what is in it", path);
     int r = remove(path) < 0 ? negative_errno() : 0;
@@ -130,18 +130,18 @@ static int receive_piece(void *unused, Str *piece, Error *err) {
     return helper_receive(piece);
 }
 
-const TreeStream stream_to_host = {send_piece}, stream_from_host = {receive_piece};
+const TarStream stream_to_host = {send_piece}, stream_from_host = {receive_piece};
 
 static int pack(Str fields, Buf *result, Error *err) {
     _free_ char *path = field_text(fields, TAG_PATH);
-    return tree_pack(path, stream_to_host, err);
+    return tar_pack(path, stream_to_host, err);
 }
 
 static int unpack(Str fields, Buf *result, Error *err) {
     _free_ char *path = field_text(fields, TAG_PATH), *name = field_text(fields, TAG_NAME);
-    const TreeDestination destination = {path, *name ? name : NULL,
-                                         field_uint(fields, TAG_FLAGS) & FLAG_MERGE};
-    return tree_unpack(&destination, stream_from_host, err);
+    const TarDestination destination = {path, *name ? name : NULL,
+                                        field_uint(fields, TAG_FLAGS) & FLAG_MERGE};
+    return tar_unpack(&destination, stream_from_host, err);
 }
 
 const Helper read_helper = HELPER(REQ_READ, read_out);

@@ -6,16 +6,16 @@
 #include <unistd.h>
 
 #include "guest/boot.h"
+#include "guest/build.h"
 #include "guest/cgroup.h"
-#include "guest/entries.h"
+#include "guest/channel.h"
 #include "guest/exec.h"
+#include "guest/file_details.h"
 #include "guest/files.h"
 #include "guest/identity.h"
-#include "guest/layer.h"
-#include "guest/link.h"
+#include "guest/metrics.h"
 #include "guest/port.h"
 #include "guest/process.h"
-#include "guest/samples.h"
 
 static const Service *const services[] = {
     &trust_service,

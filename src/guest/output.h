@@ -2,7 +2,7 @@
  * bytes of both. */
 #pragma once
 
-#include "wire/mux.h"
+#include "protocol/mux.h"
 
 enum {
     OUTPUT_KEPT = 2 * MIB

@@ -11,7 +11,7 @@
 #include "base/fs.h"
 #include "base/signals.h"
 #include "guest/cgroup.h"
-#include "wire/guest.h"
+#include "protocol/guest.h"
 
 enum {
     MAX_RUNNING = 1024,
@@ -49,7 +49,7 @@ static void summarize(Str fields, Buf *summary) {
     for (Str rest = fields, argument;
          buf_len(summary) < MAX_SUMMARY && field_next(&rest, TAG_ARG, &argument);)
         field_put(summary, TAG_ARG, str_head(argument, MAX_SUMMARY));
-    field_put(summary, TAG_NOTE, str_head(field_get(fields, TAG_NOTE), GUEST_MAX_NOTES));
+    field_put(summary, TAG_METADATA, str_head(field_get(fields, TAG_METADATA), GUEST_MAX_METADATA));
 }
 
 int process_start(Str fields, Process **ret, Error *err) {

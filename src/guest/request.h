@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/error.h"
-#include "wire/guest.h"
-#include "wire/mux.h"
+#include "protocol/guest.h"
+#include "protocol/mux.h"
 
 typedef struct Request Request;
 

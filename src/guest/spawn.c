@@ -14,7 +14,7 @@
 #include "base/fs.h"
 #include "base/signals.h"
 #include "guest/account.h"
-#include "wire/guest.h"
+#include "protocol/guest.h"
 
 static Strv collect(Str fields, GuestTag tag) {
     Strv list = {};

@@ -8,7 +8,7 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/fs.h"
-#include "wire/guest.h"
+#include "protocol/guest.h"
 
 #define HOSTS "127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n"
 #define RESOLVER "nameserver " GATEWAY_ADDRESS "\n"

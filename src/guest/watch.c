@@ -5,7 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/fs.h"
-#include "guest/entries.h"
+#include "guest/file_details.h"
 #include "guest/files.h"
 
 static const struct {

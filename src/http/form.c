@@ -1,8 +1,8 @@
 #include "http/form.h"
 
 #include "base/alloc.h"
-#include "base/crypto.h"
 #include "base/json.h"
+#include "crypto/primitives.h"
 #include "http/url.h"
 
 #define DISPOSITION "\r\nContent-Disposition: form-data; name=\""
@@ -124,7 +124,7 @@ static Rewriter find_rewriter(const HttpHead *request, Str *type, Str *parameter
     return is_json ? rewrite_json : NULL;
 }
 
-bool form_is_announced(const HttpHead *request) {
+bool form_has_supported_type(const HttpHead *request) {
     return find_rewriter(request, &(Str){}, &(Str){});
 }
 

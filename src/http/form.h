@@ -9,7 +9,7 @@
 #define FORM_NAME_CHARACTERS "-_.:$[]" /* beside letters and digits */
 
 /* Whether its head says that it is one of those. */
-bool form_is_announced(const HttpHead *request);
+bool form_has_supported_type(const HttpHead *request);
 
 /* Appends the new body to `out`, and makes the head describe it. False, with nothing changed, if the body is
  * malformed or lacks the field. In JSON, dots in `field` lead into nested objects. */

@@ -1,6 +1,6 @@
 #include "http/grpc.h"
 
-#include "http/coding.h"
+#include "http/content_coding.h"
 
 enum {
     PREFIX_SIZE = 5, /* whether it is compressed, and its length */
@@ -22,7 +22,7 @@ static int decompress(GrpcMessages *messages, Error *err) {
     _buf_ Buf plain = {};
     Whole whole = {{read_whole}, str_skip(buf_str(&messages->message), PREFIX_SIZE)};
     HttpSource *decoder = decoder_new(messages->coding, &whole.source);
-    int r = http_gather(decoder, &plain, MAX_COMPRESSED, NEVER, err);
+    int r = http_source_read_all(decoder, &plain, MAX_COMPRESSED, NEVER, err);
     decoder_free(decoder);
     if (TRY(r) == 0)
         return fail(err, -EBADMSG, "a compressed gRPC message expands beyond 16 MiB");

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "base/alloc.h"
-#include "http/override.h"
+#include "http/method_override.h"
 #include "http/url.h"
 
 enum {

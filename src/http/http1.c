@@ -74,7 +74,7 @@ static int wait_hangup(HttpStream *stream) {
 static void finish(HttpStream *stream) {
     Http1Stream *self = (Http1Stream *)stream;
     self->keep_alive = false;
-    conn_finish(self->conn);
+    conn_shutdown_write(self->conn);
 }
 
 static void abort_stream(HttpStream *stream, bool unprocessed) {

@@ -1,7 +1,7 @@
 /* HTTP/1.1 as an HttpStream, which has the connection to itself. */
 #pragma once
 
-#include "http/io.h"
+#include "http/http1_io.h"
 #include "http/stream.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 #include "http/http2.h"
 
+#include "async/fiber.h"
 #include "base/alloc.h"
-#include "base/fiber.h"
 #include "http/http2_head.h"
 
 #define LAST_WRITE_TIME (2 * SEC)
@@ -84,7 +84,7 @@ static int explain_close(const Stream *stream, Error *err) {
 
 static int read_content(HttpSource *source, Str *ret, usec_t deadline, Error *err) {
     Stream *stream = (Stream *)source;
-    TRY(fiber_share());
+    TRY(fiber_maybe_yield());
     while (buf_len(&stream->received) == 0) {
         if (stream->has_received_all)
             return 0;
@@ -275,18 +275,18 @@ static void handle_request(void *argument) {
     if (await_empty_end(stream) == 0 && !stream->is_closed)
         service->serve(service->context, &stream->public, &stream->heads[0], stream->trouble, &stream->why);
     http2_stream_close(&stream->public);
-    ++*service->vacancies;
+    ++*service->free_streams;
 }
 
 static void take_request(Stream *stream, bool is_last) {
     Http2 *connection = stream->connection;
     /* nghttp2 stops counting a stream once it is reset, which may be long before its handler ends. */
-    if (*connection->service->vacancies == 0 || connection->handlers.count >= (size_t)2 * MAX_STREAMS) {
+    if (*connection->service->free_streams == 0 || connection->handlers.count >= (size_t)2 * MAX_STREAMS) {
         reset(stream, NGHTTP2_REFUSED_STREAM);
         http2_stream_close(&stream->public);
         return;
     }
-    --*connection->service->vacancies;
+    --*connection->service->free_streams;
     stream->has_final_head = true;
     stream->trouble =
         http2_block_to_request(&stream->block, is_last, APPEND(stream->heads, stream->n_heads), &stream->why);
@@ -411,7 +411,7 @@ static int write_some(Http2 *connection, Buf *out, usec_t deadline) {
 static int write_all_frames(Http2 *connection) {
     _buf_ Buf out = {};
     for (;;) {
-        TRY(fiber_share());
+        TRY(fiber_maybe_yield());
         if (TRY(write_some(connection, &out, after(HTTP_STALL))))
             continue;
         if (!nghttp2_session_want_read(connection->session) &&

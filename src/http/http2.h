@@ -4,7 +4,7 @@
  * window opens only as its content is read, so a slow reader slows its own peer and memory stays bounded. */
 #pragma once
 
-#include "base/conn.h"
+#include "async/conn.h"
 #include "http/stream.h"
 
 #define HTTP2_PREFACE "PRI * HTTP/2.0\r\n"
@@ -14,7 +14,7 @@ typedef struct {
      */
     void (*serve)(void *context, HttpStream *stream, HttpHead *request, int trouble, const Error *why);
     void *context;
-    size_t *vacancies; /* for streams, shared between connections */
+    size_t *free_streams; /* for streams, shared between connections */
     usec_t idle;
 } Http2Service;
 

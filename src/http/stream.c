@@ -1,6 +1,6 @@
 #include "http/stream.h"
 
-int http_gather(HttpSource *source, Buf *out, size_t limit, usec_t deadline, Error *err) {
+int http_source_read_all(HttpSource *source, Buf *out, size_t limit, usec_t deadline, Error *err) {
     while (buf_len(out) <= limit) {
         Str piece;
         int r = source->read(source, &piece, deadline, err);

@@ -16,7 +16,7 @@ typedef struct HttpSource {
 } HttpSource;
 
 /* Appends to `out` until that holds more than `limit`, or the deadline passes. Returns 1 if it has it all. */
-int http_gather(HttpSource *source, Buf *out, size_t limit, usec_t deadline, Error *err);
+int http_source_read_all(HttpSource *source, Buf *out, size_t limit, usec_t deadline, Error *err);
 
 typedef struct HttpStream HttpStream;
 

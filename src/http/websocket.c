@@ -3,17 +3,17 @@
 #include <openssl/sha.h>
 #include <wslay/wslay.h>
 
-#include "base/crypto.h"
+#include "crypto/primitives.h"
 
 #define ACCEPT_GUID "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 
-bool websocket_is_marked(const HttpHead *head) {
+bool websocket_has_upgrade_fields(const HttpHead *head) {
     return http_field_lists(head, STR("Connection"), STR("upgrade")) &&
            http_field_count(head, STR("Upgrade")) == 1 &&
            str_equal_nocase(http_field(head, STR("Upgrade")), STR("websocket"));
 }
 
-void websocket_mark(HttpHead *head) {
+void websocket_set_upgrade_fields(HttpHead *head) {
     http_add_field(head, STR("Connection"), STR("Upgrade"));
     http_add_field(head, STR("Upgrade"), STR("websocket"));
 }

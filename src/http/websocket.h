@@ -1,8 +1,8 @@
 /* WebSocket messages (RFC 6455) over a Conn, on wslay. One fiber may receive while others send. */
 #pragma once
 
-#include "base/conn.h"
-#include "base/fiber.h"
+#include "async/conn.h"
+#include "async/fiber.h"
 #include "base/json.h"
 #include "http/head.h"
 
@@ -20,8 +20,8 @@ typedef struct {
 } WebSocket;
 
 /* The fields that ask for a WebSocket, or that grant one. */
-void websocket_mark(HttpHead *head);
-bool websocket_is_marked(const HttpHead *head);
+void websocket_set_upgrade_fields(HttpHead *head);
+bool websocket_has_upgrade_fields(const HttpHead *head);
 
 /* Appends the Sec-WebSocket-Accept that answers `key`. */
 void websocket_accept_value(Str key, Buf *out);

@@ -4,10 +4,10 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "base/crypto.h"
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/home.h"
+#include "crypto/primitives.h"
 #include "image/stock.h"
 
 int template_name_parse(const char *text, TemplateName *ret, Error *err) {
@@ -23,7 +23,7 @@ int template_name_parse(const char *text, TemplateName *ret, Error *err) {
     return 0;
 }
 
-void templates_list(const char *tenant, Strv *names) {
+void template_list_names(const char *tenant, Strv *names) {
     _free_ char *own = tenant ? xasprintf(HOME_TENANT_TEMPLATES "/%s", tenant) : NULL;
     const char *const folders[] = {HOME_TEMPLATES, own};
     FOR_EACH(folder, folders) {
@@ -36,7 +36,7 @@ void templates_list(const char *tenant, Strv *names) {
 static int missing(const char *tenant, const char *name, Error *err) {
     _strv_ Strv names = {};
     _buf_ Buf list = {};
-    templates_list(tenant, &names);
+    template_list_names(tenant, &names);
     for (size_t i = 0; i < names.count; i++)
         buf_printf(&list, "%s%s", i ? ", " : "", names.items[i]);
     if (stock_find(name) && !streq(name, BASE_TEMPLATE))
@@ -54,7 +54,7 @@ static int missing(const char *tenant, const char *name, Error *err) {
 static int open_by_digest(const char *tenant, const char *reference, Template *ret, Error *err) {
     const char *at = strchr(reference, '@');
     _strv_ Strv names = {};
-    templates_list(tenant, &names);
+    template_list_names(tenant, &names);
     for (size_t i = 0; i < names.count; i++) {
         if (strchr(names.items[i], '@') || template_open(tenant, names.items[i], ret, NULL) < 0)
             continue;
@@ -103,9 +103,9 @@ void template_close(Template *template) {
     json_decref(TAKE(template->settings));
 }
 
-void template_stamp(json_t *settings, const char *content) {
+void template_set_digest(json_t *settings, const char *content) {
     _free_ char *text = json_dumps(settings, JSON_COMPACT | JSON_SORT_KEYS);
     json_object_set_new(settings, "digest",
-                        json_sprintf("sha256:%s", sha256_of_both(str_from(content), str_from(text)).hex));
+                        json_sprintf("sha256:%s", sha256_concat(str_from(content), str_from(text)).hex));
     json_object_set_new(settings, "created", json_string(timestamp_now().text));
 }

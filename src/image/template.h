@@ -40,10 +40,10 @@ void template_close(Template *template);
 #define _template_ _cleanup_(template_close)
 
 /* Adds the names of those that a tenant can use. */
-void templates_list(const char *tenant, Strv *names);
+void template_list_names(const char *tenant, Strv *names);
 
 /* Completes new settings with their "digest", which covers them and `content`, and with "created". */
-void template_stamp(json_t *settings, const char *content);
+void template_set_digest(json_t *settings, const char *content);
 
 static inline bool template_is_saved(const Template *template) {
     return json_object_get(template->settings, "platform");

@@ -1,10 +1,10 @@
 #include "launcher/api_port.h"
 
+#include "async/socket.h"
 #include "base/home.h"
 #include "base/log.h"
-#include "base/sealed.h"
-#include "base/socket.h"
-#include "launcher/server_identity.h"
+#include "base/memfd.h"
+#include "launcher/server_certificate.h"
 
 int api_port_choose(const Config *config, const ServeOptions *options, ListenAddress *ret, Error *err) {
     *ret = config->listen;
@@ -28,11 +28,11 @@ int api_port_open(const Config *config, ListenAddress wanted, ApiPort *ret, Erro
     _buf_ Buf pem = {};
     if (wanted.port && (config->tls == TLS_ON ||
                         (config->tls == TLS_BEYOND_LOOPBACK && !listen_address_is_loopback(&wanted)))) {
-        TRY(server_identity_get(config, &pem, err));
+        TRY(server_certificate_get(config, &pem, err));
         if (!config->tls_key)
             log_line("port %u speaks TLS; give its clients %s/" HOME_TLS_CA " to trust", wanted.port,
                      home_path());
     }
-    ret->identity = sealed_create("tls", buf_str(&pem));
+    ret->identity = memfd_create_readonly("tls", buf_str(&pem));
     return ret->identity < 0 ? fail_code(err, ret->identity, "cannot keep the TLS key") : 0;
 }

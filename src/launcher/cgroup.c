@@ -9,9 +9,9 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "async/fiber.h"
 #include "base/alloc.h"
 #include "base/fd.h"
-#include "base/fiber.h"
 #include "base/fs.h"
 
 #define ROOT "/sys/fs/cgroup"

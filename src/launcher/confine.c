@@ -18,7 +18,7 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/home.h"
-#include "wire/audit.h"
+#include "protocol/audit_record.h"
 
 #define PULLER_MEMORY (1 * GIB)
 #define PULLER_LIFE (6 * HOUR)

@@ -9,23 +9,23 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "async/socket.h"
+#include "async/subprocess.h"
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/home.h"
 #include "base/json.h"
 #include "base/log.h"
-#include "base/sealed.h"
+#include "base/memfd.h"
 #include "base/signals.h"
-#include "base/socket.h"
-#include "base/tool.h"
 #include "launcher/api_port.h"
 #include "launcher/jail.h"
-#include "launcher/prepare.h"
-#include "launcher/role.h"
+#include "launcher/prepare_home.h"
+#include "launcher/spawn.h"
 #include "launcher/uids.h"
+#include "protocol/startup.h"
 #include "vmm/vmm.h"
-#include "wire/role.h"
 
 #define RESTART_INTERVAL (1 * SEC)
 #define STOP_TIMEOUT (1 * MINUTE)
@@ -76,7 +76,7 @@ static int start_service(Supervisor *supervisor, Service *service, Error *err) {
     /* A terminal is opened anew, so that the role cannot read what root types there. */
     _close_ int terminal =
         isatty(STDERR_FILENO) ? open_at(AT_FDCWD, fd_path(STDERR_FILENO).text, O_WRONLY, 0) : -1;
-    const RoleStart start = {
+    const SpawnOptions start = {
         .name = service->name,
         .uid = supervisor->launcher.uids + service->uid_offset,
         .arguments = is_server ? server_arguments : ARGV(port),
@@ -88,7 +88,7 @@ static int start_service(Supervisor *supervisor, Service *service, Error *err) {
                                                     : 2,
     };
     service->next_start = after(RESTART_INTERVAL);
-    service->pid = TRY(role_start(&start, err));
+    service->pid = TRY(spawn_host_process(&start, err));
     service->started = clock_now();
     return 0;
 }
@@ -218,9 +218,9 @@ static void supervise(Supervisor *supervisor) {
         fds_wait(fds, supervisor->n_workers < MAX_WORKERS ? COUNT(fds) : 1,
                  MIN(deadline, supervisor->stop_by));
         if (fds[1].revents)
-            start_worker(supervisor, supervisor->listener, launcher_answer);
+            start_worker(supervisor, supervisor->listener, launcher_answer_server);
         if (fds[2].revents && supervisor->n_workers < MAX_WORKERS)
-            start_worker(supervisor, supervisor->errands, launcher_run_errand);
+            start_worker(supervisor, supervisor->errands, launcher_answer_vault);
         handle_signals(supervisor);
     }
 }
@@ -238,7 +238,7 @@ static void stop(Supervisor *supervisor) {
     if (supervisor->listener >= 0)
         unlink(HOME_LAUNCHER_SOCKET);
     if (supervisor->errands >= 0)
-        unlink(HOME_ERRAND_SOCKET);
+        unlink(HOME_HELPER_SOCKET);
     fd_close(&supervisor->errands);
     FOR_EACH(service, supervisor->services)
         if (service->listener >= 0)
@@ -258,7 +258,7 @@ static int open_listeners(Supervisor *supervisor, Error *err) {
     const struct group *users = getgrnam("airlock");
     gid_t api_group = users ? users->gr_gid : 0, server_group = supervisor->launcher.uids + UID_SERVER;
     supervisor->listener = TRY(listen_at(HOME_LAUNCHER_SOCKET, server_group, err));
-    supervisor->errands = TRY(listen_at(HOME_ERRAND_SOCKET, supervisor->launcher.uids + UID_VAULT, err));
+    supervisor->errands = TRY(listen_at(HOME_HELPER_SOCKET, supervisor->launcher.uids + UID_VAULT, err));
     FOR_EACH(service, supervisor->services)
         service->listener = TRY(listen_at(service->socket_path,
                                           service == server_of(supervisor) ? api_group : server_group, err));
@@ -279,7 +279,7 @@ static int configure(Supervisor *supervisor, Error *err) {
     supervisor->master_keys = TRY(master_keys_read(&config, err));
 
     /* A role that restarts sees the settings that the others have. */
-    int fd = supervisor->launcher.config = sealed_create("config", buf_str(&text));
+    int fd = supervisor->launcher.config = memfd_create_readonly("config", buf_str(&text));
     return fd < 0 ? fail_code(err, fd, "cannot keep the configuration") : 0;
 }
 
@@ -331,12 +331,12 @@ static int run(const ServeOptions *options, Error *err) {
             },
     };
     TRY(start(&supervisor, err));
-    log_set_role("launcher");
+    log_set_process("launcher");
     if (!options->suspends)
         log_line("serving %s/" HOME_API_SOCKET " with %s: %s", home_path(), supervisor.driver->name,
                  supervisor.driver->isolation);
     if (options->background)
-        role_ready();
+        startup_ready();
     supervise(&supervisor);
     if (options->suspends && supervisor.server_status != 0)
         return fail(err, -EIO, "not every sandbox was suspended; the lines above say why");
@@ -355,10 +355,10 @@ int launcher_suspend_all(Error *err) {
 static bool host_is_going_down(void) {
     _buf_ Buf state = {};
     if (path_exists("/run/systemd/system"))
-        tool_run(&(Tool){.argv = ARGV("systemctl", "show", "--property=SystemState", "--value"),
-                         .output = &state,
-                         .timeout = STOP_TIMEOUT},
-                 NULL);
+        subprocess_run(&(Subprocess){.argv = ARGV("systemctl", "show", "--property=SystemState", "--value"),
+                                     .output = &state,
+                                     .timeout = STOP_TIMEOUT},
+                       NULL);
     return str_equal(buf_str(&state), STR("stopping\n"));
 }
 

@@ -17,7 +17,7 @@ typedef struct {
 
 typedef struct {
     const char *listen; /* overrides config.yaml */
-    bool background;    /* reports on ROLE_FD_READY, logs to a file, and exits once idle */
+    bool background;    /* reports on STARTUP_FD_READY, logs to a file, and exits once idle */
     bool suspends;      /* suspends every sandbox and exits, in place of serving */
 } ServeOptions;
 
@@ -29,5 +29,5 @@ int launcher_serve(const ServeOptions *options, Error *err);
 int launcher_suspend_all(Error *err);
 
 /* In a child of the launcher: answers the one request on `fd`. */
-void launcher_answer(const Launcher *launcher, int fd);
-void launcher_run_errand(const Launcher *launcher, int fd);
+void launcher_answer_server(const Launcher *launcher, int fd);
+void launcher_answer_vault(const Launcher *launcher, int fd);

@@ -5,12 +5,12 @@
 #include <sched.h>
 #include <sys/ioctl.h>
 
+#include "async/subprocess.h"
 #include "base/fd.h"
 #include "base/fs.h"
-#include "base/interface.h"
-#include "base/tool.h"
+#include "base/net_interface.h"
+#include "protocol/guest.h"
 #include "vmm/vmm.h"
-#include "wire/guest.h"
 
 #include <linux/if_tun.h>
 
@@ -84,9 +84,10 @@ int network_intercept(int vmm, int *tcp, int *dns, Error *err) {
     _close_ int stream = listen_on(SOCK_STREAM, GATEWAY_PORT), datagram = listen_on(SOCK_DGRAM, 53);
     if (stream < 0 || datagram < 0)
         return fail_code(err, MIN(stream, datagram), "cannot listen in the sandbox's network");
-    TRY(tool_run(
-        &(Tool){.argv = ARGV("nft", "-f", "/dev/stdin"), .input = str_from(rules), .timeout = 2 * MINUTE},
-        err));
+    TRY(subprocess_run(&(Subprocess){.argv = ARGV("nft", "-f", "/dev/stdin"),
+                                     .input = str_from(rules),
+                                     .timeout = 2 * MINUTE},
+                       err));
     *tcp = fd_take(&stream);
     *dns = fd_take(&datagram);
     return 0;

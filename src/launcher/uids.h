@@ -9,7 +9,7 @@ enum {
     UID_SERVER,
     UID_VAULT,
     UID_DIALER,
-    UID_ERRAND,
+    UID_TOKEN_REQUEST,
     UID_PULLER,
     UID_FIRST_JAIL = 16, /* then two for each jail: its VMM's and its gateway's */
 

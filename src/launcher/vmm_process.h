@@ -1,7 +1,7 @@
 #pragma once
 
 #include "launcher/jail.h"
-#include "wire/message.h"
+#include "protocol/message.h"
 
 /* Leaves the id and the uid for the jail to give. */
 int launch_from_request(const Message *request, const VmmDriver **driver, VmLaunch *launch, Error *err);

@@ -135,7 +135,7 @@ Address address_unwrap(const Address *address) {
     return *address;
 }
 
-static bool leads_here(const Address *address, const Surroundings *around) {
+static bool leads_here(const Address *address, const AddressContext *around) {
     static const AddressRange local[] = {V4(0, 0, 0, 0, 8), V4(127, 0, 0, 0, 8), V6(127, 0)};
     FOR_EACH(range, local)
         if (range_contains(range, address))
@@ -146,7 +146,7 @@ static bool leads_here(const Address *address, const Surroundings *around) {
     return false;
 }
 
-static const char *closed_kind(const Address *address, const Surroundings *around) {
+static const char *closed_kind(const Address *address, const AddressContext *around) {
     FOR_EACH(entry, closed)
         if (range_contains(&entry->range, address))
             return entry->kind;
@@ -155,7 +155,7 @@ static const char *closed_kind(const Address *address, const Surroundings *aroun
     return address_is_ipv4(address) || range_contains(&global_unicast, address) ? NULL : "a reserved address";
 }
 
-AddressClass address_classify(const Address *address, const Surroundings *around, const char **kind) {
+AddressClass address_classify(const Address *address, const AddressContext *around, const char **kind) {
     Address inner = address_unwrap(address);
     FOR_EACH(range, metadata) {
         if (range_contains(range, &inner)) {

@@ -39,7 +39,7 @@ typedef struct {
     const Address *own; /* the host's */
     size_t n_own;
     bool is_our_port; /* Airlock itself listens on the port that is to be dialled */
-} Surroundings;
+} AddressContext;
 
 typedef enum {
     ADDRESS_OPEN,
@@ -48,4 +48,4 @@ typedef enum {
 } AddressClass;
 
 /* Unless it is open, `*kind` says what the address is: "a loopback address". */
-AddressClass address_classify(const Address *address, const Surroundings *around, const char **kind);
+AddressClass address_classify(const Address *address, const AddressContext *around, const char **kind);

@@ -35,7 +35,7 @@ GitService git_service(Str method, Str path, Str query, Str *repository) {
 
 bool git_may_push(const HttpHead *request) {
     _strv_ Strv readings = {};
-    request_readings(request, &readings);
+    request_path_interpretations(request, &readings);
     for (size_t i = 0; i < readings.count; i++)
         if (path_matches_glob(STR("/**/git-receive-pack"), str_from(readings.items[i]), true))
             return true;

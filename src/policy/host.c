@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "base/alloc.h"
-#include "policy/suffix.h"
+#include "policy/public_suffix.h"
 
 enum {
     LABEL_MAX = 63

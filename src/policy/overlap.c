@@ -101,11 +101,11 @@ static bool opens(const Rule *rule) {
     return rule->action != ACTION_DENY && rule->ports != PORTS_NONE;
 }
 
-const Rule *overlap_find_uncovered(const Policy *policy, const Policy *ceiling) {
+const Rule *overlap_find_uncovered(const Policy *policy, const Policy *key_policy) {
     _cleanup_(entries_free) Entries entries = {};
     if (!add_entries(&entries, policy, opens, 1))
         return NULL;
-    add_entries(&entries, ceiling, opens, 0);
+    add_entries(&entries, key_policy, opens, 0);
     qsort(entries.items, entries.count, sizeof(Entry), compare_entries);
 
     _free_ Met *met = NEW(Met);

@@ -17,4 +17,4 @@ typedef struct {
 bool overlap_find(const Policy *policy, const OverlapQuery *query, const Rule **first, const Rule **second);
 
 /* The first rule of `policy` that opens a host and port which `ceiling` does not, or NULL. */
-const Rule *overlap_find_uncovered(const Policy *policy, const Policy *ceiling);
+const Rule *overlap_find_uncovered(const Policy *policy, const Policy *key_policy);

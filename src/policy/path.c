@@ -104,7 +104,7 @@ static bool is_text(Str path) {
     return str_is_utf8(buf_str(&decoded));
 }
 
-bool path_readings(Str path, Strv *out) {
+bool path_interpretations(Str path, Strv *out) {
     size_t first = out->count;
     strv_add(out, path);
     if (is_plain(path))
@@ -133,17 +133,18 @@ static size_t count_segments(Str path) {
 
 bool path_keeps_its_depth(Str path) {
     _strv_ Strv readings = {};
-    bool keeps = path_readings(path, &readings);
+    bool keeps = path_interpretations(path, &readings);
     for (size_t i = 1; keeps && i < readings.count; i++)
         keeps = count_segments(str_from(readings.items[i])) >= count_segments(path);
     return keeps;
 }
 
-bool request_readings(const HttpHead *request, Strv *out) {
+bool request_path_interpretations(const HttpHead *request, Strv *out) {
     _strv_ Strv paths = {};
     bool is_clear = http_list_paths(request, &paths);
     for (size_t i = 0; i < paths.count && (is_clear || i == 0); i++)
-        is_clear &= path_readings(str_from(paths.items[i]), out) && (i == 0 || paths.items[i][0] == '/');
+        is_clear &=
+            path_interpretations(str_from(paths.items[i]), out) && (i == 0 || paths.items[i][0] == '/');
     return is_clear;
 }
 
@@ -221,7 +222,7 @@ bool path_matches_glob(Str glob, Str path, bool any_case) {
 bool path_glob_covers(Str glob, Str path, bool loosely) {
     _strv_ Strv readings = {};
     if (!is_plain(glob))
-        path_readings(glob, &readings);
+        path_interpretations(glob, &readings);
     size_t least_depth = loosely || !str_has(glob, '*') ? 0 : count_segments(glob);
     for (size_t i = 1; i < readings.count; i++) {
         Str reading = str_from(readings.items[i]);

@@ -7,13 +7,13 @@
 
 /* Servers differ in what they unescape, how often, and in which order they tidy a path up. This lists `path`
  * itself and whatever any of them might take it for. False if that cannot be told. */
-bool path_readings(Str path, Strv *out);
+bool path_interpretations(Str path, Strv *out);
 
 /* False if a server might drop one of its segments, as with ".", "%2e%2e" or "%20". */
 bool path_keeps_its_depth(Str path);
 
 /* Those of its path, and of any that a header might put in its place. */
-bool request_readings(const HttpHead *request, Strv *out);
+bool request_path_interpretations(const HttpHead *request, Strv *out);
 
 /* "*" stands for any text within a segment, and the segment "**" for any number of segments. Segments are
  * compared unescaped, and a final slash does not count. */

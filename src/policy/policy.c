@@ -3,8 +3,8 @@
 #include "base/alloc.h"
 #include "base/units.h"
 #include "policy/overlap.h"
-#include "policy/secret.h"
 #include "policy/typo.h"
+#include "secret/secret.h"
 
 const char *const budget_names[] = {"requests", "upload", "download"};
 
@@ -19,7 +19,7 @@ static bool forbids_reading(const Rule *rule) {
 
 /* One that was tightened just wins over `inspect: false`, as its author could not have seen the clash. */
 static bool needs_reading(const Rule *rule) {
-    return (rule_is_narrowed(rule) || rule->inspection == INSPECT_YES) && !rule->is_tightened;
+    return (rule_has_conditions(rule) || rule->inspection == INSPECT_YES) && !rule->is_tightened;
 }
 
 static bool guards_by_reading(const Rule *rule) {
@@ -27,15 +27,15 @@ static bool guards_by_reading(const Rule *rule) {
 }
 
 static bool allows_all(const Rule *rule) {
-    return rule->action == ACTION_ALLOW && !rule_is_narrowed(rule);
+    return rule->action == ACTION_ALLOW && !rule_has_conditions(rule);
 }
 
 /* A rule of the host's own is the way to allow more than downloads there. */
 static bool allows_some(const Rule *rule) {
-    return rule->action == ACTION_ALLOW && rule_is_narrowed(rule) && !rule->only_downloads;
+    return rule->action == ACTION_ALLOW && rule_has_conditions(rule) && !rule->only_downloads;
 }
 
-int policy_check_clashes(const Policy *policy, size_t *position, Error *err) {
+int policy_check_conflicts(const Policy *policy, size_t *position, Error *err) {
     /* Among allow rules the more specific wins, so those clash only over the very same hosts. */
     const Rule *a, *b;
     if (overlap_find(policy, &(OverlapQuery){forbids_reading, needs_reading, .same_hosts = true}, &a, &b) ||
@@ -82,8 +82,8 @@ typedef struct {
 
 static int parse(const Source *source, Rule **ret, Error *err) {
     if (!source->is_stored)
-        return rule_parse(source->item, source->member, source->action, ret, err);
-    TRY(rule_parse_stored(source->item, source->member, source->action, ret, err));
+        return policy_parse_rule(source->item, source->member, source->action, ret, err);
+    TRY(rule_parse_lenient(source->item, source->member, source->action, ret, err));
 
     /* It is not left out, since its conditions also keep wider rules from opening those hosts. */
     if (source->action == ACTION_ALLOW && pattern_is_public_suffix(&(*ret)->pattern))
@@ -242,22 +242,22 @@ static int hand_over(Policy *policy, Policy *ret) {
 int policy_from_json(const json_t *document, const json_t *groups, Policy *ret, Error *err) {
     _policy_ Policy policy = {};
     TRY(fill(&policy, (json_t *)document, groups, err));
-    TRY(policy_check_clashes(&policy, &(size_t){0}, err));
+    TRY(policy_check_conflicts(&policy, &(size_t){0}, err));
     return hand_over(&policy, ret);
 }
 
 static int fill_from_terms(Policy *policy, const json_t *terms, Error *err) {
     json_auto_t *groups = json_incref(json_object_get(terms, "groups")) ?: json_object();
-    json_t *ceiling = json_object_get(terms, "ceiling");
+    json_t *key_policy = json_object_get(terms, "ceiling");
     TRY(fill(policy, json_object_get(terms, "policy"), groups, err));
-    if (!ceiling)
+    if (!key_policy)
         return 0;
-    policy->ceiling = NEW(Policy);
-    policy->ceiling->is_stored = true;
-    return fill(policy->ceiling, ceiling, groups, err);
+    policy->key_policy = NEW(Policy);
+    policy->key_policy->is_stored = true;
+    return fill(policy->key_policy, key_policy, groups, err);
 }
 
-int policy_from_terms(const json_t *terms, Policy *ret, Error *err) {
+int policy_load_stored(const json_t *terms, Policy *ret, Error *err) {
     _policy_ Policy policy = {.is_stored = true};
     TRY(fill_from_terms(&policy, terms, err));
     return hand_over(&policy, ret);
@@ -275,33 +275,33 @@ static void note_stored_rules(Policy *policy, const json_t *document) {
     }
 }
 
-int policy_from_new_terms(const json_t *terms, const json_t *earlier, Policy *ret, Error *err) {
+int policy_load_new(const json_t *terms, const json_t *earlier, Policy *ret, Error *err) {
     _policy_ Policy policy = {};
     note_stored_rules(&policy, json_object_get(terms, "ceiling"));
     note_stored_rules(&policy, earlier);
     TRY(fill_from_terms(&policy, terms, err));
-    if (policy.ceiling)
-        TRY(policy_check_within(&policy, policy.ceiling, err));
-    TRY(policy_check_clashes(&policy, &(size_t){0}, err));
+    if (policy.key_policy)
+        TRY(policy_check_within(&policy, policy.key_policy, err));
+    TRY(policy_check_conflicts(&policy, &(size_t){0}, err));
     return hand_over(&policy, ret);
 }
 
 uint64_t policy_budget(const Policy *policy, BudgetItem item) {
     uint64_t limit = UINT64_MAX;
-    for (; policy; policy = policy->ceiling)
+    for (; policy; policy = policy->key_policy)
         if (policy->budget[item].is_set)
             limit = MIN(limit, policy->budget[item].limit);
     return limit;
 }
 
-int policy_check_within(const Policy *policy, const Policy *ceiling, Error *err) {
-    const Rule *uncovered = overlap_find_uncovered(policy, ceiling);
+int policy_check_within(const Policy *policy, const Policy *key_policy, Error *err) {
+    const Rule *uncovered = overlap_find_uncovered(policy, key_policy);
     if (uncovered)
         return fail(err, -EACCES,
                     "this key's policy does not cover the rule \"%.300s\"; ask an admin for one that does",
                     uncovered->text);
     for (size_t i = 0; i < policy->secrets.count; i++)
-        if (!strv_contains(&ceiling->secrets, policy->secrets.items[i]))
+        if (!strv_contains(&key_policy->secrets, policy->secrets.items[i]))
             return fail(err, -EACCES,
                         "this key's policy does not name the secret %s; ask an admin for one that does",
                         policy->secrets.items[i]);
@@ -316,8 +316,8 @@ void policy_free(Policy *policy) {
     json_decref(policy->stored_rules);
     json_decref(policy->groups);
     strv_free(&policy->secrets);
-    if (policy->ceiling)
-        policy_free(policy->ceiling);
-    free(policy->ceiling);
+    if (policy->key_policy)
+        policy_free(policy->key_policy);
+    free(policy->key_policy);
     *policy = (Policy){};
 }

@@ -123,7 +123,7 @@ static int take_list(const json_t *array, const char *name, int (*tidy)(Str, Buf
 static int parse_git(json_t *git, Rule *rule, Error *err) {
     json_t *repositories = NULL, *pushes = NULL;
     TRY(json_extract(git, err, "{s?o, s?o !}", "repos", &repositories, "push", &pushes));
-    if (rule_is_narrowed(rule))
+    if (rule_has_conditions(rule))
         return fail(err, -EINVAL, "a git rule takes no methods or paths; give those a rule of their own");
     TRY(take_list(repositories, "repos", tidy_repository, &rule->repositories, err));
     if (!repositories)
@@ -152,7 +152,7 @@ static int parse_conditions(json_t *item, Rule *rule, Error *err) {
         TRY(parse_git(git, rule, err));
 
     rule->inspection = inspect < 0 ? INSPECT_UNSAID : inspect ? INSPECT_YES : INSPECT_NO;
-    if (rule->inspection == INSPECT_NO && rule_is_narrowed(rule))
+    if (rule->inspection == INSPECT_NO && rule_has_conditions(rule))
         return fail(err, -EINVAL,
                     "with `inspect: false` no request is read, so methods, paths and git rules cannot hold; "
                     "remove one or the other");
@@ -180,7 +180,7 @@ static char *describe(const Rule *rule, const char *group) {
                group ?: pattern.text);
     if (!group && rule->ports != PORTS_WEB)
         buf_printf(&hosts, rule->ports == PORTS_ANY ? ":*" : ":%u", rule->port);
-    if (!rule_is_narrowed(rule) && !rule->inspection)
+    if (!rule_has_conditions(rule) && !rule->inspection)
         return str_dup(buf_str(&hosts));
 
     json_auto_t *item = json_pack(
@@ -198,7 +198,7 @@ const char *rule_hosts(const json_t *item) {
     return json_string_value(item) ?: json_text(item, "host");
 }
 
-int rule_parse_stored(const json_t *item, const char *hosts, Action action, Rule **ret, Error *err) {
+int rule_parse_lenient(const json_t *item, const char *hosts, Action action, Rule **ret, Error *err) {
     _cleanup_(rule_freep) Rule *rule = NEW(Rule);
     Error why;
     rule->action = action;
@@ -214,9 +214,9 @@ int rule_parse_stored(const json_t *item, const char *hosts, Action action, Rule
     return 0;
 }
 
-int rule_parse(const json_t *item, const char *hosts, Action action, Rule **ret, Error *err) {
+int policy_parse_rule(const json_t *item, const char *hosts, Action action, Rule **ret, Error *err) {
     _cleanup_(rule_freep) Rule *rule = NULL;
-    TRY(rule_parse_stored(item, hosts, action, &rule, err));
+    TRY(rule_parse_lenient(item, hosts, action, &rule, err));
     TRY(typo_check_rule(item, hosts, rule, err));
     if (action != ACTION_DENY)
         TRY(pattern_check_wildcard(&rule->pattern, err));
@@ -260,7 +260,7 @@ void rule_write(Buf *out, const json_t *item) {
     }
 }
 
-bool rule_is_narrowed(const Rule *rule) {
+bool rule_has_conditions(const Rule *rule) {
     return rule->methods.count || rule->paths.count || rule->repositories.count;
 }
 

@@ -52,10 +52,10 @@ typedef struct Rule {
 const char *rule_hosts(const json_t *item);
 
 /* `hosts` takes the place of the item's own, for the members of a group. */
-int rule_parse(const json_t *item, const char *hosts, Action action, Rule **ret, Error *err);
+int policy_parse_rule(const json_t *item, const char *hosts, Action action, Rule **ret, Error *err);
 
 /* Asks only that the rule is well formed. It may be mistyped, or cover a public suffix. */
-int rule_parse_stored(const json_t *item, const char *hosts, Action action, Rule **ret, Error *err);
+int rule_parse_lenient(const json_t *item, const char *hosts, Action action, Rule **ret, Error *err);
 void rule_free(Rule *rule);
 DEFINE_CLEANUP(Rule *, rule_free)
 
@@ -63,7 +63,7 @@ DEFINE_CLEANUP(Rule *, rule_free)
 void rule_write(Buf *out, const json_t *item);
 
 /* Whether it has conditions, which only an inspected connection can be held to. */
-bool rule_is_narrowed(const Rule *rule);
+bool rule_has_conditions(const Rule *rule);
 
 /* Port 0 stands for all of them at once. */
 bool rule_has_port(const Rule *rule, uint16_t port);

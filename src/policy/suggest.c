@@ -4,7 +4,7 @@
 #include "policy/git.h"
 #include "policy/path.h"
 #include "policy/policy.h"
-#include "policy/secret.h"
+#include "secret/secret.h"
 
 enum {
     MAX_PATHS = 12, /* of one rule; more are folded into their folders */
@@ -162,7 +162,7 @@ static bool is_needed(json_t *place, const char *key, const json_t *rule) {
 
 static void write_rule(Buf *out, const json_t *rule, Outcome outcome) {
     _cleanup_(rule_freep) Rule *checked = NULL;
-    bool is_usable = outcome != FORBIDDEN && rule_parse(rule, NULL, ACTION_ALLOW, &checked, NULL) == 0;
+    bool is_usable = outcome != FORBIDDEN && policy_parse_rule(rule, NULL, ACTION_ALLOW, &checked, NULL) == 0;
     buf_append(out, is_usable ? STR("  - ") : STR("  # "));
     rule_write(out, json_object_size(rule) == 1 ? json_object_get(rule, "host") : rule);
     buf_append(out, outcome == FORBIDDEN ? STR("  # refused, and no allow rule would change that\n")

@@ -219,7 +219,7 @@ static bool widen_hosts(HostPattern *pattern) {
 }
 
 bool typo_widen_rule(const json_t *item, const char *hosts, Rule *rule) {
-    bool was_narrowed = rule_is_narrowed(rule),
+    bool was_narrowed = rule_has_conditions(rule),
          is_wider = check_hosts(item, hosts, rule, NULL) < 0 && widen_hosts(&rule->pattern);
     FOR_EACH(list, lists) {
         Strv *items = (Strv *)((char *)rule + list->offset);
@@ -230,7 +230,7 @@ bool typo_widen_rule(const json_t *item, const char *hosts, Rule *rule) {
         is_wider = true;
     }
     /* It stays a rule on requests, which closes no connection that it left open. */
-    if (was_narrowed && !rule_is_narrowed(rule))
+    if (was_narrowed && !rule_has_conditions(rule))
         STRV_ADD(&rule->paths, "/**");
     return is_wider;
 }

@@ -15,7 +15,7 @@ bool method_is_known(Str method);
 /* One item of a rule's list "methods", "paths", "repos" or "push". */
 int typo_check_item(const char *list, Str text, Error *err);
 
-/* `rule` was parsed from `item` and `hosts`, as for rule_parse(). */
+/* `rule` was parsed from `item` and `hosts`, as for policy_parse_rule(). */
 int typo_check_rule(const json_t *item, const char *hosts, const Rule *rule, Error *err);
 
 /* For a stored rule, which cannot be refused: makes each mistyped part match all that it may have stood for.

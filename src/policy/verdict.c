@@ -25,7 +25,7 @@ static void gather(Bearing *bearing, const Policy *policy, const HostPattern *pa
         bool allows = rule->action == ACTION_ALLOW, has_port = rule_has_port(rule, port);
         if (allows && bearing->allows_settled)
             continue;
-        settles |= allows && (has_port || rule_is_narrowed(rule));
+        settles |= allows && (has_port || rule_has_conditions(rule));
         bearing->is_open |= has_port && rule->action != ACTION_DENY;
         if (!has_port && (allows || rule->ports != PORTS_WEB))
             continue;
@@ -62,7 +62,7 @@ static Inspection inspection_of(const Bearing *bearing, uint16_t port) {
         const Rule *rule = bearing->rules[i];
         if (!rule_has_port(rule, port))
             continue;
-        if (rule_is_narrowed(rule) || rule->inspection == INSPECT_YES)
+        if (rule_has_conditions(rule) || rule->inspection == INSPECT_YES)
             return INSPECT_YES;
         is_named |= rule->pattern.kind != PATTERN_RANGE;
         is_unread |= rule->inspection == INSPECT_NO;
@@ -72,7 +72,7 @@ static Inspection inspection_of(const Bearing *bearing, uint16_t port) {
 
 static const Rule *find_condition(const Bearing *bearing) {
     FOR_EACH_OF(rule, bearing->rules, bearing->count)
-        if (rule_is_narrowed(*rule))
+        if (rule_has_conditions(*rule))
             return *rule;
     return NULL;
 }
@@ -88,7 +88,7 @@ static Verdict judge_connection(const Bearing *bearing, uint16_t port) {
     Verdict verdict = {.action = ACTION_DENY, .inspection = inspection_of(bearing, port)};
     for (size_t i = 0; i < bearing->count; i++) {
         const Rule *rule = bearing->rules[i];
-        if (!rule_is_narrowed(rule) && (bearing->is_open || rule->action == ACTION_DENY))
+        if (!rule_has_conditions(rule) && (bearing->is_open || rule->action == ACTION_DENY))
             consider(&verdict, rule, rule->action);
         else if (rule->action != ACTION_DENY && rule_has_port(rule, port))
             consider(&verdict, rule, ACTION_ALLOW);
@@ -196,7 +196,7 @@ static Verdict judge_refs(const Bearing *bearing, Reading reading, const GitPush
     return strictest;
 }
 
-static Verdict judge_request(const Bearing *bearing, const Attempt *attempt) {
+static Verdict judge_request(const Bearing *bearing, const PolicyQuery *attempt) {
     const HttpHead *request = attempt->request;
     _strv_ Strv methods = {}, paths = {};
     bool is_clear = http_list_methods(request, &methods);
@@ -204,7 +204,7 @@ static Verdict judge_request(const Bearing *bearing, const Attempt *attempt) {
     if (attempt->body)
         overrides_list(attempt->body, &methods);
     if (bearing->has_paths || bearing->has_git)
-        is_clear &= request_readings(request, &paths);
+        is_clear &= request_path_interpretations(request, &paths);
     else
         STRV_ADD(&paths, "/");
 
@@ -228,7 +228,7 @@ static Verdict judge_request(const Bearing *bearing, const Attempt *attempt) {
                                                        : (Verdict){.action = ACTION_DENY, .is_unclear = true};
 }
 
-Verdict policy_judge(const Policy *policy, const Attempt *attempt) {
+Verdict policy_judge(const Policy *policy, const PolicyQuery *attempt) {
     _cleanup_(bearing_free) Bearing bearing = {};
     gather_all(&bearing, policy, attempt->host, attempt->port);
     Verdict verdict = judge_connection(&bearing, attempt->port);
@@ -236,16 +236,16 @@ Verdict policy_judge(const Policy *policy, const Attempt *attempt) {
     if (attempt->request && !verdict.is_closed)
         verdict = judge_request(&bearing, attempt);
     verdict.condition = condition;
-    if (!policy->ceiling)
+    if (!policy->key_policy)
         return verdict;
 
-    Verdict above = policy_judge(policy->ceiling, attempt);
+    Verdict above = policy_judge(policy->key_policy, attempt);
     Inspection inspection = verdict.inspection;
     if (above.inspection == INSPECT_YES || inspection == INSPECT_NO) /* it takes both to exempt a port */
         inspection = above.inspection;
     if (above.action > verdict.action || above.action == ACTION_DENY) {
         verdict = above;
-        verdict.by_ceiling = true;
+        verdict.by_key_policy = true;
     }
     verdict.inspection = inspection;
     verdict.condition = condition ?: above.condition;
@@ -256,11 +256,11 @@ Verdict policy_judge(const Policy *policy, const Attempt *attempt) {
 int policy_check_address(const Policy *policy, const Host *host, const Address *address, uint16_t port,
                          Error *err) {
     Address inner = address_unwrap(address);
-    for (; policy; policy = policy->ceiling) {
+    for (; policy; policy = policy->key_policy) {
         for (size_t i = 0; i < policy->n_rules; i++) {
             const Rule *rule = policy->rules[i];
             if (rule->action == ACTION_DENY && rule->pattern.kind == PATTERN_RANGE &&
-                !rule_is_narrowed(rule) && (rule->ports == PORTS_WEB || rule_has_port(rule, port)) &&
+                !rule_has_conditions(rule) && (rule->ports == PORTS_WEB || rule_has_port(rule, port)) &&
                 (range_contains(&rule->pattern.range, address) ||
                  range_contains(&rule->pattern.range, &inner)))
                 return fail(err, -EACCES,
@@ -276,7 +276,7 @@ static GitService service_of(const HttpHead *request, Str *repository) {
     return git_service(request->method, url_path(request->target), url_query(request->target), repository);
 }
 
-static void describe(const Verdict *verdict, const Attempt *attempt, Buf *out) {
+static void describe(const Verdict *verdict, const PolicyQuery *attempt, Buf *out) {
     const HttpHead *request = verdict->is_closed ? NULL : attempt->request;
     Str path = request ? url_path(request->target) : STR(""), repository;
     GitService service = request ? service_of(request, &repository) : GIT_NONE;
@@ -291,7 +291,7 @@ static void describe(const Verdict *verdict, const Attempt *attempt, Buf *out) {
 }
 
 /* NULL where the attempt holds text that would not be safe to paste. */
-static json_t *missing_rule(const Verdict *verdict, const Attempt *attempt) {
+static json_t *missing_rule(const Verdict *verdict, const PolicyQuery *attempt) {
     json_auto_t *hosts = json_sprintf("%s:%u", attempt->host->name, attempt->port);
     if (verdict->is_closed)
         return TAKE(hosts);
@@ -312,7 +312,7 @@ static json_t *missing_rule(const Verdict *verdict, const Attempt *attempt) {
                      service == GIT_PUSH ? json_pack("[s]", ref.ptr) : NULL);
 }
 
-int verdict_explain(const Verdict *verdict, const Attempt *attempt, Buf *cure, Error *err) {
+int verdict_explain(const Verdict *verdict, const PolicyQuery *attempt, Buf *cure, Error *err) {
     _buf_ Buf subject = {}, text = {};
     describe(verdict, attempt, &subject);
     const char *what = buf_cstr(&subject);
@@ -335,12 +335,12 @@ int verdict_explain(const Verdict *verdict, const Attempt *attempt, Buf *cure, E
     if (attempt->push && attempt->push->unreadable && !verdict->is_closed)
         return fail(err, -EACCES, "the refs of %s cannot be told, as %s; push in the plain way", what,
                     attempt->push->unreadable);
-    if (verdict->by_ceiling && verdict->is_closed && !verdict->rule)
+    if (verdict->by_key_policy && verdict->is_closed && !verdict->rule)
         return fail(err, -EACCES,
                     "the policy of this sandbox's key does not allow %s; ask an admin for a key made with a "
                     "wider --policy, or with `airlock e2b env --allow %s`",
                     what, what);
-    if (verdict->by_ceiling)
+    if (verdict->by_key_policy)
         return fail(err, -EACCES,
                     "the policy of this sandbox's key does not allow %s; ask an admin for a key made with a "
                     "wider --policy",

@@ -1,9 +1,9 @@
 #include "sandbox/approvals.h"
 
-#include "base/crypto.h"
-#include "sandbox/fleet.h"
-#include "store/keys.h"
-#include "wire/audit.h"
+#include "crypto/primitives.h"
+#include "node/node.h"
+#include "protocol/audit_record.h"
+#include "store/api_keys.h"
 
 enum {
     MAX_WAITING = 64,
@@ -37,7 +37,7 @@ static int record(const Sandbox *sandbox, const Approval *approval, const char *
                                                       : json_integer(json_integer_value(value)));
     }
     json_object_update_new(fields, more);
-    return sandbox_record(sandbox, "approval", fields, err);
+    return sandbox_audit(sandbox, "approval", fields, err);
 }
 
 static void settle(Approval *approval, bool approves) {
@@ -54,7 +54,7 @@ static json_t *describe(const Sandbox *sandbox, const json_t *asked) {
     json_t *description =
         json_pack("{ss, ss, ss?, ss, ss}", "id", random_hex(6).text, "sandbox", sandbox_id(sandbox), "name",
                   sandbox->spec.name, "time", timestamp_of(now).text, "expires",
-                  timestamp_of(now + sandbox->fleet->config->approval_timeout).text);
+                  timestamp_of(now + sandbox->node->config->approval_timeout).text);
     FOR_EACH(key, shown)
         json_object_set(description, *key, json_object_get(asked, *key));
     return description;
@@ -70,10 +70,10 @@ static int hold(Sandbox *sandbox, Approval *approval, Error *err) {
     TRY(record(sandbox, approval, "waiting", json_object(), err));
 
     LIST_INSERT_HEAD(&sandbox->approvals, approval, link);
-    LIST_INSERT_HEAD(&sandbox->fleet->approvals, approval, fleet_link);
-    int r = cond_wait(&approval->answered, after(sandbox->fleet->config->approval_timeout));
+    LIST_INSERT_HEAD(&sandbox->node->approvals, approval, node_link);
+    int r = cond_wait(&approval->answered, after(sandbox->node->config->approval_timeout));
     LIST_REMOVE(approval, link);
-    LIST_REMOVE(approval, fleet_link);
+    LIST_REMOVE(approval, node_link);
     if (approval->is_answered)
         return 0;
     error_format(&approval->refusal, "nobody approved the request in time; send it again when someone can");
@@ -128,7 +128,7 @@ static int make_stand(Sandbox *sandbox, const json_t *description, bool approves
     return r;
 }
 
-int approval_answer(Sandbox *sandbox, Approval *approval, Answer answer, Error *err) {
+int approval_answer(Sandbox *sandbox, Approval *approval, ApprovalAnswer answer, Error *err) {
     json_auto_t *description = json_incref(approval->description);
     if (answer.stands)
         TRY(make_stand(sandbox, description, answer.approves, err));
@@ -151,9 +151,9 @@ bool approval_is_open_to(const Sandbox *sandbox, const json_t *key) {
     const char *id;
     const json_t *unused;
     json_object_foreach(json_object_get(sandbox->spec.json, "forked_by"), id, unused)
-        if (key_stems_from(key, id))
+        if (key_descends_from(key, id))
             return false;
-    return !key_stems_from(key, json_text(sandbox->spec.json, "key"));
+    return !key_descends_from(key, json_text(sandbox->spec.json, "key"));
 }
 
 int approvals_note_fork(json_t *spec, const char *key, Error *err) {

@@ -2,8 +2,8 @@
  * no. */
 #pragma once
 
+#include "protocol/rpc.h"
 #include "sandbox/sandbox.h"
-#include "wire/rpc.h"
 
 enum {
     APPROVAL_MAX_MESSAGE = 2 * MIB
@@ -16,7 +16,7 @@ typedef struct Approval {
     bool is_answered, is_approved;
     Error refusal;
     Cond answered;
-    LIST_ENTRY(Approval) link, fleet_link;
+    LIST_ENTRY(Approval) link, node_link;
 } Approval;
 
 /* A gateway's calls. The context is its Sandbox. */
@@ -27,10 +27,10 @@ typedef struct {
     bool approves;
     bool stands; /* for that method, host and path, for the rest of the task */
     const char *by;
-} Answer;
+} ApprovalAnswer;
 
 /* Yields, so the caller holds a reference to the sandbox, and `approval` may be gone afterwards. */
-int approval_answer(Sandbox *sandbox, Approval *approval, Answer answer, Error *err);
+int approval_answer(Sandbox *sandbox, Approval *approval, ApprovalAnswer answer, Error *err);
 
 /* Whoever asks for something may not also approve it. So this is false for a key that made or forked the
  * sandbox or one that it was forked from, and for every key that such a key has made. `key` is a row, or NULL

@@ -2,7 +2,7 @@
 
 #include "base/alloc.h"
 #include "sandbox/command.h"
-#include "sandbox/sleep.h"
+#include "sandbox/lifecycle.h"
 
 #define PROGRAM "/usr/local/bin/airlock-browser"
 #define ACTION_TIMEOUT (5 * MINUTE)

@@ -8,8 +8,8 @@
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/home.h"
-#include "sandbox/run.h"
 #include "sandbox/usage.h"
+#include "sandbox/vm_control.h"
 
 #define FLUSH_TIME (1 * MINUTE)
 
@@ -33,20 +33,20 @@ static int prepare_changes(const Sandbox *sandbox, int memory, int changes) {
     struct stat status = {};
     fstat(changes, &status);
     uint64_t most = sandbox_private_memory(sandbox);
-    TRY(reserve_check(changes, most - MIN(most, (uint64_t)status.st_blocks * 512)));
+    TRY(disk_reserve_check(changes, most - MIN(most, (uint64_t)status.st_blocks * 512)));
     if (layers_of(changes).size == machine->vm.size.memory &&
-        (machine->driver->has_dirty_log || folder_has(&sandbox->folder, PART_WHOLE)))
+        (machine->driver->has_dirty_log || folder_has(&sandbox->folder, PART_FULL_COPY)))
         return 0;
-    if (TRY(fiber_offload(probe_now, &changes)) && !folder_has(&sandbox->folder, PART_WHOLE))
+    if (TRY(fiber_offload(probe_now, &changes)) && !folder_has(&sandbox->folder, PART_FULL_COPY))
         return ftruncate(changes, (off_t)machine->vm.size.memory) < 0 ? negative_errno() : 0;
-    close(TRY(part_open(&sandbox->folder, PART_WHOLE, NULL)));
+    close(TRY(part_open(&sandbox->folder, PART_FULL_COPY, NULL)));
     return fiber_offload(fill_now, (int[]){memory, changes});
 }
 
 static int read_out(Sandbox *sandbox, CaptureFlags flags, const Folder *draft, const Files *files,
                     int changes, Error *err) {
     Machine *machine = &sandbox->machine;
-    _cleanup_(vm_view_close) VmView view = {-1, -1, -1};
+    _cleanup_(vm_view_close) VmProcFiles view = {-1, -1, -1};
     if (!machine->driver->has_dirty_log)
         TRY(machine_view(machine, &view, err));
     TRY(sandbox_freeze(sandbox, flags & CAPTURE_FLUSHES ? FLUSH_TIME : 0, err));
@@ -67,7 +67,7 @@ int capture_take(Sandbox *sandbox, CaptureFlags flags, const Folder *draft, Capt
         return fail_code(err, r, "cannot save the sandbox in %s", home_path());
 
     r = read_out(sandbox, flags, draft, &capture->files, changes, err);
-    bool is_whole = folder_has(&sandbox->folder, PART_WHOLE);
+    bool is_whole = folder_has(&sandbox->folder, PART_FULL_COPY);
     if (!is_whole && !sandbox->machine.driver->has_dirty_log)
         capture->scratch = fd_take(&changes);
     if (r < 0 && capture->scratch >= 0)

@@ -3,10 +3,10 @@
 #include <inttypes.h>
 
 #include "base/alloc.h"
-#include "sandbox/admission.h"
-#include "sandbox/run.h"
-#include "sandbox/saving.h"
-#include "sandbox/sleep.h"
+#include "node/admission.h"
+#include "sandbox/lifecycle.h"
+#include "sandbox/saves.h"
+#include "sandbox/vm_control.h"
 #include "store/checkpoints.h"
 
 static const char *last_id(const json_t *list) {
@@ -35,7 +35,7 @@ static int take(Sandbox *sandbox, SaveKind kind, json_t **ret, Error *err) {
         return fail(err, ERR_LIMIT_REACHED,
                     "the sandbox has %d checkpoints already; remove one with `airlock checkpoints --rm`",
                     MAX_CHECKPOINTS);
-    TRY(admission_to_store(sandbox->fleet, sandbox->spec.tenant, err));
+    TRY(admission_to_store(sandbox->node, sandbox->spec.tenant, err));
     TRY(draft_new(&draft, err));
     TRY(sandbox_save(sandbox, kind, &draft, err));
 
@@ -43,8 +43,8 @@ static int take(Sandbox *sandbox, SaveKind kind, json_t **ret, Error *err) {
     _save_ Save save = SAVE_CLOSED;
     TRY(checkpoint_add(&sandbox->folder, id, &draft, err));
     TRY(checkpoint_open(&sandbox->folder, id, &save, err));
-    sandbox_record(sandbox, "checkpoint",
-                   json_pack("{ss, sb}", "checkpoint", id, "automatic", kind == SAVE_AUTOMATIC), NULL);
+    sandbox_audit(sandbox, "checkpoint",
+                  json_pack("{ss, sb}", "checkpoint", id, "automatic", kind == SAVE_AUTOMATIC), NULL);
     if (ret)
         *ret = checkpoint_describe(id, &save);
     return sandbox_note_saves(sandbox, err);
@@ -84,7 +84,7 @@ int rolling_checkpoint(Sandbox *sandbox, void *unused, Error *err) {
 
 /* The sandbox becomes one that was suspended at that checkpoint. */
 static int turn_back(Sandbox *sandbox, const Save *save, const Folder *staged, Error *err) {
-    sandbox->is_closing = true;
+    sandbox->is_stopping_guest = true;
     TRY(part_link(staged, PART_SAVE, save->file, err));
     if (sandbox_is_live(sandbox))
         TRY(sandbox_freeze(sandbox, 0, err) == -ECANCELED ? -ECANCELED : 0); /* it may be beyond that */
@@ -108,8 +108,7 @@ int sandbox_roll_back(Sandbox *sandbox, void *argument, Error *err) {
     int r = turn_back(sandbox, &save, &staged, err);
     if (r < 0)
         return sandbox->state == SANDBOX_RUNNING ? sandbox_thaw(sandbox, err) ?: r : r;
-    sandbox_record(sandbox, "rollback", json_pack("{ss, sb}", "checkpoint", id, "boot", rollback->boot),
-                   NULL);
+    sandbox_audit(sandbox, "rollback", json_pack("{ss, sb}", "checkpoint", id, "boot", rollback->boot), NULL);
     r = sandbox_settle(sandbox, err);
     sandbox_disconnect(sandbox, "the sandbox has been rolled back");
     TRY(r);

@@ -3,7 +3,7 @@
 #include <signal.h>
 
 #include "base/alloc.h"
-#include "wire/audit.h"
+#include "protocol/audit_record.h"
 
 enum {
     STATUS_TIMED_OUT = 124,
@@ -32,7 +32,7 @@ void command_encode(const CommandSpec *spec, json_t *env, const char *user, Buf 
     field_put_uint(fields, TAG_FLAGS, spec->flags);
     put_size(fields, spec->terminal);
     if (spec->note.len)
-        field_put(fields, TAG_NOTE, spec->note);
+        field_put(fields, TAG_METADATA, spec->note);
 }
 
 json_t *command_variables(const Sandbox *sandbox) {
@@ -52,7 +52,7 @@ static int encode(const Sandbox *sandbox, const CommandSpec *spec, Buf *fields, 
 static int record_start(const Sandbox *sandbox, const CommandSpec *spec, Error *err) {
     json_t *fields = json_pack("{so, so}", "program", audit_text(str_from(spec->argv.items[0])), "user",
                                audit_text(str_from(spec->user ?: sandbox->spec.user)));
-    return sandbox_record(sandbox, "command", fields, err);
+    return sandbox_audit(sandbox, "command", fields, err);
 }
 
 /* A clock that stands still while the sandbox does, as the agent's does. */
@@ -129,13 +129,13 @@ static int translate(Command *command, MuxMessage message, CommandEvent *event) 
  * waiting by then, and only so much of our time to do it in. A slow reader is not held against it. */
 static int receive(Command *command, MuxMessage *ret, Error *err) {
     usec_t now = time_awake(command->sandbox), due = MAX(now, command->deadline);
-    usec_t deadline = due == NEVER ? NEVER : after(due - now + AGENT_TIMEOUT - command->overtime);
-    TRY(call_receive(&command->call, ret, command->pid ? deadline : after(AGENT_TIMEOUT), err));
+    usec_t deadline = due == NEVER ? NEVER : after(due - now + GUEST_REPLY_TIMEOUT - command->overtime);
+    TRY(call_receive(&command->call, ret, command->pid ? deadline : after(GUEST_REPLY_TIMEOUT), err));
     if ((now = time_awake(command->sandbox)) < due)
         return 0;
     command->overtime += now - due;
     command->late_bytes += ret->payload.len;
-    return command->overtime < AGENT_TIMEOUT && command->late_bytes < MAX_LATE_OUTPUT
+    return command->overtime < GUEST_REPLY_TIMEOUT && command->late_bytes < MAX_LATE_OUTPUT
                ? 0
                : call_protocol_error(err);
 }

@@ -3,9 +3,9 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "base/crypto.h"
 #include "base/fd.h"
-#include "sandbox/peers.h"
+#include "crypto/primitives.h"
+#include "sandbox/host_calls.h"
 
 /* Generous, for hosts that are themselves emulated or very busy. */
 #define VMM_PATIENCE (5 * MINUTE)
@@ -67,20 +67,20 @@ int machine_adopt(Machine *machine, Error *err) {
     return take_over(machine, "vmm.open", &(Message){.body = json_object()}, err);
 }
 
-int machine_view(const Machine *machine, VmView *ret, Error *err) {
+int machine_view(const Machine *machine, VmProcFiles *ret, Error *err) {
     _message_ Message reply = {};
     TRY(launcher_call("vmm.view", &(Message){.body = json_pack("{ss}", "id", machine->id)}, &reply, err));
-    *ret = (VmView){message_take_fd(&reply, 0), message_take_fd(&reply, 1), message_take_fd(&reply, 2)};
+    *ret = (VmProcFiles){message_take_fd(&reply, 0), message_take_fd(&reply, 1), message_take_fd(&reply, 2)};
     return 0;
 }
 
-void vm_view_close(VmView *view) {
+void vm_view_close(VmProcFiles *view) {
     fd_close(&view->maps);
     fd_close(&view->pagemap);
     fd_close(&view->memory);
 }
 
-int image_keep(const Folder *folder, int image, Error *err) {
+int link_image(const Folder *folder, int image, Error *err) {
     _close_ int place = TRY(folder_open(folder, err));
     int r = part_link(folder, PART_IMAGE, image, err);
     if (r != -EPERM)

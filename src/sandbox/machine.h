@@ -1,7 +1,7 @@
 /* A VMM in its jail, and the channel to its guest. */
 #pragma once
 
-#include "sandbox/call.h"
+#include "guest_client/call.h"
 #include "store/folder.h"
 
 enum {
@@ -32,11 +32,11 @@ int machine_adopt(Machine *machine, Error *err);
 /* If the VMM has exited, or is about to, replaces the error with its last words. Returns `code`. */
 int machine_explain(const Machine *machine, int code, Error *err);
 
-int machine_view(const Machine *machine, VmView *ret, Error *err);
-void vm_view_close(VmView *view);
+int machine_view(const Machine *machine, VmProcFiles *ret, Error *err);
+void vm_view_close(VmProcFiles *view);
 
 /* Makes `image` the folder's PART_IMAGE, whoever owns it. */
-int image_keep(const Folder *folder, int image, Error *err);
+int link_image(const Folder *folder, int image, Error *err);
 
 /* Ends the jail's processes and removes it, even if the caller has been cancelled. */
 int jail_dismantle(const char *id, Error *err);

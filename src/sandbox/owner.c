@@ -1,15 +1,15 @@
 #include "sandbox/owner.h"
 
 #include "base/log.h"
+#include "node/disk_guard.h"
+#include "node/node.h"
 #include "sandbox/checkpoints.h"
-#include "sandbox/disk_guard.h"
-#include "sandbox/fleet.h"
-#include "sandbox/idle.h"
-#include "sandbox/run.h"
-#include "sandbox/sleep.h"
+#include "sandbox/lifecycle.h"
 #include "sandbox/start.h"
 #include "sandbox/terms.h"
 #include "sandbox/timeout.h"
+#include "sandbox/timer_tasks.h"
+#include "sandbox/vm_control.h"
 #include "store/sandboxes.h"
 
 enum {
@@ -18,7 +18,7 @@ enum {
 
 typedef struct Operation {
     Sandbox *sandbox;
-    Work work;
+    SandboxOperation work;
     void *argument;
     Error *err;
     int result;
@@ -29,7 +29,7 @@ typedef struct Operation {
 static const struct Chore {
     const char *name;
     usec_t (*due)(const Sandbox *sandbox);
-    Work work;
+    SandboxOperation work;
 } chores[] = {
     {"guard the disk of", disk_guard_due, disk_guard_step},
     {"watch", watchdog_due, watchdog_ping},
@@ -47,10 +47,10 @@ static usec_t end_of_life(const Sandbox *sandbox) {
 /* False once the owner has to let go of the sandbox, one way or the other. */
 static bool keep_owning(Sandbox *sandbox) {
     bool expired = end_of_life(sandbox) <= clock_now();
-    if (expired && !sandbox->doomed)
+    if (expired && !sandbox->remove_requested)
         error_format(&sandbox->reason, "its time to live ran out");
-    sandbox->doomed |= expired || sandbox->lease_deadline <= clock_now();
-    return !sandbox->doomed && !sandbox->fleet->stopping;
+    sandbox->remove_requested |= expired || sandbox->lease_deadline <= clock_now();
+    return !sandbox->remove_requested && !sandbox->node->stopping;
 }
 
 static usec_t removal_due(const Sandbox *sandbox) {
@@ -79,23 +79,23 @@ static int perform(Sandbox *sandbox, Operation *operation) {
         wait_for_change(sandbox, NEVER);
     fiber_group_stop(&worker);
 
-    sandbox->is_busy = sandbox->is_closing = sandbox->is_waking = false;
+    sandbox->is_busy = sandbox->is_stopping_guest = sandbox->is_waking = false;
     accounts_update(sandbox);
     operation->is_done = true;
     cond_broadcast(&sandbox->changed);
     if (!sandbox_is_live(sandbox))
-        cond_broadcast(&sandbox->fleet->changed);
+        cond_broadcast(&sandbox->node->changed);
     return operation->result;
 }
 
-int sandbox_perform(Sandbox *sandbox, Work work, void *argument, Error *err) {
+int sandbox_perform(Sandbox *sandbox, SandboxOperation work, void *argument, Error *err) {
     Operation operation = {.work = work, .argument = argument, .err = err};
     int r = 0;
     if (sandbox->is_unreadable)
         return sandbox_has_failed(sandbox, err);
     TAILQ_INSERT_TAIL(&sandbox->operations, &operation, link);
     owner_notify(sandbox);
-    while (!operation.has_begun && !sandbox->doomed && !sandbox->abandoned && r == 0)
+    while (!operation.has_begun && !sandbox->remove_requested && !sandbox->is_unlisted && r == 0)
         r = cond_wait(&sandbox->changed, NEVER);
     if (!operation.has_begun)
         TAILQ_REMOVE(&sandbox->operations, &operation, link);
@@ -141,7 +141,7 @@ static void start_or_adopt(Sandbox *sandbox) {
     if (r < 0 && keep_owning(sandbox)) {
         sandbox_end(sandbox, &why);
         sandbox->result = is_new ? r : 0;
-        sandbox->doomed = is_new;
+        sandbox->remove_requested = is_new;
     }
     sandbox->is_adopted = true;
 }
@@ -176,7 +176,7 @@ static bool supervise(Sandbox *sandbox) {
 
 static int dismantle(Sandbox *sandbox, bool ever_ran, Error *err) {
     const char *id = sandbox_id(sandbox);
-    _held_ Semaphore *turn = semaphore_acquire(&sandbox->storing, 1);
+    _locked_ Lock *turn = lock_hold_shared(&sandbox->storing, 1);
     TRY(sandbox->has_jail ? jail_dismantle(id, err) : 0);
     sandbox->has_jail = false;
     cond_broadcast(&sandbox->egress.changed);
@@ -186,12 +186,12 @@ static int dismantle(Sandbox *sandbox, bool ever_ran, Error *err) {
     if (ever_ran) {
         sandbox_enter(sandbox, SANDBOX_REMOVED, NULL);
         if (spec_outlasts_client(&sandbox->spec))
-            database_flush(sandbox->fleet->database, NULL);
+            database_flush(sandbox->node->database, NULL);
     } else {
         sandbox->state = SANDBOX_REMOVED;
         sandbox_announce(sandbox);
         ledger_discard(sandbox);
-        store_forget_sandbox(sandbox->fleet->database, id, NULL);
+        store_forget_sandbox(sandbox->node->database, id, NULL);
     }
     return 0;
 }
@@ -205,10 +205,9 @@ static void remove_persistently(Sandbox *sandbox) {
     error_format(&why, "the sandbox has been removed%s%s", sandbox->reason.message[0] ? ": " : "",
                  sandbox->reason.message);
     channel_stop(&sandbox->machine.channel, why.message);
-    terms_release(sandbox->fleet, sandbox->spec.tenant,
-                  json_object_get(spec_terms(&sandbox->spec), "policy"));
+    terms_release(sandbox->node, sandbox->spec.tenant, json_object_get(spec_terms(&sandbox->spec), "policy"));
 
-    while (dismantle(sandbox, ever_ran, &sandbox->removal_trouble) < 0 && !sandbox->fleet->stopping) {
+    while (dismantle(sandbox, ever_ran, &sandbox->removal_trouble) < 0 && !sandbox->node->stopping) {
         log_line("cannot remove sandbox %s yet: %s", sandbox_id(sandbox), sandbox->removal_trouble.message);
         sandbox->failed_removals++;
         cond_broadcast(&sandbox->changed);
@@ -217,32 +216,32 @@ static void remove_persistently(Sandbox *sandbox) {
 }
 
 static void abandon(Sandbox *sandbox) {
-    sandbox->abandoned = true;
+    sandbox->is_unlisted = true;
     cond_broadcast(&sandbox->audit_grew);
     cond_broadcast(&sandbox->changed);
-    fleet_drop(sandbox->fleet, sandbox);
+    node_drop(sandbox->node, sandbox);
 }
 
 static void own(void *argument) {
     Sandbox *sandbox = argument;
     if (supervise(sandbox))
         return;
-    sandbox->doomed |= sandbox->state == SANDBOX_STARTING;
+    sandbox->remove_requested |= sandbox->state == SANDBOX_STARTING;
     sandbox_let_go(sandbox);
-    if (sandbox->doomed)
+    if (sandbox->remove_requested)
         remove_persistently(sandbox);
     abandon(sandbox);
 }
 
 void owner_start(Sandbox *sandbox) {
-    fiber_spawn(&sandbox->fleet->owners, own, sandbox);
+    fiber_spawn(&sandbox->node->owners, own, sandbox);
 }
 
 static void end_dormancy(Sandbox *sandbox) {
-    sandbox->fleet->n_dormant--;
+    sandbox->node->n_dormant--;
     timer_free(TAKE(sandbox->dormancy));
     if (sandbox->is_overdue)
-        TAILQ_REMOVE(&sandbox->fleet->overdue, sandbox, overdue_link);
+        TAILQ_REMOVE(&sandbox->node->overdue, sandbox, overdue_link);
     sandbox->is_overdue = false;
 }
 
@@ -261,11 +260,11 @@ void owner_dismiss(Sandbox *sandbox) {
 
 /* Takes the next from the queue only when the owner of the last has left, or has settled in to stay. */
 static void serve_overdue(void *argument) {
-    Fleet *fleet = argument;
-    while (!TAILQ_EMPTY(&fleet->overdue)) {
-        _sandbox_ Sandbox *sandbox = sandbox_ref(TAILQ_FIRST(&fleet->overdue));
+    Node *node = argument;
+    while (!TAILQ_EMPTY(&node->overdue)) {
+        _sandbox_ Sandbox *sandbox = sandbox_ref(TAILQ_FIRST(&node->overdue));
         owner_notify(sandbox);
-        while (!sandbox->dormancy && !sandbox->abandoned && !sandbox->failed_removals &&
+        while (!sandbox->dormancy && !sandbox->is_unlisted && !sandbox->failed_removals &&
                !(sandbox->is_adopted && sandbox_is_live(sandbox)))
             cond_wait_shielded(&sandbox->changed);
     }
@@ -273,16 +272,16 @@ static void serve_overdue(void *argument) {
 
 static void on_timer(void *argument) {
     Sandbox *sandbox = argument;
-    Fleet *fleet = sandbox->fleet;
+    Node *node = sandbox->node;
     sandbox->is_overdue = true;
-    TAILQ_INSERT_TAIL(&fleet->overdue, sandbox, overdue_link);
-    if (fleet->overdue_servers.count < MAX_OVERDUE_AT_ONCE)
-        fiber_spawn(&fleet->overdue_servers, serve_overdue, fleet);
+    TAILQ_INSERT_TAIL(&node->overdue, sandbox, overdue_link);
+    if (node->overdue_servers.count < MAX_OVERDUE_AT_ONCE)
+        fiber_spawn(&node->overdue_servers, serve_overdue, node);
 }
 
 void owner_start_at(Sandbox *sandbox, usec_t deadline) {
     sandbox->dormancy = timer_new(deadline, on_timer, sandbox);
-    sandbox->fleet->n_dormant++;
+    sandbox->node->n_dormant++;
     cond_broadcast(&sandbox->changed);
-    cond_broadcast(&sandbox->fleet->changed);
+    cond_broadcast(&sandbox->node->changed);
 }

@@ -15,7 +15,7 @@
 
 #include "sandbox/sandbox.h"
 
-typedef int (*Work)(Sandbox *sandbox, void *argument, Error *err);
+typedef int (*SandboxOperation)(Sandbox *sandbox, void *argument, Error *err);
 
 /* Each is for a sandbox that has just been listed: gives it an owner now, or once `deadline` has passed. */
 void owner_start(Sandbox *sandbox);
@@ -28,4 +28,4 @@ void owner_notify(Sandbox *sandbox);
 void owner_dismiss(Sandbox *sandbox);
 
 /* Waits for the owner to have run `work`. Once begun, that is finished even if the caller is cancelled. */
-int sandbox_perform(Sandbox *sandbox, Work work, void *argument, Error *err);
+int sandbox_perform(Sandbox *sandbox, SandboxOperation work, void *argument, Error *err);

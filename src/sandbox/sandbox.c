@@ -4,8 +4,8 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
+#include "node/node.h"
 #include "sandbox/browser.h"
-#include "sandbox/fleet.h"
 #include "sandbox/owner.h"
 #include "sandbox/timeout.h"
 #include "store/sandboxes.h"
@@ -36,9 +36,9 @@ int sandbox_state_parse(const char *name) {
     return -EINVAL;
 }
 
-Sandbox *sandbox_new(Fleet *fleet, const char *id, SandboxSpec *spec) {
+Sandbox *sandbox_new(Node *node, const char *id, SandboxSpec *spec) {
     Sandbox *sandbox = NEW(Sandbox);
-    *sandbox = (Sandbox){.fleet = fleet, .spec = *spec, .lease_deadline = NEVER, .references = 1};
+    *sandbox = (Sandbox){.node = node, .spec = *spec, .lease_deadline = NEVER, .references = 1};
     machine_init(&sandbox->machine, id, spec->driver, spec->size);
     TAILQ_INIT(&sandbox->operations);
     sandbox->folder = sandbox_folder(sandbox_id(sandbox));
@@ -66,8 +66,8 @@ void sandbox_announce(const Sandbox *sandbox) {
                               sandbox->reason.message[0] ? sandbox->reason.message : NULL, "tenant",
                               spec->tenant, "key", json_object_get(spec->json, "key"));
     log_record("sandbox", json_incref(event));
-    events_add(&sandbox->fleet->events, event);
-    cond_broadcast(&sandbox->fleet->changed);
+    events_add(&sandbox->node->events, event);
+    cond_broadcast(&sandbox->node->changed);
 }
 
 int sandbox_enter(Sandbox *sandbox, SandboxState state, Error *err) {
@@ -77,8 +77,8 @@ int sandbox_enter(Sandbox *sandbox, SandboxState state, Error *err) {
 int sandbox_enter_because(Sandbox *sandbox, SandboxState state, const char *why, Error *err) {
     assert(states[sandbox->state].next & 1U << state);
     if (state == SANDBOX_RUNNING && !sandbox_is_live(sandbox) && sandbox_has_timeout(sandbox))
-        sandbox_end_at(sandbox, clock_wall() + TIMEOUT_ON_WAKING, NULL);
-    if (state < SANDBOX_FAILED && !sandbox->ended && !sandbox->doomed)
+        sandbox_set_expiry(sandbox, clock_wall() + TIMEOUT_ON_WAKING, NULL);
+    if (state < SANDBOX_FAILED && !sandbox->ended && !sandbox->remove_requested)
         error_format(&sandbox->reason, "%s", why);
     const char *reason = sandbox->reason.message[0] ? sandbox->reason.message : NULL;
     sandbox->state = state;
@@ -89,23 +89,23 @@ int sandbox_enter_because(Sandbox *sandbox, SandboxState state, const char *why,
         ledger_record_state(sandbox, states[state].name, reason);
     if (state == SANDBOX_REMOVED)
         TRY(ledger_close(sandbox, err));
-    return store_set_state(sandbox->fleet->database, sandbox_id(sandbox), states[state].name, reason, err);
+    return store_set_state(sandbox->node->database, sandbox_id(sandbox), states[state].name, reason, err);
 }
 
 /* The revision tells the next server whether the row or the folder's record is the newer. */
 int sandbox_store_spec(Sandbox *sandbox, Error *err) {
-    _held_ Semaphore *turn = semaphore_acquire(&sandbox->storing, 1);
+    _locked_ Lock *turn = lock_hold_shared(&sandbox->storing, 1);
     json_t *spec = sandbox->spec.json;
     if (sandbox->is_unreadable)
         return sandbox_has_failed(sandbox, err);
-    if (sandbox->doomed)
+    if (sandbox->remove_requested)
         return 0;
     json_object_set_new(spec, "revision", json_integer(spec_revision(spec) + 1));
     owner_notify(sandbox);
     if (!sandbox->has_record)
-        return store_set_spec(sandbox->fleet->database, sandbox_id(sandbox), spec, err);
+        return store_set_spec(sandbox->node->database, sandbox_id(sandbox), spec, err);
     TRY(store_write_record(&sandbox->folder, spec, spec_outlasts_client(&sandbox->spec), err));
-    store_set_spec(sandbox->fleet->database, sandbox_id(sandbox), spec, NULL); /* the record is enough */
+    store_set_spec(sandbox->node->database, sandbox_id(sandbox), spec, NULL); /* the record is enough */
     return 0;
 }
 
@@ -116,20 +116,20 @@ void sandbox_end(Sandbox *sandbox, const Error *why) {
     sandbox->reason = *why;
     channel_stop(&sandbox->machine.channel, why->message);
     cond_broadcast(&sandbox->changed);
-    cond_broadcast(&sandbox->fleet->changed);
+    cond_broadcast(&sandbox->node->changed);
 }
 
 int sandbox_await_start(Sandbox *sandbox, Error *err) {
     /* A start that fails is reported once nothing of it is left. */
-    while (!sandbox->abandoned && !sandbox->failed_removals &&
-           (sandbox->state == SANDBOX_STARTING || sandbox->doomed))
+    while (!sandbox->is_unlisted && !sandbox->failed_removals &&
+           (sandbox->state == SANDBOX_STARTING || sandbox->remove_requested))
         TRY(cond_wait(&sandbox->changed, NEVER));
     if (sandbox->result < 0)
         return fail(err, sandbox->result, "%s", sandbox->reason.message);
-    if (sandbox->doomed)
+    if (sandbox->remove_requested)
         return fail(err, ERR_NOT_RUNNING, "the sandbox has been removed");
-    return sandbox->abandoned ? fail(err, ERR_UNAVAILABLE, "the server is stopping; try again in a moment")
-                              : 0;
+    return sandbox->is_unlisted ? fail(err, ERR_UNAVAILABLE, "the server is stopping; try again in a moment")
+                                : 0;
 }
 
 int sandbox_has_failed(const Sandbox *sandbox, Error *err) {
@@ -143,15 +143,15 @@ int sandbox_has_failed(const Sandbox *sandbox, Error *err) {
         sandbox->reason.message, id, id, id);
 }
 
-void sandbox_doom(Sandbox *sandbox) {
-    sandbox->doomed = true;
+void sandbox_request_removal(Sandbox *sandbox) {
+    sandbox->remove_requested = true;
     owner_notify(sandbox);
 }
 
 int sandbox_remove(Sandbox *sandbox, Error *err) {
-    sandbox_doom(sandbox);
+    sandbox_request_removal(sandbox);
     for (unsigned failures = sandbox->failed_removals;
-         !sandbox->abandoned && sandbox->failed_removals == failures;)
+         !sandbox->is_unlisted && sandbox->failed_removals == failures;)
         TRY(cond_wait(&sandbox->changed, NEVER));
     if (sandbox->state != SANDBOX_REMOVED)
         return fail(err, ERR_UNAVAILABLE, "cannot remove the sandbox yet: %s; the server keeps trying",
@@ -162,10 +162,10 @@ int sandbox_remove(Sandbox *sandbox, Error *err) {
 int sandbox_extend(Sandbox *sandbox, usec_t more, Error *err) {
     if (sandbox->is_unreadable)
         return sandbox_has_failed(sandbox, err);
-    return sandbox->spec.expires ? sandbox_end_at(sandbox, sandbox->spec.expires + more, err) : 0;
+    return sandbox->spec.expires ? sandbox_set_expiry(sandbox, sandbox->spec.expires + more, err) : 0;
 }
 
-int sandbox_end_at(Sandbox *sandbox, usec_t wall, Error *err) {
+int sandbox_set_expiry(Sandbox *sandbox, usec_t wall, Error *err) {
     SandboxSpec *spec = &sandbox->spec;
     spec->expires = MIN(wall, clock_wall() + MAX_TTL);
     json_object_set_new(spec->json, "expires", json_integer((json_int_t)spec->expires));
@@ -178,8 +178,8 @@ void sandbox_lease(Sandbox *sandbox) {
 }
 
 void sandbox_end_lease(Sandbox *sandbox) {
-    if (--sandbox->leases == 0 && !sandbox->fleet->stopping)
-        sandbox_doom(sandbox);
+    if (--sandbox->leases == 0 && !sandbox->node->stopping)
+        sandbox_request_removal(sandbox);
 }
 
 json_t *sandbox_describe(const Sandbox *sandbox) {

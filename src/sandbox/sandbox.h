@@ -2,9 +2,9 @@
 #pragma once
 
 #include "config/config.h"
-#include "sandbox/accounts.h"
-#include "sandbox/egress.h"
-#include "sandbox/ledger.h"
+#include "node/accounts.h"
+#include "node/audit_sealer.h"
+#include "sandbox/gateway_link.h"
 #include "sandbox/machine.h"
 #include "sandbox/spec.h"
 #include "store/checkpoints.h"
@@ -25,7 +25,7 @@ const char *sandbox_state_name(SandboxState state);
 /* Returns the state, or -EINVAL. */
 int sandbox_state_parse(const char *name);
 
-typedef struct Fleet Fleet;
+typedef struct Node Node;
 
 /* After every stop a guest gets the time and fresh randomness, before any new command. */
 typedef struct {
@@ -36,24 +36,24 @@ typedef struct {
 } Greeting;
 
 struct Sandbox {
-    Fleet *fleet;
+    Node *node;
     SandboxSpec spec;
     Folder folder;
     Folder origin;          /* that a fork or a builder starts from */
     const PoolConfig *pool; /* while it is a spare */
     Machine machine;
-    Egress egress;
+    GatewayLink egress;
     LIST_HEAD(, Approval) approvals;
 
     Cond audit_grew; /* or the owner has left */
 
     SandboxState state;
-    bool doomed;        /* to be removed */
-    bool ended;         /* its VMM has gone, or has hung */
-    bool abandoned;     /* its owner has left for good */
-    bool is_adopted;    /* or was started by this server */
-    bool is_unreadable; /* its stored spec is; it can only be removed or recovered */
-    bool awaits_room;   /* it is paused until the host's disk has room */
+    bool remove_requested;  /* to be removed */
+    bool ended;             /* its VMM has gone, or has hung */
+    bool is_unlisted;       /* its owner has left for good */
+    bool is_adopted;        /* or was started by this server */
+    bool is_unreadable;     /* its stored spec is; it can only be removed or recovered */
+    bool awaits_disk_space; /* it is paused until the host's disk has room */
     unsigned failed_resumes;
     int result; /* why it did not start */
     Error reason;
@@ -61,19 +61,19 @@ struct Sandbox {
     Error removal_trouble;
     Cond changed;
 
-    bool has_record;   /* in its folder */
-    Semaphore storing; /* held while that is written or removed */
-    Semaphore changing_terms;
+    bool has_record; /* in its folder */
+    Lock storing;    /* held while that is written or removed */
+    Lock changing_terms;
 
     Timer *dormancy; /* while it has no owner; see owner.h */
     bool is_overdue; /* in the fleet's queue of those */
     TAILQ_ENTRY(Sandbox) overdue_link;
 
     TAILQ_HEAD(, Operation) operations;
-    bool is_busy;    /* with one of them */
-    bool is_closing; /* that one will stop the guest, so new requests wait */
-    bool is_waking;  /* that one has been admitted to start a VMM */
-    bool has_jail;   /* or may have */
+    bool is_busy;           /* with one of them */
+    bool is_stopping_guest; /* that one will stop the guest, so new requests wait */
+    bool is_waking;         /* that one has been admitted to start a VMM */
+    bool has_jail;          /* or may have */
     bool is_frozen;
     usec_t frozen_at;
     Greeting greeting;
@@ -102,7 +102,7 @@ static inline bool sandbox_is_live(const Sandbox *sandbox) {
 }
 
 /* Takes over `spec`. With no `id`, it gets a new one. */
-Sandbox *sandbox_new(Fleet *fleet, const char *id, SandboxSpec *spec);
+Sandbox *sandbox_new(Node *node, const char *id, SandboxSpec *spec);
 Sandbox *sandbox_ref(Sandbox *sandbox);
 void sandbox_unref(Sandbox *sandbox);
 DEFINE_CLEANUP(Sandbox *, sandbox_unref)
@@ -128,14 +128,14 @@ int sandbox_await_start(Sandbox *sandbox, Error *err);
 int sandbox_has_failed(const Sandbox *sandbox, Error *err);
 
 /* Asks for its removal, which goes ahead whether or not anyone waits for it. */
-void sandbox_doom(Sandbox *sandbox);
+void sandbox_request_removal(Sandbox *sandbox);
 int sandbox_remove(Sandbox *sandbox, Error *err);
 
 /* Moves the end of its life, if it has one. */
 int sandbox_extend(Sandbox *sandbox, usec_t more, Error *err);
 
 /* Sets it, and stores the spec. */
-int sandbox_end_at(Sandbox *sandbox, usec_t wall, Error *err);
+int sandbox_set_expiry(Sandbox *sandbox, usec_t wall, Error *err);
 
 /* Tells the log, and whoever follows events, of its state. */
 void sandbox_announce(const Sandbox *sandbox);

@@ -52,7 +52,7 @@ static int run(Channel *channel, const json_t *settings, const char *key, Comman
     spec.argv = argv;
     spec.cwd = json_text(settings, "workdir");
     command_encode(&spec, env, json_text(settings, "user"), &fields);
-    return follow(channel, REQ_EXEC, buf_str(&fields), after(spec.timeout + AGENT_TIMEOUT), ret, err);
+    return follow(channel, REQ_EXEC, buf_str(&fields), after(spec.timeout + GUEST_REPLY_TIMEOUT), ret, err);
 }
 
 /* One that ends with 0 may have left a daemon behind. */
@@ -61,7 +61,7 @@ static int check_start(Channel *channel, Outcome *start, Error *err) {
     field_put_uint(&fields, TAG_PID, start->pid);
     if (start->pid == 0 || (start->end.kind == COMMAND_EXITED && start->end.status == 0))
         return 0;
-    TRY(follow(channel, REQ_ATTACH, buf_str(&fields), after(AGENT_TIMEOUT), start, err));
+    TRY(follow(channel, REQ_ATTACH, buf_str(&fields), after(GUEST_REPLY_TIMEOUT), start, err));
     if (start->end.kind == COMMAND_EXITED && start->end.status != 0)
         return fail(err, -EINVAL, "its start command exited with %d: %s", start->end.status,
                     buf_cstr(&start->tail));

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/json.h"
-#include "sandbox/call.h"
+#include "guest_client/call.h"
 
 /* Returns once "ready" has succeeded, with "start" left running. A failure quotes the end of their output. */
 int service_bring_up(Channel *channel, const json_t *settings, Error *err);

@@ -1,9 +1,9 @@
 #include "sandbox/spec.h"
 
-#include "base/crypto.h"
 #include "base/units.h"
+#include "crypto/primitives.h"
 
-#include "wire/guest.h"
+#include "protocol/guest.h"
 
 enum {
     MAX_NAME = 63,

@@ -2,11 +2,11 @@
 
 #include "base/fs.h"
 #include "base/log.h"
-#include "sandbox/boot.h"
-#include "sandbox/run.h"
-#include "sandbox/saving.h"
-#include "sandbox/sleep.h"
-#include "sandbox/warm.h"
+#include "sandbox/cold_boot.h"
+#include "sandbox/lifecycle.h"
+#include "sandbox/saves.h"
+#include "sandbox/template_snapshot.h"
+#include "sandbox/vm_control.h"
 #include "store/checkpoints.h"
 #include "store/sandboxes.h"
 
@@ -32,7 +32,7 @@ static int launch_origin(Sandbox *sandbox, Error *err) {
     _files_ Files origin = FILES_CLOSED;
     TRY(files_open(&sandbox->origin, &origin, err));
     TRY(store_begin_folder(&sandbox->folder, err));
-    TRY(image_keep(&sandbox->folder, origin.of[PART_IMAGE], err));
+    TRY(link_image(&sandbox->folder, origin.of[PART_IMAGE], err));
     TRY(furnish(&sandbox->folder, &origin, &origin, err));
     TRY(sandbox->spec.is_builder
             ? part_move(&sandbox->origin, &sandbox->folder, PART_DISK, err)
@@ -51,9 +51,10 @@ static int launch_template(Sandbox *sandbox, Error *err) {
     Folder folder = folder_at("%s", template.folder);
     TRY(files_open(&folder, &origin, err));
     TRY(store_begin_folder(&sandbox->folder, err));
-    TRY(image_keep(&sandbox->folder, template.image, err));
-    TRY(warm_snapshot(&(Warming){sandbox->fleet, spec->tenant, &template, &origin, spec->size}, &key,
-                      &snapshot, err));
+    TRY(link_image(&sandbox->folder, template.image, err));
+    TRY(template_snapshot_open(
+        &(SnapshotRequest){sandbox->node, spec->tenant, &template, &origin, spec->size}, &key, &snapshot,
+        err));
     if (template.is_common && !streq(spec->tenant, DEFAULT_TENANT))
         TRY(snapshot_open_for(&key, spec->tenant, &snapshot, err));
     TRY(furnish(&sandbox->folder, &origin, &snapshot, err));
@@ -72,7 +73,7 @@ static int launch_template(Sandbox *sandbox, Error *err) {
 int sandbox_start_as_spare(Sandbox *spare, Error *err) {
     TRY(launch_template(spare, err));
     TRY(sandbox_thaw(spare, err));
-    TRY(sandbox_await_greeting(spare, err));
+    TRY(sandbox_await_ready(spare, err));
     rehearse_command(&spare->machine.channel, spare->spec.env, spare->spec.user);
     return part_flush(&spare->folder, PART_DISK, err); /* so that no create has to wait for it */
 }
@@ -86,7 +87,7 @@ static int flush_new(Sandbox *sandbox, Error *err) {
 
 /* From here on the folder is kept, whatever the database says. */
 static int write_record(Sandbox *sandbox, Error *err) {
-    _held_ Semaphore *turn = semaphore_acquire(&sandbox->storing, 1);
+    _locked_ Lock *turn = lock_hold_shared(&sandbox->storing, 1);
     TRY(store_write_record(&sandbox->folder, sandbox->spec.json, spec_outlasts_client(&sandbox->spec), err));
     sandbox->has_record = true;
     return 0;
@@ -99,7 +100,7 @@ int sandbox_start(Sandbox *sandbox, void *unused, Error *err) {
     TRY(sandbox_thaw(sandbox, err));
     if (spec_outlasts_client(&sandbox->spec))
         TRY(flush_new(sandbox, err)); /* while the guest is being greeted */
-    TRY(sandbox_await_greeting(sandbox, err));
+    TRY(sandbox_await_ready(sandbox, err));
     TRY(write_record(sandbox, err));
     sandbox->last_active = clock_wall();
     sandbox_enter(sandbox, SANDBOX_RUNNING, NULL); /* the record is enough */

@@ -2,13 +2,13 @@
 
 #include "base/alloc.h"
 #include "config/groups.h"
-#include "config/suffix_file.h"
-#include "policy/advice.h"
-#include "policy/secret.h"
-#include "sandbox/egress.h"
-#include "sandbox/fleet.h"
-#include "sandbox/peers.h"
-#include "wire/audit.h"
+#include "config/public_suffix_file.h"
+#include "node/node.h"
+#include "protocol/audit_record.h"
+#include "sandbox/gateway_link.h"
+#include "sandbox/host_calls.h"
+#include "secret/policy_check.h"
+#include "secret/secret.h"
 
 enum {
     MAX_STORED = 2 * MIB,
@@ -47,33 +47,33 @@ static int check_secrets(const TermsRequest *request, const Policy *policy, json
             continue;
         }
         TRY(r);
-        TRY(advice_for_secret(policy, secret, request->warnings, err));
+        TRY(secret_check_policy(policy, secret, request->warnings, err));
         if (!streq(json_text(secret, "from"), "profile"))
             add_placeholders(secret, env);
     }
     return 0;
 }
 
-int terms_make(const Fleet *fleet, const TermsRequest *request, json_t **ret, Error *err) {
+int terms_make(const Node *node, const TermsRequest *request, json_t **ret, Error *err) {
     json_auto_t *terms =
         json_pack("{so, sO*, so, s{}}", "policy", json_incref(request->policy) ?: json_object(), "ceiling",
-                  request->ceiling, "groups", groups_load(fleet->config), "env");
+                  request->key_policy, "groups", groups_load(node->config), "env");
     json_t *env = json_object_get(terms, "env");
     _policy_ Policy policy = {};
     if (json_dumpb(request->policy, NULL, 0, JSON_COMPACT) > MAX_STORED)
         return fail(err, -E2BIG, "the policy takes more than 2 MiB; give fewer rules");
     json_object_update_missing(json_object_get(terms, "groups"), json_object_get(request->earlier, "groups"));
     suffix_file_refresh();
-    TRY(policy_from_new_terms(terms, json_object_get(request->earlier, "policy"), &policy, err));
+    TRY(policy_load_new(terms, json_object_get(request->earlier, "policy"), &policy, err));
     TRY(check_secrets(request, &policy, env, err));
-    advice_for_rules(&policy, request->warnings);
+    policy_add_warnings(&policy, request->warnings);
 
     json_t *used = json_object();
-    for (const Policy *each = &policy; each; each = each->ceiling)
+    for (const Policy *each = &policy; each; each = each->key_policy)
         json_object_update(used, each->groups);
     json_object_set_new(terms, "groups", used);
     if (json_object_get(policy.groups, PACKAGES_GROUP))
-        json_object_update_missing_new(env, groups_packages_env(fleet->config));
+        json_object_update_missing_new(env, groups_packages_env(node->config));
     *ret = TAKE(terms);
     return 0;
 }
@@ -116,17 +116,17 @@ int terms_record(const Sandbox *sandbox, const json_t *earlier, const char *by, 
     json_auto_t *before = list_items(earlier), *now = list_items(spec_terms(&sandbox->spec));
     if (!earlier && json_object_size(now) == 0)
         return 0;
-    return sandbox_record(sandbox, "policy",
-                          json_pack("{ss*, so, so}", "by", by, "added", list_missing(now, before), "removed",
-                                    list_missing(before, now)),
-                          err);
+    return sandbox_audit(sandbox, "policy",
+                         json_pack("{ss*, so, so}", "by", by, "added", list_missing(now, before), "removed",
+                                   list_missing(before, now)),
+                         err);
 }
 
 /* A sandbox whose record is lost may use any. */
-static bool is_in_use(Fleet *fleet, const char *tenant, const char *secret) {
-    const Account *account = account_of(&fleet->accounts, tenant);
+static bool is_in_use(Node *node, const char *tenant, const char *secret) {
+    const Account *account = account_of(&node->accounts, tenant);
     return json_object_get(account->secret_users, secret) || account->sandboxes.unreadable > 0 ||
-           fleet->unknown.count > 0;
+           node->unknown.count > 0;
 }
 
 static int remove_secret(void *argument) {
@@ -134,11 +134,11 @@ static int remove_secret(void *argument) {
     return vault_ask("secret.remove", id[0], id[1], NULL, NULL, &(Error){});
 }
 
-void terms_release(Fleet *fleet, const char *tenant, const json_t *policy) {
+void terms_release(Node *node, const char *tenant, const json_t *policy) {
     json_auto_t *names = json_incref(json_object_get(policy, "secrets"));
     for (size_t i = 0; i < json_array_size(names); i++) {
         const char *name = json_string_value(json_array_get(names, i)) ?: "";
-        if (secret_is_fleeting(name) && !is_in_use(fleet, tenant, name))
+        if (secret_is_temporary(name) && !is_in_use(node, tenant, name))
             fiber_shielded(remove_secret, (const char *[]){tenant, name});
     }
 }
@@ -151,7 +151,7 @@ static void set_terms(Sandbox *sandbox, json_t *terms) {
 /* One change at a time, so that each is recorded, or taken back, as itself. A log that is full does not keep
  * a policy from being tightened: nothing leaves such a sandbox anew. */
 static int store_terms(Sandbox *sandbox, json_t *earlier, json_t *terms, const char *by, Error *err) {
-    _held_ Semaphore *turn = semaphore_acquire(&sandbox->changing_terms, 1);
+    _locked_ Lock *turn = lock_hold_shared(&sandbox->changing_terms, 1);
     if (spec_terms(&sandbox->spec) != earlier)
         return 0;
     set_terms(sandbox, terms);
@@ -168,6 +168,6 @@ int terms_replace(Sandbox *sandbox, json_t *earlier, json_t *terms, const char *
     if (!TRY(store_terms(sandbox, earlier, terms, by, err)))
         return 0;
     TRY(egress_apply_terms(sandbox, err));
-    terms_release(sandbox->fleet, sandbox->spec.tenant, json_object_get(earlier, "policy"));
+    terms_release(sandbox->node, sandbox->spec.tenant, json_object_get(earlier, "policy"));
     return 1;
 }

@@ -7,12 +7,12 @@
 
 typedef struct {
     const char *tenant;
-    json_t *policy, *ceiling; /* either may be NULL */
-    const json_t *earlier;    /* terms, whose groups and secrets need not exist any longer; may be NULL */
+    json_t *policy, *key_policy; /* either may be NULL */
+    const json_t *earlier;       /* terms, whose groups and secrets need not exist any longer; may be NULL */
     json_t *warnings;
 } TermsRequest;
 
-int terms_make(const Fleet *fleet, const TermsRequest *request, json_t **ret, Error *err);
+int terms_make(const Node *node, const TermsRequest *request, json_t **ret, Error *err);
 
 /* Logs how the sandbox's terms differ from `earlier`, which may be NULL. `by` says who changed them. */
 int terms_record(const Sandbox *sandbox, const json_t *earlier, const char *by, Error *err);
@@ -22,4 +22,4 @@ int terms_record(const Sandbox *sandbox, const json_t *earlier, const char *by, 
 int terms_replace(Sandbox *sandbox, json_t *earlier, json_t *terms, const char *by, Error *err);
 
 /* For a policy that is no longer in force: removes those of its fleeting secrets that no sandbox has. */
-void terms_release(Fleet *fleet, const char *tenant, const json_t *policy);
+void terms_release(Node *node, const char *tenant, const json_t *policy);

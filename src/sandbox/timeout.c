@@ -1,6 +1,6 @@
 #include "sandbox/timeout.h"
 
-#include "sandbox/sleep.h"
+#include "sandbox/lifecycle.h"
 
 #define RETRY_TIME (1 * MINUTE)
 
@@ -21,11 +21,11 @@ usec_t timeout_due(const Sandbox *sandbox) {
 int timeout_step(Sandbox *sandbox, void *unused, Error *err) {
     if (!suspends(sandbox)) {
         error_format(&sandbox->reason, "its timeout ran out");
-        sandbox_doom(sandbox);
+        sandbox_request_removal(sandbox);
         return 0;
     }
     int r = sandbox_suspend(sandbox, NULL, err);
     if (r < 0 && r != -ECANCELED)
-        sandbox_end_at(sandbox, clock_wall() + RETRY_TIME, NULL);
+        sandbox_set_expiry(sandbox, clock_wall() + RETRY_TIME, NULL);
     return r;
 }

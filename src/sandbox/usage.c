@@ -52,7 +52,7 @@ static json_t *measure(const Subject *subject) {
     _close_ int process = subject->vmm < 0 ? -1 : open_process_folder(subject->vmm);
     uint64_t ticks =
         number_in(process, "stat", ")", USER_TICKS) + number_in(process, "stat", ")", SYSTEM_TICKS);
-    Spending spent = store_read_spending(&subject->folder);
+    BudgetUsage spent = store_read_spending(&subject->folder);
     json_t *of_budget = json_object();
     for (BudgetItem item = 0; item < BUDGET_COUNT; item++)
         json_object_set_new(of_budget, budget_names[item],
@@ -91,7 +91,7 @@ int usage_survey_run(const UsageSurvey *survey, UsageVisitor visit, void *contex
         Sandbox **sandboxes = survey->sandboxes + done;
         json_auto_t *usages = json_array();
         Batch batch = {.count = MIN(BATCH_SIZE, survey->count - done), .usages = usages};
-        TRY(fiber_share());
+        TRY(fiber_maybe_yield());
         for (size_t i = 0; i < batch.count; i++)
             batch.subjects[i] =
                 (Subject){fcntl(sandboxes[i]->machine.vm.process, F_DUPFD_CLOEXEC, 0), sandboxes[i]->folder,

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "async/fiber.h"
 #include "base/fd.h"
-#include "base/fiber.h"
 #include "base/fs.h"
 #include "store/audit_log.h"
 
@@ -190,7 +190,7 @@ int audit_chain_verify(sqlite3 *database, const char *id, json_t **ret, Error *e
         problem = (Error){}; /* a power cut took it before anything was sealed */
     if (r == 0) {
         while (TRY(fiber_offload(check_step, &check)))
-            TRY(fiber_share());
+            TRY(fiber_maybe_yield());
         name_problem(&check, &problem);
     }
     *ret = json_pack("{sb, sI, ss, ss*}", "intact", !problem.message[0], "records",

@@ -2,11 +2,11 @@
 
 #include <unistd.h>
 
+#include "async/fiber.h"
 #include "base/fd.h"
-#include "base/fiber.h"
 #include "base/fs.h"
 #include "base/home.h"
-#include "wire/audit.h"
+#include "protocol/audit_record.h"
 
 enum {
     VERSION = 1,
@@ -105,7 +105,7 @@ static int take_record(AuditReader *reader, int length, Str *ret, Error *err) {
     AuditHead *head = &reader->head;
     *ret = str_head(buf_str(&reader->pending), (size_t)length);
     *head =
-        (AuditHead){head->count + 1, head->length + ret->len, sha256_of_both(str_from(head->hash.hex), *ret)};
+        (AuditHead){head->count + 1, head->length + ret->len, sha256_concat(str_from(head->hash.hex), *ret)};
     buf_consume(&reader->pending, ret->len);
     return 1;
 }
@@ -117,7 +117,7 @@ int audit_reader_take(AuditReader *reader, Str *ret, Error *err) {
 int audit_reader_next(AuditReader *reader, json_t **ret, Error *err) {
     for (;;) {
         Str text;
-        TRY(fiber_share());
+        TRY(fiber_maybe_yield());
         int length = (int)measure(buf_str(&reader->pending)) ?: fiber_offload(find_record, reader);
         if (TRY(take_record(reader, length, &text, err)) == 0)
             return 0;

@@ -3,8 +3,8 @@
  * on across segments. */
 #pragma once
 
-#include "base/crypto.h"
 #include "base/json.h"
+#include "crypto/primitives.h"
 #include "store/audit_segments.h"
 
 /* Returns a descriptor that can only append to the newest segment. Makes the log if need be. */

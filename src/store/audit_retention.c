@@ -1,6 +1,6 @@
 #include "store/audit_retention.h"
 
-#include "base/fiber.h"
+#include "async/fiber.h"
 #include "base/fs.h"
 #include "base/home.h"
 #include "store/audit_chain.h"
@@ -50,7 +50,8 @@ static int remove_logs(void *rows) {
 }
 
 /* Returns how many were due, and adds to `*kept` those of them that have to stay. */
-static int expire_batch(sqlite3 *database, const Expiry *expiry, usec_t cutoff, size_t *kept, Error *err) {
+static int expire_batch(sqlite3 *database, const AuditRetention *expiry, usec_t cutoff, size_t *kept,
+                        Error *err) {
     json_auto_t *rows = NULL;
     TRY(database_query(database,
                        "SELECT id, tenant, " AUDIT_SEALED_SIZE " AS bytes FROM sandboxes "
@@ -76,11 +77,11 @@ static int expire_batch(sqlite3 *database, const Expiry *expiry, usec_t cutoff, 
     return (int)due;
 }
 
-int audit_expire(sqlite3 *database, const Expiry *expiry, usec_t *pause, Error *err) {
+int audit_expire(sqlite3 *database, const AuditRetention *expiry, usec_t *pause, Error *err) {
     json_auto_t *rows = NULL;
     usec_t now = clock_wall(), cutoff = now - MIN(now, expiry->retention);
     for (size_t kept = 0; TRY(expire_batch(database, expiry, cutoff, &kept, err)) > 0;)
-        TRY(fiber_share());
+        TRY(fiber_maybe_yield());
 
     TRY(database_query(database, "SELECT removed FROM sandboxes WHERE removed > ? ORDER BY removed LIMIT 1",
                        json_pack("[I]", (json_int_t)cutoff), &rows, err));

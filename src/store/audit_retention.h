@@ -14,9 +14,9 @@ typedef struct {
     usec_t retention;
     void (*on_deleted)(void *context, const char *tenant, uint64_t size);
     void *context;
-} Expiry;
+} AuditRetention;
 
 /* Deletes the logs and rows of the sandboxes that were removed longer ago than the retention, and says how
  * long it is until the next is due. Only a row that records the removal makes a log due, and then only if the
  * sandbox's folder has gone too. */
-int audit_expire(sqlite3 *database, const Expiry *expiry, usec_t *pause, Error *err);
+int audit_expire(sqlite3 *database, const AuditRetention *expiry, usec_t *pause, Error *err);

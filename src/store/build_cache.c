@@ -2,13 +2,13 @@
 
 #include <unistd.h>
 
+#include "async/fiber.h"
 #include "base/alloc.h"
 #include "base/fd.h"
-#include "base/fiber.h"
 #include "base/fs.h"
 #include "base/home.h"
+#include "store/disk_usage.h"
 #include "store/pack.h"
-#include "store/space.h"
 
 #define MAX_UPLOAD (256 * GIB)
 
@@ -67,7 +67,7 @@ static int find_surplus(void *argument) {
     json_auto_t *counted = json_object();
     uint64_t total = 0;
     for (size_t i = 0; i < names.count; i++)
-        if ((total += space_of(cache_entry(job->tenant, uses[i].name).path, counted)) >= job->limit)
+        if ((total += disk_usage_of(cache_entry(job->tenant, uses[i].name).path, counted)) >= job->limit)
             STRV_ADD(job->surplus, uses[i].name);
     return 0;
 }
@@ -82,7 +82,7 @@ int cache_trim(const char *tenant, uint64_t limit, bool (*is_building)(const cha
             return -EAGAIN;
         _draft_ Folder dropped = {};
         Folder entry = cache_entry(tenant, surplus.items[i]);
-        folder_withdraw(&entry, &dropped, NULL);
+        folder_move_to_drafts(&entry, &dropped, NULL);
     }
     return 0;
 }

@@ -7,7 +7,7 @@
  * Any of them may be dropped when no build is under way. */
 #pragma once
 
-#include "base/crypto.h"
+#include "crypto/primitives.h"
 #include "store/folder.h"
 
 int cache_key_check(const char *key, Error *err);

@@ -2,9 +2,9 @@
 
 #include <stdio.h>
 
+#include "async/fiber.h"
 #include "base/alloc.h"
 #include "base/fd.h"
-#include "base/fiber.h"
 #include "base/fs.h"
 #include "base/home.h"
 

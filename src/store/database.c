@@ -2,9 +2,9 @@
 
 #include <stdio.h>
 
+#include "async/fiber.h"
+#include "async/flush.h"
 #include "base/alloc.h"
-#include "base/fiber.h"
-#include "base/flush.h"
 #include "base/fs.h"
 #include "base/home.h"
 #include "base/log.h"
@@ -94,7 +94,7 @@ static int run_query(void *argument) {
 }
 
 int database_query(sqlite3 *database, const char *sql, json_t *parameters, json_t **rows, Error *err) {
-    static Semaphore queue;
+    static Lock queue;
     json_auto_t *values = parameters, *found = json_array();
     Error why = {"cannot start a thread for the database; try again"};
     int r = fiber_offload_in_order(&queue, run_query, &(Query){database, sql, values, found, &why});

@@ -4,13 +4,13 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "async/fiber.h"
+#include "async/flush.h"
 #include "base/alloc.h"
-#include "base/crypto.h"
 #include "base/fd.h"
-#include "base/fiber.h"
-#include "base/flush.h"
 #include "base/fs.h"
 #include "base/home.h"
+#include "crypto/primitives.h"
 
 const char *const part_names[] = {"image",   "base-disk", "base-memory",  "disk",       "memory", "state",
                                   "changes", "capture",   "whole",        "names",      "spent",  "cookies",
@@ -162,7 +162,7 @@ int folder_commit(const Folder *draft, const Folder *to, Error *err) {
     return report(fiber_offload(commit_now, (Folder[]){*draft, *to}), to->path, err);
 }
 
-int folder_withdraw(const Folder *folder, Folder *draft, Error *err) {
+int folder_move_to_drafts(const Folder *folder, Folder *draft, Error *err) {
     Folder place = folder_at(HOME_DRAFTS "/%s", random_hex(8).text);
     if (make_folder(AT_FDCWD, HOME_DRAFTS, 0700) < 0 || rename(folder->path, place.path) < 0)
         return fail_errno(err, "cannot remove %s/%s", home_path(), folder->path);

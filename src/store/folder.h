@@ -14,7 +14,7 @@ typedef enum {
     PART_STATE,
     PART_CHANGES, /* see VmFile */
     PART_CAPTURE,
-    PART_WHOLE, /* its presence says that PART_CHANGES began as a copy of PART_MEMORY */
+    PART_FULL_COPY, /* its presence says that PART_CHANGES began as a copy of PART_MEMORY */
     PART_NAMES,
     PART_SPENT,
     PART_COOKIES,
@@ -72,7 +72,7 @@ int folder_commit(const Folder *draft, const Folder *to, Error *err);
 int folder_remove(const Folder *folder, Error *err);
 
 /* Makes it a draft, so that it is gone at once however long its removal takes. */
-int folder_withdraw(const Folder *folder, Folder *draft, Error *err);
+int folder_move_to_drafts(const Folder *folder, Folder *draft, Error *err);
 
 /* A folder for work in progress, which the next server removes if this one cannot. */
 int draft_new(Folder *ret, Error *err);

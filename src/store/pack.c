@@ -4,9 +4,9 @@
 #include <zlib.h>
 #include <zstd.h>
 
+#include "async/tls.h"
 #include "base/alloc.h"
 #include "base/fs.h"
-#include "base/tls.h"
 
 enum {
     BITMAP_SIZE = WINDOW_PAGES / 8,
@@ -76,7 +76,7 @@ static int write_record(Packing *packing) {
 
     uint32_t prefix = htobe32((uint32_t)length);
     uint64_t at = pack->start + packing->position;
-    TRY(reserve_check(pack->file, length));
+    TRY(disk_reserve_check(pack->file, length));
     TRY(write_all_at(pack->file, (Str){(const char *)&prefix, LENGTH_SIZE}, at));
     TRY(write_all_at(pack->file, (Str){packing->record, length}, at + LENGTH_SIZE));
     packing->position += LENGTH_SIZE + length;

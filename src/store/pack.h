@@ -2,7 +2,7 @@
  * wrong with a pack or with its base, unpacking fails rather than give other bytes. All of this blocks. */
 #pragma once
 
-#include "base/crypto.h"
+#include "crypto/primitives.h"
 #include "store/sparse.h"
 
 enum {

@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "async/fiber.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/fd.h"
-#include "base/fiber.h"
 #include "base/fs.h"
 #include "base/home.h"
 
@@ -162,19 +162,19 @@ uint64_t store_disk_usage(const Folder *sandbox) {
 
 int store_open_spending(const Folder *sandbox, Error *err) {
     _close_ int fd = TRY(part_open(sandbox, PART_SPENT, err));
-    Spending spent;
+    BudgetUsage spent;
     ssize_t n = pread(fd, &spent, sizeof(spent), 0);
-    if (n == sizeof(spent) && memcmp(spent.header, SPENDING_HEADER, sizeof(spent.header)) != 0)
+    if (n == sizeof(spent) && memcmp(spent.header, BUDGET_USAGE_HEADER, sizeof(spent.header)) != 0)
         return fail(err, -EPROTO, "the sandbox's spending was written by a newer Airlock; upgrade this one");
     int r = n == sizeof(spent)
                 ? 0
-                : write_all(fd, (Str){(const char *)&(Spending){SPENDING_HEADER}, sizeof(spent)});
+                : write_all(fd, (Str){(const char *)&(BudgetUsage){BUDGET_USAGE_HEADER}, sizeof(spent)});
     return r < 0 ? fail_code(err, r, "cannot make the sandbox's files in %s", home_path()) : fd_take(&fd);
 }
 
-Spending store_read_spending(const Folder *sandbox) {
+BudgetUsage store_read_spending(const Folder *sandbox) {
     _free_ char *path = xasprintf("%s/%s", sandbox->path, part_names[PART_SPENT]);
     _close_ int fd = open_at(AT_FDCWD, path, O_RDONLY, 0);
-    Spending spent;
-    return pread(fd, &spent, sizeof(spent), 0) == sizeof(spent) ? spent : (Spending){};
+    BudgetUsage spent;
+    return pread(fd, &spent, sizeof(spent), 0) == sizeof(spent) ? spent : (BudgetUsage){};
 }

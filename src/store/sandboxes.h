@@ -6,9 +6,9 @@
  * written first, so it is never the older of the two. */
 #pragma once
 
+#include "protocol/budget_usage.h"
 #include "store/database.h"
 #include "store/folder.h"
-#include "wire/spending.h"
 
 /* A row that has that id already keeps only the head of its audit chain. */
 int store_add_sandbox(sqlite3 *database, const char *id, const char *tenant, const char *name,
@@ -48,5 +48,5 @@ json_t *store_read_record(const Folder *sandbox);
 /* Returns a descriptor. */
 int store_open_spending(const Folder *sandbox, Error *err);
 
-Spending store_read_spending(const Folder *sandbox);
+BudgetUsage store_read_spending(const Folder *sandbox);
 uint64_t store_disk_usage(const Folder *sandbox);

@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
+#include "async/fiber.h"
 #include "base/fd.h"
-#include "base/fiber.h"
 #include "base/fs.h"
 #include "base/home.h"
 

@@ -2,11 +2,11 @@
 
 #include <stdio.h>
 
-#include "base/crypto.h"
+#include "async/fiber.h"
 #include "base/fd.h"
-#include "base/fiber.h"
 #include "base/fs.h"
 #include "base/home.h"
+#include "crypto/primitives.h"
 
 enum {
     MAX_SNAPSHOTS = 32,
@@ -79,14 +79,14 @@ static int make_copy(const SnapshotKey *key, const Files *original, Error *err) 
 }
 
 int snapshot_open_for(const SnapshotKey *key, const char *tenant, Files *files, Error *err) {
-    static Semaphore copying; /* so that a burst of creates makes one copy */
+    static Lock copying; /* so that a burst of creates makes one copy */
     SnapshotKey own;
     snprintf(own.text, sizeof(own.text), "%.96s%c%.24s", key->text, COPY_MARK, sha256(str_from(tenant)).hex);
     _files_ Files original = *files;
     *files = FILES_CLOSED;
     if (snapshot_open(&own, files, NULL) == 0)
         return 0;
-    _held_ Semaphore *turn = semaphore_acquire(&copying, 1);
+    _locked_ Lock *turn = lock_hold_shared(&copying, 1);
     if (snapshot_open(&own, files, NULL) == 0)
         return 0;
     TRY(make_copy(&own, &original, err));

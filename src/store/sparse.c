@@ -5,8 +5,8 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "async/fiber.h"
 #include "base/alloc.h"
-#include "base/fiber.h"
 #include "base/fs.h"
 
 static const char zeroes[SPARSE_PAGE];
@@ -64,7 +64,7 @@ int window_read(WindowReader *reader, uint64_t offset, char *window) {
     return 0;
 }
 
-int reserve_check(int file, uint64_t bytes) {
+int disk_reserve_check(int file, uint64_t bytes) {
     struct statvfs filesystem;
     if (fstatvfs(file, &filesystem) < 0)
         return negative_errno();
@@ -74,7 +74,7 @@ int reserve_check(int file, uint64_t bytes) {
 }
 
 int window_write(int file, uint64_t offset, const char *window) {
-    TRY(reserve_check(file, WINDOW_SIZE));
+    TRY(disk_reserve_check(file, WINDOW_SIZE));
     for (size_t start = 0, end; start < WINDOW_SIZE; start = end + SPARSE_PAGE) {
         for (end = start; end < WINDOW_SIZE && !page_is_zero(window + end);)
             end += SPARSE_PAGE;

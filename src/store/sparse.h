@@ -43,7 +43,7 @@ bool page_is_zero(const char *page);
 int layers_flatten(const Layers *layers, int out);
 
 /* -ENOSPC if that many more bytes would eat into the reserve of the filesystem of `file`. */
-int reserve_check(int file, uint64_t bytes);
+int disk_reserve_check(int file, uint64_t bytes);
 
 /* Whether holes begin and end exactly where writes left them. They do not on ZFS, for one. Empties `file`. */
 int holes_are_exact(int file);

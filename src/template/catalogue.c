@@ -3,10 +3,10 @@
 #include "base/fs.h"
 #include "base/home.h"
 #include "image/stock.h"
-#include "sandbox/admission.h"
+#include "node/admission.h"
 #include "sandbox/owner.h"
-#include "sandbox/saving.h"
-#include "sandbox/warm.h"
+#include "sandbox/saves.h"
+#include "sandbox/template_snapshot.h"
 
 enum {
     MAX_TEMPLATES = 256
@@ -27,7 +27,7 @@ static int parse_own(const char *text, TemplateName *ret, Error *err) {
 int catalogue_check(const char *tenant, const char *name, TemplateName *ret, Error *err) {
     _strv_ Strv names = {};
     TRY(parse_own(name, ret, err));
-    templates_list(tenant, &names);
+    template_list_names(tenant, &names);
     if (names.count >= MAX_TEMPLATES && !path_exists(folder_of(tenant, ret).path))
         return fail(err, ERR_LIMIT_REACHED, "the tenant has %d templates already; remove one", MAX_TEMPLATES);
     return 0;
@@ -36,7 +36,7 @@ int catalogue_check(const char *tenant, const char *name, TemplateName *ret, Err
 /* Its snapshots hold what it held, so they go with its last name. */
 static void discard_snapshots(const char *tenant, const Template *former) {
     _strv_ Strv names = {};
-    templates_list(tenant, &names);
+    template_list_names(tenant, &names);
     for (size_t i = 0; i < names.count; i++) {
         _template_ Template other = TEMPLATE_CLOSED;
         if (template_open(tenant, names.items[i], &other, NULL) == 0 && !other.is_common &&
@@ -44,7 +44,7 @@ static void discard_snapshots(const char *tenant, const Template *former) {
             return;
     }
     if (former->settings)
-        warm_discard(tenant, former);
+        template_snapshots_discard(tenant, former);
 }
 
 static int write_now(void *argument) {
@@ -83,7 +83,7 @@ static json_t *settings_for(const SandboxSpec *spec, const Save *save, bool with
         "{si, ss, sO*, sO, sI, sI, sI, so}", "version", TEMPLATE_VERSION, "user", spec->user, "workdir",
         json_object_get(spec->json, "workdir"), "env", spec->env, "cpus", (json_int_t)spec->size.cpus,
         "memory", (json_int_t)spec->size.memory, "disk", (json_int_t)spec->size.disk, "platform", platform);
-    template_stamp(settings, save->digest.hex);
+    template_set_digest(settings, save->digest.hex);
     return settings;
 }
 
@@ -109,7 +109,7 @@ int catalogue_save(Sandbox *sandbox, const char *checkpoint, bool with_memory, c
     _draft_ Folder draft = {};
     TemplateName label;
     TRY(catalogue_check(tenant, name, &label, err));
-    TRY(admission_to_store(sandbox->fleet, tenant, err));
+    TRY(admission_to_store(sandbox->node, tenant, err));
     TRY(draft_new(&draft, err));
     Saving saving = {checkpoint, with_memory, draft};
     TRY(sandbox_perform(sandbox, fill_draft, &saving, err));
@@ -129,7 +129,7 @@ int catalogue_tag(const char *tenant, const char *source, const char *name, Erro
     TRY(draft_new(&draft, err));
     for (Part part = 0; part < PART_COUNT; part++)
         TRY(files.of[part] < 0 || part == PART_IMAGE ? 0 : part_link(&draft, part, files.of[part], err));
-    TRY(image_keep(&draft, template.image, err));
+    TRY(link_image(&draft, template.image, err));
     return catalogue_publish(tenant, &label, template.settings, &draft, err);
 }
 
@@ -141,7 +141,7 @@ int catalogue_remove(const char *tenant, const char *name, Error *err) {
     int r = template_open(tenant, name, &template, err);
     TRY(r == -ENOENT ? r : 0); /* a damaged one can be removed */
     Folder folder = folder_of(tenant, &label);
-    TRY(folder_withdraw(&folder, &draft, err));
+    TRY(folder_move_to_drafts(&folder, &draft, err));
     discard_snapshots(tenant, &template);
     return 0;
 }

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "sandbox/fleet.h"
+#include "node/node.h"
 
 /* Whether the tenant may have a template of that name. */
 int catalogue_check(const char *tenant, const char *name, TemplateName *ret, Error *err);

@@ -1,18 +1,18 @@
 #include "vault/grants.h"
 
+#include "async/rate_limit.h"
 #include "base/alloc.h"
-#include "base/crypto.h"
 #include "base/log.h"
-#include "base/pace.h"
+#include "crypto/primitives.h"
 #include "policy/policy.h"
-#include "policy/secret.h"
+#include "protocol/rpc.h"
+#include "secret/secret.h"
+#include "vault/dynamic_secrets.h"
 #include "vault/profiles.h"
-#include "vault/values.h"
-#include "wire/rpc.h"
 
 #define PUSH_TIMEOUT (30 * SEC)
-#define CERTIFICATE_PACE PACE(50, 250)
-#define CALL_PACE PACE(1000, 1000)
+#define CERTIFICATE_PACE RATE_LIMIT(50, 250)
+#define CALL_PACE RATE_LIMIT(1000, 1000)
 
 typedef struct {
     GrantLink link; /* first */
@@ -22,14 +22,14 @@ typedef struct {
     Strv names;
     bool is_stale, is_pushing; /* the gateway lacks the latest secrets */
     Cond went_stale;
-    Pace certificates, calls;
+    RateLimit certificates, calls;
 } Grant;
 
 static int issue_certificate(void *context, Message *request, Message *reply, Error *err) {
     Grant *grant = context;
     Host host;
     TRY(host_parse(str_from(json_text(request->body, "host")), &host, err));
-    TRY(pace_wait(&grant->certificates));
+    TRY(rate_limit_wait(&grant->certificates));
 
     _buf_ Buf pem = {};
     TRY(authority_issue(&grant->vault->authority, &host, &pem, err));
@@ -39,7 +39,7 @@ static int issue_certificate(void *context, Message *request, Message *reply, Er
 
 static int find_granted(Grant *grant, const Message *request, SecretId *ret, Error *err) {
     *ret = (SecretId){grant->tenant, json_text(request->body, "name")};
-    TRY(pace_wait(&grant->calls));
+    TRY(rate_limit_wait(&grant->calls));
     return strv_contains(&grant->names, ret->name) ? 0
                                                    : fail(err, -EACCES, "the sandbox has not been given it");
 }

@@ -1,8 +1,8 @@
 /* Serving gateways. */
 #pragma once
 
+#include "vault/main.h"
 #include "vault/secrets.h"
-#include "vault/vault.h"
 
 /* The server's calls. The context is the Vault. */
 int grants_open(void *context, Message *request, Message *reply, Error *err);

@@ -2,10 +2,10 @@
 
 #include <unistd.h>
 
-#include "base/crypto.h"
 #include "base/fs.h"
 #include "base/log.h"
-#include "vault/authority.h"
+#include "crypto/primitives.h"
+#include "vault/ca.h"
 #include "vault/secrets.h"
 #include "vault/tenant_keys.h"
 

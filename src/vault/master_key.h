@@ -2,7 +2,7 @@
  * since the old key is given up only when nothing needs it. */
 #pragma once
 
-#include "vault/seal.h"
+#include "vault/encrypted_file.h"
 
 /* `given` is the text of the operator's key file, with one key to a line. If that is empty the vault keeps
  * its own key, and makes one on first use. Whatever an older key still seals is sealed anew. */

@@ -1,8 +1,8 @@
 #include "vault/oauth.h"
 
-#include "base/crypto.h"
+#include "crypto/primitives.h"
 #include "http/url.h"
-#include "policy/secret.h"
+#include "secret/secret.h"
 
 #define UNSTATED_LIFE (10 * MINUTE)
 #define MAX_LIFE (30 * DAY)

@@ -1,10 +1,10 @@
 #include "vault/profiles.h"
 
 #include "policy/policy.h"
-#include "policy/secret.h"
-#include "vault/intake.h"
+#include "protocol/cookie_jar_file.h"
+#include "secret/secret.h"
+#include "vault/secret_request.h"
 #include "vault/tenant_keys.h"
-#include "wire/jar_file.h"
 
 enum {
     MAX_PROFILE = 128 * KIB

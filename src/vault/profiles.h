@@ -1,8 +1,8 @@
 /* Sandboxes' cookies: the key that they are stored under, and the profiles that are made of them. */
 #pragma once
 
+#include "vault/main.h"
 #include "vault/secrets.h"
-#include "vault/vault.h"
 
 /* Appends the key of the tenant's jars. */
 int jar_key_derive(Vault *vault, const char *tenant, Buf *out, Error *err);

@@ -2,12 +2,12 @@
 
 #include <unistd.h>
 
+#include "async/fiber.h"
+#include "async/flush.h"
 #include "base/alloc.h"
-#include "base/fiber.h"
-#include "base/flush.h"
 #include "base/fs.h"
 #include "base/home.h"
-#include "policy/secret.h"
+#include "secret/secret.h"
 
 #define SECRETS HOME_VAULT "/secrets"
 #define USES HOME_VAULT "/used"

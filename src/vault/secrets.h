@@ -1,7 +1,7 @@
 /* The stored secrets: one sealed file each, in a folder for each tenant. */
 #pragma once
 
-#include "vault/seal.h"
+#include "vault/encrypted_file.h"
 
 typedef struct {
     const char *tenant, *name;

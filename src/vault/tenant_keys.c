@@ -2,12 +2,12 @@
 
 #include <openssl/hmac.h>
 
+#include "async/flush.h"
+#include "async/tls.h"
 #include "base/alloc.h"
-#include "base/crypto.h"
-#include "base/flush.h"
 #include "base/fs.h"
-#include "base/tls.h"
 #include "config/config.h"
+#include "crypto/primitives.h"
 
 enum {
     KEY_SIZE = 32

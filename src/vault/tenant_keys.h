@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/home.h"
-#include "vault/seal.h"
+#include "vault/encrypted_file.h"
 
 #define TENANT_KEYS HOME_VAULT "/tenants"
 

@@ -1,16 +1,16 @@
 /* Firecracker, started through its jailer and driven over its HTTP API. */
 #include <inttypes.h>
 
+#include "async/socket.h"
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/home.h"
 #include "base/json.h"
-#include "base/socket.h"
-#include "http/io.h"
+#include "http/http1_io.h"
+#include "protocol/guest.h"
 #include "vmm/arch.h"
 #include "vmm/driver.h"
-#include "wire/guest.h"
 
 #define API_SOCKET "api"
 #define VSOCK_SOCKET "channel"
@@ -45,7 +45,7 @@ static int call(const Vm *vm, const char *method, const char *path, json_t *body
         json_append(&text, body);
     json_decref(body);
 
-    usec_t deadline = after(vm->patience);
+    usec_t deadline = after(vm->timeout);
     _conn_ Conn api = {.fd = vm_connect(vm, API_SOCKET, deadline)};
     _head_ HttpHead request = {.method = str_from(method), .target = str_from(path)}, response = {};
     http_add_field(&request, STR("Content-Type"), STR("application/json"));
@@ -118,7 +118,7 @@ static int snapshot(const Vm *vm, int state, Error *err) {
     return write_diff(vm, VM_STATE, VM_MEMORY, err);
 }
 
-static int capture(const Vm *vm, const VmView *view, int changes, Error *err) {
+static int capture(const Vm *vm, const VmProcFiles *view, int changes, Error *err) {
     return write_diff(vm, VM_CAPTURE, VM_CHANGES, err);
 }
 

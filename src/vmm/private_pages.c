@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
+#include "async/fiber.h"
 #include "base/alloc.h"
-#include "base/fiber.h"
 #include "base/fs.h"
 #include "base/home.h"
 
@@ -19,7 +19,7 @@ enum {
 };
 
 typedef struct {
-    const VmView *view;
+    const VmProcFiles *view;
     uint64_t size, page_size;
     uint64_t address; /* in the VMM, of the file's first byte */
     int out;
@@ -74,7 +74,7 @@ static int copy_now(void *argument) {
     return 0;
 }
 
-int private_pages_copy(const VmView *view, uint64_t size, int out, Error *err) {
+int private_pages_copy(const VmProcFiles *view, uint64_t size, int out, Error *err) {
     _free_ char *buffer = xcalloc(1, MAX_RUN);
     int r = fiber_offload(copy_now, &(Copy){view, size, (uint64_t)sysconf(_SC_PAGESIZE), 0, out, buffer});
     return r < 0 ? fail_code(err, r, "cannot copy the guest's memory into %s", home_path()) : 0;

@@ -4,4 +4,4 @@
 #include "vmm/vmm.h"
 
 /* Writes each to its place in `out`. The guest must be paused. */
-int private_pages_copy(const VmView *view, uint64_t size, int out, Error *err);
+int private_pages_copy(const VmProcFiles *view, uint64_t size, int out, Error *err);

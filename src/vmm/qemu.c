@@ -6,19 +6,19 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "async/subprocess.h"
 #include "base/alloc.h"
-#include "base/tool.h"
+#include "protocol/guest.h"
 #include "vmm/arch.h"
 #include "vmm/driver.h"
 #include "vmm/private_pages.h"
 #include "vmm/qmp.h"
-#include "wire/guest.h"
 
 #define CHANNEL_SOCKET "channel"
 #define LISTENER(id) "socket,id=" id ",path=" VM_SOCKETS "/" id ",server=on,wait=off"
 
 static int locate(char **ret, Error *err) {
-    *ret = tool_find(arch.qemu_program);
+    *ret = program_find(arch.qemu_program);
     return *ret ? 0
                 : fail(err, ERR_NOT_SET_UP, "QEMU is not installed; run `sudo apt-get install %s`",
                        arch.qemu_package);
@@ -165,7 +165,7 @@ static int resume_guest(const Vm *vm, Error *err) {
 }
 
 /* Despite its name, this command needs no Xen. It is the one way to save the devices alone. */
-static int capture(const Vm *vm, const VmView *view, int changes, Error *err) {
+static int capture(const Vm *vm, const VmProcFiles *view, int changes, Error *err) {
     TRY(call(vm, "xen-save-devices-state",
              json_pack("{ss, sb}", "filename", vm_file_names[VM_CAPTURE], "live", false), err));
     return private_pages_copy(view, vm->size.memory, changes, err);

@@ -1,7 +1,7 @@
 #include "vmm/qmp.h"
 
-#include "base/crypto.h"
-#include "base/socket.h"
+#include "async/socket.h"
+#include "crypto/primitives.h"
 #include "vmm/driver.h"
 
 enum {
@@ -58,7 +58,7 @@ int qmp_await_migration(Qmp *qmp, Error *err) {
 }
 
 int qmp_open(const Vm *vm, Qmp *ret, Error *err) {
-    *ret = (Qmp){.deadline = after(vm->patience)};
+    *ret = (Qmp){.deadline = after(vm->timeout)};
     ret->conn.fd = vm_connect(vm, QMP_SOCKET, ret->deadline);
     if (ret->conn.fd < 0)
         return fail_code(err, ret->conn.fd, "QEMU did not start");

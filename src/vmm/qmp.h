@@ -1,7 +1,7 @@
 /* A client of QEMU's machine protocol: one JSON object to a line. */
 #pragma once
 
-#include "base/conn.h"
+#include "async/conn.h"
 #include "base/json.h"
 #include "vmm/vmm.h"
 

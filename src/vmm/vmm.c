@@ -1,7 +1,7 @@
+#include "async/socket.h"
+#include "async/subprocess.h"
 #include "base/fs.h"
 #include "base/home.h"
-#include "base/socket.h"
-#include "base/tool.h"
 #include "vmm/driver.h"
 #include "vmm/kvm.h"
 
@@ -52,7 +52,8 @@ int vmm_version(const VmmDriver *driver, VmmVersion *ret, Error *err) {
 
     if (status.st_ino != known_program.st_ino || status.st_mtime != known_program.st_mtime) {
         _buf_ Buf output = {};
-        TRY(tool_run(&(Tool){.argv = ARGV(program, "--version"), .output = &output, .timeout = MINUTE}, err));
+        TRY(subprocess_run(
+            &(Subprocess){.argv = ARGV(program, "--version"), .output = &output, .timeout = MINUTE}, err));
         Str text = buf_str(&output);
         str_strip_prefix(&text, str_from(driver->version_prefix));
         known = vmm_version_parse(text);

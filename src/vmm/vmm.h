@@ -61,15 +61,15 @@ enum {
 
 typedef struct {
     VmSize size;
-    int process;     /* a pidfd */
-    int sockets;     /* the folder where it listens */
-    usec_t patience; /* with each call */
+    int process;    /* a pidfd */
+    int sockets;    /* the folder where it listens */
+    usec_t timeout; /* with each call */
 } Vm;
 
 /* A VMM's files in /proc, which only the launcher can open. */
 typedef struct {
     int maps, pagemap, memory;
-} VmView;
+} VmProcFiles;
 
 typedef struct {
     const char *name;
@@ -96,7 +96,7 @@ typedef struct {
      * the last capture, so the file must be kept; without, they are all since the restore, and `view` is
      * needed. */
     bool has_dirty_log;
-    int (*capture)(const Vm *vm, const VmView *view, int changes, Error *err);
+    int (*capture)(const Vm *vm, const VmProcFiles *view, int changes, Error *err);
 
     /* In bytes a second, for reads and writes together; 0 for no limit. */
     int (*limit_disk)(const Vm *vm, uint64_t rate, Error *err);

@@ -1,11 +1,11 @@
 /* An audit log, to which a gateway that has been taken over can append anything. */
 #include "fuzz.h"
 
-#include "base/sealed.h"
+#include "base/memfd.h"
 #include "store/audit_log.h"
 
 static void fuzz(Str input) {
-    _cleanup_(audit_reader_close) AuditReader reader = {.fd = sealed_create("log", input)};
+    _cleanup_(audit_reader_close) AuditReader reader = {.fd = memfd_create_readonly("log", input)};
 
     json_int_t expected = 1;
     for (json_t *record; audit_reader_next(&reader, &record, NULL) > 0; json_decref(record), expected++)

@@ -6,7 +6,7 @@
 
 #include "base/fd.h"
 #include "base/fs.h"
-#include "cli/backup_stream.h"
+#include "setup/backup_stream.h"
 
 static void fuzz(Str input) {
     _close_ int from = memfd_create("backup", 0), to = memfd_create("tar", 0);

@@ -1,8 +1,8 @@
 /* Frames and their fields, as either end reads them. The host's marker is "MMMMMMMM". */
 #include "fuzz.h"
 
-#include "wire/guest.h"
-#include "wire/mux.h"
+#include "protocol/guest.h"
+#include "protocol/mux.h"
 
 static void feed(Mux *mux, Str input) {
     for (; input.len; input = str_skip(input, 100)) {

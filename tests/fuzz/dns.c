@@ -1,7 +1,7 @@
 /* Queries from a guest. */
 #include "fuzz.h"
 
-#include "gateway/dns.h"
+#include "gateway/dns/message.h"
 
 static void fuzz(Str input) {
     DnsQuery query;

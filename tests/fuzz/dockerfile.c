@@ -2,9 +2,9 @@
 #include "fuzz.h"
 
 #include "base/alloc.h"
-#include "template/ignore.h"
-#include "template/plan.h"
-#include "template/recipe.h"
+#include "template/build/definition.h"
+#include "template/dockerfile/compile.h"
+#include "template/dockerfile/dockerignore.h"
 
 static int find_template(const char *name, json_t **ret, Error *err) {
     *ret = json_pack("{ss, s{ss}}", "user", "user", "env", "PATH", "/bin");
@@ -17,15 +17,15 @@ static int refuse(const WebUrl *url, bool with_tls, Conn *ret, Error *err) {
 
 static void fuzz(Str input) {
     /* With no folder and no way to connect, it can reach nothing. */
-    _cleanup_(supplies_free) Supplies supplies = {.context = xstrdup("/nonexistent")};
+    _cleanup_(build_inputs_free) BuildInputs supplies = {.context = xstrdup("/nonexistent")};
     json_auto_t *request = json_object(), *warnings = json_array();
-    const RecipeInputs inputs = {&supplies, &(RegistryAccess){.connect = refuse},
-                                 .find_template = find_template, .warnings = warnings};
-    _cleanup_(plan_free) Plan plan = {};
+    const CompileOptions inputs = {&supplies, &(RegistryAccess){.connect = refuse},
+                                   .find_template = find_template, .warnings = warnings};
+    _cleanup_(build_definition_free) BuildDefinition plan = {};
     Error err;
-    if (recipe_from_dockerfile(&inputs, "Dockerfile", input, request, &err) == 0)
-        plan_parse(request, NULL, STR(""), &plan, &err);
+    if (compile_dockerfile(&inputs, "Dockerfile", input, request, &err) == 0)
+        build_definition_parse(request, NULL, STR(""), &plan, &err);
 
-    ignore_parse(input, &supplies.ignored);
-    ignore_choose(&supplies.ignored, "src/a/b.c");
+    dockerignore_parse(input, &supplies.ignored);
+    dockerignore_choose(&supplies.ignored, "src/a/b.c");
 }

@@ -1,8 +1,8 @@
 /* Git's settings on their way in, and a guest's config and names on their way out. */
 #include "fuzz.h"
 
-#include "cli/file_name.h"
-#include "cli/git_config.h"
+#include "copy/file_name.h"
+#include "copy/git_config.h"
 
 static void fuzz(Str input) {
     _buf_ Buf public = {}, format = {}, stripped = {};

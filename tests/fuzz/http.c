@@ -2,7 +2,7 @@
  * exactly one message. */
 #include "fuzz.h"
 
-#include "gateway/request.h"
+#include "gateway/http/normalize.h"
 #include "http/body.h"
 #include "http/url.h"
 
@@ -18,7 +18,7 @@ static void check_forwarding(HttpHead *request) {
     _buf_ Buf wire = {}, value = {};
     _head_ HttpHead again = {};
     url_query_get(request->target, STR("a"), &value);
-    if (request_prepare(request, (Dialled){&(Host){"a.test"}, 443, true}, NULL) < 0)
+    if (request_normalize(request, (DialTarget){&(Host){"a.test"}, 443, true}, NULL) < 0)
         return;
     http_write_head(&wire, request);
     int length = http_parse_request(buf_str(&wire), &again, NULL);

@@ -1,7 +1,7 @@
 /* An HTTP/2 connection, from a guest if the input begins with the preface, and otherwise from an upstream. */
 #include "fuzz.h"
 
-#include "base/socket.h"
+#include "async/socket.h"
 #include "http/http2.h"
 
 static void serve(void *context, HttpStream *stream, HttpHead *request, int trouble, const Error *why) {
@@ -12,7 +12,7 @@ static void serve(void *context, HttpStream *stream, HttpHead *request, int trou
         int length = http_parse_request(buf_str(&wire), &again, NULL);
         assert(length == ERR_HEADERS_TOO_LARGE ||
                ((size_t)length == buf_len(&wire) && again.n_fields == request->n_fields));
-        http_gather(&stream->content, &body, SIZE_MAX, NEVER, NULL);
+        http_source_read_all(&stream->content, &body, SIZE_MAX, NEVER, NULL);
     }
     http_stream_respond(stream, &(HttpHead){.status = 200}, buf_str(&body));
 }
@@ -25,7 +25,7 @@ static void ask(Conn *conn) {
     http_add_field(&request, STR("Host"), STR("a.test"));
     if (stream->type->send_head(stream, &request) == 0 &&
         stream->type->read_response(stream, &response, NULL) == 0)
-        http_gather(&stream->content, &body, SIZE_MAX, NEVER, NULL);
+        http_source_read_all(&stream->content, &body, SIZE_MAX, NEVER, NULL);
     http2_stream_close(stream);
     http2_free(connection);
 }
@@ -46,17 +46,17 @@ static void speak(void *argument) {
 
 static int converse(void *argument) {
     int ends[2];
-    size_t vacancies = 3;
+    size_t free_streams = 3;
     TRY(unix_pair(ends));
     _conn_ Conn conn = {.fd = ends[0]};
     Peer peer = {{.fd = ends[1]}, *(Str *)argument};
     _group_ FiberGroup speaker = {};
     fiber_spawn(&speaker, speak, &peer);
     if (str_equal(str_head(peer.input, 3), STR("PRI")))
-        http2_serve(&conn, &(Http2Service){serve, NULL, &vacancies, NEVER});
+        http2_serve(&conn, &(Http2Service){serve, NULL, &free_streams, NEVER});
     else
         ask(&conn);
-    return vacancies == 3 ? 0 : -EPROTO;
+    return free_streams == 3 ? 0 : -EPROTO;
 }
 
 static void fuzz(Str input) {

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/fs.h"
-#include "image/oci.h"
+#include "image/oci/image.h"
 
 static Str responses;
 static int server = -1;
@@ -39,5 +39,5 @@ static void fuzz(Str input) {
     Error err;
     responses = input;
     if (image_open("app", &access, &image, &err) == 0 && json_array_size(image.layers) > 0)
-        image_read_layer(&image, 0, (TreeStream){discard}, &err);
+        image_read_layer(&image, 0, (TarStream){discard}, &err);
 }

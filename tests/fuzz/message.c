@@ -2,7 +2,7 @@
 #include "fuzz.h"
 
 #include "base/fd.h"
-#include "wire/rpc.h"
+#include "protocol/rpc.h"
 
 static int echo(void *context, Message *request, Message *reply, Error *err) {
     assert(json_is_object(request->body));

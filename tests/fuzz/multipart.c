@@ -1,7 +1,7 @@
 /* An upload: a line with its Content-Type, then its body. */
 #include "fuzz.h"
 
-#include "api/e2b/multipart.h"
+#include "http/multipart.h"
 
 static void fuzz(Str input) {
     _multipart_ Multipart parser = {};

@@ -1,7 +1,7 @@
 /* A request's type on the first line, its coding on the second, and then its body. */
 #include "fuzz.h"
 
-#include "http/override.h"
+#include "http/method_override.h"
 
 static void fuzz(Str input) {
     _head_ HttpHead request = {.method = STR("POST"), .framing = HTTP_CHUNKED};

@@ -3,8 +3,8 @@
 
 #include "base/units.h"
 #include "config/policy_file.h"
-#include "policy/secret.h"
 #include "policy/verdict.h"
+#include "secret/secret.h"
 
 static void fuzz(Str input) {
     Str rule, authority, path;
@@ -24,7 +24,7 @@ static void fuzz(Str input) {
     json_auto_t *item = NULL;
     if (policy_file_parse_rule(text, &item, &(Error){}) == 0 && !str_has_control(path) &&
         policy_add_rule(&policy, path.len % ACTION_COUNT, item, NULL, &(Error){}) == 0) {
-        const Attempt attempt = {&host, port, &(HttpHead){.method = STR("GET"), .target = path}};
+        const PolicyQuery attempt = {&host, port, &(HttpHead){.method = STR("GET"), .target = path}};
         Verdict verdict = policy_judge(&policy, &attempt);
         if (verdict.action == ACTION_DENY)
             verdict_explain(&verdict, &attempt, NULL, &(Error){});

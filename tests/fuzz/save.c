@@ -4,12 +4,12 @@
 #include <sys/mman.h>
 
 #include "base/fd.h"
-#include "base/sealed.h"
+#include "base/memfd.h"
 #include "store/checkpoints.h"
 
 static void fuzz(Str input) {
     _save_ Save save = SAVE_CLOSED;
-    int r = save_open(sealed_create("save", input), "it", &save, NULL);
+    int r = save_open(memfd_create_readonly("save", input), "it", &save, NULL);
     json_decref(checkpoint_describe("id", &save));
     if (r < 0)
         return;

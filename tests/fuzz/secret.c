@@ -1,28 +1,28 @@
 /* The bodies of calls to the vault, the dialer and a gateway: a secret to store, and a sandbox's terms. */
 #include "fuzz.h"
 
-#include "gateway/credentials.h"
+#include "gateway/credentials/credentials.h"
 #include "policy/verdict.h"
-#include "vault/intake.h"
+#include "vault/secret_request.h"
 
 static void store(json_t *body) {
     _cleanup_(secret_free) Secret secret = {};
     _cleanup_(credentials_free) Credentials credentials = {};
-    _cleanup_(needles_free) Needles needles = {};
+    _cleanup_(matcher_free) SecretMatcher matcher = {};
     json_auto_t *warnings = json_array();
     if (secret_from_request("NAME", body, NULL, &secret, warnings, &(Error){}) < 0)
         return;
     json_object_set(secret.public, "value", json_object_get(body, "value"));
     json_auto_t *granted = json_pack("[O]", secret.public);
     assert(credentials_load(&credentials, granted, NULL) == 0);
-    credentials_add_needles(&credentials, &(Host){"api.test"}, &needles);
+    credentials_add_needles(&credentials, &(Host){"api.test"}, &matcher);
 }
 
 static void dial(const json_t *body) {
     _policy_ Policy policy = {};
     Host host;
-    Attempt attempt = {&host};
-    if (policy_from_terms(body, &policy, &(Error){}) < 0 ||
+    PolicyQuery attempt = {&host};
+    if (policy_load_stored(body, &policy, &(Error){}) < 0 ||
         authority_parse(str_from(json_text(body, "to")), 0, &host, &attempt.port, NULL) < 0)
         return;
     Verdict verdict = policy_judge(&policy, &attempt);

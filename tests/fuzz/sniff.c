@@ -1,8 +1,8 @@
 /* The first bytes of a client, or of a server, on a port that may not be a web server's. */
 #include "fuzz.h"
 
-#include "gateway/hello.h"
 #include "gateway/sniff.h"
+#include "gateway/tls/client_hello.h"
 
 static void fuzz(Str input) {
     RequestLine whole = {}, halves = {};

@@ -1,7 +1,7 @@
 /* A token endpoint's answer, and a request for AWS that a guest wants signed. */
 #include "fuzz.h"
 
-#include "gateway/aws.h"
+#include "gateway/credentials/aws_sigv4.h"
 #include "vault/oauth.h"
 
 static void fuzz(Str input) {

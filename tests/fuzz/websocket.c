@@ -3,7 +3,7 @@
 
 #include <unistd.h>
 
-#include "base/socket.h"
+#include "async/socket.h"
 #include "http/websocket.h"
 
 static void fuzz(Str input) {

@@ -1,7 +1,7 @@
 /* Nothing here is dialled. */
 #include "test.h"
 
-#include "dialer/screen.h"
+#include "dialer/address_filter.h"
 
 static Address address_of(const char *text) {
     Address address;
@@ -9,13 +9,13 @@ static Address address_of(const char *text) {
     return address;
 }
 
-static AddressClass class_of(const char *text, const Surroundings *around) {
+static AddressClass class_of(const char *text, const AddressContext *around) {
     Address address = address_of(text);
     return address_classify(&address, around, &(const char *){NULL});
 }
 
 /* Also in each IPv6 form that carries an IPv4 address. */
-static void assert_class(const char *text, const Surroundings *around, AddressClass expected) {
+static void assert_class(const char *text, const AddressContext *around, AddressClass expected) {
     static const char *const prefixes[] = {"", "::ffff:", "64:ff9b::", "::ffff:0:"};
     Address address = address_of(text);
     FOR_EACH(prefix, prefixes) {
@@ -52,11 +52,11 @@ TEST(closed_ranges_are_closed_in_every_form_until_opened) {
     assert_ok(range_parse(STR("::/0"), &everything));
 
     FOR_EACH(text, closed) {
-        assert_class(*text, &(Surroundings){.own = own, .n_own = COUNT(own)}, ADDRESS_CLOSED);
-        assert_class(*text, &(Surroundings){&everything, 1, own, COUNT(own)}, ADDRESS_OPEN);
+        assert_class(*text, &(AddressContext){.own = own, .n_own = COUNT(own)}, ADDRESS_CLOSED);
+        assert_class(*text, &(AddressContext){&everything, 1, own, COUNT(own)}, ADDRESS_OPEN);
     }
     FOR_EACH(text, public)
-        assert_class(*text, &(Surroundings){.own = own, .n_own = COUNT(own)}, ADDRESS_OPEN);
+        assert_class(*text, &(AddressContext){.own = own, .n_own = COUNT(own)}, ADDRESS_OPEN);
 }
 
 TEST(metadata_addresses_stay_closed_whatever_is_opened) {
@@ -65,7 +65,7 @@ TEST(metadata_addresses_stay_closed_whatever_is_opened) {
     AddressRange everything;
     assert_ok(range_parse(STR("::/0"), &everything));
     FOR_EACH(text, metadata)
-        assert_class(*text, &(Surroundings){.opened = &everything, .n_opened = 1}, ADDRESS_FORBIDDEN);
+        assert_class(*text, &(AddressContext){.opened = &everything, .n_opened = 1}, ADDRESS_FORBIDDEN);
 }
 
 TEST(airlocks_own_port_stays_closed_whatever_is_opened) {
@@ -73,7 +73,7 @@ TEST(airlocks_own_port_stays_closed_whatever_is_opened) {
     const Address own = address_of("203.0.113.7");
     AddressRange everything;
     assert_ok(range_parse(STR("::/0"), &everything));
-    const Surroundings around = {&everything, 1, &own, 1, .is_our_port = true};
+    const AddressContext around = {&everything, 1, &own, 1, .is_our_port = true};
     FOR_EACH(text, local)
         assert_class(*text, &around, ADDRESS_FORBIDDEN);
     assert_class("203.0.113.8", &around, ADDRESS_OPEN);
@@ -100,12 +100,12 @@ TEST(the_dialer_keeps_only_open_addresses_of_a_name) {
     const EgressConfig egress = {.opened = &opened, .n_opened = 1};
 
     Addresses mixed = {{address_of("10.0.0.1"), address_of("127.0.0.1"), address_of("127.0.0.2")}, 3};
-    assert_ok(screen_addresses(&egress, &(Host){"a.test"}, false, &mixed, &err));
+    assert_ok(filter_closed_addresses(&egress, &(Host){"a.test"}, false, &mixed, &err));
     assert_int_equal(mixed.count, 1);
     assert_true(range_contains(&opened, &mixed.items[0]));
 
     Addresses closed = {{address_of("127.0.0.2")}, 1};
-    assert_fails(screen_addresses(&egress, &(Host){"a.test"}, false, &closed, &err), -EACCES);
+    assert_fails(filter_closed_addresses(&egress, &(Host){"a.test"}, false, &closed, &err), -EACCES);
     assert_mentions(err, "a.test leads to a loopback address");
     assert_mentions(err, "egress.private");
 }

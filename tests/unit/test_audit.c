@@ -2,15 +2,15 @@
 
 #include <unistd.h>
 
+#include "async/fiber.h"
 #include "base/fd.h"
-#include "base/fiber.h"
 #include "base/fs.h"
 #include "base/home.h"
+#include "protocol/audit_record.h"
 #include "store/audit_chain.h"
 #include "store/audit_log.h"
 #include "store/audit_retention.h"
 #include "store/sandboxes.h"
-#include "wire/audit.h"
 
 static sqlite3 *database;
 
@@ -236,7 +236,7 @@ static int expire(void *unused) {
     note_removal("recent", clock_wall() - HOUR);
 
     usec_t pause;
-    assert_ok(audit_expire(database, &(Expiry){DAY, count_deleted, &deleted}, &pause, NULL));
+    assert_ok(audit_expire(database, &(AuditRetention){DAY, count_deleted, &deleted}, &pause, NULL));
     assert_in_range(pause, 22 * HOUR, 23 * HOUR);
     assert_int_equal(deleted, old);
     FOR_EACH(id, ids) {

@@ -6,7 +6,7 @@
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/text.h"
-#include "cli/backup_stream.h"
+#include "setup/backup_stream.h"
 
 static int file_of(Str bytes) {
     int fd = memfd_create("test", MFD_CLOEXEC);

@@ -2,14 +2,14 @@
 
 #include <unistd.h>
 
-#include "base/crypto.h"
+#include "async/rate_limit.h"
+#include "async/subprocess.h"
+#include "async/tls.h"
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/json.h"
-#include "base/pace.h"
-#include "base/tls.h"
-#include "base/tool.h"
 #include "base/units.h"
+#include "crypto/primitives.h"
 #include "guest/output.h"
 
 TEST(sizes_and_durations_mean_what_people_mean) {
@@ -152,14 +152,17 @@ TEST(removing_a_tree_follows_no_link) {
 TEST(a_tool_that_fails_or_hangs_is_reported) {
     _buf_ Buf output = {};
     Error err;
-    assert_ok(
-        tool_run(&(Tool){.argv = ARGV("cat"), .input = STR("in"), .output = &output, .timeout = HOUR}, &err));
+    assert_ok(subprocess_run(
+        &(Subprocess){.argv = ARGV("cat"), .input = STR("in"), .output = &output, .timeout = HOUR}, &err));
     assert_str(buf_str(&output), "in");
-    assert_fails(tool_run(&(Tool){.argv = ARGV("sh", "-c", "echo why >&2; false"), .timeout = HOUR}, &err),
-                 -EIO);
+    assert_fails(
+        subprocess_run(&(Subprocess){.argv = ARGV("sh", "-c", "echo why >&2; false"), .timeout = HOUR}, &err),
+        -EIO);
     assert_string_equal(err.message, "sh failed: why");
-    assert_fails(tool_run(&(Tool){.argv = ARGV("sleep", "1000"), .timeout = MSEC}, &err), -ETIMEDOUT);
-    assert_fails(tool_run(&(Tool){.argv = ARGV("no-such-tool"), .timeout = HOUR}, &err), ERR_NOT_SET_UP);
+    assert_fails(subprocess_run(&(Subprocess){.argv = ARGV("sleep", "1000"), .timeout = MSEC}, &err),
+                 -ETIMEDOUT);
+    assert_fails(subprocess_run(&(Subprocess){.argv = ARGV("no-such-tool"), .timeout = HOUR}, &err),
+                 ERR_NOT_SET_UP);
 }
 
 TEST(an_output_tail_is_the_end_of_what_was_written) {
@@ -198,10 +201,10 @@ TEST(a_tree_of_any_depth_is_removed) {
 }
 
 TEST(a_pace_lets_its_burst_through_and_no_more) {
-    Pace pace = {.interval = HOUR, .burst = 10};
+    RateLimit pace = {.interval = HOUR, .burst = 10};
     unsigned passed = 0;
     for (int i = 0; i < 100; i++)
-        passed += pace_try(&pace);
+        passed += rate_limit_try(&pace);
     assert_in_range(passed, 10, 11);
 }
 

@@ -3,9 +3,9 @@
 #include "base/alloc.h"
 
 #include "base/text.h"
-#include "image/registry.h"
-#include "template/dockerfile.h"
-#include "template/ignore.h"
+#include "image/oci/registry.h"
+#include "template/dockerfile/dockerignore.h"
+#include "template/dockerfile/parse.h"
 
 static int expand(const char *word, Buf *out) {
     json_auto_t *variables = json_pack("{ss, ss}", "A", "one $B", "EMPTY", "");
@@ -67,34 +67,34 @@ TEST(any_words_survive_quoting_continuation_and_comments) {
     }
 }
 
-static TreeChoice choice_of(const char *file, const char *path) {
+static TarChoice choice_of(const char *file, const char *path) {
     _strv_ Strv patterns = {};
     _buf_ Buf text = {};
     assert_ok(text_decode(str_from(file), &text, NULL));
-    ignore_parse(buf_str(&text), &patterns);
-    return ignore_choose(&patterns, path);
+    dockerignore_parse(buf_str(&text), &patterns);
+    return dockerignore_choose(&patterns, path);
 }
 
 TEST(the_last_pattern_of_a_dockerignore_that_matches_decides) {
     static const struct {
         const char *file, *path;
-        TreeChoice choice;
+        TarChoice choice;
     } cases[] = {
-        {"*.log", "a.log", TREE_SKIP},
-        {"*.log", "d/a.log", TREE_KEEP},
-        {"**/*.log", "a.log", TREE_SKIP},
-        {"**.log", "d/e/a.log", TREE_SKIP},
-        {"/d/\r\n", "d/e/f", TREE_SKIP},
-        {"d/**", "d", TREE_KEEP},
-        {"d/**", "d/e/f", TREE_SKIP},
-        {"a/**/z", "a/z", TREE_SKIP},
-        {"a/**/z", "a/b/c/y", TREE_KEEP},
-        {"#a", "#a", TREE_KEEP},
-        {"d\n!d/keep", "d", TREE_LOOK_INSIDE},
-        {"d\n!d/keep", "d/keep/f", TREE_KEEP},
-        {"d\n!e/keep", "d", TREE_SKIP},
-        {"!d/keep\nd", "d/keep", TREE_SKIP},
-        {"*\n!**/*.c", "d/e", TREE_LOOK_INSIDE},
+        {"*.log", "a.log", TAR_SKIP},
+        {"*.log", "d/a.log", TAR_KEEP},
+        {"**/*.log", "a.log", TAR_SKIP},
+        {"**.log", "d/e/a.log", TAR_SKIP},
+        {"/d/\r\n", "d/e/f", TAR_SKIP},
+        {"d/**", "d", TAR_KEEP},
+        {"d/**", "d/e/f", TAR_SKIP},
+        {"a/**/z", "a/z", TAR_SKIP},
+        {"a/**/z", "a/b/c/y", TAR_KEEP},
+        {"#a", "#a", TAR_KEEP},
+        {"d\n!d/keep", "d", TAR_LOOK_INSIDE},
+        {"d\n!d/keep", "d/keep/f", TAR_KEEP},
+        {"d\n!e/keep", "d", TAR_SKIP},
+        {"!d/keep\nd", "d/keep", TAR_SKIP},
+        {"*\n!**/*.c", "d/e", TAR_LOOK_INSIDE},
     };
     FOR_EACH(each, cases)
         assert_int_equal(choice_of(each->file, each->path), each->choice);
@@ -112,9 +112,9 @@ TEST(a_folder_is_skipped_only_if_all_in_it_would_be) {
         bool was_skipped = false;
         for (size_t depth = 0; depth < 5; depth++) {
             buf_printf(&path, "%s%s", depth ? "/" : "", any_below(2) ? "a" : any_below(2) ? "b" : "ab");
-            TreeChoice choice = choice_of(buf_cstr(&file), buf_cstr(&path));
-            assert_false(was_skipped && choice == TREE_KEEP);
-            was_skipped |= choice == TREE_SKIP;
+            TarChoice choice = choice_of(buf_cstr(&file), buf_cstr(&path));
+            assert_false(was_skipped && choice == TAR_KEEP);
+            was_skipped |= choice == TAR_SKIP;
         }
     }
 }

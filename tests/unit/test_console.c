@@ -1,6 +1,6 @@
 #include "test.h"
 
-#include "api/console/passes.h"
+#include "api/console/tokens.h"
 #include "base/alloc.h"
 #include "base/json.h"
 
@@ -32,7 +32,8 @@ TEST(only_an_origin_itself_counts_as_its_sender) {
         _head_ HttpHead head = {};
         http_add_field(&head, STR("Host"), str_skip(buf_str(&url), strlen("http://")));
         http_add_field(&head, STR("Origin"), buf_str(&sender));
-        assert_int_equal(origin_has_sent(&origin, &head), str_equal(buf_str(&sender), str_from(origin.text)));
+        assert_int_equal(origin_is_sender(&origin, &head),
+                         str_equal(buf_str(&sender), str_from(origin.text)));
     }
 }
 
@@ -47,53 +48,55 @@ TEST(a_name_that_looks_like_an_address_is_not_fixed) {
     FOR_EACH(one, cases) {
         _head_ HttpHead head = {};
         http_add_field(&head, STR("Host"), str_from(one->host));
-        assert_int_equal(host_is_fixed(&head), one->is_fixed);
+        assert_int_equal(host_is_address_or_localhost(&head), one->is_fixed);
     }
 }
 
-static json_t *issue_session(Passes *passes) {
+static json_t *issue_session(ConsoleTokens *passes) {
     json_t *pass = NULL;
-    assert_ok(pass_issue(passes, PASS_SESSION, &(Caller){.role = ROLE_ADMIN, .tenant = "acme"},
-                         &(Visit){"one", origin_of("http://localhost")}, &pass, &(Error){}));
+    assert_ok(console_token_issue(passes, CONSOLE_SESSION, &(Caller){.role = ROLE_ADMIN, .tenant = "acme"},
+                                  &(ConsoleSession){"one", origin_of("http://localhost")}, &pass,
+                                  &(Error){}));
     return pass;
 }
 
-static int show(Passes *passes, const json_t *pass) {
+static int show(ConsoleTokens *passes, const json_t *pass) {
     _free_ char *bearer = xasprintf("Bearer %s", json_text(pass, "token"));
     _head_ HttpHead head = {.method = STR("GET"), .target = STR("/v1")};
     http_add_field(&head, STR("Host"), STR("localhost"));
     http_add_field(&head, STR("Authorization"), str_from(bearer));
-    return pass_check(passes, &head, "/v1", &(Caller){}, &(Visit){}, &(Error){});
+    return console_token_check(passes, &head, "/v1", &(Caller){}, &(ConsoleSession){}, &(Error){});
 }
 
 TEST(a_session_ends_after_twelve_hours) {
-    Passes passes = {};
+    ConsoleTokens passes = {};
     json_auto_t *pass = issue_session(&passes);
-    passes_expire(&passes, clock_wall() + 11 * HOUR);
+    console_tokens_expire(&passes, clock_wall() + 11 * HOUR);
     assert_ok(show(&passes, pass));
-    passes_expire(&passes, clock_wall() + 12 * HOUR + MINUTE);
+    console_tokens_expire(&passes, clock_wall() + 12 * HOUR + MINUTE);
     assert_fails(show(&passes, pass), ERR_UNAUTHENTICATED);
-    assert_false(passes_have_session(&passes, "one"));
+    assert_false(console_tokens_have_session(&passes, "one"));
 }
 
 TEST(a_holders_oldest_session_gives_way) {
-    Passes passes = {};
+    ConsoleTokens passes = {};
     json_auto_t *issued = json_array();
     for (size_t i = 0; i < 33; i++)
         json_array_append_new(issued, issue_session(&passes));
     for (size_t i = 0; i < 33; i++)
         assert_int_equal(show(&passes, json_array_get(issued, i)), i ? 0 : ERR_UNAUTHENTICATED);
-    passes_expire(&passes, NEVER);
+    console_tokens_expire(&passes, NEVER);
 }
 
 TEST(a_session_ends_when_its_key_expires) {
-    Passes passes = {};
+    ConsoleTokens passes = {};
     json_auto_t *key = json_pack("{ss, ss}", "id", "one", "expires", timestamp_of(clock_wall() + HOUR).text),
                 *pass = NULL;
-    assert_ok(pass_issue(&passes, PASS_SESSION, &(Caller){.role = ROLE_ADMIN, .tenant = "acme", .key = key},
-                         &(Visit){"one", origin_of("http://localhost")}, &pass, &(Error){}));
+    assert_ok(console_token_issue(
+        &passes, CONSOLE_SESSION, &(Caller){.role = ROLE_ADMIN, .tenant = "acme", .key = key},
+        &(ConsoleSession){"one", origin_of("http://localhost")}, &pass, &(Error){}));
     assert_string_equal(json_text(pass, "expires"), json_text(key, "expires"));
     json_object_set_new(key, "expires", json_string(timestamp_now().text));
     assert_fails(show(&passes, pass), ERR_UNAUTHENTICATED);
-    passes_expire(&passes, NEVER);
+    console_tokens_expire(&passes, NEVER);
 }

@@ -4,10 +4,10 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "base/aead.h"
 #include "base/fd.h"
-#include "policy/jar.h"
-#include "wire/jar_file.h"
+#include "crypto/aead.h"
+#include "protocol/cookie_jar_file.h"
+#include "secret/cookie_jar.h"
 
 #define NOW (1700000000 * SEC)
 #define KEEPER "keeper"
@@ -22,7 +22,7 @@ typedef struct {
 typedef struct {
     Host host;
     HttpHead request;
-    JarVisit visit;
+    JarRequest visit;
 } Asked;
 
 static void asked_free(Asked *asked) {
@@ -34,7 +34,8 @@ static void begin(Ask ask, Asked *ret) {
     buf_printf(&text, "GET %s HTTP/1.1\r\nHost: h\r\n%s\r\n", ask.target ?: "/", ask.fields ?: "");
     assert_ok(http_parse_request(buf_str(&text), &ret->request, NULL));
     assert_ok(host_parse(str_from(ask.host ?: "www.shop.com"), &ret->host, NULL));
-    ret->visit = (JarVisit){&ret->host, ask.port ?: 443, &ret->request, "", ask.has_profile, NOW + ask.later};
+    ret->visit =
+        (JarRequest){&ret->host, ask.port ?: 443, &ret->request, "", ask.has_profile, NOW + ask.later};
     STR_COPY(ret->visit.keeper, str_from(ask.keeper ?: KEEPER));
 }
 
@@ -45,7 +46,7 @@ static void set(Jar *jar, Ask ask, const char *cookie, Buf *field) {
     Str pair;
     begin(ask, &asked);
     http_add_field(&response, STR("Set-Cookie"), str_from(cookie));
-    jar_keep(jar, &asked.visit, &response);
+    jar_capture_response(jar, &asked.visit, &response);
     str_cut(http_field(&response, STR("Set-Cookie")), ';', &pair, &(Str){});
     buf_printf(field, "Cookie: %.*s\r\n", (int)pair.len, pair.ptr);
 }
@@ -54,7 +55,7 @@ static bool sends(const Jar *jar, Ask ask, const char *expected) {
     _cleanup_(asked_free) Asked asked = {};
     begin(ask, &asked);
     _head_ HttpHead sent = http_head_borrow(&asked.request);
-    jar_dress(jar, &asked.visit, &sent);
+    jar_fill_request(jar, &asked.visit, &sent);
     return str_equal(http_field(&sent, STR("Cookie")), str_from(expected));
 }
 

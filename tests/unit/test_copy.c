@@ -5,13 +5,13 @@
 #include <archive_entry.h>
 #include <unistd.h>
 
+#include "archive/copy_sources.h"
+#include "async/fiber.h"
 #include "base/alloc.h"
-#include "base/fiber.h"
 #include "base/fs.h"
-#include "cli/copy_out_filter.h"
-#include "cli/file_name.h"
-#include "cli/git_config.h"
-#include "wire/sources.h"
+#include "copy/file_name.h"
+#include "copy/git_config.h"
+#include "copy/out_filter.h"
 
 typedef struct {
     const char *name;
@@ -27,8 +27,8 @@ static int give(void *context, Str *piece, Error *err) {
 
 static int unpack_filtered(void *archive) {
     _cleanup_(copy_out_filter_free) CopyOutFilter filter = {};
-    const TreeDestination destination = {"back", .filter = &(TreeFilter){copy_out_judge, &filter}};
-    return tree_unpack(&destination, (TreeStream){give, archive}, NULL);
+    const TarDestination destination = {"back", .filter = &(TarFilter){copy_out_judge, &filter}};
+    return tar_unpack(&destination, (TarStream){give, archive}, NULL);
 }
 
 /* Into the folder "back". */
@@ -171,13 +171,13 @@ TEST(urls_lose_their_credentials_and_nothing_else) {
 }
 
 TEST(a_path_with_too_many_parts_is_refused) {
-    _cleanup_(tree_sources_free) TreeSources sources = {};
+    _cleanup_(tar_sources_free) TarSources sources = {};
     _buf_ Buf path = {};
     Error err;
     enter_scratch_folder();
-    for (int i = 0; i < TREE_MAX_DEPTH + 2; i++)
+    for (int i = 0; i < TAR_MAX_DEPTH + 2; i++)
         buf_append(&path, STR("a/"));
-    assert_fails(sources_add(&sources, ".", buf_cstr(&path), &err), -EINVAL);
+    assert_fails(copy_sources_add(&sources, ".", buf_cstr(&path), &err), -EINVAL);
     assert_mentions(err, "too many parts");
     assert_fails(COPY_BACK({buf_cstr(&path)}), -EINVAL);
 }

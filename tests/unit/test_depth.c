@@ -2,10 +2,10 @@
 #include "test.h"
 
 #include "api/mcp/message.h"
-#include "base/fiber.h"
+#include "async/fiber.h"
 #include "config/yaml.h"
 #include "policy/rule.h"
-#include "template/recipe.h"
+#include "template/dockerfile/compile.h"
 
 static void repeat(Buf *out, const char *text, size_t count) {
     while (count-- > 0)
@@ -124,19 +124,19 @@ TEST(yaml_that_would_never_end_is_refused) {
 static int read_dockerfiles(void *unused) {
     _buf_ Buf stages = {}, nested = {};
     json_auto_t *plan = json_object(), *none = json_object(), *warnings = json_array();
-    const RecipeInputs inputs = {.arguments = none, .warnings = warnings};
+    const CompileOptions inputs = {.arguments = none, .warnings = warnings};
     Error err;
     buf_append(&stages, STR("FROM scratch AS s0\n"));
     for (int i = 1; i < 1000; i++)
         buf_printf(&stages, "FROM s%d AS s%d\n", i - 1, i);
-    assert_fails(recipe_from_dockerfile(&inputs, "Dockerfile", buf_str(&stages), plan, &err), -E2BIG);
+    assert_fails(compile_dockerfile(&inputs, "Dockerfile", buf_str(&stages), plan, &err), -E2BIG);
     assert_mentions(err, "more than 64 stages");
 
     /* What is no JSON list is a command for the shell. */
     buf_append(&nested, STR("FROM scratch\nRUN "));
     repeat(&nested, "[", 2000);
     repeat(&nested, "]", 2000);
-    assert_ok(recipe_from_dockerfile(&inputs, "Dockerfile", buf_str(&nested), plan, &err));
+    assert_ok(compile_dockerfile(&inputs, "Dockerfile", buf_str(&nested), plan, &err));
     return 0;
 }
 

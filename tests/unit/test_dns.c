@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "base/fd.h"
-#include "gateway/dns.h"
-#include "gateway/names.h"
+#include "gateway/dns/message.h"
+#include "gateway/dns/name_table.h"
 
 #define HEADER "\x12\x34\x01\x00\x00\x01\x00\x00\x00\x00\x00\x00"
 
@@ -67,23 +67,23 @@ TEST(a_query_for_no_host_name_gets_no_address) {
 TEST(the_name_table_gives_each_name_back_and_never_grows_past_its_bound) {
     _close_ int table = memfd_create("names", 0);
     Address first, again;
-    assert_ok(names_open(table, NULL));
-    assert_ok(names_assign(table, &(Host){"first.test"}, &first));
+    assert_ok(name_table_open(table, NULL));
+    assert_ok(name_table_assign(table, &(Host){"first.test"}, &first));
     FOR_EACH_CASE(80000) {
         Host host = any_host();
         Address address;
-        assert_ok(names_assign(table, &host, &address));
-        Host found = names_resolve(table, &address);
+        assert_ok(name_table_assign(table, &host, &address));
+        Host found = name_table_resolve(table, &address);
         assert_string_equal(found.name, host.name);
         if (seed_ == 1000) {
-            assert_ok(names_open(table, NULL));
-            assert_ok(names_assign(table, &(Host){"first.test"}, &again));
+            assert_ok(name_table_open(table, NULL));
+            assert_ok(name_table_assign(table, &(Host){"first.test"}, &again));
             assert_memory_equal(&first, &again, sizeof(first));
         }
     }
     assert_in_range(lseek(table, 0, SEEK_END), 0, 16 * MIB);
 
     assert_ok(address_parse(STR("198.18.0.0"), &first));
-    Host header = names_resolve(table, &first);
+    Host header = name_table_resolve(table, &first);
     assert_string_equal(header.name, "198.18.0.0");
 }

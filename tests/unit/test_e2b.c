@@ -1,8 +1,8 @@
 #include "test.h"
 
 #include "api/e2b/envelope.h"
-#include "api/e2b/multipart.h"
 #include "api/e2b/network.h"
+#include "http/multipart.h"
 #include "policy/verdict.h"
 
 /* Moves a few bytes, as a network would. */

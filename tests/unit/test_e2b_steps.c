@@ -1,6 +1,6 @@
 #include "test.h"
 
-#include "api/e2b/steps.h"
+#include "api/e2b/build_steps.h"
 #include "base/alloc.h"
 
 /* Consumes `steps`. The template adds none of its own. */

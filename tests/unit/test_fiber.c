@@ -3,7 +3,7 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-#include "base/fiber.h"
+#include "async/fiber.h"
 
 typedef struct {
     Cond never;
@@ -36,7 +36,7 @@ TEST(stopping_a_group_cancels_every_wait_that_is_not_shielded) {
 }
 
 static void stay_busy(void *unused) {
-    while (fiber_share() == 0) {
+    while (fiber_maybe_yield() == 0) {
     }
 }
 
@@ -119,7 +119,7 @@ TEST(the_deadline_of_a_finished_fiber_does_not_start_it_again) {
 
 typedef struct {
     atomic_int running, most;
-    Semaphore queue;
+    Lock queue;
     size_t asked, done, order[200];
 } Load;
 

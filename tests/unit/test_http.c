@@ -1,6 +1,6 @@
 #include "test.h"
 
-#include "gateway/request.h"
+#include "gateway/http/normalize.h"
 #include "http/body.h"
 #include "http/url.h"
 
@@ -159,7 +159,7 @@ TEST(unclear_chunks_are_refused) {
 static int prepare(const char *text, Buf *upstream) {
     _head_ HttpHead request = {};
     assert_ok(http_parse_request(str_from(text), &request, NULL));
-    int r = request_prepare(&request, (Dialled){&(Host){"a.test"}, 8443, true}, NULL);
+    int r = request_normalize(&request, (DialTarget){&(Host){"a.test"}, 8443, true}, NULL);
     http_write_head(upstream, &request);
     return r;
 }

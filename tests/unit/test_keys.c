@@ -2,7 +2,7 @@
 
 #include "base/alloc.h"
 #include "sandbox/approvals.h"
-#include "store/keys.h"
+#include "store/api_keys.h"
 
 DEFINE_CLEANUP(sqlite3 *, database_close)
 
@@ -95,7 +95,7 @@ TEST(a_key_knows_all_its_makers_up_to_a_limit) {
     FOR_EACH_CASE(500) {
         size_t one = any_below(101), other = any_below(101);
         assert_int_equal(
-            key_stems_from(json_array_get(keys, one), json_text(json_array_get(keys, other), "id")),
+            key_descends_from(json_array_get(keys, one), json_text(json_array_get(keys, other), "id")),
             other <= one);
     }
 }

@@ -32,7 +32,7 @@ static int flood(void (*end)(void), Buf *output) {
     if (pid == 0) {
         setrlimit(RLIMIT_CORE, &(struct rlimit){});
         dup2(log[1], STDERR_FILENO);
-        log_set_role("test");
+        log_set_process("test");
         for (int i = 0; i < LINES; i++)
             log_record("line", json_pack("{si, so}", "number", i, "pad", json_sprintf("%*s", (int)KIB, "")));
         write_all(done[1], STR("."));

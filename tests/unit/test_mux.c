@@ -1,7 +1,7 @@
 #include "test.h"
 
-#include "wire/guest.h"
-#include "wire/mux.h"
+#include "protocol/guest.h"
+#include "protocol/mux.h"
 
 enum {
     STREAMS = 3

@@ -1,7 +1,7 @@
 #include "test.h"
 
 #include "config/policy_file.h"
-#include "http/override.h"
+#include "http/method_override.h"
 #include "policy/verdict.h"
 
 #define PAIRS "application/x-www-form-urlencoded"
@@ -115,8 +115,8 @@ TEST(an_unreadable_override_gets_the_strictest_verdict_of_any_method) {
         assert_ok(policy_file_parse(str_from(item->policy), NULL, &document, NULL));
         assert_ok(policy_from_json(document, NULL, &policy, NULL));
         HttpHead request = {.method = STR("POST"), .target = STR("/")};
-        Attempt attempt = {&(Host){"a.test"}, 443, &request,
-                           .body = &(Overrides){.unreadable = "of its size"}};
+        PolicyQuery attempt = {&(Host){"a.test"}, 443, &request,
+                               .body = &(Overrides){.unreadable = "of its size"}};
         assert_int_equal(policy_judge(&policy, &attempt).action, item->action);
         attempt.body = NULL;
         assert_int_equal(policy_judge(&policy, &attempt).action, ACTION_ALLOW);

@@ -43,7 +43,7 @@ TEST(however_a_path_is_disguised_its_plain_form_is_among_its_readings) {
         _buf_ Buf path = {};
         _strv_ Strv readings = {};
         buf_printf(&path, "/a%sb%sc", ANY_OF(slashes), ANY_OF(slashes));
-        assert_true(!path_readings(buf_str(&path), &readings) || strv_contains(&readings, "/a/b/c"));
+        assert_true(!path_interpretations(buf_str(&path), &readings) || strv_contains(&readings, "/a/b/c"));
     }
 }
 

@@ -122,15 +122,15 @@ TEST(a_policy_is_within_its_ceiling_just_when_it_allows_nothing_more) {
                                  {"c.b.a.test"}, {"ba.test"}, {"10.2.0.1"}, {"10.1.0.2"}, {"10.1.0.1"}};
     static const uint16_t ports[] = {22, 80, 443, 9999};
     FOR_EACH_CASE(3000) {
-        _policy_ Policy asked = {}, ceiling = {};
+        _policy_ Policy asked = {}, key_policy = {};
         any_policy(any_below(3), &asked);
-        any_policy(any_below(5), &ceiling);
+        any_policy(any_below(5), &key_policy);
         bool exceeds = false;
         FOR_EACH(host, hosts)
             FOR_EACH(port, ports)
                 exceeds |= policy_judge_connection(&asked, host, *port).rule &&
-                           !policy_judge_connection(&ceiling, host, *port).rule;
-        assert_int_equal(policy_check_within(&asked, &ceiling, NULL), exceeds ? -EACCES : 0);
+                           !policy_judge_connection(&key_policy, host, *port).rule;
+        assert_int_equal(policy_check_within(&asked, &key_policy, NULL), exceeds ? -EACCES : 0);
     }
 }
 
@@ -150,7 +150,7 @@ static Action judge(const Policy *policy, const char *request, Buf *cure) {
     Host host;
     HttpHead head = {.method = words[0], .target = words[2]};
     GitPush push = {.refs = {(char *[]){(char *)words[3].ptr}, 1}};
-    Attempt attempt = {&host, 0, count > 1 ? &head : NULL, count > 3 ? &push : NULL};
+    PolicyQuery attempt = {&host, 0, count > 1 ? &head : NULL, count > 3 ? &push : NULL};
     assert_ok(authority_parse(words[count > 1], 443, &host, &attempt.port, NULL));
     Verdict verdict = policy_judge(policy, &attempt);
     if (verdict.action == ACTION_DENY)

@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "base/fd.h"
-#include "wire/grant.h"
-#include "wire/rpc.h"
+#include "protocol/grant.h"
+#include "protocol/rpc.h"
 
 static int echo(void *context, Message *request, Message *reply, Error *err) {
     reply->body = json_incref(request->body);

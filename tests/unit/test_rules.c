@@ -4,10 +4,10 @@
 #include "config/policy_file.h"
 #include "config/yaml.h"
 #include "policy/path.h"
-#include "policy/secret.h"
-#include "policy/suffix.h"
+#include "policy/public_suffix.h"
 #include "policy/typo.h"
 #include "policy/verdict.h"
+#include "secret/secret.h"
 
 static int convert(void *ret, YamlNode root, Error *err) {
     *(json_t **)ret = yaml_to_json(root);
@@ -22,12 +22,12 @@ static json_t *json_of(const char *yaml) {
 
 static int load_new(const char *terms, Policy *ret, Error *err) {
     json_auto_t *value = json_of(terms);
-    return policy_from_new_terms(value, json_object_get(value, "earlier"), ret, err);
+    return policy_load_new(value, json_object_get(value, "earlier"), ret, err);
 }
 
 static void load_stored(const char *terms, Policy *ret) {
     json_auto_t *value = json_of(terms);
-    assert_ok(policy_from_terms(value, ret, NULL));
+    assert_ok(policy_load_stored(value, ret, NULL));
 }
 
 /* `request` is "METHOD HOST[:PORT] TARGET", perhaps with a ref that it pushes. */
@@ -38,7 +38,7 @@ static Action judge(const Policy *policy, const char *request) {
     Host host;
     HttpHead head = {.method = words[0], .target = words[2]};
     GitPush push = {.refs = {(char *[]){(char *)words[3].ptr}, 1}};
-    Attempt attempt = {&host, 0, &head, words[3].len ? &push : NULL};
+    PolicyQuery attempt = {&host, 0, &head, words[3].len ? &push : NULL};
     assert_ok(authority_parse(words[1], 443, &host, &attempt.port, NULL));
     return policy_judge(policy, &attempt).action;
 }
@@ -322,10 +322,10 @@ static bool clash(const Rule *a, const Rule *b) {
          is_covered = pattern_covers(&b->pattern, &a->pattern);
     FOR_EACH(port, ports)
         shares_port |= rule_has_port(a, *port) && rule_has_port(b, *port);
-    bool blinds = a->inspection == INSPECT_NO && (rule_is_narrowed(b) || b->inspection == INSPECT_YES) &&
+    bool blinds = a->inspection == INSPECT_NO && (rule_has_conditions(b) || b->inspection == INSPECT_YES) &&
                   (b->action == ACTION_ALLOW ? covers && is_covered : covers || is_covered);
     bool undoes = a->action == ACTION_ALLOW && b->action == ACTION_ALLOW && covers && is_covered &&
-                  !rule_is_narrowed(a) && rule_is_narrowed(b);
+                  !rule_has_conditions(a) && rule_has_conditions(b);
     return shares_port && (blinds || undoes);
 }
 
@@ -347,7 +347,7 @@ TEST(the_sorted_pass_finds_a_clash_just_when_some_pair_has_one) {
             assert_ok(policy_add_rule(&policy, action, item, NULL, NULL));
         }
         size_t position = SIZE_MAX;
-        int r = policy_check_clashes(&policy, &position, NULL);
+        int r = policy_check_conflicts(&policy, &position, NULL);
         bool has_clash = false, is_named = false;
         FOR_EACH_OF(a, policy.rules, policy.n_rules) {
             FOR_EACH_OF(b, policy.rules, policy.n_rules) {
@@ -377,6 +377,6 @@ TEST(a_group_cannot_multiply_a_rule_without_limit) {
     json_auto_t *terms = json_pack("{s{s[{ss, sO}]}, s{sO}}", "policy", "allow", "host", "group:many",
                                    "paths", paths, "groups", "many", members);
     Error err;
-    assert_fails(policy_from_new_terms(terms, NULL, &(Policy){}, &err), -EINVAL);
+    assert_fails(policy_load_new(terms, NULL, &(Policy){}, &err), -EINVAL);
     assert_mentions(err, "8 MiB");
 }

@@ -4,8 +4,8 @@
 
 #include "base/fd.h"
 #include "base/fs.h"
-#include "sandbox/platform.h"
 #include "store/save.h"
+#include "vmm/platform.h"
 
 static const uint8_t key[PACK_KEY_SIZE] = {1, 2, 3};
 

@@ -2,9 +2,9 @@
 
 #include "base/fs.h"
 #include "base/home.h"
-#include "gateway/credentials.h"
-#include "policy/credential_names.h"
-#include "vault/authority.h"
+#include "gateway/credentials/credentials.h"
+#include "secret/credential_names.h"
+#include "vault/ca.h"
 #include "vault/master_key.h"
 #include "vault/oauth.h"
 

@@ -5,9 +5,9 @@
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/home.h"
+#include "protocol/audit_record.h"
 #include "store/audit_log.h"
 #include "store/sandboxes.h"
-#include "wire/audit.h"
 
 TEST(a_record_that_was_cut_spoils_no_other_and_none_chooses_its_seq) {
     enter_scratch_folder();

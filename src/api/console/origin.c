@@ -32,14 +32,14 @@ bool origin_is_addressed(const Origin *origin, const HttpHead *request) {
     return str_equal_nocase(http_field(request, STR("Host")), str_from(strrchr(origin->text, '/') + 1));
 }
 
-bool origin_has_sent(const Origin *origin, const HttpHead *request) {
+bool origin_is_sender(const Origin *origin, const HttpHead *request) {
     Str sender = http_field(request, STR("Origin")), site = http_field(request, STR("Sec-Fetch-Site"));
     return origin_is_addressed(origin, request) &&
            (!sender.ptr || str_equal(sender, str_from(origin->text))) &&
            (!site.ptr || str_equal(site, STR("same-origin")));
 }
 
-bool host_is_fixed(const HttpHead *request) {
+bool host_is_address_or_localhost(const HttpHead *request) {
     Str authority = http_field(request, STR("Host")), host, port;
     bool is_bracketed = str_strip_prefix(&authority, STR("["));
     str_cut(authority, is_bracketed ? ']' : ':', &host, &port);

@@ -14,7 +14,7 @@ int origin_parse(Str url, Origin *ret, Error *err);
 bool origin_is_addressed(const Origin *origin, const HttpHead *request);
 
 /* Whether it is addressed to `origin`, and no browser says that another origin's page has sent it. */
-bool origin_has_sent(const Origin *origin, const HttpHead *request);
+bool origin_is_sender(const Origin *origin, const HttpHead *request);
 
 /* Whether its Host is an address or localhost, which no stranger's DNS can point here. */
-bool host_is_fixed(const HttpHead *request);
+bool host_is_address_or_localhost(const HttpHead *request);

@@ -55,8 +55,8 @@ static int send_file(Request *request, const WebFile *file) {
 /* Against DNS rebinding. Under TLS the certificate has vouched for the name already. */
 static bool is_own_name(const Request *request) {
     const Client *client = request->client;
-    return client->conn.tls || host_is_fixed(&request->head) ||
-           passes_expect(&client->server->passes, &request->head);
+    return client->conn.tls || host_is_address_or_localhost(&request->head) ||
+           console_tokens_have_host(&client->server->passes, &request->head);
 }
 
 int console_serve(Request *request, Error *err) {

@@ -1,7 +1,7 @@
 /* The console's files, from web/. They are the same for everyone, and need no sign-in. */
 #pragma once
 
-#include "api/api.h"
+#include "api/request.h"
 
 #define CONSOLE_PATH "/console/"
 

@@ -2,17 +2,17 @@
 
 #include <stdio.h>
 
+#include "api/e2b/build_steps.h"
 #include "api/e2b/e2b.h"
-#include "api/e2b/steps.h"
 #include "base/alloc.h"
 #include "config/groups.h"
 #include "image/stock.h"
-#include "sandbox/admission.h"
+#include "node/admission.h"
 #include "sandbox/terms.h"
-#include "template/build.h"
+#include "template/build/build.h"
+#include "template/build/output.h"
+#include "template/build/pull.h"
 #include "template/catalogue.h"
-#include "template/output.h"
-#include "template/pull.h"
 
 #define WAITING_TIME (6 * HOUR)
 
@@ -128,11 +128,11 @@ static int take_event(void *context, json_t *given) {
 
 /* What a sandbox from these clients gets, and the host's package sources. */
 static int make_terms(const BuildJob *job, json_t **ret, Error *err) {
-    const Fleet *fleet = &job->server->fleet;
-    json_auto_t *groups = groups_load(fleet->config), *warnings = json_array();
+    const Node *node = &job->server->node;
+    json_auto_t *groups = groups_load(node->config), *warnings = json_array();
     json_auto_t *policy = json_pack("{s[s, s*]}", "allow", "*:*",
                                     json_object_get(groups, PACKAGES_GROUP) ? "group:" PACKAGES_GROUP : NULL);
-    return terms_make(fleet, &(TermsRequest){job->tenant, policy, NULL, NULL, warnings}, ret, err);
+    return terms_make(node, &(TermsRequest){job->tenant, policy, NULL, NULL, warnings}, ret, err);
 }
 
 static int open_image(const BuildJob *job, json_t *terms, Pull *pull, Error *err) {
@@ -143,7 +143,7 @@ static int open_image(const BuildJob *job, json_t *terms, Pull *pull, Error *err
                     "password, as for `docker login`");
     _wiped_ char *credentials =
         xasprintf("%s:%s", json_text(account, "username"), json_text(account, "password"));
-    return pull_open(pull, &job->server->fleet, terms, json_text(job->order, "fromImage"),
+    return pull_open(pull, &job->server->node, terms, json_text(job->order, "fromImage"),
                      account ? credentials : "", err);
 }
 
@@ -185,7 +185,7 @@ static int pull_missing(BuildJob *job, const BuildRequest *request, const Pull *
         if (!strv_contains(&keys, key) || cache_has(&entry))
             continue;
         note(job, "info", "Pulling layer %zu of %zu", i + 1, count);
-        TRY(admission_to_store(request->fleet, job->tenant, err));
+        TRY(admission_to_store(request->node, job->tenant, err));
         TRY(pull_layer(pull, i, job->tenant, disk, err));
     }
     return 0;
@@ -200,8 +200,8 @@ static int build(BuildJob *job, Error *err) {
     _pull_ Pull pull = PULL_CLOSED;
     _free_ char *name = tagged_name(job, 0);
     TRY(make_terms(job, &terms, err));
-    const BuildRequest request = {&job->server->fleet, job->tenant, name, plan, terms,
-                                  {take_event, job},   job->key};
+    const BuildRequest request = {&job->server->node, job->tenant, name, plan, terms,
+                                  {take_event, job},  job->key};
     TRY(make_plan(job, &request, &pull, err));
     if (!TRY(template_build(&request, missing, err))) {
         TRY(pull_missing(job, &request, &pull, missing, err));

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "api/server.h"
-#include "base/crypto.h"
+#include "crypto/primitives.h"
 
 typedef enum {
     JOB_WAITING,

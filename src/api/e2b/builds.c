@@ -2,14 +2,14 @@
 #include <openssl/crypto.h>
 
 #include "api/e2b/build_job.h"
+#include "api/e2b/build_steps.h"
 #include "api/e2b/e2b.h"
-#include "api/e2b/steps.h"
 #include "api/e2b/templates.h"
 #include "api/uploads.h"
 #include "base/alloc.h"
 #include "http/url.h"
+#include "store/api_keys.h"
 #include "store/build_cache.h"
-#include "store/keys.h"
 #include "template/catalogue.h"
 
 enum {
@@ -71,7 +71,7 @@ static int find_entry(const BuildJob *job, const char *hash, Folder *ret, Error 
 
 /* Clients upload with no key, so the link itself is good for those files of that build. */
 static Sha256 permit_for(const BuildJob *job, const char *hash) {
-    return sha256_of_both(str_from(sha256(str_from(hash)).hex), str_from(job->secret.text));
+    return sha256_concat(str_from(sha256(str_from(hash)).hex), str_from(job->secret.text));
 }
 
 int e2b_offer_upload(Request *request, Error *err) {
@@ -112,9 +112,9 @@ int e2b_take_upload(Request *request, Error *err) {
     /* The job may be gone once the database has answered. */
     _free_ char *tenant = xstrdup(job->tenant), *key = xstrdup(job->key);
     TRY(find_entry(job, request->parameters.items[1], &entry, err));
-    if (*key && !store_has_key(request->fleet->database, key))
+    if (*key && !store_has_key(request->node->database, key))
         return refuse_link(err);
-    TRY(request_claim(request, tenant, key, err));
+    TRY(request_count_connection(request, tenant, key, err));
     return request_upload(request, tenant, &entry, err);
 }
 

@@ -3,7 +3,7 @@
 #include "api/e2b/e2b.h"
 #include "api/e2b/envelope.h"
 #include "api/router.h"
-#include "base/socket.h"
+#include "async/socket.h"
 
 #define STREAM_TYPE "application/connect+json"
 #define MESSAGE_TIMEOUT (30 * SEC)

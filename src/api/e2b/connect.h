@@ -3,7 +3,7 @@
  * frame. */
 #pragma once
 
-#include "api/api.h"
+#include "api/request.h"
 
 /* In the place of router_run(). */
 int connect_run(Request *request, const Route *route, Error *err);

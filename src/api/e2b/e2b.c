@@ -1,11 +1,11 @@
 #include "api/e2b/e2b.h"
 
-#include "api/page.h"
+#include "api/pagination.h"
 #include "api/server_url.h"
+#include "async/socket.h"
 #include "base/alloc.h"
-#include "base/socket.h"
 #include "http/url.h"
-#include "wire/role.h"
+#include "protocol/startup.h"
 
 json_t *e2b_error_shape(unsigned *status, int result, const char *message) {
     return json_pack("{si, ss}", "code", (int)*status, "message", message);
@@ -87,7 +87,7 @@ char *e2b_template_name(const char *theirs) {
 }
 
 json_t *e2b_domain(const Request *request) {
-    return json_sprintf("%s:%u", server_port_domain(request->client->server), tcp_local_port(ROLE_FD_TCP));
+    return json_sprintf("%s:%u", server_port_domain(request->client->server), tcp_local_port(STARTUP_FD_TCP));
 }
 
 json_t *e2b_setting(const Sandbox *sandbox, const char *key) {
@@ -106,11 +106,11 @@ bool e2b_made(const Sandbox *sandbox) {
 }
 
 bool e2b_is_paused(const Sandbox *sandbox) {
-    return sandbox->state != SANDBOX_RUNNING || sandbox->is_closing;
+    return sandbox->state != SANDBOX_RUNNING || sandbox->is_stopping_guest;
 }
 
 int e2b_find_sandbox(const Request *request, Sandbox **ret, Error *err) {
     TRY(request_sandbox(request, ret, err));
-    int r = (*ret)->doomed ? 0 : sandbox_await_start(*ret, err);
-    return (*ret)->doomed ? fleet_no_such_sandbox(request->parameters.items[0], err) : r;
+    int r = (*ret)->remove_requested ? 0 : sandbox_await_start(*ret, err);
+    return (*ret)->remove_requested ? node_no_such_sandbox(request->parameters.items[0], err) : r;
 }

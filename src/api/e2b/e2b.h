@@ -5,7 +5,7 @@
  * resumed, and the "holders" of its tokens. A sandbox made through /v1 has at most the last two. */
 #pragma once
 
-#include "api/e2b/front.h"
+#include "api/e2b/routes.h"
 
 /* Clients enable features by it. */
 #define ENVD_VERSION "0.6.4"

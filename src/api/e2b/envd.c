@@ -4,7 +4,7 @@
 
 #include "api/e2b/connect.h"
 #include "api/router.h"
-#include "base/crypto.h"
+#include "crypto/primitives.h"
 #include "http/url.h"
 
 #define PROCESS "/process.Process/"

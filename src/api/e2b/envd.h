@@ -2,7 +2,7 @@
  * requests have a `sandbox`, which is awake. */
 #pragma once
 
-#include "api/api.h"
+#include "api/request.h"
 
 int envd_serve(Request *request, Error *err);
 

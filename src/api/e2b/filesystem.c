@@ -28,7 +28,7 @@ json_t *envd_describe_entry(Str fields) {
                      json_lossy(field_get(fields, TAG_GROUP)), "modifiedTime",
                      timestamp_of(field_uint(fields, TAG_TIME)).text, "symlinkTarget",
                      target.len ? json_lossy(target) : NULL, "isSymlink", target.len ? json_true() : NULL,
-                     "metadata", envd_describe_pairs(fields, TAG_NOTE));
+                     "metadata", envd_describe_pairs(fields, TAG_METADATA));
 }
 
 static Str path_at(const Request *request, const char *key) {
@@ -39,16 +39,16 @@ static int answer_with_entry(Request *request, GuestMessage kind, Str path, Str 
     _call_ Call call = {};
     _buf_ Buf entry = {};
     TRY(envd_call_on_file(request, kind, path, 0, more, &call, err));
-    TRY(call_finish(&call, &entry, after(AGENT_TIMEOUT), err));
+    TRY(call_finish(&call, &entry, after(GUEST_REPLY_TIMEOUT), err));
     return respond(request, 200, json_pack("{so}", "entry", envd_describe_entry(buf_str(&entry))));
 }
 
 int envd_stat(Request *request, Error *err) {
-    return answer_with_entry(request, REQ_ENTRY_STAT, path_at(request, "path"), STR(""), err);
+    return answer_with_entry(request, REQ_STAT_DETAILED, path_at(request, "path"), STR(""), err);
 }
 
 int envd_make_folder(Request *request, Error *err) {
-    return answer_with_entry(request, REQ_ENTRY_MKDIR, path_at(request, "path"), STR(""), err);
+    return answer_with_entry(request, REQ_MKDIR_EXCLUSIVE, path_at(request, "path"), STR(""), err);
 }
 
 /* An empty path would be the whole working folder. */
@@ -62,7 +62,7 @@ int envd_move(Request *request, Error *err) {
     TRY(require_path(request, "source", err));
     TRY(require_path(request, "destination", err));
     field_put(&more, TAG_TARGET, path_at(request, "destination"));
-    return answer_with_entry(request, REQ_ENTRY_MOVE, path_at(request, "source"), buf_str(&more), err);
+    return answer_with_entry(request, REQ_MOVE_WITH_PARENTS, path_at(request, "source"), buf_str(&more), err);
 }
 
 int envd_remove(Request *request, Error *err) {
@@ -81,9 +81,10 @@ int envd_list_folder(Request *request, Error *err) {
     int depth = 1;
     TRY(json_extract(request->json, err, "{s?i}", "depth", &depth));
     field_put_uint(&more, TAG_SIZE, (uint64_t)MAX(depth, 1));
-    TRY(envd_call_on_file(request, REQ_ENTRY_LIST, path_at(request, "path"), 0, buf_str(&more), &call, err));
+    TRY(envd_call_on_file(request, REQ_LIST_DETAILED, path_at(request, "path"), 0, buf_str(&more), &call,
+                          err));
     for (MuxMessage message;; buf_clear(&text)) {
-        TRY(call_receive(&call, &message, after(AGENT_TIMEOUT), err));
+        TRY(call_receive(&call, &message, after(GUEST_REPLY_TIMEOUT), err));
         if (message.kind != MSG_ENTRY && message.kind != MSG_DONE)
             return call_protocol_error(err);
         buf_printf(&text, "%s",

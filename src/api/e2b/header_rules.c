@@ -3,9 +3,9 @@
 #include "api/e2b/e2b.h"
 #include "api/e2b/secrets.h"
 #include "base/alloc.h"
-#include "base/crypto.h"
-#include "policy/secret.h"
-#include "sandbox/peers.h"
+#include "crypto/primitives.h"
+#include "sandbox/host_calls.h"
+#include "secret/secret.h"
 
 #define REFERENCE "${e2b.secrets."
 
@@ -102,7 +102,7 @@ static int grant_spelled_out(Granting *granting, const Header *header, const cha
         return fail(err, -EACCES,
                     "an agent may not store a credential; refer to a secret that its policy names, "
                     "or " E2B_GET_ADMIN_KEY);
-    _free_ char *name = xasprintf(SECRET_FLEETING "%llu", (unsigned long long)random_u64());
+    _free_ char *name = xasprintf(SECRET_TEMPORARY_PREFIX "%llu", (unsigned long long)random_u64());
     add_once(granting->names, name);
     TRY(vault_ask("secret.set", granting->caller->tenant, name,
                   json_pack("{s{ss%, s[s]}}", "secret", "value", header->credential.ptr,

@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "api/api.h"
+#include "api/request.h"
 
 /* Adds "secrets" to `policy`. A credential that is spelled out in `rules` becomes a fleeting secret, and is
  * replaced there by a reference; so pass `policy` to terms_release() in the end, even after a failure. */

@@ -1,6 +1,6 @@
 #include "api/e2b/interpreter.h"
 
-#include "base/crypto.h"
+#include "crypto/primitives.h"
 #include "http/url.h"
 #include "sandbox/command.h"
 

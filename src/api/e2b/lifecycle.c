@@ -1,7 +1,7 @@
 /* Timeouts, pauses and forks. What E2B calls paused is suspended here. */
+#include "sandbox/lifecycle.h"
 #include "api/e2b/e2b.h"
-#include "sandbox/fork.h"
-#include "sandbox/sleep.h"
+#include "node/fork.h"
 #include "sandbox/timeout.h"
 
 #define FORK_TIMEOUT (15 * SEC)
@@ -13,7 +13,7 @@ static int resume(Sandbox *sandbox, bool with_memory, Error *err) {
     TRY(r == -EEXIST ? 0 : r); /* someone else has resumed it meanwhile */
     TRY(e2b_store_setting(sandbox, "boots",
                           json_boolean(json_is_false(e2b_setting(sandbox, "autoPauseMemory"))), err));
-    return sandbox_await_greeting(sandbox, err);
+    return sandbox_await_ready(sandbox, err);
 }
 
 int e2b_connect(Request *request, Error *err) {
@@ -30,7 +30,7 @@ int e2b_connect(Request *request, Error *err) {
 
     usec_t end = clock_wall() + timeout, expires = sandbox->spec.expires;
     if ((was_paused && sandbox_has_timeout(sandbox)) || (expires && expires < end))
-        TRY(sandbox_end_at(sandbox, end, err));
+        TRY(sandbox_set_expiry(sandbox, end, err));
     TRY(e2b_describe_access(request, sandbox, &description, err));
     return respond(request, was_paused ? 201 : 200, description);
 }
@@ -41,7 +41,7 @@ int e2b_set_timeout(Request *request, Error *err) {
     TRY(json_extract(request->json, err, "{so}", "timeout", &(json_t *){NULL}));
     TRY(e2b_take_timeout(request, &timeout, err));
     TRY(e2b_find_sandbox(request, &sandbox, err));
-    return sandbox_end_at(sandbox, clock_wall() + timeout, err);
+    return sandbox_set_expiry(sandbox, clock_wall() + timeout, err);
 }
 
 /* One operation, so that no resume comes between the two. */
@@ -63,14 +63,14 @@ int e2b_pause(Request *request, Error *err) {
 
 static int describe_child(const Request *request, const char *id, usec_t timeout, json_t **ret, Error *err) {
     _sandbox_ Sandbox *child = NULL;
-    TRY(fleet_find(request->fleet, request->caller.tenant, id, &child, err));
-    TRY(sandbox_end_at(child, clock_wall() + timeout, err));
+    TRY(node_find(request->node, request->caller.tenant, id, &child, err));
+    TRY(sandbox_set_expiry(child, clock_wall() + timeout, err));
     return e2b_describe_access(request, child, ret, err);
 }
 
 int e2b_fork(Request *request, Error *err) {
     _sandbox_ Sandbox *sandbox = NULL;
-    json_auto_t *ceiling = caller_ceiling(&request->caller), *children = NULL, *results = json_array();
+    json_auto_t *key_policy = caller_key_policy(&request->caller), *children = NULL, *results = json_array();
     usec_t timeout = FORK_TIMEOUT;
     json_int_t count = 1;
     TRY(e2b_check_fields(request->json, E2B_FIELDS("count", "timeout"), err));
@@ -78,7 +78,7 @@ int e2b_fork(Request *request, Error *err) {
     TRY(e2b_take_timeout(request, &timeout, err));
     TRY(fork_check_count(count, err));
     TRY(e2b_find_sandbox(request, &sandbox, err));
-    const ForkRequest fork = {json_text(request->caller.key, "id"), ceiling, NULL, (size_t)count};
+    const ForkRequest fork = {json_text(request->caller.key, "id"), key_policy, NULL, (size_t)count};
     TRY(e2b_advise(sandbox_fork(sandbox, &fork, &children, err),
                    "set its network anew, or " E2B_GET_ADMIN_KEY, err));
     for (size_t i = 0; i < json_array_size(children); i++) {

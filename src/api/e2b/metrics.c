@@ -22,7 +22,7 @@ static json_t *describe_sample(Str fields) {
 
 void e2b_start_sampling(Sandbox *sandbox) {
     _call_ Call call = {};
-    if (call_open(&sandbox->machine.channel, REQ_SAMPLES, STR(""), &call, NULL) == 0)
+    if (call_open(&sandbox->machine.channel, REQ_METRICS, STR(""), &call, NULL) == 0)
         call_await(&call, after(1 * SEC), NULL);
 }
 
@@ -34,7 +34,7 @@ int e2b_get_metrics(Request *request, Error *err) {
     TRY(query_number(request, "end", &end, err));
     TRY(e2b_find_sandbox(request, &sandbox, err));
     if (!e2b_is_paused(sandbox))
-        TRY(channel_list(&sandbox->machine.channel, REQ_SAMPLES, GUEST_MAX_SAMPLES, describe_sample, &samples,
+        TRY(channel_list(&sandbox->machine.channel, REQ_METRICS, GUEST_MAX_SAMPLES, describe_sample, &samples,
                          err));
 
     json_t *list = json_array(), *sample;

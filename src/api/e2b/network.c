@@ -116,7 +116,7 @@ int network_to_policy(json_t *network, bool has_internet, const json_t *rest, js
 
 void network_free(Network *network) {
     if (network->policy)
-        terms_release(network->request->fleet, network->request->caller.tenant, network->policy);
+        terms_release(network->request->node, network->request->caller.tenant, network->policy);
     json_decref(network->policy);
     json_decref(network->settings);
 }
@@ -156,7 +156,7 @@ static int check_inbound(const Request *request, json_t *network, Error *err) {
     TRY(json_extract(network, err, "{s?b, s?s}", "allowPublicTraffic", &is_public, "maskRequestHost", &mask));
     if (*mask && (!str_is_word(str_from(mask), "-_.:[]${}") || strlen(mask) > HOST_MAX))
         return fail(err, -EINVAL, "maskRequestHost is not a host; write it like localhost:${PORT}");
-    if (is_public && !request->fleet->config->public_ports)
+    if (is_public && !request->node->config->public_ports)
         return fail(err, -EACCES,
                     "no port is public on this server; send the traffic token, or ask the operator for "
                     "`public_ports: true`");

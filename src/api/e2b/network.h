@@ -1,7 +1,7 @@
 /* E2B's network settings, as a policy. */
 #pragma once
 
-#include "api/api.h"
+#include "api/request.h"
 
 #define E2B_GET_WIDER_KEY "get a key that does with `airlock e2b env --allow RULE`, or --policy"
 

@@ -7,7 +7,7 @@
 #include "api/e2b/envd.h"
 #include "api/v1/commands.h"
 #include "base/alloc.h"
-#include "base/crypto.h"
+#include "crypto/primitives.h"
 
 #define INPUT_STALL (24 * HOUR)
 
@@ -32,7 +32,7 @@ static void write_note(const char *tag, const char *cwd, json_t *env, Buf *note)
     field_put(note, TAG_PATH, str_from(cwd));
     json_object_foreach(env, name, value) {
         _free_ char *entry = xasprintf("%s=%s", name, json_string_value(value) ?: "");
-        if (buf_len(note) < GUEST_MAX_NOTES)
+        if (buf_len(note) < GUEST_MAX_METADATA)
             field_put(note, TAG_ENV, str_from(entry));
     }
 }
@@ -130,7 +130,7 @@ static json_t *text_or_nothing(Str text) {
 static json_t *describe_process(Str fields) {
     if (command_outcome(fields = str_head(fields, MAX_SUMMARY)).kind == COMMAND_EXITED)
         return NULL;
-    Str note = field_get(fields, TAG_NOTE);
+    Str note = field_get(fields, TAG_METADATA);
     json_auto_t *ours = v1_describe_process(fields);
     json_t *arguments = json_object_get(ours, "argv"), *program = json_incref(json_array_get(arguments, 0));
     json_array_remove(arguments, 0);

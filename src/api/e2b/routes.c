@@ -3,11 +3,11 @@
 #include "api/e2b/templates.h"
 #include "api/router.h"
 #include "api/server_url.h"
+#include "async/socket.h"
 #include "base/alloc.h"
-#include "base/socket.h"
 #include "http/url.h"
-#include "store/keys.h"
-#include "wire/role.h"
+#include "protocol/startup.h"
+#include "store/api_keys.h"
 
 static int refuse_volumes(Request *request, Error *err) {
     return fail(err, -EOPNOTSUPP,
@@ -84,7 +84,7 @@ static void move_key(HttpHead *head, Str key) {
     http_set_field(head, STR("Authorization"), http_keep(head, buf_str(&field)));
 }
 
-const Route *e2b_adopt(Request *request) {
+const Route *e2b_select_routes(Request *request) {
     Str key = http_field(&request->head, STR("X-API-Key")), path = url_path(request->head.target);
     const Route *route;
     if (str_strip_prefix(&path, STR("/v1")))
@@ -100,19 +100,19 @@ const Route *e2b_adopt(Request *request) {
 
 /* An operator's certificate for the ports' names covers one more beside them. */
 static void put_url(Buf *out, const Server *server) {
-    const Config *config = server->fleet.config;
+    const Config *config = server->node.config;
     const char *domain = config->port_domain.name;
     if (server->tls && config->tls_key)
         buf_printf(out, "https://%s%s:%u", streq(domain, "localhost") ? "" : "api.", domain,
-                   tcp_local_port(ROLE_FD_TCP));
+                   tcp_local_port(STARTUP_FD_TCP));
     else
         server_put_url(out, server);
 }
 
-int e2b_give_address(Request *request, Error *err) {
+int e2b_get_address(Request *request, Error *err) {
     Server *server = request->client->server;
-    TRY(server_open_port(server, err));
-    server->address_is_given_out = true;
+    TRY(server_listen_on_tcp(server, err));
+    server->url_is_published = true;
     _buf_ Buf url = {};
     put_url(&url, server);
     return respond(request, 200, json_pack("{ss, so}", "url", buf_cstr(&url), "domain", e2b_domain(request)));

@@ -91,7 +91,7 @@ static int hand_over(Request *request, Sandbox *sandbox, usec_t timeout, Error *
     json_t *description;
     TRY(sandbox_await_start(sandbox, err));
     e2b_start_sampling(sandbox);
-    TRY(sandbox_end_at(sandbox, clock_wall() + timeout, err));
+    TRY(sandbox_set_expiry(sandbox, clock_wall() + timeout, err));
     TRY(e2b_describe_access(request, sandbox, &description, err));
     return respond(request, 201, description);
 }
@@ -190,8 +190,8 @@ int e2b_list_sandboxes(Request *request, Error *err) {
     url_query_get(request->head.target, STR("order"), &order);
     json_t *list = json_array();
     const Sandbox *sandbox;
-    TAILQ_FOREACH(sandbox, &request->fleet->sandboxes, link)
-        if (caller_sees(&request->caller, sandbox->spec.json) && !sandbox->doomed &&
+    TAILQ_FOREACH(sandbox, &request->node->sandboxes, link)
+        if (caller_sees(&request->caller, sandbox->spec.json) && !sandbox->remove_requested &&
             !sandbox->spec.is_builder && sandbox->state != SANDBOX_STARTING &&
             strcmp(sandbox->spec.created, start.text) >= 0 && has_state(request, sandbox) &&
             has_template(request, sandbox) && has_metadata(request, sandbox))

@@ -3,8 +3,8 @@
 #include "api/e2b/e2b.h"
 #include "api/v1/v1.h"
 #include "base/alloc.h"
-#include "policy/secret.h"
-#include "sandbox/peers.h"
+#include "sandbox/host_calls.h"
+#include "secret/secret.h"
 
 #define ID_PREFIX "sec_"
 
@@ -126,7 +126,7 @@ int e2b_list_secrets(Request *request, Error *err) {
     json_t *list = json_array();
     for (size_t i = 0; i < json_array_size(usable); i++) {
         const char *name = json_text(json_array_get(usable, i), "name");
-        if (!strpbrk(name, "abcdefghijklmnopqrstuvwxyz") && !secret_is_fleeting(name))
+        if (!strpbrk(name, "abcdefghijklmnopqrstuvwxyz") && !secret_is_temporary(name))
             json_array_append_new(list, describe(json_array_get(usable, i)));
     }
     return e2b_respond_page(request, list, "name", "", false, err);

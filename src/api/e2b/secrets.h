@@ -3,7 +3,7 @@
  * "key" that stored it. It may have no destinations yet, and then goes nowhere. */
 #pragma once
 
-#include "api/api.h"
+#include "api/request.h"
 
 #define DESTINATIONS_KEY "airlock_to"
 

@@ -1,7 +1,7 @@
 /* A snapshot is a template that was saved from a sandbox, and it is removed as any template is. */
 #include "api/e2b/e2b.h"
 #include "base/alloc.h"
-#include "base/crypto.h"
+#include "crypto/primitives.h"
 #include "http/url.h"
 #include "template/catalogue.h"
 
@@ -43,7 +43,7 @@ static bool is_wanted(const Request *request, const Template *template) {
 int e2b_list_snapshots(Request *request, Error *err) {
     _strv_ Strv names = {};
     json_t *list = json_array();
-    templates_list(request->caller.tenant, &names);
+    template_list_names(request->caller.tenant, &names);
     for (size_t i = 0; i < names.count; i++) {
         _template_ Template template = TEMPLATE_CLOSED;
         if (template_open(request->caller.tenant, names.items[i], &template, NULL) == 0 &&

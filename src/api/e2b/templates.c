@@ -47,7 +47,7 @@ int e2b_take_tags(const Request *request, const char *name, json_t *ours, Error 
 static json_t *read_catalogue(const char *tenant) {
     _strv_ Strv names = {};
     json_t *catalogue = json_object();
-    templates_list(tenant, &names);
+    template_list_names(tenant, &names);
     for (size_t i = 0; i < names.count; i++) {
         _template_ Template template = TEMPLATE_CLOSED;
         if (template_open(tenant, names.items[i], &template, NULL) < 0)

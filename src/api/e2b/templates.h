@@ -1,7 +1,7 @@
 /* Templates and their builds. A template's id is its name. docs/e2b-templates.md says where it differs. */
 #pragma once
 
-#include "api/api.h"
+#include "api/request.h"
 #include "image/template.h"
 
 int e2b_announce_build(Request *request, Error *err);

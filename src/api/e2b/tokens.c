@@ -5,7 +5,7 @@
 
 #include "api/e2b/e2b.h"
 #include "base/alloc.h"
-#include "base/crypto.h"
+#include "crypto/primitives.h"
 #include "http/url.h"
 
 enum {
@@ -110,7 +110,7 @@ int token_find_signer(const Request *request, const Sandbox *only, Sandbox **san
                       Error *err) {
     _cleanup_(signature_free) Signature signature = {};
     Sandbox *each =
-        read_signature(&request->head, &signature) ? TAILQ_FIRST(&request->fleet->sandboxes) : NULL;
+        read_signature(&request->head, &signature) ? TAILQ_FIRST(&request->node->sandboxes) : NULL;
     while (each && ((only && each != only) || !has_signed(each, &signature, ret)))
         each = TAILQ_NEXT(each, link);
     if (!each)

@@ -2,7 +2,7 @@
  * a fork, and ends with the API key that it was given to. */
 #pragma once
 
-#include "api/ports.h"
+#include "api/port_access.h"
 
 typedef enum {
     TOKEN_ACCESS,  /* opens envd */

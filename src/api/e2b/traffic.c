@@ -5,8 +5,8 @@
 #include "api/e2b/tokens.h"
 #include "http/url.h"
 #include "sandbox/browser.h"
-#include "sandbox/sleep.h"
-#include "store/keys.h"
+#include "sandbox/lifecycle.h"
+#include "store/api_keys.h"
 
 enum {
     ENVD_PORT = 49983,
@@ -40,7 +40,7 @@ bool e2b_is_for_sandbox(const Request *request) {
         return is_signed(head);
     if (!port_is_addressed(head))
         return true;
-    _sandbox_ Sandbox *sandbox = fleet_find_by_id(request->fleet, target.id);
+    _sandbox_ Sandbox *sandbox = node_find_by_id(request->node, target.id);
     _buf_ Buf cookies = {};
     if (sandbox && port_find_token(head, json_text(sandbox->spec.json, "port_secret"), target.port,
                                    &(PortToken){}, &cookies))
@@ -67,7 +67,7 @@ json_t *traffic_error_shape(unsigned *status, int result, const char *message) {
 }
 
 static bool is_gone(const Sandbox *sandbox) {
-    return !sandbox || sandbox->doomed || sandbox->state == SANDBOX_FAILED;
+    return !sandbox || sandbox->remove_requested || sandbox->state == SANDBOX_FAILED;
 }
 
 static bool is_woken_by_traffic(const Sandbox *sandbox) {
@@ -87,7 +87,7 @@ static int admit(Request *request, Sandbox *sandbox, const PortToken *token, Err
         return fail(
             err, ERR_UNAUTHENTICATED,
             "the API key that this token was given to has expired or been removed; connect with another");
-    TRY(request_claim(request, sandbox->spec.tenant, holder, err));
+    TRY(request_count_connection(request, sandbox->spec.tenant, holder, err));
     request->sandbox = sandbox;
     STR_COPY(request->caller.tenant, str_from(sandbox->spec.tenant));
     return wake(sandbox, err);
@@ -115,7 +115,7 @@ static int serve_envd(Request *request, Sandbox *named, Error *err) {
 }
 
 static bool is_public(const Sandbox *sandbox, uint16_t port) {
-    return sandbox->fleet->config->public_ports && e2b_made(sandbox) && port != INTERPRETER_PORT &&
+    return sandbox->node->config->public_ports && e2b_made(sandbox) && port != INTERPRETER_PORT &&
            port != BROWSER_PORT &&
            !json_is_false(json_object_get(e2b_setting(sandbox, "network"), "allowPublicTraffic"));
 }
@@ -162,7 +162,7 @@ int e2b_serve_sandbox(Request *request, Error *err) {
     request->error_shape = traffic_error_shape;
     if (!find_target(&request->head, &target))
         return serve_signed(request, NULL, err);
-    _sandbox_ Sandbox *sandbox = fleet_find_by_id(request->fleet, target.id);
+    _sandbox_ Sandbox *sandbox = node_find_by_id(request->node, target.id);
     if (is_gone(sandbox))
         return not_found(err);
     return target.port == ENVD_PORT ? serve_envd(request, sandbox, err)

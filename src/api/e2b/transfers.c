@@ -1,7 +1,7 @@
 /* envd's /files: contents, which pass through as streams. */
 #include "api/e2b/envd.h"
-#include "api/e2b/multipart.h"
-#include "http/coding.h"
+#include "http/content_coding.h"
+#include "http/multipart.h"
 #include "http/url.h"
 
 #define UPLOAD_STALL (10 * MINUTE)
@@ -17,7 +17,7 @@ int envd_download(Request *request, Error *err) {
     _call_ Call call = {};
     url_query_get(request->head.target, STR("path"), &path);
     TRY(envd_call_on_file(request, REQ_READ, buf_str(&path), 0, STR(""), &call, err));
-    for (usec_t deadline = after(AGENT_TIMEOUT);; deadline = NEVER) {
+    for (usec_t deadline = after(GUEST_REPLY_TIMEOUT);; deadline = NEVER) {
         MuxMessage message;
         TRY(call_receive(&call, &message, deadline, err));
         if (message.kind == MSG_DONE)
@@ -55,7 +55,7 @@ static int read_body(HttpSource *source, Str *ret, usec_t deadline, Error *err) 
 
 static int read_content(Upload *upload, Str *ret, Error *err) {
     HttpSource *source = upload->decoder ?: &upload->body;
-    TRY(fiber_share());
+    TRY(fiber_maybe_yield());
     return source->read(source, ret, after(UPLOAD_STALL), err);
 }
 
@@ -69,9 +69,9 @@ static int take_metadata(const HttpHead *head, Buf *notes, Error *err) {
             buf_printf(&note, "%c", to_lower(field->name.ptr[i]));
         buf_append(&note, STR("="));
         buf_append(&note, field->value);
-        if ((total += buf_len(&note)) > GUEST_MAX_NOTES)
-            return fail(err, -EINVAL, "the metadata is too long; give up to %d bytes", GUEST_MAX_NOTES);
-        field_put(notes, TAG_NOTE, buf_str(&note));
+        if ((total += buf_len(&note)) > GUEST_MAX_METADATA)
+            return fail(err, -EINVAL, "the metadata is too long; give up to %d bytes", GUEST_MAX_METADATA);
+        field_put(notes, TAG_METADATA, buf_str(&note));
     }
     return 0;
 }
@@ -85,8 +85,9 @@ static int begin_file(Upload *upload, Str filename, Error *err) {
         return fail(err, -EINVAL, "\"path\" names one file, and there are more; give each part a filename");
     if (json_array_size(upload->written) == MAX_FILES || upload->answer_size > MAX_ANSWER)
         return fail(err, -E2BIG, "the request holds too many files; send up to %d at a time", MAX_FILES);
-    return envd_call_on_file(upload->request, REQ_ENTRY_WRITE, is_named ? buf_str(&upload->path) : filename,
-                             0, buf_str(&upload->notes), &upload->file, err);
+    return envd_call_on_file(upload->request, REQ_WRITE_IN_PLACE,
+                             is_named ? buf_str(&upload->path) : filename, 0, buf_str(&upload->notes),
+                             &upload->file, err);
 }
 
 /* An answer before the end can only be a failure. */
@@ -107,7 +108,7 @@ static int end_file(Upload *upload, Error *err) {
         upload->written,
         json_pack("{so, so, ss, so*}", "name", json_lossy(field_get(fields, TAG_NAME)), "path",
                   json_lossy(field_get(fields, TAG_PATH)), "type", "file", "metadata",
-                  field_get(fields, TAG_NOTE).len ? envd_describe_pairs(fields, TAG_NOTE) : NULL));
+                  field_get(fields, TAG_METADATA).len ? envd_describe_pairs(fields, TAG_METADATA) : NULL));
 }
 
 static int take_whole(Upload *upload, Error *err) {

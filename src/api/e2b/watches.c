@@ -2,7 +2,7 @@
 #include "api/e2b/connect.h"
 #include "api/e2b/envd.h"
 #include "base/alloc.h"
-#include "base/crypto.h"
+#include "crypto/primitives.h"
 
 #define ABANDONED_AFTER (1 * HOUR)
 
@@ -18,7 +18,7 @@ static int begin(Request *request, Call *call, Error *err) {
     uint64_t flags = FLAG_FOLDER | (is_recursive ? FLAG_RECURSIVE : 0) | (describes ? FLAG_DESCRIBE : 0);
     TRY(envd_call_on_file(request, REQ_WATCH, str_from(json_text(request->json, "path")), flags, STR(""),
                           call, err));
-    TRY(call_receive(call, &ready, after(AGENT_TIMEOUT), err));
+    TRY(call_receive(call, &ready, after(GUEST_REPLY_TIMEOUT), err));
     return ready.kind == MSG_ENTRY ? 0 : call_protocol_error(err);
 }
 
@@ -83,7 +83,7 @@ DEFINE_CLEANUP(Watcher *, watcher_free)
 
 static void keep(void *argument) {
     _cleanup_(watcher_freep) Watcher *watcher = argument;
-    while (clock_now() < watcher->end && !watcher->sandbox->doomed &&
+    while (clock_now() < watcher->end && !watcher->sandbox->remove_requested &&
            cond_wait(&watcher->sandbox->changed, watcher->end) != -ECANCELED) {
     }
 }

@@ -1,7 +1,7 @@
 /* The tools for a sandbox's browser. Each hands its arguments to the action of its name in the guest. */
 #include "sandbox/browser.h"
 #include "api/mcp/tools.h"
-#include "base/crypto.h"
+#include "crypto/primitives.h"
 
 enum {
     MAX_OUTLINE = 256 * KIB,

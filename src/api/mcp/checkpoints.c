@@ -2,7 +2,7 @@
 #include "sandbox/checkpoints.h"
 
 #include "api/mcp/tools.h"
-#include "sandbox/sleep.h"
+#include "sandbox/lifecycle.h"
 #include "store/checkpoints.h"
 
 enum {
@@ -42,8 +42,8 @@ static int offer_checkpoints(const Sandbox *sandbox, Error *err) {
 static int roll_back(Sandbox *sandbox, const json_t *arguments, Buf *out, Error *err) {
     const char *id = json_text(arguments, "checkpoint");
     int r = sandbox_perform(sandbox, sandbox_roll_back, &(Rollback){.checkpoint = *id ? id : NULL}, err);
-    TRY(r == -ENOENT && !sandbox->doomed ? offer_checkpoints(sandbox, err) : r);
-    TRY(sandbox_await_greeting(sandbox, err));
+    TRY(r == -ENOENT && !sandbox->remove_requested ? offer_checkpoints(sandbox, err) : r);
+    TRY(sandbox_await_ready(sandbox, err));
     text_note(out, "rolled back to %s", *id ? id : "the latest checkpoint");
     return 0;
 }

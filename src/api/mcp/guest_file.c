@@ -20,7 +20,7 @@ int guest_file_open(Sandbox *sandbox, GuestMessage request, const char *path, Gu
     _buf_ Buf fields = {};
     field_put(&fields, TAG_PATH, str_from(path));
     field_put(&fields, TAG_USER, str_from(sandbox->spec.user));
-    *ret = (GuestFile){.request = request, .deadline = after(AGENT_TIMEOUT)};
+    *ret = (GuestFile){.request = request, .deadline = after(GUEST_REPLY_TIMEOUT)};
     return call_open(&sandbox->machine.channel, request, buf_str(&fields), &ret->call, err);
 }
 

@@ -1,6 +1,6 @@
 #include "api/mcp/message.h"
 
-#include "base/crypto.h"
+#include "crypto/primitives.h"
 
 #define ENCODED_PREFIX STR("=?base64?")
 #define ENCODED_SUFFIX STR("?=")

@@ -241,7 +241,7 @@ McpReply mcp_answer(Sandbox *sandbox, const HttpHead *head, const json_t *messag
         return refuse(head, message, INVALID_REQUEST, &err);
 
     json_t *replies = json_array();
-    for (size_t i = 0; i < json_array_size(message) && fiber_share() == 0; i++)
+    for (size_t i = 0; i < json_array_size(message) && fiber_maybe_yield() == 0; i++)
         json_array_append_new(replies, answer_one(sandbox, head, json_array_get(message, i)).body);
     replies = unless_empty(replies);
     return (McpReply){replies ? 200 : 202, replies};

@@ -1,8 +1,8 @@
 /* The tool that says why a request did not leave the sandbox. */
 #include "api/mcp/tools.h"
+#include "protocol/audit_record.h"
 #include "sandbox/approvals.h"
 #include "store/audit_log.h"
-#include "wire/audit.h"
 
 enum {
     SEARCHED = 8 * MIB, /* of the log's end */

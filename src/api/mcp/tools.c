@@ -1,8 +1,8 @@
 #include "api/mcp/tools.h"
 
 #include "api/mcp/message.h"
-#include "sandbox/fleet.h"
-#include "sandbox/sleep.h"
+#include "node/node.h"
+#include "sandbox/lifecycle.h"
 
 static const McpTool *const tools[] = {
     &run_command_tool,   &check_job_tool,          &read_file_tool,    &write_file_tool,
@@ -146,7 +146,7 @@ json_t *mcp_tool_call(const McpTool *tool, Sandbox *sandbox, json_t *given) {
     _buf_ Buf text = {};
     Error err = {};
     int r = attempt(tool, sandbox, given, &text, &err);
-    if (r < 0 && sandbox->fleet->stopping)
+    if (r < 0 && sandbox->node->stopping)
         error_format(&err, "Airlock's server is stopping; " MCP_OUTCOME_UNKNOWN);
     if (r >= 0 && tool->traits & TOOL_GIVES_PNG)
         return json_pack("{s[{ss, ss, ss}], sb}", "content", "type", "image", "mimeType", "image/png", "data",

@@ -25,7 +25,7 @@ static bool is_due(const Turn *turn) {
 static int turn_await(Turn *turn, Error *err) {
     int r = 0;
     TAILQ_INSERT_TAIL(&turns, turn, link);
-    for (usec_t deadline = after(AGENT_TIMEOUT); r == 0 && !is_due(turn);)
+    for (usec_t deadline = after(GUEST_REPLY_TIMEOUT); r == 0 && !is_due(turn);)
         r = cond_wait(&turn_ended, deadline);
     return r == -ETIMEDOUT ? fail(err, r, "an earlier change of a file has not ended; try again") : r;
 }
@@ -131,7 +131,7 @@ static int edit_file(Sandbox *sandbox, const json_t *arguments, Buf *out, Error 
         .err = err,
     };
     int count = TRY(fiber_offload(apply_edit, &edit));
-    TRY(fiber_share()); /* which notices a cancellation */
+    TRY(fiber_maybe_yield()); /* which notices a cancellation */
     TRY(guest_file_write(sandbox, path, buf_str(&result), err));
     text_note(out, "replaced %d %s", count, count == 1 ? "match" : "matches");
     return 0;

@@ -12,9 +12,9 @@ enum {
 
 int v1_find_sandbox_row(const Request *request, json_t **row, Error *err) {
     const char *wanted = request->parameters.items[0];
-    int r = store_find_sandbox(request->fleet->database, request->caller.tenant, wanted, row, err);
+    int r = store_find_sandbox(request->node->database, request->caller.tenant, wanted, row, err);
     return r == -ENOENT || (*row && !caller_sees(&request->caller, json_object_get(*row, "spec")))
-               ? fleet_no_such_sandbox(wanted, err)
+               ? node_no_such_sandbox(wanted, err)
                : r;
 }
 
@@ -96,20 +96,20 @@ int v1_read_audit(Request *request, Error *err) {
     const char *id = json_text(row, "id");
     TRY(filter.last ? skip_to_last(id, &filter, err) : 0);
     _sandbox_ Sandbox *live =
-        query_flag(request, "follow") ? fleet_find_by_id(request->fleet, str_from(id)) : NULL;
+        query_flag(request, "follow") ? node_find_by_id(request->node, str_from(id)) : NULL;
     _audit_reader_ AuditReader reader;
     TRY(audit_reader_open(id, &reader, err));
     TRY(respond_begin(request, STR(JSON_LINES)));
     for (;;) {
         /* Reading yields, so the log may grow, or get its last record, just as its end is reached. */
-        uint64_t growths = request->fleet->ledger.growths;
-        bool is_complete = !live || live->abandoned;
+        uint64_t n_appends = request->node->audit_sealer.n_appends;
+        bool is_complete = !live || live->is_unlisted;
         json_auto_t *record = NULL;
         if (TRY(audit_reader_next(&reader, &record, err)))
             TRY(passes(&filter, record) ? respond_line(request, TAKE(record)) : 0);
         else if (is_complete)
-            return request->fleet->stopping ? -ECANCELED : 0;
-        else if (growths == request->fleet->ledger.growths && !live->abandoned)
+            return request->node->stopping ? -ECANCELED : 0;
+        else if (n_appends == request->node->audit_sealer.n_appends && !live->is_unlisted)
             TRY(cond_wait(&live->audit_grew, NEVER));
     }
 }
@@ -118,7 +118,7 @@ int v1_verify_audit(Request *request, Error *err) {
     json_auto_t *row = NULL;
     json_t *result;
     TRY(v1_find_sandbox_row(request, &row, err));
-    ledger_seal(request->fleet, request->caller.tenant, json_text(row, "id"), NULL);
-    TRY(audit_chain_verify(request->fleet->database, json_text(row, "id"), &result, err));
+    audit_sealer_seal(request->node, request->caller.tenant, json_text(row, "id"), NULL);
+    TRY(audit_chain_verify(request->node->database, json_text(row, "id"), &result, err));
     return respond(request, 200, result);
 }

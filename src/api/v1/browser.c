@@ -1,10 +1,10 @@
 /* A sandbox's browser: screenshots, and CDP for those with a key or with its URL. */
 #include "sandbox/browser.h"
-#include "api/ports.h"
+#include "api/port_access.h"
 #include "api/v1/v1.h"
-#include "base/socket.h"
+#include "async/socket.h"
 #include "http/url.h"
-#include "wire/role.h"
+#include "protocol/startup.h"
 
 #define MAX_SCREENSHOT (32 * MIB)
 
@@ -14,7 +14,7 @@ static void add_authority(Buf *out, const Request *request) {
     if (request->client->role == ROLE_NOBODY && str_is_word(host, "-_.:[]"))
         buf_append(out, host);
     else
-        buf_printf(out, "127.0.0.1:%u", tcp_local_port(ROLE_FD_TCP));
+        buf_printf(out, "127.0.0.1:%u", tcp_local_port(STARTUP_FD_TCP));
 }
 
 int v1_describe_browser(Request *request, Error *err) {
@@ -23,7 +23,7 @@ int v1_describe_browser(Request *request, Error *err) {
     _buf_ Buf url = {};
     TRY(request_started_sandbox(request, &sandbox, err));
     TRY(browser_require(sandbox, err));
-    TRY(server_open_port(server, err));
+    TRY(server_listen_on_tcp(server, err));
     PortToken token = port_token(json_text(sandbox->spec.json, "port_secret"), BROWSER_PORT,
                                  str_from(json_text(request->caller.key, "id")));
     buf_append(&url, server->tls ? STR("wss://") : STR("ws://"));
@@ -56,7 +56,7 @@ int v1_cdp(Request *request, Error *err) {
 }
 
 int v1_cdp_by_token(Request *request, Error *err) {
-    _sandbox_ Sandbox *sandbox = fleet_find_by_id(request->fleet, str_from(request->parameters.items[0]));
+    _sandbox_ Sandbox *sandbox = node_find_by_id(request->node, str_from(request->parameters.items[0]));
     _buf_ Buf cookies = {};
     PortToken token;
     if (TRY(port_admit(request, sandbox, BROWSER_PORT, &token, &cookies, err)) != TOKEN_IN_LINK)

@@ -2,7 +2,7 @@
 #include "api/uploads.h"
 #include "api/v1/v1.h"
 #include "sandbox/terms.h"
-#include "template/build.h"
+#include "template/build/build.h"
 #include "template/catalogue.h"
 
 static int tell_client(void *request, json_t *event) {
@@ -12,10 +12,10 @@ static int tell_client(void *request, json_t *event) {
 int v1_build_template(Request *request, Error *err) {
     const char *tenant = request->caller.tenant, *name = request->parameters.items[0];
     json_auto_t *warnings = json_array(), *missing = json_array(), *terms = NULL;
-    TRY(terms_make(request->fleet,
+    TRY(terms_make(request->node,
                    &(TermsRequest){tenant, json_object_get(request->json, "policy"), NULL, NULL, warnings},
                    &terms, err));
-    const BuildRequest build = {request->fleet,
+    const BuildRequest build = {request->node,
                                 tenant,
                                 name,
                                 request->json,

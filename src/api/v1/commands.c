@@ -2,7 +2,7 @@
 
 #include <signal.h>
 
-#include "base/crypto.h"
+#include "crypto/primitives.h"
 
 #define MAX_TIMEOUT (365 * DAY)
 

@@ -68,7 +68,7 @@ static int pass_answer(Request *request, GuestMessage kind, Str content_type, js
                        Error *err) {
     _file_call_ FileCall file = {};
     TRY(begin(request, kind, &file, err));
-    for (usec_t deadline = after(AGENT_TIMEOUT);; deadline = NEVER) {
+    for (usec_t deadline = after(GUEST_REPLY_TIMEOUT);; deadline = NEVER) {
         MuxMessage message;
         TRY(call_receive(&file.call, &message, deadline, err));
         if (!request->streaming)
@@ -128,7 +128,7 @@ static int answer_with_file(Request *request, GuestMessage kind, Error *err) {
     if (kind == REQ_MOVE)
         TRY(put_parameter(request, "to", NULL, TAG_TARGET, &file.fields, err));
     TRY(begin(request, kind, &file, err));
-    TRY(call_finish(&file.call, &file.fields, after(AGENT_TIMEOUT), err));
+    TRY(call_finish(&file.call, &file.fields, after(GUEST_REPLY_TIMEOUT), err));
     return respond(request, 200, describe_file(buf_str(&file.fields)));
 }
 

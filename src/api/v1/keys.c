@@ -1,9 +1,9 @@
-#include "store/keys.h"
 #include "api/key_expiry.h"
-#include "api/page.h"
+#include "api/pagination.h"
 #include "api/v1/v1.h"
 #include "config/groups.h"
-#include "config/suffix_file.h"
+#include "config/public_suffix_file.h"
+#include "store/api_keys.h"
 
 enum {
     MAX_NAME = 63
@@ -35,7 +35,7 @@ static int take_policy(const Request *request, Role role, const json_t **ret, Er
         return fail(err, -EINVAL, "only an admin's key has an \"e2b_policy\"; give an agent's a \"policy\"");
 
     _policy_ Policy checked = {};
-    json_auto_t *groups = groups_load(request->fleet->config);
+    json_auto_t *groups = groups_load(request->node->config);
     suffix_file_refresh();
     TRY(policy_from_json(limit ?: e2b, groups, &checked, err));
     *ret = limit ?: e2b;
@@ -57,7 +57,7 @@ int v1_create_key(Request *request, Error *err) {
     TRY(take_policy(request, role, &key.policy, err));
 
     _buf_ Buf secret = {};
-    int r = store_add_key(request->fleet->database, &key, &secret, &row, err);
+    int r = store_add_key(request->node->database, &key, &secret, &row, err);
     key_expiry_reschedule(request->client->server); /* a row may be there even after a failure */
     TRY(r);
     make_public(row);
@@ -68,7 +68,7 @@ int v1_create_key(Request *request, Error *err) {
 int v1_list_keys(Request *request, Error *err) {
     const Caller *caller = &request->caller;
     json_t *rows;
-    TRY(store_list_keys(request->fleet->database, caller->sees_all_tenants ? NULL : caller->tenant, &rows,
+    TRY(store_list_keys(request->node->database, caller->sees_all_tenants ? NULL : caller->tenant, &rows,
                         err));
     for (size_t i = 0; i < json_array_size(rows); i++)
         make_public(json_array_get(rows, i));
@@ -78,9 +78,9 @@ int v1_list_keys(Request *request, Error *err) {
 int v1_remove_key(Request *request, Error *err) {
     const char *name = request->parameters.items[0], *tenant = request->caller.tenant;
     json_auto_t *row = NULL;
-    int r = store_remove_key(request->fleet->database, tenant, name, &row, err);
+    int r = store_remove_key(request->node->database, tenant, name, &row, err);
     if (row)
-        server_cut_off(request->client->server, json_text(row, "id"), request->client);
+        server_disconnect_key(request->client->server, json_text(row, "id"), request->client);
     return r == -ENOENT ? fail(err, r, "the tenant %s has no key \"%.100s\"; `airlock key ls` lists them",
                                tenant, name)
                         : r;

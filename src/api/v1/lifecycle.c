@@ -1,13 +1,13 @@
 /* Pausing, suspending, checkpoints and forks. */
-#include "api/page.h"
+#include "sandbox/lifecycle.h"
+#include "api/pagination.h"
 #include "api/v1/v1.h"
+#include "node/fork.h"
 #include "sandbox/checkpoints.h"
-#include "sandbox/fork.h"
-#include "sandbox/platform.h"
-#include "sandbox/sleep.h"
 #include "store/checkpoints.h"
+#include "vmm/platform.h"
 
-static int perform(Request *request, Work work, void *argument, Sandbox **sandbox, Error *err) {
+static int perform(Request *request, SandboxOperation work, void *argument, Sandbox **sandbox, Error *err) {
     TRY(request_sandbox(request, sandbox, err));
     return sandbox_perform(*sandbox, work, argument, err);
 }
@@ -26,7 +26,7 @@ int v1_suspend(Request *request, Error *err) {
     json_t *description = sandbox_describe(sandbox);
     json_auto_t *platform = json_incref(json_object_get(sandbox->spec.json, "platform"));
     Error why;
-    if (platform_check_now(platform, request->fleet->driver, &why) == ERR_INCOMPATIBLE)
+    if (platform_check_now(platform, request->node->driver, &why) == ERR_INCOMPATIBLE)
         json_object_set_new(description, "warnings",
                             json_pack("[s+]", why.message, ", so it can be resumed only with --boot"));
     return respond(request, 200, description);
@@ -34,7 +34,7 @@ int v1_suspend(Request *request, Error *err) {
 
 /* Unless someone has stopped it again already, the answer waits until it can take a command. */
 static int respond_when_ready(Request *request, Sandbox *sandbox, Error *err) {
-    TRY(sandbox_await_greeting(sandbox, err));
+    TRY(sandbox_await_ready(sandbox, err));
     return respond(request, 200, sandbox_describe(sandbox));
 }
 
@@ -84,8 +84,8 @@ int v1_fork(Request *request, Error *err) {
     TRY(json_extract(request->json, err, "{s?I, s?s !}", "count", &count, "checkpoint", &checkpoint));
     TRY(fork_check_count(count, err));
     TRY(request_sandbox(request, &sandbox, err));
-    json_auto_t *ceiling = caller_ceiling(&request->caller);
-    const ForkRequest fork = {json_text(request->caller.key, "id"), ceiling, checkpoint, (size_t)count};
+    json_auto_t *key_policy = caller_key_policy(&request->caller);
+    const ForkRequest fork = {json_text(request->caller.key, "id"), key_policy, checkpoint, (size_t)count};
     TRY(sandbox_fork(sandbox, &fork, &children, err));
     return respond(request, 201, json_pack("{so}", "sandboxes", children));
 }

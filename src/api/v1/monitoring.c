@@ -4,17 +4,17 @@
 #include "api/v1/v1.h"
 #include "base/fs.h"
 #include "base/home.h"
-#include "sandbox/pool.h"
+#include "node/pool.h"
 #include "sandbox/usage.h"
 #include "store/audit_retention.h"
-#include "store/space.h"
+#include "store/disk_usage.h"
 
 int v1_health(Request *request, Error *err) {
     return respond(request, 200, json_pack("{ss}", "status", "ok"));
 }
 
 int v1_follow_events(Request *request, Error *err) {
-    Events *events = &request->fleet->events;
+    Events *events = &request->node->events;
     uint64_t last = events->next - 1;
     TRY(query_number(request, "after", &last, err));
     TRY(respond_begin(request, STR(JSON_LINES)));
@@ -66,13 +66,13 @@ static void add_usage(void *context, const Sandbox *sandbox, json_t *usage) {
 }
 
 static void add_pools(Buf *out, const Request *request) {
-    const Config *config = request->fleet->config;
+    const Config *config = request->node->config;
     declare(out, "spares", "gauge", "Sandboxes that the pool has ready.");
     FOR_EACH_OF(pool, config->pools, config->n_pools) {
         json_auto_t *owner = json_pack("{ss}", "tenant", pool->tenant);
         if (caller_oversees(&request->caller, owner))
             buf_printf(out, "airlock_spares{template=\"%s\",tenant=\"%s\"} %zu\n", pool->template,
-                       pool->tenant, pool_count(request->fleet, pool));
+                       pool->tenant, pool_count(request->node, pool));
     }
 }
 
@@ -82,7 +82,7 @@ int v1_metrics(Request *request, Error *err) {
     _cleanup_(figure_lines_free) FigureLines lines = {};
     unsigned counts[SANDBOX_REMOVED + 1] = {};
     Sandbox *sandbox;
-    TAILQ_FOREACH(sandbox, &request->fleet->sandboxes, link) {
+    TAILQ_FOREACH(sandbox, &request->node->sandboxes, link) {
         if (caller_oversees(&request->caller, sandbox->spec.json)) {
             counts[sandbox->state]++;
             usage_survey_add(&survey, sandbox);
@@ -137,12 +137,12 @@ int v1_measure_space(Request *request, Error *err) {
     json_auto_t *sandboxes = json_object(), *removed_logs = NULL;
     _buf_ Buf out = {};
     SpaceReport report = {&request->caller, .out = &out};
-    TRY(audit_sizes(request->fleet->database, true, &removed_logs, err));
+    TRY(audit_sizes(request->node->database, true, &removed_logs, err));
     const Sandbox *sandbox;
-    TAILQ_FOREACH(sandbox, &request->fleet->sandboxes, link)
+    TAILQ_FOREACH(sandbox, &request->node->sandboxes, link)
         if (caller_oversees(&request->caller, sandbox->spec.json))
             json_object_set_new(sandboxes, sandbox_id(sandbox), json_string(sandbox->spec.tenant));
-    TRY(space_measure(sandboxes, removed_logs, &report.rows, err));
+    TRY(disk_usage_report(sandboxes, removed_logs, &report.rows, err));
     TRY(fiber_offload(write_space_report, &report));
     TRY(respond_begin(request, STR("application/json")));
     return respond_bytes(request, buf_str(&out));

@@ -1,5 +1,5 @@
 /* A sandbox's policy, and the requests that wait for approval. */
-#include "api/page.h"
+#include "api/pagination.h"
 #include "api/policy_change.h"
 #include "api/v1/v1.h"
 #include "sandbox/approvals.h"
@@ -35,7 +35,7 @@ static bool is_listed(const Request *request, const Approval *approval) {
 int v1_list_approvals(Request *request, Error *err) {
     json_t *list = json_array();
     const Approval *approval;
-    LIST_FOREACH(approval, &request->fleet->approvals, fleet_link)
+    LIST_FOREACH(approval, &request->node->approvals, node_link)
         if (is_listed(request, approval))
             json_array_append(list, approval->description);
     return respond_page(request, "approvals", list, "time", "id", err);
@@ -44,7 +44,7 @@ int v1_list_approvals(Request *request, Error *err) {
 static int find_approval(const Request *request, Approval **ret, Error *err) {
     const char *wanted = request->parameters.items[0];
     Approval *approval;
-    LIST_FOREACH(approval, &request->fleet->approvals, fleet_link) {
+    LIST_FOREACH(approval, &request->node->approvals, node_link) {
         if (streq(json_text(approval->description, "id"), wanted) && is_listed(request, approval)) {
             *ret = approval;
             return 0;
@@ -68,7 +68,8 @@ static int answer(Request *request, bool approves, Error *err) {
                     "the key that made a sandbox may not approve its requests, nor may a key that it made; "
                     "approve with another key, or on the server's socket");
     return approval_answer(sandbox, approval,
-                           (Answer){approves, streq(scope, "task"), caller_name(&request->caller)}, err);
+                           (ApprovalAnswer){approves, streq(scope, "task"), caller_name(&request->caller)},
+                           err);
 }
 
 int v1_approve(Request *request, Error *err) {

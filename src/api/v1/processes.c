@@ -50,9 +50,9 @@ static int request_process(const Request *request, Sandbox **sandbox, uint64_t *
  * long as the sandbox is paused for want of room. */
 static int request_process_patiently(const Request *request, Sandbox **sandbox, uint64_t *pid, Error *err) {
     int r;
-    while ((r = request_process(request, sandbox, pid, err)) == -ENOSPC && (*sandbox)->awaits_room) {
+    while ((r = request_process(request, sandbox, pid, err)) == -ENOSPC && (*sandbox)->awaits_disk_space) {
         _sandbox_ Sandbox *paused = TAKE(*sandbox);
-        while (paused->awaits_room && !paused->doomed && !paused->abandoned)
+        while (paused->awaits_disk_space && !paused->remove_requested && !paused->is_unlisted)
             TRY(cond_wait(&paused->changed, NEVER));
     }
     return r;

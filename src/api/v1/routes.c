@@ -1,8 +1,8 @@
-#include "api/e2b/front.h"
+#include "api/e2b/routes.h"
 #include "api/v1/v1.h"
 
 static int get_status(Request *request, Error *err) {
-    const VmmDriver *driver = request->fleet->driver;
+    const VmmDriver *driver = request->node->driver;
     return respond(request, 200,
                    json_pack("{ss, ss, ss, sb, ss, ss}", "version", AIRLOCK_VERSION, "vmm", driver->name,
                              "isolation", driver->isolation, "background",
@@ -12,7 +12,7 @@ static int get_status(Request *request, Error *err) {
 
 static int shut_down(Request *request, Error *err) {
     int r = respond(request, 204, NULL);
-    fleet_stop(request->fleet);
+    node_stop(request->node);
     return r;
 }
 
@@ -82,7 +82,7 @@ const Route v1_routes[] = {
     {"GET", SANDBOX "/archive", v1_read_archive, MAY_USE},
     {"PUT", SANDBOX "/archive", v1_write_archive, MAY_USE, ROUTE_STREAMS_BODY},
 
-    {"POST", SANDBOX "/mcp", v1_mcp, MAY_USE, ROUTE_STREAMS_BODY},
+    {"POST", SANDBOX "/mcp", mcp_serve, MAY_USE, ROUTE_STREAMS_BODY},
 
     {"GET", SANDBOX "/browser", v1_describe_browser, MAY_USE},
     {"GET", SANDBOX "/browser/screenshot", v1_take_screenshot, MAY_USE},
@@ -92,7 +92,7 @@ const Route v1_routes[] = {
     {"GET", SANDBOX "/ports/{port}", v1_describe_port, MAY_USE},
     {"GET", SANDBOX "/ports/{port}/tunnel", v1_tunnel, MAY_USE, ROUTE_HALF_CLOSES},
 
-    {"POST", "/v1/e2b", e2b_give_address, MAY_READ},
+    {"POST", "/v1/e2b", e2b_get_address, MAY_READ},
 
     {"GET", "/v1/secrets", v1_list_secrets, MAY_READ},
     {"PUT", "/v1/secrets/{name}", v1_set_secret, MAY_MANAGE},

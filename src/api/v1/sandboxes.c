@@ -1,6 +1,6 @@
 #include "api/creation.h"
-#include "api/page.h"
-#include "api/ports.h"
+#include "api/pagination.h"
+#include "api/port_access.h"
 #include "api/v1/v1.h"
 #include "http/url.h"
 #include "sandbox/usage.h"
@@ -51,7 +51,7 @@ static int respond_table(Request *request, const Buf *labels) {
     _buf_ Buf table = {};
     buf_append(&table, STR("id\tname\tstate\ttemplate\tvmm\tcreated\n"));
     const Sandbox *sandbox;
-    TAILQ_FOREACH(sandbox, &request->fleet->sandboxes, link) {
+    TAILQ_FOREACH(sandbox, &request->node->sandboxes, link) {
         if (!is_listed(request, labels, sandbox))
             continue;
         const SandboxSpec *spec = &sandbox->spec;
@@ -87,8 +87,8 @@ int v1_list_sandboxes(Request *request, Error *err) {
         return respond_table(request, &labels);
 
     uint64_t limit;
-    TRY(page_asked_for(request, &after, &limit, err));
-    Sandbox *sandbox = TAILQ_FIRST(&request->fleet->sandboxes);
+    TRY(page_from_query(request, &after, &limit, err));
+    Sandbox *sandbox = TAILQ_FIRST(&request->node->sandboxes);
     while (sandbox && !lies_beyond(sandbox, &after))
         sandbox = TAILQ_NEXT(sandbox, link);
 

@@ -1,6 +1,6 @@
-#include "api/page.h"
+#include "api/pagination.h"
 #include "api/v1/v1.h"
-#include "sandbox/peers.h"
+#include "sandbox/host_calls.h"
 
 int v1_set_secret(Request *request, Error *err) {
     json_t *description;
@@ -57,6 +57,6 @@ int v1_save_profile(Request *request, Error *err) {
                     json_object_get(json_object_get(spec_terms(&sandbox->spec), "policy"), "secrets"))};
     message_add_fd(&call, TRY(part_open(&sandbox->folder, PART_COOKIES, err)));
     TRY(vault_call("profile.save", &call, &reply, err));
-    sandbox_record(sandbox, "profile", json_pack("{ss}", "secret", name), NULL);
+    sandbox_audit(sandbox, "profile", json_pack("{ss}", "secret", name), NULL);
     return respond(request, 200, TAKE(reply.body));
 }

@@ -1,15 +1,15 @@
 
-#include "api/page.h"
+#include "api/pagination.h"
 #include "api/v1/v1.h"
 #include "base/fs.h"
 #include "base/home.h"
-#include "sandbox/warm.h"
+#include "sandbox/template_snapshot.h"
 #include "template/catalogue.h"
 
 int v1_list_templates(Request *request, Error *err) {
     _strv_ Strv names = {};
     json_t *list = json_array();
-    templates_list(request->caller.tenant, &names);
+    template_list_names(request->caller.tenant, &names);
     for (size_t i = 0; i < names.count; i++) {
         _template_ Template template = TEMPLATE_CLOSED;
         json_array_append_new(
@@ -39,7 +39,7 @@ int v1_put_template(Request *request, Error *err) {
     } else {
         _sandbox_ Sandbox *sandbox = NULL;
         TRY(json_extract(request->json, err, "{ss, s?s !}", "sandbox", &source, "checkpoint", &checkpoint));
-        TRY(fleet_find(request->fleet, tenant, source, &sandbox, err));
+        TRY(node_find(request->node, tenant, source, &sandbox, err));
         TRY(catalogue_save(sandbox, checkpoint, true, name, err));
     }
     return v1_get_template(request, err);
@@ -55,9 +55,10 @@ int v1_warm_template(Request *request, Error *err) {
     SnapshotKey key;
     TRY(template_open(request->caller.tenant, request->parameters.items[0], &template, err));
     Folder folder = folder_at("%s", template.folder);
-    Warming warming = {request->fleet, request->caller.tenant, &template, &files, template_size(&template)};
+    SnapshotRequest warming = {request->node, request->caller.tenant, &template, &files,
+                               template_size(&template)};
     TRY(size_from_request(request->json, &warming.size, err));
     TRY(files_open(&folder, &files, err));
-    int built = TRY(warm_snapshot(&warming, &key, &snapshot, err));
+    int built = TRY(template_snapshot_open(&warming, &key, &snapshot, err));
     return respond(request, 200, json_pack("{ss, sb}", "snapshot", key.text, "built", built));
 }

@@ -2,7 +2,7 @@
 #include "api/v1/commands.h"
 #include "api/v1/v1.h"
 #include "http/websocket.h"
-#include "sandbox/sleep.h"
+#include "sandbox/lifecycle.h"
 
 #define FIRST_MESSAGE_TIMEOUT (30 * SEC)
 
@@ -124,7 +124,7 @@ int v1_terminal(Request *request, Error *err) {
     TRY(request_accept_websocket(request, err));
     websocket_start(&terminal.socket, &request->client->conn, false);
     int r = converse(&terminal, err);
-    if (r == -ECANCELED || request->fleet->stopping)
+    if (r == -ECANCELED || request->node->stopping)
         return -ECANCELED;
     if (r < 0)
         TRY(websocket_send_json(&terminal.socket, error_event(r, err)));

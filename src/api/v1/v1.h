@@ -1,7 +1,7 @@
 /* The /v1 API: thin translations onto the fleet and the vault. docs/openapi.yaml describes each route. */
 #pragma once
 
-#include "api/api.h"
+#include "api/request.h"
 
 /* Ends with an empty entry. */
 extern const Route v1_routes[];
@@ -62,7 +62,7 @@ int v1_watch_files(Request *request, Error *err);
 int v1_read_archive(Request *request, Error *err);
 int v1_write_archive(Request *request, Error *err);
 
-int v1_mcp(Request *request, Error *err);
+int mcp_serve(Request *request, Error *err);
 
 int v1_describe_browser(Request *request, Error *err);
 int v1_take_screenshot(Request *request, Error *err);

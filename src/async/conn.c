@@ -1,0 +1,166 @@
+#include "async/conn.h"
+
+#include <limits.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <sys/socket.h>
+
+#include "async/fiber.h"
+#include "async/socket.h"
+#include "async/socket_bio.h"
+#include "base/fd.h"
+
+enum {
+    READ_SIZE = 32 * KIB,
+    SHORT_READ = 4 * KIB,
+};
+#define LINGER_TIME (2 * SEC)
+
+void conn_expect_traffic(Conn *conn) {
+    conn->lookout = fd_watcher_new(conn->fd);
+    if (!conn->tls)
+        return;
+    SSL_set_read_ahead(conn->tls, true);
+    SSL_clear_mode(conn->tls, SSL_MODE_RELEASE_BUFFERS);
+}
+
+static bool seems_drained(const Conn *conn) {
+    return conn->lookout && conn->is_drained && !(conn->tls && SSL_has_pending(conn->tls));
+}
+
+/* Another fiber's would be taken for ours. Looking is much cheaper than clearing. */
+static void forget_tls_errors(void) {
+    if (ERR_peek_error())
+        ERR_clear_error();
+}
+
+static int wait_for(Conn *conn, short events, usec_t deadline) {
+    return conn->lookout && events == POLLIN ? fd_watcher_wait(conn->lookout, deadline)
+                                             : fd_wait(conn->fd, events, deadline);
+}
+
+/* Waits for whatever OpenSSL needs after `result`. Returns 1 to try again, or 0 if the peer closed. */
+static int tls_wait(Conn *conn, int result, usec_t deadline) {
+    switch (SSL_get_error(conn->tls, result)) {
+    case SSL_ERROR_WANT_READ:
+        TRY(wait_for(conn, POLLIN, deadline));
+        return 1;
+    case SSL_ERROR_WANT_WRITE:
+        TRY(fd_wait(conn->fd, POLLOUT, deadline));
+        return 1;
+    case SSL_ERROR_ZERO_RETURN:
+        return 0;
+    case SSL_ERROR_SYSCALL:
+        return -ECONNRESET;
+    default:
+        return -EPROTO;
+    }
+}
+
+/* As tls_wait(), after a plain call that returned `result`. */
+static int socket_wait(Conn *conn, ssize_t result, short events, usec_t deadline) {
+    if (result == 0)
+        return 0;
+    if (errno != EAGAIN && errno != EINTR)
+        return negative_errno();
+    TRY(wait_for(conn, events, deadline));
+    return 1;
+}
+
+static int tls_read(Conn *conn, char *into, int size) {
+    forget_tls_errors();
+    return SSL_read(conn->tls, into, size);
+}
+
+static int tls_write(Conn *conn, Str bytes) {
+    forget_tls_errors();
+    return SSL_write(conn->tls, bytes.ptr, (int)MIN(bytes.len, INT_MAX));
+}
+
+int conn_fill(Conn *conn, usec_t deadline) {
+    TRY(fiber_maybe_yield());
+    if (seems_drained(conn))
+        TRY(fd_watcher_wait(conn->lookout, deadline));
+    conn->is_drained = false;
+    for (;;) {
+        char *into = buf_reserve(&conn->in, READ_SIZE);
+        ssize_t n = conn->tls ? tls_read(conn, into, READ_SIZE) : recv(conn->fd, into, READ_SIZE, 0);
+        if (n > 0) {
+            buf_commit(&conn->in, (size_t)n);
+            conn->is_drained = n < SHORT_READ;
+            return (int)n;
+        }
+        int r = conn->tls ? tls_wait(conn, (int)n, deadline) : socket_wait(conn, n, POLLIN, deadline);
+        if (r <= 0)
+            return r;
+    }
+}
+
+int conn_write(Conn *conn, Str bytes, usec_t deadline) {
+    while (bytes.len) {
+        ssize_t n = conn->tls ? tls_write(conn, bytes) : send(conn->fd, bytes.ptr, bytes.len, MSG_NOSIGNAL);
+        if (n > 0) {
+            bytes = str_skip(bytes, (size_t)n);
+            continue;
+        }
+        if (TRY(conn->tls ? tls_wait(conn, (int)n, deadline) : socket_wait(conn, n, POLLOUT, deadline)) == 0)
+            return -EPIPE;
+    }
+    return 0;
+}
+
+int conn_start_tls(Conn *conn, SSL *tls, usec_t deadline) {
+    conn->tls = tls;
+    BIO *bio = tls ? socket_bio_new(conn->fd) : NULL;
+    if (!bio)
+        return -ENOMEM;
+    SSL_set_bio(tls, bio, bio);
+    for (;;) {
+        ERR_clear_error();
+        int result = SSL_do_handshake(tls);
+        if (result == 1)
+            return 0;
+        if (TRY(tls_wait(conn, result, deadline)) == 0)
+            return -ECONNRESET;
+    }
+}
+
+void conn_shutdown_write(Conn *conn) {
+    if (conn->tls && SSL_is_init_finished(conn->tls))
+        SSL_shutdown(conn->tls);
+    shutdown(conn->fd, SHUT_WR);
+}
+
+void conn_linger(Conn *conn) {
+    conn_shutdown_write(conn);
+    usec_t deadline = after(LINGER_TIME);
+    while (clock_now() < deadline && conn_fill(conn, deadline) > 0)
+        buf_clear(&conn->in);
+}
+
+bool conn_is_idle(Conn *conn) {
+    char byte;
+    if (buf_len(&conn->in) > 0)
+        return false;
+    if (seems_drained(conn) && fd_watcher_is_quiet(conn->lookout))
+        return true;
+    if (!conn->tls)
+        return recv(conn->fd, &byte, 1, MSG_PEEK) < 0 && errno == EAGAIN;
+    ERR_clear_error();
+    return SSL_get_error(conn->tls, SSL_peek(conn->tls, &byte, 1)) == SSL_ERROR_WANT_READ;
+}
+
+int conn_wait_hangup(Conn *conn) {
+    int n = buf_len(&conn->in) > 0 ? 1 : conn_fill(conn, NEVER);
+    if (n > 0)
+        return socket_wait_hangup(conn->fd);
+    return n == -ECANCELED ? n : 0;
+}
+
+void conn_close(Conn *conn) {
+    fd_watcher_free(conn->lookout);
+    SSL_free(conn->tls);
+    fd_close(&conn->fd);
+    buf_free(&conn->in);
+    *conn = CONN_CLOSED;
+}

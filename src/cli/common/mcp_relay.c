@@ -1,0 +1,196 @@
+#include "cli/common/mcp_relay.h"
+
+#include <unistd.h>
+
+#include "api/mcp/protocol.h"
+#include "base/alloc.h"
+#include "cli/common/stdio.h"
+
+#define LAST_ANSWERS_TIMEOUT (5 * SEC)
+
+enum {
+    MAX_ERRANDS = 64,
+    MAX_LINE = 32 * MIB, /* well above what the server takes, so that its refusal can be given the right id */
+    MAX_ANSWER = 32 * MIB,
+    READ_SIZE = 64 * KIB,
+};
+
+/* One message, on its way. */
+typedef struct Errand {
+    McpRelay *relay;
+    Buf line;
+    json_t *message; /* NULL if the line is not JSON, which is for the server to say */
+    bool is_cancelled;
+    bool is_answering; /* too late to cancel: half a line would spoil the next */
+    FiberGroup fiber;
+    LIST_ENTRY(Errand) link;
+} Errand;
+
+/* Consumes `reply`, which may be NULL. */
+static void say(McpRelay *relay, json_t *reply) {
+    _buf_ Buf line = {};
+    if (!reply)
+        return;
+    json_append(&line, reply);
+    json_decref(reply);
+    buf_append(&line, STR("\n"));
+    while (relay->is_writing)
+        if (cond_wait(&relay->changed, NEVER) < 0)
+            return;
+    relay->is_writing = true;
+    relay->output_result = relay->output_result ?: stdio_write(STDOUT_FILENO, buf_str(&line));
+    relay->is_writing = false;
+    cond_broadcast(&relay->changed);
+}
+
+static int reach_server(const McpRelay *relay, ApiClient *client, Error *err) {
+    if (relay->may_start_server)
+        return client_connect(client, err);
+    int r = client_connect_existing(client, err);
+    return r == -ENOENT ? client_reconnect(client, err) : r;
+}
+
+/* MCP's own errors come with any status, so this reads the response whatever that is. */
+static int exchange(ApiClient *client, const Errand *errand, Buf *answer, Error *err) {
+    _free_ char *path = api_path("/v1/sandboxes/{}/mcp", errand->relay->sandbox);
+    _head_ HttpHead head = {.method = STR("POST"),
+                            .target = str_from(path),
+                            .framing = HTTP_SIZED,
+                            .length = buf_len(&errand->line)};
+    mcp_add_headers(&head, errand->message);
+    TRY(client_begin(client, &head, err));
+    conn_write(&client->conn, buf_str(&errand->line), NEVER); /* it may have refused before the end */
+
+    int r = http_read_response(&client->conn, head.method, &client->response, NEVER, NULL);
+    client->body = http_body_start(&client->response);
+    if (r < 0 || http_read_body(&client->conn, &client->body, MAX_ANSWER, answer, NEVER, NULL) < 0)
+        return fail(err, -ECONNRESET, "the connection to Airlock's server was lost; " MCP_OUTCOME_UNKNOWN);
+    return 0;
+}
+
+static int post(const Errand *errand, json_t **ret, Error *err) {
+    McpRelay *relay = errand->relay;
+    _client_ ApiClient client = API_CLIENT_CLOSED;
+    _buf_ Buf text = {};
+    json_auto_t *answer = NULL;
+    while (!relay->is_ready &&
+           (mcp_has_method(errand->message, "tools/call") || json_is_array(errand->message)))
+        TRY(cond_wait(&relay->changed, NEVER));
+    TRY(reach_server(relay, &client, err));
+    TRY(exchange(&client, errand, &text, err));
+    if (client.response.status == 202)
+        return 0;
+
+    mcp_parse(buf_str(&text), &answer, NULL);
+    if (!json_is_array(answer) && !json_object_get(answer, "jsonrpc"))
+        return client_error_from_reply(answer, err);
+    *ret = TAKE(answer);
+    return 0;
+}
+
+static void run_errand(void *argument) {
+    Errand *errand = argument;
+    json_t *reply = NULL;
+    Error err = {};
+    if (post(errand, &reply, &err) < 0)
+        reply = mcp_failure(errand->message, &err);
+    if (errand->is_cancelled)
+        json_decref(TAKE(reply));
+    errand->is_answering = true;
+    say(errand->relay, reply);
+    buf_free(&errand->line);
+    json_decref(TAKE(errand->message));
+}
+
+static void errand_free(Errand *errand) {
+    errand->is_cancelled = true;
+    fiber_group_stop(&errand->fiber);
+    LIST_REMOVE(errand, link);
+    errand->relay->n_errands--;
+    free(errand);
+}
+
+/* Its connection closes, which is how the server is told. */
+static void cancel(const McpRelay *relay, const json_t *id) {
+    Errand *errand;
+    LIST_FOREACH(errand, &relay->errands, link) {
+        if (errand->is_answering || !json_equal(mcp_id(errand->message), id))
+            continue;
+        errand->is_cancelled = true;
+        fiber_group_cancel(&errand->fiber);
+    }
+}
+
+static void free_errands(McpRelay *relay, bool only_finished) {
+    for (Errand *errand = LIST_FIRST(&relay->errands), *next; errand; errand = next) {
+        next = LIST_NEXT(errand, link);
+        if (!only_finished || errand->fiber.count == 0)
+            errand_free(errand);
+    }
+}
+
+/* Never waits for room, as the next line may be the one that cancels. */
+static void take_line(McpRelay *relay, Str line) {
+    json_auto_t *message = NULL;
+    Error why;
+    free_errands(relay, true);
+    if (line.len > MAX_LINE) {
+        error_format(&why, "the line exceeds %d MiB; send less", MAX_LINE >> 20);
+        say(relay, mcp_failure(NULL, &why));
+    } else if (mcp_parse(line, &message, NULL) == 0 && mcp_cancelled_id(message)) {
+        cancel(relay, mcp_cancelled_id(message));
+    } else if (relay->n_errands == MAX_ERRANDS) {
+        error_format(&why, "%d requests are under way; wait for one to end", MAX_ERRANDS);
+        say(relay, mcp_failure(message, &why));
+    } else {
+        Errand *errand = NEW(Errand);
+        *errand = (Errand){.relay = relay, .message = TAKE(message)};
+        buf_append(&errand->line, line);
+        LIST_INSERT_HEAD(&relay->errands, errand, link);
+        relay->n_errands++;
+        fiber_spawn(&errand->fiber, run_errand, errand);
+    }
+}
+
+/* Returns 1, or 0 at the end. Of a line that is too long, it keeps only enough to show that. */
+static int read_line(Buf *input, Buf *line) {
+    buf_clear(line);
+    for (;;) {
+        Str part, rest;
+        bool is_whole = str_cut(buf_str(input), '\n', &part, &rest);
+        buf_append(line, str_head(part, MAX_LINE + 1 - buf_len(line)));
+        buf_consume(input, part.len + is_whole);
+        if (is_whole)
+            return 1;
+        if (TRY(stdio_read(STDIN_FILENO, READ_SIZE, input)) == 0)
+            return buf_len(line) > 0;
+    }
+}
+
+static int relay_lines(McpRelay *relay) {
+    _buf_ Buf input = {}, line = {};
+    while (relay->output_result == 0 && TRY(read_line(&input, &line))) {
+        if (buf_len(&line) > 0 && !str_equal(buf_str(&line), STR("\r")))
+            take_line(relay, buf_str(&line));
+    }
+    usec_t deadline = after(LAST_ANSWERS_TIMEOUT);
+    Errand *errand;
+    LIST_FOREACH(errand, &relay->errands, link)
+        fiber_group_wait_below(&errand->fiber, 1, deadline);
+    return 0;
+}
+
+int mcp_relay_run(McpRelay *relay, Error *err) {
+    int r = relay_lines(relay), written = relay->output_result;
+    free_errands(relay, false);
+    if (r < 0 && r != -ECANCELED)
+        return fail_code(err, r, "cannot read stdin");
+    return written < 0 && written != -EPIPE && written != -ECANCELED
+               ? fail_code(err, written, "cannot write to stdout")
+               : 0;
+}
+
+void mcp_relay_set_ready(McpRelay *relay) {
+    relay->is_ready = true;
+    cond_broadcast(&relay->changed);
+}

@@ -1,0 +1,32 @@
+/* Results on stdout. Text meant for people is stripped of control characters. */
+#pragma once
+
+#include "base/json.h"
+#include "cli/common/args.h"
+#include "client/client.h"
+
+extern const Option json_options[];
+
+void print_json(const json_t *value);
+void print_json_line(const json_t *value);
+
+/* Text of several lines. */
+void print_lines(Str text);
+
+/* One value as a table cell would show it. The caller frees it. */
+char *display_text(const json_t *value);
+
+/* Tab-separated values, of which the first line names the columns. */
+void print_table(Str table);
+
+/* With --json the array itself; otherwise a table of those keys, in a list that ends with NULL. */
+void print_list(const Args *args, const json_t *rows, const char *const *keys);
+
+/* With --json the object itself; otherwise a line for each key. */
+void print_object(const Args *args, json_t *object);
+
+/* Each line of the response as it comes: with --json itself, and otherwise the values of those keys. */
+int print_stream(const Args *args, ApiClient *client, const char *const *keys, Error *err);
+
+/* Those in an answer of the API, on stderr. */
+void print_warnings(const json_t *answer);

@@ -1,0 +1,35 @@
+/* One command in a sandbox, tied to our stdin, stdout, stderr and signals. If the server restarts, the
+ * session picks up where it was, and no byte is lost or repeated in either direction. */
+#pragma once
+
+#include "async/fiber.h"
+#include "client/client.h"
+
+enum {
+    SESSION_RUNNING = 256
+};
+
+typedef struct {
+    const char *sandbox;
+    bool passes_stdin;
+    bool owns, follows; /* the command ends with us; we stay until it ends */
+    char pid[16];       /* empty until it has started */
+    uint64_t offset;
+    int interrupted; /* the signal that we got */
+    Cond changed;
+    FiberGroup helpers; /* that pass on stdin and signals */
+} Session;
+
+/* Runs `work`, which returns an exit status. A signal is noted in the session and so passed on to its
+ * command; a second one, or ten more seconds, cancels the work. */
+int session_run_interruptible(Session *session, int (*work)(void *, Error *), void *argument, Error *err);
+
+/* Consumes `request`, the body of an exec call. Returns the command's exit status. */
+int session_exec(Session *session, ApiClient *client, json_t *request, Error *err);
+
+/* Shows the output of the command in `pid`, from `offset`. */
+int session_watch(Session *session, ApiClient *client, Error *err);
+
+/* These return an exit status, or SESSION_RUNNING. */
+int session_on_event(Session *session, const json_t *event, Error *err);
+int session_show(int fd, Str bytes, Error *err);

@@ -1,0 +1,112 @@
+/* Where each role's process begins: as root, until it has confined itself. */
+#include <sys/prctl.h>
+
+#include "api/server.h"
+#include "async/fiber.h"
+#include "base/log.h"
+#include "base/memfd.h"
+#include "cli/commands.h"
+#include "client/autostart.h"
+#include "config/public_suffix_file.h"
+#include "dialer/dialer.h"
+#include "gateway/main.h"
+#include "image/oci/puller.h"
+#include "launcher/confine.h"
+#include "launcher/launcher.h"
+#include "node/suspend_all.h"
+#include "protocol/startup.h"
+#include "vault/main.h"
+
+typedef struct {
+    char **arguments;
+    Config config;
+    Error err;
+} Start;
+
+static int run_server(void *argument) {
+    Start *start = argument;
+    const VmmDriver *driver = start->arguments[0] ? vmm_find(start->arguments[0]) : NULL;
+    if (!driver || !start->arguments[1])
+        return fail(&start->err, -EINVAL, "the server needs a VMM and a mode");
+    if (streq(start->arguments[1], "suspending"))
+        return suspend_all(&start->config, driver, &start->err);
+    return server_main(&(ServerOptions){&start->config, driver, streq(start->arguments[1], "background")},
+                       &start->err);
+}
+
+static int run_vault(void *argument) {
+    return vault_main(&((Start *)argument)->err);
+}
+
+static int run_dialer(void *argument) {
+    Start *start = argument;
+    uint16_t api_port;
+    TRY(port_parse(str_from(start->arguments[0]), &api_port, &start->err));
+    return dialer_main(&start->config, api_port, &start->err);
+}
+
+static int run_gateway(void *argument) {
+    return gateway_main(&((Start *)argument)->err);
+}
+
+static int run_puller(void *argument) {
+    return puller_main(&((Start *)argument)->err);
+}
+
+static int confine_offline(uid_t uid, Error *err) {
+    return confine_service(uid, false, err);
+}
+
+static int confine_online(uid_t uid, Error *err) {
+    return confine_service(uid, true, err);
+}
+
+static const struct Role {
+    const char *name;
+    int (*confine)(uid_t uid, Error *err);
+    bool has_config, has_suffixes;
+    int (*run)(void *start);
+} roles[] = {
+    {"server", confine_offline, true, true, run_server},
+    {"vault", confine_offline, true, true, run_vault},
+    {"dialer", confine_online, true, true, run_dialer},
+    {"gateway", confine_gateway, false, true, run_gateway},
+    {"puller", confine_puller, false, false, run_puller},
+};
+
+static int run_role(const struct Role *role, uid_t uid, Start *start) {
+    if (role->has_suffixes)
+        suffix_file_open();
+    TRY(role->confine(uid, &start->err));
+    if (role->has_config) {
+        _cleanup_(mapping_free) Str text = {};
+        TRY(memfd_map(STARTUP_FD_INPUT, &text));
+        TRY(config_parse(text, &start->config, &start->err));
+    }
+    return fiber_main(role->run, start);
+}
+
+static int start_role(char **argv, Start *start) {
+    if (streq(argv[0], BACKGROUND_LAUNCHER))
+        return launcher_serve(&(ServeOptions){.background = true}, &start->err);
+
+    uint64_t uid;
+    FOR_EACH(role, roles) {
+        if (streq(argv[0], role->name) && str_to_u64(str_from(argv[1]), INT32_MAX, &uid) == 0) {
+            start->arguments = argv + 2;
+            return run_role(role, (uid_t)uid, start);
+        }
+    }
+    return fail(&start->err, -EINVAL, "only Airlock itself starts roles");
+}
+
+int host_process_main(char **argv) {
+    Start start = {.err = {"it could not start"}};
+    prctl(PR_SET_NAME, "airlock"); /* not "exe" */
+    log_set_process(argv[0]);
+    int r = start_role(argv, &start);
+    if (r < 0)
+        startup_failed(&start.err);
+    config_free(&start.config);
+    return r < 0;
+}

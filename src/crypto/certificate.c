@@ -1,0 +1,105 @@
+#include "crypto/certificate.h"
+
+#include <inttypes.h>
+
+#include "base/alloc.h"
+#include "crypto/primitives.h"
+
+enum {
+    BACKDATED_DAYS = 2,
+    AUTHORITY_DAYS = 30 * 365,
+};
+
+typedef struct {
+    int id;
+    const char *value;
+} Extension;
+
+static bool add_extensions(X509 *certificate, X509 *issuer, const Extension *extensions) {
+    X509V3_CTX context = {};
+    X509V3_set_ctx(&context, issuer, certificate, NULL, NULL, 0);
+    for (; extensions->value; extensions++) {
+        _cleanup_(X509_EXTENSION_freep) X509_EXTENSION *extension =
+            X509V3_EXT_conf_nid(NULL, &context, extensions->id, extensions->value);
+        if (!extension || !X509_add_ext(certificate, extension, -1))
+            return false;
+    }
+    return true;
+}
+
+/* With no `issuer` the certificate signs itself. */
+static int certify(const KeyPair *issuer, const char *name, int days, const Extension *extensions,
+                   KeyPair *ret, Error *err) {
+    _cleanup_(EVP_PKEY_freep) EVP_PKEY *key = EVP_EC_gen("P-256");
+    _cleanup_(X509_freep) X509 *certificate = X509_new();
+    X509 *parent = issuer ? issuer->certificate : certificate;
+    if (!key || !certificate || !X509_set_version(certificate, X509_VERSION_3) ||
+        !ASN1_INTEGER_set_uint64(X509_get_serialNumber(certificate), random_u64() | 1) ||
+        !X509_time_adj_ex(X509_getm_notBefore(certificate), -BACKDATED_DAYS, 0, NULL) ||
+        !X509_time_adj_ex(X509_getm_notAfter(certificate), days, 0, NULL) ||
+        !X509_NAME_add_entry_by_NID(X509_get_subject_name(certificate), NID_commonName, MBSTRING_ASC,
+                                    (const unsigned char *)name, -1, -1, 0) ||
+        !X509_set_issuer_name(certificate, X509_get_subject_name(parent)) ||
+        !X509_set_pubkey(certificate, key) || !add_extensions(certificate, parent, extensions) ||
+        !X509_sign(certificate, issuer ? issuer->key : key, EVP_sha256()))
+        return fail_tls(err, "cannot make a certificate");
+    *ret = (KeyPair){TAKE(key), TAKE(certificate)};
+    return 0;
+}
+
+int certificate_create_ca(const char *prefix, KeyPair *ret, Error *err) {
+    static const Extension extensions[] = {
+        {NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
+        {NID_key_usage, "critical,keyCertSign,cRLSign"},
+        {NID_subject_key_identifier, "hash"},
+        {},
+    };
+    _free_ char *name = xasprintf("%s %08" PRIx32, prefix, (uint32_t)random_u64());
+    return certify(NULL, name, AUTHORITY_DAYS, extensions, ret, err);
+}
+
+int certificate_issue(const KeyPair *authority, const char *name, const char *alternatives, int days,
+                      KeyPair *ret, Error *err) {
+    const Extension extensions[] = {
+        {NID_basic_constraints, "critical,CA:FALSE"},
+        {NID_key_usage, "critical,digitalSignature"},
+        {NID_ext_key_usage, "serverAuth"},
+        {NID_subject_key_identifier, "hash"},
+        {NID_authority_key_identifier, "keyid:always"},
+        {NID_subject_alt_name, alternatives},
+        {},
+    };
+    return certify(authority, name, days, extensions, ret, err);
+}
+
+static void append_pem(Buf *out, const EVP_PKEY *key, const X509 *certificate) {
+    _cleanup_(BIO_freep) BIO *memory = BIO_new(BIO_s_mem());
+    char *text;
+    if (!memory || (key && !PEM_write_bio_PrivateKey(memory, key, NULL, NULL, 0, NULL, NULL)) ||
+        !PEM_write_bio_X509(memory, certificate))
+        abort();
+    size_t length = (size_t)BIO_get_mem_data(memory, &text);
+    buf_append(out, (Str){text, length});
+}
+
+void key_pair_append(Buf *out, const KeyPair *pair) {
+    append_pem(out, pair->key, pair->certificate);
+}
+
+void certificate_append(Buf *out, const X509 *certificate) {
+    append_pem(out, NULL, certificate);
+}
+
+bool key_pair_parse(Str pem, KeyPair *ret) {
+    _key_pair_ KeyPair pair = {tls_parse_key(pem), tls_parse_certificate(pem)};
+    if (!pair.key || !pair.certificate || !X509_check_private_key(pair.certificate, pair.key))
+        return false;
+    *ret = (KeyPair){TAKE(pair.key), TAKE(pair.certificate)};
+    return true;
+}
+
+void key_pair_free(KeyPair *pair) {
+    EVP_PKEY_free(pair->key);
+    X509_free(pair->certificate);
+    *pair = (KeyPair){};
+}

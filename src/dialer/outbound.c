@@ -1,0 +1,61 @@
+#include "dialer/outbound.h"
+
+#include "async/socket.h"
+#include "base/fd.h"
+#include "dialer/address_filter.h"
+#include "dialer/company_proxy.h"
+#include "policy/verdict.h"
+
+#define CONNECT_TIMEOUT (30 * SEC)
+#define MIN_ATTEMPT (3 * SEC)
+
+static int connect_to_any(const Addresses *addresses, uint16_t port, AddressText *ret) {
+    int fd = -ENETUNREACH;
+    for (size_t i = 0; i < addresses->count && fd < 0 && fd != -ECANCELED; i++) {
+        struct sockaddr_storage target;
+        socklen_t length = address_to_socket(&addresses->items[i], port, &target);
+        fd = tcp_connect((struct sockaddr *)&target, length,
+                         after(MAX(CONNECT_TIMEOUT / addresses->count, MIN_ATTEMPT)));
+        *ret = address_format(&addresses->items[i]);
+    }
+    return fd;
+}
+
+static int find_open_addresses(const Outbound *reach, const Host *host, uint16_t port, Addresses *ret,
+                               Error *err) {
+    TRY(resolve(reach->egress, host, ret, err));
+    TRY(filter_closed_addresses(reach->egress, host, port == reach->api_port, ret, err));
+    size_t kept = 0;
+    for (size_t i = 0; i < ret->count; i++)
+        if (policy_check_address(reach->policy, host, &ret->items[i], port, err) == 0)
+            ret->items[kept++] = ret->items[i];
+    ret->count = kept;
+    return kept > 0 ? 0 : -EACCES;
+}
+
+static int reach_through_proxy(const Outbound *reach, const Host *host, uint16_t port, Error *err) {
+    const CompanyProxy *proxy = &reach->egress->proxy;
+    Addresses addresses;
+    TRY(host_is_address(host, &(Address){}) ? find_open_addresses(reach, host, port, &addresses, err)
+                                            : check_proxied_name(host, err));
+    TRY(resolve(reach->egress, &proxy->host, &addresses, err));
+    _close_ int fd = connect_to_any(&addresses, proxy->port, &(AddressText){});
+    if (fd < 0)
+        return fail(err, -EHOSTUNREACH,
+                    "cannot connect to the company proxy: %s; the operator should check egress.proxy",
+                    error_text(fd));
+    TRY(company_proxy_connect(proxy, fd, host, port, err));
+    return fd_take(&fd);
+}
+
+int outbound_connect(const Outbound *reach, const Host *host, uint16_t port, AddressText *ret, Error *err) {
+    *ret = (AddressText){};
+    if (reach->egress->proxy.port)
+        return reach_through_proxy(reach, host, port, err);
+
+    Addresses addresses;
+    TRY(find_open_addresses(reach, host, port, &addresses, err));
+    int fd = connect_to_any(&addresses, port, ret);
+    return fd < 0 ? fail(err, -EHOSTUNREACH, "cannot connect to %s:%u: %s", host->name, port, error_text(fd))
+                  : fd;
+}

@@ -1,0 +1,161 @@
+/* Whether a request may go out. */
+#include "crypto/primitives.h"
+#include "gateway/approval.h"
+#include "gateway/http/exchange.h"
+#include "gateway/http/normalize.h"
+#include "http/url.h"
+#include "protocol/audit_record.h"
+
+#define BODY_WAIT (5 * MINUTE)
+
+/* A gRPC call may be a stream that waits for an answer. */
+#define STREAM_WAIT (3 * SEC)
+
+static PolicyQuery attempt_of(const Exchange *exchange) {
+    return (PolicyQuery){&exchange->flow->host, exchange->flow->port, exchange->request,
+                         exchange->is_push ? &exchange->push : NULL, &exchange->overrides};
+}
+
+/* The approval of a connection covers its requests, unless some rule tells them apart. */
+static bool needs_approval(const Exchange *exchange, const Verdict *verdict) {
+    return verdict->action == ACTION_ASK && (!exchange->flow->is_approved || verdict->condition);
+}
+
+/* Whether another method would change the verdict, or what an approval stands for. */
+static bool method_matters(const Exchange *exchange) {
+    const Policy *policy = &exchange->flow->gateway->policy;
+    if (!overrides_may_be_in_body(exchange->request, STR("")))
+        return false;
+    PolicyQuery attempt = attempt_of(exchange);
+    Verdict verdict = policy_judge(policy, &attempt);
+    if (verdict.action != ACTION_ALLOW)
+        return verdict.action == ACTION_ASK && needs_approval(exchange, &verdict);
+    attempt.body = &(Overrides){.unreadable = "it has not been read"};
+    return verdict.condition && policy_judge(policy, &attempt).action != ACTION_ALLOW;
+}
+
+static int read_push(Exchange *exchange, Error *err) {
+    exchange->is_push = true;
+    if (http_field(exchange->request, STR("Content-Encoding")).ptr) {
+        exchange->push.unreadable = "it is compressed";
+        return 0;
+    }
+    for (usec_t deadline = after(BODY_WAIT);
+         !git_parse_push(buf_str(&exchange->body), exchange->has_whole_body, &exchange->push);) {
+        if (clock_now() >= deadline)
+            return fail(err, -ETIMEDOUT, "the commands of the push did not come");
+        TRY(exchange_read_body(exchange, buf_len(&exchange->body), deadline, err));
+    }
+    return 0;
+}
+
+static void describe_body(const Exchange *exchange, json_t *description) {
+    Str body = buf_str(&exchange->body);
+    bool is_shown = exchange->has_whole_body && body.len <= APPROVAL_MAX_BODY;
+    json_object_set_new(description, "body_size",
+                        exchange->has_whole_body        ? json_integer((json_int_t)body.len)
+                        : exchange->request->has_length ? json_integer((json_int_t)exchange->request->length)
+                                                        : json_null());
+    _buf_ Buf encoded = {};
+    if (is_shown && str_is_utf8(body) && !str_has(body, '\0')) {
+        json_object_set_new(description, "body", json_lossy(body));
+    } else if (is_shown) {
+        base64_encode(&encoded, body);
+        json_object_set_new(description, "body_base64", json_string(buf_cstr(&encoded)));
+    }
+}
+
+/* The other methods and paths that it might stand for. */
+static json_t *describe_overrides(const Exchange *exchange) {
+    const HttpHead *request = exchange->request;
+    Strv lists[2] = {};
+    json_t *overrides = json_array();
+    http_list_methods(request, &lists[0]);
+    overrides_list(&exchange->overrides, &lists[0]);
+    http_list_paths(request, &lists[1]);
+    FOR_EACH(list, lists) {
+        for (size_t i = 1; i < list->count; i++)
+            json_array_append_new(overrides, json_lossy(str_from(list->items[i])));
+        strv_free(list);
+    }
+    return overrides;
+}
+
+static json_t *describe(const Exchange *exchange) {
+    const Flow *flow = exchange->flow;
+    const HttpHead *request = exchange->request;
+    json_t *headers = json_array(), *secrets = json_array();
+    FOR_EACH_OF(field, request->fields, request->n_fields)
+        json_array_append_new(headers,
+                              json_pack("[o, o]", json_lossy(field->name), json_lossy(field->value)));
+    Choice choice = credentials_choose(&flow->gateway->credentials, &flow->gateway->policy, &flow->host,
+                                       flow->port, request, &exchange->overrides);
+    for (size_t i = 0; i < choice.count && flow->guest.tls && !choice.is_withheld; i++)
+        json_array_append_new(secrets, json_string(choice.items[i].credential->name));
+
+    _buf_ Buf path = {};
+    url_escape_others(&path, url_path(request->target));
+    json_t *description =
+        json_pack("{so, ss, so, so, so, so, so*}", "method", json_lossy(request->method), "path",
+                  buf_cstr(&path), "query", json_lossy(url_query(request->target)), "headers", headers,
+                  "secrets", secrets, "rule", audit_text(buf_str(&exchange->rule)), "refs",
+                  exchange->push.refs.count ? json_from_strv(&exchange->push.refs) : NULL);
+    json_object_set_new(description, "overrides", describe_overrides(exchange));
+    describe_body(exchange, description);
+    return description;
+}
+
+static int ask(Exchange *exchange, Error *err) {
+    const HttpHead *request = exchange->request;
+    exchange->approval = json_object();
+    if (request->length <= APPROVAL_MAX_BODY) {
+        bool is_stream = http_is_grpc(request) && !request->has_length;
+        TRY(exchange_read_body(exchange, APPROVAL_MAX_BODY, after(is_stream ? STREAM_WAIT : BODY_WAIT), err));
+        if (!is_stream && !exchange->has_whole_body && buf_len(&exchange->body) <= APPROVAL_MAX_BODY)
+            return fail(err, -EACCES,
+                        "the request needs approval, and its body did not come; send it at once");
+    }
+    return approval_ask(exchange->flow, exchange->guest, describe(exchange), exchange->approval, err);
+}
+
+int exchange_admit(Exchange *exchange, Error *err) {
+    Flow *flow = exchange->flow;
+    const Policy *policy = &flow->gateway->policy;
+    if (flow->refuses_all)
+        return fail(err, -EACCES, "%s", flow->denial.message);
+    exchange->wants_websocket = TRY(request_normalize(
+        exchange->request, (DialTarget){&flow->host, flow->port, flow->guest.tls != NULL}, err));
+    if (git_may_push(exchange->request) &&
+        !policy_judge_connection(policy, &flow->host, flow->port).is_closed)
+        TRY(read_push(exchange, err));
+    if (method_matters(exchange))
+        TRY(exchange_read_overrides(exchange, err));
+
+    const PolicyQuery attempt = attempt_of(exchange);
+    Verdict verdict = policy_judge(policy, &attempt);
+    if (verdict.rule)
+        buf_append(&exchange->rule, str_from(verdict.rule->text));
+    if (verdict.action == ACTION_DENY)
+        return verdict_explain(&verdict, &attempt, &exchange->cure, err);
+    exchange->is_judged = true;
+    return needs_approval(exchange, &verdict) ? ask(exchange, err) : 0;
+}
+
+int exchange_check(void *subject, Error *err) {
+    Exchange *exchange = subject;
+    if (!exchange->is_judged)
+        return 0;
+    const PolicyQuery attempt = attempt_of(exchange);
+    Verdict verdict = policy_judge(&exchange->flow->gateway->policy, &attempt);
+    if (verdict.action == ACTION_DENY) {
+        buf_clear(&exchange->rule);
+        return verdict_explain(&verdict, &attempt, &exchange->cure, err);
+    }
+    if (needs_approval(exchange, &verdict) && !exchange->approval)
+        return fail(err, -EACCES,
+                    "the policy has changed, and this request now needs approval; send it again");
+    if (!exchange->has_sought_overrides && !exchange->status && method_matters(exchange))
+        return fail(err, -EACCES,
+                    "the policy has changed, and this request's body must now be checked; send it again");
+    return exchange_check_credentials(exchange, err);
+}

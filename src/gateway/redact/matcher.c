@@ -1,0 +1,227 @@
+#include "gateway/redact/matcher.h"
+
+#include <endian.h>
+
+#include "base/alloc.h"
+#include "crypto/primitives.h"
+
+enum {
+    MIN_BUCKET_BITS = 11,
+    BUCKETS_PER_NEEDLE = 16, /* at least, so that most look-ups end at an empty one */
+};
+
+typedef struct HashedLength {
+    size_t length;
+    uint64_t power; /* of the key */
+} HashedLength;
+
+/* One for the whole process: each further key would let timing show a few more bits of a secret's hash. */
+static uint64_t key;
+
+/* Text with its escapes undone, which grows towards the front. Nothing here waits, so one serves all. */
+static struct {
+    char *bytes;
+    uint64_t *hashes; /* of the bytes from each place to the end */
+    size_t size;
+} plain;
+
+static void make_room(size_t size) {
+    if (plain.bytes && size <= plain.size)
+        return;
+    free_wiped(plain.bytes);
+    free_wiped(plain.hashes);
+    plain.size = MAX(size, 2 * plain.size);
+    plain.bytes = xcalloc(plain.size + 1, 1);
+    plain.hashes = xcalloc(plain.size + 1, sizeof(uint64_t));
+}
+
+static Str plain_from(size_t front) {
+    return (Str){plain.bytes + front, plain.size - front};
+}
+
+/* This and the next return the new front. */
+static size_t put(size_t front, char c) {
+    plain.bytes[front - 1] = c;
+    plain.hashes[front - 1] = (plain.hashes[front] + (uint8_t)c) * key;
+    return front - 1;
+}
+
+/* Puts `c` in front, so that all spellings of a text come to the same bytes: an escape is undone, and again
+ * if that begins another, "+" is a space, and other backslashes are left out.
+ *
+ * Of a secret, nothing is known about what follows. Where that could change the result, only the part before
+ * is kept. */
+static size_t put_unescaped(size_t front, char c, bool is_secret) {
+    for (;;) {
+        Escape escape = escape_read(c, plain_from(front));
+        if (is_secret && escape.is_cut)
+            return plain.size;
+        if (escape.length == 0)
+            return c == '\\' ? front : put(front, (char)(c == '+' ? ' ' : c));
+        front += escape.length;
+        while (escape.n_bytes > 1)
+            front = put(front, escape.bytes[--escape.n_bytes]);
+        c = escape.bytes[0];
+    }
+}
+
+/* A backslash may be spelled as two, so it must make no difference to put it twice. */
+static size_t put_secret(Str secret) {
+    make_room(secret.len);
+    size_t front = plain.size;
+    while (secret.len > 0) {
+        char c = secret.ptr[--secret.len];
+        front = put_unescaped(front, c, true);
+        if (c == '\\' && put_unescaped(front, c, true) != front)
+            front = plain.size;
+    }
+    return front;
+}
+
+static uint32_t *bucket_of(const SecretMatcher *matcher, uint64_t hash) {
+    return &matcher->buckets[hash >> (64 - matcher->bucket_bits)];
+}
+
+static void link_needle(SecretMatcher *matcher, size_t index) {
+    uint32_t *bucket = bucket_of(matcher, matcher->matcher[index].hash);
+    matcher->matcher[index].next = *bucket;
+    *bucket = (uint32_t)index + 1;
+}
+
+static void grow_buckets(SecretMatcher *matcher) {
+    if (matcher->buckets && matcher->count * BUCKETS_PER_NEEDLE < (size_t)1 << matcher->bucket_bits)
+        return;
+    free_wiped(matcher->buckets);
+    matcher->bucket_bits = MAX(matcher->bucket_bits + 1, MIN_BUCKET_BITS);
+    matcher->buckets = xcalloc((size_t)1 << matcher->bucket_bits, sizeof(uint32_t));
+    for (size_t i = 0; i < matcher->count; i++)
+        link_needle(matcher, i);
+}
+
+/* They are kept in ascending order. */
+static void add_length(SecretMatcher *matcher, size_t length) {
+    size_t at = 0;
+    while (at < matcher->n_lengths && matcher->lengths[at].length < length)
+        at++;
+    if (at < matcher->n_lengths && matcher->lengths[at].length == length)
+        return;
+    HashedLength added = {length, 1};
+    for (size_t i = 0; i < length; i++)
+        added.power *= key;
+    *APPEND(matcher->lengths, matcher->n_lengths) = added;
+    memmove(&matcher->lengths[at + 1], &matcher->lengths[at], (matcher->n_lengths - 1 - at) * sizeof(added));
+    matcher->lengths[at] = added;
+}
+
+void matcher_add(SecretMatcher *matcher, Str secret, Str stand_in) {
+    secret = str_trim(secret); /* as a header's value is */
+    if (secret.len < 2)
+        return;
+    key = key ?: random_u64() | 1;
+    size_t front = put_secret(secret);
+    uint64_t hash = plain.hashes[front];
+
+    grow_buckets(matcher);
+    for (uint32_t i = *bucket_of(matcher, hash); i > 0; i = matcher->matcher[i - 1].next)
+        if (matcher->matcher[i - 1].hash == hash &&
+            str_equal(str_from(matcher->matcher[i - 1].secret), secret))
+            return;
+    *APPEND(matcher->matcher, matcher->count) = (Needle){str_dup(secret), str_dup(stand_in), hash};
+    link_needle(matcher, matcher->count - 1);
+    add_length(matcher, plain.size - front);
+    matcher->shortest = MIN(matcher->shortest ?: secret.len, secret.len);
+    matcher->longest = MAX(matcher->longest, secret.len);
+}
+
+void matcher_free(SecretMatcher *matcher) {
+    FOR_EACH_OF(needle, matcher->matcher, matcher->count) {
+        free_wiped(needle->secret);
+        free(needle->stand_in);
+    }
+    free_wiped(matcher->matcher);
+    free_wiped(matcher->buckets);
+    free(matcher->lengths);
+    *matcher = (SecretMatcher){};
+}
+
+typedef struct {
+    const SecretMatcher *matcher;
+    Str text;
+    size_t from, until;
+    NeedleFound found;
+    void *context;
+} Search;
+
+static void compare_bucket(const Search *search, size_t at, uint64_t hash) {
+    const SecretMatcher *matcher = search->matcher;
+    for (uint32_t i = *bucket_of(matcher, hash); i > 0 && at < search->until;) {
+        const Needle *needle = &matcher->matcher[i - 1];
+        size_t length = needle->hash == hash ? spelling_match(str_skip(search->text, at), needle->secret) : 0;
+        if (length > 0)
+            search->found(search->context, needle, at, at + length);
+        i = needle->next;
+    }
+}
+
+/* From `at` back to the start of its line, which it returns. */
+static size_t search_line(const Search *search, size_t at) {
+    static const bool is_special[256] = {
+        [0 ... ' ' - 1] = true, ['%'] = true, ['\\'] = true, ['&'] = true, ['+'] = true};
+
+    /* In variables of their own, as a store of a byte would make the compiler load them all again. */
+    const SecretMatcher matcher = *search->matcher;
+    const char *text = search->text.ptr;
+    const size_t from = search->from, size = plain.size;
+    const uint64_t factor = key;
+    char *bytes = plain.bytes;
+    uint64_t *hashes = plain.hashes, all = 0;
+
+    for (size_t front = size; at > from; at--) {
+        char c = text[at - 1];
+        if (!is_special[(uint8_t)c]) {
+            bytes[--front] = c;
+            hashes[front] = all = (all + (uint8_t)c) * factor;
+        } else if ((uint8_t)c < ' ') {
+            break;
+        } else {
+            front = put_unescaped(front, c, false);
+            all = hashes[front];
+        }
+        for (size_t i = 0; i < matcher.n_lengths && matcher.lengths[i].length <= size - front; i++) {
+            uint64_t hash = all - hashes[front + matcher.lengths[i].length] * matcher.lengths[i].power;
+            if (*bucket_of(&matcher, hash))
+                compare_bucket(search, at - 1, hash);
+        }
+    }
+    return at;
+}
+
+/* How many bytes come before the first control character. */
+static size_t first_line_length(Str text) {
+    const uint64_t ones = UINT64_MAX / 0xff;
+    size_t length = 0;
+    for (uint64_t word; length + sizeof(word) <= text.len; length += sizeof(word)) {
+        memcpy(&word, text.ptr + length, sizeof(word));
+        word = le64toh(word);
+        uint64_t controls = (word - ones * ' ') & ~word & ones * 0x80;
+        if (controls)
+            return length + (size_t)__builtin_ctzll(controls) / 8;
+    }
+    while (length < text.len && (uint8_t)text.ptr[length] >= ' ')
+        length++;
+    return length;
+}
+
+/* Lines that are too short for any needle are skipped, and binary content has few others. */
+void matcher_search(const SecretMatcher *matcher, Str text, size_t from, size_t until, NeedleFound found,
+                    void *context) {
+    const Search search = {matcher, text, from, until, found, context};
+    size_t shortest = matcher->shortest, end = MIN(text.len, until + matcher->longest * SPELLING_MAX_GROWTH);
+    if (matcher->count == 0 || from >= until || end < from + shortest)
+        return;
+    make_room(end - from);
+    while (end >= from + shortest) {
+        size_t length = first_line_length((Str){text.ptr + end - shortest, shortest});
+        end = length < shortest ? end - shortest + length : search_line(&search, end);
+    }
+}

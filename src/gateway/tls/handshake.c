@@ -1,0 +1,173 @@
+#include "gateway/tls/handshake.h"
+
+#include "base/alloc.h"
+#include "base/memfd.h"
+#include "protocol/startup.h"
+
+#define HANDSHAKE_TIMEOUT (2 * MINUTE)
+#define TRIAL_TIMEOUT (30 * SEC)
+#define VAULT_TIMEOUT (1 * MINUTE)
+#define LEAF_LIFE (1 * DAY)
+
+int tls_check_name(const Host *dialled, Str asked, Error *err) {
+    Host host;
+    if (host_parse(asked, &host, NULL) == 0 && streq(host.name, dialled->name))
+        return 0;
+    return fail(err, -EACCES, "the connection is to %s but TLS asks for %.*s; connect to that name",
+                dialled->name, STR_ARG(asked));
+}
+
+/* The result is valid until the caller next waits. */
+static int find_leaf(GatewayTls *tls, Rpc *vault, const Host *host, const Leaf **ret, Error *err) {
+    for (*ret = tls->leaves; *ret < tls->leaves + CACHED_LEAVES; (*ret)++)
+        if ((*ret)->name && streq((*ret)->name, host->name) && clock_wall() < (*ret)->expires)
+            return 0;
+
+    _message_ Message reply = {};
+    TRY(rpc_call(vault, "certificate", &(Message){.body = json_pack("{ss}", "host", host->name)}, &reply,
+                 VAULT_TIMEOUT, err));
+    Str pem = str_from(json_text(reply.body, "pem"));
+    Leaf *leaf = &tls->leaves[tls->next_leaf++ % CACHED_LEAVES];
+    free(leaf->name);
+    EVP_PKEY_free(leaf->key);
+    X509_free(leaf->certificate);
+    *leaf =
+        (Leaf){xstrdup(host->name), tls_parse_key(pem), tls_parse_certificate(pem), clock_wall() + LEAF_LIFE};
+    *ret = leaf;
+    return 0;
+}
+
+static bool guest_rejected_certificate(void) {
+    int alert = ERR_GET_REASON(ERR_peek_last_error()) - SSL_AD_REASON_OFFSET;
+    return alert == SSL_AD_UNKNOWN_CA || alert == SSL_AD_BAD_CERTIFICATE ||
+           alert == SSL_AD_CERTIFICATE_UNKNOWN;
+}
+
+typedef struct {
+    GatewayTls *tls;
+    Rpc *const *vault;
+    const Host *dialled;
+    Error *misdirection, *err;
+    int result;
+} Greeting;
+
+static int present(Greeting *greeting, SSL *session) {
+    Str asked = str_from(SSL_get_servername(session, TLSEXT_NAMETYPE_host_name));
+    Host host = *greeting->dialled;
+    if (asked.len > 0 && tls_check_name(&host, asked, greeting->misdirection) < 0)
+        host_parse(asked, &host, NULL);
+
+    const Leaf *leaf;
+    TRY(find_leaf(greeting->tls, *greeting->vault, &host, &leaf, greeting->err));
+    if (!SSL_use_certificate(session, leaf->certificate) || !SSL_use_PrivateKey(session, leaf->key))
+        return fail_tls(greeting->err, "cannot use the vault's certificate");
+    return 0;
+}
+
+/* It may wait, and other fibers share OpenSSL's queue of errors. */
+static int on_certificate_needed(SSL *session, void *unused) {
+    Greeting *greeting = SSL_get_app_data(session);
+    if (!greeting)
+        return 0;
+    greeting->result = present(greeting, session);
+    ERR_clear_error();
+    return greeting->result == 0;
+}
+
+int tls_accept_guest(GatewayTls *tls, Rpc *const *vault, Conn *guest, const Host *host, Error *misdirection,
+                     Error *err) {
+    if (!tls->toward_guest) {
+        tls->toward_guest = tls_context_new(TLS_server_method());
+        tls->leaves = xcalloc(CACHED_LEAVES, sizeof(Leaf));
+        tls_accept_http2(tls->toward_guest);
+        SSL_CTX_set_cert_cb(tls->toward_guest, on_certificate_needed, NULL);
+    }
+    Greeting greeting = {tls, vault, host, misdirection, err};
+    SSL *session = SSL_new(tls->toward_guest);
+    if (!session)
+        return fail_tls(err, "cannot start TLS");
+    SSL_set_app_data(session, &greeting);
+    SSL_set_accept_state(session);
+    int r = conn_start_tls(guest, session, after(HANDSHAKE_TIMEOUT));
+    SSL_set_app_data(session, NULL);
+
+    TRY(greeting.result);
+    if (r == -ECONNRESET || (r == -EPROTO && guest_rejected_certificate()))
+        return fail(err, r,
+                    "the client %s the gateway's certificate; point it at the system's CA bundle, or give "
+                    "the rule for %s `inspect: false`",
+                    r == -EPROTO ? "does not trust" : "hung up, and may not trust", host->name);
+    if (r == -EPROTO)
+        return fail_tls(err, "the client's TLS handshake failed");
+    return r < 0 ? fail_code(err, r, "the client's TLS handshake failed") : 0;
+}
+
+static int load_roots(GatewayTls *tls, Error *err) {
+    if (tls->toward_upstream)
+        return 0;
+    _cleanup_(mapping_free) Str roots = {};
+    int r = memfd_map(STARTUP_FD_INPUT, &roots);
+    if (r < 0)
+        return fail_code(err, r, "cannot read the trusted roots");
+    tls->toward_upstream = tls_client_context_new(roots);
+    return 0;
+}
+
+int tls_connect_upstream(GatewayTls *tls, Conn *upstream, const Host *host, bool offer_http2, Error *err) {
+    TRY(load_roots(tls, err));
+    return tls_connect(tls->toward_upstream, upstream, host->name, offer_http2, after(HANDSHAKE_TIMEOUT),
+                       err);
+}
+
+static int on_certificate_wanted(SSL *session, void *trial) {
+    ((TlsTrial *)trial)->wants_certificate = true;
+    return 1;
+}
+
+/* Goes on after each fault, so that one does not hide another. */
+static int on_verified(int is_sound, X509_STORE_CTX *store) {
+    TlsTrial *trial =
+        SSL_get_app_data(X509_STORE_CTX_get_ex_data(store, SSL_get_ex_data_X509_STORE_CTX_idx()));
+    int fault = is_sound ? X509_V_OK : X509_STORE_CTX_get_error(store);
+    if (fault == X509_V_ERR_HOSTNAME_MISMATCH || fault == X509_V_ERR_IP_ADDRESS_MISMATCH)
+        trial->names_host = false;
+    else if (fault != X509_V_OK && fault != X509_V_ERR_CERT_HAS_EXPIRED &&
+             fault != X509_V_ERR_CERT_NOT_YET_VALID)
+        trial->is_trusted = false;
+    return 1;
+}
+
+int tls_try_upstream(GatewayTls *tls, Conn *upstream, const Host *host, TlsOffer offer, TlsTrial *ret,
+                     Error *err) {
+    Str protocols = offer.http2 ? STR("\x02h2\x08http/1.1") : STR("\x08http/1.1");
+    *ret = (TlsTrial){.is_trusted = true, .names_host = true};
+    TRY(load_roots(tls, err));
+    _cleanup_(SSL_freep) SSL *session = SSL_new(tls->toward_upstream);
+    if (!session || !tls_expect_name(session, host->name))
+        return fail_tls(err, "cannot start TLS");
+    if (!offer.name)
+        SSL_set_tlsext_host_name(session, NULL);
+
+    /* An old database may offer nothing better, and the choice is then its client's. */
+    SSL_set_min_proto_version(session, TLS1_VERSION);
+    SSL_set_security_level(session, 0);
+    SSL_set_options(session, SSL_OP_LEGACY_SERVER_CONNECT);
+    SSL_set_alpn_protos(session, (const uint8_t *)protocols.ptr, (unsigned)protocols.len);
+    SSL_set_app_data(session, ret);
+    SSL_set_verify(session, SSL_VERIFY_PEER, on_verified);
+    SSL_set_cert_cb(session, on_certificate_wanted, ret);
+    SSL_set_connect_state(session);
+    int r = conn_start_tls(upstream, TAKE(session), after(TRIAL_TIMEOUT));
+
+    const uint8_t *protocol;
+    unsigned length;
+    SSL_get0_alpn_selected(upstream->tls, &protocol, &length);
+    ret->offers_http = length > 0;
+    ret->refuses_http =
+        r == -EPROTO && ERR_GET_REASON(ERR_peek_last_error()) == SSL_R_TLSV1_ALERT_NO_APPLICATION_PROTOCOL;
+    if (r >= 0 || r == -ECANCELED)
+        return r;
+    return fail(err, r == -ECONNRESET ? -EPROTO : r,
+                "TLS with %s failed: %s; if the client can do better, give its rule `inspect: false`",
+                host->name, r == -EPROTO ? tls_reason() : error_text(r));
+}

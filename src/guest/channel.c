@@ -1,0 +1,84 @@
+#include "guest/channel.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+
+#include <linux/vm_sockets.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/fs.h"
+#include "guest/boot.h"
+#include "guest/loop.h"
+#include "protocol/guest.h"
+
+#define SERIAL_PORTS "/sys/class/virtio-ports"
+
+enum {
+    READ_SIZE = 64 * KIB
+};
+
+static Watch listener = {.fd = -1}, connection = {.fd = -1};
+
+static int listen_on_vsock(Error *err) {
+    struct sockaddr_vm address = {
+        .svm_family = AF_VSOCK, .svm_cid = VMADDR_CID_ANY, .svm_port = GUEST_VSOCK_PORT};
+    _close_ int fd = socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 || listen(fd, 16) < 0)
+        return fail_errno(err, "cannot listen on vsock");
+    watch_start(&listener, fd_take(&fd));
+    return 0;
+}
+
+static int open_serial_port(Error *err) {
+    _strv_ Strv ports = {};
+    if (list_folder(AT_FDCWD, SERIAL_PORTS, &ports) < 0 || ports.count != 1)
+        return fail(err, -ENODEV, "there is not exactly one port in " SERIAL_PORTS);
+    _free_ char *path = xasprintf("/dev/%s", ports.items[0]);
+    watch_start(&connection, TRY(open_device(path, O_RDWR, err)));
+    return 0;
+}
+
+int link_open(const char *transport, Error *err) {
+    return transport && streq(transport, "vsock") ? listen_on_vsock(err) : open_serial_port(err);
+}
+
+/* A serial port outlives the host's connections, and tells of them out of step with its data. There
+ * only the handshake counts. */
+static void on_cut(Mux *mux) {
+    if (listener.fd < 0)
+        return;
+    watch_close(&connection);
+    mux_disconnect(mux);
+}
+
+static void accept_newest(Mux *mux) {
+    while (listener.readable) {
+        struct sockaddr_vm peer = {};
+        _close_ int fd =
+            accept4(listener.fd, (struct sockaddr *)&peer, &(socklen_t){sizeof(peer)}, SOCK_CLOEXEC);
+        listener.readable = fd >= 0 || errno == ECONNABORTED;
+        if (fd >= 0 && peer.svm_cid == VMADDR_CID_HOST) {
+            on_cut(mux);
+            watch_start(&connection, fd_take(&fd));
+        }
+    }
+}
+
+void link_read(Mux *mux) {
+    accept_newest(mux);
+    int n = watch_read(&connection, &mux->in, READ_SIZE);
+    if (n > 0 ? mux_receive(mux) < 0 : n != -EAGAIN)
+        on_cut(mux);
+}
+
+void link_write(Mux *mux) {
+    mux_flush(mux);
+    if (buf_len(&mux->out) == 0)
+        return;
+    int n = watch_write(&connection, buf_str(&mux->out));
+    if (n >= 0)
+        buf_consume(&mux->out, (size_t)n);
+    else if (n != -EAGAIN)
+        on_cut(mux);
+}

@@ -1,9 +1,0 @@
-/* Files as E2B's clients know them; see REQ_ENTRY_STAT. */
-#pragma once
-
-#include "guest/helper.h"
-
-extern const Helper entry_stat_helper, entry_list_helper, entry_write_helper, entry_move_helper,
-    entry_mkdir_helper;
-
-int entry_describe(const char *path, Buf *fields);

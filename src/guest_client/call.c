@@ -1,0 +1,143 @@
+#include "guest_client/call.h"
+
+static int wait_for_stream(Call *call, usec_t *deadline, Error *err) {
+    if (call->stream->orphaned)
+        return fail(err, ERR_NOT_RUNNING, "%s", call->channel->why_stopped.message);
+    if (call->stream->gone)
+        return fail(err, -EIO, "the sandbox's agent dropped the request");
+    return channel_wait(call->channel, &call->changed, deadline, err);
+}
+
+static bool is_answered(const Call *call) {
+    MuxMessage answer;
+    return mux_peek(call->stream, &answer) && (answer.kind == MSG_FAILED || answer.kind == MSG_DONE);
+}
+
+/* The last piece goes as `last`, and the others as `kind`. */
+static int send_pieces(Call *call, GuestMessage kind, GuestMessage last, Str bytes, usec_t deadline,
+                       Error *err) {
+    do {
+        while (!is_answered(call) && !mux_can_send(call->stream))
+            TRY(wait_for_stream(call, &deadline, err));
+        if (is_answered(call))
+            return 1;
+        Str piece = str_head(bytes, MUX_MAX_MESSAGE);
+        bytes = str_skip(bytes, piece.len);
+        mux_send(call->stream, bytes.len ? kind : last, piece);
+        cond_broadcast(&call->channel->to_send);
+    } while (bytes.len);
+    return 0;
+}
+
+int call_send(Call *call, GuestMessage kind, Str bytes, Error *err) {
+    return send_pieces(call, kind, kind, bytes, NEVER, err);
+}
+
+int call_open(Channel *channel, GuestMessage request, Str fields, Call *call, Error *err) {
+    if (fields.len > GUEST_MAX_REQUEST)
+        return fail(err, -E2BIG, "the request exceeds %d bytes; pass long data on stdin or in a file",
+                    GUEST_MAX_REQUEST);
+    *call =
+        (Call){.channel = channel,
+               .stream = mux_open(&channel->mux),
+               .is_housekeeping = request == REQ_IDENTITY || request == REQ_SYNC || request == REQ_IDLE_TIME};
+    if (!call->stream)
+        return fail(err, -EAGAIN, "the sandbox has %d requests under way; wait for one to end",
+                    MUX_MAX_STREAMS);
+    call->stream->user = &call->changed;
+    channel->n_calls += !call->is_housekeeping;
+    TRY(send_pieces(call, MSG_PART, request, fields, after(GUEST_REPLY_TIMEOUT), err));
+    return 0;
+}
+
+/* The result decides the API's status, so a guest may choose among the harmless ones only. */
+static int result_from_guest(uint64_t number) {
+    static const int harmless[] = {EINVAL,     ENOENT, ESRCH, EEXIST, EACCES,      EPIPE,
+                                   ENOSPC,     EAGAIN, E2BIG, EISDIR, ENOTDIR,     ENOTEMPTY,
+                                   EOPNOTSUPP, EPERM,  ELOOP, EXDEV,  ENAMETOOLONG};
+    FOR_EACH(candidate, harmless)
+        if (number == (uint64_t)*candidate)
+            return -*candidate;
+    return number == ECONNREFUSED ? ERR_PORT_CLOSED : number == EUSERS ? ERR_UNKNOWN_USER : -EIO;
+}
+
+static int guest_failure(Str fields, Error *err) {
+    Str text = field_get(fields, TAG_TEXT);
+    return fail(err, result_from_guest(field_uint(fields, TAG_ERRNO)), "%.*s", (int)text.len, text.ptr);
+}
+
+int call_await(Call *call, usec_t deadline, Error *err) {
+    while (!mux_peek(call->stream, &(MuxMessage){}))
+        TRY(wait_for_stream(call, &deadline, err));
+    return 0;
+}
+
+int call_receive(Call *call, MuxMessage *ret, usec_t deadline, Error *err) {
+    MuxMessage message = {};
+    TRY(call_await(call, deadline, err));
+    mux_peek(call->stream, &message);
+    buf_clear(&call->payload);
+    buf_append(&call->payload, message.payload);
+    mux_consume(call->stream);
+    cond_broadcast(&call->channel->to_send);
+
+    *ret = (MuxMessage){message.kind, buf_str(&call->payload)};
+    return message.kind == MSG_FAILED ? guest_failure(ret->payload, err) : 0;
+}
+
+int call_protocol_error(Error *err) {
+    return fail(err, -EIO, "the sandbox's agent is not following the protocol; remove the sandbox");
+}
+
+int call_finish(Call *call, Buf *result, usec_t deadline, Error *err) {
+    MuxMessage message;
+    TRY(call_receive(call, &message, deadline, err));
+    if (message.kind != MSG_DONE)
+        return call_protocol_error(err);
+    if (result)
+        buf_append(result, message.payload);
+    return 0;
+}
+
+void call_close(Call *call) {
+    if (call->stream && !call->is_housekeeping) {
+        call->channel->n_calls--;
+        call->channel->last_used = clock_wall();
+    }
+
+    if (call->stream) {
+        mux_close(&call->channel->mux, call->stream);
+        cond_broadcast(&call->channel->to_send);
+    }
+    buf_free(&call->payload);
+    *call = (Call){};
+}
+
+int channel_ask_within(Channel *channel, GuestMessage request, Str fields, usec_t patience, Buf *result,
+                       Error *err) {
+    _call_ Call call = {};
+    TRY(call_open(channel, request, fields, &call, err));
+    return call_finish(&call, result, after(patience), err);
+}
+
+int channel_ask(Channel *channel, GuestMessage request, Str fields, Buf *result, Error *err) {
+    return channel_ask_within(channel, request, fields, GUEST_REPLY_TIMEOUT, result, err);
+}
+
+int channel_list(Channel *channel, GuestMessage request, size_t limit, json_t *(*describe)(Str fields),
+                 json_t **ret, Error *err) {
+    _call_ Call call = {};
+    json_auto_t *list = json_array();
+    TRY(call_open(channel, request, STR(""), &call, err));
+    for (usec_t deadline = after(GUEST_REPLY_TIMEOUT); limit > 0; limit--) {
+        MuxMessage message;
+        TRY(call_receive(&call, &message, deadline, err));
+        if (message.kind == MSG_DONE)
+            break;
+        if (message.kind != MSG_ENTRY)
+            return call_protocol_error(err);
+        json_array_append_new(list, describe(message.payload));
+    }
+    *ret = TAKE(list);
+    return 0;
+}

@@ -1,0 +1,13 @@
+/* ext4 filesystems in files. */
+#pragma once
+
+#include "base/error.h"
+
+/* A sandbox's writable disk: empty, sparse, and with as few blocks in use as can be. */
+int ext4_make_disk(const char *path, uint64_t size, Error *err);
+
+/* An empty one, for a build to fill. */
+int ext4_make_empty_image(const char *path, uint64_t size, Error *err);
+
+/* A read-only image of `tree`. */
+int ext4_make_image(const char *path, const char *tree, Error *err);

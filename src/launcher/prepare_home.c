@@ -1,0 +1,92 @@
+#include "launcher/prepare_home.h"
+
+#include <unistd.h>
+
+#include "async/subprocess.h"
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/fs.h"
+#include "base/home.h"
+#include "base/memfd.h"
+#include "base/text.h"
+#include "launcher/jail.h"
+#include "launcher/uids.h"
+
+#define SYSTEM_ROOTS "/etc/ssl/certs/ca-certificates.crt"
+#define MASTER_KEY_CREDENTIAL "airlock-master-key"
+#define MAX_ROOTS (16 * MIB)
+
+int home_lock(Error *err) {
+    _close_ int lock = open_at(AT_FDCWD, HOME_LOCK, O_RDWR | O_CREAT, 0600);
+    if (lock >= 0 && fcntl(lock, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK, .l_len = getpid()}) == 0)
+        return fd_take(&lock);
+    if (errno == EWOULDBLOCK)
+        return fail(err, -EBUSY, "a server is already running for %s; stop it with `airlock shutdown`",
+                    home_path());
+    return fail_errno(err, "cannot lock %s", home_path());
+}
+
+/* A home that was copied or restored comes with another range's owners. */
+static int give_folder(const char *path, uid_t uid, Error *err) {
+    struct stat status;
+    if (make_folder(AT_FDCWD, path, 0700) < 0 || stat(path, &status) < 0)
+        return fail_errno(err, "cannot make %s/%s", home_path(), path);
+    if (status.st_uid == uid)
+        return 0;
+    _free_ char *owner = xasprintf("+%u:+%u", uid, uid);
+    return subprocess_run(&(Subprocess){.argv = ARGV("chown", "-RPh", owner, path), .timeout = 10 * MINUTE},
+                          err);
+}
+
+static int gather_roots(const EgressConfig *egress, Error *err) {
+    _buf_ Buf roots = {};
+    if (egress->ca_file) {
+        int r = text_read_file(egress->ca_file, MAX_ROOTS, &roots, err);
+        if (r == -EILSEQ)
+            return fail_context(err, r, "cannot use %s", egress->ca_file);
+        if (r < 0 || !strstr(buf_cstr(&roots), "-----BEGIN CERTIFICATE-----"))
+            return fail(err, -EINVAL, "cannot use %s: %s; correct egress.ca_file in %s/" HOME_CONFIG,
+                        egress->ca_file, r < 0 ? error_text(r) : "it holds no PEM certificate", home_path());
+        buf_append(&roots, STR("\n"));
+    }
+    read_file(AT_FDCWD, SYSTEM_ROOTS, MAX_ROOTS, &roots);
+
+    /* Gateways can read this, and the operator's file may hold a key as well. */
+    _buf_ Buf certificates = {};
+    bool inside = false;
+    for (Str rest = buf_str(&roots), line; str_next(&rest, '\n', &line);) {
+        line = str_trim(line);
+        inside |= str_equal(line, STR("-----BEGIN CERTIFICATE-----"));
+        if (inside)
+            buf_printf(&certificates, "%.*s\n", (int)line.len, line.ptr);
+        inside &= !str_strip_prefix(&line, STR("-----END"));
+    }
+    int fd = memfd_create_readonly("roots", buf_str(&certificates));
+    return fd < 0 ? fail_code(err, fd, "cannot gather the trusted roots") : fd;
+}
+
+int home_prepare(const Config *config, Launcher *ret, Error *err) {
+    TRY(uids_claim(home_path(), &ret->uids, err));
+    TRY(give_folder(HOME_STATE, ret->uids + UID_SERVER, err));
+    TRY(give_folder(HOME_VAULT, ret->uids + UID_VAULT, err));
+    TRY(jails_prepare(err));
+    if (make_folder(AT_FDCWD, HOME_RUN, 0755) < 0 || make_folder(AT_FDCWD, HOME_EMPTY, 0555) < 0)
+        return fail_errno(err, "cannot make %s/" HOME_RUN, home_path());
+    ret->roots = TRY(gather_roots(&config->egress, err));
+    return 0;
+}
+
+int master_keys_read(const Config *config, Error *err) {
+    const char *credentials = getenv("CREDENTIALS_DIRECTORY");
+    _free_ char *credential = credentials ? xasprintf("%s/" MASTER_KEY_CREDENTIAL, credentials) : NULL;
+    const char *path = config->master_key ?: credential && path_exists(credential) ? credential : NULL;
+    _buf_ Buf text = {};
+    int r = path ? text_read_file(path, 4 * KIB, &text, err) : 0;
+    if (r == -EILSEQ)
+        return fail_context(err, -ENOKEY, "cannot read the master key %s", path);
+    if (r < 0 || (path && !buf_cstr(&text)[strspn(buf_cstr(&text), " \t\r\n")]))
+        return fail(err, -ENOKEY, "cannot read the master key %s: %s; correct master_key in %s/" HOME_CONFIG,
+                    path, r < 0 ? error_text(r) : "it is empty", home_path());
+    int fd = memfd_create_readonly("keys", buf_str(&text));
+    return fd < 0 ? fail_code(err, fd, "cannot keep the master key") : fd;
+}

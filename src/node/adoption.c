@@ -1,0 +1,265 @@
+#include "node/adoption.h"
+
+#include "base/fs.h"
+#include "base/home.h"
+#include "base/log.h"
+#include "crypto/primitives.h"
+#include "sandbox/host_calls.h"
+#include "sandbox/owner.h"
+#include "sandbox/saves.h"
+#include "store/sandboxes.h"
+#include "vmm/platform.h"
+
+/* How long a leased sandbox waits for its client after the server has restarted. */
+#define LEASE_GRACE (1 * MINUTE)
+
+static bool is_sandbox_id(const char *text) {
+    return strlen(text) == MACHINE_ID_LENGTH && text[strspn(text, "0123456789abcdef")] == '\0';
+}
+
+static bool is_listed(Node *node, const char *id) {
+    _sandbox_ Sandbox *sandbox = node_find_by_id(node, str_from(id));
+    return sandbox;
+}
+
+/* The least that counts as a spec. It allows no traffic. */
+static json_t *bare_spec(const Node *node, const char *tenant, const char *name, VmSize size) {
+    return json_pack("{si, ss, ss*, ss, ss, ss, ss, sI, sI, sI, ss, s{}, s{}, sb, s{s{}, s{}, s{}}}",
+                     "version", SPEC_VERSION, "tenant", tenant, "name", name, "template", "unknown", "user",
+                     "root", "created", timestamp_now().text, "vmm", node->driver->name, "cpus",
+                     (json_int_t)size.cpus, "memory", (json_int_t)size.memory, "disk", (json_int_t)size.disk,
+                     "port_secret", random_hex(24).text, "env", "labels", "leased", false, "terms", "policy",
+                     "groups", "env");
+}
+
+/* It gets no timers, and nothing is stored for it, so that its guest and its files stay as they are. */
+static Sandbox *list_unreadable(Node *node, const char *id, const char *tenant, const char *name,
+                                const char *why) {
+    json_auto_t *json = bare_spec(node, tenant, name, (VmSize){1, VM_MIN_MEMORY, VM_MIN_DISK});
+    SandboxSpec spec;
+    if (spec_from_json(json, &spec, NULL) < 0)
+        abort();
+    _sandbox_ Sandbox *sandbox = sandbox_new(node, id, &spec);
+    sandbox->state = SANDBOX_FAILED;
+    sandbox->is_unreadable = sandbox->is_adopted = sandbox->has_jail = true;
+    error_format(&sandbox->reason, "%s", why);
+    log_line("sandbox %s has failed: %s", id, why);
+    node_add(node, sandbox);
+    return sandbox;
+}
+
+/* Takes over `spec`. */
+static Sandbox *list_stored(Node *node, const char *id, SandboxSpec *spec, SandboxState state,
+                            const char *reason) {
+    _sandbox_ Sandbox *sandbox = sandbox_new(node, id, spec);
+    sandbox->state = state;
+    sandbox->remove_requested = state == SANDBOX_STARTING || state == SANDBOX_REMOVING;
+    sandbox->has_jail = sandbox->is_frozen = true;
+    sandbox->awaits_disk_space = state == SANDBOX_PAUSED && *reason; /* no other pause has a reason */
+    sandbox->lease_deadline = sandbox->spec.leased ? after(LEASE_GRACE) : NEVER;
+    error_format(&sandbox->reason, "%s", reason);
+    node_add(node, sandbox);
+    return sandbox;
+}
+
+static bool has_run(const Folder *folder) {
+    SavesSize saves = saves_size(folder);
+    return folder_has(folder, PART_RECORD) || saves.suspension > 0 || saves.checkpoints > 0;
+}
+
+static int load_row(Node *node, const char *id, const json_t *row, Error *err) {
+    const Folder folder = sandbox_folder(id);
+    int state = sandbox_state_parse(json_text(row, "state"));
+    if (state < 0 || !json_object_get(row, "spec"))
+        return fail(err, ERR_DAMAGED, "it is damaged");
+    _spec_ SandboxSpec spec = {}, recorded = {};
+    TRY(spec_from_json(json_object_get(row, "spec"), &spec, err));
+
+    /* An older row must not bring back an older policy or end of life. */
+    json_auto_t *record = store_read_record(&folder);
+    bool has_record = record && spec_revision(record) >= spec_revision(spec.json) &&
+                      spec_from_json(record, &recorded, NULL) == 0;
+    bool is_newer = has_record && spec_revision(record) > spec_revision(spec.json);
+
+    /* Nor may it end a guest that has started since. The adoption finds out which state it is really in. */
+    if ((state == SANDBOX_STARTING && has_run(&folder)) || (state == SANDBOX_FAILED && is_newer)) {
+        state = SANDBOX_RUNNING;
+        store_set_state(node->database, id, sandbox_state_name(state), NULL, NULL);
+    }
+    if (is_newer)
+        store_set_spec(node->database, id, record, NULL);
+    const char *reason = state == SANDBOX_RUNNING ? "" : json_text(row, "reason");
+    list_stored(node, id, is_newer ? &recorded : &spec, state, reason)->has_record = has_record;
+    return 0;
+}
+
+int adoption_load(Node *node, Error *err) {
+    json_auto_t *rows = NULL;
+    TRY(store_list_sandboxes(node->database, &rows, err));
+    size_t i;
+    const json_t *row;
+    json_array_foreach(rows, i, row) {
+        const char *id = json_text(row, "id"), *tenant = json_text(row, "tenant");
+        Error why, reason;
+        if (!is_sandbox_id(id) || is_listed(node, id)) {
+            log_line("a row of %s/" HOME_DATABASE " has no usable id, and is ignored", home_path());
+        } else if (load_row(node, id, row, &why) < 0) {
+            error_format(&reason,
+                         "its row in " HOME_DATABASE
+                         " cannot be read (%.300s); put a good copy of that file back, "
+                         "or rebuild the row with `sudo airlock recover`",
+                         why.message);
+            list_unreadable(node, id, *tenant ? tenant : DEFAULT_TENANT,
+                            json_string_value(json_object_get(row, "name")), reason.message);
+        }
+    }
+    return 0;
+}
+
+static bool may_delete(Node *node, const char *id) {
+    const Folder folder = sandbox_folder(id);
+    return machine_is_for_boot(id) ||
+           (is_sandbox_id(id) && (store_is_unfinished(&folder) || store_is_removed(node->database, id)));
+}
+
+static void sweep_one(Node *node, const char *id) {
+    const Folder folder = sandbox_folder(id);
+    Error err;
+    if (!may_delete(node, id)) {
+        STRV_ADD(&node->unknown, id);
+        log_line("%s/%s is not in " HOME_DATABASE
+                 ", and is left as it is; put the right database back, or run "
+                 "`sudo airlock recover`",
+                 home_path(), folder.path);
+    } else if (jail_dismantle(id, &err) < 0 || folder_remove(&folder, &err) < 0) {
+        log_line("cannot clear away what an earlier server left: %s", err.message);
+    }
+}
+
+/* The set of the ids of all folders and jails that no row names. */
+static json_t *find_unlisted(Node *node) {
+    _message_ Message jails = {};
+    _strv_ Strv ids = {};
+    Error err;
+    list_folder(AT_FDCWD, HOME_SANDBOXES, &ids);
+    if (launcher_call("jail.list", &(Message){}, &jails, &err) < 0 ||
+        json_to_strv(json_object_get(jails.body, "ids"), "ids", SIZE_MAX, &ids, &err) < 0)
+        log_line("cannot clear away what an earlier server left: %s", err.message);
+
+    json_t *unlisted = json_object();
+    for (size_t i = 0; i < ids.count; i++)
+        if (!is_listed(node, ids.items[i]))
+            json_object_set_new(unlisted, ids.items[i], json_null());
+    return unlisted;
+}
+
+void adoption_begin(Node *node) {
+    folder_remove(&(Folder){HOME_DRAFTS}, NULL);
+    json_auto_t *unlisted = find_unlisted(node);
+    Sandbox *sandbox;
+    TAILQ_FOREACH(sandbox, &node->sandboxes, link) {
+        if (sandbox_is_live(sandbox))
+            owner_start(sandbox);
+        else
+            owner_start_at(sandbox, 0);
+    }
+    const char *id;
+    json_t *unused;
+    json_object_foreach(unlisted, id, unused)
+        sweep_one(node, id);
+}
+
+json_t *adoption_list_problems(const Node *node) {
+    json_t *unreadable = json_array();
+    const Sandbox *sandbox;
+    TAILQ_FOREACH(sandbox, &node->sandboxes, link)
+        if (sandbox->is_unreadable && !sandbox->remove_requested)
+            json_array_append_new(unreadable, json_string(sandbox_id(sandbox)));
+    return json_pack("{so, so}", "unknown", json_from_strv(&node->unknown), "unreadable", unreadable);
+}
+
+static uint64_t part_size(const Folder *folder, Part part) {
+    struct stat status = {};
+    stat(folder_at("%s/%s", folder->path, part_names[part]).path, &status);
+    return (uint64_t)status.st_size;
+}
+
+/* For a folder with no record: its sizes are those of its files, and a save knows its processors. */
+static json_t *infer_spec(const Node *node, const Folder *folder, const char *tenant, const char *name) {
+    _save_ Save save = SAVE_CLOSED;
+    save_open(open_at(AT_FDCWD, folder_at("%s/%s", folder->path, part_names[PART_SAVE]).path, O_RDONLY, 0),
+              "", &save, NULL);
+    VmSize size = {(uint64_t)json_integer_value(json_object_get(save.manifest, "cpus")) ?: 1,
+                   part_size(folder, PART_BASE_MEMORY), part_size(folder, PART_BASE_DISK)};
+    json_t *spec = bare_spec(node, tenant, name, size), *platform;
+    if (platform_get(node->driver, &platform, NULL) == 0)
+        json_object_set_new(spec, "platform", platform);
+    return spec;
+}
+
+static int do_nothing(Sandbox *sandbox, void *unused, Error *err) {
+    return 0;
+}
+
+/* Returns a reference, once the sandbox has been adopted. */
+static int recover_one(Node *node, const char *id, const char *tenant, const char *name, Sandbox **ret,
+                       Error *err) {
+    const Folder folder = sandbox_folder(id);
+    json_auto_t *json = store_read_record(&folder) ?: infer_spec(node, &folder, tenant, name);
+    _sandbox_ Sandbox *namesake = NULL;
+    if (node_find(node, json_text(json, "tenant"), json_text(json, "name"), &namesake, NULL) == 0)
+        json_object_del(json, "name");
+
+    SandboxSpec spec;
+    if (spec_from_json(json, &spec, NULL) < 0) {
+        *ret = sandbox_ref(list_unreadable(
+            node, id, tenant, name, "too little of it is left to recover; remove it with `airlock rm`"));
+        owner_start(*ret);
+        return 0;
+    }
+    /* The adoption finds out which state it is really in. */
+    Sandbox *sandbox = *ret = sandbox_ref(list_stored(node, id, &spec, SANDBOX_RUNNING, ""));
+    int r = store_add_sandbox(node->database, id, sandbox->spec.tenant, sandbox->spec.name,
+                              sandbox_state_name(sandbox->state), json, err);
+    owner_start(sandbox);
+    sandbox_perform(sandbox, do_nothing, NULL, NULL);
+    return r;
+}
+
+static int recover_by_id(Node *node, const char *id, const char *tenant, json_t *recovered, Error *err) {
+    _sandbox_ Sandbox *former = node_find_by_id(node, str_from(id)), *sandbox = NULL;
+    if (node->stopping)
+        return fail(err, ERR_UNAVAILABLE, "the server is stopping; try again in a moment");
+    if (former && (!former->is_unreadable || !former->dormancy))
+        return 0;
+    if (former)
+        owner_dismiss(former);
+    TRY(recover_one(node, id, former ? former->spec.tenant : tenant, former ? former->spec.name : NULL,
+                    &sandbox, err));
+    return json_array_append_new(recovered, sandbox_describe(sandbox));
+}
+
+int adoption_recover(Node *node, const char *tenant, json_t **ret, Error *err) {
+    static Lock recovering;
+    _locked_ Lock *turn = lock_hold_shared(&recovering, 1);
+    json_auto_t *troubles = adoption_list_problems(node), *recovered = json_array();
+    json_t *ids = json_object_get(troubles, "unreadable");
+    json_array_extend(ids, json_object_get(troubles, "unknown"));
+    int r = 0;
+    for (size_t i = 0; i < json_array_size(ids) && r == 0; i++) {
+        const char *id = json_string_value(json_array_get(ids, i));
+        if (is_sandbox_id(id))
+            r = recover_by_id(node, id, tenant, recovered, err);
+    }
+
+    Strv left = {};
+    for (size_t i = 0; i < node->unknown.count; i++)
+        if (!is_listed(node, node->unknown.items[i]) &&
+            path_exists(sandbox_folder(node->unknown.items[i]).path))
+            STRV_ADD(&left, node->unknown.items[i]);
+    strv_free(&node->unknown);
+    node->unknown = left;
+    TRY(r ?: database_flush(node->database, err));
+    *ret = TAKE(recovered);
+    return 0;
+}

@@ -1,0 +1,130 @@
+#include "node/disk_guard.h"
+
+#include <inttypes.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/fs.h"
+#include "base/home.h"
+#include "base/log.h"
+#include "node/node.h"
+#include "sandbox/vm_control.h"
+
+/* Airlock's own writes stop at DISK_RESERVE, so they alone never take it this low. */
+#define PAUSE_BELOW (DISK_RESERVE / 2)
+#define RESUME_FROM (DISK_RESERVE * 3 / 4)
+
+/* Guests are paused too if the space would be gone within this time, at the rate that it is going. */
+#define TIME_TO_PAUSE (500 * MSEC)
+
+#define FASTEST_WRITER (8 * GIB) /* a second */
+#define MIN_INTERVAL (10 * MSEC)
+#define MAX_INTERVAL (100 * MSEC)
+#define PAUSE_TIMEOUT (10 * SEC)
+#define ROOM_TIMEOUT (1 * SEC)
+
+#define REASON "the host's disk is full; it carries on when there is room"
+
+enum {
+    MAX_PAUSES_AT_ONCE = 256
+};
+
+int disk_guard_await_room(Node *node, Error *err) {
+    for (usec_t deadline = after(ROOM_TIMEOUT); node->disk_is_full;)
+        if (cond_wait(&node->changed, deadline) < 0)
+            return fail(
+                err, -ENOSPC,
+                "the sandbox is paused, as the disk is full; free some space for %s, and it carries on",
+                home_path());
+    return 0;
+}
+
+static bool may_be_writing(const Sandbox *sandbox) {
+    return !sandbox->is_frozen && !sandbox->ended && !sandbox->remove_requested &&
+           sandbox->machine.vm.process >= 0;
+}
+
+static void pause_vmm(void *argument) {
+    _sandbox_ Sandbox *sandbox = argument;
+    if (!may_be_writing(sandbox))
+        return;
+    /* The owner may close its descriptors meanwhile. */
+    const Vm *own = &sandbox->machine.vm;
+    _close_ int process = fcntl(own->process, F_DUPFD_CLOEXEC, 0),
+                sockets = fcntl(own->sockets, F_DUPFD_CLOEXEC, 0);
+    const Vm vm = {own->size, process, sockets, PAUSE_TIMEOUT};
+    sandbox->awaits_disk_space = true;
+    sandbox->machine.driver->pause(&vm, NULL);
+    cond_broadcast(&sandbox->changed);
+}
+
+/* Returns only when every VMM has answered, so that no pause can arrive after the resume that follows it. */
+static void pause_all(Node *node) {
+    _free_ Sandbox **running = NULL;
+    size_t count = 0;
+    Sandbox *sandbox;
+    TAILQ_FOREACH(sandbox, &node->sandboxes, link)
+        if (may_be_writing(sandbox))
+            *APPEND(running, count) = sandbox_ref(sandbox);
+
+    _group_ FiberGroup pauses = {};
+    for (size_t i = 0; i < count; i++) {
+        fiber_group_wait_below(&pauses, MAX_PAUSES_AT_ONCE, NEVER);
+        fiber_spawn(&pauses, pause_vmm, running[i]);
+    }
+    fiber_group_wait_below(&pauses, 1, NEVER);
+}
+
+static void announce_room(Node *node) {
+    Sandbox *sandbox;
+    TAILQ_FOREACH(sandbox, &node->sandboxes, link)
+        if (sandbox->awaits_disk_space)
+            cond_broadcast(&sandbox->changed);
+}
+
+void disk_guard(void *argument) {
+    Node *node = argument;
+    uint64_t room, earlier = 0;
+    uint64_t least = RESUME_FROM; /* the last server may have paused them */
+    usec_t then = clock_now(), interval;
+    do {
+        if (free_space(HOME_STATE, &room) < 0)
+            room = UINT64_MAX;
+        usec_t now = clock_now();
+        double rate = (double)(earlier - MIN(earlier, room)) / (double)MAX(now - then, MIN_INTERVAL);
+        bool is_running_out = room < 16 * DISK_RESERVE && rate * TIME_TO_PAUSE > (double)room;
+        bool is_full = is_running_out || room < least;
+        least = is_full ? RESUME_FROM : PAUSE_BELOW;
+        earlier = room;
+        then = now;
+
+        if (is_full != node->disk_is_full) {
+            node->disk_is_full = is_full;
+            (is_full ? pause_all : announce_room)(node);
+            log_line("%s has %" PRIu64 " MiB free, so its guests %s", home_path(), room / MIB,
+                     is_full ? "are paused until there is room" : "carry on");
+            cond_broadcast(&node->changed);
+        }
+        interval = MIN(MAX(room / (FASTEST_WRITER / SEC), MIN_INTERVAL), MAX_INTERVAL);
+    } while (fiber_sleep(node->disk_is_full ? MAX_INTERVAL : interval) == 0);
+}
+
+usec_t disk_guard_due(const Sandbox *sandbox) {
+    bool is_behind = sandbox->state == SANDBOX_RUNNING ||
+                     (sandbox->state == SANDBOX_PAUSED && !sandbox->node->disk_is_full);
+    return sandbox->awaits_disk_space && is_behind ? 0 : NEVER;
+}
+
+int disk_guard_step(Sandbox *sandbox, void *unused, Error *err) {
+    if (sandbox->state == SANDBOX_RUNNING) {
+        sandbox->is_stopping_guest = true;
+        int r = sandbox_freeze(sandbox, 0, err);
+        sandbox_enter_because(sandbox, SANDBOX_PAUSED, REASON, NULL);
+        return r;
+    }
+    sandbox->awaits_disk_space = false;
+    TRY(sandbox_thaw(sandbox, err));
+    sandbox->last_active = clock_wall();
+    sandbox_enter(sandbox, SANDBOX_RUNNING, NULL);
+    return 0;
+}

@@ -1,0 +1,24 @@
+/* The last changes of state, in memory, for clients that follow them. */
+#pragma once
+
+#include "async/fiber.h"
+#include "base/json.h"
+
+enum {
+    EVENTS_KEPT = 4096
+};
+
+typedef struct {
+    json_t *ring[EVENTS_KEPT];
+    uint64_t first, next; /* they count on from the time of the start, so they rise across restarts too */
+    Cond added;
+} Events;
+
+void events_init(Events *events);
+void events_free(Events *events);
+
+/* Consumes `fields`, and puts `seq` and `time` in front of them. */
+void events_add(Events *events, json_t *fields);
+
+/* Borrowed. `seq` must lie in [first, next). */
+json_t *events_get(const Events *events, uint64_t seq);

@@ -1,0 +1,124 @@
+#include "sandbox/template_snapshot.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/fs.h"
+#include "base/home.h"
+#include "image/ext4.h"
+#include "sandbox/cold_boot.h"
+#include "sandbox/host_calls.h"
+#include "sandbox/saves.h"
+#include "vmm/platform.h"
+
+typedef struct Build {
+    SnapshotKey key;
+    LIST_ENTRY(Build) link;
+} Build;
+
+static LIST_HEAD(, Build) under_way;
+static Cond finished;
+
+static void describe_file(Buf *out, int dir, const char *path) {
+    struct stat status = {};
+    fstatat(dir, path, &status, AT_EMPTY_PATH);
+    buf_printf(out, " %jd@%jd.%ld", (intmax_t)status.st_size, (intmax_t)status.st_mtim.tv_sec,
+               status.st_mtim.tv_nsec);
+}
+
+static SnapshotKey prefix_of(const char *tenant, const Template *template) {
+    SnapshotKey prefix;
+    Sha256 own = sha256_concat(str_from(tenant), str_from(template_digest(template)));
+    snprintf(prefix.text, sizeof(prefix.text), "%.*s-", template->is_common ? 63 : 16,
+             template->is_common ? template->label.name : own.hex);
+    return prefix;
+}
+
+static int make_key(const SnapshotRequest *warming, const json_t *platform, SnapshotKey *ret, Error *err) {
+    const Template *template = warming->template;
+    _free_ char *program = NULL;
+    _message_ Message authority = {};
+    _buf_ Buf inputs = {};
+    TRY(warming->node->driver->locate(&program, err));
+    TRY(vault_call("authority", &(Message){}, &authority, err));
+    json_append(&inputs, platform);
+    buf_printf(&inputs, " %" PRIu64 " %" PRIu64 " %" PRIu64 " %s", warming->size.cpus, warming->size.memory,
+               warming->size.disk, json_text(authority.body, "pem"));
+    describe_file(&inputs, AT_FDCWD, program);
+    describe_file(&inputs, AT_FDCWD, HOME_KERNEL);
+    describe_file(&inputs, AT_FDCWD, HOME_INITRD);
+    describe_file(&inputs, template->image, "");
+    snprintf(ret->text, sizeof(ret->text), "%.64s%.24s", prefix_of(warming->tenant, template).text,
+             sha256(buf_str(&inputs)).hex);
+    return 0;
+}
+
+/* Stricter than for a sandbox, as nobody is there to fall back if the VMM refuses it. */
+bool template_keeps_memory(const Template *template, const json_t *platform, VmSize size) {
+    VmSize saved = template_size(template);
+    return json_equal(json_object_get(template->settings, "platform"), platform) && saved.cpus == size.cpus &&
+           saved.memory == size.memory;
+}
+
+/* Returns 1 if the draft has its memory already. */
+static int make_disk(const SnapshotRequest *warming, const json_t *platform, const Folder *draft,
+                     Error *err) {
+    if (warming->files->of[PART_SAVE] < 0)
+        return ext4_make_disk(folder_at("%s/%s", draft->path, part_names[PART_DISK]).path, warming->size.disk,
+                              err);
+
+    _save_ Save save = SAVE_CLOSED;
+    bool keeps_memory = template_keeps_memory(warming->template, platform, warming->size);
+    TRY(save_open(fcntl(warming->files->of[PART_SAVE], F_DUPFD_CLOEXEC, 0), "its save", &save, err));
+    TRY(save_unlock(&save, warming->tenant, err));
+    TRY(save_unpack(&save, warming->files, !keeps_memory, draft, err));
+    return keeps_memory;
+}
+
+static int build(const SnapshotRequest *warming, const json_t *platform, const SnapshotKey *key, Error *err) {
+    const Template *template = warming->template;
+    const ColdBoot boot = {warming->node->driver, warming->size, template->image, template->settings};
+    _draft_ Folder draft = {};
+    TRY(draft_new(&draft, err));
+    int r = make_disk(warming, platform, &draft, err);
+    if (r == 0)
+        r = cold_boot(&boot, &draft, err);
+    return r < 0 ? fail_context(err, r, "cannot boot the template \"%s\"", template->label.name)
+                 : snapshot_commit(key, &draft, err);
+}
+
+static bool is_under_way(const SnapshotKey *prefix) {
+    const Build *other;
+    LIST_FOREACH(other, &under_way, link)
+        if (strncmp(other->key.text, prefix->text, strlen(prefix->text)) == 0)
+            return true;
+    return false;
+}
+
+int template_snapshot_open(const SnapshotRequest *warming, SnapshotKey *key, Files *ret, Error *err) {
+    json_auto_t *platform = NULL;
+    TRY(platform_get(warming->node->driver, &platform, err));
+    TRY(make_key(warming, platform, key, err));
+    while (is_under_way(key))
+        TRY(cond_wait(&finished, NEVER));
+    int r = snapshot_open(key, ret, err);
+    if (r != -ENOENT)
+        return r;
+
+    Build ours = {*key};
+    LIST_INSERT_HEAD(&under_way, &ours, link);
+    r = build(warming, platform, key, err);
+    LIST_REMOVE(&ours, link);
+    cond_broadcast(&finished);
+    TRY(r);
+    return snapshot_open(key, ret, err) ?: 1;
+}
+
+void template_snapshots_discard(const char *tenant, const Template *template) {
+    SnapshotKey prefix = prefix_of(tenant, template);
+    while (is_under_way(&prefix) && cond_wait(&finished, NEVER) == 0) {
+    }
+    snapshots_discard(prefix.text);
+}

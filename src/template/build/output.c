@@ -1,0 +1,21 @@
+#include "template/build/output.h"
+
+enum {
+    MAX_LINE = 16 * KIB
+};
+
+/* What a package's install script prints is not to steer the terminal. */
+void output_take_lines(Buf *output, bool is_complete, void (*show)(void *context, const char *line),
+                       void *context) {
+    for (Str line, rest;
+         str_cut(buf_str(output), '\n', &line, &rest) || line.len > (is_complete ? 0 : MAX_LINE);) {
+        str_strip_suffix(&line, STR("\r"));
+        const char *redrawn = memrchr(line.ptr, '\r', line.len);
+        _free_ char *text = str_dup(str_skip(line, redrawn ? (size_t)(redrawn + 1 - line.ptr) : 0));
+        for (char *tab = text; (tab = strchr(tab, '\t'));)
+            *tab = ' ';
+        text_sanitize(text);
+        show(context, text);
+        buf_consume(output, buf_len(output) - rest.len);
+    }
+}

@@ -1,0 +1,170 @@
+#include "vault/main.h"
+
+#include <signal.h>
+
+#include "base/fd.h"
+#include "base/memfd.h"
+#include "base/signals.h"
+#include "crypto/primitives.h"
+#include "protocol/rpc.h"
+#include "protocol/startup.h"
+#include "vault/dynamic_secrets.h"
+#include "vault/grants.h"
+#include "vault/master_key.h"
+#include "vault/profiles.h"
+#include "vault/secret_request.h"
+#include "vault/tenant_keys.h"
+
+#define DRAIN_TIMEOUT (1 * MINUTE)
+
+enum {
+    MAX_SERVERS = 8
+};
+
+static SecretId id_in(const Message *request) {
+    return (SecretId){json_text(request->body, "tenant"), json_text(request->body, "name")};
+}
+
+int vault_begin_change(Vault *vault) {
+    while (vault->writing)
+        TRY(cond_wait(&vault->changed, NEVER));
+    vault->writing = true;
+    return 0;
+}
+
+int vault_end_change(Vault *vault, int result) {
+    vault->writing = false;
+    cond_broadcast(&vault->changed);
+    return result;
+}
+
+/* An empty `successor` removes it. */
+static int replace(Vault *vault, SecretId id, const Secret *successor, Error *err) {
+    _secret_ Secret former = {};
+    TRY(vault_begin_change(vault));
+    secret_load(&vault->key, id, &former, NULL);
+    TRY(vault_end_change(vault, successor->public ? secret_store(&vault->key, id, successor, err)
+                                                  : secret_remove(id, err)));
+    values_forget(vault, &former);
+    grants_announce(vault, id);
+    values_remove_source(&former, successor);
+    return 0;
+}
+
+static int set_secret(void *context, Message *request, Message *reply, Error *err) {
+    _secret_ Secret secret = {};
+    json_auto_t *warnings = json_array(), *tried = NULL;
+    SecretId id = id_in(request);
+    TRY(secret_from_request(id.name, json_object_get(request->body, "secret"),
+                            json_object_get(request->body, "e2b"), &secret, warnings, err));
+    TRY(replace(context, id, &secret, err));
+    if (json_object_get(secret.public, "source") && values_get(context, id, &tried, err) < 0)
+        json_array_append_new(warnings,
+                              json_sprintf("the secret is stored, but cannot be got now: %s", err->message));
+    reply->body = secret_describe(id, &secret);
+    return json_object_set(reply->body, "warnings", warnings);
+}
+
+static int bind_stored(Vault *vault, SecretId id, const json_t *order, Error *err) {
+    _secret_ Secret secret = {};
+    TRY(secret_load(&vault->key, id, &secret, err));
+    TRY(secret_bind(&secret, json_object_get(order, "to"), json_text(order, "key"), err));
+    return secret_store(&vault->key, id, &secret, err);
+}
+
+static int bind_secret(void *context, Message *request, Message *reply, Error *err) {
+    TRY(vault_begin_change(context));
+    TRY(vault_end_change(context, bind_stored(context, id_in(request), request->body, err)));
+    grants_announce(context, id_in(request));
+    return 0;
+}
+
+static int save_profile(void *context, Message *request, Message *reply, Error *err) {
+    _secret_ Secret profile = {};
+    _close_ int jar = TRY(message_take_fd(request, 0));
+    TRY(profile_from_jar(context, id_in(request), request->body, jar, &profile, err));
+    TRY(replace(context, id_in(request), &profile, err));
+    reply->body = secret_describe(id_in(request), &profile);
+    return 0;
+}
+
+static int remove_secret(void *context, Message *request, Message *reply, Error *err) {
+    return replace(context, id_in(request), &(Secret){}, err);
+}
+
+static int describe_secret(void *context, Message *request, Message *reply, Error *err) {
+    _secret_ Secret secret = {};
+    TRY(secret_load(&((Vault *)context)->key, id_in(request), &secret, err));
+    reply->body = secret_describe(id_in(request), &secret);
+    return 0;
+}
+
+static int list_secrets(void *context, Message *request, Message *reply, Error *err) {
+    json_t *list;
+    TRY(secrets_describe_some(&((Vault *)context)->key, id_in(request), &list, err));
+    reply->body = json_pack("{so}", "secrets", list);
+    return 0;
+}
+
+static int export_authority(void *context, Message *request, Message *reply, Error *err) {
+    _buf_ Buf pem = {};
+    authority_export(&((Vault *)context)->authority, &pem);
+    reply->body = json_pack("{ss}", "pem", buf_cstr(&pem));
+    return 0;
+}
+
+static int rotate_key(void *context, Message *request, Message *reply, Error *err) {
+    Vault *vault = context;
+    if (vault->key_is_given)
+        return fail(err, -EINVAL,
+                    "the master key comes from the operator's file; put a new key on its first line, restart "
+                    "the server, and then remove the old line");
+    TRY(vault_begin_change(vault));
+    return vault_end_change(vault, master_key_rotate(&vault->key, err));
+}
+
+static int derive_save_key(void *context, Message *request, Message *reply, Error *err) {
+    Vault *vault = context;
+    _buf_ Buf key = {}, text = {};
+    TRY(vault_begin_change(vault));
+    int r = tenant_key_derive(&vault->key, id_in(request).tenant, str_from(json_text(request->body, "salt")),
+                              json_is_true(json_object_get(request->body, "create")), &key, err);
+    TRY(vault_end_change(vault, r));
+    base64_encode(&text, buf_str(&key));
+    reply->body = json_pack("{ss}", "key", buf_cstr(&text));
+    return 0;
+}
+
+static void serve_server(void *vault, int fd) {
+    static const RpcMethod methods[] = {
+        {"secret.set", set_secret},           {"secret.bind", bind_secret},  {"secret.remove", remove_secret},
+        {"secret.describe", describe_secret}, {"secret.list", list_secrets}, {"profile.save", save_profile},
+        {"authority", export_authority},      {"key.rotate", rotate_key},    {"grant", grants_open},
+        {"grant.change", grants_change},      {"save.key", derive_save_key}, {},
+    };
+    rpc_serve(fd, &(RpcProtocol){"the server", methods, MESSAGE_LARGE}, vault);
+}
+
+static int load_keys(Vault *vault, Error *err) {
+    _cleanup_(mapping_free) Str given = {};
+    TRY(memfd_map(STARTUP_FD_KEYS, &given));
+    vault->key_is_given = given.len > 0;
+    TRY(master_key_load(given, &vault->key, err));
+    return authority_load(&vault->key, &vault->authority, err);
+}
+
+static void accept_servers(void *vault) {
+    _group_ FiberGroup servers = {};
+    socket_serve(STARTUP_FD_LISTENER, &servers, MAX_SERVERS, serve_server, vault);
+}
+
+int vault_main(Error *err) {
+    static Vault vault;
+    _close_ int signals = TRY(SIGNALS_OPEN(SIGTERM));
+    TRY(load_keys(&vault, err));
+    startup_ready();
+    fiber_spawn(&vault.fibers, accept_servers, &vault);
+    TRY(fd_wait(signals, POLLIN, NEVER));
+    values_drain(&vault, after(DRAIN_TIMEOUT));
+    return 0;
+}

@@ -1,0 +1,122 @@
+#include "vault/secret_request.h"
+
+#include "base/units.h"
+#include "config/public_suffix_file.h"
+#include "crypto/primitives.h"
+#include "secret/secret.h"
+#include "vault/oauth.h"
+
+#define MAX_LIFE (3650 * DAY)
+#define DEFAULT_CACHE (1 * MINUTE)
+
+int secret_check_value(const Secret *secret, Str value, Error *err) {
+    _cleanup_(destinations_free) Destinations destinations = {};
+    TRY(secret_value_check(value, err));
+    if (!secret_is_unbound(secret))
+        TRY(destinations_parse(json_object_get(secret->public, "to"), &destinations, err));
+    return destinations_find_aws(&destinations) ? aws_keys_parse(value, &(AwsKeys){}, err) : 0;
+}
+
+static int take_destinations(json_t *to, const char *preset_name, Secret *secret, Error *err) {
+    json_t *public = secret->public;
+    _strv_ Strv texts = {};
+    _cleanup_(destinations_free) Destinations checked = {};
+    const Preset *preset;
+    TRY(json_to_strv(to, "to", SECRET_MAX_DESTINATIONS, &texts, err));
+    if (preset_name) {
+        TRY(preset_find(preset_name, &preset, err));
+        strv_extend(&texts, preset->to);
+        json_object_set_new(public, "for", json_string(preset_name));
+    }
+    json_object_set_new(public, "to", json_from_strv(&texts));
+    if (secret_is_unbound(secret))
+        return 0;
+    TRY(destinations_parse(json_object_get(public, "to"), &checked, err));
+    suffix_file_refresh();
+    FOR_EACH_OF(destination, checked.items, checked.count) {
+        TRY(pattern_check_wildcard(&destination->pattern, err));
+        if (destination->form == FORM_COOKIES)
+            return fail(err, -EINVAL,
+                        "cookies come from a sandbox that has signed in; use `airlock profile save`");
+    }
+    return 0;
+}
+
+static int take_kept_names(json_t *keep, json_t *public, Error *err) {
+    _strv_ Strv names = {};
+    TRY(kept_names_parse(keep, &names, err));
+    return names.count > 0 ? json_object_set(public, "keep", keep) : 0;
+}
+
+static int take_value(const char *text, Secret *secret, json_t *warnings, Error *err) {
+    secret_value_normalize(str_from(text), &secret->private);
+    Str value = buf_str(&secret->private);
+    TRY(secret_check_value(secret, value, err));
+    if (value.len < SECRET_MIN_SAFE)
+        json_array_append_new(
+            warnings,
+            json_sprintf(
+                "the value has fewer than %d characters, too short to scrub safely: whatever looks like it "
+                "in a response will be replaced, which may also give it away; use a longer one",
+                SECRET_MIN_SAFE));
+    if (str_trim(value).len < value.len)
+        json_array_append_new(warnings,
+                              json_string("the value begins or ends with a space, which is kept; if "
+                                          "that is no part of it, store it again"));
+    return 0;
+}
+
+static int take_source(json_t *source, json_t *public, Error *err) {
+    const char *id, *kind;
+    usec_t cache = DEFAULT_CACHE;
+    TRY(json_extract(source, err, "{ss, ss, s?o !}", "id", &id, "kind", &kind, "cache", &(json_t *){NULL}));
+    TRY(duration_from_request(source, "cache", MAX_LIFE, &cache, err));
+    if (!streq(kind, "file") && !streq(kind, "command"))
+        return fail(err, -EINVAL, "there is no such kind of source; give file or command");
+    return json_object_set_new(public, "source",
+                               json_pack("{ss, ss, sI}", "id", id, "kind", kind, "cache", (json_int_t)cache));
+}
+
+int secret_begin(const char *name, const json_t *request, Secret *secret, Error *err) {
+    usec_t life = 0;
+    TRY(lifetime_from_request(request, "ttl", MAX_LIFE, &life, err));
+    secret->public = json_pack("{ss, ss, ss, so*}", "name", name, "version", random_hex(16).text, "updated",
+                               timestamp_now().text, "expires",
+                               life ? json_integer((json_int_t)clock_wall() + (json_int_t)life) : NULL);
+    return 0;
+}
+
+int secret_from_request(const char *name, json_t *request, json_t *e2b, Secret *secret, json_t *warnings,
+                        Error *err) {
+    const char *value = NULL, *preset = NULL;
+    json_t *to = NULL, *keep = NULL, *source = NULL, *oauth = NULL;
+    TRY(secret_name_check(name, err));
+    TRY(json_extract(request, err, "{s?s, s?o, s?s, s?o, s?o, s?o, s?o !}", "value", &value, "to", &to, "for",
+                     &preset, "keep", &keep, "ttl", &(json_t *){NULL}, "source", &source, "oauth", &oauth));
+    if ((value != NULL) + (source != NULL) + (oauth != NULL) != 1)
+        return fail(err, -EINVAL,
+                    "a secret comes from one place; give one of \"value\", \"source\" and \"oauth\"");
+
+    TRY(secret_begin(name, request, secret, err));
+    json_object_set(secret->public, "e2b", e2b);
+    TRY(take_destinations(to, preset, secret, err));
+    TRY(take_kept_names(keep, secret->public, err));
+    return value    ? take_value(value, secret, warnings, err)
+           : source ? take_source(source, secret->public, err)
+                    : oauth_from_request(oauth, secret, err);
+}
+
+int secret_bind(Secret *secret, json_t *to, const char *key, Error *err) {
+    const char *name = json_text(secret->public, "name");
+    if (json_equal(to, json_object_get(secret->public, "to")))
+        return 0; /* another request of the same kind came first */
+    if (!secret_is_unbound(secret))
+        return fail(err, -EACCES,
+                    "the secret %s has other destinations; to change them, store its value again", name);
+    if (!streq(json_text(json_object_get(secret->public, "e2b"), "key"), key))
+        return fail(err, -EACCES,
+                    "the secret %s has no destinations yet; use it first with the API key that stored it",
+                    name);
+    json_object_set_new(secret->public, "version", json_string(random_hex(16).text));
+    return take_destinations(to, NULL, secret, err);
+}
