@@ -4,22 +4,22 @@ static int wait_for_stream(Call *call, usec_t *deadline, Error *err) {
     if (call->stream->orphaned)
         return fail(err, ERR_NOT_RUNNING, "%s", call->channel->why_stopped.message);
     if (call->stream->gone)
-        return fail(err, -EIO, "the sandbox's agent dropped the request");
+        return fail(err, -EIO, "the sandbox's guest init dropped the request");
     return channel_wait(call->channel, &call->changed, deadline, err);
 }
 
-static bool is_answered(const Call *call) {
-    MuxMessage answer;
-    return mux_peek(call->stream, &answer) && (answer.kind == MSG_FAILED || answer.kind == MSG_DONE);
+static bool has_final_reply(const Call *call) {
+    MuxMessage reply;
+    return mux_peek(call->stream, &reply) && (reply.kind == MSG_FAILED || reply.kind == MSG_DONE);
 }
 
-/* The last piece goes as `last`, and the others as `kind`. */
+/* Splits what does not fit in one message. The last piece is sent as `last`, and the others as `kind`. */
 static int send_pieces(Call *call, GuestMessage kind, GuestMessage last, Str bytes, usec_t deadline,
                        Error *err) {
     do {
-        while (!is_answered(call) && !mux_can_send(call->stream))
+        while (!has_final_reply(call) && !mux_can_send(call->stream))
             TRY(wait_for_stream(call, &deadline, err));
-        if (is_answered(call))
+        if (has_final_reply(call))
             return 1;
         Str piece = str_head(bytes, MUX_MAX_MESSAGE);
         bytes = str_skip(bytes, piece.len);
@@ -31,6 +31,14 @@ static int send_pieces(Call *call, GuestMessage kind, GuestMessage last, Str byt
 
 int call_send(Call *call, GuestMessage kind, Str bytes, Error *err) {
     return send_pieces(call, kind, kind, bytes, NEVER, err);
+}
+
+int call_write(Call *call, Str bytes, usec_t deadline, Error *err) {
+    return bytes.len ? send_pieces(call, MSG_DATA, MSG_DATA, bytes, deadline, err) : 0;
+}
+
+int call_end_input(Call *call, usec_t deadline, Error *err) {
+    return send_pieces(call, MSG_END, MSG_END, STR(""), deadline, err);
 }
 
 int call_open(Channel *channel, GuestMessage request, Str fields, Call *call, Error *err) {
@@ -66,8 +74,16 @@ static int guest_failure(Str fields, Error *err) {
     return fail(err, result_from_guest(field_uint(fields, TAG_ERRNO)), "%.*s", (int)text.len, text.ptr);
 }
 
+bool call_has_message(const Call *call) {
+    return mux_peek(call->stream, &(MuxMessage){});
+}
+
+bool call_is_broken(const Call *call) {
+    return call->stream->orphaned || call->stream->gone;
+}
+
 int call_await(Call *call, usec_t deadline, Error *err) {
-    while (!mux_peek(call->stream, &(MuxMessage){}))
+    while (!call_has_message(call))
         TRY(wait_for_stream(call, &deadline, err));
     return 0;
 }
@@ -86,7 +102,23 @@ int call_receive(Call *call, MuxMessage *ret, usec_t deadline, Error *err) {
 }
 
 int call_protocol_error(Error *err) {
-    return fail(err, -EIO, "the sandbox's agent is not following the protocol; remove the sandbox");
+    return fail(err, -EIO, "the sandbox's guest init is not following the protocol; remove the sandbox");
+}
+
+/* An empty item is refused, so that a guest cannot keep a reader busy without making progress. */
+int call_receive_item(Call *call, GuestMessage kind, Str *ret, usec_t deadline, Error *err) {
+    MuxMessage message;
+    TRY(call_receive(call, &message, deadline, err));
+    if (message.kind == MSG_DONE)
+        return 0;
+    if (message.kind != kind || message.payload.len == 0)
+        return call_protocol_error(err);
+    *ret = message.payload;
+    return 1;
+}
+
+int call_read(Call *call, Str *ret, usec_t deadline, Error *err) {
+    return call_receive_item(call, MSG_DATA, ret, deadline, err);
 }
 
 int call_finish(Call *call, Buf *result, usec_t deadline, Error *err) {
@@ -97,6 +129,10 @@ int call_finish(Call *call, Buf *result, usec_t deadline, Error *err) {
     if (result)
         buf_append(result, message.payload);
     return 0;
+}
+
+int call_wait_done(Call *call, usec_t deadline, Error *err) {
+    return call_finish(call, NULL, deadline, err);
 }
 
 void call_close(Call *call) {
@@ -111,6 +147,12 @@ void call_close(Call *call) {
     }
     buf_free(&call->payload);
     *call = (Call){};
+}
+
+int call_once(Channel *channel, GuestMessage request, Str fields, usec_t timeout, Buf *result, Error *err) {
+    _call_ Call call = {};
+    TRY(call_open(channel, request, fields, &call, err));
+    return call_finish(&call, result, after(timeout), err);
 }
 
 int channel_ask_within(Channel *channel, GuestMessage request, Str fields, usec_t patience, Buf *result,

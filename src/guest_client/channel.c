@@ -49,7 +49,8 @@ static void run_writer(void *argument) {
     shutdown(channel->fd, channel->asleep_since ? SHUT_WR : SHUT_RDWR);
 }
 
-/* A guest that sends noise gets a megabyte a second, and so next to none of the server's time. */
+/* Sleeps a microsecond for each useless byte. That limits a guest that sends garbage to a megabyte a second,
+ * which costs the server almost no time. */
 static int throttle(Mux *mux) {
     if (mux->wasted < TOLERATED_WASTE)
         return 0;
@@ -111,11 +112,12 @@ static void keep_connected(void *argument) {
         usec_t start = clock_now();
         int r = run_connection(channel);
         if (r == -ESRCH)
-            fiber_sleep(MAX_RECONNECT_PAUSE); /* for whoever watches the VMM to give a better reason */
+            fiber_sleep(MAX_RECONNECT_PAUSE); /* lets the VMM's watcher report a better reason first */
         if (r == -EPROTONOSUPPORT || r == -ESRCH) {
             channel_stop(channel,
-                         r == -ESRCH ? "the sandbox's VMM has exited"
-                                     : "the sandbox's agent is of another version; run `sudo airlock setup`");
+                         r == -ESRCH
+                             ? "the sandbox's VMM has exited"
+                             : "the sandbox's guest init is of another version; run `sudo airlock setup`");
             return;
         }
         if (clock_now() - start > MAX_RECONNECT_PAUSE)
@@ -144,8 +146,8 @@ void channel_limit_handshake(Channel *channel) {
     channel->handshake_timeout = FIRST_HANDSHAKE_TIMEOUT;
 }
 
-/* The VMM closes its end once it has passed on all that we sent. Until then it might write to the guest's
- * memory even while that is being saved. */
+/* We wait for the VMM to close its end, which it does once it has delivered all that we sent. Until then it
+ * could still write to the guest's memory, even while that is being saved. */
 void channel_sleep(Channel *channel) {
     channel->asleep_since = channel->asleep_since ?: clock_now();
     wake_calls(channel);
@@ -184,6 +186,12 @@ int channel_wait(Channel *channel, Cond *cond, usec_t *deadline, Error *err) {
 int channel_wait_established(Channel *channel, usec_t deadline, Error *err) {
     while (!channel->mux.established)
         TRY(channel_wait(channel, &channel->changed, &deadline, err));
+    return 0;
+}
+
+int channel_wait_stopped(Channel *channel) {
+    while (!channel->stopped)
+        TRY(cond_wait(&channel->changed, NEVER));
     return 0;
 }
 
