@@ -3,7 +3,6 @@
 #include <search.h>
 
 #include "base/alloc.h"
-#include "node/node.h"
 #include "secret/secret.h"
 
 static int compare_tenants(const void *a, const void *b) {
@@ -33,17 +32,17 @@ void accounts_free(Accounts *accounts) {
     tdestroy(TAKE(accounts->by_tenant), account_free);
 }
 
-static Share share_of(const Sandbox *sandbox) {
+static ResourceShare share_of(const Sandbox *sandbox) {
     const VmSize *size = &sandbox->spec.size;
     bool has_vmm =
         sandbox->is_waking || (sandbox->state != SANDBOX_SUSPENDED && sandbox->state != SANDBOX_FAILED);
-    return (Share){
+    return (ResourceShare){
         .promised.of =
             {
                 [RESOURCE_SANDBOXES] = 1,
                 [RESOURCE_CPUS] = has_vmm ? size->cpus : 0,
                 [RESOURCE_MEMORY] = has_vmm ? size->memory : 0,
-                /* A suspension takes the place of the disk. */
+                /* A suspended sandbox has its save instead of its disk. */
                 [RESOURCE_DISK] = MAX(size->disk, sandbox->saves.suspension) + sandbox->saves.checkpoints,
             },
         .suspensions = sandbox->saves.suspension,
@@ -52,7 +51,7 @@ static Share share_of(const Sandbox *sandbox) {
     };
 }
 
-static void replace_in(Share *sum, const Share *before, const Share *after) {
+static void replace_in(ResourceShare *sum, const ResourceShare *before, const ResourceShare *after) {
     for (Resource i = 0; i < RESOURCE_COUNT; i++)
         sum->promised.of[i] += after->promised.of[i] - before->promised.of[i];
     sum->suspensions += after->suspensions - before->suspensions;
@@ -60,11 +59,11 @@ static void replace_in(Share *sum, const Share *before, const Share *after) {
     sum->unreadable += after->unreadable - before->unreadable;
 }
 
-/* Each secret has a variable of its name in `env`. */
-static void count_secrets(Account *account, json_t *env, int change) {
+/* Each secret has a variable of the same name. */
+static void count_secrets(Account *account, const EffectivePolicy *policy, int change) {
     const char *name;
     const json_t *unused;
-    json_object_foreach(env, name, unused) {
+    json_object_foreach(policy ? policy->env : NULL, name, unused) {
         json_int_t users = json_integer_value(json_object_get(account->secret_users, name)) + change;
         if (users > 0 && secret_is_temporary(name))
             json_object_set_new(account->secret_users, name, json_integer(users));
@@ -73,27 +72,25 @@ static void count_secrets(Account *account, json_t *env, int change) {
     }
 }
 
-static void count_as(Sandbox *sandbox, Share share, json_t *env) {
-    Accounts *accounts = &sandbox->node->accounts;
+static void count_as(Accounts *accounts, Sandbox *sandbox, ResourceShare share, EffectivePolicy *policy) {
     Account *account = account_of(accounts, sandbox->spec.tenant);
     replace_in(&accounts->host, &sandbox->counted, &share);
     replace_in(&account->sandboxes, &sandbox->counted, &share);
     sandbox->counted = share;
-    if (env == sandbox->counted_env)
+    if (policy == sandbox->counted_policy)
         return;
-    count_secrets(account, sandbox->counted_env, -1);
-    count_secrets(account, env, 1);
-    json_decref(sandbox->counted_env);
-    sandbox->counted_env = json_incref(env);
+    count_secrets(account, sandbox->counted_policy, -1);
+    count_secrets(account, policy, 1);
+    effective_policy_unref(sandbox->counted_policy);
+    sandbox->counted_policy = effective_policy_ref(policy);
 }
 
-void accounts_update(Sandbox *sandbox) {
-    if (sandbox->is_unlisted) /* it has left the fleet */
-        return;
-    count_as(sandbox, share_of(sandbox),
-             sandbox->remove_requested ? NULL : json_object_get(spec_terms(&sandbox->spec), "env"));
+void accounts_update(Accounts *accounts, Sandbox *sandbox) {
+    if (!sandbox->is_unlisted)
+        count_as(accounts, sandbox, share_of(sandbox),
+                 sandbox->remove_requested ? NULL : sandbox->spec.policy);
 }
 
-void accounts_forget(Sandbox *sandbox) {
-    count_as(sandbox, (Share){}, NULL);
+void accounts_forget(Accounts *accounts, Sandbox *sandbox) {
+    count_as(accounts, sandbox, (ResourceShare){}, NULL);
 }

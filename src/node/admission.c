@@ -20,11 +20,11 @@ enum {
 static int check_allowance(const ResourceLimits *limit, ResourceLimits used, ResourceLimits wanted, int code,
                            const char *what, Error *err) {
     for (Resource i = 0; i < RESOURCE_COUNT; i++) {
-        bool in_bytes = i == RESOURCE_MEMORY || i == RESOURCE_DISK, ever = wanted.of[i] <= limit->of[i];
+        bool in_bytes = i == RESOURCE_MEMORY || i == RESOURCE_DISK, could_fit = wanted.of[i] <= limit->of[i];
         if (wanted.of[i] > 0 && used.of[i] + wanted.of[i] > limit->of[i])
-            return fail(err, ever ? code : ERR_LIMIT_REACHED, "%s (%s: %" PRIu64 "%s); %s", what,
+            return fail(err, could_fit ? code : ERR_LIMIT_REACHED, "%s (%s: %" PRIu64 "%s); %s", what,
                         resource_names[i], limit->of[i] / (in_bytes ? MIB : 1), in_bytes ? "M" : "",
-                        ever ? "remove a sandbox, or try again later" : "ask for less");
+                        could_fit ? "remove a sandbox, or try again later" : "ask for less");
     }
     return 0;
 }
@@ -65,7 +65,7 @@ static int check_tenant(Node *node, const char *tenant, ResourceLimits wanted, E
     int r = check_allowance(&quota, used, wanted, ERR_QUOTA_EXCEEDED, "that would exceed the tenant's quota",
                             err);
 
-    /* Where only these two stand in the way, removing a sandbox is not the cure. */
+    /* If it would fit without the logs and the cache, removing a sandbox is the wrong advice. */
     used.of[RESOURCE_DISK] -= account->logs + account->cache;
     if (r < 0 && check_allowance(&quota, used, wanted, ERR_QUOTA_EXCEEDED, "", NULL) == 0)
         return fail(err, r,
@@ -78,7 +78,7 @@ static int check_tenant(Node *node, const char *tenant, ResourceLimits wanted, E
     return r;
 }
 
-/* No suspension is refused for its size, so a tenant whose others have outgrown its quota wakes no more. */
+/* A suspend is never refused for its size, so saves can outgrow the quota. The tenant then cannot resume. */
 static int check_suspensions(const Sandbox *sandbox, Error *err) {
     Node *node = sandbox->node;
     const char *tenant = sandbox->spec.tenant;
@@ -91,7 +91,7 @@ static int check_suspensions(const Sandbox *sandbox, Error *err) {
 }
 
 static int check_host(const Node *node, const VmSize *size, ResourceLimits wanted, Error *err) {
-    const Share *host = &node->accounts.host;
+    const ResourceShare *host = &node->accounts.host;
     _buf_ Buf memory = {};
     read_file(AT_FDCWD, "/proc/meminfo", 64 * KIB, &memory);
     ResourceLimits capacity = node->config->capacity;
@@ -139,7 +139,7 @@ int admission_to_wake(Sandbox *sandbox, Error *err) {
         TRY(check_host(sandbox->node, &spec->size, share_of_vmm(&spec->size), err));
     }
     sandbox->is_waking = true;
-    accounts_update(sandbox);
+    accounts_update(&sandbox->node->accounts, sandbox);
     return 0;
 }
 
@@ -149,7 +149,7 @@ bool admission_for_spares(const Node *node, const VmSize *size, size_t more) {
     const Sandbox *spare;
     TAILQ_FOREACH(spare, &node->spares, link)
         add_new(&wanted, &spare->spec.size, 1);
-    /* More than one spare takes, so that none is added only to be removed. */
+    /* Adding a spare needs more room than keeping one, so that none is added only to be removed again. */
     VmSize headroom = {.memory = size->memory + more * MEMORY_RESERVE};
     return check_host(node, &headroom, wanted, NULL) == 0;
 }

@@ -1,22 +1,23 @@
-/* Whether there is room. Each refusal is ERR_QUOTA_EXCEEDED if the tenant has none, ERR_HOST_FULL or -ENOSPC
- * if the host has none, and ERR_LIMIT_REACHED if there never could be any.
+/* Checks of a request against the tenant's quota and the host's capacity.
  *
- * Those that yield do so first, to measure the tenant's templates and build cache. So their answer holds
- * until the caller next waits. */
+ * A refusal is ERR_QUOTA_EXCEEDED if the tenant has no room, ERR_HOST_FULL or -ENOSPC if the host has none,
+ * and ERR_LIMIT_REACHED if the request could never fit. The checks that yield do so first, to measure the
+ * tenant's templates and build cache, so their answer holds until the caller next yields. */
 #pragma once
 
-#include "node/node.h"
+#include "node/registry.h"
 
-/* For that many more sandboxes. Yields. */
+/* For `count` more sandboxes like `spec`. Yields. */
 int admission_check(Node *node, const SandboxSpec *spec, size_t count, Error *err);
 
-/* For a sandbox to have a VMM again. The room is its until the operation ends. */
+/* For a sandbox to have a VMM again. The room is reserved until the present operation ends. */
 int admission_to_wake(Sandbox *sandbox, Error *err);
 
 /* For a save or a template, whose size is not known beforehand. Yields. */
 int admission_to_store(Node *node, const char *tenant, Error *err);
 
-/* For the pool to keep its spares, and that many more of `size`. No sandbox is refused for their sake. */
+/* Whether the host has room for the pool's spares, and for `more` of `size` besides. The other checks do not
+ * count spares, so no sandbox is refused because of them. */
 bool admission_for_spares(const Node *node, const VmSize *size, size_t more);
 
 /* Measures the tenant's templates and build cache, unless that was done within `max_age`. Yields. */

@@ -3,9 +3,8 @@
 #include "base/fs.h"
 #include "base/home.h"
 #include "base/log.h"
-#include "crypto/primitives.h"
+#include "node/scheduler.h"
 #include "sandbox/host_calls.h"
-#include "sandbox/owner.h"
 #include "sandbox/saves.h"
 #include "store/sandboxes.h"
 #include "vmm/platform.h"
@@ -22,25 +21,11 @@ static bool is_listed(Node *node, const char *id) {
     return sandbox;
 }
 
-/* The least that counts as a spec. It allows no traffic. */
-static json_t *bare_spec(const Node *node, const char *tenant, const char *name, VmSize size) {
-    return json_pack("{si, ss, ss*, ss, ss, ss, ss, sI, sI, sI, ss, s{}, s{}, sb, s{s{}, s{}, s{}}}",
-                     "version", SPEC_VERSION, "tenant", tenant, "name", name, "template", "unknown", "user",
-                     "root", "created", timestamp_now().text, "vmm", node->driver->name, "cpus",
-                     (json_int_t)size.cpus, "memory", (json_int_t)size.memory, "disk", (json_int_t)size.disk,
-                     "port_secret", random_hex(24).text, "env", "labels", "leased", false, "terms", "policy",
-                     "groups", "env");
-}
-
 /* It gets no timers, and nothing is stored for it, so that its guest and its files stay as they are. */
 static Sandbox *list_unreadable(Node *node, const char *id, const char *tenant, const char *name,
                                 const char *why) {
-    json_auto_t *json = bare_spec(node, tenant, name, (VmSize){1, VM_MIN_MEMORY, VM_MIN_DISK});
-    SandboxSpec spec;
-    if (spec_from_json(json, &spec, NULL) < 0)
-        abort();
-    _sandbox_ Sandbox *sandbox = sandbox_new(node, id, &spec);
-    sandbox->state = SANDBOX_FAILED;
+    SandboxSpec spec = spec_minimal(tenant, name, node->driver, (VmSize){1, VM_MIN_MEMORY, VM_MIN_DISK});
+    _sandbox_ Sandbox *sandbox = node_new_sandbox(node, id, &spec, SANDBOX_FAILED);
     sandbox->is_unreadable = sandbox->is_adopted = sandbox->has_jail = true;
     error_format(&sandbox->reason, "%s", why);
     log_line("sandbox %s has failed: %s", id, why);
@@ -51,8 +36,7 @@ static Sandbox *list_unreadable(Node *node, const char *id, const char *tenant, 
 /* Takes over `spec`. */
 static Sandbox *list_stored(Node *node, const char *id, SandboxSpec *spec, SandboxState state,
                             const char *reason) {
-    _sandbox_ Sandbox *sandbox = sandbox_new(node, id, spec);
-    sandbox->state = state;
+    _sandbox_ Sandbox *sandbox = node_new_sandbox(node, id, spec, state);
     sandbox->remove_requested = state == SANDBOX_STARTING || state == SANDBOX_REMOVING;
     sandbox->has_jail = sandbox->is_frozen = true;
     sandbox->awaits_disk_space = state == SANDBOX_PAUSED && *reason; /* no other pause has a reason */
@@ -75,13 +59,13 @@ static int load_row(Node *node, const char *id, const json_t *row, Error *err) {
     _spec_ SandboxSpec spec = {}, recorded = {};
     TRY(spec_from_json(json_object_get(row, "spec"), &spec, err));
 
-    /* An older row must not bring back an older policy or end of life. */
+    /* The database may be an old copy. Its row must not bring back an older policy or expiry. */
     json_auto_t *record = store_read_record(&folder);
-    bool has_record = record && spec_revision(record) >= spec_revision(spec.json) &&
-                      spec_from_json(record, &recorded, NULL) == 0;
-    bool is_newer = has_record && spec_revision(record) > spec_revision(spec.json);
+    bool has_record =
+        record && spec_from_json(record, &recorded, NULL) == 0 && recorded.revision >= spec.revision;
+    bool is_newer = has_record && recorded.revision > spec.revision;
 
-    /* Nor may it end a guest that has started since. The adoption finds out which state it is really in. */
+    /* Nor may it end a guest that has started since. sandbox_adopt() finds out the real state. */
     if ((state == SANDBOX_STARTING && has_run(&folder)) || (state == SANDBOX_FAILED && is_newer)) {
         state = SANDBOX_RUNNING;
         store_set_state(node->database, id, sandbox_state_name(state), NULL, NULL);
@@ -131,8 +115,8 @@ static void sweep_one(Node *node, const char *id) {
                  ", and is left as it is; put the right database back, or run "
                  "`sudo airlock recover`",
                  home_path(), folder.path);
-    } else if (jail_dismantle(id, &err) < 0 || folder_remove(&folder, &err) < 0) {
-        log_line("cannot clear away what an earlier server left: %s", err.message);
+    } else if (machine_remove_jail(id, &err) < 0 || folder_remove(&folder, &err) < 0) {
+        log_line("cannot remove what an earlier server left: %s", err.message);
     }
 }
 
@@ -144,7 +128,7 @@ static json_t *find_unlisted(Node *node) {
     list_folder(AT_FDCWD, HOME_SANDBOXES, &ids);
     if (launcher_call("jail.list", &(Message){}, &jails, &err) < 0 ||
         json_to_strv(json_object_get(jails.body, "ids"), "ids", SIZE_MAX, &ids, &err) < 0)
-        log_line("cannot clear away what an earlier server left: %s", err.message);
+        log_line("cannot remove what an earlier server left: %s", err.message);
 
     json_t *unlisted = json_object();
     for (size_t i = 0; i < ids.count; i++)
@@ -159,9 +143,9 @@ void adoption_begin(Node *node) {
     Sandbox *sandbox;
     TAILQ_FOREACH(sandbox, &node->sandboxes, link) {
         if (sandbox_is_live(sandbox))
-            owner_start(sandbox);
+            scheduler_start(sandbox);
         else
-            owner_start_at(sandbox, 0);
+            scheduler_start_at(sandbox, 0);
     }
     const char *id;
     json_t *unused;
@@ -184,17 +168,19 @@ static uint64_t part_size(const Folder *folder, Part part) {
     return (uint64_t)status.st_size;
 }
 
-/* For a folder with no record: its sizes are those of its files, and a save knows its processors. */
-static json_t *infer_spec(const Node *node, const Folder *folder, const char *tenant, const char *name) {
+/* For a folder with no copy of its spec. The sizes of its files give the memory and the disk, and a save, if
+ * it has one, the number of processors. */
+static int infer_spec(const Node *node, const Folder *folder, const char *tenant, const char *name,
+                      SandboxSpec *ret) {
     _save_ Save save = SAVE_CLOSED;
     save_open(open_at(AT_FDCWD, folder_at("%s/%s", folder->path, part_names[PART_SAVE]).path, O_RDONLY, 0),
               "", &save, NULL);
     VmSize size = {(uint64_t)json_integer_value(json_object_get(save.manifest, "cpus")) ?: 1,
                    part_size(folder, PART_BASE_MEMORY), part_size(folder, PART_BASE_DISK)};
-    json_t *spec = bare_spec(node, tenant, name, size), *platform;
-    if (platform_get(node->driver, &platform, NULL) == 0)
-        json_object_set_new(spec, "platform", platform);
-    return spec;
+    TRY(vm_size_check(&size, NULL));
+    *ret = spec_minimal(tenant, name, node->driver, size);
+    platform_get(node->driver, &ret->platform, NULL);
+    return 0;
 }
 
 static int do_nothing(Sandbox *sandbox, void *unused, Error *err) {
@@ -205,24 +191,24 @@ static int do_nothing(Sandbox *sandbox, void *unused, Error *err) {
 static int recover_one(Node *node, const char *id, const char *tenant, const char *name, Sandbox **ret,
                        Error *err) {
     const Folder folder = sandbox_folder(id);
-    json_auto_t *json = store_read_record(&folder) ?: infer_spec(node, &folder, tenant, name);
-    _sandbox_ Sandbox *namesake = NULL;
-    if (node_find(node, json_text(json, "tenant"), json_text(json, "name"), &namesake, NULL) == 0)
-        json_object_del(json, "name");
-
+    json_auto_t *record = store_read_record(&folder);
     SandboxSpec spec;
-    if (spec_from_json(json, &spec, NULL) < 0) {
+    if ((record ? spec_from_json(record, &spec, NULL) : infer_spec(node, &folder, tenant, name, &spec)) < 0) {
         *ret = sandbox_ref(list_unreadable(
             node, id, tenant, name, "too little of it is left to recover; remove it with `airlock rm`"));
-        owner_start(*ret);
+        scheduler_start(*ret);
         return 0;
     }
-    /* The adoption finds out which state it is really in. */
+    if (spec.name && node_lookup(node, spec.tenant, spec.name))
+        free(TAKE(spec.name)); /* another sandbox has taken it since */
+
+    /* sandbox_adopt() finds out the real state. */
+    json_auto_t *json = spec_to_json(&spec);
     Sandbox *sandbox = *ret = sandbox_ref(list_stored(node, id, &spec, SANDBOX_RUNNING, ""));
     int r = store_add_sandbox(node->database, id, sandbox->spec.tenant, sandbox->spec.name,
                               sandbox_state_name(sandbox->state), json, err);
-    owner_start(sandbox);
-    sandbox_perform(sandbox, do_nothing, NULL, NULL);
+    scheduler_start(sandbox);
+    sandbox_perform(sandbox, do_nothing, NULL, NULL); /* which waits its turn behind the adoption */
     return r;
 }
 
@@ -230,10 +216,10 @@ static int recover_by_id(Node *node, const char *id, const char *tenant, json_t 
     _sandbox_ Sandbox *former = node_find_by_id(node, str_from(id)), *sandbox = NULL;
     if (node->stopping)
         return fail(err, ERR_UNAVAILABLE, "the server is stopping; try again in a moment");
-    if (former && (!former->is_unreadable || !former->dormancy))
+    if (former && (!former->is_unreadable || !former->dormant_timer))
         return 0;
     if (former)
-        owner_dismiss(former);
+        scheduler_dismiss(former);
     TRY(recover_one(node, id, former ? former->spec.tenant : tenant, former ? former->spec.name : NULL,
                     &sandbox, err));
     return json_array_append_new(recovered, sandbox_describe(sandbox));
@@ -242,9 +228,9 @@ static int recover_by_id(Node *node, const char *id, const char *tenant, json_t 
 int adoption_recover(Node *node, const char *tenant, json_t **ret, Error *err) {
     static Lock recovering;
     _locked_ Lock *turn = lock_hold_shared(&recovering, 1);
-    json_auto_t *troubles = adoption_list_problems(node), *recovered = json_array();
-    json_t *ids = json_object_get(troubles, "unreadable");
-    json_array_extend(ids, json_object_get(troubles, "unknown"));
+    json_auto_t *problems = adoption_list_problems(node), *recovered = json_array();
+    json_t *ids = json_object_get(problems, "unreadable");
+    json_array_extend(ids, json_object_get(problems, "unknown"));
     int r = 0;
     for (size_t i = 0; i < json_array_size(ids) && r == 0; i++) {
         const char *id = json_string_value(json_array_get(ids, i));

@@ -7,8 +7,7 @@
 #include "base/fs.h"
 #include "base/home.h"
 #include "base/log.h"
-#include "node/node.h"
-#include "sandbox/vm_control.h"
+#include "node/registry.h"
 
 /* Airlock's own writes stop at DISK_RESERVE, so they alone never take it this low. */
 #define PAUSE_BELOW (DISK_RESERVE / 2)
@@ -21,26 +20,13 @@
 #define MIN_INTERVAL (10 * MSEC)
 #define MAX_INTERVAL (100 * MSEC)
 #define PAUSE_TIMEOUT (10 * SEC)
-#define ROOM_TIMEOUT (1 * SEC)
-
-#define REASON "the host's disk is full; it carries on when there is room"
 
 enum {
     MAX_PAUSES_AT_ONCE = 256
 };
 
-int disk_guard_await_room(Node *node, Error *err) {
-    for (usec_t deadline = after(ROOM_TIMEOUT); node->disk_is_full;)
-        if (cond_wait(&node->changed, deadline) < 0)
-            return fail(
-                err, -ENOSPC,
-                "the sandbox is paused, as the disk is full; free some space for %s, and it carries on",
-                home_path());
-    return 0;
-}
-
 static bool may_be_writing(const Sandbox *sandbox) {
-    return !sandbox->is_frozen && !sandbox->ended && !sandbox->remove_requested &&
+    return !sandbox->is_frozen && !sandbox->vmm_is_lost && !sandbox->remove_requested &&
            sandbox->machine.vm.process >= 0;
 }
 
@@ -107,24 +93,4 @@ void disk_guard(void *argument) {
         }
         interval = MIN(MAX(room / (FASTEST_WRITER / SEC), MIN_INTERVAL), MAX_INTERVAL);
     } while (fiber_sleep(node->disk_is_full ? MAX_INTERVAL : interval) == 0);
-}
-
-usec_t disk_guard_due(const Sandbox *sandbox) {
-    bool is_behind = sandbox->state == SANDBOX_RUNNING ||
-                     (sandbox->state == SANDBOX_PAUSED && !sandbox->node->disk_is_full);
-    return sandbox->awaits_disk_space && is_behind ? 0 : NEVER;
-}
-
-int disk_guard_step(Sandbox *sandbox, void *unused, Error *err) {
-    if (sandbox->state == SANDBOX_RUNNING) {
-        sandbox->is_stopping_guest = true;
-        int r = sandbox_freeze(sandbox, 0, err);
-        sandbox_enter_because(sandbox, SANDBOX_PAUSED, REASON, NULL);
-        return r;
-    }
-    sandbox->awaits_disk_space = false;
-    TRY(sandbox_thaw(sandbox, err));
-    sandbox->last_active = clock_wall();
-    sandbox_enter(sandbox, SANDBOX_RUNNING, NULL);
-    return 0;
 }

@@ -1,20 +1,11 @@
-/* Pausing guests while the host's disk is full.
+/* Pausing all guests while the host's disk is full.
  *
- * A guest's disk is a sparse file, so a write to it can fail for want of room on the host. The guest's kernel
- * would drop that write, and make its filesystem read-only. So one fiber watches the free space, the more
- * often the less there is, and pauses every guest before it runs out. It tells the VMMs itself, since an
- * owner may be busy for minutes, and a pause is harmless at any moment. Each owner then brings the sandbox's
- * state into line, and lets the guest run on when there is room again. */
+ * A guest's disk is a sparse file, so a write to it can fail because the host has no room. The guest's kernel
+ * would drop that write, and make its filesystem read-only. So one fiber watches the free space, more often
+ * as it shrinks, and pauses every guest before it runs out. It calls the VMMs directly, since an owner may be
+ * busy for minutes, and a pause is harmless at any moment. Each owner then records the pause, and lets its
+ * guest run again when there is room; see sandbox/timer_tasks.c. */
 #pragma once
 
-#include "sandbox/sandbox.h"
-
-/* A fiber's whole life, which takes the Fleet. */
+/* The body of that fiber. The argument is the Node. */
 void disk_guard(void *node);
-
-/* A chore: the owner's part. */
-usec_t disk_guard_due(const Sandbox *sandbox);
-int disk_guard_step(Sandbox *sandbox, void *unused, Error *err);
-
-/* For a request that needs such a guest to run: waits a moment, and fails if the disk is still full. */
-int disk_guard_await_room(Node *node, Error *err);

@@ -1,4 +1,5 @@
-/* The last changes of state, in memory, for clients that follow them. */
+/* A ring of the latest changes of state of a node's sandboxes, for clients that follow them. It is kept only
+ * in memory. Nothing here yields. */
 #pragma once
 
 #include "async/fiber.h"
@@ -10,7 +11,7 @@ enum {
 
 typedef struct {
     json_t *ring[EVENTS_KEPT];
-    uint64_t first, next; /* they count on from the time of the start, so they rise across restarts too */
+    uint64_t first, next; /* they start at the server's start time, so they rise across restarts too */
     Cond added;
 } Events;
 

@@ -3,7 +3,6 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "node/admission.h"
-#include "node/node.h"
 #include "sandbox/start.h"
 #include "sandbox/vm_control.h"
 
@@ -15,21 +14,21 @@ typedef struct {
     Node *node;
     const PoolConfig *pool;
     usec_t next_try;
-    bool has_complained;
-} Shelf;
+    bool has_logged_error;
+} TemplatePool;
 
 static bool is_alike(const SandboxSpec *a, const SandboxSpec *b) {
-    return streq(json_text(a->json, "template_digest"), json_text(b->json, "template_digest")) &&
-           a->size.cpus == b->size.cpus && a->size.memory == b->size.memory && a->size.disk == b->size.disk;
+    return streq(a->template_digest, b->template_digest) && a->size.cpus == b->size.cpus &&
+           a->size.memory == b->size.memory && a->size.disk == b->size.disk;
 }
 
 Sandbox *pool_take(Node *node, const SandboxSpec *spec) {
     /* These do not start from their template. */
-    if (spec->is_builder || json_object_get(spec->json, "parent"))
+    if (spec->is_builder || *spec->parent)
         return NULL;
     Sandbox *spare;
     TAILQ_FOREACH(spare, &node->spares, link) {
-        if (!spare->ended && is_alike(&spare->spec, spec) && streq(spare->spec.tenant, spec->tenant)) {
+        if (!spare->vmm_is_lost && is_alike(&spare->spec, spec) && streq(spare->spec.tenant, spec->tenant)) {
             TAILQ_REMOVE(&node->spares, spare, link);
             return spare;
         }
@@ -41,49 +40,50 @@ size_t pool_count(const Node *node, const PoolConfig *pool) {
     size_t count = 0;
     const Sandbox *spare;
     TAILQ_FOREACH(spare, &node->spares, link)
-        count += spare->pool == pool && !spare->ended;
+        count += spare->pool == pool && !spare->vmm_is_lost;
     return count;
 }
 
 static void discard(Sandbox *spare) {
     Error err;
-    sandbox_let_go(spare);
+    sandbox_detach(spare);
     channel_stop(&spare->machine.channel, "the spare has been removed");
-    if ((spare->has_jail && jail_dismantle(sandbox_id(spare), &err) < 0) ||
+    if ((spare->has_jail && machine_remove_jail(sandbox_id(spare), &err) < 0) ||
         folder_remove(&spare->folder, &err) < 0)
         log_line("cannot remove the spare sandbox %s: %s", sandbox_id(spare), err.message);
     sandbox_unref(spare);
 }
 
-/* `model` is empty if the template has gone. */
-static Sandbox *take_unwanted(const Shelf *shelf, const SandboxSpec *model) {
+/* Takes out a spare that is broken, out of date or in the way. `model` is zeroed if the template is gone. */
+static Sandbox *take_unwanted(const TemplatePool *kept, const SandboxSpec *model) {
     Sandbox *spare;
-    TAILQ_FOREACH(spare, &shelf->node->spares, link) {
-        if (spare->pool == shelf->pool && (spare->ended || !is_alike(&spare->spec, model) ||
-                                           !admission_for_spares(shelf->node, &model->size, 0))) {
-            TAILQ_REMOVE(&shelf->node->spares, spare, link);
+    TAILQ_FOREACH(spare, &kept->node->spares, link) {
+        if (spare->pool == kept->pool &&
+            (spare->vmm_is_lost || !model->template || !is_alike(&spare->spec, model) ||
+             !admission_for_spares(kept->node, &model->size, 0))) {
+            TAILQ_REMOVE(&kept->node->spares, spare, link);
             return spare;
         }
     }
     return NULL;
 }
 
-static int add_spare(const Shelf *shelf, SandboxSpec *model, Error *err) {
-    Sandbox *spare = sandbox_new(shelf->node, NULL, model);
-    spare->pool = shelf->pool;
+static int add_spare(const TemplatePool *kept, SandboxSpec *model, Error *err) {
+    Sandbox *spare = node_new_sandbox(kept->node, NULL, model, SANDBOX_STARTING);
+    spare->pool = kept->pool;
     int r = sandbox_start_as_spare(spare, err);
     if (r < 0) {
         discard(spare);
         return r;
     }
-    TAILQ_INSERT_TAIL(&shelf->node->spares, spare, link);
+    TAILQ_INSERT_TAIL(&kept->node->spares, spare, link);
     return 0;
 }
 
 /* Adds or removes one. Returns 1 if it did. */
-static int tend(Shelf *shelf, Error *err) {
-    const PoolConfig *pool = shelf->pool;
-    Node *node = shelf->node;
+static int adjust(TemplatePool *kept, Error *err) {
+    const PoolConfig *pool = kept->pool;
+    Node *node = kept->node;
     _template_ Template template = TEMPLATE_CLOSED;
     _spec_ SandboxSpec model = {};
     json_auto_t *defaults = json_object();
@@ -91,43 +91,43 @@ static int tend(Shelf *shelf, Error *err) {
     if (r >= 0)
         r = spec_from_request(defaults, &template, pool->tenant, node->driver, &model, err);
 
-    Sandbox *unwanted = take_unwanted(shelf, &model);
+    Sandbox *unwanted = take_unwanted(kept, &model);
     if (unwanted) {
         discard(unwanted);
         return 1;
     }
     TRY(r);
-    if (pool_count(node, pool) >= pool->count || clock_now() < shelf->next_try ||
+    if (pool_count(node, pool) >= pool->count || clock_now() < kept->next_try ||
         !admission_for_spares(node, &model.size, 1))
         return 0;
-    r = add_spare(shelf, &model, err);
-    shelf->next_try = r < 0 ? after(RETRY_TIME) : 0;
-    shelf->has_complained &= r < 0;
+    r = add_spare(kept, &model, err);
+    kept->next_try = r < 0 ? after(RETRY_TIME) : 0;
+    kept->has_logged_error &= r < 0;
     return r < 0 ? r : 1;
 }
 
 /* Returns when it should be looked at again, if nothing changes before then. */
-static usec_t tend_and_report(Shelf *shelf) {
+static usec_t adjust_and_report(TemplatePool *kept) {
     Error err = {};
-    int r = tend(shelf, &err);
-    if (r < 0 && r != -ECANCELED && !shelf->has_complained) {
-        log_line("cannot keep \"%s\" ready: %s", shelf->pool->template, err.message);
-        shelf->has_complained = true;
+    int r = adjust(kept, &err);
+    if (r < 0 && r != -ECANCELED && !kept->has_logged_error) {
+        log_line("cannot keep \"%s\" ready: %s", kept->pool->template, err.message);
+        kept->has_logged_error = true;
     }
-    return r > 0 ? 0 : shelf->next_try > clock_now() ? shelf->next_try : NEVER;
+    return r > 0 ? 0 : kept->next_try > clock_now() ? kept->next_try : NEVER;
 }
 
 void pool_keep(void *argument) {
     Node *node = argument;
     const Config *config = node->config;
-    _free_ Shelf *shelves = xcalloc(config->n_pools, sizeof(Shelf));
+    _free_ TemplatePool *pools = xcalloc(config->n_pools, sizeof(TemplatePool));
     for (size_t i = 0; i < config->n_pools; i++)
-        shelves[i] = (Shelf){node, &config->pools[i]};
+        pools[i] = (TemplatePool){node, &config->pools[i]};
 
     while (config->n_pools > 0 && fiber_sleep(SETTLE_TIME) == 0) {
         usec_t due = NEVER;
-        FOR_EACH_OF(shelf, shelves, config->n_pools) {
-            usec_t next = tend_and_report(shelf);
+        FOR_EACH_OF(kept, pools, config->n_pools) {
+            usec_t next = adjust_and_report(kept);
             due = MIN(due, next);
         }
         cond_wait(&node->changed, due);

@@ -1,19 +1,18 @@
-/* Sandboxes that are kept ready.
+/* The pool of spares: sandboxes that are started ahead of time, so that a create only has to take one.
  *
- * A spare is a guest that has been restored and seeded, and has run nothing of any user's. It is for one
- * tenant, whose guests' pages it shares. It has no owner and no row, and its folder is marked as unfinished,
- * so the next server removes it if this one dies. Its gateway has no policy, and so accepts nothing. A spare
- * leaves the pool once, and nothing ever enters it but a fresh restore. */
+ * A spare is a guest that has been restored and given its random seed, and has run nothing of any user's. It
+ * is for one tenant, since it shares pages with that tenant's other guests. It has no owner and no row, and
+ * its folder is marked as unfinished, so the next server removes it if this one dies. Its gateway has no
+ * policy, and so lets nothing out. No sandbox ever returns to the pool. */
 #pragma once
 
-#include "config/config.h"
-#include "sandbox/sandbox.h"
+#include "node/registry.h"
 
-/* A fiber's whole life, which takes the Fleet: keeps as many as config.yaml asks for and the host has room
- * for. */
+/* The body of the fiber that keeps as many as config.yaml asks for and the host has room for. The argument is
+ * the Node. */
 void pool_keep(void *node);
 
-/* One that is what `spec` would start as, or NULL. */
+/* Takes out a spare that matches `spec`, and returns the pool's reference to it, or NULL. */
 Sandbox *pool_take(Node *node, const SandboxSpec *spec);
 
 size_t pool_count(const Node *node, const PoolConfig *pool);

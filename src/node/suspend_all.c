@@ -19,7 +19,7 @@ static int suspend_if_live(Sandbox *sandbox, void *unused, Error *err) {
     return sandbox_is_live(sandbox) ? sandbox_suspend_because(sandbox, REASON, err) : 0;
 }
 
-static void work_off(void *argument) {
+static void suspend_from_backlog(void *argument) {
     Backlog *backlog = argument;
     while (backlog->next < backlog->count) {
         _sandbox_ Sandbox *sandbox = backlog->sandboxes[backlog->next++];
@@ -42,7 +42,7 @@ static size_t suspend_each(Node *node) {
     /* More than there are processors, since a guest may take its time to write its files out. */
     FiberGroup workers = {};
     for (long i = 0; i < 4 * sysconf(_SC_NPROCESSORS_ONLN); i++)
-        fiber_spawn(&workers, work_off, &backlog);
+        fiber_spawn(&workers, suspend_from_backlog, &backlog);
     fiber_group_wait_below(&workers, 1, NEVER);
     free(backlog.sandboxes);
     return backlog.failures;

@@ -1,18 +1,20 @@
 #include "sandbox/approvals.h"
 
+#include "base/alloc.h"
 #include "crypto/primitives.h"
-#include "node/node.h"
 #include "protocol/audit_record.h"
+#include "sandbox/audit.h"
 #include "store/api_keys.h"
 
 enum {
     MAX_WAITING = 64,
-    MAX_STANDING = 1000,
+    MAX_TASK_ANSWERS = 1000,
     MAX_FORKING_KEYS = 1000,
 };
 
 static const char *const subject_keys[] = {"host", "port", "method", "path"};
 
+/* Requests with the same digest are the same for an answer that covers the task. */
 static Sha256 subject_of(const json_t *description) {
     _buf_ Buf text = {};
     FOR_EACH(key, subject_keys) {
@@ -40,7 +42,7 @@ static int record(const Sandbox *sandbox, const Approval *approval, const char *
     return sandbox_audit(sandbox, "approval", fields, err);
 }
 
-static void settle(Approval *approval, bool approves) {
+static void deliver_answer(Approval *approval, bool approves) {
     approval->is_answered = true;
     approval->is_approved = approves;
     cond_broadcast(&approval->answered);
@@ -54,7 +56,7 @@ static json_t *describe(const Sandbox *sandbox, const json_t *asked) {
     json_t *description =
         json_pack("{ss, ss, ss?, ss, ss}", "id", random_hex(6).text, "sandbox", sandbox_id(sandbox), "name",
                   sandbox->spec.name, "time", timestamp_of(now).text, "expires",
-                  timestamp_of(now + sandbox->node->config->approval_timeout).text);
+                  timestamp_of(now + sandbox->host->config->approval_timeout).text);
     FOR_EACH(key, shown)
         json_object_set(description, *key, json_object_get(asked, *key));
     return description;
@@ -70,8 +72,8 @@ static int hold(Sandbox *sandbox, Approval *approval, Error *err) {
     TRY(record(sandbox, approval, "waiting", json_object(), err));
 
     LIST_INSERT_HEAD(&sandbox->approvals, approval, link);
-    LIST_INSERT_HEAD(&sandbox->node->approvals, approval, node_link);
-    int r = cond_wait(&approval->answered, after(sandbox->node->config->approval_timeout));
+    LIST_INSERT_HEAD(sandbox->host->approvals, approval, node_link);
+    int r = cond_wait(&approval->answered, after(sandbox->host->config->approval_timeout));
     LIST_REMOVE(approval, link);
     LIST_REMOVE(approval, node_link);
     if (approval->is_answered)
@@ -79,6 +81,14 @@ static int hold(Sandbox *sandbox, Approval *approval, Error *err) {
     error_format(&approval->refusal, "nobody approved the request in time; send it again when someone can");
     record(sandbox, approval, r == -ETIMEDOUT ? "expired" : "withdrawn", json_object(), NULL);
     return 0;
+}
+
+static TaskAnswer *find_task_answer(const SandboxSpec *spec, const json_t *description) {
+    Sha256 subject = subject_of(description);
+    FOR_EACH_OF(answer, spec->answers, spec->n_answers)
+        if (streq(answer->subject, subject.hex))
+            return answer;
+    return NULL;
 }
 
 int approval_await(void *context, Message *request, Message *reply, Error *err) {
@@ -90,14 +100,14 @@ int approval_await(void *context, Message *request, Message *reply, Error *err) 
     STR_COPY(approval.ticket, str_from(json_text(request->body, "ticket")));
     json_decref(TAKE(request->body));
 
-    json_t *standing =
-        json_object_get(json_object_get(sandbox->spec.json, "answers"), subject_of(description).hex);
-    if (standing)
-        approval.is_approved = json_is_true(json_object_get(standing, "approved"));
+    const TaskAnswer *earlier = find_task_answer(&sandbox->spec, description);
+    if (earlier)
+        approval.is_approved = earlier->is_approved;
     else
         TRY(hold(sandbox, &approval, err));
-    reply->body = json_pack("{sO, sb, ss}", "id", json_object_get(standing ?: description, "id"), "approved",
-                            approval.is_approved, "reason", approval.refusal.message);
+    reply->body =
+        json_pack("{ss, sb, ss}", "id", earlier ? earlier->approval_id : json_text(description, "id"),
+                  "approved", approval.is_approved, "reason", approval.refusal.message);
     return 0;
 }
 
@@ -110,65 +120,62 @@ int approval_withdraw(void *context, Message *request, Message *reply, Error *er
     return 0;
 }
 
-static int make_stand(Sandbox *sandbox, const json_t *description, bool approves, Error *err) {
-    json_t *spec = sandbox->spec.json;
-    Sha256 subject = subject_of(description);
-    json_object_update_missing_new(spec, json_pack("{s{}}", "answers"));
-    json_t *answers = json_object_get(spec, "answers");
-    if (json_object_size(answers) == MAX_STANDING)
+static int store_task_answer(Sandbox *sandbox, const json_t *description, bool approves, Error *err) {
+    SandboxSpec *spec = &sandbox->spec;
+    if (spec->n_answers == MAX_TASK_ANSWERS)
         return fail(err, ERR_LIMIT_REACHED,
-                    "%d answers stand for this task already; answer once, or change its policy",
-                    MAX_STANDING);
-    json_object_set_new(
-        answers, subject.hex,
-        json_pack("{sO, sb}", "id", json_object_get(description, "id"), "approved", approves));
+                    "the sandbox has %d answers for the whole task already; answer only this request, or "
+                    "change its policy",
+                    MAX_TASK_ANSWERS);
+    TaskAnswer *answer = find_task_answer(spec, description) ?: APPEND(spec->answers, spec->n_answers);
+    STR_COPY(answer->subject, str_from(subject_of(description).hex));
+    STR_COPY(answer->approval_id, str_from(json_text(description, "id")));
+    answer->is_approved = approves;
+
     int r = sandbox_store_spec(sandbox, err);
-    if (r < 0)
-        json_object_del(answers, subject.hex);
+    answer = r < 0 ? find_task_answer(spec, description) : NULL; /* the array may have moved meanwhile */
+    if (answer)
+        *answer = spec->answers[--spec->n_answers];
     return r;
 }
 
 int approval_answer(Sandbox *sandbox, Approval *approval, ApprovalAnswer answer, Error *err) {
     json_auto_t *description = json_incref(approval->description);
-    if (answer.stands)
-        TRY(make_stand(sandbox, description, answer.approves, err));
+    if (answer.is_for_task)
+        TRY(store_task_answer(sandbox, description, answer.approves, err));
     Sha256 subject = subject_of(description);
     Approval *other;
     LIST_FOREACH(other, &sandbox->approvals, link) {
         if (other->is_answered ||
             (other->description != description &&
-             !(answer.stands && streq(subject_of(other->description).hex, subject.hex))))
+             !(answer.is_for_task && streq(subject_of(other->description).hex, subject.hex))))
             continue;
         TRY(record(sandbox, other, answer.approves ? "approved" : "refused",
-                   json_pack("{ss, ss}", "by", answer.by, "scope", answer.stands ? "task" : "once"), err));
-        settle(other, answer.approves);
+                   json_pack("{ss, ss}", "by", answer.by, "scope", answer.is_for_task ? "task" : "once"),
+                   err));
+        deliver_answer(other, answer.approves);
     }
     return 0;
 }
 
-/* A fork inherits its parent's "key". The others that had a part in it are the names in "forked_by". */
 bool approval_is_open_to(const Sandbox *sandbox, const json_t *key) {
-    const char *id;
-    const json_t *unused;
-    json_object_foreach(json_object_get(sandbox->spec.json, "forked_by"), id, unused)
-        if (key_descends_from(key, id))
+    const SandboxSpec *spec = &sandbox->spec;
+    FOR_EACH_OF(id, spec->forked_by.items, spec->forked_by.count)
+        if (key_descends_from(key, *id))
             return false;
-    return !key_descends_from(key, json_text(sandbox->spec.json, "key"));
+    return !key_descends_from(key, spec->key);
 }
 
-int approvals_note_fork(json_t *spec, const char *key, Error *err) {
-    if (!*key || streq(key, json_text(spec, "key")) ||
-        json_object_get(json_object_get(spec, "forked_by"), key))
+int approvals_note_fork(SandboxSpec *spec, const char *key, Error *err) {
+    if (!*key || streq(key, spec->key) || strv_contains(&spec->forked_by, key))
         return 0;
-    json_object_update_missing_new(spec, json_pack("{s{}}", "forked_by"));
-    json_t *keys = json_object_get(spec, "forked_by");
-    if (json_object_size(keys) == MAX_FORKING_KEYS)
+    if (spec->forked_by.count == MAX_FORKING_KEYS)
         return fail(err, ERR_LIMIT_REACHED,
                     "%d keys have forked this sandbox's parents; fork it with one of those",
                     MAX_FORKING_KEYS);
-    json_object_set_new(keys, key, json_true());
+    STRV_ADD(&spec->forked_by, key);
 
-    /* This key may have given some of them, which would now approve its own requests. */
-    json_object_del(spec, "answers");
+    /* This key may have given some of the answers, which would now approve its own requests. */
+    spec->n_answers = 0;
     return 0;
 }

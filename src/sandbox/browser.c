@@ -9,13 +9,9 @@
 #define PNG_SIGNATURE STR("\x89PNG\r\n\x1a\n")
 
 enum {
-    MAX_COMPLAINT = 400,
+    MAX_ERROR_OUTPUT = 400,
     MAX_ENDPOINT = 128,
 };
-
-bool browser_is_present(const SandboxSpec *spec) {
-    return json_object_get(spec->env, "AIRLOCK_CDP_URL");
-}
 
 int browser_require(const Sandbox *sandbox, Error *err) {
     return browser_is_present(&sandbox->spec)
@@ -32,8 +28,8 @@ static void add_arguments(Strv *argv, const json_t *arguments) {
     }
 }
 
-static int report_failure(const CommandEvent *exit, Str complaint, Error *err) {
-    _free_ char *text = str_dup(str_trim(complaint));
+static int report_failure(const CommandEvent *exit, Str errors, Error *err) {
+    _free_ char *text = str_dup(str_trim(errors));
     text_sanitize(text);
     if (exit->timed_out)
         return fail(err, -ETIMEDOUT,
@@ -44,18 +40,18 @@ static int report_failure(const CommandEvent *exit, Str complaint, Error *err) {
 }
 
 static int gather(Command *command, size_t limit, Buf *out, Error *err) {
-    _buf_ Buf complaint = {};
+    _buf_ Buf errors = {};
     CommandEvent event;
     while (TRY(command_next(command, &event, err))) {
         if (event.kind == COMMAND_STDOUT)
             buf_append(out, event.data);
         else if (event.kind == COMMAND_STDERR)
-            buf_append(&complaint, str_head(event.data, MAX_COMPLAINT - buf_len(&complaint)));
+            buf_append(&errors, str_head(event.data, MAX_ERROR_OUTPUT - buf_len(&errors)));
         if (buf_len(out) > limit)
             return fail(err, -EFBIG, "the browser's answer is over %zu KiB; ask for less of the page",
                         (size_t)(limit / KIB));
     }
-    Str said = buf_str(&complaint);
+    Str said = buf_str(&errors);
     str_strip_suffix(&said, STR("\n"));
     return event.status == 0 ? 0 : report_failure(&event, said, err);
 }
@@ -73,17 +69,17 @@ int browser_ask(Sandbox *sandbox, const char *action, const json_t *arguments, s
     return gather(&command, limit, out, err);
 }
 
-static int garbled(Error *err) {
+static int invalid_answer(Error *err) {
     return fail(err, ERR_PORT_CLOSED,
                 PROGRAM " in the sandbox gave a garbled answer; create another sandbox");
 }
 
 int browser_screenshot(Sandbox *sandbox, const json_t *arguments, size_t limit, Buf *png, Error *err) {
     TRY(browser_ask(sandbox, "screenshot", arguments, limit, png, err));
-    return str_equal(str_head(buf_str(png), PNG_SIGNATURE.len), PNG_SIGNATURE) ? 0 : garbled(err);
+    return str_equal(str_head(buf_str(png), PNG_SIGNATURE.len), PNG_SIGNATURE) ? 0 : invalid_answer(err);
 }
 
 int browser_endpoint(Sandbox *sandbox, Buf *path, Error *err) {
     TRY(browser_ask(sandbox, "endpoint", NULL, KIB, path, err));
-    return buf_len(path) <= MAX_ENDPOINT && str_is_word(buf_str(path), "/-") ? 0 : garbled(err);
+    return buf_len(path) <= MAX_ENDPOINT && str_is_word(buf_str(path), "/-") ? 0 : invalid_answer(err);
 }

@@ -1,4 +1,5 @@
-/* The browser in a sandbox. All CDP is spoken by `airlock-browser` in the guest, from templates/browser. */
+/* Driving the browser in a sandbox. The server speaks no CDP: each action runs `airlock-browser`, from
+ * templates/browser, in the guest. Its output is untrusted. All but browser_require() yield. */
 #pragma once
 
 #include "sandbox/sandbox.h"
@@ -7,16 +8,15 @@ enum {
     BROWSER_PORT = 9222
 };
 
-/* By a variable, which whatever is made from the template inherits. */
-bool browser_is_present(const SandboxSpec *spec);
+/* Fails unless the sandbox has a browser. */
 int browser_require(const Sandbox *sandbox, Error *err);
 
 /* Wakes the sandbox, and appends an action's output. `arguments` is an object of plain values, or NULL. */
 int browser_ask(Sandbox *sandbox, const char *action, const json_t *arguments, size_t limit, Buf *out,
                 Error *err);
 
-/* Appends what begins as a PNG does. */
+/* Appends the image. Only its PNG signature is checked. */
 int browser_screenshot(Sandbox *sandbox, const json_t *arguments, size_t limit, Buf *png, Error *err);
 
-/* Appends the path of its WebSocket on BROWSER_PORT, once that listens. */
+/* Waits until the browser listens on BROWSER_PORT, and appends the path of its WebSocket. */
 int browser_endpoint(Sandbox *sandbox, Buf *path, Error *err);

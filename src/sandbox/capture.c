@@ -1,6 +1,7 @@
-/* The guest's memory is PART_CHANGES laid over PART_MEMORY, so a pause lasts as long as it takes to write
- * what has changed, however large the guest. That relies on holes to tell which pages were written. Where the
- * filesystem's are not exact, PART_CHANGES begins as a whole copy instead. */
+/* A guest's memory is PART_MEMORY, as it was restored, with the pages that it has changed since laid over
+ * it. Only those pages are written, to the sparse file PART_CHANGES, so the length of a pause depends on how
+ * much has changed and not on the size of the guest. The holes in that file are what tells which pages were
+ * written. On a filesystem that does not report holes exactly, it begins as a whole copy instead. */
 #include "sandbox/capture.h"
 
 #include <unistd.h>
@@ -8,6 +9,7 @@
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/home.h"
+#include "sandbox/failure_point.h"
 #include "sandbox/usage.h"
 #include "sandbox/vm_control.h"
 
@@ -50,7 +52,9 @@ static int read_out(Sandbox *sandbox, CaptureFlags flags, const Folder *draft, c
     if (!machine->driver->has_dirty_log)
         TRY(machine_view(machine, &view, err));
     TRY(sandbox_freeze(sandbox, flags & CAPTURE_FLUSHES ? FLUSH_TIME : 0, err));
+    FAILURE_POINT("capture.frozen");
     TRY(machine->driver->capture(&machine->vm, &view, changes, err));
+    FAILURE_POINT("capture.memory_read");
     return flags & CAPTURE_STAYS_FROZEN ? 0
                                         : part_copy(draft, PART_DISK, layers_of(files->of[PART_DISK]), err);
 }
@@ -71,7 +75,7 @@ int capture_take(Sandbox *sandbox, CaptureFlags flags, const Folder *draft, Capt
     if (!is_whole && !sandbox->machine.driver->has_dirty_log)
         capture->scratch = fd_take(&changes);
     if (r < 0 && capture->scratch >= 0)
-        fiber_offload(empty_now, &capture->scratch); /* before the guest misses the space */
+        fiber_offload(empty_now, &capture->scratch); /* frees the space before the guest runs again */
     if (sandbox->state == SANDBOX_RUNNING && !(flags & CAPTURE_STAYS_FROZEN)) {
         TRY(sandbox_thaw(sandbox, err));
         capture->pause = clock_now() - sandbox->frozen_at;

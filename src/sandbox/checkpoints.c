@@ -3,7 +3,8 @@
 #include <inttypes.h>
 
 #include "base/alloc.h"
-#include "node/admission.h"
+#include "sandbox/audit.h"
+#include "sandbox/failure_point.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/saves.h"
 #include "sandbox/vm_control.h"
@@ -35,19 +36,20 @@ static int take(Sandbox *sandbox, SaveKind kind, json_t **ret, Error *err) {
         return fail(err, ERR_LIMIT_REACHED,
                     "the sandbox has %d checkpoints already; remove one with `airlock checkpoints --rm`",
                     MAX_CHECKPOINTS);
-    TRY(admission_to_store(sandbox->node, sandbox->spec.tenant, err));
+    TRY(sandbox->host->admit_save(sandbox, err));
     TRY(draft_new(&draft, err));
     TRY(sandbox_save(sandbox, kind, &draft, err));
 
     _free_ char *id = next_id(list);
     _save_ Save save = SAVE_CLOSED;
     TRY(checkpoint_add(&sandbox->folder, id, &draft, err));
+    FAILURE_POINT("checkpoint.committed");
     TRY(checkpoint_open(&sandbox->folder, id, &save, err));
     sandbox_audit(sandbox, "checkpoint",
                   json_pack("{ss, sb}", "checkpoint", id, "automatic", kind == SAVE_AUTOMATIC), NULL);
     if (ret)
         *ret = checkpoint_describe(id, &save);
-    return sandbox_note_saves(sandbox, err);
+    return sandbox_flush_state(sandbox, err);
 }
 
 int sandbox_checkpoint(Sandbox *sandbox, void *ret, Error *err) {
@@ -60,13 +62,7 @@ int sandbox_remove_checkpoint(Sandbox *sandbox, void *id, Error *err) {
     return 0;
 }
 
-usec_t rolling_checkpoint_due(const Sandbox *sandbox) {
-    return sandbox->spec.checkpoint_every && sandbox->state == SANDBOX_RUNNING ? sandbox->next_checkpoint
-                                                                               : NEVER;
-}
-
-/* The oldest go only once there is a new one. */
-int rolling_checkpoint(Sandbox *sandbox, void *unused, Error *err) {
+int sandbox_checkpoint_automatically(Sandbox *sandbox, void *unused, Error *err) {
     json_auto_t *list = NULL;
     int r = take(sandbox, SAVE_AUTOMATIC, NULL, err);
     sandbox->next_checkpoint = after(sandbox->spec.checkpoint_every);
@@ -82,12 +78,13 @@ int rolling_checkpoint(Sandbox *sandbox, void *unused, Error *err) {
     return 0;
 }
 
-/* The sandbox becomes one that was suspended at that checkpoint. */
-static int turn_back(Sandbox *sandbox, const Save *save, const Folder *staged, Error *err) {
+/* Makes the checkpoint the sandbox's suspended state. The rest of a rollback is an ordinary resume. */
+static int suspend_at(Sandbox *sandbox, const Save *save, const Folder *staged, Error *err) {
     sandbox->is_stopping_guest = true;
     TRY(part_link(staged, PART_SAVE, save->file, err));
     if (sandbox_is_live(sandbox))
-        TRY(sandbox_freeze(sandbox, 0, err) == -ECANCELED ? -ECANCELED : 0); /* it may be beyond that */
+        TRY(sandbox_freeze(sandbox, 0, err) == -ECANCELED ? -ECANCELED : 0); /* a broken VMM is no obstacle */
+    FAILURE_POINT("rollback.frozen");
     return sandbox_commit_save(sandbox, staged, err);
 }
 
@@ -101,16 +98,16 @@ int sandbox_roll_back(Sandbox *sandbox, void *argument, Error *err) {
         return fail(err, -ENOENT, "the sandbox has no checkpoint; `airlock checkpoint` takes one");
     const char *id = rollback->checkpoint ?: last_id(list);
     TRY(sandbox_open_save(sandbox, id, &save, err));
-    TRY(admission_to_wake(sandbox, err));
+    TRY(sandbox->host->admit_wake(sandbox, err));
     TRY(draft_new(&staged, err));
     TRY(sandbox_stage(sandbox, &save, rollback->boot, &staged, err));
 
-    int r = turn_back(sandbox, &save, &staged, err);
+    int r = suspend_at(sandbox, &save, &staged, err);
     if (r < 0)
         return sandbox->state == SANDBOX_RUNNING ? sandbox_thaw(sandbox, err) ?: r : r;
     sandbox_audit(sandbox, "rollback", json_pack("{ss, sb}", "checkpoint", id, "boot", rollback->boot), NULL);
-    r = sandbox_settle(sandbox, err);
+    r = sandbox_finish_suspend(sandbox, err);
     sandbox_disconnect(sandbox, "the sandbox has been rolled back");
     TRY(r);
-    return sandbox_revive(sandbox, rollback->boot ? NULL : &save, &staged, err);
+    return sandbox_run_staged(sandbox, rollback->boot ? NULL : &save, &staged, err);
 }

@@ -1,5 +1,7 @@
-/* Cold boots. One never becomes a sandbox itself: it ends in a snapshot, so that every sandbox is a restore.
- */
+/* Booting a kernel on a disk, and taking a snapshot of the result.
+ *
+ * The VM that boots never becomes a sandbox, and has no network. Every sandbox is restored from a snapshot,
+ * so there is only one way to start one. All of these yield. */
 #pragma once
 
 #include "base/json.h"
@@ -9,15 +11,16 @@
 typedef struct {
     const VmmDriver *driver;
     VmSize size;
-    int image;
+    int image;              /* borrowed */
     const json_t *settings; /* a template's; NULL for a disk that is about to be built on */
 } ColdBoot;
 
-/* Boots the draft's PART_DISK, and adds its PART_MEMORY and PART_STATE. */
+/* Boots the draft's PART_DISK, runs the template's start and ready commands if it has any, and adds
+ * PART_MEMORY and PART_STATE to the draft. */
 int cold_boot(const ColdBoot *boot, const Folder *draft, Error *err);
 
 /* Makes the guest trust the gateway's CA. `flags` are those of REQ_TRUST. */
 int install_gateway_ca(Channel *channel, uint64_t flags, Error *err);
 
 /* Runs a command that does nothing, so that the next one finds in memory what every command needs. */
-void rehearse_command(Channel *channel, json_t *env, const char *user);
+void warm_up_commands(Channel *channel, json_t *env, const char *user);

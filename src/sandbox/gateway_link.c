@@ -2,32 +2,32 @@
 
 #include "base/fd.h"
 #include "base/log.h"
-#include "node/audit_sealer.h"
 #include "sandbox/approvals.h"
+#include "sandbox/audit.h"
 #include "sandbox/host_calls.h"
 #include "store/sandboxes.h"
 
 #define CONFIGURE_TIMEOUT (2 * MINUTE)
 #define APPLY_TIMEOUT (1 * MINUTE)
-#define QUIET_TIMEOUT (10 * SEC)
-#define MIN_PAUSE (20 * MSEC)
-#define MAX_PAUSE (5 * SEC)
+#define IDLE_QUERY_TIMEOUT (10 * SEC)
+#define MIN_BACKOFF (20 * MSEC)
+#define MAX_BACKOFF (5 * SEC)
 
 typedef int (*PeerCall)(const char *name, Message *request, Message *reply, Error *err);
 
-static json_t *terms_for(PeerCall peer, const Sandbox *sandbox) {
-    json_t *terms = spec_terms(&sandbox->spec);
-    json_t *body = peer == dialer_call
-                       ? json_copy(terms)
-                       : json_pack("{ss, sO*}", "tenant", sandbox->spec.tenant, "secrets",
-                                   json_object_get(json_object_get(terms, "policy"), "secrets"));
+/* The dialer is told where the sandbox may connect, and the vault only which secrets it may use. */
+static json_t *grant_body(PeerCall peer, const Sandbox *sandbox) {
+    const SandboxSpec *spec = &sandbox->spec;
+    json_t *body = peer == dialer_call ? effective_policy_to_json(spec->policy)
+                                       : json_pack("{ss, so}", "tenant", spec->tenant, "secrets",
+                                                   json_from_strv(&spec->policy->secrets));
     json_object_set_new(body, "sandbox", json_string(sandbox_id(sandbox)));
     return body;
 }
 
 /* Gives one end of a new socket to the peer, and returns the other. */
 static int grant(PeerCall peer, const Sandbox *sandbox, Error *err) {
-    _message_ Message request = {.body = terms_for(peer, sandbox)};
+    _message_ Message request = {.body = grant_body(peer, sandbox)};
     _close_pair_ int ends[2] = {-1, -1};
     int r = unix_pair(ends);
     if (r < 0)
@@ -38,7 +38,7 @@ static int grant(PeerCall peer, const Sandbox *sandbox, Error *err) {
 }
 
 static void on_gateway_lost(void *sandbox) {
-    cond_broadcast(&((Sandbox *)sandbox)->egress.changed);
+    cond_broadcast(&((Sandbox *)sandbox)->gateway.changed);
 }
 
 /* Returns a socket. The launcher starts the gateway if it is not running. */
@@ -57,117 +57,117 @@ static int connect_gateway(Sandbox *sandbox, Rpc **ret, Error *err) {
     _message_ Message request = {};
     *ret = rpc_new(TRY(open_gateway(sandbox, err)), &protocol, sandbox);
 
-    message_add_fd(&request, TRY(ledger_open_for_gateway(sandbox, err)));
+    message_add_fd(&request, TRY(sandbox_audit_open_for_gateway(sandbox, err)));
     message_add_fd(&request, TRY(part_open(&sandbox->folder, PART_NAMES, err)));
     message_add_fd(&request, TRY(store_open_spending(&sandbox->folder, err)));
     message_add_fd(&request, TRY(part_open(&sandbox->folder, PART_COOKIES, err)));
     message_add_fd(&request, TRY(grant(vault_call, sandbox, err)));
     message_add_fd(&request, TRY(grant(dialer_call, sandbox, err)));
-    request.body = json_incref(spec_terms(&sandbox->spec));
+    request.body = effective_policy_to_json(sandbox->spec.policy);
     TRY(rpc_call(*ret, "configure", &request, NULL, CONFIGURE_TIMEOUT, err));
-    return ledger_gateway_has_log(sandbox, err);
+    return sandbox_audit_advance(sandbox, err);
 }
 
 /* If this fails, the gateway gets the new segment when it is next configured. */
 static int renew_log(Sandbox *sandbox, Rpc *gateway, Error *err) {
     _message_ Message request = {};
-    sandbox->egress.wants_log = false;
-    message_add_fd(&request, TRY(ledger_open_for_gateway(sandbox, err)));
+    sandbox->gateway.wants_log = false;
+    message_add_fd(&request, TRY(sandbox_audit_open_for_gateway(sandbox, err)));
     TRY(rpc_call(gateway, "log", &request, NULL, CONFIGURE_TIMEOUT, err));
-    return ledger_gateway_has_log(sandbox, err);
+    return sandbox_audit_advance(sandbox, err);
 }
 
 /* The gateway goes last, and uses only the secrets that its policy names. So until its turn, nothing passes
- * that either the old terms or the new ones forbid. */
+ * that either the old policy or the new one forbids. */
 static int update_gateway(Sandbox *sandbox, Rpc *gateway, Error *err) {
-    TRY(dialer_call("grant.change", &(Message){.body = terms_for(dialer_call, sandbox)}, NULL, err));
-    TRY(vault_call("grant.change", &(Message){.body = terms_for(vault_call, sandbox)}, NULL, err));
-    return rpc_call(gateway, "policy", &(Message){.body = json_incref(spec_terms(&sandbox->spec))}, NULL,
-                    CONFIGURE_TIMEOUT, err);
+    TRY(dialer_call("grant.change", &(Message){.body = grant_body(dialer_call, sandbox)}, NULL, err));
+    TRY(vault_call("grant.change", &(Message){.body = grant_body(vault_call, sandbox)}, NULL, err));
+    return rpc_call(gateway, "policy", &(Message){.body = effective_policy_to_json(sandbox->spec.policy)},
+                    NULL, CONFIGURE_TIMEOUT, err);
 }
 
 /* A gateway hangs up when it dies, and when it loses the vault or the dialer. */
-static void attend_once(Sandbox *sandbox) {
-    GatewayLink *egress = &sandbox->egress;
+static void serve_one_connection(Sandbox *sandbox) {
+    GatewayLink *link = &sandbox->gateway;
     _rpc_ Rpc *gateway = NULL;
     Error err = {};
-    uint64_t changes = egress->changes;
-    egress->wants_log = false;
+    uint64_t changes = link->policy_changes;
+    link->wants_log = false;
     int r = connect_gateway(sandbox, &gateway, &err);
-    if (!egress->tried) {
-        egress->tried = true;
-        egress->result = r;
-        egress->why = err;
+    if (!link->has_tried) {
+        link->has_tried = true;
+        link->result = r;
+        link->why = err;
     }
     while (r >= 0 && rpc_is_open(gateway)) {
-        egress->gateway = gateway;
-        egress->applied = changes;
-        cond_broadcast(&egress->changed);
-        if (changes != egress->changes) {
-            changes = egress->changes;
+        link->rpc = gateway;
+        link->policies_applied = changes;
+        cond_broadcast(&link->changed);
+        if (changes != link->policy_changes) {
+            changes = link->policy_changes;
             r = update_gateway(sandbox, gateway, &err);
         } else {
-            r = egress->wants_log ? renew_log(sandbox, gateway, &err) : cond_wait(&egress->changed, NEVER);
+            r = link->wants_log ? renew_log(sandbox, gateway, &err) : cond_wait(&link->changed, NEVER);
         }
     }
-    egress->gateway = NULL;
-    cond_broadcast(&egress->changed);
+    link->rpc = NULL;
+    cond_broadcast(&link->changed);
     if (r < 0 && r != -ECANCELED && r != -ESRCH)
         log_line("sandbox %s has no gateway for now: %s", sandbox_id(sandbox), err.message);
 }
 
-static void attend(void *sandbox) {
-    usec_t pause = MIN_PAUSE;
+static void stay_connected(void *sandbox) {
+    usec_t backoff = MIN_BACKOFF;
     do {
         usec_t start = clock_now();
-        attend_once(sandbox);
-        pause = clock_now() - start > MAX_PAUSE ? MIN_PAUSE : MIN(2 * pause, MAX_PAUSE);
-    } while (fiber_sleep(pause) == 0);
+        serve_one_connection(sandbox);
+        backoff = clock_now() - start > MAX_BACKOFF ? MIN_BACKOFF : MIN(2 * backoff, MAX_BACKOFF);
+    } while (fiber_sleep(backoff) == 0);
 }
 
 static void start_unconfigured(void *argument) {
     Sandbox *spare = argument;
-    GatewayLink *egress = &spare->egress;
-    _close_ int link = open_gateway(spare, &egress->why);
-    egress->result = MIN(link, 0);
-    egress->tried = true;
-    cond_broadcast(&egress->changed);
+    GatewayLink *link = &spare->gateway;
+    _close_ int fd = open_gateway(spare, &link->why);
+    link->result = MIN(fd, 0);
+    link->has_tried = true;
+    cond_broadcast(&link->changed);
 }
 
-void egress_start(Sandbox *sandbox) {
-    sandbox->egress.tried = false;
-    fiber_spawn(&sandbox->egress.fiber, sandbox->pool ? start_unconfigured : attend, sandbox);
+void gateway_link_start(Sandbox *sandbox) {
+    sandbox->gateway.has_tried = false;
+    fiber_spawn(&sandbox->gateway.fiber, sandbox->pool ? start_unconfigured : stay_connected, sandbox);
 }
 
-int egress_await(GatewayLink *egress, Error *err) {
-    while (!egress->tried)
-        TRY(cond_wait(&egress->changed, NEVER));
-    return egress->result < 0 ? fail(err, egress->result, "%s", egress->why.message) : 0;
+int gateway_link_await(GatewayLink *link, Error *err) {
+    while (!link->has_tried)
+        TRY(cond_wait(&link->changed, NEVER));
+    return link->result < 0 ? fail(err, link->result, "%s", link->why.message) : 0;
 }
 
-void egress_stop(GatewayLink *egress) {
-    fiber_group_stop(&egress->fiber);
+void gateway_link_stop(GatewayLink *link) {
+    fiber_group_stop(&link->fiber);
 }
 
-int egress_apply_terms(Sandbox *sandbox, Error *err) {
-    GatewayLink *egress = &sandbox->egress;
-    uint64_t wanted = ++egress->changes;
-    cond_broadcast(&egress->changed);
-    for (usec_t deadline = after(APPLY_TIMEOUT); sandbox->has_jail && egress->applied < wanted;)
-        if (cond_wait(&egress->changed, deadline) < 0)
+int gateway_link_apply_policy(Sandbox *sandbox, Error *err) {
+    GatewayLink *link = &sandbox->gateway;
+    uint64_t wanted = ++link->policy_changes;
+    cond_broadcast(&link->changed);
+    for (usec_t deadline = after(APPLY_TIMEOUT); sandbox->has_jail && link->policies_applied < wanted;)
+        if (cond_wait(&link->changed, deadline) < 0)
             return fail(err, ERR_UNAVAILABLE,
                         "the policy is stored, but the gateway has not taken it yet; try again, or remove "
                         "the sandbox");
     return 0;
 }
 
-void egress_renew_log(GatewayLink *egress) {
-    egress->wants_log = true;
-    cond_broadcast(&egress->changed);
+void gateway_link_renew_log(GatewayLink *link) {
+    link->wants_log = true;
+    cond_broadcast(&link->changed);
 }
 
-usec_t egress_quiet_for(GatewayLink *egress) {
+usec_t gateway_link_idle_time(GatewayLink *link) {
     _message_ Message reply = {};
-    rpc_call(egress->gateway, "quiet", &(Message){}, &reply, QUIET_TIMEOUT, NULL);
+    rpc_call(link->rpc, "quiet", &(Message){}, &reply, IDLE_QUERY_TIMEOUT, NULL);
     return (usec_t)MAX(json_integer_value(json_object_get(reply.body, "microseconds")), 0);
 }

@@ -1,36 +1,27 @@
-/* Keeps a sandbox's gateway running, linked to the vault and the dialer, and up to date with its terms. */
+/* The server's connection to a sandbox's gateway.
+ *
+ * One fiber for each sandbox has the launcher start the gateway, and hands that its audit log, its files, its
+ * policy and its sockets to the vault and the dialer. It then passes on every change. When the gateway hangs
+ * up, the fiber does all of that again. Until a gateway is configured, nothing leaves the sandbox. */
 #pragma once
 
-#include "async/fiber.h"
-#include "protocol/rpc.h"
+#include "sandbox/sandbox.h"
 
-typedef struct Sandbox Sandbox;
+/* Starts the fiber. The gateway of a spare is started, but not configured. */
+void gateway_link_start(Sandbox *sandbox);
 
-typedef struct {
-    FiberGroup fiber;
-    Rpc *gateway;              /* while one is configured */
-    uint64_t changes, applied; /* of the terms; the gateway has had that many */
-    bool wants_log;            /* a new segment of it */
-    bool tried;
-    int result; /* of the first attempt */
-    Error why;
-    Cond changed;
-} GatewayLink;
+/* Waits for the first attempt to configure the gateway, and returns its result. Yields. */
+int gateway_link_await(GatewayLink *link, Error *err);
 
-/* A spare's gateway is only started. */
-void egress_start(Sandbox *sandbox);
+/* Stops the fiber, and leaves the gateway running. Yields. */
+void gateway_link_stop(GatewayLink *link);
 
-/* Until the gateway has first been configured, or has failed to be. */
-int egress_await(GatewayLink *egress, Error *err);
+/* Waits until the dialer, the vault and the gateway all have the sandbox's present policy, or it has no
+ * gateway. Yields. */
+int gateway_link_apply_policy(Sandbox *sandbox, Error *err);
 
-/* Leaves the gateway running. */
-void egress_stop(GatewayLink *egress);
+/* Asks the fiber to give the gateway the next segment of the audit log. */
+void gateway_link_renew_log(GatewayLink *link);
 
-/* Until the dialer, the vault and the gateway all have the sandbox's present terms, or it has no gateway. */
-int egress_apply_terms(Sandbox *sandbox, Error *err);
-
-/* Has the gateway given the next segment of its audit log, soon. */
-void egress_renew_log(GatewayLink *egress);
-
-/* For how long the guest has had no connection open; 0 if that is not known. */
-usec_t egress_quiet_for(GatewayLink *egress);
+/* How long the guest has had no connection open, or 0 if that is not known. Yields. */
+usec_t gateway_link_idle_time(GatewayLink *link);

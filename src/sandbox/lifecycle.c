@@ -1,78 +1,119 @@
 #include "sandbox/lifecycle.h"
 
-#include "node/admission.h"
-#include "node/disk_guard.h"
+#include <assert.h>
+
+#include "base/home.h"
+#include "base/log.h"
+#include "sandbox/audit.h"
+#include "sandbox/failure_point.h"
 #include "sandbox/saves.h"
 #include "sandbox/vm_control.h"
-#include "store/checkpoints.h"
 #include "store/sandboxes.h"
 
-#define FIRST_WORD_TIMEOUT (3 * MINUTE)
+#define READY_TIMEOUT (3 * MINUTE)
+#define DISK_SPACE_TIMEOUT (1 * SEC)
 
 /* Short, since a pause may be meant to stop a guest that misbehaves. */
 #define PAUSE_FLUSH_TIME (2 * SEC)
 
-static int store_state(const Sandbox *sandbox, SandboxState state, Error *err) {
-    return store_set_state(sandbox->node->database, sandbox_id(sandbox), sandbox_state_name(state), NULL,
+/* Changes the state in memory, and tells everyone who waits for that. */
+static void apply_event(Sandbox *sandbox, SandboxEvent event) {
+    int next = sandbox_state_after(sandbox->state, event);
+    assert(next >= 0);
+    sandbox->state = (SandboxState)next;
+    sandbox->host->recount(sandbox);
+    cond_broadcast(&sandbox->changed);
+    sandbox->host->announce(sandbox);
+}
+
+static int store_state(const Sandbox *sandbox, SandboxState state, const char *reason, Error *err) {
+    return store_set_state(sandbox->host->database, sandbox_id(sandbox), sandbox_state_name(state), reason,
                            err);
 }
 
+int sandbox_transition(Sandbox *sandbox, SandboxEvent event, const char *reason, Error *err) {
+    if ((event == ON_START || event == ON_RESTORE) && sandbox_has_timeout(sandbox))
+        sandbox_set_expiry(sandbox, clock_wall() + TIMEOUT_ON_WAKING, NULL);
+
+    /* Whoever reported a lost VMM or requested a removal has given the reason already. */
+    if (event != ON_VMM_LOST && !sandbox->vmm_is_lost && !sandbox->remove_requested)
+        error_format(&sandbox->reason, "%s", reason);
+    reason = sandbox->reason.message[0] ? sandbox->reason.message : NULL;
+
+    apply_event(sandbox, event);
+    if (event != ON_REMOVE)
+        sandbox_audit_state(sandbox, reason);
+    if (event == ON_REMOVED)
+        TRY(sandbox->host->seal_log(sandbox, err));
+    return store_state(sandbox, sandbox->state, reason, err);
+}
+
 int sandbox_pause(Sandbox *sandbox, void *unused, Error *err) {
-    if (sandbox->awaits_disk_space && sandbox->state == SANDBOX_PAUSED) { /* from now on it stays paused */
+    /* One that the disk guard has paused now stays paused when there is room again. */
+    if (sandbox->awaits_disk_space && sandbox->state == SANDBOX_PAUSED) {
         sandbox->awaits_disk_space = false;
         sandbox->reason = (Error){};
-        store_state(sandbox, SANDBOX_PAUSED, NULL);
+        store_state(sandbox, SANDBOX_PAUSED, NULL, NULL);
     }
-    if (sandbox->state != SANDBOX_RUNNING)
+    if (!sandbox_accepts(sandbox, ON_PAUSE))
         return sandbox->state == SANDBOX_FAILED ? sandbox_has_failed(sandbox, err) : 0;
     sandbox->is_stopping_guest = true;
-    int r = sandbox_freeze(sandbox, PAUSE_FLUSH_TIME, err) ?: store_state(sandbox, SANDBOX_PAUSED, err);
+
+    /* A pause that cannot be stored is undone, since the next server would let the guest run. */
+    int r = sandbox_freeze(sandbox, PAUSE_FLUSH_TIME, err) ?: store_state(sandbox, SANDBOX_PAUSED, NULL, err);
     if (r < 0)
         return sandbox_thaw(sandbox, err) ?: r;
     sandbox->awaits_disk_space = false;
-    sandbox_enter(sandbox, SANDBOX_PAUSED, NULL);
+    sandbox_transition(sandbox, ON_PAUSE, "", NULL);
     return 0;
 }
 
 int sandbox_commit_save(Sandbox *sandbox, const Folder *draft, Error *err) {
     TRY(part_move(draft, &sandbox->folder, PART_SAVE, err));
+    FAILURE_POINT("suspend.committed");
     int r = folder_flush(&sandbox->folder, err);
-    /* While there is a live guest to go back to, a save that might not last is no save. */
+    /* A save that may not survive a power cut is taken back, if there is still a guest to carry on with. */
     return r < 0 && sandbox_is_live(sandbox) && part_remove(&sandbox->folder, PART_SAVE, NULL) == 0 ? r : 0;
 }
 
-static int settle(Sandbox *sandbox, const char *reason, Error *err) {
-    int r = sandbox_halt(sandbox, err) ?: part_remove(&sandbox->folder, PART_RESUMED, err) ?: part_remove(&sandbox->folder, PART_DISK, err);
-    if (sandbox->state != SANDBOX_SUSPENDED) {
-        sandbox_enter_because(sandbox, SANDBOX_SUSPENDED, reason, NULL);
-        sandbox_note_saves(sandbox, NULL);
+/* The disk goes last, so that adoption can tell from it whether there may still be a jail. */
+static int remove_live_guest(Sandbox *sandbox, Error *err) {
+    TRY(sandbox_halt(sandbox, err));
+    FAILURE_POINT("suspend.vmm_removed");
+    TRY(part_remove(&sandbox->folder, PART_RESUMED, err));
+    return part_remove(&sandbox->folder, PART_DISK, err);
+}
+
+static int finish_suspend(Sandbox *sandbox, const char *reason, Error *err) {
+    int r = remove_live_guest(sandbox, err);
+    FAILURE_POINT("suspend.disk_removed");
+    if (sandbox_accepts(sandbox, ON_SUSPEND)) {
+        sandbox_transition(sandbox, ON_SUSPEND, reason, NULL);
+        sandbox_flush_state(sandbox, NULL);
     }
     return r;
 }
 
-int sandbox_settle(Sandbox *sandbox, Error *err) {
-    return settle(sandbox, "", err);
+int sandbox_finish_suspend(Sandbox *sandbox, Error *err) {
+    return finish_suspend(sandbox, "", err);
 }
 
 bool sandbox_undo_resume(Sandbox *sandbox) {
     Error why;
     error_format(&why, "it did not survive its resume: %.500s", sandbox->reason.message);
-    sandbox_let_go(sandbox); /* a greeting that has just been answered may yet remove the save */
+    sandbox_detach(sandbox); /* or an identity update that is just ending could delete the save */
     if (part_rename(&sandbox->folder, PART_RESUMED, PART_SAVE, NULL) < 0)
         return false;
     folder_flush(&sandbox->folder, NULL);
     sandbox->saves = saves_size(&sandbox->folder);
     sandbox->failed_resumes++;
-    settle(sandbox, why.message, NULL);
+    finish_suspend(sandbox, why.message, NULL);
     return true;
 }
 
-usec_t tidy_due(const Sandbox *sandbox) {
-    return sandbox->has_jail && !sandbox_is_live(sandbox) ? sandbox->next_tidy : NEVER;
-}
-
-int tidy_up(Sandbox *sandbox, void *unused, Error *err) {
-    return sandbox->state == SANDBOX_FAILED ? sandbox_halt(sandbox, err) : sandbox_settle(sandbox, err);
+int sandbox_clean_up(Sandbox *sandbox, void *unused, Error *err) {
+    return sandbox->state == SANDBOX_FAILED ? sandbox_halt(sandbox, err)
+                                            : sandbox_finish_suspend(sandbox, err);
 }
 
 int sandbox_suspend(Sandbox *sandbox, void *unused, Error *err) {
@@ -80,15 +121,15 @@ int sandbox_suspend(Sandbox *sandbox, void *unused, Error *err) {
 }
 
 int sandbox_suspend_because(Sandbox *sandbox, void *reason, Error *err) {
-    if (sandbox->state == SANDBOX_SUSPENDED)
-        return sandbox_settle(sandbox, err);
+    if (!sandbox_accepts(sandbox, ON_SUSPEND))
+        return sandbox_finish_suspend(sandbox, err);
     _draft_ Folder draft = {};
     sandbox->is_stopping_guest = true;
     TRY(draft_new(&draft, err));
     int r = sandbox_save(sandbox, SAVE_SUSPENSION, &draft, err)
-                ?: database_flush(sandbox->node->database, err) ?: sandbox_commit_save(sandbox, &draft, err);
+                ?: database_flush(sandbox->host->database, err) ?: sandbox_commit_save(sandbox, &draft, err);
     if (r == 0)
-        return settle(sandbox, reason, err);
+        return finish_suspend(sandbox, reason, err);
     return sandbox->state == SANDBOX_RUNNING ? sandbox_thaw(sandbox, err) ?: r : r;
 }
 
@@ -100,35 +141,38 @@ static int resume_has_failed(const Sandbox *sandbox, Error *err) {
         sandbox->reason.message, sandbox_id(sandbox));
 }
 
-/* Up to the last moment at which it can still be called off. */
-static int load(Sandbox *sandbox, const Save *save, const Folder *staged, Error *err) {
+/* Moves the staged files into place and starts a VMM on them, frozen. Only the last step is irreversible. */
+static int load_staged(Sandbox *sandbox, const Save *save, const Folder *staged, Error *err) {
     _files_ Files files = FILES_CLOSED;
     TRY(files_open(staged, &files, err));
     TRY(sandbox_halt(sandbox, err));
     TRY(part_flush(staged, PART_DISK, err)); /* it is about to be the only copy */
     TRY(part_move(staged, &sandbox->folder, PART_DISK, err));
+    FAILURE_POINT("resume.disk_moved");
     TRY(part_move(staged, &sandbox->folder, PART_MEMORY, err));
     TRY(folder_flush(&sandbox->folder, err));
     bool is_same_guest = save && streq(json_text(save->manifest, "kind"), "suspension");
     int r = sandbox_launch(sandbox, files.of[PART_STATE],
                            FLAG_NEW_GATEWAY | (is_same_guest ? 0 : FLAG_DISOWN), err);
-    TRY(r == ERR_INCOMPATIBLE && save ? save_is_stale(save, err) : r);
-    return sandbox->state == SANDBOX_FAILED ? store_state(sandbox, SANDBOX_RUNNING, err)
+    TRY(r == ERR_INCOMPATIBLE && save ? save_cannot_be_restored(save, err) : r);
+    return sandbox->state == SANDBOX_FAILED ? store_state(sandbox, SANDBOX_RUNNING, NULL, err)
                                             : part_rename(&sandbox->folder, PART_SAVE, PART_RESUMED, err);
 }
 
-int sandbox_revive(Sandbox *sandbox, const Save *save, const Folder *staged, Error *err) {
-    int r = load(sandbox, save, staged, err);
+int sandbox_run_staged(Sandbox *sandbox, const Save *save, const Folder *staged, Error *err) {
+    int r = load_staged(sandbox, save, staged, err);
     if (r < 0) {
-        tidy_up(sandbox, NULL, NULL);
+        sandbox_clean_up(sandbox, NULL, NULL);
         return r;
     }
+    FAILURE_POINT("resume.committed");
     folder_flush(&sandbox->folder, NULL);
     sandbox->saves = saves_size(&sandbox->folder);
 
-    if (sandbox->machine.channel.stopped && !sandbox->ended)
+    if (sandbox->machine.channel.stopped && !sandbox->vmm_is_lost)
         sandbox_disconnect(sandbox, "its VMM has exited");
-    sandbox_enter(sandbox, SANDBOX_RUNNING, NULL);
+    sandbox_transition(sandbox, ON_RESTORE, "", NULL);
+    FAILURE_POINT("resume.state_stored");
     r = sandbox_thaw(sandbox, err);
     return r == ERR_NOT_RUNNING && sandbox_undo_resume(sandbox) ? resume_has_failed(sandbox, err) : r;
 }
@@ -137,15 +181,26 @@ static int resume_from_disk(Sandbox *sandbox, bool boot, Error *err) {
     _draft_ Folder staged = {};
     _save_ Save suspension = SAVE_CLOSED;
     Save *save = sandbox->state == SANDBOX_SUSPENDED ? &suspension : NULL;
-    TRY(admission_to_wake(sandbox, err));
+    TRY(sandbox->host->admit_wake(sandbox, err));
     TRY(save ? sandbox_open_save(sandbox, NULL, save, err) : sandbox_halt(sandbox, err));
     TRY(draft_new(&staged, err));
     TRY(sandbox_stage(sandbox, save, boot, &staged, err));
     if (!boot)
-        return sandbox_revive(sandbox, save, &staged, err);
+        return sandbox_run_staged(sandbox, save, &staged, err);
     sandbox_disconnect(sandbox, "the sandbox has been booted afresh from its disk");
-    TRY(sandbox_revive(sandbox, NULL, &staged, err));
+    TRY(sandbox_run_staged(sandbox, NULL, &staged, err));
     sandbox_audit(sandbox, "boot", json_object(), NULL);
+    return 0;
+}
+
+/* The disk guard may not have seen yet that space has just been freed, so this waits a moment. */
+static int await_disk_space(const Sandbox *sandbox, Error *err) {
+    for (usec_t deadline = after(DISK_SPACE_TIMEOUT); host_disk_is_full(sandbox);)
+        if (cond_wait(sandbox->host->changed, deadline) < 0)
+            return fail(
+                err, -ENOSPC,
+                "the sandbox is paused, as the disk is full; free some space for %s, and it carries on",
+                home_path());
     return 0;
 }
 
@@ -153,21 +208,21 @@ int sandbox_resume(Sandbox *sandbox, void *argument, Error *err) {
     bool boot = *(bool *)argument;
     if (sandbox->state == SANDBOX_FAILED && !boot)
         return sandbox_has_failed(sandbox, err);
-    if (!sandbox_is_live(sandbox))
+    if (sandbox_accepts(sandbox, ON_RESTORE))
         return resume_from_disk(sandbox, boot, err);
     if (boot)
         return fail(err, -EEXIST,
                     "the sandbox is still in memory; suspend it first, or resume it without --boot");
-    if (sandbox->state == SANDBOX_RUNNING)
+    if (!sandbox_accepts(sandbox, ON_UNPAUSE))
         return 0;
-    TRY(disk_guard_await_room(sandbox->node, err));
+    TRY(await_disk_space(sandbox, err));
     sandbox->awaits_disk_space = false;
     TRY(sandbox_thaw(sandbox, err));
-    sandbox_enter(sandbox, SANDBOX_RUNNING, NULL);
+    sandbox_transition(sandbox, ON_UNPAUSE, "", NULL);
     return 0;
 }
 
-static int wait_for_news(Sandbox *sandbox, usec_t deadline, Error *err) {
+static int wait_for_change(Sandbox *sandbox, usec_t deadline, Error *err) {
     const Channel *channel = &sandbox->machine.channel;
     if (channel->stopped && !sandbox->is_frozen)
         return fail(err, ERR_NOT_RUNNING, "%s", channel->why_stopped.message);
@@ -177,40 +232,81 @@ static int wait_for_news(Sandbox *sandbox, usec_t deadline, Error *err) {
                : r;
 }
 
-/* For one whose VMM has ended: until its owner has made it failed, or suspended again. */
-static int await_verdict(Sandbox *sandbox) {
+/* Waits until the owner has made the sandbox failed, or suspended again. */
+static int await_lost_vmm_handled(Sandbox *sandbox) {
     while (sandbox_is_live(sandbox) && !sandbox->remove_requested && !sandbox->is_unlisted)
         TRY(cond_wait(&sandbox->changed, NEVER));
     return 0;
 }
 
 int sandbox_await_ready(Sandbox *sandbox, Error *err) {
-    for (usec_t deadline = after(FIRST_WORD_TIMEOUT); !sandbox->greeting.is_answered && !sandbox->is_frozen &&
-                                                      !sandbox->ended && !sandbox->awaits_disk_space;)
-        TRY(wait_for_news(sandbox, deadline, err));
-    if (!sandbox->ended)
+    for (usec_t deadline = after(READY_TIMEOUT); !sandbox->identity.is_done && !sandbox->is_frozen &&
+                                                 !sandbox->vmm_is_lost && !sandbox->awaits_disk_space;)
+        TRY(wait_for_change(sandbox, deadline, err));
+    if (!sandbox->vmm_is_lost)
         return 0;
-    TRY(await_verdict(sandbox));
+    TRY(await_lost_vmm_handled(sandbox));
     return sandbox->state == SANDBOX_SUSPENDED ? resume_has_failed(sandbox, err)
                                                : fail(err, ERR_NOT_RUNNING, "%s", sandbox->reason.message);
 }
 
 int sandbox_wake(Sandbox *sandbox, Error *err) {
     unsigned failed_resumes = sandbox->failed_resumes;
-    for (usec_t deadline = after(FIRST_WORD_TIMEOUT);;) {
-        TRY(sandbox->ended ? await_verdict(sandbox) : 0);
+    for (usec_t deadline = after(READY_TIMEOUT);;) {
+        TRY(sandbox->vmm_is_lost ? await_lost_vmm_handled(sandbox) : 0);
         TRY(sandbox_await_start(sandbox, err));
         if (sandbox->failed_resumes != failed_resumes && sandbox->state == SANDBOX_SUSPENDED)
             return resume_has_failed(sandbox, err);
         sandbox->last_active = clock_wall();
-        bool is_running = sandbox->state == SANDBOX_RUNNING && !sandbox->ended;
-        if (is_running && sandbox->greeting.is_answered && !sandbox->is_stopping_guest)
+        bool is_running = sandbox->state == SANDBOX_RUNNING && !sandbox->vmm_is_lost;
+        if (is_running && sandbox->identity.is_done && !sandbox->is_stopping_guest)
             return 0;
 
-        bool is_guests_turn = is_running && !sandbox->is_frozen && !sandbox->is_stopping_guest;
-        TRY(is_running ? wait_for_news(sandbox, deadline, err)
+        bool awaits_guest = is_running && !sandbox->is_frozen && !sandbox->is_stopping_guest;
+        TRY(is_running ? wait_for_change(sandbox, deadline, err)
                        : sandbox_perform(sandbox, sandbox_resume, &(bool){false}, err));
-        if (!is_guests_turn)
-            deadline = after(FIRST_WORD_TIMEOUT);
+        if (!awaits_guest) /* only the time that the guest takes counts */
+            deadline = after(READY_TIMEOUT);
+    }
+}
+
+static int try_removal(Sandbox *sandbox, bool ever_ran, Error *err) {
+    const SandboxHost *host = sandbox->host;
+    _locked_ Lock *turn = lock_hold_shared(&sandbox->spec_lock, 1);
+    TRY(sandbox->has_jail ? machine_remove_jail(sandbox_id(sandbox), err) : 0);
+    sandbox->has_jail = false;
+    cond_broadcast(&sandbox->gateway.changed);
+    TRY(folder_remove(&sandbox->folder, err));
+
+    /* If this cannot be stored, the next server removes the sandbox again, and finds nothing to do. */
+    if (ever_ran) {
+        sandbox_transition(sandbox, ON_REMOVED, "", NULL);
+        if (spec_outlasts_client(&sandbox->spec))
+            database_flush(host->database, NULL);
+    } else {
+        /* One that never started leaves neither a row nor a log. */
+        apply_event(sandbox, ON_REMOVED);
+        host->discard_log(sandbox);
+        store_forget_sandbox(host->database, sandbox_id(sandbox), NULL);
+    }
+    return 0;
+}
+
+void sandbox_tear_down(Sandbox *sandbox) {
+    bool ever_ran = sandbox->state != SANDBOX_STARTING;
+    if (sandbox_accepts(sandbox, ON_REMOVE))
+        sandbox_transition(sandbox, ON_REMOVE, "", NULL);
+    Error why;
+    error_format(&why, "the sandbox has been removed%s%s", sandbox->reason.message[0] ? ": " : "",
+                 sandbox->reason.message);
+    channel_stop(&sandbox->machine.channel, why.message);
+    _effective_policy_ EffectivePolicy *policy = effective_policy_ref(sandbox->spec.policy);
+    sandbox->host->release_secrets(sandbox, &policy->secrets);
+
+    while (try_removal(sandbox, ever_ran, &sandbox->removal_error) < 0 && !server_is_stopping(sandbox)) {
+        log_line("cannot remove sandbox %s yet: %s", sandbox_id(sandbox), sandbox->removal_error.message);
+        sandbox->failed_removals++;
+        cond_broadcast(&sandbox->changed);
+        cond_wait(&sandbox->changed, after(MIN(sandbox->failed_removals, 60) * SEC));
     }
 }

@@ -1,42 +1,51 @@
-/* Pausing, suspending and resuming.
+/* A sandbox's changes of state: pausing, suspending, resuming and removal. state.h has the table that they
+ * follow. Every function here yields.
  *
- * A sandbox is suspended exactly while its folder has PART_SAVE. That file comes with a rename while the
- * guest is frozen, and becomes PART_RESUMED before the guest next runs, so at no moment are there two guests
- * that both could count. PART_RESUMED goes once the guest has answered, and before it gets any request. If
- * the VMM is lost before then, the sandbox is suspended again. */
+ * A sandbox is suspended exactly while its folder has PART_SAVE, whatever the database says. That file is
+ * renamed into place while the guest is frozen, and is renamed to PART_RESUMED before the guest next runs.
+ * So after a crash there is never both a save and a guest that has run on from it. PART_RESUMED is deleted
+ * once the guest has answered, and before it gets any request. If the VMM is lost before then, the file is
+ * renamed back, and the sandbox is suspended again with nothing lost. */
 #pragma once
 
-#include "sandbox/owner.h"
+#include "sandbox/sandbox.h"
 #include "store/save.h"
 
-/* Operations, each of which does nothing if it has been done. That of resume is a bool: whether to boot. */
+/* Operations, for sandbox_perform(). Each succeeds at once if there is nothing to do. `boot` points to a
+ * bool: whether to boot the disk instead of restoring the memory. `reason` is for `inspect` to show. */
 int sandbox_pause(Sandbox *sandbox, void *unused, Error *err);
 int sandbox_suspend(Sandbox *sandbox, void *unused, Error *err);
+int sandbox_suspend_because(Sandbox *sandbox, void *reason, Error *err);
 int sandbox_resume(Sandbox *sandbox, void *boot, Error *err);
 
-/* As sandbox_suspend(), with a reason for `inspect` to show. */
-int sandbox_suspend_because(Sandbox *sandbox, void *reason, Error *err);
-
-/* For anyone: resumes it if need be, and returns when it is ready for a request. */
+/* For any fiber: resumes the sandbox if need be, and returns when it is ready for a request. */
 int sandbox_wake(Sandbox *sandbox, Error *err);
 
-/* Until a guest that was let run has its clock and its seed, or has been stopped again. */
+/* Waits until a guest that has just been let run has its clock and its seed, or has been stopped again. */
 int sandbox_await_ready(Sandbox *sandbox, Error *err);
 
-/* The rest is for other operations. */
+/* The rest is only for the owner and its operations. */
 
-/* Makes the draft's PART_SAVE the sandbox's, which must not be running. From here on it is suspended. */
+/* Moves the sandbox to the state that the table gives for `event`, which it must accept, and announces,
+ * audits and stores that. The state changes even if it cannot be stored, since a full disk must not keep a
+ * sandbox from being removed. `reason` may be empty. */
+int sandbox_transition(Sandbox *sandbox, SandboxEvent event, const char *reason, Error *err);
+
+/* Renames the draft's PART_SAVE into the folder of a sandbox that is not running. This is the moment at which
+ * it becomes suspended. */
 int sandbox_commit_save(Sandbox *sandbox, const Folder *draft, Error *err);
 
-/* After that: removes what is left of the live guest, and enters the state. */
-int sandbox_settle(Sandbox *sandbox, Error *err);
+/* After that: removes what is left of the live guest, and enters the state. It may be repeated. */
+int sandbox_finish_suspend(Sandbox *sandbox, Error *err);
 
-/* For the owner of one whose VMM has ended: returns true if there was a save to go back to. */
+/* An operation: removes the VMM, the gateway and the leftover files of a suspended or failed sandbox. */
+int sandbox_clean_up(Sandbox *sandbox, void *unused, Error *err);
+
+/* Runs the guest that sandbox_stage() made of `save`, which is NULL if the disk was booted. */
+int sandbox_run_staged(Sandbox *sandbox, const Save *save, const Folder *staged, Error *err);
+
+/* After the VMM is lost: goes back to the save that it was resumed from. False if that is gone. */
 bool sandbox_undo_resume(Sandbox *sandbox);
 
-/* A chore: settles once more a sandbox at rest whose jail could not be removed. */
-usec_t tidy_due(const Sandbox *sandbox);
-int tidy_up(Sandbox *sandbox, void *unused, Error *err);
-
-/* Runs what sandbox_stage() made of `save`.  */
-int sandbox_revive(Sandbox *sandbox, const Save *save, const Folder *staged, Error *err);
+/* Removes the sandbox, and tries again until nothing of it is left or the server stops. */
+void sandbox_tear_down(Sandbox *sandbox);

@@ -8,18 +8,18 @@
 #include "sandbox/host_calls.h"
 
 /* Generous, for hosts that are themselves emulated or very busy. */
-#define VMM_PATIENCE (5 * MINUTE)
+#define VMM_TIMEOUT (5 * MINUTE)
 #define SLOWEST_DISK (16 * MIB) /* a second */
 #define BOOT_PREFIX "boot"      /* which is not hex, as the id of a sandbox is */
 #define EXIT_GRACE (200 * MSEC)
 
 enum {
-    LAST_WORDS = 300,
+    MAX_QUOTED_LINE = 300,
 };
 
 void machine_init(Machine *machine, const char *id, const VmmDriver *driver, VmSize size) {
     *machine = (Machine){.driver = driver,
-                         .vm = {size, -1, -1, VMM_PATIENCE + size.memory / SLOWEST_DISK * SEC},
+                         .vm = {size, -1, -1, VMM_TIMEOUT + size.memory / SLOWEST_DISK * SEC},
                          .console = -1};
     STR_COPY(machine->id, str_from(id ?: random_hex(MACHINE_ID_LENGTH / 2).text));
     channel_init(&machine->channel);
@@ -97,7 +97,7 @@ static bool mentions(Str line, const char *words) {
 
 /* A guest's panic is followed by a long trace, so the line that names it is preferred to the last.
  * If an oops led to it, `place` is the line that says where the kernel was. */
-static Str last_words(Str console, Str *place) {
+static Str find_cause(Str console, Str *place) {
     Str chosen = *place = STR("");
     for (Str line; str_next(&console, '\n', &line);) {
         str_strip_suffix(&line, STR("\r"));
@@ -106,9 +106,9 @@ static Str last_words(Str console, Str *place) {
         if (mentions(line, "Kernel panic") || mentions(line, "airlock-guest:"))
             break;
         if (place->len == 0 && (mentions(line, "] RIP: ") || mentions(line, "] pc : ")))
-            *place = str_head(line, LAST_WORDS);
+            *place = str_head(line, MAX_QUOTED_LINE);
     }
-    return str_head(chosen, LAST_WORDS);
+    return str_head(chosen, MAX_QUOTED_LINE);
 }
 
 int machine_explain(const Machine *machine, int code, Error *err) {
@@ -117,7 +117,7 @@ int machine_explain(const Machine *machine, int code, Error *err) {
 
     char console[64 * KIB];
     ssize_t length = pread(machine->console, console, sizeof(console), 0);
-    Str place, words = last_words((Str){console, strnlen(console, (size_t)MAX(length, 0))}, &place);
+    Str place, words = find_cause((Str){console, strnlen(console, (size_t)MAX(length, 0))}, &place);
     if (words.len == 0)
         words = STR("it was killed, or the guest crashed or shut down");
     return fail(err, -EIO, "%s exited: %.*s%s%.*s", machine->driver->name, (int)words.len, words.ptr,
@@ -127,15 +127,15 @@ int machine_explain(const Machine *machine, int code, Error *err) {
 typedef struct {
     const char *id;
     Error *err;
-} Dismantling;
+} JailRemoval;
 
-static int dismantle(void *argument) {
-    const Dismantling *job = argument;
+static int remove_jail(void *argument) {
+    const JailRemoval *job = argument;
     return launcher_call("jail.remove", &(Message){.body = json_pack("{ss}", "id", job->id)}, NULL, job->err);
 }
 
-int jail_dismantle(const char *id, Error *err) {
-    return fiber_shielded(dismantle, &(Dismantling){id, err});
+int machine_remove_jail(const char *id, Error *err) {
+    return fiber_shielded(remove_jail, &(JailRemoval){id, err});
 }
 
 void machine_release(Machine *machine) {

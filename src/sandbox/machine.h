@@ -1,4 +1,5 @@
-/* A VMM in its jail, and the channel to its guest. */
+/* A handle on one VMM in its jail, and the channel to its guest. The launcher starts and ends the processes,
+ * which outlive the server. A Machine owns only descriptors. Every call that takes an Error yields. */
 #pragma once
 
 #include "guest_client/call.h"
@@ -16,31 +17,33 @@ typedef struct {
     Channel channel;
 } Machine;
 
-/* With no `id`, a new one. The Machine must not move. */
+/* If `id` is NULL, it gets a random one. The Machine must not move afterwards. */
 void machine_init(Machine *machine, const char *id, const VmmDriver *driver, VmSize size);
 
-/* For one that only boots a disk into a draft. Its id says so, which lets the next server remove its jail. */
+/* For a cold boot. The id marks it as one, so that the next server knows that it may remove the jail. */
 void machine_init_for_boot(Machine *machine, const VmmDriver *driver, VmSize size);
 bool machine_is_for_boot(const char *id);
 
-/* Starts the VMM, with `files` by VmFile; the driver then boots or restores it. */
+/* Starts the VMM, with `files` indexed by VmFile. The caller then has the driver boot or restore it. */
 int machine_launch(Machine *machine, bool cold, const int files[VM_FILE_COUNT], Error *err);
 
-/* Takes over a VMM that an earlier server launched. -ESRCH if it has gone. */
+/* Takes over a VMM that an earlier server launched. -ESRCH if it has exited. */
 int machine_adopt(Machine *machine, Error *err);
 
-/* If the VMM has exited, or is about to, replaces the error with its last words. Returns `code`. */
+/* If the VMM has exited, or does so in a moment, replaces the error with the cause that its console shows and
+ * returns -EIO. Otherwise returns `code`. */
 int machine_explain(const Machine *machine, int code, Error *err);
 
+/* Opens the files in /proc through which the VMM's memory can be read. */
 int machine_view(const Machine *machine, VmProcFiles *ret, Error *err);
 void vm_view_close(VmProcFiles *view);
 
-/* Makes `image` the folder's PART_IMAGE, whoever owns it. */
+/* Links `image` as the folder's PART_IMAGE. If the file is root's, the launcher makes the link. */
 int link_image(const Folder *folder, int image, Error *err);
 
 /* Ends the jail's processes and removes it, even if the caller has been cancelled. */
-int jail_dismantle(const char *id, Error *err);
+int machine_remove_jail(const char *id, Error *err);
 
-/* Lets go of it, and leaves it running. */
+/* Closes the descriptors, and leaves the VMM running. The second also frees the channel, and yields. */
 void machine_release(Machine *machine);
 void machine_free(Machine *machine);

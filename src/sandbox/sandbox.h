@@ -1,95 +1,117 @@
-/* A sandbox: its state, and what everyone may do with it. owner.h has the fiber that changes it. */
+/* One sandbox in the server's memory, and what any fiber may do with it.
+ *
+ * A Sandbox is reference-counted, and a reference stays valid after the sandbox has been removed. Only its
+ * owner, the fiber in owner.h, changes its state. Everyone else hands the owner an operation with
+ * sandbox_perform(). lifecycle.h, checkpoints.h and start.h have the operations. */
 #pragma once
 
-#include "config/config.h"
-#include "node/accounts.h"
-#include "node/audit_sealer.h"
-#include "sandbox/gateway_link.h"
+#include "protocol/rpc.h"
+#include "sandbox/host.h"
 #include "sandbox/machine.h"
 #include "sandbox/spec.h"
+#include "sandbox/state.h"
 #include "store/checkpoints.h"
-#include "store/database.h"
 
-typedef enum {
-    SANDBOX_STARTING,
-    SANDBOX_RUNNING,
-    SANDBOX_PAUSED,
-    SANDBOX_SUSPENDED,
-    SANDBOX_FAILED,
-    SANDBOX_REMOVING,
-    SANDBOX_REMOVED,
-} SandboxState;
-
-const char *sandbox_state_name(SandboxState state);
-
-/* Returns the state, or -EINVAL. */
-int sandbox_state_parse(const char *name);
+/* The timeout that a sandbox gets each time that its guest comes into memory, if it has one at all. */
+#define TIMEOUT_ON_WAKING (5 * MINUTE)
 
 typedef struct Node Node;
 
-/* After every stop a guest gets the time and fresh randomness, before any new command. */
+/* The server's connection to the sandbox's gateway. gateway_link.h manages it. */
 typedef struct {
     FiberGroup fiber;
-    bool is_answered;
+    Rpc *rpc;                                  /* NULL unless a gateway is configured */
+    uint64_t policy_changes, policies_applied; /* equal when the gateway has the present policy */
+    bool wants_log;                            /* it is to be given the next segment of the audit log */
+    bool has_tried;                            /* the first attempt to connect has ended, with `result` */
+    int result;
+    Error why;
+    Cond changed;
+} GatewayLink;
 
-    char kernel[65]; /* the guest's own word */
-} Greeting;
+/* Whenever a guest has been stopped, it gets the time, its host name and a fresh random seed before it gets
+ * any new request. */
+typedef struct {
+    FiberGroup fiber;
+    bool is_done;
+    char kernel[65]; /* the release that the guest reported; untrusted */
+} IdentityUpdate;
+
+/* What one sandbox adds to its node's totals, or the sum for several. */
+typedef struct {
+    ResourceLimits promised;
+    uint64_t suspensions; /* bytes */
+    uint64_t starting;    /* VMMs */
+    uint64_t unreadable;  /* sandboxes */
+} ResourceShare;
+
+/* It runs on a fiber of its own, and is cancelled if the sandbox is removed or the server stops. */
+typedef int (*SandboxOperation)(Sandbox *sandbox, void *argument, Error *err);
+
+/* One run of an operation. It lives on the stack of the fiber that waits for it. */
+typedef struct OperationRun {
+    Sandbox *sandbox;
+    SandboxOperation operation;
+    void *argument;
+    Error *err;
+    int result;
+    bool has_begun, has_returned, is_done;
+    TAILQ_ENTRY(OperationRun) link;
+} OperationRun;
 
 struct Sandbox {
-    Node *node;
+    unsigned references;
+    const SandboxHost *host;
     SandboxSpec spec;
     Folder folder;
-    Folder origin;          /* that a fork or a builder starts from */
+    Folder origin;          /* the files that a fork or a builder starts from */
     const PoolConfig *pool; /* while it is a spare */
     Machine machine;
-    GatewayLink egress;
-    LIST_HEAD(, Approval) approvals;
+    GatewayLink gateway;
+    ApprovalList approvals;
+    Cond audit_grew; /* also broadcast when `is_unlisted` is set */
 
-    Cond audit_grew; /* or the owner has left */
-
+    /* `changed` is broadcast when any of these changes. */
     SandboxState state;
-    bool remove_requested;  /* to be removed */
-    bool ended;             /* its VMM has gone, or has hung */
-    bool is_unlisted;       /* its owner has left for good */
-    bool is_adopted;        /* or was started by this server */
-    bool is_unreadable;     /* its stored spec is; it can only be removed or recovered */
-    bool awaits_disk_space; /* it is paused until the host's disk has room */
-    unsigned failed_resumes;
-    int result; /* why it did not start */
-    Error reason;
-    unsigned failed_removals;
-    Error removal_trouble;
+    Error reason; /* for the state, which `inspect` shows; may be empty */
+    int result;   /* negative if it failed to start */
+    bool remove_requested;
+    bool vmm_is_lost;       /* it has exited or hung, and the owner has yet to act on that */
+    bool is_unlisted;       /* it has been removed or the server is stopping, so it has no owner any more */
+    bool is_adopted;        /* this server has started it or taken it over */
+    bool is_unreadable;     /* its stored spec cannot be read, so it can only be removed or recovered */
+    bool awaits_disk_space; /* it is paused, or about to be, until the host's disk has room */
+    unsigned failed_resumes, failed_removals;
+    Error removal_error;
     Cond changed;
 
-    bool has_record; /* in its folder */
-    Lock storing;    /* held while that is written or removed */
-    Lock changing_terms;
+    bool has_record;  /* its folder has a copy of the spec */
+    Lock spec_lock;   /* held while that is written or removed */
+    Lock policy_lock; /* held while a new policy is stored */
 
-    Timer *dormancy; /* while it has no owner; see owner.h */
-    bool is_overdue; /* in the fleet's queue of those */
-    TAILQ_ENTRY(Sandbox) overdue_link;
+    TAILQ_HEAD(, OperationRun) operations; /* waiting for the owner */
+    bool is_stopping_guest;                /* the present one will stop the guest, so new requests wait */
+    bool is_waking;                        /* the present one has been admitted to start a VMM */
 
-    TAILQ_HEAD(, Operation) operations;
-    bool is_busy;           /* with one of them */
-    bool is_stopping_guest; /* that one will stop the guest, so new requests wait */
-    bool is_waking;         /* that one has been admitted to start a VMM */
-    bool has_jail;          /* or may have */
-    bool is_frozen;
+    bool has_jail;  /* or may have one */
+    bool is_frozen; /* its processors are stopped, whatever `state` says */
     usec_t frozen_at;
-    Greeting greeting;
-    FiberGroup watcher; /* of the VMM's process */
+    IdentityUpdate identity;
+    FiberGroup watcher; /* waits for the VMM to exit */
+    SavesSize saves;
 
     usec_t last_active; /* on the wall clock */
-    usec_t next_ping, next_tidy, next_checkpoint, next_idle_step;
-    SavesSize saves;
-    Share counted;       /* in the accounts */
-    json_t *counted_env; /* of its terms, whose secrets are counted there */
-
+    usec_t next_ping, next_cleanup, next_checkpoint, next_idle_step;
     unsigned leases;
     usec_t lease_deadline;
 
-    unsigned references;
-    TAILQ_ENTRY(Sandbox) link;
+    /* The rest is the node's. */
+    Node *node;
+    TAILQ_ENTRY(Sandbox) link, overdue_link;
+    Timer *dormant_timer; /* set while it has no owner */
+    bool is_overdue;
+    ResourceShare counted; /* what the accounts hold for it */
+    EffectivePolicy *counted_policy;
 };
 
 static inline const char *sandbox_id(const Sandbox *sandbox) {
@@ -101,48 +123,62 @@ static inline bool sandbox_is_live(const Sandbox *sandbox) {
     return sandbox->state == SANDBOX_RUNNING || sandbox->state == SANDBOX_PAUSED;
 }
 
-/* Takes over `spec`. With no `id`, it gets a new one. */
-Sandbox *sandbox_new(Node *node, const char *id, SandboxSpec *spec);
+/* Whether `event` can happen in its present state. */
+static inline bool sandbox_accepts(const Sandbox *sandbox, SandboxEvent event) {
+    return sandbox_state_after(sandbox->state, event) >= 0;
+}
+
+static inline bool sandbox_has_timeout(const Sandbox *sandbox) {
+    return sandbox->spec.expiry != EXPIRY_TTL;
+}
+
+static inline bool server_is_stopping(const Sandbox *sandbox) {
+    return *sandbox->host->is_stopping;
+}
+
+static inline bool host_disk_is_full(const Sandbox *sandbox) {
+    return *sandbox->host->disk_is_full;
+}
+
+/* Takes over `spec`. If `id` is NULL, it gets a random one. */
+Sandbox *sandbox_new(const SandboxHost *host, const char *id, SandboxSpec *spec, SandboxState state);
 Sandbox *sandbox_ref(Sandbox *sandbox);
 void sandbox_unref(Sandbox *sandbox);
 DEFINE_CLEANUP(Sandbox *, sandbox_unref)
 #define _sandbox_ _cleanup_(sandbox_unrefp)
 
-/* For the owner. The state changes even if it cannot be stored: a full disk must not keep a sandbox from
- * being removed. */
-int sandbox_enter(Sandbox *sandbox, SandboxState state, Error *err);
+/* Has the owner run `operation`, after those that came before. Once it has begun, this waits for its end even
+ * if the caller is cancelled. Yields. */
+int sandbox_perform(Sandbox *sandbox, SandboxOperation operation, void *argument, Error *err);
 
-/* As that, with a reason for `inspect` to show. */
-int sandbox_enter_because(Sandbox *sandbox, SandboxState state, const char *reason, Error *err);
-
-/* Stores its spec as it is now, so that it survives a power cut. Yields. */
+/* Stores the spec as it is now, so that it survives a power cut. Yields. */
 int sandbox_store_spec(Sandbox *sandbox, Error *err);
 
-/* Tells the owner that the VMM is of no more use. */
-void sandbox_end(Sandbox *sandbox, const Error *why);
+/* Tells the owner that the VMM has exited or hung. */
+void sandbox_report_vmm_lost(Sandbox *sandbox, const Error *why);
 
-/* Waits out SANDBOX_STARTING, and fails if it is then gone. */
+/* Waits until it has started. Fails if it did not, or has been removed since. Yields. */
 int sandbox_await_start(Sandbox *sandbox, Error *err);
 
-/* The error for a request that a failed sandbox cannot serve. */
+/* Returns the error for a request that a failed sandbox cannot serve. */
 int sandbox_has_failed(const Sandbox *sandbox, Error *err);
 
-/* Asks for its removal, which goes ahead whether or not anyone waits for it. */
+/* The removal goes ahead whether or not anyone waits for it. */
 void sandbox_request_removal(Sandbox *sandbox);
+
+/* Requests it, and waits for the first attempt to end. Yields. */
 int sandbox_remove(Sandbox *sandbox, Error *err);
 
-/* Moves the end of its life, if it has one. */
+/* These change when it expires, and store the spec. The first does nothing if it never does. They yield. */
 int sandbox_extend(Sandbox *sandbox, usec_t more, Error *err);
-
-/* Sets it, and stores the spec. */
 int sandbox_set_expiry(Sandbox *sandbox, usec_t wall, Error *err);
 
-/* Tells the log, and whoever follows events, of its state. */
-void sandbox_announce(const Sandbox *sandbox);
-
-/* A leased sandbox is removed when its last lease ends. */
+/* A lease is one client's hold on a leased sandbox, which is removed when its last lease ends. */
 void sandbox_lease(Sandbox *sandbox);
 void sandbox_end_lease(Sandbox *sandbox);
 
 /* As the API shows it. */
 json_t *sandbox_describe(const Sandbox *sandbox);
+
+/* Deprecated. */
+#include "sandbox/audit.h"

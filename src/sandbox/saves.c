@@ -5,8 +5,8 @@
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/home.h"
-#include "node/node.h"
 #include "sandbox/cold_boot.h"
+#include "sandbox/failure_point.h"
 #include "sandbox/host_calls.h"
 #include "store/audit_log.h"
 #include "store/checkpoints.h"
@@ -37,17 +37,18 @@ static int save_live(Sandbox *sandbox, SaveKind kind, const Folder *draft, Error
     _capture_ Capture capture = CAPTURE_CLOSED;
     save.manifest = json_pack("{ss, ss, sI, sb, ss}", "kind", kind_names[kind], "sandbox",
                               sandbox_id(sandbox), "cpus", (json_int_t)spec->size.cpus, "encrypted",
-                              sandbox->node->config->encrypt_saves, "salt", random_hex(16).text);
+                              sandbox->host->config->encrypt_saves, "salt", random_hex(16).text);
     TRY(fetch_key(&save, spec->tenant, true, err));
     TRY(capture_take(sandbox, CAPTURE_FLUSHES | (kind == SAVE_SUSPENSION ? CAPTURE_STAYS_FROZEN : 0), draft,
                      &capture, err));
 
-    json_t *platform = json_copy(json_object_get(spec->json, "platform")) ?: json_object();
-    json_object_set_new(platform, "guest_kernel", json_sanitized(str_from(sandbox->greeting.kernel)));
+    json_t *platform = json_copy(spec->platform) ?: json_object();
+    json_object_set_new(platform, "guest_kernel", json_sanitized(str_from(sandbox->identity.kernel)));
     json_object_update_new(save.manifest,
                            json_pack("{ss, sf, so}", "created", timestamp_now().text, "paused_seconds",
                                      (double)capture.pause / SEC, "platform", platform));
     TRY(save_write(&save, capture.parts, &capture.files, draft, err));
+    FAILURE_POINT("save.written");
     return part_remove(draft, PART_DISK, err);
 }
 
@@ -70,7 +71,7 @@ int sandbox_open_save(const Sandbox *sandbox, const char *checkpoint, Save *ret,
     return save_open(open_at(AT_FDCWD, file.path, O_RDONLY, 0), buf_cstr(&name), ret, err);
 }
 
-int save_is_stale(const Save *save, Error *err) {
+int save_cannot_be_restored(const Save *save, Error *err) {
     Error why = *err;
     return fail(err, ERR_INCOMPATIBLE,
                 "%s cannot be restored: %.400s; add --boot to `airlock resume` or `airlock rollback`, which "
@@ -79,13 +80,13 @@ int save_is_stale(const Save *save, Error *err) {
 }
 
 int sandbox_stage(const Sandbox *sandbox, Save *save, bool boot, const Folder *draft, Error *err) {
-    const VmmDriver *driver = sandbox->node->driver;
+    const VmmDriver *driver = sandbox->host->driver;
     json_auto_t *settings = json_pack("{ss}", "user", sandbox->spec.user);
     _files_ Files own = FILES_CLOSED;
     TRY(files_open(&sandbox->folder, &own, err));
     if (save) {
         int r = boot ? 0 : platform_check_now(json_object_get(save->manifest, "platform"), driver, err);
-        TRY(r == ERR_INCOMPATIBLE ? save_is_stale(save, err) : r);
+        TRY(r == ERR_INCOMPATIBLE ? save_cannot_be_restored(save, err) : r);
         TRY(save_unlock(save, sandbox->spec.tenant, err));
         TRY(save_unpack(save, &own, boot, draft, err));
     } else {
@@ -94,6 +95,7 @@ int sandbox_stage(const Sandbox *sandbox, Save *save, bool boot, const Folder *d
     int r = boot
                 ? cold_boot(&(ColdBoot){driver, sandbox->spec.size, own.of[PART_IMAGE], settings}, draft, err)
                 : 0;
+    FAILURE_POINT("save.unpacked");
     return r < 0 ? fail_context(err, r, "cannot boot the sandbox's disk") : 0;
 }
 
@@ -106,11 +108,11 @@ int sandbox_share_parts(const Sandbox *sandbox, const Folder *draft, Error *err)
     return part_copy(draft, PART_NAMES, layers_of(own.of[PART_NAMES]), err);
 }
 
-int sandbox_note_saves(Sandbox *sandbox, Error *err) {
+int sandbox_flush_state(Sandbox *sandbox, Error *err) {
     sandbox->saves = saves_size(&sandbox->folder);
     TRY(part_flush(&sandbox->folder, PART_NAMES, err));
     TRY(part_flush(&sandbox->folder, PART_SPENT, err));
     TRY(part_flush(&sandbox->folder, PART_COOKIES, err));
     TRY(audit_log_flush(sandbox_id(sandbox), err));
-    return database_flush(sandbox->node->database, err);
+    return database_flush(sandbox->host->database, err);
 }

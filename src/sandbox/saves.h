@@ -1,4 +1,6 @@
-/* Between a sandbox and its saves. For operations. */
+/* Writing a sandbox to a save, and unpacking a save into files that a VMM can restore. Suspend, resume,
+ * checkpoints, forks and saved templates are built from these steps, which are only for operations. They work
+ * in a draft folder and leave the sandbox's own files alone. All but the two that say otherwise yield. */
 #pragma once
 
 #include "sandbox/capture.h"
@@ -9,25 +11,27 @@ typedef enum {
     SAVE_AUTOMATIC,
 } SaveKind;
 
-/* Makes the draft's PART_SAVE of the sandbox as it is now, whether live or suspended. For a suspension the
- * guest is left frozen, on failure too. */
+/* Writes the sandbox as it is now, live or suspended, to the draft's PART_SAVE. For SAVE_SUSPENSION the guest
+ * is left frozen, even on failure. */
 int sandbox_save(Sandbox *sandbox, SaveKind kind, const Folder *draft, Error *err);
 
-/* That of `checkpoint`, or with none that of the suspension. */
+/* Opens the save of `checkpoint`, or if that is NULL the suspended state. Does not yield. */
 int sandbox_open_save(const Sandbox *sandbox, const char *checkpoint, Save *ret, Error *err);
 
-/* Gets its key from the vault, if it is encrypted. */
+/* Gets the save's key from the vault, if it is encrypted. */
 int save_unlock(Save *save, const char *tenant, Error *err);
 
-/* Makes in the draft what a VMM can restore: from the save's memory, or with `boot` by booting its disk. With
- * no `save`, boots a copy of the disk that the sandbox has. */
+/* Fills the draft with a snapshot that a VMM can restore: the save's own memory, or with `boot` the result of
+ * booting its disk. If `save` is NULL, boots a copy of the sandbox's present disk. */
 int sandbox_stage(const Sandbox *sandbox, Save *save, bool boot, const Folder *draft, Error *err);
 
-/* Adds to `err` that it cannot be restored, and what to do instead. */
-int save_is_stale(const Save *save, Error *err);
+/* Adds the save's name and the cure to the cause in `err`, and returns ERR_INCOMPATIBLE. Does not yield. */
+int save_cannot_be_restored(const Save *save, Error *err);
 
-/* Links the image and the bases, and copies the names: what a save needs beside it. */
+/* Gives the draft what a save needs beside it: links to the image and the bases, and a copy of the DNS names.
+ */
 int sandbox_share_parts(const Sandbox *sandbox, const Folder *draft, Error *err);
 
-/* After a save has come or gone: counts them anew, and makes the sandbox's records as durable as they are. */
-int sandbox_note_saves(Sandbox *sandbox, Error *err);
+/* Measures the saves again, and makes the gateway's files, the audit log and the row as durable as they are.
+ */
+int sandbox_flush_state(Sandbox *sandbox, Error *err);

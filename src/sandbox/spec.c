@@ -1,11 +1,12 @@
 #include "sandbox/spec.h"
 
+#include "base/alloc.h"
 #include "base/units.h"
 #include "crypto/primitives.h"
-
 #include "protocol/guest.h"
 
 enum {
+    SPEC_VERSION = 1,
     MAX_NAME = 63,
     MAX_VARIABLES = 4096,
     MAX_LABELS = 64,
@@ -16,7 +17,57 @@ enum {
 
 #define DEFAULT_IDLE (30 * MINUTE)
 
-/* For clients that bring a trust store of their own. */
+/* The strings that are stored under the name of their field. An optional one is left out when it is empty. */
+#define TEXT_FIELD(field, is_optional) \
+    { #field, offsetof(SandboxSpec, field), is_optional }
+static const struct TextField {
+    const char *key;
+    size_t offset;
+    bool is_optional;
+} text_fields[] = {
+    TEXT_FIELD(tenant, false),
+    TEXT_FIELD(template, false),
+    TEXT_FIELD(user, false),
+    TEXT_FIELD(created, false),
+    TEXT_FIELD(template_digest, true),
+    TEXT_FIELD(workdir, true),
+    TEXT_FIELD(key, true),
+    TEXT_FIELD(parent, true),
+    TEXT_FIELD(port_secret, true),
+    TEXT_FIELD(idempotency_key, true),
+    TEXT_FIELD(request_digest, true),
+};
+
+/* The other stored members that have a field. */
+static const char *const other_keys[] = {"version",
+                                         "name",
+                                         "env",
+                                         "labels",
+                                         "terms",
+                                         "vmm",
+                                         "platform",
+                                         "cpus",
+                                         "memory",
+                                         "disk",
+                                         "disk_rate",
+                                         "expires",
+                                         "on_timeout",
+                                         "idle_pause",
+                                         "idle",
+                                         "idle_remove",
+                                         "checkpoint_every",
+                                         "checkpoint_keep",
+                                         "leased",
+                                         "builder",
+                                         "forked_by",
+                                         "answers",
+                                         "news",
+                                         "revision"};
+
+static const char *const on_timeout_names[] = {
+    [EXPIRY_TTL] = NULL, [EXPIRY_TIMEOUT_REMOVES] = "remove", [EXPIRY_TIMEOUT_SUSPENDS] = "suspend"};
+
+/* For programs that do not use the system's trust store. */
 static const struct {
     const char *name, *value;
 } trust_variables[] = {
@@ -67,7 +118,7 @@ static int take_interval(const json_t *request, const char *key, usec_t *interva
     return 0;
 }
 
-/* The stored form is a request too. */
+/* The stored form has the same members as a request, so this reads both. */
 static int take_timers(const json_t *request, SandboxSpec *spec, Error *err) {
     const json_t *keep = json_object_get(request, "checkpoint_keep");
     spec->idle = (IdlePolicy){.suspend = DEFAULT_IDLE};
@@ -84,7 +135,7 @@ static json_t *seconds(usec_t interval) {
     return interval % SEC ? json_real((double)interval / SEC) : json_integer((json_int_t)(interval / SEC));
 }
 
-static json_t *describe_timers(const SandboxSpec *spec) {
+json_t *spec_describe_timers(const SandboxSpec *spec) {
     return json_pack("{so, so, so, so, sI}", "idle_pause", seconds(spec->idle.pause), "idle",
                      seconds(spec->idle.suspend), "idle_remove", seconds(spec->idle.remove),
                      "checkpoint_every", seconds(spec->checkpoint_every), "checkpoint_keep",
@@ -148,82 +199,255 @@ static int check_keys(json_t *request, Error *err) {
                         "leased", &(int){0});
 }
 
+static char **text_slot(const SandboxSpec *spec, const struct TextField *field) {
+    return (char **)((char *)spec + field->offset);
+}
+
+void spec_set_text(char **field, const char *text) {
+    char *copy = xstrdup(text);
+    free(*field);
+    *field = copy;
+}
+
+void spec_set_policy(SandboxSpec *spec, EffectivePolicy *policy) {
+    effective_policy_ref(policy);
+    effective_policy_unref(spec->policy);
+    spec->policy = policy;
+    if (json_object_get(spec->json, "version"))
+        json_object_set_new(spec->json, "terms", effective_policy_to_json(policy));
+}
+
+static void mark_as_new(SandboxSpec *spec) {
+    spec_set_text(&spec->created, timestamp_now().text);
+    spec_set_text(&spec->port_secret, random_hex(24).text);
+}
+
+/* What every new spec starts as. `name` may be NULL. */
+static SandboxSpec spec_new(const char *tenant, const char *name, const VmmDriver *driver, VmSize size) {
+    SandboxSpec spec = {.name = name ? xstrdup(name) : NULL,
+                        .env = json_object(),
+                        .labels = json_object(),
+                        .policy = effective_policy_from_json(NULL),
+                        .driver = driver,
+                        .size = size,
+                        .idle.suspend = DEFAULT_IDLE,
+                        .checkpoint_keep = DEFAULT_CHECKPOINTS_KEPT,
+                        .extensions = json_object()};
+    FOR_EACH(field, text_fields)
+        spec_set_text(text_slot(&spec, field), "");
+    spec_set_text(&spec.tenant, tenant);
+    mark_as_new(&spec);
+    return spec;
+}
+
+static SandboxSpec spec_take(SandboxSpec *spec) {
+    SandboxSpec taken = *spec;
+    *spec = (SandboxSpec){};
+    return taken;
+}
+
 int spec_from_request(json_t *request, const Template *template, const char *tenant, const VmmDriver *driver,
                       SandboxSpec *ret, Error *err) {
-    const char *name = json_string_value(json_object_get(request, "name"));
-    json_t *labels = json_object_get(request, "labels");
     TRY(check_keys(request, err));
-
-    uint64_t disk_rate = 0;
+    _spec_ SandboxSpec spec = spec_new(tenant, json_string_value(json_object_get(request, "name")), driver,
+                                       template_size(template));
+    json_t *labels = json_object_get(request, "labels");
     usec_t ttl = 0;
-    TRY(take_size(request, "disk_rate", &disk_rate, err));
+    TRY(take_size(request, "disk_rate", &spec.disk_rate, err));
     TRY(lifetime_from_request(request, "ttl", MAX_TTL, &ttl, err));
     TRY(check_labels(labels, err));
-
-    VmSize size = template_size(template);
-    SandboxSpec timers = {};
-    json_auto_t *env = json_object();
-    TRY(check_name(name, err));
-    TRY(size_from_request(request, &size, err));
-    TRY(take_timers(request, &timers, err));
-    TRY(env_of_template(template->settings, env, err));
-    TRY(env_merge(env, json_object_get(request, "env"), err));
-    if (template_is_saved(template) && size.disk != template_size(template).disk)
+    TRY(check_name(spec.name, err));
+    TRY(size_from_request(request, &spec.size, err));
+    TRY(take_timers(request, &spec, err));
+    TRY(env_of_template(template->settings, spec.env, err));
+    TRY(env_merge(spec.env, json_object_get(request, "env"), err));
+    if (template_is_saved(template) && spec.size.disk != template_size(template).disk)
         return fail(err, -EINVAL, "the template \"%s\" brings its own disk; give no size for it",
                     template->label.name);
 
-    json_auto_t *json = json_pack(
-        "{si, ss, ss*, ss, ss, ss, ss, sI, sI, sI, sO, sb}", "version", SPEC_VERSION, "tenant", tenant,
-        "name", name, "template",
-        json_string_value(json_object_get(request, "template")) ?: template->label.name, "user",
-        json_text(template->settings, "user"), "created", timestamp_now().text, "vmm", driver->name, "cpus",
-        (json_int_t)size.cpus, "memory", (json_int_t)size.memory, "disk", (json_int_t)size.disk, "env", env,
-        "leased", json_is_true(json_object_get(request, "leased")));
-    json_object_update_new(json, describe_timers(&timers));
-    json_object_update_new(json, json_pack("{ss, sO*}", "template_digest", template_digest(template),
-                                           "workdir", json_object_get(template->settings, "workdir")));
-    json_object_update_new(
-        json, json_pack("{sI, sI, so, ss}", "disk_rate", (json_int_t)MIN(disk_rate, VM_MAX_DISK), "expires",
-                        (json_int_t)(ttl ? clock_wall() + ttl : 0), "labels",
-                        labels ? json_incref(labels) : json_object(), "port_secret", random_hex(24).text));
-    if (json_dumpb(json, NULL, 0, JSON_COMPACT) > MAX_STORED)
+    spec_set_text(&spec.template,
+                  json_string_value(json_object_get(request, "template")) ?: template->label.name);
+    spec_set_text(&spec.template_digest, template_digest(template));
+    spec_set_text(&spec.user, json_text(template->settings, "user"));
+    spec_set_text(&spec.workdir, json_text(template->settings, "workdir"));
+    json_object_update(spec.labels, labels);
+    spec.disk_rate = MIN(spec.disk_rate, VM_MAX_DISK);
+    spec.expires = ttl ? clock_wall() + ttl : 0;
+    spec.leased = json_is_true(json_object_get(request, "leased"));
+
+    json_auto_t *stored = spec_to_json(&spec);
+    if (json_dumpb(stored, NULL, 0, JSON_COMPACT) > MAX_STORED)
         return fail(err, -E2BIG, "the sandbox's variables and labels take more than 1 MiB; give fewer");
-    return spec_from_json(json, ret, err);
+    spec.json = json_object();
+    *ret = spec_take(&spec);
+    return 0;
 }
 
-int spec_inherit(const SandboxSpec *parent, const char *parent_id, SandboxSpec *ret, Error *err) {
-    static const char *const own[] = {"name", "idempotency_key", "request_digest"};
-    json_auto_t *json = json_deep_copy(parent->json);
-    FOR_EACH(key, own)
-        json_object_del(json, *key);
-    json_object_update_new(json,
-                           json_pack("{ss, ss, ss, sb}", "parent", parent_id, "created", timestamp_now().text,
-                                     "port_secret", random_hex(24).text, "leased", false));
-    return spec_from_json(json, ret, err);
+SandboxSpec spec_for_fork(const SandboxSpec *parent, const char *parent_id) {
+    SandboxSpec spec = *parent;
+    FOR_EACH(field, text_fields)
+        *text_slot(&spec, field) = xstrdup(*text_slot(parent, field));
+    json_incref(spec.env);
+    json_incref(spec.labels);
+    json_incref(spec.platform);
+    effective_policy_ref(spec.policy);
+    spec.extensions = json_deep_copy(parent->extensions);
+    spec.json = NULL;
+    spec.forked_by = (Strv){};
+    FOR_EACH_OF(key, parent->forked_by.items, parent->forked_by.count)
+        STRV_ADD(&spec.forked_by, *key);
+    spec.answers = NULL;
+    spec.n_answers = 0;
+    FOR_EACH_OF(answer, parent->answers, parent->n_answers)
+        *APPEND(spec.answers, spec.n_answers) = *answer;
+
+    spec.name = NULL;
+    spec.leased = false;
+    spec_set_text(&spec.idempotency_key, "");
+    spec_set_text(&spec.request_digest, "");
+    spec_set_text(&spec.parent, parent_id);
+    mark_as_new(&spec);
+    return spec;
+}
+
+SandboxSpec spec_minimal(const char *tenant, const char *name, const VmmDriver *driver, VmSize size) {
+    SandboxSpec spec = spec_new(tenant, name, driver, size);
+    spec_set_text(&spec.template, "unknown");
+    spec_set_text(&spec.user, "root");
+    return spec;
+}
+
+static uint64_t stored_number(const json_t *json, const char *key) {
+    return (uint64_t)json_integer_value(json_object_get(json, key));
+}
+
+static void read_approval_state(const json_t *json, SandboxSpec *spec) {
+    const char *key;
+    const json_t *value;
+    json_object_foreach(json_object_get(json, "forked_by"), key, value)
+        STRV_ADD(&spec->forked_by, key);
+    json_object_foreach(json_object_get(json, "answers"), key, value) {
+        TaskAnswer *answer = APPEND(spec->answers, spec->n_answers);
+        STR_COPY(answer->subject, str_from(key));
+        STR_COPY(answer->approval_id, str_from(json_text(value, "id")));
+        answer->is_approved = json_is_true(json_object_get(value, "approved"));
+    }
+}
+
+static void write_approval_state(const SandboxSpec *spec, json_t *json) {
+    json_auto_t *keys = json_object(), *answers = json_object();
+    FOR_EACH_OF(key, spec->forked_by.items, spec->forked_by.count)
+        json_object_set_new(keys, *key, json_true());
+    FOR_EACH_OF(answer, spec->answers, spec->n_answers)
+        json_object_set_new(
+            answers, answer->subject,
+            json_pack("{ss, sb}", "id", answer->approval_id, "approved", answer->is_approved));
+    if (spec->forked_by.count > 0)
+        json_object_set(json, "forked_by", keys);
+    if (spec->n_answers > 0)
+        json_object_set(json, "answers", answers);
 }
 
 int spec_from_json(json_t *json, SandboxSpec *ret, Error *err) {
-    SandboxSpec spec = {.driver = vmm_find(json_text(json, "vmm"))};
+    _spec_ SandboxSpec spec = {.driver = vmm_find(json_text(json, "vmm"))};
+    const char *name = NULL, *text;
+    json_t *env;
     int version, leased;
-    TRY(json_extract(json, err, "{si, ss, s?s, ss, ss, ss, so, sb}", "version", &version, "tenant",
-                     &spec.tenant, "name", &spec.name, "template", &spec.template, "user", &spec.user,
-                     "created", &spec.created, "env", &spec.env, "leased", &leased));
+    TRY(json_extract(json, err, "{si, ss, s?s, ss, ss, ss, so, sb}", "version", &version, "tenant", &text,
+                     "name", &name, "template", &text, "user", &text, "created", &text, "env", &env, "leased",
+                     &leased));
     if (version != SPEC_VERSION || !spec.driver)
         return fail(err, -EPROTO, "a sandbox was made by a newer Airlock; upgrade this one");
     TRY(size_from_request(json, &spec.size, err));
     TRY(take_timers(json, &spec, err));
+
+    spec.extensions = json_copy(json);
+    FOR_EACH(field, text_fields) {
+        spec_set_text(text_slot(&spec, field), json_text(json, field->key));
+        json_object_del(spec.extensions, field->key);
+    }
+    FOR_EACH(key, other_keys)
+        json_object_del(spec.extensions, *key);
+
+    spec.name = name ? xstrdup(name) : NULL;
+    spec.env = json_incref(env);
+    spec.labels = json_incref(json_object_get(json, "labels")) ?: json_object();
+    spec.policy = effective_policy_from_json(json_object_get(json, "terms"));
+    spec.platform = json_incref(json_object_get(json, "platform"));
+    spec.disk_rate = stored_number(json, "disk_rate");
+    spec.expires = stored_number(json, "expires");
+    if (json_object_get(json, "on_timeout"))
+        spec.expiry = streq(json_text(json, "on_timeout"), on_timeout_names[EXPIRY_TIMEOUT_SUSPENDS])
+                          ? EXPIRY_TIMEOUT_SUSPENDS
+                          : EXPIRY_TIMEOUT_REMOVES;
     spec.leased = leased;
     spec.is_builder = json_is_true(json_object_get(json, "builder"));
-    spec.workdir = json_text(json, "workdir");
-    spec.labels = json_object_get(json, "labels");
-    spec.disk_rate = (uint64_t)json_integer_value(json_object_get(json, "disk_rate"));
-    spec.expires = (usec_t)json_integer_value(json_object_get(json, "expires"));
-    spec.json = json_incref(json);
-    *ret = spec;
+    spec.identity_flags = stored_number(json, "news");
+    spec.revision = stored_number(json, "revision");
+    read_approval_state(json, &spec);
+    *ret = spec_take(&spec);
     return 0;
 }
 
+/* NULL for 0, which json_pack() leaves out. */
+static json_t *optional_number(uint64_t number) {
+    return number ? json_integer((json_int_t)number) : NULL;
+}
+
+json_t *spec_to_json(const SandboxSpec *spec) {
+    json_t *json = json_pack("{si, ss*}", "version", SPEC_VERSION, "name", spec->name);
+    FOR_EACH(field, text_fields)
+        if (!field->is_optional || **text_slot(spec, field))
+            json_object_set_new(json, field->key, json_string(*text_slot(spec, field)));
+    json_object_update_new(json, json_pack("{ss, sO*, sI, sI, sI, sI}", "vmm", spec->driver->name, "platform",
+                                           spec->platform, "cpus", (json_int_t)spec->size.cpus, "memory",
+                                           (json_int_t)spec->size.memory, "disk", (json_int_t)spec->size.disk,
+                                           "disk_rate", (json_int_t)spec->disk_rate));
+    json_object_update_new(json, json_pack("{sO, sO, so}", "env", spec->env, "labels", spec->labels, "terms",
+                                           effective_policy_to_json(spec->policy)));
+    json_object_update_new(json, spec_describe_timers(spec));
+    json_object_update_new(json, json_pack("{sI, ss*, sb, so*}", "expires", (json_int_t)spec->expires,
+                                           "on_timeout", on_timeout_names[spec->expiry], "leased",
+                                           spec->leased, "builder", spec->is_builder ? json_true() : NULL));
+    json_object_update_new(json, json_pack("{so*, so*}", "news", optional_number(spec->identity_flags),
+                                           "revision", optional_number(spec->revision)));
+    write_approval_state(spec, json);
+    json_object_update_missing(json, spec->extensions);
+    return json;
+}
+
 void spec_free(SandboxSpec *spec) {
+    FOR_EACH(field, text_fields)
+        free_wiped(*text_slot(spec, field));
+    free(spec->name);
+    json_decref(spec->env);
+    json_decref(spec->labels);
+    effective_policy_unref(spec->policy);
+    json_decref(spec->platform);
+    strv_free(&spec->forked_by);
+    free(spec->answers);
+    json_decref(spec->extensions);
     json_decref(spec->json);
     *spec = (SandboxSpec){};
+}
+
+void spec_sync_view(SandboxSpec *spec) {
+    json_t *view = spec->json = spec->json ?: json_object();
+    if (json_object_get(view, "e2b") && !json_object_get(spec->extensions, "e2b"))
+        json_object_set(spec->extensions, "e2b", json_object_get(view, "e2b"));
+    if (!json_object_get(view, "version")) {
+        FOR_EACH(field, text_fields)
+            if (json_object_get(view, field->key))
+                spec_set_text(text_slot(spec, field), json_text(view, field->key));
+        if (json_object_get(view, "on_timeout"))
+            spec->expiry = streq(json_text(view, "on_timeout"), "suspend") ? EXPIRY_TIMEOUT_SUSPENDS
+                                                                           : EXPIRY_TIMEOUT_REMOVES;
+        _effective_policy_ EffectivePolicy *policy =
+            spec_terms(spec) ? effective_policy_from_json(spec_terms(spec)) : NULL;
+        if (policy)
+            spec_set_policy(spec, policy);
+    }
+    json_auto_t *stored = spec_to_json(spec);
+    json_object_update_missing(view, stored);
+    json_object_set(view, "platform", spec->platform);
 }

@@ -3,6 +3,7 @@
 #include "base/fs.h"
 #include "base/log.h"
 #include "sandbox/cold_boot.h"
+#include "sandbox/failure_point.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/saves.h"
 #include "sandbox/template_snapshot.h"
@@ -10,10 +11,9 @@
 #include "store/checkpoints.h"
 #include "store/sandboxes.h"
 
-/* All but the image and the disk. `origin` may have the names, the cookies and the spending; `guest` has what
- * is to run.
- */
-static int furnish(const Folder *folder, const Files *origin, const Files *guest, Error *err) {
+/* Adds every part but the image and the disk. `guest` has the snapshot that is to run. `origin` may have the
+ * DNS names, the cookies and the spent budget to start with. */
+static int prepare_folder(const Folder *folder, const Files *origin, const Files *guest, Error *err) {
     bool has_bases = guest->of[PART_BASE_DISK] >= 0;
 
     TRY(part_link(folder, PART_BASE_DISK, guest->of[has_bases ? PART_BASE_DISK : PART_DISK], err));
@@ -33,7 +33,8 @@ static int launch_origin(Sandbox *sandbox, Error *err) {
     TRY(files_open(&sandbox->origin, &origin, err));
     TRY(store_begin_folder(&sandbox->folder, err));
     TRY(link_image(&sandbox->folder, origin.of[PART_IMAGE], err));
-    TRY(furnish(&sandbox->folder, &origin, &origin, err));
+    TRY(prepare_folder(&sandbox->folder, &origin, &origin, err));
+    FAILURE_POINT("fork.folder_prepared");
     TRY(sandbox->spec.is_builder
             ? part_move(&sandbox->origin, &sandbox->folder, PART_DISK, err)
             : part_copy(&sandbox->folder, PART_DISK, layers_of(origin.of[PART_DISK]), err));
@@ -46,19 +47,19 @@ static int launch_template(Sandbox *sandbox, Error *err) {
     _files_ Files origin = FILES_CLOSED, snapshot = FILES_CLOSED;
     SnapshotKey key;
     TRY(template_open(spec->tenant, spec->template, &template, err));
-    if (!streq(template_digest(&template), json_text(spec->json, "template_digest")))
+    if (!streq(template_digest(&template), spec->template_digest))
         return fail(err, -EAGAIN, "the template has just been replaced; try again");
     Folder folder = folder_at("%s", template.folder);
     TRY(files_open(&folder, &origin, err));
     TRY(store_begin_folder(&sandbox->folder, err));
     TRY(link_image(&sandbox->folder, template.image, err));
-    TRY(template_snapshot_open(
-        &(SnapshotRequest){sandbox->node, spec->tenant, &template, &origin, spec->size}, &key, &snapshot,
+    TRY(template_snapshot_get(
+        &(SnapshotSpec){sandbox->host->driver, spec->tenant, &template, &origin, spec->size}, &key, &snapshot,
         err));
     if (template.is_common && !streq(spec->tenant, DEFAULT_TENANT))
         TRY(snapshot_open_for(&key, spec->tenant, &snapshot, err));
-    TRY(furnish(&sandbox->folder, &origin, &snapshot, err));
-
+    TRY(prepare_folder(&sandbox->folder, &origin, &snapshot, err));
+    FAILURE_POINT("create.folder_prepared");
     TRY(part_copy(&sandbox->folder, PART_DISK, layers_of(snapshot.of[PART_DISK]), err));
 
     bool has_run_before = template_is_saved(&template) || json_object_get(template.settings, "start");
@@ -74,47 +75,49 @@ int sandbox_start_as_spare(Sandbox *spare, Error *err) {
     TRY(launch_template(spare, err));
     TRY(sandbox_thaw(spare, err));
     TRY(sandbox_await_ready(spare, err));
-    rehearse_command(&spare->machine.channel, spare->spec.env, spare->spec.user);
+    warm_up_commands(&spare->machine.channel, spare->spec.env, spare->spec.user);
     return part_flush(&spare->folder, PART_DISK, err); /* so that no create has to wait for it */
 }
 
-/* What is needed to boot it after a power cut, but for its record. */
+/* Flushes what is needed to boot it after a power cut, except for its record. */
 static int flush_new(Sandbox *sandbox, Error *err) {
     TRY(part_flush(&sandbox->folder, PART_DISK, err));
     TRY(folder_flush(&sandbox->folder, err));
-    return sandbox_note_saves(sandbox, err);
+    return sandbox_flush_state(sandbox, err);
 }
 
 /* From here on the folder is kept, whatever the database says. */
 static int write_record(Sandbox *sandbox, Error *err) {
-    _locked_ Lock *turn = lock_hold_shared(&sandbox->storing, 1);
-    TRY(store_write_record(&sandbox->folder, sandbox->spec.json, spec_outlasts_client(&sandbox->spec), err));
+    _locked_ Lock *turn = lock_hold_shared(&sandbox->spec_lock, 1);
+    json_auto_t *spec = spec_to_json(&sandbox->spec);
+    TRY(store_write_record(&sandbox->folder, spec, spec_outlasts_client(&sandbox->spec), err));
     sandbox->has_record = true;
     return 0;
 }
 
 int sandbox_start(Sandbox *sandbox, void *unused, Error *err) {
-    TRY(sandbox->has_jail         ? sandbox_bind(sandbox, err)
+    TRY(sandbox->has_jail         ? sandbox_configure_spare(sandbox, err)
         : sandbox->origin.path[0] ? launch_origin(sandbox, err)
                                   : launch_template(sandbox, err));
     TRY(sandbox_thaw(sandbox, err));
     if (spec_outlasts_client(&sandbox->spec))
-        TRY(flush_new(sandbox, err)); /* while the guest is being greeted */
+        TRY(flush_new(sandbox, err)); /* while the guest takes its identity */
     TRY(sandbox_await_ready(sandbox, err));
+    FAILURE_POINT("create.guest_ready");
     TRY(write_record(sandbox, err));
+    FAILURE_POINT("create.committed");
     sandbox->last_active = clock_wall();
-    sandbox_enter(sandbox, SANDBOX_RUNNING, NULL); /* the record is enough */
+    sandbox_transition(sandbox, ON_START, "", NULL); /* the record is enough if this cannot be stored */
     return 0;
 }
 
-/* The save counts for more than the stored state, which a crash or a full disk may have kept from changing.
- */
+/* The save overrides the stored state, which a crash or a full disk may have kept from changing. */
 static int adopt_suspended(Sandbox *sandbox, Error *err) {
     struct stat save = {};
     stat(folder_at("%s/%s", sandbox->folder.path, part_names[PART_SAVE]).path, &save);
     sandbox->last_active = (usec_t)save.st_ctime * SEC + SEC;
-    sandbox->has_jail = folder_has(&sandbox->folder, PART_DISK); /* which goes last */
-    sandbox_settle(sandbox, NULL);
+    sandbox->has_jail = folder_has(&sandbox->folder, PART_DISK); /* which is deleted after the jail */
+    sandbox_finish_suspend(sandbox, NULL);
     return 0;
 }
 
@@ -127,10 +130,10 @@ int sandbox_adopt(Sandbox *sandbox, void *unused, Error *err) {
     if (sandbox->state == SANDBOX_FAILED)
         return fail(err, ERR_NOT_RUNNING, "%s", sandbox->reason.message);
 
-    TRY(sandbox_take_over(sandbox, err));
+    TRY(sandbox_attach(sandbox, err));
     if (sandbox->state == SANDBOX_PAUSED)
         return sandbox_freeze(sandbox, 0, err);
     if (sandbox->state == SANDBOX_SUSPENDED)
-        sandbox_enter(sandbox, SANDBOX_RUNNING, NULL);
+        sandbox_transition(sandbox, ON_RESTORE, "", NULL);
     return sandbox_thaw(sandbox, err);
 }

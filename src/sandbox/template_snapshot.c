@@ -36,26 +36,26 @@ static SnapshotKey prefix_of(const char *tenant, const Template *template) {
     return prefix;
 }
 
-static int make_key(const SnapshotRequest *warming, const json_t *platform, SnapshotKey *ret, Error *err) {
-    const Template *template = warming->template;
+static int make_key(const SnapshotSpec *request, const json_t *platform, SnapshotKey *ret, Error *err) {
+    const Template *template = request->template;
     _free_ char *program = NULL;
     _message_ Message authority = {};
     _buf_ Buf inputs = {};
-    TRY(warming->node->driver->locate(&program, err));
+    TRY(request->driver->locate(&program, err));
     TRY(vault_call("authority", &(Message){}, &authority, err));
     json_append(&inputs, platform);
-    buf_printf(&inputs, " %" PRIu64 " %" PRIu64 " %" PRIu64 " %s", warming->size.cpus, warming->size.memory,
-               warming->size.disk, json_text(authority.body, "pem"));
+    buf_printf(&inputs, " %" PRIu64 " %" PRIu64 " %" PRIu64 " %s", request->size.cpus, request->size.memory,
+               request->size.disk, json_text(authority.body, "pem"));
     describe_file(&inputs, AT_FDCWD, program);
     describe_file(&inputs, AT_FDCWD, HOME_KERNEL);
     describe_file(&inputs, AT_FDCWD, HOME_INITRD);
     describe_file(&inputs, template->image, "");
-    snprintf(ret->text, sizeof(ret->text), "%.64s%.24s", prefix_of(warming->tenant, template).text,
+    snprintf(ret->text, sizeof(ret->text), "%.64s%.24s", prefix_of(request->tenant, template).text,
              sha256(buf_str(&inputs)).hex);
     return 0;
 }
 
-/* Stricter than for a sandbox, as nobody is there to fall back if the VMM refuses it. */
+/* Stricter than the check before a resume, where a user can still add --boot if the VMM refuses. */
 bool template_keeps_memory(const Template *template, const json_t *platform, VmSize size) {
     VmSize saved = template_size(template);
     return json_equal(json_object_get(template->settings, "platform"), platform) && saved.cpus == size.cpus &&
@@ -63,26 +63,25 @@ bool template_keeps_memory(const Template *template, const json_t *platform, VmS
 }
 
 /* Returns 1 if the draft has its memory already. */
-static int make_disk(const SnapshotRequest *warming, const json_t *platform, const Folder *draft,
-                     Error *err) {
-    if (warming->files->of[PART_SAVE] < 0)
-        return ext4_make_disk(folder_at("%s/%s", draft->path, part_names[PART_DISK]).path, warming->size.disk,
+static int make_disk(const SnapshotSpec *request, const json_t *platform, const Folder *draft, Error *err) {
+    if (request->files->of[PART_SAVE] < 0)
+        return ext4_make_disk(folder_at("%s/%s", draft->path, part_names[PART_DISK]).path, request->size.disk,
                               err);
 
     _save_ Save save = SAVE_CLOSED;
-    bool keeps_memory = template_keeps_memory(warming->template, platform, warming->size);
-    TRY(save_open(fcntl(warming->files->of[PART_SAVE], F_DUPFD_CLOEXEC, 0), "its save", &save, err));
-    TRY(save_unlock(&save, warming->tenant, err));
-    TRY(save_unpack(&save, warming->files, !keeps_memory, draft, err));
+    bool keeps_memory = template_keeps_memory(request->template, platform, request->size);
+    TRY(save_open(fcntl(request->files->of[PART_SAVE], F_DUPFD_CLOEXEC, 0), "its save", &save, err));
+    TRY(save_unlock(&save, request->tenant, err));
+    TRY(save_unpack(&save, request->files, !keeps_memory, draft, err));
     return keeps_memory;
 }
 
-static int build(const SnapshotRequest *warming, const json_t *platform, const SnapshotKey *key, Error *err) {
-    const Template *template = warming->template;
-    const ColdBoot boot = {warming->node->driver, warming->size, template->image, template->settings};
+static int build(const SnapshotSpec *request, const json_t *platform, const SnapshotKey *key, Error *err) {
+    const Template *template = request->template;
+    const ColdBoot boot = {request->driver, request->size, template->image, template->settings};
     _draft_ Folder draft = {};
     TRY(draft_new(&draft, err));
-    int r = make_disk(warming, platform, &draft, err);
+    int r = make_disk(request, platform, &draft, err);
     if (r == 0)
         r = cold_boot(&boot, &draft, err);
     return r < 0 ? fail_context(err, r, "cannot boot the template \"%s\"", template->label.name)
@@ -97,10 +96,10 @@ static bool is_under_way(const SnapshotKey *prefix) {
     return false;
 }
 
-int template_snapshot_open(const SnapshotRequest *warming, SnapshotKey *key, Files *ret, Error *err) {
+int template_snapshot_get(const SnapshotSpec *request, SnapshotKey *key, Files *ret, Error *err) {
     json_auto_t *platform = NULL;
-    TRY(platform_get(warming->node->driver, &platform, err));
-    TRY(make_key(warming, platform, key, err));
+    TRY(platform_get(request->driver, &platform, err));
+    TRY(make_key(request, platform, key, err));
     while (is_under_way(key))
         TRY(cond_wait(&finished, NEVER));
     int r = snapshot_open(key, ret, err);
@@ -109,7 +108,7 @@ int template_snapshot_open(const SnapshotRequest *warming, SnapshotKey *key, Fil
 
     Build ours = {*key};
     LIST_INSERT_HEAD(&under_way, &ours, link);
-    r = build(warming, platform, key, err);
+    r = build(request, platform, key, err);
     LIST_REMOVE(&ours, link);
     cond_broadcast(&finished);
     TRY(r);

@@ -1,25 +1,36 @@
-/* A sandbox's terms are all that follows from its policy: {"policy", "ceiling", "groups", "env"}. The ceiling
- * is the policy of the agent's key that set them, the groups are as they were then, and the variables are the
- * placeholders of its secrets and the like. */
+/* Deprecated: use effective_policy.h and set_policy.h. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "node/node.h"
+#include "sandbox/set_policy.h"
 
 typedef struct {
     const char *tenant;
-    json_t *policy, *key_policy; /* either may be NULL */
-    const json_t *earlier;       /* terms, whose groups and secrets need not exist any longer; may be NULL */
+    json_t *policy, *key_policy;
+    const json_t *earlier;
     json_t *warnings;
 } TermsRequest;
 
-int terms_make(const Node *node, const TermsRequest *request, json_t **ret, Error *err);
+static inline int terms_make(const Node *node, const TermsRequest *request, json_t **ret, Error *err) {
+    _effective_policy_ EffectivePolicy *previous = effective_policy_from_json((json_t *)request->earlier),
+                                       *policy = NULL;
+    TRY(effective_policy_resolve(node->config,
+                                 &(PolicyRequest){request->tenant, request->policy, request->key_policy,
+                                                  request->earlier ? previous : NULL, request->warnings},
+                                 &policy, err));
+    *ret = effective_policy_to_json(policy);
+    return 0;
+}
 
-/* Logs how the sandbox's terms differ from `earlier`, which may be NULL. `by` says who changed them. */
-int terms_record(const Sandbox *sandbox, const json_t *earlier, const char *by, Error *err);
+static inline int terms_replace(Sandbox *sandbox, json_t *earlier, json_t *terms, const char *by,
+                                Error *err) {
+    _effective_policy_ EffectivePolicy *previous = effective_policy_ref(sandbox->spec.policy),
+                                       *policy = effective_policy_from_json(terms);
+    return spec_terms(&sandbox->spec) == earlier ? sandbox_set_policy(sandbox, previous, policy, by, err) : 0;
+}
 
-/* Returns 1 once they are stored, recorded and in force, and all that they forbid has been cut. Returns 0,
- * and changes nothing, if the sandbox's terms are no longer `earlier`. */
-int terms_replace(Sandbox *sandbox, json_t *earlier, json_t *terms, const char *by, Error *err);
-
-/* For a policy that is no longer in force: removes those of its fleeting secrets that no sandbox has. */
-void terms_release(Node *node, const char *tenant, const json_t *policy);
+static inline void terms_release(Node *node, const char *tenant, const json_t *policy) {
+    _strv_ Strv names = {};
+    json_to_strv(json_object_get(policy, "secrets"), "secrets", SIZE_MAX, &names, NULL);
+    node_release_secrets(node, tenant, &names);
+}

@@ -11,7 +11,8 @@ enum {
     BATCH_SIZE = 64
 };
 
-/* Counts words from 0, after the last `mark`. */
+/* The number at `index`, counting from 0, among the words after the last `mark` in one of a process's files.
+ */
 static uint64_t number_in(int process, const char *file, const char *mark, unsigned index) {
     _buf_ Buf text = {};
     read_file(process, file, 64 * KIB, &text);
@@ -35,7 +36,7 @@ uint64_t sandbox_private_memory(const Sandbox *sandbox) {
     return private_memory(process);
 }
 
-/* What a thread needs to know of a sandbox, which may change meanwhile. */
+/* A copy of what the measuring thread needs, since the sandbox may change while it runs. */
 typedef struct {
     int vmm;
     Folder folder;

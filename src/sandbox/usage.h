@@ -1,4 +1,5 @@
-/* What a sandbox takes of the host, measured from outside it. */
+/* The processor time, memory, disk and network that sandboxes use. It is measured on the host, so a guest
+ * cannot falsify it. */
 #pragma once
 
 #include "sandbox/sandbox.h"
@@ -20,5 +21,5 @@ typedef void (*UsageVisitor)(void *context, const Sandbox *sandbox, json_t *usag
 /* Measures them on a thread, a few at a time, and visits each in order. Yields. */
 int usage_survey_run(const UsageSurvey *survey, UsageVisitor visit, void *context);
 
-/* What its VMM shares with no file, and so the most that its guest can have changed. */
+/* The VMM's anonymous memory, in bytes, which is the most that its guest can have changed. */
 uint64_t sandbox_private_memory(const Sandbox *sandbox);

@@ -5,19 +5,15 @@
 #include "base/home.h"
 #include "base/log.h"
 #include "crypto/primitives.h"
-#include "node/node.h"
+#include "sandbox/failure_point.h"
+#include "sandbox/gateway_link.h"
 #include "vmm/platform.h"
 
 #define RETRY_TIME (1 * SEC)
-#define TIDY_INTERVAL (5 * SEC)
-#define LAST_THAW_PATIENCE (5 * SEC)
+#define CLEANUP_INTERVAL (5 * SEC)
+#define LAST_THAW_TIMEOUT (5 * SEC)
 
-/* The flags of REQ_IDENTITY that the guest has yet to hear. They are stored, for the next server. */
-static uint64_t news_of(const Sandbox *sandbox) {
-    return (uint64_t)json_integer_value(json_object_get(sandbox->spec.json, "news"));
-}
-
-static int give_identity(Sandbox *sandbox, Error *err) {
+static int send_identity(Sandbox *sandbox, Error *err) {
     Channel *channel = &sandbox->machine.channel;
     char seed[GUEST_SEED_SIZE];
     _buf_ Buf fields = {}, answer = {};
@@ -26,14 +22,15 @@ static int give_identity(Sandbox *sandbox, Error *err) {
     field_put(&fields, TAG_SEED, (Str){seed, sizeof(seed)});
     field_put(&fields, TAG_NAME, str_from(sandbox->spec.is_builder ? GUEST_FIRST_NAME : sandbox_id(sandbox)));
     field_put(&fields, TAG_PATH, str_from(sandbox->spec.workdir));
-    field_put_uint(&fields, TAG_FLAGS, news_of(sandbox));
+    field_put_uint(&fields, TAG_FLAGS, sandbox->spec.identity_flags);
     field_put_uint(&fields, TAG_TIME, clock_wall());
     TRY(channel_ask(channel, REQ_IDENTITY, buf_str(&fields), &answer, err));
-    STR_COPY(sandbox->greeting.kernel, field_get(buf_str(&answer), TAG_TEXT));
+    STR_COPY(sandbox->identity.kernel, field_get(buf_str(&answer), TAG_TEXT));
     return 0;
 }
 
-/* This must be durable before the guest gets any request, or a crash could take back what it acknowledged. */
+/* The deletion must be durable before the guest gets any request. Otherwise a crash could bring the save
+ * back, and undo writes that the guest had acknowledged. */
 static int drop_resumed_save(const Sandbox *sandbox) {
     Error err;
     bool has_it = folder_has(&sandbox->folder, PART_RESUMED);
@@ -45,37 +42,39 @@ static int drop_resumed_save(const Sandbox *sandbox) {
     return 0;
 }
 
-/* Nothing rests on a guest's doing as it is told, so one that refuses is not asked again. */
-static void greet(void *argument) {
+/* The host's security does not depend on the guest obeying, so one that refuses is not asked again. */
+static void update_identity(void *argument) {
     Sandbox *sandbox = argument;
     Error err;
     int r;
-    while ((r = give_identity(sandbox, &err)) == -ETIMEDOUT || r == -EAGAIN)
+    while ((r = send_identity(sandbox, &err)) == -ETIMEDOUT || r == -EAGAIN)
         if (fiber_sleep(RETRY_TIME) < 0)
             return;
     if (r != -ECANCELED && !sandbox->machine.channel.stopped) {
         if (r < 0)
             log_line("sandbox %s did not take its clock and its seed: %s", sandbox_id(sandbox), err.message);
-        sandbox->greeting.is_answered = drop_resumed_save(sandbox) == 0;
+        FAILURE_POINT("launch.guest_answered");
+        sandbox->identity.is_done = drop_resumed_save(sandbox) == 0;
     }
     cond_broadcast(&sandbox->changed);
-    if (sandbox->greeting.is_answered && json_object_del(sandbox->spec.json, "news") == 0)
+    if (sandbox->identity.is_done && sandbox->spec.identity_flags) {
+        sandbox->spec.identity_flags = 0;
         sandbox_store_spec(sandbox, NULL);
+    }
 }
 
 static void open_channel(Sandbox *sandbox) {
     Machine *machine = &sandbox->machine;
     sandbox->is_frozen = false;
-    sandbox->awaits_disk_space |=
-        sandbox->node->disk_is_full; /* the guard passes over a guest that is frozen */
+    sandbox->awaits_disk_space |= host_disk_is_full(sandbox); /* the disk guard skips frozen guests */
     channel_start(&machine->channel, machine->driver, &machine->vm);
-    fiber_spawn(&sandbox->greeting.fiber, greet, sandbox);
+    fiber_spawn(&sandbox->identity.fiber, update_identity, sandbox);
 }
 
 static void close_channel(Sandbox *sandbox) {
     sandbox->is_frozen = true;
-    fiber_group_stop(&sandbox->greeting.fiber);
-    sandbox->greeting.is_answered = false;
+    fiber_group_stop(&sandbox->identity.fiber);
+    sandbox->identity.is_done = false;
     channel_sleep(&sandbox->machine.channel);
 }
 
@@ -85,23 +84,23 @@ static void await_exit(void *argument) {
     if (fd_wait(sandbox->machine.vm.process, POLLIN, NEVER) < 0)
         return;
     machine_explain(&sandbox->machine, -EIO, &why);
-    if (why.message[0] && !sandbox->node->stopping)
-        sandbox_end(sandbox, &why);
+    if (why.message[0] && !server_is_stopping(sandbox))
+        sandbox_report_vmm_lost(sandbox, &why);
 }
 
-static void watch_over(Sandbox *sandbox) {
-    sandbox->next_ping = after(sandbox->node->config->watchdog / 4);
+static void start_watching(Sandbox *sandbox) {
+    sandbox->next_ping = after(sandbox->host->config->watchdog / 4);
     fiber_spawn(&sandbox->watcher, await_exit, sandbox);
 }
 
-/* A sandbox that is started anew gets the VMM that new sandboxes get. */
-static int note_platform(Sandbox *sandbox, Error *err) {
+/* A new VMM is always of the kind that new sandboxes get, whichever the sandbox had before. */
+static int store_platform(Sandbox *sandbox, Error *err) {
     SandboxSpec *spec = &sandbox->spec;
     json_auto_t *platform = NULL;
-    TRY(platform_get(sandbox->node->driver, &platform, err));
-    spec->driver = sandbox->machine.driver = sandbox->node->driver;
-    json_object_update_new(spec->json,
-                           json_pack("{ss, sO}", "vmm", spec->driver->name, "platform", platform));
+    TRY(platform_get(sandbox->host->driver, &platform, err));
+    spec->driver = sandbox->machine.driver = sandbox->host->driver;
+    json_decref(spec->platform);
+    spec->platform = TAKE(platform);
     return sandbox_store_spec(sandbox, err);
 }
 
@@ -123,14 +122,14 @@ static int start_vmm(Sandbox *sandbox, int state, Error *err) {
 }
 
 /* The gateway starts while the VMM does. Until it has its policy, there is nothing for the guest to reach. */
-int sandbox_launch(Sandbox *sandbox, int state, uint64_t news, Error *err) {
+int sandbox_launch(Sandbox *sandbox, int state, uint64_t identity_flags, Error *err) {
     Machine *machine = &sandbox->machine;
-    bool run_at_once = news == 0;
-    if (news)
-        json_object_set_new(sandbox->spec.json, "news", json_integer((json_int_t)(news | news_of(sandbox))));
-    TRY(note_platform(sandbox, err));
+    bool run_at_once = identity_flags == 0;
+    sandbox->spec.identity_flags |= identity_flags; /* stored, in case the next server has to send them */
+    TRY(store_platform(sandbox, err));
     TRY(start_vmm(sandbox, state, err));
-    egress_start(sandbox);
+    FAILURE_POINT("launch.vmm_started");
+    gateway_link_start(sandbox);
 
     int r = machine->driver->restore(&machine->vm, state, run_at_once, err);
     if (r == -ECANCELED || r == -ETIMEDOUT)
@@ -139,33 +138,35 @@ int sandbox_launch(Sandbox *sandbox, int state, uint64_t news, Error *err) {
         machine_explain(machine, r, err);
         return ERR_INCOMPATIBLE;
     }
-    /* A guest that has run before may bring a limit with it. */
+    FAILURE_POINT("launch.restored");
+
+    /* The snapshot of a guest that has run before may hold another limit, which is replaced even by none. */
     if (sandbox->spec.disk_rate || !run_at_once)
         TRY(machine->driver->limit_disk(&machine->vm, sandbox->spec.disk_rate, err));
-    watch_over(sandbox);
+    start_watching(sandbox);
     if (run_at_once)
         open_channel(sandbox);
-    TRY(egress_await(&sandbox->egress, err));
+    TRY(gateway_link_await(&sandbox->gateway, err));
     return fd_wait(machine->vm.process, POLLIN, 0) == 0 ? machine_explain(machine, -EIO, err) : 0;
 }
 
-int sandbox_bind(Sandbox *sandbox, Error *err) {
+int sandbox_configure_spare(Sandbox *sandbox, Error *err) {
     Machine *machine = &sandbox->machine;
-    egress_stop(&sandbox->egress);
-    egress_start(sandbox);
+    gateway_link_stop(&sandbox->gateway);
+    gateway_link_start(sandbox);
     if (sandbox->spec.disk_rate)
         TRY(machine->driver->limit_disk(&machine->vm, sandbox->spec.disk_rate, err));
-    return egress_await(&sandbox->egress, err);
+    return gateway_link_await(&sandbox->gateway, err);
 }
 
-/* Only the launcher's word that the VMM has gone counts; any other trouble will pass. */
-int sandbox_take_over(Sandbox *sandbox, Error *err) {
+/* Any error but the launcher's report that the VMM has exited is temporary, so the call is repeated. */
+int sandbox_attach(Sandbox *sandbox, Error *err) {
     for (int r; (r = machine_adopt(&sandbox->machine, err)) < 0;)
         TRY(r == -ESRCH ? r : fiber_sleep(RETRY_TIME));
     sandbox->is_frozen = true;
     channel_limit_handshake(&sandbox->machine.channel);
-    egress_start(sandbox);
-    watch_over(sandbox);
+    gateway_link_start(sandbox);
+    start_watching(sandbox);
     return 0;
 }
 
@@ -186,11 +187,11 @@ int sandbox_freeze(Sandbox *sandbox, usec_t flush_time, Error *err) {
     return machine->driver->pause(&machine->vm, err);
 }
 
-/* For a server that is stopping: the guest should not have to wait for the next one. */
-static int thaw_in_haste(void *argument) {
+/* For a server that is stopping, so that the guest does not stay frozen until the next one starts. */
+static int thaw_before_exit(void *argument) {
     const Machine *machine = argument;
     Vm vm = machine->vm;
-    vm.timeout = LAST_THAW_PATIENCE;
+    vm.timeout = LAST_THAW_TIMEOUT;
     return machine->driver->resume(&vm, NULL);
 }
 
@@ -199,69 +200,50 @@ int sandbox_thaw(Sandbox *sandbox, Error *err) {
     Error why;
     if (!sandbox->is_frozen)
         return 0;
-    if (sandbox->node->disk_is_full && !sandbox->remove_requested && !sandbox->ended) {
+    if (host_disk_is_full(sandbox) && !sandbox->remove_requested && !sandbox->vmm_is_lost) {
         sandbox->awaits_disk_space = true;
         return 0;
     }
     int r = sandbox->remove_requested ? -ECANCELED
-            : sandbox->ended          ? 0
+            : sandbox->vmm_is_lost    ? 0
                                       : machine->driver->resume(&machine->vm, &why);
-    if (r < 0 && (sandbox->remove_requested || sandbox->node->stopping)) {
+    if (r < 0 && (sandbox->remove_requested || server_is_stopping(sandbox))) {
         if (!sandbox->remove_requested)
-            fiber_shielded(thaw_in_haste, machine);
+            fiber_shielded(thaw_before_exit, machine);
         return -ECANCELED;
     }
     if (r < 0) {
         machine_explain(machine, r, &why);
-        sandbox_end(sandbox, &why);
+        sandbox_report_vmm_lost(sandbox, &why);
     }
-    if (sandbox->ended)
+    if (sandbox->vmm_is_lost)
         return sandbox_has_failed(sandbox, err);
     open_channel(sandbox);
     return 0;
 }
 
 void sandbox_disconnect(Sandbox *sandbox, const char *why) {
-    if (!sandbox->node->stopping)
+    if (!server_is_stopping(sandbox))
         channel_reset(&sandbox->machine.channel, why);
 }
 
-void sandbox_let_go(Sandbox *sandbox) {
+void sandbox_detach(Sandbox *sandbox) {
     fiber_group_stop(&sandbox->watcher);
-    fiber_group_stop(&sandbox->greeting.fiber);
-    egress_stop(&sandbox->egress);
+    fiber_group_stop(&sandbox->identity.fiber);
+    gateway_link_stop(&sandbox->gateway);
 }
 
 int sandbox_halt(Sandbox *sandbox, Error *err) {
-    static const Part of_memory[] = {PART_MEMORY, PART_CHANGES, PART_CAPTURE, PART_FULL_COPY};
-    sandbox_let_go(sandbox);
+    static const Part memory_parts[] = {PART_MEMORY, PART_CHANGES, PART_CAPTURE, PART_FULL_COPY};
+    sandbox_detach(sandbox);
     close_channel(sandbox);
-    sandbox->ended = sandbox->awaits_disk_space = false;
-    sandbox->next_tidy = after(TIDY_INTERVAL);
+    sandbox->vmm_is_lost = sandbox->awaits_disk_space = false;
+    sandbox->next_cleanup = after(CLEANUP_INTERVAL);
     machine_release(&sandbox->machine);
-    TRY(sandbox->has_jail ? jail_dismantle(sandbox_id(sandbox), err) : 0);
+    TRY(sandbox->has_jail ? machine_remove_jail(sandbox_id(sandbox), err) : 0);
     sandbox->has_jail = false;
-    cond_broadcast(&sandbox->egress.changed);
-    FOR_EACH(part, of_memory)
+    cond_broadcast(&sandbox->gateway.changed);
+    FOR_EACH(part, memory_parts)
         TRY(part_remove(&sandbox->folder, *part, err));
-    return 0;
-}
-
-usec_t watchdog_due(const Sandbox *sandbox) {
-    return sandbox_is_live(sandbox) ? sandbox->next_ping : NEVER;
-}
-
-int watchdog_ping(Sandbox *sandbox, void *unused, Error *err) {
-    const VmmDriver *driver = sandbox->machine.driver;
-    Vm vm = sandbox->machine.vm;
-    vm.timeout = sandbox->node->config->watchdog;
-    int r = driver->ping(&vm, NULL);
-    sandbox->awaits_disk_space |= r == -ENOSPC && sandbox->state == SANDBOX_RUNNING;
-    if (r == -ETIMEDOUT) {
-        error_format(err, "%s has hung: it did not answer for %d seconds", driver->name,
-                     (int)(vm.timeout / SEC));
-        sandbox_end(sandbox, err);
-    }
-    sandbox->next_ping = after(vm.timeout / 4);
     return 0;
 }

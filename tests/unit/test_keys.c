@@ -1,7 +1,6 @@
 #include "test.h"
 
 #include "base/alloc.h"
-#include "sandbox/approvals.h"
 #include "store/api_keys.h"
 
 DEFINE_CLEANUP(sqlite3 *, database_close)
@@ -98,18 +97,4 @@ TEST(a_key_knows_all_its_makers_up_to_a_limit) {
             key_descends_from(json_array_get(keys, one), json_text(json_array_get(keys, other), "id")),
             other <= one);
     }
-}
-
-TEST(a_fork_by_another_key_keeps_none_of_the_standing_answers) {
-    json_auto_t *spec = json_pack("{ss, s{sb}}", "key", "maker", "answers", "subject", true),
-                *maker = json_pack("{ss}", "id", "maker"), *forker = json_pack("{ss}", "id", "forker");
-    const Sandbox sandbox = {.spec.json = spec};
-    assert_ok(approvals_note_fork(spec, "maker", NULL));
-    assert_ok(approvals_note_fork(spec, "", NULL));
-    assert_true(json_object_get(spec, "answers") && approval_is_open_to(&sandbox, forker));
-
-    assert_ok(approvals_note_fork(spec, "forker", NULL));
-    assert_null(json_object_get(spec, "answers"));
-    assert_false(approval_is_open_to(&sandbox, forker) || approval_is_open_to(&sandbox, maker));
-    assert_true(approval_is_open_to(&sandbox, NULL));
 }

@@ -1,0 +1,71 @@
+#include "node/create.h"
+
+#include "node/admission.h"
+#include "node/pool.h"
+#include "node/scheduler.h"
+#include "sandbox/audit.h"
+#include "sandbox/failure_point.h"
+#include "sandbox/set_policy.h"
+#include "store/sandboxes.h"
+
+static int repeat_create(Sandbox *earlier, const SandboxSpec *spec, Sandbox **ret, Error *err) {
+    if (!streq(earlier->spec.request_digest, spec->request_digest))
+        return fail(err, -EEXIST,
+                    "that Idempotency-Key came with another request; use a new key for each sandbox");
+    *ret = sandbox_ref(earlier);
+    return 1;
+}
+
+/* Returns 1, with `*ret`, if the sandbox has been created already. The admission check comes first because it
+ * yields, and the answers of the other checks must still hold when the sandbox is listed. */
+static int admit(Node *node, const SandboxSpec *spec, Sandbox **ret, Error *err) {
+    int r = admission_check(node, spec, 1, err);
+    if (node->stopping)
+        return fail(err, ERR_UNAVAILABLE, "the server is stopping; try again in a moment");
+    Sandbox *earlier = node_lookup_repeat(node, spec);
+    if (earlier && !earlier->remove_requested)
+        return repeat_create(earlier, spec, ret, err);
+    if (spec->name && node_lookup(node, spec->tenant, spec->name))
+        return fail(err, -EEXIST, "there is a sandbox \"%s\" already; choose another name, or remove it",
+                    spec->name);
+    return r;
+}
+
+/* Of its own spec, a spare keeps only the platform that its VMM was started on. */
+static void give_spec(Sandbox *spare, SandboxSpec *spec) {
+    spec->platform = TAKE(spare->spec.platform);
+    spec_free(&spare->spec);
+    spare->spec = *spec;
+    spare->pool = NULL;
+    *spec = (SandboxSpec){};
+}
+
+static int store_new(Sandbox *sandbox, Error *err) {
+    const char *id = sandbox_id(sandbox);
+    json_auto_t *spec = spec_to_json(&sandbox->spec);
+    TRY(store_add_sandbox(sandbox->node->database, id, sandbox->spec.tenant, sandbox->spec.name,
+                          sandbox_state_name(SANDBOX_STARTING), spec, err));
+    FAILURE_POINT("create.row_stored");
+    TRY(sandbox_audit_begin(sandbox, err));
+    sandbox_audit_policy(sandbox, NULL, NULL);
+    return 0;
+}
+
+/* It is listed before anything yields, so that no other create gets its name or its share of the quota. */
+int node_create(Node *node, SandboxSpec *spec, Sandbox **ret, Error *err) {
+    spec_sync_view(spec);
+    if (TRY(admit(node, spec, ret, err)))
+        return 0;
+    Sandbox *sandbox = pool_take(node, spec);
+    if (sandbox)
+        give_spec(sandbox, spec);
+    else
+        sandbox = node_new_sandbox(node, NULL, spec, SANDBOX_STARTING);
+    node_add(node, sandbox);
+    sandbox->result = store_new(sandbox, &sandbox->reason);
+    sandbox->remove_requested |= sandbox->result < 0;
+    node->host.announce(sandbox);
+    scheduler_start(sandbox);
+    *ret = sandbox;
+    return 0;
+}

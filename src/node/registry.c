@@ -1,0 +1,108 @@
+#include "node/registry.h"
+
+#include <search.h>
+
+Sandbox *node_new_sandbox(Node *node, const char *id, SandboxSpec *spec, SandboxState state) {
+    Sandbox *sandbox = sandbox_new(&node->host, id, spec, state);
+    sandbox->node = node;
+    return sandbox;
+}
+
+static int compare_ids(const void *a, const void *b) {
+    return strcmp(sandbox_id(a), sandbox_id(b));
+}
+
+static int compare_names(const void *a, const void *b) {
+    const SandboxSpec *one = &((const Sandbox *)a)->spec, *other = &((const Sandbox *)b)->spec;
+    return strcmp(one->tenant, other->tenant) ?: strcmp(one->name, other->name);
+}
+
+/* Each API key has idempotency keys of its own. */
+static int compare_idempotency_keys(const void *a, const void *b) {
+    const SandboxSpec *one = &((const Sandbox *)a)->spec, *other = &((const Sandbox *)b)->spec;
+    return strcmp(one->idempotency_key, other->idempotency_key) ?: strcmp(one->tenant, other->tenant) ?: strcmp(one->key, other->key);
+}
+
+static int compare_age(const Sandbox *a, const Sandbox *b) {
+    return strcmp(a->spec.created, b->spec.created) ?: compare_ids(a, b);
+}
+
+static Sandbox *with_id(const Node *node, Str id) {
+    Sandbox wanted = {};
+    Sandbox **found = STR_COPY(wanted.machine.id, id) ? tfind(&wanted, &node->by_id, compare_ids) : NULL;
+    return found ? *found : NULL;
+}
+
+static Sandbox *with_name(const Node *node, const char *tenant, const char *name) {
+    Sandbox **found = tfind(&(Sandbox){.spec = {.tenant = (char *)tenant, .name = (char *)name}},
+                            &node->by_name, compare_names);
+    return found ? *found : NULL;
+}
+
+Sandbox *node_lookup_repeat(const Node *node, const SandboxSpec *spec) {
+    Sandbox **found = tfind(&(Sandbox){.spec = *spec}, &node->by_idempotency_key, compare_idempotency_keys);
+    return found ? *found : NULL;
+}
+
+/* A sandbox that is being removed gives up its key to the new one. */
+static void note_idempotency_key(Node *node, Sandbox *sandbox) {
+    Sandbox **slot = tsearch(sandbox, &node->by_idempotency_key, compare_idempotency_keys);
+    if (!slot)
+        abort();
+    if ((*slot)->remove_requested)
+        *slot = sandbox;
+}
+
+void node_add(Node *node, Sandbox *sandbox) {
+    spec_sync_view(&sandbox->spec);
+    Sandbox *older = TAILQ_LAST(&node->sandboxes, Sandboxes);
+    while (older && compare_age(older, sandbox) > 0)
+        older = TAILQ_PREV(older, Sandboxes, link);
+    if (older)
+        TAILQ_INSERT_AFTER(&node->sandboxes, older, sandbox, link);
+    else
+        TAILQ_INSERT_HEAD(&node->sandboxes, sandbox, link);
+    if (!tsearch(sandbox, &node->by_id, compare_ids) ||
+        (sandbox->spec.name && !tsearch(sandbox, &node->by_name, compare_names)))
+        abort();
+    if (*sandbox->spec.idempotency_key)
+        note_idempotency_key(node, sandbox);
+
+    accounts_update(&node->accounts, sandbox_ref(sandbox));
+    sandbox->last_active = clock_wall();
+    sandbox->next_checkpoint = after(sandbox->spec.checkpoint_every);
+}
+
+void node_drop(Node *node, Sandbox *sandbox) {
+    TAILQ_REMOVE(&node->sandboxes, sandbox, link);
+    accounts_forget(&node->accounts, sandbox);
+    tdelete(sandbox, &node->by_id, compare_ids);
+    if (sandbox->spec.name && with_name(node, sandbox->spec.tenant, sandbox->spec.name) == sandbox)
+        tdelete(sandbox, &node->by_name, compare_names);
+    if (node_lookup_repeat(node, &sandbox->spec) == sandbox)
+        tdelete(sandbox, &node->by_idempotency_key, compare_idempotency_keys);
+    cond_broadcast(&node->changed);
+    sandbox_unref(sandbox);
+}
+
+Sandbox *node_lookup(const Node *node, const char *tenant, const char *id_or_name) {
+    Sandbox *sandbox = with_id(node, str_from(id_or_name));
+    return sandbox && streq(sandbox->spec.tenant, tenant) ? sandbox : with_name(node, tenant, id_or_name);
+}
+
+int node_no_such_sandbox(const char *id_or_name, Error *err) {
+    return fail(err, -ENOENT, "there is no sandbox \"%.100s\"; `airlock ls` lists them", id_or_name);
+}
+
+int node_find(Node *node, const char *tenant, const char *id_or_name, Sandbox **ret, Error *err) {
+    Sandbox *sandbox = node_lookup(node, tenant, id_or_name);
+    if (!sandbox)
+        return node_no_such_sandbox(id_or_name, err);
+    *ret = sandbox_ref(sandbox);
+    return 0;
+}
+
+Sandbox *node_find_by_id(Node *node, Str id) {
+    Sandbox *sandbox = with_id(node, id);
+    return sandbox ? sandbox_ref(sandbox) : NULL;
+}
