@@ -13,11 +13,11 @@
 #define HAS_EXPIRED "(expires <= ? AND " HAS_EXPIRY ")"
 #define NOT_EXPIRED HAS_EXPIRED " IS NOT TRUE"
 
-/* A query's row leaves out a value that is not text, so the database says how many there should be. Not
- * for RETURNING, where SQLite 3.40 gets IS NULL wrong. */
+/* A result row omits any value that has the wrong type, so the query also counts how many values there
+ * should be. Do not use this with RETURNING, where SQLite 3.40 evaluates IS NULL wrongly. */
 #define ROW                                                                                                \
     COLUMNS ", 5 + (policy IS NOT NULL) + (expires IS NOT NULL) + (makers IS NOT NULL) AS count, expires " \
-            "IS NULL OR " HAS_EXPIRY " AS expiry_is_sound"
+            "IS NULL OR " HAS_EXPIRY " AS expiry_is_valid"
 
 enum {
     MAX_PER_TENANT = 10000,
@@ -33,13 +33,13 @@ static json_int_t take_number(json_t *row, const char *column) {
 /* Turns what ROW selects into a key's row. */
 static void decode_row(json_t *row) {
     size_t count = (size_t)take_number(row, "count");
-    bool is_sound = take_number(row, "expiry_is_sound") && json_object_size(row) == count;
+    bool is_valid = take_number(row, "expiry_is_valid") && json_object_size(row) == count;
     json_t *policy = NULL;
     if (json_object_get(row, "policy"))
-        is_sound &= json_parse_stored(str_from(json_text(row, "policy")), &policy, NULL) == 0;
+        is_valid &= json_parse_stored(str_from(json_text(row, "policy")), &policy, NULL) == 0;
     json_object_del(row, "policy");
     json_object_update_new(
-        row, json_pack("{so*, so*}", "policy", policy, "damaged", is_sound ? NULL : json_true()));
+        row, json_pack("{so*, so*}", "policy", policy, "damaged", is_valid ? NULL : json_true()));
     json_object_update_missing_new(row, json_pack("{ss}", "name", json_text(row, "id")));
 }
 
@@ -71,7 +71,7 @@ static int list_makers(const json_t *maker, Buf *out, Error *err) {
     return 0;
 }
 
-/* Otherwise a key could get round its expiry by making another. */
+/* A key expires no later than its maker. Otherwise a key could outlive its expiry by creating another. */
 static json_t *choose_expiry(const KeyRequest *request, usec_t now) {
     json_t *latest = json_object_get(request->maker, "expires");
     Timestamp wanted = timestamp_of(now + request->ttl);

@@ -8,7 +8,8 @@
 #include "base/fs.h"
 #include "store/audit_log.h"
 
-/* A step is as much as one log gets of a thread at a time. */
+/* A link is one record's entry in the chain file. A step is the most that one log is read before other
+ * work gets the thread. */
 enum {
     LINK_SIZE = 16, /* as in AUDIT_SEALED_SIZE */
     STEP_RECORDS = 64 * 1024,
@@ -56,11 +57,11 @@ typedef struct {
     const char *id;
     AuditHead from, to;
     Error *err;
-} Sealing;
+} SealJob;
 
 /* Returns 1 if there may be more. */
 static int hash_and_flush(void *argument) {
-    Sealing *job = argument;
+    SealJob *job = argument;
     _audit_reader_ AuditReader reader;
     _buf_ Buf links = {};
     int r = audit_reader_open(job->id, &reader, job->err);
@@ -78,8 +79,8 @@ static int hash_and_flush(void *argument) {
     if (buf_len(&links) == 0)
         return 0;
 
-    /* After the reading, so that it covers every byte that was read. Those include the separator that ends a
-     * torn record. */
+    /* Flush after reading, so that the flush covers every byte that was read, including the separator that
+     * ends a truncated record. */
     if ((r = audit_segments_sync(job->id, job->from.length)) < 0)
         return fail_code(job->err, r, "cannot flush the audit log of %s", job->id);
     _close_ int fd = open_links(job->id, O_WRONLY | O_CREAT);
@@ -88,7 +89,7 @@ static int hash_and_flush(void *argument) {
 }
 
 int audit_chain_extend(sqlite3 *database, const char *id, uint64_t *size, Error *err) {
-    Sealing job = {id, .err = err};
+    SealJob job = {id, .err = err};
     if (TRY(load_head(database, id, &job.from, err)))
         return 0;
     int more = TRY(fiber_offload(hash_and_flush, &job));
@@ -103,10 +104,10 @@ int audit_chain_extend(sqlite3 *database, const char *id, uint64_t *size, Error 
 typedef struct {
     json_t *rows;
     Strv *ids;
-} Listing;
+} UnsealedSearch;
 
 static int pick_unsealed(void *argument) {
-    const Listing *job = argument;
+    const UnsealedSearch *job = argument;
     size_t i;
     const json_t *row;
     json_array_foreach(job->rows, i, row) {
@@ -122,7 +123,7 @@ int audit_chain_list_unsealed(sqlite3 *database, Strv *out, Error *err) {
     json_auto_t *rows = NULL;
     TRY(database_query(database, "SELECT id, audit_length FROM sandboxes WHERE state != 'removed'", NULL,
                        &rows, err));
-    return fiber_offload(pick_unsealed, &(Listing){rows, out});
+    return fiber_offload(pick_unsealed, &(UnsealedSearch){rows, out});
 }
 
 /* The links are never flushed, so a power cut may have left zeroes among them. */
@@ -140,11 +141,11 @@ typedef struct {
     uint64_t first_changed;
     bool has_addition;
     Error *err;
-} Check;
+} Verification;
 
 /* Returns 1 if there is more to read. */
 static int check_step(void *argument) {
-    Check *check = argument;
+    Verification *check = argument;
     const AuditHead *head = &check->reader->head, from = *head;
     while (head->count < check->sealed.count) {
         if (!is_within_step(&from, head))
@@ -155,14 +156,14 @@ static int check_step(void *argument) {
             check->first_changed = head->count;
     }
 
-    /* A torn last line is no addition, as nobody who reads the log sees it. */
+    /* A truncated last line does not count as an addition, since readers of the log never see it. */
     AuditHead last = *head;
     check->has_addition = check->is_final && TRY(audit_reader_take(check->reader, &(Str){}, check->err));
     check->reader->head = last;
     return 0;
 }
 
-static void name_problem(const Check *check, Error *problem) {
+static void describe_problem(const Verification *check, Error *problem) {
     const AuditHead *sealed = &check->sealed, *head = &check->reader->head;
     if (streq(head->hash.hex, sealed->hash.hex)) {
         if (check->has_addition)
@@ -181,7 +182,7 @@ static void name_problem(const Check *check, Error *problem) {
 int audit_chain_verify(sqlite3 *database, const char *id, json_t **ret, Error *err) {
     _audit_reader_ AuditReader reader = {.fd = -1};
     _close_ int links = open_links(id, O_RDONLY);
-    Check check = {.reader = &reader, .links = links, .err = err};
+    Verification check = {.reader = &reader, .links = links, .err = err};
     Error problem = {};
     check.is_final = TRY(load_head(database, id, &check.sealed, err));
 
@@ -191,7 +192,7 @@ int audit_chain_verify(sqlite3 *database, const char *id, json_t **ret, Error *e
     if (r == 0) {
         while (TRY(fiber_offload(check_step, &check)))
             TRY(fiber_maybe_yield());
-        name_problem(&check, &problem);
+        describe_problem(&check, &problem);
     }
     *ret = json_pack("{sb, sI, ss, ss*}", "intact", !problem.message[0], "records",
                      (json_int_t)MAX(check.sealed.count, 1) - 1, "hash", check.sealed.hash.hex, "problem",

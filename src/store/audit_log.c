@@ -47,9 +47,9 @@ void audit_reader_close(AuditReader *reader) {
     buf_free(&reader->pending);
 }
 
-/* A record ends with its line, or where the next begins if a full disk or a power cut left it short. 0 if it
- * is still being written. */
-static size_t measure(Str bytes) {
+/* Returns the length of the first record, or 0 if it is still being written. A record ends with its line.
+ * If a full disk or a power cut truncated it, it ends where the next one begins. */
+static size_t record_length(Str bytes) {
     Str line, rest, cut;
     bool is_whole = str_cut(str_head(bytes, AUDIT_MAX_RECORD), '\n', &line, &rest);
     if (str_cut(str_skip(line, 1), AUDIT_SEPARATOR[0], &cut, &rest))
@@ -70,7 +70,7 @@ static int read_more(AuditReader *reader) {
     return (int)n;
 }
 
-/* Opens the segment in which the next record begins. Returns 0 if that is the newest, as before. */
+/* Opens the segment in which the next record begins. Returns 0 if that is still the newest segment. */
 static int change_segment(AuditReader *reader) {
     AuditSpan former = reader->span, span;
     int fd = audit_segment_open(reader->id, MAX(reader->head.length, former.end), &span);
@@ -87,7 +87,7 @@ static int change_segment(AuditReader *reader) {
 static int find_record(void *argument) {
     AuditReader *reader = argument;
     size_t length;
-    while ((length = measure(buf_str(&reader->pending))) == 0) {
+    while ((length = record_length(buf_str(&reader->pending))) == 0) {
         if (TRY(read_more(reader)) > 0)
             continue;
         if (reader->span.end && buf_len(&reader->pending) > 0)
@@ -118,7 +118,7 @@ int audit_reader_next(AuditReader *reader, json_t **ret, Error *err) {
     for (;;) {
         Str text;
         TRY(fiber_maybe_yield());
-        int length = (int)measure(buf_str(&reader->pending)) ?: fiber_offload(find_record, reader);
+        int length = (int)record_length(buf_str(&reader->pending)) ?: fiber_offload(find_record, reader);
         if (TRY(take_record(reader, length, &text, err)) == 0)
             return 0;
 
@@ -128,7 +128,7 @@ int audit_reader_next(AuditReader *reader, json_t **ret, Error *err) {
         if (reader->head.count > 1) {
             *ret = json_pack("{so?, sI}", "time", json_incref(json_object_get(fields, "time")), "seq",
                              (json_int_t)reader->head.count - 1);
-            json_object_del(fields, "event"); /* which would pass for an error of the API's */
+            json_object_del(fields, "event"); /* clients would mistake it for an error event of the API */
             json_object_update_missing(*ret, fields);
             json_object_set_new(*ret, "hash", json_string(reader->head.hash.hex));
             return 1;

@@ -5,6 +5,7 @@
 #include "base/home.h"
 #include "store/audit_chain.h"
 #include "store/audit_segments.h"
+#include "store/layout.h"
 #include "store/sandboxes.h"
 
 enum {
@@ -35,8 +36,8 @@ int audit_discard(sqlite3 *database, const char *id, uint64_t *size, Error *err)
     return r < 0 ? fail_code(err, r, "cannot delete the audit log of %s", id) : 0;
 }
 
-/* Leaves in `rows` those whose logs it has deleted. The deletion is flushed before the rows go, since a log
- * that came back without its row would stay for ever. */
+/* Deletes the logs, and drops from `rows` those that must stay. The deletion is flushed before the rows
+ * are deleted, since a log that came back after a power cut without its row would never be cleaned up. */
 static int remove_logs(void *rows) {
     for (size_t i = json_array_size(rows); i-- > 0;) {
         const char *id = json_text(json_array_get(rows, i), "id");
@@ -45,11 +46,11 @@ static int remove_logs(void *rows) {
         else
             TRY(audit_segments_remove(id));
     }
-    int r = sync_path(HOME_AUDIT);
+    int r = sync_path(STATE_AUDIT);
     return r == -ENOENT ? 0 : r;
 }
 
-/* Returns how many were due, and adds to `*kept` those of them that have to stay. */
+/* Returns how many logs were due, and adds to `*kept` the number that had to stay. */
 static int expire_batch(sqlite3 *database, const AuditRetention *expiry, usec_t cutoff, size_t *kept,
                         Error *err) {
     json_auto_t *rows = NULL;
@@ -65,7 +66,7 @@ static int expire_batch(sqlite3 *database, const AuditRetention *expiry, usec_t 
     TRY(database_flush(database, err));
     int r = fiber_offload(remove_logs, rows);
     if (r < 0)
-        return fail_code(err, r, "cannot write to %s/" HOME_AUDIT, home_path());
+        return fail_code(err, r, "cannot write to %s/" STATE_AUDIT, home_path());
     *kept += due - json_array_size(rows);
 
     size_t i;

@@ -1,10 +1,10 @@
-/* How much the audit logs take, and deleting those that are old. All of these calls yield. */
+/* Measures the audit logs, and deletes those past their retention. All of these calls yield. */
 #pragma once
 
 #include "base/clock.h"
 #include "store/database.h"
 
-/* [{"tenant", "bytes"}], of what has been sealed. */
+/* Gives [{"tenant", "bytes"}]: the sealed size of each tenant's logs. */
 int audit_sizes(sqlite3 *database, bool only_removed, json_t **ret, Error *err);
 
 /* Deletes the log of a sandbox that never ran, and gives its sealed size. */
@@ -16,7 +16,7 @@ typedef struct {
     void *context;
 } AuditRetention;
 
-/* Deletes the logs and rows of the sandboxes that were removed longer ago than the retention, and says how
- * long it is until the next is due. Only a row that records the removal makes a log due, and then only if the
- * sandbox's folder has gone too. */
+/* Deletes the logs and rows of sandboxes that were removed longer ago than the retention, and sets
+ * `*pause` to the time until the next is due. A log is deleted only if its row records the removal and the
+ * sandbox's folder is gone too. */
 int audit_expire(sqlite3 *database, const AuditRetention *expiry, usec_t *pause, Error *err);

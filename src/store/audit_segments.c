@@ -3,12 +3,14 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/inotify.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/home.h"
+#include "store/layout.h"
 
 #define FINISHED ".segments"
 #define NEXT ".next"
@@ -16,12 +18,17 @@
 const char *const audit_suffixes[] = {NEXT, "", FINISHED, AUDIT_CHAIN_SUFFIX};
 
 Folder audit_path(const char *id, const char *suffix) {
-    return folder_at(HOME_AUDIT "/%s%s", id, suffix);
+    return folder_at(STATE_AUDIT "/%s%s", id, suffix);
+}
+
+int audit_watch_all(int inotify) {
+    TRY(make_folder(AT_FDCWD, STATE_AUDIT, 0700));
+    return inotify_add_watch(inotify, STATE_AUDIT, IN_MODIFY) < 0 ? negative_errno() : 0;
 }
 
 /* Padded, so that the names sort. */
 static Folder path_of_finished(const char *id, AuditSpan span) {
-    return folder_at(HOME_AUDIT "/%s" FINISHED "/%015" PRIu64 "-%015" PRIu64, id, span.start, span.end);
+    return folder_at(STATE_AUDIT "/%s" FINISHED "/%015" PRIu64 "-%015" PRIu64, id, span.start, span.end);
 }
 
 typedef struct {
@@ -81,7 +88,7 @@ int audit_segment_open_newest(const char *id) {
         return fd;
 
     /* Either the log is new, or a server died between the two renames. */
-    TRY(make_folder(AT_FDCWD, HOME_AUDIT, 0700));
+    TRY(make_folder(AT_FDCWD, STATE_AUDIT, 0700));
     if (rename(audit_path(id, NEXT).path, newest.path) < 0 && errno != ENOENT)
         return negative_errno();
     return open_at(AT_FDCWD, newest.path, O_WRONLY | O_CREAT | O_APPEND, 0600);
@@ -107,8 +114,8 @@ int audit_segment_advance(const char *id) {
     return rename(audit_path(id, NEXT).path, newest.path) < 0 ? negative_errno() : 0;
 }
 
-/* The kernel grants a read lease only on a file that has no writer. Should one come before the lease is
- * dropped again, we get a signal that does nothing. */
+/* The kernel grants a read lease only on a file that nobody has open for writing. If a writer opens it
+ * while we hold the lease, the kernel signals us, so we choose SIGURG, which is ignored. */
 bool audit_segment_is_held(const char *id) {
     _spans_ Spans finished = {};
     if (list_finished(id, &finished) < 0 || finished.count == 0)
@@ -129,7 +136,8 @@ uint64_t audit_total_length(const char *id) {
     return start_of_newest(&finished) + audit_newest_length(id);
 }
 
-/* The newest comes first: if it is renamed meanwhile, the listing has it. */
+/* The newest segment is flushed before the finished ones are listed. If it is rotated in between, the
+ * listing includes it. */
 int audit_segments_sync(const char *id, uint64_t offset) {
     _spans_ Spans finished = {};
     int r = sync_path(audit_path(id, "").path);
@@ -141,7 +149,7 @@ int audit_segments_sync(const char *id, uint64_t offset) {
     FOR_EACH_OF(span, finished.items, finished.count)
         TRY(span->end > offset ? sync_path(path_of_finished(id, *span).path) : 0);
     TRY(finished.count > 0 ? sync_path(audit_path(id, FINISHED).path) : 0);
-    return sync_path(HOME_AUDIT) ?: sync_path(HOME_STATE);
+    return sync_path(STATE_AUDIT) ?: sync_path(HOME_STATE);
 }
 
 int audit_segments_remove(const char *id) {

@@ -8,6 +8,7 @@
 #include "base/fs.h"
 #include "base/home.h"
 #include "store/disk_usage.h"
+#include "store/layout.h"
 #include "store/pack.h"
 
 #define MAX_UPLOAD (256 * GIB)
@@ -17,7 +18,7 @@ enum {
 };
 
 static int report(int result, Error *err) {
-    return result < 0 ? fail_code(err, result, "cannot write to %s/" HOME_BUILD_CACHE, home_path()) : 0;
+    return result < 0 ? fail_code(err, result, "cannot write to %s/" STATE_BUILD_CACHE, home_path()) : 0;
 }
 
 int cache_key_check(const char *key, Error *err) {
@@ -28,7 +29,7 @@ int cache_key_check(const char *key, Error *err) {
 }
 
 Folder cache_entry(const char *tenant, const char *key) {
-    return folder_at(HOME_BUILD_CACHE "/%s/%s", tenant, key);
+    return folder_at(STATE_BUILD_CACHE "/%s/%s", tenant, key);
 }
 
 bool cache_has(const Folder *entry) {
@@ -49,10 +50,10 @@ typedef struct {
     const char *tenant;
     uint64_t limit;
     Strv *surplus;
-} Trimming;
+} TrimJob;
 
 static int find_surplus(void *argument) {
-    const Trimming *job = argument;
+    const TrimJob *job = argument;
     _strv_ Strv names = {};
     list_folder(AT_FDCWD, cache_entry(job->tenant, "").path, &names);
     _free_ Use *uses = xcalloc(names.count + 1, sizeof(Use));
@@ -74,10 +75,9 @@ static int find_surplus(void *argument) {
 
 int cache_trim(const char *tenant, uint64_t limit, bool (*is_building)(const char *tenant)) {
     _strv_ Strv surplus = {};
-    TRY(is_building(tenant) ? -EAGAIN : fiber_offload(find_surplus, &(Trimming){tenant, limit, &surplus}));
+    TRY(is_building(tenant) ? -EAGAIN : fiber_offload(find_surplus, &(TrimJob){tenant, limit, &surplus}));
     for (size_t i = surplus.count; i-- > 0;) {
-        /* No wait lies between this check and the rename, so no build can have begun to count on the entry.
-         */
+        /* Nothing yields between this check and the rename, so no build can have started to use the entry. */
         if (is_building(tenant))
             return -EAGAIN;
         _draft_ Folder dropped = {};
@@ -131,25 +131,25 @@ void upload_close(Upload *upload) {
 typedef struct {
     Pack pack;
     Layers image; /* that is packed, or unpacked into */
-} Packing;
+} PackJob;
 
 static int pack_now(void *argument) {
-    Packing *packing = argument;
-    return pack_write(&packing->pack, &packing->image);
+    PackJob *job = argument;
+    return pack_write(&job->pack, &job->image);
 }
 
 int cache_pack(const Folder *draft, const char *key, int disk, Error *err) {
     _files_ Files files = FILES_CLOSED;
     TRY(files_open(draft, &files, err));
     _close_ int out = TRY(part_new(draft, PART_CONTENT, err));
-    Packing packing = {{.file = out, .base = files.of[PART_IMAGE], .owner = sha256(str_from(key))},
-                       layers_of(disk)};
-    return report(fiber_offload(pack_now, &packing), err);
+    PackJob job = {{.file = out, .base = files.of[PART_IMAGE], .owner = sha256(str_from(key))},
+                   layers_of(disk)};
+    return report(fiber_offload(pack_now, &job), err);
 }
 
 static int unpack_now(void *argument) {
-    const Packing *packing = argument;
-    return pack_read(&packing->pack, packing->image.size, packing->image.bottom);
+    const PackJob *job = argument;
+    return pack_read(&job->pack, job->image.size, job->image.bottom);
 }
 
 int cache_unpack(const Files *entry, const char *key, uint64_t size, const Folder *draft, Part part,
@@ -161,9 +161,9 @@ int cache_unpack(const Files *entry, const char *key, uint64_t size, const Folde
     if (content < 0)
         return report(ftruncate(out, (off_t)size) < 0 ? negative_errno() : 0, err);
 
-    Packing packing = {{content, 0, layers_of(content).size, entry->of[PART_IMAGE], sha256(str_from(key))},
-                       {out, -1, size}};
-    int r = fiber_offload(unpack_now, &packing);
+    PackJob job = {{content, 0, layers_of(content).size, entry->of[PART_IMAGE], sha256(str_from(key))},
+                   {out, -1, size}};
+    int r = fiber_offload(unpack_now, &job);
     return r == ERR_DAMAGED || r == -ESTALE
                ? fail(err, ERR_DAMAGED, "the build cache is damaged; run `airlock template prune`")
                : report(r, err);
@@ -173,10 +173,10 @@ typedef struct {
     const Folder *entry;
     int image;
     Sha256 digest;
-} Digesting;
+} DigestJob;
 
 static int digest_now(void *argument) {
-    Digesting *job = argument;
+    DigestJob *job = argument;
     struct stat image = {};
     fstat(job->image, &image); /* another build may have replaced the entry since it was opened */
     Folder note =
@@ -189,7 +189,7 @@ static int digest_now(void *argument) {
 }
 
 int cache_digest(const Folder *entry, int image, Sha256 *ret, Error *err) {
-    Digesting job = {entry, image};
+    DigestJob job = {entry, image};
     TRY(report(fiber_offload(digest_now, &job), err));
     *ret = job.digest;
     return 0;

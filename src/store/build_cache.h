@@ -1,10 +1,12 @@
-/* What a tenant's builds can use again. Each entry is a folder, named by a key that covers all it depends on:
+/* The cache of a tenant's template builds. Each entry is a folder, named by a key that covers everything
+ * it depends on. It holds one of these:
  *
- *     PART_CONTENT alone            a tar stream: a layer, or the files of a COPY
- *     PART_IMAGE alone              an image as it was after some step
- *     PART_IMAGE and PART_CONTENT   the same, as a pack against an earlier image
+ *     PART_CONTENT alone            a tar stream: an image layer, or the files of a COPY
+ *     PART_IMAGE alone              the image after some build step
+ *     PART_IMAGE and PART_CONTENT   the same, as an earlier image and a pack of the changes to it
  *
- * Any of them may be dropped when no build is under way. */
+ * Any entry may be deleted while the tenant has no build running. The upload_ calls, and those below them,
+ * yield. */
 #pragma once
 
 #include "crypto/primitives.h"
@@ -13,20 +15,20 @@
 int cache_key_check(const char *key, Error *err);
 Folder cache_entry(const char *tenant, const char *key);
 
-/* Counts as a use. */
+/* Also marks the entry as recently used. */
 bool cache_has(const Folder *entry);
 
-/* Drops the entries that were used longest ago, until the rest take no more than `limit`. Yields, and
- * gives up with -EAGAIN as soon as the tenant is building. */
+/* Deletes the least recently used entries until the rest take no more than `limit`. Stops with -EAGAIN as
+ * soon as the tenant starts a build. Yields. */
 int cache_trim(const char *tenant, uint64_t limit, bool (*is_building)(const char *tenant));
 
-/* Takes in a stream, a window at a time. */
+/* Writes a stream into a new entry. */
 typedef struct {
     Folder draft;
     int file;
     Buf pending;
     uint64_t size;
-    uint64_t room; /* in the tenant's quota */
+    uint64_t room; /* what is left of the tenant's disk quota */
 } Upload;
 
 #define UPLOAD_CLOSED ((Upload){.file = -1, .room = UINT64_MAX})
@@ -37,12 +39,13 @@ int upload_commit(Upload *upload, const Folder *entry, Error *err);
 void upload_close(Upload *upload);
 #define _upload_ _cleanup_(upload_close)
 
-/* Adds to a draft that has its PART_IMAGE what `disk` has changed. */
+/* Packs the differences between `disk` and the draft's PART_IMAGE into its PART_CONTENT. */
 int cache_pack(const Folder *draft, const char *key, int disk, Error *err);
 
-/* Makes the draft's `part`: an image of `size`, from the files of an entry or of a template. */
+/* Creates the draft's `part`, an image of `size` bytes, from the files of an entry or of a template. */
 int cache_unpack(const Files *entry, const char *key, uint64_t size, const Folder *draft, Part part,
                  Error *err);
 
-/* Of `image`, which is the entry's and whole. It is worked out once. */
+/* The digest of `image`, which is the entry's complete image. It is computed once, and stored in the
+ * entry. */
 int cache_digest(const Folder *entry, int image, Sha256 *ret, Error *err);

@@ -7,9 +7,10 @@
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/home.h"
+#include "store/layout.h"
 
 static Folder folder_of(const Folder *sandbox) {
-    return folder_at("%s/checkpoints", sandbox->path);
+    return folder_at("%s/" CHECKPOINTS_FOLDER, sandbox->path);
 }
 
 static int find(const Folder *sandbox, const char *id, Folder *ret, Error *err) {
@@ -44,7 +45,7 @@ json_t *checkpoint_describe(const char *id, const Save *save) {
         "platform", json_object_get(manifest, "platform"));
 }
 
-/* Ids rise with time. */
+/* Ids increase with time, so sorting by name puts the oldest first. */
 int checkpoints_list(const Folder *sandbox, json_t **ret, Error *err) {
     _strv_ Strv ids = {};
     Folder folder = folder_of(sandbox);
@@ -61,7 +62,7 @@ int checkpoints_list(const Folder *sandbox, json_t **ret, Error *err) {
 }
 
 int checkpoint_add(const Folder *sandbox, const char *id, const Folder *draft, Error *err) {
-    Folder folder = folder_of(sandbox), from = folder_at("%s/%s", draft->path, part_names[PART_SAVE]);
+    Folder folder = folder_of(sandbox), from = part_path(draft, PART_SAVE);
     _close_ int checkpoints = TRY(folder_open(&folder, err));
     if (renameat(AT_FDCWD, from.path, checkpoints, id) < 0)
         return fail_errno(err, "cannot write %s/%s", home_path(), folder.path);

@@ -1,17 +1,18 @@
-/* A sandbox's checkpoints: saves in a folder within its own, each named by its id. */
+/* A sandbox's checkpoints. Each is a save (see save.h) in a subfolder of the sandbox's folder, named by
+ * the checkpoint's id. */
 #pragma once
 
 #include "store/save.h"
 
-/* [{"id", "created", "automatic", "memory_bytes", "disk_bytes", ...}], oldest first. One whose manifest
- * cannot be read has "damaged" instead of most of that. */
+/* Gives [{"id", "created", "automatic", "memory_bytes", "disk_bytes", ...}], oldest first. A checkpoint
+ * whose manifest cannot be read has only "id", "created" and "damaged". */
 int checkpoints_list(const Folder *sandbox, json_t **ret, Error *err);
 json_t *checkpoint_describe(const char *id, const Save *save);
 
 /* -ENOENT if there is no such checkpoint. */
 int checkpoint_open(const Folder *sandbox, const char *id, Save *ret, Error *err);
 
-/* Takes the draft's PART_SAVE. */
+/* Moves the draft's PART_SAVE into place. This and checkpoint_remove() yield. */
 int checkpoint_add(const Folder *sandbox, const char *id, const Folder *draft, Error *err);
 int checkpoint_remove(const Folder *sandbox, const char *id, Error *err);
 
@@ -19,4 +20,5 @@ typedef struct {
     uint64_t checkpoints, suspension;
 } SavesSize;
 
+/* The bytes that the sandbox's saves take. */
 SavesSize saves_size(const Folder *sandbox);

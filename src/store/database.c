@@ -9,7 +9,7 @@
 #include "base/home.h"
 #include "base/log.h"
 
-/* The Nth brings a database from version N to N + 1. Released ones are never edited. */
+/* Entry N migrates a database from version N to N + 1. Never edit one that has been released. */
 static const char *const migrations[] = {
     "CREATE TABLE sandboxes ("
     "  id TEXT NOT NULL UNIQUE,"
@@ -48,7 +48,7 @@ static int failure(sqlite3 *database, Error *err) {
         return fail_code(err, -ENOSPC, "cannot write to %s", home_path());
     bool is_damaged =
         sqlite3_errcode(database) == SQLITE_CORRUPT || sqlite3_errcode(database) == SQLITE_NOTADB;
-    return fail(err, -EIO, "cannot use %s/" HOME_DATABASE ": %s%s", home_path(), sqlite3_errmsg(database),
+    return fail(err, -EIO, "cannot use %s/" DATABASE_PATH ": %s%s", home_path(), sqlite3_errmsg(database),
                 is_damaged ? "; put a good copy back, or move it away and run `sudo airlock recover`" : "");
 }
 
@@ -115,7 +115,7 @@ int database_query_documents(sqlite3 *database, const char *sql, json_t *paramet
         if (!json_object_get(row, column))
             continue;
         if (json_parse_stored(str_from(json_text(row, column)), &document, NULL) < 0)
-            return fail(err, -EIO, "%s/" HOME_DATABASE " is damaged; restore it from a backup", home_path());
+            return fail(err, -EIO, "%s/" DATABASE_PATH " is damaged; restore it from a backup", home_path());
         json_object_set_new(row, column, document);
     }
     *ret = TAKE(rows);
@@ -138,7 +138,7 @@ static int migrate(sqlite3 *database, Error *err) {
     TRY(database_query(database, "PRAGMA user_version", NULL, &rows, err));
     size_t version = (size_t)json_integer_value(json_object_get(json_array_get(rows, 0), "user_version"));
     if (version > COUNT(migrations))
-        return fail(err, -EPROTO, "%s/" HOME_DATABASE " was written by a newer Airlock; upgrade this one",
+        return fail(err, -EPROTO, "%s/" DATABASE_PATH " was written by a newer Airlock; upgrade this one",
                     home_path());
 
     TRY(run_script(
@@ -155,7 +155,8 @@ static int keep_path(sqlite3_vfs *vfs, const char *path, int size, char *out) {
     return str_copy(out, (size_t)size, str_from(path)) ? SQLITE_OK : SQLITE_CANTOPEN;
 }
 
-/* SQLite makes paths absolute, but the server's uid may not be let through the folders above the home. */
+/* SQLite normally makes paths absolute, but the server's uid may have no access to the folders above the
+ * home. This VFS keeps them relative. */
 static const char *relative_vfs(void) {
     static sqlite3_vfs vfs;
     if (!vfs.zName) {
@@ -195,6 +196,10 @@ int database_peek(const char *path, const char *sql, json_t **rows, Error *err) 
     TRY(run_query(&(Query){database, sql, NULL, found, err}));
     *rows = TAKE(found);
     return 0;
+}
+
+bool database_was_left_open(void) {
+    return path_exists(DATABASE_PATH "-wal") && path_exists(DATABASE_PATH);
 }
 
 void database_close(sqlite3 *database) {

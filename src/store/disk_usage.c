@@ -5,6 +5,7 @@
 #include "base/fs.h"
 #include "base/home.h"
 #include "store/audit_segments.h"
+#include "store/layout.h"
 #include "store/sandboxes.h"
 
 typedef struct {
@@ -35,22 +36,22 @@ static uint64_t measure(Survey *survey, int parent, const char *name) {
 
 typedef struct {
     const char *kind, *tenant, *sandbox;
-} Heading;
+} RowLabel;
 
-static void add_row(Survey *survey, Heading heading, const char *name, uint64_t bytes) {
+static void add_row(Survey *survey, RowLabel label, const char *name, uint64_t bytes) {
     if (bytes > 0)
-        json_array_append_new(survey->rows, json_pack("{ss, ss?, ss?, so?, sI}", "kind", heading.kind,
-                                                      "tenant", heading.tenant, "sandbox", heading.sandbox,
-                                                      "name", name ? json_sanitized(str_from(name)) : NULL,
-                                                      "bytes", (json_int_t)bytes));
+        json_array_append_new(survey->rows, json_pack("{ss, ss?, ss?, so?, sI}", "kind", label.kind, "tenant",
+                                                      label.tenant, "sandbox", label.sandbox, "name",
+                                                      name ? json_sanitized(str_from(name)) : NULL, "bytes",
+                                                      (json_int_t)bytes));
 }
 
-static void add_each(Survey *survey, Heading heading, Folder parent) {
+static void add_each(Survey *survey, RowLabel label, Folder parent) {
     _strv_ Strv names = {};
     _close_ int folder = open_folder(AT_FDCWD, parent.path);
     list_folder(folder, ".", &names);
     for (size_t i = 0; i < names.count; i++)
-        add_row(survey, heading, names.items[i], measure(survey, folder, names.items[i]));
+        add_row(survey, label, names.items[i], measure(survey, folder, names.items[i]));
 }
 
 static void add_sandbox(Survey *survey, const char *id, const char *tenant) {
@@ -64,28 +65,29 @@ static void add_sandbox(Survey *survey, const char *id, const char *tenant) {
         {"suspended", 1U << PART_SAVE},
     };
     Folder folder = sandbox_folder(id);
-    add_each(survey, (Heading){"checkpoint", tenant, id}, folder_at("%s/checkpoints", folder.path));
+    add_each(survey, (RowLabel){"checkpoint", tenant, id}, folder_at("%s/" CHECKPOINTS_FOLDER, folder.path));
     FOR_EACH(entry, kinds) {
         uint64_t bytes = 0;
         for (Part part = 0; part < PART_COUNT; part++)
             if (entry->parts >> part & 1)
-                bytes += measure(survey, AT_FDCWD, folder_at("%s/%s", folder.path, part_names[part]).path);
-        add_row(survey, (Heading){entry->kind, tenant, id}, NULL, bytes);
+                bytes += measure(survey, AT_FDCWD, part_path(&folder, part).path);
+        add_row(survey, (RowLabel){entry->kind, tenant, id}, NULL, bytes);
     }
     uint64_t log = 0;
     FOR_EACH(suffix, audit_suffixes)
         log += measure(survey, AT_FDCWD, audit_path(id, *suffix).path);
-    add_row(survey, (Heading){"audit", tenant, id}, NULL, log);
+    add_row(survey, (RowLabel){"audit", tenant, id}, NULL, log);
 }
 
-/* Each tenant's as they count against its quota. Returns their sum. */
+/* Adds a row for each tenant's logs of removed sandboxes, sized as they count against its quota. Returns
+ * the sum. */
 static uint64_t add_removed_logs(Survey *survey) {
     uint64_t sum = 0;
     size_t i;
     const json_t *row;
     json_array_foreach(survey->removed_logs, i, row) {
         uint64_t bytes = (uint64_t)json_integer_value(json_object_get(row, "bytes"));
-        add_row(survey, (Heading){"audit", json_text(row, "tenant")}, "removed sandboxes", bytes);
+        add_row(survey, (RowLabel){"audit", json_text(row, "tenant")}, "removed sandboxes", bytes);
         sum += bytes;
     }
     return sum;
@@ -96,12 +98,12 @@ static int survey_now(void *argument) {
     json_auto_t *counted = json_object(); /* large, so it is freed on this thread too */
     _strv_ Strv tenants = {};
     survey->counted = counted;
-    add_each(survey, (Heading){"template"}, folder_at(HOME_TEMPLATES));
-    add_each(survey, (Heading){"snapshot"}, folder_at(HOME_SNAPSHOTS));
-    list_folder(AT_FDCWD, HOME_TENANT_TEMPLATES, &tenants);
+    add_each(survey, (RowLabel){"template"}, folder_at(HOME_TEMPLATES));
+    add_each(survey, (RowLabel){"snapshot"}, folder_at(STATE_SNAPSHOTS));
+    list_folder(AT_FDCWD, STATE_TEMPLATES, &tenants);
     for (size_t i = 0; i < tenants.count; i++)
-        add_each(survey, (Heading){"template", tenants.items[i]},
-                 folder_at(HOME_TENANT_TEMPLATES "/%s", tenants.items[i]));
+        add_each(survey, (RowLabel){"template", tenants.items[i]},
+                 folder_at(STATE_TEMPLATES "/%s", tenants.items[i]));
 
     const char *id;
     const json_t *tenant;
@@ -110,14 +112,14 @@ static int survey_now(void *argument) {
         add_sandbox(survey, id, json_string_value(tenant));
     }
     strv_free(&tenants);
-    list_folder(AT_FDCWD, HOME_BUILD_CACHE, &tenants);
+    list_folder(AT_FDCWD, STATE_BUILD_CACHE, &tenants);
     for (size_t i = 0; i < tenants.count; i++)
-        add_row(survey, (Heading){"build cache", tenants.items[i]}, NULL,
-                measure(survey, AT_FDCWD, folder_at(HOME_BUILD_CACHE "/%s", tenants.items[i]).path));
+        add_row(survey, (RowLabel){"build cache", tenants.items[i]}, NULL,
+                measure(survey, AT_FDCWD, folder_at(STATE_BUILD_CACHE "/%s", tenants.items[i]).path));
     uint64_t logs = add_removed_logs(survey);
-    add_row(survey, (Heading){"other"}, "kernel and agent", measure(survey, AT_FDCWD, HOME_IMAGES));
+    add_row(survey, (RowLabel){"other"}, "kernel and agent", measure(survey, AT_FDCWD, HOME_IMAGES));
     uint64_t rest = measure(survey, AT_FDCWD, HOME_STATE);
-    add_row(survey, (Heading){"other"}, "records and drafts", rest - MIN(rest, logs));
+    add_row(survey, (RowLabel){"other"}, "records and drafts", rest - MIN(rest, logs));
     return 0;
 }
 
@@ -142,9 +144,8 @@ typedef struct {
 static int survey_tenant(void *argument) {
     const TenantSurvey *survey = argument;
     json_auto_t *counted = json_object();
-    survey->space->templates =
-        disk_usage_of(folder_at(HOME_TENANT_TEMPLATES "/%s", survey->tenant).path, counted);
-    survey->space->cache = disk_usage_of(folder_at(HOME_BUILD_CACHE "/%s", survey->tenant).path, counted);
+    survey->space->templates = disk_usage_of(folder_at(STATE_TEMPLATES "/%s", survey->tenant).path, counted);
+    survey->space->cache = disk_usage_of(folder_at(STATE_BUILD_CACHE "/%s", survey->tenant).path, counted);
     return 0;
 }
 

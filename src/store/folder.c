@@ -11,22 +11,13 @@
 #include "base/fs.h"
 #include "base/home.h"
 #include "crypto/primitives.h"
+#include "store/layout.h"
 
 const char *const part_names[] = {"image",   "base-disk", "base-memory",  "disk",       "memory", "state",
                                   "changes", "capture",   "whole",        "names",      "spent",  "cookies",
                                   "save",    "resumed",   "sandbox.json", "unfinished", "content"};
 
-typedef struct {
-    char text[sizeof(Folder) + 16];
-} PartPath;
-
-static PartPath path_of(const Folder *folder, Part part) {
-    PartPath path;
-    snprintf(path.text, sizeof(path.text), "%s/%s", folder->path, part_names[part]);
-    return path;
-}
-
-/* Passes on `result`. */
+/* Returns `result`, and describes it in `err` if it is a failure. */
 static int report(int result, const char *path, Error *err) {
     return result < 0 ? fail_code(err, result, "cannot write %s/%s", home_path(), path) : result;
 }
@@ -40,12 +31,25 @@ Folder folder_at(const char *format, ...) {
     return folder;
 }
 
+Folder part_path(const Folder *folder, Part part) {
+    return folder_at("%s/%s", folder->path, part_names[part]);
+}
+
+int part_open_readonly(const Folder *folder, Part part) {
+    return open_at(AT_FDCWD, part_path(folder, part).path, O_RDONLY, 0);
+}
+
+struct stat part_stat(const Folder *folder, Part part) {
+    struct stat status;
+    return stat(part_path(folder, part).path, &status) < 0 ? (struct stat){} : status;
+}
+
 int files_open(const Folder *folder, Files *ret, Error *err) {
     _files_ Files files = FILES_CLOSED;
     for (Part part = 0; part < PART_COUNT; part++) {
-        PartPath path = path_of(folder, part);
-        if ((files.of[part] = open_at(AT_FDCWD, path.text, O_RDONLY, 0)) < 0 && files.of[part] != -ENOENT)
-            return fail_code(err, files.of[part], "cannot read %s/%s", home_path(), path.text);
+        Folder file = part_path(folder, part);
+        if ((files.of[part] = open_at(AT_FDCWD, file.path, O_RDONLY, 0)) < 0 && files.of[part] != -ENOENT)
+            return fail_code(err, files.of[part], "cannot read %s/%s", home_path(), file.path);
     }
     *ret = files;
     files = FILES_CLOSED;
@@ -62,13 +66,14 @@ int folder_open(const Folder *folder, Error *err) {
 }
 
 bool folder_has(const Folder *folder, Part part) {
-    return path_exists(path_of(folder, part).text);
+    return path_exists(part_path(folder, part).path);
 }
 
-/* A jail's uid has to read some of them. The folders above keep everyone else out. */
+/* Parts are readable by all because a VMM, which has a uid of its own, must read some of them. The mode of
+ * the folders above them keeps everyone else out. */
 int part_open(const Folder *folder, Part part, Error *err) {
-    PartPath path = path_of(folder, part);
-    return report(open_at(AT_FDCWD, path.text, O_RDWR | O_CREAT, 0644), path.text, err);
+    Folder file = part_path(folder, part);
+    return report(open_at(AT_FDCWD, file.path, O_RDWR | O_CREAT, 0644), file.path, err);
 }
 
 int part_new(const Folder *folder, Part part, Error *err) {
@@ -77,39 +82,39 @@ int part_new(const Folder *folder, Part part, Error *err) {
 }
 
 int part_link(const Folder *folder, Part part, int file, Error *err) {
-    PartPath path = path_of(folder, part);
-    bool failed = linkat(AT_FDCWD, fd_path(file).text, AT_FDCWD, path.text, AT_SYMLINK_FOLLOW) < 0;
-    return report(failed ? negative_errno() : 0, path.text, err);
+    Folder name = part_path(folder, part);
+    bool failed = linkat(AT_FDCWD, fd_path(file).text, AT_FDCWD, name.path, AT_SYMLINK_FOLLOW) < 0;
+    return report(failed ? negative_errno() : 0, name.path, err);
 }
 
 typedef struct {
     Layers content;
     int out;
-} Copying;
+} CopyJob;
 
 static int copy_now(void *argument) {
-    const Copying *copying = argument;
-    return layers_flatten(&copying->content, copying->out);
+    const CopyJob *job = argument;
+    return layers_flatten(&job->content, job->out);
 }
 
 int part_copy(const Folder *folder, Part part, Layers content, Error *err) {
     _close_ int out = TRY(part_new(folder, part, err));
-    return report(fiber_offload(copy_now, &(Copying){content, out}), path_of(folder, part).text, err);
+    return report(fiber_offload(copy_now, &(CopyJob){content, out}), part_path(folder, part).path, err);
 }
 
 static int move_now(void *argument) {
-    const PartPath *paths = argument;
-    return rename(paths[0].text, paths[1].text) < 0 ? negative_errno() : 0;
+    const Folder *paths = argument;
+    return rename(paths[0].path, paths[1].path) < 0 ? negative_errno() : 0;
 }
 
 int part_move(const Folder *from, const Folder *to, Part part, Error *err) {
-    PartPath paths[] = {path_of(from, part), path_of(to, part)};
-    return report(fiber_offload(move_now, paths), paths[1].text, err);
+    Folder paths[] = {part_path(from, part), part_path(to, part)};
+    return report(fiber_offload(move_now, paths), paths[1].path, err);
 }
 
 int part_rename(const Folder *folder, Part from, Part to, Error *err) {
-    PartPath paths[] = {path_of(folder, from), path_of(folder, to)};
-    return report(fiber_offload(move_now, paths), paths[1].text, err);
+    Folder paths[] = {part_path(folder, from), part_path(folder, to)};
+    return report(fiber_offload(move_now, paths), paths[1].path, err);
 }
 
 static int remove_now(void *path) {
@@ -122,7 +127,7 @@ static int remove_path(const char *path, Error *err) {
 }
 
 int part_remove(const Folder *folder, Part part, Error *err) {
-    return remove_path(path_of(folder, part).text, err);
+    return remove_path(part_path(folder, part).path, err);
 }
 
 int folder_remove(const Folder *folder, Error *err) {
@@ -130,11 +135,11 @@ int folder_remove(const Folder *folder, Error *err) {
 }
 
 int part_flush(const Folder *folder, Part part, Error *err) {
-    PartPath path = path_of(folder, part);
-    return report(flush_path(path.text), path.text, err);
+    Folder file = part_path(folder, part);
+    return report(flush_path(file.path), file.path, err);
 }
 
-/* With the folders above it, which may be new too. */
+/* Also flushes the folders above it, since they may be new too. */
 static int flush_upwards(void *argument) {
     Folder folder = *(const Folder *)argument;
     for (char *path = folder.path; !streq(path, "."); path = dirname(path))
@@ -150,7 +155,7 @@ static int commit_now(void *argument) {
     const Folder *draft = argument, *to = draft + 1;
     Folder copy = *to, parent = folder_at("%s", dirname(copy.path));
     for (Part part = 0; part < PART_COUNT; part++)
-        TRY(folder_has(draft, part) ? sync_path(path_of(draft, part).text) : 0);
+        TRY(folder_has(draft, part) ? sync_path(part_path(draft, part).path) : 0);
     TRY(sync_path(draft->path));
     TRY(make_folders(parent.path, 0700));
     if (renameat2(AT_FDCWD, draft->path, AT_FDCWD, to->path, path_exists(to->path) ? RENAME_EXCHANGE : 0) < 0)
@@ -163,18 +168,22 @@ int folder_commit(const Folder *draft, const Folder *to, Error *err) {
 }
 
 int folder_move_to_drafts(const Folder *folder, Folder *draft, Error *err) {
-    Folder place = folder_at(HOME_DRAFTS "/%s", random_hex(8).text);
-    if (make_folder(AT_FDCWD, HOME_DRAFTS, 0700) < 0 || rename(folder->path, place.path) < 0)
+    Folder place = folder_at(STATE_DRAFTS "/%s", random_hex(8).text);
+    if (make_folder(AT_FDCWD, STATE_DRAFTS, 0700) < 0 || rename(folder->path, place.path) < 0)
         return fail_errno(err, "cannot remove %s/%s", home_path(), folder->path);
     *draft = place;
     return 0;
 }
 
 int draft_new(Folder *ret, Error *err) {
-    Folder draft = folder_at(HOME_DRAFTS "/%s", random_hex(8).text);
+    Folder draft = folder_at(STATE_DRAFTS "/%s", random_hex(8).text);
     TRY(report(make_folders(draft.path, 0700), draft.path, err));
     *ret = draft;
     return 0;
+}
+
+void drafts_remove_all(void) {
+    remove_path(STATE_DRAFTS, NULL);
 }
 
 void draft_discard(Folder *draft) {

@@ -1,80 +1,104 @@
-/* The files that make up a guest. Sandboxes, snapshots, templates and drafts are each a folder with some of
- * them. What several of those share is a hard link, and so goes when the last of them does. */
+/* The files that make up a guest: its image, disk, memory and so on. Each kind of file is a Part with a fixed
+ * name. A sandbox, a snapshot, a template and a build cache entry are each a Folder that holds some of the
+ * parts. Folders share a file through hard links, so it is deleted with the last folder that uses it.
+ *
+ * A new folder is built as a draft and then renamed into place, so a crash never leaves half of one. The
+ * caller closes every descriptor that these calls return. */
 #pragma once
+
+#include <sys/stat.h>
 
 #include "base/error.h"
 #include "store/sparse.h"
 
 typedef enum {
-    PART_IMAGE,
-    PART_BASE_DISK, /* as the guest first had them; its saves hold only what differs */
-    PART_BASE_MEMORY,
-    PART_DISK,
-    PART_MEMORY, /* as it was last restored */
-    PART_STATE,
-    PART_CHANGES, /* see VmFile */
-    PART_CAPTURE,
-    PART_FULL_COPY, /* its presence says that PART_CHANGES began as a copy of PART_MEMORY */
-    PART_NAMES,
-    PART_SPENT,
-    PART_COOKIES,
-    PART_SAVE,    /* its presence says that a sandbox is suspended */
-    PART_RESUMED, /* that save after a resume, until the guest has answered */
-    PART_RECORD,  /* these two: see sandboxes.h */
-    PART_UNFINISHED,
-    PART_CONTENT, /* in the build cache; see build_cache.h */
+    PART_IMAGE,       /* the template's read-only root filesystem */
+    PART_BASE_DISK,   /* the disk as the guest first had it; saves hold only what differs from it */
+    PART_BASE_MEMORY, /* the same for memory */
+    PART_DISK,        /* the writable disk */
+    PART_MEMORY,      /* the memory as it was last restored */
+    PART_STATE,       /* the state of the CPUs and devices that goes with PART_MEMORY */
+    PART_CHANGES,     /* the pages changed since that restore, as of the last capture */
+    PART_CAPTURE,     /* the state of the CPUs and devices at the last capture */
+    PART_FULL_COPY,   /* empty; if present, PART_CHANGES began as a full copy of PART_MEMORY */
+    PART_NAMES,       /* the gateway's table of DNS names */
+    PART_SPENT,       /* how much of its budget the sandbox has used */
+    PART_COOKIES,     /* the gateway's cookie jar */
+    PART_SAVE,        /* a save (see save.h); a sandbox that has one is suspended */
+    PART_RESUMED,     /* that save, kept after a resume until the guest has answered */
+    PART_RECORD,      /* see sandboxes.h */
+    PART_UNFINISHED,  /* see sandboxes.h */
+    PART_CONTENT,     /* see build_cache.h */
     PART_COUNT,
 } Part;
 
 extern const char *const part_names[PART_COUNT];
 
+/* A path from the home, passed by value. It usually names a folder. */
 typedef struct {
     char path[256];
 } Folder;
 
 Folder folder_at(const char *format, ...) _printf_(1, 2);
+Folder part_path(const Folder *folder, Part part);
 
-/* Negative for those that are absent. */
+/* A descriptor for each part of a folder, or a negative number if the part is absent. */
 typedef struct {
     int of[PART_COUNT];
 } Files;
 
 #define FILES_CLOSED ((Files){{[0 ... PART_COUNT - 1] = -1}})
 
-/* For reading. */
+/* Opens every part for reading. */
 int files_open(const Folder *folder, Files *ret, Error *err);
 void files_close(Files *files);
 #define _files_ _cleanup_(files_close)
 
-/* Makes it if need be, and returns a descriptor. */
+/* Creates the folder if it is missing, and returns a descriptor. */
 int folder_open(const Folder *folder, Error *err);
 
 bool folder_has(const Folder *folder, Part part);
 
-/* Each returns a descriptor for writing. A new part is empty, and replaces any other. */
+/* All zeroes if the part is absent. */
+struct stat part_stat(const Folder *folder, Part part);
+
+int part_open_readonly(const Folder *folder, Part part);
+
+/* Opens the part for reading and writing, and creates it if it is missing. */
 int part_open(const Folder *folder, Part part, Error *err);
+
+/* Hard-links `file`, which the server's uid must own. */
+int part_link(const Folder *folder, Part part, int file, Error *err);
+
+/* Moves the folder among the drafts, so that it disappears at once however long deleting it takes. The caller
+ * discards `draft`. */
+int folder_move_to_drafts(const Folder *folder, Folder *draft, Error *err);
+
+/* Creates an empty draft. */
+int draft_new(Folder *ret, Error *err);
+
+/* Every call below yields. */
+
+/* Replaces the part with an empty file, and opens that for reading and writing. */
 int part_new(const Folder *folder, Part part, Error *err);
 
-/* The file must be the server's own. */
-int part_link(const Folder *folder, Part part, int file, Error *err);
 int part_copy(const Folder *folder, Part part, Layers content, Error *err);
 int part_move(const Folder *from, const Folder *to, Part part, Error *err);
 int part_rename(const Folder *folder, Part from, Part to, Error *err);
-int part_remove(const Folder *folder, Part part, Error *err);
 
-/* Makes a part, or the folder's list of them, survive a power cut. */
+/* Both succeed if there is nothing to remove. */
+int part_remove(const Folder *folder, Part part, Error *err);
+int folder_remove(const Folder *folder, Error *err);
+
+/* These make a part's content, or the folder's list of parts, survive a power cut. */
 int part_flush(const Folder *folder, Part part, Error *err);
 int folder_flush(const Folder *folder, Error *err);
 
-/* Flushes all in it, and puts it in the place of `to`. `draft` then has whatever was there. */
+/* Flushes the draft and atomically swaps it with `to`. Afterwards `draft` holds whatever `to` held. */
 int folder_commit(const Folder *draft, const Folder *to, Error *err);
 
-int folder_remove(const Folder *folder, Error *err);
-
-/* Makes it a draft, so that it is gone at once however long its removal takes. */
-int folder_move_to_drafts(const Folder *folder, Folder *draft, Error *err);
-
-/* A folder for work in progress, which the next server removes if this one cannot. */
-int draft_new(Folder *ret, Error *err);
 void draft_discard(Folder *draft);
 #define _draft_ _cleanup_(draft_discard)
+
+/* Deletes the drafts that an earlier server left behind. Call it at start-up, before any new one is made. */
+void drafts_remove_all(void);

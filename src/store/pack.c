@@ -40,7 +40,7 @@ static void packing_free(Packing *packing) {
     ZSTD_freeCCtx(packing->compressor);
 }
 
-/* Zeroes do not count, so it makes no difference whether they are holes. */
+/* Pages of zeroes are skipped, so the checksum is the same whether or not they are holes. */
 static void add_to_checksum(Packing *packing, uint64_t offset) {
     for (size_t at = 0; at < WINDOW_SIZE; at += SPARSE_PAGE) {
         if (page_is_zero(packing->window + at))
@@ -172,7 +172,7 @@ static int apply_difference(Packing *packing, Reader *record) {
     return record->failed || record->rest.len > 0 ? ERR_DAMAGED : 0;
 }
 
-/* Writes the windows from `*offset` to `target`, which is the one that `record` changes. */
+/* Writes the windows from `*offset` up to and including `target`, the window that `record` changes. */
 static int unpack_up_to(Packing *packing, uint64_t *offset, uint64_t target, Reader *record, int out) {
     for (; *offset <= target; *offset += WINDOW_SIZE) {
         TRY(window_find(&packing->base, *offset, offset));

@@ -1,5 +1,9 @@
-/* A pack holds the pages in which a file differs from a base. docs/formats.md has its layout. Whatever is
- * wrong with a pack or with its base, unpacking fails rather than give other bytes. All of this blocks. */
+/* A pack holds the pages in which a file differs from a base file, compressed and optionally encrypted. It
+ * is a series of records, one for each 1 MiB window that has changes, and a last one with a checksum of
+ * the complete file. docs/formats.md has the layout.
+ *
+ * Because the checksum covers the result, unpacking fails if either the pack or its base has changed; it
+ * never produces wrong bytes. These calls block, so run them on a worker thread. */
 #pragma once
 
 #include "crypto/primitives.h"
@@ -13,13 +17,14 @@ typedef struct {
     int file;
     uint64_t start, length;
     int base;           /* -1 for none */
-    Sha256 owner;       /* what the pack belongs to, so that it cannot stand in for another */
-    uint8_t number;     /* among the packs of that owner */
-    const uint8_t *key; /* the owner's alone; NULL for no encryption */
+    Sha256 owner;       /* identifies what the pack belongs to, so that packs cannot be swapped */
+    uint8_t number;     /* its position among that owner's packs */
+    const uint8_t *key; /* used for no other owner; NULL for no encryption */
 } Pack;
 
-/* Sets its length. */
+/* Writes the pack at `pack->start`, and sets `pack->length`. */
 int pack_write(Pack *pack, const Layers *content);
 
-/* Into an empty file. ERR_DAMAGED if the pack is damaged, and -ESTALE if the base is not what it was. */
+/* Unpacks into the empty file `out`. Fails with ERR_DAMAGED if the pack is damaged, and with -ESTALE if the
+ * base has changed. */
 int pack_read(const Pack *pack, uint64_t size, int out);

@@ -4,11 +4,11 @@
 #include <unistd.h>
 
 #include "async/fiber.h"
-#include "base/alloc.h"
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/home.h"
+#include "store/layout.h"
 
 #define MAX_RECORD (64 * MIB)
 
@@ -24,7 +24,7 @@ int store_add_sandbox(sqlite3 *database, const char *id, const char *tenant, con
 }
 
 int store_set_state(sqlite3 *database, const char *id, const char *state, const char *reason, Error *err) {
-    /* Its variables may be private, and nothing needs them once it has gone. */
+    /* A removed sandbox's environment may hold private values, and nothing needs them any more. */
     return database_query(database,
                           "UPDATE sandboxes SET state = ?1, reason = ?2, removed = ?4, "
                           "spec = iif(?4, iif(json_valid(spec), json_remove(spec, '$.env', '$.port_secret'), "
@@ -64,14 +64,14 @@ int store_list_sandboxes(sqlite3 *database, json_t **ret, Error *err) {
 int store_find_unknown(json_t **ret, Error *err) {
     json_auto_t *rows = NULL, *known = json_object();
     struct stat status;
-    if (stat(HOME_DATABASE, &status) == 0 && status.st_size > 0)
-        TRY(database_peek(HOME_DATABASE, "SELECT id FROM sandboxes WHERE json_valid(spec)", &rows, err));
+    if (stat(DATABASE_PATH, &status) == 0 && status.st_size > 0)
+        TRY(database_peek(DATABASE_PATH, "SELECT id FROM sandboxes WHERE json_valid(spec)", &rows, err));
     for (size_t i = 0; i < json_array_size(rows); i++)
         json_object_set_new(known, json_text(json_array_get(rows, i), "id"), json_null());
 
     _strv_ Strv ids = {};
     json_t *unknown = json_array();
-    list_folder(AT_FDCWD, HOME_SANDBOXES, &ids);
+    store_list_sandbox_folders(&ids);
     for (size_t i = 0; i < ids.count; i++) {
         const Folder folder = sandbox_folder(ids.items[i]);
         if (!json_object_get(known, ids.items[i]) && !store_is_unfinished(&folder))
@@ -102,7 +102,11 @@ int store_find_sandbox(sqlite3 *database, const char *tenant, const char *id_or_
 }
 
 Folder sandbox_folder(const char *id) {
-    return folder_at(HOME_SANDBOXES "/%s", id);
+    return folder_at(STATE_SANDBOXES "/%s", id);
+}
+
+void store_list_sandbox_folders(Strv *ids) {
+    list_folder(AT_FDCWD, STATE_SANDBOXES, ids);
 }
 
 int store_begin_folder(const Folder *sandbox, Error *err) {
@@ -111,7 +115,7 @@ int store_begin_folder(const Folder *sandbox, Error *err) {
     return 0;
 }
 
-/* An empty folder is one whose maker was stopped before the mark. */
+/* An empty folder counts too: the server died before it could create PART_UNFINISHED. */
 bool store_is_unfinished(const Folder *sandbox) {
     _strv_ Strv parts = {};
     return folder_has(sandbox, PART_UNFINISHED)
@@ -127,14 +131,14 @@ typedef struct {
 
 static int write_record_now(void *argument) {
     const RecordWrite *job = argument;
-    _free_ char *path = xasprintf("%s/%s", job->folder->path, part_names[PART_RECORD]),
-                *draft = xasprintf("%s.new", path),
-                *mark = xasprintf("%s/%s", job->folder->path, part_names[PART_UNFINISHED]);
+    const Folder record = part_path(job->folder, PART_RECORD), draft = folder_at("%s.new", record.path);
     if (job->is_durable)
-        TRY(write_file_atomically(path, job->text, 0600));
+        TRY(write_file_atomically(record.path, job->text, 0600));
     else
-        TRY(write_file(AT_FDCWD, draft, job->text, 0600) ?: rename(draft, path) < 0 ? negative_errno() : 0);
-    unlink(mark);
+        TRY(write_file(AT_FDCWD, draft.path, job->text, 0600)
+                ?: rename(draft.path, record.path) < 0 ? negative_errno()
+                                                       : 0);
+    unlink(part_path(job->folder, PART_UNFINISHED).path);
     return 0;
 }
 
@@ -146,18 +150,15 @@ int store_write_record(const Folder *sandbox, const json_t *spec, bool is_durabl
 }
 
 json_t *store_read_record(const Folder *sandbox) {
-    _free_ char *path = xasprintf("%s/%s", sandbox->path, part_names[PART_RECORD]);
     _buf_ Buf text = {};
     json_t *spec = NULL;
-    if (read_file(AT_FDCWD, path, MAX_RECORD, &text) == 0)
+    if (read_file(AT_FDCWD, part_path(sandbox, PART_RECORD).path, MAX_RECORD, &text) == 0)
         json_parse_stored(buf_str(&text), &spec, NULL);
     return spec;
 }
 
 uint64_t store_disk_usage(const Folder *sandbox) {
-    _free_ char *path = xasprintf("%s/%s", sandbox->path, part_names[PART_DISK]);
-    struct stat status;
-    return stat(path, &status) < 0 ? 0 : (uint64_t)status.st_blocks * 512;
+    return (uint64_t)part_stat(sandbox, PART_DISK).st_blocks * 512;
 }
 
 int store_open_spending(const Folder *sandbox, Error *err) {
@@ -173,8 +174,7 @@ int store_open_spending(const Folder *sandbox, Error *err) {
 }
 
 BudgetUsage store_read_spending(const Folder *sandbox) {
-    _free_ char *path = xasprintf("%s/%s", sandbox->path, part_names[PART_SPENT]);
-    _close_ int fd = open_at(AT_FDCWD, path, O_RDONLY, 0);
+    _close_ int fd = part_open_readonly(sandbox, PART_SPENT);
     BudgetUsage spent;
     return pread(fd, &spent, sizeof(spent), 0) == sizeof(spent) ? spent : (BudgetUsage){};
 }

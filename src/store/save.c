@@ -82,19 +82,19 @@ typedef struct {
     Str manifest;
     const Layers *content;
     const Files *bases;
-} Writing;
+} WriteJob;
 
 static int write_now(void *argument) {
-    const Writing *writing = argument;
-    Save *save = writing->save;
+    const WriteJob *job = argument;
+    Save *save = job->save;
     _buf_ Buf head = {};
     buf_append(&head, STR(HEADER));
     for (SavePart part = 0; part < SAVE_PARTS; part++) {
-        Pack pack = pack_of(save, part, writing->bases);
-        TRY(pack_write(&pack, &writing->content[part]));
+        Pack pack = pack_of(save, part, job->bases);
+        TRY(pack_write(&pack, &job->content[part]));
         buf_put_uint(&head, save->lengths[part] = pack.length, sizeof(uint64_t));
     }
-    buf_put_blob(&head, writing->manifest);
+    buf_put_blob(&head, job->manifest);
     TRY(write_all_at(save->file, buf_str(&head), 0));
 
     return fsync(save->file) < 0 ? negative_errno() : 0;
@@ -111,7 +111,7 @@ int save_write(Save *save, const Layers content[SAVE_PARTS], const Files *bases,
     save->digest = sha256(buf_str(&text));
     save->start = FIXED_SIZE + buf_len(&text);
     save->file = TRY(part_new(draft, PART_SAVE, err));
-    int r = fiber_offload(write_now, &(Writing){save, buf_str(&text), content, bases});
+    int r = fiber_offload(write_now, &(WriteJob){save, buf_str(&text), content, bases});
     return r < 0 ? fail_code(err, r, "cannot save the sandbox in %s", home_path()) : 0;
 }
 
@@ -119,11 +119,11 @@ typedef struct {
     Pack pack;
     uint64_t size;
     int out;
-} Reading;
+} ReadJob;
 
 static int read_now(void *argument) {
-    const Reading *reading = argument;
-    return pack_read(&reading->pack, reading->size, reading->out);
+    const ReadJob *job = argument;
+    return pack_read(&job->pack, job->size, job->out);
 }
 
 static int unpack(const Save *save, SavePart part, const Files *bases, const Folder *draft, Error *err) {
@@ -131,7 +131,7 @@ static int unpack(const Save *save, SavePart part, const Files *bases, const Fol
         part == SAVE_DISK ? "restore it from a backup" : "add --boot to start afresh from its disk";
     _close_ int out = TRY(part_new(draft, parts[part].flat, err));
     uint64_t size = (uint64_t)json_integer_value(json_object_get(save->manifest, parts[part].name));
-    int r = fiber_offload(read_now, &(Reading){pack_of(save, part, bases), size, out});
+    int r = fiber_offload(read_now, &(ReadJob){pack_of(save, part, bases), size, out});
     if (r == ERR_DAMAGED)
         return fail(err, r, "%s is damaged or cut off, in its %s; %s", save->name, parts[part].name, cure);
     if (r == -ESTALE)

@@ -7,6 +7,7 @@
 #include "base/fs.h"
 #include "base/home.h"
 #include "crypto/primitives.h"
+#include "store/layout.h"
 
 enum {
     MAX_SNAPSHOTS = 32,
@@ -15,7 +16,7 @@ enum {
 };
 
 static Folder folder_of(const char *key) {
-    return folder_at(HOME_SNAPSHOTS "/%s", key);
+    return folder_at(STATE_SNAPSHOTS "/%s", key);
 }
 
 int snapshot_open(const SnapshotKey *key, Files *ret, Error *err) {
@@ -23,7 +24,7 @@ int snapshot_open(const SnapshotKey *key, Files *ret, Error *err) {
     if (!folder_has(&folder, PART_DISK) || !folder_has(&folder, PART_MEMORY) ||
         !folder_has(&folder, PART_STATE))
         return fail(err, -ENOENT, "the template's snapshot has just been removed; try again");
-    utimensat(AT_FDCWD, folder.path, NULL, 0); /* its last use */
+    utimensat(AT_FDCWD, folder.path, NULL, 0); /* records the use, for eviction */
     return files_open(&folder, ret, err);
 }
 
@@ -32,10 +33,11 @@ static void discard(const char *key) {
     folder_remove(&folder, NULL);
 }
 
-/* Copies are counted apart, so that many tenants do not push out the snapshots that took a boot to make. */
+/* Tenants' copies have a limit of their own, so that they cannot evict the originals, which take a boot to
+ * rebuild. */
 static void discard_least_used(bool of_copies) {
     _strv_ Strv names = {};
-    _close_ int folder = open_folder(AT_FDCWD, HOME_SNAPSHOTS);
+    _close_ int folder = open_folder(AT_FDCWD, STATE_SNAPSHOTS);
     list_folder(folder, ".", &names);
 
     const char *oldest = NULL;
@@ -62,7 +64,7 @@ int snapshot_commit(const SnapshotKey *key, const Folder *draft, Error *err) {
     return 0;
 }
 
-/* A copy links to the state of the snapshot that it was made from. */
+/* A tenant's copy hard-links the state of its original, so the inode identifies the boot. */
 static bool is_same_boot(const Files *a, const Files *b) {
     struct stat one, other;
     return fstat(a->of[PART_STATE], &one) == 0 && fstat(b->of[PART_STATE], &other) == 0 &&
@@ -95,7 +97,7 @@ int snapshot_open_for(const SnapshotKey *key, const char *tenant, Files *files, 
 
 void snapshot_discard(const SnapshotKey *key, const Files *opened) {
     _strv_ Strv names = {};
-    list_folder(AT_FDCWD, HOME_SNAPSHOTS, &names);
+    list_folder(AT_FDCWD, STATE_SNAPSHOTS, &names);
     for (size_t i = 0; i < names.count; i++) {
         _files_ Files present = FILES_CLOSED;
         Folder folder = folder_of(names.items[i]);
@@ -107,7 +109,7 @@ void snapshot_discard(const SnapshotKey *key, const Files *opened) {
 
 void snapshots_discard(const char *prefix) {
     _strv_ Strv names = {};
-    list_folder(AT_FDCWD, HOME_SNAPSHOTS, &names);
+    list_folder(AT_FDCWD, STATE_SNAPSHOTS, &names);
     for (size_t i = 0; i < names.count; i++)
         if (strncmp(names.items[i], prefix, strlen(prefix)) == 0)
             discard(names.items[i]);

@@ -1,6 +1,9 @@
-/* Snapshots of booted templates: a disk, a memory and a state. They are a cache: each is named by a digest of
- * all it depends on, and is built again when missing. Clones hold links to the files, so dropping one harms
- * none of them. */
+/* Snapshots of booted templates, from which new sandboxes are restored. Each is a folder with a disk, a
+ * memory and a device state.
+ *
+ * They are a cache: each is named by a digest of everything that it depends on, and is rebuilt when
+ * missing. Sandboxes hold hard links to the files, so deleting a snapshot harms none of them. All calls
+ * but snapshot_open() yield. */
 #pragma once
 
 #include "store/folder.h"
@@ -12,15 +15,16 @@ typedef struct {
 /* -ENOENT if it has not been built. */
 int snapshot_open(const SnapshotKey *key, Files *ret, Error *err);
 
+/* Turns the draft into the snapshot, and evicts the least recently used one if there are too many. */
 int snapshot_commit(const SnapshotKey *key, const Folder *draft, Error *err);
 
-/* Guests that map one file share its pages, and could learn from their timing what the others do. So this
- * turns the open `files` of a snapshot into those of a copy for that tenant alone, which it makes if need be.
- */
+/* Replaces `files`, an open snapshot, with the tenant's own copy of it, and creates that copy if it is
+ * missing. Guests that map the same memory file share its pages, and page access times would let one
+ * tenant observe another. */
 int snapshot_open_for(const SnapshotKey *key, const char *tenant, Files *files, Error *err);
 
-/* With its copies, unless it has been built anew since it was opened. */
+/* Deletes the snapshot and the tenants' copies, unless it has been rebuilt since `opened` was opened. */
 void snapshot_discard(const SnapshotKey *key, const Files *opened);
 
-/* All whose keys begin with `prefix`. */
+/* Deletes all snapshots whose keys begin with `prefix`. */
 void snapshots_discard(const char *prefix);

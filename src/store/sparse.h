@@ -1,4 +1,6 @@
-/* Large sparse files, read and written a window at a time. All of this blocks. */
+/* Reads and writes large sparse files, such as a guest's disk and memory, in windows of 1 MiB. Holes are
+ * skipped, so the cost depends on the data in a file and not on its size. These calls block, so run them
+ * on a worker thread. */
 #pragma once
 
 #include "base/macro.h"
@@ -9,28 +11,29 @@ enum {
     WINDOW_SIZE = WINDOW_PAGES * SPARSE_PAGE,
 };
 
-/* Kept free for the sandboxes that are running. */
+/* Disk space that is kept free for running sandboxes. Saves, copies and builds fail rather than use it. */
 #define DISK_RESERVE (128 * MIB)
 
 #define NO_WINDOW UINT64_MAX
 
-/* `top`, wherever it has no hole, laid over `bottom`. Either may be -1. */
+/* Two files seen as one: `top` where it has data, and `bottom` where `top` has a hole. Either may be -1. */
 typedef struct {
     int bottom, top;
     uint64_t size;
 } Layers;
 
+/* A single file as Layers. */
 Layers layers_of(int file);
 
-/* Goes through Layers from their start to their end. */
+/* Reads Layers at increasing offsets. */
 typedef struct {
     Layers layers;
     struct {
         uint64_t start, end;
-    } data[2]; /* the stretch of each layer that is being read */
+    } data[2]; /* the range of data that is being read in each layer */
 } WindowReader;
 
-/* The first window at or after `offset` that has any data, or NO_WINDOW. */
+/* Finds the first window at or after `offset` that has any data, or gives NO_WINDOW. */
 int window_find(WindowReader *reader, uint64_t offset, uint64_t *ret);
 int window_read(WindowReader *reader, uint64_t offset, char *window);
 
@@ -39,11 +42,13 @@ int window_write(int file, uint64_t offset, const char *window);
 
 bool page_is_zero(const char *page);
 
-/* Into an empty file. Shares blocks where the filesystem can. */
+/* Copies into the empty file `out`, sharing blocks where the filesystem can. */
 int layers_flatten(const Layers *layers, int out);
 
-/* -ENOSPC if that many more bytes would eat into the reserve of the filesystem of `file`. */
+/* Fails with -ENOSPC if writing that many more bytes would leave less than DISK_RESERVE on the filesystem
+ * of `file`. */
 int disk_reserve_check(int file, uint64_t bytes);
 
-/* Whether holes begin and end exactly where writes left them. They do not on ZFS, for one. Empties `file`. */
+/* Returns 1 if holes on the filesystem of `file` begin and end exactly where writes left them, and 0 if
+ * not, as on ZFS. It empties `file`. */
 int holes_are_exact(int file);
