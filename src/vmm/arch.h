@@ -1,4 +1,4 @@
-/* All that differs between processor architectures. A guest has its host's. */
+/* The names and settings that differ between x86-64 and Arm. A guest always has its host's architecture. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,4 @@
-/* What the drivers share. */
+/* What the two drivers share. Only vmm/ includes this file. */
 #pragma once
 
 #include "vmm/vmm.h"
@@ -7,5 +7,6 @@
 
 extern const VmmDriver firecracker_driver, qemu_driver;
 
-/* Waits for the VMM to listen. -ESRCH if it exits instead. */
+/* Connects to one of the sockets of the VMM, and waits until it listens. Fails with -ESRCH if it exits
+ * first. Yields. */
 int vm_connect(const Vm *vm, const char *socket, usec_t deadline);

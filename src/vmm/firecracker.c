@@ -1,4 +1,9 @@
-/* Firecracker, started through its jailer and driven over its HTTP API. */
+/* The Firecracker driver. Firecracker is started through its jailer, and controlled over its HTTP API on a
+ * Unix socket in the jail.
+ *
+ * Every snapshot is a "Diff" snapshot, which writes only the pages in KVM's dirty log. After a cold boot
+ * that gives a sparse file of the pages that were used. After a restore it gives the pages changed since
+ * the previous capture, written into the same file. */
 #include <inttypes.h>
 
 #include "async/socket.h"
@@ -11,6 +16,7 @@
 #include "protocol/guest.h"
 #include "vmm/arch.h"
 #include "vmm/driver.h"
+#include "vmm/guest_cpu.h"
 
 #define API_SOCKET "api"
 #define VSOCK_SOCKET "channel"
@@ -19,7 +25,7 @@
 enum {
     GUEST_CID = 3,
     MAX_REPLY = 64 * KIB,
-    MAX_GREETING = 32,
+    MAX_VSOCK_ACK = 32,
 };
 
 static int locate(char **ret, Error *err) {
@@ -38,7 +44,7 @@ static int command(const VmLaunch *launch, Strv *argv, Error *err) {
     return 0;
 }
 
-/* Consumes `body`. */
+/* Sends one API request. Frees `body`, which may be NULL. */
 static int call(const Vm *vm, const char *method, const char *path, json_t *body, Error *err) {
     _buf_ Buf text = {}, reply = {};
     if (body)
@@ -74,16 +80,32 @@ static int add_drive(const Vm *vm, VmFile file, Error *err) {
                 err);
 }
 
-static int boot(const Vm *vm, Error *err) {
-    /* Tracking makes the snapshot a sparse file of just the pages that were used. */
+static void boot_arguments(Buf *out) {
+    buf_printf(out, VM_BOOT_ARGUMENTS " airlock_channel=vsock %s", arch.firecracker_boot_arguments);
+}
+
+static int configure_machine(const Vm *vm, Error *err) {
+    const GuestCpu cpu = guest_cpu_get();
+    if (vm->size.memory > cpu.max_memory)
+        return fail(err, -EINVAL,
+                    "a guest on this processor can address only %" PRIu64 "G; give it less memory",
+                    cpu.max_memory / GIB);
     TRY(call(vm, "PUT", "/machine-config",
              json_pack("{sI, sI, sb}", "vcpu_count", (json_int_t)vm->size.cpus, "mem_size_mib",
                        (json_int_t)(vm->size.memory / MIB), "track_dirty_pages", true),
              err));
+    int r = cpu.template ? call(vm, "PUT", "/cpu-config", json_incref(cpu.template), err) : 0;
+    return r == -EIO ? fail_context(err, r, "cpu_template in %s/" HOME_CONFIG " is not valid", home_path())
+                     : r;
+}
+
+static int boot(const Vm *vm, Error *err) {
+    _buf_ Buf arguments = {};
+    boot_arguments(&arguments);
+    TRY(configure_machine(vm, err));
     TRY(call(vm, "PUT", "/boot-source",
-             json_pack("{ss, ss, ss+}", "kernel_image_path", vm_file_names[VM_KERNEL], "initrd_path",
-                       vm_file_names[VM_INITRD], "boot_args", VM_BOOT_ARGUMENTS " airlock_channel=vsock ",
-                       arch.firecracker_boot_arguments),
+             json_pack("{ss, ss, ss}", "kernel_image_path", vm_file_names[VM_KERNEL], "initrd_path",
+                       vm_file_names[VM_INITRD], "boot_args", buf_cstr(&arguments)),
              err));
     TRY(add_drive(vm, VM_IMAGE, err));
     TRY(add_drive(vm, VM_DISK, err));
@@ -141,9 +163,9 @@ static int ping(const Vm *vm, Error *err) {
     return call(vm, "GET", "/", NULL, err);
 }
 
-/* A byte at a time, since what follows the line is the guest's. */
-static int read_greeting(int fd, usec_t deadline) {
-    char line[MAX_GREETING];
+/* Reads Firecracker's "OK" line one byte at a time, since whatever follows it comes from the guest. */
+static int read_vsock_ack(int fd, usec_t deadline) {
+    char line[MAX_VSOCK_ACK];
     for (size_t length = 0; length < sizeof(line); length++) {
         while (recv(fd, &line[length], 1, 0) != 1) {
             TRY(fd_wait(fd, POLLIN, deadline));
@@ -156,11 +178,11 @@ static int read_greeting(int fd, usec_t deadline) {
     return -EPROTO;
 }
 
-static int connect_to_agent(const Vm *vm, usec_t deadline) {
+static int connect_to_guest(const Vm *vm, usec_t deadline) {
     _close_ int fd = TRY(vm_connect(vm, VSOCK_SOCKET, deadline));
     _free_ char *request = xasprintf("CONNECT %d\n", GUEST_VSOCK_PORT);
     TRY(unix_send(fd, str_from(request), NULL, 0, deadline));
-    TRY(read_greeting(fd, deadline));
+    TRY(read_vsock_ack(fd, deadline));
     return fd_take(&fd);
 }
 
@@ -169,6 +191,8 @@ const VmmDriver firecracker_driver = {
     .isolation = "hardware virtualisation (KVM)",
     .version_prefix = "Firecracker v",
     .locate = locate,
+    .uses_kvm = true,
+    .boot_arguments = boot_arguments,
     .has_jailer = true,
     .command = command,
     .boot = boot,
@@ -180,5 +204,5 @@ const VmmDriver firecracker_driver = {
     .capture = capture,
     .limit_disk = limit_disk,
     .ping = ping,
-    .connect = connect_to_agent,
+    .connect = connect_to_guest,
 };

@@ -1,7 +1,15 @@
+/* Finds out whether KVM works on this host, and what it offers a guest. It needs access to /dev/kvm, so only
+ * root's processes use it. */
 #pragma once
 
-#include "base/error.h"
+#include "vmm/cpu_features.h"
 
-/* Whether KVM can run a stock kernel here. That /dev/kvm opens proves little: some clouds back it with
- * PVM, which needs a patched guest. Takes a few seconds at most. */
-int kvm_check(Error *err);
+typedef struct {
+    CpuRegisters cpu;
+    unsigned ipa_bits; /* on Arm, the size of a guest's physical addresses; otherwise 0 */
+} KvmHost;
+
+/* Runs a tiny guest in a child process. That /dev/kvm opens proves little: some clouds back it with PVM,
+ * which needs a patched guest kernel. The first call blocks, for a few seconds at most; a success is
+ * remembered. */
+int kvm_probe(KvmHost *ret, Error *err);

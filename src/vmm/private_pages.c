@@ -10,7 +10,7 @@
 /* From the kernel's Documentation/admin-guide/mm/pagemap.rst. */
 #define PAGE_IS_PRESENT (UINT64_C(1) << 63)
 #define PAGE_IS_SWAPPED (UINT64_C(1) << 62)
-#define PAGE_IS_THE_FILES (UINT64_C(1) << 61)
+#define PAGE_IS_FILE_BACKED (UINT64_C(1) << 61)
 
 enum {
     ENTRIES_AT_ONCE = 8192,
@@ -21,7 +21,7 @@ enum {
 typedef struct {
     const VmProcFiles *view;
     uint64_t size, page_size;
-    uint64_t address; /* in the VMM, of the file's first byte */
+    uint64_t address; /* where the VMM has mapped the file's first byte */
     int out;
     char *buffer;
 } Copy;
@@ -47,10 +47,10 @@ static int find_mapping(Copy *copy) {
 }
 
 static bool is_private(uint64_t entry) {
-    return entry & (PAGE_IS_PRESENT | PAGE_IS_SWAPPED) && !(entry & PAGE_IS_THE_FILES);
+    return entry & (PAGE_IS_PRESENT | PAGE_IS_SWAPPED) && !(entry & PAGE_IS_FILE_BACKED);
 }
 
-static int copy_stretch(const Copy *copy, uint64_t first_page, size_t count) {
+static int copy_range(const Copy *copy, uint64_t first_page, size_t count) {
     uint64_t entries[ENTRIES_AT_ONCE], page_size = copy->page_size;
     TRY(read_all_at(copy->view->pagemap, entries, count * sizeof(*entries),
                     (copy->address / page_size + first_page) * sizeof(*entries)));
@@ -70,7 +70,7 @@ static int copy_now(void *argument) {
     Copy *copy = argument;
     TRY(find_mapping(copy));
     for (uint64_t page = 0, pages = copy->size / copy->page_size; page < pages; page += ENTRIES_AT_ONCE)
-        TRY(offload_check() ?: copy_stretch(copy, page, MIN(pages - page, ENTRIES_AT_ONCE)));
+        TRY(offload_check() ?: copy_range(copy, page, MIN(pages - page, ENTRIES_AT_ONCE)));
     return 0;
 }
 

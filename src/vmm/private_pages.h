@@ -1,7 +1,8 @@
-/* The pages that a VMM has written in its private mapping of VM_MEMORY, as its host's kernel knows them. */
+/* Finds the guest memory that QEMU has changed since a restore. QEMU maps VM_MEMORY privately, so every
+ * page that it writes becomes an anonymous copy, which /proc/PID/pagemap shows. */
 #pragma once
 
 #include "vmm/vmm.h"
 
-/* Writes each to its place in `out`. The guest must be paused. */
+/* Writes each changed page to its offset in `out`. The guest must be paused. Yields. */
 int private_pages_copy(const VmProcFiles *view, uint64_t size, int out, Error *err);

@@ -1,19 +1,24 @@
-/* QEMU under software emulation, for hosts where KVM does not work.
+/* The QEMU driver: software emulation, for hosts where KVM does not work.
  *
- * A template boots with its memory in a shared file, and its snapshot is a migration that leaves shared
- * memory out. A clone maps the same file privately and takes in that migration. What a clone has
- * changed since is then what its mapping no longer shares with the file. */
+ * A template boots with its memory in a shared file mapping. Its snapshot is that file, plus a migration
+ * stream that leaves shared memory out. A sandbox maps the same file privately and loads the stream. The
+ * pages that it changes become private copies, which a capture finds through /proc; see private_pages.h. */
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "async/socket.h"
 #include "async/subprocess.h"
 #include "base/alloc.h"
+#include "base/fd.h"
+#include "base/fs.h"
+#include "base/home.h"
 #include "protocol/guest.h"
 #include "vmm/arch.h"
 #include "vmm/driver.h"
 #include "vmm/private_pages.h"
 #include "vmm/qmp.h"
 
+#define MAX_STATE (64 * MIB)
 #define CHANNEL_SOCKET "channel"
 #define LISTENER(id) "socket,id=" id ",path=" VM_SOCKETS "/" id ",server=on,wait=off"
 
@@ -35,7 +40,8 @@ static bool has_safe_threads(void) {
     return is_at_least(8, 1);
 }
 
-/* The guest's own calibration of the TSC, which ticks with the host's, can hang on a busy host. */
+/* The guest's TSC runs at the host's rate. We measure that for it, because its own calibration can hang on
+ * a busy host. */
 static void add_clock_rate(Buf *arguments) {
 #if defined(__x86_64__)
     usec_t start = clock_now();
@@ -46,8 +52,9 @@ static void add_clock_rate(Buf *arguments) {
 #endif
 }
 
-/* Before 8.0, `cmpxchg16b` leaves an earlier operand in the flags. The kernel's allocator uses it all the
- * time, and an interrupt that follows it can be a double fault. Programs keep it, as x86-64-v2 demands. */
+/* Before 8.0, QEMU's `cmpxchg16b` corrupts the flags, and an interrupt right after it can cause a double
+ * fault. The kernel's allocator uses it constantly, so we tell the kernel not to. Programs can still use
+ * it, as x86-64-v2 requires. */
 static void avoid_faulty_instructions(Buf *arguments) {
 #if defined(__x86_64__)
     if (!is_at_least(8, 0))
@@ -55,12 +62,15 @@ static void avoid_faulty_instructions(Buf *arguments) {
 #endif
 }
 
+static void boot_arguments(Buf *out) {
+    buf_printf(out, VM_BOOT_ARGUMENTS " mitigations=off airlock_channel=serial %s", arch.qemu_boot_arguments);
+    avoid_faulty_instructions(out);
+}
+
 static void add_boot(Strv *argv) {
     _buf_ Buf arguments = {};
-    buf_printf(&arguments, VM_BOOT_ARGUMENTS " mitigations=off airlock_channel=serial %s",
-               arch.qemu_boot_arguments);
+    boot_arguments(&arguments);
     add_clock_rate(&arguments);
-    avoid_faulty_instructions(&arguments);
     STRV_ADD(argv, "-kernel", vm_file_names[VM_KERNEL], "-initrd", vm_file_names[VM_INITRD], "-append",
              buf_cstr(&arguments));
 }
@@ -92,7 +102,8 @@ static int command(const VmLaunch *launch, Strv *argv, Error *err) {
              "none");
     STRV_ADD(argv, "-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny");
     STRV_ADD(argv, "-global", "virtio-mmio.force-legacy=off", "-global", "migration.store-global-state=off");
-    STRV_ADD(argv, "-global", "migration.send-configuration=off"); /* a capture has none */
+    STRV_ADD(argv, "-global",
+             "migration.send-configuration=off"); /* the state that capture() writes has no such section */
 
     STRV_ADD(argv, "-cpu", arch.qemu_cpu, "-accel");
     strv_addf(argv, "tcg,tb-size=256,thread=%s",
@@ -115,7 +126,7 @@ static int command(const VmLaunch *launch, Strv *argv, Error *err) {
     return 0;
 }
 
-/* When a write finds the host's disk full, QEMU stops the guest, and tries it again on "cont". */
+/* When a write finds the host's disk full, QEMU pauses the guest, and retries the write on "cont". */
 static int ping(const Vm *vm, Error *err) {
     _qmp_ Qmp qmp;
     TRY(qmp_open(vm, &qmp, err));
@@ -123,32 +134,78 @@ static int ping(const Vm *vm, Error *err) {
     return streq(qmp.status, "io-error") ? fail_code(err, -ENOSPC, "QEMU has stopped its guest") : 0;
 }
 
-static int migrate(Qmp *qmp, const char *direction, int state, Error *err) {
+/* Starts a migration, and returns our end of the socket that carries it. A socket is the one transport that
+ * every supported QEMU accepts: `file:` came with 8.2, and since 11.0 `fd:` refuses a regular file. */
+static int start_migration(Qmp *qmp, const char *command, Error *err) {
+    _close_pair_ int ends[2] = {-1, -1};
+    int r = unix_pair(ends);
+    if (r < 0)
+        return fail_code(err, r, "cannot make a socket for the guest's state");
     TRY(qmp_call(qmp, "migrate-set-capabilities",
                  json_pack("{s[{ss, sb}, {ss, sb}]}", "capabilities", "capability", "x-ignore-shared",
                            "state", true, "capability", "events", "state", true),
                  -1, err));
-    TRY(qmp_call(qmp, "getfd", json_pack("{ss}", "fdname", "state"), state, err));
-    TRY(qmp_call(qmp, direction, json_pack("{ss}", "uri", "fd:state"), -1, err));
-    return qmp_await_migration(qmp, err);
+    TRY(qmp_call(qmp, "getfd", json_pack("{ss}", "fdname", "state"), ends[1], err));
+    TRY(qmp_call(qmp, command, json_pack("{ss}", "uri", "fd:state"), -1, err));
+    return fd_take(&ends[0]);
+}
+
+typedef struct {
+    int file;
+    Buf *bytes;
+} StateFile;
+
+static int write_state_file(void *argument) {
+    const StateFile *state = argument;
+    return write_all_at(state->file, buf_str(state->bytes), 0);
+}
+
+static int read_state_file(void *argument) {
+    const StateFile *state = argument;
+    struct stat status;
+    if (fstat(state->file, &status) < 0)
+        return negative_errno();
+    size_t size = (size_t)status.st_size;
+    TRY(size > MAX_STATE ? -EFBIG : read_all_at(state->file, buf_reserve(state->bytes, size), size, 0));
+    buf_commit(state->bytes, size);
+    return 0;
 }
 
 static int snapshot(const Vm *vm, int state, Error *err) {
     _qmp_ Qmp qmp;
     TRY(qmp_open(vm, &qmp, err));
     TRY(qmp_call(&qmp, "stop", NULL, -1, err));
-    return migrate(&qmp, "migrate", state, err);
+    _conn_ Conn stream = {.fd = TRY(start_migration(&qmp, "migrate", err))};
+    for (int n; (n = conn_fill(&stream, qmp.deadline)) != 0;)
+        if (n < 0 || buf_len(&stream.in) > MAX_STATE)
+            return fail_code(err, n < 0 ? n : -EFBIG, "QEMU did not send the guest's state");
+    TRY(qmp_await_migration(&qmp, err));
+    int r = fiber_offload(write_state_file, &(StateFile){state, &stream.in});
+    return r < 0 ? fail_code(err, r, "cannot write to %s", home_path()) : 0;
 }
 
 static int restore(const Vm *vm, int state, bool run, Error *err) {
+    _buf_ Buf bytes = {};
+    int r = fiber_offload(read_state_file, &(StateFile){state, &bytes});
+    if (r < 0)
+        return fail_code(err, r, "cannot read the guest's state");
+
     _qmp_ Qmp qmp;
     TRY(qmp_open(vm, &qmp, err));
     if (!run)
         TRY(qmp_call(&qmp, "stop", NULL, -1, err));
-    return migrate(&qmp, "migrate-incoming", state, err);
+    _close_ int stream = TRY(start_migration(&qmp, "migrate-incoming", err));
+
+    /* QEMU closes its end if it rejects the state, or once it has read all that it needs. Its event says
+     * which. */
+    r = unix_send(stream, buf_str(&bytes), NULL, 0, qmp.deadline);
+    if (r < 0 && r != -EPIPE && r != -ECONNRESET)
+        return fail_code(err, r, "QEMU did not accept the guest's state");
+    shutdown(stream, SHUT_WR);
+    return qmp_await_migration(&qmp, err);
 }
 
-/* Consumes `arguments`. */
+/* Runs one command on a connection of its own. Frees `arguments`, which may be NULL. */
 static int call(const Vm *vm, const char *name, json_t *arguments, Error *err) {
     json_auto_t *owned = arguments;
     _qmp_ Qmp qmp;
@@ -178,7 +235,7 @@ static int limit_disk(const Vm *vm, uint64_t rate, Error *err) {
                 err);
 }
 
-static int connect_to_agent(const Vm *vm, usec_t deadline) {
+static int connect_to_guest(const Vm *vm, usec_t deadline) {
     return vm_connect(vm, CHANNEL_SOCKET, deadline);
 }
 
@@ -187,6 +244,7 @@ const VmmDriver qemu_driver = {
     .isolation = "software emulation, which QEMU does not treat as a security boundary",
     .version_prefix = "QEMU emulator version ",
     .locate = locate,
+    .boot_arguments = boot_arguments,
     .command = command,
     .boot = ping, /* it boots by itself */
     .snapshot = snapshot,
@@ -196,5 +254,5 @@ const VmmDriver qemu_driver = {
     .capture = capture,
     .limit_disk = limit_disk,
     .ping = ping,
-    .connect = connect_to_agent,
+    .connect = connect_to_guest,
 };

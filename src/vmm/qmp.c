@@ -24,7 +24,8 @@ static int receive(Qmp *qmp, json_t **ret, Error *err) {
 }
 
 int qmp_call(Qmp *qmp, const char *command, json_t *arguments, int fd, Error *err) {
-    /* An answer to a server that has died since may still be on its way. */
+    /* QEMU may still send a reply meant for a server that has died since, so each request gets a random
+     * id. */
     RandomHex id = random_hex(8);
     json_auto_t *request =
         json_pack("{ss, so*, ss}", "execute", command, "arguments", arguments, "id", id.text);

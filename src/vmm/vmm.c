@@ -1,5 +1,8 @@
+#include <unistd.h>
+
 #include "async/socket.h"
 #include "async/subprocess.h"
+#include "base/fd.h"
 #include "base/fs.h"
 #include "base/home.h"
 #include "vmm/driver.h"
@@ -21,6 +24,32 @@ int vm_size_check(const VmSize *size, Error *err) {
     if (size->disk < VM_MIN_DISK || size->disk > VM_MAX_DISK || size->disk % MIB)
         return fail(err, -EINVAL, "that disk size is out of range; give 64M to 4T");
     return 0;
+}
+
+/* Minor and major page faults. They are fields 10 and 12 of `stat`, and the name in brackets is field 2. */
+static uint64_t count_page_faults(int process) {
+    _buf_ Buf text = {};
+    read_file(process, "stat", 4 * KIB, &text);
+    Str rest = str_from(strrchr(buf_cstr(&text), ')')), value;
+    uint64_t faults = 0;
+    for (unsigned field = 2; str_next(&rest, ' ', &value); field++)
+        if (field == 10 || field == 12)
+            faults += str_number_after(value, STR(""));
+    return faults;
+}
+
+/* The pages that a guest has changed are the VMM's anonymous memory, until the guest frees them and the
+ * balloon returns them to the host. But a dirty log still lists those, so a capture writes them too, and
+ * nothing lets us read the log beforehand. Each page in it cost the VMM at least one page fault, since the
+ * launcher gives it no huge pages. So the number of faults bounds the log. */
+uint64_t vm_changes_bound(const VmmDriver *driver, const Vm *vm) {
+    _close_ int process = open_process_folder(vm->process);
+    _buf_ Buf status = {};
+    read_file(process, "status", 64 * KIB, &status);
+    uint64_t bytes = str_number_after(buf_str(&status), STR("\nRssAnon:")) * KIB;
+    if (driver->has_dirty_log)
+        bytes = MAX(bytes, count_page_faults(process) * (uint64_t)sysconf(_SC_PAGESIZE));
+    return MIN(bytes, vm->size.memory);
 }
 
 const VmmDriver *vmm_find(const char *name) {
@@ -70,7 +99,7 @@ int vmm_choose(const char *setting, bool is_beyond_loopback, const VmmDriver **r
         *ret = wanted;
         return fail(note, 0, "config.yaml asks for it");
     }
-    bool has_kvm = kvm_check(&why) == 0;
+    bool has_kvm = kvm_probe(&(KvmHost){}, &why) == 0;
     const char *need = wanted                          ? "config.yaml asks for Firecracker"
                        : path_exists(HOME_FIRECRACKER) ? "this home is set up for Firecracker"
                        : is_beyond_loopback ? "a server that listens beyond loopback needs Firecracker"
@@ -86,7 +115,7 @@ int vmm_choose(const char *setting, bool is_beyond_loopback, const VmmDriver **r
 }
 
 int vm_connect(const Vm *vm, const char *socket, usec_t deadline) {
-    /* Nothing tells us when it starts to listen, so the pause grows with the time that has passed. */
+    /* Nothing tells us when the VMM starts to listen, so we poll, less often as time passes. */
     for (usec_t start = clock_now();;) {
         int fd = unix_connect(vm->sockets, socket);
         if (fd != -ENOENT && fd != -ECONNREFUSED && fd != -EAGAIN)

@@ -1,9 +1,11 @@
-/* One interface over Firecracker and QEMU. The launcher uses the first half of a driver to start a VMM
- * in its jail; the server uses the second to talk to it. */
+/* One interface over Firecracker and QEMU; no code outside vmm/ knows which of them runs. The launcher
+ * uses a driver's `command` to start the VMM in its jail. The server uses the calls that take a Vm to
+ * control it, and all of those yield. */
 #pragma once
 
 #include <sys/types.h>
 
+#include "base/buf.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/strv.h"
@@ -25,16 +27,16 @@ typedef struct {
 
 int vm_size_check(const VmSize *size, Error *err);
 
-/* A jail's files have fixed names, because a snapshot remembers them. */
+/* The files in a VMM's jail. Their names are fixed, because a snapshot refers to them by name. */
 typedef enum {
     VM_IMAGE,
     VM_DISK,
     VM_MEMORY,
     VM_STATE,
-    VM_KERNEL, /* these two only for a cold boot */
+    VM_KERNEL, /* this and VM_INITRD exist only for a cold boot */
     VM_INITRD,
-    VM_CHANGES, /* and these two only for a restore: where a capture puts memory, and devices */
-    VM_CAPTURE,
+    VM_CHANGES, /* only for a restore: where a capture writes memory */
+    VM_CAPTURE, /* only for a restore: where a capture writes the state of the devices */
     VM_FILE_COUNT,
 } VmFile;
 
@@ -44,17 +46,18 @@ enum {
     VM_FILES_GIVEN = VM_FILE_COUNT - 2
 };
 
-/* The `index`th of the files that a VMM is given. */
+/* The kind of the `index`th descriptor in a request to start a VMM. */
 VmFile vm_file_given(size_t index, bool cold);
 
 typedef struct {
     const char *id;
     uid_t uid;
     VmSize size;
-    bool cold; /* boots, and is then snapshotted; otherwise it is restored */
+    bool cold; /* whether it boots a kernel, to be snapshotted; otherwise it restores a snapshot */
 } VmLaunch;
 
-/* What a VMM with no jailer of its own finds open. A restored one has VM_MEMORY, read-only, as stdin. */
+/* The descriptors that a VMM without a jailer inherits. When it restores, its stdin is also VM_MEMORY,
+ * read-only. */
 enum {
     VM_FD_TAP = 3
 };
@@ -62,11 +65,11 @@ enum {
 typedef struct {
     VmSize size;
     int process;    /* a pidfd */
-    int sockets;    /* the folder where it listens */
-    usec_t timeout; /* with each call */
+    int sockets;    /* the folder that holds its sockets */
+    usec_t timeout; /* for each call */
 } Vm;
 
-/* A VMM's files in /proc, which only the launcher can open. */
+/* A VMM's files in /proc. Only the launcher can open them. */
 typedef struct {
     int maps, pagemap, memory;
 } VmProcFiles;
@@ -76,38 +79,47 @@ typedef struct {
     const char *isolation;
     const char *version_prefix; /* in the output of --version */
 
-    /* The path of its program, which the caller frees. */
+    /* Gives the path of its program, which the caller frees. */
     int (*locate)(char **ret, Error *err);
+
+    bool uses_kvm;
+
+    /* Appends the guest kernel's command line, except for values that are measured at each boot. */
+    void (*boot_arguments)(Buf *out);
 
     bool has_jailer;
     int (*command)(const VmLaunch *launch, Strv *argv, Error *err);
 
-    /* `state` is VM_STATE. A snapshot leaves the guest paused, and so does a restore unless `run` is set. */
+    /* `state` is the open VM_STATE. The guest is paused after a snapshot, and after a restore unless `run`
+     * is set. */
     int (*boot)(const Vm *vm, Error *err);
     int (*snapshot)(const Vm *vm, int state, Error *err);
     int (*restore)(const Vm *vm, int state, bool run, Error *err);
 
-    /* Either may be repeated. */
+    /* Both succeed if the guest is in that state already. */
     int (*pause)(const Vm *vm, Error *err);
     int (*resume)(const Vm *vm, Error *err);
 
-    /* Of a restored guest that is paused: writes its devices to VM_CAPTURE, and the pages that it has changed
-     * to their places in VM_CHANGES, which is open as `changes`. With a dirty log those are the pages since
-     * the last capture, so the file must be kept; without, they are all since the restore, and `view` is
-     * needed. */
+    /* Captures a restored guest, which must be paused. Writes the state of its devices to VM_CAPTURE, and
+     * each changed page to its offset in VM_CHANGES, which is open as `changes`. With a dirty log, only
+     * the pages changed since the last capture are written, so the file must be kept between captures.
+     * Without one, all pages changed since the restore are written, and `view` is required. */
     bool has_dirty_log;
     int (*capture)(const Vm *vm, const VmProcFiles *view, int changes, Error *err);
 
-    /* In bytes a second, for reads and writes together; 0 for no limit. */
+    /* Limits reads and writes together, in bytes per second. 0 means no limit. */
     int (*limit_disk)(const Vm *vm, uint64_t rate, Error *err);
 
-    /* Succeeds if the VMM itself answers, whatever its guest is doing. -ENOSPC if it has paused the guest by
-     * itself, as the host's disk was full. */
+    /* Succeeds if the VMM answers, whatever its guest is doing. Fails with -ENOSPC if the VMM has paused
+     * the guest because the host's disk is full. */
     int (*ping)(const Vm *vm, Error *err);
 
-    /* A byte stream to the agent, which may yet be cut. */
+    /* Returns a socket to guest init. Just after a restore, the VMM may still close it. */
     int (*connect)(const Vm *vm, usec_t deadline);
 } VmmDriver;
+
+/* How large VM_CHANGES can be after the next capture, counting what earlier ones wrote. */
+uint64_t vm_changes_bound(const VmmDriver *driver, const Vm *vm);
 
 /* Ends with NULL. */
 extern const VmmDriver *const vmm_drivers[];
@@ -121,9 +133,10 @@ typedef struct {
 
 VmmVersion vmm_version_parse(Str text);
 
-/* Of the program that is installed now. */
+/* The version of the installed program. It is cached until that file changes. Yields. */
 int vmm_version(const VmmDriver *driver, VmmVersion *ret, Error *err);
 
-/* From the `vmm` setting; `note` says why. "auto" ends up with emulation only in a home that has no
- * Firecracker, and for a server that other hosts cannot reach. The working folder must be the home. */
+/* Chooses the driver from the `vmm` setting, and explains the choice in `note`. "auto" falls back to
+ * emulation only if the home was not set up for Firecracker and the server listens on loopback alone. The
+ * working folder must be the home. It blocks. */
 int vmm_choose(const char *setting, bool is_beyond_loopback, const VmmDriver **ret, Error *note);
