@@ -1,4 +1,4 @@
-/* config.yaml: the operator's settings. */
+/* Parses config.yaml, the operator's settings. A Config owns all that it points to. Nothing here yields. */
 #pragma once
 
 #include "base/clock.h"
@@ -16,6 +16,7 @@ typedef struct {
     char *authorization; /* for Proxy-Authorization, or NULL */
 } CompanyProxy;
 
+/* The `egress` section. */
 typedef struct {
     FixedHost *hosts;
     size_t n_hosts;
@@ -75,16 +76,17 @@ typedef struct {
     EgressConfig egress;
     ListenAddress listen;
     TlsMode tls;
-    char *tls_certificate, *tls_key; /* NULL for a certificate of the home's own */
-    Strv tls_names;                  /* further names and addresses for that one */
+    char *tls_certificate, *tls_key; /* NULL if Airlock issues the certificate */
+    Strv tls_names;                  /* more names and addresses for the certificate that Airlock issues */
     Host port_domain;
     usec_t watchdog, approval_timeout;
     usec_t audit_retention; /* NEVER to keep all */
     char *master_key;       /* a file's path */
+    char *cpu_template;     /* the path of a Firecracker CPU template, or NULL */
     bool encrypt_saves;
     bool public_ports;    /* of sandboxes made through E2B's API */
     uint64_t build_cache; /* for each tenant */
-    char *registry;       /* of the images that the server pulls, if they name none */
+    char *registry;       /* for images that the server pulls, if their names have none */
     ResourceLimits capacity, quota;
     TenantConfig *tenants;
     size_t n_tenants;
@@ -92,18 +94,21 @@ typedef struct {
     size_t n_pools;
 } Config;
 
+/* Parses http://[USER:PASSWORD@]HOST[:PORT]. The caller frees `authorization`. */
+int company_proxy_parse(Str text, CompanyProxy *proxy);
+
 int listen_address_parse(Str text, ListenAddress *ret, Error *err);
 bool listen_address_is_loopback(const ListenAddress *listen);
 int tenant_name_check(Str name, Error *err);
 
-/* The ports' domain in a certificate of the home's own. Clients accept no wildcard right above "localhost".
- */
+/* The domain of exposed ports, as it goes into the certificate that Airlock issues. Clients reject a
+ * wildcard directly above "localhost". */
 const char *config_certified_port_domain(const Config *config);
 
-/* The tenant's own limits, and the common ones where it has none. */
+/* The tenant's own limits, and the default quota where it has none. */
 ResourceLimits config_quota(const Config *config, const char *tenant);
 
-/* The file's text, from the current folder. It need not exist. */
+/* Appends the text of config.yaml in the current directory. A missing file counts as empty. */
 int config_read(Buf *out, Error *err);
 
 int config_parse(Str text, Config *ret, Error *err);

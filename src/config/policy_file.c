@@ -25,7 +25,7 @@ typedef struct {
     json_t *items;
 } List;
 
-/* The whole rule is checked later, but an item may have a line of its own. */
+/* The whole rule is checked later. Each item is checked here too, so that an error gives its own line. */
 static int add_text(void *target, YamlNode node, Error *err) {
     const List *list = target;
     json_auto_t *text = NULL;
@@ -93,7 +93,7 @@ static int take_rule(void *ret, YamlNode node, Error *err) {
     return 0;
 }
 
-/* The policy is built beside the JSON, so that each error has its line. */
+/* A Policy is built alongside the JSON, so that each error can give its line. */
 typedef struct {
     json_t *document;
     const json_t *groups;
@@ -101,27 +101,26 @@ typedef struct {
     Action action;
     size_t size;
     size_t *lines, n_lines; /* of each of the policy's rules */
-} Reading;
+} Parser;
 
 /* Aliases can make a small file stand for a huge one. */
 static int add_rule(void *target, YamlNode node, Error *err) {
-    Reading *reading = target;
+    Parser *parser = target;
     json_auto_t *rule = NULL;
     TRY(take_rule(&rule, node, err));
-    if ((reading->size += json_dumpb(rule, NULL, 0, JSON_ENCODE_ANY)) > MAX_FILE)
+    if ((parser->size += json_dumpb(rule, NULL, 0, JSON_ENCODE_ANY)) > MAX_FILE)
         return yaml_fail(node, err, "the rules take more than 2 MiB; give fewer");
-    TRY(yaml_place(node, policy_add_rule(&reading->policy, reading->action, rule, reading->groups, err),
-                   err));
-    while (reading->n_lines < reading->policy.n_rules)
-        *APPEND(reading->lines, reading->n_lines) = node.node->start_mark.line + 1;
-    return json_array_append(json_object_get(reading->document, action_names[reading->action]), rule);
+    TRY(yaml_place(node, policy_add_rule(&parser->policy, parser->action, rule, parser->groups, err), err));
+    while (parser->n_lines < parser->policy.n_rules)
+        *APPEND(parser->lines, parser->n_lines) = node.node->start_mark.line + 1;
+    return json_array_append(json_object_get(parser->document, action_names[parser->action]), rule);
 }
 
-static int set_rules(Reading *reading, const char *key, YamlNode node, Error *err) {
-    for (reading->action = 0; !streq(action_names[reading->action], key);)
-        reading->action++;
-    json_object_set_new(reading->document, key, json_array());
-    return yaml_each_item(node, add_rule, reading, err);
+static int set_rules(Parser *parser, const char *key, YamlNode node, Error *err) {
+    for (parser->action = 0; !streq(action_names[parser->action], key);)
+        parser->action++;
+    json_object_set_new(parser->document, key, json_array());
+    return yaml_each_item(node, add_rule, parser, err);
 }
 
 SETTER(allow, set_rules)
@@ -129,31 +128,31 @@ SETTER(ask, set_rules)
 SETTER(deny, set_rules)
 
 static int add_secret(void *target, YamlNode node, Error *err) {
-    Reading *reading = target;
+    Parser *parser = target;
     json_auto_t *name = NULL;
     TRY(take_text(node, &name, err));
-    TRY(yaml_place(node, policy_add_secret(&reading->policy, json_string_value(name), err), err));
-    return json_object_set_new(reading->document, "secrets", json_from_strv(&reading->policy.secrets));
+    TRY(yaml_place(node, policy_add_secret(&parser->policy, json_string_value(name), err), err));
+    return json_object_set_new(parser->document, "secrets", json_from_strv(&parser->policy.secrets));
 }
 
-static int set_secrets(void *reading, YamlNode node, Error *err) {
-    return yaml_each_item(node, add_secret, reading, err);
+static int set_secrets(void *parser, YamlNode node, Error *err) {
+    return yaml_each_item(node, add_secret, parser, err);
 }
 
 static int set_limit(void *target, YamlNode key, YamlNode node, Error *err) {
-    Reading *reading = target;
+    Parser *parser = target;
     uint64_t number;
     json_auto_t *name = json_sanitized(yaml_text(key));
     json_auto_t *value = str_to_u64(yaml_text(node), INT64_MAX, &number) == 0
                              ? json_integer((json_int_t)number)
                              : json_sanitized(yaml_text(node));
-    TRY(yaml_place(key, policy_set_budget(&reading->policy, json_string_value(name), value, err), err));
-    return json_object_set(json_object_get(reading->document, "budget"), json_string_value(name), value);
+    TRY(yaml_place(key, policy_set_budget(&parser->policy, json_string_value(name), value, err), err));
+    return json_object_set(json_object_get(parser->document, "budget"), json_string_value(name), value);
 }
 
-static int set_budget(void *reading, YamlNode node, Error *err) {
-    json_object_set_new(((Reading *)reading)->document, "budget", json_object());
-    return yaml_each_pair(node, set_limit, reading, err);
+static int set_budget(void *parser, YamlNode node, Error *err) {
+    json_object_set_new(((Parser *)parser)->document, "budget", json_object());
+    return yaml_each_pair(node, set_limit, parser, err);
 }
 
 static int set_all(void *target, YamlNode node, Error *err) {
@@ -161,20 +160,20 @@ static int set_all(void *target, YamlNode node, Error *err) {
         {"allow", set_allow},     {"deny", set_deny},     {"ask", set_ask},
         {"secrets", set_secrets}, {"budget", set_budget}, {},
     };
-    Reading *reading = target;
+    Parser *parser = target;
     size_t position;
-    TRY(yaml_apply(node, keys, reading, err));
-    if (policy_check_conflicts(&reading->policy, &position, err) < 0)
-        return fail_context(err, -EINVAL, "line %zu", reading->lines[position]);
+    TRY(yaml_apply(node, keys, parser, err));
+    if (policy_check_conflicts(&parser->policy, &position, err) < 0)
+        return fail_context(err, -EINVAL, "line %zu", parser->lines[position]);
     return 0;
 }
 
 int policy_file_parse(Str text, const json_t *groups, json_t **ret, Error *err) {
     json_auto_t *document = json_pack("{s[], s[]}", "allow", "secrets");
-    Reading reading = {.document = document, .groups = groups};
-    int r = yaml_parse(text, set_all, &reading, err);
-    policy_free(&reading.policy);
-    free(reading.lines);
+    Parser parser = {.document = document, .groups = groups};
+    int r = yaml_parse(text, set_all, &parser, err);
+    policy_free(&parser.policy);
+    free(parser.lines);
     TRY(r);
     *ret = TAKE(document);
     return 0;

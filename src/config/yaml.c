@@ -15,7 +15,7 @@ Str yaml_text(YamlNode node) {
 
 int yaml_take_path(YamlNode node, char **ret, Error *err) {
     if (yaml_text(node).len == 0)
-        return yaml_fail(node, err, "this names no file; give its path");
+        return yaml_fail(node, err, "the file name is empty; give its path");
     *ret = str_dup(yaml_text(node));
     return 0;
 }
@@ -24,7 +24,7 @@ int yaml_take_flag(YamlNode node, bool *ret, Error *err) {
     *ret = str_equal_nocase(yaml_text(node), STR("true"));
     return *ret || str_equal_nocase(yaml_text(node), STR("false"))
                ? 0
-               : yaml_fail(node, err, "this is neither on nor off; write true or false");
+               : yaml_fail(node, err, "this is not a boolean; write true or false");
 }
 
 static bool is_null(YamlNode node) {
@@ -91,14 +91,14 @@ int yaml_each_item(YamlNode node, YamlVisitor visit, void *target, Error *err) {
 typedef struct {
     const YamlKey *keys;
     void *target;
-} Application;
+} KeyTable;
 
 static int apply_key(void *argument, YamlNode key, YamlNode value, Error *err) {
-    const Application *application = argument;
+    const KeyTable *table = argument;
     _buf_ Buf known = {};
-    for (const YamlKey *entry = application->keys; entry->name; entry++) {
+    for (const YamlKey *entry = table->keys; entry->name; entry++) {
         if (str_equal(yaml_text(key), str_from(entry->name)))
-            return entry->set(application->target, value, err);
+            return entry->set(table->target, value, err);
         buf_printf(&known, "%s%s", buf_len(&known) ? ", " : "", entry->name);
     }
     /* In {a: b, c} the comma ends the value, and c is a key that has none. */
@@ -108,7 +108,7 @@ static int apply_key(void *argument, YamlNode key, YamlNode value, Error *err) {
 }
 
 int yaml_apply(YamlNode node, const YamlKey *keys, void *target, Error *err) {
-    return yaml_each_pair(node, apply_key, &(Application){keys, target}, err);
+    return yaml_each_pair(node, apply_key, &(KeyTable){keys, target}, err);
 }
 
 int yaml_place(YamlNode node, int result, Error *err) {
@@ -154,7 +154,7 @@ static bool is_at_tab(Str text, yaml_mark_t mark) {
     return str_strip_prefix(&rest, STR("\t"));
 }
 
-static const char *find_cure(const yaml_parser_t *parser, Str text) {
+static const char *suggest_fix(const yaml_parser_t *parser, Str text) {
     static const char *const signs[][2] = {
         {"```", "remove the ``` lines"},
         {"\xc2\xa0", "replace the no-break spaces with plain ones"},
@@ -180,7 +180,7 @@ static int explain(const yaml_parser_t *parser, Str text, Error *err) {
     for (size_t i = 0; parser->error == YAML_READER_ERROR && i < MIN(parser->problem_offset, text.len); i++)
         line += text.ptr[i] == '\n';
     return fail(err, -EINVAL, "line %zu: %s; %s", line, parser->problem ?: "cannot be read",
-                find_cure(parser, text));
+                suggest_fix(parser, text));
 }
 
 static int open_parser(yaml_parser_t *parser, Str text, Error *err) {
@@ -192,7 +192,7 @@ static int open_parser(yaml_parser_t *parser, Str text, Error *err) {
 
 /* How large a value is, with its aliases expanded. */
 typedef struct {
-    size_t depth, size; /* no size until it has ended */
+    size_t depth, size; /* the size is 0 until the value has ended */
 } Extent;
 
 typedef struct {
@@ -204,79 +204,79 @@ typedef struct {
     Extent anchors[YAML_MAX_ANCHORS];
     size_t n_anchors;
     json_t *anchor_numbers; /* by name */
-} Survey;
+} LimitCheck;
 
-static int add_extent(Survey *survey, Extent extent, Error *err) {
-    Extent *outer = &survey->open[survey->depth].extent;
+static int add_extent(LimitCheck *check, Extent extent, Error *err) {
+    Extent *outer = &check->open[check->depth].extent;
     outer->depth = MAX(outer->depth, extent.depth + 1);
     outer->size += extent.size;
-    if (survey->depth + extent.depth > YAML_MAX_DEPTH)
+    if (check->depth + extent.depth > YAML_MAX_DEPTH)
         return fail(err, -EINVAL, "this is nested more than %d deep; flatten it", YAML_MAX_DEPTH);
     if (outer->size > YAML_MAX_SIZE)
         return fail(err, -EINVAL, "with its aliases expanded this takes more than 16 MiB; use fewer");
     return 0;
 }
 
-static int begin_value(Survey *survey, const yaml_char_t *name, const yaml_char_t *tag, Extent extent,
+static int begin_value(LimitCheck *check, const yaml_char_t *name, const yaml_char_t *tag, Extent extent,
                        Error *err) {
     /* `deny: !a.test` would be an empty list with a tag. */
     if (tag && tag[0] == '!')
         return fail(err, -EINVAL, "YAML takes \"%.100s\" for a tag; remove the !, or put the value in quotes",
                     tag);
-    if (name && survey->n_anchors == YAML_MAX_ANCHORS)
+    if (name && check->n_anchors == YAML_MAX_ANCHORS)
         return fail(err, -EINVAL, "there are more than %d anchors; use fewer", YAML_MAX_ANCHORS);
-    Extent *anchor = name ? &survey->anchors[survey->n_anchors] : NULL;
+    Extent *anchor = name ? &check->anchors[check->n_anchors] : NULL;
     if (name)
-        json_object_set_new(survey->anchor_numbers, (const char *)name,
-                            json_integer((json_int_t)survey->n_anchors++));
+        json_object_set_new(check->anchor_numbers, (const char *)name,
+                            json_integer((json_int_t)check->n_anchors++));
 
     if (extent.depth == 0) {
         if (anchor)
             *anchor = extent;
-        return add_extent(survey, extent, err);
+        return add_extent(check, extent, err);
     }
-    TRY(add_extent(survey, (Extent){.depth = 1}, err));
-    survey->depth++;
-    survey->open[survey->depth].extent = extent;
-    survey->open[survey->depth].anchor = anchor;
+    TRY(add_extent(check, (Extent){.depth = 1}, err));
+    check->depth++;
+    check->open[check->depth].extent = extent;
+    check->open[check->depth].anchor = anchor;
     return 0;
 }
 
-static int end_container(Survey *survey, Error *err) {
-    Extent extent = survey->open[survey->depth].extent, *anchor = survey->open[survey->depth].anchor;
-    survey->depth--;
+static int end_container(LimitCheck *check, Error *err) {
+    Extent extent = check->open[check->depth].extent, *anchor = check->open[check->depth].anchor;
+    check->depth--;
     if (anchor)
         *anchor = extent;
-    return add_extent(survey, extent, err);
+    return add_extent(check, extent, err);
 }
 
-static int add_alias(Survey *survey, const char *name, Error *err) {
-    const json_t *number = json_object_get(survey->anchor_numbers, name);
+static int add_alias(LimitCheck *check, const char *name, Error *err) {
+    const json_t *number = json_object_get(check->anchor_numbers, name);
     if (!number)
         return fail(err, -EINVAL, "found undefined alias; put quotes around a value that begins with *");
-    Extent extent = survey->anchors[json_integer_value(number)];
+    Extent extent = check->anchors[json_integer_value(number)];
     if (extent.size == 0)
         return fail(err, -EINVAL, "the alias *%.100s is inside its own anchor; move it out", name);
-    return add_extent(survey, extent, err);
+    return add_extent(check, extent, err);
 }
 
-static int take_event(Survey *survey, const yaml_event_t *event, Error *err) {
+static int take_event(LimitCheck *check, const yaml_event_t *event, Error *err) {
     const Extent container = {.depth = 1, .size = 1};
     switch (event->type) {
     case YAML_SCALAR_EVENT:
-        return begin_value(survey, event->data.scalar.anchor, event->data.scalar.tag,
+        return begin_value(check, event->data.scalar.anchor, event->data.scalar.tag,
                            (Extent){.size = event->data.scalar.length + 1}, err);
     case YAML_SEQUENCE_START_EVENT:
-        return begin_value(survey, event->data.sequence_start.anchor, event->data.sequence_start.tag,
+        return begin_value(check, event->data.sequence_start.anchor, event->data.sequence_start.tag,
                            container, err);
     case YAML_MAPPING_START_EVENT:
-        return begin_value(survey, event->data.mapping_start.anchor, event->data.mapping_start.tag, container,
+        return begin_value(check, event->data.mapping_start.anchor, event->data.mapping_start.tag, container,
                            err);
     case YAML_SEQUENCE_END_EVENT:
     case YAML_MAPPING_END_EVENT:
-        return end_container(survey, err);
+        return end_container(check, err);
     case YAML_ALIAS_EVENT:
-        return add_alias(survey, (const char *)event->data.alias.anchor, err);
+        return add_alias(check, (const char *)event->data.alias.anchor, err);
     default:
         return 0;
     }
@@ -287,8 +287,8 @@ static int take_event(Survey *survey, const yaml_event_t *event, Error *err) {
 static int check_limits(Str text, Error *err) {
     _cleanup_(yaml_parser_delete) yaml_parser_t parser = {};
     json_auto_t *anchor_numbers = json_object();
-    _free_ Survey *survey = NEW(Survey);
-    survey->anchor_numbers = anchor_numbers;
+    _free_ LimitCheck *check = NEW(LimitCheck);
+    check->anchor_numbers = anchor_numbers;
     TRY(open_parser(&parser, text, err));
     for (;;) {
         _cleanup_(yaml_event_delete) yaml_event_t event = {};
@@ -296,7 +296,7 @@ static int check_limits(Str text, Error *err) {
             return explain(&parser, text, err);
         if (event.type == YAML_STREAM_END_EVENT)
             return 0;
-        if (take_event(survey, &event, err) < 0)
+        if (take_event(check, &event, err) < 0)
             return fail_context(err, -EINVAL, "line %zu", event.start_mark.line + 1);
     }
 }

@@ -1,4 +1,5 @@
-/* Walking a YAML document by tables, with the line in every error. */
+/* Walks a YAML document with tables of keys, and puts the line number in every error. A YamlNode and its
+ * text are valid only during yaml_parse(). Nothing here yields. */
 #pragma once
 
 #include <yaml.h>
@@ -8,7 +9,7 @@
 enum {
     YAML_MAX_DEPTH = 64,
     YAML_MAX_ANCHORS = 1000,  /* libyaml searches them all for each anchor and each alias */
-    YAML_MAX_SIZE = 16 * MIB, /* the text of each value, and one byte more */
+    YAML_MAX_SIZE = 16 * MIB, /* counting the text of each value, plus one byte */
 };
 
 typedef struct {
@@ -27,7 +28,8 @@ typedef struct {
  * visitor may recurse. */
 int yaml_parse(Str text, YamlVisitor visit, void *target, Error *err);
 
-/* A mapping whose keys are in the table, which ends with an empty entry. Any other key is an error. */
+/* Calls the setter for each key of a mapping. `keys` ends with an empty entry, and any other key is an
+ * error. */
 int yaml_apply(YamlNode node, const YamlKey *keys, void *target, Error *err);
 
 /* A key that is given twice is an error. Mappings under `<<` are merged in. */
@@ -37,10 +39,10 @@ int yaml_each_pair(YamlNode node, int (*visit)(void *, YamlNode key, YamlNode va
 /* One value counts as a list of one. */
 int yaml_each_item(YamlNode node, YamlVisitor visit, void *target, Error *err);
 
-/* Empty for a list or a mapping. */
+/* A scalar's text. Empty for a list or a mapping. */
 Str yaml_text(YamlNode node);
 
-/* The caller frees it. */
+/* Copies a path, which must not be empty. The caller frees `*ret`. */
 int yaml_take_path(YamlNode node, char **ret, Error *err);
 
 int yaml_take_flag(YamlNode node, bool *ret, Error *err);

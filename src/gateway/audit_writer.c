@@ -1,32 +1,32 @@
 #include "gateway/audit_writer.h"
 
-typedef struct Receipt {
+typedef struct WriteWaiter {
     int result;
-    LIST_ENTRY(Receipt) link;
-} Receipt;
+    LIST_ENTRY(WriteWaiter) link;
+} WriteWaiter;
 
-/* It runs after all the fibers that were ready when it was spawned. */
+/* Runs after every fiber that was ready when it was spawned, and so collects their records too. */
 static void write_lines(void *argument) {
-    AuditWriter *audit = argument;
-    int r = audit_write(audit->fd, buf_str(&audit->lines));
-    buf_free(&audit->lines);
-    for (Receipt *receipt = LIST_FIRST(&audit->receipts); receipt; receipt = LIST_NEXT(receipt, link))
-        receipt->result = r;
-    LIST_INIT(&audit->receipts);
-    cond_broadcast(&audit->written);
+    AuditWriter *writer = argument;
+    int r = audit_write(writer->fd, buf_str(&writer->lines));
+    buf_free(&writer->lines);
+    for (WriteWaiter *waiter = LIST_FIRST(&writer->waiters); waiter; waiter = LIST_NEXT(waiter, link))
+        waiter->result = r;
+    LIST_INIT(&writer->waiters);
+    cond_broadcast(&writer->written);
 }
 
-void audit_writer_queue(AuditWriter *audit, AuditRecord *record) {
-    if (buf_len(&audit->lines) == 0)
-        fiber_spawn(&audit->writer, write_lines, audit);
-    audit_record_end(record, &audit->lines);
+void audit_writer_queue(AuditWriter *writer, AuditRecord *record) {
+    if (buf_len(&writer->lines) == 0)
+        fiber_spawn(&writer->flusher, write_lines, writer);
+    audit_record_end(record, &writer->lines);
 }
 
-int audit_writer_write(AuditWriter *audit, AuditRecord *record) {
-    Receipt receipt = {.result = -EINPROGRESS};
-    audit_writer_queue(audit, record);
-    LIST_INSERT_HEAD(&audit->receipts, &receipt, link);
-    cond_wait_shielded(&audit->written);
+int audit_writer_write(AuditWriter *writer, AuditRecord *record) {
+    WriteWaiter waiter = {.result = -EINPROGRESS};
+    audit_writer_queue(writer, record);
+    LIST_INSERT_HEAD(&writer->waiters, &waiter, link);
+    cond_wait_shielded(&writer->written);
     /* NOLINTNEXTLINE(clang-analyzer-core.StackAddressEscape): the writer has emptied the list */
-    return receipt.result;
+    return waiter.result;
 }

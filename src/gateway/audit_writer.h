@@ -1,5 +1,5 @@
-/* The gateway's end of the audit log. All that is recorded in one turn of the event loop goes in one write.
- */
+/* Appends the gateway's records to the sandbox's audit log. All the records made in one turn of the event
+ * loop go out in one write. */
 #pragma once
 
 #include "async/fiber.h"
@@ -8,11 +8,13 @@
 typedef struct {
     int fd;
     Buf lines;
-    LIST_HEAD(, Receipt) receipts;
-    FiberGroup writer;
+    LIST_HEAD(, WriteWaiter) waiters;
+    FiberGroup flusher;
     Cond written;
 } AuditWriter;
 
-/* Both consume `record`. The first returns once it is in the log, even if the caller is cancelled. */
-int audit_writer_write(AuditWriter *audit, AuditRecord *record);
-void audit_writer_queue(AuditWriter *audit, AuditRecord *record);
+/* Consumes `record`, and returns once it is in the log. Yields, and waits even if the caller is cancelled. */
+int audit_writer_write(AuditWriter *writer, AuditRecord *record);
+
+/* Consumes `record`, and does not wait for the write or report its failure. */
+void audit_writer_queue(AuditWriter *writer, AuditRecord *record);

@@ -26,7 +26,7 @@ int budget_check(const Gateway *gateway, BudgetItem item, uint64_t amount, Error
     return check(gateway, item, __atomic_load_n(&gateway->spent->of[item], __ATOMIC_RELAXED), amount, err);
 }
 
-/* The gateways of a sandbox's forks count in the same file. */
+/* Atomic, because the gateways of a sandbox's forks update the same counters. */
 int budget_spend(Gateway *gateway, BudgetItem item, uint64_t amount, Error *err) {
     uint64_t *count = &gateway->spent->of[item], spent = __atomic_load_n(count, __ATOMIC_RELAXED);
     int r;

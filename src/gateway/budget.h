@@ -1,15 +1,17 @@
-/* Holding a task to its budget. Each refusal is -EACCES. */
+/* Enforces the policy's budget of requests and bytes. The counters are in a file that a sandbox shares
+ * with its forks. Going over the budget fails with -EACCES. Nothing here yields. */
 #pragma once
 
-#include "gateway/main.h"
+#include "gateway/gateway.h"
 
+/* Maps the counters. The caller keeps `fd`. */
 int budget_open(Gateway *gateway, int fd, Error *err);
 
-/* Whether that much more would fit. */
+/* Checks that `amount` would fit, without counting it. */
 int budget_check(const Gateway *gateway, BudgetItem item, uint64_t amount, Error *err);
 
-/* What is refused on its way down has come all the same, and counts. */
+/* Counts `amount` if it fits. A download is counted even if it does not, as it has already arrived. */
 int budget_spend(Gateway *gateway, BudgetItem item, uint64_t amount, Error *err);
 
-/* Counts a request or a relayed connection, of which `upload` bytes are known to follow. */
+/* Counts one request or relayed connection, after checking that its `upload` bytes would fit. */
 int budget_begin(Gateway *gateway, uint64_t upload, Error *err);

@@ -1,10 +1,11 @@
-/* One connection from the guest. */
+/* A flow is one TCP connection from the guest. This module has its state and its audit records.
+ * connection_serve() owns each flow. */
 #pragma once
 
-#include "gateway/main.h"
+#include "gateway/gateway.h"
 #include "gateway/upstream.h"
 
-/* What the policy asks for a connection, from the most lenient to the strictest. */
+/* How the policy wants a connection handled, from the most lenient to the strictest. */
 typedef enum {
     HANDLING_RELAY,    /* `inspect: false` */
     HANDLING_PROBE,    /* inspect a web server, and relay anything else */
@@ -17,41 +18,35 @@ typedef struct Flow {
     Conn guest;
     Host host;
     uint16_t port;
-    Passage passage;
-    Upstreams upstreams;
+    InFlight in_flight;
+    UpstreamPool upstreams;
     Handling handling;
     bool is_judged, is_inspected;
-    bool needs_name;  /* in SNI, as the upstream has a web server for those who give none */
-    bool is_approved; /* as a whole, or waiting for that */
+    bool needs_name;  /* require SNI: without it, the upstream routes to a web server */
+    bool is_approved; /* the whole connection is approved, or is waiting for that */
 
-    SecretMatcher matcher; /* that its host might echo */
-    uint64_t needles_as_of;
-    size_t needle_users;
+    SecretMatcher matcher;  /* the secrets that this host might send back */
+    uint64_t matcher_as_of; /* Credentials.changes when that was last updated */
+    size_t matcher_users;   /* requests in progress */
 
-    /* A denied connection is still read, to tell the guest why. */
+    /* A denied connection is still read, so that the guest can be told why. */
     bool is_denied;
-    bool refuses_all; /* whatever the policy says of its requests */
+    bool refuses_all; /* refuse each request with `denial`, and skip the policy */
     Error denial;
 } Flow;
 
-void flow_serve(void *gateway, int fd);
-
-/* A record about `flow` begins with its host and port. Writing one waits, and fails if the flow is cut
- * meanwhile. */
+/* Starts an audit record with the flow's host and port. */
 AuditRecord flow_begin_record(const Flow *flow, const char *kind);
+
+/* Consumes `record`. Fails if it cannot be written, or if the flow is cancelled meanwhile. Yields. */
 int flow_write_record(const Flow *flow, AuditRecord *record, Error *err);
 
-/* Both in one. Consumes `fields`. */
+/* Starts and writes a record. Consumes `fields`, which may be NULL. Yields. */
 int flow_record(const Flow *flow, const char *kind, json_t *fields, Error *err);
 
-/* The fields of a refusal. `cure` is the rule that would allow it, and may be empty. */
-json_t *refusal_fields(const Error *why, Str cure);
-
-/* Copies both ways, unread but for the name in a TLS handshake. Dials if `upstream` is NULL. */
-int flow_relay(Flow *flow, Upstream *upstream, Error *err);
-
-/* Reads the guest's requests, and forwards or refuses each. */
-int flow_inspect(Flow *flow, Error *err);
+/* Returns the audit fields of a refusal, which the caller owns. `missing_rule` is the rule that would have
+ * allowed it, and may be empty. */
+json_t *refusal_fields(const Error *why, Str missing_rule);
 
 void dns_serve_udp(void *gateway);
 void dns_serve_tcp(Flow *flow);

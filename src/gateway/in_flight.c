@@ -1,37 +1,37 @@
 #include "gateway/in_flight.h"
 
 static void run(void *argument) {
-    Passage *passage = argument;
-    passage->result = passage->run(passage->subject, passage->err);
+    InFlight *item = argument;
+    item->result = item->run(item->subject, item->err);
 }
 
-int passage_run(Passages *passages, Passage *passage, Error *err) {
-    passage->err = err;
-    LIST_INSERT_HEAD(&passages->list, passage, link);
-    fiber_spawn(&passage->fiber, run, passage);
-    fiber_group_wait_below(&passage->fiber, 1, NEVER);
-    fiber_group_stop(&passage->fiber);
-    LIST_REMOVE(passage, link);
-    passages->last_ended = clock_now();
-    if (passage->verdict == 0)
-        return passage->result;
+int in_flight_run(InFlightSet *set, InFlight *item, Error *err) {
+    item->err = err;
+    LIST_INSERT_HEAD(&set->list, item, link);
+    fiber_spawn(&item->fiber, run, item);
+    fiber_group_wait_below(&item->fiber, 1, NEVER);
+    fiber_group_stop(&item->fiber);
+    LIST_REMOVE(item, link);
+    set->last_ended = clock_now();
+    if (item->check_result == 0)
+        return item->result;
 
-    passages->n_cut--;
-    cond_broadcast(&passages->ended);
-    *err = passage->why_cut;
-    return passage->verdict;
+    set->n_cancelled--;
+    cond_broadcast(&set->ended);
+    *err = item->check_error;
+    return item->check_result;
 }
 
-int passages_sweep(Passages *passages) {
-    Passage *passage;
-    LIST_FOREACH(passage, &passages->list, link) {
-        if (passage->verdict < 0 || passage->fiber.count == 0 ||
-            (passage->verdict = passage->check(passage->subject, &passage->why_cut)) == 0)
+int in_flight_recheck(InFlightSet *set) {
+    InFlight *item;
+    LIST_FOREACH(item, &set->list, link) {
+        if (item->check_result < 0 || item->fiber.count == 0 ||
+            (item->check_result = item->check(item->subject, &item->check_error)) == 0)
             continue;
-        passages->n_cut++;
-        fiber_group_cancel(&passage->fiber);
+        set->n_cancelled++;
+        fiber_group_cancel(&item->fiber);
     }
-    while (passages->n_cut > 0)
-        TRY(cond_wait(&passages->ended, NEVER));
+    while (set->n_cancelled > 0)
+        TRY(cond_wait(&set->ended, NEVER));
     return 0;
 }

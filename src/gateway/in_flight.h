@@ -1,30 +1,34 @@
-/* Whatever is under way through the gateway, so that a change of policy can cut it. */
+/* Tracks the connections and requests that are in progress, so that a change of policy or secrets can
+ * cancel those that are no longer allowed.
+ *
+ * Each runs on a fiber of its own. Cancelling that fiber leaves its parent running, and the parent can
+ * then tell the guest why. */
 #pragma once
 
 #include "async/fiber.h"
 #include "base/error.h"
 
-typedef struct Passage {
+/* The caller owns it, and sets the first three fields. */
+typedef struct InFlight {
     int (*run)(void *subject, Error *err);
-    int (*check)(void *subject, Error *err); /* fails if it may no longer go on; never waits */
+    int (*check)(void *subject, Error *err); /* fails if it is no longer allowed; must not yield */
     void *subject;
 
-    FiberGroup fiber; /* cancelling this ends it */
-    int result, verdict;
-    Error *err, why_cut;
-    LIST_ENTRY(Passage) link;
-} Passage;
+    FiberGroup fiber; /* cancel this to end it */
+    int result, check_result;
+    Error *err, check_error;
+    LIST_ENTRY(InFlight) link;
+} InFlight;
 
 typedef struct {
-    LIST_HEAD(, Passage) list;
-    size_t n_cut;
+    LIST_HEAD(, InFlight) list;
+    size_t n_cancelled;
     usec_t last_ended;
     Cond ended;
-} Passages;
+} InFlightSet;
 
-/* Runs it on a fiber of its own, so that the caller can still speak to the guest after a cut. Returns what
- * `run` did, or what the `check` that cut it did. */
-int passage_run(Passages *passages, Passage *passage, Error *err);
+/* Calls `run` on a new fiber. Returns its result, or the error of the `check` that cancelled it. Yields. */
+int in_flight_run(InFlightSet *set, InFlight *item, Error *err);
 
-/* Returns once all that fail their check have ended. */
-int passages_sweep(Passages *passages);
+/* Cancels everything whose `check` now fails, and returns once all of those have ended. Yields. */
+int in_flight_recheck(InFlightSet *set);

@@ -1,13 +1,20 @@
+/* Start-up, and the calls that a gateway answers.
+ *
+ * The server calls "configure" whenever it connects, and passes the policy and every descriptor that the
+ * gateway needs. The vault then calls "secrets", and calls it again after each change. The guest's
+ * connections are accepted only once both have happened. */
 #include "gateway/main.h"
 
 #include "base/fd.h"
 #include "gateway/budget.h"
+#include "gateway/connection.h"
 #include "gateway/dns/name_table.h"
-#include "gateway/flow.h"
+#include "gateway/dns/server.h"
+#include "gateway/gateway.h"
 #include "protocol/startup.h"
 
 #define VAULT_TIMEOUT (30 * SEC)
-#define NOISE_PACE RATE_LIMIT(100, 2000)
+#define CHEAP_EVENT_RATE RATE_LIMIT(100, 2000)
 
 enum {
     MAX_SERVERS = 1,
@@ -22,10 +29,11 @@ static int receive_secrets(void *context, Message *request, Message *reply, Erro
     TRY(cookies_load(&gateway->cookies, json_text(request->body, "jar_key"), &gateway->credentials, err));
     gateway->has_credentials = true;
     cond_broadcast(&gateway->changed);
-    return passages_sweep(&gateway->passages);
+    return in_flight_recheck(&gateway->in_flight);
 }
 
-/* Hanging up on the server makes it come back and configure us afresh. */
+/* Called when the vault or the dialer disconnects. Dropping the server's connection makes the server
+ * reconnect and send new sockets for both. */
 static void on_link_lost(void *context) {
     Gateway *gateway = context;
     if (gateway->is_configured)
@@ -63,7 +71,7 @@ static int set_policy(void *context, Message *request, Message *reply, Error *er
     TRY(policy_load_stored(request->body, &policy, err));
     policy_free(&gateway->policy);
     gateway->policy = policy;
-    return passages_sweep(&gateway->passages);
+    return in_flight_recheck(&gateway->in_flight);
 }
 
 static int configure(void *context, Message *request, Message *reply, Error *err) {
@@ -93,25 +101,28 @@ static int configure(void *context, Message *request, Message *reply, Error *err
     return r < 0 ? fail_code(err, r, "the vault did not send the sandbox's secrets") : 0;
 }
 
-/* Once this is answered, nothing more goes to the former segment. */
-static int continue_log(void *context, Message *request, Message *reply, Error *err) {
+/* Once this call is answered, nothing more is written to the previous segment. */
+static int switch_log_segment(void *context, Message *request, Message *reply, Error *err) {
     int segment = TRY(message_take_fd(request, 0));
     replace_fd(&((Gateway *)context)->audit.fd, &segment);
     return 0;
 }
 
-/* For how long the guest has had no connection open. */
-static int report_quiet(void *context, Message *request, Message *reply, Error *err) {
-    const Passages *passages = &((Gateway *)context)->passages;
-    usec_t quiet = LIST_EMPTY(&passages->list) ? clock_now() - passages->last_ended : 0;
-    reply->body = json_pack("{sI}", "microseconds", (json_int_t)quiet);
+/* Reports how long the guest has had no connection open. */
+static int report_idle_time(void *context, Message *request, Message *reply, Error *err) {
+    const InFlightSet *in_flight = &((Gateway *)context)->in_flight;
+    usec_t idle = LIST_EMPTY(&in_flight->list) ? clock_now() - in_flight->last_ended : 0;
+    reply->body = json_pack("{sI}", "microseconds", (json_int_t)idle);
     return 0;
 }
 
 static void serve_server(void *context, int fd) {
     Gateway *gateway = context;
-    static const RpcMethod methods[] = {
-        {"configure", configure}, {"policy", set_policy}, {"log", continue_log}, {"quiet", report_quiet}, {}};
+    static const RpcMethod methods[] = {{"configure", configure},
+                                        {"policy", set_policy},
+                                        {"log", switch_log_segment},
+                                        {"quiet", report_idle_time},
+                                        {}};
     static const RpcProtocol protocol = {.peer = "the server", .methods = methods, .limit = MESSAGE_LARGE};
     gateway->server = rpc_new(fd, &protocol, gateway);
     gateway->server_fd = fd;
@@ -120,7 +131,7 @@ static void serve_server(void *context, int fd) {
     rpc_free(TAKE(gateway->server));
 }
 
-/* Cuts what a secret had opened when that secret expires. */
+/* When a secret expires, cancels the requests that are using it. */
 static void watch_expiries(void *argument) {
     Gateway *gateway = argument;
     for (;;) {
@@ -129,7 +140,7 @@ static void watch_expiries(void *argument) {
             if (gateway->credentials.items[i].expires > now)
                 next = MIN(next, gateway->credentials.items[i].expires);
         int r = cond_wait(&gateway->changed, next == NEVER ? NEVER : after(next - now));
-        if (r == -ECANCELED || (r == -ETIMEDOUT && passages_sweep(&gateway->passages) < 0))
+        if (r == -ECANCELED || (r == -ETIMEDOUT && in_flight_recheck(&gateway->in_flight) < 0))
             return;
     }
 }
@@ -140,18 +151,18 @@ static void serve_guest(void *argument) {
         if (cond_wait(&gateway->changed, NEVER) < 0)
             return;
 
-    _group_ FiberGroup helpers = {}, flows = {};
-    fiber_spawn(&helpers, dns_serve_udp, gateway);
-    fiber_spawn(&helpers, watch_expiries, gateway);
-    socket_serve(STARTUP_FD_TCP, &flows, MAX_FLOWS, flow_serve, gateway);
+    _group_ FiberGroup background = {}, flows = {};
+    fiber_spawn(&background, dns_serve_udp, gateway);
+    fiber_spawn(&background, watch_expiries, gateway);
+    socket_serve(STARTUP_FD_TCP, &flows, MAX_FLOWS, connection_serve, gateway);
 }
 
 int gateway_main(Error *err) {
     Gateway gateway = {.audit.fd = -1,
                        .names = -1,
                        .cookies.file = -1,
-                       .cheap_events = NOISE_PACE,
-                       .stream_vacancies = MAX_STREAMS};
+                       .cheap_events = CHEAP_EVENT_RATE,
+                       .free_streams = MAX_STREAMS};
     _group_ FiberGroup guest = {}, servers = {};
     fiber_spawn(&guest, serve_guest, &gateway);
     startup_ready();

@@ -1,17 +1,20 @@
-/* The guest must not be able to avoid inspection, so it is the server that is asked, and on connections that
- * carry nothing of the guest's. The guest's first bytes only choose the question:
+/* The guest must not be able to avoid inspection. So the gateway decides by what the server does, on
+ * connections that carry none of the guest's data. The guest's first bytes only choose the kind of probe:
  *
- * - An HTTP request needs none. It is inspected.
- * - For TLS, the gateway shakes hands itself. ALPN, or else the answer to a request, shows a web server. The
- *   handshake also shows when inspecting could not work: a private CA, or a demand for a client certificate.
- * - For anything else, or silence, the gateway listens first. SSH, MySQL and SMTP greet their clients, and
- *   that very connection is then relayed. A server that does not greet is sent a request.
+ * - An HTTP request needs no probe, and is inspected.
+ * - For TLS, the gateway does a handshake of its own. ALPN, or else the response to a request, shows
+ *   whether there is a web server. The handshake also shows when inspection cannot work: the server has a
+ *   private CA, or requires a client certificate.
+ * - For anything else, or for silence, the gateway listens first. SSH, MySQL and SMTP servers send a
+ *   greeting, and the connection that it came on is then relayed. A server that sends none is sent a
+ *   request.
  *
- * The request is malformed on purpose, so that a web server answers it without troubling its application. It
- * has no Host, which Redis would log as an attack. A well-formed one follows only if that settles nothing.
+ * That request is malformed on purpose, so that a web server answers it without involving its application.
+ * It has no Host header, which Redis would log as an attack. A well-formed request follows only if the
+ * first gets no answer.
  *
- * A probe that fails is an error, and never a reason to relay. Findings are kept, for TLS and for cleartext
- * apart, since a port may serve both. */
+ * A probe that fails is an error, and never a reason to relay. Results are cached, separately for TLS and
+ * for cleartext, since one port may serve both. */
 #include "gateway/probe.h"
 
 #include "base/alloc.h"
@@ -23,7 +26,7 @@
 #define ANSWER_WAIT (5 * SEC)
 #define LONG_SILENCE (10 * SEC)
 #define IDLE_WAIT (3 * MINUTE)
-#define FINDING_LIFE (10 * MINUTE)
+#define RESULT_LIFE (10 * MINUTE)
 
 enum {
     MAX_PORTS = 1024,
@@ -31,26 +34,26 @@ enum {
 };
 
 typedef enum {
-    OPENING_CLEARTEXT,
-    OPENING_TLS,
-    OPENING_HTTP,
-    OPENING_SILENCE,
-    OPENING_CLOSED,
-} Opening;
+    FIRST_CLEARTEXT,
+    FIRST_TLS,
+    FIRST_HTTP,
+    FIRST_SILENCE,
+    FIRST_CLOSED,
+} FirstBytes;
 
 typedef struct {
-    int service; /* or why the last probe failed */
+    int server; /* a ServerKind, or the error of the last probe */
     Error failure;
     bool needs_name;
     usec_t expires;
     bool is_probing;
     Cond probed;
-} Finding;
+} ProbeResult;
 
 typedef struct KnownPort {
     Host host;
     uint16_t port;
-    Finding findings[OPENING_TLS + 1];
+    ProbeResult results[FIRST_TLS + 1];
     bool greets;
     size_t users;
     TAILQ_ENTRY(KnownPort) link;
@@ -101,70 +104,72 @@ static void probe_end(Probe *probe) {
     probe->known->users--;
 }
 
-/* A web server is not asked again, so that no later trouble can turn its port into a relayed one. */
-static Service recall(const Finding *finding) {
-    bool holds = finding->service == SERVICE_WEB || (finding->service > 0 && clock_now() < finding->expires);
-    return holds ? (Service)finding->service : SERVICE_UNKNOWN;
+/* The result "web server" never expires, so that no later failure can turn an inspected port into a
+ * relayed one. */
+static ServerKind cached_kind(const ProbeResult *result) {
+    bool holds = result->server == SERVER_WEB || (result->server > 0 && clock_now() < result->expires);
+    return holds ? (ServerKind)result->server : SERVER_UNKNOWN;
 }
 
 static int dial(Probe *probe, Error *err) {
     if (!probe->is_recorded)
         TRY(flow_record(probe->flow, "probe", NULL, err));
     probe->is_recorded = true;
-    return probe->upstream ? 0 : upstream_dial(probe->flow, &probe->upstream, err);
+    return probe->upstream ? 0 : upstream_dial(&probe->flow->upstreams, &probe->upstream, err);
 }
 
-/* Returns an Opening. */
+/* Returns a FirstBytes. */
 static int peek_at_guest(Flow *flow, usec_t deadline) {
     char bytes[PEEK_SIZE];
     ssize_t n;
     while ((n = recv(flow->guest.fd, bytes, sizeof(bytes), MSG_PEEK)) < 0 && errno == EAGAIN) {
         int r = fd_wait(flow->guest.fd, POLLIN, deadline);
         if (r < 0)
-            return r == -ETIMEDOUT ? OPENING_SILENCE : r;
+            return r == -ETIMEDOUT ? FIRST_SILENCE : r;
     }
     if (n <= 0)
-        return OPENING_CLOSED;
+        return FIRST_CLOSED;
     Str start = {bytes, (size_t)n};
     if (hello_may_begin(start))
-        return OPENING_TLS;
-    return sniff_request(&(RequestLine){}, start) ? OPENING_HTTP : OPENING_CLEARTEXT;
+        return FIRST_TLS;
+    return sniff_request(&(RequestLine){}, start) ? FIRST_HTTP : FIRST_CLEARTEXT;
 }
 
-/* Returns a Service, which is SERVICE_UNKNOWN if the server hangs up with no word, or -ETIMEDOUT. */
-static int read_answer(Conn *conn, usec_t deadline) {
-    Answer answer;
-    while ((answer = sniff_answer(buf_str(&conn->in))) == ANSWER_UNCLEAR) {
+/* Returns a ServerKind, or -ETIMEDOUT. The kind is SERVER_UNKNOWN if the server closes without sending
+ * anything. */
+static int read_response(Conn *conn, usec_t deadline) {
+    SniffResult response;
+    while ((response = sniff_response(buf_str(&conn->in))) == SNIFF_UNCLEAR) {
         int n = conn_fill(conn, deadline);
         if (n == -ECANCELED || (n == -ETIMEDOUT && buf_len(&conn->in) == 0))
             return n;
         if (n <= 0)
-            return buf_len(&conn->in) > 0 ? SERVICE_OTHER : SERVICE_UNKNOWN;
+            return buf_len(&conn->in) > 0 ? SERVER_OTHER : SERVER_UNKNOWN;
     }
-    return answer == ANSWER_HTTP ? SERVICE_WEB : SERVICE_OTHER;
+    return response == SNIFF_HTTP ? SERVER_WEB : SERVER_OTHER;
 }
 
-/* Returns SERVICE_UNKNOWN if there is no greeting. One tells only of the connection that it came on: a port
- * that is shared between SSH and the web greets just those who are silent. */
+/* Returns SERVER_UNKNOWN if there is no greeting. A greeting holds only for the connection that it came
+ * on, since a port that is shared between SSH and HTTP greets only silent clients. */
 static int await_greeting(Probe *probe, usec_t wait, Error *err) {
     TRY(dial(probe, err));
-    int service = read_answer(&probe->upstream->conn, after(wait));
-    if (service == -ETIMEDOUT)
-        return SERVICE_UNKNOWN;
-    probe->known->greets |= service == SERVICE_OTHER;
-    return service == SERVICE_UNKNOWN ? SERVICE_OTHER : service; /* the guest is to see it hang up */
+    int server = read_response(&probe->upstream->conn, after(wait));
+    if (server == -ETIMEDOUT)
+        return SERVER_UNKNOWN;
+    probe->known->greets |= server == SERVER_OTHER;
+    return server == SERVER_UNKNOWN ? SERVER_OTHER : server; /* let the guest see it close */
 }
 
-/* Returns SERVICE_UNKNOWN if the guest is the first to speak. */
+/* Returns SERVER_UNKNOWN if the guest speaks first. */
 static int await_either(Probe *probe, Error *err) {
     TRY(dial(probe, err));
     struct pollfd ends[] = {{probe->upstream->conn.fd, POLLIN}, {probe->flow->guest.fd, POLLIN}};
     TRY(fds_wait(ends, COUNT(ends), NEVER));
-    return conn_is_idle(&probe->upstream->conn) ? SERVICE_UNKNOWN : await_greeting(probe, ANSWER_WAIT, err);
+    return conn_is_idle(&probe->upstream->conn) ? SERVER_UNKNOWN : await_greeting(probe, ANSWER_WAIT, err);
 }
 
-/* Returns SERVICE_UNKNOWN if the server hangs up with no word. Silence is an answer: many protocols have no
- * other. */
+/* Returns SERVER_UNKNOWN if the server closes without sending anything. Silence means SERVER_OTHER, as
+ * many protocols ignore what they cannot parse. */
 static int send_request(Probe *probe, bool is_well_formed) {
     const Flow *flow = probe->flow;
     Conn *conn = &probe->upstream->conn;
@@ -176,12 +181,12 @@ static int send_request(Probe *probe, bool is_well_formed) {
         buf_append(&request, STR("OPTIONS / airlock-probe HTTP/1.1\r\n\r\n"));
     usec_t deadline = after(ANSWER_WAIT);
     conn_write(conn, buf_str(&request), deadline); /* if that fails, so does reading */
-    int service = read_answer(conn, deadline);
-    return service == -ETIMEDOUT ? SERVICE_OTHER : service;
+    int server = read_response(conn, deadline);
+    return server == -ETIMEDOUT ? SERVER_OTHER : server;
 }
 
 /* Some servers finish the handshake without a client's certificate, and then refuse every request. */
-static bool turns_away(Conn *conn) {
+static bool rejects_request(Conn *conn) {
     static const Str statuses[] = {STR("400"), STR("401"), STR("403"), STR("495"), STR("496")};
     size_t at = strlen("HTTP/1.1 ");
     for (usec_t deadline = after(ANSWER_WAIT);
@@ -196,122 +201,125 @@ static bool turns_away(Conn *conn) {
 static int ask_over_tls(Probe *probe, bool is_last_try, Error *err) {
     Flow *flow = probe->flow;
     Conn *conn = &probe->upstream->conn;
-    TlsTrial trial;
-    int r = tls_try_upstream(&flow->gateway->tls, conn, &flow->host,
-                             (TlsOffer){.http2 = !is_last_try, .name = !probe->omits_name}, &trial, err);
-    if (r == -EPROTO && trial.wants_certificate)
-        return SERVICE_CLIENT_CERTIFICATE;
-    if (r == -EPROTO && trial.refuses_http)
-        return SERVICE_OTHER;
+    TlsProbe handshake;
+    int r =
+        tls_probe_upstream(&flow->gateway->tls, conn, &flow->host,
+                           (TlsOffer){.http2 = !is_last_try, .name = !probe->omits_name}, &handshake, err);
+    if (r == -EPROTO && handshake.wants_certificate)
+        return SERVER_CLIENT_CERTIFICATE;
+    if (r == -EPROTO && handshake.refuses_http)
+        return SERVER_OTHER;
     TRY(r);
 
-    /* An address has no neighbours to keep the guest from, and few certificates name one. */
-    if (host_is_address(&flow->host, &(Address){}) ? !trial.is_trusted || !trial.names_host
-                                                   : !trial.is_trusted && trial.names_host)
-        return SERVICE_PRIVATE_CA;
-    if (trial.wants_certificate && !is_last_try)
-        return SERVICE_UNKNOWN;
-    int service =
-        trial.offers_http && !trial.wants_certificate ? SERVICE_WEB : TRY(send_request(probe, is_last_try));
-    if (trial.wants_certificate && (service != SERVICE_WEB || turns_away(conn)))
-        return SERVICE_CLIENT_CERTIFICATE;
-    return service == SERVICE_WEB && !trial.is_trusted ? SERVICE_MISNAMED : service;
+    /* A rule for an IP address already allows every site at that address, and few certificates name an
+     * address. So there a wrong name is treated like a private CA. */
+    if (host_is_address(&flow->host, &(Address){}) ? !handshake.is_trusted || !handshake.names_host
+                                                   : !handshake.is_trusted && handshake.names_host)
+        return SERVER_PRIVATE_CA;
+    if (handshake.wants_certificate && !is_last_try)
+        return SERVER_UNKNOWN;
+    int server = handshake.offers_http && !handshake.wants_certificate
+                     ? SERVER_WEB
+                     : TRY(send_request(probe, is_last_try));
+    if (handshake.wants_certificate && (server != SERVER_WEB || rejects_request(conn)))
+        return SERVER_CLIENT_CERTIFICATE;
+    return server == SERVER_WEB && !handshake.is_trusted ? SERVER_WRONG_NAME : server;
 }
 
-static int ask(Probe *probe, Opening opening, Error *err) {
-    int service = SERVICE_UNKNOWN;
-    for (unsigned tries = 0; tries < 2 && service == SERVICE_UNKNOWN; tries++) {
+static int ask(Probe *probe, FirstBytes first_bytes, Error *err) {
+    int server = SERVER_UNKNOWN;
+    for (unsigned tries = 0; tries < 2 && server == SERVER_UNKNOWN; tries++) {
         TRY(dial(probe, err));
-        service =
-            opening == OPENING_TLS ? ask_over_tls(probe, tries > 0, err) : send_request(probe, tries > 0);
+        server =
+            first_bytes == FIRST_TLS ? ask_over_tls(probe, tries > 0, err) : send_request(probe, tries > 0);
         hang_up(probe);
     }
-    return service ?: SERVICE_OTHER;
+    return server ?: SERVER_OTHER;
 }
 
 /* A server that routes by SNI may send a client that gives no name to a web server. */
-static int ask_with_and_without_name(Probe *probe, Finding *finding, Error *err) {
-    int service = TRY(ask(probe, OPENING_TLS, err));
-    finding->needs_name = false;
-    if (service == SERVICE_WEB || service == SERVICE_MISNAMED ||
+static int ask_with_and_without_name(Probe *probe, ProbeResult *result, Error *err) {
+    int server = TRY(ask(probe, FIRST_TLS, err));
+    result->needs_name = false;
+    if (server == SERVER_WEB || server == SERVER_WRONG_NAME ||
         host_is_address(&probe->flow->host, &(Address){}))
-        return service;
+        return server;
     probe->omits_name = true;
-    int nameless = ask(probe, OPENING_TLS, NULL);
-    finding->needs_name = nameless < 0 || nameless == SERVICE_WEB || nameless == SERVICE_MISNAMED;
-    return nameless == -ECANCELED ? nameless : service;
+    int nameless = ask(probe, FIRST_TLS, NULL);
+    result->needs_name = nameless < 0 || nameless == SERVER_WEB || nameless == SERVER_WRONG_NAME;
+    return nameless == -ECANCELED ? nameless : server;
 }
 
 /* Connections that arrive together share one probe. */
-static int find(Probe *probe, Opening opening, Error *err) {
-    Finding *finding = &probe->known->findings[opening];
-    int service = SERVICE_UNKNOWN;
-    if (opening == OPENING_CLEARTEXT && !recall(finding) && !finding->is_probing &&
-        (service = await_greeting(probe, probe->known->greets ? ANSWER_WAIT : GREETING_WAIT, err)))
-        return service;
+static int probe_or_recall(Probe *probe, FirstBytes first_bytes, Error *err) {
+    ProbeResult *result = &probe->known->results[first_bytes];
+    int server = SERVER_UNKNOWN;
+    if (first_bytes == FIRST_CLEARTEXT && !cached_kind(result) && !result->is_probing &&
+        (server = await_greeting(probe, probe->known->greets ? ANSWER_WAIT : GREETING_WAIT, err)))
+        return server;
 
-    while (finding->is_probing) {
+    while (result->is_probing) {
         hang_up(probe); /* the server may take one connection at a time */
-        TRY(cond_wait(&finding->probed, NEVER));
-        if (finding->service < 0 && finding->service != -ECANCELED)
-            return fail(err, finding->service, "%s", finding->failure.message);
+        TRY(cond_wait(&result->probed, NEVER));
+        if (result->server < 0 && result->server != -ECANCELED)
+            return fail(err, result->server, "%s", result->failure.message);
     }
-    if ((service = (int)recall(finding)))
-        return service;
+    if ((server = (int)cached_kind(result)))
+        return server;
 
-    finding->is_probing = true;
-    finding->service =
-        opening == OPENING_TLS ? ask_with_and_without_name(probe, finding, err) : ask(probe, opening, err);
-    finding->failure = *err;
-    finding->expires = after(FINDING_LIFE);
-    finding->is_probing = false;
-    cond_broadcast(&finding->probed);
-    return finding->service;
+    result->is_probing = true;
+    result->server = first_bytes == FIRST_TLS ? ask_with_and_without_name(probe, result, err)
+                                              : ask(probe, first_bytes, err);
+    result->failure = *err;
+    result->expires = after(RESULT_LIFE);
+    result->is_probing = false;
+    cond_broadcast(&result->probed);
+    return result->server;
 }
 
 /* Whether the port is known to wait for its clients, so that there is no greeting to listen for. */
 static bool is_passive(const KnownPort *known) {
-    return !known->greets && (recall(&known->findings[OPENING_TLS]) ||
-                              recall(&known->findings[OPENING_CLEARTEXT]) == SERVICE_WEB);
+    return !known->greets && (cached_kind(&known->results[FIRST_TLS]) ||
+                              cached_kind(&known->results[FIRST_CLEARTEXT]) == SERVER_WEB);
 }
 
 int probe_expects_web(Flow *flow) {
     _cleanup_(probe_end) Probe probe = probe_begin(flow);
     const KnownPort *known = probe.known;
-    int opening = TRY(peek_at_guest(flow, after(known->greets       ? 0
-                                                : is_passive(known) ? IDLE_WAIT
-                                                                    : GUEST_WAIT)));
-    if (opening == OPENING_CLEARTEXT || opening == OPENING_TLS)
-        return recall(&known->findings[opening]) == SERVICE_WEB;
-    return opening == OPENING_HTTP || is_passive(known);
+    int first_bytes = TRY(peek_at_guest(flow, after(known->greets       ? 0
+                                                    : is_passive(known) ? IDLE_WAIT
+                                                                        : GUEST_WAIT)));
+    if (first_bytes == FIRST_CLEARTEXT || first_bytes == FIRST_TLS)
+        return cached_kind(&known->results[first_bytes]) == SERVER_WEB;
+    return first_bytes == FIRST_HTTP || is_passive(known);
 }
 
 static int identify(Probe *probe, Error *err) {
-    int opening;
-    while ((opening = TRY(peek_at_guest(probe->flow, clock_now()))) == OPENING_SILENCE) {
-        int service = await_either(probe, err);
-        if (service != SERVICE_UNKNOWN)
-            return service;
+    int first_bytes;
+    while ((first_bytes = TRY(peek_at_guest(probe->flow, clock_now()))) == FIRST_SILENCE) {
+        int server = await_either(probe, err);
+        if (server != SERVER_UNKNOWN)
+            return server;
     }
-    if (opening == OPENING_CLOSED) /* it will send nothing, but may be waiting for a greeting */
-        return await_greeting(probe, ANSWER_WAIT, err) ?: SERVICE_WEB;
-    if (opening == OPENING_HTTP)
-        return SERVICE_WEB;
-    int service = TRY(find(probe, opening, err));
-    probe->flow->needs_name = probe->known->findings[opening].needs_name;
-    return service;
+    if (first_bytes == FIRST_CLOSED) /* it will send nothing, but may be waiting for a greeting */
+        return await_greeting(probe, ANSWER_WAIT, err) ?: SERVER_WEB;
+    if (first_bytes == FIRST_HTTP)
+        return SERVER_WEB;
+    int server = TRY(probe_or_recall(probe, first_bytes, err));
+    probe->flow->needs_name = probe->known->results[first_bytes].needs_name;
+    return server;
 }
 
-int probe_service(Flow *flow, Upstream **ret, Error *err) {
+int probe_server(Flow *flow, Upstream **ret, Error *err) {
     _cleanup_(probe_end) Probe probe = probe_begin(flow);
-    int service = TRY(identify(&probe, err));
-    *ret = service == SERVICE_WEB ? NULL : TAKE(probe.upstream);
-    return service;
+    int server = TRY(identify(&probe, err));
+    *ret = server == SERVER_WEB ? NULL : TAKE(probe.upstream);
+    return server;
 }
 
 int probe_awaits_greeting(Flow *flow) {
-    if (TRY(peek_at_guest(flow, after(LONG_SILENCE))) != OPENING_SILENCE)
+    if (TRY(peek_at_guest(flow, after(LONG_SILENCE))) != FIRST_SILENCE)
         return 0;
     _cleanup_(probe_end) Probe probe = probe_begin(flow);
-    return await_greeting(&probe, GREETING_WAIT, &(Error){}) == SERVICE_OTHER && probe.known->greets;
+    return await_greeting(&probe, GREETING_WAIT, &(Error){}) == SERVER_OTHER && probe.known->greets;
 }

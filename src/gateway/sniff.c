@@ -39,24 +39,24 @@ bool sniff_request(RequestLine *line, Str bytes) {
 }
 
 /* An HTTP/2 server begins with SETTINGS, or with GOAWAY if it dislikes the client (RFC 9113 §3.4). */
-static Answer sniff_frame(Str bytes) {
+static SniffResult sniff_frame(Str bytes) {
     Reader reader = {.rest = bytes};
     uint16_t length_above_255 = read_u16(&reader);
     read_u8(&reader);
     uint8_t type = read_u8(&reader), flags = read_u8(&reader);
     uint32_t stream = read_u32(&reader);
     if (bytes.ptr[0] != 0 || length_above_255 != 0)
-        return ANSWER_OTHER;
+        return SNIFF_OTHER;
     if (reader.failed)
-        return ANSWER_UNCLEAR;
-    return (type == 4 || type == 7) && flags == 0 && stream == 0 ? ANSWER_HTTP : ANSWER_OTHER;
+        return SNIFF_UNCLEAR;
+    return (type == 4 || type == 7) && flags == 0 && stream == 0 ? SNIFF_HTTP : SNIFF_OTHER;
 }
 
-Answer sniff_answer(Str bytes) {
+SniffResult sniff_response(Str bytes) {
     /* A server that falls back to HTTP/0.9 sends its error page with no head. */
     static const Str starts[] = {STR("HTTP/"), STR("<!DOCTYPE html"), STR("<html")};
     FOR_EACH(start, starts)
         if (str_equal_nocase(str_head(bytes, start->len), str_head(*start, bytes.len)))
-            return bytes.len < start->len ? ANSWER_UNCLEAR : ANSWER_HTTP;
+            return bytes.len < start->len ? SNIFF_UNCLEAR : SNIFF_HTTP;
     return sniff_frame(bytes);
 }

@@ -1,4 +1,4 @@
-/* Telling HTTP from other protocols by their first bytes, with no I/O. */
+/* Tells HTTP from other protocols by the first bytes that a client or a server sends. No I/O. */
 #pragma once
 
 #include "base/str.h"
@@ -20,10 +20,10 @@ typedef struct {
 bool sniff_request(RequestLine *line, Str bytes);
 
 typedef enum {
-    ANSWER_UNCLEAR, /* too few bytes to tell */
-    ANSWER_HTTP,
-    ANSWER_OTHER,
-} Answer;
+    SNIFF_UNCLEAR, /* too few bytes to tell */
+    SNIFF_HTTP,
+    SNIFF_OTHER,
+} SniffResult;
 
-/* For all that a server has sent so far. */
-Answer sniff_answer(Str bytes);
+/* `bytes` is everything that the server has sent so far. */
+SniffResult sniff_response(Str bytes);

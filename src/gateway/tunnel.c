@@ -2,14 +2,9 @@
 
 #include "async/relay.h"
 #include "gateway/budget.h"
-#include "gateway/http/refusal.h"
 #include "gateway/tls/client_hello.h"
 
-/* The server may be the one to speak first. */
-#define HELLO_WAIT (2 * SEC)
-
-/* Returns 0 while it cannot tell. A shared address would serve whichever name it was asked for. */
-static int check_name(Tunnel *tunnel, Error *err) {
+int tunnel_check_name(Tunnel *tunnel, Error *err) {
     Flow *flow = tunnel->flow;
     _buf_ Buf name = {};
     int r = hello_read_name(buf_str(&flow->guest.in), tunnel->expects_tls, &name);
@@ -26,7 +21,7 @@ static int check_name(Tunnel *tunnel, Error *err) {
 }
 
 static int pass_up(Tunnel *tunnel, Buf *in, Buf *out, Error *err) {
-    if (tunnel->checks_name && TRY(check_name(tunnel, err)) == 0)
+    if (tunnel->checks_name && TRY(tunnel_check_name(tunnel, err)) == 0)
         return 0;
     if (tunnel->first_line && sniff_request(tunnel->first_line, buf_str(in)))
         return fail(
@@ -46,7 +41,7 @@ static int pass_down(Tunnel *tunnel, Buf *in, Buf *out, Error *err) {
     TRY(budget_spend(tunnel->flow->gateway, BUDGET_DOWNLOAD, buf_len(in), err));
     tunnel->down += buf_len(in);
     if (tunnel->frames)
-        return echo_frames_pass(tunnel->frames, in, out, err);
+        return websocket_filter_pass(tunnel->frames, in, out, err);
     buf_move(out, in);
     return 0;
 }
@@ -58,7 +53,7 @@ static int pass(void *context, bool forth, Buf *in, Buf *out) {
     return tunnel->result;
 }
 
-int tunnel_carry(Tunnel *tunnel, Conn *upstream, Error *err) {
+int tunnel_run(Tunnel *tunnel, Conn *upstream, Error *err) {
     tunnel->err = err;
     relay_both_ways(&tunnel->flow->guest, upstream, &(RelayFilter){pass, tunnel});
     flow_record(
@@ -66,22 +61,4 @@ int tunnel_carry(Tunnel *tunnel, Conn *upstream, Error *err) {
         json_pack("{sI, sI}", "bytes_up", (json_int_t)tunnel->up, "bytes_down", (json_int_t)tunnel->down),
         NULL);
     return tunnel->result;
-}
-
-int flow_relay(Flow *flow, Upstream *upstream, Error *err) {
-    bool is_exempt = flow->handling == HANDLING_RELAY;
-    RequestLine first_line = {};
-    Tunnel tunnel = {.flow = flow,
-                     .checks_name = !host_is_address(&flow->host, &(Address){}),
-                     .expects_tls = is_exempt || port_is_web(flow->port),
-                     .first_line = is_exempt ? NULL : &first_line};
-    for (usec_t deadline = after(HELLO_WAIT);
-         is_exempt && tunnel.checks_name && conn_fill(&flow->guest, deadline) > 0;)
-        TRY(check_name(&tunnel, err));
-
-    int r = upstream ? 0 : upstream_dial(flow, &upstream, err);
-    if (r == -EACCES)
-        return refuse_connection(flow, NULL, err);
-    TRY(r);
-    return tunnel_carry(&tunnel, &upstream->conn, err);
 }

@@ -135,27 +135,27 @@ Address address_unwrap(const Address *address) {
     return *address;
 }
 
-static bool leads_here(const Address *address, const AddressContext *around) {
+static bool is_this_host(const Address *address, const AddressContext *context) {
     static const AddressRange local[] = {V4(0, 0, 0, 0, 8), V4(127, 0, 0, 0, 8), V6(127, 0)};
     FOR_EACH(range, local)
         if (range_contains(range, address))
             return true;
-    for (size_t i = 0; i < around->n_own; i++)
-        if (memcmp(&around->own[i], address, sizeof(Address)) == 0)
+    for (size_t i = 0; i < context->n_own; i++)
+        if (memcmp(&context->own[i], address, sizeof(Address)) == 0)
             return true;
     return false;
 }
 
-static const char *closed_kind(const Address *address, const AddressContext *around) {
+static const char *closed_kind(const Address *address, const AddressContext *context) {
     FOR_EACH(entry, closed)
         if (range_contains(&entry->range, address))
             return entry->kind;
-    if (leads_here(address, around))
+    if (is_this_host(address, context))
         return "an address of this host";
     return address_is_ipv4(address) || range_contains(&global_unicast, address) ? NULL : "a reserved address";
 }
 
-AddressClass address_classify(const Address *address, const AddressContext *around, const char **kind) {
+AddressClass address_classify(const Address *address, const AddressContext *context, const char **kind) {
     Address inner = address_unwrap(address);
     FOR_EACH(range, metadata) {
         if (range_contains(range, &inner)) {
@@ -163,13 +163,13 @@ AddressClass address_classify(const Address *address, const AddressContext *arou
             return ADDRESS_FORBIDDEN;
         }
     }
-    if (around->is_our_port && leads_here(&inner, around)) {
+    if (context->is_our_port && is_this_host(&inner, context)) {
         *kind = "Airlock's own port";
         return ADDRESS_FORBIDDEN;
     }
-    for (size_t i = 0; i < around->n_opened; i++)
-        if (range_contains(&around->opened[i], &inner))
+    for (size_t i = 0; i < context->n_opened; i++)
+        if (range_contains(&context->opened[i], &inner))
             return ADDRESS_OPEN;
-    *kind = closed_kind(&inner, around);
+    *kind = closed_kind(&inner, context);
     return *kind ? ADDRESS_CLOSED : ADDRESS_OPEN;
 }

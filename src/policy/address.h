@@ -1,4 +1,4 @@
-/* IP addresses, and which of them a sandbox may never reach. */
+/* IP addresses and ranges, and which addresses are closed to sandboxes. No I/O. */
 #pragma once
 
 #include <netinet/in.h>
@@ -30,13 +30,16 @@ Address address_unwrap(const Address *address);
 
 /* "10.0.0.0/8", or one address. */
 int range_parse(Str text, AddressRange *ret);
+
+/* The range with a prefix of `bits`, out of 128, that contains `address`. */
 AddressRange range_around(const Address *address, unsigned bits);
 bool range_contains(const AddressRange *range, const Address *address);
 
+/* What address_classify() needs to know about the host. The caller owns the arrays. */
 typedef struct {
-    const AddressRange *opened; /* by the operator */
+    const AddressRange *opened; /* the private ranges that the operator has opened */
     size_t n_opened;
-    const Address *own; /* the host's */
+    const Address *own; /* the host's own addresses */
     size_t n_own;
     bool is_our_port; /* Airlock itself listens on the port that is to be dialled */
 } AddressContext;
@@ -47,5 +50,5 @@ typedef enum {
     ADDRESS_FORBIDDEN, /* whatever the operator opens */
 } AddressClass;
 
-/* Unless it is open, `*kind` says what the address is: "a loopback address". */
-AddressClass address_classify(const Address *address, const AddressContext *around, const char **kind);
+/* Unless the address is open, `*kind` describes it, as in "a loopback address". */
+AddressClass address_classify(const Address *address, const AddressContext *context, const char **kind);

@@ -34,15 +34,15 @@ GitService git_service(Str method, Str path, Str query, Str *repository) {
 }
 
 bool git_may_push(const HttpHead *request) {
-    _strv_ Strv readings = {};
-    request_path_interpretations(request, &readings);
-    for (size_t i = 0; i < readings.count; i++)
-        if (path_matches_glob(STR("/**/git-receive-pack"), str_from(readings.items[i]), true))
+    _strv_ Strv interpretations = {};
+    request_path_interpretations(request, &interpretations);
+    for (size_t i = 0; i < interpretations.count; i++)
+        if (path_matches_glob(STR("/**/git-receive-pack"), str_from(interpretations.items[i]), true))
             return true;
     return false;
 }
 
-/* git-check-ref-format(1), less the rules that could not make one name stand for another. */
+/* The rules of git-check-ref-format(1) that stop one name from standing for another. */
 bool git_is_ref(Str name) {
     static const char *const forbidden[] = {"..", "//", "/.", "@{", " ", "~", "^", ":", "?", "[", "\\"};
     FOR_EACH(text, forbidden)

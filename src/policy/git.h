@@ -1,4 +1,5 @@
-/* Git's smart HTTP protocol, as far as rules need it. See gitprotocol-http(5) and gitprotocol-pack(5). */
+/* Git's smart HTTP protocol, as far as rules need it. See gitprotocol-http(5) and gitprotocol-pack(5). No
+ * I/O. */
 #pragma once
 
 #include "base/strv.h"
@@ -21,18 +22,19 @@ GitService git_service(Str method, Str path, Str query, Str *repository);
 /* Whether any server might take the request for a push. */
 bool git_may_push(const HttpHead *request);
 
+/* Starts zeroed. The caller frees `refs`. */
 typedef struct {
     Strv refs;
     size_t parsed;
     bool wants_report, wants_sideband;
-    const char *unreadable; /* why the refs cannot be told */
+    const char *unreadable; /* if set, why the refs cannot be read */
 } GitPush;
 
-/* Reads the commands that begin a push. False if it needs more of the body; it then carries on where it was.
- */
+/* Parses the commands at the start of a push. Returns false if it needs more of the body. Call it again
+ * with the longer body, and it resumes where it stopped. */
 bool git_parse_push(Str body, bool is_whole, GitPush *push);
 
-/* The answer with which git shows each ref as rejected, for that reason. */
+/* Appends a response that makes git show each ref as rejected, for that reason. */
 void git_write_refusal(Buf *out, const GitPush *push, const char *reason);
 
 bool git_is_ref(Str name);

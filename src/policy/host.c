@@ -69,8 +69,9 @@ static int parse_typed_name(Str text, Host *ret, Error *err) {
 
     _free_ char *typed = str_dup(text), *ascii = NULL;
     int status = idn2_lookup_u8((uint8_t *)typed, (uint8_t **)&ascii, IDN2_NFC_INPUT | IDN2_NONTRANSITIONAL);
-    return status == IDN2_OK ? host_parse(str_from(ascii), ret, err)
-                             : fail(err, -EINVAL, "it is no international name: %s", idn2_strerror(status));
+    return status == IDN2_OK
+               ? host_parse(str_from(ascii), ret, err)
+               : fail(err, -EINVAL, "it is not a valid international name: %s", idn2_strerror(status));
 }
 
 int url_parse_web(Str text, WebUrl *ret, Error *err) {
@@ -208,9 +209,9 @@ bool pattern_matches_same_owner(const HostPattern *pattern, const Host *host) {
         strlen(public_suffix_of(host->name)) > strlen(domain))
         return false;
 
-    /* A provider lists some of the domains in which its customers get names, but never all: new regions come
-     * first, and BUCKET.s3-accelerate.amazonaws.com is missing. So only the names directly under it are
-     * taken for its own. */
+    /* The public suffix list has only some of the domains in which a provider's customers get names. It
+     * lags behind new regions, and lacks BUCKET.s3-accelerate.amazonaws.com. So under such a provider,
+     * only direct subdomains count as its own. */
     return streq(strchr(host->name, '.') + 1, domain) || !domain_has_public_suffix_below(domain);
 }
 

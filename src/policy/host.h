@@ -1,5 +1,6 @@
-/* Host names and the patterns that match them. A name is parsed once, here, and its one form serves
- * policy, DNS, certificates, injection and the log. */
+/* Host names, and the patterns that match them. A name is parsed once, here, and the same canonical form
+ * is used for policy, DNS, certificates, secrets and the audit log. The types own no memory, and nothing
+ * yields. */
 #pragma once
 
 #include "base/error.h"
@@ -53,14 +54,14 @@ typedef struct {
     char text[HOST_MAX + 3];
 } PatternText;
 
-/* For what people type, so an international name is taken too. */
+/* Parses what a person typed, so it accepts an international name too. */
 int pattern_parse(Str text, HostPattern *ret, Error *err);
 PatternText pattern_format(const HostPattern *pattern);
 
 /* Whether it is a wildcard over a whole public suffix, such as *.github.io. */
 bool pattern_is_public_suffix(const HostPattern *pattern);
 
-/* For a new rule that opens hosts, or a new destination: refuses such a wildcard. */
+/* Refuses a wildcard over a public suffix. It applies to new allow and ask rules, and to new destinations. */
 int pattern_check_wildcard(const HostPattern *pattern, Error *err);
 
 /* A host that `pattern` matches, and that no narrower pattern does. */
@@ -71,10 +72,10 @@ bool pattern_matches(const HostPattern *pattern, const Host *host);
 /* Whether `outer` matches every host that `inner` does. */
 bool pattern_covers(const HostPattern *outer, const HostPattern *inner);
 
-/* An order in which the patterns that one covers come right after it. */
+/* A sort order in which each pattern is directly followed by those that it covers. */
 int pattern_compare(const HostPattern *a, const HostPattern *b);
 
-/* As pattern_matches(), but a wildcard leaves out the names that may be strangers'. */
+/* Like pattern_matches(), but a wildcard does not match names that may belong to other people. */
 bool pattern_matches_same_owner(const HostPattern *pattern, const Host *host);
 
 /* Whether both lie under one registrable domain. */

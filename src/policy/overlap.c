@@ -17,11 +17,10 @@ static void entries_free(Entries *entries) {
 }
 
 /* False if it adds none. */
-static bool add_entries(Entries *entries, const Policy *policy, bool (*is_wanted)(const Rule *),
-                        unsigned side) {
+static bool add_entries(Entries *entries, RuleList rules, bool (*is_wanted)(const Rule *), unsigned side) {
     size_t before = entries->count;
-    entries->items = xrealloc(entries->items, before + policy->n_rules + 1, sizeof(Entry));
-    FOR_EACH_OF(rule, policy->rules, policy->n_rules)
+    entries->items = xrealloc(entries->items, before + rules.count + 1, sizeof(Entry));
+    FOR_EACH_OF(rule, rules.items, rules.count)
         if (is_wanted(*rule))
             entries->items[entries->count++] = (Entry){*rule, side};
     return entries->count > before;
@@ -38,16 +37,16 @@ enum {
     SOME_PORT = UINT16_MAX + 1,
 };
 
-/* The rules of one kind that the pass has met. */
+/* The widest rule of one kind that the pass has seen, for each port. */
 typedef struct {
     const Rule *widest[SOME_PORT + 1];
     bool same_hosts;
-} Met;
+} SeenRules;
 
-static const Rule *recall(const Met *met, size_t slot, const Rule *rule) {
-    const Rule *wider = met->widest[slot];
+static const Rule *recall(const SeenRules *seen, size_t slot, const Rule *rule) {
+    const Rule *wider = seen->widest[slot];
     return wider && pattern_covers(&wider->pattern, &rule->pattern) &&
-                   (!met->same_hosts || pattern_covers(&rule->pattern, &wider->pattern))
+                   (!seen->same_hosts || pattern_covers(&rule->pattern, &wider->pattern))
                ? wider
                : NULL;
 }
@@ -58,41 +57,41 @@ static size_t list_slots(const Rule *rule, size_t ret[2]) {
     return rule->ports == PORTS_WEB ? 2 : 1;
 }
 
-static void remember(Met *met, const Rule *rule) {
+static void remember(SeenRules *seen, const Rule *rule) {
     size_t slots[3] = {SOME_PORT};
     for (size_t i = 0, count = 1 + list_slots(rule, &slots[1]); i < count; i++)
-        met->widest[slots[i]] = recall(met, slots[i], rule) ?: rule;
+        seen->widest[slots[i]] = recall(seen, slots[i], rule) ?: rule;
 }
 
-static const Rule *recall_with_port(const Met *met, size_t port, const Rule *rule) {
-    return recall(met, port, rule) ?: recall(met, EVERY_PORT, rule);
+static const Rule *recall_with_port(const SeenRules *seen, size_t port, const Rule *rule) {
+    return recall(seen, port, rule) ?: recall(seen, EVERY_PORT, rule);
 }
 
-static const Rule *recall_sharing_a_port(const Met *met, const Rule *rule) {
+static const Rule *recall_sharing_a_port(const SeenRules *seen, const Rule *rule) {
     size_t ports[2];
-    const Rule *found = rule->ports == PORTS_ANY ? recall(met, SOME_PORT, rule) : NULL;
+    const Rule *found = rule->ports == PORTS_ANY ? recall(seen, SOME_PORT, rule) : NULL;
     for (size_t i = 0, count = list_slots(rule, ports); i < count; i++)
-        found = found ?: recall_with_port(met, ports[i], rule);
+        found = found ?: recall_with_port(seen, ports[i], rule);
     return found;
 }
 
-bool overlap_find(const Policy *policy, const OverlapQuery *query, const Rule **first, const Rule **second) {
+bool overlap_find(RuleList rules, const OverlapQuery *query, const Rule **first, const Rule **second) {
     _cleanup_(entries_free) Entries entries = {};
-    if (!add_entries(&entries, policy, query->is_first, 0) ||
-        !add_entries(&entries, policy, query->is_second, 1))
+    if (!add_entries(&entries, rules, query->is_first, 0) ||
+        !add_entries(&entries, rules, query->is_second, 1))
         return false;
     qsort(entries.items, entries.count, sizeof(Entry), compare_entries);
 
-    _free_ Met *met = xcalloc(2, sizeof(Met));
-    met[0].same_hosts = met[1].same_hosts = query->same_hosts;
+    _free_ SeenRules *seen = xcalloc(2, sizeof(SeenRules));
+    seen[0].same_hosts = seen[1].same_hosts = query->same_hosts;
     FOR_EACH_OF(entry, entries.items, entries.count) {
-        const Rule *other = recall_sharing_a_port(&met[!entry->side], entry->rule);
+        const Rule *other = recall_sharing_a_port(&seen[!entry->side], entry->rule);
         if (other) {
             *first = entry->side ? other : entry->rule;
             *second = entry->side ? entry->rule : other;
             return true;
         }
-        remember(&met[entry->side], entry->rule);
+        remember(&seen[entry->side], entry->rule);
     }
     return false;
 }
@@ -101,24 +100,24 @@ static bool opens(const Rule *rule) {
     return rule->action != ACTION_DENY && rule->ports != PORTS_NONE;
 }
 
-const Rule *overlap_find_uncovered(const Policy *policy, const Policy *key_policy) {
+const Rule *overlap_find_uncovered(RuleList rules, RuleList limit) {
     _cleanup_(entries_free) Entries entries = {};
-    if (!add_entries(&entries, policy, opens, 1))
+    if (!add_entries(&entries, rules, opens, 1))
         return NULL;
-    add_entries(&entries, key_policy, opens, 0);
+    add_entries(&entries, limit, opens, 0);
     qsort(entries.items, entries.count, sizeof(Entry), compare_entries);
 
-    _free_ Met *met = NEW(Met);
+    _free_ SeenRules *seen = NEW(SeenRules);
     const Rule *earliest = NULL;
     FOR_EACH_OF(entry, entries.items, entries.count) {
         const Rule *rule = entry->rule;
         if (entry->side == 0) {
-            remember(met, rule);
+            remember(seen, rule);
             continue;
         }
         size_t ports[2];
         for (size_t i = 0, count = list_slots(rule, ports); i < count; i++)
-            if (!recall_with_port(met, ports[i], rule) && (!earliest || rule->position < earliest->position))
+            if (!recall_with_port(seen, ports[i], rule) && (!earliest || rule->position < earliest->position))
                 earliest = rule;
     }
     return earliest;

@@ -1,10 +1,11 @@
 #include "policy/path.h"
 
+#include "http/method_override.h"
 #include "http/url.h"
 
 enum {
-    MAX_READINGS = 128,
-    MAX_READ_BYTES = 64 * KIB, /* of them all, as nothing else runs meanwhile */
+    MAX_INTERPRETATIONS = 128,
+    MAX_READ_BYTES = 64 * KIB, /* in all of them; this work blocks the event loop */
 };
 
 /* Takes one character off, which may be escaped. */
@@ -76,10 +77,11 @@ static void resolve_dots(Buf *out, Str path, Str unused) {
     }
 }
 
+/* Steps that some server takes. Every sequence of them gives an interpretation. */
 static const struct {
     void (*apply)(Buf *out, Str path, Str characters);
     Str characters;
-} habits[] = {
+} normalizations[] = {
     {unescape, STR(".")},
     {unescape, STR("/")},
     {unescape, STR("\\")},
@@ -110,13 +112,13 @@ bool path_interpretations(Str path, Strv *out) {
     if (is_plain(path))
         return true;
     for (size_t i = first; i < out->count; i++) {
-        if (out->count > MAX_READINGS || (i - first) * path.len > MAX_READ_BYTES ||
+        if (out->count > MAX_INTERPRETATIONS || (i - first) * path.len > MAX_READ_BYTES ||
             (i == first && !is_text(path)))
             return false;
-        FOR_EACH(habit, habits) {
-            _buf_ Buf reading = {};
-            habit->apply(&reading, str_from(out->items[i]), habit->characters);
-            const char *text = buf_len(&reading) ? buf_cstr(&reading) : "/";
+        FOR_EACH(normalization, normalizations) {
+            _buf_ Buf interpretation = {};
+            normalization->apply(&interpretation, str_from(out->items[i]), normalization->characters);
+            const char *text = buf_len(&interpretation) ? buf_cstr(&interpretation) : "/";
             if (!strv_contains(out, text))
                 STRV_ADD(out, text);
         }
@@ -132,10 +134,10 @@ static size_t count_segments(Str path) {
 }
 
 bool path_keeps_its_depth(Str path) {
-    _strv_ Strv readings = {};
-    bool keeps = path_interpretations(path, &readings);
-    for (size_t i = 1; keeps && i < readings.count; i++)
-        keeps = count_segments(str_from(readings.items[i])) >= count_segments(path);
+    _strv_ Strv interpretations = {};
+    bool keeps = path_interpretations(path, &interpretations);
+    for (size_t i = 1; keeps && i < interpretations.count; i++)
+        keeps = count_segments(str_from(interpretations.items[i])) >= count_segments(path);
     return keeps;
 }
 
@@ -155,7 +157,7 @@ typedef struct {
     void (*skip)(Str *text);
 } Units;
 
-/* Only the last star ever needs to take more, so this never backtracks further. */
+/* Only the most recent star is ever extended, so there is no deeper backtracking. */
 static bool matches(const Units *units, Str glob, Str text, bool any_case) {
     Str after_star = {}, resume = {};
     for (bool starred = false;;) {
@@ -220,13 +222,13 @@ bool path_matches_glob(Str glob, Str path, bool any_case) {
 }
 
 bool path_glob_covers(Str glob, Str path, bool loosely) {
-    _strv_ Strv readings = {};
+    _strv_ Strv interpretations = {};
     if (!is_plain(glob))
-        path_interpretations(glob, &readings);
+        path_interpretations(glob, &interpretations);
     size_t least_depth = loosely || !str_has(glob, '*') ? 0 : count_segments(glob);
-    for (size_t i = 1; i < readings.count; i++) {
-        Str reading = str_from(readings.items[i]);
-        if (count_segments(reading) >= least_depth && path_matches_glob(reading, path, loosely))
+    for (size_t i = 1; i < interpretations.count; i++) {
+        Str interpretation = str_from(interpretations.items[i]);
+        if (count_segments(interpretation) >= least_depth && path_matches_glob(interpretation, path, loosely))
             return true;
     }
     return path_matches_glob(glob, path, loosely);

@@ -4,7 +4,6 @@
 #include "base/units.h"
 #include "policy/overlap.h"
 #include "policy/typo.h"
-#include "secret/secret.h"
 
 const char *const budget_names[] = {"requests", "upload", "download"};
 
@@ -13,44 +12,81 @@ const Rule *policy_find(const Policy *policy, const HostPattern *pattern) {
     return number ? policy->rules[json_integer_value(number)] : NULL;
 }
 
-static bool forbids_reading(const Rule *rule) {
+static RuleList rules_of(const Policy *policy) {
+    return (RuleList){policy->rules, policy->n_rules};
+}
+
+static bool forbids_inspection(const Rule *rule) {
     return rule->inspection == INSPECT_NO;
 }
 
-/* One that was tightened just wins over `inspect: false`, as its author could not have seen the clash. */
-static bool needs_reading(const Rule *rule) {
+/* A tightened rule simply overrides `inspect: false`. Its author could not have foreseen the conflict. */
+static bool needs_inspection(const Rule *rule) {
     return (rule_has_conditions(rule) || rule->inspection == INSPECT_YES) && !rule->is_tightened;
 }
 
-static bool guards_by_reading(const Rule *rule) {
-    return rule->action != ACTION_ALLOW && needs_reading(rule);
+static bool restricts_by_inspection(const Rule *rule) {
+    return rule->action != ACTION_ALLOW && needs_inspection(rule);
 }
 
 static bool allows_all(const Rule *rule) {
     return rule->action == ACTION_ALLOW && !rule_has_conditions(rule);
 }
 
-/* A rule of the host's own is the way to allow more than downloads there. */
+/* group:packages is left out, since a rule for the host is the intended way to allow more than downloads. */
 static bool allows_some(const Rule *rule) {
     return rule->action == ACTION_ALLOW && rule_has_conditions(rule) && !rule->only_downloads;
 }
 
 int policy_check_conflicts(const Policy *policy, size_t *position, Error *err) {
-    /* Among allow rules the more specific wins, so those clash only over the very same hosts. */
+    /* Among allow rules the more specific one wins, so they conflict only if they have the same hosts. */
     const Rule *a, *b;
-    if (overlap_find(policy, &(OverlapQuery){forbids_reading, needs_reading, .same_hosts = true}, &a, &b) ||
-        overlap_find(policy, &(OverlapQuery){forbids_reading, guards_by_reading}, &a, &b))
+    if (overlap_find(rules_of(policy),
+                     &(OverlapQuery){forbids_inspection, needs_inspection, .same_hosts = true}, &a, &b) ||
+        overlap_find(rules_of(policy), &(OverlapQuery){forbids_inspection, restricts_by_inspection}, &a, &b))
         error_format(err,
-                     "the rules %.250s and %.250s clash, as one needs the requests read and the other "
-                     "forbids that; remove one",
+                     "the rules %.250s and %.250s clash, as one needs inspection and the other turns it off; "
+                     "remove one",
                      a->text, b->text);
-    else if (overlap_find(policy, &(OverlapQuery){allows_all, allows_some, .same_hosts = true}, &a, &b))
+    else if (overlap_find(rules_of(policy), &(OverlapQuery){allows_all, allows_some, .same_hosts = true}, &a,
+                          &b))
         error_format(err, "the rule %.250s allows all of %s, which undoes the rule %.250s; remove one",
                      a->text, pattern_format(&a->pattern).text, b->text);
     else
         return 0;
     *position = MAX(a->position, b->position);
     return -EINVAL;
+}
+
+static const Rule *find_guard(const Policy *policy, const Rule *open) {
+    FOR_EACH_OF(guard, policy->rules, policy->n_rules)
+        if ((*guard)->action != ACTION_ALLOW && (*guard)->ports == PORTS_WEB && rule_has_conditions(*guard) &&
+            (pattern_covers(&open->pattern, &(*guard)->pattern) ||
+             pattern_covers(&(*guard)->pattern, &open->pattern)))
+            return *guard;
+    return NULL;
+}
+
+void policy_add_warnings(const Policy *policy, json_t *warnings) {
+    enum {
+        MAX_LOOKED_AT = 64 /* keeps the cost linear in the rules */
+    };
+    for (size_t i = 0, count = 0; i < policy->n_rules && count < MAX_LOOKED_AT; i++) {
+        const Rule *rule = policy->rules[i];
+        if (rule->action == ACTION_DENY || rule->ports == PORTS_WEB || port_is_web(rule->port) ||
+            rule_has_conditions(rule) || rule->inspection)
+            continue;
+        count++;
+        const Rule *guard = find_guard(policy, rule);
+        if (!guard)
+            continue;
+        json_array_append_new(
+            warnings,
+            json_sprintf("the rule %s also holds on %s, so all but a web server is refused there; give "
+                         "it `inspect: false` to exempt it, or `inspect: true` if it is one",
+                         guard->text, rule->text));
+        return;
+    }
 }
 
 /* Consumes `rule`. */
@@ -80,18 +116,29 @@ typedef struct {
     const char *member;
 } Source;
 
+int policy_parse_rule(const json_t *item, const char *hosts, Action action, Rule **ret, Error *err) {
+    _cleanup_(rule_freep) Rule *rule = NULL;
+    TRY(rule_parse_lenient(item, hosts, action, &rule, err));
+    TRY(typo_check_rule(item, hosts, rule, err));
+    if (action != ACTION_DENY)
+        TRY(pattern_check_wildcard(&rule->pattern, err));
+    *ret = TAKE(rule);
+    return 0;
+}
+
 static int parse(const Source *source, Rule **ret, Error *err) {
     if (!source->is_stored)
         return policy_parse_rule(source->item, source->member, source->action, ret, err);
     TRY(rule_parse_lenient(source->item, source->member, source->action, ret, err));
 
-    /* It is not left out, since its conditions also keep wider rules from opening those hosts. */
+    /* The rule is kept with no ports, since its conditions also stop wider rules from opening those hosts. */
     if (source->action == ACTION_ALLOW && pattern_is_public_suffix(&(*ret)->pattern))
         (*ret)->ports = PORTS_NONE;
     return 0;
 }
 
-/* For a stored deny or ask rule. What it may have meant is denied even for `ask`, which would open it. */
+/* If a stored deny or ask rule has a typo, adds a rule for all that it may have meant. That rule denies
+ * even for `ask`, since an ask rule would open those hosts. */
 static int add_widened(Policy *policy, const Source *source, Error *err) {
     _cleanup_(rule_freep) Rule *rule = NULL;
     _buf_ Buf text = {};
@@ -157,11 +204,10 @@ int policy_add_rule(Policy *policy, Action action, const json_t *item, const jso
     TRY(parse(&(Source){action, item, is_stored, "*"}, &checked, err));
     bool only_downloads = action == ACTION_ALLOW && streq(name.ptr, PACKAGES_GROUP) &&
                           checked->methods.count == 0 && checked->repositories.count == 0;
-    if (only_downloads && forbids_reading(checked) && !is_stored)
-        return fail(
-            err, -EINVAL,
-            "group:packages allows only downloads, so its requests must be read; remove `inspect`, or "
-            "name the hosts themselves");
+    if (only_downloads && forbids_inspection(checked) && !is_stored)
+        return fail(err, -EINVAL,
+                    "group:packages allows only downloads, so its requests must be inspected; remove "
+                    "`inspect`, or name the hosts themselves");
     if (!groups)
         return 0;
 
@@ -177,6 +223,15 @@ int policy_add_rule(Policy *policy, Action action, const json_t *item, const jso
         if ((only_downloads ? add_downloads : add)(policy, &source, err) < 0)
             return fail_context(err, -EINVAL, "in the group %.*s", STR_ARG(name));
     }
+    return 0;
+}
+
+int secret_or_profile_name_check(const char *name, Error *err) {
+    if (!str_is_word(str_from(name), "-_") || strlen(name) > SECRET_MAX_NAME)
+        return fail(
+            err, -EINVAL,
+            "\"%.200s\" cannot name a secret or a profile; use up to %d letters, digits and underscores",
+            name, SECRET_MAX_NAME);
     return 0;
 }
 
@@ -246,10 +301,10 @@ int policy_from_json(const json_t *document, const json_t *groups, Policy *ret, 
     return hand_over(&policy, ret);
 }
 
-static int fill_from_terms(Policy *policy, const json_t *terms, Error *err) {
-    json_auto_t *groups = json_incref(json_object_get(terms, "groups")) ?: json_object();
-    json_t *key_policy = json_object_get(terms, "ceiling");
-    TRY(fill(policy, json_object_get(terms, "policy"), groups, err));
+static int fill_from_effective(Policy *policy, const json_t *effective, Error *err) {
+    json_auto_t *groups = json_incref(json_object_get(effective, "groups")) ?: json_object();
+    json_t *key_policy = json_object_get(effective, "ceiling");
+    TRY(fill(policy, json_object_get(effective, "policy"), groups, err));
     if (!key_policy)
         return 0;
     policy->key_policy = NEW(Policy);
@@ -257,9 +312,9 @@ static int fill_from_terms(Policy *policy, const json_t *terms, Error *err) {
     return fill(policy->key_policy, key_policy, groups, err);
 }
 
-int policy_load_stored(const json_t *terms, Policy *ret, Error *err) {
+int policy_load_stored(const json_t *effective, Policy *ret, Error *err) {
     _policy_ Policy policy = {.is_stored = true};
-    TRY(fill_from_terms(&policy, terms, err));
+    TRY(fill_from_effective(&policy, effective, err));
     return hand_over(&policy, ret);
 }
 
@@ -275,11 +330,11 @@ static void note_stored_rules(Policy *policy, const json_t *document) {
     }
 }
 
-int policy_load_new(const json_t *terms, const json_t *earlier, Policy *ret, Error *err) {
+int policy_load_new(const json_t *effective, const json_t *earlier, Policy *ret, Error *err) {
     _policy_ Policy policy = {};
-    note_stored_rules(&policy, json_object_get(terms, "ceiling"));
+    note_stored_rules(&policy, json_object_get(effective, "ceiling"));
     note_stored_rules(&policy, earlier);
-    TRY(fill_from_terms(&policy, terms, err));
+    TRY(fill_from_effective(&policy, effective, err));
     if (policy.key_policy)
         TRY(policy_check_within(&policy, policy.key_policy, err));
     TRY(policy_check_conflicts(&policy, &(size_t){0}, err));
@@ -295,7 +350,7 @@ uint64_t policy_budget(const Policy *policy, BudgetItem item) {
 }
 
 int policy_check_within(const Policy *policy, const Policy *key_policy, Error *err) {
-    const Rule *uncovered = overlap_find_uncovered(policy, key_policy);
+    const Rule *uncovered = overlap_find_uncovered(rules_of(policy), rules_of(key_policy));
     if (uncovered)
         return fail(err, -EACCES,
                     "this key's policy does not cover the rule \"%.300s\"; ask an admin for one that does",

@@ -3,13 +3,27 @@
 #include "base/alloc.h"
 #include "http/head.h"
 #include "policy/git.h"
-#include "policy/typo.h"
 
 enum {
     MAX_ITEM_LENGTH = 4 * KIB
 };
 
 const char *const action_names[] = {"allow", "ask", "deny"};
+
+/* IANA's registry, and then those of caches, UPnP, Icecast, Vault and Microsoft's servers. */
+static const Str known_methods =
+    STR("GET POST PUT DELETE PATCH HEAD OPTIONS CONNECT TRACE QUERY ACL BASELINE-CONTROL BIND CHECKIN "
+        "CHECKOUT COPY LABEL LINK LOCK MERGE MKACTIVITY MKCALENDAR MKCOL MKREDIRECTREF MKWORKSPACE MOVE "
+        "ORDERPATCH PROPFIND PROPPATCH REBIND REPORT SEARCH UNBIND UNCHECKOUT UNLINK UNLOCK UPDATE "
+        "UPDATEREDIRECTREF VERSION-CONTROL "
+        "PURGE BAN M-SEARCH NOTIFY SUBSCRIBE UNSUBSCRIBE SOURCE LIST DEBUG TRACK");
+
+bool method_is_known(Str method) {
+    for (Str rest = known_methods, known; str_next(&rest, ' ', &known);)
+        if (str_equal_nocase(known, method))
+            return true;
+    return false;
+}
 
 /* A URL that names no more than a host means that host. */
 static int strip_url(Str *text, Error *err) {
@@ -35,7 +49,7 @@ static int parse_hosts(Str text, Rule *rule, Error *err) {
     text = str_trim(text);
     TRY(strip_url(&text, err));
     if (text.len > 0 && text.ptr[text.len - 1] == '/')
-        return fail(err, -EINVAL, "it ends in a slash, which is no part of a host");
+        return fail(err, -EINVAL, "it ends in a slash, which is not part of a host name");
     Str name, path;
     if (str_cut(text, '/', &name, &path) && !str_has(name, ':') && !str_has(name, '[') &&
         address_parse(name, &(Address){}) < 0)
@@ -53,11 +67,12 @@ static int parse_hosts(Str text, Rule *rule, Error *err) {
     TRY(pattern_parse(hosts, &rule->pattern, err));
     if (rule->pattern.kind == PATTERN_RANGE && !address_is_ipv4(&rule->pattern.range.base) &&
         rule->action != ACTION_DENY)
-        return fail(err, -EINVAL, "a guest dials no IPv6 address, so such a range can only be denied");
+        return fail(err, -EINVAL,
+                    "a guest cannot connect to an IPv6 address, so such a range can only be denied");
     return 0;
 }
 
-static int tidy_method(Str text, Buf *out, Error *err) {
+static int normalize_method(Str text, Buf *out, Error *err) {
     str_strip_prefix(&text, STR(CUSTOM_METHOD));
     if (!str_is_word(text, "-_"))
         return fail(err, -EINVAL, "\"%.*s\" is not a method; write them like [GET, POST]", STR_ARG(text));
@@ -65,7 +80,7 @@ static int tidy_method(Str text, Buf *out, Error *err) {
     return 0;
 }
 
-static int tidy_path(Str text, Buf *out, Error *err) {
+static int normalize_path(Str text, Buf *out, Error *err) {
     bool valid = text.len > 0 && text.ptr[0] == '/' && !str_has(text, '?') && !str_has(text, '#') &&
                  !str_has_control(text);
     for (Str rest = text, segment; valid && str_next(&rest, '/', &segment);)
@@ -80,21 +95,21 @@ static int tidy_path(Str text, Buf *out, Error *err) {
     return 0;
 }
 
-static int tidy_repository(Str text, Buf *out, Error *err) {
+static int normalize_repository(Str text, Buf *out, Error *err) {
     _buf_ Buf path = {}, checked = {};
     Str name = text;
     str_strip_prefix(&name, STR("/"));
     str_strip_suffix(&name, STR("/"));
     str_strip_suffix(&name, STR(".git"));
     buf_printf(&path, "/%.*s", (int)name.len, name.ptr);
-    if (name.len == 0 || str_has(name, ':') || tidy_path(buf_str(&path), &checked, NULL) < 0)
+    if (name.len == 0 || str_has(name, ':') || normalize_path(buf_str(&path), &checked, NULL) < 0)
         return fail(err, -EINVAL, "\"%.*s\" is not a repository; write its path, like acme/app",
                     STR_ARG(text));
     buf_append(out, name);
     return 0;
 }
 
-static int tidy_branch(Str text, Buf *out, Error *err) {
+static int normalize_branch(Str text, Buf *out, Error *err) {
     if (!git_is_ref(text))
         return fail(err, -EINVAL, "\"%.*s\" is not a branch; write it like agent/* or refs/tags/v*",
                     STR_ARG(text));
@@ -103,19 +118,19 @@ static int tidy_branch(Str text, Buf *out, Error *err) {
 }
 
 /* An empty list is an error, as it would read as "none" and mean "any". */
-static int take_list(const json_t *array, const char *name, int (*tidy)(Str, Buf *, Error *), Strv *out,
+static int take_list(const json_t *array, const char *name, int (*normalize)(Str, Buf *, Error *), Strv *out,
                      Error *err) {
     _strv_ Strv items = {};
     TRY(json_to_strv(array, name, RULE_MAX_ITEMS, &items, err));
     if (array && items.count == 0)
         return fail(err, -EINVAL, "\"%s\" is empty; list some, or leave it out", name);
     for (size_t i = 0; i < items.count; i++) {
-        _buf_ Buf tidied = {};
+        _buf_ Buf normalized = {};
         if (strlen(items.items[i]) > MAX_ITEM_LENGTH)
             return fail(err, -EINVAL, "an item of \"%s\" exceeds %d bytes; shorten it with *", name,
                         MAX_ITEM_LENGTH);
-        TRY(tidy(str_trim(str_from(items.items[i])), &tidied, err));
-        strv_add(out, buf_str(&tidied));
+        TRY(normalize(str_trim(str_from(items.items[i])), &normalized, err));
+        strv_add(out, buf_str(&normalized));
     }
     return 0;
 }
@@ -125,12 +140,12 @@ static int parse_git(json_t *git, Rule *rule, Error *err) {
     TRY(json_extract(git, err, "{s?o, s?o !}", "repos", &repositories, "push", &pushes));
     if (rule_has_conditions(rule))
         return fail(err, -EINVAL, "a git rule takes no methods or paths; give those a rule of their own");
-    TRY(take_list(repositories, "repos", tidy_repository, &rule->repositories, err));
+    TRY(take_list(repositories, "repos", normalize_repository, &rule->repositories, err));
     if (!repositories)
         STRV_ADD(&rule->repositories, "**");
     if (rule->action == ACTION_ALLOW && json_is_array(pushes) && json_array_size(pushes) == 0)
         return 0;
-    return take_list(pushes, "push", tidy_branch, &rule->pushes, err);
+    return take_list(pushes, "push", normalize_branch, &rule->pushes, err);
 }
 
 static int parse_conditions(json_t *item, Rule *rule, Error *err) {
@@ -146,18 +161,18 @@ static int parse_conditions(json_t *item, Rule *rule, Error *err) {
         TRY(parse_ports(json_is_string(port) ? str_from(json_string_value(port)) : buf_str(&text), rule,
                         err));
     }
-    TRY(take_list(methods, "methods", tidy_method, &rule->methods, err));
-    TRY(take_list(paths, "paths", tidy_path, &rule->paths, err));
+    TRY(take_list(methods, "methods", normalize_method, &rule->methods, err));
+    TRY(take_list(paths, "paths", normalize_path, &rule->paths, err));
     if (git)
         TRY(parse_git(git, rule, err));
 
     rule->inspection = inspect < 0 ? INSPECT_UNSAID : inspect ? INSPECT_YES : INSPECT_NO;
     if (rule->inspection == INSPECT_NO && rule_has_conditions(rule))
         return fail(err, -EINVAL,
-                    "with `inspect: false` no request is read, so methods, paths and git rules cannot hold; "
-                    "remove one or the other");
+                    "with `inspect: false` no request is read, so methods, paths and git rules cannot be "
+                    "enforced; remove one or the other");
     if (inspect >= 0 && rule->action == ACTION_DENY)
-        return fail(err, -EINVAL, "what is denied is never inspected; remove `inspect`");
+        return fail(err, -EINVAL, "a deny rule cannot set inspection; remove `inspect`");
     return 0;
 }
 
@@ -210,16 +225,6 @@ int rule_parse_lenient(const json_t *item, const char *hosts, Action action, Rul
     if (json_is_object(item))
         TRY(parse_conditions((json_t *)item, rule, err));
     rule->text = describe(rule, hosts ? rule_hosts(item) : NULL);
-    *ret = TAKE(rule);
-    return 0;
-}
-
-int policy_parse_rule(const json_t *item, const char *hosts, Action action, Rule **ret, Error *err) {
-    _cleanup_(rule_freep) Rule *rule = NULL;
-    TRY(rule_parse_lenient(item, hosts, action, &rule, err));
-    TRY(typo_check_rule(item, hosts, rule, err));
-    if (action != ACTION_DENY)
-        TRY(pattern_check_wildcard(&rule->pattern, err));
     *ret = TAKE(rule);
     return 0;
 }

@@ -1,4 +1,4 @@
-/* One rule: hosts and ports, and perhaps conditions on the requests to them. */
+/* One rule of a policy: its hosts and ports, and any conditions on the requests to them. No I/O. */
 #pragma once
 
 #include "base/json.h"
@@ -7,6 +7,9 @@
 enum {
     RULE_MAX_ITEMS = 1000
 };
+
+/* The prefix that marks an unregistered HTTP method as intended, and not a typo. */
+#define CUSTOM_METHOD "custom:"
 
 #define GROUP_PREFIX "group:"
 #define PACKAGES_GROUP "packages"
@@ -25,7 +28,7 @@ typedef enum {
     PORTS_WEB, /* none was named: 80 and 443 */
     PORTS_ONE,
     PORTS_ANY,
-    PORTS_NONE, /* a stored rule that may no longer open anything */
+    PORTS_NONE, /* a stored rule that is no longer allowed to open anything */
 } RulePorts;
 
 typedef enum {
@@ -36,7 +39,7 @@ typedef enum {
 
 typedef struct Rule {
     Action action;
-    char *text; /* in its one form, which reads back as the same rule */
+    char *text; /* the canonical form, which parses back to the same rule */
     HostPattern pattern;
     RulePorts ports;
     uint16_t port;
@@ -48,22 +51,25 @@ typedef struct Rule {
     const struct Rule *next;                   /* with the same pattern */
 } Rule;
 
-/* What stands for the hosts in `item`, which is a string or an object. */
+/* The text that names the hosts in `item`, which is a string or an object. */
 const char *rule_hosts(const json_t *item);
 
-/* `hosts` takes the place of the item's own, for the members of a group. */
 int policy_parse_rule(const json_t *item, const char *hosts, Action action, Rule **ret, Error *err);
 
-/* Asks only that the rule is well formed. It may be mistyped, or cover a public suffix. */
+/* Checks only that the rule is well formed; policy_parse_rule() is stricter. `hosts`, if not NULL,
+ * replaces the item's own, for a member of a group. The caller owns `*ret`. */
 int rule_parse_lenient(const json_t *item, const char *hosts, Action action, Rule **ret, Error *err);
 void rule_free(Rule *rule);
 DEFINE_CLEANUP(Rule *, rule_free)
 
-/* An item as one line of YAML. */
+/* Appends `item` as one line of YAML. */
 void rule_write(Buf *out, const json_t *item);
 
-/* Whether it has conditions, which only an inspected connection can be held to. */
+/* Whether it names methods, paths or repositories, which can be enforced only by inspection. */
 bool rule_has_conditions(const Rule *rule);
 
-/* Port 0 stands for all of them at once. */
+/* With port 0, whether it has every port. */
 bool rule_has_port(const Rule *rule, uint16_t port);
+
+/* Whether it is a registered or widely used HTTP method, in any case. */
+bool method_is_known(Str method);

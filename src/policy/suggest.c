@@ -4,17 +4,16 @@
 #include "policy/git.h"
 #include "policy/path.h"
 #include "policy/policy.h"
-#include "secret/secret.h"
 
 enum {
     MAX_PATHS = 12, /* of one rule; more are folded into their folders */
-    MAX_RULES_OF_PLACE = 256,
+    MAX_RULES_PER_ENDPOINT = 256,
 };
 
 typedef enum {
     PASSED,
     ASKED,
-    REFUSED,   /* for want of a rule */
+    REFUSED,   /* because no rule allows it */
     FORBIDDEN, /* in a way that no further allow rule would change */
 } Outcome;
 
@@ -81,12 +80,12 @@ static void add_path(json_t *paths, Str path, bool was_cut) {
         fold(paths);
 }
 
-/* A place holds its rules by a key that begins with the outcome's digit. NULL if it has too many. */
-static json_t *rule_for(json_t *place, const char *hosts, Outcome outcome, const char *subject) {
+/* An endpoint's rules are keyed by the outcome's digit and the subject. Returns NULL if it has too many. */
+static json_t *rule_for(json_t *endpoint, const char *hosts, Outcome outcome, const char *subject) {
     _free_ char *key = xasprintf("%d %s", outcome, subject);
-    if (!json_object_get(place, key) && json_object_size(place) < MAX_RULES_OF_PLACE)
-        json_object_set_new(place, key, json_pack("{ss}", "host", hosts));
-    return json_object_get(place, key);
+    if (!json_object_get(endpoint, key) && json_object_size(endpoint) < MAX_RULES_PER_ENDPOINT)
+        json_object_set_new(endpoint, key, json_pack("{ss}", "host", hosts));
+    return json_object_get(endpoint, key);
 }
 
 static void add_git(json_t *git, const char *repository, const json_t *record) {
@@ -101,12 +100,12 @@ static void add_git(json_t *git, const char *repository, const json_t *record) {
     }
 }
 
-static void add_request(json_t *place, const char *hosts, const json_t *record) {
+static void add_request(json_t *endpoint, const char *hosts, const json_t *record) {
     const char *method = json_text(record, "method"), *git = json_text(record, "git");
     Str path = str_from(json_text(record, "path"));
     _buf_ Buf repository = {};
     path_to_glob(&repository, str_from(git));
-    json_t *rule = rule_for(place, hosts, outcome_of(record), *git ? buf_cstr(&repository) : method);
+    json_t *rule = rule_for(endpoint, hosts, outcome_of(record), *git ? buf_cstr(&repository) : method);
     if (rule && *git) {
         add_git(member(rule, "git", json_object), buf_cstr(&repository) + 1, record);
     } else if (rule) {
@@ -115,17 +114,17 @@ static void add_request(json_t *place, const char *hosts, const json_t *record) 
     }
 }
 
-static void add_connection(json_t *place, const char *hosts, const json_t *record) {
+static void add_connection(json_t *endpoint, const char *hosts, const json_t *record) {
     bool is_relayed = json_is_false(json_object_get(record, "inspected"));
     if (!is_relayed && !streq(json_text(record, "verdict"), "deny"))
         return;
-    json_t *rule = rule_for(place, hosts, outcome_of(record), "");
+    json_t *rule = rule_for(endpoint, hosts, outcome_of(record), "");
     if (rule && is_relayed && port_is_web((uint16_t)json_integer_value(json_object_get(record, "port"))))
         json_object_set_new(rule, "inspect", json_false());
 }
 
 void suggestion_add(Suggestion *suggestion, const json_t *record) {
-    suggestion->places = suggestion->places ?: json_object();
+    suggestion->endpoints = suggestion->endpoints ?: json_object();
     suggestion->secrets = suggestion->secrets ?: json_array();
     for (Str names = str_from(json_text(record, "secret")), name; str_next(&names, ',', &name);)
         if (str_is_word(name, "_") && json_array_size(suggestion->secrets) < POLICY_MAX_SECRETS)
@@ -133,29 +132,30 @@ void suggestion_add(Suggestion *suggestion, const json_t *record) {
 
     Host host;
     if (host_parse(str_from(json_text(record, "host")), &host, NULL) < 0 ||
-        !json_object_get(record, "port") || json_object_size(suggestion->places) == POLICY_MAX_RULES)
+        !json_object_get(record, "port") || json_object_size(suggestion->endpoints) == POLICY_MAX_RULES)
         return;
     _free_ char *hosts =
         xasprintf("%s:%d", host.name, (int)json_integer_value(json_object_get(record, "port")));
-    json_t *place = member(suggestion->places, hosts, json_object);
+    json_t *endpoint = member(suggestion->endpoints, hosts, json_object);
     const char *kind = json_text(record, "kind");
     if (streq(kind, "connection"))
-        add_connection(place, hosts, record);
+        add_connection(endpoint, hosts, record);
     else if (streq(kind, "request") && json_object_get(record, "method"))
-        add_request(place, hosts, record);
+        add_request(endpoint, hosts, record);
 }
 
 static bool is_bare(const json_t *rule) {
     return !json_object_get(rule, "methods") && !json_object_get(rule, "git");
 }
 
-/* A bare and a narrowed rule cannot stand together. A refused connection gives way to the requests that it
- * carried, and a relayed one covers them. */
-static bool is_needed(json_t *place, const char *key, const json_t *rule) {
-    bool was_relayed = json_object_get(place, "0 ") || json_object_get(place, "1 "), has_requests = false;
+/* A rule without conditions conflicts with one that has them. So a refused connection is left out in
+ * favour of its requests, and a relayed connection replaces them. */
+static bool is_needed(json_t *endpoint, const char *key, const json_t *rule) {
+    bool was_relayed = json_object_get(endpoint, "0 ") || json_object_get(endpoint, "1 "),
+         has_requests = false;
     const char *other_key;
     json_t *other;
-    json_object_foreach(place, other_key, other)
+    json_object_foreach(endpoint, other_key, other)
         has_requests |= !is_bare(other);
     return is_bare(rule) ? key[0] - '0' < REFUSED || was_relayed || !has_requests : !was_relayed;
 }
@@ -173,10 +173,10 @@ static void write_rule(Buf *out, const json_t *rule, Outcome outcome) {
 void suggestion_write(const Suggestion *suggestion, Buf *out) {
     _buf_ Buf allowed = {}, asked = {};
     const char *hosts, *key;
-    json_t *place, *rule;
-    json_object_foreach(suggestion->places, hosts, place)
-        json_object_foreach(place, key, rule)
-            if (is_needed(place, key, rule))
+    json_t *endpoint, *rule;
+    json_object_foreach(suggestion->endpoints, hosts, endpoint)
+        json_object_foreach(endpoint, key, rule)
+            if (is_needed(endpoint, key, rule))
                 write_rule(key[0] - '0' == ASKED ? &asked : &allowed, rule, key[0] - '0');
 
     buf_printf(out, "allow:%s\n%s", buf_len(&allowed) ? "" : " []", buf_cstr(&allowed));
@@ -190,6 +190,6 @@ void suggestion_write(const Suggestion *suggestion, Buf *out) {
 }
 
 void suggestion_free(Suggestion *suggestion) {
-    json_decref(suggestion->places);
+    json_decref(suggestion->endpoints);
     json_decref(suggestion->secrets);
 }

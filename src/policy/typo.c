@@ -1,13 +1,5 @@
 #include "policy/typo.h"
 
-/* IANA's registry, and then those of caches, UPnP, Icecast, Vault and Microsoft's servers. */
-static const Str known_methods =
-    STR("GET POST PUT DELETE PATCH HEAD OPTIONS CONNECT TRACE QUERY ACL BASELINE-CONTROL BIND CHECKIN "
-        "CHECKOUT COPY LABEL LINK LOCK MERGE MKACTIVITY MKCALENDAR MKCOL MKREDIRECTREF MKWORKSPACE MOVE "
-        "ORDERPATCH PROPFIND PROPPATCH REBIND REPORT SEARCH UNBIND UNCHECKOUT UNLINK UNLOCK UPDATE "
-        "UPDATEREDIRECTREF VERSION-CONTROL "
-        "PURGE BAN M-SEARCH NOTIFY SUBSCRIBE UNSUBSCRIBE SOURCE LIST DEBUG TRACK");
-
 static const Str words_for_all = STR("all any everything true yes");
 static const Str words_for_none = STR("none nothing false no null");
 
@@ -61,10 +53,6 @@ static int fail_as_dashed(Str text, Error *err) {
                 STR_ARG(text));
 }
 
-bool method_is_known(Str method) {
-    return is_among(known_methods, method);
-}
-
 static int check_method(Str text, Error *err) {
     if (method_is_known(text) || begins_with(text, CUSTOM_METHOD))
         return 0;
@@ -83,9 +71,9 @@ static int check_method(Str text, Error *err) {
 
 /* Paths are compared unescaped, so any character that is refused here can be written as %XX. */
 static int check_path(Str text, Error *err) {
-    static const char *const joints[] = {",/", ", ", "*,", ";/", "; ", " /", "* ", "|/"};
-    FOR_EACH(joint, joints)
-        if (contains(text, *joint))
+    static const char *const separators[] = {",/", ", ", "*,", ";/", "; ", " /", "* ", "|/"};
+    FOR_EACH(separator, separators)
+        if (contains(text, *separator))
             return fail_as_several(text, "[/a/*, /b/*]", err);
     char c = find_any(text, STR("\"`"));
     if (!c && text.len > 0)
@@ -105,8 +93,8 @@ static int check_path(Str text, Error *err) {
         c = '.';
     if (c)
         return fail(err, -EINVAL,
-                    "the path \"%.*s\" has a %c, which is no wildcard; write * for any text in a segment, ** "
-                    "for any segments, or %%%02X for the character itself",
+                    "the path \"%.*s\" has a %c, which is not a wildcard; write * for any text in a segment, "
+                    "** for any segments, or %%%02X for the character itself",
                     STR_ARG(text), c, c);
     return 0;
 }
@@ -116,8 +104,8 @@ static int check_git_name(Str text, const char *example, Error *err) {
     if (find_any(text, STR(" ,;|")))
         return fail_as_several(text, example, err);
     if (c)
-        return fail(err, -EINVAL, "\"%.*s\" has a %c, which is no wildcard; write it like %s", STR_ARG(text),
-                    c, example);
+        return fail(err, -EINVAL, "\"%.*s\" has a %c, which is not a wildcard; write it like %s",
+                    STR_ARG(text), c, example);
     return begins_with(text, "-") ? fail_as_dashed(text, err) : 0;
 }
 
@@ -181,7 +169,8 @@ static int check_list(const struct List *list, const json_t *item, const Rule *r
     return 0;
 }
 
-/* Some real names begin with a hyphen, and some have no dot. A URL can say the one, and a port the other. */
+/* Some real names begin with a hyphen, or have no dot. The first can be written as a URL, and the second
+ * with a port. */
 static int check_hosts(const json_t *item, const char *hosts, const Rule *rule, Error *err) {
     Str text = str_trim(str_from(hosts ?: rule_hosts(item)));
     if (begins_with(text, "-"))
@@ -229,7 +218,7 @@ bool typo_widen_rule(const json_t *item, const char *hosts, Rule *rule) {
         STRV_ADD(items, list->everything);
         is_wider = true;
     }
-    /* It stays a rule on requests, which closes no connection that it left open. */
+    /* Keep it a rule with conditions, or it would deny whole connections that it used to leave open. */
     if (was_narrowed && !rule_has_conditions(rule))
         STRV_ADD(&rule->paths, "/**");
     return is_wider;

@@ -1,77 +1,88 @@
+/* A verdict takes three steps.
+ *
+ * 1. The candidate rules for the host and port are looked up in the policy's index, from the most specific
+ *    pattern to the least. So the cost does not grow with rules for other hosts.
+ * 2. The connection is judged by those rules, as if their conditions were met in its favour.
+ * 3. A request is judged once for each way in which a server might interpret it: each method that an
+ *    override names, each interpretation of its path, and each ref that it pushes. The strictest result
+ *    wins.
+ *
+ * If there is a key's policy, the same is done for that, and again the stricter verdict wins. */
 #include "policy/verdict.h"
 
 #include "base/alloc.h"
+#include "http/method_override.h"
 #include "http/url.h"
 #include "policy/path.h"
 
-/* The rules that bear on one host and port. */
+/* The rules that apply to one host and port. */
 typedef struct {
     const Rule **rules;
     size_t count;
     bool has_paths, has_git;
     bool is_open;        /* some rule allows or asks */
     bool allows_settled; /* less specific allow rules no longer count */
-} Bearing;
+} Candidates;
 
-static void bearing_free(Bearing *bearing) {
-    free(bearing->rules);
+static void candidates_free(Candidates *candidates) {
+    free(candidates->rules);
 }
 
-/* Conditions on a host also keep wider rules from opening its other ports. A deny or ask rule that names
- * no port holds on all that are open. */
-static void gather(Bearing *bearing, const Policy *policy, const HostPattern *pattern, uint16_t port) {
+/* An allow rule with conditions also stops wider rules from opening the host's other ports. A deny or ask
+ * rule with no port applies to every open port. */
+static void gather(Candidates *candidates, const Policy *policy, const HostPattern *pattern, uint16_t port) {
     bool settles = false;
     for (const Rule *rule = policy_find(policy, pattern); rule; rule = rule->next) {
         bool allows = rule->action == ACTION_ALLOW, has_port = rule_has_port(rule, port);
-        if (allows && bearing->allows_settled)
+        if (allows && candidates->allows_settled)
             continue;
         settles |= allows && (has_port || rule_has_conditions(rule));
-        bearing->is_open |= has_port && rule->action != ACTION_DENY;
+        candidates->is_open |= has_port && rule->action != ACTION_DENY;
         if (!has_port && (allows || rule->ports != PORTS_WEB))
             continue;
-        *APPEND(bearing->rules, bearing->count) = rule;
-        bearing->has_paths |= rule->paths.count > 0;
-        bearing->has_git |= rule->repositories.count > 0;
+        *APPEND(candidates->rules, candidates->count) = rule;
+        candidates->has_paths |= rule->paths.count > 0;
+        candidates->has_git |= rule->repositories.count > 0;
     }
-    bearing->allows_settled |= settles;
+    candidates->allows_settled |= settles;
 }
 
 /* From the most specific pattern to the least. */
-static void gather_all(Bearing *bearing, const Policy *policy, const Host *host, uint16_t port) {
+static void gather_all(Candidates *candidates, const Policy *policy, const Host *host, uint16_t port) {
     Address address;
     if (host_is_address(host, &address)) {
         for (int length = 32; length >= 0; length--)
             if (policy->range_lengths >> length & 1)
-                gather(bearing, policy,
+                gather(candidates, policy,
                        &(HostPattern){PATTERN_RANGE, .range = range_around(&address, 96 + (unsigned)length)},
                        port);
     } else {
-        gather(bearing, policy, &(HostPattern){PATTERN_NAME, *host}, port);
+        gather(candidates, policy, &(HostPattern){PATTERN_NAME, *host}, port);
         for (const char *dot = host->name; (dot = strchr(dot + 1, '.'));) {
             HostPattern above = {PATTERN_SUBDOMAINS};
             STR_COPY(above.host.name, str_from(dot + 1));
-            gather(bearing, policy, &above, port);
+            gather(candidates, policy, &above, port);
         }
     }
-    gather(bearing, policy, &(HostPattern){PATTERN_ANY}, port);
+    gather(candidates, policy, &(HostPattern){PATTERN_ANY}, port);
 }
 
-static Inspection inspection_of(const Bearing *bearing, uint16_t port) {
-    bool is_named = false, is_unread = false;
-    for (size_t i = 0; i < bearing->count; i++) {
-        const Rule *rule = bearing->rules[i];
+static Inspection inspection_of(const Candidates *candidates, uint16_t port) {
+    bool is_named = false, is_exempt = false;
+    for (size_t i = 0; i < candidates->count; i++) {
+        const Rule *rule = candidates->rules[i];
         if (!rule_has_port(rule, port))
             continue;
         if (rule_has_conditions(rule) || rule->inspection == INSPECT_YES)
             return INSPECT_YES;
         is_named |= rule->pattern.kind != PATTERN_RANGE;
-        is_unread |= rule->inspection == INSPECT_NO;
+        is_exempt |= rule->inspection == INSPECT_NO;
     }
-    return is_unread ? INSPECT_NO : is_named && port_is_web(port) ? INSPECT_YES : INSPECT_UNSAID;
+    return is_exempt ? INSPECT_NO : is_named && port_is_web(port) ? INSPECT_YES : INSPECT_UNSAID;
 }
 
-static const Rule *find_condition(const Bearing *bearing) {
-    FOR_EACH_OF(rule, bearing->rules, bearing->count)
+static const Rule *find_condition(const Candidates *candidates) {
+    FOR_EACH_OF(rule, candidates->rules, candidates->count)
         if (rule_has_conditions(*rule))
             return *rule;
     return NULL;
@@ -84,11 +95,11 @@ static void consider(Verdict *verdict, const Rule *rule, Action action) {
     }
 }
 
-static Verdict judge_connection(const Bearing *bearing, uint16_t port) {
-    Verdict verdict = {.action = ACTION_DENY, .inspection = inspection_of(bearing, port)};
-    for (size_t i = 0; i < bearing->count; i++) {
-        const Rule *rule = bearing->rules[i];
-        if (!rule_has_conditions(rule) && (bearing->is_open || rule->action == ACTION_DENY))
+static Verdict judge_connection(const Candidates *candidates, uint16_t port) {
+    Verdict verdict = {.action = ACTION_DENY, .inspection = inspection_of(candidates, port)};
+    for (size_t i = 0; i < candidates->count; i++) {
+        const Rule *rule = candidates->rules[i];
+        if (!rule_has_conditions(rule) && (candidates->is_open || rule->action == ACTION_DENY))
             consider(&verdict, rule, rule->action);
         else if (rule->action != ACTION_DENY && rule_has_port(rule, port))
             consider(&verdict, rule, ACTION_ALLOW);
@@ -102,25 +113,25 @@ typedef struct {
     Str method, path, query;
     const char *ref; /* one that it pushes */
     bool hides_refs;
-} Reading;
+} Interpretation;
 
-/* A rule that holds something back is matched loosely, and one that allows it exactly. */
-static bool is_guard(const Rule *rule) {
+/* Deny and ask rules are matched loosely, and allow rules exactly. */
+static bool is_restrictive(const Rule *rule) {
     return rule->action != ACTION_ALLOW;
 }
 
 static bool has_method(const Rule *rule, Str method) {
-    if (is_guard(rule) && str_equal(method, STR(METHOD_ANY)))
+    if (is_restrictive(rule) && str_equal(method, STR(METHOD_ANY)))
         return true;
     for (size_t i = 0; i < rule->methods.count; i++)
-        if ((is_guard(rule) ? str_equal_nocase : str_equal)(str_from(rule->methods.items[i]), method))
+        if ((is_restrictive(rule) ? str_equal_nocase : str_equal)(str_from(rule->methods.items[i]), method))
             return true;
     return rule->methods.count == 0;
 }
 
 static bool has_path(const Rule *rule, Str path) {
     for (size_t i = 0; i < rule->paths.count; i++)
-        if (path_glob_covers(str_from(rule->paths.items[i]), path, is_guard(rule)))
+        if (path_glob_covers(str_from(rule->paths.items[i]), path, is_restrictive(rule)))
             return true;
     return rule->paths.count == 0;
 }
@@ -128,7 +139,7 @@ static bool has_path(const Rule *rule, Str path) {
 static bool has_repository(const Rule *rule, const char *suffix, Str path) {
     for (size_t i = 0; i < rule->repositories.count; i++) {
         _free_ char *glob = xasprintf("/%s%s", rule->repositories.items[i], suffix);
-        if (path_matches_glob(str_from(glob), path, is_guard(rule)))
+        if (path_matches_glob(str_from(glob), path, is_restrictive(rule)))
             return true;
     }
     return false;
@@ -136,89 +147,90 @@ static bool has_repository(const Rule *rule, const char *suffix, Str path) {
 
 static bool has_ref(const Rule *rule, const char *ref) {
     for (size_t i = 0; i < rule->pushes.count; i++)
-        if (git_ref_matches(rule->pushes.items[i], ref, is_guard(rule)))
+        if (git_ref_matches(rule->pushes.items[i], ref, is_restrictive(rule)))
             return true;
     return false;
 }
 
-static bool git_allows(const Rule *rule, const Reading *reading) {
+static bool git_allows(const Rule *rule, const Interpretation *view) {
     Str repository;
-    GitService service = git_service(reading->method, reading->path, reading->query, &repository);
+    GitService service = git_service(view->method, view->path, view->query, &repository);
     if (service == GIT_NONE || !has_repository(rule, "", repository))
         return false;
     if (service == GIT_FETCH)
         return rule->action == ACTION_ALLOW;
-    return !reading->hides_refs && (reading->ref ? has_ref(rule, reading->ref) : rule->pushes.count > 0);
+    return !view->hides_refs && (view->ref ? has_ref(rule, view->ref) : rule->pushes.count > 0);
 }
 
-static bool git_guards(const Rule *rule, const Reading *reading) {
+static bool git_restricts(const Rule *rule, const Interpretation *view) {
     if (rule->pushes.count == 0)
-        return has_repository(rule, "/**", reading->path) || has_repository(rule, ".git/**", reading->path);
-    return (reading->hides_refs || (reading->ref && has_ref(rule, reading->ref))) &&
-           (has_repository(rule, "/git-receive-pack", reading->path) ||
-            has_repository(rule, ".git/git-receive-pack", reading->path));
+        return has_repository(rule, "/**", view->path) || has_repository(rule, ".git/**", view->path);
+    return (view->hides_refs || (view->ref && has_ref(rule, view->ref))) &&
+           (has_repository(rule, "/git-receive-pack", view->path) ||
+            has_repository(rule, ".git/git-receive-pack", view->path));
 }
 
-static Verdict judge_one_method(const Bearing *bearing, const Reading *reading) {
-    Verdict verdict = {.action = ACTION_DENY, .ref = reading->ref};
-    for (size_t i = 0; i < bearing->count; i++) {
-        const Rule *rule = bearing->rules[i];
+static Verdict judge_one_method(const Candidates *candidates, const Interpretation *view) {
+    Verdict verdict = {.action = ACTION_DENY, .ref = view->ref};
+    for (size_t i = 0; i < candidates->count; i++) {
+        const Rule *rule = candidates->rules[i];
         bool is_git = rule->repositories.count > 0;
-        if (is_git ? is_guard(rule) && git_guards(rule, reading)
-                   : has_method(rule, reading->method) && has_path(rule, reading->path))
+        if (is_git ? is_restrictive(rule) && git_restricts(rule, view)
+                   : has_method(rule, view->method) && has_path(rule, view->path))
             consider(&verdict, rule, rule->action);
-        else if (is_git && rule->action != ACTION_DENY && git_allows(rule, reading))
+        else if (is_git && rule->action != ACTION_DENY && git_allows(rule, view))
             consider(&verdict, rule, ACTION_ALLOW); /* an ask rule lets through what leads up to its push */
     }
     return verdict;
 }
 
-/* The worst that any method can be is either one that a deny or ask rule names, or one that no rule does. */
-static Verdict judge_reading(const Bearing *bearing, const Reading *reading) {
-    Verdict verdict = judge_one_method(bearing, reading);
-    if (!str_equal(reading->method, STR(METHOD_ANY)))
+/* For an unknown method, the strictest verdict is either that for a method which a deny or ask rule names,
+ * or that for one which no rule names. */
+static Verdict judge_interpretation(const Candidates *candidates, const Interpretation *view) {
+    Verdict verdict = judge_one_method(candidates, view);
+    if (!str_equal(view->method, STR(METHOD_ANY)))
         return verdict;
-    Reading unnamed = *reading;
+    Interpretation unnamed = *view;
     unnamed.method = STR("");
-    Verdict other = judge_one_method(bearing, &unnamed);
+    Verdict other = judge_one_method(candidates, &unnamed);
     return other.action > verdict.action ? other : verdict;
 }
 
-static Verdict judge_refs(const Bearing *bearing, Reading reading, const GitPush *push) {
-    reading.hides_refs = push && push->unreadable;
-    Verdict strictest = judge_reading(bearing, &reading);
+static Verdict judge_refs(const Candidates *candidates, Interpretation view, const GitPush *push) {
+    view.hides_refs = push && push->unreadable;
+    Verdict strictest = judge_interpretation(candidates, &view);
     for (size_t i = 0; push && !push->unreadable && i < push->refs.count; i++) {
-        reading.ref = push->refs.items[i];
-        Verdict verdict = judge_reading(bearing, &reading);
+        view.ref = push->refs.items[i];
+        Verdict verdict = judge_interpretation(candidates, &view);
         if (i == 0 || verdict.action > strictest.action)
             strictest = verdict;
     }
     return strictest;
 }
 
-static Verdict judge_request(const Bearing *bearing, const PolicyQuery *attempt) {
-    const HttpHead *request = attempt->request;
+static Verdict judge_request(const Candidates *candidates, const PolicyQuery *query) {
+    const HttpHead *request = query->request;
     _strv_ Strv methods = {}, paths = {};
     bool is_clear = http_list_methods(request, &methods);
     size_t n_in_head = methods.count;
-    if (attempt->body)
-        overrides_list(attempt->body, &methods);
-    if (bearing->has_paths || bearing->has_git)
+    if (query->body)
+        overrides_list(query->body, &methods);
+    if (candidates->has_paths || candidates->has_git)
         is_clear &= request_path_interpretations(request, &paths);
     else
         STRV_ADD(&paths, "/");
 
-    /* Git itself has no need of anything else, and each reading would be held against each ref. */
-    const GitPush *push = bearing->has_git ? attempt->push : NULL;
+    /* Git never sends an ambiguous push, and judging each ref under each interpretation would be too slow. */
+    const GitPush *push = candidates->has_git ? query->push : NULL;
     if (push && push->refs.count > 1 && (methods.count * paths.count > 1 || request->target.len > KIB))
         return (Verdict){.action = ACTION_DENY, .is_unclear = true};
 
     Verdict strictest = {};
     for (size_t i = 0; i < (is_clear ? methods.count * paths.count : 1) && strictest.action != ACTION_DENY;
          i++) {
-        Reading reading = {str_from(methods.items[i / paths.count]), str_from(paths.items[i % paths.count]),
-                           url_query(request->target)};
-        Verdict verdict = judge_refs(bearing, reading, push);
+        Interpretation view = {str_from(methods.items[i / paths.count]),
+                               str_from(paths.items[i % paths.count]), url_query(request->target)};
+        Verdict verdict = judge_refs(candidates, view, push);
         verdict.is_unclear = i > 0;
         verdict.by_body = i / paths.count >= n_in_head;
         if (i == 0 || verdict.action > strictest.action)
@@ -228,20 +240,20 @@ static Verdict judge_request(const Bearing *bearing, const PolicyQuery *attempt)
                                                        : (Verdict){.action = ACTION_DENY, .is_unclear = true};
 }
 
-Verdict policy_judge(const Policy *policy, const PolicyQuery *attempt) {
-    _cleanup_(bearing_free) Bearing bearing = {};
-    gather_all(&bearing, policy, attempt->host, attempt->port);
-    Verdict verdict = judge_connection(&bearing, attempt->port);
-    const Rule *condition = verdict.inspection == INSPECT_NO ? NULL : find_condition(&bearing);
-    if (attempt->request && !verdict.is_closed)
-        verdict = judge_request(&bearing, attempt);
+Verdict policy_judge(const Policy *policy, const PolicyQuery *query) {
+    _cleanup_(candidates_free) Candidates candidates = {};
+    gather_all(&candidates, policy, query->host, query->port);
+    Verdict verdict = judge_connection(&candidates, query->port);
+    const Rule *condition = verdict.inspection == INSPECT_NO ? NULL : find_condition(&candidates);
+    if (query->request && !verdict.is_closed)
+        verdict = judge_request(&candidates, query);
     verdict.condition = condition;
     if (!policy->key_policy)
         return verdict;
 
-    Verdict above = policy_judge(policy->key_policy, attempt);
+    Verdict above = policy_judge(policy->key_policy, query);
     Inspection inspection = verdict.inspection;
-    if (above.inspection == INSPECT_YES || inspection == INSPECT_NO) /* it takes both to exempt a port */
+    if (above.inspection == INSPECT_YES || inspection == INSPECT_NO) /* both policies must exempt the port */
         inspection = above.inspection;
     if (above.action > verdict.action || above.action == ACTION_DENY) {
         verdict = above;
@@ -276,8 +288,8 @@ static GitService service_of(const HttpHead *request, Str *repository) {
     return git_service(request->method, url_path(request->target), url_query(request->target), repository);
 }
 
-static void describe(const Verdict *verdict, const PolicyQuery *attempt, Buf *out) {
-    const HttpHead *request = verdict->is_closed ? NULL : attempt->request;
+static void describe(const Verdict *verdict, const PolicyQuery *query, Buf *out) {
+    const HttpHead *request = verdict->is_closed ? NULL : query->request;
     Str path = request ? url_path(request->target) : STR(""), repository;
     GitService service = request ? service_of(request, &repository) : GIT_NONE;
     if (service == GIT_PUSH)
@@ -287,16 +299,16 @@ static void describe(const Verdict *verdict, const PolicyQuery *attempt, Buf *ou
         buf_append(out, STR("a fetch from "));
     else if (request)
         buf_printf(out, "%.*s ", STR_ARG(str_head(request->method, 32)));
-    buf_printf(out, "%s:%u%.*s", attempt->host->name, attempt->port, STR_ARG(service ? repository : path));
+    buf_printf(out, "%s:%u%.*s", query->host->name, query->port, STR_ARG(service ? repository : path));
 }
 
-/* NULL where the attempt holds text that would not be safe to paste. */
-static json_t *missing_rule(const Verdict *verdict, const PolicyQuery *attempt) {
-    json_auto_t *hosts = json_sprintf("%s:%u", attempt->host->name, attempt->port);
+/* Returns NULL if the request has text that would not be safe to paste into a shell. */
+static json_t *missing_rule(const Verdict *verdict, const PolicyQuery *query) {
+    json_auto_t *hosts = json_sprintf("%s:%u", query->host->name, query->port);
     if (verdict->is_closed)
         return TAKE(hosts);
 
-    const HttpHead *request = attempt->request;
+    const HttpHead *request = query->request;
     _buf_ Buf glob = {};
     Str path = url_path(request->target), ref = str_from(verdict->ref ?: "*");
     GitService service = service_of(request, &path);
@@ -312,16 +324,16 @@ static json_t *missing_rule(const Verdict *verdict, const PolicyQuery *attempt) 
                      service == GIT_PUSH ? json_pack("[s]", ref.ptr) : NULL);
 }
 
-int verdict_explain(const Verdict *verdict, const PolicyQuery *attempt, Buf *cure, Error *err) {
+int verdict_explain(const Verdict *verdict, const PolicyQuery *query, Buf *suggestion, Error *err) {
     _buf_ Buf subject = {}, text = {};
-    describe(verdict, attempt, &subject);
+    describe(verdict, query, &subject);
     const char *what = buf_cstr(&subject);
-    if (verdict->by_body && attempt->body->unreadable)
+    if (verdict->by_body && query->body->unreadable)
         return fail(
             err, -EACCES,
             "the body of %s might name a forbidden method in `_method`, and cannot be checked, as %s; "
             "send a smaller or plainer body, or allow every method on that path",
-            what, attempt->body->unreadable);
+            what, query->body->unreadable);
     if (verdict->by_body)
         return fail(
             err, -EACCES,
@@ -332,9 +344,9 @@ int verdict_explain(const Verdict *verdict, const PolicyQuery *attempt, Buf *cur
             err, -EACCES,
             "a server might take %s for a request that is not allowed; spell its path and method plainly",
             what);
-    if (attempt->push && attempt->push->unreadable && !verdict->is_closed)
-        return fail(err, -EACCES, "the refs of %s cannot be told, as %s; push in the plain way", what,
-                    attempt->push->unreadable);
+    if (query->push && query->push->unreadable && !verdict->is_closed)
+        return fail(err, -EACCES, "the refs of %s cannot be read, as %s; use an ordinary `git push`", what,
+                    query->push->unreadable);
     if (verdict->by_key_policy && verdict->is_closed && !verdict->rule)
         return fail(err, -EACCES,
                     "the policy of this sandbox's key does not allow %s; ask an admin for a key made with a "
@@ -349,15 +361,15 @@ int verdict_explain(const Verdict *verdict, const PolicyQuery *attempt, Buf *cur
         return fail(err, -EACCES, "the rule %.300s denies %s; only a policy without it would allow that",
                     verdict->rule->text, what);
 
-    json_auto_t *rule = missing_rule(verdict, attempt);
+    json_auto_t *rule = missing_rule(verdict, query);
     if (!rule)
         return fail(err, -EACCES, "no rule allows %s; add one to the policy", what);
     if (json_is_string(rule))
         buf_append(&text, str_from(json_string_value(rule)));
     else
         rule_write(&text, rule);
-    if (cure)
-        buf_append(cure, buf_str(&text));
+    if (suggestion)
+        buf_append(suggestion, buf_str(&text));
     return fail(err, -EACCES,
                 json_is_string(rule) ? "no rule allows %s; allow it with --allow %s"
                                      : "no rule allows %s; allow it with --allow '%s'",

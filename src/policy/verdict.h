@@ -1,43 +1,45 @@
-/* Applying a policy. `deny` beats `ask`, `ask` beats `allow`, and what nothing matches is denied. Of the
- * allow rules, only those with the most specific host count. */
+/* Applies a policy to a connection or a request. `deny` beats `ask`, `ask` beats `allow`, and what no rule
+ * matches is denied. Of the allow rules, only those with the most specific host count. Nothing here
+ * yields. */
 #pragma once
 
 #include "http/method_override.h"
 #include "policy/git.h"
 #include "policy/policy.h"
 
+/* The connection or request to decide on. It owns nothing. */
 typedef struct {
     const Host *host;
     uint16_t port;
     const HttpHead *request; /* NULL for a connection */
-    const GitPush *push;     /* if git_may_push() */
-    const Overrides *body;   /* the methods that its body names, if that was looked at */
+    const GitPush *push;     /* set if git_may_push() */
+    const Overrides *body;   /* the method overrides in its body, or NULL if that was not read */
 } PolicyQuery;
 
-/* It points into the policy and the attempt. */
+/* It points into the policy and the query, and is valid only as long as both are. */
 typedef struct {
     Action action;
-    const Rule *rule;      /* that decided; NULL if none matched */
+    const Rule *rule;      /* the rule that decided, or NULL if none matched */
     Inspection inspection; /* of a connection; if unsaid, that depends on what serves the port */
     const Rule *condition; /* a rule that holds on the connection, and that only inspection can enforce */
-    const char *ref;       /* of a push, the one that decided */
-    bool is_closed;        /* the host and port themselves, whatever is asked of them */
-    bool is_unclear;       /* as it is written it would pass, but a server might read it otherwise */
-    bool by_body;          /* it is the method in the body that decided */
+    const char *ref;       /* for a push, the ref that decided */
+    bool is_closed;        /* the host and port are denied, whatever the request */
+    bool is_unclear;       /* denied because a server might interpret it differently */
+    bool by_body;          /* a method override in the body decided */
     bool by_key_policy;
 } Verdict;
 
 /* A connection that is not denied may still have each of its requests refused. */
-Verdict policy_judge(const Policy *policy, const PolicyQuery *attempt);
+Verdict policy_judge(const Policy *policy, const PolicyQuery *query);
 
 static inline Verdict policy_judge_connection(const Policy *policy, const Host *host, uint16_t port) {
     return policy_judge(policy, &(PolicyQuery){host, port});
 }
 
-/* For the address that `host` has resolved to. Fails with -EACCES if a denied range holds it. */
+/* Checks the address that `host` resolved to. Fails with -EACCES if it is in a denied range. */
 int policy_check_address(const Policy *policy, const Host *host, const Address *address, uint16_t port,
                          Error *err);
 
-/* Returns -EACCES with the reason for a denial, which guest and log both get. If one more rule would allow
- * the attempt, appends that to `cure`, which may be NULL. */
-int verdict_explain(const Verdict *verdict, const PolicyQuery *attempt, Buf *cure, Error *err);
+/* Returns -EACCES with the reason for a denial, for both the guest and the audit log. If one more rule
+ * would allow the query, appends that rule to `suggestion`, which may be NULL. */
+int verdict_explain(const Verdict *verdict, const PolicyQuery *query, Buf *suggestion, Error *err);

@@ -40,8 +40,8 @@ void jar_free(Jar *jar) {
         cookie_free(TAKE(*slot));
 }
 
-/* Whether a browser would hold only the later of the two. */
-static bool are_rivals(const Cookie *a, const Cookie *b) {
+/* Whether a browser would replace one with the other. */
+static bool have_same_identity(const Cookie *a, const Cookie *b) {
     return streq(a->name, b->name) && streq(a->path, b->path) && a->port == b->port &&
            streq(a->domain.name, b->domain.name) && (a->domain.name[0] || streq(a->host.name, b->host.name));
 }
@@ -63,53 +63,54 @@ static bool is_below(Str path, Str prefix) {
            (path.len == 0 || path.ptr[0] == '/' || str_strip_suffix(&prefix, STR("/")));
 }
 
-static bool covers_every_reading(const Cookie *cookie, const HttpHead *request) {
-    _strv_ Strv readings = {};
+static bool covers_path(const Cookie *cookie, const HttpHead *request) {
+    _strv_ Strv interpretations = {};
     _buf_ Buf plain = {};
     if (streq(cookie->path, "/"))
         return true;
     url_decode(&plain, str_from(cookie->path));
-    bool covers = request_path_interpretations(request, &readings);
-    for (size_t i = 0; covers && i < readings.count; i++)
-        covers = is_below(str_from(readings.items[i]), str_from(cookie->path)) ||
-                 is_below(str_from(readings.items[i]), buf_str(&plain));
+    bool covers = request_path_interpretations(request, &interpretations);
+    for (size_t i = 0; covers && i < interpretations.count; i++)
+        covers = is_below(str_from(interpretations.items[i]), str_from(cookie->path)) ||
+                 is_below(str_from(interpretations.items[i]), buf_str(&plain));
     return covers;
 }
 
-/* Unlike in a browser, the port counts: another one may be a stranger's. */
-static bool applies(const Cookie *cookie, const JarRequest *visit) {
-    return streq(cookie->keeper, visit->keeper) && visit->now < cookie->expires &&
-           cookie->port == visit->port &&
-           (cookie->domain.name[0] ? is_within(visit->host, &cookie->domain)
-                                   : str_equal(str_from(visit->host->name), str_from(cookie->host.name))) &&
-           covers_every_reading(cookie, visit->request);
+/* Unlike in a browser, the port must match, since another port may be someone else's server. */
+static bool applies(const Cookie *cookie, const JarRequest *context) {
+    return streq(cookie->owner, context->owner) && context->now < cookie->expires &&
+           cookie->port == context->port &&
+           (cookie->domain.name[0] ? is_within(context->host, &cookie->domain)
+                                   : str_equal(str_from(context->host->name), str_from(cookie->host.name))) &&
+           covers_path(cookie, context->request);
 }
 
 /* A WebSocket's handshake has only its Origin. */
-static bool is_cross_site(const JarRequest *visit) {
-    Str site = http_field(visit->request, STR("Sec-Fetch-Site")),
-        origin = http_field(visit->request, STR("Origin"));
+static bool is_cross_site(const JarRequest *context) {
+    Str site = http_field(context->request, STR("Sec-Fetch-Site")),
+        origin = http_field(context->request, STR("Origin"));
     WebUrl url;
     if (site.ptr)
         return str_equal(site, STR("cross-site"));
     return origin.ptr &&
-           (url_parse_web(origin, &url, NULL) != 1 || !hosts_have_same_owner(&url.host, visit->host));
+           (url_parse_web(origin, &url, NULL) != 1 || !hosts_have_same_owner(&url.host, context->host));
 }
 
-/* Where the browser holds no stand-in, it cannot keep a hostile page from using the cookie, so we do. */
-static bool may_go_unasked(const Cookie *cookie, const JarRequest *visit) {
-    if (cookie->same_site == SAME_SITE_NONE || !is_cross_site(visit))
+/* A profile's cookies are sent without placeholders, so the browser cannot enforce SameSite on them. It is
+ * enforced here instead. */
+static bool same_site_allows(const Cookie *cookie, const JarRequest *context) {
+    if (cookie->same_site == SAME_SITE_NONE || !is_cross_site(context))
         return true;
-    return cookie->same_site == SAME_SITE_LAX && str_equal(visit->request->method, STR("GET")) &&
-           str_equal(http_field(visit->request, STR("Sec-Fetch-Dest")), STR("document"));
+    return cookie->same_site == SAME_SITE_LAX && str_equal(context->request->method, STR("GET")) &&
+           str_equal(http_field(context->request, STR("Sec-Fetch-Dest")), STR("document"));
 }
 
-/* The kept cookies go first, where nothing of the guest's can open a quotation around them. */
+/* The jar's cookies go first, so that none of the guest's text can open a quoted string around them. */
 typedef struct {
     Buf text, others;
     const Cookie *cookies[JAR_SIZE];
     size_t count;
-} Outfit;
+} CookieHeader;
 
 static void add_pair(Buf *list, Str pair) {
     buf_append(list, buf_len(list) && pair.len ? STR("; ") : STR(""));
@@ -117,7 +118,7 @@ static void add_pair(Buf *list, Str pair) {
 }
 
 /* Whether a server that honours quotes and escapes might read the next pair as a part of this one. */
-static bool runs_on(const Cookie *cookie) {
+static bool has_open_quote(const Cookie *cookie) {
     Str value = str_from(cookie->value);
     if (!str_strip_prefix(&value, STR("\"")))
         return strpbrk(cookie->name, "\"\\") || str_strip_suffix(&value, STR("\\")) ||
@@ -128,59 +129,60 @@ static bool runs_on(const Cookie *cookie) {
     return strpbrk(cookie->name, "\"\\") || at + 1 != value.len;
 }
 
-/* The guest may have chosen a kept cookie's value too. */
-static void add_cookie(Outfit *outfit, const Cookie *cookie) {
-    for (size_t i = 0; i < outfit->count; i++)
-        if (are_rivals(outfit->cookies[i], cookie))
+/* Even a value in the jar may have been chosen by the guest, so it is checked for an open quote. */
+static void add_cookie(CookieHeader *header, const Cookie *cookie) {
+    for (size_t i = 0; i < header->count; i++)
+        if (have_same_identity(header->cookies[i], cookie))
             return;
-    if (runs_on(cookie))
+    if (has_open_quote(cookie))
         return;
-    outfit->cookies[outfit->count++] = cookie;
-    add_pair(&outfit->text, str_from(cookie->name));
-    buf_printf(&outfit->text, "=%s", cookie->value);
+    header->cookies[header->count++] = cookie;
+    add_pair(&header->text, str_from(cookie->name));
+    buf_printf(&header->text, "=%s", cookie->value);
 }
 
-/* A value of the guest's own under a kept name is dropped, or it could sign in to a session that it knows. */
-static void swap_pair(const Jar *jar, const JarRequest *visit, Str pair, Outfit *outfit) {
+/* The guest's own value for a name in the jar is dropped, or the guest could sign in to a session whose
+ * cookie it knows. */
+static void swap_pair(const Jar *jar, const JarRequest *context, Str pair, CookieHeader *header) {
     Str name, value;
     bool is_kept_name = false;
     str_cut(pair, '=', &name, &value);
     FOR_EACH_COOKIE(cookie, jar) {
         if (!str_equal(str_trim(name), str_from(cookie->name)))
             continue;
-        if (str_equal(value, str_from(cookie->stand_in)) && applies(cookie, visit))
-            add_cookie(outfit, cookie);
-        is_kept_name = is_kept_name || applies(cookie, visit);
+        if (str_equal(value, str_from(cookie->placeholder)) && applies(cookie, context))
+            add_cookie(header, cookie);
+        is_kept_name = is_kept_name || applies(cookie, context);
     }
     if (pair.len > 0 && !is_kept_name && !str_strip_prefix(&value, STR(COOKIE_PLACEHOLDER)))
-        add_pair(&outfit->others, pair);
+        add_pair(&header->others, pair);
 }
 
-size_t jar_fill_request(const Jar *jar, const JarRequest *visit, HttpHead *request) {
-    Outfit outfit = {};
+size_t jar_fill_request(const Jar *jar, const JarRequest *context, HttpHead *request) {
+    CookieHeader header = {};
     size_t pairs = 0;
     FOR_EACH_OF(field, request->fields, request->n_fields) {
         Str list = http_is_same_name(field->name, STR("Cookie")) ? field->value : STR("");
         for (Str pair; pairs < MAX_PAIRS && str_next(&list, ';', &pair); pairs++)
-            swap_pair(jar, visit, str_trim(pair), &outfit);
+            swap_pair(jar, context, str_trim(pair), &header);
     }
     FOR_EACH_COOKIE(cookie, jar)
-    if (visit->has_profile && !cookie->is_superseded && applies(cookie, visit) &&
-        may_go_unasked(cookie, visit))
-        add_cookie(&outfit, cookie);
+    if (context->has_profile && !cookie->is_superseded && applies(cookie, context) &&
+        same_site_allows(cookie, context))
+        add_cookie(&header, cookie);
 
-    if (!visit->sends_only_kept)
-        add_pair(&outfit.text, buf_str(&outfit.others));
-    buf_free(&outfit.others);
+    if (!context->sends_only_kept)
+        add_pair(&header.text, buf_str(&header.others));
+    buf_free(&header.others);
     http_remove_field(request, STR("Cookie"));
-    if (buf_len(&outfit.text) > 0)
-        http_add_field(request, STR("Cookie"), http_keep(request, buf_str(&outfit.text)));
-    buf_free(&outfit.text);
-    return outfit.count;
+    if (buf_len(&header.text) > 0)
+        http_add_field(request, STR("Cookie"), http_keep(request, buf_str(&header.text)));
+    buf_free(&header.text);
+    return header.count;
 }
 
-/* In a full jar the oldest goes, but first any that is not current. */
-static const Cookie *insert(Jar *jar, Cookie *cookie, const char *keeper, usec_t now) {
+/* A full jar evicts the oldest cookie that is expired or superseded, or else the oldest of all. */
+static const Cookie *insert(Jar *jar, Cookie *cookie, const char *owner, usec_t now) {
     Cookie **place = jar->slots;
     uint64_t least = UINT64_MAX;
     cookie->number = 1;
@@ -190,8 +192,9 @@ static const Cookie *insert(Jar *jar, Cookie *cookie, const char *keeper, usec_t
         place = worth < least ? slot : place;
         least = MIN(least, worth);
     }
-    snprintf(cookie->stand_in, sizeof(cookie->stand_in), COOKIE_PLACEHOLDER "%.32s", random_hex(16).text);
-    STR_COPY(cookie->keeper, str_from(keeper));
+    snprintf(cookie->placeholder, sizeof(cookie->placeholder), COOKIE_PLACEHOLDER "%.32s",
+             random_hex(16).text);
+    STR_COPY(cookie->owner, str_from(owner));
     cookie->is_unsaved = true;
     if (*place && cookie_looks_secret(*place))
         *APPEND(jar->evicted, jar->n_evicted) = *place;
@@ -207,7 +210,7 @@ static Str default_path(const HttpHead *request) {
     return slash > path.ptr && path.ptr[0] == '/' ? str_head(path, (size_t)(slash - path.ptr)) : STR("/");
 }
 
-static bool is_sound(const Cookie *cookie) {
+static bool is_valid(const Cookie *cookie) {
     Str name = str_from(cookie->name), value = str_from(cookie->value), path = str_from(cookie->path);
     return name.len > 0 && name.len + value.len <= MAX_PAIR && path.len <= MAX_PATH &&
            cookie->path[0] == '/' && !strpbrk(name.ptr, ";=") && !str_has(value, ';') &&
@@ -217,34 +220,34 @@ static bool is_sound(const Cookie *cookie) {
 }
 
 /* NULL for one that a browser would refuse. */
-static Cookie *cookie_new(const SetCookie *set, const JarRequest *visit) {
+static Cookie *cookie_new(const SetCookie *set, const JarRequest *context) {
     _cleanup_(cookie_freep) Cookie *cookie = NEW(Cookie);
     *cookie = (Cookie){str_dup(set->name),
                        str_dup(set->value),
-                       str_dup(set->path.len ? set->path : default_path(visit->request)),
-                       *visit->host,
-                       .port = visit->port,
+                       str_dup(set->path.len ? set->path : default_path(context->request)),
+                       *context->host,
+                       .port = context->port,
                        .expires = set->expires,
                        .same_site = set->same_site};
     if (set->domain.len > 0 && host_parse(set->domain, &cookie->domain, NULL) < 0)
         return NULL;
-    return is_sound(cookie) ? TAKE(cookie) : NULL;
+    return is_valid(cookie) ? TAKE(cookie) : NULL;
 }
 
-static bool was_shown(const Cookie *cookie, const HttpHead *request) {
+static bool was_sent_by_guest(const Cookie *cookie, const HttpHead *request) {
     FOR_EACH_OF(field, request->fields, request->n_fields)
         if (http_is_same_name(field->name, STR("Cookie")) &&
-            memmem(field->value.ptr, field->value.len, cookie->stand_in, strlen(cookie->stand_in)))
+            memmem(field->value.ptr, field->value.len, cookie->placeholder, strlen(cookie->placeholder)))
             return true;
     return false;
 }
 
-/* Retires what `successor` replaces in the browser that asked. Returns any cookie that has its value already.
- */
-static const Cookie *make_way(Jar *jar, const JarRequest *visit, const Cookie *successor, bool is_kept) {
+/* Supersedes the cookies that `successor` replaces in the browser that made the request. Returns the jar's
+ * cookie with the same value, if there is one. */
+static const Cookie *supersede(Jar *jar, const JarRequest *context, const Cookie *successor, bool is_kept) {
     const Cookie *same = NULL;
     FOR_EACH_COOKIE(cookie, jar) {
-        if (!streq(cookie->keeper, visit->keeper) || !are_rivals(cookie, successor))
+        if (!streq(cookie->owner, context->owner) || !have_same_identity(cookie, successor))
             continue;
         if (is_kept && streq(cookie->value, successor->value)) {
             cookie->expires = successor->expires;
@@ -252,7 +255,8 @@ static const Cookie *make_way(Jar *jar, const JarRequest *visit, const Cookie *s
             cookie->is_superseded = false;
             cookie->is_unsaved = true;
             same = cookie;
-        } else if (was_shown(cookie, visit->request) || (visit->has_profile && !cookie->is_superseded)) {
+        } else if (was_sent_by_guest(cookie, context->request) ||
+                   (context->has_profile && !cookie->is_superseded)) {
             cookie->expires = is_kept ? cookie->expires : 0;
             cookie->is_superseded = cookie->is_unsaved = true;
         }
@@ -260,27 +264,27 @@ static const Cookie *make_way(Jar *jar, const JarRequest *visit, const Cookie *s
     return same;
 }
 
-static void keep_one(Jar *jar, const JarRequest *visit, HttpHead *response, Str *field) {
-    SetCookie set = set_cookie_parse(*field, visit->now);
-    _cleanup_(cookie_freep) Cookie *cookie = cookie_new(&set, visit);
-    bool is_kept = cookie && set.is_http_only && set.value.len > 0 && visit->now < set.expires;
-    const Cookie *kept = cookie ? make_way(jar, visit, cookie, is_kept) : NULL;
+static void capture_one(Jar *jar, const JarRequest *context, HttpHead *response, Str *field) {
+    SetCookie set = set_cookie_parse(*field, context->now);
+    _cleanup_(cookie_freep) Cookie *cookie = cookie_new(&set, context);
+    bool is_kept = cookie && set.is_http_only && set.value.len > 0 && context->now < set.expires;
+    const Cookie *kept = cookie ? supersede(jar, context, cookie, is_kept) : NULL;
     if (is_kept && !kept)
-        kept = insert(jar, TAKE(cookie), visit->keeper, visit->now);
+        kept = insert(jar, TAKE(cookie), context->owner, context->now);
     if (!set.is_http_only)
         return;
 
     _buf_ Buf text = {};
     buf_append(&text, set.name);
-    buf_printf(&text, "=%s", kept ? kept->stand_in : "");
+    buf_printf(&text, "=%s", kept ? kept->placeholder : "");
     buf_append(&text, set.attributes);
     *field = http_keep(response, buf_str(&text));
 }
 
-void jar_capture_response(Jar *jar, const JarRequest *visit, HttpHead *response) {
+void jar_capture_response(Jar *jar, const JarRequest *context, HttpHead *response) {
     FOR_EACH_OF(field, response->fields, response->n_fields)
         if (http_is_same_name(field->name, STR("Set-Cookie")))
-            keep_one(jar, visit, response, &field->value);
+            capture_one(jar, context, response, &field->value);
 }
 
 /* Base64 may begin with a slash too, but then has capitals. */
@@ -290,7 +294,7 @@ static bool looks_like_address(const char *value) {
     return strncmp(value, "http", 4) == 0 && (strstr(value, "://") || strcasestr(value, "%3A%2F%2F"));
 }
 
-/* Sites keep names and addresses in such cookies too, and tokens that a form or a URL must repeat. */
+/* HttpOnly cookies also hold user names, URLs, and CSRF tokens that a page must repeat. */
 bool cookie_looks_secret(const Cookie *cookie) {
     static const char *const repeated[] = {"csrf", "xsrf", "nonce", "state"};
     FOR_EACH(word, repeated)
@@ -306,17 +310,17 @@ json_t *cookie_to_json(const Cookie *cookie) {
                      cookie->value, "path", cookie->path, "host", cookie->host.name, "domain",
                      cookie->domain.name, "port", cookie->port, "expires",
                      cookie->expires == NEVER ? -1 : (json_int_t)cookie->expires, "same_site",
-                     cookie->same_site, "stand_in", cookie->stand_in, "keeper", cookie->keeper, "number",
+                     cookie->same_site, "stand_in", cookie->placeholder, "keeper", cookie->owner, "number",
                      (json_int_t)cookie->number, "superseded", cookie->is_superseded);
 }
 
 int cookie_from_json(json_t *json, Cookie **ret, Error *err) {
-    const char *name, *value, *path, *host, *domain, *stand_in, *keeper;
+    const char *name, *value, *path, *host, *domain, *placeholder, *owner;
     json_int_t expires, number;
     int port, same_site, is_superseded;
     TRY(json_extract(json, err, "{ss, ss, ss, ss, ss, si, sI, si, ss, ss, sI, sb}", "name", &name, "value",
                      &value, "path", &path, "host", &host, "domain", &domain, "port", &port, "expires",
-                     &expires, "same_site", &same_site, "stand_in", &stand_in, "keeper", &keeper, "number",
+                     &expires, "same_site", &same_site, "stand_in", &placeholder, "keeper", &owner, "number",
                      &number, "superseded", &is_superseded));
     _cleanup_(cookie_freep) Cookie *cookie = NEW(Cookie);
     *cookie = (Cookie){xstrdup(name),
@@ -327,43 +331,44 @@ int cookie_from_json(json_t *json, Cookie **ret, Error *err) {
                        .same_site = (SameSite)same_site,
                        .number = (uint64_t)number,
                        .is_superseded = is_superseded};
-    STR_COPY(cookie->stand_in, str_from(stand_in));
-    STR_COPY(cookie->keeper, str_from(keeper));
+    STR_COPY(cookie->placeholder, str_from(placeholder));
+    STR_COPY(cookie->owner, str_from(owner));
     TRY(host_parse(str_from(host), &cookie->host, err));
     TRY(*domain ? host_parse(str_from(domain), &cookie->domain, err) : 0);
-    if (!is_sound(cookie))
+    if (!is_valid(cookie))
         return fail(err, -EBADMSG, "a stored cookie is malformed; sign in again");
     *ret = TAKE(cookie);
     return 0;
 }
 
-static bool is_worth_saving(const Cookie *cookie, const Strv *keepers, usec_t now) {
-    return is_current(cookie, now) && strv_contains(keepers, cookie->keeper);
+static bool is_worth_saving(const Cookie *cookie, const Strv *owners, usec_t now) {
+    return is_current(cookie, now) && strv_contains(owners, cookie->owner);
 }
 
-static bool has_later_rival(const Jar *jar, const Cookie *cookie, const Strv *keepers, usec_t now) {
+static bool has_newer_version(const Jar *jar, const Cookie *cookie, const Strv *owners, usec_t now) {
     FOR_EACH_COOKIE(other, jar)
-    if (other->number > cookie->number && are_rivals(other, cookie) && is_worth_saving(other, keepers, now))
+    if (other->number > cookie->number && have_same_identity(other, cookie) &&
+        is_worth_saving(other, owners, now))
         return true;
     return false;
 }
 
-json_t *jar_export(const Jar *jar, const Strv *keepers, usec_t now) {
+json_t *jar_export(const Jar *jar, const Strv *owners, usec_t now) {
     json_t *profile = json_array();
     FOR_EACH_COOKIE(cookie, jar)
-    if (is_worth_saving(cookie, keepers, now) && !has_later_rival(jar, cookie, keepers, now))
+    if (is_worth_saving(cookie, owners, now) && !has_newer_version(jar, cookie, owners, now))
         json_array_append_new(profile, cookie_to_json(cookie));
     return profile;
 }
 
-int jar_import(Jar *jar, const char *keeper, const json_t *profile, Error *err) {
+int jar_import(Jar *jar, const char *owner, const json_t *profile, Error *err) {
     FOR_EACH_COOKIE(cookie, jar)
-    if (streq(cookie->keeper, keeper))
+    if (streq(cookie->owner, owner))
         return 0;
     for (size_t i = 0; i < json_array_size(profile); i++) {
         Cookie *cookie;
         TRY(cookie_from_json(json_array_get(profile, i), &cookie, err));
-        insert(jar, cookie, keeper, clock_wall());
+        insert(jar, cookie, owner, clock_wall());
     }
     return 0;
 }

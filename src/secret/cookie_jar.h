@@ -1,10 +1,12 @@
-/* The HttpOnly cookies of the sites where a sandbox can sign in, with no I/O.
+/* Keeps the HttpOnly cookies of the sites that a sandbox signs in to, so that the guest never sees them.
+ * No I/O.
  *
- * Each value that a site sets gets a random stand-in, and the guest sees only that. A value never changes, so
- * two browsers in one guest have two sessions, and a guest that was rolled back sends what it would have.
+ * Each value that a site sets gets a random placeholder, and the guest sees only that. A placeholder
+ * always means the same value. So two browsers in one guest have separate sessions, and a guest that was
+ * rolled back sends the cookies that it had at the time.
  *
- * Each cookie has a keeper: the login secret or the profile for whose sake it was kept. It is sent only while
- * that is the site's keeper, so withdrawing the secret ends the session. */
+ * Each cookie has an owner: the version of the login secret or profile under which it was captured. It is
+ * sent only while that secret owns the site's cookies, so withdrawing the secret ends the session. */
 #pragma once
 
 #include "base/json.h"
@@ -20,22 +22,23 @@ enum {
 
 typedef struct {
     char *name, *value, *path;
-    Host host, domain; /* who set it; and the attribute, which may be empty */
+    Host host, domain; /* the host that set it, and its Domain attribute or empty */
     uint16_t port;
     usec_t expires;
     SameSite same_site;
 
-    char stand_in[sizeof(COOKIE_PLACEHOLDER) + 32];
-    char keeper[33]; /* a secret's version */
+    char placeholder[sizeof(COOKIE_PLACEHOLDER) + 32];
+    char owner[33];  /* a secret's version */
     uint64_t number; /* later ones have higher numbers */
     bool is_superseded;
     bool is_unsaved;
 } Cookie;
 
+/* Zero is an empty jar. It owns its cookies. */
 typedef struct {
     Cookie *slots[JAR_SIZE]; /* NULL where empty */
 
-    /* Those that have lost their slots and look secret. A site may still echo them. */
+    /* Cookies that look secret and have lost their slots. A site may still send their values back. */
     Cookie **evicted;
     size_t n_evicted;
 } Jar;
@@ -47,31 +50,32 @@ void jar_clear_evicted(Jar *jar);
 void jar_free(Jar *jar);
 #define _jar_ _cleanup_(jar_free)
 
-/* A request over verified TLS, to a site that has a keeper. */
+/* A request over verified TLS, to a site whose cookies have an owner. */
 typedef struct {
     const Host *host;
     uint16_t port;
     const HttpHead *request; /* as the guest sent it */
-    char keeper[33];
-    bool has_profile; /* then the guest need show no stand-ins */
+    char owner[33];
+    bool has_profile; /* if so, cookies are sent even without their placeholders */
     usec_t now;
-    bool sends_only_kept; /* the guest's own cookies are dropped */
+    bool sends_only_kept; /* drop the guest's own cookies */
 } JarRequest;
 
-/* Swaps the stand-ins of the cookies that apply, and drops the others. Returns how many it has put in. */
-size_t jar_fill_request(const Jar *jar, const JarRequest *visit, HttpHead *request);
+/* Replaces the placeholders of the cookies that apply with their values, and drops other placeholders.
+ * Returns how many values it has put in. */
+size_t jar_fill_request(const Jar *jar, const JarRequest *context, HttpHead *request);
 
-/* Leaves no HttpOnly value in the response. */
-void jar_capture_response(Jar *jar, const JarRequest *visit, HttpHead *response);
+/* Stores each HttpOnly cookie that the response sets, and replaces its value with a placeholder. */
+void jar_capture_response(Jar *jar, const JarRequest *context, HttpHead *response);
 
-/* Whether its value might open a session, and would not be in a page for an honest reason. */
+/* Whether its value looks like a session token, which a page has no good reason to contain. */
 bool cookie_looks_secret(const Cookie *cookie);
 
 json_t *cookie_to_json(const Cookie *cookie);
 int cookie_from_json(json_t *json, Cookie **ret, Error *err);
 
-/* A profile is a JSON list of the cookies that are current, and have one of these keepers. */
-json_t *jar_export(const Jar *jar, const Strv *keepers, usec_t now);
+/* Returns a profile: a JSON list of the current cookies that have one of these owners. */
+json_t *jar_export(const Jar *jar, const Strv *owners, usec_t now);
 
-/* Does nothing if the jar has had that profile before. */
-int jar_import(Jar *jar, const char *keeper, const json_t *profile, Error *err);
+/* Adds a profile's cookies, unless the jar already has some with that owner. */
+int jar_import(Jar *jar, const char *owner, const json_t *profile, Error *err);

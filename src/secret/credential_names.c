@@ -2,14 +2,15 @@
 
 #include "base/buf.h"
 
-/* In lower case and after a hyphen, with a hyphen for every separator, as some servers read them alike. */
+/* Appends a hyphen, and then the name in lower case with each separator as a hyphen. Some servers treat
+ * all separators alike. */
 static void fold(Str name, Buf *out) {
     buf_append(out, STR("-"));
     FOR_EACH_OF(c, name.ptr, name.len)
         buf_append(out, is_alnum(*c) ? (Str){&(char){to_lower(*c)}, 1} : STR("-"));
 }
 
-/* Keys and tokens that requests need for other ends than signing in. */
+/* Keys and tokens that are not used to sign in. */
 static bool has_other_purpose(const char *name, Str before_ending) {
     static const Str purposes[] = {
         STR("-amzn-client"), STR("-cache"),        STR("-continuation"), STR("-csrf"),

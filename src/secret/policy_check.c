@@ -4,9 +4,9 @@
 #include "policy/verdict.h"
 #include "secret/secret.h"
 
-/* A verdict may pass over every rule, so only so many are asked for. That keeps the cost linear. */
+/* One verdict can take time linear in the rules, so the number of verdicts is capped. */
 enum {
-    MAX_PLACES = 64,
+    MAX_ENDPOINTS = 64,
     MAX_REQUESTS = 32,
 };
 
@@ -15,23 +15,23 @@ typedef struct {
     Host host;
     uint16_t port;
     const Rule *rule;
-} Place;
+} Endpoint;
 
-static bool find_place(const Rule *rule, const Destination *destination, Place *ret) {
+static bool find_endpoint(const Rule *rule, const Destination *destination, Endpoint *ret) {
     if (rule->action == ACTION_DENY || !rule_has_port(rule, destination->port))
         return false;
     bool is_wider = pattern_covers(&rule->pattern, &destination->pattern);
     if (!is_wider && !pattern_covers(&destination->pattern, &rule->pattern))
         return false;
-    *ret =
-        (Place){pattern_sample(is_wider ? &destination->pattern : &rule->pattern), destination->port, rule};
+    *ret = (Endpoint){pattern_sample(is_wider ? &destination->pattern : &rule->pattern), destination->port,
+                      rule};
     return true;
 }
 
 /* A glob serves as a sample of the paths that it matches. */
-static bool takes_writes(const Policy *policy, const Place *place, size_t *n_requests) {
+static bool allows_writes(const Policy *policy, const Endpoint *endpoint, size_t *n_requests) {
     static const char *const methods[] = {"POST", "PUT", "PATCH", "DELETE"};
-    const Rule *rule = place->rule;
+    const Rule *rule = endpoint->rule;
     if (rule->action != ACTION_ALLOW || rule->repositories.count)
         return false;
     FOR_EACH(method, methods) {
@@ -40,7 +40,7 @@ static bool takes_writes(const Policy *policy, const Place *place, size_t *n_req
         for (size_t i = 0; i < MAX(rule->paths.count, 1) && *n_requests < MAX_REQUESTS; i++, ++*n_requests) {
             HttpHead request = {.method = str_from(*method),
                                 .target = str_from(rule->paths.count ? rule->paths.items[i] : "/")};
-            if (policy_judge(policy, &(PolicyQuery){&place->host, place->port, &request}).action ==
+            if (policy_judge(policy, &(PolicyQuery){&endpoint->host, endpoint->port, &request}).action ==
                 ACTION_ALLOW)
                 return true;
         }
@@ -48,12 +48,13 @@ static bool takes_writes(const Policy *policy, const Place *place, size_t *n_req
     return false;
 }
 
-static void warn_of_way_round(const Policy *policy, const Place *places, size_t count, const char *name,
-                              json_t *warnings) {
+static void warn_of_git_bypass(const Policy *policy, const Endpoint *endpoints, size_t count,
+                               const char *name, json_t *warnings) {
     size_t n_requests = 0;
-    for (const Place *forge = places; forge < places + count; forge++) {
-        for (const Place *api = places; forge->rule->repositories.count && api < places + count; api++) {
-            if (!hosts_have_same_owner(&forge->host, &api->host) || !takes_writes(policy, api, &n_requests))
+    for (const Endpoint *forge = endpoints; forge < endpoints + count; forge++) {
+        for (const Endpoint *api = endpoints; forge->rule->repositories.count && api < endpoints + count;
+             api++) {
+            if (!hosts_have_same_owner(&forge->host, &api->host) || !allows_writes(policy, api, &n_requests))
                 continue;
             json_array_append_new(
                 warnings,
@@ -67,65 +68,34 @@ static void warn_of_way_round(const Policy *policy, const Place *places, size_t 
 }
 
 int secret_check_policy(const Policy *policy, const json_t *secret, json_t *warnings, Error *err) {
-    Place places[MAX_PLACES];
+    Endpoint endpoints[MAX_ENDPOINTS];
     size_t count = 0, n_judged = 0;
     const char *name = json_text(secret, "name");
     _cleanup_(destinations_free) Destinations destinations = {};
     TRY(destinations_parse(json_object_get(secret, "to"), &destinations, err));
     for (size_t i = 0; i < policy->n_rules; i++) {
-        for (size_t j = 0; j < destinations.count && n_judged < MAX_PLACES; j++) {
-            Place *place = &places[count];
-            if (!find_place(policy->rules[i], &destinations.items[j], place))
+        for (size_t j = 0; j < destinations.count && n_judged < MAX_ENDPOINTS; j++) {
+            Endpoint *endpoint = &endpoints[count];
+            if (!find_endpoint(policy->rules[i], &destinations.items[j], endpoint))
                 continue;
             n_judged++;
-            Verdict verdict = policy_judge_connection(policy, &place->host, place->port);
+            Verdict verdict = policy_judge_connection(policy, &endpoint->host, endpoint->port);
             if (verdict.action == ACTION_DENY)
                 continue;
             if (verdict.inspection == INSPECT_NO)
                 return fail(err, -EINVAL,
                             "the secret %s goes to %s, where `inspect: false` keeps the gateway from setting "
                             "it; remove one or the other",
-                            name, place->host.name);
+                            name, endpoint->host.name);
             count++;
         }
     }
 
     const char *first = json_string_value(json_array_get(json_object_get(secret, "to"), 0));
-    if (count == 0 && n_judged < MAX_PLACES)
+    if (count == 0 && n_judged < MAX_ENDPOINTS)
         json_array_append_new(warnings, json_sprintf("no rule allows a destination of the secret %s, and a "
                                                      "secret opens no route; add --allow %.*s",
                                                      name, (int)strcspn(first, "/="), first));
-    warn_of_way_round(policy, places, count, name, warnings);
+    warn_of_git_bypass(policy, endpoints, count, name, warnings);
     return 0;
-}
-
-static const Rule *find_guard(const Policy *policy, const Rule *open) {
-    FOR_EACH_OF(guard, policy->rules, policy->n_rules)
-        if ((*guard)->action != ACTION_ALLOW && (*guard)->ports == PORTS_WEB && rule_has_conditions(*guard) &&
-            (pattern_covers(&open->pattern, &(*guard)->pattern) ||
-             pattern_covers(&(*guard)->pattern, &open->pattern)))
-            return *guard;
-    return NULL;
-}
-
-void policy_add_warnings(const Policy *policy, json_t *warnings) {
-    enum {
-        MAX_LOOKED_AT = 64 /* which keeps the cost linear */
-    };
-    for (size_t i = 0, count = 0; i < policy->n_rules && count < MAX_LOOKED_AT; i++) {
-        const Rule *rule = policy->rules[i];
-        if (rule->action == ACTION_DENY || rule->ports == PORTS_WEB || port_is_web(rule->port) ||
-            rule_has_conditions(rule) || rule->inspection)
-            continue;
-        count++;
-        const Rule *guard = find_guard(policy, rule);
-        if (!guard)
-            continue;
-        json_array_append_new(
-            warnings,
-            json_sprintf("the rule %s also holds on %s, so all but a web server is refused there; give "
-                         "it `inspect: false` to exempt it, or `inspect: true` if it is one",
-                         guard->text, rule->text));
-        return;
-    }
 }

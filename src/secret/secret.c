@@ -14,15 +14,6 @@ int secret_name_check(const char *name, Error *err) {
     return 0;
 }
 
-int secret_or_profile_name_check(const char *name, Error *err) {
-    if (!str_is_word(str_from(name), "-_") || strlen(name) > SECRET_MAX_NAME)
-        return fail(
-            err, -EINVAL,
-            "\"%.200s\" cannot name a secret or a profile; use up to %d letters, digits and underscores",
-            name, SECRET_MAX_NAME);
-    return 0;
-}
-
 int secret_value_check(Str value, Error *err) {
     if (value.len == 0)
         return fail(err, -EINVAL, "the secret's value is empty; pass it on stdin");
@@ -84,15 +75,15 @@ static int parse_form(Str text, Destination *destination, Error *err) {
     return 0;
 }
 
-/* Whether every reading of `path` is `prefix` or lies below it. */
+/* Whether every interpretation of `path` is `prefix` or lies below it. */
 static bool stays_below(Str prefix, Str path) {
-    _strv_ Strv readings = {};
+    _strv_ Strv interpretations = {};
     _buf_ Buf glob = {};
     buf_append(&glob, prefix);
     buf_append(&glob, STR("/**"));
-    bool stays = path_interpretations(path, &readings);
-    for (size_t i = 0; stays && i < readings.count; i++)
-        stays = path_glob_covers(buf_str(&glob), str_from(readings.items[i]), false);
+    bool stays = path_interpretations(path, &interpretations);
+    for (size_t i = 0; stays && i < interpretations.count; i++)
+        stays = path_glob_covers(buf_str(&glob), str_from(interpretations.items[i]), false);
     return stays;
 }
 
@@ -180,12 +171,12 @@ bool destination_covers_path(const Destination *destination, Str path) {
 }
 
 bool destination_may_be_reached(const Destination *destination, const HttpHead *request) {
-    _strv_ Strv readings = {};
+    _strv_ Strv interpretations = {};
     _free_ char *glob = xasprintf("%s/**", destination->path);
-    if (!request_path_interpretations(request, &readings))
+    if (!request_path_interpretations(request, &interpretations))
         return true;
-    for (size_t i = 0; i < readings.count; i++)
-        if (path_glob_covers(str_from(glob), str_from(readings.items[i]), true))
+    for (size_t i = 0; i < interpretations.count; i++)
+        if (path_glob_covers(str_from(glob), str_from(interpretations.items[i]), true))
             return true;
     return false;
 }
@@ -197,11 +188,10 @@ int kept_names_parse(const json_t *list, Strv *out, Error *err) {
 
         /* The text is not repeated, as it may be a whole header with its value. */
         if (!http_is_token(name) || name.len > SECRET_MAX_NAME)
-            return fail(
-                err, -EINVAL,
-                "what a secret keeps is named by one header or parameter at a time, with no value and "
-                "in up to %d characters; write --keep Cookie --keep X-Api-Key",
-                SECRET_MAX_NAME);
+            return fail(err, -EINVAL,
+                        "--keep takes the name of one header or parameter at a time, with no value and up to "
+                        "%d characters; write --keep Cookie --keep X-Api-Key",
+                        SECRET_MAX_NAME);
     }
     return 0;
 }
@@ -232,7 +222,7 @@ int aws_keys_parse(Str value, AwsKeys *ret, Error *err) {
     str_cut(value, ':', &ret->secret, &ret->token);
     if (!str_is_word(ret->id, "-_.@") || ret->secret.len == 0)
         return fail(err, -EINVAL,
-                    "the value is no pair of AWS keys; pass ID:SECRET, or ID:SECRET:SESSION_TOKEN");
+                    "the value is not a pair of AWS keys; pass ID:SECRET, or ID:SECRET:SESSION_TOKEN");
     return 0;
 }
 

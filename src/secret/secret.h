@@ -1,31 +1,33 @@
-/* What a secret is called, where it may go, and in what form. */
+/* What the vault, the gateway and the CLI all know about a secret: which names and values are valid, which
+ * destinations it may be sent to, and in what form. No I/O. */
 #pragma once
 
 #include "base/clock.h"
 #include "base/json.h"
 #include "http/head.h"
-#include "policy/host.h"
+#include "policy/policy.h"
 
 enum {
-    SECRET_MAX_NAME = 128,
+
     SECRET_MAX_VALUE = 16 * KIB,
     SECRET_MAX_DESTINATIONS = 32,
-    SECRET_MAX_DESTINATION_TEXT = 4 * KIB, /* of them all */
+    SECRET_MAX_DESTINATION_TEXT = 4 * KIB, /* bytes in all of them */
     SECRET_MAX_KEPT_NAMES = 16,
     SOURCE_VERSION = 1,
     SECRET_MIN_SAFE = 12, /* a shorter value might occur in a response by chance */
 };
 
-/* All that a guest gets, followed by the secret's name. */
+/* A guest sees this prefix and the secret's name, in place of the value. */
 #define SECRET_PLACEHOLDER "airlock-placeholder-"
 
-/* Begins the name of one that lasts only while some sandbox's policy names it. */
+/* A secret whose name has this prefix is deleted once no sandbox's policy names it. */
 #define SECRET_TEMPORARY_PREFIX "AIRLOCK_RULE_"
 
 static inline bool secret_is_temporary(const char *name) {
     return strncmp(name, SECRET_TEMPORARY_PREFIX, strlen(SECRET_TEMPORARY_PREFIX)) == 0;
 }
 
+/* How a secret is put into a request. */
 typedef enum {
     FORM_BEARER,
     FORM_HEADER,
@@ -33,7 +35,7 @@ typedef enum {
     FORM_QUERY,
     FORM_AWS,
     FORM_LOGIN,
-    FORM_COOKIES, /* a profile's, which only the vault makes */
+    FORM_COOKIES, /* for profiles, which only the vault creates */
 } SecretForm;
 
 typedef struct {
@@ -46,19 +48,17 @@ typedef struct {
     char scheme[32]; /* a word before the value in a header */
 } Destination;
 
+/* A secret's name must also be valid for an environment variable. */
 int secret_name_check(const char *name, Error *err);
-
-/* A profile is stored and granted as a secret is. It has no variable, so its name may have hyphens too. */
-int secret_or_profile_name_check(const char *name, Error *err);
 
 int secret_value_check(Str value, Error *err);
 
-/* On the wall clock, from the vault's description of a secret. */
+/* When it expires, on the wall clock. `secret` is the public part of the vault's record. */
 static inline usec_t secret_expiry(const json_t *secret) {
     return (usec_t)json_integer_value(json_object_get(secret, "expires")) ?: NEVER;
 }
 
-/* HOST[:PORT][/PATH][=FORM] */
+/* Parses HOST[:PORT][/PATH][=FORM]. */
 int destination_parse(Str text, Destination *ret, Error *err);
 
 typedef struct {
@@ -66,7 +66,7 @@ typedef struct {
     size_t count;
 } Destinations;
 
-/* From a JSON list of those. */
+/* Parses a JSON list of destinations. The caller frees `out`, even on failure. */
 int destinations_parse(const json_t *list, Destinations *out, Error *err);
 void destinations_free(Destinations *destinations);
 
@@ -75,7 +75,7 @@ const Destination *destinations_find_aws(const Destinations *destinations);
 
 bool destination_covers_host(const Destination *destination, const Host *host, uint16_t port);
 
-/* Whether it has the gateway keep that host's cookies: a sign-in holds for the whole registrable domain. */
+/* Whether it makes the gateway keep that host's cookies. A login covers its whole registrable domain. */
 bool destination_keeps_cookies(const Destination *destination, const Host *host, uint16_t port);
 
 /* False whenever some server might take `path` to lie outside the destination's. */
@@ -84,7 +84,8 @@ bool destination_covers_path(const Destination *destination, Str path);
 /* True whenever some server might take the request's path to lie within the destination's. */
 bool destination_may_be_reached(const Destination *destination, const HttpHead *request);
 
-/* From a JSON list, or NULL: the guest's own headers and parameters that a secret lets through. */
+/* Parses a secret's "keep" list, which may be NULL: the guest's own credential headers and parameters that
+ * are passed on with the secret. */
 int kept_names_parse(const json_t *list, Strv *out, Error *err);
 
 /* What `--for` fills in. Both lists end with NULL. */
@@ -103,6 +104,6 @@ typedef struct {
 
 int aws_keys_parse(Str value, AwsKeys *ret, Error *err);
 
-/* Takes off a byte order mark, the line's end and any blank lines after it, and turns the JSON of AWS's
- * `credential_process` into its one line. */
+/* Appends `text` without a byte order mark, its line ending or any blank lines after it. The JSON of AWS's
+ * `credential_process` becomes ID:SECRET[:SESSION_TOKEN]. */
 void secret_value_normalize(Str text, Buf *out);

@@ -1,4 +1,5 @@
-/* The home's certificate authority, which its guests trust and nothing else does. */
+/* The certificate authority that signs the gateways' certificates. Only this installation's guests trust
+ * it. */
 #pragma once
 
 #include "base/home.h"
@@ -6,16 +7,13 @@
 #include "policy/host.h"
 #include "vault/encrypted_file.h"
 
-#define AUTHORITY_FILE HOME_VAULT "/authority"
+#define CA_FILE HOME_VAULT "/authority"
 
-typedef KeyPair Authority;
-
-/* Makes it on first use. */
-int authority_load(const MasterKey *master, Authority *ret, Error *err);
-void authority_free(Authority *authority);
+/* Creates the CA on first use. The caller owns `*ret`. Yields. */
+int ca_load(const MasterKey *master, KeyPair *ret, Error *err);
 
 /* Appends, as PEM, a new key and a certificate for `host`. */
-int authority_issue(const Authority *authority, const Host *host, Buf *out, Error *err);
+int ca_issue(const KeyPair *ca, const Host *host, Buf *out, Error *err);
 
-/* Appends the authority's own certificate, as PEM. */
-void authority_export(const Authority *authority, Buf *out);
+/* Appends the CA's own certificate, as PEM. */
+void ca_export(const KeyPair *ca, Buf *out);

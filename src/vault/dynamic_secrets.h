@@ -1,16 +1,19 @@
-/* The values of secrets that come from a token endpoint, a file or a command. They are kept in memory alone.
- */
+/* Fetches and caches the values of dynamic secrets: those that come from a token endpoint, a file or a
+ * command. The values are kept only in memory. */
 #pragma once
 
-#include "vault/main.h"
 #include "vault/secrets.h"
+#include "vault/vault.h"
 
-/* {"version", "value", "fresh_for"}. However many wait for one secret, it is fetched once. */
-int values_get(Vault *vault, SecretId id, json_t **ret, Error *err);
+/* Returns {"version", "value", "fresh_for"}, which the caller owns. Concurrent callers share one fetch.
+ * Yields. */
+int dynamic_secret_get(Vault *vault, SecretId id, json_t **ret, Error *err);
 
-/* For a secret that has been replaced or removed. */
-void values_forget(Vault *vault, const Secret *secret);
-void values_remove_source(const Secret *secret, const Secret *successor);
+/* Drops the cached value of a secret that has been replaced or removed. */
+void dynamic_secret_forget(Vault *vault, const Secret *secret);
 
-/* Until no refresh token could be lost by exiting. */
-void values_drain(Vault *vault, usec_t deadline);
+/* Has the launcher delete the secret's source, unless `successor` uses the same one. Yields. */
+void dynamic_secret_remove_source(const Secret *secret, const Secret *successor);
+
+/* Waits until the vault can exit without losing a refresh token. Yields. */
+void dynamic_secrets_drain(Vault *vault, usec_t deadline);

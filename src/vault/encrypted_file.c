@@ -15,15 +15,15 @@ enum {
 typedef struct {
     const char *path;
     Buf text;
-} Writing;
+} FileWrite;
 
 static int write_now(void *argument) {
-    Writing *writing = argument;
+    FileWrite *writing = argument;
     return write_file_atomically(writing->path, buf_str(&writing->text), 0600);
 }
 
-int document_write(const char *path, json_t *document, Error *err) {
-    Writing writing = {.path = path};
+int vault_file_write(const char *path, json_t *document, Error *err) {
+    FileWrite writing = {.path = path};
     json_object_set_new(document, "version", json_integer(VERSION));
     json_append(&writing.text, document);
     json_decref(document);
@@ -32,20 +32,20 @@ int document_write(const char *path, json_t *document, Error *err) {
     return r < 0 ? fail_code(err, r, "cannot write %s/%s", home_path(), path) : 0;
 }
 
-int document_damaged(const char *path, Error *err) {
+int vault_file_damaged(const char *path, Error *err) {
     return fail(err, -EBADMSG,
                 "%s/%s is damaged, or belongs with another master key; restore it from a backup", home_path(),
                 path);
 }
 
-int document_read(const char *path, json_t **ret, Error *err) {
+int vault_file_read(const char *path, json_t **ret, Error *err) {
     _buf_ Buf text = {};
     json_auto_t *document = NULL;
     int r = read_file(AT_FDCWD, path, MAX_FILE, &text);
     if (r < 0)
         return fail_code(err, r, "cannot read %s/%s", home_path(), path);
     if (json_parse_object(buf_str(&text), &document, NULL) < 0)
-        return document_damaged(path, err);
+        return vault_file_damaged(path, err);
     if (json_integer_value(json_object_get(document, "version")) != VERSION)
         return fail(err, -EPROTO, "%s/%s was written by a newer Airlock; upgrade this one", home_path(),
                     path);
@@ -53,34 +53,35 @@ int document_read(const char *path, json_t **ret, Error *err) {
     return 0;
 }
 
-static void bind_to(const char *path, const json_t *public, Buf *out) {
+static void append_associated_data(const char *path, const json_t *public, Buf *out) {
     buf_put_blob(out, str_from(path));
     json_append(out, public);
 }
 
-int sealed_write(const MasterKey *key, const char *path, const json_t *public, Str plain, Error *err) {
-    _buf_ Buf bound = {}, sealed = {}, text = {};
-    bind_to(path, public, &bound);
-    if (aead_encrypt(key->bytes[0], buf_str(&bound), plain, &sealed) < 0)
+int encrypted_file_write(const MasterKey *key, const char *path, const json_t *public, Str plain,
+                         Error *err) {
+    _buf_ Buf associated = {}, encrypted = {}, text = {};
+    append_associated_data(path, public, &associated);
+    if (aead_encrypt(key->bytes[0], buf_str(&associated), plain, &encrypted) < 0)
         return fail_tls(err, "cannot encrypt");
-    base64_encode(&text, buf_str(&sealed));
-    return document_write(path, json_pack("{sO, ss}", "public", public, "sealed", buf_cstr(&text)), err);
+    base64_encode(&text, buf_str(&encrypted));
+    return vault_file_write(path, json_pack("{sO, ss}", "public", public, "sealed", buf_cstr(&text)), err);
 }
 
-int sealed_read(const MasterKey *key, const char *path, json_t **public, Buf *plain, Error *err) {
+int encrypted_file_read(const MasterKey *key, const char *path, json_t **public, Buf *plain, Error *err) {
     json_auto_t *document = NULL;
-    _buf_ Buf bound = {}, sealed = {};
-    TRY(document_read(path, &document, err));
+    _buf_ Buf associated = {}, encrypted = {};
+    TRY(vault_file_read(path, &document, err));
     json_t *claimed = json_object_get(document, "public");
-    if (!claimed || base64_decode(&sealed, str_from(json_text(document, "sealed"))) < 0)
-        return document_damaged(path, err);
+    if (!claimed || base64_decode(&encrypted, str_from(json_text(document, "sealed"))) < 0)
+        return vault_file_damaged(path, err);
 
-    bind_to(path, claimed, &bound);
+    append_associated_data(path, claimed, &associated);
     for (size_t i = 0; i < key->count; i++) {
-        if (aead_decrypt(key->bytes[i], buf_str(&bound), buf_str(&sealed), plain) == 0) {
+        if (aead_decrypt(key->bytes[i], buf_str(&associated), buf_str(&encrypted), plain) == 0) {
             *public = json_incref(claimed);
             return (int)i;
         }
     }
-    return document_damaged(path, err);
+    return vault_file_damaged(path, err);
 }

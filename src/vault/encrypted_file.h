@@ -1,4 +1,6 @@
-/* Encryption at rest: AES-256-GCM under the home's master key. */
+/* The vault's files: versioned JSON, encrypted with AES-256-GCM under the master key. Paths are relative
+ * to Airlock's home. A write is atomic, and yields. A read does not yield, and the caller owns the JSON
+ * that it returns. */
 #pragma once
 
 #include "base/json.h"
@@ -8,20 +10,22 @@ enum {
     MAX_MASTER_KEYS = 8,
 };
 
-/* The first seals. The others are those that it replaces, and only open. */
+/* The first key encrypts. The others are being replaced, and only decrypt. */
 typedef struct {
     uint8_t bytes[MAX_MASTER_KEYS][MASTER_KEY_SIZE];
     size_t count;
 } MasterKey;
 
-/* A JSON file with a version. Writing consumes `document`. */
-int document_write(const char *path, json_t *document, Error *err);
-int document_read(const char *path, json_t **ret, Error *err);
-int document_damaged(const char *path, Error *err);
+/* Writes unencrypted JSON, with a version. Consumes `document`. */
+int vault_file_write(const char *path, json_t *document, Error *err);
+int vault_file_read(const char *path, json_t **ret, Error *err);
 
-/* Writes {"version": 1, "public": ..., "sealed": ...}. The seal covers `path` and `public` too, so a
- * file cannot be renamed, nor its destinations edited. */
-int sealed_write(const MasterKey *key, const char *path, const json_t *public, Str plain, Error *err);
+/* Returns -EBADMSG, with the message for a file that cannot be parsed or decrypted. */
+int vault_file_damaged(const char *path, Error *err);
 
-/* Returns which of the keys opened it, or -ENOENT if there is no such file. */
-int sealed_read(const MasterKey *key, const char *path, json_t **public, Buf *plain, Error *err);
+/* Writes {"version": 1, "public": ..., "sealed": CIPHERTEXT}. `path` and `public` are authenticated too,
+ * so nobody can rename a secret's file or edit its destinations. */
+int encrypted_file_write(const MasterKey *key, const char *path, const json_t *public, Str plain, Error *err);
+
+/* Returns the index of the key that decrypted it, or -ENOENT if there is no such file. */
+int encrypted_file_read(const MasterKey *key, const char *path, json_t **public, Buf *plain, Error *err);

@@ -11,11 +11,11 @@
 #include "vault/profiles.h"
 
 #define PUSH_TIMEOUT (30 * SEC)
-#define CERTIFICATE_PACE RATE_LIMIT(50, 250)
-#define CALL_PACE RATE_LIMIT(1000, 1000)
+#define CERTIFICATE_RATE RATE_LIMIT(50, 250)
+#define CALL_RATE RATE_LIMIT(1000, 1000)
 
 typedef struct {
-    GrantLink link; /* first */
+    GrantLink link; /* must be first */
     Vault *vault;
     Rpc *gateway;
     char *tenant;
@@ -32,7 +32,7 @@ static int issue_certificate(void *context, Message *request, Message *reply, Er
     TRY(rate_limit_wait(&grant->certificates));
 
     _buf_ Buf pem = {};
-    TRY(authority_issue(&grant->vault->authority, &host, &pem, err));
+    TRY(ca_issue(&grant->vault->ca, &host, &pem, err));
     reply->body = json_pack("{ss}", "pem", buf_cstr(&pem));
     return 0;
 }
@@ -40,14 +40,15 @@ static int issue_certificate(void *context, Message *request, Message *reply, Er
 static int find_granted(Grant *grant, const Message *request, SecretId *ret, Error *err) {
     *ret = (SecretId){grant->tenant, json_text(request->body, "name")};
     TRY(rate_limit_wait(&grant->calls));
-    return strv_contains(&grant->names, ret->name) ? 0
-                                                   : fail(err, -EACCES, "the sandbox has not been given it");
+    return strv_contains(&grant->names, ret->name)
+               ? 0
+               : fail(err, -EACCES, "the sandbox's policy does not name it");
 }
 
 static int give_value(void *context, Message *request, Message *reply, Error *err) {
     SecretId id;
     TRY(find_granted(context, request, &id, err));
-    return values_get(((Grant *)context)->vault, id, &reply->body, err);
+    return dynamic_secret_get(((Grant *)context)->vault, id, &reply->body, err);
 }
 
 static int note_use(void *context, Message *request, Message *reply, Error *err) {
@@ -75,8 +76,8 @@ static bool keeps_cookies(const Secret *secret) {
     return false;
 }
 
-/* A secret that has been removed is left out. One that cannot be read is not, or its requests would go bare.
- */
+/* A removed secret is left out. One that cannot be read is an error, or its requests would be sent without
+ * it. */
 static int send_secrets(Grant *grant, Error *err) {
     static const char *const needed[] = {"name", "version", "to", "keep", "expires"};
     json_auto_t *list = json_array();
@@ -91,7 +92,7 @@ static int send_secrets(Grant *grant, Error *err) {
             log_line("%s", err->message);
         TRY(r);
         json_t *item =
-            json_pack("{ss*}", "value", secret_is_fixed(&secret) ? buf_cstr(&secret.private) : NULL);
+            json_pack("{ss*}", "value", secret_is_static(&secret) ? buf_cstr(&secret.private) : NULL);
         FOR_EACH(key, needed)
             json_object_set(item, *key, json_object_get(secret.public, *key));
         json_array_append_new(list, item);
@@ -106,7 +107,7 @@ static int send_secrets(Grant *grant, Error *err) {
                     NULL, PUSH_TIMEOUT, err);
 }
 
-/* A gateway that does not take an update loses its grant, and then sets no secret. */
+/* A gateway that does not accept an update loses its grant, and from then on injects no secret. */
 static void push_secrets(void *argument) {
     Grant *grant = argument;
     for (int r = 0; r >= 0;) {
@@ -148,7 +149,7 @@ static int take_names(Grant *grant, const Message *request, Error *err) {
 int grants_open(void *context, Message *request, Message *reply, Error *err) {
     Vault *vault = context;
     _free_ Grant *unused = NEW(Grant);
-    *unused = (Grant){.vault = vault, .certificates = CERTIFICATE_PACE, .calls = CALL_PACE};
+    *unused = (Grant){.vault = vault, .certificates = CERTIFICATE_RATE, .calls = CALL_RATE};
     TRY(grant_open(&vault->grants, &unused->link, request));
 
     Grant *grant = TAKE(unused);

@@ -1,12 +1,17 @@
-/* Serving gateways. */
+/* Serves each sandbox's gateway over its grant: sends it its secrets whenever they change, and answers its
+ * calls for certificates and for the values of dynamic secrets. */
 #pragma once
 
-#include "vault/main.h"
 #include "vault/secrets.h"
+#include "vault/vault.h"
 
-/* The server's calls. The context is the Vault. */
+/* The server's call "grant", which passes the socket and the names of the secrets. `context` is the Vault. */
 int grants_open(void *context, Message *request, Message *reply, Error *err);
+
+/* The server's call "grant.change", which replaces the names. Returns once the gateway has the new
+ * secrets. Yields. */
 int grants_change(void *context, Message *request, Message *reply, Error *err);
 
-/* Returns when each gateway that has the secret has heard of its change, or has been cut off. */
+/* Sends a changed secret to each gateway that has it, and returns when all have taken it or been
+ * disconnected. Yields. */
 void grants_announce(Vault *vault, SecretId id);

@@ -1,3 +1,4 @@
+/* Start-up, and the calls that the vault answers for the server. grants.c answers the gateways. */
 #include "vault/main.h"
 
 #include <signal.h>
@@ -25,29 +26,16 @@ static SecretId id_in(const Message *request) {
     return (SecretId){json_text(request->body, "tenant"), json_text(request->body, "name")};
 }
 
-int vault_begin_change(Vault *vault) {
-    while (vault->writing)
-        TRY(cond_wait(&vault->changed, NEVER));
-    vault->writing = true;
-    return 0;
-}
-
-int vault_end_change(Vault *vault, int result) {
-    vault->writing = false;
-    cond_broadcast(&vault->changed);
-    return result;
-}
-
-/* An empty `successor` removes it. */
+/* Stores `successor`, or removes the secret if that is empty. Returns once the gateways know. */
 static int replace(Vault *vault, SecretId id, const Secret *successor, Error *err) {
     _secret_ Secret former = {};
     TRY(vault_begin_change(vault));
     secret_load(&vault->key, id, &former, NULL);
     TRY(vault_end_change(vault, successor->public ? secret_store(&vault->key, id, successor, err)
                                                   : secret_remove(id, err)));
-    values_forget(vault, &former);
+    dynamic_secret_forget(vault, &former);
     grants_announce(vault, id);
-    values_remove_source(&former, successor);
+    dynamic_secret_remove_source(&former, successor);
     return 0;
 }
 
@@ -56,19 +44,20 @@ static int set_secret(void *context, Message *request, Message *reply, Error *er
     json_auto_t *warnings = json_array(), *tried = NULL;
     SecretId id = id_in(request);
     TRY(secret_from_request(id.name, json_object_get(request->body, "secret"),
-                            json_object_get(request->body, "e2b"), &secret, warnings, err));
+                            json_object_get(request->body, SECRET_ANNOTATIONS), &secret, warnings, err));
     TRY(replace(context, id, &secret, err));
-    if (json_object_get(secret.public, "source") && values_get(context, id, &tried, err) < 0)
-        json_array_append_new(warnings,
-                              json_sprintf("the secret is stored, but cannot be got now: %s", err->message));
+    if (json_object_get(secret.public, "source") && dynamic_secret_get(context, id, &tried, err) < 0)
+        json_array_append_new(
+            warnings,
+            json_sprintf("the secret is stored, but its value cannot be fetched now: %s", err->message));
     reply->body = secret_describe(id, &secret);
     return json_object_set(reply->body, "warnings", warnings);
 }
 
-static int bind_stored(Vault *vault, SecretId id, const json_t *order, Error *err) {
+static int bind_stored(Vault *vault, SecretId id, const json_t *body, Error *err) {
     _secret_ Secret secret = {};
     TRY(secret_load(&vault->key, id, &secret, err));
-    TRY(secret_bind(&secret, json_object_get(order, "to"), json_text(order, "key"), err));
+    TRY(secret_bind(&secret, json_object_get(body, "to"), json_text(body, "key"), err));
     return secret_store(&vault->key, id, &secret, err);
 }
 
@@ -101,14 +90,14 @@ static int describe_secret(void *context, Message *request, Message *reply, Erro
 
 static int list_secrets(void *context, Message *request, Message *reply, Error *err) {
     json_t *list;
-    TRY(secrets_describe_some(&((Vault *)context)->key, id_in(request), &list, err));
+    TRY(secrets_describe_page(&((Vault *)context)->key, id_in(request), &list, err));
     reply->body = json_pack("{so}", "secrets", list);
     return 0;
 }
 
-static int export_authority(void *context, Message *request, Message *reply, Error *err) {
+static int export_ca(void *context, Message *request, Message *reply, Error *err) {
     _buf_ Buf pem = {};
-    authority_export(&((Vault *)context)->authority, &pem);
+    ca_export(&((Vault *)context)->ca, &pem);
     reply->body = json_pack("{ss}", "pem", buf_cstr(&pem));
     return 0;
 }
@@ -137,10 +126,12 @@ static int derive_save_key(void *context, Message *request, Message *reply, Erro
 
 static void serve_server(void *vault, int fd) {
     static const RpcMethod methods[] = {
-        {"secret.set", set_secret},           {"secret.bind", bind_secret},  {"secret.remove", remove_secret},
-        {"secret.describe", describe_secret}, {"secret.list", list_secrets}, {"profile.save", save_profile},
-        {"authority", export_authority},      {"key.rotate", rotate_key},    {"grant", grants_open},
-        {"grant.change", grants_change},      {"save.key", derive_save_key}, {},
+        {"secret.set", set_secret},       {"secret.bind", bind_secret},
+        {"secret.remove", remove_secret}, {"secret.describe", describe_secret},
+        {"secret.list", list_secrets},    {"profile.save", save_profile},
+        {"authority", export_ca},         {"key.rotate", rotate_key},
+        {"grant", grants_open},           {"grant.change", grants_change},
+        {"save.key", derive_save_key},    {},
     };
     rpc_serve(fd, &(RpcProtocol){"the server", methods, MESSAGE_LARGE}, vault);
 }
@@ -150,7 +141,7 @@ static int load_keys(Vault *vault, Error *err) {
     TRY(memfd_map(STARTUP_FD_KEYS, &given));
     vault->key_is_given = given.len > 0;
     TRY(master_key_load(given, &vault->key, err));
-    return authority_load(&vault->key, &vault->authority, err);
+    return ca_load(&vault->key, &vault->ca, err);
 }
 
 static void accept_servers(void *vault) {
@@ -165,6 +156,6 @@ int vault_main(Error *err) {
     startup_ready();
     fiber_spawn(&vault.fibers, accept_servers, &vault);
     TRY(fd_wait(signals, POLLIN, NEVER));
-    values_drain(&vault, after(DRAIN_TIMEOUT));
+    dynamic_secrets_drain(&vault, after(DRAIN_TIMEOUT));
     return 0;
 }

@@ -22,19 +22,19 @@ static int save_own(const MasterKey *key, Error *err) {
         base64_encode(&text, (Str){(const char *)key->bytes[i], MASTER_KEY_SIZE});
         json_array_append_new(texts, json_string(buf_cstr(&text)));
     }
-    return document_write(OWN_KEY, json_pack("{so}", "keys", texts), err);
+    return vault_file_write(OWN_KEY, json_pack("{so}", "keys", texts), err);
 }
 
 static int add_own(MasterKey *key, Error *err) {
     json_auto_t *document = NULL;
-    TRY(document_read(OWN_KEY, &document, err));
+    TRY(vault_file_read(OWN_KEY, &document, err));
     const json_t *texts = json_object_get(document, "keys");
     for (size_t i = 0; i < MAX(json_array_size(texts), 1); i++) {
         _buf_ Buf bytes = {};
         if (key->count == MAX_MASTER_KEYS ||
             base64_decode(&bytes, str_from(json_string_value(json_array_get(texts, i)))) < 0 ||
             buf_len(&bytes) != MASTER_KEY_SIZE)
-            return document_damaged(OWN_KEY, err);
+            return vault_file_damaged(OWN_KEY, err);
         memcpy(key->bytes[key->count++], buf_str(&bytes).ptr, MASTER_KEY_SIZE);
     }
     return 0;
@@ -56,24 +56,24 @@ static int add_given(MasterKey *key, Str text, Error *err) {
     return 0;
 }
 
-static int seal_anew(const MasterKey *key, const char *path, Error *err) {
+static int reencrypt(const MasterKey *key, const char *path, Error *err) {
     json_auto_t *public = NULL;
     _buf_ Buf plain = {};
-    return TRY(sealed_read(key, path, &public, &plain, err)) > 0
-               ? sealed_write(key, path, public, buf_str(&plain), err)
+    return TRY(encrypted_file_read(key, path, &public, &plain, err)) > 0
+               ? encrypted_file_write(key, path, public, buf_str(&plain), err)
                : 0;
 }
 
-/* The authority shows that the keys are the right ones. A secret that none opens is no worse off afterwards.
- */
+/* The CA's file goes first, as decrypting it proves that the keys are right. A secret that no key decrypts
+ * is already lost, so it is only logged. */
 static int retire_older(MasterKey *key, Error *err) {
     _strv_ Strv paths = {};
-    if (path_exists(AUTHORITY_FILE))
-        TRY(seal_anew(key, AUTHORITY_FILE, err));
+    if (path_exists(CA_FILE))
+        TRY(reencrypt(key, CA_FILE, err));
     TRY(secrets_list_files(&paths, err));
     TRY(tenant_keys_list_files(&paths, err));
     for (size_t i = 0; i < paths.count; i++) {
-        int r = seal_anew(key, paths.items[i], err);
+        int r = reencrypt(key, paths.items[i], err);
         if (r == -EBADMSG)
             log_line("%s", err->message);
         else
@@ -105,7 +105,7 @@ int master_key_load(Str given, MasterKey *ret, Error *err) {
     bool is_given = ret->count > 0, has_own = path_exists(OWN_KEY);
     if (has_own)
         TRY(add_own(ret, err));
-    if (ret->count == 0 && path_exists(AUTHORITY_FILE))
+    if (ret->count == 0 && path_exists(CA_FILE))
         return fail(
             err, -ENOKEY,
             "%s/" OWN_KEY

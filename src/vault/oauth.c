@@ -14,12 +14,12 @@ enum {
 
 int oauth_from_request(json_t *oauth, Secret *secret, Error *err) {
     const char *url, *client, *scope = NULL, *audience = NULL;
-    const char *password = NULL, *refresh = NULL, *manner = "basic";
+    const char *password = NULL, *refresh = NULL, *client_auth = "basic";
     json_t *resource = NULL;
     _strv_ Strv resources = {};
     TRY(json_extract(oauth, err, "{ss, ss, s?s, s?s, s?o, s?s, s?s, s?s !}", "url", &url, "client_id",
                      &client, "scope", &scope, "audience", &audience, "resource", &resource, "client_secret",
-                     &password, "refresh_token", &refresh, "client_auth", &manner));
+                     &password, "refresh_token", &refresh, "client_auth", &client_auth));
 
     /* RFC 8707 §2 wants URIs, but Microsoft's endpoints take an application's id too. */
     TRY(json_to_strv(resource, "resource", MAX_RESOURCES, &resources, err));
@@ -33,8 +33,8 @@ int oauth_from_request(json_t *oauth, Secret *secret, Error *err) {
                     MAX_SETTING);
     if (TRY(url_parse_web(str_from(url), &(WebUrl){}, err)) == 0)
         return fail(err, -EINVAL, "a token endpoint needs TLS; give a URL that begins with https://");
-    if (!streq(manner, "basic") && !streq(manner, "body"))
-        return fail(err, -EINVAL, "there is no such way for a client to sign in; give basic or body");
+    if (!streq(client_auth, "basic") && !streq(client_auth, "body"))
+        return fail(err, -EINVAL, "that is not a client authentication method; give basic or body");
     if (password || !refresh)
         TRY(secret_value_check(str_from(password), err));
     if (refresh)
@@ -45,7 +45,7 @@ int oauth_from_request(json_t *oauth, Secret *secret, Error *err) {
     return json_object_set_new(secret->public, "oauth",
                                json_pack("{ss, ss, ss*, ss*, sO*, ss}", "url", url, "client_id", client,
                                          "scope", scope, "audience", audience, "resource",
-                                         resources.count ? resource : NULL, "client_auth", manner));
+                                         resources.count ? resource : NULL, "client_auth", client_auth));
 }
 
 static void put_parameter(Buf *body, const char *name, const char *value) {
@@ -84,7 +84,8 @@ json_t *oauth_request(const Secret *secret) {
                      buf_cstr(&authorization), "body", buf_cstr(&body));
 }
 
-/* §5.2, and RFC 8707 §2. The rest of the answer is not repeated, as it may quote what it was sent. */
+/* §5.2, and RFC 8707 §2. Only a known error code is reported, as the rest of the response may quote the
+ * client's secret. */
 static int explain(unsigned status, const json_t *answer, Error *err) {
     static const char *const codes[] = {"invalid_request",     "invalid_client",         "invalid_grant",
                                         "unauthorized_client", "unsupported_grant_type", "invalid_scope",
@@ -111,7 +112,7 @@ static bool take_refresh_token(const json_t *answer, Secret *secret) {
     return true;
 }
 
-int oauth_read_answer(unsigned status, Str body, Secret *secret, OAuthGrant *ret, Error *err) {
+int oauth_read_response(unsigned status, Str body, Secret *secret, OAuthToken *ret, Error *err) {
     json_auto_t *answer = NULL;
     json_parse_object(body, &answer, NULL);
     Str token = str_from(json_text(answer, "access_token"));

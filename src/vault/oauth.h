@@ -1,19 +1,22 @@
-/* OAuth 2 (RFC 6749): what is said to a token endpoint, and what it answers. There is no I/O here. */
+/* Builds requests to an OAuth 2 token endpoint (RFC 6749), and parses its responses. No I/O: the launcher
+ * makes the call. */
 #pragma once
 
 #include "base/clock.h"
 #include "vault/secrets.h"
 
-/* From the "oauth" of a request to store a secret. */
+/* Checks the "oauth" member of a request to store a secret, and copies it into `secret`. */
 int oauth_from_request(json_t *oauth, Secret *secret, Error *err);
 
-/* {"url", "authorization", "body"}, for the errand. */
+/* Returns {"url", "authorization", "body"} for the launcher. The caller owns it. */
 json_t *oauth_request(const Secret *secret);
 
 typedef struct {
     Buf token;
     usec_t life;
-    bool is_rotated; /* the secret has a new refresh token, whatever else went wrong */
-} OAuthGrant;
+    bool is_rotated; /* the secret has a new refresh token; may be set even on failure */
+} OAuthToken;
 
-int oauth_read_answer(unsigned status, Str body, Secret *secret, OAuthGrant *ret, Error *err);
+/* Fills in `*ret`, which starts zeroed, and whose token the caller frees. A new refresh token goes into
+ * `secret`, which the caller must then store. */
+int oauth_read_response(unsigned status, Str body, Secret *secret, OAuthToken *ret, Error *err);

@@ -10,15 +10,17 @@ enum {
     MAX_PROFILE = 128 * KIB
 };
 
-/* The server chooses the salts of saves, but as text, so it cannot ask for this one. */
+/* The server chooses the salt for a save's key, but only as text. This salt has a NUL, so the server can
+ * never ask for this key. */
 int jar_key_derive(Vault *vault, const char *tenant, Buf *out, Error *err) {
     TRY(vault_begin_change(vault));
     return vault_end_change(vault, tenant_key_derive(&vault->key, tenant, STR("\0cookies"), true, out, err));
 }
 
-/* So that what has been revoked cannot be saved anew. */
-static int list_keepers(const Vault *vault, const char *tenant, const json_t *request, Strv *out,
-                        Error *err) {
+/* Lists the versions of the sandbox's current secrets. Only their cookies are saved, so that a profile
+ * cannot bring back a revoked session. */
+static int list_cookie_owners(const Vault *vault, const char *tenant, const json_t *request, Strv *out,
+                              Error *err) {
     _strv_ Strv names = {};
     TRY(json_to_strv(json_object_get(request, "secrets"), "secrets", POLICY_MAX_RULES, &names, err));
     for (size_t i = 0; i < names.count; i++) {
@@ -57,14 +59,14 @@ static int check_name(const Vault *vault, SecretId id, Error *err) {
 int profile_from_jar(Vault *vault, SecretId id, const json_t *request, int file, Secret *profile,
                      Error *err) {
     _buf_ Buf key = {};
-    _strv_ Strv keepers = {};
+    _strv_ Strv owners = {};
     _jar_ Jar jar = {};
     TRY(jar_key_derive(vault, id.tenant, &key, err));
     TRY(check_name(vault, id, err));
     TRY(jar_file_read(file, (const uint8_t *)buf_str(&key).ptr, &jar, err));
-    TRY(list_keepers(vault, id.tenant, request, &keepers, err));
+    TRY(list_cookie_owners(vault, id.tenant, request, &owners, err));
 
-    json_auto_t *content = json_pack("{so}", "cookies", jar_export(&jar, &keepers, clock_wall()));
+    json_auto_t *content = json_pack("{so}", "cookies", jar_export(&jar, &owners, clock_wall()));
     json_auto_t *sites = list_sites(json_object_get(content, "cookies"));
     json_append(&profile->private, content);
     if (json_array_size(sites) == 0)
@@ -78,6 +80,6 @@ int profile_from_jar(Vault *vault, SecretId id, const json_t *request, int file,
 
     _cleanup_(destinations_free) Destinations checked = {};
     TRY(destinations_parse(sites, &checked, err));
-    TRY(secret_begin(id.name, request, profile, err));
+    TRY(secret_init(id.name, request, profile, err));
     return json_object_update_new(profile->public, json_pack("{sO, sb}", "to", sites, "profile", true));
 }

@@ -60,9 +60,8 @@ static int take_value(const char *text, Secret *secret, json_t *warnings, Error 
                 "in a response will be replaced, which may also give it away; use a longer one",
                 SECRET_MIN_SAFE));
     if (str_trim(value).len < value.len)
-        json_array_append_new(warnings,
-                              json_string("the value begins or ends with a space, which is kept; if "
-                                          "that is no part of it, store it again"));
+        json_array_append_new(warnings, json_string("the value begins or ends with a space, which is kept; "
+                                                    "if that was not intended, store it again"));
     return 0;
 }
 
@@ -77,7 +76,7 @@ static int take_source(json_t *source, json_t *public, Error *err) {
                                json_pack("{ss, ss, sI}", "id", id, "kind", kind, "cache", (json_int_t)cache));
 }
 
-int secret_begin(const char *name, const json_t *request, Secret *secret, Error *err) {
+int secret_init(const char *name, const json_t *request, Secret *secret, Error *err) {
     usec_t life = 0;
     TRY(lifetime_from_request(request, "ttl", MAX_LIFE, &life, err));
     secret->public = json_pack("{ss, ss, ss, so*}", "name", name, "version", random_hex(16).text, "updated",
@@ -86,8 +85,8 @@ int secret_begin(const char *name, const json_t *request, Secret *secret, Error 
     return 0;
 }
 
-int secret_from_request(const char *name, json_t *request, json_t *e2b, Secret *secret, json_t *warnings,
-                        Error *err) {
+int secret_from_request(const char *name, json_t *request, json_t *annotations, Secret *secret,
+                        json_t *warnings, Error *err) {
     const char *value = NULL, *preset = NULL;
     json_t *to = NULL, *keep = NULL, *source = NULL, *oauth = NULL;
     TRY(secret_name_check(name, err));
@@ -97,8 +96,8 @@ int secret_from_request(const char *name, json_t *request, json_t *e2b, Secret *
         return fail(err, -EINVAL,
                     "a secret comes from one place; give one of \"value\", \"source\" and \"oauth\"");
 
-    TRY(secret_begin(name, request, secret, err));
-    json_object_set(secret->public, "e2b", e2b);
+    TRY(secret_init(name, request, secret, err));
+    json_object_set(secret->public, SECRET_ANNOTATIONS, annotations);
     TRY(take_destinations(to, preset, secret, err));
     TRY(take_kept_names(keep, secret->public, err));
     return value    ? take_value(value, secret, warnings, err)
@@ -109,11 +108,11 @@ int secret_from_request(const char *name, json_t *request, json_t *e2b, Secret *
 int secret_bind(Secret *secret, json_t *to, const char *key, Error *err) {
     const char *name = json_text(secret->public, "name");
     if (json_equal(to, json_object_get(secret->public, "to")))
-        return 0; /* another request of the same kind came first */
+        return 0; /* an identical request got there first */
     if (!secret_is_unbound(secret))
         return fail(err, -EACCES,
                     "the secret %s has other destinations; to change them, store its value again", name);
-    if (!streq(json_text(json_object_get(secret->public, "e2b"), "key"), key))
+    if (!streq(json_text(json_object_get(secret->public, SECRET_ANNOTATIONS), "key"), key))
         return fail(err, -EACCES,
                     "the secret %s has no destinations yet; use it first with the API key that stored it",
                     name);

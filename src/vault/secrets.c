@@ -50,12 +50,12 @@ void secret_free(Secret *secret) {
     buf_free(&secret->private);
 }
 
-bool secret_is_fixed(const Secret *secret) {
+bool secret_is_static(const Secret *secret) {
     return !json_object_get(secret->public, "source") && !json_object_get(secret->public, "oauth");
 }
 
 bool secret_is_unbound(const Secret *secret) {
-    return json_object_get(secret->public, "e2b") &&
+    return json_object_get(secret->public, SECRET_ANNOTATIONS) &&
            json_array_size(json_object_get(secret->public, "to")) == 0;
 }
 
@@ -75,13 +75,13 @@ int secret_store(const MasterKey *key, SecretId id, const Secret *secret, Error 
         return fail(err, ERR_LIMIT_REACHED,
                     "there are %d secrets already; remove one with `airlock secret rm`", MAX_PER_TENANT);
 
-    return sealed_write(key, path, secret->public, buf_str(&secret->private), err);
+    return encrypted_file_write(key, path, secret->public, buf_str(&secret->private), err);
 }
 
 int secret_load(const MasterKey *key, SecretId id, Secret *ret, Error *err) {
     _free_ char *folder = NULL, *path = NULL;
     TRY(locate(id, &folder, &path, err));
-    int r = sealed_read(key, path, &ret->public, &ret->private, err);
+    int r = encrypted_file_read(key, path, &ret->public, &ret->private, err);
     return r == -ENOENT ? unknown(id, err) : MIN(r, 0);
 }
 
@@ -100,7 +100,7 @@ int secret_remove(SecretId id, Error *err) {
     return r < 0 ? fail_code(err, r, "cannot remove the secret %s", id.name) : 0;
 }
 
-/* The time of an empty file, which is not worth a flush. */
+/* The time is kept as the mtime of an empty file, and is not worth an fsync. */
 void secret_note_use(SecretId id) {
     _free_ char *path = use_path(id);
     if (utimensat(AT_FDCWD, path, NULL, 0) < 0 && make_folder(AT_FDCWD, USES, 0700) == 0)
@@ -124,12 +124,13 @@ json_t *secret_describe(SecretId id, const Secret *secret) {
         : source                    ? json_text(source, "kind")
         : secret_is_profile(secret) ? "profile"
                                     : "store",
-        "oauth", oauth, "e2b", json_object_get(public, "e2b"), "updated", json_object_get(public, "updated"),
-        "expires", time_or_null((usec_t)json_integer_value(json_object_get(public, "expires"))), "last_used",
+        "oauth", oauth, SECRET_ANNOTATIONS, json_object_get(public, SECRET_ANNOTATIONS), "updated",
+        json_object_get(public, "updated"), "expires",
+        time_or_null((usec_t)json_integer_value(json_object_get(public, "expires"))), "last_used",
         time_or_null((usec_t)use.st_mtim.tv_sec * SEC + (usec_t)use.st_mtim.tv_nsec / 1000));
 }
 
-/* Drafts are left out. */
+/* Leaves out the temporary files of unfinished writes. */
 static int list_names(const char *folder, Strv *ret, Error *err) {
     _strv_ Strv all = {};
     int r = list_folder(AT_FDCWD, folder, &all);
@@ -141,7 +142,7 @@ static int list_names(const char *folder, Strv *ret, Error *err) {
     return 0;
 }
 
-int secrets_describe_some(const MasterKey *key, SecretId after, json_t **ret, Error *err) {
+int secrets_describe_page(const MasterKey *key, SecretId after, json_t **ret, Error *err) {
     _free_ char *folder = NULL;
     _strv_ Strv names = {};
     TRY(locate_folder(after.tenant, &folder, err));

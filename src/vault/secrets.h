@@ -1,15 +1,26 @@
-/* The stored secrets: one sealed file each, in a folder for each tenant. */
+/* The stored secrets: one encrypted file for each, in a folder for each tenant. Storing and removing
+ * yield, and need the vault's lock. Nothing else here yields. */
 #pragma once
 
 #include "vault/encrypted_file.h"
 
+/* The key of a secret's annotations: an object that the API which stored the secret keeps with it. The
+ * vault reads only its "key", the id of the API key that was used. The name is part of the stored format. */
+#define SECRET_ANNOTATIONS "e2b"
+
+/* Owns neither string. */
 typedef struct {
     const char *tenant, *name;
 } SecretId;
 
-/* `public` has "name", "to", "updated", a random "version", and perhaps "for", "keep", "expires", and
- * "source", "profile" or "oauth". `private` is the value; for OAuth, JSON with "client_secret" and
- * "refresh_token"; for a profile, JSON with "cookies"; for a source, nothing. */
+/* `public` has "name", "to", "updated" and a random "version". It may have "for", "keep", "expires",
+ * annotations, and one of "source", "profile" and "oauth".
+ *
+ * `private` is what is encrypted:
+ *   a static secret      its value
+ *   OAuth                JSON with "client_secret" and "refresh_token"
+ *   a profile            JSON with "cookies"
+ *   a file or a command  nothing */
 typedef struct {
     json_t *public;
     Buf private;
@@ -18,24 +29,28 @@ typedef struct {
 void secret_free(Secret *secret);
 #define _secret_ _cleanup_(secret_free)
 
-/* Whether `private` is its value. */
-bool secret_is_fixed(const Secret *secret);
+/* Whether `private` is its value. Otherwise see dynamic_secrets.h. */
+bool secret_is_static(const Secret *secret);
 bool secret_is_profile(const Secret *secret);
 
-/* One that came through E2B's API has that API's notes as "e2b", and may have no destinations yet. */
+/* Whether it has no destinations yet, which only a secret with annotations may. No gateway is sent it
+ * until secret_bind() gives it some. */
 bool secret_is_unbound(const Secret *secret);
 
 int secret_store(const MasterKey *key, SecretId id, const Secret *secret, Error *err);
+
+/* Fails with -ENOENT if there is none. The caller frees `*ret`. */
 int secret_load(const MasterKey *key, SecretId id, Secret *ret, Error *err);
 int secret_remove(SecretId id, Error *err);
 
+/* Sets the time of its last use to now. */
 void secret_note_use(SecretId id);
 
-/* As the API shows them, which is never with a value. */
+/* Returns the secret as the API shows it, which is never with its value. The caller owns the result. */
 json_t *secret_describe(SecretId id, const Secret *secret);
 
-/* The next few after that name, so that the answer fits one message. */
-int secrets_describe_some(const MasterKey *key, SecretId after, json_t **ret, Error *err);
+/* Describes the tenant's next secrets by name, as many as fit in one message. */
+int secrets_describe_page(const MasterKey *key, SecretId after, json_t **ret, Error *err);
 
-/* Those of all tenants. */
+/* Appends the paths of every tenant's secrets. */
 int secrets_list_files(Strv *ret, Error *err);

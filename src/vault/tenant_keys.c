@@ -20,7 +20,7 @@ static int create(const MasterKey *master, const char *path, Error *err) {
     buf_commit(&key, KEY_SIZE);
     int r = make_folder(AT_FDCWD, TENANT_KEYS, 0700) ?: flush_path(HOME_VAULT);
     return r < 0 ? fail_code(err, r, "cannot make %s/" TENANT_KEYS, home_path())
-                 : sealed_write(master, path, public, buf_str(&key), err);
+                 : encrypted_file_write(master, path, public, buf_str(&key), err);
 }
 
 int tenant_key_derive(const MasterKey *master, const char *tenant, Str salt, bool may_create, Buf *out,
@@ -32,7 +32,7 @@ int tenant_key_derive(const MasterKey *master, const char *tenant, Str salt, boo
 
     _buf_ Buf key = {};
     json_auto_t *public = NULL;
-    int r = sealed_read(master, path, &public, &key, err);
+    int r = encrypted_file_read(master, path, &public, &key, err);
     if (r == -ENOENT)
         return fail(err, ERR_DAMAGED, "%s/%s is missing; restore it from a backup", home_path(), path);
     TRY(r);

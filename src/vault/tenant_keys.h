@@ -1,5 +1,5 @@
-/* Each tenant's key for its saved sandboxes. It never leaves the vault: the server gets one derived from it
- * for each save. */
+/* One random key for each tenant, which never leaves the vault. The keys for saved sandboxes and for
+ * cookie jars are derived from it. */
 #pragma once
 
 #include "base/home.h"
@@ -7,9 +7,10 @@
 
 #define TENANT_KEYS HOME_VAULT "/tenants"
 
-/* Appends 32 bytes. With `may_create`, makes the tenant's key if there is none. */
+/* Appends the 32-byte HMAC-SHA256 of `salt` under the tenant's key. With `may_create`, creates that key if
+ * there is none, which yields. */
 int tenant_key_derive(const MasterKey *master, const char *tenant, Str salt, bool may_create, Buf *out,
                       Error *err);
 
-/* Adds to `paths`. */
+/* Appends the path of each tenant's key. */
 int tenant_keys_list_files(Strv *paths, Error *err);

@@ -14,16 +14,17 @@ static void fuzz(Str input) {
     _jar_ Jar jar = {};
     for (Str set, sent; str_next(&input, '\n', &set) && str_next(&input, '\n', &sent);) {
         _head_ HttpHead request = {.method = STR("GET"), .target = STR("/a/b")}, response = {};
-        JarRequest visit = {&(Host){"www.shop.com"}, 443, &request, "keeper", sent.len % 2, 1700000000 * SEC};
+        JarRequest jar_request = {&(Host){"www.shop.com"}, 443, &request, "keeper", sent.len % 2,
+                                  1700000000 * SEC};
         http_add_field(&request, STR("Cookie"), sent);
         http_add_field(&response, STR("Set-Cookie"), set);
-        jar_capture_response(&jar, &visit, &response);
+        jar_capture_response(&jar, &jar_request, &response);
 
-        SetCookie shown = set_cookie_parse(response.fields[0].value, visit.now);
+        SetCookie shown = set_cookie_parse(response.fields[0].value, jar_request.now);
         assert(!shown.is_http_only || !shown.value.len ||
                str_strip_prefix(&shown.value, STR(COOKIE_PLACEHOLDER)));
         _head_ HttpHead dressed = http_head_borrow(&request);
-        jar_fill_request(&jar, &visit, &dressed);
+        jar_fill_request(&jar, &jar_request, &dressed);
     }
     FOR_EACH(slot, jar.slots)
         if (*slot)

@@ -18,16 +18,16 @@ static void fuzz(Str input) {
     static const char *const codings[] = {"identity", "gzip",     "deflate", "br",
                                           "zstd",     "gzip, br", "grpc",    "websocket"};
     _cleanup_(matcher_free) SecretMatcher matcher = {};
-    _cleanup_(echo_free) Echo echo = {.scrubber.matcher = &matcher};
+    _cleanup_(response_filter_free) ResponseFilter filter = {.redactor.matcher = &matcher};
     _head_ HttpHead response = {.status = 200, .framing = HTTP_CHUNKED};
     _buf_ Buf in = {}, out = {};
     const char *coding = codings[read_u8(&(Reader){input, false}) % COUNT(codings)];
     matcher_add(&matcher, STR(SECRET), STR("?"));
     rest = str_skip(input, 1);
     if (streq(coding, "websocket")) {
-        _cleanup_(echo_frames_free) EchoFrames frames = {.scrubber = &echo.scrubber};
+        _cleanup_(websocket_filter_free) WebSocketFilter frames = {.redactor = &filter.redactor};
         buf_append(&in, rest);
-        echo_frames_pass(&frames, &in, &out, NULL);
+        websocket_filter_pass(&frames, &in, &out, NULL);
         return;
     }
 
@@ -36,7 +36,7 @@ static void fuzz(Str input) {
                    str_from(is_grpc ? "application/grpc" : coding));
     http_add_field(&response, STR("grpc-encoding"), STR("gzip"));
     HttpSource source = {read_input};
-    if (echo_start(&echo, &response, &source, NULL) == 0)
-        http_source_read_all(&echo.content, &out, 64 * KIB, NEVER, NULL);
+    if (response_filter_start(&filter, &response, &source, NULL) == 0)
+        http_source_read_all(&filter.content, &out, 64 * KIB, NEVER, NULL);
     assert(is_grpc || !memmem(buf_str(&out).ptr, buf_len(&out), SECRET, strlen(SECRET)));
 }

@@ -1,7 +1,7 @@
 /* The bodies of calls to the vault, the dialer and a gateway: a secret to store, and a sandbox's terms. */
 #include "fuzz.h"
 
-#include "gateway/credentials/credentials.h"
+#include "gateway/credentials/inject.h"
 #include "policy/verdict.h"
 #include "vault/secret_request.h"
 
@@ -15,7 +15,7 @@ static void store(json_t *body) {
     json_object_set(secret.public, "value", json_object_get(body, "value"));
     json_auto_t *granted = json_pack("[O]", secret.public);
     assert(credentials_load(&credentials, granted, NULL) == 0);
-    credentials_add_needles(&credentials, &(Host){"api.test"}, &matcher);
+    credentials_add_to_matcher(&credentials, &(Host){"api.test"}, &matcher);
 }
 
 static void dial(const json_t *body) {

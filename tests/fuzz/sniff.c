@@ -10,6 +10,6 @@ static void fuzz(Str input) {
     sniff_request(&halves, half);
     bool is_request = sniff_request(&whole, input);
     assert(sniff_request(&halves, str_skip(input, half.len)) == is_request);
-    assert(sniff_answer(half) == ANSWER_UNCLEAR || sniff_answer(half) == sniff_answer(input));
+    assert(sniff_response(half) == SNIFF_UNCLEAR || sniff_response(half) == sniff_response(input));
     assert(half.len == 0 || hello_may_begin(half) || !hello_may_begin(input));
 }

@@ -6,9 +6,9 @@
 
 static void fuzz(Str input) {
     _secret_ Secret secret = {};
-    OAuthGrant grant = {};
+    OAuthToken grant = {};
     buf_append(&secret.private, STR("{\"refresh_token\": \"old\"}"));
-    assert(oauth_read_answer(200, input, &secret, &grant, NULL) < 0 ||
+    assert(oauth_read_response(200, input, &secret, &grant, NULL) < 0 ||
            !str_has_control(buf_str(&grant.token)));
     buf_free(&grant.token);
 

@@ -13,7 +13,7 @@
 #define KEEPER "keeper"
 
 typedef struct {
-    const char *host, *target, *fields, *keeper;
+    const char *host, *target, *fields, *owner;
     uint16_t port;
     usec_t later;
     bool has_profile;
@@ -22,7 +22,7 @@ typedef struct {
 typedef struct {
     Host host;
     HttpHead request;
-    JarRequest visit;
+    JarRequest jar_request;
 } Asked;
 
 static void asked_free(Asked *asked) {
@@ -34,9 +34,9 @@ static void begin(Ask ask, Asked *ret) {
     buf_printf(&text, "GET %s HTTP/1.1\r\nHost: h\r\n%s\r\n", ask.target ?: "/", ask.fields ?: "");
     assert_ok(http_parse_request(buf_str(&text), &ret->request, NULL));
     assert_ok(host_parse(str_from(ask.host ?: "www.shop.com"), &ret->host, NULL));
-    ret->visit =
+    ret->jar_request =
         (JarRequest){&ret->host, ask.port ?: 443, &ret->request, "", ask.has_profile, NOW + ask.later};
-    STR_COPY(ret->visit.keeper, str_from(ask.keeper ?: KEEPER));
+    STR_COPY(ret->jar_request.owner, str_from(ask.owner ?: KEEPER));
 }
 
 /* Appends the Cookie field with which the guest would answer what it is shown. */
@@ -46,7 +46,7 @@ static void set(Jar *jar, Ask ask, const char *cookie, Buf *field) {
     Str pair;
     begin(ask, &asked);
     http_add_field(&response, STR("Set-Cookie"), str_from(cookie));
-    jar_capture_response(jar, &asked.visit, &response);
+    jar_capture_response(jar, &asked.jar_request, &response);
     str_cut(http_field(&response, STR("Set-Cookie")), ';', &pair, &(Str){});
     buf_printf(field, "Cookie: %.*s\r\n", (int)pair.len, pair.ptr);
 }
@@ -55,7 +55,7 @@ static bool sends(const Jar *jar, Ask ask, const char *expected) {
     _cleanup_(asked_free) Asked asked = {};
     begin(ask, &asked);
     _head_ HttpHead sent = http_head_borrow(&asked.request);
-    jar_fill_request(jar, &asked.visit, &sent);
+    jar_fill_request(jar, &asked.jar_request, &sent);
     return str_equal(http_field(&sent, STR("Cookie")), str_from(expected));
 }
 
@@ -109,7 +109,7 @@ TEST(a_stand_in_is_swapped_only_where_and_while_its_cookie_applies) {
         {"", {.target = "/a/b"}, true},
         {"", {.host = "api.shop.com"}, false},
         {"", {.port = 8443}, false},
-        {"", {.keeper = "another"}, false},
+        {"", {.owner = "another"}, false},
         {"Domain=.shop.com", {.host = "api.shop.com"}, true},
         {"Domain=shop.com", {.host = "evilshop.com"}, false},
 
@@ -180,13 +180,13 @@ TEST(a_cookie_that_is_renewed_without_end_pushes_out_no_other) {
 TEST(a_profiles_cookies_go_unasked_as_far_as_same_site_lets_them) {
     _jar_ Jar jar = {}, later = {};
     _buf_ Buf ignored = {};
-    _strv_ Strv keepers = {};
+    _strv_ Strv owners = {};
     set(&jar, (Ask){}, "lax=1; HttpOnly", &ignored);
     set(&jar, (Ask){}, "strict=2; HttpOnly; SameSite=Strict", &ignored);
     set(&jar, (Ask){}, "none=3; HttpOnly; SameSite=None", &ignored);
-    set(&jar, (Ask){.keeper = "revoked"}, "gone=4; HttpOnly", &ignored);
-    STRV_ADD(&keepers, KEEPER);
-    json_auto_t *profile = jar_export(&jar, &keepers, NOW);
+    set(&jar, (Ask){.owner = "revoked"}, "gone=4; HttpOnly", &ignored);
+    STRV_ADD(&owners, KEEPER);
+    json_auto_t *profile = jar_export(&jar, &owners, NOW);
     assert_ok(jar_import(&later, KEEPER, profile, NULL));
 
     static const char *const cases[][2] = {

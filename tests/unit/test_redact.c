@@ -18,7 +18,7 @@
 #define PLACEHOLDER "airlock-placeholder-KEY"
 
 static const struct {
-    const char *echo, *stand_in;
+    const char *filter, *placeholder;
 } forms[] = {
     {VALUE, PLACEHOLDER},
     {"s3c%2Fr%2Bt%20%22%2541%5C%C3%A9%F0%9F%94%91%3D%3D", PLACEHOLDER},
@@ -35,9 +35,9 @@ static void load_needles(SecretMatcher *matcher) {
     json_auto_t *secrets =
         json_pack("[{ss, s[s], ss}]", "name", "KEY", "to", "a.test=basic:u", "value", VALUE);
     assert_ok(credentials_load(&credentials, secrets, NULL));
-    credentials_add_needles(&credentials, &(Host){"b.test"}, matcher);
+    credentials_add_to_matcher(&credentials, &(Host){"b.test"}, matcher);
     assert_int_equal(matcher->count, 0);
-    credentials_add_needles(&credentials, &(Host){"a.test"}, matcher);
+    credentials_add_to_matcher(&credentials, &(Host){"a.test"}, matcher);
 }
 
 static void put_zlib(Buf *out, Str text, int window_bits) {
@@ -88,12 +88,12 @@ static int read_pieces(HttpSource *source, Str *ret, usec_t deadline, Error *err
 }
 
 static int scrub(const SecretMatcher *matcher, const char *coding, Pieces pieces, Buf *out) {
-    _cleanup_(echo_free) Echo echo = {.scrubber.matcher = matcher};
+    _cleanup_(response_filter_free) ResponseFilter filter = {.redactor.matcher = matcher};
     _head_ HttpHead response = {.status = 200, .framing = HTTP_CHUNKED};
     http_add_field(&response, STR("Content-Encoding"), str_from(coding));
     pieces.source.read = read_pieces;
-    assert_ok(echo_start(&echo, &response, &pieces.source, NULL));
-    return http_source_read_all(&echo.content, out, SIZE_MAX, NEVER, NULL);
+    assert_ok(response_filter_start(&filter, &response, &pieces.source, NULL));
+    return http_source_read_all(&filter.content, out, SIZE_MAX, NEVER, NULL);
 }
 
 /* With a false start in front, and `padding` bytes before that. */
@@ -110,8 +110,8 @@ TEST(an_echo_is_replaced_at_every_offset_and_chunk_boundary_in_each_coding) {
                 _buf_ Buf text = {}, expected = {}, coded = {};
                 /* The later ones lie across the edge of a decoder's output. */
                 size_t padding = seed_ <= 20 ? seed_ - 1 : 32768 - 3 * (seed_ - 20);
-                compose(&text, padding, form->echo);
-                compose(&expected, padding, form->stand_in);
+                compose(&text, padding, form->filter);
+                compose(&expected, padding, form->placeholder);
                 encode(*coding, buf_str(&text), &coded);
                 for (size_t cut = buf_len(&coded) - MIN(buf_len(&coded), padding < 100 ? 200 : 3);
                      cut <= buf_len(&coded); cut++) {
@@ -143,15 +143,15 @@ TEST(other_text_passes_unchanged_and_no_whole_line_waits) {
     _cleanup_(matcher_free) SecretMatcher matcher = {};
     load_needles(&matcher);
     FOR_EACH_CASE(2000) {
-        _cleanup_(redactor_free) Redactor scrubber = {.matcher = &matcher};
+        _cleanup_(redactor_free) Redactor redactor = {.matcher = &matcher};
         _buf_ Buf text = {}, out = {};
         for (size_t count = any_below(8); count > 0; count--) {
             size_t before = buf_len(&text);
             any_text(&text, 0, 9, any_below(2) ? "s3c/%\\u07dT" : NULL);
-            redact_piece(&scrubber, str_skip(buf_str(&text), before), &out);
+            redact_piece(&redactor, str_skip(buf_str(&text), before), &out);
         }
         buf_append(&text, STR("\n"));
-        redact_piece(&scrubber, STR("\n"), &out);
+        redact_piece(&redactor, STR("\n"), &out);
         assert_true(str_equal(buf_str(&out), buf_str(&text)));
     }
 }
@@ -162,13 +162,13 @@ static void put_frame(Buf *out, unsigned first_byte, Str payload) {
 }
 
 /* Writes down all that a guest can tell: each piece, and how much the server had yet to send by then. */
-static void observe(Redactor scrubber, HttpHead head, Pieces pieces, Buf *seen) {
-    _cleanup_(echo_free) Echo echo = {.scrubber = scrubber};
+static void observe(Redactor redactor, HttpHead head, Pieces pieces, Buf *seen) {
+    _cleanup_(response_filter_free) ResponseFilter filter = {.redactor = redactor};
     _head_ HttpHead response = http_head_borrow(&head);
-    assert_ok(echo_start(&echo, &response, &pieces.source, NULL));
+    assert_ok(response_filter_start(&filter, &response, &pieces.source, NULL));
     http_write_head(seen, &response);
     int r;
-    for (Str piece; (r = echo.content.read(&echo.content, &piece, NEVER, NULL)) > 0;) {
+    for (Str piece; (r = filter.content.read(&filter.content, &piece, NEVER, NULL)) > 0;) {
         buf_put_uint(seen, pieces.rest.len, 8);
         buf_put_blob(seen, piece);
     }
@@ -176,12 +176,12 @@ static void observe(Redactor scrubber, HttpHead head, Pieces pieces, Buf *seen) 
 }
 
 static void observe_frames(Redactor fresh, Str text, size_t size, Buf *seen) {
-    _cleanup_(redactor_free) Redactor scrubber = fresh;
-    _cleanup_(echo_frames_free) EchoFrames frames = {.scrubber = &scrubber};
+    _cleanup_(redactor_free) Redactor redactor = fresh;
+    _cleanup_(websocket_filter_free) WebSocketFilter frames = {.redactor = &redactor};
     _buf_ Buf in = {};
     for (unsigned opcode = 1; text.len > 0; text = str_skip(text, size), opcode = 0) {
         put_frame(&in, opcode | (text.len <= size ? 0x80 : 0), str_head(text, size));
-        assert_ok(echo_frames_pass(&frames, &in, seen, NULL));
+        assert_ok(websocket_filter_pass(&frames, &in, seen, NULL));
     }
 }
 
@@ -208,7 +208,7 @@ TEST(the_pieces_are_the_same_for_any_two_secrets_that_do_not_occur) {
         bool is_long = seed_ % 100 == 0, is_grpc = any_below(4) == 0;
         FOR_EACH(set, matcher) {
             add_secret_and_guesses(set, &text, !is_long);
-            any_text(&text, is_long ? SCRUB_MAX_HELD : 1, is_long ? 2 * SCRUB_MAX_HELD : 9, "xy ");
+            any_text(&text, is_long ? REDACT_MAX_HELD : 1, is_long ? 2 * REDACT_MAX_HELD : 9, "xy ");
         }
         size_t size = is_long ? 1000 + any_below(30000) : 1 + any_below(60);
         for (Str rest = buf_str(&text); is_grpc && rest.len > 0; rest = str_skip(rest, 3 * size)) {
@@ -223,9 +223,9 @@ TEST(the_pieces_are_the_same_for_any_two_secrets_that_do_not_occur) {
 
         Pieces pieces = {{read_pieces}, buf_str(&coded), 0, size, .pauses = any_below(2)};
         for (size_t i = 0; i < 2; i++) {
-            Redactor scrubber = any_below(2) ? (Redactor){&matcher[i]} : (Redactor){&no_needles, &matcher[i]};
-            observe(scrubber, head, pieces, &seen[i]);
-            observe_frames(scrubber, buf_str(&text), MIN(size, 125), &seen[i]);
+            Redactor redactor = any_below(2) ? (Redactor){&matcher[i]} : (Redactor){&no_needles, &matcher[i]};
+            observe(redactor, head, pieces, &seen[i]);
+            observe_frames(redactor, buf_str(&text), MIN(size, 125), &seen[i]);
             matcher_free(&matcher[i]);
         }
         assert_true(str_equal(buf_str(&seen[0]), buf_str(&seen[1])));
@@ -239,7 +239,7 @@ TEST(the_pieces_do_not_tell_how_well_the_content_was_compressed) {
     _buf_ Buf text = {};
     load_needles(&matcher);
     FOR_EACH_CASE(20) {
-        _cleanup_(echo_free) Echo echo = {.scrubber.matcher = &matcher};
+        _cleanup_(response_filter_free) ResponseFilter filter = {.redactor.matcher = &matcher};
         _head_ HttpHead response = {.status = 200, .framing = HTTP_CHUNKED};
         _buf_ Buf coded = {};
         Str piece;
@@ -248,8 +248,8 @@ TEST(the_pieces_do_not_tell_how_well_the_content_was_compressed) {
         encode("br", buf_str(&text), &coded);
         http_add_field(&response, STR("Content-Encoding"), STR("br"));
         Pieces pieces = {{read_pieces}, buf_str(&coded), 0, 100 + any_below(2000)};
-        assert_ok(echo_start(&echo, &response, &pieces.source, NULL));
-        assert_int_equal(echo.content.read(&echo.content, &piece, NEVER, NULL), 1);
+        assert_ok(response_filter_start(&filter, &response, &pieces.source, NULL));
+        assert_int_equal(filter.content.read(&filter.content, &piece, NEVER, NULL), 1);
         assert_int_equal(piece.len, 32 * KIB);
     }
 }
@@ -272,17 +272,17 @@ TEST(each_event_arrives_whole_before_the_next_is_sent) {
     load_needles(&matcher);
     FOR_EACH(stream, streams) {
         for (size_t size = 1; size <= stream->event.len; size++) {
-            _cleanup_(echo_free) Echo echo = {.scrubber.matcher = &matcher};
+            _cleanup_(response_filter_free) ResponseFilter filter = {.redactor.matcher = &matcher};
             _head_ HttpHead response = {.status = 200, .framing = HTTP_CHUNKED};
             Pieces pieces = {{read_pieces}, .size = size, .pauses = true};
             http_add_field(&response, STR("Content-Type"), str_from(stream->type));
-            assert_ok(echo_start(&echo, &response, &pieces.source, NULL));
+            assert_ok(response_filter_start(&filter, &response, &pieces.source, NULL));
             for (int round = 0; round < 3; round++) {
                 _buf_ Buf out = {};
                 pieces.rest = stream->event;
                 assert_int_equal(
-                    http_source_read_all(&echo.content, &out, stream->event.len - 1, NEVER, NULL), 0);
-                assert_true(str_equal(buf_str(&out), stream->event) && !echo.has_ended);
+                    http_source_read_all(&filter.content, &out, stream->event.len - 1, NEVER, NULL), 0);
+                assert_true(str_equal(buf_str(&out), stream->event) && !filter.has_ended);
             }
         }
     }
@@ -290,36 +290,36 @@ TEST(each_event_arrives_whole_before_the_next_is_sent) {
 
 TEST(content_that_only_claims_to_be_messages_cannot_split_an_echo) {
     _cleanup_(matcher_free) SecretMatcher matcher = {};
-    _cleanup_(echo_free) Echo echo = {.scrubber.matcher = &matcher};
+    _cleanup_(response_filter_free) ResponseFilter filter = {.redactor.matcher = &matcher};
     _head_ HttpHead response = {.status = 200, .framing = HTTP_CHUNKED};
     _buf_ Buf out = {};
     matcher_add(&matcher, STR("password-1234"), STR("P"));
     Pieces pieces = {{read_pieces}, STR("\0\0\0\0\4password-1234"), 0, 9};
     http_add_field(&response, STR("Content-Type"), STR("application/grpc"));
-    assert_ok(echo_start(&echo, &response, &pieces.source, NULL));
-    http_source_read_all(&echo.content, &out, SIZE_MAX, NEVER, NULL);
+    assert_ok(response_filter_start(&filter, &response, &pieces.source, NULL));
+    http_source_read_all(&filter.content, &out, SIZE_MAX, NEVER, NULL);
     assert_null(memmem(buf_str(&out).ptr, buf_len(&out), "pass", 4));
 }
 
-static void scrub_in_pieces(const SecretMatcher *matcher, const SecretMatcher *doubtful, Str text,
+static void scrub_in_pieces(const SecretMatcher *matcher, const SecretMatcher *untrusted, Str text,
                             size_t size, Buf *out) {
-    _cleanup_(redactor_free) Redactor scrubber = {matcher, doubtful};
+    _cleanup_(redactor_free) Redactor redactor = {matcher, untrusted};
     for (; text.len > 0; text = str_skip(text, size))
-        redact_piece(&scrubber, str_head(text, size), out);
-    redact_end(&scrubber, out);
+        redact_piece(&redactor, str_head(text, size), out);
+    redact_end(&redactor, out);
 }
 
 TEST(a_planted_cookie_neither_uncovers_a_secret_nor_tests_a_guess_at_one) {
-    _cleanup_(matcher_free) SecretMatcher matcher = {}, doubtful = {};
+    _cleanup_(matcher_free) SecretMatcher matcher = {}, untrusted = {};
     matcher_add(&matcher, STR("password-1234"), STR("P"));
-    matcher_add(&doubtful, STR("session-56789"), STR("S"));
+    matcher_add(&untrusted, STR("session-56789"), STR("S"));
     static const Str planted[] = {STR("the key"), STR("the key is pa"), STR("password-1234 and"),
                                   STR("34 and the id"), STR("the id is se")};
     FOR_EACH(guess, planted)
-        matcher_add(&doubtful, *guess, STR("G"));
+        matcher_add(&untrusted, *guess, STR("G"));
     for (size_t size = 1; size < 60; size++) {
         _buf_ Buf out = {};
-        scrub_in_pieces(&matcher, &doubtful, STR("the key is password-1234 and the id is session-56789."),
+        scrub_in_pieces(&matcher, &untrusted, STR("the key is password-1234 and the id is session-56789."),
                         size, &out);
         assert_string_equal(buf_cstr(&out), "G is P and the id is airlock-cookie");
     }
@@ -367,14 +367,14 @@ static int keep_cookie(Cookies *cookies, const char *name, const char *value, Er
     _head_ HttpHead response = {};
     _free_ char *field = xasprintf("%s=%s; HttpOnly", name, value);
     http_add_field(&response, STR("Set-Cookie"), str_from(field));
-    return cookies_keep(cookies,
-                        &(JarRequest){&(Host){"a.test"}, 443, &(HttpHead){.target = STR("/")}, "keeper"},
-                        &response, err);
+    return cookies_capture(cookies,
+                           &(JarRequest){&(Host){"a.test"}, 443, &(HttpHead){.target = STR("/")}, "keeper"},
+                           &response, err);
 }
 
 static bool hides(const Cookies *cookies, Str value) {
     _buf_ Buf out = {};
-    scrub_in_pieces(&no_needles, cookies_needles(cookies, &(Host){"www.a.test"}), value, SIZE_MAX, &out);
+    scrub_in_pieces(&no_needles, cookies_matcher(cookies, &(Host){"www.a.test"}), value, SIZE_MAX, &out);
     return str_equal(str_head(buf_str(&out), strlen(COOKIE_PLACEHOLDER)), STR(COOKIE_PLACEHOLDER));
 }
 
@@ -390,8 +390,9 @@ TEST(a_cookie_of_several_words_is_hidden_wherever_it_stands) {
     assert_ok(keep_cookie(&cookies, "sid", "s%3A0123456789.abcdefgh%3D", NULL));
     FOR_EACH(page, pages) {
         _buf_ Buf out = {};
-        _free_ char *expected = xasprintf("%s%s%s", (*page)[1], cookies.jar.slots[0]->stand_in, (*page)[2]);
-        scrub_in_pieces(&no_needles, cookies_needles(&cookies, &(Host){"a.test"}), str_from((*page)[0]),
+        _free_ char *expected =
+            xasprintf("%s%s%s", (*page)[1], cookies.jar.slots[0]->placeholder, (*page)[2]);
+        scrub_in_pieces(&no_needles, cookies_matcher(&cookies, &(Host){"a.test"}), str_from((*page)[0]),
                         SIZE_MAX, &out);
         assert_string_equal(buf_cstr(&out), expected);
     }
@@ -411,7 +412,7 @@ TEST(a_cookie_stays_hidden_after_it_has_left_the_jar_and_after_a_restart) {
             snprintf(value, sizeof(value), "session-%08d", i);
             assert_int_equal(hides(&cookies, str_from(value)), i < total);
         }
-        assert_null(cookies_needles(&cookies, &(Host){"b.test"}));
+        assert_null(cookies_matcher(&cookies, &(Host){"b.test"}));
     }
 }
 
@@ -433,14 +434,14 @@ TEST(past_the_limit_on_evicted_cookies_a_site_is_refused_and_nothing_is_forgotte
 
 TEST(a_long_line_is_scrubbed_in_bounded_memory_as_it_would_be_whole) {
     FOR_EACH_CASE(12) {
-        _cleanup_(matcher_free) SecretMatcher matcher = {}, doubtful = {};
-        _cleanup_(redactor_free) Redactor scrubber = {&matcher, &doubtful};
+        _cleanup_(matcher_free) SecretMatcher matcher = {}, untrusted = {};
+        _cleanup_(redactor_free) Redactor redactor = {&matcher, &untrusted};
         _buf_ Buf longest = {}, text = {}, expected = {}, out = {};
         any_text(&longest, SECRET_MAX_VALUE, SECRET_MAX_VALUE, "ABCDEFGH");
         matcher_add(&matcher, buf_str(&longest), STR("L"));
         matcher_add(&matcher, STR("password-1234"), STR("P"));
-        matcher_add(&doubtful, STR("session-56789"), STR("S"));
-        while (buf_len(&text) < (size_t)3 * SCRUB_MAX_HELD) {
+        matcher_add(&untrusted, STR("session-56789"), STR("S"));
+        while (buf_len(&text) < (size_t)3 * REDACT_MAX_HELD) {
             bool is_longest = any_below(2000) == 0;
             size_t spaces = any_below(40);
             buf_printf(&text, "%*s password-1234 in/session-56789/out ", (int)spaces, "");
@@ -450,10 +451,10 @@ TEST(a_long_line_is_scrubbed_in_bounded_memory_as_it_would_be_whole) {
         }
         for (Str rest = buf_str(&text), piece; (piece = str_head(rest, 1 + any_below(20000))).len;
              rest = str_skip(rest, piece.len)) {
-            redact_piece(&scrubber, piece, &out);
-            assert_in_range(buf_len(&scrubber.held), 0, SCRUB_MAX_HELD);
+            redact_piece(&redactor, piece, &out);
+            assert_in_range(buf_len(&redactor.held), 0, REDACT_MAX_HELD);
         }
-        redact_end(&scrubber, &out);
+        redact_end(&redactor, &out);
         assert_true(str_equal(buf_str(&out), buf_str(&expected)));
     }
 }
@@ -502,7 +503,7 @@ TEST(the_search_skips_no_spelling_of_any_secret) {
     }
 }
 
-static void note_end(void *ends, const Needle *needle, size_t start, size_t end) {
+static void note_end(void *ends, const SecretPattern *pattern, size_t start, size_t end) {
     ((size_t *)ends)[start] = end;
 }
 
@@ -544,7 +545,7 @@ TEST(the_search_agrees_with_a_comparison_at_every_byte_among_broken_and_nested_e
 
         matcher_search(&matcher, buf_str(&text), 0, buf_len(&text), note_end, ends);
         for (size_t at = 0; at < buf_len(&text); at++) {
-            size_t length = spelling_match(str_skip(buf_str(&text), at), matcher.matcher[0].secret);
+            size_t length = escaped_match(str_skip(buf_str(&text), at), matcher.patterns[0].secret);
             assert_int_equal(ends[at], length ? at + length : 0);
         }
     }
@@ -557,7 +558,7 @@ TEST(a_guess_that_is_nearly_right_is_never_compared_with_the_secret) {
         _buf_ Buf secret = {}, text = {}, out = {};
         any_text(&secret, 12, 100, "abcXYZ019-_/=");
         matcher_add(&matcher, buf_str(&secret), STR("!"));
-        free(TAKE(matcher.matcher[0].secret));
+        free(TAKE(matcher.patterns[0].secret));
         for (size_t wrong = 0; wrong < buf_len(&secret); wrong++) {
             spell_anyhow(str_head(buf_str(&secret), wrong), &text);
             buf_append(&text, STR("~"));
@@ -573,8 +574,8 @@ TEST(an_echo_is_replaced_across_websocket_frames) {
     _cleanup_(matcher_free) SecretMatcher matcher = {};
     load_needles(&matcher);
     FOR_EACH_CASE(1000) {
-        _cleanup_(redactor_free) Redactor scrubber = {.matcher = &matcher};
-        _cleanup_(echo_frames_free) EchoFrames frames = {.scrubber = &scrubber};
+        _cleanup_(redactor_free) Redactor redactor = {.matcher = &matcher};
+        _cleanup_(websocket_filter_free) WebSocketFilter frames = {.redactor = &redactor};
         _buf_ Buf wire = {}, in = {}, out = {}, message = {};
         Str text = STR("<" VALUE "> s3c"), start = str_head(text, any_below(text.len));
         put_frame(&wire, 0x01, start);
@@ -583,7 +584,7 @@ TEST(an_echo_is_replaced_across_websocket_frames) {
         for (Str rest = buf_str(&wire), piece; (piece = str_head(rest, 1 + any_below(20))).len;
              rest = str_skip(rest, piece.len)) {
             buf_append(&in, piece);
-            assert_ok(echo_frames_pass(&frames, &in, &out, NULL));
+            assert_ok(websocket_filter_pass(&frames, &in, &out, NULL));
         }
 
         Reader reader = {.rest = buf_str(&out)};
@@ -596,6 +597,6 @@ TEST(an_echo_is_replaced_across_websocket_frames) {
         assert_string_equal(buf_cstr(&message), "<" PLACEHOLDER "> s3c");
 
         put_frame(&in, 0xc1, STR("compressed"));
-        assert_fails(echo_frames_pass(&frames, &in, &out, NULL), -EBADMSG);
+        assert_fails(websocket_filter_pass(&frames, &in, &out, NULL), -EBADMSG);
     }
 }

@@ -19,13 +19,13 @@ static int read_content(HttpSource *source, Str *ret, usec_t deadline, Error *er
 
 typedef struct {
     SecretMatcher matcher;
-    Echo echo;
+    ResponseFilter filter;
     HttpHead request, response;
     Buf out;
 } Fetch;
 
 static void fetch_free(Fetch *fetch) {
-    echo_free(&fetch->echo);
+    response_filter_free(&fetch->filter);
     matcher_free(&fetch->matcher);
     http_head_free(&fetch->request);
     http_head_free(&fetch->response);
@@ -34,10 +34,10 @@ static void fetch_free(Fetch *fetch) {
 
 static void ask(Fetch *fetch, const char *method, const char *name, const char *value) {
     matcher_add(&fetch->matcher, STR(SECRET), STR("P"));
-    fetch->echo.scrubber.matcher = &fetch->matcher;
+    fetch->filter.redactor.matcher = &fetch->matcher;
     fetch->request.method = str_from(method);
     http_add_field(&fetch->request, str_from(name), str_from(value));
-    echo_prepare_request(&fetch->echo, &fetch->request);
+    response_filter_prepare_request(&fetch->filter, &fetch->request);
 }
 
 static int answer(Fetch *fetch, const char *name, const char *value, Str body) {
@@ -46,8 +46,8 @@ static int answer(Fetch *fetch, const char *name, const char *value, Str body) {
     fetch->response.framing = any_below(2) ? HTTP_SIZED : HTTP_CHUNKED;
     fetch->response.length = body.len;
     http_add_field(&fetch->response, str_from(name), str_from(value));
-    TRY(echo_start(&fetch->echo, &fetch->response, &content.source, NULL));
-    return http_source_read_all(&fetch->echo.content, &fetch->out, SIZE_MAX, NEVER, NULL);
+    TRY(response_filter_start(&fetch->filter, &fetch->response, &content.source, NULL));
+    return http_source_read_all(&fetch->filter.content, &fetch->out, SIZE_MAX, NEVER, NULL);
 }
 
 /* As a server would, for a range that it can satisfy. */

@@ -2,7 +2,7 @@
 
 #include "base/fs.h"
 #include "base/home.h"
-#include "gateway/credentials/credentials.h"
+#include "gateway/credentials/inject.h"
 #include "secret/credential_names.h"
 #include "vault/ca.h"
 #include "vault/master_key.h"
@@ -15,10 +15,10 @@ static void inject(json_t *secrets, const Host *host, uint16_t port, HttpHead *r
     STRV_ADD(&policy.secrets, "WIDE", "EXACT");
     assert_ok(credentials_load(&credentials, secrets, NULL));
     json_decref(secrets);
-    Choice choice = credentials_choose(&credentials, &policy, host, port, request, &(Overrides){});
+    Injection injection = injection_plan(&credentials, &policy, host, port, request, &(Overrides){});
     _strv_ Strv dropped = {};
-    choice_drop_others(&choice, request, &dropped);
-    assert_ok(credentials_apply(&choice, request, STR(""), &(Buf){}, NULL));
+    injection_drop_guest_credentials(&injection, request, &dropped);
+    assert_ok(injection_apply(&injection, request, STR(""), &(Buf){}, NULL));
 }
 
 TEST(any_destination_is_taken_apart_as_written) {
@@ -176,12 +176,12 @@ TEST(a_sealed_file_opens_only_unchanged_in_its_place_with_its_key) {
     MasterKey key = new_vault(), other = {.count = 1};
     _buf_ Buf original = {};
     json_auto_t *public = json_pack("{ss}", "to", "a.test");
-    assert_ok(sealed_write(&key, "one", public, STR("the value"), NULL));
+    assert_ok(encrypted_file_write(&key, "one", public, STR("the value"), NULL));
     assert_ok(read_file(AT_FDCWD, "one", MIB, &original));
     assert_null(strstr(buf_cstr(&original), "the value"));
     assert_ok(copy_file("one", "two", 0600));
-    assert_fails(sealed_read(&key, "two", NULL, &original, NULL), -EBADMSG);
-    assert_fails(sealed_read(&other, "one", NULL, &original, NULL), -EBADMSG);
+    assert_fails(encrypted_file_read(&key, "two", NULL, &original, NULL), -EBADMSG);
+    assert_fails(encrypted_file_read(&other, "one", NULL, &original, NULL), -EBADMSG);
 
     FOR_EACH_CASE(500) {
         _buf_ Buf changed = {}, value = {};
@@ -189,7 +189,7 @@ TEST(a_sealed_file_opens_only_unchanged_in_its_place_with_its_key) {
         buf_append(&changed, buf_str(&original));
         mutate(&changed);
         assert_ok(write_file(AT_FDCWD, "one", buf_str(&changed), 0600));
-        int r = sealed_read(&key, "one", &read_back, &value, NULL);
+        int r = encrypted_file_read(&key, "one", &read_back, &value, NULL);
         assert_str(buf_str(&value), r == 0 ? "the value" : "");
         assert_true(r < 0 || json_equal(read_back, public));
     }
@@ -197,19 +197,19 @@ TEST(a_sealed_file_opens_only_unchanged_in_its_place_with_its_key) {
 
 TEST(issued_certificates_pass_strict_checks_and_are_backdated) {
     MasterKey key = new_vault();
-    _cleanup_(authority_free) Authority authority = {};
-    assert_ok(authority_load(&key, &authority, NULL));
+    _cleanup_(key_pair_free) KeyPair ca = {};
+    assert_ok(ca_load(&key, &ca, NULL));
     static const Host hosts[] = {
         {"a.test"},
         {"203.0.113.1"},
         {"a-name-that-is-longer-than-a-common-name-may-be.by-a-good-many-characters.test"}};
     FOR_EACH(host, hosts) {
         _buf_ Buf pem = {};
-        assert_ok(authority_issue(&authority, host, &pem, NULL));
+        assert_ok(ca_issue(&ca, host, &pem, NULL));
         _cleanup_(X509_freep) X509 *leaf = tls_parse_certificate(buf_str(&pem));
         X509_STORE *roots = X509_STORE_new();
         X509_STORE_CTX *check = X509_STORE_CTX_new();
-        X509_STORE_add_cert(roots, authority.certificate);
+        X509_STORE_add_cert(roots, ca.certificate);
         X509_STORE_CTX_init(check, roots, leaf, NULL);
         X509_STORE_CTX_set_flags(check, X509_V_FLAG_X509_STRICT);
         X509_STORE_CTX_set_purpose(check, X509_PURPOSE_SSL_SERVER);
@@ -226,7 +226,7 @@ TEST(a_token_endpoints_answer_is_never_repeated_and_its_new_refresh_token_never_
     FOR_EACH_CASE(2000) {
         _secret_ Secret secret = {};
         _buf_ Buf answer = {};
-        OAuthGrant grant = {};
+        OAuthToken grant = {};
         Error err = {};
         buf_append(&secret.private, STR("{\"refresh_token\":\"old\"}"));
         buf_append(&answer, STR("{\"access_token\": \"hidden\", \"error\": \"hidden\", \"refresh_token\": "
@@ -235,7 +235,7 @@ TEST(a_token_endpoints_answer_is_never_repeated_and_its_new_refresh_token_never_
         if (!is_intact)
             mutate(&answer);
         unsigned status = any_below(4) ? 200 : 400;
-        int r = oauth_read_answer(status, buf_str(&answer), &secret, &grant, &err);
+        int r = oauth_read_response(status, buf_str(&answer), &secret, &grant, &err);
         assert_null(strstr(err.message, "idde"));
         assert_int_equal(grant.is_rotated, !strstr(buf_cstr(&secret.private), "old"));
         assert_true(r < 0 || (status == 200 && grant.life > 0 && !str_has_control(buf_str(&grant.token))));

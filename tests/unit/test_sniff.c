@@ -51,12 +51,12 @@ TEST(a_web_servers_answer_is_told_from_others_and_never_too_soon) {
     static const Str others[] = {STR("-ERR unknown"), STR("SSH-2.0-"), STR("J\0\0\0\x0a"), STR("<?xml"),
                                  STR("\x15\x03\x03\0\x02")};
     FOR_EACH(answer, web) {
-        assert_int_equal(sniff_answer(*answer), ANSWER_HTTP);
+        assert_int_equal(sniff_response(*answer), SNIFF_HTTP);
         for (size_t length = 0; length < answer->len; length++)
-            assert_int_not_equal(sniff_answer(str_head(*answer, length)), ANSWER_OTHER);
+            assert_int_not_equal(sniff_response(str_head(*answer, length)), SNIFF_OTHER);
     }
     FOR_EACH(answer, others)
-        assert_int_equal(sniff_answer(*answer), ANSWER_OTHER);
+        assert_int_equal(sniff_response(*answer), SNIFF_OTHER);
 }
 
 #define OPEN "allow: 'a.test:8443'\n"

@@ -19,8 +19,8 @@ static int check_scope(Str authorization, const Destination *destination, Error 
     Str scope, skipped;
     if (str_strip_prefix(&authorization, STR("AWS4-ECDSA")))
         return fail(err, -EACCES,
-                    "the request is signed for several regions, which cannot be done afresh; use a regional "
-                    "endpoint");
+                    "the request is signed for several regions, which the gateway cannot redo with the real "
+                    "keys; use a regional endpoint");
     if (!str_strip_prefix(&authorization, STR(ALGORITHM " ")))
         return 0;
     str_cut(authorization, ',', &scope, &skipped);
@@ -43,11 +43,12 @@ int aws_check(const HttpHead *request, const Destination *destination, Error *er
     if (url_query_get(request->target, STR("X-Amz-Signature"), &unused) ||
         url_query_get(request->target, STR("AWSAccessKeyId"), &unused))
         return fail(err, -EACCES,
-                    "the URL is presigned, which cannot be done afresh; let the client sign the headers");
+                    "the URL is presigned, which the gateway cannot redo with the real keys; let the client "
+                    "sign the headers");
     if (str_strip_prefix(&payload, STR("STREAMING-AWS4-")) || http_field_count(request, PAYLOAD_FIELD) > 1)
         return fail(err, -EACCES,
-                    "each chunk of the body is signed, which cannot be done afresh; turn off chunked payload "
-                    "signing in the client");
+                    "each chunk of the body is signed, which the gateway cannot redo with the real keys; "
+                    "turn off chunked payload signing in the client");
     if (!is_s3(destination) && (memmem(path.ptr, path.len, "//", 2) || memmem(path.ptr, path.len, "/./", 3) ||
                                 memmem(path.ptr, path.len, "/../", 4)))
         return fail(
@@ -81,7 +82,7 @@ static void put_query(Buf *out, Str query) {
         _buf_ Buf text = {};
         str_cut(pair, '=', &name, &value);
         encode_again(&text, name, url_decode_form);
-        buf_append(&text, STR(" ")); /* which sorts before anything that a name may go on with */
+        buf_append(&text, STR(" ")); /* a space sorts before every character of an encoded name */
         encode_again(&text, value, url_decode_form);
         if (pair.len > 0)
             strv_add(&pairs, buf_str(&text));

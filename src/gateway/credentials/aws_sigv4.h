@@ -1,4 +1,4 @@
-/* AWS Signature Version 4, with no I/O. */
+/* Signs a request again with the real keys, by AWS Signature Version 4. No I/O. */
 #pragma once
 
 #include "base/clock.h"
@@ -9,5 +9,5 @@
  * region or service. Returns 1 if signing needs the whole body. */
 int aws_check(const HttpHead *request, const Destination *destination, Error *err);
 
-/* Replaces whatever signature the guest made. */
+/* Replaces any signature that the guest made. `wall` is the time of signing. */
 void aws_sign(HttpHead *request, const Destination *destination, const AwsKeys *keys, Str body, usec_t wall);

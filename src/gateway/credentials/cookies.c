@@ -9,18 +9,18 @@ enum {
     MIN_WORD = 16
 };
 
-/* The hosts of one owner. */
+/* The hosts under one registrable domain. */
 typedef struct Site {
     Host host;
     SecretMatcher matcher;
     struct Site *next;
 } Site;
 
-/* A value of several words is not recognised where other text runs into its first or last word; see scrub.h.
- * Its longest word then still is, unless that is short enough to be in a page by chance. */
-static void add_value(Str value, Str stand_in, SecretMatcher *matcher) {
+/* A value of several words is not matched where other text is joined to its first or last word (see
+ * redact/redactor.h). So its longest word is added too, unless that is short enough to occur by chance. */
+static void add_value(Str value, Str placeholder, SecretMatcher *matcher) {
     Str longest = {};
-    matcher_add(matcher, value, stand_in);
+    matcher_add(matcher, value, placeholder);
     if (value.len == 0 || !(is_in_word(value, 0) || is_in_word(value, value.len - 1)))
         return;
     for (size_t at = 0, start = 0; at < value.len; at++) {
@@ -30,19 +30,19 @@ static void add_value(Str value, Str stand_in, SecretMatcher *matcher) {
             longest = (Str){value.ptr + start, at + 1 - start};
     }
     if (longest.len >= MIN_WORD)
-        matcher_add(matcher, longest, stand_in);
+        matcher_add(matcher, longest, placeholder);
 }
 
-/* Servers echo a value as they use it: unquoted and unescaped. */
-static void add_needles(const Cookie *cookie, SecretMatcher *matcher) {
+/* A server may send a value back as it uses it: unquoted and unescaped. */
+static void add_patterns(const Cookie *cookie, SecretMatcher *matcher) {
     _buf_ Buf plain = {};
     Str value = str_from(cookie->value);
     if (str_strip_prefix(&value, STR("\"")))
         str_strip_suffix(&value, STR("\""));
     url_decode(&plain, value);
-    add_value(value, str_from(cookie->stand_in), matcher);
+    add_value(value, str_from(cookie->placeholder), matcher);
     if (!str_has_control(buf_str(&plain)))
-        add_value(buf_str(&plain), str_from(cookie->stand_in), matcher);
+        add_value(buf_str(&plain), str_from(cookie->placeholder), matcher);
 }
 
 static Site *find_site(const Cookies *cookies, const Host *host) {
@@ -52,7 +52,7 @@ static Site *find_site(const Cookies *cookies, const Host *host) {
     return site;
 }
 
-const SecretMatcher *cookies_needles(const Cookies *cookies, const Host *host) {
+const SecretMatcher *cookies_matcher(const Cookies *cookies, const Host *host) {
     const Site *site = find_site(cookies, host);
     return site ? &site->matcher : NULL;
 }
@@ -66,7 +66,7 @@ static void remember(Cookies *cookies, const Cookie *cookie) {
         *site = (Site){cookie->host, .next = cookies->sites};
         cookies->sites = site;
     }
-    add_needles(cookie, &site->matcher);
+    add_patterns(cookie, &site->matcher);
 }
 
 /* A cookie is stored as evicted before its slot is overwritten. */
@@ -113,18 +113,17 @@ int cookies_load(Cookies *cookies, const char *key, const Credentials *credentia
     return store_changes(cookies, err);
 }
 
-int cookies_keep(Cookies *cookies, const JarRequest *visit, HttpHead *response, Error *err) {
-    jar_capture_response(&cookies->jar, visit, response);
+int cookies_capture(Cookies *cookies, const JarRequest *jar_request, HttpHead *response, Error *err) {
+    jar_capture_response(&cookies->jar, jar_request, response);
     return store_changes(cookies, err) ?: cookies_check_room(cookies, err);
 }
 
 int cookies_check_room(const Cookies *cookies, Error *err) {
     if (cookies->evicted_size < COOKIES_MAX_EVICTED)
         return 0;
-    return fail(
-        err, -EACCES,
-        "this sandbox has been sent more than 32 MiB of cookies, and no more can be kept from it; save "
-        "a profile, and go on in a new sandbox");
+    return fail(err, -EACCES,
+                "this sandbox has been sent more than 32 MiB of cookies, and the gateway can store no more; "
+                "save a profile, and continue in a new sandbox");
 }
 
 void cookies_free(Cookies *cookies) {

@@ -1,37 +1,38 @@
-/* Whether a request may go out. */
+#include "gateway/http/authorize.h"
+
 #include "crypto/primitives.h"
 #include "gateway/approval.h"
-#include "gateway/http/exchange.h"
 #include "gateway/http/normalize.h"
+#include "http/method_override.h"
 #include "http/url.h"
 #include "protocol/audit_record.h"
 
 #define BODY_WAIT (5 * MINUTE)
 
-/* A gRPC call may be a stream that waits for an answer. */
+/* A gRPC client may be streaming, and send no more until it gets a response. */
 #define STREAM_WAIT (3 * SEC)
 
-static PolicyQuery attempt_of(const Exchange *exchange) {
+static PolicyQuery query_of(const Exchange *exchange) {
     return (PolicyQuery){&exchange->flow->host, exchange->flow->port, exchange->request,
                          exchange->is_push ? &exchange->push : NULL, &exchange->overrides};
 }
 
-/* The approval of a connection covers its requests, unless some rule tells them apart. */
+/* Approving a connection approves its requests too, unless a rule has conditions on them. */
 static bool needs_approval(const Exchange *exchange, const Verdict *verdict) {
     return verdict->action == ACTION_ASK && (!exchange->flow->is_approved || verdict->condition);
 }
 
-/* Whether another method would change the verdict, or what an approval stands for. */
+/* Whether a method override in the body could change the verdict, or what the approver should be shown. */
 static bool method_matters(const Exchange *exchange) {
     const Policy *policy = &exchange->flow->gateway->policy;
     if (!overrides_may_be_in_body(exchange->request, STR("")))
         return false;
-    PolicyQuery attempt = attempt_of(exchange);
-    Verdict verdict = policy_judge(policy, &attempt);
+    PolicyQuery query = query_of(exchange);
+    Verdict verdict = policy_judge(policy, &query);
     if (verdict.action != ACTION_ALLOW)
         return verdict.action == ACTION_ASK && needs_approval(exchange, &verdict);
-    attempt.body = &(Overrides){.unreadable = "it has not been read"};
-    return verdict.condition && policy_judge(policy, &attempt).action != ACTION_ALLOW;
+    query.body = &(Overrides){.unreadable = "it has not been read"};
+    return verdict.condition && policy_judge(policy, &query).action != ACTION_ALLOW;
 }
 
 static int read_push(Exchange *exchange, Error *err) {
@@ -65,7 +66,7 @@ static void describe_body(const Exchange *exchange, json_t *description) {
     }
 }
 
-/* The other methods and paths that it might stand for. */
+/* The other methods and paths that a server might take the request to have. */
 static json_t *describe_overrides(const Exchange *exchange) {
     const HttpHead *request = exchange->request;
     Strv lists[2] = {};
@@ -88,10 +89,10 @@ static json_t *describe(const Exchange *exchange) {
     FOR_EACH_OF(field, request->fields, request->n_fields)
         json_array_append_new(headers,
                               json_pack("[o, o]", json_lossy(field->name), json_lossy(field->value)));
-    Choice choice = credentials_choose(&flow->gateway->credentials, &flow->gateway->policy, &flow->host,
-                                       flow->port, request, &exchange->overrides);
-    for (size_t i = 0; i < choice.count && flow->guest.tls && !choice.is_withheld; i++)
-        json_array_append_new(secrets, json_string(choice.items[i].credential->name));
+    Injection injection = injection_plan(&flow->gateway->credentials, &flow->gateway->policy, &flow->host,
+                                         flow->port, request, &exchange->overrides);
+    for (size_t i = 0; i < injection.count && flow->guest.tls && !injection.is_withheld; i++)
+        json_array_append_new(secrets, json_string(injection.items[i].credential->name));
 
     _buf_ Buf path = {};
     url_escape_others(&path, url_path(request->target));
@@ -118,7 +119,7 @@ static int ask(Exchange *exchange, Error *err) {
     return approval_ask(exchange->flow, exchange->guest, describe(exchange), exchange->approval, err);
 }
 
-int exchange_admit(Exchange *exchange, Error *err) {
+int exchange_authorize(Exchange *exchange, Error *err) {
     Flow *flow = exchange->flow;
     const Policy *policy = &flow->gateway->policy;
     if (flow->refuses_all)
@@ -131,31 +132,30 @@ int exchange_admit(Exchange *exchange, Error *err) {
     if (method_matters(exchange))
         TRY(exchange_read_overrides(exchange, err));
 
-    const PolicyQuery attempt = attempt_of(exchange);
-    Verdict verdict = policy_judge(policy, &attempt);
+    const PolicyQuery query = query_of(exchange);
+    Verdict verdict = policy_judge(policy, &query);
     if (verdict.rule)
         buf_append(&exchange->rule, str_from(verdict.rule->text));
     if (verdict.action == ACTION_DENY)
-        return verdict_explain(&verdict, &attempt, &exchange->cure, err);
-    exchange->is_judged = true;
+        return verdict_explain(&verdict, &query, &exchange->missing_rule, err);
+    exchange->is_authorized = true;
     return needs_approval(exchange, &verdict) ? ask(exchange, err) : 0;
 }
 
-int exchange_check(void *subject, Error *err) {
-    Exchange *exchange = subject;
-    if (!exchange->is_judged)
+int exchange_recheck_policy(Exchange *exchange, Error *err) {
+    if (!exchange->is_authorized)
         return 0;
-    const PolicyQuery attempt = attempt_of(exchange);
-    Verdict verdict = policy_judge(&exchange->flow->gateway->policy, &attempt);
+    const PolicyQuery query = query_of(exchange);
+    Verdict verdict = policy_judge(&exchange->flow->gateway->policy, &query);
     if (verdict.action == ACTION_DENY) {
         buf_clear(&exchange->rule);
-        return verdict_explain(&verdict, &attempt, &exchange->cure, err);
+        return verdict_explain(&verdict, &query, &exchange->missing_rule, err);
     }
     if (needs_approval(exchange, &verdict) && !exchange->approval)
         return fail(err, -EACCES,
                     "the policy has changed, and this request now needs approval; send it again");
-    if (!exchange->has_sought_overrides && !exchange->status && method_matters(exchange))
+    if (!exchange->has_read_overrides && !exchange->status && method_matters(exchange))
         return fail(err, -EACCES,
                     "the policy has changed, and this request's body must now be checked; send it again");
-    return exchange_check_credentials(exchange, err);
+    return 0;
 }

@@ -1,61 +1,50 @@
-/* One request on an inspected connection. It is judged (admit.c), recorded, given its credentials (inject.c)
- * and written out afresh (forward.c), or else refused. */
+/* An exchange is one request on an inspected connection, with its response. This module has its state, the
+ * read-ahead of its body, and its audit records. proxy.c owns each exchange, and takes it through
+ * authorize.h and then forward.h, which calls prepare_credentials.h.
+ *
+ * In all of those, -EACCES means that the request is refused, and any other error that it failed. */
 #pragma once
 
+#include "gateway/credentials/inject.h"
 #include "gateway/flow.h"
-#include "gateway/redact/response.h"
 
 typedef struct {
     Flow *flow;
     HttpStream *guest;
-    HttpHead *request; /* with no credentials */
-    Passage passage;
+    HttpHead *request; /* never holds a secret; those go into a copy */
+    InFlight in_flight;
     bool wants_websocket;
 
-    Buf body; /* the start of it, if that had to be read to judge or to sign it */
+    Buf body; /* the part that was read ahead, to authorize or to sign the request */
     GitPush push;
     Overrides overrides;
-    size_t held; /* bytes of the body that were read for those */
-    bool has_whole_body, is_push, has_sought_overrides;
+    size_t held; /* bytes that were read ahead to find method overrides */
+    bool has_whole_body, is_push, has_read_overrides;
 
-    bool is_judged;
-    usec_t began;     /* to be forwarded; a secret that was fresh then will do */
-    Buf rule;         /* the text of the one that decided */
-    json_t *approval; /* fields for the record, if it was asked for */
-    Buf cure;
-    Strv secrets; /* that it has been given */
-    bool has_sought_form;
-    JarRequest visit; /* its keeper is empty unless the host's cookies are kept */
+    bool is_authorized;
+    usec_t began;     /* when forwarding began; a secret that was fresh then may be used */
+    Buf rule;         /* the text of the rule that decided */
+    json_t *approval; /* audit fields, if approval was requested */
+    Buf missing_rule; /* one that would allow a denied request */
+    Strv secrets;     /* the names of those that were added to the request */
+    bool has_read_form;
+    JarRequest jar_request; /* its `owner` is empty unless the host's cookies are kept */
 
-    unsigned status; /* once the guest has had a final one */
+    unsigned status; /* 0 until the guest has been sent a final status */
     bool is_complete;
     uint64_t up, down;
 } Exchange;
 
-/* As Http2Service.serve. */
-void exchange_serve(void *flow, HttpStream *guest, HttpHead *request, int trouble, const Error *why);
-
-/* As flow_begin_record(), with its method and path. */
+/* Like flow_begin_record(), and adds the method and the path. */
 AuditRecord exchange_begin_record(const Exchange *exchange, const char *kind);
 
-/* Adds its rule and its approval. */
+/* Adds the deciding rule and any approval to `record`. */
 void exchange_record_decision(const Exchange *exchange, AuditRecord *record);
 
-/* Reads ahead until the body is whole, or exceeds `limit`, or the deadline passes. */
+/* Reads ahead into `body` until it is complete or exceeds `limit`, or the deadline passes. Yields. */
 int exchange_read_body(Exchange *exchange, size_t limit, usec_t deadline, Error *err);
 
-/* In all that follows, -EACCES is a refusal. */
-
-int exchange_admit(Exchange *exchange, Error *err);
-
-/* Fills in its `overrides`. That holds the whole body, which goes out only after the verdict. */
+/* Looks for a `_method` field in the body, and fills in `overrides`. This buffers the whole body. Yields. */
 int exchange_read_overrides(Exchange *exchange, Error *err);
 
-/* Whether what was admitted still would be. */
-int exchange_check(void *exchange, Error *err);
-
-/* Gets whatever its credentials need. Until the caller next waits, `*ret` and the visit can be applied. */
-int exchange_choose_credentials(Exchange *exchange, Choice *ret, Error *err);
-int exchange_check_credentials(const Exchange *exchange, Error *err);
-
-int exchange_forward(Exchange *exchange, Error *err);
+void exchange_free(Exchange *exchange);

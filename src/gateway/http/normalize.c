@@ -41,7 +41,7 @@ static void put_host_first(HttpHead *request, DialTarget dialled) {
 
 int request_normalize(HttpHead *request, DialTarget dialled, Error *err) {
     if (str_equal_nocase(request->method, STR("CONNECT")))
-        return fail(err, -EACCES, "CONNECT would lead past the policy; connect directly, with no proxy set");
+        return fail(err, -EACCES, "CONNECT would bypass the policy; connect directly, with no proxy set");
     if (http_field_count(request, STR("Host")) > 0)
         TRY(check_authority(http_field(request, STR("Host")), dialled, err));
     TRY(take_origin_form(request, dialled, err));

@@ -1,4 +1,5 @@
-/* Judging one request on an inspected connection, with no I/O. */
+/* Checks that a request is for the host that was dialled, and rewrites it into the form that goes
+ * upstream. No I/O. */
 #pragma once
 
 #include "http/head.h"
@@ -10,7 +11,7 @@ typedef struct {
     bool is_tls;
 } DialTarget;
 
-/* Refuses, with -EACCES, a request that names anything but what was dialled. Otherwise rewrites it into
- * what goes upstream: origin form, our own Host  and no hop-by-hop fields. Returns 1 if
- * it asks for a WebSocket, the one upgrade that is passed on. */
+/* Fails with -EACCES for CONNECT, and for a request that names another host or port. Otherwise leaves the
+ * request in origin form, with the gateway's own Host header and no hop-by-hop headers. Returns 1 if it
+ * asks for a WebSocket, which is the only upgrade that is passed on. */
 int request_normalize(HttpHead *request, DialTarget dialled, Error *err);

@@ -1,7 +1,11 @@
-/* Having a request's credentials at hand. Without them it does not go out. */
+/* An Injection points into the credentials, which can change at any yield. So the work is a loop: plan the
+ * injection, get one thing that is missing, and plan again. It ends after a pass that did not have to
+ * wait. */
+#include "gateway/http/prepare_credentials.h"
+
 #include "base/alloc.h"
 #include "gateway/credentials/aws_sigv4.h"
-#include "gateway/http/exchange.h"
+#include "gateway/http/authorize.h"
 
 #define VALUE_TIMEOUT (3 * MINUTE)
 #define REPORT_TIMEOUT (5 * SEC)
@@ -15,19 +19,19 @@ enum {
     MAX_STEPS = 4 * MAX_CREDENTIALS_AT_ONCE + POLICY_MAX_SECRETS,
 };
 
-static Choice choose(const Exchange *exchange) {
+static Injection plan(const Exchange *exchange) {
     const Flow *flow = exchange->flow;
     if (!flow->guest.tls)
-        return (Choice){};
-    return credentials_choose(&flow->gateway->credentials, &flow->gateway->policy, &flow->host, flow->port,
-                              exchange->request, &exchange->overrides);
+        return (Injection){};
+    return injection_plan(&flow->gateway->credentials, &flow->gateway->policy, &flow->host, flow->port,
+                          exchange->request, &exchange->overrides);
 }
 
-static Credential *find_keeper(const Flow *flow) {
+static Credential *find_cookie_owner(const Flow *flow) {
     const Gateway *gateway = flow->gateway;
-    return flow->guest.tls
-               ? credentials_find_keeper(&gateway->credentials, &gateway->policy, &flow->host, flow->port)
-               : NULL;
+    return flow->guest.tls ? credentials_find_cookie_owner(&gateway->credentials, &gateway->policy,
+                                                           &flow->host, flow->port)
+                           : NULL;
 }
 
 static int check_expiry(const Credential *credential, Error *err) {
@@ -44,7 +48,7 @@ static int fetch_value(Gateway *gateway, const Credential *credential, Error *er
                  VALUE_TIMEOUT, err) < 0)
         return fail_context(err, -EIO, "cannot get the secret %s", name);
 
-    /* A value belongs with the destinations that it was stored with. */
+    /* Discard the value if the secret was replaced meanwhile, as its destinations may differ. */
     Credential *current = credentials_find(&gateway->credentials, &gateway->policy, name);
     if (current && streq(current->version, json_text(reply.body, "version")))
         credentials_renew(&gateway->credentials, current, json_text(reply.body, "value"),
@@ -65,10 +69,10 @@ static int check_vault(const Gateway *gateway, const Credential *credential, Err
     if (gateway->has_credentials)
         return 0;
     return fail(err, ERR_UNAVAILABLE,
-                "the secret %s is out of reach while the vault is not running; try again", credential->name);
+                "the secret %s is unavailable while the vault is not running; try again", credential->name);
 }
 
-/* Each of these returns 1 if it had to wait for something, after which the choice is void. */
+/* Each of the following returns 1 if it yielded, after which the injection must be planned again. */
 
 static int report_use(Gateway *gateway, Credential *credential) {
     if (clock_now() < credential->next_report)
@@ -79,7 +83,8 @@ static int report_use(Gateway *gateway, Credential *credential) {
     return 1;
 }
 
-static int prepare(Exchange *exchange, Credential *credential, const Destination *destination, Error *err) {
+static int prepare_secret(Exchange *exchange, Credential *credential, const Destination *destination,
+                          Error *err) {
     Gateway *gateway = exchange->flow->gateway;
     TRY(check_expiry(credential, err));
     TRY(check_vault(gateway, credential, err));
@@ -91,49 +96,53 @@ static int prepare(Exchange *exchange, Credential *credential, const Destination
     return report_use(gateway, credential);
 }
 
-/* A body that is too long or too slow for a sign-in passes as it is. */
-static int prepare_form(Exchange *exchange, Choice *choice, Error *err) {
-    FOR_EACH_OF(item, choice->items, choice->count) {
-        if (item->destination->form == FORM_LOGIN && !exchange->has_sought_form) {
-            exchange->has_sought_form = true;
+/* A body that is too long or too slow to be a sign-in form is passed on unchanged. */
+static int prepare_form(Exchange *exchange, Injection *injection, Error *err) {
+    FOR_EACH_OF(item, injection->items, injection->count) {
+        if (item->destination->form == FORM_LOGIN && !exchange->has_read_form) {
+            exchange->has_read_form = true;
             return exchange_read_body(exchange, MAX_FORM, after(BODY_WAIT), err) ?: 1;
         }
     }
     bool is_usable = exchange->has_whole_body && buf_len(&exchange->body) <= MAX_FORM;
-    choice_fit_body(choice, exchange->request, is_usable ? buf_str(&exchange->body) : STR(""));
+    injection_fit_body(injection, exchange->request, is_usable ? buf_str(&exchange->body) : STR(""));
     return 0;
 }
 
 /* A short body is checked for `_method=TRACE`. Uploads and streams cannot wait for that, so forward.c also
  * refuses a response that answers a TRACE. */
-static int prepare_method(Exchange *exchange, const Choice *choice, Error *err) {
+static int prepare_method(Exchange *exchange, const Injection *injection, Error *err) {
     const HttpHead *request = exchange->request;
     bool is_short =
         exchange->has_whole_body || (request->has_length && request->length <= MAX_READ_FOR_TRACE);
-    if (exchange->has_sought_overrides || !is_short || !overrides_may_be_in_body(request, STR("")) ||
-        (choice->count == 0 && !find_keeper(exchange->flow)))
+    if (exchange->has_read_overrides || !is_short || !overrides_may_be_in_body(request, STR("")) ||
+        (injection->count == 0 && !find_cookie_owner(exchange->flow)))
         return 0;
     TRY(exchange_read_overrides(exchange, err));
-    return exchange_check(exchange, err) ?: 1; /* the policy may have changed while the body came */
+
+    /* The policy may have changed while the body was being read. */
+    TRY(exchange_recheck_policy(exchange, err));
+    return exchange_recheck_credentials(exchange, err) ?: 1;
 }
 
-static int prepare_visit(Exchange *exchange, Error *err) {
+static int prepare_cookies(Exchange *exchange, Error *err) {
     const Flow *flow = exchange->flow;
-    Credential *keeper = find_keeper(flow);
-    exchange->visit = (JarRequest){&flow->host, flow->port, exchange->request, .now = clock_wall()};
-    if (!keeper)
+    Credential *owner = find_cookie_owner(flow);
+    exchange->jar_request = (JarRequest){&flow->host, flow->port, exchange->request, .now = clock_wall()};
+    if (!owner)
         return 0;
-    TRY(check_vault(flow->gateway, keeper, err));
+    TRY(check_vault(flow->gateway, owner, err));
     TRY(cookies_check_room(&flow->gateway->cookies, err));
-    STR_COPY(exchange->visit.keeper, str_from(keeper->version));
-    exchange->visit.has_profile = credential_is_profile(keeper);
-    return exchange->visit.has_profile ? report_use(flow->gateway, keeper) : 0;
+    STR_COPY(exchange->jar_request.owner, str_from(owner->version));
+    exchange->jar_request.has_profile = credential_is_profile(owner);
+    return exchange->jar_request.has_profile ? report_use(flow->gateway, owner) : 0;
 }
 
-/* The host may hold an echo from before this gateway's time. Returns whether it waited. */
-static bool learn_for_scrubbing(const Flow *flow) {
+/* A host may still hold a value that it was sent before this gateway started, so fetch the secret for
+ * redaction even if this request does not use it. Returns whether it yielded. */
+static bool fetch_for_redaction(const Flow *flow) {
     Credential *unknown =
-        credentials_find_unknown(&flow->gateway->credentials, &flow->gateway->policy, &flow->host);
+        credentials_find_unfetched(&flow->gateway->credentials, &flow->gateway->policy, &flow->host);
     if (!unknown)
         return false;
     unknown->fresh_until = after(VALUE_TIMEOUT);
@@ -141,32 +150,32 @@ static bool learn_for_scrubbing(const Flow *flow) {
     return true;
 }
 
-int exchange_choose_credentials(Exchange *exchange, Choice *ret, Error *err) {
+int exchange_prepare_credentials(Exchange *exchange, Injection *ret, Error *err) {
     for (unsigned step = 0; step < MAX_STEPS; step++) {
         TRY(fiber_maybe_yield());
-        *ret = choose(exchange);
-        int waited = TRY(prepare_form(exchange, ret, err) ?: prepare_method(exchange, ret, err) ?: prepare_visit(exchange, err));
+        *ret = plan(exchange);
+        int waited = TRY(prepare_form(exchange, ret, err) ?: prepare_method(exchange, ret, err) ?: prepare_cookies(exchange, err));
         for (size_t i = 0; i < ret->count && !ret->is_withheld && !waited; i++)
-            waited = TRY(prepare(exchange, ret->items[i].credential, ret->items[i].destination, err));
-        if (!waited && !learn_for_scrubbing(exchange->flow))
+            waited = TRY(prepare_secret(exchange, ret->items[i].credential, ret->items[i].destination, err));
+        if (!waited && !fetch_for_redaction(exchange->flow))
             return 0;
     }
     return fail(err, -EIO, "the request's secrets keep changing; try again");
 }
 
-int exchange_check_credentials(const Exchange *exchange, Error *err) {
-    const Credential *keeper = exchange->visit.keeper[0] ? find_keeper(exchange->flow) : NULL;
-    if (exchange->visit.keeper[0] && (!keeper || !streq(keeper->version, exchange->visit.keeper)))
+int exchange_recheck_credentials(const Exchange *exchange, Error *err) {
+    const Credential *owner = exchange->jar_request.owner[0] ? find_cookie_owner(exchange->flow) : NULL;
+    if (exchange->jar_request.owner[0] && (!owner || !streq(owner->version, exchange->jar_request.owner)))
         return fail(
             err, -EACCES,
             "the login or the profile for this site has expired, changed or been withdrawn; sign in again");
 
-    Choice choice = exchange->secrets.count ? choose(exchange) : (Choice){};
+    Injection injection = exchange->secrets.count ? plan(exchange) : (Injection){};
     for (size_t i = 0; i < exchange->secrets.count; i++) {
         size_t j = 0;
-        while (j < choice.count && !streq(choice.items[j].credential->name, exchange->secrets.items[i]))
+        while (j < injection.count && !streq(injection.items[j].credential->name, exchange->secrets.items[i]))
             j++;
-        if (j == choice.count || check_expiry(choice.items[j].credential, NULL) < 0)
+        if (j == injection.count || check_expiry(injection.items[j].credential, NULL) < 0)
             return fail(err, -EACCES,
                         "the secret %s, which this request was sent with, has expired or been withdrawn",
                         exchange->secrets.items[i]);

@@ -12,13 +12,13 @@ enum {
     SSH_BLOCK = 8,
 };
 
-/* Many clients look at the answer only once they have sent all. */
+/* Many clients read the response only after they have sent the whole request. */
 static void drain(HttpStream *guest) {
     for (Str piece; guest->content.read(&guest->content, &piece, after(DRAIN_STALL), NULL) > 0;) {
     }
 }
 
-void refusal_answer(Exchange *exchange, unsigned status, const Error *why) {
+void refusal_respond(Exchange *exchange, unsigned status, const Error *why) {
     const HttpHead *request = exchange->request;
     _head_ HttpHead head = {.status = status};
     _buf_ Buf body = {}, message = {};
@@ -60,7 +60,7 @@ static void put_ssh_disconnect(Buf *out, Str text) {
     buf_put_uint(out, 0, padding);
 }
 
-void refusal_say(Conn *guest, const Error *why) {
+void refusal_write_raw(Conn *guest, const Error *why) {
     _buf_ Buf out = {};
     _free_ char *text = xasprintf("airlock: %s", why->message);
     if (str_equal(str_head(buf_str(&guest->in), 4), STR("SSH-")))
@@ -69,15 +69,4 @@ void refusal_say(Conn *guest, const Error *why) {
         buf_printf(&out, "%s\r\n", text);
     conn_write(guest, buf_str(&out), after(SAY_TIMEOUT));
     conn_linger(guest);
-}
-
-int refuse_connection(Flow *flow, json_t *approval, const Error *why) {
-    json_t *fields = refusal_fields(why, STR(""));
-    json_object_set(fields, "approval", approval);
-    flow_record(flow, "connection", fields, NULL);
-    flow->is_denied = flow->refuses_all = true;
-    flow->denial = *why;
-    if (buf_len(&flow->guest.in) == 0 && rate_limit_wait(&flow->gateway->cheap_events) == 0)
-        flow_inspect(flow, &(Error){});
-    return 0;
 }

@@ -35,21 +35,21 @@ static size_t match_json(Str text, Str secret, size_t *used) {
     return match_escape(text, escape);
 }
 
-/* For all but letters and digits, in the spellings that templates use. */
+/* Matches the entities that template engines write, for any character but a letter or a digit. */
 static size_t match_html(Str text, Str secret, size_t *used) {
-    char spellings[3][16];
+    char escapes[3][16];
     uint32_t point = 0;
     if (is_alnum(secret.ptr[0]) || !(*used = utf8_decode(secret, &point)))
         return 0;
-    snprintf(spellings[0], sizeof(spellings[0]), "&#%u;", point);
-    snprintf(spellings[1], sizeof(spellings[1]), "&#%03u;", point);
-    snprintf(spellings[2], sizeof(spellings[2]), "&#x%x;", point);
+    snprintf(escapes[0], sizeof(escapes[0]), "&#%u;", point);
+    snprintf(escapes[1], sizeof(escapes[1]), "&#%03u;", point);
+    snprintf(escapes[2], sizeof(escapes[2]), "&#x%x;", point);
     size_t length = 0;
     FOR_EACH(entity, entities)
         if (entity->character == secret.ptr[0])
             length = match_escape(text, entity->escape);
-    for (size_t i = 0; i < COUNT(spellings) && length == 0; i++)
-        length = match_escape(text, spellings[i]);
+    for (size_t i = 0; i < COUNT(escapes) && length == 0; i++)
+        length = match_escape(text, escapes[i]);
     return length;
 }
 
@@ -79,8 +79,8 @@ static size_t match_with(Str text, Str secret, Escapes escapes) {
     return length;
 }
 
-/* Where a secret holds "%", "\" or "&" itself, those might not begin an escape. */
-size_t spelling_match(Str text, const char *secret) {
+/* If the secret itself has "%", "\" or "&", those may be literal, so each set of escapes is tried. */
+size_t escaped_match(Str text, const char *secret) {
     size_t longest = 0;
     for (Escapes escapes = strpbrk(secret, ESCAPE_STARTS) ? 0 : ANY_ESCAPE; escapes <= ANY_ESCAPE;
          escapes++) {

@@ -12,13 +12,14 @@ enum {
 
 typedef struct HashedLength {
     size_t length;
-    uint64_t power; /* of the key */
+    uint64_t power; /* the key raised to `length` */
 } HashedLength;
 
-/* One for the whole process: each further key would let timing show a few more bits of a secret's hash. */
+/* One key serves the whole process, since timing could reveal a few bits of a secret's hash under each
+ * key. */
 static uint64_t key;
 
-/* Text with its escapes undone, which grows towards the front. Nothing here waits, so one serves all. */
+/* The decoded text, which grows towards the front. Nothing here yields, so all searches share it. */
 static struct {
     char *bytes;
     uint64_t *hashes; /* of the bytes from each place to the end */
@@ -46,11 +47,11 @@ static size_t put(size_t front, char c) {
     return front - 1;
 }
 
-/* Puts `c` in front, so that all spellings of a text come to the same bytes: an escape is undone, and again
- * if that begins another, "+" is a space, and other backslashes are left out.
+/* Prepends `c`, so that every way of escaping a text decodes to the same bytes. An escape is decoded, and
+ * decoded again if the result begins another. "+" becomes a space, and any other backslash is dropped.
  *
- * Of a secret, nothing is known about what follows. Where that could change the result, only the part before
- * is kept. */
+ * When adding a secret, the text that will follow it is unknown. If that text could change the decoding,
+ * only the part of the secret before that point is kept. */
 static size_t put_unescaped(size_t front, char c, bool is_secret) {
     for (;;) {
         Escape escape = escape_read(c, plain_from(front));
@@ -65,7 +66,7 @@ static size_t put_unescaped(size_t front, char c, bool is_secret) {
     }
 }
 
-/* A backslash may be spelled as two, so it must make no difference to put it twice. */
+/* A backslash may be escaped as two, so the result must be the same if it is put twice. */
 static size_t put_secret(Str secret) {
     make_room(secret.len);
     size_t front = plain.size;
@@ -82,9 +83,9 @@ static uint32_t *bucket_of(const SecretMatcher *matcher, uint64_t hash) {
     return &matcher->buckets[hash >> (64 - matcher->bucket_bits)];
 }
 
-static void link_needle(SecretMatcher *matcher, size_t index) {
-    uint32_t *bucket = bucket_of(matcher, matcher->matcher[index].hash);
-    matcher->matcher[index].next = *bucket;
+static void link_pattern(SecretMatcher *matcher, size_t index) {
+    uint32_t *bucket = bucket_of(matcher, matcher->patterns[index].hash);
+    matcher->patterns[index].next = *bucket;
     *bucket = (uint32_t)index + 1;
 }
 
@@ -95,10 +96,10 @@ static void grow_buckets(SecretMatcher *matcher) {
     matcher->bucket_bits = MAX(matcher->bucket_bits + 1, MIN_BUCKET_BITS);
     matcher->buckets = xcalloc((size_t)1 << matcher->bucket_bits, sizeof(uint32_t));
     for (size_t i = 0; i < matcher->count; i++)
-        link_needle(matcher, i);
+        link_pattern(matcher, i);
 }
 
-/* They are kept in ascending order. */
+/* Keeps the lengths in ascending order. */
 static void add_length(SecretMatcher *matcher, size_t length) {
     size_t at = 0;
     while (at < matcher->n_lengths && matcher->lengths[at].length < length)
@@ -113,7 +114,7 @@ static void add_length(SecretMatcher *matcher, size_t length) {
     matcher->lengths[at] = added;
 }
 
-void matcher_add(SecretMatcher *matcher, Str secret, Str stand_in) {
+void matcher_add(SecretMatcher *matcher, Str secret, Str placeholder) {
     secret = str_trim(secret); /* as a header's value is */
     if (secret.len < 2)
         return;
@@ -122,23 +123,23 @@ void matcher_add(SecretMatcher *matcher, Str secret, Str stand_in) {
     uint64_t hash = plain.hashes[front];
 
     grow_buckets(matcher);
-    for (uint32_t i = *bucket_of(matcher, hash); i > 0; i = matcher->matcher[i - 1].next)
-        if (matcher->matcher[i - 1].hash == hash &&
-            str_equal(str_from(matcher->matcher[i - 1].secret), secret))
+    for (uint32_t i = *bucket_of(matcher, hash); i > 0; i = matcher->patterns[i - 1].next)
+        if (matcher->patterns[i - 1].hash == hash &&
+            str_equal(str_from(matcher->patterns[i - 1].secret), secret))
             return;
-    *APPEND(matcher->matcher, matcher->count) = (Needle){str_dup(secret), str_dup(stand_in), hash};
-    link_needle(matcher, matcher->count - 1);
+    *APPEND(matcher->patterns, matcher->count) = (SecretPattern){str_dup(secret), str_dup(placeholder), hash};
+    link_pattern(matcher, matcher->count - 1);
     add_length(matcher, plain.size - front);
     matcher->shortest = MIN(matcher->shortest ?: secret.len, secret.len);
     matcher->longest = MAX(matcher->longest, secret.len);
 }
 
 void matcher_free(SecretMatcher *matcher) {
-    FOR_EACH_OF(needle, matcher->matcher, matcher->count) {
-        free_wiped(needle->secret);
-        free(needle->stand_in);
+    FOR_EACH_OF(pattern, matcher->patterns, matcher->count) {
+        free_wiped(pattern->secret);
+        free(pattern->placeholder);
     }
-    free_wiped(matcher->matcher);
+    free_wiped(matcher->patterns);
     free_wiped(matcher->buckets);
     free(matcher->lengths);
     *matcher = (SecretMatcher){};
@@ -148,27 +149,28 @@ typedef struct {
     const SecretMatcher *matcher;
     Str text;
     size_t from, until;
-    NeedleFound found;
+    MatchCallback found;
     void *context;
 } Search;
 
 static void compare_bucket(const Search *search, size_t at, uint64_t hash) {
     const SecretMatcher *matcher = search->matcher;
     for (uint32_t i = *bucket_of(matcher, hash); i > 0 && at < search->until;) {
-        const Needle *needle = &matcher->matcher[i - 1];
-        size_t length = needle->hash == hash ? spelling_match(str_skip(search->text, at), needle->secret) : 0;
+        const SecretPattern *pattern = &matcher->patterns[i - 1];
+        size_t length =
+            pattern->hash == hash ? escaped_match(str_skip(search->text, at), pattern->secret) : 0;
         if (length > 0)
-            search->found(search->context, needle, at, at + length);
-        i = needle->next;
+            search->found(search->context, pattern, at, at + length);
+        i = pattern->next;
     }
 }
 
-/* From `at` back to the start of its line, which it returns. */
+/* Searches from `at` back to the start of its line, and returns that position. */
 static size_t search_line(const Search *search, size_t at) {
     static const bool is_special[256] = {
         [0 ... ' ' - 1] = true, ['%'] = true, ['\\'] = true, ['&'] = true, ['+'] = true};
 
-    /* In variables of their own, as a store of a byte would make the compiler load them all again. */
+    /* Copied to locals, or each byte stored would make the compiler load them all again. */
     const SecretMatcher matcher = *search->matcher;
     const char *text = search->text.ptr;
     const size_t from = search->from, size = plain.size;
@@ -212,11 +214,11 @@ static size_t first_line_length(Str text) {
     return length;
 }
 
-/* Lines that are too short for any needle are skipped, and binary content has few others. */
-void matcher_search(const SecretMatcher *matcher, Str text, size_t from, size_t until, NeedleFound found,
+/* Skips lines that are shorter than every secret. In binary content that is nearly all of them. */
+void matcher_search(const SecretMatcher *matcher, Str text, size_t from, size_t until, MatchCallback found,
                     void *context) {
     const Search search = {matcher, text, from, until, found, context};
-    size_t shortest = matcher->shortest, end = MIN(text.len, until + matcher->longest * SPELLING_MAX_GROWTH);
+    size_t shortest = matcher->shortest, end = MIN(text.len, until + matcher->longest * ESCAPE_MAX_GROWTH);
     if (matcher->count == 0 || from >= until || end < from + shortest)
         return;
     make_room(end - from);

@@ -1,21 +1,25 @@
-/* A set of secrets, and a search for them whose time does not tell how nearly a text matches one.
+/* Searches text for a set of secrets, in a time that does not reveal how nearly the text matches one.
  *
- * A guest can have its own guesses echoed by the megabyte, and time them. So no part of a secret is compared
- * with the text until the hash of the whole secret has matched. The text is read backwards and its escapes
- * are undone, and at each byte a rolling hash under a random key is looked up once for each length that the
- * secrets have. The time depends on the text, and on the number and the lengths of the secrets. */
+ * A guest can make a server send back megabytes of its own guesses, and time the responses. So no part of
+ * a secret is compared with the text until a hash of the whole secret has matched. The text is read
+ * backwards, and its escapes are decoded on the way. At each byte, a rolling hash with a random key is
+ * looked up once for each distinct length of secret. The time depends only on the text, and on the number
+ * and the lengths of the secrets.
+ *
+ * Nothing here yields. */
 #pragma once
 
 #include "gateway/redact/escapes.h"
 
 typedef struct {
-    char *secret, *stand_in;
+    char *secret, *placeholder;
     uint64_t hash;
-    uint32_t next; /* in its bucket, counted from 1 */
-} Needle;
+    uint32_t next; /* the next in its bucket, counted from 1 */
+} SecretPattern;
 
+/* Zero is the empty set. */
 typedef struct {
-    Needle *matcher;
+    SecretPattern *patterns;
     size_t count;
     size_t shortest, longest;
 
@@ -25,12 +29,13 @@ typedef struct {
     unsigned bucket_bits;
 } SecretMatcher;
 
-/* `secret` has no control character. */
-void matcher_add(SecretMatcher *matcher, Str secret, Str stand_in);
+/* Copies both strings. `secret` must have no control character. One shorter than 2 bytes is ignored. */
+void matcher_add(SecretMatcher *matcher, Str secret, Str placeholder);
 void matcher_free(SecretMatcher *matcher);
 
-/* Calls `found` for each spelling of a needle in `text` that begins at `from` or later, and before `until`.
- * The last comes first. It takes 9 bytes of memory for each byte that it reads. */
-typedef void (*NeedleFound)(void *context, const Needle *needle, size_t start, size_t end);
-void matcher_search(const SecretMatcher *matcher, Str text, size_t from, size_t until, NeedleFound found,
+typedef void (*MatchCallback)(void *context, const SecretPattern *pattern, size_t start, size_t end);
+
+/* Calls `found` for each match, plain or escaped, that begins at or after `from` and before `until`. The
+ * last match is reported first. Uses 9 bytes of memory for each byte searched. */
+void matcher_search(const SecretMatcher *matcher, Str text, size_t from, size_t until, MatchCallback found,
                     void *context);

@@ -4,7 +4,7 @@
 
 #include "gateway/redact/redactor.h"
 
-#define MARGIN ((uint64_t)SCRUB_CONTEXT)
+#define MARGIN ((uint64_t)REDACT_CONTEXT)
 #define MAX_OFFSET ((uint64_t)INT64_MAX)
 #define UNKNOWN UINT64_MAX
 
@@ -17,7 +17,7 @@ static bool is_in_bytes(Str value) {
 }
 
 /* §14.1.2 */
-static bool parse_range(Str value, EchoRange *range) {
+static bool parse_range(Str value, RangeFilter *range) {
     Str first, last;
     value = str_skip(value, strlen("bytes"));
     if (!str_strip_prefix(&value, STR("=")) || !str_cut(str_trim(value), '-', &first, &last))
@@ -46,8 +46,8 @@ static uint64_t plus_margin(uint64_t offset) {
     return MIN(offset + MARGIN, MAX_OFFSET);
 }
 
-void echo_range_widen(EchoRange *range, HttpHead *request) {
-    /* Azure's own field outranks the standard one. In a PUT, either says where to write. */
+void range_filter_widen(RangeFilter *range, HttpHead *request) {
+    /* Azure's own header overrides the standard one. In a PUT either says where to write, so leave it. */
     Str name = http_field(request, STR("x-ms-range")).ptr ? STR("x-ms-range") : STR("Range");
     Str value = http_field(request, name);
     bool reads = str_equal(request->method, STR("GET")) || str_equal(request->method, STR("POST"));
@@ -103,7 +103,7 @@ static bool is_whole(Span span) {
     return span.first == 0 && span.last == span.total - 1;
 }
 
-static bool has_byte_ranges(const EchoRange *range, const HttpHead *response) {
+static bool has_byte_ranges(const RangeFilter *range, const HttpHead *response) {
     Str multipart = STR("multipart/byteranges");
     bool is_stated = is_in_bytes(http_field(response, STR("Content-Range")));
     if (response->status != 206)
@@ -118,8 +118,8 @@ static int refuse(Error *err) {
                 "for the whole, or for one range with a Range header");
 }
 
-/* What the guest asked for, as far as it lies a margin away from where `got` cuts the content. */
-static int choose_span(const EchoRange *range, Span got, Span *ret, Error *err) {
+/* The part of the guest's range that is at least a margin away from where `got` cuts the content. */
+static int choose_span(const RangeFilter *range, Span got, Span *ret, Error *err) {
     if (range->is_suffix && got.total == UNKNOWN)
         return refuse(err);
     uint64_t first = range->is_suffix ? got.total - MIN(got.total, range->first) : range->first;
@@ -130,14 +130,14 @@ static int choose_span(const EchoRange *range, Span got, Span *ret, Error *err) 
     return 0;
 }
 
-int echo_range_narrow(EchoRange *range, HttpHead *response, bool is_coded, Error *err) {
+int range_filter_narrow(RangeFilter *range, HttpHead *response, bool is_coded, Error *err) {
     Span got, given;
     if (!has_byte_ranges(range, response))
         return 0;
     if (!parse_content_range(http_field(response, STR("Content-Range")), &got))
         return refuse(err);
 
-    /* S3 marks the part of an object that was asked for by its number. Its ends were set by the upload. */
+    /* S3 sets this header on a part that was requested by number. The upload fixed that part's ends. */
     if (range->is_widened)
         TRY(choose_span(range, got, &given, err));
     else if (is_whole(got) || http_field(response, STR("x-amz-mp-parts-count")).ptr)
@@ -162,14 +162,14 @@ int echo_range_narrow(EchoRange *range, HttpHead *response, bool is_coded, Error
     return 0;
 }
 
-int echo_range_count(EchoRange *range, size_t count, Error *err) {
+int range_filter_count(RangeFilter *range, size_t count, Error *err) {
     if (count > range->unread || (count == 0 && range->unread > 0))
         return fail(err, -EBADMSG, "the response's length is not that of its Content-Range");
     range->unread -= count;
     return 0;
 }
 
-Str echo_range_cut(EchoRange *range, Str piece) {
+Str range_filter_cut(RangeFilter *range, Str piece) {
     Str part = str_head(str_skip(piece, range->skip), range->left);
     range->skip -= MIN(range->skip, piece.len);
     range->left -= part.len;

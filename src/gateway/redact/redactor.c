@@ -3,34 +3,35 @@
 #include "base/alloc.h"
 #include "secret/secret.h"
 
-/* For a word that holds more than a needle. A needle's own stand-in would tell which was found first. */
-#define WORD_STAND_IN "airlock-cookie"
+/* Replaces a word that is longer than the match in it. The pattern's own placeholder would reveal which
+ * pattern was found first. */
+#define WORD_PLACEHOLDER "airlock-cookie"
 
 enum {
-    DOUBTFUL_CONTEXT = SCRUB_CONTEXT - SCRUB_MAX_SECRET,
-    MAX_PIECE = 64 * KIB, /* that is searched at once, which bounds the memory that takes */
+    UNTRUSTED_CONTEXT = REDACT_CONTEXT - REDACT_MAX_SECRET,
+    MAX_PIECE = 64 * KIB, /* the most that is searched at once, to bound the memory used */
 };
 
-static_assert(SCRUB_MAX_SECRET >= SECRET_MAX_VALUE * SPELLING_MAX_GROWTH, "any secret may be fully escaped");
-static_assert((size_t)DOUBTFUL_CONTEXT > SCRUB_MAX_DOUBTFUL, "the byte after a match is looked at too");
+static_assert(REDACT_MAX_SECRET >= SECRET_MAX_VALUE * ESCAPE_MAX_GROWTH, "any secret may be fully escaped");
+static_assert((size_t)UNTRUSTED_CONTEXT > REDACT_MAX_UNTRUSTED, "the byte after a match is looked at too");
 
 typedef char Block __attribute__((vector_size(16)));
 
 typedef struct {
-    Redactor *scrubber;
+    Redactor *redactor;
     Str text;
     size_t limit;   /* matches that begin from here on are left for later */
     size_t done;    /* the text up to here has been written or replaced */
-    size_t certain; /* the end of the last match that is not doubtful */
+    size_t trusted; /* the end of the last match of a secret */
     Buf *out;
 } Scan;
 
 typedef struct {
     size_t start, end;
-    const char *stand_in;
+    const char *placeholder;
 } Match;
 
-/* The longest match at each place where one begins, the last first. */
+/* The longest match at each position where one begins, last first. */
 typedef struct {
     Str text;
     size_t floor; /* where the search began */
@@ -42,7 +43,7 @@ static void matches_free(Matches *matches) {
     free(matches->items);
 }
 
-static void note_match(void *context, const Needle *needle, size_t start, size_t end) {
+static void note_match(void *context, const SecretPattern *pattern, size_t start, size_t end) {
     Matches *matches = context;
     if (matches->count > 0 && matches->items[matches->count - 1].start == start) {
         if (end < matches->items[matches->count - 1].end)
@@ -53,7 +54,7 @@ static void note_match(void *context, const Needle *needle, size_t start, size_t
         matches->capacity = 2 * matches->count + 8;
         matches->items = xrealloc(matches->items, matches->capacity, sizeof(Match));
     }
-    matches->items[matches->count++] = (Match){start, end, needle->stand_in};
+    matches->items[matches->count++] = (Match){start, end, pattern->placeholder};
 }
 
 static Str slice(Str text, size_t start, size_t end) {
@@ -63,15 +64,15 @@ static Str slice(Str text, size_t start, size_t end) {
 static void replace(Scan *scan, Match match) {
     if (match.end <= scan->done)
         return;
-    Redactor *scrubber = scan->scrubber;
-    Str stand_in = str_from(match.stand_in);
+    Redactor *redactor = scan->redactor;
+    Str placeholder = str_from(match.placeholder);
     size_t length = match.end - MAX(match.start, scan->done);
     buf_append(scan->out, slice(scan->text, scan->done, match.start));
-    buf_append(scan->out, scrubber->keeps_length ? str_head(stand_in, length) : stand_in);
-    for (size_t i = stand_in.len; scrubber->keeps_length && i < length; i++)
+    buf_append(scan->out, redactor->keeps_length ? str_head(placeholder, length) : placeholder);
+    for (size_t i = placeholder.len; redactor->keeps_length && i < length; i++)
         buf_append(scan->out, STR("-"));
     scan->done = match.end;
-    scrubber->replaced++;
+    redactor->replaced++;
 }
 
 static size_t word_start(Str text, size_t floor, size_t at) {
@@ -90,32 +91,32 @@ static bool is_one_word(Str text, size_t start, size_t end) {
     return word_start(text, start, end) == start;
 }
 
-/* The byte before `floor` is a secret's, and may decide nothing. */
+/* The byte before `floor` belongs to a secret, so it must not affect the result. */
 static bool cuts_word(Str text, size_t floor, size_t at) {
     return at > floor && at < text.len && is_in_word(text, at - 1) && is_in_word(text, at);
 }
 
-static void note_doubtful(void *context, const Needle *needle, size_t start, size_t end) {
+static void note_untrusted(void *context, const SecretPattern *pattern, size_t start, size_t end) {
     Matches *matches = context;
     Str text = matches->text;
     if (is_one_word(text, start, end) ||
         (!cuts_word(text, matches->floor, start) && !cuts_word(text, matches->floor, end)))
-        note_match(matches, needle, start, end);
+        note_match(matches, pattern, start, end);
 }
 
-/* Between the last secret and the next, which begins at `end`. */
-static void replace_doubtful(Scan *scan, size_t end) {
+/* Handles the text between the last secret and the next, which begins at `end`. */
+static void replace_untrusted(Scan *scan, size_t end) {
     Str text = str_head(scan->text, end);
-    _cleanup_(matches_free) Matches matches = {text, scan->certain};
-    if (scan->scrubber->doubtful)
-        matcher_search(scan->scrubber->doubtful, text, scan->certain, scan->limit, note_doubtful, &matches);
+    _cleanup_(matches_free) Matches matches = {text, scan->trusted};
+    if (scan->redactor->untrusted)
+        matcher_search(scan->redactor->untrusted, text, scan->trusted, scan->limit, note_untrusted, &matches);
     while (matches.count > 0) {
         Match match = matches.items[--matches.count];
         if (match.end <= scan->done)
             continue;
         if (is_one_word(text, match.start, match.end)) {
             Match word = {word_start(text, scan->done, match.start), word_end(text, match.end),
-                          WORD_STAND_IN};
+                          WORD_PLACEHOLDER};
             match = word.start < match.start || word.end > match.end ? word : match;
         }
         replace(scan, match);
@@ -124,35 +125,35 @@ static void replace_doubtful(Scan *scan, size_t end) {
 
 /* Matches may overlap, so that one secret cannot hide the start of another. */
 static void replace_all(Scan *scan) {
-    size_t until = MIN(scan->text.len, scan->limit + (scan->scrubber->doubtful ? DOUBTFUL_CONTEXT : 0));
+    size_t until = MIN(scan->text.len, scan->limit + (scan->redactor->untrusted ? UNTRUSTED_CONTEXT : 0));
     _cleanup_(matches_free) Matches secrets = {};
-    matcher_search(scan->scrubber->matcher, scan->text, 0, until, note_match, &secrets);
+    matcher_search(scan->redactor->matcher, scan->text, 0, until, note_match, &secrets);
     for (;;) {
         Match secret = secrets.count > 0 ? secrets.items[--secrets.count] : (Match){until, until};
-        replace_doubtful(scan, secret.start);
+        replace_untrusted(scan, secret.start);
         if (secret.start >= scan->limit)
             return;
         replace(scan, secret);
-        scan->certain = MAX(scan->certain, secret.end);
+        scan->trusted = MAX(scan->trusted, secret.end);
     }
 }
 
-static void release_all(Redactor *scrubber, Str text, Overhang overhang, Buf *out) {
-    Scan scan = {scrubber, text, text.len, overhang.replaced, overhang.certain, out};
+static void release_all(Redactor *redactor, Str text, Overlap overlap, Buf *out) {
+    Scan scan = {redactor, text, text.len, overlap.replaced, overlap.trusted, out};
     replace_all(&scan);
     buf_append(out, str_skip(text, scan.done));
 }
 
-/* The last word waits too, as a needle that begins later may hide it. */
-static void release_start_of_line(Redactor *scrubber, Buf *out) {
-    Str text = buf_str(&scrubber->held);
-    Overhang *overhang = &scrubber->overhang;
-    Scan scan = {scrubber, text, text.len - SCRUB_CONTEXT, overhang->replaced, overhang->certain, out};
+/* The last word is held too, since a later match in it would replace all of it. */
+static void release_start_of_line(Redactor *redactor, Buf *out) {
+    Str text = buf_str(&redactor->held);
+    Overlap *overlap = &redactor->overlap;
+    Scan scan = {redactor, text, text.len - REDACT_CONTEXT, overlap->replaced, overlap->trusted, out};
     replace_all(&scan);
-    size_t cut = word_start(text, MAX(scan.done, scan.limit - DOUBTFUL_CONTEXT), scan.limit);
+    size_t cut = word_start(text, MAX(scan.done, scan.limit - UNTRUSTED_CONTEXT), scan.limit);
     buf_append(out, slice(text, scan.done, cut));
-    *overhang = (Overhang){scan.done - MIN(scan.done, cut), scan.certain - MIN(scan.certain, cut)};
-    buf_consume(&scrubber->held, cut);
+    *overlap = (Overlap){scan.done - MIN(scan.done, cut), scan.trusted - MIN(scan.trusted, cut)};
+    buf_consume(&redactor->held, cut);
 }
 
 static bool is_control(char c) {
@@ -168,7 +169,7 @@ static bool block_has_control(const char *bytes) {
     return halves[0] | halves[1];
 }
 
-/* Up to its last control character, with that. */
+/* The text up to and including its last control character. */
 static Str whole_lines(Str text) {
     while (text.len >= sizeof(Block) && !block_has_control(text.ptr + text.len - sizeof(Block)))
         text.len -= sizeof(Block);
@@ -177,39 +178,39 @@ static Str whole_lines(Str text) {
     return text;
 }
 
-static void scrub_short_piece(Redactor *scrubber, Str piece, Buf *out) {
+static void redact_short_piece(Redactor *redactor, Str piece, Buf *out) {
     Str lines = whole_lines(piece);
     if (lines.len > 0) {
-        /* Only the line that had begun is copied. */
+        /* Only the end of the held line is copied. The other lines are searched in place. */
         size_t first = 0;
         while (!is_control(lines.ptr[first]))
             first++;
-        buf_append(&scrubber->held, str_head(lines, first));
-        redact_end(scrubber, out);
-        redact_whole(scrubber, str_skip(lines, first), out);
+        buf_append(&redactor->held, str_head(lines, first));
+        redact_end(redactor, out);
+        redact_whole(redactor, str_skip(lines, first), out);
     }
-    buf_append(&scrubber->held, str_skip(piece, lines.len));
-    if (buf_len(&scrubber->held) > SCRUB_MAX_HELD)
-        release_start_of_line(scrubber, out);
+    buf_append(&redactor->held, str_skip(piece, lines.len));
+    if (buf_len(&redactor->held) > REDACT_MAX_HELD)
+        release_start_of_line(redactor, out);
 }
 
-void redact_piece(Redactor *scrubber, Str piece, Buf *out) {
+void redact_piece(Redactor *redactor, Str piece, Buf *out) {
     for (; piece.len > 0; piece = str_skip(piece, MAX_PIECE))
-        scrub_short_piece(scrubber, str_head(piece, MAX_PIECE), out);
+        redact_short_piece(redactor, str_head(piece, MAX_PIECE), out);
 }
 
-void redact_end(Redactor *scrubber, Buf *out) {
-    release_all(scrubber, buf_str(&scrubber->held), scrubber->overhang, out);
-    scrubber->overhang = (Overhang){};
-    buf_clear(&scrubber->held);
+void redact_end(Redactor *redactor, Buf *out) {
+    release_all(redactor, buf_str(&redactor->held), redactor->overlap, out);
+    redactor->overlap = (Overlap){};
+    buf_clear(&redactor->held);
 }
 
-void redact_whole(Redactor *scrubber, Str text, Buf *out) {
-    release_all(scrubber, text, (Overhang){}, out);
+void redact_whole(Redactor *redactor, Str text, Buf *out) {
+    release_all(redactor, text, (Overlap){}, out);
 }
 
-bool scrubber_may_change(const Redactor *scrubber, Str text) {
-    const SecretMatcher *sets[] = {scrubber->matcher, scrubber->doubtful};
+bool redactor_may_change(const Redactor *redactor, Str text) {
+    const SecretMatcher *sets[] = {redactor->matcher, redactor->untrusted};
     _cleanup_(matches_free) Matches matches = {};
     FOR_EACH(set, sets)
         if (*set)
@@ -217,6 +218,6 @@ bool scrubber_may_change(const Redactor *scrubber, Str text) {
     return matches.count > 0;
 }
 
-void redactor_free(Redactor *scrubber) {
-    buf_free(&scrubber->held);
+void redactor_free(Redactor *redactor) {
+    buf_free(&redactor->held);
 }

@@ -1,55 +1,59 @@
-/* Replacing secrets in a stream of bytes, with no I/O.
+/* Replaces secrets with their placeholders in a stream of bytes. No I/O.
  *
- * A guest may be able to have its own text echoed. So until a whole secret occurs in the text, nothing that
- * comes out may depend on the secrets: not on their values, their lengths or their alphabets.
+ * A guest may be able to make a server send back text of its own choosing. So until a whole secret occurs
+ * in the text, the output and its timing must not depend on the secrets: not on their values, their
+ * lengths or their alphabets.
  *
- * What is held back therefore follows from a rule that holds for every secret: none has a control character.
- * Text is released up to the last of those, which for an event stream is the end of an event. Of a line that
- * grows long, a tail of fixed length waits.
+ * What is held back therefore follows from the one thing that is true of every secret: it has no control
+ * character. Text is released up to the last control character, which in an event stream is the end of an
+ * event. If a line grows long, only a tail of fixed length is held.
  *
- * The guest may also have chosen a doubtful needle, as it may a cookie's value, and have made it of known
- * text and a guess at how the secret next to that text begins. Whether such a needle matches must not show:
- * - Doubtful needles are sought only between the matches of the others.
- * - One that lies within a word hides the whole word, as any other needle in that word would.
- * - One that spans several words counts only if it cuts none of them, so it can test no part of a word. */
+ * Cookie values are untrusted patterns, because the guest may have chosen them. It could build one from
+ * known text and a guess at the first bytes of the secret next to that text. The output must not show
+ * whether such a pattern matched, so:
+ * - Untrusted patterns are searched for only between the matches of secrets.
+ * - A match inside a word replaces the whole word, just as any other match in that word would.
+ * - A match across several words counts only if it splits none of them, so it cannot test part of a word. */
 #pragma once
 
 #include "base/buf.h"
 #include "gateway/redact/matcher.h"
 
 enum {
-    /* The longest spellings that are recognised, of a secret and of a doubtful needle. */
-    SCRUB_MAX_SECRET = 96 * KIB,
-    SCRUB_MAX_DOUBTFUL = 24 * KIB,
+    /* The longest escaped forms that are recognised, of a secret and of an untrusted pattern. */
+    REDACT_MAX_SECRET = 96 * KIB,
+    REDACT_MAX_UNTRUSTED = 24 * KIB,
 
-    /* What becomes of a byte is decided by the text within this distance of it. */
-    SCRUB_CONTEXT = 128 * KIB,
-    SCRUB_MAX_HELD = 192 * KIB,
+    /* Whether a byte is replaced depends only on the text within this distance of it. */
+    REDACT_CONTEXT = 128 * KIB,
+    REDACT_MAX_HELD = 192 * KIB,
 };
 
-/* How far into a text the matches before it reach: all of them, and those that are not doubtful. */
+/* How far earlier matches extend into the held text: any match, and matches of secrets. */
 typedef struct {
-    size_t replaced, certain;
-} Overhang;
+    size_t replaced, trusted;
+} Overlap;
 
+/* The caller sets the first three fields, and owns the matchers. */
 typedef struct {
     const SecretMatcher *matcher;
-    const SecretMatcher *doubtful; /* or NULL */
-    bool keeps_length;             /* cuts or pads each stand-in, for content whose length has been stated */
-    Buf held;                      /* the unfinished line, as it came */
-    Overhang overhang;             /* into that */
-    uint64_t replaced;
+    const SecretMatcher *untrusted; /* or NULL */
+    bool keeps_length;              /* truncate or pad each placeholder to the length of its match */
+    Buf held;                       /* the unfinished line, not yet redacted */
+    Overlap overlap;
+    uint64_t replaced; /* the number of matches so far */
 } Redactor;
 
-void redact_piece(Redactor *scrubber, Str piece, Buf *out);
+/* Takes the next piece of the stream, and appends to `out` whatever can be released. */
+void redact_piece(Redactor *redactor, Str piece, Buf *out);
 
-/* At the end of a message that is known to be whole. */
-void redact_end(Redactor *scrubber, Buf *out);
+/* Releases the held text. Call it only at the end of a message that is known to be complete. */
+void redact_end(Redactor *redactor, Buf *out);
 
-/* A message of its own, which leaves any stream alone. */
-void redact_whole(Redactor *scrubber, Str text, Buf *out);
+/* Redacts a separate, complete text, such as a header. The stream is not affected. */
+void redact_whole(Redactor *redactor, Str text, Buf *out);
 
-/* Whether such a message has any needle in it. */
-bool scrubber_may_change(const Redactor *scrubber, Str text);
+/* Whether redact_whole() might change `text`. */
+bool redactor_may_change(const Redactor *redactor, Str text);
 
-void redactor_free(Redactor *scrubber);
+void redactor_free(Redactor *redactor);

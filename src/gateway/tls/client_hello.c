@@ -9,19 +9,19 @@ enum {
 typedef struct {
     Buf *name;
     int result;
-} Reading;
+} HelloResult;
 
 /* RFC 6066 §3: a list, which holds one name. */
 static int on_hello(SSL *session, int *alert, void *unused) {
-    Reading *reading = SSL_get_app_data(session);
+    HelloResult *hello = SSL_get_app_data(session);
     const uint8_t *bytes;
     size_t length;
-    reading->result = 1;
+    hello->result = 1;
     if (SSL_client_hello_get0_ext(session, TLSEXT_TYPE_server_name, &bytes, &length)) {
         Reader reader = {.rest = {(const char *)bytes, length}};
-        bool is_sound = read_u16(&reader) == length - 2 && read_u8(&reader) == TLSEXT_NAMETYPE_host_name;
-        buf_append(reading->name, read_bytes(&reader, read_u16(&reader)));
-        reading->result = is_sound && !reader.failed && reader.rest.len == 0 ? 1 : -EBADMSG;
+        bool is_valid = read_u16(&reader) == length - 2 && read_u8(&reader) == TLSEXT_NAMETYPE_host_name;
+        buf_append(hello->name, read_bytes(&reader, read_u16(&reader)));
+        hello->result = is_valid && !reader.failed && reader.rest.len == 0 ? 1 : -EBADMSG;
     }
     return SSL_CLIENT_HELLO_ERROR;
 }
@@ -55,15 +55,15 @@ int hello_read_name(Str bytes, bool expects_tls, Buf *name) {
         SSL_CTX_set_client_hello_cb(context, on_hello, NULL);
     }
 
-    Reading reading = {name, 0};
+    HelloResult hello = {name, 0};
     _cleanup_(SSL_freep) SSL *session = SSL_new(context);
     BIO *input = session ? BIO_new_mem_buf(bytes.ptr, (int)MIN(bytes.len, MAX_HELLO)) : NULL;
     if (!input)
         return -ENOMEM;
     BIO_set_mem_eof_return(input, -1);
     SSL_set_bio(session, input, BIO_new(BIO_s_null()));
-    SSL_set_app_data(session, &reading);
+    SSL_set_app_data(session, &hello);
     ERR_clear_error();
     int status = SSL_get_error(session, SSL_accept(session));
-    return reading.result ?: status == SSL_ERROR_WANT_READ && bytes.len < MAX_HELLO ? 0 : -EBADMSG;
+    return hello.result ?: status == SSL_ERROR_WANT_READ && bytes.len < MAX_HELLO ? 0 : -EBADMSG;
 }

@@ -5,7 +5,7 @@
 #include "protocol/startup.h"
 
 #define HANDSHAKE_TIMEOUT (2 * MINUTE)
-#define TRIAL_TIMEOUT (30 * SEC)
+#define PROBE_TIMEOUT (30 * SEC)
 #define VAULT_TIMEOUT (1 * MINUTE)
 #define LEAF_LIFE (1 * DAY)
 
@@ -17,7 +17,7 @@ int tls_check_name(const Host *dialled, Str asked, Error *err) {
                 dialled->name, STR_ARG(asked));
 }
 
-/* The result is valid until the caller next waits. */
+/* `*ret` is valid until the caller next yields. */
 static int find_leaf(GatewayTls *tls, Rpc *vault, const Host *host, const Leaf **ret, Error *err) {
     for (*ret = tls->leaves; *ret < tls->leaves + CACHED_LEAVES; (*ret)++)
         if ((*ret)->name && streq((*ret)->name, host->name) && clock_wall() < (*ret)->expires)
@@ -47,51 +47,51 @@ typedef struct {
     GatewayTls *tls;
     Rpc *const *vault;
     const Host *dialled;
-    Error *misdirection, *err;
+    Error *sni_mismatch, *err;
     int result;
-} Greeting;
+} GuestHandshake;
 
-static int present(Greeting *greeting, SSL *session) {
+static int present_certificate(GuestHandshake *handshake, SSL *session) {
     Str asked = str_from(SSL_get_servername(session, TLSEXT_NAMETYPE_host_name));
-    Host host = *greeting->dialled;
-    if (asked.len > 0 && tls_check_name(&host, asked, greeting->misdirection) < 0)
+    Host host = *handshake->dialled;
+    if (asked.len > 0 && tls_check_name(&host, asked, handshake->sni_mismatch) < 0)
         host_parse(asked, &host, NULL);
 
     const Leaf *leaf;
-    TRY(find_leaf(greeting->tls, *greeting->vault, &host, &leaf, greeting->err));
+    TRY(find_leaf(handshake->tls, *handshake->vault, &host, &leaf, handshake->err));
     if (!SSL_use_certificate(session, leaf->certificate) || !SSL_use_PrivateKey(session, leaf->key))
-        return fail_tls(greeting->err, "cannot use the vault's certificate");
+        return fail_tls(handshake->err, "cannot use the vault's certificate");
     return 0;
 }
 
-/* It may wait, and other fibers share OpenSSL's queue of errors. */
+/* This yields, and all fibers share OpenSSL's error queue, so the queue is cleared afterwards. */
 static int on_certificate_needed(SSL *session, void *unused) {
-    Greeting *greeting = SSL_get_app_data(session);
-    if (!greeting)
+    GuestHandshake *handshake = SSL_get_app_data(session);
+    if (!handshake)
         return 0;
-    greeting->result = present(greeting, session);
+    handshake->result = present_certificate(handshake, session);
     ERR_clear_error();
-    return greeting->result == 0;
+    return handshake->result == 0;
 }
 
-int tls_accept_guest(GatewayTls *tls, Rpc *const *vault, Conn *guest, const Host *host, Error *misdirection,
+int tls_accept_guest(GatewayTls *tls, Rpc *const *vault, Conn *guest, const Host *host, Error *sni_mismatch,
                      Error *err) {
-    if (!tls->toward_guest) {
-        tls->toward_guest = tls_context_new(TLS_server_method());
+    if (!tls->guest_context) {
+        tls->guest_context = tls_context_new(TLS_server_method());
         tls->leaves = xcalloc(CACHED_LEAVES, sizeof(Leaf));
-        tls_accept_http2(tls->toward_guest);
-        SSL_CTX_set_cert_cb(tls->toward_guest, on_certificate_needed, NULL);
+        tls_accept_http2(tls->guest_context);
+        SSL_CTX_set_cert_cb(tls->guest_context, on_certificate_needed, NULL);
     }
-    Greeting greeting = {tls, vault, host, misdirection, err};
-    SSL *session = SSL_new(tls->toward_guest);
+    GuestHandshake handshake = {tls, vault, host, sni_mismatch, err};
+    SSL *session = SSL_new(tls->guest_context);
     if (!session)
         return fail_tls(err, "cannot start TLS");
-    SSL_set_app_data(session, &greeting);
+    SSL_set_app_data(session, &handshake);
     SSL_set_accept_state(session);
     int r = conn_start_tls(guest, session, after(HANDSHAKE_TIMEOUT));
     SSL_set_app_data(session, NULL);
 
-    TRY(greeting.result);
+    TRY(handshake.result);
     if (r == -ECONNRESET || (r == -EPROTO && guest_rejected_certificate()))
         return fail(err, r,
                     "the client %s the gateway's certificate; point it at the system's CA bundle, or give "
@@ -103,52 +103,53 @@ int tls_accept_guest(GatewayTls *tls, Rpc *const *vault, Conn *guest, const Host
 }
 
 static int load_roots(GatewayTls *tls, Error *err) {
-    if (tls->toward_upstream)
+    if (tls->upstream_context)
         return 0;
     _cleanup_(mapping_free) Str roots = {};
     int r = memfd_map(STARTUP_FD_INPUT, &roots);
     if (r < 0)
         return fail_code(err, r, "cannot read the trusted roots");
-    tls->toward_upstream = tls_client_context_new(roots);
+    tls->upstream_context = tls_client_context_new(roots);
     return 0;
 }
 
 int tls_connect_upstream(GatewayTls *tls, Conn *upstream, const Host *host, bool offer_http2, Error *err) {
     TRY(load_roots(tls, err));
-    return tls_connect(tls->toward_upstream, upstream, host->name, offer_http2, after(HANDSHAKE_TIMEOUT),
+    return tls_connect(tls->upstream_context, upstream, host->name, offer_http2, after(HANDSHAKE_TIMEOUT),
                        err);
 }
 
-static int on_certificate_wanted(SSL *session, void *trial) {
-    ((TlsTrial *)trial)->wants_certificate = true;
+static int on_certificate_wanted(SSL *session, void *probe) {
+    ((TlsProbe *)probe)->wants_certificate = true;
     return 1;
 }
 
-/* Goes on after each fault, so that one does not hide another. */
-static int on_verified(int is_sound, X509_STORE_CTX *store) {
-    TlsTrial *trial =
+/* Continues after each verification error, so that one does not hide another. */
+static int on_verified(int is_valid, X509_STORE_CTX *store) {
+    TlsProbe *probe =
         SSL_get_app_data(X509_STORE_CTX_get_ex_data(store, SSL_get_ex_data_X509_STORE_CTX_idx()));
-    int fault = is_sound ? X509_V_OK : X509_STORE_CTX_get_error(store);
+    int fault = is_valid ? X509_V_OK : X509_STORE_CTX_get_error(store);
     if (fault == X509_V_ERR_HOSTNAME_MISMATCH || fault == X509_V_ERR_IP_ADDRESS_MISMATCH)
-        trial->names_host = false;
+        probe->names_host = false;
     else if (fault != X509_V_OK && fault != X509_V_ERR_CERT_HAS_EXPIRED &&
              fault != X509_V_ERR_CERT_NOT_YET_VALID)
-        trial->is_trusted = false;
+        probe->is_trusted = false;
     return 1;
 }
 
-int tls_try_upstream(GatewayTls *tls, Conn *upstream, const Host *host, TlsOffer offer, TlsTrial *ret,
-                     Error *err) {
+int tls_probe_upstream(GatewayTls *tls, Conn *upstream, const Host *host, TlsOffer offer, TlsProbe *ret,
+                       Error *err) {
     Str protocols = offer.http2 ? STR("\x02h2\x08http/1.1") : STR("\x08http/1.1");
-    *ret = (TlsTrial){.is_trusted = true, .names_host = true};
+    *ret = (TlsProbe){.is_trusted = true, .names_host = true};
     TRY(load_roots(tls, err));
-    _cleanup_(SSL_freep) SSL *session = SSL_new(tls->toward_upstream);
+    _cleanup_(SSL_freep) SSL *session = SSL_new(tls->upstream_context);
     if (!session || !tls_expect_name(session, host->name))
         return fail_tls(err, "cannot start TLS");
     if (!offer.name)
         SSL_set_tlsext_host_name(session, NULL);
 
-    /* An old database may offer nothing better, and the choice is then its client's. */
+    /* An old database server may support nothing newer. It will be relayed, so its own client decides
+     * whether that is acceptable. */
     SSL_set_min_proto_version(session, TLS1_VERSION);
     SSL_set_security_level(session, 0);
     SSL_set_options(session, SSL_OP_LEGACY_SERVER_CONNECT);
@@ -157,7 +158,7 @@ int tls_try_upstream(GatewayTls *tls, Conn *upstream, const Host *host, TlsOffer
     SSL_set_verify(session, SSL_VERIFY_PEER, on_verified);
     SSL_set_cert_cb(session, on_certificate_wanted, ret);
     SSL_set_connect_state(session);
-    int r = conn_start_tls(upstream, TAKE(session), after(TRIAL_TIMEOUT));
+    int r = conn_start_tls(upstream, TAKE(session), after(PROBE_TIMEOUT));
 
     const uint8_t *protocol;
     unsigned length;
@@ -167,7 +168,8 @@ int tls_try_upstream(GatewayTls *tls, Conn *upstream, const Host *host, TlsOffer
         r == -EPROTO && ERR_GET_REASON(ERR_peek_last_error()) == SSL_R_TLSV1_ALERT_NO_APPLICATION_PROTOCOL;
     if (r >= 0 || r == -ECANCELED)
         return r;
-    return fail(err, r == -ECONNRESET ? -EPROTO : r,
-                "TLS with %s failed: %s; if the client can do better, give its rule `inspect: false`",
-                host->name, r == -EPROTO ? tls_reason() : error_text(r));
+    return fail(
+        err, r == -ECONNRESET ? -EPROTO : r,
+        "TLS with %s failed: %s; to let the client make its own handshake, give its rule `inspect: false`",
+        host->name, r == -EPROTO ? tls_reason() : error_text(r));
 }

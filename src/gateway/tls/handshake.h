@@ -1,5 +1,6 @@
-/* Both TLS sessions of an inspected connection. Everything is set up on first use, so that a sandbox
- * that never speaks TLS pays nothing for it. */
+/* The gateway's TLS handshakes: as a server to the guest, and as a client to an upstream. Contexts are set
+ * up on first use, so a sandbox that never uses TLS pays nothing for them. After a handshake the Conn owns
+ * the session. */
 #pragma once
 
 #include "async/conn.h"
@@ -11,6 +12,7 @@ enum {
     CACHED_LEAVES = 256
 };
 
+/* A certificate that the vault has issued for one host. */
 typedef struct {
     char *name;
     EVP_PKEY *key;
@@ -18,8 +20,9 @@ typedef struct {
     usec_t expires;
 } Leaf;
 
+/* Zero is a valid initial state. */
 typedef struct {
-    SSL_CTX *toward_guest, *toward_upstream;
+    SSL_CTX *guest_context, *upstream_context;
     Leaf *leaves;
     size_t next_leaf;
 } GatewayTls;
@@ -27,12 +30,13 @@ typedef struct {
 /* Fails with -EACCES unless `asked`, from SNI, is the host that was dialled. */
 int tls_check_name(const Host *dialled, Str asked, Error *err);
 
-/* Poses as `host`, with a certificate from the vault. If the guest asks for another name, says so in
- * `misdirection` and poses as that one, so that the refusal can be read. */
-int tls_accept_guest(GatewayTls *tls, Rpc *const *vault, Conn *guest, const Host *host, Error *misdirection,
+/* Accepts the guest's handshake, with a certificate for `host` from the vault. If the guest asks for
+ * another name, it sets `sni_mismatch` and presents that name instead, so that the client can read the
+ * refusal. `vault` is a pointer because the connection may be replaced meanwhile. Yields. */
+int tls_accept_guest(GatewayTls *tls, Rpc *const *vault, Conn *guest, const Host *host, Error *sni_mismatch,
                      Error *err);
 
-/* Succeeds only if the upstream's certificate verifies for `host`. */
+/* Succeeds only if the upstream's certificate verifies for `host`. Yields. */
 int tls_connect_upstream(GatewayTls *tls, Conn *upstream, const Host *host, bool offer_http2, Error *err);
 
 typedef struct {
@@ -42,13 +46,13 @@ typedef struct {
 
 /* What an upstream's handshake shows. */
 typedef struct {
-    bool is_trusted; /* its certificate is from a trusted CA, though it may be out of date or misnamed */
+    bool is_trusted; /* the CA is trusted, though the certificate may be expired or for another name */
     bool names_host;
     bool wants_certificate;
     bool offers_http, refuses_http; /* in ALPN */
-} TlsTrial;
+} TlsProbe;
 
-/* Shakes hands with any server, so no request of the guest's may follow. -EPROTO if the server breaks off.
- * `*ret` is filled in either case. */
-int tls_try_upstream(GatewayTls *tls, Conn *upstream, const Host *host, TlsOffer offer, TlsTrial *ret,
-                     Error *err);
+/* Completes a handshake without verifying the server, so none of the guest's data may be sent on this
+ * connection. Fails with -EPROTO if the server aborts, and still fills in `*ret`. Yields. */
+int tls_probe_upstream(GatewayTls *tls, Conn *upstream, const Host *host, TlsOffer offer, TlsProbe *ret,
+                       Error *err);
