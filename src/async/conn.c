@@ -7,7 +7,6 @@
 
 #include "async/fiber.h"
 #include "async/socket.h"
-#include "async/socket_bio.h"
 #include "base/fd.h"
 
 enum {
@@ -17,7 +16,7 @@ enum {
 #define LINGER_TIME (2 * SEC)
 
 void conn_expect_traffic(Conn *conn) {
-    conn->lookout = fd_watcher_new(conn->fd);
+    conn->watcher = fd_watcher_new(conn->fd);
     if (!conn->tls)
         return;
     SSL_set_read_ahead(conn->tls, true);
@@ -25,17 +24,18 @@ void conn_expect_traffic(Conn *conn) {
 }
 
 static bool seems_drained(const Conn *conn) {
-    return conn->lookout && conn->is_drained && !(conn->tls && SSL_has_pending(conn->tls));
+    return conn->watcher && conn->is_drained && !(conn->tls && SSL_has_pending(conn->tls));
 }
 
-/* Another fiber's would be taken for ours. Looking is much cheaper than clearing. */
+/* Fibers share OpenSSL's error queue, so another's errors would be taken for ours. Peeking is much cheaper
+ * than clearing. */
 static void forget_tls_errors(void) {
     if (ERR_peek_error())
         ERR_clear_error();
 }
 
 static int wait_for(Conn *conn, short events, usec_t deadline) {
-    return conn->lookout && events == POLLIN ? fd_watcher_wait(conn->lookout, deadline)
+    return conn->watcher && events == POLLIN ? fd_watcher_wait(conn->watcher, deadline)
                                              : fd_wait(conn->fd, events, deadline);
 }
 
@@ -80,7 +80,7 @@ static int tls_write(Conn *conn, Str bytes) {
 int conn_fill(Conn *conn, usec_t deadline) {
     TRY(fiber_maybe_yield());
     if (seems_drained(conn))
-        TRY(fd_watcher_wait(conn->lookout, deadline));
+        TRY(fd_watcher_wait(conn->watcher, deadline));
     conn->is_drained = false;
     for (;;) {
         char *into = buf_reserve(&conn->in, READ_SIZE);
@@ -107,6 +107,47 @@ int conn_write(Conn *conn, Str bytes, usec_t deadline) {
             return -EPIPE;
     }
     return 0;
+}
+
+static int bio_fd(BIO *bio) {
+    return (int)(intptr_t)BIO_get_data(bio);
+}
+
+static int bio_result(BIO *bio, ssize_t n, int direction) {
+    BIO_clear_retry_flags(bio);
+    if (n < 0 && (errno == EAGAIN || errno == EINTR))
+        BIO_set_flags(bio, direction | BIO_FLAGS_SHOULD_RETRY);
+    return (int)n;
+}
+
+static int bio_read(BIO *bio, char *into, int size) {
+    ssize_t n = recv(bio_fd(bio), into, (size_t)size, 0);
+    if (n == 0)
+        BIO_set_flags(bio, BIO_FLAGS_IN_EOF);
+    return bio_result(bio, n, BIO_FLAGS_READ);
+}
+
+static int bio_write(BIO *bio, const char *bytes, int size) {
+    return bio_result(bio, send(bio_fd(bio), bytes, (size_t)size, MSG_NOSIGNAL), BIO_FLAGS_WRITE);
+}
+
+static long bio_control(BIO *bio, int command, long number, void *pointer) {
+    return command == BIO_CTRL_EOF ? BIO_test_flags(bio, BIO_FLAGS_IN_EOF) != 0 : command == BIO_CTRL_FLUSH;
+}
+
+/* OpenSSL's own socket BIO uses read() and write(), which are slower than recv() and send(). This one does
+ * not own `fd`. */
+static BIO *socket_bio_new(int fd) {
+    static BIO_METHOD *method;
+    if (!method && (method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "socket"))) {
+        BIO_meth_set_read(method, bio_read);
+        BIO_meth_set_write(method, bio_write);
+        BIO_meth_set_ctrl(method, bio_control);
+    }
+    BIO *bio = method ? BIO_new(method) : NULL;
+    if (bio)
+        BIO_set_data(bio, (void *)(intptr_t)fd); /* NOLINT(performance-no-int-to-ptr): never followed */
+    return bio;
 }
 
 int conn_start_tls(Conn *conn, SSL *tls, usec_t deadline) {
@@ -142,7 +183,7 @@ bool conn_is_idle(Conn *conn) {
     char byte;
     if (buf_len(&conn->in) > 0)
         return false;
-    if (seems_drained(conn) && fd_watcher_is_quiet(conn->lookout))
+    if (seems_drained(conn) && fd_watcher_is_quiet(conn->watcher))
         return true;
     if (!conn->tls)
         return recv(conn->fd, &byte, 1, MSG_PEEK) < 0 && errno == EAGAIN;
@@ -158,7 +199,7 @@ int conn_wait_hangup(Conn *conn) {
 }
 
 void conn_close(Conn *conn) {
-    fd_watcher_free(conn->lookout);
+    fd_watcher_free(conn->watcher);
     SSL_free(conn->tls);
     fd_close(&conn->fd);
     buf_free(&conn->in);

@@ -1,5 +1,13 @@
-/* makecontext() sets a fiber up; after that switches use _longjmp(), which makes no system call.
- * Its fortified form refuses to change stacks. */
+/* Each fiber has its own stack, with a guard area below it. The scheduler runs on the thread's stack, as a
+ * libevent callback: it takes ready fibers in order, and switches to each until that one yields. A fiber
+ * always switches back to the scheduler, never to another fiber.
+ *
+ * Every wait is built on park(). The fiber registers somewhere (a Cond, a descriptor, its alarm), switches
+ * out, and checks its condition again when woken. So a needless wake-up is harmless, and cancelling a fiber
+ * is just a flag and a wake-up.
+ *
+ * makecontext() starts a fiber. Later switches use _longjmp(), which makes no system call. Its fortified form
+ * refuses to change stacks, so fortification is off in this file. */
 #undef _FORTIFY_SOURCE
 
 #include "async/fiber.h"
@@ -24,7 +32,7 @@ enum {
     MAX_WAITED_FDS = 16,
     IO_PER_TURN = 64,
     TURNS_PER_POLL = 256,
-    MAX_RESTING = 256,
+    MAX_SPARE_FIBERS = 256,
 };
 
 typedef struct {
@@ -57,25 +65,25 @@ static struct event_base *loop;
 static Context scheduler;
 static Fiber *current;
 
-/* The fibers that can run, in the order that they were woken. One event of the loop's runs them. */
+/* The fibers that can run, in the order that they were woken. `round_event` runs them. */
 static TAILQ_HEAD(, Fiber) ready;
-static struct event round_of_turns;
+static struct event round_event;
 static bool is_round_due;
 
-/* Finished fibers wait a second for more work, since a new stack costs more than most requests do. */
-static FiberGroup resting;
-static struct event rest_timer;
+/* Finished fibers are kept for a second, to be reused, since a new stack costs more than most requests do. */
+static FiberGroup spare_fibers;
+static struct event spare_timer;
 
 /* AddressSanitizer has to be told of each change of stack. These are NULL without it. */
 void __sanitizer_start_switch_fiber(void **saved, const void *stack, size_t size) __attribute__((weak));
 void __sanitizer_finish_switch_fiber(void *saved, const void **stack, size_t *size) __attribute__((weak));
 
-static void announce_departure(void **saved, const Context *to) {
+static void asan_start_switch(void **saved, const Context *to) {
     if (__sanitizer_start_switch_fiber)
         __sanitizer_start_switch_fiber(saved, to->stack, to->stack_size);
 }
 
-static void announce_arrival(void *saved, Context *from) {
+static void asan_finish_switch(void *saved, Context *from) {
     if (__sanitizer_finish_switch_fiber)
         __sanitizer_finish_switch_fiber(saved, &from->stack, &from->stack_size);
 }
@@ -83,7 +91,7 @@ static void announce_arrival(void *saved, Context *from) {
 static void switch_context(Context *from, Context *to);
 
 static void fiber_entry(void) {
-    announce_arrival(NULL, &scheduler);
+    asan_finish_switch(NULL, &scheduler);
     for (;;) {
         current->function(current->argument);
         current->finished = true;
@@ -106,12 +114,12 @@ static void enter(Fiber *fiber) {
 static void switch_context(Context *from, Context *to) {
     void *saved = NULL;
     if (_setjmp(from->registers) == 0) {
-        announce_departure(&saved, to);
+        asan_start_switch(&saved, to);
         if (to == &scheduler)
             _longjmp(scheduler.registers, 1);
         enter(current);
     }
-    announce_arrival(saved, to);
+    asan_finish_switch(saved, to);
 }
 
 static void join(Fiber *fiber, FiberGroup *group) {
@@ -131,15 +139,15 @@ static void fiber_free(Fiber *fiber) {
     free(fiber);
 }
 
-static void free_resting(evutil_socket_t fd, short what, void *unused) {
-    for (Fiber *fiber = LIST_FIRST(&resting.fibers), *next; fiber; fiber = next) {
+static void free_spare_fibers(evutil_socket_t fd, short what, void *unused) {
+    for (Fiber *fiber = LIST_FIRST(&spare_fibers.fibers), *next; fiber; fiber = next) {
         next = LIST_NEXT(fiber, link);
         fiber_free(fiber);
     }
-    resting = (FiberGroup){};
+    spare_fibers = (FiberGroup){};
 }
 
-static void give_turn(Fiber *fiber) {
+static void run_fiber(Fiber *fiber) {
     TAILQ_REMOVE(&ready, fiber, ready_link);
     fiber->ready = false;
     current = fiber;
@@ -151,23 +159,23 @@ static void give_turn(Fiber *fiber) {
 
     leave(fiber);
     cond_broadcast(&fiber->group->shrunk);
-    if (resting.count == MAX_RESTING) {
+    if (spare_fibers.count == MAX_SPARE_FIBERS) {
         fiber_free(fiber);
         return;
     }
-    join(fiber, &resting);
-    if (!evtimer_pending(&rest_timer, NULL))
-        evtimer_add(&rest_timer, &(struct timeval){.tv_sec = 1});
+    join(fiber, &spare_fibers);
+    if (!evtimer_pending(&spare_timer, NULL))
+        evtimer_add(&spare_timer, &(struct timeval){.tv_sec = 1});
 }
 
-/* A round has an end, or fibers that keep waking each other would keep the loop from its descriptors and
- * timers. */
+/* Runs a bounded number of fibers. Otherwise fibers that keep waking each other would starve descriptors
+ * and timers. */
 static void run_round(evutil_socket_t fd, short what, void *unused) {
     for (int turn = 0; turn < TURNS_PER_POLL && !TAILQ_EMPTY(&ready) && !event_base_got_break(loop); turn++)
-        give_turn(TAILQ_FIRST(&ready));
+        run_fiber(TAILQ_FIRST(&ready));
     is_round_due = !TAILQ_EMPTY(&ready);
     if (is_round_due)
-        evtimer_add(&round_of_turns, &(struct timeval){});
+        evtimer_add(&round_event, &(struct timeval){});
 }
 
 static void wake(Fiber *fiber) {
@@ -176,7 +184,7 @@ static void wake(Fiber *fiber) {
     fiber->ready = true;
     TAILQ_INSERT_TAIL(&ready, fiber, ready_link);
     if (!is_round_due)
-        event_active(&round_of_turns, EV_TIMEOUT, 1);
+        event_active(&round_event, EV_TIMEOUT, 1);
     is_round_due = true;
 }
 
@@ -191,8 +199,8 @@ static void schedule(struct event *event, usec_t deadline) {
     evtimer_add(event, (&(struct timeval){(time_t)(left / SEC), (suseconds_t)(left % SEC)}));
 }
 
-/* Gives way until woken or until `deadline`, and may return early: few deadlines are ever reached, so the
- * alarm is left as it is unless it has to come sooner. */
+/* Yields until woken or until `deadline`, and may return early. Few deadlines are ever reached, so the alarm
+ * is moved only if it has to ring sooner. */
 static void park(usec_t deadline) {
     assert(current);
     if (deadline < current->alarm_time) {
@@ -243,32 +251,57 @@ void cond_broadcast(Cond *cond) {
     }
 }
 
-struct SemaphoreWaiter {
-    Cond turn;
-    struct SemaphoreWaiter *next;
-};
+/* Lives on the waiting fiber's stack. */
+typedef struct LockWaiter {
+    bool is_granted;
+    Cond granted;
+    struct LockWaiter *previous, *next;
+} LockWaiter;
 
-Lock *lock_hold_shared(Lock *semaphore, size_t limit) {
-    if (semaphore->holders < limit) {
-        semaphore->holders++;
-        return semaphore;
-    }
-    struct SemaphoreWaiter waiter = {};
-    *(semaphore->first ? &semaphore->last->next : &semaphore->first) = &waiter;
-    semaphore->last = &waiter;
-    cond_wait_shielded(&waiter.turn);
-    return semaphore; /* NOLINT(clang-analyzer-core.StackAddressEscape): the waiter is off the list */
+static void dequeue(Lock *lock, const LockWaiter *waiter) {
+    *(waiter->previous ? &waiter->previous->next : &lock->first) = waiter->next;
+    *(waiter->next ? &waiter->next->previous : &lock->last) = waiter->previous;
 }
 
-/* The place goes straight to the first waiter, so that no newcomer can take it. */
-void lock_release(Lock *semaphore) {
-    struct SemaphoreWaiter *waiter = semaphore->first;
+static int acquire(Lock *lock, size_t limit, usec_t deadline, bool cancellable) {
+    if (lock->holders < limit) {
+        lock->holders++;
+        return 0;
+    }
+    LockWaiter waiter = {.previous = lock->last};
+    *(lock->last ? &lock->last->next : &lock->first) = &waiter;
+    lock->last = &waiter;
+    int r = wait_for_signal(&waiter.granted, deadline, cancellable);
+    if (!waiter.is_granted)
+        dequeue(lock, &waiter);
+    else if (r < 0)
+        lock_release(lock); /* cancelled just as it was handed the lock */
+    return r;               /* NOLINT(clang-analyzer-core.StackAddressEscape): the waiter is off the list */
+}
+
+int lock_acquire(Lock *lock, usec_t deadline) {
+    return acquire(lock, 1, deadline, true);
+}
+
+Lock *lock_hold(Lock *lock) {
+    return lock_hold_shared(lock, 1);
+}
+
+Lock *lock_hold_shared(Lock *lock, size_t limit) {
+    acquire(lock, limit, NEVER, false);
+    return lock;
+}
+
+/* The lock goes straight to the first waiter, so that no newcomer can jump the queue. */
+void lock_release(Lock *lock) {
+    LockWaiter *waiter = lock->first;
     if (!waiter) {
-        semaphore->holders--;
+        lock->holders--;
         return;
     }
-    semaphore->first = waiter->next;
-    cond_broadcast(&waiter->turn);
+    dequeue(lock, waiter);
+    waiter->is_granted = true;
+    cond_broadcast(&waiter->granted);
 }
 
 struct Timer {
@@ -314,7 +347,7 @@ static Fiber *fiber_new(void) {
 }
 
 void fiber_spawn(FiberGroup *group, void (*function)(void *), void *argument) {
-    Fiber *fiber = LIST_FIRST(&resting.fibers);
+    Fiber *fiber = LIST_FIRST(&spare_fibers.fibers);
     if (fiber)
         leave(fiber);
     else
@@ -351,17 +384,17 @@ typedef struct {
     struct event event;
     struct pollfd *poll;
     Waiter *waiter;
-} Watch;
+} FdWait;
 
 static void on_ready(evutil_socket_t fd, short what, void *argument) {
-    Watch *watch = argument;
-    watch->poll->revents = (short)((what & EV_READ ? POLLIN : 0) | (what & EV_WRITE ? POLLOUT : 0));
-    watch->waiter->signalled = true;
-    wake(watch->waiter->fiber);
+    FdWait *entry = argument;
+    entry->poll->revents = (short)((what & EV_READ ? POLLIN : 0) | (what & EV_WRITE ? POLLOUT : 0));
+    entry->waiter->signalled = true;
+    wake(entry->waiter->fiber);
 }
 
 static int wait_for_fds(struct pollfd *fds, size_t count, usec_t deadline, bool cancellable) {
-    Watch watches[MAX_WAITED_FDS];
+    FdWait waits[MAX_WAITED_FDS];
     Waiter waiter = {.fiber = current};
     int r = 0;
     assert(count <= MAX_WAITED_FDS);
@@ -370,15 +403,15 @@ static int wait_for_fds(struct pollfd *fds, size_t count, usec_t deadline, bool 
         short what =
             (short)((fds[i].events & POLLIN ? EV_READ : 0) | (fds[i].events & POLLOUT ? EV_WRITE : 0));
         fds[i].revents = 0;
-        watches[i] = (Watch){.poll = &fds[i], .waiter = &waiter};
-        event_assign(&watches[i].event, loop, fds[i].fd, what, on_ready, &watches[i]);
-        if (event_add(&watches[i].event, NULL) < 0)
+        waits[i] = (FdWait){.poll = &fds[i], .waiter = &waiter};
+        event_assign(&waits[i].event, loop, fds[i].fd, what, on_ready, &waits[i]);
+        if (event_add(&waits[i].event, NULL) < 0)
             r = -EBADF;
     }
     if (r == 0)
         r = park_until(&waiter.signalled, deadline, cancellable);
     for (size_t i = 0; i < count; i++)
-        event_del(&watches[i].event);
+        event_del(&waits[i].event);
     return r;
 }
 
@@ -399,32 +432,32 @@ struct FdWatcher {
 };
 
 static void on_readable(evutil_socket_t fd, short what, void *argument) {
-    FdWatcher *lookout = argument;
-    if (LIST_EMPTY(&lookout->readable.waiters))
-        event_del(&lookout->event);
-    cond_broadcast(&lookout->readable);
+    FdWatcher *watcher = argument;
+    if (LIST_EMPTY(&watcher->readable.waiters))
+        event_del(&watcher->event);
+    cond_broadcast(&watcher->readable);
 }
 
 FdWatcher *fd_watcher_new(int fd) {
-    FdWatcher *lookout = NEW(FdWatcher);
-    event_assign(&lookout->event, loop, fd, EV_READ | EV_PERSIST, on_readable, lookout);
-    return lookout;
+    FdWatcher *watcher = NEW(FdWatcher);
+    event_assign(&watcher->event, loop, fd, EV_READ | EV_PERSIST, on_readable, watcher);
+    return watcher;
 }
 
-int fd_watcher_wait(FdWatcher *lookout, usec_t deadline) {
-    if (!fd_watcher_is_quiet(lookout) && event_add(&lookout->event, NULL) < 0)
+int fd_watcher_wait(FdWatcher *watcher, usec_t deadline) {
+    if (!fd_watcher_is_quiet(watcher) && event_add(&watcher->event, NULL) < 0)
         return -EBADF;
-    return cond_wait(&lookout->readable, deadline);
+    return cond_wait(&watcher->readable, deadline);
 }
 
-bool fd_watcher_is_quiet(const FdWatcher *lookout) {
-    return event_pending(&lookout->event, EV_READ, NULL);
+bool fd_watcher_is_quiet(const FdWatcher *watcher) {
+    return event_pending(&watcher->event, EV_READ, NULL);
 }
 
-void fd_watcher_free(FdWatcher *lookout) {
-    if (lookout)
-        event_del(&lookout->event);
-    free(lookout);
+void fd_watcher_free(FdWatcher *watcher) {
+    if (watcher)
+        event_del(&watcher->event);
+    free(watcher);
 }
 
 int fiber_sleep(usec_t duration) {
@@ -456,14 +489,14 @@ typedef struct {
     atomic_bool is_cancelled;
 } Job;
 
-static _Thread_local Job *offloaded;
+static _Thread_local Job *current_job;
 
 int offload_check(void) {
-    return offloaded && offloaded->is_cancelled ? -ECANCELED : 0;
+    return current_job && current_job->is_cancelled ? -ECANCELED : 0;
 }
 
 static void *run_on_thread(void *argument) {
-    Job *job = offloaded = argument;
+    Job *job = current_job = argument;
     job->result = job->function(job->argument);
     eventfd_write(job->done_fd, 1);
     return NULL;
@@ -473,7 +506,7 @@ static int offload(Lock *queue, size_t threads, int (*function)(void *), void *a
     if (!current)
         return function(argument);
 
-    _locked_ Lock *turn = lock_hold_shared(queue, threads);
+    _locked_ Lock *held = lock_hold_shared(queue, threads);
     _close_ int done = eventfd(0, EFD_CLOEXEC);
     if (done < 0)
         return negative_errno();
@@ -513,11 +546,11 @@ int fiber_main(int (*function)(void *), void *argument) {
     FiberGroup group = {};
     TAILQ_INIT(&ready);
     is_round_due = false;
-    evtimer_assign(&round_of_turns, loop, run_round, NULL);
-    evtimer_assign(&rest_timer, loop, free_resting, NULL);
+    evtimer_assign(&round_event, loop, run_round, NULL);
+    evtimer_assign(&spare_timer, loop, free_spare_fibers, NULL);
     fiber_spawn(&group, run_first, &job);
     event_base_dispatch(loop);
-    free_resting(-1, 0, NULL);
+    free_spare_fibers(-1, 0, NULL);
     event_base_free(TAKE(loop));
     return job.result;
 }

@@ -1,4 +1,4 @@
-/* Waiting for the disk, without holding up the other fibers. */
+/* Flushes files to the disk on a thread, so that other fibers keep running. Both yield. */
 #pragma once
 
 int flush_path(const char *path);

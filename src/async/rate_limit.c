@@ -2,24 +2,24 @@
 
 #include "async/fiber.h"
 
-static usec_t time_until_turn(const RateLimit *pace) {
-    return pace->spent_until - MIN(pace->spent_until, after(pace->interval * pace->burst));
+static usec_t time_until_allowed(const RateLimit *limit) {
+    return limit->spent_until - MIN(limit->spent_until, after(limit->interval * limit->burst));
 }
 
-static void take_turn(RateLimit *pace) {
+static void count_event(RateLimit *limit) {
     usec_t now = clock_now();
-    pace->spent_until = MAX(pace->spent_until, now) + pace->interval;
+    limit->spent_until = MAX(limit->spent_until, now) + limit->interval;
 }
 
-int rate_limit_wait(RateLimit *pace) {
-    usec_t pause = time_until_turn(pace);
-    take_turn(pace);
+int rate_limit_wait(RateLimit *limit) {
+    usec_t pause = time_until_allowed(limit);
+    count_event(limit);
     return pause ? fiber_sleep(pause) : 0;
 }
 
-bool rate_limit_try(RateLimit *pace) {
-    bool is_free = time_until_turn(pace) == 0;
-    if (is_free)
-        take_turn(pace);
-    return is_free;
+bool rate_limit_try(RateLimit *limit) {
+    bool is_allowed = time_until_allowed(limit) == 0;
+    if (is_allowed)
+        count_event(limit);
+    return is_allowed;
 }

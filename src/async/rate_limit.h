@@ -1,4 +1,4 @@
-/* A rate limit: one event each `interval`, after a first `burst` of them. */
+/* A rate limit: one event each `interval`, after an initial `burst` of them. */
 #pragma once
 
 #include "base/clock.h"
@@ -6,13 +6,13 @@
 typedef struct {
     usec_t interval;
     uint64_t burst;
-    usec_t spent_until;
+    usec_t spent_until; /* each event moves this on by `interval` */
 } RateLimit;
 
 #define RATE_LIMIT(per_second, burst_) ((RateLimit){.interval = SEC / (per_second), .burst = (burst_)})
 
-/* Waits for its turn. */
-int rate_limit_wait(RateLimit *pace);
+/* Counts an event, and waits until it is allowed. Yields. */
+int rate_limit_wait(RateLimit *limit);
 
-/* Takes a turn only if one is free now. */
-bool rate_limit_try(RateLimit *pace);
+/* Counts an event only if it is allowed now. */
+bool rate_limit_try(RateLimit *limit);

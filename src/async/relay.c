@@ -6,7 +6,7 @@ typedef struct {
     FiberGroup *both;
     Conn *from, *to;
     const RelayFilter *filter;
-    bool forth;
+    bool a_to_b;
 } Direction;
 
 static int copy(const Direction *direction) {
@@ -15,7 +15,7 @@ static int copy(const Direction *direction) {
     Buf *in = &direction->from->in, *out = filter ? &filtered : in;
     do {
         if (filter && buf_len(in) > 0)
-            TRY(filter->pass(filter->context, direction->forth, in, out));
+            TRY(filter->pass(filter->context, direction->a_to_b, in, out));
         TRY(conn_write(direction->to, buf_str(out), NEVER));
         buf_clear(out);
     } while (TRY(conn_fill(direction->from, NEVER)) > 0);
@@ -31,8 +31,8 @@ static void run_direction(void *argument) {
 
 void relay_both_ways(Conn *a, Conn *b, const RelayFilter *filter) {
     FiberGroup both = {};
-    Direction forth = {&both, a, b, filter, true}, back = {&both, b, a, filter, false};
-    fiber_spawn(&both, run_direction, &forth);
+    Direction there = {&both, a, b, filter, true}, back = {&both, b, a, filter, false};
+    fiber_spawn(&both, run_direction, &there);
     fiber_spawn(&both, run_direction, &back);
     fiber_group_wait_below(&both, 1, NEVER);
     fiber_group_stop(&both);

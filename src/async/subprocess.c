@@ -33,7 +33,7 @@ char *program_find(const char *name) {
     return NULL;
 }
 
-static pid_t start(const Subprocess *tool, const char *path, const int fds[3]) {
+static pid_t start(const Subprocess *child, const char *path, const int fds[3]) {
     /* Built before the fork, after which a threaded process may not allocate. */
     _strv_ Strv environment = {};
     STRV_ADD(&environment, "PATH=" SYSTEM_PATH, "LC_ALL=C");
@@ -47,22 +47,22 @@ static pid_t start(const Subprocess *tool, const char *path, const int fds[3]) {
 
     signals_reset();
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent && fd_arrange(fds, 3) == 0 &&
-        (!tool->folder || chdir(tool->folder) == 0))
-        execve(path, (char *const *)tool->argv, environment.items);
+        (!child->folder || chdir(child->folder) == 0))
+        execve(path, (char *const *)child->argv, environment.items);
     _exit(127);
 }
 
-static void take_line(const Subprocess *tool, Str line, Buf *tail) {
+static void take_line(const Subprocess *child, Str line, Buf *tail) {
     if (line.len == 0)
         return;
-    if (tool->on_line)
-        tool->on_line(line);
+    if (child->on_line)
+        child->on_line(line);
     buf_printf(tail, "%s%.*s", buf_len(tail) ? " / " : "", STR_ARG(line));
     if (buf_len(tail) > QUOTED_TAIL)
         buf_consume(tail, buf_len(tail) - QUOTED_TAIL);
 }
 
-static int follow_stderr(const Subprocess *tool, int fd, usec_t deadline, Buf *tail) {
+static int follow_stderr(const Subprocess *child, int fd, usec_t deadline, Buf *tail) {
     _buf_ Buf pending = {};
     for (;;) {
         TRY(fd_wait(fd, POLLIN, deadline));
@@ -71,19 +71,19 @@ static int follow_stderr(const Subprocess *tool, int fd, usec_t deadline, Buf *t
             break;
         buf_commit(&pending, (size_t)n);
         for (Str line, rest; str_cut(buf_str(&pending), '\n', &line, &rest) || line.len >= MAX_LINE;) {
-            take_line(tool, line, tail);
+            take_line(child, line, tail);
             buf_consume(&pending, buf_len(&pending) - rest.len);
         }
     }
-    take_line(tool, buf_str(&pending), tail);
+    take_line(child, buf_str(&pending), tail);
     return 0;
 }
 
-/* Reaps the tool whatever happens, and returns its wait status. */
-static int finish(const Subprocess *tool, pid_t pid, int stderr_fd, Buf *tail) {
-    usec_t deadline = after(tool->timeout);
+/* Reaps the child whatever happens, and returns its wait status. */
+static int finish(const Subprocess *child, pid_t pid, int stderr_fd, Buf *tail) {
+    usec_t deadline = after(child->timeout);
     _close_ int pidfd = pidfd_open(pid, 0);
-    int status = 0, r = pidfd < 0 ? negative_errno() : follow_stderr(tool, stderr_fd, deadline, tail);
+    int status = 0, r = pidfd < 0 ? negative_errno() : follow_stderr(child, stderr_fd, deadline, tail);
     if (r >= 0)
         r = fd_wait(pidfd, POLLIN, deadline);
     if (r < 0)
@@ -92,26 +92,26 @@ static int finish(const Subprocess *tool, pid_t pid, int stderr_fd, Buf *tail) {
     return r < 0 ? r : status;
 }
 
-int subprocess_run(const Subprocess *tool, Error *err) {
-    const char *name = tool->argv[0];
+int subprocess_run(const Subprocess *child, Error *err) {
+    const char *name = child->argv[0];
     _free_ char *path = program_find(name);
     if (!path)
         return fail(err, ERR_NOT_SET_UP, "%s is not installed; `airlock doctor` names its package", name);
 
     _close_ int input = memfd_create("stdin", MFD_CLOEXEC), output = memfd_create("stdout", MFD_CLOEXEC);
     _close_pair_ int errors[2] = {-1, -1};
-    if (input < 0 || output < 0 || pipe2(errors, O_CLOEXEC) < 0 || write_all(input, tool->input) < 0 ||
+    if (input < 0 || output < 0 || pipe2(errors, O_CLOEXEC) < 0 || write_all(input, child->input) < 0 ||
         lseek(input, 0, SEEK_SET) < 0)
         return fail_errno(err, "cannot run %s", name);
 
-    int stdout_fd = tool->output_fd ? *tool->output_fd : tool->output ? output : errors[1];
-    pid_t pid = start(tool, path, (int[]){tool->input_fd ? *tool->input_fd : input, stdout_fd, errors[1]});
+    int stdout_fd = child->output_fd ? *child->output_fd : child->output ? output : errors[1];
+    pid_t pid = start(child, path, (int[]){child->input_fd ? *child->input_fd : input, stdout_fd, errors[1]});
     if (pid < 0)
         return fail_code(err, pid, "cannot run %s", name);
     fd_close(&errors[1]);
 
     _buf_ Buf tail = {};
-    int status = finish(tool, pid, errors[0], &tail);
+    int status = finish(child, pid, errors[0], &tail);
     if (status < 0)
         return fail_code(err, status, "%s did not finish", name);
     if (status != 0 && strstr(buf_cstr(&tail), strerror(ENOSPC)))
@@ -119,6 +119,7 @@ int subprocess_run(const Subprocess *tool, Error *err) {
     if (status != 0)
         return fail(err, -EIO, "%s failed: %s", name, buf_len(&tail) ? buf_cstr(&tail) : "it gave no reason");
 
-    int r = tool->output && lseek(output, 0, SEEK_SET) == 0 ? read_all(output, MAX_OUTPUT, tool->output) : 0;
+    int r =
+        child->output && lseek(output, 0, SEEK_SET) == 0 ? read_all(output, MAX_OUTPUT, child->output) : 0;
     return r < 0 ? fail_code(err, r, "cannot read the output of %s", name) : 0;
 }

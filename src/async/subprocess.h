@@ -1,25 +1,26 @@
-/* Running other programs to completion. */
+/* Runs another program to completion, such as git, curl or mke2fs. No shell is involved. */
 #pragma once
 
 #include "base/buf.h"
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/strv.h"
 
-#define ARGV(...) ((const char *const[]){__VA_ARGS__, NULL})
-
+/* Everything here is borrowed. */
 typedef struct {
     const char *const *argv;
-    const char *folder;        /* to run in; ours if NULL */
+    const char *folder;        /* the working folder, or NULL for ours */
     Str input;                 /* for stdin */
-    Buf *output;               /* takes stdout, up to 256 MiB */
+    Buf *output;               /* receives stdout, up to 256 MiB */
     void (*on_line)(Str line); /* sees each line of stderr as it comes */
     usec_t timeout;
-    const int *input_fd, *output_fd; /* for streams, in the place of `input` and `output` */
+    const int *input_fd, *output_fd; /* for streaming, instead of `input` and `output` */
 } Subprocess;
 
-/* Fails, quoting the end of stderr, unless the tool exits with 0. The tool dies with its caller. */
-int subprocess_run(const Subprocess *tool, Error *err);
+/* Fails, quoting the end of stderr, unless the program exits with 0. The program is killed if its caller dies
+ * or is cancelled. Yields; outside a fiber, blocks. */
+int subprocess_run(const Subprocess *subprocess, Error *err);
 
-/* Looks for a bare name in the system's folders alone, whatever PATH says.
- * The caller frees the result, if any. */
+/* The path of a program, or NULL. A bare name is looked for only in the system's folders, whatever PATH says.
+ * The caller frees the result. */
 char *program_find(const char *name);

@@ -1,21 +1,9 @@
 #include "async/tls.h"
+
 #include "crypto/trust_store.h"
 
+/* ALPN lists: each name follows its length. */
 static const Str http1 = STR("\x08http/1.1"), http2_too = STR("\x02h2\x08http/1.1");
-
-const char *tls_reason(void) {
-    return ERR_reason_error_string(ERR_peek_last_error()) ?: "no reason given";
-}
-
-X509 *tls_parse_certificate(Str pem) {
-    _cleanup_(BIO_freep) BIO *input = BIO_new_mem_buf(pem.ptr, (int)pem.len);
-    return input ? PEM_read_bio_X509(input, NULL, NULL, NULL) : NULL;
-}
-
-EVP_PKEY *tls_parse_key(Str pem) {
-    _cleanup_(BIO_freep) BIO *input = BIO_new_mem_buf(pem.ptr, (int)pem.len);
-    return input ? PEM_read_bio_PrivateKey(input, NULL, NULL, (void *)"") : NULL;
-}
 
 bool tls_expect_name(SSL *session, const char *name) {
     X509_VERIFY_PARAM *expected = SSL_get0_param(session);

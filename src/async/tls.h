@@ -1,44 +1,27 @@
-/* Cleanup attributes for OpenSSL's types, and its errors as ours. */
+/* TLS settings for a Conn, as client or server. The caller frees each context. */
 #pragma once
 
-#include <openssl/err.h>
-#include <openssl/pem.h>
 #include <openssl/ssl.h>
-#include <openssl/x509v3.h>
 
 #include "async/conn.h"
-#include "base/error.h"
-#include "base/str.h"
+#include "crypto/openssl.h"
 
-DEFINE_CLEANUP(BIO *, BIO_free)
-DEFINE_CLEANUP(EVP_CIPHER_CTX *, EVP_CIPHER_CTX_free)
-DEFINE_CLEANUP(EVP_PKEY *, EVP_PKEY_free)
 DEFINE_CLEANUP(SSL *, SSL_free)
 DEFINE_CLEANUP(SSL_CTX *, SSL_CTX_free)
-DEFINE_CLEANUP(X509 *, X509_free)
-DEFINE_CLEANUP(X509_EXTENSION *, X509_EXTENSION_free)
 
-/* The last thing that went wrong in OpenSSL. */
-const char *tls_reason(void);
+/* TLS 1.2 or later, offering HTTP/1.1, with no session resumption. */
+SSL_CTX *tls_context_new(const SSL_METHOD *method);
 
-#define fail_tls(err, what) fail((err), -EPROTO, "%s: %s", (what), tls_reason())
-
-/* NULL if `pem` holds none. */
-X509 *tls_parse_certificate(Str pem);
-EVP_PKEY *tls_parse_key(Str pem);
+/* Makes a server accept HTTP/2 as well. */
+void tls_accept_http2(SSL_CTX *context);
+bool tls_speaks_http2(const SSL *session);
 
 /* Makes a client's handshake succeed only with a certificate for `name`, which may be an address. */
 bool tls_expect_name(SSL *session, const char *name);
 
-/* TLS 1.2 or later, HTTP/1.1, and settings that suit a Conn. */
-SSL_CTX *tls_context_new(const SSL_METHOD *method);
-
-void tls_accept_http2(SSL_CTX *context);
-bool tls_speaks_http2(const SSL *session);
-
-/* For upstreams. `roots` is PEM. */
+/* For connections to upstream servers. Trusts only `roots`, which is PEM. */
 SSL_CTX *tls_client_context_new(Str roots);
 
-/* Succeeds only if the upstream's certificate verifies for `name`. */
+/* Succeeds only if the upstream's certificate verifies for `name`. Yields. */
 int tls_connect(SSL_CTX *context, Conn *conn, const char *name, bool offer_http2, usec_t deadline,
                 Error *err);

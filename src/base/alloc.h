@@ -1,5 +1,5 @@
-/* Allocation that aborts on failure. Every size that a peer can influence is bounded before it gets
- * here, and every role is restarted when it dies. */
+/* Allocation that aborts on failure, so callers need not check. That is safe because every size that a peer
+ * can influence is bounded before it gets here, and a host process that dies is restarted. */
 #pragma once
 
 #include "base/macro.h"
@@ -11,7 +11,7 @@ char *xasprintf(const char *format, ...) _printf_(1, 2) __attribute__((returns_n
 
 #define NEW(type) ((type *)xcalloc(1, sizeof(type)))
 
-/* Grows `array` by one zeroed item and yields its address. */
+/* Grows `array` by one zeroed item and evaluates to its address. */
 #define APPEND(array, count)                                                    \
     ({                                                                          \
         (array) = xrealloc((array), (count) + 1, sizeof(__typeof__(*(array)))); \

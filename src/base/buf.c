@@ -6,7 +6,7 @@
 #include "base/alloc.h"
 
 char *buf_make_room(Buf *buf, size_t count) {
-    /* Sliding down is worth it only when it frees as much as it moves. */
+    /* Moving the contents to the front pays only if that frees at least as many bytes as it copies. */
     size_t length = buf_len(buf);
     if (buf->data && buf->start >= length && buf->capacity - length >= count) {
         memmove(buf->data, buf->data + buf->start, length);

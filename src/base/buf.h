@@ -1,5 +1,5 @@
-/* Buf is a queue of bytes, and Reader is the one way to take binary wire data apart. Integers are
- * big-endian. */
+/* Buf is a growing queue of bytes: append at the back, consume from the front. It owns its memory, and zero
+ * is a valid initial state. Reader parses binary data with bounds checks. Integers are big-endian in both. */
 #pragma once
 
 #include <assert.h>
@@ -24,9 +24,10 @@ static inline Str buf_str(const Buf *buf) {
 /* The contents with a terminator after them. */
 const char *buf_cstr(Buf *buf);
 
+/* The slow path of buf_reserve(). */
 char *buf_make_room(Buf *buf, size_t count);
 
-/* Room for `count` more bytes, of which buf_commit() keeps the first few. */
+/* Returns room for `count` more bytes. Fill some of it, then call buf_commit() with how much. */
 static inline char *buf_reserve(Buf *buf, size_t count) {
     return buf->data && buf->capacity - buf->end >= count ? buf->data + buf->end : buf_make_room(buf, count);
 }
@@ -62,8 +63,8 @@ void buf_move(Buf *to, Buf *from);
 void buf_free(Buf *buf);
 #define _buf_ _cleanup_(buf_free)
 
-/* A read past the end yields zero or nothing and sets `failed` for good, so one check serves a
- * whole message. */
+/* A read past the end returns zero or an empty string, and sets `failed`, which stays set. So one check at
+ * the end covers a whole message. */
 typedef struct {
     Str rest;
     bool failed;

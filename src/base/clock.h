@@ -1,8 +1,9 @@
+/* Time, in microseconds. Deadlines are on the monotonic clock; times that are stored or shown are on the wall
+ * clock. */
 #pragma once
 
 #include "base/macro.h"
 
-/* Microseconds. A deadline is a point on the monotonic clock. */
 typedef uint64_t usec_t;
 
 #define MSEC UINT64_C(1000)
@@ -12,8 +13,8 @@ typedef uint64_t usec_t;
 #define DAY (24 * HOUR)
 #define NEVER UINT64_MAX
 
-usec_t clock_now(void);
-usec_t clock_wall(void);
+usec_t clock_now(void);  /* monotonic */
+usec_t clock_wall(void); /* since 1970 */
 
 /* The deadline that lies `duration` from now. */
 usec_t after(usec_t duration);

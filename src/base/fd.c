@@ -36,7 +36,7 @@ int fd_arrange(const int *fds, size_t count) {
     if (count > MAX_ARRANGED)
         return -E2BIG;
 
-    /* Out of the way first, as a source may sit where another belongs. */
+    /* Copy them all out of the way first, as one may have the number that another needs. */
     for (size_t i = 0; i < count; i++) {
         int source = fds[i] >= 0 ? fds[i] : open("/dev/null", O_RDWR | O_CLOEXEC);
         if (source < 0 || (lifted[i] = fcntl(source, F_DUPFD_CLOEXEC, MAX_ARRANGED)) < 0)

@@ -1,3 +1,4 @@
+/* File descriptors: closing them at the end of a scope, handing them on, and arranging them for exec. */
 #pragma once
 
 #include "base/macro.h"

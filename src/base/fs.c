@@ -47,7 +47,7 @@ int open_on_same_mount(int dir, const char *path, int flags) {
     return open_resolving(dir, path, flags, RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV);
 }
 
-static uint64_t pid_behind(int process) {
+static uint64_t pid_of_pidfd(int process) {
     _free_ char *path = xasprintf("/proc/self/fdinfo/%d", process);
     _buf_ Buf info = {};
     read_file(AT_FDCWD, path, 4 * KIB, &info);
@@ -55,11 +55,11 @@ static uint64_t pid_behind(int process) {
 }
 
 int open_process_folder(int process) {
-    uint64_t pid = pid_behind(process);
+    uint64_t pid = pid_of_pidfd(process);
     _free_ char *path = xasprintf("/proc/%" PRIu64, pid);
     _close_ int folder = TRY(open_folder(AT_FDCWD, path));
-    /* Asked again, since the pid may have gone to another process in between. */
-    return pid_behind(process) == pid ? fd_take(&folder) : -ESRCH;
+    /* Check again, since the pid may have been reused in between. */
+    return pid_of_pidfd(process) == pid ? fd_take(&folder) : -ESRCH;
 }
 
 bool path_exists(const char *path) {
@@ -192,8 +192,8 @@ typedef struct {
     unsigned lifted;
 } Removal;
 
-/* What lies too deep is moved to the top, for another pass. */
-static int lift(Removal *removal, int dir, const char *path) {
+/* Moves a folder that is nested too deep to the top of the tree, for a later pass to remove. */
+static int move_to_top(Removal *removal, int dir, const char *path) {
     for (;;) {
         _free_ char *name = xasprintf("lifted-%u", removal->lifted++);
         if (renameat2(dir, path, removal->top, name, RENAME_NOREPLACE) == 0)
@@ -209,7 +209,7 @@ static int remove_below(Removal *removal, int dir, const char *path, unsigned de
     if (errno != EISDIR)
         return negative_errno();
     if (depth == MAX_TREE_DEPTH)
-        return lift(removal, dir, path);
+        return move_to_top(removal, dir, path);
 
     _close_ int folder =
         TRY(open_resolving(dir, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW, depth > 0 ? RESOLVE_NO_XDEV : 0));

@@ -1,4 +1,5 @@
-/* Files and folders. These calls block; a role hands the slow ones to fiber_offload(). */
+/* Files and folders. Every call here blocks, so a host process passes the slow ones to fiber_offload().
+ * Failures are negative errnos. `dir` is as for openat(). */
 #pragma once
 
 #include <fcntl.h>
@@ -25,7 +26,8 @@ int open_process_folder(int process);
 
 bool path_exists(const char *path);
 
-/* With no ".", ".." or empty parts, and no slash at either end. It looks at no file. The caller frees it. */
+/* `path` without ".", ".." or empty parts, or a slash at either end. Works on the text alone. The caller
+ * frees the result. */
 char *path_clean(Str path);
 
 int write_all(int fd, Str bytes);
@@ -40,7 +42,7 @@ int read_file(int dir, const char *path, size_t limit, Buf *out);
 
 int write_file(int dir, const char *path, Str bytes, mode_t mode);
 
-/* For an existing file of the kernel's, in /proc or /sys. */
+/* Writes to an existing file in /proc or /sys. */
 int write_setting(int dir, const char *path, const char *value);
 
 /* After a crash `path` holds either the old bytes or the new ones. */
@@ -53,7 +55,7 @@ int sync_path(const char *path);
 /* Succeeds if the folder exists already. */
 int make_folder(int dir, const char *path, mode_t mode);
 
-/* With those above it. */
+/* As `mkdir -p`. */
 int make_folders(const char *path, mode_t mode);
 
 /* Sorted, without "." and "..". */
@@ -62,7 +64,7 @@ int list_folder(int dir, const char *path, Strv *ret);
 /* Follows no link and enters no other mount. Succeeds if `path` is absent. */
 int remove_tree(int dir, const char *path);
 
-/* Shares blocks where the filesystem can, and otherwise keeps holes as holes. */
+/* Both share blocks where the filesystem can, and otherwise keep holes as holes. */
 int copy_sparse(int from, int to);
 int copy_file(const char *from, const char *to, mode_t mode);
 

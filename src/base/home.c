@@ -10,8 +10,7 @@
 #define FORMAT "airlock-home 1\n"
 
 const char *home_path(void) {
-    const char *path = getenv("AIRLOCK_HOME");
-    return path && *path ? path : DEFAULT_HOME;
+    return getenv_nonempty("AIRLOCK_HOME") ?: DEFAULT_HOME;
 }
 
 int require_root(const char *action, Error *err) {
@@ -20,8 +19,8 @@ int require_root(const char *action, Error *err) {
 
 static int check_format(Error *err) {
     _buf_ Buf format = {};
-    _close_ int turn = open_folder(AT_FDCWD, ".");
-    flock(turn, LOCK_EX); /* two first commands may come at once */
+    _close_ int folder = open_folder(AT_FDCWD, ".");
+    flock(folder, LOCK_EX); /* two commands may both find the home new */
     int r = read_file(AT_FDCWD, HOME_FORMAT, 256, &format);
     if (r == -ENOENT)
         r = write_file_atomically(HOME_FORMAT, STR(FORMAT), 0644);
@@ -48,6 +47,6 @@ int home_enter(Error *err) {
                     "%s can be changed by users other than root; run `chown root %s` and `chmod go-w %s`",
                     path, path, path);
     if (chmod(".", status.st_mode | S_IXGRP | S_IXOTH) < 0)
-        return fail_errno(err, "cannot open %s to Airlock's roles", path);
+        return fail_errno(err, "cannot open %s to Airlock's processes", path);
     return check_format(err);
 }

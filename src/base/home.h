@@ -1,9 +1,12 @@
-/* The layout of a home. Every role, and `setup`, runs with the home as its working folder. */
+/* The home is the folder that holds everything Airlock stores. Every host process, and `airlock setup`, runs
+ * with it as the working folder, so these paths are relative. */
 #pragma once
+
+#include "base/error.h"
 
 #define DEFAULT_HOME "/var/lib/airlock"
 
-/* Root's */
+/* Owned by root */
 #define HOME_FORMAT "format"
 #define HOME_CONFIG "config.yaml"
 #define HOME_LOCK "lock"
@@ -28,7 +31,7 @@
 #define HOME_TLS "tls"
 #define HOME_TLS_CA HOME_TLS "/ca.pem"
 
-/* The server's */
+/* Owned by the server */
 #define HOME_STATE "state"
 #define HOME_DATABASE HOME_STATE "/state.db"
 #define HOME_AUDIT HOME_STATE "/audit"
@@ -38,15 +41,14 @@
 #define HOME_BUILD_CACHE HOME_STATE "/build-cache"
 #define HOME_TENANT_TEMPLATES HOME_STATE "/templates"
 
-/* The vault's */
+/* Owned by the vault */
 #define HOME_VAULT "vault"
-
-#include "base/error.h"
 
 /* $AIRLOCK_HOME, or the default. */
 const char *home_path(void);
 
-/* As root: makes the home if need be, checks its owner and its format version, and moves into it. */
+/* As root: creates the home if it is missing, checks its owner and its format version, and changes into it.
+ */
 int home_enter(Error *err);
 
 /* `action` completes "... needs root". */

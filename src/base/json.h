@@ -1,5 +1,7 @@
-/* Conveniences around Jansson. It recurses to parse, write, copy and free a value, and its own limit on depth
- * is more than a fiber's stack bears. So all JSON is parsed here, where the depth is checked first. */
+/* JSON, on Jansson. Jansson recurses to parse, write, copy and free a value, and its own depth limit would
+ * overflow a fiber's stack. So all JSON must be parsed here, where the depth is checked first.
+ *
+ * The caller owns every json_t that these functions return. */
 #pragma once
 
 #include <jansson.h>
@@ -22,31 +24,31 @@ int json_check_depth(Str text, unsigned limit, Error *err);
 /* `flags` are Jansson's. The depth is limited to JSON_MAX_DEPTH. The error never quotes the text. */
 int json_parse(Str text, size_t flags, json_t **ret, Error *err);
 
-/* Accepts an object alone, and no duplicate keys. */
+/* Accepts only an object, and no duplicate keys. */
 int json_parse_object(Str text, json_t **ret, Error *err);
 
-/* As that, for a record that must stay readable: whatever lies too deep in it becomes null. */
+/* The same, for a stored record that must stay readable: values nested too deep become null. */
 int json_parse_stored(Str text, json_t **ret, Error *err);
 
-/* At least as many as `text` holds, without parsing it. */
+/* An upper bound on the number of values in `text`, found without parsing it. */
 size_t json_count_values(Str text);
 
 /* Compact, on one line. */
 void json_append(Buf *out, const json_t *value);
 
-/* json_unpack(), with Jansson's complaint as the error. */
+/* json_unpack(), with Jansson's message as the error. */
 int json_extract(json_t *value, Error *err, const char *format, ...);
 
 /* The string under `key`, or "". */
 const char *json_text(const json_t *object, const char *key);
 
-/* The bytes of a string, NULs included, and none for any other value. */
+/* The bytes of a string, NULs included, or an empty Str for any other value. */
 Str json_str(const json_t *value);
 
 /* A string from bytes that may not be text; see text_sanitize(). */
 json_t *json_sanitized(Str bytes);
 
-/* As that, but control characters stay: for names and arguments. */
+/* The same, but control characters are kept: for file names and arguments. */
 json_t *json_lossy(Str bytes);
 
 json_t *json_from_strv(const Strv *list);

@@ -6,11 +6,11 @@
 #include "base/clock.h"
 #include "base/log_queue.h"
 
-static const char *current_role;
+static const char *process_name;
 
-void log_set_process(const char *role) {
-    current_role = role;
-    log_queue_install(role);
+void log_set_process(const char *name) {
+    process_name = name;
+    log_queue_install(name);
 }
 
 void log_line(const char *format, ...) {
@@ -22,7 +22,7 @@ void log_line(const char *format, ...) {
     _free_ char *text = str_dup(buf_str(&line));
     text_sanitize(text);
 
-    if (current_role)
+    if (process_name)
         log_record(text, NULL);
     else
         fprintf(stderr, "airlock: %s\n", text);
@@ -30,7 +30,7 @@ void log_line(const char *format, ...) {
 
 void log_record(const char *message, json_t *fields) {
     json_auto_t *record =
-        json_pack("{ss, ss?, ss}", "time", timestamp_now().text, "role", current_role, "message", message);
+        json_pack("{ss, ss?, ss}", "time", timestamp_now().text, "role", process_name, "message", message);
     _buf_ Buf line = {};
     if (fields)
         json_object_update_new(record, fields);

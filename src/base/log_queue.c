@@ -18,7 +18,7 @@ static char ring[LOG_QUEUE_SIZE], outgoing[LOG_QUEUE_SIZE];
 static struct {
     pthread_mutex_t lock;
     pthread_cond_t filled;
-    const char *role;
+    const char *process_name;
     size_t start, length, dropped;
     bool has_writer, is_forked;
     atomic_bool is_busy; /* something has yet to be written */
@@ -55,7 +55,7 @@ static size_t take_drop_notice(void) {
         snprintf(outgoing, sizeof(outgoing),
                  "{\"time\":\"%s\",\"role\":\"%s\",\"message\":\"lines were dropped, as stderr was not "
                  "read fast enough\",\"dropped\":%zu}\n",
-                 timestamp_now().text, queue.role, queue.dropped);
+                 timestamp_now().text, queue.process_name, queue.dropped);
     queue.dropped = 0;
     return (size_t)length;
 }
@@ -75,7 +75,8 @@ static void *write_lines(void *unused) {
     return NULL;
 }
 
-/* The thread starts with the first line, and so after the role has confined itself. It takes no signals. */
+/* The thread starts with the first line, and so after the process has confined itself. It takes no signals.
+ */
 static bool start_writer(void) {
     pthread_t thread;
     sigset_t all, before;
@@ -98,7 +99,7 @@ static void add(Str text) {
         ring[(queue.start + queue.length++) % sizeof(ring)] = text.ptr[i];
 }
 
-/* Two kinds of process write for themselves: a gateway, which may start no thread and whose stderr is
+/* Two kinds of process bypass the queue: a gateway, which may start no thread and whose stderr is
  * /dev/null; and a forked worker, which is free to block. */
 static ssize_t enqueue(void *unused, const char *bytes, size_t length) {
     pthread_mutex_lock(&queue.lock);
@@ -132,16 +133,16 @@ static void unlock(void) {
     pthread_mutex_unlock(&queue.lock);
 }
 
-static void leave_to_parent(void) {
+static void unlock_in_child(void) {
     queue.is_forked = true;
     queue.is_busy = false;
     unlock();
 }
 
-void log_queue_install(const char *role) {
-    bool is_installed = queue.role;
+void log_queue_install(const char *process_name) {
+    bool is_installed = queue.process_name;
     lock();
-    queue.role = role;
+    queue.process_name = process_name;
     unlock();
     if (is_installed)
         return;
@@ -152,7 +153,7 @@ void log_queue_install(const char *role) {
     if (!stream || setvbuf(stream, line, _IOLBF, sizeof(line)) != 0)
         abort();
     stderr = stream;
-    pthread_atfork(lock, unlock, leave_to_parent);
+    pthread_atfork(lock, unlock, unlock_in_child);
     atexit(drain);
     sigaction(SIGABRT, &(struct sigaction){.sa_handler = drain_and_abort, .sa_flags = SA_RESETHAND}, NULL);
 }

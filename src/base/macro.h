@@ -1,3 +1,4 @@
+/* The macros that every file uses: cleanup attributes, loops, and passing errors up. */
 #pragma once
 
 #include <errno.h>

@@ -3,7 +3,7 @@
 
 #include <net/if.h>
 
-/* The socket that the other calls, and ioctls like them, go through. */
+/* Returns a socket for the calls below and for similar ioctls. The caller closes it. */
 int interface_control(void);
 
 /* `address` may be NULL. */

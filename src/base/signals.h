@@ -1,3 +1,4 @@
+/* Signals as a descriptor (signalfd), so that a fiber can wait for them like any other input. */
 #pragma once
 
 #include "base/macro.h"
@@ -9,5 +10,5 @@ int signals_open(const int *signals);
 /* The next pending signal, or -EAGAIN. */
 int signals_read(int fd);
 
-/* Before exec: blocks none and ignores none. */
+/* Call before exec: unblocks every signal, and restores its default action. */
 void signals_reset(void);

@@ -12,7 +12,7 @@ typedef struct {
 
 #define STR(literal) ((Str){"" literal, sizeof(literal) - 1})
 
-/* The arguments for "%.*s", cut to a length that leaves room for the rest of a message. */
+/* The arguments for "%.*s" in messages, cut to a length that leaves room for the rest of a message. */
 #define STR_ARG(s) (int)MIN((s).len, 200), (s).ptr
 
 static inline Str str_from(const char *text) {
@@ -48,7 +48,13 @@ static inline char to_lower(char c) {
     return (char)(c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c);
 }
 
-/* 0 to 15, or -1. */
+/* NULL if the variable is unset or empty. */
+static inline const char *getenv_nonempty(const char *name) {
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+/* The value of a hex digit, or -1. */
 int hex_digit(char c);
 
 static inline bool str_equal(Str a, Str b) {
@@ -92,12 +98,13 @@ Str str_trim(Str s);
 /* Decimal digits only: no sign and no spaces. */
 int str_to_u64(Str s, uint64_t max, uint64_t *ret);
 
-/* The number that follows `label` and any blanks, or 0. For the kernel's files in /proc. */
+/* The number that follows `label` and any blanks, or 0. For files in /proc. */
 uint64_t str_number_after(Str text, Str label);
 
 /* FNV-1a. Stored name tables depend on it. */
 uint32_t str_hash(Str s);
 
+/* The caller frees it. */
 char *str_dup(Str s);
 
 /* Copies with a terminator, and returns false if `s` had to be cut. */

@@ -1,5 +1,5 @@
-/* Text as people save it. Whatever a person writes or pipes in is read here, so that no parser need know of
- * encodings or line ends. Files that programs write are read with base/fs.h. */
+/* Reads text that people wrote or piped in, whatever encoding and line ends their editor used, so that
+ * parsers see only UTF-8 and LF. Files that programs wrote are read with base/fs.h. */
 #pragma once
 
 #include "base/buf.h"
@@ -10,6 +10,7 @@
  * pattern or a password means. A failure appends nothing, and its message never quotes the text. */
 int text_decode(Str bytes, Buf *out, Error *err);
 
-/* As that, for a file of up to `limit` bytes. The caller puts the file's name in front of the message. */
+/* The same, for a file of up to `limit` bytes. Both block. The caller puts the file's name in front of the
+ * message. */
 int text_read(int fd, size_t limit, Buf *out, Error *err);
 int text_read_file(const char *path, size_t limit, Buf *out, Error *err);

@@ -1,4 +1,4 @@
-/* Sizes and durations as people type them. */
+/* Parses sizes and durations as people type them, on the command line, in config.yaml and in requests. */
 #pragma once
 
 #include "base/clock.h"
@@ -11,10 +11,10 @@ int parse_size(Str text, uint64_t *ret, Error *err);
  * months. */
 int parse_duration(Str text, usec_t *ret, Error *err);
 
-/* For a time after which something is deleted: any number but 0 needs a unit. */
+/* A duration after which something is deleted. Any number but 0 needs a unit. */
 int parse_lifetime(Str text, usec_t *ret, Error *err);
 
-/* For a lifetime that people count in months: "6m" is refused too. */
+/* A lifetime that people often count in months, so "6m" is refused too. */
 int parse_retention(Str text, usec_t *ret, Error *err);
 
 /* A number of seconds, or text such as "5m". Each leaves `*ret` alone if the key is absent. */

@@ -7,7 +7,7 @@
 
 enum {
     BACKDATED_DAYS = 2,
-    AUTHORITY_DAYS = 30 * 365,
+    CA_DAYS = 30 * 365,
 };
 
 typedef struct {
@@ -55,21 +55,21 @@ int certificate_create_ca(const char *prefix, KeyPair *ret, Error *err) {
         {},
     };
     _free_ char *name = xasprintf("%s %08" PRIx32, prefix, (uint32_t)random_u64());
-    return certify(NULL, name, AUTHORITY_DAYS, extensions, ret, err);
+    return certify(NULL, name, CA_DAYS, extensions, ret, err);
 }
 
-int certificate_issue(const KeyPair *authority, const char *name, const char *alternatives, int days,
-                      KeyPair *ret, Error *err) {
+int certificate_issue(const KeyPair *ca, const char *name, const char *alt_names, int days, KeyPair *ret,
+                      Error *err) {
     const Extension extensions[] = {
         {NID_basic_constraints, "critical,CA:FALSE"},
         {NID_key_usage, "critical,digitalSignature"},
         {NID_ext_key_usage, "serverAuth"},
         {NID_subject_key_identifier, "hash"},
         {NID_authority_key_identifier, "keyid:always"},
-        {NID_subject_alt_name, alternatives},
+        {NID_subject_alt_name, alt_names},
         {},
     };
-    return certify(authority, name, days, extensions, ret, err);
+    return certify(ca, name, days, extensions, ret, err);
 }
 
 static void append_pem(Buf *out, const EVP_PKEY *key, const X509 *certificate) {

@@ -1,8 +1,9 @@
 #include "crypto/primitives.h"
 
 #include <limits.h>
+#include <openssl/crypto.h>
 #include <openssl/evp.h>
-#include <openssl/sha.h>
+#include <openssl/hmac.h>
 #include <pthread.h>
 #include <sys/random.h>
 #include <unistd.h>
@@ -37,7 +38,12 @@ Sha256 sha256_concat(Str first, Str second) {
     return hasher_finish(&hasher);
 }
 
-/* Looking it up costs more than hashing an audit record, so that is done once. */
+void sha256_raw(Str bytes, uint8_t ret[SHA256_SIZE]) {
+    if (!EVP_Digest(bytes.ptr, bytes.len, ret, NULL, EVP_sha256(), NULL))
+        abort();
+}
+
+/* Looking the algorithm up costs more than hashing an audit record, so that is done once. */
 static EVP_MD *algorithm;
 
 static void find_algorithm(void) {
@@ -54,7 +60,7 @@ void hasher_add(Hasher *hasher, Str bytes) {
 }
 
 Sha256 hasher_finish(Hasher *hasher) {
-    unsigned char digest[SHA256_DIGEST_LENGTH];
+    unsigned char digest[SHA256_SIZE];
     Sha256 result;
     hasher_add(hasher, STR(""));
     EVP_DigestFinal_ex(hasher->context, digest, NULL);
@@ -88,6 +94,17 @@ int sha256_of_sparse_file(int file, Sha256 *ret) {
         return negative_errno();
     *ret = hasher_finish(&hasher);
     return 0;
+}
+
+void hmac_sha256(Str key, Str message, uint8_t ret[SHA256_SIZE]) {
+    /* OpenSSL takes a NULL key to mean "as before", even if its length is 0. */
+    if (!HMAC(EVP_sha256(), key.ptr ?: "", (int)key.len, (const uint8_t *)message.ptr, message.len, ret,
+              NULL))
+        abort();
+}
+
+bool constant_time_equal(Str a, Str b) {
+    return a.len == b.len && CRYPTO_memcmp(a.ptr, b.ptr, a.len) == 0;
 }
 
 void base64_encode(Buf *out, Str bytes) {

@@ -1,10 +1,7 @@
 #include "crypto/trust_store.h"
 
-#include <openssl/err.h>
-#include <openssl/pem.h>
-
-#include "async/tls.h"
 #include "base/alloc.h"
+#include "crypto/openssl.h"
 
 typedef struct {
     uint8_t *der;

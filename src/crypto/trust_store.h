@@ -1,10 +1,10 @@
-/* Trusted root certificates, each parsed only when a chain names it. To parse a system's whole bundle would
- * take longer than many handshakes, and megabytes. */
+/* Adds root certificates to an OpenSSL store, and parses each only when a chain names it. Parsing a system's
+ * whole bundle would cost every gateway megabytes, and more time than many handshakes. */
 #pragma once
 
 #include <openssl/x509.h>
 
 #include "base/str.h"
 
-/* Keeps a copy of what it needs of `pem`. */
+/* The store keeps a copy of the certificates in `pem`. */
 void trust_store_add(X509_STORE *store, Str pem);

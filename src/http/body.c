@@ -43,7 +43,8 @@ static int take_trailer(HttpBody *body, Str line, Error *err) {
     HttpField field;
     TRY(http_parse_field(line, &field, err));
     if (http_is_hop_by_hop(field.name) || buf_len(&body->trailers) + line.len > MAX_TRAILERS)
-        return fail(err, -EBADMSG, "the trailers are too long, or speak of framing"); /* RFC 9110 §6.5.1 */
+        return fail(err, -EBADMSG,
+                    "the trailers are too long, or include a framing field"); /* RFC 9110 §6.5.1 */
     buf_printf(&body->trailers, "%.*s: %.*s\r\n", (int)field.name.len, field.name.ptr, (int)field.value.len,
                field.value.ptr);
     return 0;

@@ -1,4 +1,4 @@
-/* The framing of a message body, taken off and put on again, with no I/O. */
+/* Decodes and encodes the framing of an HTTP/1.1 body: Content-Length, chunked, or until close. No I/O. */
 #pragma once
 
 #include "http/head.h"
@@ -16,13 +16,13 @@ typedef struct {
     HttpBodyState state;
     uint64_t remaining; /* of the body, or of the chunk */
     uint64_t total;
-    Buf trailers; /* checked and written afresh, one to a line */
+    Buf trailers; /* validated and re-serialised, one per line */
 } HttpBody;
 
 HttpBody http_body_start(const HttpHead *head);
 
 /* Takes one step through `input`. Returns how many bytes it used, 0 if it needs more or is done, or
- * -EBADMSG. `*data` is the part of them, if any, that is content. */
+ * -EBADMSG. `*data` is those of them, if any, that are content. */
 int http_body_decode(HttpBody *body, Str input, Str *data, Error *err);
 
 void http_body_encode(Buf *out, HttpFraming framing, Str data);

@@ -23,19 +23,19 @@ typedef struct {
 } Coding;
 
 struct Decoder {
-    HttpSource source; /* first */
+    HttpSource source; /* must be first */
     const Coding *coding;
     HttpSource *coded;
     Str input;
     bool is_midway; /* the content cannot end here */
-    bool is_full;   /* the last step may have had more to give */
+    bool is_full;   /* the last step filled `piece`, so more output may be pending */
     z_stream zlib;
     BrotliDecoderState *brotli;
     ZSTD_DStream *zstd;
     char piece[PIECE_SIZE];
 };
 
-/* One member may follow another. */
+/* A gzip stream may have several members, one after another. */
 static int step_zlib(Decoder *decoder, int window_bits) {
     z_stream *zlib = &decoder->zlib;
     if (!decoder->is_midway && decoder->input.len == 0)

@@ -3,16 +3,17 @@
 #include "base/alloc.h"
 #include "base/json.h"
 #include "crypto/primitives.h"
+#include "http/multipart.h"
 #include "http/url.h"
 
-#define DISPOSITION "\r\nContent-Disposition: form-data; name=\""
+#define DISPOSITION "Content-Disposition: form-data; name=\""
 
 enum {
     MAX_JSON_VALUES = 64 * KIB
 };
 
 typedef struct {
-    Str parameters; /* of the old type */
+    Str content_type, parameters; /* the old ones */
     Str field, value;
     Buf type, body; /* the new ones */
 } Rewriting;
@@ -55,7 +56,7 @@ static bool rewrite_json(Rewriting *rewriting, Str body) {
         !set_member(object, rewriting->field, rewriting->value))
         return false;
 
-    /* With no "&" or "=", it is no form either, to a server that ignores the type. */
+    /* Escape "&" and "=", so that a server that ignores the type cannot read this as a URL-encoded form. */
     json_append(&text, object);
     for (Str rest = buf_str(&text); rest.len > 0; rest = str_skip(rest, 1)) {
         if (rest.ptr[0] == '&' || rest.ptr[0] == '=')
@@ -66,54 +67,56 @@ static bool rewrite_json(Rewriting *rewriting, Str body) {
     return true;
 }
 
-static bool take_until(Str *text, Str end, Str *ret) {
-    const char *at = memmem(text->ptr, text->len, end.ptr, end.len);
-    if (!at)
-        return false;
-    *ret = str_head(*text, (size_t)(at - text->ptr));
-    *text = str_skip(*text, ret->len + end.len);
-    return true;
+/* Accepts only the head that browsers write for a text field. */
+static bool parse_text_field_name(Str head, Str *ret) {
+    *ret = head;
+    return str_strip_prefix(ret, STR(DISPOSITION)) && str_strip_suffix(ret, STR("\"\r\n")) &&
+           str_is_word(*ret, FORM_NAME_CHARACTERS);
 }
 
-/* Only as browsers write it for fields of text (RFC 7578). */
+/* As browsers write it: the boundary is the type's only parameter, unquoted, and there is no preamble. */
+static bool starts_plainly(const Multipart *parser, Str parameters, Str body) {
+    Str boundary = str_skip(str_from(parser->delimiter), strlen("\r\n--"));
+    parameters = str_trim(parameters);
+    return str_strip_prefix(&parameters, STR("boundary=")) && str_equal(parameters, boundary) &&
+           str_strip_prefix(&body, STR("--")) && str_strip_prefix(&body, boundary);
+}
+
 static bool rewrite_parts(Rewriting *rewriting, Str body) {
-    _buf_ Buf delimiter = {};
-    RandomHex fresh = random_hex(16);
-    Str boundary = str_trim(rewriting->parameters), name, value;
-    bool is_found = false, may_be_pairs = false;
-    if (!str_strip_prefix(&boundary, STR("boundary=")))
-        return false;
-    buf_append(&delimiter, STR("\r\n--"));
-    buf_append(&delimiter, boundary);
-    if (!str_strip_prefix(&body, str_skip(buf_str(&delimiter), 2)))
+    _multipart_ Multipart parser = {};
+    if (multipart_start(&parser, rewriting->content_type, NULL) <= 0 ||
+        !starts_plainly(&parser, rewriting->parameters, body))
         return false;
 
-    while (!str_strip_prefix(&body, STR("--"))) {
-        if (!str_strip_prefix(&body, STR(DISPOSITION)) || !take_until(&body, STR("\"\r\n\r\n"), &name) ||
-            !str_is_word(name, FORM_NAME_CHARACTERS) || !take_until(&body, buf_str(&delimiter), &value))
+    RandomHex boundary = random_hex(16);
+    bool is_found = false, has_ampersand = false;
+    int r;
+    for (Str name, value; (r = multipart_next_part(&parser, &body, &value, NULL)) > 0;) {
+        if (!parse_text_field_name(parser.head.lines, &name))
             return false;
-        /* To a server that ignores the type, "&" would begin a field with the password in it. */
-        if (str_equal(name, rewriting->field) && may_be_pairs)
+        /* A server that ignores the type would take "&" to begin a field, with the password inside it. */
+        bool is_ours = str_equal(name, rewriting->field);
+        if (is_ours && has_ampersand)
             return false;
-        may_be_pairs |= str_has(value, '&');
-        is_found |= str_equal(name, rewriting->field);
-        buf_printf(&rewriting->body, "--%s" DISPOSITION "%.*s\"\r\n\r\n", fresh.text, (int)name.len,
+        has_ampersand |= str_has(value, '&');
+        is_found |= is_ours;
+        buf_printf(&rewriting->body, "--%s\r\n" DISPOSITION "%.*s\"\r\n\r\n", boundary.text, (int)name.len,
                    name.ptr);
-        buf_append(&rewriting->body, str_equal(name, rewriting->field) ? rewriting->value : value);
+        buf_append(&rewriting->body, is_ours ? rewriting->value : value);
         buf_append(&rewriting->body, STR("\r\n"));
     }
-    buf_printf(&rewriting->body, "--%s--\r\n", fresh.text);
-    buf_printf(&rewriting->type, "; boundary=%s", fresh.text);
-    return is_found;
+    buf_printf(&rewriting->body, "--%s--\r\n", boundary.text);
+    buf_printf(&rewriting->type, "; boundary=%s", boundary.text);
+    return r == 0 && is_found;
 }
 
 typedef bool (*Rewriter)(Rewriting *rewriting, Str body);
 
 static Rewriter find_rewriter(const HttpHead *request, Str *type, Str *parameters) {
-    Str announced = http_field(request, STR("Content-Type"));
-    if (!announced.ptr || http_field(request, STR("Content-Encoding")).ptr)
+    Str content_type = http_field(request, STR("Content-Type"));
+    if (!content_type.ptr || http_field(request, STR("Content-Encoding")).ptr)
         return NULL;
-    str_cut(announced, ';', type, parameters);
+    str_cut(content_type, ';', type, parameters);
     Str stem = *type = str_trim(*type);
     if (str_equal_nocase(*type, STR("application/x-www-form-urlencoded")))
         return rewrite_pairs;
@@ -128,9 +131,11 @@ bool form_has_supported_type(const HttpHead *request) {
     return find_rewriter(request, &(Str){}, &(Str){});
 }
 
-/* The type loses its charset, with which a server could be made to garble the value, and echo that. */
+/* The type's charset is dropped. With it, the guest could have the server transcode the value and echo it in
+ * a form that redaction would miss. */
 bool form_set(HttpHead *request, Str body, Str field, Str value, Buf *out) {
-    _cleanup_(rewriting_free) Rewriting rewriting = {.field = field, .value = value};
+    _cleanup_(rewriting_free) Rewriting rewriting = {
+        .content_type = http_field(request, STR("Content-Type")), .field = field, .value = value};
     Str type = STR("");
     Rewriter rewrite = find_rewriter(request, &type, &rewriting.parameters);
     buf_append(&rewriting.type, type);

@@ -1,11 +1,12 @@
-/* The messages of a gRPC stream, with their own compression undone. */
+/* Reads a gRPC stream message by message, and decompresses the messages that are compressed. Reading yields.
+ */
 #pragma once
 
 #include "http/stream.h"
 
 typedef struct {
-    HttpSource source; /* first; no piece of it spans two messages */
-    bool is_between;   /* the last piece ended one */
+    HttpSource source; /* must be first; no piece that it returns spans two messages */
+    bool is_between;   /* the last piece ended a message */
 
     HttpSource *content;
     Str coding, input;
@@ -14,6 +15,6 @@ typedef struct {
     uint64_t left;
 } GrpcMessages;
 
-/* Borrows both. */
+/* Borrows `head` and `content`. */
 void grpc_messages_start(GrpcMessages *messages, const HttpHead *head, HttpSource *content);
 void grpc_messages_free(GrpcMessages *messages);

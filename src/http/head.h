@@ -1,5 +1,7 @@
-/* The start line and header fields of an HTTP message, in the one form that everything else reads.
- * A head is never passed on as it came: it is parsed strictly, judged, and written out afresh. */
+/* The start line and header fields of an HTTP message, in the one form that all other code reads.
+ *
+ * A head is never forwarded as it came. It is parsed strictly, checked, and serialised again, so the next hop
+ * cannot read it differently from how we did. Nothing here does I/O. */
 #pragma once
 
 #include "base/buf.h"
@@ -29,7 +31,7 @@ typedef struct {
     bool is_http10;
     bool keep_alive;
 
-    /* Content-Length and Transfer-Encoding live here alone, never among the fields. A response to HEAD
+    /* Content-Length and Transfer-Encoding are kept only here, never among the fields. A response to HEAD
      * has a length and no body. */
     HttpFraming framing;
     bool has_length;
@@ -47,16 +49,18 @@ int http_parse_response(Str input, Str request_method, HttpHead *ret, Error *err
 
 int http_parse_field(Str line, HttpField *ret, Error *err);
 bool http_is_token(Str text);
+
+/* Ignores case, and takes "_" for "-", as CGI-style servers do. Fields are looked up this way. */
 bool http_is_same_name(Str a, Str b);
 
 /* Always as HTTP/1.1. */
 void http_write_head(Buf *out, const HttpHead *head);
 
-/* The first such field's value; its `ptr` is NULL if there is none. */
+/* The value of the first field of that name; its `ptr` is NULL if there is none. */
 Str http_field(const HttpHead *head, Str name);
 size_t http_field_count(const HttpHead *head, Str name);
 
-/* Whether any such field lists `token`. */
+/* Whether any field of that name has `token` in its comma-separated value. */
 bool http_field_lists(const HttpHead *head, Str name, Str token);
 
 /* The head borrows `name` and `value`. Setting replaces every field of that name. */
@@ -67,7 +71,7 @@ void http_remove_field(HttpHead *head, Str name);
 /* A copy of `text` that lives as long as the head. */
 Str http_keep(HttpHead *head, Str text);
 
-/* A head with fields of its own to change, and with borrowed strings. */
+/* A copy whose fields can be changed without affecting `head`. It borrows the strings, and must be freed. */
 HttpHead http_head_borrow(const HttpHead *head);
 
 /* The request's method, and any that a framework might take from a header or the query in its place. False if
@@ -84,7 +88,7 @@ void http_remove_hop_by_hop(HttpHead *head);
 /* Whether its content is a series of length-prefixed gRPC messages. */
 bool http_is_grpc(const HttpHead *head);
 
-/* About the bytes that it takes on the wire. */
+/* Its approximate size on the wire. */
 size_t http_head_size(const HttpHead *head);
 
 Str http_reason(unsigned status);

@@ -1,6 +1,6 @@
 #include "http/http1_io.h"
 
-/* Reads more, where the end of the stream would be the middle of a message. */
+/* Reads more of a message that has begun, so the end of the stream is an error. */
 static int fill(Conn *conn, usec_t deadline, Error *err) {
     int n = conn_fill(conn, deadline);
     if (n == 0)
@@ -8,7 +8,7 @@ static int fill(Conn *conn, usec_t deadline, Error *err) {
     return n < 0 ? fail_code(err, n, "cannot read from the connection") : 0;
 }
 
-/* A request if `request_method` is absent. */
+/* The head is a response to `request_method`, or a request if that is absent. */
 static int read_head(Conn *conn, Str request_method, HttpHead *ret, usec_t deadline, Error *err) {
     for (;;) {
         Str input = buf_str(&conn->in);

@@ -1,3 +1,9 @@
+/* nghttp2 keeps the protocol's state and does no I/O. The reader fiber feeds it bytes, and its callbacks
+ * queue heads and data on each Stream and wake whoever waits there. The writer fiber drains the frames that
+ * it has to send. Callbacks never yield.
+ *
+ * Outgoing data is not copied: the sending fiber lends its bytes, and waits until nghttp2 has taken them. A
+ * Stream is freed by its user, not when nghttp2 closes it, so callbacks look streams up by id. */
 #include "http/http2.h"
 
 #include "async/fiber.h"
@@ -12,30 +18,30 @@ enum {
     MAX_INTERIM = 16,
     WRITE_SIZE = 64 * KIB,
 
-    /* Our clients are next door, and servers may be an ocean away. */
+    /* Our clients are on this host, but upstream servers may be far away and need a larger window. */
     SERVER_WINDOW = 256 * KIB, /* a guest's sockets must hold this; see guest/boot.c */
     CLIENT_WINDOW = 2 * MIB,
     CONNECTION_WINDOW = 32 * MIB,
 };
 
 typedef struct Stream {
-    HttpStream public; /* first */
+    HttpStream public; /* must be first */
     Http2 *connection;
     int32_t id;
     Str method; /* of our request */
     Cond changed;
 
     Http2Block block;
-    HttpHead *heads; /* that have come and not been taken */
+    HttpHead *heads; /* received, and not yet read */
     size_t n_heads;
     bool has_final_head, has_received_all;
-    Buf received, lent;
-    int trouble;
+    Buf received, being_read;
+    int error;
     Error why;
 
     Str unsent, unsent_trailers; /* borrowed from the fiber that waits for them to go */
-    uint64_t announced;          /* how much of a stated length is still to come */
-    Buf tail;
+    uint64_t length_left;        /* of the Content-Length that was sent */
+    Buf last_piece;
     bool is_ending, has_sent_all;
 
     bool is_closed;
@@ -94,9 +100,9 @@ static int read_content(HttpSource *source, Str *ret, usec_t deadline, Error *er
         if (r < 0)
             return fail_code(err, r, "cannot read from the stream");
     }
-    buf_clear(&stream->lent);
-    buf_move(&stream->lent, &stream->received);
-    *ret = buf_str(&stream->lent);
+    buf_clear(&stream->being_read);
+    buf_move(&stream->being_read, &stream->received);
+    *ret = buf_str(&stream->being_read);
     nghttp2_session_consume(stream->connection->session, stream->id, ret->len);
     cond_broadcast(&stream->connection->to_write);
     return 1;
@@ -112,8 +118,8 @@ bool http2_stream_is_unprocessed(const HttpStream *public) {
 static int read_response(HttpStream *public, HttpHead *ret, Error *err) {
     Stream *stream = (Stream *)public;
     while (stream->n_heads == 0) {
-        if (stream->trouble)
-            return fail(err, stream->trouble, "%s", stream->why.message);
+        if (stream->error)
+            return fail(err, stream->error, "%s", stream->why.message);
         if (stream->is_closed) {
             explain_close(stream, err);
             return http2_stream_is_unprocessed(public)           ? -EAGAIN
@@ -129,8 +135,8 @@ static int read_response(HttpStream *public, HttpHead *ret, Error *err) {
     return 0;
 }
 
-static ssize_t provide(nghttp2_session *session, int32_t id, uint8_t *into, size_t room, uint32_t *flags,
-                       nghttp2_data_source *source, void *connection) {
+static ssize_t provide_data(nghttp2_session *session, int32_t id, uint8_t *into, size_t room, uint32_t *flags,
+                            nghttp2_data_source *source, void *connection) {
     Stream *stream = find(connection, id);
     if (!stream || stream->is_closed)
         return NGHTTP2_ERR_DEFERRED; /* its reset is on the way */
@@ -159,10 +165,10 @@ static int send_head(HttpStream *public, HttpHead *head) {
 
     _cleanup_(http2_fields_free) Http2Fields fields = {};
     http2_fields_of_head(&fields, head, connection->conn->tls);
-    stream->announced = head->framing == HTTP_SIZED ? head->length : 0;
+    stream->length_left = head->framing == HTTP_SIZED ? head->length : 0;
     bool is_empty = head->framing == HTTP_NO_BODY || (head->framing == HTTP_SIZED && head->length == 0);
     const nghttp2_data_provider *content =
-        is_empty ? NULL : &(nghttp2_data_provider){.read_callback = provide};
+        is_empty ? NULL : &(nghttp2_data_provider){.read_callback = provide_data};
     int r;
     if (!head->status) {
         stream->method = head->method;
@@ -190,14 +196,14 @@ static int await_sending(Stream *stream) {
     return r;
 }
 
-/* The last bytes of a stated length go with the end of the stream. Otherwise curl takes them for the end and
- * resets the stream, and a thousand resets look like an attack. */
+/* The last bytes of a Content-Length are held back, to go with END_STREAM. Otherwise curl takes them for the
+ * end and resets the stream, and nghttp2 treats a thousand resets as an attack. */
 static int send_piece(HttpStream *public, Str data) {
     Stream *stream = (Stream *)public;
-    bool is_last = data.len == stream->announced;
-    stream->announced -= MIN(stream->announced, data.len);
+    bool is_last = data.len == stream->length_left;
+    stream->length_left -= MIN(stream->length_left, data.len);
     if (is_last) {
-        buf_append(&stream->tail, data);
+        buf_append(&stream->last_piece, data);
         return 0;
     }
     stream->unsent = data;
@@ -207,7 +213,7 @@ static int send_piece(HttpStream *public, Str data) {
 static int send_end(HttpStream *public, Str trailers) {
     Stream *stream = (Stream *)public;
     stream->is_ending = true;
-    stream->unsent = buf_str(&stream->tail);
+    stream->unsent = buf_str(&stream->last_piece);
     stream->unsent_trailers = trailers;
     return await_sending(stream);
 }
@@ -252,17 +258,17 @@ void http2_stream_close(HttpStream *public) {
     free(stream->heads);
     http2_block_free(&stream->block);
     buf_free(&stream->received);
-    buf_free(&stream->lent);
-    buf_free(&stream->tail);
+    buf_free(&stream->being_read);
+    buf_free(&stream->last_piece);
     buf_free(&public->trailers);
     free(stream);
 }
 
-/* Nothing would be read after a stated length of 0, so the request would be served even if content followed.
- */
+/* With "Content-Length: 0" no handler reads the body, so none would notice data that follows. Wait for the
+ * end of the stream first. */
 static int await_empty_end(Stream *stream) {
     const HttpHead *head = &stream->heads[0];
-    bool is_empty = !stream->trouble && head->has_length && head->length == 0;
+    bool is_empty = !stream->error && head->has_length && head->length == 0;
     usec_t deadline = after(stream->connection->service->idle);
     while (is_empty && !stream->has_received_all && !stream->is_closed)
         TRY(cond_wait(&stream->changed, deadline));
@@ -273,7 +279,7 @@ static void handle_request(void *argument) {
     Stream *stream = argument;
     const Http2Service *service = stream->connection->service;
     if (await_empty_end(stream) == 0 && !stream->is_closed)
-        service->serve(service->context, &stream->public, &stream->heads[0], stream->trouble, &stream->why);
+        service->serve(service->context, &stream->public, &stream->heads[0], stream->error, &stream->why);
     http2_stream_close(&stream->public);
     ++*service->free_streams;
 }
@@ -288,7 +294,7 @@ static void take_request(Stream *stream, bool is_last) {
     }
     --*connection->service->free_streams;
     stream->has_final_head = true;
-    stream->trouble =
+    stream->error =
         http2_block_to_request(&stream->block, is_last, APPEND(stream->heads, stream->n_heads), &stream->why);
     http2_block_free(&stream->block);
     fiber_spawn(&connection->handlers, handle_request, stream);
@@ -309,7 +315,7 @@ static void take_block(Stream *stream, bool is_last) {
                                    : take_response(stream, is_last);
     http2_block_free(&stream->block);
     if (r < 0) {
-        stream->trouble = r;
+        stream->error = r;
         stream->has_received_all = false;
         reset(stream, NGHTTP2_PROTOCOL_ERROR);
     }

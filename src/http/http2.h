@@ -10,20 +10,20 @@
 #define HTTP2_PREFACE "PRI * HTTP/2.0\r\n"
 
 typedef struct {
-    /* Runs on a fiber of its own. If `trouble` is negative the request could not be read, and `why` says why.
-     */
-    void (*serve)(void *context, HttpStream *stream, HttpHead *request, int trouble, const Error *why);
+    /* Runs on a fiber of its own for each request. If `error` is negative the request could not be parsed,
+     * and `why` has the reason. The stream and the request last until it returns. */
+    void (*serve)(void *context, HttpStream *stream, HttpHead *request, int error, const Error *why);
     void *context;
-    size_t *free_streams; /* for streams, shared between connections */
-    usec_t idle;
+    size_t *free_streams; /* how many more requests may start; shared between connections */
+    usec_t idle;          /* a connection with no streams is closed after this long */
 } Http2Service;
 
-/* Returns when the connection has ended, and so have all its requests. */
+/* Returns when the connection has ended, and so have all its requests. Yields. */
 void http2_serve(Conn *conn, const Http2Service *service);
 
 typedef struct Http2 Http2;
 
-/* The client's end. It borrows `conn`. */
+/* Starts the client's end. Borrows `conn` until http2_free(). */
 Http2 *http2_connect(Conn *conn);
 bool http2_takes_requests(Http2 *connection);
 
@@ -36,5 +36,5 @@ void http2_stream_close(HttpStream *stream);
 /* Whether the server has ended it and said that it did nothing, so that the request may be sent again. */
 bool http2_stream_is_unprocessed(const HttpStream *stream);
 
-/* Every stream must have been closed. */
+/* Every stream must have been closed. Yields. */
 void http2_free(Http2 *connection);

@@ -19,10 +19,10 @@ void http2_block_add(Http2Block *block, Str name, Str value) {
     bool is_implied = str_equal(name, STR(":scheme")) ||
                       (str_equal(name, STR("host")) && str_equal_nocase(value, buf_str(&block->authority)));
     if ((block->size += name.len + value.len + 4) > HTTP_MAX_HEAD)
-        block->trouble = ERR_HEADERS_TOO_LARGE;
+        block->error = ERR_HEADERS_TOO_LARGE;
     else if (str_has(value, '\n') || str_has(value, '\r') || (!slot && !is_implied && !http_is_token(name)))
-        block->trouble = -EBADMSG; /* RFC 9113 §8.2.1 */
-    if (block->trouble || is_implied)
+        block->error = -EBADMSG; /* RFC 9113 §8.2.1 */
+    if (block->error || is_implied)
         return;
 
     if (slot) {
@@ -50,12 +50,12 @@ static void put_between(Buf *text, Str before, const Buf *middle, Str after) {
     buf_append(text, after);
 }
 
-/* A request if `request_method` is absent. */
+/* The head is a response to `request_method`, or a request if that is absent. */
 static int parse(Http2Block *block, Buf *text, bool is_last, Str request_method, HttpHead *ret, Error *err) {
-    if (block->trouble)
-        return fail(err, block->trouble,
-                    block->trouble == ERR_HEADERS_TOO_LARGE ? "the headers are too long"
-                                                            : "a header is malformed");
+    if (block->error)
+        return fail(err, block->error,
+                    block->error == ERR_HEADERS_TOO_LARGE ? "the headers are too long"
+                                                          : "a header is malformed");
     if (buf_len(&block->cookies))
         put_between(text, STR("cookie: "), &block->cookies, STR("\r\n"));
     put_between(text, STR(""), &block->lines, STR("\r\n"));
@@ -99,7 +99,7 @@ int http2_block_to_response(Http2Block *block, bool is_last, Str request_method,
 }
 
 int http2_block_to_trailers(Http2Block *block, Buf *out) {
-    TRY(block->trouble);
+    TRY(block->error);
     for (Str rest = buf_str(&block->lines), line; str_next(&rest, '\n', &line);) {
         HttpField field;
         TRY(http_parse_field(str_head(line, line.len - 1), &field, NULL));

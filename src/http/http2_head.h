@@ -1,5 +1,5 @@
-/* HTTP/2's field blocks, to and from HttpHead. A block is spelt out as HTTP/1.1 and given to the one parser,
- * so that nothing is accepted here that would be refused there. */
+/* Converts HTTP/2 field blocks to and from HttpHead. A block is rewritten as HTTP/1.1 text and given to that
+ * parser, so HTTP/2 accepts nothing that HTTP/1.1 would refuse. No I/O. */
 #pragma once
 
 #include <nghttp2/nghttp2.h>
@@ -9,7 +9,7 @@
 typedef struct {
     Buf method, path, authority, status, cookies, lines;
     size_t size;
-    int trouble;
+    int error;
 } Http2Block;
 
 void http2_block_add(Http2Block *block, Str name, Str value);
@@ -20,7 +20,7 @@ int http2_block_to_request(Http2Block *block, bool is_last, HttpHead *ret, Error
 int http2_block_to_response(Http2Block *block, bool is_last, Str request_method, HttpHead *ret, Error *err);
 int http2_block_to_trailers(Http2Block *block, Buf *out);
 
-/* They borrow from what they were made of. */
+/* Fields for nghttp2 to send. They point into the head or trailers that they were made from. */
 typedef struct {
     nghttp2_nv *items;
     size_t count;

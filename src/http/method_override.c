@@ -1,4 +1,4 @@
-/* Frameworks differ in what they take for the field, so this finds whatever any of them might:
+/* Frameworks differ in what they accept as `_method`, so this finds whatever any of them might:
  *
  * - PHP drops spaces before a name, reads "." as "_", and ends a name at NUL. Rack and qs drop brackets
  * around it, and Slim spells it in capitals.
@@ -11,14 +11,16 @@
 
 #include "async/fiber.h"
 #include "http/content_coding.h"
+#include "http/multipart.h"
 #include "http/url.h"
 
 enum {
-    MAX_METHODS = 4,
+    MAX_METHODS = 4, /* in `_method` fields */
+    MAX_LISTED_METHODS = 8,
+    MAX_LISTED_PATHS = 3,
     MAX_METHOD_LENGTH = 64,
-    MAX_PART_HEAD = 16 * KIB,
     MAX_BOUNDARY = 200,
-    SHARE_EVERY = 16 * KIB,
+    YIELD_EVERY = 16 * KIB,
 };
 
 #define NO_METHOD "its `_method` is not the name of a method"
@@ -31,7 +33,7 @@ typedef struct {
 typedef struct {
     Overrides *out;
     bool yields;
-    size_t unshared; /* bytes read since other fibers had their chance */
+    size_t since_yield; /* bytes read since the last chance to yield */
     Buf text;
 } Scan;
 
@@ -50,14 +52,14 @@ static void scan_free(Scan *scan) {
     buf_free(&scan->text);
 }
 
-static int give_up(Scan *scan, const char *why) {
+static int mark_unreadable(Scan *scan, const char *why) {
     scan->out->unreadable = scan->out->unreadable ?: why;
     return 0;
 }
 
 static int advance(Scan *scan, size_t count) {
-    for (scan->unshared += count; scan->yields && scan->unshared >= SHARE_EVERY;
-         scan->unshared -= SHARE_EVERY)
+    for (scan->since_yield += count; scan->yields && scan->since_yield >= YIELD_EVERY;
+         scan->since_yield -= YIELD_EVERY)
         TRY(fiber_maybe_yield());
     return 0;
 }
@@ -111,7 +113,7 @@ static bool has_plain_charset(Str text) {
     return true;
 }
 
-static bool is_the_field(Str name) {
+static bool is_method_field(Str name) {
     size_t at = 0;
     while (at < name.len && !is_alnum(name.ptr[at]))
         at++;
@@ -121,13 +123,13 @@ static bool is_the_field(Str name) {
            !str_is_word(str_head(rest, 1), "_-.");
 }
 
-static bool is_the_escaped_field(Scan *scan, Str name) {
+static bool is_escaped_method_field(Scan *scan, Str name) {
     buf_clear(&scan->text);
     url_decode_form(&scan->text, name);
-    return is_the_field(buf_str(&scan->text));
+    return is_method_field(buf_str(&scan->text));
 }
 
-/* Beyond ASCII, more than one spelling has the same capitals, so such a value is not understood. */
+/* Non-ASCII letters can upper-case to ASCII ones, so a value that has any is unreadable. */
 static int add_method(Scan *scan, Str value) {
     _buf_ Buf method = {};
     value = skip_space(value);
@@ -136,12 +138,12 @@ static int add_method(Scan *scan, Str value) {
     if (value.len == 0)
         return 0;
     if (value.len > MAX_METHOD_LENGTH || !str_is_word(value, "-_"))
-        return give_up(scan, NO_METHOD);
+        return mark_unreadable(scan, NO_METHOD);
     buf_append_upper(&method, value);
     if (strv_contains(&scan->out->methods, buf_cstr(&method)))
         return 0;
     if (scan->out->methods.count == MAX_METHODS)
-        return give_up(scan, "it names too many methods");
+        return mark_unreadable(scan, "it names too many methods");
     strv_add(&scan->out->methods, buf_str(&method));
     return 0;
 }
@@ -150,7 +152,7 @@ static int add_method(Scan *scan, Str value) {
 static int read_pairs(Scan *scan, Str rest) {
     while (rest.len > 0) {
         Str pair = str_head(rest, span_until(rest, STR("&;"))), name, value;
-        if (str_cut(pair, '=', &name, &value) && is_the_escaped_field(scan, name)) {
+        if (str_cut(pair, '=', &name, &value) && is_escaped_method_field(scan, name)) {
             buf_clear(&scan->text);
             url_decode_form(&scan->text, value);
             add_method(scan, buf_str(&scan->text));
@@ -192,7 +194,7 @@ static int read_json_member(Scan *scan, Str name, Str rest) {
         return 0;
     rest = skip_space(rest);
     if (str_strip_prefix(&rest, STR("["))) /* Express takes the first item */
-        return give_up(scan, NO_METHOD);
+        return mark_unreadable(scan, NO_METHOD);
     return str_strip_prefix(&rest, STR("\"")) ? add_method(scan, unescape_json(scan, take_json_string(&rest)))
                                               : 0;
 }
@@ -221,7 +223,8 @@ static int read_json(Scan *scan, Str rest) {
     return 0;
 }
 
-/* False unless every parser would find the same one (RFC 2046 §5.1.1). Some look no further than the word. */
+/* False unless every parser would find the same boundary (RFC 2046 §5.1.1). Some just search for the word
+ * "boundary". */
 static bool find_boundary(Str type, Str *ret) {
     Str rest = type;
     if (!skip_past(&rest, STR("boundary")))
@@ -236,53 +239,52 @@ static bool find_boundary(Str type, Str *ret) {
 }
 
 /* Rack looks for a name all over the head, and falls back to Content-ID. Java decodes RFC 2047 and 2231. */
-static bool names_the_field(Scan *scan, Str head) {
+static bool names_method_field(Scan *scan, Str head) {
     bool is_named = false;
     for (Str rest = head; skip_past(&rest, STR("name"));) {
         Str before = str_head(head, head.len - rest.len - strlen("name")), value = skip_space(rest);
         if (before.len > 0 && is_alnum(before.ptr[before.len - 1]))
             continue;
         if (str_strip_prefix(&value, STR("*")))
-            give_up(scan, "the name of one of its parts is encoded");
+            mark_unreadable(scan, "the name of one of its parts is encoded");
         if (!str_strip_prefix(&value, STR("=")))
             continue;
         size_t length = span_until(value, STR(";=\r"));
         if (str_equal(str_head(str_skip(value, length), 2), STR("=?")))
-            give_up(scan, "the name of one of its parts is encoded");
+            mark_unreadable(scan, "the name of one of its parts is encoded");
         _buf_ Buf name = {};
         for (Str escaped = str_head(value, length), piece; str_next(&escaped, '\\', &piece);)
             buf_append(&name, piece);
-        is_named |= is_the_escaped_field(scan, buf_str(&name));
+        is_named |= is_escaped_method_field(scan, buf_str(&name));
     }
     for (Str rest = head; skip_past(&rest, STR("Content-ID:"));)
-        is_named |= is_the_field(rest);
+        is_named |= is_method_field(rest);
     return is_named;
 }
 
 /* `part` is all that lies between two delimiters. */
 static int read_part(Scan *scan, Str part) {
     if (str_strip_prefix(&part, STR("--")))
-        return skip_space(part).len == 0 ? 0 : give_up(scan, IRREGULAR);
-    const char *end = memmem(part.ptr, MIN(part.len, MAX_PART_HEAD), "\r\n\r\n", 4);
-    if (!end || end == part.ptr || !str_strip_prefix(&part, STR("\r\n")))
-        return give_up(scan, IRREGULAR);
+        return skip_space(part).len == 0 ? 0 : mark_unreadable(scan, IRREGULAR);
+    MultipartHead parsed;
+    int length = multipart_parse_head(part, &parsed, NULL);
+    if (length <= 0 || !str_equal(str_head(part, 2), STR("\r\n")) || parsed.lines.len == 0)
+        return mark_unreadable(scan, IRREGULAR);
 
-    Str head = str_head(part, (size_t)(end - part.ptr) + 2), value = str_skip(part, head.len + 2);
-    for (Str lines = head, line; str_next(&lines, '\n', &line);)
-        if (!str_strip_suffix(&line, STR("\r")) || http_parse_field(line, &(HttpField){}, NULL) < 0)
-            return give_up(scan, IRREGULAR);
-    if (!names_the_field(scan, head))
+    Str head = parsed.lines, value = str_skip(part, (size_t)length);
+    if (!names_method_field(scan, head))
         return 0;
     if (mentions(head, STR("base64")) || mentions(head, STR("quoted-printable")) || !has_plain_charset(head))
-        return give_up(scan, "its `_method` is encoded");
+        return mark_unreadable(scan, "its `_method` is encoded");
     return add_method(scan, value);
 }
 
-/* A delimiter counts wherever it stands, as it does for the most lenient parser. */
+/* Unlike multipart_decode(), this takes a delimiter anywhere, even in the middle of a line, because the most
+ * lenient servers do. */
 static int read_parts(Scan *scan, Str type, Str rest) {
     Str boundary;
     if (!find_boundary(type, &boundary))
-        return give_up(scan, "its multipart boundary is unclear");
+        return mark_unreadable(scan, "its multipart boundary is unclear");
     _buf_ Buf delimiter = {};
     buf_printf(&delimiter, "--%.*s", (int)boundary.len, boundary.ptr);
     for (bool is_preamble = true; rest.len > 0 && !scan->out->unreadable; is_preamble = false) {
@@ -309,7 +311,7 @@ static Formats formats_of(const HttpHead *request) {
         formats.json |= is_post && (mentions(type, STR("/json")) || mentions(type, STR("+json")));
     }
 
-    /* Content_Type is not a type to every server. */
+    /* Some servers ignore Content_Type, with an underscore, and so see a POST with no type. */
     FOR_EACH_OF(field, request->fields, request->n_fields)
         formats.pairs |= is_post && str_equal_nocase(field->name, STR("Content_Type"));
     return formats;
@@ -346,12 +348,12 @@ static int read_content(Scan *scan, const HttpHead *request, Str content) {
 }
 
 typedef struct {
-    HttpSource source; /* first */
+    HttpSource source; /* must be first */
     Str rest;
-} HeldBody;
+} MemorySource;
 
-static int read_held(HttpSource *source, Str *ret, usec_t deadline, Error *err) {
-    HeldBody *body = (HeldBody *)source;
+static int read_memory(HttpSource *source, Str *ret, usec_t deadline, Error *err) {
+    MemorySource *body = (MemorySource *)source;
     *ret = body->rest;
     body->rest = STR("");
     return ret->len > 0;
@@ -360,38 +362,56 @@ static int read_held(HttpSource *source, Str *ret, usec_t deadline, Error *err) 
 static int read_decoded(Scan *scan, const HttpHead *request, Str body) {
     Str coding = http_field(request, STR("Content-Encoding"));
     if (http_field_count(request, STR("Content-Encoding")) > 1 || !coding_is_known(coding))
-        return give_up(scan, "its Content-Encoding is not one of gzip, deflate, br and zstd");
+        return mark_unreadable(scan, "its Content-Encoding is not one of gzip, deflate, br and zstd");
+
+    /* A few bytes can expand to the limit, so only one body is decompressed at a time. */
+    static Lock decompressing;
+    TRY(lock_acquire(&decompressing, NEVER));
+    _locked_ Lock *held = &decompressing;
     _buf_ Buf content = {};
-    HeldBody held = {{read_held}, body};
-    HttpSource *decoder = decoder_new(coding, &held.source);
+    MemorySource coded = {{read_memory}, body};
+    HttpSource *decoder = decoder_new(coding, &coded.source);
     int r = http_source_read_all(decoder, &content, OVERRIDE_MAX_BODY, NEVER, NULL);
     decoder_free(decoder);
     if (r == -ECANCELED)
         return r;
     if (r <= 0)
-        return give_up(scan, r < 0 ? "its compression is damaged" : "it exceeds 32 MiB when decompressed");
+        return mark_unreadable(scan,
+                               r < 0 ? "its compression is damaged" : "it exceeds 32 MiB when decompressed");
     return read_content(scan, request, buf_str(&content));
-}
-
-/* A few bytes can expand to the limit, so bodies take turns. */
-static int read_decoded_in_turn(Scan *scan, const HttpHead *request, Str body) {
-    static bool is_busy;
-    static Cond vacated;
-    while (is_busy)
-        TRY(cond_wait(&vacated, NEVER));
-    is_busy = true;
-    int r = read_decoded(scan, request, body);
-    is_busy = false;
-    cond_broadcast(&vacated);
-    return r;
 }
 
 int overrides_read_body(const HttpHead *request, Str body, Overrides *out) {
     _cleanup_(scan_free) Scan scan = {out, .yields = true};
     if (http_field_count(request, STR("Content-Type")) > 1)
-        return give_up(&scan, "it has more than one Content-Type");
+        return mark_unreadable(&scan, "it has more than one Content-Type");
     if (!has_plain_charset(http_field(request, STR("Content-Type"))))
-        return give_up(&scan, "its charset is not based on ASCII");
+        return mark_unreadable(&scan, "its charset is not based on ASCII");
     TRY(read_content(&scan, request, body));
-    return is_coded(request) && body.len > 0 ? read_decoded_in_turn(&scan, request, body) : 0;
+    return is_coded(request) && body.len > 0 ? read_decoded(&scan, request, body) : 0;
+}
+
+bool http_list_methods(const HttpHead *request, Strv *out) {
+    static const Str overrides[] = {STR("X-HTTP-Method-Override"), STR("X-HTTP-Method"),
+                                    STR("X-Method-Override")};
+    strv_add(out, request->method);
+    for (size_t i = 0; i < request->n_fields; i++)
+        FOR_EACH(name, overrides)
+            for (Str list = request->fields[i].value, method;
+                 http_is_same_name(request->fields[i].name, *name) && str_next(&list, ',', &method);)
+                strv_add(out, str_trim(method));
+
+    _cleanup_(overrides_free) Overrides query = {};
+    overrides_read_query(url_query(request->target), &query);
+    overrides_list(&query, out);
+    return out->count <= MAX_LISTED_METHODS;
+}
+
+bool http_list_paths(const HttpHead *request, Strv *out) {
+    strv_add(out, url_path(request->target));
+    FOR_EACH_OF(field, request->fields, request->n_fields)
+        if (http_is_same_name(field->name, STR("X-Original-URL")) ||
+            http_is_same_name(field->name, STR("X-Rewrite-URL")))
+            strv_add(out, url_path(field->value));
+    return out->count <= MAX_LISTED_PATHS;
 }

@@ -1,4 +1,5 @@
-/* The `_method` field, with which many frameworks let a request stand for one of another method. */
+/* Many web frameworks let a request override its own method, with a `_method` field or a header, and some its
+ * path. This finds every method and path that a server might act on, so that a policy can check them all. */
 #pragma once
 
 #include "http/head.h"
@@ -9,12 +10,13 @@ enum {
 
 typedef struct {
     Strv methods;           /* in upper case, each once */
-    const char *unreadable; /* why it might name any method at all, or NULL */
+    const char *unreadable; /* why the request must be assumed to name any method, or NULL */
 } Overrides;
 
 /* Stands in a list of methods for one that could not be read. */
 #define METHOD_ANY "any method"
 
+/* Appends the methods, and METHOD_ANY if the request was unreadable. */
 void overrides_list(const Overrides *overrides, Strv *out);
 void overrides_free(Overrides *overrides);
 

@@ -25,7 +25,7 @@ static void take_quoted(Str *rest, Buf *value) {
     }
 }
 
-/* Of a field such as `form-data; name="file"`. Leaves `ret` empty if there is none. */
+/* Finds a parameter in a field such as `form-data; name="file"`. Leaves `ret` empty if it is absent. */
 static void find_parameter(Str field, Str wanted, Buf *ret) {
     Str rest, name, plain;
     str_cut(field, ';', &plain, &rest);
@@ -81,27 +81,37 @@ static int take_start(Multipart *parser, Str input, Str *data) {
     return take_content(parser, input, data);
 }
 
-static int take_head(Multipart *parser, Str input, Error *err) {
-    if (str_strip_prefix(&input, STR("--")))
-        return enter(parser, MULTIPART_DONE, strlen("--"));
+int multipart_parse_head(Str input, MultipartHead *ret, Error *err) {
     const char *end = memmem(input.ptr, MIN(input.len, MULTIPART_MAX_HEAD), "\r\n\r\n", 4);
     if (!end)
         return input.len < MULTIPART_MAX_HEAD ? 0 : malformed(err, "the head of a part, or its length,");
 
-    Str lines = {input.ptr, (size_t)(end - input.ptr) + strlen("\r\n")}, line, disposition = STR("");
+    Str lines = {input.ptr, (size_t)(end - input.ptr) + strlen("\r\n")}, line;
     size_t used = lines.len + strlen("\r\n");
-    str_next(&lines, '\n', &line);
+    str_cut(lines, '\n', &line, &lines);
     if (!str_equal(str_trim(line), STR("\r")))
         return malformed(err, "a delimiter");
-    for (HttpField field; lines.len > 0 && str_next(&lines, '\n', &line);) {
+
+    MultipartHead head = {lines, STR("")};
+    for (HttpField field; str_next(&lines, '\n', &line);) {
         if (!str_strip_suffix(&line, STR("\r")) || http_parse_field(line, &field, NULL) < 0)
             return malformed(err, "the head of a part");
         if (str_equal_nocase(field.name, STR("Content-Disposition")))
-            disposition = field.value;
+            head.disposition = field.value;
     }
-    find_parameter(disposition, STR("name"), &parser->name);
-    find_parameter(disposition, STR("filename"), &parser->filename);
-    return enter(parser, MULTIPART_CONTENT, used);
+    *ret = head;
+    return (int)used;
+}
+
+static int take_head(Multipart *parser, Str input, Error *err) {
+    if (str_strip_prefix(&input, STR("--")))
+        return enter(parser, MULTIPART_DONE, strlen("--"));
+    int used = multipart_parse_head(input, &parser->head, err);
+    if (used <= 0)
+        return used;
+    find_parameter(parser->head.disposition, STR("name"), &parser->name);
+    find_parameter(parser->head.disposition, STR("filename"), &parser->filename);
+    return enter(parser, MULTIPART_CONTENT, (size_t)used);
 }
 
 int multipart_decode(Multipart *parser, Str input, Str *data, Error *err) {
@@ -116,6 +126,25 @@ int multipart_decode(Multipart *parser, Str input, Str *data, Error *err) {
     default:
         return take_content(parser, input, data);
     }
+}
+
+int multipart_next_part(Multipart *parser, Str *body, Str *content, Error *err) {
+    *content = STR("");
+    while (parser->state != MULTIPART_DONE) {
+        bool was_in_part = parser->state == MULTIPART_CONTENT;
+        Str data;
+        int used = TRY(multipart_decode(parser, *body, &data, err));
+        if (used == 0)
+            return malformed(err, "the end of the body");
+        *body = str_skip(*body, (size_t)used);
+        if (!was_in_part)
+            *content = str_head(*body, 0);
+        else if (parser->state == MULTIPART_CONTENT)
+            content->len += data.len;
+        else
+            return 1;
+    }
+    return 0;
 }
 
 void multipart_free(Multipart *parser) {

@@ -36,7 +36,7 @@ static int read_month(Str token) {
     return -1;
 }
 
-/* A token is the first part that is still lacking, and that it can be. */
+/* Uses the token as the first part of the date that is still missing and that it fits. */
 static void take_token(Str token, struct tm *date) {
     if (date->tm_hour < 0 && read_time(token, date))
         return;
@@ -48,7 +48,7 @@ static void take_token(Str token, struct tm *date) {
         date->tm_year = take_number(&token, 2, 4);
 }
 
-/* §5.1.1. Leaves `*ret` alone if it is no date. */
+/* §5.1.1. Leaves `*ret` alone if `text` is not a date. */
 static void read_date(Str text, usec_t *ret) {
     struct tm date = {.tm_hour = -1, .tm_mday = -1, .tm_mon = -1, .tm_year = -1};
     for (size_t length; text.len > 0; text = str_skip(text, length + 1)) {

@@ -1,4 +1,4 @@
-/* Set-Cookie, read as a browser reads it (RFC 6265 §5.2). */
+/* Parses Set-Cookie as a browser does (RFC 6265 §5.2). */
 #pragma once
 
 #include "base/clock.h"

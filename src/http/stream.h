@@ -1,5 +1,5 @@
-/* One request and its response, as seen from either end, in whichever version of HTTP.
- * One fiber may read while another sends. */
+/* One request and its response, from either end, over HTTP/1.1 or HTTP/2. The proxy is written against this
+ * interface. One fiber may read while another sends. Reading, sending and waiting all yield. */
 #pragma once
 
 #include "base/clock.h"
@@ -8,14 +8,15 @@
 /* How long a message may make no progress. */
 #define HTTP_STALL (24 * HOUR)
 
-/* The content of a message. One source may wrap another, to change what passes. */
+/* A message's body, read in pieces. One source may wrap another, to transform it. */
 typedef struct HttpSource {
-    /* Returns 1 with a piece that is valid until the next call, or 0 at the end. Nothing is lost to
-     * -ETIMEDOUT. */
+    /* Returns 1 with a piece that is valid until the next call, or 0 at the end. After -ETIMEDOUT the call
+     * can be repeated, and nothing is lost. */
     int (*read)(struct HttpSource *source, Str *ret, usec_t deadline, Error *err);
 } HttpSource;
 
-/* Appends to `out` until that holds more than `limit`, or the deadline passes. Returns 1 if it has it all. */
+/* Appends to `out` until that holds more than `limit`, or the deadline passes. Returns 1 if the source has
+ * ended. */
 int http_source_read_all(HttpSource *source, Buf *out, size_t limit, usec_t deadline, Error *err);
 
 typedef struct HttpStream HttpStream;
@@ -26,25 +27,27 @@ typedef struct {
     int (*send_piece)(HttpStream *stream, Str data);
     int (*send_end)(HttpStream *stream, Str trailers);
 
-    /* -ENODATA if the connection ended with no word, and -EAGAIN if the server says that it did nothing. */
+    /* -ENODATA if the connection closed with no response, and -EAGAIN if the server says that it did not
+     * process the request. */
     int (*read_response)(HttpStream *stream, HttpHead *ret, Error *err);
 
     /* Returns 0 when the peer has stopped sending but may still listen, or -ECONNRESET when it has gone. */
     int (*wait_hangup)(HttpStream *stream);
 
-    /* Passes such a half-close on. */
+    /* Half-closes our side. */
     void (*finish)(HttpStream *stream);
 
-    /* Ends it so that the peer takes no part for the whole. With `unprocessed`, the peer may try again. */
+    /* Ends the stream so that the peer cannot mistake a partial message for a whole one. With `unprocessed`,
+     * the peer may try again. */
     void (*abort)(HttpStream *stream, bool unprocessed);
 } HttpStreamType;
 
 struct HttpStream {
-    HttpSource content; /* that the peer sends */
+    HttpSource content; /* the body that the peer sends */
     const HttpStreamType *type;
     Buf trailers;       /* one to a line, once the content has ended */
-    bool piece_follows; /* the next head at once, so that may wait and go with it */
+    bool piece_follows; /* a piece will follow the next head at once, so both can go in one write */
 };
 
-/* A whole response. Sets the length in `head`. */
+/* Sends a whole response. Sets the length in `head`. */
 int http_stream_respond(HttpStream *stream, HttpHead *head, Str body);

@@ -75,17 +75,13 @@ void websocket_start(WebSocket *socket, Conn *conn, bool is_client) {
 }
 
 static int flush(WebSocket *socket) {
-    while (socket->writing && wslay_event_want_write(socket->context))
-        TRY(cond_wait(&socket->written, NEVER));
     if (!wslay_event_want_write(socket->context))
         return 0;
-
-    socket->writing = true;
+    TRY(lock_acquire(&socket->writing, NEVER));
+    _locked_ Lock *held = &socket->writing;
     int r = wslay_event_send(socket->context) != 0 ? -EPROTO
                                                    : conn_write(socket->conn, buf_str(&socket->out), NEVER);
     buf_clear(&socket->out);
-    socket->writing = false;
-    cond_broadcast(&socket->written);
     return r;
 }
 

@@ -15,21 +15,21 @@ typedef struct {
     struct wslay_event_context *context;
     Buf out, messages;
     size_t delivered; /* how much of `messages` the caller has been given */
-    bool writing;
-    Cond written;
+    Lock writing;
 } WebSocket;
 
-/* The fields that ask for a WebSocket, or that grant one. */
+/* The Upgrade and Connection fields, in a request or a response. */
 void websocket_set_upgrade_fields(HttpHead *head);
 bool websocket_has_upgrade_fields(const HttpHead *head);
 
 /* Appends the Sec-WebSocket-Accept that answers `key`. */
 void websocket_accept_value(Str key, Buf *out);
 
-/* After the handshake. The WebSocket must not move. */
+/* Call after the handshake. Borrows `conn`. The WebSocket must not be moved in memory. */
 void websocket_start(WebSocket *socket, Conn *conn, bool is_client);
 
-/* Returns 1 with a message that is valid until the next call, or 0 once the peer has closed. */
+/* Returns 1 with a message that is valid until the next call, or 0 once the peer has closed. This and the
+ * next three yield. */
 int websocket_receive(WebSocket *socket, bool *is_text, Str *ret, usec_t deadline);
 int websocket_send(WebSocket *socket, bool is_text, Str message);
 

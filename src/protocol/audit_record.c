@@ -75,7 +75,7 @@ void audit_record_end(AuditRecord *record, Buf *lines) {
     buf_free(&record->text);
 }
 
-/* In one write, which O_APPEND keeps apart from the other writer's. */
+/* A single write, so that O_APPEND keeps it from interleaving with the other writer's. */
 int audit_write(int fd, Str lines) {
     ssize_t n = write(fd, lines.ptr, lines.len);
     return n < 0 ? negative_errno() : (size_t)n < lines.len ? -ENOSPC : 0;

@@ -1,5 +1,5 @@
-/* Appending to a sandbox's audit log, which its gateway and the server both do. The log is a JSON text
- * sequence (RFC 7464), so a record cut short by a full disk spoils no other. */
+/* Writes records to a sandbox's audit log, as its gateway and the server both do. The log is a JSON text
+ * sequence (RFC 7464), so a record cut short by a full disk corrupts no other. Nothing here yields. */
 #pragma once
 
 #include "base/buf.h"
@@ -13,30 +13,30 @@ enum {
 };
 
 /* A gateway cannot write past this, and then forwards nothing. The server gives it a new segment long before,
- * so the rest is for a time without a server. */
+ * so the headroom is for when the server is down. */
 #define AUDIT_MAX_SEGMENT (1 * GIB)
 
-/* Cut to that length, and made safe. */
+/* A JSON string of `text`, cut to AUDIT_MAX_TEXT and sanitised. */
 json_t *audit_text(Str text);
 
 /* Consumes `fields`, and puts the time and `kind` in front of them. */
 int audit_append(int fd, const char *kind, json_t *fields);
 
-/* The same in steps, which for the records of every request is far cheaper than JSON values are. Keys need no
- * escaping. */
+/* Builds a record as text, which is far cheaper than JSON values for the record that every request makes.
+ * Keys must need no escaping. */
 typedef struct {
     Buf text;
 } AuditRecord;
 
 AuditRecord audit_record_begin(const char *kind);
 
-/* As audit_text() would have it. */
+/* Cuts and sanitises as audit_text() does. */
 void audit_record_text(AuditRecord *record, const char *key, Str text);
 void audit_record_number(AuditRecord *record, const char *key, uint64_t number);
 
 /* Consumes `fields`, which may be NULL. */
 void audit_record_fields(AuditRecord *record, json_t *fields);
 
-/* Consumes the record. */
+/* Consumes the record, and appends it to `lines`, for audit_write(). */
 void audit_record_end(AuditRecord *record, Buf *lines);
 int audit_write(int fd, Str lines);

@@ -1,4 +1,5 @@
-/* What a task has spent of its budget: a file that its gateway maps, so that no death loses a count. */
+/* How much of its budget a sandbox has used. This is the layout of a file that its gateway maps into memory,
+ * so the counts survive a crash of the gateway. */
 #pragma once
 
 #include "policy/policy.h"

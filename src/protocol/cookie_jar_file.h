@@ -1,13 +1,15 @@
-/* A sandbox's cookies on disk. Its gateway writes them, and the vault reads them for a profile. The server
- * hands the file round and copies it for a fork, but does not have the key. */
+/* The encrypted file that holds a sandbox's cookies. Its gateway writes it, and the vault reads it to save a
+ * profile. The server passes the file around and copies it for a fork, but does not have the key.
+ *
+ * After a header, each cookie has a fixed-size slot, and is encrypted on its own. All calls block. */
 #pragma once
 
 #include "secret/cookie_jar.h"
 
-/* Into an empty jar. A cookie that was being written in a crash is left out. */
+/* Fills an empty jar. A cookie that was being written in a crash is left out. */
 int jar_file_read(int file, const uint8_t *key, Jar *jar, Error *err);
 
-/* Those that are unsaved. */
+/* Writes the cookies that are not saved yet. */
 int jar_file_write(int file, const uint8_t *key, Jar *jar, Error *err);
 
 /* Evicted cookies follow the slots, one after another, and both of these advance a `position` among them.

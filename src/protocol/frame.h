@@ -1,8 +1,9 @@
-/* Frames of the guest channel; docs/formats.md has their layout.
+/* Encodes and decodes the frames of the channel between the server and guest init. No I/O. The manual's page
+ * on formats has their layout.
  *
- * A frame begins and ends with the same 8-byte marker, which the host draws anew for each connection.
- * So a reader that joins in mid-frame, or whose frame was cut short, finds the next true one, and no
- * payload can pose as a frame. The one exception is HELLO, which brings the marker and has a fixed one. */
+ * A frame begins and ends with the same 8-byte marker, which the host picks at random for each connection.
+ * So a reader that starts in mid-frame, or whose frame was cut short, finds the next real frame, and no
+ * payload can pass for one. The exception is HELLO, which announces the marker and so has a fixed one. */
 #pragma once
 
 #include "base/buf.h"
@@ -36,5 +37,5 @@ typedef struct {
 void frame_encode(Buf *out, const Frame *frame);
 
 /* Looks at the start of `input` for a frame with either marker. Returns how many bytes to consume, or 0
- * if more are needed. If those bytes are no frame, `ret->type` is 0. */
+ * if more are needed. If those bytes are not a frame, `ret->type` is 0. */
 size_t frame_decode(Str input, uint64_t marker, uint64_t other_marker, Frame *ret);

@@ -1,4 +1,5 @@
-/* A message between two host processes: a 32-bit length, a JSON object, and perhaps descriptors. */
+/* A message between two host processes: a 32-bit length, a JSON object, and perhaps descriptors.
+ * protocol/rpc.h builds calls out of these. */
 #pragma once
 
 #include "async/socket.h"
@@ -19,13 +20,14 @@ typedef struct {
 /* A message owns its descriptors. */
 void message_add_fd(Message *message, int fd);
 
-/* Moves one out. -EBADF if it is not there. */
+/* Moves a descriptor out of the message. -EBADF if it is not there. */
 int message_take_fd(Message *message, size_t index);
 
 void message_free(Message *message);
 #define _message_ _cleanup_(message_free)
 
+/* Yields. */
 int message_send(int socket, const Message *message, usec_t deadline);
 
-/* -ECONNRESET once the peer has closed. Unless `takes_fds` is set, a descriptor is an error. */
+/* -ECONNRESET once the peer has closed. Unless `takes_fds` is set, a descriptor is an error. Yields. */
 int message_receive(int socket, size_t limit, bool takes_fds, Message *ret, usec_t deadline);

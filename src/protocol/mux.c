@@ -4,7 +4,7 @@
 
 #include "base/alloc.h"
 
-/* In a box, and in offsets, a message is its kind, a 16-bit length and its payload. */
+/* In an inbox or outbox, and in offsets, a message is its kind, a 16-bit length and its payload. */
 enum {
     MESSAGE_HEADER = 3
 };
@@ -115,7 +115,8 @@ void mux_hello(Mux *mux, uint64_t marker) {
 void mux_repeat_hello(Mux *mux) {
     if (buf_len(&mux->out) > 0)
         return;
-    /* The guest may be waiting for the rest of a frame that was cut. Zeroes complete it, and spoil it. */
+    /* The guest may be waiting for the rest of a frame that was cut. Zeroes complete it, and make it invalid.
+     */
     const size_t padding = FRAME_OVERHEAD + FRAME_MAX_PAYLOAD;
     memset(buf_reserve(&mux->out, padding), 0, padding);
     buf_commit(&mux->out, padding);
@@ -124,7 +125,7 @@ void mux_repeat_hello(Mux *mux) {
 
 static int on_hello(Mux *mux, const Frame *frame) {
     Reader reader = {.rest = frame->payload};
-    read_u32(&reader); /* The host is never the older one, and judges our version. */
+    read_u32(&reader); /* The host's version. The host is never older, so it does the checking. */
     uint64_t marker = read_u64(&reader), epoch = read_u64(&reader);
     if (reader.failed)
         return -EPROTO;
@@ -184,7 +185,7 @@ static int on_frame_from_guest(Mux *mux, const Frame *frame) {
     if (frame->type == FRAME_WELCOME)
         return on_welcome(mux, frame);
     if (!mux->established)
-        return 0; /* what was under way on the last connection */
+        return 0; /* left over from the last connection */
 
     MuxStream *stream = find_stream(mux, frame->stream);
     if (frame->type != FRAME_GONE)

@@ -1,13 +1,14 @@
-/* Many streams of messages over one byte stream that may be cut at any moment. Host and guest run this
- * same code, which does no I/O: its user fills `in` and drains `out`.
+/* Multiplexes streams of messages over one byte stream that may be cut at any moment, as by a snapshot or a
+ * restart of the server. Host and guest run this same code. It does no I/O and never yields: its user fills
+ * `in` and drains `out`. The Mux owns its streams.
  *
  * A sender keeps each message until the receiver has consumed it and says so. After a cut both ends send
  * again whatever they still keep, and a receiver drops what lies below its offset. So within an epoch
  * each message arrives exactly once and in order. A new epoch ends every stream.
  *
  * A sender keeps at most MUX_WINDOW bytes for a stream, which bounds the receiver's memory too: a slow
- * reader holds up its own stream and no other. The host alone opens and closes streams, and answers no
- * frame directly, so a guest cannot make it grow. */
+ * reader holds up its own stream and no other. Only the host opens and closes streams, and it never
+ * queues a reply for a frame, so a guest cannot make the host's memory grow. */
 #pragma once
 
 #include "protocol/frame.h"
@@ -28,7 +29,7 @@ typedef struct MuxStream {
     uint32_t id;
     bool attached; /* OPEN has passed on this connection */
     bool closing;  /* host: kept only until the guest confirms */
-    bool gone;     /* the peer has let go of it */
+    bool gone;     /* the peer has dropped it */
     bool orphaned; /* gone because the epoch ended */
 
     Buf outbox;
@@ -59,23 +60,23 @@ void mux_free(Mux *mux);
 /* Forgets the connection, and keeps the streams. */
 void mux_disconnect(Mux *mux);
 
-/* Ends every stream. On the host, that is for a guest that has been taken back in time. */
+/* Ends every stream. On the host, that is for a guest that has been rolled back. */
 void mux_begin_epoch(Mux *mux, uint64_t epoch);
 
 /* Host: begins the handshake on a new connection. Repeat it until `established`. */
 void mux_hello(Mux *mux, uint64_t marker);
 void mux_repeat_hello(Mux *mux);
 
-/* Works through `in`. Fails with -EPROTO if the peer breaks the rules, or -EPROTONOSUPPORT. */
+/* Processes the frames in `in`. Fails with -EPROTO if the peer breaks the rules, or -EPROTONOSUPPORT. */
 int mux_receive(Mux *mux);
 
-/* Refills an empty `out` with one turn of each stream. */
+/* Refills an empty `out` with some data from each stream in turn. */
 void mux_flush(Mux *mux);
 
 /* Host: NULL at the limit of streams. */
 MuxStream *mux_open(Mux *mux);
 
-/* Gives the stream up. A guest may do so only once it is `gone`. */
+/* Releases the stream. A guest may do so only once it is `gone`. */
 void mux_close(Mux *mux, MuxStream *stream);
 
 /* Whether a message of any permitted size fits the window. */

@@ -23,8 +23,9 @@ struct Rpc {
     int fd;
     const RpcProtocol *protocol;
     void *context;
-    bool open, sending;
-    Message outgoing; /* while it is sending */
+    bool open;
+    Lock sending; /* held for as long as `outgoing` is in use */
+    Message outgoing;
     json_int_t last_id;
     LIST_HEAD(, Call) calls;
     FiberGroup fibers, sender;
@@ -34,7 +35,7 @@ struct Rpc {
 typedef struct {
     Rpc *rpc;
     Message request;
-} Handling;
+} Incoming;
 
 /* Replaces an envelope with the body inside it. */
 static void unwrap(Message *message) {
@@ -82,19 +83,17 @@ static void send_outgoing(void *argument) {
     if (message_send(rpc->fd, &rpc->outgoing, after(SEND_TIMEOUT)) < 0)
         mark_closed(rpc); /* half a message may have gone */
     message_free(&rpc->outgoing);
-    rpc->sending = false;
-    cond_broadcast(&rpc->changed);
+    lock_release(&rpc->sending);
 }
 
-/* Takes over `message` once its turn has come. A fiber of the link's own sends it, so that it goes whole even
- * if the caller is cancelled, and the link stays open for the others. */
-static int send_in_turn(Rpc *rpc, Message *message, usec_t deadline) {
-    while (rpc->open && rpc->sending)
-        TRY(cond_wait(&rpc->changed, deadline));
-    if (!rpc->open)
-        return ERR_UNAVAILABLE;
-
-    rpc->sending = true;
+/* Waits for earlier messages, then takes over `message`. A separate fiber sends it, so that it goes out whole
+ * even if the caller is cancelled, and the connection stays usable for other calls. */
+static int queue_message(Rpc *rpc, Message *message, usec_t deadline) {
+    TRY(lock_acquire(&rpc->sending, deadline));
+    if (!rpc->open) {
+        lock_release(&rpc->sending);
+        return -ENOTCONN;
+    }
     rpc->outgoing = *message;
     *message = (Message){};
     fiber_spawn(&rpc->sender, send_outgoing, rpc);
@@ -102,11 +101,11 @@ static int send_in_turn(Rpc *rpc, Message *message, usec_t deadline) {
 }
 
 static void handle(void *argument) {
-    _free_ Handling *handling = argument;
+    _free_ Incoming *incoming = argument;
     _message_ Message reply = {};
-    answer(handling->rpc->protocol, handling->rpc->context, &handling->request, &reply);
-    message_free(&handling->request);
-    send_in_turn(handling->rpc, &reply, NEVER);
+    answer(incoming->rpc->protocol, incoming->rpc->context, &incoming->request, &reply);
+    message_free(&incoming->request);
+    queue_message(incoming->rpc, &reply, NEVER);
 }
 
 static void deliver(Rpc *rpc, Message *reply) {
@@ -127,9 +126,9 @@ static int dispatch_messages(Rpc *rpc) {
         TRY(fiber_group_wait_below(&rpc->fibers, MAX_HANDLERS, NEVER));
         TRY(message_receive(rpc->fd, rpc->protocol->limit, !rpc->protocol->is_gateway, &message, NEVER));
         if (json_object_get(message.body, "call")) {
-            Handling *handling = NEW(Handling);
-            *handling = (Handling){rpc, message};
-            fiber_spawn(&rpc->fibers, handle, handling);
+            Incoming *incoming = NEW(Incoming);
+            *incoming = (Incoming){rpc, message};
+            fiber_spawn(&rpc->fibers, handle, incoming);
         } else {
             deliver(rpc, &message);
         }
@@ -152,7 +151,7 @@ Rpc *rpc_new(int fd, const RpcProtocol *protocol, void *context) {
 }
 
 static int exchange(Rpc *rpc, Message *request, const Call *call, usec_t deadline) {
-    TRY(send_in_turn(rpc, request, deadline));
+    TRY(queue_message(rpc, request, deadline));
     while (!call->reply.body)
         TRY(rpc->open ? cond_wait(&rpc->changed, deadline) : ERR_UNAVAILABLE);
     return 0;

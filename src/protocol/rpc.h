@@ -5,8 +5,10 @@
  *
  * A failure that has an ErrorCode also carries its name, in "code".
  *
- * What a peer may ask is exactly the table that its socket is served with. Who the peer is follows from
- * how the socket was handed over, never from what it says. */
+ * A peer can call only the methods in the table that its socket is served with. Its identity follows from how
+ * the socket was handed over, never from what it says.
+ *
+ * Handlers may yield. So does every call here but rpc_new() and rpc_is_open(). */
 #pragma once
 
 #include "protocol/message.h"
@@ -20,20 +22,20 @@ typedef struct {
     const char *peer;                /* for errors: "the vault" */
     const RpcMethod *methods;        /* ended by an empty entry; may be NULL */
     size_t limit;                    /* on a message from the peer */
-    bool is_gateway;                 /* may send no descriptor, with which it could outlive its sandbox */
+    bool is_gateway;                 /* may not send descriptors, which could outlive its sandbox */
     void (*on_close)(void *context); /* when the peer has gone; may be NULL */
 } RpcProtocol;
 
 typedef struct Rpc Rpc;
 
-/* Takes `fd`. Each request is handled on a fiber of its own. */
+/* Takes over `fd`, and borrows `protocol`. Each request is handled on a fiber of its own. */
 Rpc *rpc_new(int fd, const RpcProtocol *protocol, void *context);
 
 /* Consumes `request`. `reply` may be NULL. With no `rpc`, or a closed one, fails with ERR_UNAVAILABLE. A call
  * that is cancelled or times out may still reach the peer, and disturbs no other. */
 int rpc_call(Rpc *rpc, const char *name, Message *request, Message *reply, usec_t timeout, Error *err);
 
-/* On a connection of its own, to the socket at `path`. */
+/* Makes one call on a new connection to the socket at `path`. */
 int rpc_call_once(const char *path, const RpcProtocol *protocol, const char *name, Message *request,
                   Message *reply, usec_t timeout, Error *err);
 
@@ -48,5 +50,5 @@ DEFINE_CLEANUP(Rpc *, rpc_free)
 /* Serves `fd` until the peer closes it. */
 void rpc_serve(int fd, const RpcProtocol *protocol, void *context);
 
-/* Handles one request, with no fibers. */
+/* Handles one request, for a process that has no fibers. Blocks. */
 int rpc_serve_one(int fd, const RpcProtocol *protocol, void *context, usec_t timeout);

@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
+#include "async/expiry_timer.h"
 #include "async/fiber.h"
 
 typedef struct {
@@ -171,4 +172,88 @@ TEST(threads_are_bounded_and_a_queue_keeps_its_order) {
     assert_int_equal(load.done, COUNT(load.order));
     for (size_t i = 0; i < load.done; i++)
         assert_int_equal(load.order[i], i);
+}
+
+typedef struct {
+    Lock *lock;
+    Buf *order;
+    char name;
+    usec_t deadline;
+    int result;
+    FiberGroup group;
+} Contender;
+
+static void contend(void *argument) {
+    Contender *contender = argument;
+    if ((contender->result = lock_acquire(contender->lock, contender->deadline)) < 0)
+        return;
+    buf_printf(contender->order, "%c", contender->name);
+    lock_release(contender->lock);
+}
+
+static int run_contenders(void *unused) {
+    Lock lock = {};
+    _buf_ Buf order = {};
+    Contender all[6];
+    lock_hold(&lock);
+    for (size_t i = 0; i < COUNT(all); i++) {
+        all[i] = (Contender){&lock, &order, (char)('a' + i), i == 2 ? 0 : NEVER};
+        fiber_spawn(&all[i].group, contend, &all[i]);
+    }
+    assert_ok(fiber_group_wait_below(&all[2].group, 1, NEVER));
+    fiber_group_stop(&all[5].group);
+
+    /* The first is cancelled after it has been handed the lock, and must pass that on. */
+    lock_release(&lock);
+    fiber_group_cancel(&all[0].group);
+    assert_ok(lock_acquire(&lock, NEVER));
+    assert_str(buf_str(&order), "bde");
+    assert_fails(all[0].result, -ECANCELED);
+    assert_fails(all[2].result, -ETIMEDOUT);
+    assert_fails(all[5].result, -ECANCELED);
+    lock_release(&lock);
+    assert_int_equal(lock.holders, 0);
+    return 0;
+}
+
+TEST(a_lock_is_fair_and_survives_waiters_that_give_up) {
+    assert_ok(fiber_main(run_contenders, NULL));
+}
+
+typedef struct {
+    ExpiryTimer timer;
+    int calls;
+    usec_t due;
+    Cond called;
+} Expiring;
+
+static usec_t count_expiry(void *context, usec_t now) {
+    Expiring *expiring = context;
+    cond_broadcast(&expiring->called);
+    assert_true(now >= expiring->due);
+    if (++expiring->calls == 1)
+        return expiring->due = now + 5 * MSEC;
+    if (expiring->calls == 2)
+        expiry_timer_reschedule(&expiring->timer);
+    return expiring->calls < 4 ? NEVER : now;
+}
+
+static int run_expiries(void *unused) {
+    Expiring expiring = {};
+    _group_ FiberGroup group = {};
+    expiry_timer_start(&expiring.timer, &group, count_expiry, &expiring);
+    while (expiring.calls < 3)
+        assert_ok(cond_wait(&expiring.called, NEVER));
+    assert_ok(fiber_sleep(10 * MSEC));
+    assert_int_equal(expiring.calls, 3);
+
+    /* From here on it is always due, and must still let us run and stop it. */
+    expiry_timer_reschedule(&expiring.timer);
+    while (expiring.calls < 6)
+        assert_ok(cond_wait(&expiring.called, NEVER));
+    return 0;
+}
+
+TEST(an_expiry_timer_runs_only_when_due_or_rescheduled) {
+    assert_ok(fiber_main(run_expiries, NULL));
 }
