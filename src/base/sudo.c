@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/str.h"
 
 const FileOwner *sudo_caller(void) {
     static FileOwner caller;

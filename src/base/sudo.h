@@ -1,7 +1,12 @@
-/* The user on whose behalf the command runs. */
+/* The user on whose behalf a command runs, which under sudo is not root. */
 #pragma once
 
-#include "archive/tar.h"
+#include <sys/types.h>
+
+typedef struct {
+    uid_t uid;
+    gid_t gid;
+} FileOwner;
 
 /* Whoever ran sudo, or NULL if the command is not running under it. */
 const FileOwner *sudo_caller(void);

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include "archive/pack.h"
+#include "archive/unpack.h"
 #include "base/alloc.h"
 #include "base/fs.h"
 #include "base/log.h"
@@ -9,6 +11,7 @@
 #include "cli/commands.h"
 #include "client/client.h"
 #include "copy/in_filter.h"
+#include "copy/links.h"
 #include "copy/out_filter.h"
 
 static char *archive_path(const Copy *copy, const char *name) {
@@ -27,12 +30,14 @@ static int receive_piece(void *client, Str *piece, Error *err) {
 int copy_in(const Copy *copy, Error *err) {
     _client_ ApiClient client = API_CLIENT_CLOSED;
     _free_ char *name = tar_base_name(copy->host_path), *path = archive_path(copy, name);
-    _free_ char *source = realpath(copy->host_path, NULL);
+    bool is_link = !copy->merge && link_is_copied_as_link(copy->host_path);
+    _free_ char *source = is_link ? xstrdup(copy->host_path) : realpath(copy->host_path, NULL);
     if (!source)
         return fail_errno(err, "cannot read %s", copy->host_path);
 
     _cleanup_(copy_in_filter_free) CopyInFilter filter = {};
-    _cleanup_(tar_sources_free) TarSources sources = {.filter = &(TarFilter){copy_in_judge, &filter}};
+    _cleanup_(tar_sources_free)
+        TarSources sources = {.keeps_named_links = is_link, .filter = &(TarFilter){copy_in_judge, &filter}};
     STRV_ADD(&sources.paths, source);
     STRV_ADD(&sources.names, name);
     TRY(client_connect(&client, err));
@@ -49,16 +54,47 @@ static char *name_on_host(const char *guest_path) {
     return tar_base_name(is_home ? "." : guest_path);
 }
 
-int copy_out(const Copy *copy, Error *err) {
+/* NULL if the guest cannot examine it. */
+static json_t *stat_in_guest(const Copy *copy, const char *guest_path) {
+    _free_ char *path =
+        api_path("/v1/sandboxes/{}/files/stat?path={}&user={}", copy->sandbox, guest_path, copy->user ?: "");
+    json_t *file = NULL;
+    api_call("GET", path, NULL, &file, &(Error){});
+    return file;
+}
+
+/* The target, if the source is a link that is to be copied as one; see copy/links.h. The caller frees it. */
+static char *link_to_copy_out(const Copy *copy, const char *name) {
+    json_auto_t *file = copy->merge || streq(name, ".") ? NULL : stat_in_guest(copy, copy->guest_path);
+    if (!streq(json_text(file, "type"), "link"))
+        return NULL;
+    _free_ char *followed = xasprintf("%s/", copy->guest_path);
+    json_auto_t *folder = stat_in_guest(copy, followed);
+    const char *target = json_text(file, "target");
+    if (!folder)
+        return NULL;
+    if (link_target_is_plain(target))
+        return xstrdup(target);
+    log_line("copying the folder behind %s, as a sandbox may not make a link to %.200s on this host",
+             copy->guest_path, target);
+    return NULL;
+}
+
+static int receive_archive(const Copy *copy, const TarDestination *destination, Error *err) {
     _client_ ApiClient client = API_CLIENT_CLOSED;
-    _free_ char *name = name_on_host(copy->guest_path), *path = archive_path(copy, "");
+    _free_ char *path = archive_path(copy, "");
     TRY(client_connect(&client, err));
     TRY(client_send(&client, "GET", path, STR(""), err));
+    return tar_unpack(destination, (TarStream){receive_piece, &client}, err);
+}
 
+int copy_out(const Copy *copy, Error *err) {
+    TRY(link_check_destination(copy->host_path, err));
+    _free_ char *name = name_on_host(copy->guest_path), *target = link_to_copy_out(copy, name);
     _cleanup_(copy_out_filter_free) CopyOutFilter filter = {};
     const TarDestination destination = {copy->host_path, name, copy->merge,
                                         &(TarFilter){copy_out_judge, &filter}, sudo_caller()};
-    int r = tar_unpack(&destination, (TarStream){receive_piece, &client}, err);
+    int r = target ? tar_unpack_link(&destination, target, err) : receive_archive(copy, &destination, err);
     copy_out_filter_finish(&filter);
     return r;
 }
@@ -104,7 +140,8 @@ static int copy_each(const Args *args, bool inward, const char *sandbox, Error *
         Error why;
         TRY(split_pair(pairs.items[i], inward, &copy, err));
         if (!inward)
-            TRY(check_not_nested(copy.host_path, &destinations, err));
+            TRY(check_not_nested(copy.host_path, &destinations, err)
+                    ?: link_check_destination(copy.host_path, err));
         if (inward && !path_exists(copy.host_path))
             return fail(err, -ENOENT, "there is no %s to copy; check the path before the colon",
                         copy.host_path);

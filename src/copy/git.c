@@ -1,5 +1,6 @@
 #include "copy/git.h"
 
+#include "base/strv.h"
 #include "base/sudo.h"
 
 #define GIT_TIMEOUT (10 * MINUTE)

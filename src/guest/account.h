@@ -1,4 +1,5 @@
-/* The guest's users, read straight from its files: a static program has no NSS. */
+/* The guest's users and groups, and the folder that their commands start in. They are read straight from
+ * /etc/passwd and /etc/group, as a static program has no NSS. */
 #pragma once
 
 #include <sys/types.h>
@@ -15,15 +16,15 @@ typedef struct {
 /* USER or USER:GROUP, each by name or by number. A number need not be listed. */
 int account_find(const char *user, Account *ret, Error *err);
 
-/* Where commands and paths start. With none, that is each user's home. */
+/* Sets the folder in which commands and relative paths start. If it is empty, each user's home is used. */
 void account_set_folder(Str path);
 
-/* An absolute path, as FLAG_FROM_HOME has it. An empty one is that folder. The caller frees it. */
+/* Makes `path` absolute as FLAG_FROM_HOME says. An empty path is the starting folder. The caller frees it. */
 char *account_resolve(const Account *account, Str path);
 
-/* Becomes that user, for good, in that folder. */
+/* Drops root for good, becomes that user, and enters the starting folder. Only for a child process. */
 int account_assume(const Account *account, Error *err);
 
-/* Or the number, if it has none. Valid until the next call. */
+/* An id with no name gives its number. The result is valid until the next call. */
 const char *user_name(uid_t uid);
 const char *group_name(gid_t gid);

@@ -41,6 +41,27 @@ static const struct {
     {"/dev/stderr", "/proc/self/fd/2"},
 };
 
+static const struct {
+    const char *path, *value;
+} kernel_settings[] = {
+    /* With no IPv6 address, a client that tries IPv6 fails at once. */
+    {"/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "1"},
+
+    /* Git with libcurl 7.88, as in Debian 12, sends part of a push twice if an HTTP/2 socket fills. This is
+     * more than the gateway lets a stream have in flight. */
+    {"/proc/sys/net/ipv4/tcp_wmem", "4096 1048576 4194304"},
+
+    /* The kernel's defaults protect users from each other, and some shrink with the memory. A sandbox has one
+     * task, whose file watchers and language servers need far more; its memory is the limit that counts. */
+    {"/proc/sys/fs/inotify/max_user_instances", "8192"},
+    {"/proc/sys/fs/inotify/max_user_watches", "1048576"},
+    {"/proc/sys/fs/fanotify/max_user_groups", "8192"},
+    {"/proc/sys/fs/fanotify/max_user_marks", "1048576"},
+    {"/proc/sys/fs/epoll/max_user_watches", "1048576"},
+    {"/proc/sys/fs/file-max", "2097152"},
+    {"/proc/sys/vm/max_map_count", "1048576"},
+};
+
 static int mount_from(const char *source, const Mount *what, Error *err) {
     make_folder(AT_FDCWD, what->target, 0755);
     if (mount(source, what->target, what->type, what->flags, what->options) < 0)
@@ -58,7 +79,7 @@ int open_device(const char *path, int flags, Error *err) {
     }
 }
 
-/* Their names put them in the order of their dependencies. */
+/* The files are named so that each module sorts after those that it needs. */
 static int load_modules(Error *err) {
     _strv_ Strv names = {};
     _close_ int folder = open_folder(AT_FDCWD, "/modules");
@@ -147,11 +168,8 @@ int boot(Error *err) {
     TRY(mount_disks(err));
     TRY(enter_root(err));
 
-    /* With no IPv6 address, a client that tries IPv6 fails at once. */
-    write_setting(AT_FDCWD, "/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "1");
-    /* Git with libcurl 7.88, as in Debian 12, sends part of a push twice if an HTTP/2 socket fills. This is
-     * more than the gateway lets a stream have under way. */
-    write_setting(AT_FDCWD, "/proc/sys/net/ipv4/tcp_wmem", "4096 1048576 4194304");
+    FOR_EACH(setting, kernel_settings)
+        write_setting(AT_FDCWD, setting->path, setting->value);
     int r = start_network();
     return r < 0 ? fail_code(err, r, "cannot start the network") : 0;
 }

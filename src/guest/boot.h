@@ -1,3 +1,4 @@
+/* The first steps of a guest, before it serves any request. */
 #pragma once
 
 #include "base/error.h"

@@ -17,20 +17,20 @@
 #define WHITEOUT ".wh."
 #define OPAQUE ".wh..wh..opq"
 
-/* A helper ends with its one request, so none of this is freed. */
+/* A worker ends with its one request, so none of this is freed. */
 typedef struct {
     struct archive *reader, *writer;
     Str fields;
     Error *err;
-    void *written;        /* a layer's: a tree of the paths that it has made, and of the folders above them */
-    const Account *owner; /* a copy's, if it has one */
+    void *written;        /* for a layer: a search tree of the paths made, and the folders above them */
+    const Account *owner; /* for a copy with --chown */
 } Extraction;
 
 typedef int (*Visit)(Extraction *extraction, struct archive_entry *entry);
 
 static la_ssize_t on_read(struct archive *archive, void *context, const void **bytes) {
     Str piece;
-    int r = helper_receive(&piece);
+    int r = worker_receive(&piece);
     *bytes = piece.ptr;
     return r < 0 ? -1 : (la_ssize_t)piece.len;
 }
@@ -81,7 +81,7 @@ static int extract_all(Extraction *extraction, Visit visit) {
     return archive_write_close(writer) < ARCHIVE_WARN ? failure(extraction, writer, "a folder") : 0;
 }
 
-static char *below(const char *folder, const char *name) {
+static char *join_path(const char *folder, const char *name) {
     _free_ char *clean = path_clean(str_from(name));
     return xasprintf("%s/%s", streq(folder, "/") ? "" : folder, clean);
 }
@@ -96,7 +96,7 @@ static void note_written(Extraction *extraction, const char *path) {
         tsearch(xstrdup(each), &extraction->written, compare_paths);
 }
 
-/* A whiteout hides only what the layers below have made, wherever it stands in its own. */
+/* A whiteout removes only what earlier layers made, even if it comes after this layer's own files. */
 static void remove_lower(Extraction *extraction, const char *path) {
     _strv_ Strv names = {};
     _close_ int folder = open_at(AT_FDCWD, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW, 0);
@@ -105,7 +105,7 @@ static void remove_lower(Extraction *extraction, const char *path) {
     else
         list_folder(folder, ".", &names);
     for (size_t i = 0; i < names.count; i++) {
-        _free_ char *inside = below(path, names.items[i]);
+        _free_ char *inside = join_path(path, names.items[i]);
         remove_lower(extraction, inside);
     }
 }
@@ -119,7 +119,7 @@ static int apply_change(Extraction *extraction, struct archive_entry *entry, con
         return 0;
     }
     if (str_strip_prefix(&name, STR(WHITEOUT))) {
-        _free_ char *hidden = below(folder, name.ptr);
+        _free_ char *hidden = join_path(folder, name.ptr);
         if (hidden[strlen(hidden) - 1] != '/')
             remove_lower(extraction, hidden);
         return 0;
@@ -130,7 +130,7 @@ static int apply_change(Extraction *extraction, struct archive_entry *entry, con
     if (lstat(path, &old) == 0 && !(is_folder && S_ISDIR(old.st_mode)) && !streq(path, "/"))
         remove_tree(AT_FDCWD, path);
     if (archive_entry_hardlink(entry)) {
-        _free_ char *target = below("/", archive_entry_hardlink(entry));
+        _free_ char *target = join_path("/", archive_entry_hardlink(entry));
         archive_entry_copy_hardlink(entry, target);
     }
     note_written(extraction, path);
@@ -139,7 +139,7 @@ static int apply_change(Extraction *extraction, struct archive_entry *entry, con
 
 /* A folder that the layer does not mention keeps its time. */
 static int apply_entry(Extraction *extraction, struct archive_entry *entry) {
-    _free_ char *path = below("/", archive_entry_pathname(entry)), *copy = xstrdup(path);
+    _free_ char *path = join_path("/", archive_entry_pathname(entry)), *copy = xstrdup(path);
     const char *folder = dirname(copy);
     struct stat before;
     bool existed = stat(folder, &before) == 0;
@@ -150,7 +150,7 @@ static int apply_entry(Extraction *extraction, struct archive_entry *entry) {
 }
 
 /* So that /dev, /proc and /sys are the image's own folders. */
-static int leave_mounts_behind(Error *err) {
+static int enter_image_without_mounts(Error *err) {
     _close_ int root = open_tree(AT_FDCWD, "/", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
     int r = root < 0 || fchdir(root) < 0 || chroot(".") < 0 ? fail_errno(err, "cannot enter the image") : 0;
     fd_take(&root); /* closing it would unmount the clone */
@@ -158,7 +158,7 @@ static int leave_mounts_behind(Error *err) {
 }
 
 static int apply_layer(Str fields, Buf *result, Error *err) {
-    TRY(leave_mounts_behind(err));
+    TRY(enter_image_without_mounts(err));
     return extract_all(&(Extraction){.err = err}, apply_entry);
 }
 
@@ -176,9 +176,9 @@ static int make_owned_folders(const char *path, const Account *owner) {
 }
 
 /* A bare name is a file that was named itself, and becomes the destination unless that is a folder. */
-static char *place_of(const Extraction *extraction, const char *name) {
+static char *destination_of(const Extraction *extraction, const char *name) {
     _free_ char *destination = field_text(extraction->fields, TAG_PATH);
-    return strchr(name, '/') || streq(name, ".") || is_folder(destination) ? below(destination, name)
+    return strchr(name, '/') || streq(name, ".") || is_folder(destination) ? join_path(destination, name)
                                                                            : TAKE(destination);
 }
 
@@ -195,14 +195,14 @@ static char *name_within(const Extraction *extraction, const char *name, bool na
     return is_inside ? xasprintf("./%s", rest.ptr) : NULL;
 }
 
-static int place_entry(Extraction *extraction, struct archive_entry *entry) {
+static int copy_entry(Extraction *extraction, struct archive_entry *entry) {
     _free_ char *name =
         name_within(extraction, archive_entry_pathname(entry), archive_entry_filetype(entry) == AE_IFDIR);
     if (!name)
         return fail(extraction->err, -EINVAL,
                     "%.200s is not part of what is being copied; leave it out of the upload",
                     archive_entry_pathname(entry));
-    _free_ char *path = place_of(extraction, name), *copy = xstrdup(path);
+    _free_ char *path = destination_of(extraction, name), *copy = xstrdup(path);
     if (archive_entry_filetype(entry) == AE_IFDIR && is_folder(path))
         return 0;
     int r = make_owned_folders(dirname(copy), extraction->owner);
@@ -211,7 +211,7 @@ static int place_entry(Extraction *extraction, struct archive_entry *entry) {
 
     if (archive_entry_hardlink(entry)) {
         _free_ char *first = name_within(extraction, archive_entry_hardlink(entry), false);
-        _free_ char *target = place_of(extraction, first ?: ".");
+        _free_ char *target = destination_of(extraction, first ?: ".");
         archive_entry_copy_hardlink(entry, target);
     }
     if (extraction->owner) {
@@ -223,7 +223,7 @@ static int place_entry(Extraction *extraction, struct archive_entry *entry) {
     return extract(extraction, entry, path);
 }
 
-static int place(Str fields, Buf *result, Error *err) {
+static int copy_into_image(Str fields, Buf *result, Error *err) {
     _free_ char *name = field_text(fields, TAG_NAME), *destination = field_text(fields, TAG_PATH);
     Account owner;
     Extraction extraction = {.fields = fields, .err = err, .owner = *name ? &owner : NULL};
@@ -232,14 +232,14 @@ static int place(Str fields, Buf *result, Error *err) {
                 ? make_owned_folders(destination, extraction.owner)
                 : 0;
     return r < 0 ? fail_code(err, r, "cannot make %.200s", destination)
-                 : extract_all(&extraction, place_entry);
+                 : extract_all(&extraction, copy_entry);
 }
 
 static TarChoice choose_in_image(const void *unused, const char *path) {
     return streq(path, "//dev") || streq(path, "//proc") || streq(path, "//sys") ? TAR_SKIP : TAR_KEEP;
 }
 
-static int gather(Str fields, Buf *result, Error *err) {
+static int export_from_image(Str fields, Buf *result, Error *err) {
     _cleanup_(tar_sources_free) TarSources sources = {};
     for (Str each; field_next(&fields, TAG_ARG, &each);) {
         _free_ char *pattern = str_dup(each);
@@ -249,6 +249,6 @@ static int gather(Str fields, Buf *result, Error *err) {
     return tar_pack_sources(&sources, stream_to_host, err);
 }
 
-const Helper layer_helper = HELPER(REQ_BUILD_LAYER, apply_layer);
-const Helper place_helper = HELPER(REQ_BUILD_COPY, place);
-const Helper gather_helper = HELPER(REQ_BUILD_EXPORT, gather);
+const Worker build_layer_worker = WORKER(REQ_BUILD_LAYER, apply_layer);
+const Worker build_copy_worker = WORKER(REQ_BUILD_COPY, copy_into_image);
+const Worker build_export_worker = WORKER(REQ_BUILD_EXPORT, export_from_image);

@@ -14,7 +14,7 @@
 #define COMMANDS ROOT "/commands"
 #define CONTROLLERS "+cpu +memory +pids"
 
-#define AGENT_RESERVE (24 * MIB)
+#define INIT_RESERVE (24 * MIB)
 #define MEMORY_PER_TASK (512 * KIB)
 
 static char *max_tasks;
@@ -23,7 +23,7 @@ int commands_cgroup_init(Error *err) {
     struct sysinfo system;
     sysinfo(&system);
     uint64_t available = (uint64_t)system.freeram * system.mem_unit;
-    _free_ char *max_memory = xasprintf("%" PRIu64, available - AGENT_RESERVE - available / 64);
+    _free_ char *max_memory = xasprintf("%" PRIu64, available - INIT_RESERVE - available / 64);
     max_tasks = xasprintf("%" PRIu64, available / MEMORY_PER_TASK);
 
     /* A limit for each user would let one command lock the next one out. */

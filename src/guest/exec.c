@@ -14,11 +14,12 @@ typedef struct {
     uint64_t offset;
     uint64_t stop_at; /* without FLAG_FOLLOW */
     bool announced;
-} Reading;
+} OutputReader;
 
-static int begin_reading(Request *request, Process *process, uint64_t offset) {
+static int begin_reader(Request *request, Process *process, uint64_t offset) {
     uint64_t flags = field_uint(request->fields, TAG_FLAGS);
-    *(Reading *)request->state = (Reading){process, flags, offset, output_end(&process->output), false};
+    *(OutputReader *)request->state =
+        (OutputReader){process, flags, offset, output_end(&process->output), false};
     if (flags & FLAG_OWN && !(flags & FLAG_OUTLIVE && (process->owner || process->held_until))) {
         process->owner = request;
         process->owner_offset = offset;
@@ -31,7 +32,7 @@ static int begin_reading(Request *request, Process *process, uint64_t offset) {
 static int start_exec(Request *request, Error *err) {
     Process *process;
     TRY(process_start(request->fields, &process, err));
-    return begin_reading(request, process, 0);
+    return begin_reader(request, process, 0);
 }
 
 static int start_attach(Request *request, Error *err) {
@@ -45,18 +46,18 @@ static int start_attach(Request *request, Error *err) {
         return fail(err, -EINVAL, "the command has written only %" PRIu64 " bytes; give a smaller offset",
                     end);
     }
-    return begin_reading(request, process, offset);
+    return begin_reader(request, process, offset);
 }
 
-static int announce(Request *request, Reading *reading, Error *err) {
-    Process *process = reading->process;
+static int announce(Request *request, OutputReader *reader, Error *err) {
+    Process *process = reader->process;
     if (buf_len(&process->failure) >= sizeof(SpawnReport)) {
         const SpawnReport *report = (const SpawnReport *)buf_str(&process->failure).ptr;
         process->forgotten = true;
         return fail(err, report->code, "%s", report->err.message);
     }
-    reading->announced = process->report.fd < 0;
-    if (reading->announced) {
+    reader->announced = process->report.fd < 0;
+    if (reader->announced) {
         _buf_ Buf fields = {};
         process_describe(process, &fields);
         request_send(request, MSG_STARTED, buf_str(&fields));
@@ -64,34 +65,34 @@ static int announce(Request *request, Reading *reading, Error *err) {
     return REQUEST_PENDING;
 }
 
-static int step_reading(Request *request, Error *err) {
-    Reading *reading = request->state;
-    Process *process = reading->process;
+static int step_reader(Request *request, Error *err) {
+    OutputReader *reader = request->state;
+    Process *process = reader->process;
     const Output *output = &process->output;
-    bool following = reading->flags & FLAG_FOLLOW;
+    bool following = reader->flags & FLAG_FOLLOW;
 
-    if (!reading->announced)
-        return announce(request, reading, err);
-    if (reading->offset < output->start) {
-        reading->offset = output->start;
+    if (!reader->announced)
+        return announce(request, reader, err);
+    if (reader->offset < output->start) {
+        reader->offset = output->start;
         request_send_uint(request, MSG_GAP, TAG_OFFSET, output->start);
-    } else if (reading->offset < (following || process->ended ? output_end(output) : reading->stop_at)) {
-        MuxMessage piece = output_read(output, reading->offset);
-        reading->offset += piece.payload.len;
+    } else if (reader->offset < (following || process->ended ? output_end(output) : reader->stop_at)) {
+        MuxMessage piece = output_read(output, reader->offset);
+        reader->offset += piece.payload.len;
         request_send(request, piece.kind, piece.payload);
     } else if (process->ended || !following) {
         process_describe(process, &request->result);
         return REQUEST_DONE;
     }
     if (process->owner == request)
-        process->owner_offset = reading->offset;
+        process->owner_offset = reader->offset;
     return REQUEST_PENDING;
 }
 
-static void release_reading(Request *request) {
-    const Reading *reading = request->state;
-    Process *process = reading->process;
-    if (process && process->owner == request && reading->flags & FLAG_OUTLIVE) {
+static void release_reader(Request *request) {
+    const OutputReader *reader = request->state;
+    Process *process = reader->process;
+    if (process && process->owner == request && reader->flags & FLAG_OUTLIVE) {
         process->owner = NULL;
     } else if (process && process->owner == request) {
         process->owner = NULL;
@@ -109,15 +110,15 @@ typedef struct {
     bool has_offset;
     uint64_t offset; /* in the process's input, of the message at the head of the stream */
     size_t written;  /* of that message */
-} Feeding;
+} StdinWriter;
 
 static int start_stdin(Request *request, Error *err) {
-    Feeding *feeding = request->state;
-    TRY(process_find(field_uint(request->fields, TAG_PID), &feeding->process, err));
-    uint64_t taken = feeding->process->input_offset;
-    feeding->has_offset = field_get(request->fields, TAG_OFFSET).len > 0;
-    feeding->offset = field_uint(request->fields, TAG_OFFSET);
-    if (feeding->offset > taken)
+    StdinWriter *writer = request->state;
+    TRY(process_find(field_uint(request->fields, TAG_PID), &writer->process, err));
+    uint64_t taken = writer->process->input_offset;
+    writer->has_offset = field_get(request->fields, TAG_OFFSET).len > 0;
+    writer->offset = field_uint(request->fields, TAG_OFFSET);
+    if (writer->offset > taken)
         return fail(err, -EINVAL,
                     "the command has had only %" PRIu64 " bytes of input; give a smaller offset", taken);
     return REQUEST_PENDING;
@@ -125,36 +126,36 @@ static int start_stdin(Request *request, Error *err) {
 
 /* Skips what the process has had already, so that a client can repeat a request that was cut off. */
 static int step_stdin(Request *request, Error *err) {
-    Feeding *feeding = request->state;
-    Process *process = feeding->process;
+    StdinWriter *writer = request->state;
+    Process *process = writer->process;
     MuxMessage message;
     if (!mux_peek(request->stream, &message))
         return REQUEST_PENDING;
     if (message.kind != MSG_DATA) {
         if (field_uint(request->fields, TAG_FLAGS) & FLAG_CLOSE)
-            watch_close(&process->input);
+            loop_fd_close(&process->input);
         field_put_uint(&request->result, TAG_OFFSET, process->input_offset);
         return REQUEST_DONE;
     }
 
     Str fresh = str_skip(message.payload,
-                         feeding->has_offset ? process->input_offset - feeding->offset : feeding->written);
+                         writer->has_offset ? process->input_offset - writer->offset : writer->written);
     if (fresh.len == 0) {
-        feeding->offset += message.payload.len;
-        feeding->written = 0;
+        writer->offset += message.payload.len;
+        writer->written = 0;
         request_consume(request);
         return REQUEST_PENDING;
     }
-    int n = process->input.fd < 0 ? -EPIPE : watch_write(&process->input, fresh);
+    int n = process->input.fd < 0 ? -EPIPE : loop_fd_write(&process->input, fresh);
     if (n < 0 && n != -EAGAIN)
         return fail(err, -EPIPE, "the command's stdin is closed");
     process->input_offset += (uint64_t)MAX(n, 0);
-    feeding->written += (size_t)MAX(n, 0);
+    writer->written += (size_t)MAX(n, 0);
     return REQUEST_PENDING;
 }
 
 static void release_stdin(Request *request) {
-    process_release(((Feeding *)request->state)->process);
+    process_release(((StdinWriter *)request->state)->process);
 }
 
 static int start_signal(Request *request, Error *err) {
@@ -189,15 +190,15 @@ static int step_listing(Request *request, Error *err) {
     return REQUEST_PENDING;
 }
 
-static int start_quiet(Request *request, Error *err) {
-    field_put_uint(&request->result, TAG_TIMEOUT, processes_quiet_for());
+static int start_idle_time(Request *request, Error *err) {
+    field_put_uint(&request->result, TAG_TIMEOUT, processes_idle_time());
     return REQUEST_DONE;
 }
 
-const Service quiet_service = {.kind = REQ_IDLE_TIME, .start = start_quiet};
-const Service resize_service = {.kind = REQ_RESIZE, .start = start_resize};
-const Service processes_service = {REQ_PROCESSES, sizeof(uint64_t), step_listing, step_listing};
-const Service exec_service = {REQ_EXEC, sizeof(Reading), start_exec, step_reading, release_reading};
-const Service attach_service = {REQ_ATTACH, sizeof(Reading), start_attach, step_reading, release_reading};
-const Service stdin_service = {REQ_STDIN, sizeof(Feeding), start_stdin, step_stdin, release_stdin};
-const Service signal_service = {.kind = REQ_SIGNAL, .start = start_signal};
+const Handler idle_time_handler = {.kind = REQ_IDLE_TIME, .start = start_idle_time};
+const Handler resize_handler = {.kind = REQ_RESIZE, .start = start_resize};
+const Handler processes_handler = {REQ_PROCESSES, sizeof(uint64_t), step_listing, step_listing};
+const Handler exec_handler = {REQ_EXEC, sizeof(OutputReader), start_exec, step_reader, release_reader};
+const Handler attach_handler = {REQ_ATTACH, sizeof(OutputReader), start_attach, step_reader, release_reader};
+const Handler stdin_handler = {REQ_STDIN, sizeof(StdinWriter), start_stdin, step_stdin, release_stdin};
+const Handler signal_handler = {.kind = REQ_SIGNAL, .start = start_signal};

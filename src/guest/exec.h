@@ -1,7 +1,7 @@
-/* The requests that concern commands. */
+/* The handlers for requests about commands. process.h has the commands themselves. */
 #pragma once
 
 #include "guest/request.h"
 
-extern const Service exec_service, attach_service, stdin_service, signal_service, resize_service,
-    processes_service, quiet_service;
+extern const Handler exec_handler, attach_handler, stdin_handler, signal_handler, resize_handler,
+    processes_handler, idle_time_handler;

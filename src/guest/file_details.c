@@ -12,6 +12,7 @@
 #include "guest/account.h"
 #include "guest/files.h"
 
+/* Metadata is kept in extended attributes. Stored disks have them under this name. */
 #define METADATA_PREFIX "user.e2b."
 
 static Strv list_metadata(const char *path) {
@@ -29,10 +30,10 @@ static void put_metadata(const char *path, Buf *fields) {
     for (size_t i = 0, total = 0; i < names.count; i++) {
         char value[GUEST_MAX_METADATA];
         ssize_t length = getxattr(path, names.items[i], value, sizeof(value));
-        _free_ char *note =
+        _free_ char *attribute =
             xasprintf("%s=%.*s", names.items[i] + strlen(METADATA_PREFIX), (int)MAX(length, 0), value);
-        if (length >= 0 && (total += strlen(note)) <= GUEST_MAX_METADATA)
-            field_put(fields, TAG_METADATA, str_from(note));
+        if (length >= 0 && (total += strlen(attribute)) <= GUEST_MAX_METADATA)
+            field_put(fields, TAG_METADATA, str_from(attribute));
     }
 }
 
@@ -40,8 +41,8 @@ static int replace_metadata(const char *path, Str fields) {
     _strv_ Strv former = list_metadata(path);
     for (size_t i = 0; i < former.count; i++)
         removexattr(path, former.items[i]);
-    for (Str note, key, value; field_next(&fields, TAG_METADATA, &note);) {
-        str_cut(note, '=', &key, &value);
+    for (Str attribute, key, value; field_next(&fields, TAG_METADATA, &attribute);) {
+        str_cut(attribute, '=', &key, &value);
         _free_ char *name = xasprintf(METADATA_PREFIX "%.*s", (int)key.len, key.ptr);
         if (setxattr(path, name, value.ptr, value.len, 0) < 0)
             return negative_errno();
@@ -50,7 +51,7 @@ static int replace_metadata(const char *path, Str fields) {
 }
 
 /* A reader takes the first field with a tag, so those of a link's target go in front of its own. */
-int entry_describe(const char *path, Buf *fields) {
+int file_describe_in_detail(const char *path, Buf *fields) {
     _buf_ Buf own = {};
     struct stat status;
     TRY(file_describe(AT_FDCWD, path, &own));
@@ -67,13 +68,13 @@ int entry_describe(const char *path, Buf *fields) {
     return 0;
 }
 
-static int examine(Str fields, Buf *result, Error *err) {
+static int stat_path(Str fields, Buf *result, Error *err) {
     _free_ char *path = field_text(fields, TAG_PATH);
-    int r = entry_describe(path, result);
+    int r = file_describe_in_detail(path, result);
     return r < 0 ? fail_code(err, r == -ENOTDIR ? -ENOENT : r, "cannot examine %s", path) : 0;
 }
 
-/* What goes meanwhile is left out, and no link is entered. */
+/* Skips a file that is removed meanwhile, and follows no link. */
 static int walk(const char *folder, uint64_t depth) {
     _strv_ Strv names = {};
     TRY(list_folder(AT_FDCWD, folder, &names));
@@ -81,9 +82,9 @@ static int walk(const char *folder, uint64_t depth) {
         _free_ char *path = xasprintf("%s/%s", streq(folder, "/") ? "" : folder, names.items[i]);
         _buf_ Buf entry = {};
         struct stat status;
-        if (lstat(path, &status) < 0 || entry_describe(path, &entry) < 0)
+        if (lstat(path, &status) < 0 || file_describe_in_detail(path, &entry) < 0)
             continue;
-        TRY(helper_send(MSG_ENTRY, buf_str(&entry)));
+        TRY(worker_send(MSG_ENTRY, buf_str(&entry)));
         if (depth > 1 && S_ISDIR(status.st_mode) && walk(path, depth - 1) == -EPIPE)
             return -EPIPE;
     }
@@ -101,8 +102,8 @@ static int make_parents(const char *path) {
     return make_folders(dirname(copy), 0755);
 }
 
-/* A device keeps its owner, and so does a file whose filesystem insists. */
-static int take_over(const char *path) {
+/* A device keeps its owner, and so does a file on a filesystem that refuses the change. */
+static int set_owner(const char *path) {
     struct stat status;
     if (stat(path, &status) < 0)
         return negative_errno();
@@ -111,22 +112,22 @@ static int take_over(const char *path) {
     return chown(path, getuid(), getgid()) < 0 && errno != EPERM ? negative_errno() : 0;
 }
 
-/* In place, and with envd's steps in envd's order, so that a watcher gets the same events. envd sets the
- * owner even if that changes nothing: before it opens an old file, and after it creates a new one. */
+/* Watchers depend on the events that these steps cause, and on their order. So the owner is set even if that
+ * changes nothing: before an old file is opened, and after a new one is created. */
 static int overwrite(const char *path, Str fields) {
     TRY(make_parents(path));
     bool is_new = !path_exists(path);
-    TRY(is_new ? 0 : take_over(path));
+    TRY(is_new ? 0 : set_owner(path));
     _close_ int fd = TRY(open_at(AT_FDCWD, path, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK, 0644));
-    TRY(is_new ? take_over(path) : 0);
-    for (Str piece; TRY(helper_receive(&piece)) == 0 && piece.len > 0;)
+    TRY(is_new ? set_owner(path) : 0);
+    for (Str piece; TRY(worker_receive(&piece)) == 0 && piece.len > 0;)
         TRY(write_all(fd, piece));
     return replace_metadata(path, fields);
 }
 
-static int write_in(Str fields, Buf *result, Error *err) {
+static int write_path(Str fields, Buf *result, Error *err) {
     _free_ char *path = field_text(fields, TAG_PATH);
-    int r = overwrite(path, fields) ?: entry_describe(path, result);
+    int r = overwrite(path, fields) ?: file_describe_in_detail(path, result);
     return r < 0 ? fail_code(err, r, "cannot write %s", path) : 0;
 }
 
@@ -134,19 +135,19 @@ static int move(Str fields, Buf *result, Error *err) {
     _free_ char *from = field_text(fields, TAG_PATH), *to = field_text(fields, TAG_TARGET);
     int r = lstat(from, &(struct stat){}) < 0 ? negative_errno() : make_parents(to);
     if (r >= 0)
-        r = rename(from, to) < 0 ? negative_errno() : entry_describe(to, result);
+        r = rename(from, to) < 0 ? negative_errno() : file_describe_in_detail(to, result);
     return r < 0 ? fail_code(err, r, "cannot move %s to %s", from, to) : 0;
 }
 
-static int make_path(Str fields, Buf *result, Error *err) {
+static int mkdir_path(Str fields, Buf *result, Error *err) {
     _free_ char *path = field_text(fields, TAG_PATH);
     struct stat status;
     int r = stat(path, &status) < 0 ? make_folders(path, 0755) : S_ISDIR(status.st_mode) ? -EEXIST : -ENOTDIR;
-    return r < 0 ? fail_code(err, r, "cannot make %s", path) : entry_describe(path, result);
+    return r < 0 ? fail_code(err, r, "cannot make %s", path) : file_describe_in_detail(path, result);
 }
 
-const Helper entry_stat_helper = HELPER(REQ_STAT_DETAILED, examine);
-const Helper entry_list_helper = HELPER(REQ_LIST_DETAILED, list);
-const Helper entry_write_helper = HELPER(REQ_WRITE_IN_PLACE, write_in);
-const Helper entry_move_helper = HELPER(REQ_MOVE_WITH_PARENTS, move);
-const Helper entry_mkdir_helper = HELPER(REQ_MKDIR_EXCLUSIVE, make_path);
+const Worker stat_detailed_worker = WORKER(REQ_STAT_DETAILED, stat_path);
+const Worker list_detailed_worker = WORKER(REQ_LIST_DETAILED, list);
+const Worker write_in_place_worker = WORKER(REQ_WRITE_IN_PLACE, write_path);
+const Worker move_with_parents_worker = WORKER(REQ_MOVE_WITH_PARENTS, move);
+const Worker mkdir_exclusive_worker = WORKER(REQ_MKDIR_EXCLUSIVE, mkdir_path);

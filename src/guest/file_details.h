@@ -1,9 +1,10 @@
-/* Files as E2B's clients know them; see REQ_STAT_DETAILED. */
+/* The workers for the detailed requests about files, which also carry owners' names and metadata. */
 #pragma once
 
 #include "guest/worker.h"
 
-extern const Helper entry_stat_helper, entry_list_helper, entry_write_helper, entry_move_helper,
-    entry_mkdir_helper;
+extern const Worker stat_detailed_worker, list_detailed_worker, write_in_place_worker,
+    move_with_parents_worker, mkdir_exclusive_worker;
 
-int entry_describe(const char *path, Buf *fields);
+/* Appends a file's detailed fields, as protocol/guest.h lists them. */
+int file_describe_in_detail(const char *path, Buf *fields);

@@ -5,11 +5,13 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "archive/pack.h"
+#include "archive/unpack.h"
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/fs.h"
 
-static int read_out(Str fields, Buf *result, Error *err) {
+static int read_path(Str fields, Buf *result, Error *err) {
     static char block[MUX_MAX_MESSAGE];
     _free_ char *path = field_text(fields, TAG_PATH);
     _close_ int fd = open_at(AT_FDCWD, path, O_RDONLY | O_NONBLOCK, 0);
@@ -20,7 +22,7 @@ static int read_out(Str fields, Buf *result, Error *err) {
         return fail(err, -EINVAL, "%s is a pipe; read it with a command, such as cat", path);
     ssize_t n = -1;
     while (fd >= 0 && (n = read(fd, block, sizeof(block))) > 0)
-        TRY(helper_send(MSG_DATA, (Str){block, (size_t)n}));
+        TRY(worker_send(MSG_DATA, (Str){block, (size_t)n}));
     return n < 0 ? fail_errno(err, "cannot read %s", path) : 0;
 }
 
@@ -43,7 +45,7 @@ int file_describe(int dir, const char *path, Buf *fields) {
 }
 
 static int fill_draft(int fd, const struct stat *old, Str fields) {
-    for (Str piece; TRY(helper_receive(&piece)) == 0 && piece.len > 0;)
+    for (Str piece; TRY(worker_receive(&piece)) == 0 && piece.len > 0;)
         TRY(write_all(fd, piece));
     if (old && geteuid() == 0 && fchown(fd, old->st_uid, old->st_gid) < 0)
         return negative_errno();
@@ -54,7 +56,7 @@ static int fill_draft(int fd, const struct stat *old, Str fields) {
 }
 
 /* Readers see the old content or the new. A link stays a link, and a file keeps its mode. */
-static int write_in(Str fields, Buf *result, Error *err) {
+static int write_path(Str fields, Buf *result, Error *err) {
     _free_ char *given = field_text(fields, TAG_PATH), *path = realpath(given, NULL) ?: xstrdup(given);
     _free_ char *copy = xstrdup(path);
     const char *folder = dirname(copy);
@@ -74,7 +76,7 @@ static int write_in(Str fields, Buf *result, Error *err) {
     return r < 0 ? fail_code(err, r, "cannot write %s", given) : 0;
 }
 
-static int examine(Str fields, Buf *result, Error *err) {
+static int stat_path(Str fields, Buf *result, Error *err) {
     _free_ char *path = field_text(fields, TAG_PATH);
     int r = file_describe(AT_FDCWD, path, result);
     return r < 0 ? fail_code(err, r, "cannot examine %s", path) : 0;
@@ -93,7 +95,7 @@ static int list(Str fields, Buf *result, Error *err) {
         if (r < 0 && r != -ENOENT)
             return fail_code(err, r, "cannot list %s", path);
         if (r == 0)
-            TRY(helper_send(MSG_ENTRY, buf_str(&entry)));
+            TRY(worker_send(MSG_ENTRY, buf_str(&entry)));
     }
     return 0;
 }
@@ -114,7 +116,7 @@ static int remove_path(Str fields, Buf *result, Error *err) {
     return r < 0 ? fail_code(err, r, "cannot remove %s", path) : 0;
 }
 
-static int make_path(Str fields, Buf *result, Error *err) {
+static int mkdir_path(Str fields, Buf *result, Error *err) {
     _free_ char *path = field_text(fields, TAG_PATH);
     _close_ int r = make_folders(path, 0755) ?: open_at(AT_FDCWD, path, O_PATH | O_DIRECTORY, 0);
     return r < 0 ? fail_code(err, r, "cannot make %s", path) : file_describe(AT_FDCWD, path, result);
@@ -122,12 +124,12 @@ static int make_path(Str fields, Buf *result, Error *err) {
 
 static int send_piece(void *unused, Str *piece, Error *err) {
     for (Str rest = *piece; rest.len > 0; rest = str_skip(rest, MUX_MAX_MESSAGE))
-        TRY(helper_send(MSG_DATA, str_head(rest, MUX_MAX_MESSAGE)));
+        TRY(worker_send(MSG_DATA, str_head(rest, MUX_MAX_MESSAGE)));
     return 0;
 }
 
 static int receive_piece(void *unused, Str *piece, Error *err) {
-    return helper_receive(piece);
+    return worker_receive(piece);
 }
 
 const TarStream stream_to_host = {send_piece}, stream_from_host = {receive_piece};
@@ -139,17 +141,17 @@ static int pack(Str fields, Buf *result, Error *err) {
 
 static int unpack(Str fields, Buf *result, Error *err) {
     _free_ char *path = field_text(fields, TAG_PATH), *name = field_text(fields, TAG_NAME);
-    const TarDestination destination = {path, *name ? name : NULL,
-                                        field_uint(fields, TAG_FLAGS) & FLAG_MERGE};
+    const TarDestination destination = {path, *name ? name : NULL, field_uint(fields, TAG_FLAGS) & FLAG_MERGE,
+                                        .may_be_link = true};
     return tar_unpack(&destination, stream_from_host, err);
 }
 
-const Helper read_helper = HELPER(REQ_READ, read_out);
-const Helper write_helper = HELPER(REQ_WRITE, write_in);
-const Helper stat_helper = HELPER(REQ_STAT, examine);
-const Helper list_helper = HELPER(REQ_LIST, list);
-const Helper move_helper = HELPER(REQ_MOVE, move);
-const Helper remove_helper = HELPER(REQ_REMOVE, remove_path);
-const Helper mkdir_helper = HELPER(REQ_MKDIR, make_path);
-const Helper pack_helper = HELPER(REQ_PACK, pack);
-const Helper unpack_helper = HELPER(REQ_UNPACK, unpack);
+const Worker read_worker = WORKER(REQ_READ, read_path);
+const Worker write_worker = WORKER(REQ_WRITE, write_path);
+const Worker stat_worker = WORKER(REQ_STAT, stat_path);
+const Worker list_worker = WORKER(REQ_LIST, list);
+const Worker move_worker = WORKER(REQ_MOVE, move);
+const Worker remove_worker = WORKER(REQ_REMOVE, remove_path);
+const Worker mkdir_worker = WORKER(REQ_MKDIR, mkdir_path);
+const Worker pack_worker = WORKER(REQ_PACK, pack);
+const Worker unpack_worker = WORKER(REQ_UNPACK, unpack);

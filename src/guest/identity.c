@@ -11,12 +11,12 @@
 #include "base/fd.h"
 #include "base/fs.h"
 #include "guest/account.h"
-#include "guest/connections.h"
+#include "guest/image_setup.h"
 #include "guest/process.h"
-#include "guest/trust.h"
+#include "guest/tcp.h"
 
 /* Former names stay in /etc/hosts, for the programs that remember them. */
-static void name_host(Str name) {
+static void set_host_name(Str name) {
     struct utsname system;
     if (uname(&system) < 0 || str_equal(name, str_from(system.nodename)) ||
         sethostname(name.ptr, name.len) < 0)
@@ -34,8 +34,8 @@ static int set_clock(const Request *request, Error *err) {
 
 static int start_trust(Request *request, Error *err) {
     TRY(set_clock(request, err));
-    int r = trust_install(field_get(request->fields, TAG_TEXT),
-                          field_uint(request->fields, TAG_FLAGS) & FLAG_RECURSIVE);
+    int r = image_setup(field_get(request->fields, TAG_TEXT),
+                        field_uint(request->fields, TAG_FLAGS) & FLAG_RECURSIVE);
     sync();
     return r < 0 ? fail_code(err, r, "cannot prepare the template's files") : REQUEST_DONE;
 }
@@ -60,10 +60,10 @@ static int start_identity(Request *request, Error *err) {
     uint64_t flags = field_uint(request->fields, TAG_FLAGS);
     TRY(set_clock(request, err));
     TRY(reseed(field_get(request->fields, TAG_SEED), err));
-    name_host(field_get(request->fields, TAG_NAME));
+    set_host_name(field_get(request->fields, TAG_NAME));
     account_set_folder(field_get(request->fields, TAG_PATH));
     if (flags & FLAG_NEW_GATEWAY)
-        connections_reset();
+        tcp_reset_outbound();
     if (flags & FLAG_DISOWN)
         processes_disown();
 
@@ -79,6 +79,6 @@ static int flush_disk(Str fields, Buf *result, Error *err) {
     return syncfs(root) < 0 ? fail_errno(err, "cannot write to the sandbox's disk") : 0;
 }
 
-const Helper sync_helper = HELPER(REQ_SYNC, flush_disk);
-const Service trust_service = {.kind = REQ_TRUST, .start = start_trust};
-const Service identity_service = {.kind = REQ_IDENTITY, .start = start_identity};
+const Worker sync_worker = WORKER(REQ_SYNC, flush_disk);
+const Handler trust_handler = {.kind = REQ_TRUST, .start = start_trust};
+const Handler identity_handler = {.kind = REQ_IDENTITY, .start = start_identity};

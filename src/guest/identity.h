@@ -1,7 +1,7 @@
-/* What turns a booted template into one sandbox of one home, and carries it across a stop. */
+/* The requests that set up a guest after a boot or a restore, and that flush its disk before a stop. */
 #pragma once
 
 #include "guest/worker.h"
 
-extern const Service trust_service, identity_service;
-extern const Helper sync_helper;
+extern const Handler trust_handler, identity_handler;
+extern const Worker sync_worker;

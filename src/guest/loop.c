@@ -13,24 +13,24 @@ int loop_init(void) {
     return epoll < 0 ? negative_errno() : 0;
 }
 
-void watch_start(Watch *watch, int fd) {
-    struct epoll_event event = {.events = EPOLLIN | EPOLLOUT | EPOLLET, .data.ptr = watch};
+void loop_fd_start(LoopFd *polled, int fd) {
+    struct epoll_event event = {.events = EPOLLIN | EPOLLOUT | EPOLLET, .data.ptr = polled};
     fd_set_nonblocking(fd);
     /* What epoll refuses is a file, which is always ready. */
     bool always_ready = epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event) < 0;
-    *watch = (Watch){.fd = fd, .readable = always_ready, .writable = true};
+    *polled = (LoopFd){.fd = fd, .readable = always_ready, .writable = true};
     loop_progress();
 }
 
-void watch_close(Watch *watch) {
+void loop_fd_close(LoopFd *polled) {
     /* A child between fork and exec shares the descriptor, and would keep it in the set. */
-    if (watch->fd >= 0)
-        epoll_ctl(epoll, EPOLL_CTL_DEL, watch->fd, NULL);
-    fd_close(&watch->fd);
-    *watch = WATCH_CLOSED;
+    if (polled->fd >= 0)
+        epoll_ctl(epoll, EPOLL_CTL_DEL, polled->fd, NULL);
+    fd_close(&polled->fd);
+    *polled = LOOP_FD_CLOSED;
 }
 
-static int settle(ssize_t result, bool *ready) {
+static int note_result(ssize_t result, bool *ready) {
     int r = result < 0 ? negative_errno() : (int)result;
     if (result > 0)
         loop_progress();
@@ -39,16 +39,17 @@ static int settle(ssize_t result, bool *ready) {
     return r;
 }
 
-int watch_read(Watch *watch, Buf *out, size_t limit) {
-    if (!watch->readable)
+int loop_fd_read(LoopFd *polled, Buf *out, size_t limit) {
+    if (!polled->readable)
         return -EAGAIN;
-    int n = settle(read(watch->fd, buf_reserve(out, limit), limit), &watch->readable);
+    int n = note_result(read(polled->fd, buf_reserve(out, limit), limit), &polled->readable);
     buf_commit(out, (size_t)MAX(n, 0));
     return n;
 }
 
-int watch_write(Watch *watch, Str bytes) {
-    return watch->writable ? settle(write(watch->fd, bytes.ptr, bytes.len), &watch->writable) : -EAGAIN;
+int loop_fd_write(LoopFd *polled, Str bytes) {
+    return polled->writable ? note_result(write(polled->fd, bytes.ptr, bytes.len), &polled->writable)
+                            : -EAGAIN;
 }
 
 void loop_wake_at(usec_t deadline) {
@@ -64,8 +65,8 @@ void loop_wait(void) {
     int n = epoll_wait(epoll, events, COUNT(events), next_wake ? milliseconds_until(next_wake) : 0);
     next_wake = NEVER;
     for (int i = 0; i < n; i++) {
-        Watch *watch = events[i].data.ptr;
-        watch->readable |= (events[i].events & (EPOLLIN | EPOLLHUP | EPOLLERR)) != 0;
-        watch->writable |= (events[i].events & (EPOLLOUT | EPOLLHUP | EPOLLERR)) != 0;
+        LoopFd *polled = events[i].data.ptr;
+        polled->readable |= (events[i].events & (EPOLLIN | EPOLLHUP | EPOLLERR)) != 0;
+        polled->writable |= (events[i].events & (EPOLLOUT | EPOLLHUP | EPOLLERR)) != 0;
     }
 }

@@ -1,5 +1,6 @@
-/* The agent's event loop. Descriptors are watched by edge: the loop only raises a Watch's flags, and each
- * module's step function does what has become possible. Steps are repeated until none gets anywhere. */
+/* Guest init's event loop. Descriptors are polled edge-triggered: the loop only sets a LoopFd's flags, and
+ * each module's step function then does what has become possible. The steps repeat until none makes progress.
+ */
 #pragma once
 
 #include "base/buf.h"
@@ -8,24 +9,24 @@
 typedef struct {
     int fd;
     bool readable, writable;
-} Watch;
+} LoopFd;
 
-#define WATCH_CLOSED ((Watch){.fd = -1})
+#define LOOP_FD_CLOSED ((LoopFd){.fd = -1})
 
 int loop_init(void);
 
-/* Makes `fd` non-blocking and takes it over. The Watch must not move. */
-void watch_start(Watch *watch, int fd);
-void watch_close(Watch *watch);
+/* Makes `fd` non-blocking and takes it over. The LoopFd must not move. */
+void loop_fd_start(LoopFd *polled, int fd);
+void loop_fd_close(LoopFd *polled);
 
 /* As read() and write(), with negative errno. After -EAGAIN they make no call until the next edge. */
-int watch_read(Watch *watch, Buf *out, size_t limit);
-int watch_write(Watch *watch, Str bytes);
+int loop_fd_read(LoopFd *polled, Buf *out, size_t limit);
+int loop_fd_write(LoopFd *polled, Str bytes);
 
 /* The next wait will end by `deadline`. */
 void loop_wake_at(usec_t deadline);
 
-/* Something got done, so every step is due again. */
+/* Says that a step has made progress, so the next wait returns at once. */
 void loop_progress(void);
 
 void loop_wait(void);

@@ -1,5 +1,9 @@
-/* airlock-guest: PID 1 of every sandbox. It does what the host asks and enforces nothing, since root in
- * the guest could replace it. */
+/* Guest init, the program airlock-guest: PID 1 of every sandbox. It does what the host asks and enforces
+ * nothing, since root in the guest could replace it.
+ *
+ * It is one thread with one event loop (loop.h), and has no fibers. Each request from the host is a stream on
+ * the channel, served by the handler for its kind (request.h). A handler must not block, so whatever would,
+ * such as work on files, runs in a child process (worker.h). protocol/guest.h lists the requests. */
 #include <signal.h>
 #include <stdio.h>
 #include <sys/reboot.h>
@@ -8,46 +12,47 @@
 #include "guest/boot.h"
 #include "guest/build.h"
 #include "guest/cgroup.h"
-#include "guest/channel.h"
 #include "guest/exec.h"
 #include "guest/file_details.h"
 #include "guest/files.h"
 #include "guest/identity.h"
 #include "guest/metrics.h"
-#include "guest/port.h"
 #include "guest/process.h"
+#include "guest/tcp.h"
+#include "guest/transport.h"
+#include "guest/watch.h"
 
-static const Service *const services[] = {
-    &trust_service,
-    &identity_service,
-    &exec_service,
-    &attach_service,
-    &stdin_service,
-    &signal_service,
-    &resize_service,
-    &processes_service,
-    &read_helper.service,
-    &write_helper.service,
-    &stat_helper.service,
-    &list_helper.service,
-    &move_helper.service,
-    &remove_helper.service,
-    &mkdir_helper.service,
-    &watch_helper.service,
-    &pack_helper.service,
-    &unpack_helper.service,
-    &connect_helper.service,
-    &sync_helper.service,
-    &layer_helper.service,
-    &place_helper.service,
-    &gather_helper.service,
-    &quiet_service,
-    &entry_stat_helper.service,
-    &entry_list_helper.service,
-    &entry_write_helper.service,
-    &entry_move_helper.service,
-    &entry_mkdir_helper.service,
-    &samples_service,
+static const Handler *const handlers[] = {
+    &trust_handler,
+    &identity_handler,
+    &exec_handler,
+    &attach_handler,
+    &stdin_handler,
+    &signal_handler,
+    &resize_handler,
+    &processes_handler,
+    &read_worker.handler,
+    &write_worker.handler,
+    &stat_worker.handler,
+    &list_worker.handler,
+    &move_worker.handler,
+    &remove_worker.handler,
+    &mkdir_worker.handler,
+    &watch_worker.handler,
+    &pack_worker.handler,
+    &unpack_worker.handler,
+    &connect_worker.handler,
+    &sync_worker.handler,
+    &build_layer_worker.handler,
+    &build_copy_worker.handler,
+    &build_export_worker.handler,
+    &idle_time_handler,
+    &stat_detailed_worker.handler,
+    &list_detailed_worker.handler,
+    &write_in_place_worker.handler,
+    &move_with_parents_worker.handler,
+    &mkdir_exclusive_worker.handler,
+    &metrics_handler,
     NULL,
 };
 
@@ -59,17 +64,17 @@ static int serve(Error *err) {
         return fail_errno(err, "cannot start the event loop");
 
     /* The kernel passes on the boot arguments that it does not know, as variables. */
-    TRY(link_open(getenv("airlock_channel"), err));
+    TRY(transport_open(getenv("airlock_channel"), err));
 
     Mux mux;
     mux_init_guest(&mux);
     for (;;) {
         loop_wait();
-        link_read(&mux);
+        transport_read(&mux);
         processes_step();
-        samples_step();
-        requests_step(&mux, services);
-        link_write(&mux);
+        metrics_step();
+        requests_step(&mux, handlers);
+        transport_write(&mux);
     }
 }
 

@@ -62,7 +62,7 @@ static Sample take_sample(void) {
     };
 }
 
-void samples_step(void) {
+void metrics_step(void) {
     if (clock_now() >= next_due) {
         samples[n_taken++ % GUEST_MAX_SAMPLES] = take_sample();
         next_due = after(INTERVAL);
@@ -92,4 +92,4 @@ static int start_listing(Request *request, Error *err) {
     return step_listing(request, err);
 }
 
-const Service samples_service = {REQ_METRICS, sizeof(uint64_t), start_listing, step_listing};
+const Handler metrics_handler = {REQ_METRICS, sizeof(uint64_t), start_listing, step_listing};

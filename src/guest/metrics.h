@@ -1,9 +1,9 @@
-/* The last hour of the guest's use of processors, memory and disk. Until someone has asked for it, nothing is
- * sampled, so that an idle guest never wakes. */
+/* The last hour of the guest's use of processors, memory and disk. Sampling starts with the first request for
+ * it, so that an idle guest never wakes. */
 #pragma once
 
 #include "guest/request.h"
 
-extern const Service samples_service;
+extern const Handler metrics_handler;
 
-void samples_step(void);
+void metrics_step(void);

@@ -1,4 +1,4 @@
-/* The tail of what a process wrote, stdout and stderr in the order they were read. An offset counts the
+/* The last bytes that a process wrote, stdout and stderr in the order they were read. An offset counts the
  * bytes of both. */
 #pragma once
 

@@ -28,10 +28,10 @@ static TAILQ_HEAD(, Process) processes = TAILQ_HEAD_INITIALIZER(processes);
 static size_t n_running, n_ended;
 static uint64_t last_serial;
 static usec_t last_exit;
-static Watch child_signals;
+static LoopFd child_signals;
 
 int processes_init(void) {
-    watch_start(&child_signals, TRY(SIGNALS_OPEN(SIGCHLD)));
+    loop_fd_start(&child_signals, TRY(SIGNALS_OPEN(SIGCHLD)));
     return 0;
 }
 
@@ -68,18 +68,18 @@ int process_start(Str fields, Process **ret, Error *err) {
         .pid = child.pid,
         .cgroup = TAKE(cgroup),
         .flags = field_uint(fields, TAG_FLAGS) & (FLAG_TERMINAL | FLAG_SERVICE),
-        .input = WATCH_CLOSED,
-        .pipes[1] = WATCH_CLOSED,
+        .input = LOOP_FD_CLOSED,
+        .pipes[1] = LOOP_FD_CLOSED,
         .deadline = timeout ? after(timeout) : NEVER,
         .users = 1,
     };
     if (child.input >= 0)
-        watch_start(&process->input, child.input);
-    watch_start(&process->pipes[0], child.output);
+        loop_fd_start(&process->input, child.input);
+    loop_fd_start(&process->pipes[0], child.output);
     if (child.errors >= 0)
-        watch_start(&process->pipes[1], child.errors);
+        loop_fd_start(&process->pipes[1], child.errors);
     summarize(fields, &process->summary);
-    watch_start(&process->report, child.report);
+    loop_fd_start(&process->report, child.report);
     TAILQ_INSERT_TAIL(&processes, process, link);
     n_running++;
     *ret = process;
@@ -134,16 +134,16 @@ void process_describe(const Process *process, Buf *fields) {
 static int read_pipe(Process *process, size_t which, size_t limit) {
     static Buf scratch;
     buf_clear(&scratch);
-    int n = watch_read(&process->pipes[which], &scratch, MIN(limit, READ_SIZE));
+    int n = loop_fd_read(&process->pipes[which], &scratch, MIN(limit, READ_SIZE));
     if (n > 0 && !process->ended)
         output_append(&process->output, which == 0 ? MSG_STDOUT : MSG_STDERR, buf_str(&scratch));
     if (n <= 0 && n != -EAGAIN)
-        watch_close(&process->pipes[which]);
+        loop_fd_close(&process->pipes[which]);
     return n;
 }
 
 /* What is in the pipes now was written before the exit. What comes later is some child's. */
-static void on_exit_of(Process *process, int status) {
+static void handle_exit(Process *process, int status) {
     for (size_t i = 0; i < COUNT(process->pipes); i++) {
         int left = TERMINAL_BACKLOG;
         if (!(process->flags & FLAG_TERMINAL))
@@ -152,7 +152,7 @@ static void on_exit_of(Process *process, int status) {
         for (int n; left > 0 && (n = read_pipe(process, i, (size_t)left)) > 0;)
             left -= n;
     }
-    watch_close(&process->input);
+    loop_fd_close(&process->input);
     process->ended = true;
     process->status = status;
     if (status != 0)
@@ -175,7 +175,7 @@ static void reap(void) {
         Process *process;
         TAILQ_FOREACH(process, &processes, link)
             if (process->pid == pid && !process->ended)
-                on_exit_of(process, status);
+                handle_exit(process, status);
     }
 }
 
@@ -203,7 +203,7 @@ void processes_disown(void) {
     loop_progress();
 }
 
-usec_t processes_quiet_for(void) {
+usec_t processes_idle_time(void) {
     const Process *process;
     TAILQ_FOREACH(process, &processes, link)
         if (!process->ended && !(process->flags & FLAG_SERVICE))
@@ -221,7 +221,7 @@ static void enforce_timeout(Process *process) {
         loop_wake_at(process->deadline);
 }
 
-static void tidy(Process *process) {
+static void free_if_unneeded(Process *process) {
     if (!process->ended || process->users > 0 || process->held_until)
         return;
     if (n_ended > MAX_ENDED)
@@ -237,7 +237,7 @@ static void tidy(Process *process) {
     }
     if (process->pipes[0].fd >= 0 || process->pipes[1].fd >= 0)
         return;
-    watch_close(&process->report);
+    loop_fd_close(&process->report);
     buf_free(&process->failure);
     buf_free(&process->summary);
     TAILQ_REMOVE(&processes, process, link);
@@ -247,8 +247,8 @@ static void tidy(Process *process) {
 void processes_step(void) {
     reap();
     FOR_EACH_SAFE(process, &processes, link) {
-        if (watch_read(&process->report, &process->failure, sizeof(SpawnReport)) == 0) {
-            watch_close(&process->report);
+        if (loop_fd_read(&process->report, &process->failure, sizeof(SpawnReport)) == 0) {
+            loop_fd_close(&process->report);
             loop_progress();
         }
         for (size_t i = 0; i < COUNT(process->pipes); i++)
@@ -256,6 +256,6 @@ void processes_step(void) {
                 read_pipe(process, i, READ_SIZE);
         enforce_timeout(process);
         give_up_on_owner(process);
-        tidy(process);
+        free_if_unneeded(process);
     }
 }

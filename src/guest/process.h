@@ -1,8 +1,9 @@
 /* The commands that the host has started.
  *
- * Each runs in a cgroup of its own, so that a kill reaches every descendant. Its output goes into a
- * bounded tail. While a process has an owner, the tail never runs so far ahead of that reader as to drop
- * a byte: the process waits instead. Once it has ended, whatever its children still write is discarded. */
+ * Each runs in a cgroup of its own, so that a kill reaches every descendant. The last of its output is kept
+ * in a bounded buffer. One request may own a process (FLAG_OWN). While it does, no byte is dropped before the
+ * owner has read it: the process waits instead. Once a process has ended, whatever its children still write
+ * is discarded. */
 #pragma once
 
 #include "guest/loop.h"
@@ -13,9 +14,9 @@ typedef struct Process {
     uint64_t serial;
     pid_t pid;
     uint64_t flags;
-    Buf summary; /* USER, TIME, the first ARGs and NOTE */
+    Buf summary; /* USER, TIME, the first ARGs and METADATA */
     char *cgroup;
-    Watch input, pipes[2], report;
+    LoopFd input, pipes[2], report;
     Buf failure; /* a SpawnReport, or nothing */
     uint64_t input_offset;
     Output output;
@@ -26,21 +27,21 @@ typedef struct Process {
 
     const void *owner;
     uint64_t owner_offset;
-    usec_t held_until; /* waits as for an owner, because the last one may come back */
+    usec_t held_until; /* until then it waits as for an owner, because the last one may come back */
 
-    unsigned users;
-    bool forgotten;
+    unsigned users; /* references held by requests */
+    bool forgotten; /* no longer listed or found; freed once nothing uses it */
     TAILQ_ENTRY(Process) link;
 } Process;
 
 int processes_init(void);
 void processes_step(void);
 
-/* Those that wait for their owner carry on as if they had been detached. */
+/* Stops waiting for lost owners. Their processes carry on as if they had been detached. */
 void processes_disown(void);
 
-/* How long ago the last one ended. */
-usec_t processes_quiet_for(void);
+/* 0 while a command runs, and otherwise the time since the last one ended. FLAG_SERVICE ones do not count. */
+usec_t processes_idle_time(void);
 
 /* Both give a reference, for process_release(). */
 int process_start(Str fields, Process **ret, Error *err);

@@ -25,34 +25,34 @@ void request_describe_failure(Buf *fields, int result, const Error *err) {
     field_put(fields, TAG_TEXT, str_from(error_message(result, err)));
 }
 
-static int start(Request *request, uint8_t kind, const Service *const *services, Error *err) {
-    for (; *services; services++) {
-        if ((*services)->kind != kind)
+static int start(Request *request, uint8_t kind, const Handler *const *handlers, Error *err) {
+    for (; *handlers; handlers++) {
+        if ((*handlers)->kind != kind)
             continue;
-        request->service = *services;
+        request->handler = *handlers;
         request->fields = buf_str(&request->text);
-        request->state = xcalloc(1, request->service->state_size);
-        return request->service->start(request, err);
+        request->state = xcalloc(1, request->handler->state_size);
+        return request->handler->start(request, err);
     }
     return fail(err, -EOPNOTSUPP,
-                "this sandbox's agent is too old for that; run `airlock setup` and make a new sandbox");
+                "this sandbox's guest init is too old for that; run `airlock setup` and make a new sandbox");
 }
 
-static int gather(Request *request, const Service *const *services, Error *err) {
+static int read_request(Request *request, const Handler *const *handlers, Error *err) {
     for (MuxMessage message; mux_peek(request->stream, &message);) {
         if (buf_len(&request->text) + message.payload.len > GUEST_MAX_REQUEST)
             return fail(err, -E2BIG, "the request is too long");
         buf_append(&request->text, message.payload);
         request_consume(request);
         if (message.kind != MSG_PART)
-            return start(request, message.kind, services, err);
+            return start(request, message.kind, handlers, err);
     }
     return REQUEST_PENDING;
 }
 
-static void advance(Request *request, const Service *const *services) {
+static void advance(Request *request, const Handler *const *handlers) {
     Error err = {};
-    int r = request->service ? request->service->step(request, &err) : gather(request, services, &err);
+    int r = request->handler ? request->handler->step(request, &err) : read_request(request, handlers, &err);
     if (r == REQUEST_PENDING)
         return;
     if (r < 0)
@@ -62,8 +62,8 @@ static void advance(Request *request, const Service *const *services) {
 }
 
 static void release(Request *request) {
-    if (request->service && request->service->release)
-        request->service->release(request);
+    if (request->handler && request->handler->release)
+        request->handler->release(request);
     buf_free(&request->text);
     buf_free(&request->result);
     free(request->state);
@@ -71,7 +71,7 @@ static void release(Request *request) {
     loop_progress();
 }
 
-void requests_step(Mux *mux, const Service *const *services) {
+void requests_step(Mux *mux, const Handler *const *handlers) {
     FOR_EACH_SAFE(stream, &mux->streams, link) {
         Request *request = stream->user ?: (stream->user = NEW(Request));
         request->stream = stream;
@@ -79,7 +79,7 @@ void requests_step(Mux *mux, const Service *const *services) {
             release(request);
             mux_close(mux, stream);
         } else if (!request->answered && mux_can_send(stream)) {
-            advance(request, services);
+            advance(request, handlers);
         }
     }
 }

@@ -7,30 +7,30 @@
 
 typedef struct Request Request;
 
-/* What a service's functions return, besides a negative errno. */
+/* What a handler's functions return, besides a negative errno. */
 enum {
     REQUEST_DONE,
     REQUEST_PENDING,
 };
 
 /* `start` is called once, and then `step` on every turn of the loop while the request is pending. Both
- * find room on the stream for one message; once they have sent one they must return REQUEST_PENDING.
- * `release` follows in any case. */
+ * are called only when the stream has room for one message; once they have sent one they must return
+ * REQUEST_PENDING. `release` follows in any case. */
 typedef struct {
     GuestMessage kind;
     size_t state_size;
     int (*start)(Request *request, Error *err);
     int (*step)(Request *request, Error *err);
     void (*release)(Request *request);
-} Service;
+} Handler;
 
 struct Request {
     MuxStream *stream;
     Str fields;
-    void *state; /* zeroed, of the service's size */
+    void *state; /* zeroed, of the handler's state_size */
     Buf result;  /* the fields of MSG_DONE */
 
-    const Service *service;
+    const Handler *handler;
     Buf text;
     bool answered;
 };
@@ -42,5 +42,5 @@ void request_consume(Request *request);
 /* Replaces `fields` with those of MSG_FAILED. */
 void request_describe_failure(Buf *fields, int result, const Error *err);
 
-/* `services` ends with NULL. */
-void requests_step(Mux *mux, const Service *const *services);
+/* `handlers` ends with NULL. */
+void requests_step(Mux *mux, const Handler *const *handlers);

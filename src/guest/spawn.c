@@ -14,6 +14,7 @@
 #include "base/fs.h"
 #include "base/signals.h"
 #include "guest/account.h"
+#include "guest/image_setup.h"
 #include "protocol/guest.h"
 
 static Strv collect(Str fields, GuestTag tag) {
@@ -31,6 +32,9 @@ static void set_environment(Str fields, const Account *account) {
     setenv("SHELL", account->shell, 1);
     for (Str entry; field_next(&fields, TAG_ENV, &entry);)
         putenv(str_dup(entry));
+    const char *path = getenv("PATH");
+    if (path)
+        setenv(LOGIN_PATH_VARIABLE, path, 1);
 }
 
 static int set_up(Str fields, Error *err) {
@@ -86,7 +90,7 @@ int terminal_resize(int fd, Str fields) {
     return ioctl(fd, TIOCSWINSZ, &size) < 0 ? negative_errno() : 0;
 }
 
-/* Fills the pairs as pipes would, with the agent's ends on the master and the child's on the slave. */
+/* Fills the pairs as pipes would, with guest init's ends on the master and the child's on the slave. */
 static int open_terminal(Str fields, int input[2], int output[2], int errors[2]) {
     struct termios modes;
     output[0] = TRY(open_at(AT_FDCWD, "/dev/ptmx", O_RDWR, 0));

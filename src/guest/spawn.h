@@ -1,4 +1,4 @@
-/* Starting the command that REQ_EXEC describes. */
+/* Starts the command that a REQ_EXEC describes, with its user, variables, folder, and pipes or terminal. */
 #pragma once
 
 #include <sys/types.h>
@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/str.h"
 
-/* The agent's ends of the child's descriptors. */
+/* Guest init's ends of the child's descriptors. The caller closes them. */
 typedef struct {
     pid_t pid;
     int input; /* -1 without FLAG_STDIN */
@@ -23,5 +23,5 @@ typedef struct {
 /* The child begins its life in `cgroup`. A command that cannot be run exits with 126 or 127. */
 int spawn(Str fields, int cgroup, Child *ret, Error *err);
 
-/* To the ROWS and COLUMNS in `fields`. */
+/* Sets the size from the ROWS and COLUMNS in `fields`. */
 int terminal_resize(int fd, Str fields);

@@ -1,4 +1,5 @@
-/* Changes to files, from inotify. */
+#include "guest/watch.h"
+
 #include <poll.h>
 #include <sys/inotify.h>
 #include <unistd.h>
@@ -6,7 +7,6 @@
 #include "base/alloc.h"
 #include "base/fs.h"
 #include "guest/file_details.h"
-#include "guest/files.h"
 
 static const struct {
     uint32_t mask;
@@ -31,11 +31,11 @@ static int report(const Watcher *watcher, GuestChange change, uint32_t mask, con
     field_put(&entry, TAG_TEXT, str_skip(str_from(path), watcher->root_length + 1));
     field_put_uint(&entry, TAG_FLAGS, mask & IN_MOVE ? FLAG_MOVED : 0);
     if (watcher->describes && change != CHANGE_REMOVE)
-        entry_describe(path, &entry);
-    return helper_send(MSG_ENTRY, buf_str(&entry));
+        file_describe_in_detail(path, &entry);
+    return worker_send(MSG_ENTRY, buf_str(&entry));
 }
 
-/* What a new folder holds by the time it is watched was created too, and is reported as that. */
+/* A new folder may have been filled before its watch is added, so its contents are reported as created. */
 static int add(Watcher *watcher, const char *path, bool is_new) {
     uint32_t mask = watcher->paths.count ? IN_ONLYDIR | IN_DONT_FOLLOW
                                          : IN_DELETE_SELF | (watcher->wants_folder ? IN_ONLYDIR : 0);
@@ -77,7 +77,7 @@ static int handle(Watcher *watcher, const struct inotify_event *event) {
 static int follow(Watcher *watcher) {
     static char events[16 * KIB] __attribute__((aligned(__alignof__(struct inotify_event))));
     for (;;) {
-        struct pollfd fds[] = {{watcher->inotify, POLLIN, 0}, {HELPER_FD, 0, 0}};
+        struct pollfd fds[] = {{watcher->inotify, POLLIN, 0}, {WORKER_FD, 0, 0}};
         if (poll(fds, COUNT(fds), -1) < 0 || fds[1].revents)
             return -EPIPE;
         ssize_t length = read(watcher->inotify, events, sizeof(events));
@@ -103,4 +103,4 @@ static int watch(Str fields, Buf *result, Error *err) {
     return r < 0 ? fail_code(err, r, "cannot watch %s", path) : 0;
 }
 
-const Helper watch_helper = HELPER(REQ_WATCH, watch);
+const Worker watch_worker = WORKER(REQ_WATCH, watch);

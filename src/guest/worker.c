@@ -10,7 +10,7 @@
 #include "base/fd.h"
 #include "guest/account.h"
 
-/* Between agent and child a message is one packet: its kind, then its payload. */
+/* Between guest init and child a message is one packet: its kind, then its payload. */
 enum {
     MAX_PACKET = 1 + MUX_MAX_MESSAGE
 };
@@ -19,16 +19,16 @@ static ssize_t send_packet(int fd, uint8_t kind, Str payload) {
     return writev(fd, (struct iovec[]){{&kind, 1}, {(char *)payload.ptr, payload.len}}, 2);
 }
 
-int helper_send(GuestMessage kind, Str payload) {
-    return send_packet(HELPER_FD, kind, payload) < 0 ? -EPIPE : 0;
+int worker_send(GuestMessage kind, Str payload) {
+    return send_packet(WORKER_FD, kind, payload) < 0 ? -EPIPE : 0;
 }
 
-int helper_receive(Str *ret) {
+int worker_receive(Str *ret) {
     static char packet[MAX_PACKET];
     static bool ended;
     ssize_t n = 1;
     while (!ended && n == 1) {
-        if ((n = read(HELPER_FD, packet, sizeof(packet))) <= 0)
+        if ((n = read(WORKER_FD, packet, sizeof(packet))) <= 0)
             return -EPIPE;
         ended = packet[0] != MSG_DATA;
     }
@@ -36,7 +36,7 @@ int helper_receive(Str *ret) {
     return 0;
 }
 
-/* A reader takes the first field with a tag, so these go in front. */
+/* The first field with a tag counts, so the resolved paths go in front of the given ones. */
 static void resolve_paths(const Account *account, Str given, Buf *fields) {
     static const GuestTag tags[] = {TAG_PATH, TAG_TARGET};
     FOR_EACH(tag, tags) {
@@ -71,28 +71,28 @@ static int work_as_user(const Request *request, Buf *result, Error *err) {
     if (flags & FLAG_PRIVILEGED && prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP) < 0)
         return fail_errno(err, "cannot keep root's rights");
     TRY(account_assume(&account, err));
-    return ((const Helper *)request->service)->work(buf_str(&fields), result, err);
+    return ((const Worker *)request->handler)->work(buf_str(&fields), result, err);
 }
 
 static _Noreturn void run_child(const Request *request, int fd) {
     Buf result = {};
     Error err = {};
-    if (dup2(fd, HELPER_FD) < 0 || close_range(HELPER_FD + 1, ~0U, 0) < 0)
+    if (dup2(fd, WORKER_FD) < 0 || close_range(WORKER_FD + 1, ~0U, 0) < 0)
         _exit(1);
     int r = work_as_user(request, &result, &err);
     if (r < 0)
         request_describe_failure(&result, r, &err);
-    helper_send(r < 0 ? MSG_FAILED : MSG_DONE, buf_str(&result));
+    worker_send(r < 0 ? MSG_FAILED : MSG_DONE, buf_str(&result));
 
     /* Leaving with input unread would reset the socket, and take the answer with it. */
-    for (char unread; read(HELPER_FD, &unread, 1) > 0;) {
+    for (char unread; read(WORKER_FD, &unread, 1) > 0;) {
     }
     _exit(0);
 }
 
-int helper_start(Request *request, Error *err) {
-    HelperState *state = request->state;
-    state->child = WATCH_CLOSED;
+int worker_start(Request *request, Error *err) {
+    WorkerState *state = request->state;
+    state->child = LOOP_FD_CLOSED;
     _close_pair_ int ends[2] = {-1, -1};
     pid_t pid = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0 ? -1 : fork();
     if (pid < 0)
@@ -100,23 +100,23 @@ int helper_start(Request *request, Error *err) {
                     strerror(errno));
     if (pid == 0)
         run_child(request, ends[1]);
-    watch_start(&state->child, fd_take(&ends[0]));
+    loop_fd_start(&state->child, fd_take(&ends[0]));
     return REQUEST_PENDING;
 }
 
-int helper_step(Request *request, Error *err) {
+int worker_step(Request *request, Error *err) {
     static Buf packet;
-    Watch *child = &((HelperState *)request->state)->child;
+    LoopFd *child = &((WorkerState *)request->state)->child;
     for (MuxMessage message; child->writable && mux_peek(request->stream, &message);)
         if ((child->writable = send_packet(child->fd, message.kind, message.payload) >= 0))
             request_consume(request);
 
     buf_clear(&packet);
-    int n = watch_read(child, &packet, MAX_PACKET);
+    int n = loop_fd_read(child, &packet, MAX_PACKET);
     if (n == -EAGAIN)
         return REQUEST_PENDING;
     if (n <= 0)
-        return fail(err, -EIO, "the process that did this in the sandbox was killed; try again");
+        return fail(err, -EIO, "the sandbox's process for this request was killed; try again");
 
     GuestMessage kind = (uint8_t)buf_str(&packet).ptr[0];
     Str payload = str_skip(buf_str(&packet), 1);
@@ -131,6 +131,6 @@ int helper_step(Request *request, Error *err) {
     return REQUEST_PENDING;
 }
 
-void helper_release(Request *request) {
-    watch_close(&((HelperState *)request->state)->child);
+void worker_release(Request *request) {
+    loop_fd_close(&((WorkerState *)request->state)->child);
 }

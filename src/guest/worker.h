@@ -1,34 +1,35 @@
-/* Requests that are simplest as blocking code: each runs in a child of the agent, as the user that it
- * names, and the agent passes its messages to and from the host. */
+/* Requests that are simplest as blocking code. Each runs in a child process, as the user that it names, and
+ * guest init passes messages between that child and the host. */
 #pragma once
 
 #include "guest/loop.h"
 #include "guest/request.h"
 
 enum {
-    HELPER_FD = 3
+    WORKER_FD = 3
 };
 
-typedef int (*HelperWork)(Str fields, Buf *result, Error *err);
+/* Runs in the child. It appends the fields of MSG_DONE to `result`. */
+typedef int (*WorkerFunction)(Str fields, Buf *result, Error *err);
 
 typedef struct {
-    Service service; /* first */
-    HelperWork work;
-} Helper;
+    Handler handler; /* first */
+    WorkerFunction work;
+} Worker;
 
 typedef struct {
-    Watch child;
-} HelperState;
+    LoopFd child;
+} WorkerState;
 
-int helper_start(Request *request, Error *err);
-int helper_step(Request *request, Error *err);
-void helper_release(Request *request);
+int worker_start(Request *request, Error *err);
+int worker_step(Request *request, Error *err);
+void worker_release(Request *request);
 
-#define HELPER(kind, work) \
-    { {(kind), sizeof(HelperState), helper_start, helper_step, helper_release}, (work) }
+#define WORKER(kind, work) \
+    { {(kind), sizeof(WorkerState), worker_start, worker_step, worker_release}, (work) }
 
-/* In the child. Both fail with -EPIPE once the host has let go. */
-int helper_send(GuestMessage kind, Str payload);
+/* In the child. Both fail with -EPIPE once the host has closed the request. */
+int worker_send(GuestMessage kind, Str payload);
 
 /* The next MSG_DATA, valid until the next call; or nothing, after MSG_END. */
-int helper_receive(Str *ret);
+int worker_receive(Str *ret);

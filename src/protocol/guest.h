@@ -1,8 +1,9 @@
-/* What host and agent say on the guest channel's streams, and what else they agree on.
+/* The guest protocol: the requests that the host sends to guest init, and the constants that both rely on.
  *
- * Each stream is one request. The host sends it, in MSG_PART pieces if it is long; the agent ends its
- * answer with MSG_DONE or MSG_FAILED. The payloads of both are tagged fields. A reader skips tags that
- * it does not know, so the numbers here only ever get added to. */
+ * Each stream of the channel (mux.h) is one request. The host sends it, in MSG_PART pieces if it is long, and
+ * guest init ends its answer with MSG_DONE or MSG_FAILED. The payloads are tagged fields, which the comments
+ * below name without TAG_; "..." marks one that repeats. Guests of earlier releases keep running, and a
+ * reader skips tags that it does not know. So numbers may be added here, but never changed. */
 #pragma once
 
 #include "base/buf.h"
@@ -24,7 +25,7 @@ enum {
     GUEST_SEED_SIZE = 64,
     GUEST_MAX_SAMPLES = 720,
     GUEST_MAX_METADATA = 4 * KIB, /* of a process, or of a file */
-    GUEST_NO_IMAGE = 4 * KIB, /* with an image of that size, the disk is the whole root: it is being built */
+    GUEST_NO_IMAGE = 4 * KIB, /* an image of this size marks a build, in which the disk is the whole root */
 };
 
 typedef enum {
@@ -39,49 +40,52 @@ typedef enum {
     MSG_GAP,     /* OFFSET: output before it has been dropped */
     MSG_ENTRY,   /* one item of a list */
 
-    REQ_TRUST = 32, /* TIME, FLAGS, and TEXT: the CA's certificate. Sent after a boot, and in a build. */
-    REQ_IDENTITY,   /* TIME, SEED, NAME, PATH, FLAGS: DONE with TEXT, its kernel. Sent first after every stop.
-                     */
-    REQ_EXEC,       /* ARG..., ENV..., USER, PATH, TIMEOUT, FLAGS, ROWS, COLUMNS, NOTE: as REQ_ATTACH */
-    REQ_ATTACH,     /* PID, OFFSET, FLAGS: STARTED, output, then DONE with the process's fields */
-    REQ_STDIN,      /* PID, OFFSET, FLAGS, then DATA and END */
-    REQ_SIGNAL,     /* PID, SIGNAL */
-    REQ_RESIZE,     /* PID, ROWS, COLUMNS */
-    REQ_PROCESSES,  /* an ENTRY for each, with its fields, ARG..., USER, TIME and NOTE */
+    /* TIME, FLAGS, and the CA's certificate as TEXT. Sent after a boot, and in a build. */
+    REQ_TRUST = 32,
+    /* TIME, SEED, NAME, PATH, FLAGS: DONE with the kernel's release as TEXT. Sent first after every restore.
+     */
+    REQ_IDENTITY,
+
+    REQ_EXEC,      /* ARG..., ENV..., USER, PATH, TIMEOUT, FLAGS, ROWS, COLUMNS, METADATA: as REQ_ATTACH */
+    REQ_ATTACH,    /* PID, OFFSET, FLAGS: STARTED, output, then DONE with the process's fields */
+    REQ_STDIN,     /* PID, OFFSET, FLAGS, then DATA and END */
+    REQ_SIGNAL,    /* PID, SIGNAL */
+    REQ_RESIZE,    /* PID, ROWS, COLUMNS */
+    REQ_PROCESSES, /* an ENTRY for each, with its fields, ARG..., USER, TIME and METADATA */
 
     /* Each of these has USER and PATH. A file's fields are NAME, MODE, SIZE, TIME, UID, GID and TARGET. */
-    REQ_READ,    /* DATA... */
-    REQ_WRITE,   /* MODE, then DATA and END: DONE with the file's fields */
-    REQ_STAT,    /* DONE with the file's fields */
-    REQ_LIST,    /* an ENTRY with each file's fields */
-    REQ_MOVE,    /* TARGET: as REQ_STAT */
-    REQ_REMOVE,  /* FLAGS */
-    REQ_MKDIR,   /* as REQ_STAT */
-    REQ_WATCH,   /* FLAGS: an ENTRY for each change, with CHANGE, FLAGS, PATH and, as TEXT, the part below */
-    REQ_PACK,    /* DATA..., a tar stream */
-    REQ_UNPACK,  /* NAME, FLAGS, then DATA and END */
+    REQ_READ,   /* DATA... */
+    REQ_WRITE,  /* MODE, then DATA and END: DONE with the file's fields. It replaces the file atomically. */
+    REQ_STAT,   /* DONE with the file's fields */
+    REQ_LIST,   /* an ENTRY with each file's fields */
+    REQ_MOVE,   /* TARGET: as REQ_STAT */
+    REQ_REMOVE, /* FLAGS */
+    REQ_MKDIR,  /* as REQ_STAT */
+    REQ_WATCH,  /* FLAGS: an ENTRY for each change, with CHANGE, FLAGS, PATH, and the relative path as TEXT */
+    REQ_PACK,   /* DATA..., a tar stream */
+    REQ_UNPACK, /* NAME, FLAGS, then DATA and END */
     REQ_CONNECT, /* USER, PORT: STARTED, then DATA and END in both directions */
 
-    REQ_SYNC,      /* USER: writes everything out to the disk */
+    REQ_SYNC,      /* USER: flushes the guest's filesystems */
     REQ_IDLE_TIME, /* DONE with TIMEOUT: for how long no command has run */
 
-    /* For builds. Each has USER. */
-    REQ_BUILD_LAYER,  /* then DATA and END: a layer of an OCI image */
-    REQ_BUILD_COPY,   /* PATH, MODE, NAME for the owner, perhaps TARGET for the one member to take, then DATA
-                    and   END: a tar stream, placed as COPY does */
-    REQ_BUILD_EXPORT, /* ARG...: DATA..., such a stream of what those patterns match */
+    /* For builds. Each has USER. The first two take a tar stream as DATA and END. */
+    REQ_BUILD_LAYER,  /* applies a layer of an OCI image */
+    REQ_BUILD_COPY,   /* PATH, MODE, the owner as NAME, perhaps one member to take as TARGET: does a COPY */
+    REQ_BUILD_EXPORT, /* ARG...: DATA..., a tar stream of what those patterns match, for COPY --from */
 
-    /* Files as E2B's clients know them. Each has USER and PATH. An entry is a file's fields, with its PATH,
-     * its USER and GROUP by name, and a NOTE, KEY=VALUE, for each item of metadata. That of a link has the
-     * MODE and the whole path of its TARGET. */
-    REQ_STAT_DETAILED = 96, /* DONE with the entry */
-    REQ_LIST_DETAILED,      /* SIZE, the depth: an ENTRY for each */
-    REQ_WRITE_IN_PLACE,     /* NOTE..., then DATA and END: as REQ_STAT_DETAILED */
-    REQ_MOVE_WITH_PARENTS,  /* TARGET: likewise */
-    REQ_MKDIR_EXCLUSIVE,    /* likewise */
+    /* Each has USER and PATH, and answers with a file's detailed fields. Those are its fields, its PATH, its
+     * USER and GROUP by name, and METADATA... in the form KEY=VALUE. For a link, MODE is that of the file
+     * that it leads to, and TARGET is that file's absolute path. */
+    REQ_STAT_DETAILED = 96,
+    REQ_LIST_DETAILED,     /* the depth as SIZE: an ENTRY for each file */
+    REQ_WRITE_IN_PLACE,    /* METADATA..., then DATA and END */
+    REQ_MOVE_WITH_PARENTS, /* TARGET, whose folders are made if need be */
+    REQ_MKDIR_EXCLUSIVE,   /* fails if the folder exists */
 
-    REQ_METRICS, /* an ENTRY for each, with TIME and SIZE...: see SampleItem. The first starts the sampling.
-                  */
+    /* An ENTRY for each sample, with TIME, and a SIZE for each SampleItem. The first request starts sampling.
+     */
+    REQ_METRICS,
 } GuestMessage;
 
 typedef enum {
@@ -145,16 +149,16 @@ enum {
     FLAG_TERMINAL = 1 << 8,         /* REQ_EXEC */
     FLAG_RECURSIVE = 1 << 9,        /* REQ_REMOVE, REQ_WATCH; for REQ_TRUST, look for programs' own stores */
     FLAG_MERGE = 1 << 10,           /* REQ_UNPACK */
-    FLAG_NEW_GATEWAY = 1 << 11,     /* REQ_IDENTITY: its connections to the outside have gone */
+    FLAG_NEW_GATEWAY = 1 << 11,     /* REQ_IDENTITY: reset the connections that the old gateway had */
     FLAG_DISOWN = 1 << 12,          /* REQ_IDENTITY: no owner will come back for a command */
     FLAG_SERVICE = 1 << 13,         /* REQ_EXEC: it does not keep the sandbox from being idle */
-    FLAG_OUTLIVE = 1 << 14,         /* with FLAG_OWN: it does not die, and keeps an owner that it has */
-    FLAG_FROM_NOW = 1 << 15,        /* REQ_ATTACH: in the place of OFFSET */
+    FLAG_OUTLIVE = 1 << 14,         /* with FLAG_OWN: it outlives the stream, and keeps any earlier owner */
+    FLAG_FROM_NOW = 1 << 15,        /* REQ_ATTACH: ignore OFFSET, and send only new output */
     FLAG_FROM_HOME = 1 << 16,       /* "~" and relative paths start at the user's home */
     FLAG_PRIVILEGED = 1 << 17,      /* for files: the user owns what is made, and has root's rights */
-    FLAG_DESCRIBE = 1 << 18,        /* REQ_WATCH: each change has an entry's fields, if there is a file */
-    FLAG_FOLDER = 1 << 19,          /* REQ_WATCH: it must be one */
-    FLAG_MOVED = 1 << 20,           /* of a change */
+    FLAG_DESCRIBE = 1 << 18,        /* REQ_WATCH: add the file's detailed fields to each change */
+    FLAG_FOLDER = 1 << 19,          /* REQ_WATCH: fail unless PATH is a folder */
+    FLAG_MOVED = 1 << 20,           /* of a change: it was a rename */
 };
 
 void field_put(Buf *fields, GuestTag tag, Str value);
@@ -167,5 +171,5 @@ bool field_next(Str *fields, GuestTag tag, Str *ret);
 Str field_get(Str fields, GuestTag tag);
 uint64_t field_uint(Str fields, GuestTag tag);
 
-/* The caller frees it. */
+/* A field as a C string. The caller frees it. */
 char *field_text(Str fields, GuestTag tag);

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "archive/tar.h"
+#include "archive/unpack.h"
 #include "base/fs.h"
 
 enum {

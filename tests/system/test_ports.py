@@ -195,3 +195,24 @@ def test_a_client_that_reads_nothing_does_not_outlive_its_sandbox(home, sandbox)
         hangup = select.poll()
         hangup.register(api.sock, select.POLLRDHUP)
         assert hangup.poll(seconds(30) * 1000)
+
+
+ON_OTHER_ADDRESSES = """
+import http.server, socket, threading
+class Ipv6(http.server.HTTPServer):
+    address_family = socket.AF_INET6
+for kind, address in [
+    (http.server.HTTPServer, (socket.gethostname(), 8001)),
+    (http.server.HTTPServer, ("127.9.9.9", 8002)),
+    (Ipv6, ("::ffff:127.8.8.8", 8003)),
+]:
+    threading.Thread(target=kind(address, http.server.SimpleHTTPRequestHandler).serve_forever).start()
+print(flush=True)
+"""
+
+
+@pytest.mark.any_vmm
+def test_a_port_is_reached_on_whichever_address_it_is_bound_to(home, sandbox):
+    start_service(home, sandbox, ON_OTHER_ADDRESSES)
+    links = [json.loads(home("port", sandbox.id, port, "--json")) for port in (8001, 8002, 8003, 8004)]
+    assert [fetch(link["url"], Airlock_Token=link["token"])[0] for link in links] == [200, 200, 200, 502]

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "archive/copy_sources.h"
+#include "archive/unpack.h"
 #include "async/fiber.h"
 #include "base/alloc.h"
 #include "base/fs.h"

@@ -2,7 +2,7 @@
  * a folder above it, decides; one that begins with "!" lets it back in. */
 #pragma once
 
-#include "archive/tar.h"
+#include "archive/pack.h"
 
 void dockerignore_parse(Str text, Strv *patterns);
 

@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "base/strv.h"
 #include "image/oci/image.h"
 
 typedef struct BuildInput BuildInput;

@@ -1,4 +1,4 @@
-#include "guest/trust.h"
+#include "guest/image_setup.h"
 
 #include <dirent.h>
 #include <nettle/base64.h>
@@ -13,6 +13,25 @@
 #define HOSTS "127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n"
 #define RESOLVER "nameserver " GATEWAY_ADDRESS "\n"
 
+/* It sorts first, so that the image's own scripts can still put folders in front. */
+#define LOGIN_SCRIPT_PATH "/etc/profile.d/00-airlock-path.sh"
+
+static const char login_script[] =
+    "# Written by Airlock. /etc/profile resets PATH; this puts the sandbox's own back in front.\n"
+    "airlock_restore_path() {\n"
+    "    case :$PATH: in *:\"$1\":*) return ;; esac\n"
+    "    set -- \"$1\" \"$PATH:\"\n"
+    "    while [ -n \"$2\" ]; do\n"
+    "        case :$1: in\n"
+    "        *:\"${2%%:*}\":*) set -- \"$1\" \"${2#*:}\" ;;\n"
+    "        *) set -- \"$1:${2%%:*}\" \"${2#*:}\" ;;\n"
+    "        esac\n"
+    "    done\n"
+    "    export PATH=\"$1\"\n"
+    "}\n"
+    "[ -z \"${" LOGIN_PATH_VARIABLE "-}\" ] || airlock_restore_path \"$" LOGIN_PATH_VARIABLE "\"\n"
+    "unset -f airlock_restore_path\n";
+
 enum {
     MAX_FILE = 16 * MIB,
     MAX_DEPTH = 32,
@@ -24,7 +43,7 @@ DEFINE_CLEANUP(DIR *, closedir)
 static const char *const other_bundles[] = {"/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem",
                                             "/etc/ssl/cert.pem"};
 
-static bool holds(int dir, const char *path, Str text) {
+static bool file_contains(int dir, const char *path, Str text) {
     _buf_ Buf content = {};
     _close_ int file = open_at(dir, path, O_RDONLY | O_NONBLOCK, 0);
     return read_all(file, MAX_FILE, &content) == 0 &&
@@ -36,8 +55,8 @@ static int append(int dir, const char *path, Str text) {
     return (lseek(file, 0, SEEK_END) > 0 ? write_all(file, STR("\n")) : 0) ?: write_all(file, text);
 }
 
-static int add_to(int dir, const char *path, Str text) {
-    return holds(dir, path, text) ? 0 : append(dir, path, text);
+static int append_once(int dir, const char *path, Str text) {
+    return file_contains(dir, path, text) ? 0 : append(dir, path, text);
 }
 
 /* An image may have a link there that leads nowhere. */
@@ -46,11 +65,12 @@ static int replace(const char *path, Str text) {
     return write_file(AT_FDCWD, path, text, 0644);
 }
 
-static int name_hosts(void) {
+static int set_up_name_lookup(void) {
     TRY(make_folder(AT_FDCWD, "/etc", 0755));
-    if (!holds(AT_FDCWD, "/etc/resolv.conf", STR(RESOLVER)))
+    if (!file_contains(AT_FDCWD, "/etc/resolv.conf", STR(RESOLVER)))
         TRY(replace("/etc/resolv.conf", STR(RESOLVER)));
-    if (!holds(AT_FDCWD, "/etc/hosts", STR("localhost")) && append(AT_FDCWD, "/etc/hosts", STR(HOSTS)) < 0)
+    if (!file_contains(AT_FDCWD, "/etc/hosts", STR("localhost")) &&
+        append(AT_FDCWD, "/etc/hosts", STR(HOSTS)) < 0)
         TRY(replace("/etc/hosts", STR(HOSTS)));
     if (readlink("/etc/hostname", &(char){0}, 1) > 0)
         return 0;
@@ -58,19 +78,27 @@ static int name_hosts(void) {
     return symlink("/proc/sys/kernel/hostname", "/etc/hostname") < 0 ? negative_errno() : 0;
 }
 
+/* An image with no /etc/profile has nothing that resets PATH. */
+static int set_up_login_shells(void) {
+    if (!path_exists("/etc/profile") || file_contains(AT_FDCWD, LOGIN_SCRIPT_PATH, str_from(login_script)))
+        return 0;
+    return make_folder(AT_FDCWD, "/etc/profile.d", 0755)
+               ?: replace(LOGIN_SCRIPT_PATH, str_from(login_script));
+}
+
 static int trust_in_system(Str certificate) {
     _buf_ Buf roots = {};
     FOR_EACH(bundle, other_bundles)
-        if (add_to(AT_FDCWD, *bundle, certificate) == 0 && buf_len(&roots) == 0)
+        if (append_once(AT_FDCWD, *bundle, certificate) == 0 && buf_len(&roots) == 0)
             read_file(AT_FDCWD, *bundle, MAX_FILE, &roots);
 
-    /* From these the distributions' own tools make their bundles anew. */
-    if (!holds(AT_FDCWD, GUEST_CA_FILE, certificate)) {
+    /* The distributions' tools rebuild their bundles from these files. */
+    if (!file_contains(AT_FDCWD, GUEST_CA_FILE, certificate)) {
         write_file(AT_FDCWD, "/etc/pki/ca-trust/source/anchors/airlock.crt", certificate, 0644);
         TRY(make_folders("/usr/local/share/ca-certificates", 0755) ?: replace(GUEST_CA_FILE, certificate));
     }
     if (path_exists(GUEST_CA_BUNDLE))
-        return add_to(AT_FDCWD, GUEST_CA_BUNDLE, certificate);
+        return append_once(AT_FDCWD, GUEST_CA_BUNDLE, certificate);
     return make_folders("/etc/ssl/certs", 0755)
                ?: replace(GUEST_CA_BUNDLE, buf_len(&roots) ? buf_str(&roots) : certificate);
 }
@@ -99,7 +127,7 @@ static bool add_java_entry(Buf *entries, size_t number, Str base64) {
     return true;
 }
 
-/* The system's bundle as a JKS file, which every Java reads, sealed with the customary password. */
+/* The system's bundle as a JKS file, which every Java reads, checksummed with the customary password. */
 static void make_java_store(Buf *store) {
     static const char begin[] = "-----BEGIN CERTIFICATE-----";
     static const Str password = {"\0c\0h\0a\0n\0g\0e\0i\0tMighty Aphrodite", 32};
@@ -114,11 +142,11 @@ static void make_java_store(Buf *store) {
     buf_put_uint(store, count, 4);
     buf_append(store, buf_str(&entries));
 
-    struct sha1_ctx seal;
-    sha1_init(&seal);
-    sha1_update(&seal, password.len, (const uint8_t *)password.ptr);
-    sha1_update(&seal, buf_len(store), (const uint8_t *)buf_str(store).ptr);
-    sha1_digest(&seal, SHA1_DIGEST_SIZE, (uint8_t *)buf_reserve(store, SHA1_DIGEST_SIZE));
+    struct sha1_ctx checksum;
+    sha1_init(&checksum);
+    sha1_update(&checksum, password.len, (const uint8_t *)password.ptr);
+    sha1_update(&checksum, buf_len(store), (const uint8_t *)buf_str(store).ptr);
+    sha1_digest(&checksum, SHA1_DIGEST_SIZE, (uint8_t *)buf_reserve(store, SHA1_DIGEST_SIZE));
     buf_commit(store, SHA1_DIGEST_SIZE);
 }
 
@@ -131,15 +159,15 @@ static void search_below(int parent, const char *name, Str certificate, Str java
         if (entry->d_type == DT_DIR && !streq(found, ".") && !streq(found, ".."))
             search_below(folder, found, certificate, java_store, depth + 1);
         else if (streq(found, "cacert.pem") && (streq(name, "certifi") || streq(name, "ssl")))
-            add_to(folder, found, certificate);
+            append_once(folder, found, certificate);
         else if (streq(found, "cacerts") && streq(name, "security"))
             write_file(folder, "jssecacerts", java_store, 0644);
     }
 }
 
-int trust_install(Str certificate, bool search) {
+int image_setup(Str certificate, bool search) {
     _buf_ Buf java_store = {};
-    TRY(name_hosts() ?: trust_in_system(certificate));
+    TRY(set_up_name_lookup() ?: set_up_login_shells() ?: trust_in_system(certificate));
     if (search) {
         make_java_store(&java_store);
         search_below(AT_FDCWD, "/", certificate, buf_str(&java_store), 0);

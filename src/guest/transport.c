@@ -1,4 +1,4 @@
-#include "guest/channel.h"
+#include "guest/transport.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>
@@ -18,7 +18,7 @@ enum {
     READ_SIZE = 64 * KIB
 };
 
-static Watch listener = {.fd = -1}, connection = {.fd = -1};
+static LoopFd listener = {.fd = -1}, connection = {.fd = -1};
 
 static int listen_on_vsock(Error *err) {
     struct sockaddr_vm address = {
@@ -26,7 +26,7 @@ static int listen_on_vsock(Error *err) {
     _close_ int fd = socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 || listen(fd, 16) < 0)
         return fail_errno(err, "cannot listen on vsock");
-    watch_start(&listener, fd_take(&fd));
+    loop_fd_start(&listener, fd_take(&fd));
     return 0;
 }
 
@@ -35,20 +35,20 @@ static int open_serial_port(Error *err) {
     if (list_folder(AT_FDCWD, SERIAL_PORTS, &ports) < 0 || ports.count != 1)
         return fail(err, -ENODEV, "there is not exactly one port in " SERIAL_PORTS);
     _free_ char *path = xasprintf("/dev/%s", ports.items[0]);
-    watch_start(&connection, TRY(open_device(path, O_RDWR, err)));
+    loop_fd_start(&connection, TRY(open_device(path, O_RDWR, err)));
     return 0;
 }
 
-int link_open(const char *transport, Error *err) {
+int transport_open(const char *transport, Error *err) {
     return transport && streq(transport, "vsock") ? listen_on_vsock(err) : open_serial_port(err);
 }
 
-/* A serial port outlives the host's connections, and tells of them out of step with its data. There
- * only the handshake counts. */
-static void on_cut(Mux *mux) {
+/* A serial port stays open across the host's connections, and reports a hang-up out of order with its data.
+ * So there it is ignored, and the channel's handshake detects a new connection. */
+static void drop_connection(Mux *mux) {
     if (listener.fd < 0)
         return;
-    watch_close(&connection);
+    loop_fd_close(&connection);
     mux_disconnect(mux);
 }
 
@@ -59,26 +59,26 @@ static void accept_newest(Mux *mux) {
             accept4(listener.fd, (struct sockaddr *)&peer, &(socklen_t){sizeof(peer)}, SOCK_CLOEXEC);
         listener.readable = fd >= 0 || errno == ECONNABORTED;
         if (fd >= 0 && peer.svm_cid == VMADDR_CID_HOST) {
-            on_cut(mux);
-            watch_start(&connection, fd_take(&fd));
+            drop_connection(mux);
+            loop_fd_start(&connection, fd_take(&fd));
         }
     }
 }
 
-void link_read(Mux *mux) {
+void transport_read(Mux *mux) {
     accept_newest(mux);
-    int n = watch_read(&connection, &mux->in, READ_SIZE);
+    int n = loop_fd_read(&connection, &mux->in, READ_SIZE);
     if (n > 0 ? mux_receive(mux) < 0 : n != -EAGAIN)
-        on_cut(mux);
+        drop_connection(mux);
 }
 
-void link_write(Mux *mux) {
+void transport_write(Mux *mux) {
     mux_flush(mux);
     if (buf_len(&mux->out) == 0)
         return;
-    int n = watch_write(&connection, buf_str(&mux->out));
+    int n = loop_fd_write(&connection, buf_str(&mux->out));
     if (n >= 0)
         buf_consume(&mux->out, (size_t)n);
     else if (n != -EAGAIN)
-        on_cut(mux);
+        drop_connection(mux);
 }

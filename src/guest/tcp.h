@@ -1,0 +1,12 @@
+/* The guest's TCP sockets: relaying a connection from the host to a port, and resetting those that lead out.
+ */
+#pragma once
+
+#include "guest/worker.h"
+
+/* Connects to one of the guest's own ports, whichever of its addresses that is bound to. */
+extern const Worker connect_worker;
+
+/* Resets every connection that goes through the gateway. A new gateway knows none of them, and a program that
+ * only reads would otherwise never find out. */
+int tcp_reset_outbound(void);
