@@ -118,7 +118,7 @@ static char *absolute_path(const char *path) {
     return xasprintf("/%s%s", clean, *clean ? "/" : "");
 }
 
-/* A link that an earlier copy left would lead a later one anywhere. */
+/* An earlier --out could leave a link where a later one's destination is, and so redirect it. */
 static int check_not_nested(const char *path, Strv *earlier, Error *err) {
     _free_ char *whole = absolute_path(path);
     for (size_t i = 0; i < earlier->count; i++) {
@@ -166,7 +166,7 @@ int copy_options_out(const Args *args, const char *sandbox, Error *err) {
     return copy_each(args, false, sandbox, err);
 }
 
-/* As with scp, a slash before the colon makes it a path of ours. */
+/* As with scp, a slash before the colon makes it a local path. */
 static size_t sandbox_length(const char *operand) {
     size_t length = strcspn(operand, ":/");
     return operand[length] == ':' ? length : 0;

@@ -1,4 +1,5 @@
-/* Files and folders between here and a sandbox. The tar stream is made or read here, never in the server. */
+/* `airlock cp`, and the options --copy and --out. The tar stream is made or read here, never in the server,
+ * and the filters in copy/ decide what may pass. Every call that copies yields. */
 #pragma once
 
 #include "cli/common/args.h"

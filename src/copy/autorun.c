@@ -15,7 +15,7 @@ enum {
     MAX_LINKS = 40 /* as the kernel has it */
 };
 
-/* In any folder, with all below them. They are folded. */
+/* These match in any folder, and cover everything below them. They are in the form of file_name_fold(). */
 static const char *const names_anywhere[] = {
     /* Other version control systems */
     ".hg/hgrc*", ".hg/sharedpath", ".sl/config", ".sl/sharedpath", ".jj/repo/config.toml", ".jj/*.toml",
@@ -69,10 +69,10 @@ static const char *const command_keys[] = {"core.fsmonitor",  "core.sshcommand",
                                            "filter.*",        "diff.external",   "diff.*.command",
                                            "diff.*.textconv", "merge.*.driver",  "hook.*.command"};
 
-static void mark(Autorun *autorun, const char *path, bool is_place) {
+static void mark(Autorun *autorun, const char *path, bool is_autorun) {
     _free_ char *folded = file_name_fold(str_from(path));
-    if (is_place || !json_object_get(autorun->places, folded))
-        json_object_set_new_nocheck(autorun->places, folded, json_boolean(is_place));
+    if (is_autorun || !json_object_get(autorun->paths, folded))
+        json_object_set_new_nocheck(autorun->paths, folded, json_boolean(is_autorun));
 }
 
 /* Resolves the absolute `path` as the kernel would, though it need not exist, and marks each step. */
@@ -101,7 +101,7 @@ static char *path_from(const char *base, Str path) {
     return xasprintf("%s/%.*s", home ?: path.len && path.ptr[0] == '/' ? "" : base, (int)path.len, path.ptr);
 }
 
-static void add_place(Autorun *autorun, const char *base, Str name) {
+static void add_path(Autorun *autorun, const char *base, Str name) {
     _free_ char *path = path_from(base, name);
     add_resolved(autorun, path, 0);
 }
@@ -113,7 +113,7 @@ static void add_hooks(Autorun *autorun, const char *base, Str name) {
     add_resolved(autorun, folder, 0);
     list_folder(AT_FDCWD, folder, &hooks);
     for (size_t i = 0; i < hooks.count; i++)
-        add_place(autorun, folder, str_from(hooks.items[i]));
+        add_path(autorun, folder, str_from(hooks.items[i]));
 }
 
 static void add_scripts(Autorun *autorun, const char *top, Str command) {
@@ -133,7 +133,7 @@ static void add_setting(Autorun *autorun, const char *top, Str file, const char 
     if (value.len == 0)
         return;
     if (streq(key, "include.path") || fnmatch("includeif.*.path", key, 0) == 0)
-        add_place(autorun, dirname(origin), value);
+        add_path(autorun, dirname(origin), value);
     FOR_EACH(pattern, command_keys)
         if (fnmatch(*pattern, key, 0) == 0)
             add_scripts(autorun, top ?: "", value);
@@ -148,10 +148,11 @@ static void add_setting(Autorun *autorun, const char *top, Str file, const char 
     }
 }
 
-/* Settings that git cannot read make it run nothing, so a failure here need not cost the user the copy. */
+/* If git cannot read the settings, it runs nothing from them either. So a failure here does not fail the
+ * copy. */
 static void read_settings(Autorun *autorun, const char *git_dir, const char *top) {
     _buf_ Buf listing = {};
-    git_ask((GitRepository){git_dir}, ARGV("config", "--list", "--show-origin", "-z"), &listing, NULL);
+    git_run((GitRepository){git_dir}, ARGV("config", "--list", "--show-origin", "-z"), &listing, NULL);
     Str rest = buf_str(&listing), origin, setting, name, value;
     while (str_next(&rest, '\0', &origin) && str_next(&rest, '\0', &setting)) {
         str_cut(setting, '\n', &name, &value);
@@ -174,7 +175,7 @@ static void examine_folder(Autorun *autorun, const char *folder) {
     read_settings(autorun, git_dir, folder);
 }
 
-/* Entries come folder by folder, so only the folders that the last one was not in are new. */
+/* Entries come folder by folder, so this skips the folders that were above the previous one too. */
 static void examine_folders_above(Autorun *autorun, const char *path) {
     for (const char *slash = path; slash; slash = strchr(slash + 1, '/')) {
         size_t length = (size_t)(slash - path);
@@ -187,13 +188,13 @@ static void examine_folders_above(Autorun *autorun, const char *path) {
     autorun->last_path = xstrdup(path);
 }
 
-static void start(Autorun *autorun) {
+static void load_global_paths(Autorun *autorun) {
     _free_ char *home = caller_home();
-    autorun->places = json_object();
+    autorun->paths = json_object();
     autorun->repositories = json_object();
     FOR_EACH(name, names_at_home)
         if (home)
-            add_place(autorun, home, str_from(*name));
+            add_path(autorun, home, str_from(*name));
     read_settings(autorun, GIT_NO_REPOSITORY, NULL);
 }
 
@@ -209,16 +210,16 @@ static bool name_matches(const char *pattern, const char *path, bool is_link) {
 }
 
 bool autorun_covers(Autorun *autorun, const char *path, mode_t type) {
-    if (!autorun->places)
-        start(autorun);
+    if (!autorun->paths)
+        load_global_paths(autorun);
     examine_folders_above(autorun, path);
 
     _free_ char *folded = file_name_fold(str_from(path));
-    const json_t *own = json_object_get(autorun->places, folded);
+    const json_t *own = json_object_get(autorun->paths, folded);
     if (json_is_true(own) || (own && type != S_IFDIR))
         return true;
     for (const char *slash = folded; slash; slash = strchr(slash + 1, '/')) {
-        if (json_is_true(json_object_getn(autorun->places, folded, (size_t)(slash - folded))))
+        if (json_is_true(json_object_getn(autorun->paths, folded, (size_t)(slash - folded))))
             return true;
         FOR_EACH(pattern, names_anywhere)
             if (name_matches(*pattern, slash + 1, type == S_IFLNK))
@@ -232,7 +233,7 @@ bool autorun_covers(Autorun *autorun, const char *path, mode_t type) {
 }
 
 void autorun_free(Autorun *autorun) {
-    json_decref(autorun->places);
+    json_decref(autorun->paths);
     json_decref(autorun->repositories);
     strv_free(&autorun->hook_folders);
     free(autorun->last_path);

@@ -1,5 +1,5 @@
-/* Names of files, as the most lenient filesystem compares them. A copy may land on one that ignores case, or
- * on a share from macOS or Windows, where ".GIT", ".git." and "git~1" all open ".git". */
+/* Compares file names as the most lenient filesystem would. A copy may land on one that ignores case, or on a
+ * share from macOS or Windows, where ".GIT", ".git." and "git~1" all open ".git". */
 #pragma once
 
 #include "base/str.h"

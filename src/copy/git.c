@@ -5,7 +5,7 @@
 
 #define GIT_TIMEOUT (10 * MINUTE)
 
-int git_ask(GitRepository repository, const char *const *arguments, Buf *out, Error *err) {
+int git_run(GitRepository repository, const char *const *arguments, Buf *out, Error *err) {
     static const char *const inherited[] = {"XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM",
                                             "GIT_CONFIG_NOSYSTEM"};
     _free_ char *home = caller_home();
@@ -23,7 +23,7 @@ int git_ask(GitRepository repository, const char *const *arguments, Buf *out, Er
     if (repository.index)
         strv_addf(&argv, "GIT_INDEX_FILE=%s", repository.index);
 
-    /* A repository that is named outright is not refused for its owner. */
+    /* With --git-dir, git does not refuse a repository that another user owns. */
     STRV_ADD(&argv, "git", "-c", "core.fsmonitor=", "--git-dir", repository.git_dir);
     if (repository.work_tree)
         STRV_ADD(&argv, "--work-tree", repository.work_tree);

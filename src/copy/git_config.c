@@ -17,7 +17,7 @@ static const char *const private_names[] = {"*pass*", "*token*", "*secret*",   "
                                             "*auth",  "*proxy*", "sshcommand", "fsmonitor"};
 
 int git_config_read(const char *path, Buf *settings, Error *err) {
-    return git_ask((GitRepository){GIT_NO_REPOSITORY},
+    return git_run((GitRepository){GIT_NO_REPOSITORY},
                    ARGV("config", "--file", path, "--no-includes", "--list", "-z"), settings, err);
 }
 

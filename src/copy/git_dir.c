@@ -75,7 +75,7 @@ bool git_head_is_valid(Str content) {
     return digits >= SHORTEST_OBJECT_NAME || str_strip_prefix(&content, STR("ref:"));
 }
 
-/* A link counts, and so does a file that we may not read. */
+/* A link into refs/ counts as a valid HEAD, and so does a file that we may not read. */
 static bool has_head(int folder) {
     char start[SHORTEST_OBJECT_NAME];
     _close_ int fd = open_at(folder, "HEAD", O_RDONLY | O_NONBLOCK | O_NOFOLLOW, 0);
@@ -112,7 +112,7 @@ typedef struct {
     bool is_strict; /* the folder is certain to be git's, so it has no ordinary files */
 } Descent;
 
-/* Among refs or objects, a git directory could be put together from names that are harmless one by one. */
+/* Below refs/ or objects/, names that are each harmless could together form a new git directory. */
 static bool completes_git_dir(int folder, const char *name) {
     if (streq(name, "objects") || streq(name, "commondir"))
         return has_head(folder);

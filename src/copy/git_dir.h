@@ -1,4 +1,4 @@
-/* What a path is to git; see gitrepository-layout(5).
+/* Tells which part of a git directory a path is, if any; see gitrepository-layout(5).
  *
  * Git takes any folder for a repository if it has a valid HEAD, and either `objects` and `refs`, or
  * `commondir`. Those can arrive in any order, and over several copies. So here a folder counts as a git
@@ -22,7 +22,7 @@ typedef enum {
     GIT_UNKNOWN, /* in a ".git", and none of git's */
 } GitPart;
 
-/* Looks at the folders above the absolute `path`, which itself need not exist. */
+/* `path` is absolute, and need not exist. This examines the folders above it. */
 GitPart git_part_of(const char *path, bool is_folder);
 
 /* True for whatever git would accept, and a little more. */

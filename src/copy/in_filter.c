@@ -12,7 +12,7 @@
 #define MAX_LOG (256 * MIB)
 #define MAX_PRIVATE_LIST (256 * MIB)
 
-static bool holds(const char *folder, const char *name) {
+static bool folder_has(const char *folder, const char *name) {
     _free_ char *path = xasprintf("%s/%s", folder, name);
     return path_exists(path);
 }
@@ -23,7 +23,7 @@ static int is_work_tree(const char *folder, Error *err) {
     _buf_ Buf unused = {};
     if (!path_exists(git_dir))
         return false;
-    int r = git_ask((GitRepository){GIT_NO_REPOSITORY}, ARGV("rev-parse", "--resolve-git-dir", git_dir),
+    int r = git_run((GitRepository){GIT_NO_REPOSITORY}, ARGV("rev-parse", "--resolve-git-dir", git_dir),
                     &unused, err);
     return r == -EIO ? false : r ?: true;
 }
@@ -32,7 +32,7 @@ static int is_work_tree(const char *folder, Error *err) {
 static int list_ignored(CopyInFilter *filter, GitRepository repository, const char *below, Error *err) {
     _free_ char *pathspec = xasprintf(":(literal)%s", below);
     _buf_ Buf listing = {};
-    TRY(git_ask(
+    TRY(git_run(
         repository,
         ARGV("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", "--", pathspec),
         &listing, err));
@@ -51,7 +51,7 @@ static int read_work_tree(CopyInFilter *filter, const char *top, const char *fol
     _buf_ Buf unused = {};
 
     /* Whoever names an ignored folder, such as node_modules, wants what is in it. */
-    if (!streq(top, folder) && git_ask(repository, ARGV("check-ignore", "--", below), &unused, NULL) == 0)
+    if (!streq(top, folder) && git_run(repository, ARGV("check-ignore", "--", below), &unused, NULL) == 0)
         return 0;
     return list_ignored(filter, repository, below, err);
 }
@@ -64,13 +64,13 @@ static int read_without_repository(CopyInFilter *filter, const char *folder, Err
     if (!mkdtemp(git_dir))
         return fail_errno(err, "cannot make a folder in /tmp");
     const GitRepository repository = {git_dir, folder};
-    int r = git_ask(repository, ARGV("init", "--template="), &unused, err)
+    int r = git_run(repository, ARGV("init", "--template="), &unused, err)
                 ?: list_ignored(filter, repository, ".", err);
     remove_tree(AT_FDCWD, git_dir);
     return r;
 }
 
-/* Tools such as venv mark a folder of theirs as ignored in this way. */
+/* Tools such as venv make git ignore a folder by putting a .gitignore of just "*" in it. */
 static bool ignores_itself(const char *folder) {
     _free_ char *path = xasprintf("%s/.gitignore", folder);
     _buf_ Buf text = {};
@@ -102,7 +102,7 @@ static int read_rules(CopyInFilter *filter, const char *folder, bool is_named, E
     while (is_named && !streq(above, "/"))
         if (TRY(is_work_tree(dirname(above), err)))
             return read_work_tree(filter, above, folder, err) ?: 1;
-    if (is_covered(filter, folder) || !holds(folder, ".gitignore"))
+    if (is_covered(filter, folder) || !folder_has(folder, ".gitignore"))
         return 0;
     return read_without_repository(filter, folder, err) ?: 1;
 }
@@ -142,7 +142,7 @@ bool copy_in_is_ignored(const CopyInFilter *filter, const char *path) {
            json_object_getn(filter->ignored, path, (size_t)(strrchr(path, '/') - path));
 }
 
-/* It is written anew in any case, since a comment may hold a token too. */
+/* A config is always rewritten from its settings, since a comment may hold a token too. */
 static int clean_config(CopyInFilter *filter, TarEntry *entry, Error *err) {
     _buf_ Buf settings = {};
     int r = git_config_read(entry->path, &settings, err);

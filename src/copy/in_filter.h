@@ -1,12 +1,12 @@
-/* Keeps the host's secrets out of a folder that goes into a sandbox: the files that git ignores, and the
- * credentials in git's own files. A file that the user has named goes as it is. */
+/* Keeps the host's secrets out of a folder that is copied into a sandbox: the files that git ignores, and the
+ * credentials in git's own files. A file that the user names is copied unchanged. */
 #pragma once
 
 #include "archive/tar.h"
 #include "base/json.h"
 #include "copy/left_out.h"
 
-/* Names more files of its folder to leave out, one on each line; see private_files.h. */
+/* A file that lists, one to a line, more names in its folder to leave out; see private_files.h. */
 #define PRIVATE_LIST ".airlock-private"
 
 /* Zero is a valid initial state. It serves one source, whose path is absolute and leads through no link. */
@@ -19,8 +19,9 @@ typedef struct {
 /* For a TreeFilter. Yields. */
 int copy_in_judge(void *context, TarEntry *entry, Error *err);
 
-/* For a path whose folder has been judged. */
+/* Valid only once copy_in_judge() has seen the folder that holds `path`. */
 bool copy_in_is_ignored(const CopyInFilter *filter, const char *path);
 
+/* Tells the user what was left out. */
 void copy_in_filter_report(CopyInFilter *filter);
 void copy_in_filter_free(CopyInFilter *filter);

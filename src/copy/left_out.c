@@ -18,7 +18,7 @@ void left_out_add(LeftOut *list, const char *path) {
     if (str_strip_prefix(&below, str_from(here)) && str_strip_prefix(&below, STR("/")))
         name = below;
 
-    /* The end of a path says the most. log_line() sees to control characters. */
+    /* A long path keeps its end, which says the most. log_line() replaces control characters. */
     buf_printf(&list->names, "%s%s", list->count > 1 ? ", " : "", name.len > MAX_NAME ? "..." : "");
     name = str_skip(name, name.len - MIN(name.len, MAX_NAME));
     for (size_t length; name.len > 0; name = str_skip(name, MAX(length, 1))) {

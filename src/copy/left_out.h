@@ -1,4 +1,4 @@
-/* The names of what a copy has left out, for one line to the user. */
+/* Collects the paths that a copy has left out, to report them in one line. Zero is a valid initial state. */
 #pragma once
 
 #include "base/buf.h"

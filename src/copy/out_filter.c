@@ -22,7 +22,8 @@ static bool is_absent(const char *path) {
     return faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) < 0 && errno == ENOENT;
 }
 
-/* Whether the host has the same already, or has the config that this one was made from on its way in. */
+/* Whether the host has the same entry already. A config also counts if it is just what a copy in makes of the
+ * host's. */
 static bool is_unchanged(const TarEntry *entry, GitPart part) {
     _buf_ Buf present = {}, public = {};
     struct stat status;
@@ -45,7 +46,7 @@ static bool is_unchanged(const TarEntry *entry, GitPart part) {
     return str_equal(buf_str(&public), buf_str(&entry->content));
 }
 
-/* Says nothing of what the user will not miss, such as the samples of hooks that every repository has. */
+/* Does not report what the user will not miss: unchanged files, and git's sample hooks. */
 static int leave_out(CopyOutFilter *filter, const TarEntry *entry, GitPart part) {
     Str path = str_from(entry->path);
     bool is_sample = part == GIT_CONTROL && str_strip_suffix(&path, STR(".sample"));
@@ -54,7 +55,8 @@ static int leave_out(CopyOutFilter *filter, const TarEntry *entry, GitPart part)
     return TAR_LEAVE_OUT;
 }
 
-/* Git needs no config, unless objects or refs are stored in a newer format. */
+/* A guest's config never comes back. But git cannot read a new repository in SHA-256 or reftable format
+ * without one, so that gets a minimal config. */
 static int judge_config(CopyOutFilter *filter, TarEntry *entry) {
     _buf_ Buf format = {};
     leave_out(filter, entry, GIT_CONFIG);
@@ -99,7 +101,8 @@ static int judge(CopyOutFilter *filter, TarEntry *entry) {
     if (entry->is_named && entry->type == S_IFREG)
         return TAR_PASS;
 
-    /* A stray link would give one of the host's own files, such as .env, a name that a copy in would take. */
+    /* A hard link to one of the host's own files, such as .env, would give it a name that git does not
+     * ignore, and the next copy in would send it. */
     GitPart part = git_part_of(entry->path, entry->type == S_IFDIR);
     bool is_covered = autorun_covers(&filter->autorun, entry->path, entry->type);
     if (is_covered || entry->is_stray_link || private_list_covers(entry->path))
@@ -134,7 +137,7 @@ static bool stays_in_work_tree(Str path) {
 static bool index_is_safe(const char *index) {
     _free_ char *copy = xstrdup(index);
     _buf_ Buf listing = {};
-    if (git_ask((GitRepository){dirname(copy), "/", index}, ARGV("ls-files", "-z"), &listing, NULL) < 0)
+    if (git_run((GitRepository){dirname(copy), "/", index}, ARGV("ls-files", "-z"), &listing, NULL) < 0)
         return false;
     for (Str rest = buf_str(&listing), path; str_next(&rest, '\0', &path);)
         if (!stays_in_work_tree(path))

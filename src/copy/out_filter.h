@@ -9,7 +9,7 @@
  *   - A git directory stays one: its HEAD is replaced only by a valid HEAD.
  *   - A folder becomes one only while it holds nothing that git would obey.
  *
- * autorun.h has the places outside git directories. */
+ * autorun.h has the paths outside git directories. */
 #pragma once
 
 #include "archive/tar.h"
@@ -20,7 +20,7 @@
 /* Zero is a valid initial state. */
 typedef struct {
     Autorun autorun;
-    Strv indexes; /* whose replacements wait beside them, to be checked once their objects have come */
+    Strv indexes; /* the guest's version of each waits beside it, and is checked when the copy ends */
     LeftOut left_out;
     PrivateFiles private_files;
 } CopyOutFilter;

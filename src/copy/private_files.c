@@ -33,9 +33,9 @@ static void add_folders_above(json_t *set, const char *path) {
         json_object_setn_new_nocheck(set, path, (size_t)(slash - path), json_true());
 }
 
-/* Reads its rules as a copy in would. If git fails, nothing more counts as ignored. */
-static void open_folder_with(CopyInFilter *rules, const PrivateFiles *files, const char *folder,
-                             Strv *names) {
+/* Lists a folder, and reads its ignore rules as a copy in would. If git fails, nothing more counts as
+ * ignored. */
+static void list_with_rules(CopyInFilter *rules, const PrivateFiles *files, const char *folder, Strv *names) {
     if (tar_path_is_too_deep(folder + strlen(files->top)))
         return;
     Error unused;
@@ -45,12 +45,12 @@ static void open_folder_with(CopyInFilter *rules, const PrivateFiles *files, con
 
 static void note_ignored(PrivateFiles *files, CopyInFilter *rules, const char *folder) {
     _strv_ Strv names = {};
-    open_folder_with(rules, files, folder, &names);
+    list_with_rules(rules, files, folder, &names);
     for (size_t i = 0; i < names.count; i++) {
         _free_ char *path = xasprintf("%s/%s", folder, names.items[i]);
         if (copy_in_is_ignored(rules, path)) {
             json_object_set_new_nocheck(files->ignored, path, json_true());
-            add_folders_above(files->mixed, path);
+            add_folders_above(files->ancestors, path);
         } else if (!streq(names.items[i], ".git") && S_ISDIR(status_of(path).st_mode)) {
             note_ignored(files, rules, path);
         }
@@ -58,7 +58,7 @@ static void note_ignored(PrivateFiles *files, CopyInFilter *rules, const char *f
 }
 
 /* A copy into a git directory changes the rules of the folder around it. */
-static void begin(PrivateFiles *files, const char *destination) {
+static void note_before_copy(PrivateFiles *files, const char *destination) {
     _cleanup_(copy_in_filter_free) CopyInFilter rules = {};
     _free_ char *top = xasprintf("%s/", destination);
     *(strstr(top, "/.git/") ?: strrchr(top, '/')) = '\0';
@@ -76,13 +76,13 @@ static bool was_ignored(const PrivateFiles *files, const char *path) {
 
 void private_files_expect(PrivateFiles *files, const TarEntry *entry) {
     if (!files->top && (has_part(entry->path, ".git") || has_part(entry->path, ".gitignore")))
-        begin(files, entry->destination);
+        note_before_copy(files, entry->destination);
     if (entry->type == S_IFDIR || !was_ignored(files, entry->path) ||
         json_object_get(files->written, entry->path))
         return;
     json_object_set_new_nocheck(files->written, entry->path,
                                 json_integer((json_int_t)status_of(entry->path).st_ino));
-    add_folders_above(files->mixed, entry->path);
+    add_folders_above(files->ancestors, entry->path);
 }
 
 /* A file that was to be replaced is still the host's if the stream broke off in the middle of it. */
@@ -105,12 +105,12 @@ static void list_exposed(const PrivateFiles *files, CopyInFilter *rules, const c
                          LeftOut *exposed) {
     _strv_ Strv names = {};
     _buf_ Buf lines = {};
-    open_folder_with(rules, files, folder, &names);
+    list_with_rules(rules, files, folder, &names);
     for (size_t i = 0; i < names.count; i++) {
         _free_ char *path = xasprintf("%s/%s", folder, names.items[i]);
         if (copy_in_is_ignored(rules, path))
             continue;
-        if (json_object_get(files->mixed, path) && S_ISDIR(status_of(path).st_mode)) {
+        if (json_object_get(files->ancestors, path) && S_ISDIR(status_of(path).st_mode)) {
             list_exposed(files, rules, path, exposed);
         } else if (was_ignored(files, path) && !is_from_guest(files, path)) {
             buf_printf(&lines, "\n%s", names.items[i]); /* the user may have left the last line open */
@@ -142,5 +142,5 @@ void private_files_free(PrivateFiles *files) {
     free(files->top);
     json_decref(files->ignored);
     json_decref(files->written);
-    json_decref(files->mixed);
+    json_decref(files->ancestors);
 }

@@ -8,7 +8,7 @@
 
 #define ANSWER_TIMEOUT (1 * MINUTE)
 
-/* Takes the head alone, as whatever follows it is the upstream's. */
+/* Peeks before it reads, so as to take only the response's head: whatever follows is the upstream's. */
 static int read_answer(int fd, HttpHead *ret, usec_t deadline) {
     _buf_ Buf seen = {};
     for (;;) {

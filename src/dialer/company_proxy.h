@@ -1,7 +1,8 @@
+/* Reaches hosts through the HTTP proxy in egress.proxy. */
 #pragma once
 
 #include "config/config.h"
 
 /* Turns `fd`, which leads to the proxy, into a tunnel to `host`. Plain HTTP is tunnelled too: a gateway that
- * could speak to the proxy could ask it for any host. */
+ * could speak to the proxy could ask it for any host. Yields. */
 int company_proxy_connect(const CompanyProxy *proxy, int fd, const Host *host, uint16_t port, Error *err);

@@ -7,7 +7,7 @@
 #include "policy/verdict.h"
 
 #define CONNECT_TIMEOUT (30 * SEC)
-#define MIN_ATTEMPT (3 * SEC)
+#define MIN_TIMEOUT_PER_ADDRESS (3 * SEC)
 
 static int connect_to_any(const Addresses *addresses, uint16_t port, AddressText *ret) {
     int fd = -ENETUNREACH;
@@ -15,30 +15,30 @@ static int connect_to_any(const Addresses *addresses, uint16_t port, AddressText
         struct sockaddr_storage target;
         socklen_t length = address_to_socket(&addresses->items[i], port, &target);
         fd = tcp_connect((struct sockaddr *)&target, length,
-                         after(MAX(CONNECT_TIMEOUT / addresses->count, MIN_ATTEMPT)));
+                         after(MAX(CONNECT_TIMEOUT / addresses->count, MIN_TIMEOUT_PER_ADDRESS)));
         *ret = address_format(&addresses->items[i]);
     }
     return fd;
 }
 
-static int find_open_addresses(const Outbound *reach, const Host *host, uint16_t port, Addresses *ret,
+static int find_open_addresses(const Outbound *outbound, const Host *host, uint16_t port, Addresses *ret,
                                Error *err) {
-    TRY(resolve(reach->egress, host, ret, err));
-    TRY(filter_closed_addresses(reach->egress, host, port == reach->api_port, ret, err));
+    TRY(resolve(outbound->egress, host, ret, err));
+    TRY(filter_closed_addresses(outbound->egress, host, port == outbound->api_port, ret, err));
     size_t kept = 0;
     for (size_t i = 0; i < ret->count; i++)
-        if (policy_check_address(reach->policy, host, &ret->items[i], port, err) == 0)
+        if (policy_check_address(outbound->policy, host, &ret->items[i], port, err) == 0)
             ret->items[kept++] = ret->items[i];
     ret->count = kept;
     return kept > 0 ? 0 : -EACCES;
 }
 
-static int reach_through_proxy(const Outbound *reach, const Host *host, uint16_t port, Error *err) {
-    const CompanyProxy *proxy = &reach->egress->proxy;
+static int connect_through_proxy(const Outbound *outbound, const Host *host, uint16_t port, Error *err) {
+    const CompanyProxy *proxy = &outbound->egress->proxy;
     Addresses addresses;
-    TRY(host_is_address(host, &(Address){}) ? find_open_addresses(reach, host, port, &addresses, err)
+    TRY(host_is_address(host, &(Address){}) ? find_open_addresses(outbound, host, port, &addresses, err)
                                             : check_proxied_name(host, err));
-    TRY(resolve(reach->egress, &proxy->host, &addresses, err));
+    TRY(resolve(outbound->egress, &proxy->host, &addresses, err));
     _close_ int fd = connect_to_any(&addresses, proxy->port, &(AddressText){});
     if (fd < 0)
         return fail(err, -EHOSTUNREACH,
@@ -48,13 +48,14 @@ static int reach_through_proxy(const Outbound *reach, const Host *host, uint16_t
     return fd_take(&fd);
 }
 
-int outbound_connect(const Outbound *reach, const Host *host, uint16_t port, AddressText *ret, Error *err) {
+int outbound_connect(const Outbound *outbound, const Host *host, uint16_t port, AddressText *ret,
+                     Error *err) {
     *ret = (AddressText){};
-    if (reach->egress->proxy.port)
-        return reach_through_proxy(reach, host, port, err);
+    if (outbound->egress->proxy.port)
+        return connect_through_proxy(outbound, host, port, err);
 
     Addresses addresses;
-    TRY(find_open_addresses(reach, host, port, &addresses, err));
+    TRY(find_open_addresses(outbound, host, port, &addresses, err));
     int fd = connect_to_any(&addresses, port, ret);
     return fd < 0 ? fail(err, -EHOSTUNREACH, "cannot connect to %s:%u: %s", host->name, port, error_text(fd))
                   : fd;

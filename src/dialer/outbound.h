@@ -1,4 +1,5 @@
-/* From a host and a port to a connected socket. */
+/* Makes a connection to the outside: resolves the name, drops the closed addresses, and connects to one that
+ * is left, or else goes through the company proxy. The caller has checked the host against the policy. */
 #pragma once
 
 #include "config/config.h"
@@ -7,9 +8,9 @@
 typedef struct {
     const EgressConfig *egress;
     uint16_t api_port;
-    const Policy *policy; /* whose denied ranges hold too; may be NULL */
+    const Policy *policy; /* its denied address ranges apply too; may be NULL */
 } Outbound;
 
 /* Returns a socket, and the address that it leads to unless a company proxy chose that. -EACCES if the host
- * leads only to closed addresses. */
-int outbound_connect(const Outbound *reach, const Host *host, uint16_t port, AddressText *ret, Error *err);
+ * leads only to closed addresses. The caller closes the socket. Yields. */
+int outbound_connect(const Outbound *outbound, const Host *host, uint16_t port, AddressText *ret, Error *err);

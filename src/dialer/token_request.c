@@ -12,7 +12,7 @@ enum {
 };
 
 typedef struct {
-    const Outbound *reach;
+    const Outbound *outbound;
     Str roots;
     const json_t *request;
     json_t **answer;
@@ -51,11 +51,11 @@ static int run(void *argument) {
     WebUrl url;
     TRY(url_parse_web(str_from(json_text(job->request, "url")), &url, job->err));
     _conn_ Conn conn = {
-        .fd = TRY(outbound_connect(job->reach, &url.host, url.port, &(AddressText){}, job->err))};
+        .fd = TRY(outbound_connect(job->outbound, &url.host, url.port, &(AddressText){}, job->err))};
     return exchange(job, &url, &conn, job->err);
 }
 
-int token_request(const Outbound *reach, Str roots, const json_t *request, json_t **ret, Error *err) {
-    int r = fiber_main(run, &(Job){reach, roots, request, ret, err});
+int token_request(const Outbound *outbound, Str roots, const json_t *request, json_t **ret, Error *err) {
+    int r = fiber_main(run, &(Job){outbound, roots, request, ret, err});
     return r < 0 ? fail_context(err, -EIO, "its token endpoint failed") : 0;
 }

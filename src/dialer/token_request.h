@@ -1,8 +1,9 @@
+/* Fetches an OAuth token for the vault, which has no network. It runs in a short-lived process of its own. */
 #pragma once
 
 #include "dialer/outbound.h"
 
-/* Posts a form to a token endpoint, over verified TLS and past the same closed ranges as a guest's traffic.
+/* Posts a form to a token endpoint, over verified TLS and with the same addresses closed as for a guest.
  * `request` is {"url", "authorization", "body"}, and the answer {"status", "body"}. Runs its own event loop.
  */
-int token_request(const Outbound *reach, Str roots, const json_t *request, json_t **ret, Error *err);
+int token_request(const Outbound *outbound, Str roots, const json_t *request, json_t **ret, Error *err);

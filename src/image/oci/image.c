@@ -38,7 +38,7 @@ static int check_digest(Sha256 found, const char *expected, Error *err) {
     return 0;
 }
 
-/* One that is named by its digest is held to it. */
+/* Reads a manifest, an index or a config. If `name` is a digest, the content must match it. */
 static int read_document(ImageStore *store, bool is_manifest, const char *name, json_t **ret, Error *err) {
     HttpSource *source;
     _buf_ Buf text = {};
@@ -91,8 +91,8 @@ static int choose_manifest(const json_t *index, const char *tag, const char **re
     return chosen_tag ? check_digest_form(*ret, err) : wrong_platform(err);
 }
 
-/* Takes `layers`, which lack only their diff_id. */
-static int take_config(Image *image, const char *name, json_t *layers, Error *err) {
+/* Takes ownership of `layers`, and adds to each its diff_id from the config. */
+static int read_config(Image *image, const char *name, json_t *layers, Error *err) {
     json_auto_t *document = NULL;
     image->layers = layers;
     TRY(read_document(image->store, false, name, &document, err));
@@ -100,7 +100,8 @@ static int take_config(Image *image, const char *name, json_t *layers, Error *er
         return wrong_platform(err);
     const json_t *diff_ids = json_object_get(json_object_get(document, "rootfs"), "diff_ids");
     if (json_array_size(diff_ids) != json_array_size(layers) || json_array_size(layers) > MAX_LAYERS)
-        return fail(err, -EBADMSG, "it has more than %d layers, or not those that its configuration lists",
+        return fail(err, -EBADMSG,
+                    "it has more than %d layers, or not those that its configuration array_contains",
                     MAX_LAYERS);
     for (size_t i = 0; i < json_array_size(layers); i++) {
         TRY(check_digest_form(json_string_value(json_array_get(diff_ids, i)) ?: "", err));
@@ -110,13 +111,13 @@ static int take_config(Image *image, const char *name, json_t *layers, Error *er
     return 0;
 }
 
-static int follow(Image *image, const char *name, const char *tag, unsigned depth, Error *err) {
+static int read_manifest(Image *image, const char *name, const char *tag, unsigned depth, Error *err) {
     json_auto_t *document = NULL, *layers = json_array();
     TRY(read_document(image->store, true, name, &document, err));
     if (json_object_get(document, "manifests") && depth < MAX_NESTING) {
         const char *digest = "";
         TRY(choose_manifest(document, tag, &digest, err));
-        return follow(image, digest, NULL, depth + 1, err);
+        return read_manifest(image, digest, NULL, depth + 1, err);
     }
     const char *config = json_text(json_object_get(document, "config"), "digest");
     if (check_digest_form(config, NULL) < 0)
@@ -129,22 +130,22 @@ static int follow(Image *image, const char *name, const char *tag, unsigned dept
         json_array_append_new(layers, json_pack("{ss, ss, sO*}", "name", digest, "digest", digest, "size",
                                                 json_object_get(layer, "size")));
     }
-    return take_config(image, config, TAKE(layers), err);
+    return read_config(image, config, TAKE(layers), err);
 }
 
-static bool lists(const json_t *array, const char *text) {
+static bool array_contains(const json_t *array, const char *text) {
     for (size_t i = 0; i < json_array_size(array); i++)
         if (streq(json_string_value(json_array_get(array, i)) ?: "", text))
             return true;
     return false;
 }
 
-static int follow_docker_archive(Image *image, const char *tag, Error *err) {
+static int read_docker_manifest(Image *image, const char *tag, Error *err) {
     json_auto_t *images = NULL;
     TRY(read_document(image->store, true, "manifest.json", &images, err));
     const json_t *chosen = !tag && json_array_size(images) == 1 ? json_array_get(images, 0) : NULL;
     for (size_t i = 0; tag && i < json_array_size(images); i++)
-        if (lists(json_object_get(json_array_get(images, i), "RepoTags"), tag))
+        if (array_contains(json_object_get(json_array_get(images, i), "RepoTags"), tag))
             chosen = json_array_get(images, i);
     if (!chosen)
         return fail(err, -ENOENT,
@@ -154,14 +155,14 @@ static int follow_docker_archive(Image *image, const char *tag, Error *err) {
     json_t *layers = json_array();
     for (size_t i = 0; i < json_array_size(names); i++)
         json_array_append_new(layers, json_pack("{sO}", "name", json_array_get(names, i)));
-    return take_config(image, json_text(chosen, "Config"), layers, err);
+    return read_config(image, json_text(chosen, "Config"), layers, err);
 }
 
 static int open_in_registry(const char *reference, const RegistryAccess *access, Image *image, Error *err) {
     ImageReference parsed;
     TRY(image_reference_parse(reference, access->default_registry, &parsed, err));
     image->store = registry_new(&parsed, access);
-    return follow(image, parsed.version, NULL, 0, err);
+    return read_manifest(image, parsed.version, NULL, 0, err);
 }
 
 static int open_reference(const char *reference, const RegistryAccess *access, Image *image, Error *err) {
@@ -172,8 +173,8 @@ static int open_reference(const char *reference, const RegistryAccess *access, I
     bool has_tag = !path_exists(rest.ptr) && str_cut(rest, ':', &path, &tag);
     _free_ char *place = str_dup(has_tag ? path : rest);
     TRY(image_store_on_disk(place, &image->store, err));
-    return is_layout ? follow(image, "index.json", has_tag ? tag.ptr : NULL, 0, err)
-                     : follow_docker_archive(image, has_tag ? tag.ptr : NULL, err);
+    return is_layout ? read_manifest(image, "index.json", has_tag ? tag.ptr : NULL, 0, err)
+                     : read_docker_manifest(image, has_tag ? tag.ptr : NULL, err);
 }
 
 static int open_with(__typeof__(open_reference) *open, const char *reference, const RegistryAccess *access,
@@ -202,36 +203,36 @@ void image_close(Image *image) {
     json_decref(image->layers);
 }
 
-/* Hashes and counts what passes, and lets its first bytes be seen beforehand. */
+/* Hashes a blob and limits its length. `start` holds its first bytes, read ahead to detect compression. */
 typedef struct {
     HttpSource source, *inner;
     uint64_t left;
     Buf start;
     bool gave_start, is_at_end;
     Hasher hasher;
-} Tap;
+} VerifiedSource;
 
-static void tap_free(Tap *tap) {
-    buf_free(&tap->start);
-    hasher_free(&tap->hasher);
+static void verified_source_free(VerifiedSource *verified) {
+    buf_free(&verified->start);
+    hasher_free(&verified->hasher);
 }
 
-static int read_tapped(HttpSource *source, Str *ret, usec_t deadline, Error *err) {
-    Tap *tap = (Tap *)source;
-    if (!tap->gave_start && buf_len(&tap->start) > 0)
-        *ret = buf_str(&tap->start);
-    else if (tap->is_at_end || !TRY(tap->inner->read(tap->inner, ret, deadline, err)))
+static int read_verified(HttpSource *source, Str *ret, usec_t deadline, Error *err) {
+    VerifiedSource *verified = (VerifiedSource *)source;
+    if (!verified->gave_start && buf_len(&verified->start) > 0)
+        *ret = buf_str(&verified->start);
+    else if (verified->is_at_end || !TRY(verified->inner->read(verified->inner, ret, deadline, err)))
         return 0;
-    tap->gave_start = true;
-    if (ret->len > tap->left)
+    verified->gave_start = true;
+    if (ret->len > verified->left)
         return fail(err, -EBADMSG,
                     "it is longer than its manifest says; get the image again, from a source that you trust");
-    tap->left -= ret->len;
-    hasher_add(&tap->hasher, *ret);
+    verified->left -= ret->len;
+    hasher_add(&verified->hasher, *ret);
     return 1;
 }
 
-/* By its first bytes, as media types are often wrong. NULL if it is not compressed. */
+/* Detects compression from the first bytes, as media types are often wrong. Gives NULL if there is none. */
 static int find_coding(Str start, const char **ret, Error *err) {
     static const struct {
         Str magic;
@@ -252,24 +253,25 @@ static int find_coding(Str start, const char **ret, Error *err) {
                : 0;
 }
 
-/* With no `layer`, checks nothing. */
+/* `layer` has the size and the digests to verify, and may be NULL. */
 static int decompress(HttpSource *raw, const json_t *layer, TarStream out, Error *err) {
     const json_t *size = json_object_get(layer, "size");
-    _cleanup_(tap_free)
-        Tap tap = {{read_tapped}, raw, size ? (uint64_t)json_integer_value(size) : UINT64_MAX};
+    _cleanup_(verified_source_free) VerifiedSource verified = {
+        {read_verified}, raw, size ? (uint64_t)json_integer_value(size) : UINT64_MAX};
     const char *coding;
-    tap.is_at_end = TRY(http_source_read_all(raw, &tap.start, TAR_HEADER, NEVER, err));
-    TRY(find_coding(buf_str(&tap.start), &coding, err));
+    verified.is_at_end = TRY(http_source_read_all(raw, &verified.start, TAR_HEADER, NEVER, err));
+    TRY(find_coding(buf_str(&verified.start), &coding, err));
 
-    _cleanup_(decoder_freep) HttpSource *decoder = coding ? decoder_new(str_from(coding), &tap.source) : NULL;
-    HttpSource *plain = decoder ?: &tap.source;
+    _cleanup_(decoder_freep) HttpSource *decoder =
+        coding ? decoder_new(str_from(coding), &verified.source) : NULL;
+    HttpSource *plain = decoder ?: &verified.source;
     _hasher_ Hasher hasher = {};
     for (Str piece; TRY(plain->read(plain, &piece, NEVER, err));) {
         hasher_add(&hasher, piece);
         TRY(out.transfer(out.context, &piece, err));
     }
     if (json_object_get(layer, "digest"))
-        TRY(check_digest(hasher_finish(&tap.hasher), json_text(layer, "digest"), err));
+        TRY(check_digest(hasher_finish(&verified.hasher), json_text(layer, "digest"), err));
     return layer ? check_digest(hasher_finish(&hasher), json_text(layer, "diff_id"), err) : 0;
 }
 
@@ -285,13 +287,14 @@ int archive_file_read(const char *path, TarStream out, Error *err) {
     _close_ int file = open_at(AT_FDCWD, path, O_RDONLY | O_NONBLOCK, 0);
     _free_ FileSource *source = NEW(FileSource);
     file_source_start(source, file, 0, UINT64_MAX);
-    int r = file < 0 ? fail_code(err, file, "cannot read it") : decompress(&source->source, NULL, out, err);
+    int r =
+        file < 0 ? fail_code(err, file, "cannot read the file") : decompress(&source->source, NULL, out, err);
     return r < 0 ? fail_context(err, r, "%s", path) : 0;
 }
 
 static int keep_header(void *header, Str *piece, Error *err) {
     buf_append(header, *piece);
-    return buf_len(header) < TAR_HEADER ? 0 : fail(err, -ECANCELED, "that is enough");
+    return buf_len(header) < TAR_HEADER ? 0 : fail(err, -ECANCELED, "stopped after the header");
 }
 
 int archive_file_check(const char *path, Error *err) {

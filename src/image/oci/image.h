@@ -1,5 +1,5 @@
-/* Container images, as the OCI image specification and Docker's formats have them. Layers pass through here
- * only to be checked and decompressed: what they hold is read inside a guest. */
+/* Reads container images, in the OCI format and in Docker's. Layers are only verified and decompressed here:
+ * they are unpacked inside a guest. For an image in a registry, opening and reading yield. */
 #pragma once
 
 #include "archive/tar.h"
@@ -15,16 +15,17 @@ typedef struct {
     json_t *layers; /* [{"name" in the store, "diff_id"}], with "digest" and "size" where they are known */
 } Image;
 
-/* `reference` is oci:DIR[:TAG], docker-archive:FILE[:TAG], or a registry's. Picks this host's platform. */
+/* `reference` is oci:DIR[:TAG], docker-archive:FILE[:TAG], or a registry's. Picks this host's platform.
+ * `access` must outlive the image. */
 int image_open(const char *reference, const RegistryAccess *access, Image *ret, Error *err);
 int image_open_in_registry(const char *reference, const RegistryAccess *access, Image *ret, Error *err);
 void image_close(Image *image);
 
-/* As a plain tar stream. It fails before its end unless both digests are right. */
+/* Writes a layer as a plain tar stream. The digests are checked last, so discard the stream if this fails. */
 int image_read_layer(const Image *image, size_t index, TarStream out, Error *err);
 
-/* The same for an archive on this host, plain, gzip or zstd. */
+/* Writes a local archive, which may be compressed with gzip or zstd, as a plain tar stream. */
 int archive_file_read(const char *path, TarStream out, Error *err);
 
-/* Returns 1 if that would give a tar stream. */
+/* Returns 1 if the file is such an archive, and 0 if it is not. */
 int archive_file_check(const char *path, Error *err);

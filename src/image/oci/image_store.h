@@ -1,19 +1,20 @@
-/* Where an image's documents and layers come from. */
+/* Where an image's manifests and blobs come from. This file has the store on disk, and registry.h has the
+ * other. The caller frees a store with its `free`. */
 #pragma once
 
 #include "http/stream.h"
 
 typedef struct ImageStore {
     /* `name` is a digest; in a registry a manifest's may be a tag, and on disk it may be a path. The source
-     * lasts until the next call. */
+     * is valid until the next call. May yield. */
     int (*open)(struct ImageStore *store, bool is_manifest, const char *name, HttpSource **ret, Error *err);
     void (*free)(struct ImageStore *store);
 } ImageStore;
 
-/* A folder, or a tar file that holds the same. */
+/* An OCI layout or a `docker save` archive, as a folder or an uncompressed tar file. */
 int image_store_on_disk(const char *path, ImageStore **ret, Error *err);
 
-/* A part of a file. */
+/* Reads a range of a file as an HttpSource. */
 typedef struct {
     HttpSource source;
     int file;

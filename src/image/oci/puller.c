@@ -13,7 +13,7 @@
 static struct {
     Rpc *dialer;
     SSL_CTX *tls;
-    const json_t *order;
+    const json_t *first_request;
 } puller;
 
 static int connect_to(const WebUrl *url, bool with_tls, Conn *ret, Error *err) {
@@ -26,12 +26,12 @@ static int connect_to(const WebUrl *url, bool with_tls, Conn *ret, Error *err) {
 }
 
 static int give_credentials(const char *authority, Buf *out, Error *err) {
-    buf_append(out, str_from(json_text(puller.order, "credentials")));
+    buf_append(out, str_from(json_text(puller.first_request, "credentials")));
     return 0;
 }
 
 static int open_image(const RegistryAccess *access, Image *image, json_t *answer, Error *err) {
-    TRY(image_open_in_registry(json_text(puller.order, "reference"), access, image, err));
+    TRY(image_open_in_registry(json_text(puller.first_request, "reference"), access, image, err));
     json_t *layers = json_array();
     for (size_t i = 0; i < json_array_size(image->layers); i++)
         json_array_append(layers, json_object_get(json_array_get(image->layers, i), "diff_id"));
@@ -53,13 +53,14 @@ static int send_layer(const Image *image, Message *request, Error *err) {
 static int serve(void) {
     RegistryAccess access = {NULL, connect_to, give_credentials, "give a user and a password"};
     _cleanup_(image_close) Image image = {};
-    _message_ Message order = {};
+    _message_ Message first_request = {};
     for (;;) {
         _message_ Message request = {}, answer = {.body = json_object()};
         Error why = {"the puller failed"};
-        TRY(message_receive(STARTUP_FD_LISTENER, MESSAGE_LARGE, true, order.body ? &request : &order, NEVER));
-        puller.order = order.body;
-        access.default_registry = json_string_value(json_object_get(order.body, "registry"));
+        TRY(message_receive(STARTUP_FD_LISTENER, MESSAGE_LARGE, true,
+                            first_request.body ? &request : &first_request, NEVER));
+        puller.first_request = first_request.body;
+        access.default_registry = json_string_value(json_object_get(first_request.body, "registry"));
         int r = request.body ? send_layer(&image, &request, &why)
                              : open_image(&access, &image, answer.body, &why);
         if (r < 0)

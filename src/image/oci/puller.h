@@ -1,5 +1,6 @@
-/* The role that reads a registry for the server, when a client cannot do the pulling itself. It is confined
- * as a gateway is: it has no files, and only the sockets that the dialer gives it. One serves one image.
+/* The host process that reads a registry for the server, when a client cannot pull for itself. It is confined
+ * as a gateway is: it has no files, and only the sockets that the dialer gives it. Each serves one image, and
+ * takes two kinds of message from template/build/pull.c:
  *
  *     {"reference", "credentials", "registry"}   is answered with {"env", "layers": [DIFF_ID]}
  *     {"layer": INDEX} and a socket              has the plain tar stream written there, and then gets {}

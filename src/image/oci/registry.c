@@ -6,7 +6,7 @@
 #include "http/http1_io.h"
 #include "http/url.h"
 
-#define STALL (2 * MINUTE)
+#define IO_TIMEOUT (2 * MINUTE)
 #define MANIFEST_TYPES                                                                      \
     "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, " \
     "application/vnd.docker.distribution.manifest.list.v2+json, "                           \
@@ -79,7 +79,7 @@ typedef struct {
     const RegistryAccess *access;
     Buf authorization;
     bool has_credentials;
-    bool was_led_away; /* the response is another origin's */
+    bool is_other_origin; /* the response came after a redirect to another origin */
 
     Conn conn;
     HttpHead response;
@@ -94,7 +94,7 @@ static void end_exchange(Registry *registry) {
 
 static int read_content(HttpSource *source, Str *ret, usec_t deadline, Error *err) {
     Registry *registry = (Registry *)((char *)source - offsetof(Registry, content));
-    int r = http_read_piece(&registry->conn, &registry->body, ret, after(STALL), NULL);
+    int r = http_read_piece(&registry->conn, &registry->body, ret, after(IO_TIMEOUT), NULL);
     return r < 0 ? fail(err, -EIO, "the download from %s broke off; try again", registry->reference.authority)
                  : r;
 }
@@ -104,7 +104,7 @@ static int get_once(Registry *registry, const char *text, Str authorization, Err
     end_exchange(registry);
     bool with_tls = TRY(url_parse_web(str_from(text), &url, err));
     if (!with_tls && !registry->reference.is_plain)
-        return fail(err, -EPROTO, "%s leads on to %s without TLS, which is refused",
+        return fail(err, -EPROTO, "%s redirects to %s without TLS, which is refused",
                     registry->reference.authority, url.host.name);
     TRY(registry->access->connect(&url, with_tls, &registry->conn, err));
 
@@ -114,9 +114,9 @@ static int get_once(Registry *registry, const char *text, Str authorization, Err
     http_add_field(&request, STR("Accept"), STR(MANIFEST_TYPES ", */*"));
     if (authorization.len)
         http_add_field(&request, STR("Authorization"), authorization);
-    int r =
-        http_send_head(&registry->conn, &request, after(STALL))
-            ?: http_read_response(&registry->conn, request.method, &registry->response, after(STALL), NULL);
+    int r = http_send_head(&registry->conn, &request, after(IO_TIMEOUT))
+                ?: http_read_response(&registry->conn, request.method, &registry->response, after(IO_TIMEOUT),
+                                      NULL);
     registry->body = http_body_start(&registry->response);
     return r < 0 ? fail_code(err, r, "%s did not answer", url.host.name) : 0;
 }
@@ -131,8 +131,8 @@ static Str origin_of(const char *url) {
 static int get(Registry *registry, const char *first, Str authorization, Error *err) {
     _free_ char *url = xstrdup(first);
     for (int i = 0; i <= MAX_REDIRECTS; i++) {
-        registry->was_led_away = !str_equal(origin_of(url), origin_of(first));
-        TRY(get_once(registry, url, registry->was_led_away ? STR("") : authorization, err));
+        registry->is_other_origin = !str_equal(origin_of(url), origin_of(first));
+        TRY(get_once(registry, url, registry->is_other_origin ? STR("") : authorization, err));
         Str location = http_field(&registry->response, STR("Location"));
         if (registry->response.status / 100 != 3 || location.len == 0)
             return 0;
@@ -146,12 +146,12 @@ static int get(Registry *registry, const char *first, Str authorization, Error *
 static json_t *read_answer(Registry *registry) {
     _buf_ Buf text = {};
     json_t *answer = NULL;
-    http_read_body(&registry->conn, &registry->body, MAX_ANSWER, &text, after(STALL), NULL);
+    http_read_body(&registry->conn, &registry->body, MAX_ANSWER, &text, after(IO_TIMEOUT), NULL);
     json_parse_object(buf_str(&text), &answer, NULL);
     return answer;
 }
 
-static int refusal(Registry *registry, const char *name, Error *err) {
+static int explain_status(Registry *registry, const char *name, Error *err) {
     const ImageReference *reference = &registry->reference;
     unsigned status = registry->response.status;
     json_auto_t *answer = read_answer(registry);
@@ -176,7 +176,7 @@ static int fetch_token(Registry *registry, Str challenge, Str basic, Error *err)
     url_encode(&url, buf_str(&service));
     TRY(get(registry, buf_cstr(&url), basic, err));
     if (registry->response.status != 200)
-        return refusal(registry, "token service", err);
+        return explain_status(registry, "token service", err);
 
     json_auto_t *answer = read_answer(registry);
     const char *token =
@@ -227,12 +227,12 @@ static int open_in_registry(ImageStore *store, bool is_manifest, const char *nam
     Registry *registry = (Registry *)store;
     const char *kind = is_manifest ? "manifests" : "blobs";
     TRY(get_from_registry(registry, kind, name, err));
-    if (registry->response.status == 401 && !registry->was_led_away) {
+    if (registry->response.status == 401 && !registry->is_other_origin) {
         TRY(authenticate(registry, err));
         TRY(get_from_registry(registry, kind, name, err));
     }
     *ret = &registry->content;
-    return registry->response.status == 200 ? 0 : refusal(registry, name, err);
+    return registry->response.status == 200 ? 0 : explain_status(registry, name, err);
 }
 
 static void registry_free(ImageStore *store) {

@@ -1,4 +1,4 @@
-/* A client of the OCI distribution specification, for pulling. */
+/* Pulls from a container registry, as the OCI distribution specification describes. */
 #pragma once
 
 #include "async/conn.h"
@@ -9,13 +9,13 @@
 typedef struct {
     char authority[264], repository[256];
     char version[136]; /* the digest if there is one, or else the tag */
-    bool is_plain;     /* asks for no TLS */
+    bool is_plain;     /* it began with http:// */
 } ImageReference;
 
-/* One with no host is on `fallback`, which may be NULL. */
+/* `fallback` is the registry for a reference that names none, and may be NULL. */
 int image_reference_parse(const char *text, const char *fallback, ImageReference *ret, Error *err);
 
-/* What differs with who is pulling. */
+/* How to reach registries and sign in to them, which differs between the CLI and the puller. */
 typedef struct {
     const char *default_registry;
 
@@ -25,9 +25,10 @@ typedef struct {
     /* Appends USER:PASSWORD, if there is one for that registry. */
     int (*credentials)(const char *authority, Buf *out, Error *err);
 
-    const char *how_to_sign_in; /* for a refusal */
+    const char *how_to_sign_in; /* the cure in the message for a 401 or a 403 */
 } RegistryAccess;
 
+/* Connects only when something is opened. `access` must outlive the store. */
 ImageStore *registry_new(const ImageReference *reference, const RegistryAccess *access);
 
 /* Appends the value of a parameter of a WWW-Authenticate field (RFC 9110 §11.2). */

@@ -4,7 +4,8 @@ enum {
     MAX_LINE = 16 * KIB
 };
 
-/* What a package's install script prints is not to steer the terminal. */
+/* A package's install script must not control the terminal. Of a line that redraws itself with "\r", as a
+ * progress bar does, only the last state is shown. */
 void output_take_lines(Buf *output, bool is_complete, void (*show)(void *context, const char *line),
                        void *context) {
     for (Str line, rest;

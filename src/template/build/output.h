@@ -1,4 +1,4 @@
-/* What a build's steps print, as lines that are safe to show. */
+/* Splits the output of a build's steps into lines that are safe to show on a terminal. */
 #pragma once
 
 #include "base/buf.h"

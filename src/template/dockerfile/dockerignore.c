@@ -12,7 +12,7 @@ void dockerignore_parse(Str text, Strv *patterns) {
         line = str_trim(line);
         bool is_exception = str_strip_prefix(&line, STR("!"));
         _free_ char *clean = path_clean(str_trim(line));
-        /* Elsewhere than alone, as in "**.log", the two stars cross folders too. */
+        /* A leading "**" crosses folders even when it is not a whole part, as in "**.log". */
         bool crosses = strncmp(clean, "**", 2) == 0 && clean[2] && clean[2] != '/';
         if (*clean)
             strv_addf(patterns, "%c%s%s", is_exception ? '!' : ' ', crosses ? "**/" : "", clean + crosses);
@@ -36,7 +36,7 @@ typedef struct {
     bool may_be_inside; /* something below the path might match */
 } Match;
 
-/* Follows all the places in the path that the pattern can have reached, so no number of "**" makes it slow.
+/* Tracks every position in the path that the pattern could have reached, so no number of "**" makes it slow.
  */
 static Match match(Str pattern, Str path) {
     size_t count = count_parts(path);

@@ -1,10 +1,10 @@
-/* .dockerignore: one pattern to a line, from the top of the build's folder. The last that matches a path, or
- * a folder above it, decides; one that begins with "!" lets it back in. */
+/* Applies a .dockerignore. It has one pattern on each line, relative to the build context. The last pattern
+ * that matches a path, or a folder above it, decides; one that begins with "!" includes the path again. */
 #pragma once
 
 #include "archive/pack.h"
 
 void dockerignore_parse(Str text, Strv *patterns);
 
-/* `path` is relative, and clean. */
+/* `path` is relative to the context, and has no "." or "..". */
 TarChoice dockerignore_choose(const Strv *patterns, const char *path);

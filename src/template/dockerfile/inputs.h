@@ -1,5 +1,8 @@
-/* The client's side of a build's uploads: what each key stands for, to be sent only if the server lacks it.
- */
+/* The image layers and context files that a build needs, on the client's side.
+ *
+ * Each input has a key, made from a hash of its content, and a definition refers to it by that. The server
+ * says which keys its cache lacks, and only those are sent. The calls that read an image or send an input
+ * yield. */
 #pragma once
 
 #include "base/strv.h"
@@ -7,9 +10,10 @@
 
 typedef struct BuildInput BuildInput;
 
+/* Zero is a valid initial state. It owns all that it points to. */
 typedef struct {
-    char *context; /* the build's folder, with no link in its path */
-    Strv ignored;
+    char *context; /* the folder that COPY reads from, with no link in its path */
+    Strv ignored;  /* the patterns of its .dockerignore */
     Image **images;
     size_t n_images;
     BuildInput *items;
@@ -17,20 +21,20 @@ typedef struct {
 } BuildInputs;
 
 /* Reads DOCKERFILE.dockerignore if there is one, and otherwise the folder's .dockerignore. */
-int build_inputs_set_context(BuildInputs *supplies, const char *folder, const char *dockerfile, Error *err);
-void build_inputs_free(BuildInputs *supplies);
+int build_inputs_set_context(BuildInputs *inputs, const char *folder, const char *dockerfile, Error *err);
+void build_inputs_free(BuildInputs *inputs);
 
-/* Each appends keys to `uploads`, a JSON array. The config is borrowed. */
-int build_inputs_add_image(BuildInputs *supplies, const char *reference, const RegistryAccess *access,
+/* Appends the keys of the image's layers to `uploads`, a JSON array. `*config` belongs to `inputs`. */
+int build_inputs_add_image(BuildInputs *inputs, const char *reference, const RegistryAccess *access,
                            json_t *uploads, const json_t **config, Error *err);
 
-/* With `archives`, those of the files that are tar archives go there instead, each as the stream that it
- * holds. */
-int build_inputs_add_files(BuildInputs *supplies, const Strv *patterns, json_t *uploads, json_t *archives,
+/* Appends one key for all the files that match, if any do. For ADD, `archives` is not NULL, and each file
+ * that is a tar archive gets a key of its own there instead. */
+int build_inputs_add_files(BuildInputs *inputs, const Strv *patterns, json_t *uploads, json_t *archives,
                            Error *err);
 
-/* For people. */
-const char *build_inputs_describe(const BuildInputs *supplies, const char *key);
+/* What a key stands for, for a progress message. */
+const char *build_inputs_describe(const BuildInputs *inputs, const char *key);
 
-/* It fails before its end if what it sends is not what the key was made of. */
-int build_inputs_send(const BuildInputs *supplies, const char *key, TarStream out, Error *err);
+/* Writes the input as a tar stream, and then fails if its content no longer matches the key. */
+int build_inputs_send(const BuildInputs *inputs, const char *key, TarStream out, Error *err);

@@ -46,9 +46,9 @@ static int add_instruction(Dockerfile *file, unsigned line, Str text, Error *err
     return 0;
 }
 
-/* Directives stand before all else, comments and blank lines included. Only `escape` changes anything here.
- */
-static int take_directive(Dockerfile *file, unsigned number, Str line, Error *err) {
+/* Returns 1 if the line is a parser directive. Those come first, even before comments and blank lines. Only
+ * `escape` has any effect. */
+static int parse_directive(Dockerfile *file, unsigned number, Str line, Error *err) {
     Str name, value;
     if (!str_strip_prefix(&line, STR("#")) || !str_cut(line, '=', &name, &value) ||
         !str_is_word(str_trim(name), ""))
@@ -65,19 +65,19 @@ static int take_directive(Dockerfile *file, unsigned number, Str line, Error *er
 int dockerfile_parse(Str text, Dockerfile *file, Error *err) {
     _buf_ Buf joined = {};
     unsigned number = 0, first = 0;
-    bool takes_directives = true;
+    bool allows_directives = true;
     file->escape = '\\';
     for (Str line; str_next(&text, '\n', &line);) {
         number++;
         Str bare = str_trim(line);
-        takes_directives = takes_directives && TRY(take_directive(file, number, bare, err));
+        allows_directives = allows_directives && TRY(parse_directive(file, number, bare, err));
         if (bare.len == 0 || bare.ptr[0] == '#')
             continue;
 
-        bool goes_on = bare.ptr[bare.len - 1] == file->escape;
+        bool continues = bare.ptr[bare.len - 1] == file->escape;
         first = first ?: number;
-        buf_append(&joined, goes_on ? (Str){line.ptr, (size_t)(bare.ptr - line.ptr) + bare.len - 1} : line);
-        if (goes_on)
+        buf_append(&joined, continues ? (Str){line.ptr, (size_t)(bare.ptr - line.ptr) + bare.len - 1} : line);
+        if (continues)
             continue;
         TRY(add_instruction(file, first, buf_str(&joined), err));
         buf_clear(&joined);

@@ -1,4 +1,5 @@
-/* A Dockerfile's syntax: its instructions, and the words in them. What they mean is in recipe.h. */
+/* A Dockerfile's syntax: splits it into instructions, and expands the words in them. compile.h gives them
+ * their meaning. Nothing here does I/O. */
 #pragma once
 
 #include "base/json.h"
@@ -7,8 +8,8 @@ typedef struct {
     unsigned line;
     char keyword[16]; /* in upper case */
     Strv flags;       /* "name=value", without the dashes */
-    char *rest;
-    json_t *list; /* if the rest is a JSON array of strings */
+    char *rest;       /* the text after the keyword and the flags */
+    json_t *list;     /* if the rest is a JSON array of strings */
 } Instruction;
 
 typedef struct {
@@ -17,13 +18,13 @@ typedef struct {
     char escape;
 } Dockerfile;
 
-/* An error begins with its line. */
+/* An error begins with "line N:". Free `file` even if this fails. */
 int dockerfile_parse(Str text, Dockerfile *file, Error *err);
 void dockerfile_free(Dockerfile *file);
 
 /* Splits at blanks outside quotes, and leaves each word as it is. */
 void words_split(Str text, char escape, Strv *out);
 
-/* Takes away quotes and escapes, and puts in `variables`, a JSON object. Returns how many bytes of them it
- * read. */
+/* Removes quotes and escapes, and substitutes from `variables`, a JSON object. Returns how many bytes of
+ * values it looked up, so that the caller can limit the work. */
 int word_expand(Str word, char escape, const json_t *variables, Buf *out, Error *err);
