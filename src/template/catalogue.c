@@ -4,19 +4,19 @@
 #include "base/home.h"
 #include "image/stock.h"
 #include "node/admission.h"
-#include "sandbox/owner.h"
 #include "sandbox/saves.h"
 #include "sandbox/template_snapshot.h"
+#include "store/state_folder.h"
 
 enum {
     MAX_TEMPLATES = 256
 };
 
 static Folder folder_of(const char *tenant, const TemplateName *name) {
-    return folder_at(HOME_TENANT_TEMPLATES "/%s/%s:%s", tenant, name->name, name->tag);
+    return tenant_template_folder(tenant, name->name, name->tag);
 }
 
-static int parse_own(const char *text, TemplateName *ret, Error *err) {
+static int parse_tenant_name(const char *text, TemplateName *ret, Error *err) {
     TRY(template_name_parse(text, ret, err));
     if (stock_find(ret->name) || path_exists(folder_at(HOME_TEMPLATES "/%s", ret->name).path))
         return fail(err, -EACCES, "the template \"%s\" is common to all tenants, and stays; name another",
@@ -26,14 +26,14 @@ static int parse_own(const char *text, TemplateName *ret, Error *err) {
 
 int catalogue_check(const char *tenant, const char *name, TemplateName *ret, Error *err) {
     _strv_ Strv names = {};
-    TRY(parse_own(name, ret, err));
+    TRY(parse_tenant_name(name, ret, err));
     template_list_names(tenant, &names);
     if (names.count >= MAX_TEMPLATES && !path_exists(folder_of(tenant, ret).path))
         return fail(err, ERR_LIMIT_REACHED, "the tenant has %d templates already; remove one", MAX_TEMPLATES);
     return 0;
 }
 
-/* Its snapshots hold what it held, so they go with its last name. */
+/* A template's snapshots contain its data, so they are deleted once no name refers to it. */
 static void discard_snapshots(const char *tenant, const Template *former) {
     _strv_ Strv names = {};
     template_list_names(tenant, &names);
@@ -47,7 +47,7 @@ static void discard_snapshots(const char *tenant, const Template *former) {
         template_snapshots_discard(tenant, former);
 }
 
-static int write_now(void *argument) {
+static int write_settings(void *argument) {
     const char *const *texts = argument;
     return write_file_atomically(texts[0], str_from(texts[1]), 0600);
 }
@@ -57,7 +57,7 @@ int catalogue_publish(const char *tenant, const TemplateName *name, const json_t
     _buf_ Buf text = {};
     json_append(&text, settings);
     Folder file = folder_at("%s/" TEMPLATE_SETTINGS, draft->path), folder = folder_of(tenant, name);
-    int r = fiber_offload(write_now, (const char *[]){file.path, buf_cstr(&text)});
+    int r = fiber_offload(write_settings, (const char *[]){file.path, buf_cstr(&text)});
     if (r < 0)
         return fail_code(err, r, "cannot write to %s", home_path());
 
@@ -73,34 +73,34 @@ typedef struct {
     bool with_memory;
     Folder draft;
     json_t *settings;
-} Saving;
+} SaveJob;
 
 static json_t *settings_for(const SandboxSpec *spec, const Save *save, bool with_memory) {
     json_t *platform =
         json_copy(with_memory ? json_object_get(save->manifest, "platform") : NULL) ?: json_object();
     json_object_del(platform, "guest_kernel");
     json_t *settings = json_pack(
-        "{si, ss, sO*, sO, sI, sI, sI, so}", "version", TEMPLATE_VERSION, "user", spec->user, "workdir",
-        json_object_get(spec->json, "workdir"), "env", spec->env, "cpus", (json_int_t)spec->size.cpus,
+        "{si, ss, ss*, sO, sI, sI, sI, so}", "version", TEMPLATE_VERSION, "user", spec->user, "workdir",
+        *spec->workdir ? spec->workdir : NULL, "env", spec->env, "cpus", (json_int_t)spec->size.cpus,
         "memory", (json_int_t)spec->size.memory, "disk", (json_int_t)spec->size.disk, "platform", platform);
     template_set_digest(settings, save->digest.hex);
     return settings;
 }
 
 static int fill_draft(Sandbox *sandbox, void *argument, Error *err) {
-    Saving *saving = argument;
+    SaveJob *job = argument;
     _save_ Save save = SAVE_CLOSED;
-    if (saving->checkpoint) {
-        TRY(sandbox_open_save(sandbox, saving->checkpoint, &save, err));
-        TRY(part_link(&saving->draft, PART_SAVE, save.file, err));
+    if (job->checkpoint) {
+        TRY(sandbox_open_save(sandbox, job->checkpoint, &save, err));
+        TRY(part_link(&job->draft, PART_SAVE, save.file, err));
     } else {
-        TRY(sandbox_save(sandbox, SAVE_CHECKPOINT, &saving->draft, err));
-        int file = TRY(part_open(&saving->draft, PART_SAVE, err));
+        TRY(sandbox_save(sandbox, SAVE_CHECKPOINT, &job->draft, err));
+        int file = TRY(part_open(&job->draft, PART_SAVE, err));
         TRY(save_open(file, "the sandbox's save", &save, err));
     }
-    TRY(sandbox_share_parts(sandbox, &saving->draft, err));
-    saving->settings = settings_for(&sandbox->spec, &save, saving->with_memory);
-    json_object_set_new(saving->settings, "origin", json_string(sandbox_id(sandbox)));
+    TRY(sandbox_share_parts(sandbox, &job->draft, err));
+    job->settings = settings_for(&sandbox->spec, &save, job->with_memory);
+    json_object_set_new(job->settings, "origin", json_string(sandbox_id(sandbox)));
     return 0;
 }
 
@@ -111,9 +111,9 @@ int catalogue_save(Sandbox *sandbox, const char *checkpoint, bool with_memory, c
     TRY(catalogue_check(tenant, name, &label, err));
     TRY(admission_to_store(sandbox->node, tenant, err));
     TRY(draft_new(&draft, err));
-    Saving saving = {checkpoint, with_memory, draft};
-    TRY(sandbox_perform(sandbox, fill_draft, &saving, err));
-    json_auto_t *settings = saving.settings;
+    SaveJob job = {checkpoint, with_memory, draft};
+    TRY(sandbox_perform(sandbox, fill_draft, &job, err));
+    json_auto_t *settings = job.settings;
     return catalogue_publish(tenant, &label, settings, &draft, err);
 }
 
@@ -137,7 +137,7 @@ int catalogue_remove(const char *tenant, const char *name, Error *err) {
     _template_ Template template = TEMPLATE_CLOSED;
     _draft_ Folder draft = {};
     TemplateName label;
-    TRY(parse_own(name, &label, err));
+    TRY(parse_tenant_name(name, &label, err));
     int r = template_open(tenant, name, &template, err);
     TRY(r == -ENOENT ? r : 0); /* a damaged one can be removed */
     Folder folder = folder_of(tenant, &label);

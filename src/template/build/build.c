@@ -1,3 +1,10 @@
+/* Every step has a key, a hash of the step and of all that came before it. The image after each step is
+ * stored in the build cache under that key. A stage starts from the cache too, so a build consists of just
+ * the steps whose results are not there yet.
+ *
+ * The last step of a stage is stored as a whole image. Most others are stored as the difference from the
+ * image before them. What a COPY --from takes is first exported from the other stage into the cache, as if a
+ * client had uploaded it. So a build runs one sandbox at a time. */
 #include "template/build/build.h"
 
 #include <unistd.h>
@@ -12,19 +19,19 @@
 
 typedef struct Build {
     const BuildRequest *request;
-    BuildDefinition plan;
+    BuildDefinition definition;
     bool is_done[MAX_STAGES];
     LIST_ENTRY(Build) link;
 } Build;
 
-static LIST_HEAD(, Build) under_way;
+static LIST_HEAD(, Build) running_builds;
 
 static Folder entry_of(const Build *build, const char *key) {
     return cache_entry(build->request->tenant, key);
 }
 
-static int tell(const Build *build, json_t *event) {
-    return build->request->progress.tell(build->request->progress.context, event);
+static int report(const Build *build, json_t *event) {
+    return build->request->progress.report(build->request->progress.context, event);
 }
 
 static bool is_cached(const Build *build, const char *key) {
@@ -32,41 +39,42 @@ static bool is_cached(const Build *build, const char *key) {
     return cache_has(&entry);
 }
 
-/* How many of its steps need not be run. An image's layers are the same every time. */
+/* How many of the stage's steps need not be run. Even with no_cache, an image's layers are not applied again.
+ */
 static size_t count_cached(const Build *build, const Stage *stage) {
     size_t count =
         stage->no_cache_from < 0 ? stage->n_steps : MIN(stage->n_steps, (size_t)stage->no_cache_from);
-    if (build->plan.ignores_cache)
+    if (build->definition.ignores_cache)
         count = count > 0 && stage->steps[0].kind == STEP_LAYERS && stage->parent < 0;
     while (count > 0 && !is_cached(build, stage_key(stage, count).hex))
         count--;
     return count;
 }
 
-/* What a COPY takes from another stage is kept as if it had been uploaded. */
-static Sha256 gathering_key(const Build *build, const Step *step) {
-    const Stage *source = &build->plan.stages[step->from];
+/* The key in the cache of what a COPY --from takes. */
+static Sha256 export_key(const Build *build, const Step *step) {
+    const Stage *source = &build->definition.stages[step->from];
     _buf_ Buf text = {};
     json_append(&text, step->sources ?: json_null());
     return sha256_concat(str_from(stage_key(source, source->n_steps).hex), buf_str(&text));
 }
 
-static bool must_gather(const Build *build, const Step *step) {
+static bool must_export(const Build *build, const Step *step) {
     return step->from >= 0 &&
-           (build->plan.ignores_cache || !is_cached(build, gathering_key(build, step).hex));
+           (build->definition.ignores_cache || !is_cached(build, export_key(build, step).hex));
 }
 
 /* Stages depend only on earlier ones, so one pass from the last finds all that are needed. */
 static void find_missing(const Build *build, json_t *missing) {
     bool is_needed[MAX_STAGES] = {};
-    is_needed[build->plan.n_stages - 1] = true;
-    for (size_t index = build->plan.n_stages; index-- > 0;) {
-        const Stage *stage = &build->plan.stages[index];
+    is_needed[build->definition.n_stages - 1] = true;
+    for (size_t index = build->definition.n_stages; index-- > 0;) {
+        const Stage *stage = &build->definition.stages[index];
         size_t first = is_needed[index] ? count_cached(build, stage) : stage->n_steps;
         if (is_needed[index] && first == 0 && stage->parent >= 0)
             is_needed[stage->parent] = true;
         for (const Step *step = stage->steps + first; first < stage->n_steps; first++, step++) {
-            if (must_gather(build, step))
+            if (must_export(build, step))
                 is_needed[step->from] = true;
             for (size_t i = 0; i < json_array_size(step->uploads); i++)
                 if (!is_cached(build, json_string_value(json_array_get(step->uploads, i))))
@@ -76,17 +84,17 @@ static void find_missing(const Build *build, json_t *missing) {
 }
 
 /* The stage whose steps, or whose template, made the image that this one has after `count` steps. */
-static const Stage *maker_of(const Build *build, const Stage *stage, size_t *count) {
+static const Stage *image_source(const Build *build, const Stage *stage, size_t *count) {
     while (*count == 0 && stage->parent >= 0) {
-        stage = &build->plan.stages[stage->parent];
+        stage = &build->definition.stages[stage->parent];
         *count = stage->n_steps;
     }
     return stage;
 }
 
-/* Has no PART_IMAGE if the stage is still empty. */
-static int open_state(const Build *build, const Stage *stage, size_t count, Files *ret, Error *err) {
-    stage = maker_of(build, stage, &count);
+/* Opens the files of the stage's image after `count` steps. They have no PART_IMAGE if it is still empty. */
+static int open_image_after(const Build *build, const Stage *stage, size_t count, Files *ret, Error *err) {
+    stage = image_source(build, stage, &count);
     Folder entry = entry_of(build, stage_key(stage, count).hex);
     if (count > 0)
         return files_open(&entry, ret, err);
@@ -98,25 +106,26 @@ static int make_spec(const Build *build, const Stage *stage, SandboxSpec *ret, E
     const BuildRequest *request = build->request;
     json_auto_t *settings = json_pack("{ss}", "user", "root");
     json_auto_t *asked = json_pack("{ss, sI, sI, sI, ss, sb, s{ss}}", "template", request->name, "cpus",
-                                   (json_int_t)build->plan.size.cpus, "memory",
-                                   (json_int_t)build->plan.size.memory, "disk", (json_int_t)stage->disk,
+                                   (json_int_t)build->definition.size.cpus, "memory",
+                                   (json_int_t)build->definition.size.memory, "disk", (json_int_t)stage->disk,
                                    "idle", "never", "leased", true, "labels", "airlock/build", request->name);
     TRY(spec_from_request(asked, &(Template){.settings = settings}, request->tenant, request->node->driver,
                           ret, err));
     ret->is_builder = true;
-    return json_object_update_new(ret->json,
-                                  json_pack("{sb, sO, ss*}", "builder", true, "terms", request->terms, "key",
-                                            *request->key ? request->key : NULL));
+    spec_set_text(&ret->key, request->key);
+    _effective_policy_ EffectivePolicy *policy = effective_policy_from_json(request->terms);
+    spec_set_policy(ret, policy);
+    return 0;
 }
 
-/* On the stage's image as it is after `count` steps, whose files are `state`. */
+/* Starts a sandbox on the stage's image as it is after `count` steps, whose files are `state`. */
 static int start_builder(const Build *build, const Stage *stage, size_t count, const Files *state,
                          Builder *builder, Error *err) {
     _draft_ Folder draft = {};
     _spec_ SandboxSpec spec = {};
     TRY(make_spec(build, stage, &spec, err));
     TRY(draft_new(&draft, err));
-    Folder disk = folder_at("%s/%s", draft.path, part_names[PART_DISK]);
+    Folder disk = part_path(&draft, PART_DISK);
     TRY(state->of[PART_IMAGE] < 0
             ? ext4_make_empty_image(disk.path, stage->disk, err)
             : cache_unpack(state, stage_key(stage, count).hex, stage->disk, &draft, PART_DISK, err));
@@ -125,17 +134,17 @@ static int start_builder(const Build *build, const Stage *stage, size_t count, c
 }
 
 static int open_content(const Build *build, const char *key, Error *err) {
-    int file = open_at(AT_FDCWD, folder_at("%s/%s", entry_of(build, key).path, part_names[PART_CONTENT]).path,
-                       O_RDONLY, 0);
+    Folder entry = entry_of(build, key);
+    int file = open_at(AT_FDCWD, part_path(&entry, PART_CONTENT).path, O_RDONLY, 0);
     return file < 0 ? fail(err, -EAGAIN, "the build cache has lost an upload; build again") : file;
 }
 
-static int take_step(const Build *build, Builder *builder, const Step *step, Error *err) {
+static int run_step(const Build *build, Builder *builder, const Step *step, Error *err) {
     if (step->kind == STEP_RUN)
-        return builder_run(builder, step, build->plan.step_timeout, err);
+        return builder_run(builder, step, build->definition.step_timeout, err);
     if (step->from >= 0 || !step->uploads) {
         _close_ int content =
-            step->from < 0 ? -1 : TRY(open_content(build, gathering_key(build, step).hex, err));
+            step->from < 0 ? -1 : TRY(open_content(build, export_key(build, step).hex, err));
         return builder_copy(builder, step, content, err);
     }
     for (size_t i = 0; i < json_array_size(step->uploads); i++) {
@@ -147,18 +156,18 @@ static int take_step(const Build *build, Builder *builder, const Step *step, Err
     return 0;
 }
 
-static int seal_image(const Folder *draft, Error *err) {
+static int make_read_only(const Folder *draft, Error *err) {
     _close_ int image = TRY(part_open(draft, PART_IMAGE, err));
     return fchmod(image, 0444) < 0 ? fail_errno(err, "cannot finish the image") : 0;
 }
 
-/* Whole if there is no `base`, and otherwise as what differs from that. */
-static int store_state(const Build *build, Builder *builder, const Step *step, int base, Error *err) {
+/* Caches the builder's disk: as the difference from the image `base`, or whole if that is -1. */
+static int store_image(const Build *build, Builder *builder, const Step *step, int base, Error *err) {
     _draft_ Folder draft = {};
-    _close_ int disk = TRY(builder_settle(builder, err));
+    _close_ int disk = TRY(builder_flush(builder, err));
     Folder entry = entry_of(build, step->key.hex);
     TRY(draft_new(&draft, err));
-    TRY(base < 0 ? part_copy(&draft, PART_IMAGE, layers_of(disk), err) ?: seal_image(&draft, err)
+    TRY(base < 0 ? part_copy(&draft, PART_IMAGE, layers_of(disk), err) ?: make_read_only(&draft, err)
                  : link_image(&draft, base, err) ?: cache_pack(&draft, step->key.hex, disk, err));
     return folder_commit(&draft, &entry, err);
 }
@@ -166,40 +175,40 @@ static int store_state(const Build *build, Builder *builder, const Step *step, i
 static int run_steps(const Build *build, const Stage *stage, size_t first, Error *err) {
     _files_ Files state = FILES_CLOSED;
     _builder_ Builder builder = {};
-    TRY(open_state(build, stage, first, &state, err));
+    TRY(open_image_after(build, stage, first, &state, err));
     TRY(start_builder(build, stage, first, &state, &builder, err));
     if (state.of[PART_IMAGE] >= 0)
-        close(TRY(builder_settle(&builder, err)));
+        close(TRY(builder_flush(&builder, err)));
 
     for (size_t i = first; i < stage->n_steps; i++) {
         const Step *step = &stage->steps[i];
         int base = i + 1 == stage->n_steps ? -1 : state.of[PART_IMAGE];
-        TRY(tell(build, json_pack("{ss, ss, sb}", "event", "step", "text", step->text, "cached", false)));
-        int r = take_step(build, &builder, step, err) ?: store_state(build, &builder, step, base, err);
+        TRY(report(build, json_pack("{ss, ss, sb}", "event", "step", "text", step->text, "cached", false)));
+        int r = run_step(build, &builder, step, err) ?: store_image(build, &builder, step, base, err);
         if (r < 0)
             return fail_context(err, r, "%.200s", step->text);
         files_close(&state);
-        TRY(open_state(build, stage, i + 1, &state, err));
+        TRY(open_image_after(build, stage, i + 1, &state, err));
     }
     return 0;
 }
 
-static int gather(const Build *build, const Step *step, Error *err) {
-    const Stage *source = &build->plan.stages[step->from];
+static int export_files(const Build *build, const Step *step, Error *err) {
+    const Stage *source = &build->definition.stages[step->from];
     _files_ Files state = FILES_CLOSED;
     _builder_ Builder builder = {};
     _upload_ Upload upload = UPLOAD_CLOSED;
-    Folder entry = entry_of(build, gathering_key(build, step).hex);
-    TRY(open_state(build, source, source->n_steps, &state, err));
+    Folder entry = entry_of(build, export_key(build, step).hex);
+    TRY(open_image_after(build, source, source->n_steps, &state, err));
     TRY(start_builder(build, source, source->n_steps, &state, &builder, err));
     TRY(upload_begin(&upload, err));
-    int r = builder_gather(&builder, step->sources, &upload, err);
+    int r = builder_export(&builder, step->sources, &upload, err);
     return r < 0 ? fail_context(err, r, "%.200s", step->text) : upload_commit(&upload, &entry, err);
 }
 
-/* All that it takes from other stages comes first, so that a build has one sandbox at a time. */
+/* Builds the stages that this one needs first, so that their sandboxes are gone before its own starts. */
 static int build_stage(Build *build, size_t index, Error *err) {
-    const Stage *stage = &build->plan.stages[index];
+    const Stage *stage = &build->definition.stages[index];
     if (build->is_done[index])
         return 0;
     size_t first = count_cached(build, stage);
@@ -207,84 +216,85 @@ static int build_stage(Build *build, size_t index, Error *err) {
         TRY(build_stage(build, (size_t)stage->parent, err));
     for (size_t i = first; i < stage->n_steps; i++) {
         const Step *step = &stage->steps[i];
-        if (must_gather(build, step))
-            TRY(build_stage(build, (size_t)step->from, err) ?: gather(build, step, err));
+        if (must_export(build, step))
+            TRY(build_stage(build, (size_t)step->from, err) ?: export_files(build, step, err));
     }
     for (size_t i = 0; i < first; i++)
-        TRY(tell(build,
-                 json_pack("{ss, ss, sb}", "event", "step", "text", stage->steps[i].text, "cached", true)));
+        TRY(report(build,
+                   json_pack("{ss, ss, sb}", "event", "step", "text", stage->steps[i].text, "cached", true)));
     TRY(first < stage->n_steps ? run_steps(build, stage, first, err) : 0);
     build->is_done[index] = true;
     return 0;
 }
 
-/* A step that was not the last of its stage then, and is now, has only a pack. */
-static int make_whole(const Folder *entry, const Files *state, const char *key, uint64_t size, Error *err) {
+/* The last step may be cached as a difference, from an earlier build in which more steps followed it. */
+static int store_whole_image(const Folder *entry, const Files *state, const char *key, uint64_t size,
+                             Error *err) {
     _draft_ Folder draft = {};
     TRY(draft_new(&draft, err));
     TRY(cache_unpack(state, key, size, &draft, PART_IMAGE, err));
-    return seal_image(&draft, err) ?: folder_commit(&draft, entry, err);
+    return make_read_only(&draft, err) ?: folder_commit(&draft, entry, err);
 }
 
 /* Gives the draft the last stage's image, and the settings their digest. */
-static int take_image(const Build *build, const Folder *draft, Error *err) {
-    const Stage *last = &build->plan.stages[build->plan.n_stages - 1];
+static int link_final_image(const Build *build, const Folder *draft, Error *err) {
+    const Stage *last = &build->definition.stages[build->definition.n_stages - 1];
     size_t count = last->n_steps;
-    const Stage *maker = maker_of(build, last, &count);
+    const Stage *source = image_source(build, last, &count);
     if (count == 0) {
-        template_set_digest(build->plan.settings, template_digest(&maker->template));
-        return link_image(draft, maker->template.image, err);
+        template_set_digest(build->definition.settings, template_digest(&source->template));
+        return link_image(draft, source->template.image, err);
     }
 
     _files_ Files state = FILES_CLOSED;
-    Sha256 key = stage_key(maker, count), content;
+    Sha256 key = stage_key(source, count), content;
     Folder entry = entry_of(build, key.hex);
     TRY(files_open(&entry, &state, err));
     if (state.of[PART_CONTENT] >= 0) {
-        TRY(make_whole(&entry, &state, key.hex, maker->disk, err));
+        TRY(store_whole_image(&entry, &state, key.hex, source->disk, err));
         files_close(&state);
         TRY(files_open(&entry, &state, err));
     }
     TRY(link_image(draft, state.of[PART_IMAGE], err));
     TRY(cache_digest(&entry, state.of[PART_IMAGE], &content, err));
-    template_set_digest(build->plan.settings, content.hex);
+    template_set_digest(build->definition.settings, content.hex);
     return 0;
 }
 
-/* It takes the former's place only once it has booted. */
+/* The new template replaces an older one of its name only once it has booted. */
 static int publish(const Build *build, const TemplateName *name, Error *err) {
     const BuildRequest *request = build->request;
     _draft_ Folder draft = {};
     _files_ Files files = FILES_CLOSED, snapshot = FILES_CLOSED;
     TRY(draft_new(&draft, err));
-    TRY(take_image(build, &draft, err));
+    TRY(link_final_image(build, &draft, err));
     TRY(files_open(&draft, &files, err));
-    TRY(tell(build, json_pack("{ss}", "event", "boot")));
-    const Template template = {*name, .image = files.of[PART_IMAGE], .settings = build->plan.settings};
-    TRY(template_snapshot_open(
-        &(SnapshotRequest){request->node, request->tenant, &template, &files, build->plan.size},
+    TRY(report(build, json_pack("{ss}", "event", "boot")));
+    const Template template = {*name, .image = files.of[PART_IMAGE], .settings = build->definition.settings};
+    TRY(template_snapshot_get(
+        &(SnapshotSpec){request->node->driver, request->tenant, &template, &files, build->definition.size},
         &(SnapshotKey){}, &snapshot, err));
-    return catalogue_publish(request->tenant, name, build->plan.settings, &draft, err);
+    return catalogue_publish(request->tenant, name, build->definition.settings, &draft, err);
 }
 
 static int run_build(Build *build, json_t *missing, Error *err) {
     const BuildRequest *request = build->request;
-    _message_ Message authority = {};
+    _message_ Message ca = {};
     TemplateName name;
     TRY(catalogue_check(request->tenant, request->name, &name, err));
     TRY(admission_to_store(request->node, request->tenant, err));
-    TRY(vault_call("authority", &(Message){}, &authority, err));
-    TRY(build_definition_parse(request->plan, request->tenant, str_from(json_text(authority.body, "pem")),
-                               &build->plan, err));
+    TRY(vault_call("authority", &(Message){}, &ca, err));
+    TRY(build_definition_parse(request->plan, request->tenant, str_from(json_text(ca.body, "pem")),
+                               &build->definition, err));
     find_missing(build, missing);
     if (json_array_size(missing) > 0)
         return 0;
-    return build_stage(build, build->plan.n_stages - 1, err) ?: publish(build, &name, err) ?: 1;
+    return build_stage(build, build->definition.n_stages - 1, err) ?: publish(build, &name, err) ?: 1;
 }
 
 static bool is_building(const char *tenant) {
     const Build *build;
-    LIST_FOREACH(build, &under_way, link)
+    LIST_FOREACH(build, &running_builds, link)
         if (streq(build->request->tenant, tenant))
             return true;
     return false;
@@ -292,10 +302,10 @@ static bool is_building(const char *tenant) {
 
 int template_build(const BuildRequest *request, json_t *missing, Error *err) {
     Build build = {request};
-    LIST_INSERT_HEAD(&under_way, &build, link);
+    LIST_INSERT_HEAD(&running_builds, &build, link);
     int r = run_build(&build, missing, err);
     LIST_REMOVE(&build, link);
-    build_definition_free(&build.plan);
+    build_definition_free(&build.definition);
     if (r != 0)
         cache_trim(request->tenant, request->node->config->build_cache, is_building);
     return r;

@@ -7,18 +7,22 @@
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/home.h"
+#include "guest_client/build.h"
+#include "guest_client/system.h"
 #include "node/admission.h"
+#include "node/create.h"
 #include "sandbox/cold_boot.h"
 #include "sandbox/command.h"
 #include "sandbox/lifecycle.h"
+#include "store/state_folder.h"
 
 #define GUARD_INTERVAL (100 * MSEC)
-#define SILENCE (30 * MINUTE) /* of an agent that is unpacking or flushing */
+#define GUEST_TIMEOUT (30 * MINUTE) /* for one reply, while it unpacks or flushes */
 
-/* Unlike a sandbox's, a build's work can be given up, so it stops short of the others' reserve. */
+/* A build can simply be run again, so it is stopped well before a full disk would pause other sandboxes. */
 static void guard_disk(void *argument) {
     Sandbox *sandbox = argument;
-    for (uint64_t room; free_space(HOME_STATE, &room) < 0 || room >= 2 * DISK_RESERVE;)
+    for (uint64_t room; store_free_space(&room) < 0 || room >= 2 * DISK_RESERVE;)
         if (fiber_sleep(GUARD_INTERVAL) < 0)
             return;
     error_format(&sandbox->reason, "the host's disk is nearly full; free some space on it, and try again");
@@ -37,69 +41,65 @@ int builder_start(Builder *builder, Node *node, SandboxSpec *spec, const Folder 
     TRY(boot_draft(node, spec->size, draft, err));
     TRY(node_create(node, spec, &builder->sandbox, err));
     builder->sandbox->origin = *draft;
-    fiber_spawn(&builder->guard, guard_disk, builder->sandbox);
+    fiber_spawn(&builder->disk_guard, guard_disk, builder->sandbox);
     TRY(sandbox_await_start(builder->sandbox, err));
-    return builder->progress.tell(
+    return builder->progress.report(
         builder->progress.context,
         json_pack("{ss, ss}", "event", "sandbox", "sandbox", sandbox_id(builder->sandbox)));
 }
 
 void builder_stop(Builder *builder) {
-    fiber_group_stop(&builder->guard);
+    fiber_group_stop(&builder->disk_guard);
     if (builder->sandbox)
         sandbox_remove(builder->sandbox, NULL);
     sandbox_unref(TAKE(builder->sandbox));
 }
 
-static int open_call(Builder *builder, GuestMessage request, Buf *fields, Call *call, Error *err) {
-    field_put(fields, TAG_USER, STR("root"));
-    TRY(sandbox_wake(builder->sandbox, err));
-    return call_open(&builder->sandbox->machine.channel, request, buf_str(fields), call, err);
+static Channel *channel_of(const Builder *builder) {
+    return &builder->sandbox->machine.channel;
 }
 
 typedef struct {
     int file;
     uint64_t offset;
-    char *piece;
-} Reading;
+    char *piece; /* of 1 MiB */
+} FileRead;
 
-static int read_now(void *argument) {
-    Reading *reading = argument;
-    ssize_t n = pread(reading->file, reading->piece, MIB, (off_t)reading->offset);
+static int read_piece(void *argument) {
+    FileRead *read = argument;
+    ssize_t n = pread(read->file, read->piece, MIB, (off_t)read->offset);
     return n < 0 ? negative_errno() : (int)n;
 }
 
-static int feed(Builder *builder, GuestMessage request, Buf *fields, int content, Error *err) {
-    _call_ Call call = {};
+/* Sends the file, unless it is -1, and waits for the outcome. */
+static int send_content(Call *call, int content, Error *err) {
     _free_ char *piece = xcalloc(1, MIB);
-    Reading reading = {content, 0, piece};
-    TRY(open_call(builder, request, fields, &call, err));
-    for (int n = content >= 0, answered = false; n > 0 && !answered; reading.offset += (uint64_t)n) {
-        if ((n = fiber_offload(read_now, &reading)) < 0)
-            return fail_code(err, n, "cannot read %s/" HOME_BUILD_CACHE, home_path());
-        answered = n > 0 && TRY(call_send(&call, MSG_DATA, (Str){piece, (size_t)n}, err));
+    FileRead read = {content, 0, piece};
+    for (int n = content >= 0, answered = false; n > 0 && !answered; read.offset += (uint64_t)n) {
+        if ((n = fiber_offload(read_piece, &read)) < 0)
+            return fail_code(err, n, "cannot read the build cache in %s", home_path());
+        answered = n > 0 && TRY(call_write(call, (Str){piece, (size_t)n}, after(GUEST_TIMEOUT), err));
     }
-    TRY(call_send(&call, MSG_END, STR(""), err));
-    return call_finish(&call, NULL, after(SILENCE), err);
+    TRY(call_end_input(call, after(GUEST_TIMEOUT), err));
+    return call_wait_done(call, after(GUEST_TIMEOUT), err);
 }
 
 int builder_apply_layer(Builder *builder, int content, Error *err) {
-    _buf_ Buf fields = {};
-    return feed(builder, REQ_BUILD_LAYER, &fields, content, err);
+    _call_ Call call = {};
+    TRY(sandbox_wake(builder->sandbox, err));
+    TRY(guest_apply_layer(channel_of(builder), &call, err));
+    return send_content(&call, content, err);
 }
 
 int builder_copy(Builder *builder, const Step *step, int content, Error *err) {
-    _buf_ Buf fields = {};
-    field_put(&fields, TAG_PATH, str_from(step->to));
-    field_put(&fields, TAG_NAME, str_from(step->owner));
-    if (step->within)
-        field_put(&fields, TAG_TARGET, str_from(step->within));
-    if (step->mode >= 0)
-        field_put_uint(&fields, TAG_MODE, (uint64_t)step->mode);
-    return feed(builder, REQ_BUILD_COPY, &fields, content, err);
+    _call_ Call call = {};
+    const CopyDestination destination = {step->to, step->owner, step->within, step->mode};
+    TRY(sandbox_wake(builder->sandbox, err));
+    TRY(guest_copy_in(channel_of(builder), &destination, &call, err));
+    return send_content(&call, content, err);
 }
 
-static int judge_exit(const CommandEvent *end, Error *err) {
+static int check_exit(const CommandEvent *end, Error *err) {
     if (end->timed_out)
         return fail(err, -EINVAL, "it ran out of time; raise --timeout");
     if (end->out_of_memory)
@@ -110,13 +110,8 @@ static int judge_exit(const CommandEvent *end, Error *err) {
 int builder_run(Builder *builder, const Step *step, usec_t timeout, Error *err) {
     _strv_ Strv argv = {};
     _command_ Command command = {};
-    TRY(json_to_strv(json_object_get(step->json, "argv"), "argv", SIZE_MAX, &argv, err));
-    const CommandSpec spec = {argv,
-                              json_object_get(step->json, "env"),
-                              json_string_value(json_object_get(step->json, "user")),
-                              json_text(step->json, "cwd"),
-                              timeout,
-                              FLAG_OWN | FLAG_FOLLOW};
+    TRY(json_to_strv(step->argv, "argv", SIZE_MAX, &argv, err));
+    const CommandSpec spec = {argv, step->env, step->user, step->cwd, timeout, FLAG_OWN | FLAG_FOLLOW};
     TRY(sandbox_wake(builder->sandbox, err));
     TRY(command_start(builder->sandbox, &spec, &command, err));
 
@@ -125,37 +120,30 @@ int builder_run(Builder *builder, const Step *step, usec_t timeout, Error *err) 
         _buf_ Buf text = {};
         base64_encode(&text, event.data);
         if (event.data.len > 0)
-            TRY(builder->progress.tell(builder->progress.context,
-                                       json_pack("{ss, ss}", "event", "output", "data", buf_cstr(&text))));
+            TRY(builder->progress.report(builder->progress.context,
+                                         json_pack("{ss, ss}", "event", "output", "data", buf_cstr(&text))));
     }
-    TRY(judge_exit(&event, err));
+    TRY(check_exit(&event, err));
     return command_signal(builder->sandbox, command.pid, SIGKILL, err);
 }
 
-int builder_gather(Builder *builder, const json_t *sources, Upload *upload, Error *err) {
-    _buf_ Buf fields = {};
+int builder_export(Builder *builder, const json_t *sources, Upload *upload, Error *err) {
+    _strv_ Strv patterns = {};
     _call_ Call call = {};
-    for (size_t i = 0; i < json_array_size(sources); i++)
-        field_put(&fields, TAG_ARG, str_from(json_string_value(json_array_get(sources, i))));
-    TRY(open_call(builder, REQ_BUILD_EXPORT, &fields, &call, err));
-    for (;;) {
-        MuxMessage message;
-        TRY(call_receive(&call, &message, after(SILENCE), err));
-        if (message.kind == MSG_DONE)
-            return 0;
-        if (message.kind != MSG_DATA || message.payload.len == 0 ||
-            upload->size > 2 * builder->sandbox->spec.size.disk)
+    TRY(json_to_strv(sources, "sources", SIZE_MAX, &patterns, err));
+    TRY(sandbox_wake(builder->sandbox, err));
+    TRY(guest_copy_out(channel_of(builder), &patterns, &call, err));
+    for (Str piece; TRY(call_read(&call, &piece, after(GUEST_TIMEOUT), err));) {
+        if (upload->size > 2 * builder->sandbox->spec.size.disk) /* more than an honest guest could have */
             return call_protocol_error(err);
-        TRY(upload_add(upload, message.payload, err));
+        TRY(upload_add(upload, piece, err));
     }
+    return 0;
 }
 
-int builder_settle(Builder *builder, Error *err) {
-    _buf_ Buf fields = {};
-    _call_ Call call = {};
+int builder_flush(Builder *builder, Error *err) {
     TRY(sandbox_wake(builder->sandbox, err));
-    TRY(install_gateway_ca(&builder->sandbox->machine.channel, FLAG_RECURSIVE, err));
-    TRY(open_call(builder, REQ_SYNC, &fields, &call, err));
-    TRY(call_finish(&call, NULL, after(SILENCE), err));
+    TRY(install_gateway_ca(channel_of(builder), FLAG_RECURSIVE, err));
+    TRY(guest_sync(channel_of(builder), GUEST_TIMEOUT, err));
     return part_open(&builder->sandbox->folder, PART_DISK, err);
 }

@@ -6,7 +6,7 @@
 #include "sandbox/spec.h"
 #include "store/build_cache.h"
 
-/* Raised whenever the same steps would make another image. */
+/* Raise this whenever the same steps would make a different image. */
 #define CACHE_REVISION "1"
 
 #define DEFAULT_STEP_TIMEOUT (1 * HOUR)
@@ -28,19 +28,19 @@ static int check_list(const json_t *list, const char *name, Error *err) {
                                     : 0;
 }
 
-static int check_earlier(const BuildDefinition *plan, int index, Error *err) {
-    if (index < -1 || index >= (int)plan->n_stages - 1)
+static int check_earlier(const BuildDefinition *definition, int index, Error *err) {
+    if (index < -1 || index >= (int)definition->n_stages - 1)
         return fail(err, -EINVAL, "there is no earlier stage %d; count them from 0", index);
     return 0;
 }
 
-static int parse_layers(const BuildDefinition *plan, Step *step, Error *err) {
-    return json_extract(step->json, err, "{ss, ss, so !}", "kind", &(char *){NULL}, "text", &step->text,
-                        "uploads", &step->uploads);
+static int parse_layers(const BuildDefinition *definition, json_t *json, Step *step, Error *err) {
+    return json_extract(json, err, "{ss, ss, so !}", "kind", &(char *){NULL}, "text", &step->text, "uploads",
+                        &step->uploads);
 }
 
-static int parse_copy(const BuildDefinition *plan, Step *step, Error *err) {
-    TRY(json_extract(step->json, err, "{ss, ss, ss, s?o, s?i, s?o, s?s, s?i, s?s !}", "kind", &(char *){NULL},
+static int parse_copy(const BuildDefinition *definition, json_t *json, Step *step, Error *err) {
+    TRY(json_extract(json, err, "{ss, ss, ss, s?o, s?i, s?o, s?s, s?i, s?s !}", "kind", &(char *){NULL},
                      "text", &step->text, "to", &step->to, "uploads", &step->uploads, "from", &step->from,
                      "sources", &step->sources, "owner", &step->owner, "mode", &step->mode, "within",
                      &step->within));
@@ -48,48 +48,46 @@ static int parse_copy(const BuildDefinition *plan, Step *step, Error *err) {
         return fail(
             err, -EINVAL,
             "a copy needs an absolute \"to\", at most one upload or a \"from\", and a mode of 12 bits");
-    return check_earlier(plan, step->from, err) ?: check_list(step->sources, "sources", err);
+    return check_earlier(definition, step->from, err) ?: check_list(step->sources, "sources", err);
 }
 
-static int parse_run(const BuildDefinition *plan, Step *step, Error *err) {
-    json_t *argv, *env = NULL;
-    const char *unused;
+static int parse_run(const BuildDefinition *definition, json_t *json, Step *step, Error *err) {
     json_auto_t *merged = json_object();
-    TRY(json_extract(step->json, err, "{ss, ss, so, s?o, s?s, s?s !}", "kind", &unused, "text", &step->text,
-                     "argv", &argv, "env", &env, "user", &unused, "cwd", &unused));
-    return check_list(argv, "argv", err) ?: env_merge(merged, env, err);
+    TRY(json_extract(json, err, "{ss, ss, so, s?o, s?s, s?s !}", "kind", &(char *){NULL}, "text", &step->text,
+                     "argv", &step->argv, "env", &step->env, "user", &step->user, "cwd", &step->cwd));
+    return check_list(step->argv, "argv", err) ?: env_merge(merged, step->env, err);
 }
 
 static const struct {
     const char *name;
-    int (*parse)(const BuildDefinition *plan, Step *step, Error *err);
+    int (*parse)(const BuildDefinition *definition, json_t *json, Step *step, Error *err);
 } kinds[] = {[STEP_LAYERS] = {"layers", parse_layers},
              [STEP_COPY] = {"copy", parse_copy},
              [STEP_RUN] = {"run", parse_run}};
 
-/* A step's text is no part of its key, so that a new comment rebuilds nothing. Nor is a stage's number. */
-static Sha256 key_after(const BuildDefinition *plan, Sha256 before, const Step *step) {
-    json_auto_t *essence = json_copy(step->json);
-    json_object_del(essence, "text");
+/* The key leaves out the step's text and the numbers of stages, so that moving a line rebuilds nothing. */
+static Sha256 key_after(const BuildDefinition *definition, Sha256 before, json_t *json, const Step *step) {
+    json_auto_t *hashed = json_copy(json);
+    json_object_del(hashed, "text");
     if (step->from >= 0) {
-        const Stage *source = &plan->stages[step->from];
-        json_object_set_new(essence, "from", json_string(stage_key(source, source->n_steps).hex));
+        const Stage *source = &definition->stages[step->from];
+        json_object_set_new(hashed, "from", json_string(stage_key(source, source->n_steps).hex));
     }
-    _free_ char *text = json_dumps(essence, JSON_COMPACT | JSON_SORT_KEYS);
+    _free_ char *text = json_dumps(hashed, JSON_COMPACT | JSON_SORT_KEYS);
     return sha256_concat(str_from(before.hex), str_from(text));
 }
 
-static int add_step(const BuildDefinition *plan, Stage *stage, json_t *json, Error *err) {
-    Step step = {.json = json, .from = -1, .owner = "", .mode = -1};
+static int add_step(const BuildDefinition *definition, Stage *stage, json_t *json, Error *err) {
+    Step step = {.from = -1, .owner = "", .mode = -1, .cwd = ""};
     while (step.kind < COUNT(kinds) && !streq(kinds[step.kind].name, json_text(json, "kind")))
         step.kind++;
     if (step.kind == COUNT(kinds))
         return fail(err, -EINVAL, "a step's \"kind\" must be layers, copy or run");
-    TRY(kinds[step.kind].parse(plan, &step, err));
+    TRY(kinds[step.kind].parse(definition, json, &step, err));
     TRY(check_list(step.uploads, "uploads", err));
     for (size_t i = 0; i < json_array_size(step.uploads); i++)
         TRY(cache_key_check(json_string_value(json_array_get(step.uploads, i)), err));
-    step.key = key_after(plan, stage_key(stage, stage->n_steps), &step);
+    step.key = key_after(definition, stage_key(stage, stage->n_steps), json, &step);
     *APPEND(stage->steps, stage->n_steps) = step;
     return 0;
 }
@@ -104,14 +102,14 @@ static int open_template(const char *tenant, const char *name, Stage *stage, Err
     return 0;
 }
 
-static int add_stage(BuildDefinition *plan, json_t *json, const char *tenant, Str salt, Error *err) {
-    Stage *stage = APPEND(plan->stages, plan->n_stages);
-    *stage = (Stage){TEMPLATE_CLOSED, -1, .disk = plan->size.disk, .no_cache_from = -1};
+static int add_stage(BuildDefinition *definition, json_t *json, const char *tenant, Str salt, Error *err) {
+    Stage *stage = APPEND(definition->stages, definition->n_stages);
+    *stage = (Stage){TEMPLATE_CLOSED, -1, .disk = definition->size.disk, .no_cache_from = -1};
     const char *template = NULL;
     json_t *steps;
     TRY(json_extract(json, err, "{s?s, s?i, s?i, so !}", "template", &template, "parent", &stage->parent,
                      "no_cache_from", &stage->no_cache_from, "steps", &steps));
-    TRY(check_earlier(plan, stage->parent, err));
+    TRY(check_earlier(definition, stage->parent, err));
     if (!json_is_array(steps) || json_array_size(steps) > MAX_STEPS || (template && stage->parent >= 0))
         return fail(err, -EINVAL, "a stage needs a list of up to %d steps, and either a template or a parent",
                     MAX_STEPS);
@@ -123,35 +121,37 @@ static int add_stage(BuildDefinition *plan, json_t *json, const char *tenant, St
                                     template ? template_digest(&stage->template) : "empty");
     stage->first_key = sha256_concat(salt, str_from(origin));
     if (stage->parent >= 0) {
-        const Stage *parent = &plan->stages[stage->parent];
+        const Stage *parent = &definition->stages[stage->parent];
         stage->first_key = stage_key(parent, parent->n_steps);
         stage->disk = parent->disk;
     }
     for (size_t i = 0; i < json_array_size(steps); i++)
-        TRY(add_step(plan, stage, json_array_get(steps, i), err));
+        TRY(add_step(definition, stage, json_array_get(steps, i), err));
     return 0;
 }
 
-static int take_settings(json_t *request, BuildDefinition *plan, Error *err) {
+static int parse_settings(json_t *request, BuildDefinition *definition, Error *err) {
     static const char *const as_given[] = {"user", "workdir", "start", "ready"};
     usec_t ready_timeout = DEFAULT_READY_TIMEOUT;
-    plan->settings = json_pack("{si, ss, s{}, sI, sI, sI}", "version", TEMPLATE_VERSION, "user", "root",
-                               "env", "cpus", (json_int_t)plan->size.cpus, "memory",
-                               (json_int_t)plan->size.memory, "disk", (json_int_t)plan->size.disk);
-    TRY(env_merge(json_object_get(plan->settings, "env"), json_object_get(request, "env"), err));
+    definition->settings =
+        json_pack("{si, ss, s{}, sI, sI, sI}", "version", TEMPLATE_VERSION, "user", "root", "env", "cpus",
+                  (json_int_t)definition->size.cpus, "memory", (json_int_t)definition->size.memory, "disk",
+                  (json_int_t)definition->size.disk);
+    TRY(env_merge(json_object_get(definition->settings, "env"), json_object_get(request, "env"), err));
     TRY(check_list(json_object_get(request, "start"), "start", err));
     TRY(check_list(json_object_get(request, "ready"), "ready", err));
     TRY(duration_from_request(request, "ready_timeout", DAY, &ready_timeout, err));
     FOR_EACH(key, as_given)
-        json_object_set(plan->settings, *key, json_object_get(request, *key));
+        json_object_set(definition->settings, *key, json_object_get(request, *key));
     if (json_object_get(request, "ready"))
-        json_object_set_new(plan->settings, "ready_timeout", json_real((double)ready_timeout / SEC));
-    if (json_dumpb(plan->settings, NULL, 0, JSON_COMPACT) > MAX_SETTINGS)
+        json_object_set_new(definition->settings, "ready_timeout", json_real((double)ready_timeout / SEC));
+    if (json_dumpb(definition->settings, NULL, 0, JSON_COMPACT) > MAX_SETTINGS)
         return fail(err, -E2BIG, "the template's variables and commands take more than 1 MiB; give fewer");
     return 0;
 }
 
-int build_definition_parse(json_t *request, const char *tenant, Str salt, BuildDefinition *plan, Error *err) {
+int build_definition_parse(json_t *request, const char *tenant, Str salt, BuildDefinition *definition,
+                           Error *err) {
     json_t *stages, *any;
     const char *text;
     int no_cache = false;
@@ -159,24 +159,24 @@ int build_definition_parse(json_t *request, const char *tenant, Str salt, BuildD
                      "stages", &stages, "no_cache", &no_cache, "user", &text, "workdir", &text, "env", &any,
                      "start", &any, "ready", &any, "ready_timeout", &any, "timeout", &any, "policy", &any,
                      "cpus", &any, "memory", &any, "disk", &any));
-    *plan = (BuildDefinition){.size = template_size(&TEMPLATE_CLOSED),
-                              .step_timeout = DEFAULT_STEP_TIMEOUT,
-                              .ignores_cache = no_cache};
-    TRY(size_from_request(request, &plan->size, err));
-    TRY(duration_from_request(request, "timeout", 7 * DAY, &plan->step_timeout, err));
-    TRY(take_settings(request, plan, err));
+    *definition = (BuildDefinition){.size = template_size(&TEMPLATE_CLOSED),
+                                    .step_timeout = DEFAULT_STEP_TIMEOUT,
+                                    .ignores_cache = no_cache};
+    TRY(size_from_request(request, &definition->size, err));
+    TRY(duration_from_request(request, "timeout", 7 * DAY, &definition->step_timeout, err));
+    TRY(parse_settings(request, definition, err));
     if (json_array_size(stages) < 1 || json_array_size(stages) > MAX_STAGES)
         return fail(err, -EINVAL, "a build needs 1 to %d stages", MAX_STAGES);
     for (size_t i = 0; i < json_array_size(stages); i++)
-        TRY(add_stage(plan, json_array_get(stages, i), tenant, salt, err));
+        TRY(add_stage(definition, json_array_get(stages, i), tenant, salt, err));
     return 0;
 }
 
-void build_definition_free(BuildDefinition *plan) {
-    FOR_EACH_OF(stage, plan->stages, plan->n_stages) {
+void build_definition_free(BuildDefinition *definition) {
+    FOR_EACH_OF(stage, definition->stages, definition->n_stages) {
         template_close(&stage->template);
         free(stage->steps);
     }
-    free(plan->stages);
-    json_decref(plan->settings);
+    free(definition->stages);
+    json_decref(definition->settings);
 }
