@@ -5,7 +5,8 @@
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/home.h"
-#include "sandbox/command.h"
+#include "guest_client/command.h"
+#include "guest_client/system.h"
 #include "sandbox/host_calls.h"
 #include "sandbox/machine.h"
 #include "sandbox/spec.h"
@@ -19,28 +20,10 @@ enum {
     MAX_ARGUMENTS = 4096,
 };
 
-void warm_up_commands(Channel *channel, json_t *env, const char *user) {
-    _buf_ Buf fields = {};
-    _call_ Call call = {};
-    MuxMessage message = {};
-    _strv_ Strv argv = {};
-    STRV_ADD(&argv, "sh", "-c", "echo");
-    const CommandSpec spec = {argv, .flags = FLAG_OWN | FLAG_FOLLOW};
-    command_encode(&spec, env, user, &fields);
-    int r = call_open(channel, REQ_EXEC, buf_str(&fields), &call, NULL);
-    for (usec_t deadline = after(GUEST_REPLY_TIMEOUT);
-         r == 0 && message.kind != MSG_DONE && clock_now() < deadline;)
-        r = call_receive(&call, &message, deadline, NULL);
-}
-
-int install_gateway_ca(Channel *channel, uint64_t flags, Error *err) {
+int install_gateway_ca(Channel *channel, bool search, Error *err) {
     _message_ Message authority = {};
-    _buf_ Buf fields = {};
     TRY(vault_call("authority", &(Message){}, &authority, err));
-    field_put_uint(&fields, TAG_TIME, clock_wall());
-    field_put(&fields, TAG_TEXT, str_from(json_text(authority.body, "pem")));
-    field_put_uint(&fields, TAG_FLAGS, flags);
-    return channel_ask_within(channel, REQ_TRUST, buf_str(&fields), BOOT_TIMEOUT, NULL, err);
+    return guest_trust_ca(channel, json_text(authority.body, "pem"), search, BOOT_TIMEOUT, err);
 }
 
 typedef struct {
@@ -59,42 +42,53 @@ static void keep_tail(Buf *tail, Str output) {
     buf_consume(tail, buf_len(tail) - MIN(buf_len(tail), QUOTED_TAIL));
 }
 
-static int follow(Channel *channel, GuestMessage request, Str fields, usec_t deadline, Outcome *ret,
-                  Error *err) {
-    _call_ Call call = {};
-    MuxMessage message = {};
-    TRY(call_open(channel, request, fields, &call, err));
-    for (buf_clear(&ret->tail); message.kind != MSG_DONE;) {
-        TRY(clock_now() < deadline ? call_receive(&call, &message, deadline, err) : call_protocol_error(err));
-        if (message.kind == MSG_STARTED)
-            ret->pid = field_uint(message.payload, TAG_PID);
-        if (message.kind == MSG_STDOUT || message.kind == MSG_STDERR)
-            keep_tail(&ret->tail, message.payload);
-    }
-    ret->end = command_outcome(message.payload);
+static int read_outcome(Command *command, Outcome *ret, Error *err) {
+    CommandEvent event;
+    for (buf_clear(&ret->tail); TRY(command_next(command, &event, err));)
+        keep_tail(&ret->tail, event.data);
+    ret->pid = command->pid;
+    ret->end = event;
     return 0;
 }
 
-static int run(Channel *channel, const json_t *settings, const char *key, CommandSpec spec, Outcome *ret,
-               Error *err) {
+/* A command with no timeout is either not followed, or ends at once. */
+static int run(Channel *channel, const CommandSpec *spec, Outcome *ret, Error *err) {
+    _command_ Command command = {};
+    TRY(guest_exec(channel, spec, &command, err));
+    if (!spec->timeout)
+        command_expect_end(&command);
+    return read_outcome(&command, ret, err);
+}
+
+void warm_up_commands(Channel *channel, json_t *env, const char *user) {
+    _cleanup_(outcome_free) Outcome outcome = {};
+    _strv_ Strv argv = {};
+    STRV_ADD(&argv, "sh", "-c", "echo");
+    run(channel, &(CommandSpec){argv, env, user, .flags = FLAG_OWN | FLAG_FOLLOW}, &outcome, NULL);
+}
+
+/* Runs the command that the template's settings have under `key`. */
+static int run_setting(Channel *channel, const json_t *settings, const char *key, CommandSpec spec,
+                       Outcome *ret, Error *err) {
     json_auto_t *env = json_object();
     _strv_ Strv argv = {};
-    _buf_ Buf fields = {};
     TRY(env_of_template(settings, env, err));
     TRY(json_to_strv(json_object_get(settings, key), key, MAX_ARGUMENTS, &argv, err));
     spec.argv = argv;
+    spec.env = env;
+    spec.user = json_text(settings, "user");
     spec.cwd = json_text(settings, "workdir");
-    command_encode(&spec, env, json_text(settings, "user"), &fields);
-    return follow(channel, REQ_EXEC, buf_str(&fields), after(spec.timeout + GUEST_REPLY_TIMEOUT), ret, err);
+    return run(channel, &spec, ret, err);
 }
 
 /* A start command may exit with 0, as one that forks a daemon does. */
 static int check_start(Channel *channel, Outcome *start, Error *err) {
-    _buf_ Buf fields = {};
-    field_put_uint(&fields, TAG_PID, start->pid);
+    _command_ Command command = {};
     if (start->pid == 0 || (start->end.kind == COMMAND_EXITED && start->end.status == 0))
         return 0;
-    TRY(follow(channel, REQ_ATTACH, buf_str(&fields), after(GUEST_REPLY_TIMEOUT), start, err));
+    TRY(guest_attach(channel, start->pid, 0, 0, &command, err));
+    command_expect_end(&command);
+    TRY(read_outcome(&command, start, err));
     if (start->end.kind == COMMAND_EXITED && start->end.status != 0)
         return fail(err, -EINVAL, "its start command exited with %d: %s", start->end.status,
                     buf_cstr(&start->tail));
@@ -107,13 +101,14 @@ static int run_start_commands(Channel *channel, const json_t *settings, Error *e
     usec_t timeout = 0;
     TRY(duration_from_request(settings, "ready_timeout", DAY, &timeout, err));
     if (json_object_get(settings, "start"))
-        TRY(run(channel, settings, "start", (CommandSpec){.flags = FLAG_SERVICE}, &start, err));
+        TRY(run_setting(channel, settings, "start", (CommandSpec){.flags = FLAG_SERVICE}, &start, err));
     if (!json_object_get(settings, "ready"))
         return start.pid ? fiber_sleep(SETTLING_TIME) ?: check_start(channel, &start, err) : 0;
 
     for (usec_t deadline = after(timeout), now; (now = clock_now()) < deadline;) {
-        TRY(run(channel, settings, "ready",
-                (CommandSpec){.timeout = deadline - now, .flags = FLAG_OWN | FLAG_FOLLOW}, &ready, err));
+        TRY(run_setting(channel, settings, "ready",
+                        (CommandSpec){.timeout = deadline - now, .flags = FLAG_OWN | FLAG_FOLLOW}, &ready,
+                        err));
         TRY(check_start(channel, &start, err));
         if (ready.end.status == 0)
             return 0;
@@ -130,13 +125,13 @@ static int boot_and_save(const ColdBoot *boot, Machine *machine, const int files
     channel_start(&machine->channel, boot->driver, &machine->vm);
     TRY(channel_wait_established(&machine->channel, after(BOOT_TIMEOUT), err));
     if (boot->settings) {
-        TRY(install_gateway_ca(&machine->channel, 0, err));
+        TRY(install_gateway_ca(&machine->channel, false, err));
         warm_up_commands(&machine->channel, json_object_get(boot->settings, "env"),
                          json_text(boot->settings, "user"));
         TRY(run_start_commands(&machine->channel, boot->settings, err));
     }
     /* An answer to any request shows that guest init has finished with the earlier ones. */
-    TRY(channel_ask(&machine->channel, REQ_IDLE_TIME, STR(""), NULL, err));
+    TRY(guest_idle_time(&machine->channel, GUEST_REPLY_TIMEOUT, NULL, err));
     channel_sleep(&machine->channel);
     return boot->driver->snapshot(&machine->vm, files[VM_STATE], err);
 }

@@ -19,8 +19,8 @@ typedef struct {
  * PART_MEMORY and PART_STATE to the draft. */
 int cold_boot(const ColdBoot *boot, const Folder *draft, Error *err);
 
-/* Makes the guest trust the gateway's CA. `flags` are those of REQ_TRUST. */
-int install_gateway_ca(Channel *channel, uint64_t flags, Error *err);
+/* Makes the guest trust the gateway's CA. `search` is as for guest_trust_ca(). */
+int install_gateway_ca(Channel *channel, bool search, Error *err);
 
 /* Runs a command that does nothing, so that the next one finds in memory what every command needs. */
 void warm_up_commands(Channel *channel, json_t *env, const char *user);

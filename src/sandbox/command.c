@@ -1,10 +1,11 @@
 #include "sandbox/command.h"
 
 #include "protocol/audit_record.h"
+#include "sandbox/audit.h"
 
 json_t *command_variables(const Sandbox *sandbox) {
     json_t *env = json_copy(sandbox->spec.env);
-    json_object_update_missing(env, json_object_get(spec_terms(&sandbox->spec), "env"));
+    json_object_update_missing(env, sandbox->spec.policy->env);
     return env;
 }
 

@@ -31,7 +31,7 @@ static int grant(PeerCall peer, const Sandbox *sandbox, Error *err) {
     _close_pair_ int ends[2] = {-1, -1};
     int r = unix_pair(ends);
     if (r < 0)
-        return fail_code(err, r, "cannot link the gateway");
+        return fail_code(err, r, "cannot create a socket for the gateway");
     message_add_fd(&request, fd_take(&ends[0]));
     TRY(peer("grant", &request, NULL, err));
     return fd_take(&ends[1]);

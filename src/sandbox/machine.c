@@ -47,7 +47,7 @@ static int take_over(Machine *machine, const char *call, Message *request, Error
 static int add_copy(Message *request, int file, Error *err) {
     int copy = fcntl(file, F_DUPFD_CLOEXEC, 0);
     if (copy < 0)
-        return fail_errno(err, "cannot pass the sandbox's files on");
+        return fail_errno(err, "cannot pass the sandbox's files to the launcher");
     message_add_fd(request, copy);
     return 0;
 }

@@ -23,7 +23,7 @@ static int fetch_key(Save *save, const char *tenant, bool is_new, Error *err) {
                   err));
     if (base64_decode(&save->key, str_from(json_text(reply, "key"))) < 0 ||
         buf_len(&save->key) != PACK_KEY_SIZE)
-        return fail(err, -EIO, "the vault gave no key; restart the server");
+        return fail(err, -EIO, "the vault returned no key for the save; restart the server");
     return 0;
 }
 

@@ -1,5 +1,6 @@
 #include "sandbox/timer_tasks.h"
 
+#include "guest_client/system.h"
 #include "sandbox/checkpoints.h"
 #include "sandbox/gateway_link.h"
 #include "sandbox/lifecycle.h"
@@ -104,10 +105,9 @@ static usec_t idle_due(const Sandbox *sandbox) {
 
 /* A guest or a gateway that does not answer counts as busy. */
 static void refresh_last_active(Sandbox *sandbox) {
-    _buf_ Buf answer = {};
-    channel_ask_within(&sandbox->machine.channel, REQ_IDLE_TIME, STR(""), IDLE_QUERY_TIMEOUT, &answer, NULL);
-    usec_t commands = field_uint(buf_str(&answer), TAG_TIMEOUT),
-           connections = gateway_link_idle_time(&sandbox->gateway);
+    usec_t commands = 0;
+    guest_idle_time(&sandbox->machine.channel, IDLE_QUERY_TIMEOUT, &commands, NULL);
+    usec_t connections = gateway_link_idle_time(&sandbox->gateway);
     usec_t now = clock_wall();
     sandbox->last_active = MAX(sandbox->last_active, now - MIN(MIN(commands, connections), now));
 }

@@ -4,7 +4,7 @@
 #include "base/fs.h"
 #include "base/home.h"
 #include "base/log.h"
-#include "crypto/primitives.h"
+#include "guest_client/system.h"
 #include "sandbox/failure_point.h"
 #include "sandbox/gateway_link.h"
 #include "vmm/platform.h"
@@ -15,18 +15,12 @@
 
 static int send_identity(Sandbox *sandbox, Error *err) {
     Channel *channel = &sandbox->machine.channel;
-    char seed[GUEST_SEED_SIZE];
-    _buf_ Buf fields = {}, answer = {};
     TRY(channel_wait_established(channel, NEVER, err));
-    random_fill(seed, sizeof(seed));
-    field_put(&fields, TAG_SEED, (Str){seed, sizeof(seed)});
-    field_put(&fields, TAG_NAME, str_from(sandbox->spec.is_builder ? GUEST_FIRST_NAME : sandbox_id(sandbox)));
-    field_put(&fields, TAG_PATH, str_from(sandbox->spec.workdir));
-    field_put_uint(&fields, TAG_FLAGS, sandbox->spec.identity_flags);
-    field_put_uint(&fields, TAG_TIME, clock_wall());
-    TRY(channel_ask(channel, REQ_IDENTITY, buf_str(&fields), &answer, err));
-    STR_COPY(sandbox->identity.kernel, field_get(buf_str(&answer), TAG_TEXT));
-    return 0;
+    const SandboxSpec *spec = &sandbox->spec;
+    const GuestIdentity identity = {spec->is_builder ? GUEST_FIRST_NAME : sandbox_id(sandbox), spec->workdir,
+                                    spec->identity_flags};
+    return guest_set_identity(channel, &identity, sandbox->identity.kernel, sizeof(sandbox->identity.kernel),
+                              err);
 }
 
 /* The deletion must be durable before the guest gets any request. Otherwise a crash could bring the save
@@ -52,7 +46,8 @@ static void update_identity(void *argument) {
             return;
     if (r != -ECANCELED && !sandbox->machine.channel.stopped) {
         if (r < 0)
-            log_line("sandbox %s did not take its clock and its seed: %s", sandbox_id(sandbox), err.message);
+            log_line("cannot set the clock and the random seed of sandbox %s: %s", sandbox_id(sandbox),
+                     err.message);
         FAILURE_POINT("launch.guest_answered");
         sandbox->identity.is_done = drop_resumed_save(sandbox) == 0;
     }
@@ -170,18 +165,17 @@ int sandbox_attach(Sandbox *sandbox, Error *err) {
     return 0;
 }
 
+/* If the host's disk is full, what the guest wrote out would be lost. */
+static bool may_flush(const Sandbox *sandbox) {
+    uint64_t room = 0;
+    return !sandbox->is_frozen && !sandbox->awaits_disk_space && free_space(HOME_STATE, &room) == 0 &&
+           room >= DISK_RESERVE;
+}
+
 int sandbox_freeze(Sandbox *sandbox, usec_t flush_time, Error *err) {
     Machine *machine = &sandbox->machine;
-    /* On a full disk, what the guest wrote out would be lost. */
-    uint64_t room = 0;
-    if (!sandbox->is_frozen && !sandbox->awaits_disk_space && flush_time > 0 &&
-        free_space(HOME_STATE, &room) == 0 && room >= DISK_RESERVE) {
-        _buf_ Buf fields = {};
-        field_put(&fields, TAG_USER, STR("root"));
-        if (channel_ask_within(&machine->channel, REQ_SYNC, buf_str(&fields), flush_time, NULL, err) ==
-            -ECANCELED)
-            return -ECANCELED;
-    }
+    if (flush_time > 0 && may_flush(sandbox) && guest_sync(&machine->channel, flush_time, err) == -ECANCELED)
+        return -ECANCELED;
     close_channel(sandbox);
     sandbox->frozen_at = clock_now();
     return machine->driver->pause(&machine->vm, err);
