@@ -5,6 +5,7 @@
 #include "base/fs.h"
 #include "base/home.h"
 #include "store/disk_usage.h"
+#include "store/state_folder.h"
 
 /* Kept free for the sandboxes that are running. */
 #define MEMORY_RESERVE (256 * MIB)
@@ -107,7 +108,7 @@ static int check_host(const Node *node, const VmSize *size, ResourceLimits wante
         return fail(err, ERR_HOST_FULL,
                     "the host has only %" PRIu64 " MiB of memory free; ask for less, or try again later",
                     available / MIB);
-    if (free_space(HOME_STATE, &available) == 0 && available < DISK_RESERVE)
+    if (store_free_space(&available) == 0 && available < DISK_RESERVE)
         return fail_code(err, -ENOSPC, "only %" PRIu64 " MiB are left for %s", available / MIB, home_path());
     return 0;
 }

@@ -86,10 +86,10 @@ int adoption_load(Node *node, Error *err) {
         const char *id = json_text(row, "id"), *tenant = json_text(row, "tenant");
         Error why, reason;
         if (!is_sandbox_id(id) || is_listed(node, id)) {
-            log_line("a row of %s/" HOME_DATABASE " has no usable id, and is ignored", home_path());
+            log_line("a row of %s/" DATABASE_PATH " has no usable id, and is ignored", home_path());
         } else if (load_row(node, id, row, &why) < 0) {
             error_format(&reason,
-                         "its row in " HOME_DATABASE
+                         "its row in " DATABASE_PATH
                          " cannot be read (%.300s); put a good copy of that file back, "
                          "or rebuild the row with `sudo airlock recover`",
                          why.message);
@@ -111,7 +111,7 @@ static void sweep_one(Node *node, const char *id) {
     Error err;
     if (!may_delete(node, id)) {
         STRV_ADD(&node->unknown, id);
-        log_line("%s/%s is not in " HOME_DATABASE
+        log_line("%s/%s is not in " DATABASE_PATH
                  ", and is left as it is; put the right database back, or run "
                  "`sudo airlock recover`",
                  home_path(), folder.path);
@@ -125,7 +125,7 @@ static json_t *find_unlisted(Node *node) {
     _message_ Message jails = {};
     _strv_ Strv ids = {};
     Error err;
-    list_folder(AT_FDCWD, HOME_SANDBOXES, &ids);
+    store_list_sandbox_folders(&ids);
     if (launcher_call("jail.list", &(Message){}, &jails, &err) < 0 ||
         json_to_strv(json_object_get(jails.body, "ids"), "ids", SIZE_MAX, &ids, &err) < 0)
         log_line("cannot remove what an earlier server left: %s", err.message);
@@ -138,7 +138,7 @@ static json_t *find_unlisted(Node *node) {
 }
 
 void adoption_begin(Node *node) {
-    folder_remove(&(Folder){HOME_DRAFTS}, NULL);
+    drafts_remove_all();
     json_auto_t *unlisted = find_unlisted(node);
     Sandbox *sandbox;
     TAILQ_FOREACH(sandbox, &node->sandboxes, link) {
@@ -162,21 +162,15 @@ json_t *adoption_list_problems(const Node *node) {
     return json_pack("{so, so}", "unknown", json_from_strv(&node->unknown), "unreadable", unreadable);
 }
 
-static uint64_t part_size(const Folder *folder, Part part) {
-    struct stat status = {};
-    stat(folder_at("%s/%s", folder->path, part_names[part]).path, &status);
-    return (uint64_t)status.st_size;
-}
-
 /* For a folder with no copy of its spec. The sizes of its files give the memory and the disk, and a save, if
  * it has one, the number of processors. */
 static int infer_spec(const Node *node, const Folder *folder, const char *tenant, const char *name,
                       SandboxSpec *ret) {
     _save_ Save save = SAVE_CLOSED;
-    save_open(open_at(AT_FDCWD, folder_at("%s/%s", folder->path, part_names[PART_SAVE]).path, O_RDONLY, 0),
-              "", &save, NULL);
+    save_open(part_open_readonly(folder, PART_SAVE), "", &save, NULL);
     VmSize size = {(uint64_t)json_integer_value(json_object_get(save.manifest, "cpus")) ?: 1,
-                   part_size(folder, PART_BASE_MEMORY), part_size(folder, PART_BASE_DISK)};
+                   (uint64_t)part_stat(folder, PART_BASE_MEMORY).st_size,
+                   (uint64_t)part_stat(folder, PART_BASE_DISK).st_size};
     TRY(vm_size_check(&size, NULL));
     *ret = spec_minimal(tenant, name, node->driver, size);
     platform_get(node->driver, &ret->platform, NULL);

@@ -5,7 +5,6 @@
 
 #include "base/fd.h"
 #include "base/fs.h"
-#include "base/home.h"
 #include "base/log.h"
 #include "node/admission.h"
 #include "protocol/audit_record.h"
@@ -67,8 +66,7 @@ static void read_changes(Node *node, int watch) {
 
 static void watch_logs(void *node) {
     _close_ int watch = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
-    make_folder(AT_FDCWD, HOME_AUDIT, 0700);
-    if (inotify_add_watch(watch, HOME_AUDIT, IN_MODIFY) < 0) {
+    if (audit_watch_all(watch) < 0) {
         while (fiber_sleep(POLL_TIME) == 0)
             note_growth_of_all(node);
         return;

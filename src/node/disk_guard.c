@@ -1,13 +1,14 @@
 #include "node/disk_guard.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 
 #include "base/alloc.h"
 #include "base/fd.h"
-#include "base/fs.h"
 #include "base/home.h"
 #include "base/log.h"
 #include "node/registry.h"
+#include "store/state_folder.h"
 
 /* Airlock's own writes stop at DISK_RESERVE, so they alone never take it this low. */
 #define PAUSE_BELOW (DISK_RESERVE / 2)
@@ -74,7 +75,7 @@ void disk_guard(void *argument) {
     uint64_t least = RESUME_FROM; /* the last server may have paused them */
     usec_t then = clock_now(), interval;
     do {
-        if (free_space(HOME_STATE, &room) < 0)
+        if (store_free_space(&room) < 0)
             room = UINT64_MAX;
         usec_t now = clock_now();
         double rate = (double)(earlier - MIN(earlier, room)) / (double)MAX(now - then, MIN_INTERVAL);

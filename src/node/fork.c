@@ -13,6 +13,7 @@
 typedef struct {
     const char *checkpoint;
     Folder origin;
+    json_t *platform; /* that the memory in `origin` comes from */
     usec_t pause;
     Sandbox *children[MAX_FORKS];
     size_t count;
@@ -21,6 +22,7 @@ typedef struct {
 static void batch_free(ForkBatch *batch) {
     while (batch->count > 0)
         sandbox_unref(batch->children[--batch->count]);
+    json_decref(batch->platform);
     draft_discard(&batch->origin);
 }
 
@@ -35,6 +37,7 @@ static int copy_live(Sandbox *parent, ForkBatch *batch, Error *err) {
     TRY(r);
     TRY(capture_take(parent, 0, &batch->origin, &capture, err));
     batch->pause = capture.pause;
+    batch->platform = json_incref(parent->spec.platform);
     TRY(part_copy(&batch->origin, PART_STATE, capture.parts[SAVE_STATE], err));
     return part_copy(&batch->origin, PART_MEMORY, capture.parts[SAVE_MEMORY], err);
 }
@@ -42,6 +45,7 @@ static int copy_live(Sandbox *parent, ForkBatch *batch, Error *err) {
 static int copy_saved(const Sandbox *parent, ForkBatch *batch, Error *err) {
     _save_ Save save = SAVE_CLOSED;
     TRY(sandbox_open_save(parent, batch->checkpoint, &save, err));
+    batch->platform = json_incref(json_object_get(save.manifest, "platform"));
     return sandbox_stage(parent, &save, false, &batch->origin, err);
 }
 
@@ -75,6 +79,8 @@ static int start_children(Sandbox *parent, ForkBatch *batch, const ForkRequest *
         Sandbox **child = &batch->children[batch->count];
         TRY(check_key_policy(parent, request->key_policy, err)); /* again, as each create yields */
         _spec_ SandboxSpec spec = spec_for_fork(&parent->spec, sandbox_id(parent));
+        json_decref(spec.platform);
+        spec.platform = json_incref(batch->platform);
         TRY(approvals_note_fork(&spec, request->key, err));
         TRY(node_create(parent->node, &spec, child, err));
         (*child)->origin = batch->origin;

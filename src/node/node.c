@@ -1,6 +1,5 @@
 #include "node/node.h"
 
-#include "base/home.h"
 #include "base/log.h"
 #include "node/admission.h"
 #include "node/adoption.h"
@@ -83,7 +82,7 @@ int node_open(Node *node, const Config *config, const VmmDriver *driver, Error *
     TAILQ_INIT(&node->sandboxes);
     TAILQ_INIT(&node->spares);
     TAILQ_INIT(&node->overdue);
-    TRY(database_open(HOME_DATABASE, &node->database, err));
+    TRY(database_open(DATABASE_PATH, &node->database, err));
     node->host = host_for_sandboxes(node);
     return adoption_load(node, err);
 }

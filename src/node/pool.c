@@ -111,7 +111,7 @@ static usec_t adjust_and_report(TemplatePool *kept) {
     Error err = {};
     int r = adjust(kept, &err);
     if (r < 0 && r != -ECANCELED && !kept->has_logged_error) {
-        log_line("cannot keep \"%s\" ready: %s", kept->pool->template, err.message);
+        log_line("cannot fill the pool of \"%s\": %s", kept->pool->template, err.message);
         kept->has_logged_error = true;
     }
     return r > 0 ? 0 : kept->next_try > clock_now() ? kept->next_try : NEVER;

@@ -4,10 +4,9 @@
 #include <unistd.h>
 
 #include "base/fd.h"
-#include "base/fs.h"
-#include "base/home.h"
 #include "protocol/audit_record.h"
 #include "store/audit_log.h"
+#include "store/state_folder.h"
 
 /* A gateway cannot write past AUDIT_MAX_SEGMENT, so a log stops growing soon after this first fails. */
 static int check_room(const Sandbox *sandbox, Error *err) {
@@ -17,7 +16,7 @@ static int check_room(const Sandbox *sandbox, Error *err) {
         return fail(err, ERR_QUOTA_EXCEEDED,
                     "the sandbox's audit log is full, as the tenant has used up its disk quota; free some of "
                     "what `airlock df` shows, or have the quota raised");
-    if (free_space(HOME_STATE, &available) < 0 || available < length + AUDIT_MAX_SEGMENT)
+    if (store_free_space(&available) < 0 || available < length + AUDIT_MAX_SEGMENT)
         return fail(err, -ENOSPC,
                     "the sandbox's audit log is full: it has %" PRIu64 " MiB, and the host only %" PRIu64
                     " MiB free; free some space there, or carry on in a new sandbox",

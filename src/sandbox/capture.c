@@ -10,7 +10,6 @@
 #include "base/fs.h"
 #include "base/home.h"
 #include "sandbox/failure_point.h"
-#include "sandbox/usage.h"
 #include "sandbox/vm_control.h"
 
 #define FLUSH_TIME (1 * MINUTE)
@@ -34,7 +33,7 @@ static int prepare_changes(const Sandbox *sandbox, int memory, int changes) {
     const Machine *machine = &sandbox->machine;
     struct stat status = {};
     fstat(changes, &status);
-    uint64_t most = sandbox_private_memory(sandbox);
+    uint64_t most = vm_changes_bound(machine->driver, &machine->vm);
     TRY(disk_reserve_check(changes, most - MIN(most, (uint64_t)status.st_blocks * 512)));
     if (layers_of(changes).size == machine->vm.size.memory &&
         (machine->driver->has_dirty_log || folder_has(&sandbox->folder, PART_FULL_COPY)))

@@ -152,7 +152,8 @@ static int load_staged(Sandbox *sandbox, const Save *save, const Folder *staged,
     TRY(part_move(staged, &sandbox->folder, PART_MEMORY, err));
     TRY(folder_flush(&sandbox->folder, err));
     bool is_same_guest = save && streq(json_text(save->manifest, "kind"), "suspension");
-    int r = sandbox_launch(sandbox, files.of[PART_STATE],
+    const json_t *saved_on = save ? json_object_get(save->manifest, "platform") : NULL;
+    int r = sandbox_launch(sandbox, files.of[PART_STATE], saved_on,
                            FLAG_NEW_GATEWAY | (is_same_guest ? 0 : FLAG_DISOWN), err);
     TRY(r == ERR_INCOMPATIBLE && save ? save_cannot_be_restored(save, err) : r);
     return sandbox->state == SANDBOX_FAILED ? store_state(sandbox, SANDBOX_RUNNING, NULL, err)

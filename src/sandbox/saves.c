@@ -1,10 +1,5 @@
 #include "sandbox/saves.h"
 
-#include <unistd.h>
-
-#include "base/fd.h"
-#include "base/fs.h"
-#include "base/home.h"
 #include "sandbox/cold_boot.h"
 #include "sandbox/failure_point.h"
 #include "sandbox/host_calls.h"
@@ -65,10 +60,10 @@ int sandbox_save(Sandbox *sandbox, SaveKind kind, const Folder *draft, Error *er
 int sandbox_open_save(const Sandbox *sandbox, const char *checkpoint, Save *ret, Error *err) {
     if (checkpoint)
         return checkpoint_open(&sandbox->folder, checkpoint, ret, err);
-    Folder file = folder_at("%s/%s", sandbox->folder.path, part_names[PART_SAVE]);
     _buf_ Buf name = {};
-    buf_printf(&name, "the suspended state of %s (%s)", sandbox_id(sandbox), file.path);
-    return save_open(open_at(AT_FDCWD, file.path, O_RDONLY, 0), buf_cstr(&name), ret, err);
+    buf_printf(&name, "the suspended state of %s (%s)", sandbox_id(sandbox),
+               part_path(&sandbox->folder, PART_SAVE).path);
+    return save_open(part_open_readonly(&sandbox->folder, PART_SAVE), buf_cstr(&name), ret, err);
 }
 
 int save_cannot_be_restored(const Save *save, Error *err) {

@@ -152,7 +152,7 @@ static int check_labels(json_t *labels, Error *err) {
             json_string_length(value) > MAX_LABEL_TEXT)
             return fail(err, -EINVAL,
                         "\"%.100s\" cannot be a label; use letters, digits and -_./ for its name, and up to "
-                        "%d bytes for each side",
+                        "%d bytes each for its name and its value",
                         name, MAX_LABEL_TEXT);
     return 0;
 }
@@ -262,7 +262,8 @@ int spec_from_request(json_t *request, const Template *template, const char *ten
     TRY(env_of_template(template->settings, spec.env, err));
     TRY(env_merge(spec.env, json_object_get(request, "env"), err));
     if (template_is_saved(template) && spec.size.disk != template_size(template).disk)
-        return fail(err, -EINVAL, "the template \"%s\" brings its own disk; give no size for it",
+        return fail(err, -EINVAL,
+                    "the template \"%s\" has its own disk, whose size is fixed; ask for no disk size",
                     template->label.name);
 
     spec_set_text(&spec.template,

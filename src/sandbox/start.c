@@ -28,6 +28,7 @@ static int prepare_folder(const Folder *folder, const Files *origin, const Files
     return 0;
 }
 
+/* A fork's spec comes with the platform of the memory in its origin. A builder's has none. */
 static int launch_origin(Sandbox *sandbox, Error *err) {
     _files_ Files origin = FILES_CLOSED;
     TRY(files_open(&sandbox->origin, &origin, err));
@@ -38,7 +39,8 @@ static int launch_origin(Sandbox *sandbox, Error *err) {
     TRY(sandbox->spec.is_builder
             ? part_move(&sandbox->origin, &sandbox->folder, PART_DISK, err)
             : part_copy(&sandbox->folder, PART_DISK, layers_of(origin.of[PART_DISK]), err));
-    return sandbox_launch(sandbox, origin.of[PART_STATE], FLAG_NEW_GATEWAY | FLAG_DISOWN, err);
+    return sandbox_launch(sandbox, origin.of[PART_STATE], sandbox->spec.platform,
+                          FLAG_NEW_GATEWAY | FLAG_DISOWN, err);
 }
 
 static int launch_template(Sandbox *sandbox, Error *err) {
@@ -63,7 +65,7 @@ static int launch_template(Sandbox *sandbox, Error *err) {
     TRY(part_copy(&sandbox->folder, PART_DISK, layers_of(snapshot.of[PART_DISK]), err));
 
     bool has_run_before = template_is_saved(&template) || json_object_get(template.settings, "start");
-    int r = sandbox_launch(sandbox, snapshot.of[PART_STATE],
+    int r = sandbox_launch(sandbox, snapshot.of[PART_STATE], NULL,
                            has_run_before ? FLAG_NEW_GATEWAY | FLAG_DISOWN : 0, err);
     if (r != ERR_INCOMPATIBLE)
         return r;
@@ -113,9 +115,7 @@ int sandbox_start(Sandbox *sandbox, void *unused, Error *err) {
 
 /* The save overrides the stored state, which a crash or a full disk may have kept from changing. */
 static int adopt_suspended(Sandbox *sandbox, Error *err) {
-    struct stat save = {};
-    stat(folder_at("%s/%s", sandbox->folder.path, part_names[PART_SAVE]).path, &save);
-    sandbox->last_active = (usec_t)save.st_ctime * SEC + SEC;
+    sandbox->last_active = (usec_t)part_stat(&sandbox->folder, PART_SAVE).st_ctime * SEC + SEC;
     sandbox->has_jail = folder_has(&sandbox->folder, PART_DISK); /* which is deleted after the jail */
     sandbox_finish_suspend(sandbox, NULL);
     return 0;

@@ -58,15 +58,14 @@ static int make_key(const SnapshotSpec *request, const json_t *platform, Snapsho
 /* Stricter than the check before a resume, where a user can still add --boot if the VMM refuses. */
 bool template_keeps_memory(const Template *template, const json_t *platform, VmSize size) {
     VmSize saved = template_size(template);
-    return json_equal(json_object_get(template->settings, "platform"), platform) && saved.cpus == size.cpus &&
-           saved.memory == size.memory;
+    return platform_is_same(json_object_get(template->settings, "platform"), platform) &&
+           saved.cpus == size.cpus && saved.memory == size.memory;
 }
 
 /* Returns 1 if the draft has its memory already. */
 static int make_disk(const SnapshotSpec *request, const json_t *platform, const Folder *draft, Error *err) {
     if (request->files->of[PART_SAVE] < 0)
-        return ext4_make_disk(folder_at("%s/%s", draft->path, part_names[PART_DISK]).path, request->size.disk,
-                              err);
+        return ext4_make_disk(part_path(draft, PART_DISK).path, request->size.disk, err);
 
     _save_ Save save = SAVE_CLOSED;
     bool keeps_memory = template_keeps_memory(request->template, platform, request->size);

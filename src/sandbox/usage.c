@@ -31,11 +31,6 @@ static uint64_t private_memory(int process) {
     return number_in(process, "status", "\nRssAnon:\t", 0) * KIB;
 }
 
-uint64_t sandbox_private_memory(const Sandbox *sandbox) {
-    _close_ int process = open_process_folder(sandbox->machine.vm.process);
-    return private_memory(process);
-}
-
 /* A copy of what the measuring thread needs, since the sandbox may change while it runs. */
 typedef struct {
     int vmm;

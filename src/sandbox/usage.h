@@ -20,6 +20,3 @@ typedef void (*UsageVisitor)(void *context, const Sandbox *sandbox, json_t *usag
 
 /* Measures them on a thread, a few at a time, and visits each in order. Yields. */
 int usage_survey_run(const UsageSurvey *survey, UsageVisitor visit, void *context);
-
-/* The VMM's anonymous memory, in bytes, which is the most that its guest can have changed. */
-uint64_t sandbox_private_memory(const Sandbox *sandbox);

@@ -1,12 +1,11 @@
 #include "sandbox/vm_control.h"
 
 #include "base/fd.h"
-#include "base/fs.h"
-#include "base/home.h"
 #include "base/log.h"
 #include "guest_client/system.h"
 #include "sandbox/failure_point.h"
 #include "sandbox/gateway_link.h"
+#include "store/state_folder.h"
 #include "vmm/platform.h"
 
 #define RETRY_TIME (1 * SEC)
@@ -89,10 +88,10 @@ static void start_watching(Sandbox *sandbox) {
 }
 
 /* A new VMM is always of the kind that new sandboxes get, whichever the sandbox had before. */
-static int store_platform(Sandbox *sandbox, Error *err) {
+static int store_platform(Sandbox *sandbox, const json_t *saved_on, Error *err) {
     SandboxSpec *spec = &sandbox->spec;
     json_auto_t *platform = NULL;
-    TRY(platform_get(sandbox->host->driver, &platform, err));
+    TRY(platform_get_restored(sandbox->host->driver, saved_on, &platform, err));
     spec->driver = sandbox->machine.driver = sandbox->host->driver;
     json_decref(spec->platform);
     spec->platform = TAKE(platform);
@@ -117,11 +116,11 @@ static int start_vmm(Sandbox *sandbox, int state, Error *err) {
 }
 
 /* The gateway starts while the VMM does. Until it has its policy, there is nothing for the guest to reach. */
-int sandbox_launch(Sandbox *sandbox, int state, uint64_t identity_flags, Error *err) {
+int sandbox_launch(Sandbox *sandbox, int state, const json_t *saved_on, uint64_t identity_flags, Error *err) {
     Machine *machine = &sandbox->machine;
     bool run_at_once = identity_flags == 0;
     sandbox->spec.identity_flags |= identity_flags; /* stored, in case the next server has to send them */
-    TRY(store_platform(sandbox, err));
+    TRY(store_platform(sandbox, saved_on, err));
     TRY(start_vmm(sandbox, state, err));
     FAILURE_POINT("launch.vmm_started");
     gateway_link_start(sandbox);
@@ -168,7 +167,7 @@ int sandbox_attach(Sandbox *sandbox, Error *err) {
 /* If the host's disk is full, what the guest wrote out would be lost. */
 static bool may_flush(const Sandbox *sandbox) {
     uint64_t room = 0;
-    return !sandbox->is_frozen && !sandbox->awaits_disk_space && free_space(HOME_STATE, &room) == 0 &&
+    return !sandbox->is_frozen && !sandbox->awaits_disk_space && store_free_space(&room) == 0 &&
            room >= DISK_RESERVE;
 }
 

@@ -6,11 +6,12 @@
 #include "sandbox/sandbox.h"
 
 /* Restores the sandbox's PART_DISK and PART_MEMORY with the device state in `state`, and starts its gateway.
+ * `saved_on` is the platform that the memory comes from, or NULL if the guest was booted on this one.
  *
  * `identity_flags` go with the guest's next REQ_IDENTITY. With none, the guest is fresh, has no program that
  * needs the network yet, and runs at once. Otherwise it is left frozen. Returns ERR_INCOMPATIBLE if the VMM
  * refuses the snapshot. */
-int sandbox_launch(Sandbox *sandbox, int state, uint64_t identity_flags, Error *err);
+int sandbox_launch(Sandbox *sandbox, int state, const json_t *saved_on, uint64_t identity_flags, Error *err);
 
 /* For a sandbox that was taken from the pool: sets its disk limit, and gives its gateway the policy. */
 int sandbox_configure_spare(Sandbox *sandbox, Error *err);
