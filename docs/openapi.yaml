@@ -1,9 +1,12 @@
-# The server serves this as /v1/openapi.json. A test holds its routes and x-roles against the router's table.
+# The server serves this as /v1/openapi.json. A test compares its routes and x-roles with src/api/v1/routes.c.
 openapi: "3.1.0"
 info:
   title: Airlock
   version: "1"
-  description: Sandboxes for AI agents. Over TCP, every route with x-roles other than anyone needs an API key.
+  description: >-
+    Sandboxes for AI agents. Each route's x-roles says who may call it: anyone (no key is needed), readers (every role),
+    users (agent and admin), approvers (approver and admin), admins, or operator (root on the server's socket).
+    The operator may call every route. Over TCP, send an API key as a bearer token.
   license: {name: Apache-2.0, identifier: Apache-2.0}
 security: [{key: []}]
 
@@ -12,12 +15,12 @@ components:
     key: {type: http, scheme: bearer}
 
   parameters:
-    id: &id {name: id, in: path, required: true, description: An id or a name, schema: &text {type: string}}
+    id: &id {name: id, in: path, required: true, description: The sandbox's id or name, schema: &text {type: string}}
     name: &name {name: name, in: path, required: true, schema: *text}
     pid: &pid {name: pid, in: path, required: true, schema: &number {type: integer}}
     port: &port {name: port, in: path, required: true, schema: *number}
     limit: &limit {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
-    after: &after {name: after, in: query, description: The last page's next, schema: *text}
+    after: &after {name: after, in: query, description: The value of next in the previous page, schema: *text}
     offset: &offset {name: offset, in: query, schema: *number}
     path: &path {name: path, in: query, required: true, schema: *text}
     user: &user {name: user, in: query, schema: *text}
@@ -74,7 +77,7 @@ components:
         env: &pairs {type: object, additionalProperties: *text}
         labels: *pairs
         policy: *policy
-        leased: *flag
+        leased: {type: boolean, description: Remove the sandbox when the connection that created it closes}
         idle: &interval {type: [number, string], description: A duration; 0 or "never" for never}
         idle_pause: *interval
         idle_remove: *interval
@@ -100,7 +103,7 @@ components:
         disk_rate: *number
         template_digest: *text
         workdir: *text
-        browser: {type: boolean, description: Whether it has one}
+        browser: {type: boolean, description: Whether the sandbox has a browser}
         parent: *text
         idle: &seconds {type: number, description: Seconds; 0 for never}
         idle_pause: *seconds
@@ -158,10 +161,10 @@ components:
       required: [kind, text]
       properties:
         kind: {type: string, enum: [layers, copy, run]}
-        text: {type: string, description: For people}
+        text: {type: string, description: The step as it is shown in the build's log}
         uploads: {type: array, items: *text, description: "Keys in the build cache: an image's layers, or the one tar stream of a copy"}
-        to: {type: string, description: An absolute path. With a slash at its end it is a folder and is made.}
-        from: {type: integer, description: An earlier stage to take the sources from}
+        to: {type: string, description: An absolute path. If it ends in a slash it is a folder that is created if missing.}
+        from: {type: integer, description: The index of an earlier stage to copy the sources from}
         sources: *texts
         within: {type: string, description: "The one file or folder to take from the upload, which may be gzipped"}
         owner: *text
@@ -177,7 +180,7 @@ components:
       properties:
         stages:
           type: array
-          description: The last is the template. Each begins as a template, as an earlier stage, or empty.
+          description: The last stage becomes the template. Each starts from a template, from an earlier stage, or empty.
           items:
             type: object
             required: [steps]
@@ -185,7 +188,7 @@ components:
               template: *text
               parent: *number
               steps: {type: array, items: {$ref: "#/components/schemas/BuildStep"}}
-              no_cache_from: {type: integer, description: The first step to take even if it is cached}
+              no_cache_from: {type: integer, description: Run this step and the later ones even if they are cached}
         policy: *policy
         no_cache: *flag
         timeout: *duration
@@ -265,11 +268,11 @@ components:
     NewSecret:
       type: object
       additionalProperties: false
-      description: It has one of value, oauth and source
+      description: Give exactly one of value, oauth and source
       properties:
         to: *texts
         for: {type: string, enum: [github, anthropic, openai]}
-        keep: {type: array, items: *text, maxItems: 16, description: The guest's own credential headers and query parameters that may go along with it}
+        keep: {type: array, items: *text, maxItems: 16, description: Credential headers and query parameters set by the guest that may be sent together with this secret}
         ttl: *duration
         value: *text
         oauth:
@@ -286,7 +289,7 @@ components:
             client_auth: {type: string, enum: [basic, body]}
         source:
           type: object
-          description: For the operator. The id names a file in the home's sources folder.
+          description: Only the operator may set this. The id names a file in the home's sources folder.
           required: [id, kind]
           properties: {id: *text, kind: {type: string, enum: [file, command]}, cache: *duration}
     Secret:
@@ -299,7 +302,7 @@ components:
         keep: *texts
         from: {type: string, enum: [store, oauth, file, command, profile]}
         oauth: {type: object}
-        e2b: {type: object, description: Of one that was stored through E2B's API}
+        e2b: {type: object, description: Metadata of a secret that was stored through E2B's API}
         updated: *text
         expires: *maybe
         last_used: *maybe
@@ -316,8 +319,8 @@ components:
         expires: *text
         policy: *policy
         e2b_policy: *policy
-        damaged: {type: boolean, description: "Its record cannot be read whole, so it is refused. Other fields may be missing"}
-        key: {type: string, description: Only in the answer that creates it}
+        damaged: {type: boolean, description: "The stored key is damaged, so it is not accepted. Other fields may be missing"}
+        key: {type: string, description: The key itself. It is shown only when it is created.}
 
   responses:
     error: &error
@@ -330,10 +333,10 @@ components:
       description: The file
       content: {application/json: {schema: &File {$ref: "#/components/schemas/File"}}}
     events: &events
-      description: One event to a line
+      description: One event per line
       content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/CommandEvent"}}}
     changed: &changed
-      description: It is in force, and what it forbids has been cut
+      description: The policy is in force, and connections that it forbids have been closed
       content: {application/json: {schema: {type: object, required: [policy], properties: {policy: *policy, warnings: *texts}}}}
     done: &done {description: Done}
     upgraded: &upgraded {description: The connection has switched protocols}
@@ -341,18 +344,18 @@ components:
 paths:
   /healthz:
     get:
-      summary: Whether the server answers
+      summary: Check that the server is up
       x-roles: anyone
       security: []
-      responses: {"200": {description: It does, content: {application/json: {schema: {type: object}}}}}
+      responses: {"200": {description: The server is up, content: {application/json: {schema: {type: object}}}}}
   /metrics:
     get:
-      summary: Figures for Prometheus
+      summary: Get metrics for Prometheus
       x-roles: readers
-      responses: {"200": {description: The figures, content: {text/plain: {schema: *text}}}, default: *error}
+      responses: {"200": {description: The metrics, content: {text/plain: {schema: *text}}}, default: *error}
   /v1:
     get:
-      summary: The version, the VMM, and who the caller is
+      summary: Get the version, the VMM, and the caller's tenant and role
       x-roles: readers
       responses:
         "200":
@@ -365,18 +368,18 @@ paths:
         default: *error
   /v1/openapi.json:
     get:
-      summary: This document
+      summary: Get this document
       x-roles: anyone
       security: []
       responses: {"200": {description: The document, content: {application/json: {schema: {type: object}}}}}
   /v1/events:
     get:
-      summary: Follow changes of state
+      summary: Stream the state changes of sandboxes
       x-roles: readers
-      parameters: [{name: after, in: query, description: The last seq seen, schema: *number}]
+      parameters: [{name: after, in: query, description: Start after the item with this seq, schema: *number}]
       responses:
         "200":
-          description: One event to a line
+          description: One event per line
           content:
             application/x-ndjson:
               schema:
@@ -388,38 +391,38 @@ paths:
     post: {summary: Stop the server, x-roles: operator, responses: {"204": *done, default: *error}}
   /v1/recovery:
     get:
-      summary: The sandboxes that the database has lost track of
+      summary: List the sandboxes whose database rows are missing or damaged
       x-roles: operator
       responses:
         "200":
-          description: The ids of folders that no row names, and of rows that cannot be read
+          description: The ids of sandbox folders that have no row (unknown), and of rows that cannot be read (unreadable)
           content: {application/json: {schema: {type: object, required: [unknown, unreadable], properties: {unknown: *texts, unreadable: *texts}}}}
         default: *error
     post:
-      summary: Rebuild their rows from their folders
+      summary: Rebuild missing and damaged rows from the sandboxes' folders
       x-roles: operator
       responses:
         "200":
-          description: Those sandboxes
+          description: The recovered sandboxes
           content: {application/json: {schema: {type: object, required: [sandboxes], properties: {sandboxes: {type: array, items: *Sandbox}}}}}
         default: *error
   /v1/e2b:
     post:
-      summary: Open the server's port to E2B's clients, and keep a server that started itself running
+      summary: Start listening for E2B's clients, and keep an automatically started server from exiting when idle
       x-roles: readers
       responses:
         "200":
-          description: Where they find it, from the server's own host
+          description: The API's URL and the ports' domain, as seen from the server's host
           content:
             application/json:
               schema: {type: object, required: [url, domain], properties: {url: *text, domain: *text}}
   /v1/space:
     get:
-      summary: Where the disk space has gone
+      summary: Show disk usage
       x-roles: admins
       responses:
         "200":
-          description: What is shared counts once
+          description: The usage of each item. A shared file is counted once.
           content:
             application/json:
               schema:
@@ -451,7 +454,7 @@ paths:
       parameters: [*name]
       responses: {"200": &template {description: The template, content: {application/json: {schema: *Template}}}, default: *error}
     put:
-      summary: Make a template of a sandbox or its checkpoint, or give a template this name too
+      summary: Create a template from a sandbox or a checkpoint, or tag an existing template
       x-roles: admins
       parameters: [*name]
       requestBody:
@@ -466,7 +469,7 @@ paths:
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Build"}}}}
       responses:
         "200":
-          description: One event to a line. The last is built, missing or error.
+          description: One event per line. The last one is built, missing or error.
           content:
             application/x-ndjson:
               schema:
@@ -484,7 +487,7 @@ paths:
         default: *error
   /v1/build-cache/{key}:
     put:
-      summary: Store a plain tar stream for builds
+      summary: Upload an uncompressed tar stream to the build cache
       x-roles: admins
       parameters: [{name: key, in: path, required: true, schema: *text}]
       requestBody: {content: {application/x-tar: {}}}
@@ -493,7 +496,7 @@ paths:
     delete: {summary: Empty the build cache, x-roles: admins, responses: {"204": *done, default: *error}}
   /v1/templates/{name}/snapshots:
     post:
-      summary: Boot a template ahead of time
+      summary: Boot a template and snapshot it, so that its first sandbox starts quickly
       x-roles: operator
       parameters: [*name]
       requestBody:
@@ -522,7 +525,7 @@ paths:
         - *after
         - {name: label, in: query, description: KEY or KEY=VALUE, schema: *texts}
         - {name: usage, in: query, schema: *flag}
-        - {name: table, in: query, description: "All of them in one answer, with the columns of `airlock ls`", schema: *flag}
+        - {name: table, in: query, description: "Return every sandbox in one tab-separated table, with the columns of `airlock ls`", schema: *flag}
       responses:
         "200":
           description: A page
@@ -536,20 +539,20 @@ paths:
     delete: {summary: Remove a sandbox, x-roles: users, parameters: [*id], responses: {"204": *done, default: *error}}
   /v1/sandboxes/{id}/extend:
     post:
-      summary: Add to its time to live
+      summary: Extend a sandbox's time to live
       x-roles: users
       parameters: [*id]
       requestBody: {content: {application/json: {schema: {type: object, required: [by], properties: {by: *duration}}}}}
       responses: {"200": *sandbox, default: *error}
   /v1/sandboxes/{id}/lease:
-    post: {summary: Take up its lease again, x-roles: users, parameters: [*id], responses: {"204": *done, default: *error}}
+    post: {summary: Keep a sandbox that was created with leased alive until this connection closes, x-roles: users, parameters: [*id], responses: {"204": *done, default: *error}}
   /v1/sandboxes/{id}/pause:
-    post: {summary: Stop its processors, x-roles: users, parameters: [*id], responses: {"200": *sandbox, default: *error}}
+    post: {summary: Pause a sandbox and keep it in memory, x-roles: users, parameters: [*id], responses: {"200": *sandbox, default: *error}}
   /v1/sandboxes/{id}/suspend:
-    post: {summary: Put it on disk, x-roles: users, parameters: [*id], responses: {"200": *sandbox, default: *error}}
+    post: {summary: Save a sandbox to disk and free its memory, x-roles: users, parameters: [*id], responses: {"200": *sandbox, default: *error}}
   /v1/sandboxes/{id}/resume:
     post:
-      summary: Let it carry on, or boot its disk
+      summary: Resume a sandbox, or boot it from its disk
       x-roles: users
       parameters: [*id]
       requestBody: {content: {application/json: {schema: {type: object, properties: {boot: *flag}}}}}
@@ -563,7 +566,7 @@ paths:
         "201": {description: The checkpoint, content: {application/json: {schema: &Checkpoint {$ref: "#/components/schemas/Checkpoint"}}}}
         default: *error
     get:
-      summary: List its checkpoints, oldest first
+      summary: List a sandbox's checkpoints, oldest first
       x-roles: readers
       parameters: [*id, *limit, *after]
       responses:
@@ -579,14 +582,14 @@ paths:
       responses: {"204": *done, default: *error}
   /v1/sandboxes/{id}/rollback:
     post:
-      summary: Go back to a checkpoint, by default the latest
+      summary: Roll back to a checkpoint, by default the latest
       x-roles: users
       parameters: [*id]
       requestBody: {content: {application/json: {schema: {type: object, properties: {checkpoint: *text, boot: *flag}}}}}
       responses: {"200": *sandbox, default: *error}
   /v1/sandboxes/{id}/fork:
     post:
-      summary: Copy it, as it is now or was at a checkpoint
+      summary: Fork a sandbox from its current state or from a checkpoint
       x-roles: users
       parameters: [*id]
       requestBody: {content: {application/json: {schema: {type: object, properties: {count: *number, checkpoint: *text}}}}}
@@ -597,49 +600,49 @@ paths:
         default: *error
   /v1/sandboxes/{id}/audit:
     get:
-      summary: Read its audit log
+      summary: Read a sandbox's audit log
       x-roles: readers
       parameters:
         - *id
         - {name: follow, in: query, schema: *flag}
-        - {name: after, in: query, description: The last seq seen, schema: *number}
+        - {name: after, in: query, description: Start after the item with this seq, schema: *number}
         - {name: last, in: query, description: Begin this many matching records before the end, schema: {type: integer, maximum: 10000}}
         - {name: since, in: query, description: A duration or a time in UTC, schema: *text}
         - {name: kind, in: query, schema: *texts}
         - {name: verdict, in: query, schema: *texts}
-        - {name: host, in: query, description: A name or a wildcard, schema: *text}
+        - {name: host, in: query, description: A host name or a wildcard, schema: *text}
       responses:
         "200":
-          description: One record to a line
+          description: One record per line
           content: {application/x-ndjson: {schema: {type: object, required: [time, seq, kind, hash]}}}
         default: *error
   /v1/sandboxes/{id}/audit/verify:
     get:
-      summary: Check its audit log against the hash chain
+      summary: Verify a sandbox's audit log against its hash chain
       x-roles: readers
       parameters: [*id]
       responses:
         "200":
-          description: The finding
+          description: The result
           content:
             application/json:
               schema: {type: object, required: [intact], properties: {intact: *flag, records: *number, hash: *text, problem: *text}}
         default: *error
   /v1/sandboxes/{id}/policy:
     get:
-      summary: Show its policy
+      summary: Show a sandbox's policy
       x-roles: readers
       parameters: [*id]
       responses: {"200": {description: The policy, content: {application/json: {schema: *policy}}}, default: *error}
     put:
-      summary: Replace its policy
+      summary: Replace a sandbox's policy
       x-roles: users
       parameters: [*id]
       requestBody: {content: {application/json: {schema: *policy}}}
       responses: {"200": *changed, default: *error}
   /v1/sandboxes/{id}/policy/allow:
     post:
-      summary: Add a rule to its policy
+      summary: Add an allow rule to a sandbox's policy
       x-roles: users
       parameters: [*id]
       requestBody: {content: {application/json: {schema: {type: object, required: [rule], properties: {rule: *rule}}}}}
@@ -647,7 +650,7 @@ paths:
 
   /v1/approvals:
     get:
-      summary: List the requests that are waiting, oldest first
+      summary: List the requests that are waiting for approval, oldest first
       x-roles: readers
       parameters: [*limit, *after]
       responses:
@@ -659,14 +662,14 @@ paths:
         default: *error
   /v1/approvals/{request}/approve:
     post:
-      summary: Let one go out
-      description: Forbidden to the key that made or forked the sandbox, and to the keys that it made
+      summary: Approve a waiting request
+      description: The key that created or forked the sandbox may not approve, nor may any key that it created
       x-roles: approvers
       parameters: [&request {name: request, in: path, required: true, schema: *text}]
       requestBody: &scope {content: {application/json: {schema: {type: object, properties: {scope: {enum: [once, task]}}}}}}
       responses: {"204": *done, default: *error}
   /v1/approvals/{request}/refuse:
-    post: {summary: Refuse one, x-roles: approvers, parameters: [*request], requestBody: *scope, responses: {"204": *done, default: *error}}
+    post: {summary: Refuse a waiting request, x-roles: approvers, parameters: [*request], requestBody: *scope, responses: {"204": *done, default: *error}}
 
   /v1/sandboxes/{id}/exec:
     post:
@@ -677,24 +680,24 @@ paths:
       responses: {"200": *events, default: *error}
   /v1/sandboxes/{id}/mcp:
     post:
-      summary: The Model Context Protocol, over Streamable HTTP
+      summary: Send a Model Context Protocol message, over Streamable HTTP
       x-roles: users
       parameters: [*id]
       requestBody: {description: A JSON-RPC message, content: {application/json: {schema: {type: [object, array]}}}}
       responses:
-        "200": {description: Its answer, content: {application/json: {schema: {type: [object, array]}}, text/event-stream: {}}}
-        "202": {description: It calls for no answer}
+        "200": {description: The JSON-RPC response, content: {application/json: {schema: {type: [object, array]}}, text/event-stream: {}}}
+        "202": {description: The message needs no response}
         default: {description: An error of JSON-RPC or of this API, content: {application/json: {schema: {type: object, required: [error]}}}}
   /v1/sandboxes/{id}/terminal:
-    get: {summary: A terminal over WebSocket, x-roles: users, parameters: [*id], responses: {"101": *upgraded, default: *error}}
+    get: {summary: Open a terminal over a WebSocket, x-roles: users, parameters: [*id], responses: {"101": *upgraded, default: *error}}
   /v1/sandboxes/{id}/processes:
     get:
-      summary: List its commands
+      summary: List a sandbox's running and recent commands
       x-roles: readers
       parameters: [*id]
       responses:
         "200":
-          description: All of them
+          description: The commands
           content:
             application/json:
               schema: {type: object, properties: {processes: {type: array, items: {$ref: "#/components/schemas/Process"}}}}
@@ -713,7 +716,7 @@ paths:
       requestBody: &bytes {content: {application/octet-stream: {}}}
       responses:
         "200":
-          description: How much it has had
+          description: The number of bytes written to stdin so far
           content: {application/json: {schema: {type: object, properties: {offset: *number}}}}
         default: *error
   /v1/sandboxes/{id}/processes/{pid}/signal:
@@ -729,9 +732,9 @@ paths:
       summary: Read a file
       x-roles: users
       parameters: [*id, *path, *user]
-      responses: {"200": {description: Its bytes, content: {application/octet-stream: {}}}, default: *error}
+      responses: {"200": {description: The file's contents, content: {application/octet-stream: {}}}, default: *error}
     put:
-      summary: Replace a file, all at once
+      summary: Create or replace a file atomically
       x-roles: users
       parameters: [*id, *path, *user, {name: mode, in: query, description: In octal, schema: *text}]
       requestBody: *bytes
@@ -748,7 +751,7 @@ paths:
       summary: List a folder
       x-roles: users
       parameters: [*id, *path, *user]
-      responses: {"200": {description: One file to a line, content: {application/x-ndjson: {schema: *File}}}, default: *error}
+      responses: {"200": {description: One file per line, content: {application/x-ndjson: {schema: *File}}}, default: *error}
   /v1/sandboxes/{id}/files/watch:
     get:
       summary: Follow changes to a file or a folder
@@ -756,7 +759,7 @@ paths:
       parameters: [*id, *path, *user, *recursive]
       responses:
         "200":
-          description: One change to a line
+          description: One change per line
           content:
             application/x-ndjson:
               schema:
@@ -785,13 +788,13 @@ paths:
         - *path
         - *user
         - {name: name, in: query, description: Treat the stream as one file or folder of this name and place it as cp would, schema: *text}
-        - {name: merge, in: query, description: With a name a folder becomes the path itself, schema: *flag}
+        - {name: merge, in: query, description: If name is given and is a folder then unpack its contents directly into path, schema: *flag}
       requestBody: {content: {application/x-tar: {}}}
       responses: {"204": *done, default: *error}
 
   /v1/sandboxes/{id}/browser:
     get:
-      summary: The URL at which Playwright or Puppeteer drives the sandbox's browser
+      summary: Get the URL at which Playwright or Puppeteer can drive the sandbox's browser
       x-roles: users
       parameters: [*id]
       responses:
@@ -801,29 +804,29 @@ paths:
         default: *error
   /v1/sandboxes/{id}/browser/screenshot:
     get:
-      summary: A picture of the browser's current tab
+      summary: Take a screenshot of the browser's current tab
       x-roles: users
       parameters: [*id, {name: full_page, in: query, schema: *flag}]
-      responses: {"200": {description: The picture, content: {image/png: {}}}, default: *error}
+      responses: {"200": {description: The screenshot, content: {image/png: {}}}, default: *error}
   /v1/sandboxes/{id}/browser/cdp:
     get:
-      summary: The Chrome DevTools Protocol, as a WebSocket to the browser's own target
+      summary: Open a Chrome DevTools Protocol WebSocket to the browser
       x-roles: users
       parameters: [*id]
       responses: {"101": *upgraded, default: *error}
   /v1/cdp/{sandbox}:
     get:
-      summary: The same with a token in the place of a key; this is where cdp_url leads
+      summary: Open that WebSocket with a token instead of an API key. This is the route in cdp_url.
       x-roles: anyone
       security: []
       parameters:
-        - {name: sandbox, in: path, required: true, description: An id, schema: *text}
+        - {name: sandbox, in: path, required: true, description: The sandbox's id, schema: *text}
         - {name: airlock_token, in: query, required: true, schema: *text}
       responses: {"101": *upgraded, default: *error}
 
   /v1/sandboxes/{id}/ports/{port}:
     get:
-      summary: The URL and the token of a guest's port
+      summary: Get the URL and the token for a port in the sandbox
       x-roles: users
       parameters: [*id, *port]
       responses:
@@ -835,14 +838,14 @@ paths:
         default: *error
   /v1/sandboxes/{id}/ports/{port}/tunnel:
     get:
-      summary: Raw TCP to a guest's port, after an upgrade to tcp
+      summary: 'Open a raw TCP tunnel to a port in the sandbox, with "Upgrade: tcp"'
       x-roles: users
       parameters: [*id, *port]
       responses: {"101": *upgraded, default: *error}
 
   /v1/secrets:
     get:
-      summary: List names and destinations
+      summary: List the secrets, without their values
       x-roles: readers
       parameters: [*limit, *after]
       responses:
@@ -863,7 +866,7 @@ paths:
 
   /v1/sandboxes/{id}/profile:
     post:
-      summary: Keep its cookies as a profile, which is then listed, granted and removed as a secret is
+      summary: Save a sandbox's cookies as a profile, which is listed, granted and removed like a secret
       x-roles: admins
       parameters: [*id]
       requestBody: {content: {application/json: {schema: {type: object, required: [name], properties: {name: *text, ttl: *duration}}}}}
@@ -874,7 +877,7 @@ paths:
 
   /v1/keys:
     get:
-      summary: List the keys
+      summary: List the API keys
       x-roles: admins
       parameters: [*limit, *after]
       responses:
@@ -885,30 +888,30 @@ paths:
               schema: {type: object, properties: {keys: {type: array, items: &Key {$ref: "#/components/schemas/Key"}}, next: *maybe}}
         default: *error
     post:
-      summary: Make a key
+      summary: Create an API key
       x-roles: admins
       requestBody:
         content:
           application/json: {schema: {type: object, required: [name], properties: {name: *text, role: *role, ttl: *duration, policy: *policy, e2b_policy: *policy}}}
       responses: {"201": {description: The key, content: {application/json: {schema: *Key}}}, default: *error}
   /v1/keys/{name}:
-    delete: {summary: Remove a key, x-roles: admins, parameters: [*name], responses: {"204": *done, default: *error}}
+    delete: {summary: Remove an API key, x-roles: admins, parameters: [*name], responses: {"204": *done, default: *error}}
 
   /v1/console/links:
     post:
-      summary: Make a link that signs the caller in to the console
+      summary: Create a link that signs the caller in to the console
       x-roles: readers
       requestBody:
         content:
-          application/json: {schema: {type: object, properties: {url: {type: string, description: Where the browser reaches the server}}}}
+          application/json: {schema: {type: object, properties: {url: {type: string, description: The server's URL as the browser will see it}}}}
       responses:
         "201":
-          description: Its fragment is a token
+          description: The link. Its fragment is a token that works once.
           content: {application/json: {schema: {type: object, required: [link, expires], properties: {link: *text, expires: *text}}}}
         default: *error
   /v1/console/sessions:
     post:
-      summary: Trade a link's token, as the bearer token, for a session's
+      summary: Exchange a link's token, sent as the bearer token, for a session token
       x-roles: readers
       responses: &pass
         "201":
@@ -918,4 +921,4 @@ paths:
   /v1/console/session:
     delete: {summary: Sign out, x-roles: readers, responses: {"204": *done, default: *error}}
   /v1/console/tickets:
-    post: {summary: "Get a session a token that opens one WebSocket, as console_ticket in its query", x-roles: readers, responses: *pass}
+    post: {summary: "Get a single-use token for a WebSocket, to be sent as console_ticket in its query", x-roles: readers, responses: *pass}

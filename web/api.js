@@ -1,4 +1,4 @@
-// The /v1 API, as a session of the console. src/api/console/tokens.h says why that is no cookie.
+// Calls to the /v1 API with the session's token. src/api/console/tokens.h says why it is not a cookie.
 
 const TOKEN = "airlock-session";
 
@@ -41,7 +41,7 @@ export async function list(path, key, options = {}) {
   }
 }
 
-/** JSON Lines, in the batches in which they come.
+/** Reads a JSON Lines response, in batches as they arrive.
  * @param {string} path @param {AbortSignal} signal @returns {AsyncGenerator<any[]>} */
 export async function* follow(path, signal) {
   const { body } = await send("GET", path, { signal });

@@ -1,27 +1,27 @@
-// The frame, and what the address shows in it: #approvals, or #SANDBOX/TAB.
+// The layout, and routing by the URL's fragment: #approvals, or #SANDBOX/TAB.
 
 import { session, signOut } from "./api.js";
 import { approvalsPage } from "./approvals.js";
 import { button, notices } from "./controls.js";
 import { arrange, div, fill, h, say, span } from "./dom.js";
-import { fleet, keepFresh } from "./fleet.js";
+import { tenantState, keepPolling } from "./state.js";
 import { nameOf } from "./format.js";
-import { makeRoster } from "./roster.js";
+import { makeSandboxList } from "./sandbox_list.js";
 import { sandboxPage } from "./sandbox.js";
 import { listenForShortcuts } from "./shortcuts.js";
 
 /** @typedef {{ element: HTMLElement, show(tab: string): void, hide(): void, close?(): void }} Page */
 
-/** By the first part of the address. A page is kept out of sight, so that its shell lives on.
+/** By the first part of the fragment. A hidden page is kept, so that its terminal stays open.
  * @type {Map<string, Page>} */
 const pages = new Map();
 /** @type {Page | undefined} */
 let current;
 
-const roster = makeRoster();
+const sandboxList = makeSandboxList();
 const count = span("count");
 const waiting = h("a", { href: "#approvals", className: "entry" }, "Approvals", count);
-const trouble = h("div", { className: "trouble", role: "alert" });
+const connectionError = h("div", { className: "connection-error", role: "alert" });
 const main = h("main", { tabIndex: -1 });
 
 /** @param {string} title */
@@ -37,7 +37,7 @@ function sidebar() {
     {},
     div("brand", h("img", { src: "/console/icon.svg", alt: "", width: 24 }), "Airlock"),
     waiting,
-    roster.element,
+    sandboxList.element,
     h(
       "footer",
       { className: "bar" },
@@ -49,7 +49,7 @@ function sidebar() {
 
 /** @param {string} place @param {string} tab */
 function showPage(place, tab) {
-  const sandbox = fleet.sandboxes.get(place);
+  const sandbox = tenantState.sandboxes.get(place);
   if (sandbox && !pages.has(place)) pages.set(place, sandboxPage(sandbox));
   if (current !== pages.get(place)) current?.hide();
   current = pages.get(place);
@@ -57,34 +57,34 @@ function showPage(place, tab) {
   current?.show(tab);
 
   for (const [id, page] of pages) {
-    if (page === current || id === "approvals" || fleet.sandboxes.has(id)) continue;
+    if (page === current || id === "approvals" || tenantState.sandboxes.has(id)) continue;
     page.close?.();
     pages.delete(id);
   }
 }
 
 function render() {
-  const [first] = fleet.sandboxes.keys();
+  const [first] = tenantState.sandboxes.keys();
   if (!location.hash && first) history.replaceState(null, "", `#${first}`);
   const [place, tab = ""] = location.hash.slice(1).split("/");
   showPage(place, tab);
-  roster.show(place);
+  sandboxList.show(place);
 
-  const sandbox = fleet.sandboxes.get(place);
-  const held = fleet.approvals.length;
+  const sandbox = tenantState.sandboxes.get(place);
+  const held = tenantState.approvals.length;
   waiting.ariaCurrent = place === "approvals" ? "page" : null;
   say(count, held ? String(held) : "");
-  say(trouble, fleet.trouble && `Out of touch with the server, and trying again: ${fleet.trouble}`);
+  say(connectionError, tenantState.error && `Cannot reach the server; retrying: ${tenantState.error}`);
   document.title = `${held ? `(${held}) ` : ""}${sandbox ? `${nameOf(sandbox)} · ` : ""}Airlock`;
 }
 
 export function run() {
   const { signal } = session.life;
   pages.set("approvals", approvalsPage());
-  fill(document.body, sidebar(), div("stage", trouble, main), notices);
-  fleet.onchange = render;
+  fill(document.body, sidebar(), div("stage", connectionError, main), notices);
+  tenantState.onchange = render;
   addEventListener("hashchange", render, { signal });
   signal.addEventListener("abort", () => pages.forEach((page) => page.close?.()));
   listenForShortcuts(signal);
-  return keepFresh();
+  return keepPolling();
 }

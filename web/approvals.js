@@ -1,12 +1,12 @@
-// Requests that wait for a person.
+// The page of requests that are waiting for approval.
 //
-// A guest decides when its requests come and go. So that it cannot slide one under the pointer, a card never
-// moves by itself: new ones go last, and one that has ended keeps its place until the reader clears it.
+// A guest decides when its requests come and go, and could use that to slide one under the pointer. So a card
+// never moves by itself: new ones go last, and one that has ended stays in place until the user clears it.
 
 import { call, mayApprove } from "./api.js";
 import { button } from "./controls.js";
 import { div, h, say, span } from "./dom.js";
-import { fleet, refresh } from "./fleet.js";
+import { tenantState, refresh } from "./state.js";
 import { address, brief, moment } from "./format.js";
 
 const MAX_CARDS = 200;
@@ -22,11 +22,11 @@ function bodyOf({ body, body_base64, body_size }) {
 /** @param {Approval} approval */
 function facts({ rule, expires, secrets, refs, overrides }) {
   const all = {
-    "Held by": rule,
-    Until: moment(expires),
-    "With the secrets": secrets,
-    Pushing: refs,
-    "A server may take it for": overrides,
+    Rule: rule,
+    Expires: moment(expires),
+    "Secrets to be sent": secrets,
+    "Git refs pushed": refs,
+    "A server might read it as": overrides,
   };
   return Object.entries(all)
     .filter(([, value]) => value?.length)
@@ -46,14 +46,14 @@ function contents(approval) {
 
 /** @param {Approval} approval */
 function makeCard(approval) {
-  const stands = h("input", { type: "checkbox" });
+  const forTask = h("input", { type: "checkbox" });
   const outcome = h("span", { className: "outcome push", role: "status" });
   const controls = h(
     "fieldset",
     { className: "bar", disabled: !mayApprove() },
     button("Approve", () => answer("approve", "Approved"), "primary"),
     button("Refuse", () => answer("refuse", "Refused"), "danger"),
-    h("label", {}, stands, "Also for this method, host and path from now on"),
+    h("label", {}, forTask, "Also for this method, host and path from now on"),
   );
   const element = h(
     "article",
@@ -75,7 +75,7 @@ function makeCard(approval) {
 
   /** @param {string} verb @param {string} done */
   async function answer(verb, done) {
-    await call("POST", `/approvals/${approval.id}/${verb}`, { scope: stands.checked ? "task" : "once" });
+    await call("POST", `/approvals/${approval.id}/${verb}`, { scope: forTask.checked ? "task" : "once" });
     end(done);
     await refresh();
   }
@@ -90,16 +90,19 @@ export function approvalsPage() {
   const [pile, status] = [div("cards"), span("dim")];
 
   function show() {
-    const waiting = new Set(fleet.approvals.map(({ id }) => id));
+    const waiting = new Set(tenantState.approvals.map(({ id }) => id));
     for (const [id, card] of cards) if (!waiting.has(id) && !card.hasEnded()) card.end("No longer waiting");
-    const fresh = fleet.approvals.filter(({ id }) => !cards.has(id));
+    const fresh = tenantState.approvals.filter(({ id }) => !cards.has(id));
     for (const approval of fresh.slice(0, MAX_CARDS - cards.size)) {
       const card = makeCard(approval);
       cards.set(approval.id, card);
       pile.append(card.element);
     }
     const unseen = [...waiting].filter((id) => !cards.has(id)).length;
-    say(status, `${waiting.size || "None"} waiting${unseen ? `; clear to see ${unseen} of them` : ""}`);
+    say(
+      status,
+      `${waiting.size || "None"} waiting${unseen ? `; clear the ended ones to see ${unseen} more` : ""}`,
+    );
   }
 
   function clear() {

@@ -1,4 +1,4 @@
-// The audit log, live.
+// The panel that follows a sandbox's audit log.
 
 import { follow, mayUse, sleep } from "./api.js";
 import { button, confirmed, messageOf } from "./controls.js";
@@ -9,7 +9,7 @@ import { allow } from "./policy.js";
 const MAX_ROWS = 1000;
 const RETRY_MS = 2000;
 
-/** Fields that have a place of their own, or need none. */
+/** Fields that have their own column, or are not shown. */
 const PLACED = new Set("time seq hash kind verdict method host port path reason allow".split(" "));
 
 /** @param {AuditRecord} record */
@@ -24,7 +24,13 @@ function details(record) {
 /** It asks first, as rows move under the pointer. @param {string} path @param {string} rule */
 function allowButton(path, rule) {
   return button("Allow…", async () => {
-    if (await confirmed(`Allow ${rule}?`, "The sandbox could then send anything it has there.", "Allow"))
+    if (
+      await confirmed(
+        `Allow ${rule}?`,
+        "The sandbox will be able to send any of its data to that destination.",
+        "Allow",
+      )
+    )
       await allow(path, rule);
   });
 }

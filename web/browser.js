@@ -148,7 +148,7 @@ export function browserPanel(path) {
     show(hidden) {
       hidden.onabort = () => viewing?.abort();
     },
-    // Each look that finds it running and unwatched connects. A look alone wakes no sandbox.
+    // Connects only if the sandbox is running, so that viewing this tab does not resume it.
     update({ state }) {
       if (state !== "running") {
         viewing?.abort();

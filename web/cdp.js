@@ -1,4 +1,4 @@
-// The Chrome DevTools Protocol, with a browser that the guest controls: no answer is sure to come, or to make sense.
+// A client for the Chrome DevTools Protocol. The guest controls the browser, so an answer may be missing or malformed.
 
 const MAX_MESSAGE = 16 << 20;
 

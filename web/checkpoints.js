@@ -3,19 +3,25 @@
 import { call, list, mayUse } from "./api.js";
 import { button, confirmed, messageOf, notify } from "./controls.js";
 import { arrange, div, h, say, span, table } from "./dom.js";
-import { refresh } from "./fleet.js";
+import { refresh } from "./state.js";
 import { bytes, moment } from "./format.js";
 
 /** @param {string} path @param {string} id */
 function actions(path, id) {
   async function rollBack() {
-    if (!(await confirmed(`Roll back to ${id}?`, "What the guest has done since then is lost.", "Roll back")))
+    if (
+      !(await confirmed(
+        `Roll back to ${id}?`,
+        "All changes in the sandbox since then will be lost.",
+        "Roll back",
+      ))
+    )
       return;
     await call("POST", `${path}/rollback`, { checkpoint: id }).then(refresh);
     notify(`Rolled back to ${id}.`);
   }
   async function remove() {
-    if (await confirmed(`Remove ${id}?`, "Nothing can roll back to it afterwards.", "Remove"))
+    if (await confirmed(`Remove ${id}?`, "You will not be able to roll back to it.", "Remove"))
       await call("DELETE", `${path}/checkpoints/${id}`).then(refresh);
   }
   return div("bar end", button("Roll back", rollBack), button("Remove", remove));

@@ -1,4 +1,4 @@
-// Buttons, questions and notices.
+// Buttons, confirmation dialogs and notifications.
 
 import { div, h } from "./dom.js";
 
@@ -16,7 +16,7 @@ export function notify(text, tone = "") {
 /** @param {unknown} error */
 export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
 
-/** It ignores presses while its action runs, and reports a failure.
+/** The button ignores presses while its action runs, and reports a failure.
  * @param {string} label @param {() => unknown} action */
 export function button(label, action, className = "") {
   const element = h("button", { type: "button", className }, label);

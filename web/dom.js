@@ -1,4 +1,4 @@
-// Builds elements. Every string goes in as text.
+// Helpers that build DOM elements. Every string is inserted as text, never as markup.
 
 /** @typedef {Node | string | false | null | undefined} Child */
 
@@ -26,7 +26,7 @@ export function fill(element, ...children) {
   element.replaceChildren(...children.flatMap(nodesOf));
 }
 
-/** Leaves the element alone, and so any selection in it, if it says that already.
+/** Sets the text only if it differs, so that a selection in it survives.
  * @param {Element} element @param {string} text */
 export function say(element, text) {
   if (element.textContent !== plain(text)) fill(element, text);
@@ -55,7 +55,7 @@ export const span = (className, ...children) => h("span", { className }, ...chil
 export const table = (headings, rows) =>
   h("table", {}, h("thead", {}, h("tr", {}, ...headings.map((text) => h("th", {}, text)))), rows);
 
-/** Makes these the children, moving none that is in place, as a move would lose the focus.
+/** Sets the children without moving those that are in place, since a moved element loses the focus.
  * @param {Element} parent @param {Element[]} children */
 export function arrange(parent, children) {
   const wanted = new Set(children);

@@ -1,4 +1,4 @@
-// Figures and addresses, as people read them.
+// Formats sizes, times and addresses for display.
 
 /** @param {number} count */
 export function bytes(count) {

@@ -1,4 +1,4 @@
-// Signs in, and runs the console for as long as that lasts.
+// The entry point: signs in, and runs the console until the session ends.
 
 import { call, hasSignedIn, session, signIn } from "./api.js";
 import { run } from "./app.js";

@@ -10,8 +10,8 @@ host_sources += custom_target(
   input: [
     xterm,
     'api.js', 'app.js', 'approvals.js', 'audit.js', 'browser.js', 'cdp.js', 'checkpoints.js', 'console.css',
-    'controls.js', 'dom.js', 'fleet.js', 'format.js', 'icon.svg', 'index.html', 'main.js', 'policy.js',
-    'roster.js', 'sandbox.js', 'screen.js', 'shortcuts.js', 'tabs.js', 'terminal.js',
+    'controls.js', 'dom.js', 'format.js', 'icon.svg', 'index.html', 'main.js', 'policy.js',
+    'sandbox.js', 'sandbox_list.js', 'screen.js', 'shortcuts.js', 'state.js', 'tabs.js', 'terminal.js',
   ],
   output: 'web_files.c',
   command: [find_program('../scripts/embed-web'), '@OUTPUT@', '@INPUT@'],

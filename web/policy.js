@@ -3,7 +3,7 @@
 import { call, mayUse } from "./api.js";
 import { button, messageOf, notify, submitOnEnter } from "./controls.js";
 import { arrange, div, fill, h, say, span } from "./dom.js";
-import { refresh } from "./fleet.js";
+import { refresh } from "./state.js";
 import { bytes, pairs } from "./format.js";
 
 const SECTIONS = /** @type {const} */ ([
@@ -40,7 +40,7 @@ function sections(policy) {
 }
 
 /** @param {Sandbox} sandbox */
-function spending({ policy, usage }) {
+function budgetUsage({ policy, usage }) {
   const items = /** @type {BudgetItem[]} */ (Object.keys(policy.budget ?? {}));
   const lines = items.map((item) => {
     /** @param {number | string | undefined} amount */
@@ -71,7 +71,7 @@ function makeEditor(path, done) {
     const now = JSON.stringify(await call("GET", `${path}/policy`));
     if (now !== original) {
       original = now;
-      throw new Error("The policy has changed since you began. Save again to replace it all the same.");
+      throw new Error("The policy has changed since you began. Save again to overwrite that change.");
     }
     await change("PUT", `${path}/policy`, policy);
     done();
@@ -112,7 +112,7 @@ export function policyPanel(path) {
   return {
     element,
     update(sandbox) {
-      say(budget, spending(sandbox));
+      say(budget, budgetUsage(sandbox));
       if (shown === JSON.stringify(sandbox.policy)) return;
       shown = JSON.stringify(sandbox.policy);
       fill(rules, ...sections(sandbox.policy), h("dt", {}, "Budget"), budget);

@@ -6,7 +6,7 @@ import { browserPanel } from "./browser.js";
 import { checkpointsPanel } from "./checkpoints.js";
 import { button, confirmed } from "./controls.js";
 import { arrange, div, h, say, span } from "./dom.js";
-import { fleet, refresh } from "./fleet.js";
+import { tenantState, refresh } from "./state.js";
 import { bytes, nameOf, percent } from "./format.js";
 import { policyPanel } from "./policy.js";
 import { terminalPanel } from "./terminal.js";
@@ -20,10 +20,10 @@ const TABS = [
   { label: "Browser", make: browserPanel, isOffered: ({ browser }) => browser && mayUse() },
 ];
 
-/** The states in which each is offered. */
+/** The states in which each action is offered. */
 const ACTIONS = { Resume: ["paused", "suspended"], Pause: ["running"], Suspend: ["running", "paused"] };
 
-/** Each gives its figure, what that is out of, and the share if it has one.
+/** Each returns its value, its limit, and the fraction used if there is one.
  * @type {Record<string, (sandbox: Sandbox) => [string, string, number?]>} */
 const GAUGES = {
   CPU: ({ load, cpus }) => [percent(load), `of ${percent(cpus)}`, load / cpus],
@@ -58,7 +58,13 @@ function makeActions(path, name) {
     element: button(label, () => call("POST", `${path}/${label.toLowerCase()}`).then(refresh)),
   }));
   const remove = button("Remove", async () => {
-    if (await confirmed(`Remove ${name}?`, "Its files and checkpoints go. Its audit log stays.", "Remove"))
+    if (
+      await confirmed(
+        `Remove ${name}?`,
+        "Its files and checkpoints will be deleted. Its audit log is kept.",
+        "Remove",
+      )
+    )
       await call("DELETE", path).then(refresh);
   });
   return [...changes, { states: ["running", "paused", "suspended", "failed"], element: remove }];
@@ -115,7 +121,7 @@ export function sandboxPage(sandbox) {
 
   /** @param {string} wanted */
   function show(wanted) {
-    sandbox = fleet.sandboxes.get(sandbox.id) ?? { ...sandbox, state: "removed", load: 0 };
+    sandbox = tenantState.sandboxes.get(sandbox.id) ?? { ...sandbox, state: "removed", load: 0 };
     const next = tabs.find(({ name }) => name === wanted) ?? tabs[0];
     if (next !== selected) hide();
     selected = next;

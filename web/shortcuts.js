@@ -1,4 +1,4 @@
-// Single keys that go somewhere. None of them changes anything.
+// Keyboard shortcuts. They only navigate: none of them changes anything.
 
 /** @param {string} selector @returns {HTMLElement[]} */
 const all = (selector) => [.../** @type {NodeListOf<HTMLElement>} */ (document.querySelectorAll(selector))];
@@ -11,7 +11,7 @@ function visit(element) {
 
 /** @param {number} by */
 function step(by) {
-  const entries = all(".roster a");
+  const entries = all(".sandbox-list a");
   visit(entries[entries.findIndex((entry) => entry.ariaCurrent) + by]);
 }
 
@@ -25,7 +25,7 @@ const SHORTCUTS = new Map([
   ["j", () => step(1)],
   ["k", () => step(-1)],
   ["a", showApprovals],
-  ["/", () => visit(all(".roster input")[0])],
+  ["/", () => visit(all(".sandbox-list input")[0])],
 ]);
 for (let tab = 1; tab <= 5; tab++) SHORTCUTS.set(String(tab), () => visit(all(".tabs a")[tab - 1]));
 

@@ -67,7 +67,7 @@ export class Tabs {
     this.watched = targetId;
     this.onchange();
 
-    // If this fails the tab has closed, and word of that is on its way.
+    // If this fails the tab has closed, and an event will say so.
     const attached = await this.cdp
       .call("Target.attachToTarget", { targetId, flatten: true })
       .catch(() => null);

@@ -49,7 +49,7 @@ function makeWriter(xterm) {
 async function converse(xterm, socket) {
   const size = () => ({ rows: xterm.rows, columns: xterm.cols });
   const write = makeWriter(xterm);
-  let ending = "The connection was cut";
+  let ending = "The connection was lost";
 
   /** @param {Uint8Array} input */
   function type(input) {
@@ -102,7 +102,7 @@ export function terminalPanel(path) {
     element: div("panel", div("bar", toggle, status, leaveHint()), div("terminal-frame", screen)),
     update: ({ state }) => (isRunning = state === "running"),
     show() {
-      // A look alone wakes no sandbox.
+      // Viewing this tab must not resume the sandbox.
       if (socket) xterm?.focus();
       else if (isRunning && !xterm) toggle.click();
     },

@@ -243,7 +243,7 @@ def test_an_approver_only_looks_and_is_signed_out_with_the_key(page, own_home):
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
     sign_in(page, own_home)
     own_home.shutdown()
-    expect(page.get_by_role("alert")).to_contain_text("Out of touch")
+    expect(page.get_by_role("alert")).to_contain_text("Cannot reach the server")
     own_home.serve()
 
 

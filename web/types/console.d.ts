@@ -37,7 +37,7 @@ interface Sandbox {
     received_bytes: number;
     spent: Record<BudgetItem, number>;
   };
-  /** CPUs kept busy since the last look. The console works it out. */
+  /** The average number of busy CPUs since the last poll. The console computes it. */
   load: number;
 }
 
@@ -87,7 +87,7 @@ interface Panel {
   element: HTMLElement;
   /** It has come into view, and stays until `hidden` aborts. */
   show?(hidden: AbortSignal): void;
-  /** Called before `show`, and then with each fresh look while it is in view. */
+  /** Called before `show`, and then after each poll while it is in view. */
   update?(sandbox: Sandbox): void;
   close?(): void;
 }

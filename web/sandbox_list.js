@@ -1,7 +1,7 @@
 // The list of sandboxes.
 
 import { arrange, h, say, span } from "./dom.js";
-import { fleet } from "./fleet.js";
+import { tenantState } from "./state.js";
 import { bytes, nameOf, percent } from "./format.js";
 
 /** @param {Sandbox} sandbox */
@@ -22,7 +22,7 @@ function makeEntry(sandbox) {
   return { link, detail };
 }
 
-export function makeRoster() {
+export function makeSandboxList() {
   /** @type {Map<string, ReturnType<typeof makeEntry>>} */
   const entries = new Map();
   const links = h("nav", { ariaLabel: "Sandboxes" });
@@ -45,9 +45,9 @@ export function makeRoster() {
 
   function show(place = selected) {
     selected = place;
-    for (const id of entries.keys()) if (!fleet.sandboxes.has(id)) entries.delete(id);
+    for (const id of entries.keys()) if (!tenantState.sandboxes.has(id)) entries.delete(id);
     const wanted = filter.value.trim().toLowerCase();
-    const found = [...fleet.sandboxes.values()].filter((sandbox) => keywords(sandbox).includes(wanted));
+    const found = [...tenantState.sandboxes.values()].filter((sandbox) => keywords(sandbox).includes(wanted));
     arrange(links, found.map(linkTo));
   }
 
@@ -57,5 +57,5 @@ export function makeRoster() {
     links.querySelector("a")?.focus();
     links.querySelector("a")?.click();
   };
-  return { element: h("div", { className: "roster" }, filter, links), show };
+  return { element: h("div", { className: "sandbox-list" }, filter, links), show };
 }
