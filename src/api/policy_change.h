@@ -1,6 +1,6 @@
 #pragma once
 
-#include "service/caller.h"
+#include "api/request.h"
 
 /* With a `rule`, adds that; otherwise `whole` replaces the policy. An agent stays under its key's ceiling.
  * An admin's rule is let through the ceiling, and an admin's whole policy needs none. Gives {"policy",

@@ -1,31 +1,62 @@
 #include "api/port_access.h"
 
-#include "api/server_url.h"
-#include "async/socket.h"
 #include "base/alloc.h"
 #include "http/url.h"
-#include "protocol/startup.h"
-#include "store/api_keys.h"
+#include "service/tokens.h"
+
+typedef enum {
+    TOKEN_NOWHERE,
+    TOKEN_IN_QUERY,
+    TOKEN_IN_FIELDS,
+} TokenSource;
 
 bool port_is_addressed(const HttpHead *request) {
     return port_parse_host(request, &(uint16_t){0}, &(Str){});
 }
 
-int port_describe(const Request *request, const Sandbox *sandbox, uint16_t port, json_t **ret, Error *err) {
-    Server *server = request->client->server;
-    TRY(server_listen_on_tcp(server, err));
-    _free_ char *url =
-        xasprintf("%s://%u-%s.%s:%u/", server->tls ? "https" : "http", port, sandbox_id(sandbox),
-                  server_port_domain(server), tcp_local_port(STARTUP_FD_TCP));
-    PortToken token = port_token(json_text(sandbox->spec.json, "port_secret"), port,
-                                 str_from(json_text(request->caller.key, "id")));
-    *ret = json_pack("{ss, ss++, ss}", "url", url, "link", url, "?" PORT_TOKEN_NAME "=", token.text, "token",
-                     token.text);
-    return 0;
+static TokenSource find_token(const Request *request, Str id, uint16_t port, SandboxToken *ret) {
+    const TokenScope scope = {TOKEN_FOR_PORT, port};
+    _buf_ Buf linked = {};
+    if (url_query_get(request->head.target, STR(PORT_TOKEN_NAME), &linked) &&
+        service_check_token(request->service, id, scope, buf_str(&linked), ret))
+        return TOKEN_IN_QUERY;
+
+    _strv_ Strv tokens = {};
+    port_tokens_in_head(&request->head, &tokens);
+    for (size_t i = 0; i < tokens.count; i++)
+        if (service_check_token(request->service, id, scope, str_from(tokens.items[i]), ret))
+            return TOKEN_IN_FIELDS;
+    return TOKEN_NOWHERE;
 }
 
-/* Trades the token in a link for a cookie, so that the guest never sees it. */
-static int sign_in(Request *request, const PortToken *token) {
+bool port_has_token(const Request *request, Str id, uint16_t port) {
+    return find_token(request, id, port, &(SandboxToken){}) != TOKEN_NOWHERE;
+}
+
+/* Returns a TokenSource. A token whose API key has ended is as good as none. */
+static int admit(Request *request, Str id, uint16_t port, SandboxToken *token, GuestHandle **guest,
+                 Error *err) {
+    _caller_ Caller bearer = {};
+    TokenSource source = find_token(request, id, port, token);
+    if (source == TOKEN_NOWHERE || service_authenticate_token(request->service, token, &bearer, NULL) < 0)
+        return TOKEN_NOWHERE;
+    TRY(request_count_connection(request, bearer.tenant, bearer.token.holder, err));
+    TRY(service_open_guest(&bearer, token->sandbox, 0, guest, err));
+    return (int)source;
+}
+
+int port_open_by_link(Request *request, Str id, uint16_t port, GuestHandle **ret, Error *err) {
+    _guest_ GuestHandle *guest = NULL;
+    SandboxToken token;
+    if (TRY(admit(request, id, port, &token, &guest, err)) != TOKEN_IN_QUERY)
+        return 0;
+    *ret = TAKE(guest);
+    return 1;
+}
+
+/* Redirects to the same URL without the token, so that the guest never sees it. Leading slashes are reduced
+ * to one, since a browser would take two for the start of another host. */
+static int trade_for_cookie(Request *request, const SandboxToken *token) {
     _buf_ Buf location = {};
     Str path = url_path(request->head.target);
     while (str_strip_prefix(&path, STR("/")) || str_strip_prefix(&path, STR("\\"))) {
@@ -46,33 +77,20 @@ static int sign_in(Request *request, const PortToken *token) {
     return http_send(&request->client->conn, &head, STR(""), after(MINUTE));
 }
 
-const char *port_token_holder(const PortToken *token, const Sandbox *sandbox) {
-    if (!token->key[0])
-        return sandbox_id(sandbox);
-    return store_has_key(sandbox->node->database, token->key) ? token->key : NULL;
-}
-
-int port_admit(Request *request, const Sandbox *sandbox, uint16_t port, PortToken *token, Buf *cookies,
-               Error *err) {
-    TokenPlace place = sandbox ? port_find_token(&request->head, json_text(sandbox->spec.json, "port_secret"),
-                                                 port, token, cookies)
-                               : TOKEN_ABSENT;
-    const char *holder = place == TOKEN_ABSENT ? NULL : port_token_holder(token, sandbox);
-    return holder ? request_count_connection(request, sandbox->spec.tenant, holder, err) ?: (int)place
-                  : TOKEN_ABSENT;
-}
-
 int port_proxy(Request *request, Error *err) {
+    _guest_ GuestHandle *guest = NULL;
     uint16_t port = 0;
     Str id = {};
-    _buf_ Buf cookies = {};
-    PortToken token;
+    SandboxToken token;
     port_parse_host(&request->head, &port, &id);
-    _sandbox_ Sandbox *sandbox = node_find_by_id(request->node, id);
-    int place = TRY(port_admit(request, sandbox, port, &token, &cookies, err));
-    if (place == TOKEN_ABSENT)
+    int source = TRY(admit(request, id, port, &token, &guest, err));
+    if (source == TOKEN_NOWHERE)
         return fail(err, ERR_UNAUTHENTICATED,
                     "this port needs its token; open the link from `airlock port --url`");
-    return place == TOKEN_IN_LINK ? sign_in(request, &token)
-                                  : port_forward(request, sandbox, port, buf_str(&cookies), err);
+    if (source == TOKEN_IN_QUERY)
+        return trade_for_cookie(request, &token);
+
+    _buf_ Buf cookies = {};
+    port_guest_cookies(&request->head, &cookies);
+    return tunnel_http(request, guest, port, buf_str(&cookies), err);
 }

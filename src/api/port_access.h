@@ -1,5 +1,8 @@
-/* Who may reach a guest's port. Port P of sandbox S has a host name of its own, P-S.DOMAIN, so its pages
- * share an origin neither with the API nor with another port. */
+/* Requests for a guest's port that bring a token in place of an API key.
+ *
+ * Port P of sandbox S has a host name of its own, P-S.DOMAIN, so that its pages share an origin neither with
+ * the API nor with another port. A link has the token in its query. The first request trades that for a
+ * cookie, and later ones are passed to the guest without it. */
 #pragma once
 
 #include "api/port_token.h"
@@ -7,16 +10,13 @@
 
 /* Whether the request's Host is a port's. Such a request never reaches the API. */
 bool port_is_addressed(const HttpHead *request);
+
+/* Answers such a request. Yields. */
 int port_proxy(Request *request, Error *err);
 
-/* The id that a connection with that token counts against: the key's, or else the sandbox's. NULL if the key
- * is gone. */
-const char *port_token_holder(const PortToken *token, const Sandbox *sandbox);
+/* Whether the request has a token that was issued for that port. Its API key may have ended since. */
+bool port_has_token(const Request *request, Str id, uint16_t port);
 
-/* {"url", "link", "token"} */
-int port_describe(const Request *request, const Sandbox *sandbox, uint16_t port, json_t **ret, Error *err);
-
-/* As port_find_token(), for a token whose key still exists, against which it then counts the connection.
- * Returns a TokenPlace. `sandbox` may be NULL. */
-int port_admit(Request *request, const Sandbox *sandbox, uint16_t port, PortToken *token, Buf *cookies,
-               Error *err);
+/* For a route at the API's own origin, where only a token in the query counts. Returns 1 with the guest,
+ * having counted the connection against the token's holder, or 0 if there is no valid token. Yields. */
+int port_open_by_link(Request *request, Str id, uint16_t port, GuestHandle **ret, Error *err);

@@ -1,41 +1,32 @@
 #include "api/port_token.h"
 
-#include <openssl/crypto.h>
-#include <stdio.h>
-
-#include "base/alloc.h"
-#include "crypto/primitives.h"
-#include "http/url.h"
 #include "policy/host.h"
-#include "sandbox/machine.h"
+#include "service/caller.h"
 
 bool port_parse_host(const HttpHead *request, uint16_t *port, Str *id) {
     Str label, rest, digits;
     return str_cut(http_field(request, STR("Host")), '.', &label, &rest) &&
-           str_cut(label, '-', &digits, id) && id->len == MACHINE_ID_LENGTH && str_is_word(*id, "") &&
+           str_cut(label, '-', &digits, id) && id->len == SANDBOX_ID_SIZE - 1 && str_is_word(*id, "") &&
            port_parse(digits, port, NULL) == 0;
 }
 
-PortToken port_token(const char *port_secret, uint16_t port, Str key) {
-    PortToken token;
-    STR_COPY(token.key, key);
-    _wiped_ char *input = xasprintf("%u %s %s", port, token.key, port_secret);
-    snprintf(token.text, sizeof(token.text), "%s.%s", token.key, sha256(str_from(input)).hex);
-    return token;
+/* Either output may be NULL. */
+static void split_cookies(const HttpHead *request, Strv *tokens, Buf *others) {
+    FOR_EACH_OF(field, request->fields, request->n_fields) {
+        if (!str_equal_nocase(field->name, STR("Cookie")))
+            continue;
+        for (Str rest = field->value, pair; str_next(&rest, ';', &pair);) {
+            pair = str_trim(pair);
+            bool is_token = str_strip_prefix(&pair, STR(PORT_TOKEN_NAME "="));
+            if (is_token && tokens)
+                strv_add(tokens, pair);
+            if (!is_token && others)
+                buf_printf(others, "%s%.*s", buf_len(others) ? "; " : "", (int)pair.len, pair.ptr);
+        }
+    }
 }
 
-bool port_token_check(Str given, const char *port_secret, uint16_t port, PortToken *ret) {
-    Str key, digest;
-    if (!str_cut(given, '.', &key, &digest))
-        return false;
-    PortToken token = port_token(port_secret, port, key);
-    if (given.len != strlen(token.text) || CRYPTO_memcmp(given.ptr, token.text, given.len) != 0)
-        return false;
-    *ret = token;
-    return true;
-}
-
-/* A browser sends the cookie for other sandboxes' pages too, as they are on the same site. */
+/* A browser also sends the cookie with requests from other sandboxes' pages, as they are on the same site. */
 static bool is_from_own_origin(const HttpHead *head) {
     Str origin = http_field(head, STR("Origin"));
     if (str_equal(http_field(head, STR("Sec-Fetch-Site")), STR("same-site")))
@@ -45,24 +36,14 @@ static bool is_from_own_origin(const HttpHead *head) {
             str_equal_nocase(origin, http_field(head, STR("Host"))));
 }
 
-TokenPlace port_find_token(const HttpHead *request, const char *port_secret, uint16_t port, PortToken *ret,
-                           Buf *cookies) {
-    _buf_ Buf linked = {};
-    if (url_query_get(request->target, STR(PORT_TOKEN_NAME), &linked) &&
-        port_token_check(buf_str(&linked), port_secret, port, ret))
-        return TOKEN_IN_LINK;
+void port_tokens_in_head(const HttpHead *request, Strv *tokens) {
+    Str field = http_field(request, STR(PORT_TOKEN_FIELD));
+    if (field.ptr)
+        strv_add(tokens, field);
+    if (is_from_own_origin(request))
+        split_cookies(request, tokens, NULL);
+}
 
-    bool found = port_token_check(http_field(request, STR(PORT_TOKEN_FIELD)), port_secret, port, ret);
-    for (size_t i = 0; i < request->n_fields; i++) {
-        if (!str_equal_nocase(request->fields[i].name, STR("Cookie")))
-            continue;
-        for (Str rest = request->fields[i].value, pair; str_next(&rest, ';', &pair);) {
-            pair = str_trim(pair);
-            if (!str_strip_prefix(&pair, STR(PORT_TOKEN_NAME "=")))
-                buf_printf(cookies, "%s%.*s", buf_len(cookies) ? "; " : "", (int)pair.len, pair.ptr);
-            else if (!found && is_from_own_origin(request))
-                found = port_token_check(pair, port_secret, port, ret);
-        }
-    }
-    return found ? TOKEN_IN_HEAD : TOKEN_ABSENT;
+void port_guest_cookies(const HttpHead *request, Buf *cookies) {
+    split_cookies(request, NULL, cookies);
 }

@@ -1,9 +1,8 @@
-/* Which port a request is for, and whether it may go there.
- *
- * A token is KEY.DIGEST. It opens one port of one sandbox, for as long as the API key that asked for it
- * is valid. KEY is that key's id, and is empty for callers on the socket. */
+/* Reading a request for a guest's port: which port it is for, and which tokens it brings. There is no I/O
+ * here, and the service checks the tokens. */
 #pragma once
 
+#include "base/strv.h"
 #include "http/head.h"
 
 #define PORT_TOKEN_NAME "airlock_token" /* in a link's query, and as a cookie */
@@ -12,19 +11,9 @@
 /* From a Host of the form PORT-ID.DOMAIN. */
 bool port_parse_host(const HttpHead *request, uint16_t *port, Str *id);
 
-typedef struct {
-    char key[16], text[96];
-} PortToken;
+/* Adds the tokens in the header and in cookies. Cookies count only if the port's own pages sent the request.
+ */
+void port_tokens_in_head(const HttpHead *request, Strv *tokens);
 
-PortToken port_token(const char *port_secret, uint16_t port, Str key);
-bool port_token_check(Str given, const char *port_secret, uint16_t port, PortToken *ret);
-
-typedef enum {
-    TOKEN_ABSENT,
-    TOKEN_IN_LINK,
-    TOKEN_IN_HEAD,
-} TokenPlace;
-
-/* Looks for a true token, and gathers the guest's own cookies. */
-TokenPlace port_find_token(const HttpHead *request, const char *port_secret, uint16_t port, PortToken *ret,
-                           Buf *cookies);
+/* Appends the value of a Cookie header with all the cookies except the token's. */
+void port_guest_cookies(const HttpHead *request, Buf *cookies);

@@ -2,12 +2,12 @@
 
 #include "http/url.h"
 #include "http/websocket.h"
-#include "sandbox/lifecycle.h"
+#include "service/templates.h"
 
 #define WRITE_TIMEOUT (1 * MINUTE)
-#define INPUT_STALL (10 * MINUTE)
+#define BODY_STALL (10 * MINUTE)
 
-/* Codes are a promise: a program may act on them. Messages are for people. */
+/* The codes are part of the API, and programs act on them. Messages are for people, and may change. */
 static const struct ErrorKind {
     int result;
     unsigned status;
@@ -68,6 +68,33 @@ static const struct ErrorKind *classify(int result) {
     return &error_kinds[0];
 }
 
+static int explain_timeout(int result, Error *err) {
+    return result == -ETIMEDOUT
+               ? fail(err, ERR_REQUEST_TIMEOUT, "the request came too slowly; send it at once")
+               : result;
+}
+
+int request_read_head(Request *request, usec_t deadline, Error *err) {
+    TRY(explain_timeout(http_read_request(&request->client->conn, &request->head, deadline, err), err));
+    request->body = http_body_start(&request->head);
+    return 0;
+}
+
+int request_read_body(Request *request, size_t limit, Buf *body, usec_t deadline, Error *err) {
+    return explain_timeout(http_read_body(&request->client->conn, &request->body, limit, body, deadline, err),
+                           err);
+}
+
+void request_free(Request *request) {
+    guest_close(request->guest);
+    caller_free(&request->caller);
+    http_head_free(&request->head);
+    http_head_free(&request->extra);
+    http_body_free(&request->body);
+    strv_free(&request->parameters);
+    json_decref(request->json);
+}
+
 static void fill_head(Request *request, HttpHead *head, Str content_type) {
     /* What is left of an unread body would be taken for the next request. */
     request->head.keep_alive &= request->body.state == BODY_DONE;
@@ -110,7 +137,7 @@ int respond_begin(Request *request, Str content_type) {
     return http_send_head(&request->client->conn, &head, after(WRITE_TIMEOUT));
 }
 
-/* A slow reader holds up its own response for as long as it likes. */
+/* There is no timeout, since a slow reader delays only its own response. */
 int respond_bytes(Request *request, Str bytes) {
     return http_send_piece(&request->client->conn, stream_framing(request), bytes, NEVER);
 }
@@ -145,7 +172,7 @@ static int end_stream(Request *request, int result, const Error *err) {
     else if (result < 0 && http_field_lists(&request->head, STR("TE"), STR("trailers")))
         buf_printf(&trailers, "Airlock-Error: %s\r\n", err->message);
     else if (result < 0)
-        return result; /* a stream that cannot carry the error is cut, so that it is not taken for whole */
+        return result; /* the connection is cut, so that the client does not take the stream as complete */
     return http_send_end(&request->client->conn, stream_framing(request), buf_str(&trailers), NEVER);
 }
 
@@ -198,16 +225,6 @@ int request_continue(Request *request) {
     return http_send_head(&request->client->conn, &(HttpHead){.status = 100}, after(WRITE_TIMEOUT));
 }
 
-int request_pass_body(Request *request, Call *call, Buf *result, Error *err) {
-    int answered = 0;
-    for (Str piece; !answered && TRY(http_read_piece(&request->client->conn, &request->body, &piece,
-                                                     after(INPUT_STALL), err));)
-        answered = TRY(call_send(call, MSG_DATA, piece, err));
-    if (!answered)
-        TRY(call_send(call, MSG_END, STR(""), err));
-    return call_finish(call, result, NEVER, err);
-}
-
 int query_number(const Request *request, const char *name, uint64_t *ret, Error *err) {
     _buf_ Buf text = {};
     if (url_query_get(request->head.target, str_from(name), &text) &&
@@ -222,36 +239,50 @@ bool query_flag(const Request *request, const char *name) {
            !str_equal(buf_str(&text), STR("false")) && !str_equal(buf_str(&text), STR("0"));
 }
 
-int request_sandbox(const Request *request, Sandbox **ret, Error *err) {
-    const char *wanted = request->parameters.items[0];
-    TRY(node_find(request->node, request->caller.tenant, wanted, ret, err));
-    return caller_sees(&request->caller, (*ret)->spec.json) ? 0 : node_no_such_sandbox(wanted, err);
+json_t *query_values(const Request *request, const char *name) {
+    json_t *values = json_array();
+    _buf_ Buf value = {};
+    for (Str query = url_query(request->head.target); url_query_next(&query, str_from(name), &value);
+         buf_clear(&value))
+        json_array_append_new(values, json_stringn_nocheck(buf_str(&value).ptr, buf_len(&value)));
+    return values;
 }
 
-int request_started_sandbox(const Request *request, Sandbox **ret, Error *err) {
-    TRY(request_sandbox(request, ret, err));
-    return sandbox_await_start(*ret, err);
-}
-
-int request_running_sandbox(const Request *request, Sandbox **ret, Error *err) {
-    TRY(request_sandbox(request, ret, err));
-    if (!(request->caller.role & MAY_USE) && ((*ret)->state != SANDBOX_RUNNING || (*ret)->is_stopping_guest))
-        return fail(err, ERR_NOT_RUNNING,
-                    "the sandbox is not running, and an %s may not wake it; ask an admin",
-                    role_name(request->caller.role));
-    return sandbox_wake(*ret, err);
-}
-
-int request_lease(Request *request, Sandbox *sandbox, Error *err) {
-    Client *client = request->client;
-    if (!sandbox->spec.leased)
-        return fail(err, -EINVAL, "this sandbox needs no lease; it was not created with \"leased\"");
-    if (client->leased && client->leased != sandbox && !client->leased->remove_requested)
-        return fail(err, -EEXIST, "this connection holds a lease already; use another connection");
-    if (client->leased != sandbox) {
-        sandbox_unref(client->leased);
-        client->leased = sandbox_ref(sandbox);
-        sandbox_lease(sandbox);
-    }
+int request_parse_terminal_size(json_t *size, TerminalSize *ret, Error *err) {
+    int rows = 24, columns = 80;
+    TRY(json_extract(size, err, "{s?i, s?i !}", "rows", &rows, "columns", &columns));
+    if (rows < 1 || rows > UINT16_MAX || columns < 1 || columns > UINT16_MAX)
+        return fail(err, -EINVAL, "the terminal's size is out of range; give 1 to 65535 rows and columns");
+    *ret = (TerminalSize){(uint16_t)rows, (uint16_t)columns};
     return 0;
+}
+
+int request_guest(const Request *request, GuestHandle **ret, Error *err) {
+    return service_open_guest(&request->caller, request_id(request), GUEST_WAKE, ret, err);
+}
+
+int request_create_sandbox(const Request *request, CreateRequest create, Creation **ret, Error *err) {
+    create.idempotency_key = http_field(&request->head, STR("Idempotency-Key"));
+    create.original = request->json;
+    return service_create_sandbox(&request->caller, &create, ret, err);
+}
+
+/* Returns 0 at the end of the body. */
+static int read_piece(Request *request, Str *ret, Error *err) {
+    return http_read_piece(&request->client->conn, &request->body, ret, after(BODY_STALL), err);
+}
+
+int request_pass_body(Request *request, Call *call, Error *err) {
+    for (Str piece; TRY(read_piece(request, &piece, err));)
+        if (TRY(call_write(call, piece, NEVER, err)))
+            break;
+    return 0;
+}
+
+int request_upload_to_cache(Request *request, const Caller *caller, const char *key, Error *err) {
+    _cache_upload_ CacheUpload *upload = NULL;
+    TRY(service_begin_upload(caller, key, &upload, err));
+    for (Str piece; TRY(read_piece(request, &piece, err));)
+        TRY(cache_upload_write(upload, piece, err));
+    return cache_upload_commit(upload, err);
 }

@@ -1,20 +1,17 @@
 #include "api/server_tls.h"
 
+#include "async/socket.h"
+#include "async/tls.h"
 #include "base/home.h"
-#include "base/log.h"
 #include "base/memfd.h"
 #include "crypto/certificate.h"
 #include "http/http1_io.h"
-#include "protocol/startup.h"
-#include "sandbox/host_calls.h"
 
 #define HANDSHAKE_TIMEOUT (10 * SEC)
-#define REFRESH_INTERVAL (1 * MINUTE)
 
-/* Each open connection holds a reference to the context that it began with. */
-static int use_identity(Server *server, int sealed, Error *err) {
+int server_tls_load(SSL_CTX **current, int identity, Error *err) {
     _cleanup_(mapping_free) Str pem = {};
-    TRY(memfd_map(sealed, &pem));
+    TRY(memfd_map(identity, &pem));
     if (pem.len == 0)
         return 0;
 
@@ -26,39 +23,14 @@ static int use_identity(Server *server, int sealed, Error *err) {
                     "the TLS certificate and key are not a usable pair; correct tls in %s/" HOME_CONFIG,
                     home_path());
 
+    /* The certificates after the first are its issuers. */
     _cleanup_(BIO_freep) BIO *input = BIO_new_mem_buf(pem.ptr, (int)pem.len);
     X509_free(PEM_read_bio_X509(input, NULL, NULL, NULL));
     for (X509 *issuer; (issuer = PEM_read_bio_X509(input, NULL, NULL, NULL));)
         SSL_CTX_add0_chain_cert(context, issuer);
-    SSL_CTX_free(server->tls);
-    server->tls = TAKE(context);
+    SSL_CTX_free(*current);
+    *current = TAKE(context);
     return 0;
-}
-
-int server_tls_load(Server *server, Error *err) {
-    return use_identity(server, STARTUP_FD_TLS, err);
-}
-
-static void refresh(Server *server) {
-    _message_ Message request = {.body = json_object()}, reply = {};
-    Error err = {};
-    int r = launcher_call("tls.identity", &request, &reply, &err);
-    if (r >= 0)
-        r = reply.n_fds == 1 ? use_identity(server, reply.fds[0], &err) : -EBADMSG;
-    if (r < 0 && r != -ECANCELED)
-        log_line("keeping the present TLS certificate: %s", error_message(r, &err));
-}
-
-static void refresh_regularly(void *server) {
-    while (fiber_sleep(REFRESH_INTERVAL) == 0)
-        refresh(server);
-}
-
-void server_tls_keep_fresh(Server *server) {
-    if (!server->tls)
-        return;
-    refresh(server); /* a server that was restarted has been given what the launcher began with */
-    fiber_spawn(&server->tasks, refresh_regularly, server);
 }
 
 /* Nothing of the request is parsed. */
@@ -75,16 +47,31 @@ static int refuse_plain_http(Conn *conn, usec_t deadline) {
     return -EPROTO;
 }
 
-int server_tls_accept(Client *client) {
-    Conn *conn = &client->conn;
+int server_tls_accept(SSL_CTX *const *context, Conn *conn) {
     usec_t deadline = after(HANDSHAKE_TIMEOUT);
     char first;
     TRY(fd_wait(conn->fd, POLLIN, deadline));
     if (recv(conn->fd, &first, 1, MSG_PEEK) == 1 && is_alnum(first))
         return refuse_plain_http(conn, deadline);
 
-    SSL *session = SSL_new(client->server->tls);
+    SSL *session = SSL_new(*context);
     if (session)
         SSL_set_accept_state(session);
     return conn_start_tls(conn, session, deadline);
+}
+
+bool server_tls_put_name(const SSL_CTX *context, Buf *out) {
+    GENERAL_NAMES *names =
+        X509_get_ext_d2i(SSL_CTX_get0_certificate(context), NID_subject_alt_name, NULL, NULL);
+    bool found = false;
+    for (int i = 0; i < sk_GENERAL_NAME_num(names) && !found; i++) {
+        const GENERAL_NAME *entry = sk_GENERAL_NAME_value(names, i);
+        if (entry->type != GEN_DNS)
+            continue;
+        Str name = {(const char *)entry->d.dNSName->data, (size_t)entry->d.dNSName->length};
+        if ((found = str_is_word(name, "-.")))
+            buf_append(out, name);
+    }
+    GENERAL_NAMES_free(names);
+    return found;
 }

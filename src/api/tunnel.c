@@ -1,13 +1,20 @@
+/* A tunnel has three fibers: one for each direction, and one that ends it if the sandbox goes. The first to
+ * finish cancels the others.
+ *
+ * For HTTP, a connection carries one request. Its head has been parsed already and is written out afresh, so
+ * the guest never sees Airlock's credentials or the client's next request. Of the guest's response only the
+ * status line is parsed, in order to add "Connection: close"; the rest is passed on unread. The guest is not
+ * trusted, so the status line must be one that no proxy in front of the server could read in another way. */
 #include "api/tunnel.h"
 
 #include "api/port_token.h"
+#include "guest_client/port.h"
 #include "http/websocket.h"
-#include "sandbox/lifecycle.h"
-#include "store/api_keys.h"
+#include "protocol/api_key.h"
 
 #define BODY_STALL (10 * MINUTE)
 #define HALF_CLOSED_SILENCE (10 * MINUTE)
-#define LAST_WORDS_TIME (5 * SEC)
+#define DRAIN_TIME (5 * SEC)
 
 enum {
     MAX_LINE = 8 * KIB,
@@ -20,7 +27,7 @@ typedef struct {
     Call call;
     FiberGroup directions;
     bool is_raw; /* all that the client sends is for the port */
-    bool status_passed, port_spoke;
+    bool status_passed, port_has_sent;
     Cond status_arrived;
     int result;
     Error *err;
@@ -31,17 +38,7 @@ static void tunnel_free(Tunnel *tunnel) {
     call_close(&tunnel->call);
 }
 
-static int connect_port(Tunnel *tunnel, Sandbox *sandbox, uint16_t port, Error *err) {
-    _buf_ Buf fields = {};
-    MuxMessage answer;
-    field_put(&fields, TAG_USER, STR("root"));
-    field_put_uint(&fields, TAG_PORT, port);
-    TRY(call_open(&sandbox->machine.channel, REQ_CONNECT, buf_str(&fields), &tunnel->call, err));
-    TRY(call_receive(&tunnel->call, &answer, after(GUEST_REPLY_TIMEOUT), err));
-    return answer.kind == MSG_STARTED ? 0 : call_protocol_error(err);
-}
-
-static int carry_up(Tunnel *tunnel) {
+static int relay_to_guest(Tunnel *tunnel) {
     Request *request = tunnel->request;
     Conn *client = &request->client->conn;
     _buf_ Buf out = {};
@@ -52,30 +49,26 @@ static int carry_up(Tunnel *tunnel) {
         else
             http_body_encode_end(&out, request->head.framing, STR(""));
         if (buf_len(&out))
-            TRY(call_send(&tunnel->call, MSG_DATA, buf_str(&out), NULL));
+            TRY(call_write(&tunnel->call, buf_str(&out), NEVER, NULL));
     }
 
-    /* Unless the guest has switched protocols, what follows is someone's next request, and not its business.
-     */
+    /* Unless the guest has switched protocols, what follows is a further request. Behind a proxy that
+     * could be another user's, so it is dropped. */
     while (buf_len(&client->in) > 0 || TRY(conn_fill(client, NEVER)) > 0) {
         while (!tunnel->status_passed)
             TRY(cond_wait(&tunnel->status_arrived, NEVER));
         if (tunnel->is_raw)
-            TRY(call_send(&tunnel->call, MSG_DATA, buf_str(&client->in), NULL));
+            TRY(call_write(&tunnel->call, buf_str(&client->in), NEVER, NULL));
         buf_clear(&client->in);
     }
-    return tunnel->is_raw ? call_send(&tunnel->call, MSG_END, STR(""), NULL) : -ECONNRESET;
+    return tunnel->is_raw ? call_end_input(&tunnel->call, NEVER, NULL) : -ECONNRESET;
 }
 
 /* Returns 0 at the end. */
 static int next_piece(Tunnel *tunnel, Str *ret) {
-    MuxMessage message;
-    TRY(call_receive(&tunnel->call, &message, NEVER, tunnel->err));
-    *ret = message.payload;
-    tunnel->port_spoke = true;
-    if (message.kind == MSG_DATA ? ret->len == 0 : message.kind != MSG_END)
-        return call_protocol_error(tunnel->err);
-    return message.kind == MSG_DATA;
+    int more = TRY(guest_port_read(&tunnel->call, ret, tunnel->err));
+    tunnel->port_has_sent = true;
+    return more;
 }
 
 static int not_http(const Tunnel *tunnel) {
@@ -90,7 +83,7 @@ static int await_line(Tunnel *tunnel, Buf *start, Str *line, Str *rest) {
     return 0;
 }
 
-/* Three digits, in the one spelling that no proxy reads otherwise. */
+/* Returns the status, if the line is spelled in the one way that every proxy reads alike. */
 static int status_of(const Tunnel *tunnel, Str line) {
     uint64_t status;
     str_strip_suffix(&line, STR("\r"));
@@ -144,7 +137,7 @@ static int pass_status(Tunnel *tunnel) {
     return conn_write(&tunnel->request->client->conn, buf_str(&out), NEVER);
 }
 
-static int carry_down(Tunnel *tunnel) {
+static int relay_to_client(Tunnel *tunnel) {
     Conn *client = &tunnel->request->client->conn;
     if (!tunnel->status_passed)
         TRY(pass_status(tunnel));
@@ -154,60 +147,58 @@ static int carry_down(Tunnel *tunnel) {
     if (!tunnel->is_raw)
         return 0;
 
-    /* The agent says when the client's last bytes have reached the port. */
-    return call_finish(&tunnel->call, NULL, NEVER, tunnel->err);
+    /* Guest init says when the client's last bytes have reached the port. */
+    return call_wait_done(&tunnel->call, NEVER, tunnel->err);
 }
 
-static void run_up(void *argument) {
+static void run_to_guest(void *argument) {
     Tunnel *tunnel = argument;
 
-    /* After a half-close the port may still have much to say, and only a write shows that the client has
+    /* After a half-close the port may still have much to send, and only a write shows that the client has
      * gone. */
-    if (carry_up(tunnel) == 0) {
+    if (relay_to_guest(tunnel) == 0) {
         do
-            tunnel->port_spoke = false;
-        while (fiber_sleep(HALF_CLOSED_SILENCE) == 0 && tunnel->port_spoke);
+            tunnel->port_has_sent = false;
+        while (fiber_sleep(HALF_CLOSED_SILENCE) == 0 && tunnel->port_has_sent);
     }
     fiber_group_cancel(&tunnel->directions);
 }
 
 /* A client that reads nothing must not keep the tunnel beyond its sandbox. */
-static void outlive_nothing(void *argument) {
+static void end_with_sandbox(void *argument) {
     Tunnel *tunnel = argument;
-    Channel *channel = tunnel->call.channel;
-    while (!channel->stopped && cond_wait(&channel->changed, NEVER) == 0) {
-    }
-    fiber_sleep(LAST_WORDS_TIME);
+    channel_wait_stopped(tunnel->call.channel);
+    fiber_sleep(DRAIN_TIME);
     fiber_group_cancel(&tunnel->directions);
 }
 
-static void run_down(void *argument) {
+static void run_to_client(void *argument) {
     Tunnel *tunnel = argument;
-    tunnel->result = carry_down(tunnel);
+    tunnel->result = relay_to_client(tunnel);
     fiber_group_cancel(&tunnel->directions);
 }
 
-static int carry(Tunnel *tunnel) {
-    fiber_spawn(&tunnel->directions, run_up, tunnel);
-    fiber_spawn(&tunnel->directions, run_down, tunnel);
-    fiber_spawn(&tunnel->directions, outlive_nothing, tunnel);
+static int run_tunnel(Tunnel *tunnel) {
+    fiber_spawn(&tunnel->directions, run_to_guest, tunnel);
+    fiber_spawn(&tunnel->directions, run_to_client, tunnel);
+    fiber_spawn(&tunnel->directions, end_with_sandbox, tunnel);
     TRY(fiber_group_wait_below(&tunnel->directions, 1, NEVER));
     return tunnel->result;
 }
 
-int port_tunnel(Request *request, Sandbox *sandbox, uint16_t port, Error *err) {
+int tunnel_tcp(Request *request, GuestHandle *guest, uint16_t port, Error *err) {
     if (!str_equal_nocase(http_field(&request->head, STR("Upgrade")), STR("tcp")))
         return fail(err, -EINVAL, "this route switches protocols; send \"Upgrade: tcp\"");
     _cleanup_(tunnel_free)
         Tunnel tunnel = {.request = request, .is_raw = true, .status_passed = true, .err = err};
-    TRY(connect_port(&tunnel, sandbox, port, err));
+    TRY(guest_connect(guest_channel(guest), port, &tunnel.call, err));
 
     _head_ HttpHead head = {.status = 101};
     http_add_field(&head, STR("Connection"), STR("Upgrade"));
     http_add_field(&head, STR("Upgrade"), STR("tcp"));
     request_take_over(request);
     TRY(http_send_head(&request->client->conn, &head, NEVER));
-    return carry(&tunnel);
+    return run_tunnel(&tunnel);
 }
 
 /* Waits for the end of the guest's handshake, and leaves what follows it in `answer`. */
@@ -223,26 +214,26 @@ static int skip_handshake(Tunnel *tunnel, Buf *answer) {
     return 0;
 }
 
-int port_websocket(Request *request, Sandbox *sandbox, uint16_t port, Str path, Error *err) {
+int tunnel_websocket(Request *request, GuestHandle *guest, uint16_t port, Str path, Error *err) {
     _cleanup_(tunnel_free)
         Tunnel tunnel = {.request = request, .is_raw = true, .status_passed = true, .err = err};
     _head_ HttpHead head = {.method = STR("GET"), .target = path};
-    _buf_ Buf question = {}, answer = {};
+    _buf_ Buf handshake = {}, answer = {};
     http_add_field(&head, STR("Host"), STR("localhost"));
     websocket_set_upgrade_fields(&head);
     http_add_field(&head, STR("Sec-WebSocket-Version"), STR("13"));
     http_add_field(&head, STR("Sec-WebSocket-Key"), http_field(&request->head, STR("Sec-WebSocket-Key")));
-    http_write_head(&question, &head);
+    http_write_head(&handshake, &head);
 
-    TRY(connect_port(&tunnel, sandbox, port, err));
-    TRY(call_send(&tunnel.call, MSG_DATA, buf_str(&question), err));
+    TRY(guest_connect(guest_channel(guest), port, &tunnel.call, err));
+    TRY(call_write(&tunnel.call, buf_str(&handshake), NEVER, err));
     TRY(skip_handshake(&tunnel, &answer));
     TRY(request_accept_websocket(request, err));
     TRY(conn_write(&request->client->conn, buf_str(&answer), NEVER));
-    return carry(&tunnel);
+    return run_tunnel(&tunnel);
 }
 
-static void rewrite(HttpHead *head, Str cookies) {
+static void strip_credentials(HttpHead *head, Str cookies) {
     bool wants_websocket = websocket_has_upgrade_fields(head);
     Str authorization = http_field(head, STR("Authorization"));
     http_remove_hop_by_hop(head);
@@ -260,14 +251,14 @@ static void rewrite(HttpHead *head, Str cookies) {
         http_add_field(head, STR("Connection"), STR("close"));
 }
 
-int port_forward(Request *request, Sandbox *sandbox, uint16_t port, Str cookies, Error *err) {
+int tunnel_http(Request *request, GuestHandle *guest, uint16_t port, Str cookies, Error *err) {
     _cleanup_(tunnel_free) Tunnel tunnel = {.request = request, .err = err};
     _buf_ Buf head = {};
-    TRY(sandbox_wake(sandbox, err));
-    TRY(connect_port(&tunnel, sandbox, port, err));
+    TRY(guest_wake(guest, err));
+    TRY(guest_connect(guest_channel(guest), port, &tunnel.call, err));
     TRY(request_continue(request));
-    rewrite(&request->head, cookies);
+    strip_credentials(&request->head, cookies);
     http_write_head(&head, &request->head);
-    TRY(call_send(&tunnel.call, MSG_DATA, buf_str(&head), err));
-    return carry(&tunnel);
+    TRY(call_write(&tunnel.call, buf_str(&head), NEVER, err));
+    return run_tunnel(&tunnel);
 }

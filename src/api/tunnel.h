@@ -1,15 +1,16 @@
-/* Carries a client's connection to a guest's port. One connection carries one request, which is parsed here
- * and written out afresh without our credentials. The guest's answer is passed on unread. */
+/* Joins a client's connection to a port in a guest: for one HTTP request, for a WebSocket, or for raw TCP.
+ * The request must have been authorised. Each function takes over the connection, and yields until it ends.
+ */
 #pragma once
 
 #include "api/request.h"
 
-/* For a request that has been let in. `cookies` are the guest's own. */
-int port_forward(Request *request, Sandbox *sandbox, uint16_t port, Str cookies, Error *err);
+/* Wakes the sandbox, and forwards the request without Airlock's credentials. `cookies` replace its own. */
+int tunnel_http(Request *request, GuestHandle *guest, uint16_t port, Str cookies, Error *err);
 
 /* Upgrades the connection to the port's raw bytes. */
-int port_tunnel(Request *request, Sandbox *sandbox, uint16_t port, Error *err);
+int tunnel_tcp(Request *request, GuestHandle *guest, uint16_t port, Error *err);
 
-/* Joins the request's WebSocket to the one at `path`. We make both handshakes, so that at the API's origin
- * the guest writes only frames. */
-int port_websocket(Request *request, Sandbox *sandbox, uint16_t port, Str path, Error *err);
+/* Joins the request's WebSocket to the one at `path`. The server makes both handshakes itself, so that at the
+ * API's origin the guest can write only frames, and no headers. */
+int tunnel_websocket(Request *request, GuestHandle *guest, uint16_t port, Str path, Error *err);

@@ -1,5 +1,6 @@
 #include "service/caller.h"
 
+#include "service/instance.h"
 #include "store/api_keys.h"
 
 static const struct {
@@ -29,12 +30,8 @@ int role_parse(const char *name, Role *ret, Error *err) {
     return fail(err, -EINVAL, "a key cannot have the role \"%.50s\"; give agent, approver or admin", name);
 }
 
-static int take_key(const Node *node, Str authorization, Caller *caller, Error *err) {
-    Str scheme, secret;
-    str_cut(authorization, ' ', &scheme, &secret);
-    int r = str_equal_nocase(scheme, STR("Bearer"))
-                ? store_find_key(node->database, str_trim(secret), &caller->key, err)
-                : -ENOENT;
+static int authenticate_key(Caller *caller, Str key, Error *err) {
+    int r = store_find_key(caller->service->node.database, key, &caller->key, err);
     if (r == -ENOENT)
         return fail(
             err, ERR_UNAUTHENTICATED,
@@ -44,12 +41,11 @@ static int take_key(const Node *node, Str authorization, Caller *caller, Error *
     return role_parse(json_text(caller->key, "role"), &caller->role, err);
 }
 
-int caller_identify(const Node *node, Role role, const HttpHead *request, Caller *ret, Error *err) {
-    Str authorization = http_field(request, STR("Authorization")),
-        tenant = http_field(request, STR("Airlock-Tenant"));
-    *ret = (Caller){.role = role, .tenant = DEFAULT_TENANT};
-    if (authorization.ptr)
-        TRY(take_key(node, authorization, ret, err));
+int service_authenticate(Service *service, const Credentials *credentials, Caller *ret, Error *err) {
+    Str tenant = credentials->tenant;
+    *ret = (Caller){.service = service, .role = credentials->role, .tenant = DEFAULT_TENANT};
+    if (credentials->key.ptr)
+        TRY(authenticate_key(ret, credentials->key, err));
 
     ret->sees_all_tenants = ret->role == ROLE_OPERATOR && !tenant.ptr;
     if (!tenant.ptr || ret->role == ROLE_NOBODY || str_equal(tenant, str_from(ret->tenant)))
@@ -61,25 +57,46 @@ int caller_identify(const Node *node, Role role, const HttpHead *request, Caller
     return 0;
 }
 
+Caller caller_copy(const Caller *caller) {
+    json_incref(caller->key);
+    return *caller;
+}
+
 void caller_free(Caller *caller) {
     json_decref(TAKE(caller->key));
 }
 
-bool caller_sees_of_tenant(const Caller *caller, const char *tenant, const json_t *thing) {
-    return streq(tenant, caller->tenant) &&
-           (caller->role != ROLE_AGENT || streq(json_text(thing, "key"), json_text(caller->key, "id")));
+int caller_require(const Caller *caller, Role roles, const char *cure, Error *err) {
+    if (roles & caller->role)
+        return 0;
+    if (!(caller->role & MAY_READ))
+        return fail(err, ERR_UNAUTHENTICATED,
+                    "this server needs an API key; put one in AIRLOCK_API_KEY, or send it as a bearer token");
+    if (roles == MAY_OPERATE)
+        cure = "run it as root on the server's host";
+    return fail(err, -EACCES, "an %s may not do that; %s", role_name(caller->role), cure ?: "ask an admin");
 }
 
-bool caller_sees(const Caller *caller, const json_t *thing) {
-    return caller_sees_of_tenant(caller, json_text(thing, "tenant"), thing);
+bool caller_has_expired(const Caller *caller) {
+    return key_has_expired(caller->key);
 }
 
-bool caller_oversees(const Caller *caller, const json_t *thing) {
-    return caller->sees_all_tenants || caller_sees(caller, thing);
+bool caller_is_still_valid(const Caller *caller) {
+    return !caller->key || store_has_key(caller->service->node.database, caller_key_id(caller));
+}
+
+const char *caller_key_id(const Caller *caller) {
+    return json_text(caller->key, "id");
+}
+
+const char *caller_name(const Caller *caller) {
+    return caller->key ? json_text(caller->key, "name") : role_name(caller->role);
 }
 
 json_t *caller_key_policy(const Caller *caller) {
-    return caller->role != ROLE_AGENT ? NULL : json_incref(json_object_get(caller->key, "policy")) ?: json_object();
+    if (caller->role != ROLE_AGENT)
+        return NULL;
+    return json_incref(json_object_get(caller->key, "policy")) ?: json_object();
 }
 
 bool caller_may_use_secret(const Caller *caller, const char *name) {
@@ -89,8 +106,4 @@ bool caller_may_use_secret(const Caller *caller, const char *name) {
         if (str_equal(json_str(json_array_get(listed, i)), str_from(name)))
             return true;
     return !key_policy;
-}
-
-const char *caller_name(const Caller *caller) {
-    return caller->key ? json_text(caller->key, "name") : role_name(caller->role);
 }

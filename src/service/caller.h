@@ -1,8 +1,13 @@
-/* Who is asking, and what they may see. */
+/* Who is asking, and what their role allows. Every call to the service takes a Caller. */
 #pragma once
 
-#include "http/head.h"
-#include "node/node.h"
+#include "base/json.h"
+#include "service/service.h"
+
+enum {
+    SANDBOX_ID_SIZE = 13, /* with the terminator, as is the next */
+    KEY_ID_SIZE = 16,
+};
 
 typedef enum {
     ROLE_NOBODY = 1 << 0,
@@ -11,7 +16,7 @@ typedef enum {
     ROLE_ADMIN = 1 << 3,
     ROLE_OPERATOR = 1 << 4,
 
-    /* Who may use a route. */
+    /* The sets of roles that an operation can require. */
     MAY_OPERATE = ROLE_OPERATOR,
     MAY_MANAGE = MAY_OPERATE | ROLE_ADMIN,
     MAY_APPROVE = MAY_MANAGE | ROLE_APPROVER,
@@ -22,30 +27,53 @@ typedef enum {
 
 const char *role_name(Role role);
 
-/* Of the roles that a key can have. */
+/* Accepts only the roles that a key can have. Does not yield. */
 int role_parse(const char *name, Role *ret, Error *err);
 
 typedef struct {
+    Service *service;
     Role role;
     char tenant[TENANT_MAX + 1];
-    bool sees_all_tenants; /* in lists of keys, events and figures */
-    json_t *key;           /* its row, if a key was given */
+    bool sees_all_tenants; /* in lists of keys, in events and in metrics */
+    json_t *key;           /* the API key's stored row, or NULL if none was given */
+
+    /* For a caller who showed a sandbox's token in place of a key; see tokens.h. Its role is ROLE_NOBODY. */
+    struct {
+        char sandbox[SANDBOX_ID_SIZE];
+        char holder[KEY_ID_SIZE]; /* the id of the key that the token was issued to, or else the sandbox's */
+        bool runs_commands;       /* otherwise it may only connect to ports */
+    } token;
 } Caller;
 
-/* `role` is what the connection itself vouches for. A key in the request takes its place. */
-int caller_identify(const Node *node, Role role, const HttpHead *request, Caller *ret, Error *err);
+typedef struct {
+    Role role;  /* that the connection itself proves */
+    Str key;    /* an API key, which takes the place of `role`; `ptr` is NULL if there is none */
+    Str tenant; /* to act for; `ptr` is NULL if none is named */
+} Credentials;
+
+/* `*ret` must be freed even after a failure, when it holds as much as was established. */
+int service_authenticate(Service *service, const Credentials *credentials, Caller *ret, Error *err);
+
+Caller caller_copy(const Caller *caller);
 void caller_free(Caller *caller);
+#define _caller_ _cleanup_(caller_free)
 
-/* `thing` is a sandbox's spec, or an event: whatever has its "tenant" and "key". */
-bool caller_sees(const Caller *caller, const json_t *thing);
-bool caller_oversees(const Caller *caller, const json_t *thing);
+/* Fails unless the caller has one of `roles`. Every operation checks this itself; an API also calls it first,
+ * to refuse a request before reading its body. `cure` replaces the usual advice, and may be NULL. Does not
+ * yield. */
+int caller_require(const Caller *caller, Role roles, const char *cure, Error *err);
 
-/* As caller_sees(), and quicker, where the tenant is at hand. */
-bool caller_sees_of_tenant(const Caller *caller, const char *tenant, const json_t *thing);
+/* For a Caller that has been kept. The first compares the key's expiry with the clock. The second looks the
+ * key up again, so it also notices a removal, and yields. */
+bool caller_has_expired(const Caller *caller);
+bool caller_is_still_valid(const Caller *caller);
 
-/* The policy that an agent is held to, or NULL for anyone else. */
-json_t *caller_key_policy(const Caller *caller);
-bool caller_may_use_secret(const Caller *caller, const char *name);
+/* Empty if the caller has no key. */
+const char *caller_key_id(const Caller *caller);
 
 /* For the audit log: the key's name, or else the role. */
 const char *caller_name(const Caller *caller);
+
+/* A new reference to the policy that limits an agent, or NULL for any other role. */
+json_t *caller_key_policy(const Caller *caller);
+bool caller_may_use_secret(const Caller *caller, const char *name);

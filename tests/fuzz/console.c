@@ -1,22 +1,22 @@
-/* A request for the console, from a stranger. */
+/* A request for the console, from a client with no key. */
 #include "fuzz.h"
 
 #include "api/console/tokens.h"
 
 static void fuzz(Str input) {
     _head_ HttpHead head = {};
-    ConsoleSession visit = {"one"};
+    ConsoleSession session = {"one"};
     if (http_parse_request(input, &head, &(Error){}) <= 0 ||
-        origin_parse(http_field(&head, STR("Origin")), &visit.origin, &(Error){}) < 0)
+        origin_parse(http_field(&head, STR("Origin")), &session.origin, &(Error){}) < 0)
         return;
     host_is_address_or_localhost(&head);
 
-    ConsoleTokens passes = {};
-    json_auto_t *pass = NULL;
-    assert(console_token_issue(&passes, CONSOLE_SESSION, &(Caller){.role = ROLE_ADMIN}, &visit, &pass,
+    ConsoleTokens tokens = {};
+    json_auto_t *token = NULL;
+    assert(console_token_issue(&tokens, CONSOLE_SESSION, &(Caller){.role = ROLE_ADMIN}, &session, &token,
                                &(Error){}) == 0);
-    assert(!origin_is_sender(&visit.origin, &head) || console_tokens_have_host(&passes, &head));
-    assert(console_token_check(&passes, &head, "/v1", &(Caller){}, &visit, &(Error){}) ==
+    assert(!origin_is_sender(&session.origin, &head) || console_tokens_have_host(&tokens, &head));
+    assert(console_token_check(&tokens, &head, "/v1", &(Caller){}, &session, &(Error){}) ==
            ERR_UNAUTHENTICATED);
-    console_tokens_expire(&passes, NEVER);
+    console_tokens_expire(&tokens, NEVER);
 }

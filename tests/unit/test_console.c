@@ -37,10 +37,10 @@ TEST(only_an_origin_itself_counts_as_its_sender) {
     }
 }
 
-TEST(a_name_that_looks_like_an_address_is_not_fixed) {
+TEST(a_name_that_looks_like_an_address_is_not_taken_for_one) {
     static const struct {
         const char *host;
-        bool is_fixed;
+        bool is_address;
     } cases[] = {
         {"127.0.0.1:7447", true},    {"[::1]:7447", true},        {"LOCALHOST", true},
         {"127.0.0.1.a.test", false}, {"localhost.a.test", false}, {"", false},
@@ -48,55 +48,55 @@ TEST(a_name_that_looks_like_an_address_is_not_fixed) {
     FOR_EACH(one, cases) {
         _head_ HttpHead head = {};
         http_add_field(&head, STR("Host"), str_from(one->host));
-        assert_int_equal(host_is_address_or_localhost(&head), one->is_fixed);
+        assert_int_equal(host_is_address_or_localhost(&head), one->is_address);
     }
 }
 
-static json_t *issue_session(ConsoleTokens *passes) {
-    json_t *pass = NULL;
-    assert_ok(console_token_issue(passes, CONSOLE_SESSION, &(Caller){.role = ROLE_ADMIN, .tenant = "acme"},
-                                  &(ConsoleSession){"one", origin_of("http://localhost")}, &pass,
+static json_t *issue_session(ConsoleTokens *tokens) {
+    json_t *token = NULL;
+    assert_ok(console_token_issue(tokens, CONSOLE_SESSION, &(Caller){.role = ROLE_ADMIN, .tenant = "acme"},
+                                  &(ConsoleSession){"one", origin_of("http://localhost")}, &token,
                                   &(Error){}));
-    return pass;
+    return token;
 }
 
-static int show(ConsoleTokens *passes, const json_t *pass) {
-    _free_ char *bearer = xasprintf("Bearer %s", json_text(pass, "token"));
+static int show(ConsoleTokens *tokens, const json_t *token) {
+    _free_ char *bearer = xasprintf("Bearer %s", json_text(token, "token"));
     _head_ HttpHead head = {.method = STR("GET"), .target = STR("/v1")};
     http_add_field(&head, STR("Host"), STR("localhost"));
     http_add_field(&head, STR("Authorization"), str_from(bearer));
-    return console_token_check(passes, &head, "/v1", &(Caller){}, &(ConsoleSession){}, &(Error){});
+    return console_token_check(tokens, &head, "/v1", &(Caller){}, &(ConsoleSession){}, &(Error){});
 }
 
 TEST(a_session_ends_after_twelve_hours) {
-    ConsoleTokens passes = {};
-    json_auto_t *pass = issue_session(&passes);
-    console_tokens_expire(&passes, clock_wall() + 11 * HOUR);
-    assert_ok(show(&passes, pass));
-    console_tokens_expire(&passes, clock_wall() + 12 * HOUR + MINUTE);
-    assert_fails(show(&passes, pass), ERR_UNAUTHENTICATED);
-    assert_false(console_tokens_have_session(&passes, "one"));
+    ConsoleTokens tokens = {};
+    json_auto_t *token = issue_session(&tokens);
+    console_tokens_expire(&tokens, clock_wall() + 11 * HOUR);
+    assert_ok(show(&tokens, token));
+    console_tokens_expire(&tokens, clock_wall() + 12 * HOUR + MINUTE);
+    assert_fails(show(&tokens, token), ERR_UNAUTHENTICATED);
+    assert_false(console_tokens_have_session(&tokens, "one"));
 }
 
-TEST(a_holders_oldest_session_gives_way) {
-    ConsoleTokens passes = {};
+TEST(a_holders_oldest_session_is_evicted) {
+    ConsoleTokens tokens = {};
     json_auto_t *issued = json_array();
     for (size_t i = 0; i < 33; i++)
-        json_array_append_new(issued, issue_session(&passes));
+        json_array_append_new(issued, issue_session(&tokens));
     for (size_t i = 0; i < 33; i++)
-        assert_int_equal(show(&passes, json_array_get(issued, i)), i ? 0 : ERR_UNAUTHENTICATED);
-    console_tokens_expire(&passes, NEVER);
+        assert_int_equal(show(&tokens, json_array_get(issued, i)), i ? 0 : ERR_UNAUTHENTICATED);
+    console_tokens_expire(&tokens, NEVER);
 }
 
 TEST(a_session_ends_when_its_key_expires) {
-    ConsoleTokens passes = {};
+    ConsoleTokens tokens = {};
     json_auto_t *key = json_pack("{ss, ss}", "id", "one", "expires", timestamp_of(clock_wall() + HOUR).text),
-                *pass = NULL;
+                *token = NULL;
     assert_ok(console_token_issue(
-        &passes, CONSOLE_SESSION, &(Caller){.role = ROLE_ADMIN, .tenant = "acme", .key = key},
-        &(ConsoleSession){"one", origin_of("http://localhost")}, &pass, &(Error){}));
-    assert_string_equal(json_text(pass, "expires"), json_text(key, "expires"));
+        &tokens, CONSOLE_SESSION, &(Caller){.role = ROLE_ADMIN, .tenant = "acme", .key = key},
+        &(ConsoleSession){"one", origin_of("http://localhost")}, &token, &(Error){}));
+    assert_string_equal(json_text(token, "expires"), json_text(key, "expires"));
     json_object_set_new(key, "expires", json_string(timestamp_now().text));
-    assert_fails(show(&passes, pass), ERR_UNAUTHENTICATED);
-    console_tokens_expire(&passes, NEVER);
+    assert_fails(show(&tokens, token), ERR_UNAUTHENTICATED);
+    console_tokens_expire(&tokens, NEVER);
 }

@@ -1,4 +1,4 @@
-/* Where a browser finds the console, and whether a request comes from there. */
+/* The origin at which a browser finds the console, and whether a request comes from there. No I/O. */
 #pragma once
 
 #include "http/head.h"
@@ -16,5 +16,5 @@ bool origin_is_addressed(const Origin *origin, const HttpHead *request);
 /* Whether it is addressed to `origin`, and no browser says that another origin's page has sent it. */
 bool origin_is_sender(const Origin *origin, const HttpHead *request);
 
-/* Whether its Host is an address or localhost, which no stranger's DNS can point here. */
+/* Such a Host is safe from DNS rebinding: nobody else's DNS can point it at this server. */
 bool host_is_address_or_localhost(const HttpHead *request);

@@ -16,7 +16,7 @@ static const struct {
  * xterm.js needs inline styles, which can fetch nothing here. */
 static const struct {
     const char *name, *value;
-} guards[] = {
+} security_fields[] = {
     {"Content-Security-Policy",
      "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self'; "
      "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
@@ -43,8 +43,8 @@ static const char *type_of(Str name) {
 
 static int send_file(Request *request, const WebFile *file) {
     _head_ HttpHead head = {.status = request->status = 200};
-    FOR_EACH(guard, guards)
-        http_add_field(&head, str_from(guard->name), str_from(guard->value));
+    FOR_EACH(field, security_fields)
+        http_add_field(&head, str_from(field->name), str_from(field->value));
     http_add_field(&head, STR("Content-Type"), str_from(type_of(str_from(file->name))));
     http_add_field(&head, STR("Connection"), STR("close"));
     request->head.keep_alive = false;
@@ -56,7 +56,7 @@ static int send_file(Request *request, const WebFile *file) {
 static bool is_own_name(const Request *request) {
     const Client *client = request->client;
     return client->conn.tls || host_is_address_or_localhost(&request->head) ||
-           console_tokens_have_host(&client->server->passes, &request->head);
+           console_tokens_have_host(&client->server->console_tokens, &request->head);
 }
 
 int console_serve(Request *request, Error *err) {

@@ -13,4 +13,6 @@ typedef struct {
 extern const WebFile web_files[];
 
 bool console_is_addressed(const HttpHead *request);
+
+/* Yields. */
 int console_serve(Request *request, Error *err);

@@ -4,10 +4,10 @@
 #include "crypto/primitives.h"
 #include "http/url.h"
 #include "http/websocket.h"
-#include "store/api_keys.h"
+#include "protocol/api_key.h"
 
-/* Like a key's, so that whatever keeps keys from guests keeps these from them too. */
-#define PASS_PREFIX KEY_PREFIX "console_"
+/* It begins like an API key's, so the code that keeps keys from guests keeps these from them too. */
+#define TOKEN_PREFIX KEY_PREFIX "console_"
 
 enum {
     MAX_PER_HOLDER = 32, /* of each kind */
@@ -19,7 +19,7 @@ struct ConsoleToken {
     Sha256 hash;
     usec_t expires; /* by the wall clock, which goes on while a laptop sleeps */
     Caller caller;
-    ConsoleSession visit;
+    ConsoleSession session;
     LIST_ENTRY(ConsoleToken) link;
 };
 
@@ -31,12 +31,12 @@ static const usec_t lifetimes[] = {
 
 #define SANDBOX "/v1/sandboxes/{id}"
 
-/* What the console's pages do, and no more: a pass reaches no keys, secrets or new links, by which it could
- * outlast itself. Its holder's role applies as well. */
+/* What the console's pages need, and no more. A token cannot reach keys, secrets or new links, with which its
+ * holder could keep access after it ends. The holder's role applies as well. */
 static const struct {
     ConsoleTokenKind kind;
     const char *method, *route;
-} openings[] = {
+} allowed_routes[] = {
     {CONSOLE_LINK, "POST", "/v1/console/sessions"},
     {CONSOLE_SESSION, "DELETE", "/v1/console/session"},
     {CONSOLE_SESSION, "POST", "/v1/console/tickets"},
@@ -61,36 +61,32 @@ static const struct {
     {CONSOLE_TICKET, "GET", SANDBOX "/browser/cdp"},
 };
 
-#define FOR_EACH_PASS(pass, passes)                                \
-    for (ConsoleToken *pass = LIST_FIRST(&(passes)->list), *next_; \
-         pass && (next_ = LIST_NEXT(pass, link), true); pass = next_)
+#define FOR_EACH_TOKEN(token, tokens)                               \
+    for (ConsoleToken *token = LIST_FIRST(&(tokens)->list), *next_; \
+         token && (next_ = LIST_NEXT(token, link), true); token = next_)
 
-static void discard(ConsoleToken *pass) {
-    LIST_REMOVE(pass, link);
-    caller_free(&pass->caller);
-    free(pass);
+static void discard(ConsoleToken *token) {
+    LIST_REMOVE(token, link);
+    caller_free(&token->caller);
+    free(token);
 }
 
-static const char *key_of(const Caller *caller) {
-    return json_text(caller->key, "id");
-}
-
-static Caller copy_of(const Caller *caller) {
-    Caller copy = *caller;
-    json_incref(copy.key);
+/* The console shows one tenant, even to the operator. */
+static Caller copy_for_console(const Caller *caller) {
+    Caller copy = caller_copy(caller);
     copy.sees_all_tenants = false;
     return copy;
 }
 
-/* A holder's oldest pass gives way, so that forgotten tabs lock nobody out. */
-static int make_room(ConsoleTokens *passes, ConsoleTokenKind kind, const Caller *caller, Error *err) {
+/* A holder's oldest token is evicted, so that forgotten tabs cannot lock anyone out. */
+static int make_room(ConsoleTokens *tokens, ConsoleTokenKind kind, const Caller *caller, Error *err) {
     size_t of_holder = 0, of_tenant = 0;
-    FOR_EACH_PASS(pass, passes) {
-        if (!streq(pass->caller.tenant, caller->tenant))
+    FOR_EACH_TOKEN(token, tokens) {
+        if (!streq(token->caller.tenant, caller->tenant))
             continue;
-        if (pass->kind == kind && pass->caller.role == caller->role &&
-            streq(key_of(&pass->caller), key_of(caller)) && ++of_holder >= MAX_PER_HOLDER)
-            discard(pass);
+        if (token->kind == kind && token->caller.role == caller->role &&
+            streq(caller_key_id(&token->caller), caller_key_id(caller)) && ++of_holder >= MAX_PER_HOLDER)
+            discard(token);
         else
             of_tenant++;
     }
@@ -99,121 +95,121 @@ static int make_room(ConsoleTokens *passes, ConsoleTokenKind kind, const Caller 
     return 0;
 }
 
-int console_token_issue(ConsoleTokens *passes, ConsoleTokenKind kind, const Caller *caller,
-                        const ConsoleSession *visit, json_t **ret, Error *err) {
-    TRY(make_room(passes, kind, caller, err));
-    _wiped_ char *token = xasprintf(PASS_PREFIX "%s", random_hex(24).text);
-    ConsoleToken *pass = xcalloc(1, sizeof(ConsoleToken));
-    *pass = (ConsoleToken){kind, sha256(str_from(token)), clock_wall() + lifetimes[kind], copy_of(caller),
-                           *visit};
-    LIST_INSERT_HEAD(&passes->list, pass, link);
-    Timestamp own = timestamp_of(pass->expires);
-    const char *keys = json_text(caller->key, "expires");
-    *ret = json_pack("{ss, ss}", "token", token, "expires",
-                     *keys && strcmp(keys, own.text) < 0 ? keys : own.text);
+int console_token_issue(ConsoleTokens *tokens, ConsoleTokenKind kind, const Caller *caller,
+                        const ConsoleSession *session, json_t **ret, Error *err) {
+    TRY(make_room(tokens, kind, caller, err));
+    _wiped_ char *text = xasprintf(TOKEN_PREFIX "%s", random_hex(24).text);
+    ConsoleToken *token = xcalloc(1, sizeof(ConsoleToken));
+    *token = (ConsoleToken){kind, sha256(str_from(text)), clock_wall() + lifetimes[kind],
+                            copy_for_console(caller), *session};
+    LIST_INSERT_HEAD(&tokens->list, token, link);
+    Timestamp own = timestamp_of(token->expires);
+    const char *key_expires = json_text(caller->key, "expires");
+    *ret = json_pack("{ss, ss}", "token", text, "expires",
+                     *key_expires && strcmp(key_expires, own.text) < 0 ? key_expires : own.text);
     return 0;
 }
 
 typedef enum {
-    SHOWN_NOWHERE,
-    SHOWN_AS_BEARER,
-    SHOWN_IN_QUERY,
-} Place;
+    SENT_NOWHERE,
+    SENT_AS_BEARER,
+    SENT_IN_QUERY,
+} Transport;
 
-static Place find_token(const HttpHead *request, Buf *token) {
+static Transport extract_token(const HttpHead *request, Buf *text) {
     Str bearer = http_field(request, STR("Authorization"));
-    if (str_strip_prefix(&bearer, STR("Bearer " PASS_PREFIX))) {
-        buf_append(token, STR(PASS_PREFIX));
-        buf_append(token, bearer);
-        return SHOWN_AS_BEARER;
+    if (str_strip_prefix(&bearer, STR("Bearer " TOKEN_PREFIX))) {
+        buf_append(text, STR(TOKEN_PREFIX));
+        buf_append(text, bearer);
+        return SENT_AS_BEARER;
     }
     return websocket_has_upgrade_fields(request) &&
-                   url_query_get(request->target, STR("console_ticket"), token)
-               ? SHOWN_IN_QUERY
-               : SHOWN_NOWHERE;
+                   url_query_get(request->target, STR("console_ticket"), text)
+               ? SENT_IN_QUERY
+               : SENT_NOWHERE;
 }
 
 bool console_token_is_present(const HttpHead *request) {
-    _buf_ Buf token = {};
-    return find_token(request, &token) != SHOWN_NOWHERE;
+    _buf_ Buf text = {};
+    return extract_token(request, &text) != SENT_NOWHERE;
 }
 
-static ConsoleToken *find_pass(const ConsoleTokens *passes, const HttpHead *request) {
-    _buf_ Buf token = {};
-    Place place = find_token(request, &token);
-    Sha256 hash = sha256(buf_str(&token));
-    FOR_EACH_PASS(pass, passes)
-    if (streq(pass->hash.hex, hash.hex) && (pass->kind == CONSOLE_TICKET) == (place == SHOWN_IN_QUERY))
-        return pass->expires > clock_wall() && !key_has_expired(pass->caller.key) ? pass : NULL;
+static ConsoleToken *find_token(const ConsoleTokens *tokens, const HttpHead *request) {
+    _buf_ Buf text = {};
+    Transport transport = extract_token(request, &text);
+    Sha256 hash = sha256(buf_str(&text));
+    FOR_EACH_TOKEN(token, tokens)
+    if (streq(token->hash.hex, hash.hex) && (token->kind == CONSOLE_TICKET) == (transport == SENT_IN_QUERY))
+        return token->expires > clock_wall() && !caller_has_expired(&token->caller) ? token : NULL;
     return NULL;
 }
 
-static bool opens(ConsoleTokenKind kind, Str method, const char *route) {
-    FOR_EACH(opening, openings)
-        if (opening->kind == kind && str_equal(method, str_from(opening->method)) &&
-            streq(route, opening->route))
+static bool is_allowed(ConsoleTokenKind kind, Str method, const char *route) {
+    FOR_EACH(allowed, allowed_routes)
+        if (allowed->kind == kind && str_equal(method, str_from(allowed->method)) &&
+            streq(route, allowed->route))
             return true;
     return false;
 }
 
-int console_token_check(ConsoleTokens *passes, const HttpHead *request, const char *route, Caller *caller,
-                        ConsoleSession *visit, Error *err) {
-    ConsoleToken *pass = find_pass(passes, request);
-    if (!pass)
+int console_token_check(ConsoleTokens *tokens, const HttpHead *request, const char *route, Caller *caller,
+                        ConsoleSession *session, Error *err) {
+    ConsoleToken *token = find_token(tokens, request);
+    if (!token)
         return fail(err, ERR_UNAUTHENTICATED,
                     "that sign-in has been used or has ended; run `airlock console` for a new link");
-    if (!origin_is_sender(&pass->visit.origin, request))
+    if (!origin_is_sender(&token->session.origin, request))
         return fail(err, -EACCES,
                     "that sign-in is for another address; name this one with `airlock console --url`");
     Str tenant = http_field(request, STR("Airlock-Tenant"));
-    if (tenant.ptr && !str_equal(tenant, str_from(pass->caller.tenant)))
+    if (tenant.ptr && !str_equal(tenant, str_from(token->caller.tenant)))
         return fail(err, -EACCES, "a sign-in is for one tenant; run `airlock console` for the other");
-    if (!opens(pass->kind, request->method, route))
+    if (!is_allowed(token->kind, request->method, route))
         return fail(err, -EACCES, "the console may not do that; use the CLI, or an API key");
 
-    *caller = copy_of(&pass->caller);
-    *visit = pass->visit;
-    if (pass->kind != CONSOLE_SESSION)
-        discard(pass);
+    *caller = copy_for_console(&token->caller);
+    *session = token->session;
+    if (token->kind != CONSOLE_SESSION)
+        discard(token);
     return 0;
 }
 
-bool console_tokens_have_host(const ConsoleTokens *passes, const HttpHead *request) {
-    FOR_EACH_PASS(pass, passes)
-    if (origin_is_addressed(&pass->visit.origin, request))
+bool console_tokens_have_host(const ConsoleTokens *tokens, const HttpHead *request) {
+    FOR_EACH_TOKEN(token, tokens)
+    if (origin_is_addressed(&token->session.origin, request))
         return true;
     return false;
 }
 
-usec_t console_tokens_last_expiry(const ConsoleTokens *passes, ConsoleTokenKind kind) {
+usec_t console_tokens_last_expiry(const ConsoleTokens *tokens, ConsoleTokenKind kind) {
     usec_t last = 0;
-    FOR_EACH_PASS(pass, passes)
-    if (pass->kind == kind)
-        last = MAX(last, pass->expires);
+    FOR_EACH_TOKEN(token, tokens)
+    if (token->kind == kind)
+        last = MAX(last, token->expires);
     return last;
 }
 
-bool console_tokens_have_session(const ConsoleTokens *passes, const char *session) {
-    FOR_EACH_PASS(pass, passes)
-    if (pass->kind == CONSOLE_SESSION && streq(pass->visit.session, session))
+bool console_tokens_have_session(const ConsoleTokens *tokens, const char *session) {
+    FOR_EACH_TOKEN(token, tokens)
+    if (token->kind == CONSOLE_SESSION && streq(token->session.id, session))
         return true;
     return false;
 }
 
-void console_tokens_end_session(ConsoleTokens *passes, const char *session) {
-    FOR_EACH_PASS(pass, passes)
-    if (streq(pass->visit.session, session))
-        discard(pass);
+void console_tokens_end_session(ConsoleTokens *tokens, const char *session) {
+    FOR_EACH_TOKEN(token, tokens)
+    if (streq(token->session.id, session))
+        discard(token);
 }
 
-void console_tokens_end_key(ConsoleTokens *passes, const char *key) {
-    FOR_EACH_PASS(pass, passes)
-    if (streq(key_of(&pass->caller), key))
-        discard(pass);
+void console_tokens_end_key(ConsoleTokens *tokens, const char *key) {
+    FOR_EACH_TOKEN(token, tokens)
+    if (streq(caller_key_id(&token->caller), key))
+        discard(token);
 }
 
-void console_tokens_expire(ConsoleTokens *passes, usec_t now) {
-    FOR_EACH_PASS(pass, passes)
-    if (pass->expires <= now)
-        discard(pass);
+void console_tokens_expire(ConsoleTokens *tokens, usec_t now) {
+    FOR_EACH_TOKEN(token, tokens)
+    if (token->expires <= now)
+        discard(token);
 }

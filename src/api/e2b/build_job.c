@@ -128,7 +128,7 @@ static int take_event(void *context, json_t *given) {
 
 /* What a sandbox from these clients gets, and the host's package sources. */
 static int make_terms(const BuildJob *job, json_t **ret, Error *err) {
-    const Node *node = &job->server->node;
+    const Node *node = transitional_node(job->server->service);
     json_auto_t *groups = groups_load(node->config), *warnings = json_array();
     json_auto_t *policy = json_pack("{s[s, s*]}", "allow", "*:*",
                                     json_object_get(groups, PACKAGES_GROUP) ? "group:" PACKAGES_GROUP : NULL);
@@ -143,7 +143,7 @@ static int open_image(const BuildJob *job, json_t *terms, Pull *pull, Error *err
                     "password, as for `docker login`");
     _wiped_ char *credentials =
         xasprintf("%s:%s", json_text(account, "username"), json_text(account, "password"));
-    return pull_open(pull, &job->server->node, terms, json_text(job->order, "fromImage"),
+    return pull_open(pull, transitional_node(job->server->service), terms, json_text(job->order, "fromImage"),
                      account ? credentials : "", err);
 }
 
@@ -200,8 +200,8 @@ static int build(BuildJob *job, Error *err) {
     _pull_ Pull pull = PULL_CLOSED;
     _free_ char *name = tagged_name(job, 0);
     TRY(make_terms(job, &terms, err));
-    const BuildRequest request = {&job->server->node, job->tenant, name, plan, terms,
-                                  {take_event, job},  job->key};
+    const BuildRequest request = {
+        transitional_node(job->server->service), job->tenant, name, plan, terms, {take_event, job}, job->key};
     TRY(make_plan(job, &request, &pull, err));
     if (!TRY(template_build(&request, missing, err))) {
         TRY(pull_missing(job, &request, &pull, missing, err));

@@ -100,7 +100,7 @@ const Route *e2b_select_routes(Request *request) {
 
 /* An operator's certificate for the ports' names covers one more beside them. */
 static void put_url(Buf *out, const Server *server) {
-    const Config *config = server->node.config;
+    const Config *config = service_config(server->service);
     const char *domain = config->port_domain.name;
     if (server->tls && config->tls_key)
         buf_printf(out, "https://%s%s:%u", streq(domain, "localhost") ? "" : "api.", domain,

@@ -1,3 +1,4 @@
+/* Serves docs/openapi.yaml, which is compiled into the program, as JSON. */
 #include "api/v1/v1.h"
 #include "config/yaml.h"
 

@@ -1,81 +1,101 @@
-/* A sandbox's policy, and the requests that wait for approval. */
+/* The routes for a sandbox's traffic: its policy, the requests that wait for approval, and its audit log. */
+#include "service/policy.h"
+
 #include "api/pagination.h"
-#include "api/policy_change.h"
 #include "api/v1/v1.h"
-#include "sandbox/approvals.h"
+#include "base/units.h"
+#include "http/url.h"
+#include "service/audit.h"
+
+enum {
+    MAX_LAST = 10000
+};
 
 int v1_get_policy(Request *request, Error *err) {
-    _sandbox_ Sandbox *sandbox = NULL;
-    TRY(request_sandbox(request, &sandbox, err));
-    return respond(request, 200, json_incref(json_object_get(spec_terms(&sandbox->spec), "policy")));
-}
-
-static int change_policy(Request *request, json_t *rule, Error *err) {
-    _sandbox_ Sandbox *sandbox = NULL;
-    json_t *outcome;
-    TRY(request_started_sandbox(request, &sandbox, err));
-    TRY(policy_change(&request->caller, sandbox, request->json, rule, &outcome, err));
-    return respond(request, 200, outcome);
+    json_t *policy;
+    TRY(service_get_policy(&request->caller, request_id(request), &policy, err));
+    return respond(request, 200, policy);
 }
 
 int v1_set_policy(Request *request, Error *err) {
-    return change_policy(request, NULL, err);
+    json_t *outcome;
+    TRY(service_set_policy(&request->caller, request_id(request), request->json, &outcome, err));
+    return respond(request, 200, outcome);
 }
 
 int v1_allow_rule(Request *request, Error *err) {
-    json_t *rule;
+    json_t *rule, *outcome;
     TRY(json_extract(request->json, err, "{so !}", "rule", &rule));
-    return change_policy(request, rule, err);
-}
-
-static bool is_listed(const Request *request, const Approval *approval) {
-    return !approval->is_answered && caller_sees(&request->caller, approval->sandbox->spec.json);
+    TRY(service_allow_rule(&request->caller, request_id(request), rule, &outcome, err));
+    return respond(request, 200, outcome);
 }
 
 int v1_list_approvals(Request *request, Error *err) {
-    json_t *list = json_array();
-    const Approval *approval;
-    LIST_FOREACH(approval, &request->node->approvals, node_link)
-        if (is_listed(request, approval))
-            json_array_append(list, approval->description);
+    json_t *list;
+    TRY(service_list_approvals(&request->caller, NULL, &list, err));
     return respond_page(request, "approvals", list, "time", "id", err);
 }
 
-static int find_approval(const Request *request, Approval **ret, Error *err) {
-    const char *wanted = request->parameters.items[0];
-    Approval *approval;
-    LIST_FOREACH(approval, &request->node->approvals, node_link) {
-        if (streq(json_text(approval->description, "id"), wanted) && is_listed(request, approval)) {
-            *ret = approval;
-            return 0;
-        }
-    }
-    return fail(err, -ENOENT, "no request \"%.100s\" is waiting; `airlock approvals` lists those that are",
-                wanted);
-}
-
-static int answer(Request *request, bool approves, Error *err) {
+static int decide(Request *request, bool approves, Error *err) {
     const char *scope = "once";
     TRY(json_extract(request->json, err, "{s?s !}", "scope", &scope));
     if (!streq(scope, "once") && !streq(scope, "task"))
         return fail(err, -EINVAL, "there is no scope \"%.50s\"; give once or task", scope);
-
-    Approval *approval;
-    TRY(find_approval(request, &approval, err));
-    _sandbox_ Sandbox *sandbox = sandbox_ref(approval->sandbox);
-    if (approves && !approval_is_open_to(sandbox, request->caller.key))
-        return fail(err, -EACCES,
-                    "the key that made a sandbox may not approve its requests, nor may a key that it made; "
-                    "approve with another key, or on the server's socket");
-    return approval_answer(sandbox, approval,
-                           (ApprovalAnswer){approves, streq(scope, "task"), caller_name(&request->caller)},
-                           err);
+    return service_decide_approval(&request->caller, request_id(request),
+                                   (ApprovalDecision){approves, streq(scope, "task")}, err);
 }
 
 int v1_approve(Request *request, Error *err) {
-    return answer(request, true, err);
+    return decide(request, true, err);
 }
 
 int v1_refuse(Request *request, Error *err) {
-    return answer(request, false, err);
+    return decide(request, false, err);
+}
+
+static int parse_since(Str text, Timestamp *ret, Error *err) {
+    /* Times in UTC compare as text, however many of their digits are given. */
+    Str time = text;
+    str_strip_suffix(&time, STR("Z"));
+    if (time.len >= strlen("2026-01-01") && time.ptr[4] == '-' && str_is_word(time, "-:.") &&
+        STR_COPY(ret->text, time))
+        return 0;
+
+    usec_t ago;
+    if (parse_duration(text, &ago, NULL) < 0)
+        return fail(err, -EINVAL, "\"%.*s\" is not a time; write it like 10m, or 2026-01-31T12:00:00Z",
+                    STR_ARG(text));
+    *ret = timestamp_of(clock_wall() - MIN(ago, clock_wall()));
+    return 0;
+}
+
+static int parse_audit_query(const Request *request, AuditQuery *query, Error *err) {
+    _buf_ Buf since = {}, host = {};
+    TRY(query_number(request, "after", &query->after, err));
+    TRY(query_number(request, "last", &query->last, err));
+    if (query->last > MAX_LAST)
+        return fail(err, -EINVAL, "\"last\" is out of range; give up to %d", MAX_LAST);
+    if (url_query_get(request->head.target, STR("host"), &host))
+        TRY(pattern_parse(buf_str(&host), &query->hosts, err));
+    if (url_query_get(request->head.target, STR("since"), &since))
+        TRY(parse_since(buf_str(&since), &query->since, err));
+    return 0;
+}
+
+int v1_read_audit(Request *request, Error *err) {
+    json_auto_t *kinds = query_values(request, "kind"), *verdicts = query_values(request, "verdict");
+    AuditQuery query = {.kinds = kinds, .verdicts = verdicts, .follows = query_flag(request, "follow")};
+    _audit_stream_ AuditStream *stream = NULL;
+    TRY(parse_audit_query(request, &query, err));
+    TRY(service_open_audit(&request->caller, request_id(request), &query, &stream, err));
+    TRY(respond_begin(request, STR(JSON_LINES)));
+    for (json_t *record; TRY(audit_stream_next(stream, &record, err));)
+        TRY(respond_line(request, record));
+    return 0;
+}
+
+int v1_verify_audit(Request *request, Error *err) {
+    json_t *result;
+    TRY(service_verify_audit(&request->caller, request_id(request), &result, err));
+    return respond(request, 200, result);
 }

@@ -1,20 +1,6 @@
+/* The routes of /v1. A unit test compares this table with docs/openapi.yaml. */
 #include "api/e2b/routes.h"
 #include "api/v1/v1.h"
-
-static int get_status(Request *request, Error *err) {
-    const VmmDriver *driver = request->node->driver;
-    return respond(request, 200,
-                   json_pack("{ss, ss, ss, sb, ss, ss}", "version", AIRLOCK_VERSION, "vmm", driver->name,
-                             "isolation", driver->isolation, "background",
-                             request->client->server->options->background, "tenant", request->caller.tenant,
-                             "role", role_name(request->caller.role)));
-}
-
-static int shut_down(Request *request, Error *err) {
-    int r = respond(request, 204, NULL);
-    node_stop(request->node);
-    return r;
-}
 
 #define SANDBOX "/v1/sandboxes/{id}"
 #define PROCESS SANDBOX "/processes/{pid}"
@@ -22,10 +8,10 @@ static int shut_down(Request *request, Error *err) {
 const Route v1_routes[] = {
     {"GET", "/healthz", v1_health, MAY_ANYONE},
     {"GET", "/metrics", v1_metrics, MAY_READ},
-    {"GET", "/v1", get_status, MAY_READ},
+    {"GET", "/v1", v1_get_status, MAY_READ},
     {"GET", "/v1/openapi.json", v1_openapi, MAY_ANYONE},
     {"GET", "/v1/events", v1_follow_events, MAY_READ},
-    {"POST", "/v1/shutdown", shut_down, MAY_OPERATE},
+    {"POST", "/v1/shutdown", v1_shut_down, MAY_OPERATE},
     {"GET", "/v1/space", v1_measure_space, MAY_MANAGE},
     {"GET", "/v1/recovery", v1_get_recovery, MAY_OPERATE},
     {"POST", "/v1/recovery", v1_recover, MAY_OPERATE},

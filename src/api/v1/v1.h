@@ -1,4 +1,5 @@
-/* The /v1 API: thin translations onto the fleet and the vault. docs/openapi.yaml describes each route. */
+/* The /v1 API. Each handler parses a request, makes a call to the service, and writes out the result.
+ * routes.c lists the routes, and docs/openapi.yaml describes them. */
 #pragma once
 
 #include "api/request.h"
@@ -6,16 +7,13 @@
 /* Ends with an empty entry. */
 extern const Route v1_routes[];
 
+/* sandboxes.c */
 int v1_create_sandbox(Request *request, Error *err);
 int v1_list_sandboxes(Request *request, Error *err);
 int v1_get_sandbox(Request *request, Error *err);
 int v1_remove_sandbox(Request *request, Error *err);
 int v1_extend_sandbox(Request *request, Error *err);
 int v1_lease_sandbox(Request *request, Error *err);
-
-int v1_get_recovery(Request *request, Error *err);
-int v1_recover(Request *request, Error *err);
-
 int v1_pause(Request *request, Error *err);
 int v1_suspend(Request *request, Error *err);
 int v1_resume(Request *request, Error *err);
@@ -25,25 +23,17 @@ int v1_remove_checkpoint(Request *request, Error *err);
 int v1_roll_back(Request *request, Error *err);
 int v1_fork(Request *request, Error *err);
 
-int v1_list_templates(Request *request, Error *err);
-int v1_get_template(Request *request, Error *err);
-int v1_put_template(Request *request, Error *err);
-int v1_build_template(Request *request, Error *err);
-int v1_upload_for_build(Request *request, Error *err);
-int v1_prune_build_cache(Request *request, Error *err);
-int v1_remove_template(Request *request, Error *err);
-int v1_warm_template(Request *request, Error *err);
-int v1_measure_space(Request *request, Error *err);
-
-int v1_read_audit(Request *request, Error *err);
-int v1_verify_audit(Request *request, Error *err);
+/* policy.c */
 int v1_get_policy(Request *request, Error *err);
 int v1_set_policy(Request *request, Error *err);
 int v1_allow_rule(Request *request, Error *err);
 int v1_list_approvals(Request *request, Error *err);
 int v1_approve(Request *request, Error *err);
 int v1_refuse(Request *request, Error *err);
+int v1_read_audit(Request *request, Error *err);
+int v1_verify_audit(Request *request, Error *err);
 
+/* commands.c */
 int v1_exec(Request *request, Error *err);
 int v1_read_output(Request *request, Error *err);
 int v1_write_stdin(Request *request, Error *err);
@@ -51,6 +41,7 @@ int v1_signal(Request *request, Error *err);
 int v1_list_processes(Request *request, Error *err);
 int v1_terminal(Request *request, Error *err);
 
+/* files.c */
 int v1_read_file(Request *request, Error *err);
 int v1_write_file(Request *request, Error *err);
 int v1_remove_file(Request *request, Error *err);
@@ -62,41 +53,51 @@ int v1_watch_files(Request *request, Error *err);
 int v1_read_archive(Request *request, Error *err);
 int v1_write_archive(Request *request, Error *err);
 
-int mcp_serve(Request *request, Error *err);
-
+/* ports.c */
+int v1_describe_port(Request *request, Error *err);
+int v1_tunnel(Request *request, Error *err);
 int v1_describe_browser(Request *request, Error *err);
 int v1_take_screenshot(Request *request, Error *err);
 int v1_cdp(Request *request, Error *err);
 int v1_cdp_by_token(Request *request, Error *err);
 
-int v1_describe_port(Request *request, Error *err);
-int v1_tunnel(Request *request, Error *err);
+/* templates.c */
+int v1_list_templates(Request *request, Error *err);
+int v1_get_template(Request *request, Error *err);
+int v1_put_template(Request *request, Error *err);
+int v1_remove_template(Request *request, Error *err);
+int v1_warm_template(Request *request, Error *err);
+int v1_build_template(Request *request, Error *err);
+int v1_upload_for_build(Request *request, Error *err);
+int v1_prune_build_cache(Request *request, Error *err);
 
-int v1_create_key(Request *request, Error *err);
-int v1_list_keys(Request *request, Error *err);
-int v1_remove_key(Request *request, Error *err);
-
-int v1_make_console_link(Request *request, Error *err);
-int v1_start_console_session(Request *request, Error *err);
-int v1_end_console_session(Request *request, Error *err);
-int v1_make_console_ticket(Request *request, Error *err);
-
-int v1_health(Request *request, Error *err);
-int v1_metrics(Request *request, Error *err);
-int v1_follow_events(Request *request, Error *err);
-int v1_openapi(Request *request, Error *err);
-
+/* credentials.c */
 int v1_set_secret(Request *request, Error *err);
 int v1_list_secrets(Request *request, Error *err);
 int v1_remove_secret(Request *request, Error *err);
 int v1_save_profile(Request *request, Error *err);
 int v1_rotate_master_key(Request *request, Error *err);
+int v1_create_key(Request *request, Error *err);
+int v1_list_keys(Request *request, Error *err);
+int v1_remove_key(Request *request, Error *err);
+int v1_make_console_link(Request *request, Error *err);
+int v1_start_console_session(Request *request, Error *err);
+int v1_end_console_session(Request *request, Error *err);
+int v1_make_console_ticket(Request *request, Error *err);
 
-/* Borrowed. */
+/* host.c */
+int v1_health(Request *request, Error *err);
+int v1_get_status(Request *request, Error *err);
+int v1_metrics(Request *request, Error *err);
+int v1_follow_events(Request *request, Error *err);
+int v1_measure_space(Request *request, Error *err);
+int v1_get_recovery(Request *request, Error *err);
+int v1_recover(Request *request, Error *err);
+int v1_shut_down(Request *request, Error *err);
+
+/* openapi.c. The document is borrowed. */
+int v1_openapi(Request *request, Error *err);
 json_t *v1_openapi_document(void);
 
-/* The stored row of the one that the path names, as the sandbox itself may have gone. */
-int v1_find_sandbox_row(const Request *request, json_t **row, Error *err);
-
-/* As the vault describes them. */
-int v1_usable_secrets(const Caller *caller, json_t **ret, Error *err);
+/* In api/mcp/. */
+int mcp_serve(Request *request, Error *err);

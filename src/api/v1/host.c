@@ -1,0 +1,132 @@
+/* The routes about the installation as a whole: health, events, metrics, disk space, recovery and shutdown.
+ */
+#include "service/host.h"
+
+#include <inttypes.h>
+
+#include "api/v1/v1.h"
+
+int v1_health(Request *request, Error *err) {
+    return respond(request, 200, json_pack("{ss}", "status", "ok"));
+}
+
+int v1_get_status(Request *request, Error *err) {
+    HostStatus status;
+    TRY(service_get_status(&request->caller, &status, err));
+    return respond(request, 200,
+                   json_pack("{ss, ss, ss, sb, ss, ss}", "version", AIRLOCK_VERSION, "vmm", status.vmm,
+                             "isolation", status.isolation, "background",
+                             request->client->server->is_background, "tenant", request->caller.tenant, "role",
+                             role_name(request->caller.role)));
+}
+
+int v1_follow_events(Request *request, Error *err) {
+    uint64_t cursor = service_last_event(&request->caller);
+    TRY(query_number(request, "after", &cursor, err));
+    TRY(respond_begin(request, STR(JSON_LINES)));
+    for (;;) {
+        json_t *event;
+        TRY(service_next_event(&request->caller, &cursor, &event, err));
+        TRY(respond_line(request, event));
+    }
+}
+
+static void declare_metric(Buf *out, const char *name, const char *type, const char *help) {
+    buf_printf(out, "# HELP airlock_%s %s\n# TYPE airlock_%s %s\n", name, help, name, type);
+}
+
+static const struct {
+    const char *key, *name, *type, *help;
+} usage_metrics[] = {
+    {"cpu_seconds", "sandbox_cpu_seconds_total", "counter", "CPU time that a sandbox's VMM has used."},
+    {"memory_bytes", "sandbox_memory_bytes", "gauge", "Memory that a sandbox does not share with others."},
+    {"disk_bytes", "sandbox_disk_bytes", "gauge", "Host disk space that a sandbox's disk takes."},
+    {"saved_bytes", "sandbox_saved_bytes", "gauge",
+     "Host disk space that a sandbox's checkpoints and suspended state take."},
+    {"sent_bytes", "sandbox_sent_bytes_total", "counter", "Bytes that a sandbox has sent to its gateway."},
+    {"received_bytes", "sandbox_received_bytes_total", "counter",
+     "Bytes that a sandbox has received from its gateway."},
+};
+
+/* Prometheus wants all the lines of one metric together. */
+typedef struct {
+    Buf of[COUNT(usage_metrics)];
+} UsageLines;
+
+static void usage_lines_free(UsageLines *lines) {
+    FOR_EACH(text, lines->of)
+        buf_free(text);
+}
+
+/* Ids and tenants' names hold nothing that a label would have to escape. */
+static void add_usage(void *context, const SandboxInfo *sandbox, const json_t *usage) {
+    UsageLines *lines = context;
+    for (size_t i = 0; i < COUNT(usage_metrics); i++)
+        buf_printf(&lines->of[i], "airlock_%s{sandbox=\"%s\",tenant=\"%s\"} %.15g\n", usage_metrics[i].name,
+                   sandbox->id, sandbox->tenant,
+                   json_number_value(json_object_get(usage, usage_metrics[i].key)));
+}
+
+static void put_totals(Buf *out, json_t *counts, const json_t *pools, const Server *server) {
+    const char *state;
+    size_t i;
+    json_t *count, *pool;
+    declare_metric(out, "sandboxes", "gauge", "Sandboxes in each state.");
+    json_object_foreach(counts, state, count)
+        buf_printf(out, "airlock_sandboxes{state=\"%s\"} %lld\n", state, json_integer_value(count));
+
+    declare_metric(out, "spares", "gauge", "Sandboxes that the pool has ready.");
+    json_array_foreach(pools, i, pool)
+        buf_printf(out, "airlock_spares{template=\"%s\",tenant=\"%s\"} %lld\n", json_text(pool, "template"),
+                   json_text(pool, "tenant"), json_integer_value(json_object_get(pool, "ready")));
+
+    declare_metric(out, "responses_total", "counter", "The API's responses, to all tenants together.");
+    for (size_t digit = 1; digit < COUNT(server->responses); digit++)
+        buf_printf(out, "airlock_responses_total{status=\"%zuxx\"} %" PRIu64 "\n", digit,
+                   server->responses[digit]);
+}
+
+int v1_metrics(Request *request, Error *err) {
+    _buf_ Buf totals = {};
+    _cleanup_(usage_lines_free) UsageLines lines = {};
+    json_auto_t *counts = NULL, *pools = NULL;
+    for (size_t i = 0; i < COUNT(usage_metrics); i++)
+        declare_metric(&lines.of[i], usage_metrics[i].name, usage_metrics[i].type, usage_metrics[i].help);
+    TRY(service_measure_sandboxes(&request->caller, add_usage, &lines, &counts, err));
+    TRY(service_list_pools(&request->caller, &pools, err));
+    put_totals(&totals, counts, pools, request->client->server);
+
+    TRY(respond_begin(request, STR("text/plain; version=0.0.4")));
+    TRY(respond_bytes(request, buf_str(&totals)));
+    FOR_EACH(text, lines.of)
+        TRY(respond_bytes(request, buf_str(text)));
+    return 0;
+}
+
+int v1_measure_space(Request *request, Error *err) {
+    _buf_ Buf report = {};
+    TRY(service_measure_space(&request->caller, &report, err));
+    buf_append(&report, STR("\n"));
+    TRY(respond_begin(request, STR("application/json")));
+    return respond_bytes(request, buf_str(&report));
+}
+
+int v1_get_recovery(Request *request, Error *err) {
+    json_t *lost;
+    TRY(service_list_lost_sandboxes(&request->caller, &lost, err));
+    return respond(request, 200, lost);
+}
+
+int v1_recover(Request *request, Error *err) {
+    json_t *recovered;
+    TRY(json_extract(request->json, err, "{!}"));
+    TRY(service_recover_sandboxes(&request->caller, &recovered, err));
+    return respond(request, 200, json_pack("{so}", "sandboxes", recovered));
+}
+
+/* The answer goes first, as stopping ends every connection. */
+int v1_shut_down(Request *request, Error *err) {
+    int sent = respond(request, 204, NULL);
+    TRY(service_shut_down(&request->caller, err));
+    return sent;
+}

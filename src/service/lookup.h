@@ -1,0 +1,34 @@
+/* How the service gets from a caller and an id to a sandbox of the local node, and from that back to plain
+ * values. The rule for who sees what is here, and nowhere else. Private to this folder. */
+#pragma once
+
+#include "service/instance.h"
+#include "service/sandbox_info.h"
+
+/* The member of a stored sandbox or secret that holds its annotations. It is named for their first user. */
+#define ANNOTATIONS_MEMBER "e2b"
+
+static inline Node *caller_node(const Caller *caller) {
+    return &caller->service->node;
+}
+
+/* A caller sees what belongs to its tenant, and an agent only what its own key created. */
+bool caller_sees(const Caller *caller, const char *tenant, const char *key_id);
+bool caller_sees_sandbox(const Caller *caller, const Sandbox *sandbox);
+
+/* The same, except that the operator, when naming no tenant, sees everything. */
+bool caller_monitors(const Caller *caller, const char *tenant, const char *key_id);
+
+/* Checks that the caller has one of `roles` and sees the sandbox. `*ret` gets a reference, which the caller
+ * must drop even after a failure. The first does not yield; the second waits until the sandbox has started.
+ */
+int lookup_sandbox(const Caller *caller, Role roles, const char *id, Sandbox **ret, Error *err);
+int lookup_started_sandbox(const Caller *caller, Role roles, const char *id, Sandbox **ret, Error *err);
+
+SandboxInfo sandbox_info_of(const Sandbox *sandbox);
+
+/* Borrowed, and NULL if it has none. */
+json_t *sandbox_annotations(const Sandbox *sandbox);
+
+/* Does nothing if `members` is NULL. Yields. */
+int sandbox_annotate(Sandbox *sandbox, json_t *members, Error *err);
