@@ -1,3 +1,4 @@
+/* `airlock approvals`, `approve` and `refuse`: answering the requests that an `ask` rule holds. */
 #include "base/alloc.h"
 #include "cli/commands.h"
 #include "cli/common/print.h"
@@ -72,18 +73,19 @@ static int answer(const Args *args, Error *err) {
 }
 
 static const Option scope_options[] = {
-    {"task", 0, NULL, "for that method, host and path, for the rest of the task"}, {}};
+    {"task", 0, NULL, "apply the answer to this method, host and path for the rest of the sandbox's life"},
+    {}};
 
 const CliCommand approval_commands[] = {
     {"approvals",
      "",
-     "Show the requests that an `ask` rule is holding, as they would be sent",
+     "List the requests that are waiting for approval",
      "airlock approvals --json",
      {json_options},
      list},
     {"approve",
      "REQUEST",
-     "Let a waiting request go out",
+     "Approve a waiting request, so that it is sent",
      "airlock approve 3f9c2a81b07d --task",
      {scope_options},
      answer},

@@ -7,7 +7,7 @@
 #include "client/client.h"
 
 enum {
-    MAX_SUMMED_UP = 5
+    MAX_SUMMARIZED = 5
 };
 
 static char *take_text(json_t *record, const char *key) {
@@ -65,14 +65,14 @@ int audit_each(const char *sandbox, const char *query, void (*visit)(void *conte
 }
 
 typedef struct {
-    Strv subjects, flags;
-    bool has_more, has_incurable;
+    Strv hosts, flags;
+    bool has_more, has_no_flag;
 } Refusals;
 
 static void add_distinct(Refusals *refusals, Strv *list, const char *text) {
     if (strv_contains(list, text))
         return;
-    if (list->count < MAX_SUMMED_UP)
+    if (list->count < MAX_SUMMARIZED)
         STRV_ADD(list, text);
     else
         refusals->has_more = true;
@@ -81,14 +81,15 @@ static void add_distinct(Refusals *refusals, Strv *list, const char *text) {
 static void note_refusal(void *context, json_t *record) {
     Refusals *refusals = context;
     const char *rule = json_text(record, "allow");
-    _free_ char *subject = xasprintf("%s:%d", json_text(record, "host"),
-                                     (int)json_integer_value(json_object_get(record, "port")));
+    int port = (int)json_integer_value(json_object_get(record, "port")); /* a DNS lookup has none */
+    _free_ char *host =
+        port ? xasprintf("%s:%d", json_text(record, "host"), port) : xstrdup(json_text(record, "host"));
     _free_ char *flag = xasprintf(str_is_word(str_from(rule), "-_.:") ? "--allow %s" : "--allow '%s'", rule);
-    add_distinct(refusals, &refusals->subjects, subject);
+    add_distinct(refusals, &refusals->hosts, host);
     if (*rule && !strchr(rule, '\''))
         add_distinct(refusals, &refusals->flags, flag);
     else
-        refusals->has_incurable = true;
+        refusals->has_no_flag = true;
 }
 
 static void join(Buf *out, const Strv *items, const char *separator) {
@@ -100,15 +101,15 @@ void audit_summarize_refusals(const char *sandbox) {
     Refusals refusals = {};
     _buf_ Buf line = {};
     audit_each(sandbox, "verdict=deny", note_refusal, &refusals, &(Error){});
-    join(&line, &refusals.subjects, ", ");
+    join(&line, &refusals.hosts, ", ");
     buf_append(&line, refusals.has_more ? STR(" and more") : STR(""));
     buf_append(&line, refusals.flags.count ? STR("; to allow: ") : STR(""));
     join(&line, &refusals.flags, " ");
-    if (refusals.has_more || refusals.has_incurable)
+    if (refusals.has_more || refusals.has_no_flag)
         buf_printf(&line, "; `airlock audit %s --verdict deny` gives each reason", sandbox);
-    if (refusals.subjects.count > 0)
+    if (refusals.hosts.count > 0)
         log_line("refused %s", buf_cstr(&line));
-    strv_free(&refusals.subjects);
+    strv_free(&refusals.hosts);
     strv_free(&refusals.flags);
 }
 
@@ -124,7 +125,7 @@ static int verify(const Args *args, Error *err) {
         printf("intact: %lld records, ending in %s\n", json_integer_value(json_object_get(result, "records")),
                hash);
     return is_intact ? 0
-                     : fail(err, -EBADMSG, "the log is not as it was written: %s; compare it with an export",
+                     : fail(err, -EBADMSG, "the log has been altered: %s; compare it with an export",
                             json_text(result, "problem"));
 }
 
@@ -150,19 +151,19 @@ static int audit(const Args *args, Error *err) {
 }
 
 static const Option audit_options[] = {
-    {"follow", 'f', NULL, "go on until the sandbox is removed"},
+    {"follow", 'f', NULL, "keep printing new records until the sandbox is removed"},
     {"kind", 0, "KIND", "only records of this kind; repeatable"},
-    {"verdict", 0, "V", "only those that allow, or that deny"},
-    {"host", 0, "HOST", "only those about this host, or *.DOMAIN"},
-    {"since", 0, "T", "only those of the last 10m, say, or from a time in UTC"},
-    {"verify", 0, NULL, "instead, check that no record has been edited, removed or cut off"},
+    {"verdict", 0, "VERDICT", "only records with this verdict: allow or deny"},
+    {"host", 0, "HOST", "only records about this host, or *.DOMAIN"},
+    {"since", 0, "WHEN", "only records newer than a duration, such as 10m, or a time in UTC"},
+    {"verify", 0, NULL, "check that no record has been changed or removed, instead of printing"},
     {},
 };
 
 const CliCommand audit_command = {
     .name = "audit",
     .operands = "ID",
-    .summary = "Show what a sandbox ran, reached and was refused, even after it is gone",
+    .summary = "Show a sandbox's audit log, even after the sandbox is removed",
     .example = "airlock audit work --verdict deny --follow",
     .options = {audit_options, json_options},
     .run = audit,

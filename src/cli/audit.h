@@ -1,3 +1,4 @@
+/* Reads a sandbox's audit log through the API, for `airlock audit` and other commands. Both calls yield. */
 #pragma once
 
 #include "base/json.h"
@@ -6,5 +7,6 @@
 int audit_each(const char *sandbox, const char *query, void (*visit)(void *context, json_t *record),
                void *context, Error *err);
 
-/* One line on stderr with what the sandbox was refused and the flags that would allow it, if anything was. */
+/* If the sandbox was denied any hosts, prints one line on stderr that names them and the options to allow
+ * them. */
 void audit_summarize_refusals(const char *sandbox);

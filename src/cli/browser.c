@@ -41,7 +41,7 @@ static int save_screenshot(const Args *args, const char *file, Error *err) {
     _buf_ Buf png = {};
     bool to_stdout = streq(file, "-");
     if (to_stdout && isatty(STDOUT_FILENO))
-        return fail(err, -EINVAL, "a picture is not for a terminal; name a file");
+        return fail(err, -EINVAL, "cannot write a PNG to a terminal; name a file, or redirect stdout");
     TRY(fetch_screenshot(args, &png, err));
     int r = to_stdout ? stdio_write(STDOUT_FILENO, buf_str(&png)) : write_for_caller(file, buf_str(&png));
     return r < 0 ? fail_code(err, r, "cannot write to %s", to_stdout ? "stdout" : file) : 0;
@@ -59,9 +59,9 @@ static int browser(const Args *args, Error *err) {
 const CliCommand browser_command = {
     .name = "browser",
     .operands = "ID cdp|screenshot [FILE]",
-    .summary = "Print a URL for Playwright or Puppeteer, or save the current tab as a PNG",
+    .summary = "Print the browser's CDP URL for Playwright or Puppeteer, or save a screenshot",
     .example = "airlock browser web screenshot page.png --full-page",
-    .options = {(const Option[]){{"full-page", 0, NULL, "the whole page, and not just what fits the window"},
+    .options = {(const Option[]){{"full-page", 0, NULL, "capture the whole page, not just the visible part"},
                                  {}},
                 json_options},
     .run = browser,

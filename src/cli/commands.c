@@ -1,7 +1,8 @@
+/* The list of commands. */
 #include "cli/commands.h"
 
-const Option user_options[] = {{"user", 'u', "USER", "as this user in the sandbox (default: the template's)"},
-                               {}};
+const Option user_options[] = {
+    {"user", 'u', "USER", "act as this user in the sandbox (default: the template's)"}, {}};
 
 /* In the order of `airlock --help`. */
 static const struct {

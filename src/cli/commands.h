@@ -1,3 +1,4 @@
+/* Every command of the CLI. To add one, define its CliCommand, declare it here, and list it in commands.c. */
 #pragma once
 
 #include "cli/common/args.h"
@@ -15,14 +16,11 @@ extern const CliCommand file_commands[], key_commands[], secret_commands[], prof
 
 extern const Option user_options[];
 
-/* Walks all the commands, from NULL to NULL. */
+/* The command after `previous`. NULL gives the first, and follows the last. */
 const CliCommand *command_after(const CliCommand *previous);
 
 /* `airlock complete WORD...`, which the completion scripts run. Prints what the last word could become. */
 int complete_words(void *argv);
 
-/* `airlock manual [PAGE]`, which `make install` runs. With no page, it lists them. */
-int print_manual(const char *wanted);
-
-/* `airlock role ...`, which only Airlock itself runs. `argv` begins with the role's name. */
+/* `airlock role NAME ...`, with which Airlock starts its own host processes. `argv` begins with NAME. */
 int host_process_main(char **argv);

@@ -1,5 +1,4 @@
-/* Shell completion. The scripts only call back, so the tables stay the one description of the command line.
- */
+/* Shell completion. The scripts just run `airlock complete`, so they never fall behind the commands. */
 #include "cli/commands.h"
 #include "client/client.h"
 

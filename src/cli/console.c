@@ -16,12 +16,12 @@ static int console(const Args *args, Error *err) {
 }
 
 static const Option url_options[] = {
-    {"url", 0, "URL", "where your browser reaches the server, if through a tunnel or a proxy"}, {}};
+    {"url", 0, "URL", "the server's URL as your browser sees it, if behind a tunnel or a proxy"}, {}};
 
 const CliCommand console_command = {
     .name = "console",
     .operands = "",
-    .summary = "Print a link that signs you in to the web console, once, within five minutes",
+    .summary = "Print a sign-in link for the web console, valid once and for five minutes",
     .example = "airlock console --url http://localhost:8000",
     .options = {url_options, json_options},
     .run = console,

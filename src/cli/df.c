@@ -1,4 +1,3 @@
-#include "async/subprocess.h"
 #include "cli/commands.h"
 #include "cli/common/print.h"
 
@@ -33,7 +32,7 @@ static int show_space(const Args *args, Error *err) {
 const CliCommand df_command = {
     .name = "df",
     .operands = "",
-    .summary = "Show where the disk space has gone",
+    .summary = "Show disk usage",
     .example = "airlock df",
     .options = {json_options},
     .run = show_space,

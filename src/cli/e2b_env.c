@@ -1,9 +1,9 @@
-/* `airlock e2b env`. */
+/* `airlock e2b env`: prints the environment that points E2B's SDKs at this server. */
 #include "base/log.h"
 #include "cli/commands.h"
-#include "cli/sandboxes.h"
+#include "cli/common/new_sandbox.h"
+#include "client/ca_bundle.h"
 #include "client/endpoint.h"
-#include "client/trust.h"
 #include "crypto/primitives.h"
 #include "store/api_keys.h"
 
@@ -53,15 +53,15 @@ static int print_environment(const Args *args, Error *err) {
         domain = str_from(json_text(address, "domain"));
     str_strip_suffix(&url, STR("/"));
     if (str_strip_prefix(&(Str){url.ptr, url.len}, STR("https://")))
-        TRY(trust_variables(trust, err));
+        TRY(ca_bundle_variables(trust, err));
 
-    /* Each option describes a new key. */
+    /* Any option asks for a new key. With none, reuse AIRLOCK_API_KEY. */
     if (args->names.count == 0)
         buf_append(&key, str_from(getenv("AIRLOCK_API_KEY")));
     if (buf_len(&key) == 0)
         TRY(make_key(args, request, &key, err));
 
-    /* A terminal may show these lines. */
+    /* These lines go to a shell or a terminal, so check what the server sent. */
     Str digits = buf_str(&key);
     if (!str_strip_prefix(&digits, STR(KEY_PREFIX)) || !str_is_word(digits, "") ||
         !str_is_word(url, "-_.:/[]") || !str_is_word(domain, "-_.:"))
@@ -81,18 +81,18 @@ static int print_environment(const Args *args, Error *err) {
 }
 
 static const Option options[] = {
-    {"allow", 0, "RULE", "a HOST[:PORT], *.DOMAIN or group:NAME that the key's sandboxes reach; repeatable"},
-    {"secret", 0, "NAME", "a secret that an agent's network rules may use; repeatable"},
-    {"policy", 0, "FILE", "rules and secrets in YAML or JSON, to which those add"},
-    {"role", 0, "R", "agent (the default), or admin for builds, snapshots and storing secrets"},
-    {"ttl", 0, "TIME", "how long the key lasts, or never (default: " DEFAULT_TTL ")"},
+    {"allow", 0, "RULE", "let the key's sandboxes reach HOST[:PORT], *.DOMAIN or group:NAME; repeatable"},
+    {"secret", 0, "NAME", "let the key's sandboxes use this secret; repeatable"},
+    {"policy", 0, "FILE", "a policy file in YAML or JSON; --allow and --secret add to it"},
+    {"role", 0, "ROLE", "the key's role: agent (default), or admin to build, snapshot and store secrets"},
+    {"ttl", 0, "DURATION", "expire the key after this long, or `never` (default: " DEFAULT_TTL ")"},
     {},
 };
 
 const CliCommand e2b_env_command = {
     "e2b env",
     "",
-    "Print the variables that point E2B's SDKs here, with a new key or AIRLOCK_API_KEY",
+    "Print the environment for E2B's SDKs, with AIRLOCK_API_KEY or a new key",
     "source <(airlock e2b env --allow example.com)",
     {options},
     print_environment,

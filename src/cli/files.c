@@ -1,14 +1,14 @@
-/* `airlock file ...`: one route each. */
+/* `airlock file ...`: operations on single files. Each command is one API route. */
 #include <unistd.h>
 
-#include "async/subprocess.h"
 #include "base/alloc.h"
 #include "cli/commands.h"
 #include "cli/common/print.h"
 #include "cli/common/stdio.h"
 #include "client/client.h"
 
-static const Option recursive_options[] = {{"recursive", 'r', NULL, "with all that is in it"}, {}};
+static const Option recursive_options[] = {{"recursive", 'r', NULL, "include everything inside the folder"},
+                                           {}};
 
 static char *file_path(const Args *args, const char *route) {
     _free_ char *pattern = xasprintf("/v1/sandboxes/{}/files%s?path={}&user={}&to={}&recursive={}%s", route,
@@ -90,17 +90,23 @@ static int remove_file(const Args *args, Error *err) {
 const CliCommand file_commands[] = {
     {"file read",
      "ID PATH",
-     "Print a file of a sandbox",
+     "Print a file from a sandbox",
      "airlock file read work notes.txt",
      {user_options},
      read_file_out},
     {"file write",
      "ID PATH",
-     "Replace a file with stdin, all at once",
+     "Write stdin to a file in a sandbox, atomically",
      "echo hi | airlock file write work notes.txt",
-     {user_options, (const Option[]){{"mode", 0, "MODE", "in octal (default: the old file's, or 644)"}, {}}},
+     {user_options,
+      (const Option[]){{"mode", 0, "MODE", "permissions, in octal (default: the old file's, or 644)"}, {}}},
      write_file_in},
-    {"file ls", "ID PATH", "List a folder", "airlock file ls work /etc", {user_options, json_options}, list},
+    {"file ls",
+     "ID PATH",
+     "List a folder in a sandbox",
+     "airlock file ls work /etc",
+     {user_options, json_options},
+     list},
     {"file stat",
      "ID PATH",
      "Show a file's type, size, mode and time",
@@ -115,7 +121,7 @@ const CliCommand file_commands[] = {
      move},
     {"file mkdir",
      "ID PATH",
-     "Make a folder, and those above it",
+     "Create a folder and any missing parents",
      "airlock file mkdir work app/src",
      {user_options},
      make_folder_there},
@@ -127,7 +133,7 @@ const CliCommand file_commands[] = {
      remove_file},
     {"file watch",
      "ID PATH",
-     "Print changes as they happen",
+     "Print changes to a file or folder as they happen",
      "airlock file watch work -r app",
      {user_options, recursive_options, json_options},
      watch},

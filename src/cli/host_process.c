@@ -1,7 +1,8 @@
-/* Where each role's process begins: as root, until it has confined itself. */
+/* The entry point of each host process: server, vault, dialer, gateway and puller. Each starts as root, and
+ * confines itself before it reads any input. */
 #include <sys/prctl.h>
 
-#include "api/server.h"
+#include "api/main.h"
 #include "async/fiber.h"
 #include "base/log.h"
 #include "base/memfd.h"
@@ -61,12 +62,12 @@ static int confine_online(uid_t uid, Error *err) {
     return confine_service(uid, true, err);
 }
 
-static const struct Role {
+static const struct HostProcess {
     const char *name;
     int (*confine)(uid_t uid, Error *err);
     bool has_config, has_suffixes;
     int (*run)(void *start);
-} roles[] = {
+} host_processes[] = {
     {"server", confine_offline, true, true, run_server},
     {"vault", confine_offline, true, true, run_vault},
     {"dialer", confine_online, true, true, run_dialer},
@@ -74,37 +75,38 @@ static const struct Role {
     {"puller", confine_puller, false, false, run_puller},
 };
 
-static int run_role(const struct Role *role, uid_t uid, Start *start) {
-    if (role->has_suffixes)
+static int confine_and_run(const struct HostProcess *process, uid_t uid, Start *start) {
+    if (process->has_suffixes)
         suffix_file_open();
-    TRY(role->confine(uid, &start->err));
-    if (role->has_config) {
+    TRY(process->confine(uid, &start->err));
+    if (process->has_config) {
         _cleanup_(mapping_free) Str text = {};
         TRY(memfd_map(STARTUP_FD_INPUT, &text));
         TRY(config_parse(text, &start->config, &start->err));
     }
-    return fiber_main(role->run, start);
+    return fiber_main(process->run, start);
 }
 
-static int start_role(char **argv, Start *start) {
+static int start_by_name(char **argv, Start *start) {
     if (streq(argv[0], BACKGROUND_LAUNCHER))
         return launcher_serve(&(ServeOptions){.background = true}, &start->err);
 
     uint64_t uid;
-    FOR_EACH(role, roles) {
-        if (streq(argv[0], role->name) && str_to_u64(str_from(argv[1]), INT32_MAX, &uid) == 0) {
+    FOR_EACH(process, host_processes) {
+        if (streq(argv[0], process->name) && str_to_u64(str_from(argv[1]), INT32_MAX, &uid) == 0) {
             start->arguments = argv + 2;
-            return run_role(role, (uid_t)uid, start);
+            return confine_and_run(process, (uid_t)uid, start);
         }
     }
-    return fail(&start->err, -EINVAL, "only Airlock itself starts roles");
+    return fail(&start->err, -EINVAL,
+                "`airlock role` is for internal use; see `airlock --help` for the commands");
 }
 
 int host_process_main(char **argv) {
     Start start = {.err = {"it could not start"}};
     prctl(PR_SET_NAME, "airlock"); /* not "exe" */
     log_set_process(argv[0]);
-    int r = start_role(argv, &start);
+    int r = start_by_name(argv, &start);
     if (r < 0)
         startup_failed(&start.err);
     config_free(&start.config);

@@ -1,12 +1,13 @@
-#include "async/subprocess.h"
+/* `airlock key ...`: API keys. */
 #include "base/log.h"
 #include "cli/commands.h"
-#include "cli/common/options.h"
+#include "cli/common/args.h"
 #include "cli/common/print.h"
 #include "config/policy_file.h"
 
 static const Option tenant_options[] = {
-    {"tenant", 0, "T", "for the operator: whose keys (default: AIRLOCK_TENANT)"}, {}};
+    {"tenant", 0, "TENANT", "operator only: the tenant that the keys belong to (default: AIRLOCK_TENANT)"},
+    {}};
 
 static void choose_tenant(const Args *args) {
     if (args_get(args, "tenant"))
@@ -47,23 +48,23 @@ static int remove_keys(const Args *args, Error *err) {
 }
 
 static const Option create_options[] = {
-    {"role", 0, "R", "agent (the default), approver or admin"},
-    {"policy", 0, "FILE", "the most that an agent's sandboxes may be given"},
-    {"ttl", 0, "TIME", "how long it lasts, such as 30d (default: until it is removed)"},
+    {"role", 0, "ROLE", "the key's role: agent (default), approver or admin"},
+    {"policy", 0, "FILE", "the key's policy: an agent key's sandboxes can be allowed no more than this"},
+    {"ttl", 0, "DURATION", "expire the key after this long, such as 30d (default: never)"},
     {},
 };
 
 const CliCommand key_commands[] = {
     {"key create",
      "NAME",
-     "Make an API key and print it, this once",
+     "Create an API key and print it; it cannot be shown again",
      "airlock key create ci --tenant acme --policy ci.yaml --ttl 30d",
      {tenant_options, create_options},
      create},
     {"key ls", "", "List the API keys", "airlock key ls", {tenant_options, json_options}, list},
     {"key rm",
      "NAME...",
-     "Remove API keys, and cut their connections",
+     "Remove API keys, and close their connections",
      "airlock key rm ci --tenant acme",
      {tenant_options},
      remove_keys},

@@ -1,12 +1,12 @@
-/* Pausing, suspending, checkpoints and forks. */
-#include "async/subprocess.h"
+/* `airlock pause`, `suspend`, `resume`, `checkpoint`, `checkpoints`, `rollback` and `fork`. */
 #include "base/alloc.h"
 #include "cli/commands.h"
-#include "cli/common/options.h"
+#include "cli/common/args.h"
 #include "cli/common/print.h"
 
 static const Option boot_options[] = {
-    {"boot", 0, NULL, "start afresh from the disk: files are kept, and processes are not"}, {}};
+    {"boot", 0, NULL, "boot from the disk instead of restoring memory: files are kept, processes are lost"},
+    {}};
 
 /* Consumes `body`. */
 static int post(const Args *args, const char *action, json_t *body, json_t **ret, Error *err) {
@@ -78,21 +78,21 @@ const CliCommand lifecycle_commands[] = {
     {
         .name = "pause",
         .operands = "ID",
-        .summary = "Stop a sandbox's processors, and keep it in memory",
+        .summary = "Freeze a sandbox, and keep it in memory",
         .example = "airlock pause work",
         .run = pause_or_suspend,
     },
     {
         .name = "suspend",
         .operands = "ID",
-        .summary = "Put a sandbox on disk, with its processes, and free its memory",
+        .summary = "Save a sandbox and its processes to disk, and free its memory",
         .example = "airlock suspend work",
         .run = pause_or_suspend,
     },
     {
         .name = "resume",
         .operands = "ID",
-        .summary = "Let a paused or suspended sandbox carry on",
+        .summary = "Resume a paused or suspended sandbox",
         .example = "airlock resume work",
         .options = {boot_options},
         .run = resume,
@@ -111,13 +111,13 @@ const CliCommand lifecycle_commands[] = {
         .summary = "List a sandbox's checkpoints, or remove some",
         .example = "airlock checkpoints work --rm \"$before\"",
         .options = {json_options,
-                    (const Option[]){{"rm", 0, "CHECKPOINT", "remove this one; repeatable"}, {}}},
+                    (const Option[]){{"rm", 0, "CHECKPOINT", "remove this checkpoint; repeatable"}, {}}},
         .run = checkpoints,
     },
     {
         .name = "rollback",
         .operands = "ID [CHECKPOINT]",
-        .summary = "Take a sandbox back to a checkpoint, by default its latest",
+        .summary = "Restore a sandbox to a checkpoint, by default the latest",
         .example = "airlock rollback work \"$before\"",
         .options = {boot_options},
         .run = rollback,
@@ -127,10 +127,11 @@ const CliCommand lifecycle_commands[] = {
         .operands = "ID",
         .summary = "Copy a sandbox with its running processes, and print the new ids",
         .example = "airlock fork work -n 3",
-        .options = {json_options, (const Option[]){{"count", 'n', "N", "how many (default: 1)"},
-                                                   {"checkpoint", 0, "CHECKPOINT",
-                                                    "as it was then (default: as it is now)"},
-                                                   {}}},
+        .options = {json_options,
+                    (const Option[]){
+                        {"count", 'n', "N", "how many copies to make (default: 1)"},
+                        {"checkpoint", 0, "CHECKPOINT", "copy this checkpoint instead of the current state"},
+                        {}}},
         .run = fork_sandbox,
     },
     {},

@@ -1,3 +1,4 @@
+/* The program's entry point: finds the command, runs it, and turns its result into an exit status. */
 #include <signal.h>
 
 #include "async/fiber.h"
@@ -9,7 +10,7 @@
 
 enum {
     EXIT_USAGE = 2,
-    EXIT_AIRLOCK_FAILED = 125, /* where every lower status belongs to the user's command */
+    EXIT_AIRLOCK_FAILED = 125, /* for `run` and `exec`, where lower statuses are the command's own */
 };
 
 /* Moves `*argv` past the command's name. */

@@ -1,12 +1,12 @@
-/* `airlock mcp`: a sandbox that lasts as long as the client that started us. */
+/* `airlock mcp`: serves MCP on stdio, with a sandbox that lasts as long as the MCP client that started us. */
 #include "base/alloc.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/common/mcp_relay.h"
+#include "cli/common/new_sandbox.h"
 #include "cli/common/print.h"
 #include "cli/common/session.h"
 #include "cli/copy.h"
-#include "cli/sandboxes.h"
 
 typedef struct {
     const Args *args;
@@ -63,7 +63,7 @@ static int finish_sandbox(Service *service, Error *err) {
     return copy_options_in(service->args, service->id, err);
 }
 
-static void tend_sandbox(void *argument) {
+static void prepare_and_hold_sandbox(void *argument) {
     Service *service = argument;
     Error err = {};
     int r = finish_sandbox(service, &err);
@@ -95,7 +95,7 @@ static int serve(void *argument, Error *err) {
 
     _group_ FiberGroup fibers = {};
     if (is_new)
-        fiber_spawn(&fibers, tend_sandbox, service);
+        fiber_spawn(&fibers, prepare_and_hold_sandbox, service);
     fiber_spawn(&fibers, relay_messages, service);
     while (!service->has_ended && !service->session.interrupted)
         TRY(cond_wait(&service->session.changed, NEVER));
@@ -114,11 +114,12 @@ static int mcp(const Args *args, Error *err) {
 const CliCommand mcp_command = {
     .name = "mcp",
     .operands = "",
-    .summary = "Serve MCP on stdin and stdout, with tools that act in a fresh sandbox",
+    .summary = "Serve MCP on stdin and stdout, with tools that run in a new sandbox",
     .example = "airlock mcp --allow group:packages --copy ./app:app",
     .options = {SANDBOX_OPTIONS, env_options,
-                (const Option[]){{"keep", 0, NULL, "leave the sandbox running afterwards"},
-                                 {"sandbox", 0, "ID", "use this sandbox instead; it takes no other option"},
-                                 {}}},
+                (const Option[]){
+                    {"keep", 0, NULL, "leave the sandbox running afterwards"},
+                    {"sandbox", 0, "ID", "use an existing sandbox; cannot be combined with other options"},
+                    {}}},
     .run = mcp,
 };

@@ -1,3 +1,4 @@
+/* `airlock policy ...`. `policy check` runs locally; the others call the server. */
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -49,8 +50,8 @@ static int allow(const Args *args, Error *err) {
     return change(args, "POST", "/v1/sandboxes/{}/policy/allow", json_pack("{so}", "rule", rule), err);
 }
 
-/* The file first, as it may be named from the working folder; then the groups of this host's home, if it has
- * one. */
+/* Reads the file before changing into the home, as its path may be relative. The home, if this host has one,
+ * defines the groups. */
 static int load(const char *file, Policy *ret, Error *err) {
     json_auto_t *document = NULL;
     _buf_ Buf text = {};
@@ -143,7 +144,7 @@ static int suggest(const Args *args, Error *err) {
 }
 
 static const Option check_options[] = {
-    {"push", 0, "BRANCH", "for a POST to git-receive-pack: what it pushes; repeatable"}, {}};
+    {"push", 0, "BRANCH", "the branch being pushed, for a POST to git-receive-pack; repeatable"}, {}};
 
 const CliCommand policy_commands[] = {
     {"policy get",
@@ -154,7 +155,7 @@ const CliCommand policy_commands[] = {
      get},
     {"policy set",
      "ID FILE",
-     "Replace a running sandbox's policy, and cut what it forbids",
+     "Replace a running sandbox's policy, and close connections that it forbids",
      "airlock policy set work policy.yaml",
      {},
      set},
@@ -166,13 +167,13 @@ const CliCommand policy_commands[] = {
      allow},
     {"policy check",
      "FILE METHOD URL",
-     "Name the rule that decides a request; exit with 0 if allowed, 1 if not, 2 for a bad file",
+     "Test a request against a policy file; exit with 0 if allowed, 1 if not, 2 on error",
      "airlock policy check policy.yaml GET https://api.github.com/repos/acme/app",
      {check_options, json_options},
      check},
     {"policy suggest",
      "ID",
-     "Print the narrowest policy for what a sandbox tried, marking what was refused",
+     "Suggest a policy from a sandbox's audit log, marking what was refused",
      "airlock policy suggest work > policy.yaml",
      {},
      suggest},

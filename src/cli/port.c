@@ -1,3 +1,4 @@
+/* `airlock port`: forwards a local port to a guest, or prints a link to the guest's port. */
 #include "async/relay.h"
 #include "async/socket.h"
 #include "base/alloc.h"
@@ -73,12 +74,12 @@ static int port(const Args *args, Error *err) {
 const CliCommand port_command = {
     .name = "port",
     .operands = "ID GUEST_PORT",
-    .summary = "Forward a local port to a sandbox until interrupted, and print its address",
+    .summary = "Forward a local port to a port in a sandbox, until interrupted",
     .example = "airlock port work 5432",
     .options = {(const Option[]){
-        {"listen", 0, "ADDR", "the local address and port (default: a free one on 127.0.0.1)"},
-        {"url", 0, NULL, "instead, print a link to the port through the server's HTTP proxy"},
-        {"json", 0, NULL, "as --url, with the URL and its token apart"},
+        {"listen", 0, "ADDR", "the local address and port (default: a free port on 127.0.0.1)"},
+        {"url", 0, NULL, "print a link through the server's HTTP proxy, instead of forwarding"},
+        {"json", 0, NULL, "like --url, but print the URL and its token separately, as JSON"},
         {},
     }},
     .run = port,

@@ -1,7 +1,6 @@
-/* Commands that are running already. */
+/* `airlock ps`, `logs` and `kill`: commands that were started in a sandbox earlier. */
 #include <signal.h>
 
-#include "async/subprocess.h"
 #include "base/alloc.h"
 #include "cli/commands.h"
 #include "cli/common/print.h"
@@ -21,7 +20,7 @@ static int list(const Args *args, Error *err) {
 const CliCommand ps_command = {
     .name = "ps",
     .operands = "ID",
-    .summary = "List a sandbox's commands, and the detached ones that have ended",
+    .summary = "List a sandbox's running commands, and detached ones that have ended",
     .example = "airlock ps work",
     .options = {json_options},
     .run = list,
@@ -41,11 +40,11 @@ static int logs(const Args *args, Error *err) {
 const CliCommand logs_command = {
     .name = "logs",
     .operands = "ID PID",
-    .summary = "Print what a command has written",
+    .summary = "Print a command's output",
     .example = "airlock logs work 81 --follow",
     .options = {(const Option[]){
-        {"follow", 'f', NULL, "go on until it ends"},
-        {"offset", 0, "N", "skip that many bytes"},
+        {"follow", 'f', NULL, "keep printing output until the command ends"},
+        {"offset", 0, "N", "skip the first N bytes"},
         {},
     }},
     .run = logs,
@@ -72,8 +71,10 @@ static int send_signal(const Args *args, Error *err) {
 const CliCommand kill_command = {
     .name = "kill",
     .operands = "ID PID",
-    .summary = "Kill a command and all it started, or send it a signal",
+    .summary = "Kill a command and its descendants, or send it a signal",
     .example = "airlock kill work 81 --signal TERM",
-    .options = {(const Option[]){{"signal", 's', "SIGNAL", "goes to its process group instead"}, {}}},
+    .options = {(const Option[]){
+        {"signal", 's', "SIGNAL", "send this signal to the command's process group, instead of killing it"},
+        {}}},
     .run = send_signal,
 };

@@ -1,8 +1,7 @@
 /* `airlock profile`. To the server a profile is a secret whose "from" is "profile". */
-#include "async/subprocess.h"
 #include "base/alloc.h"
 #include "cli/commands.h"
-#include "cli/common/options.h"
+#include "cli/common/args.h"
 #include "cli/common/print.h"
 
 #define COLUMNS ARGV("name", "updated", "expires", "last_used", "to")
@@ -50,19 +49,20 @@ static int revoke_profiles(const Args *args, Error *err) {
 const CliCommand profile_commands[] = {
     {"profile save",
      "NAME ID",
-     "Keep a sandbox's sign-ins in the vault, for later tasks to use with --profile",
+     "Save a sandbox's login cookies as a profile, for use with --profile",
      "airlock profile save shop work --ttl 7d",
-     {(const Option[]){{"ttl", 0, "T", "it expires after this long (default: never)"}, {}}, json_options},
+     {(const Option[]){{"ttl", 0, "DURATION", "expire the profile after this long (default: never)"}, {}},
+      json_options},
      save},
     {"profile ls",
      "",
-     "List the profiles and their sites, never their cookies",
+     "List the profiles and their sites; cookies are never shown",
      "airlock profile ls",
      {json_options},
      list},
     {"profile rm",
      "NAME...",
-     "Revoke profiles, in running sandboxes too",
+     "Remove profiles, and revoke them in running sandboxes",
      "airlock profile rm shop",
      {},
      revoke_profiles},

@@ -1,4 +1,4 @@
-/* `airlock recover`, and finding out whether it is needed. */
+/* `airlock recover`, and `doctor`'s check of whether it is needed. */
 #include "cli/recover.h"
 
 #include <sys/wait.h>
@@ -18,18 +18,18 @@ enum {
     MAX_NAMED = 20
 };
 
-static int report(const json_t *troubles, Error *note) {
+static int report(const json_t *problems, Error *note) {
     _buf_ Buf names = {};
     size_t count = 0;
     static const char *const kinds[] = {"unknown", "unreadable"};
     FOR_EACH(kind, kinds) {
-        const json_t *ids = json_object_get(troubles, *kind);
+        const json_t *ids = json_object_get(problems, *kind);
         for (size_t i = 0; i < json_array_size(ids) && count + i < MAX_NAMED; i++)
             buf_printf(&names, " %.20s", json_string_value(json_array_get(ids, i)));
         count += json_array_size(ids);
     }
     if (count == 0)
-        return fine(note, "every sandbox's folder has its row");
+        return fine(note, "every sandbox's folder has a database record");
     return fail(note, ERR_DAMAGED,
                 HOME_DATABASE " has no usable row for %zu in " HOME_SANDBOXES
                               ":%s%s; put the right database back, or run `sudo airlock recover`",
@@ -37,13 +37,13 @@ static int report(const json_t *troubles, Error *note) {
 }
 
 static int report_without_server(uid_t owner, Error *note) {
-    json_auto_t *troubles = NULL;
+    json_auto_t *problems = NULL;
     TRY(confine_as(owner, note));
     if (path_exists(HOME_DATABASE "-wal") && path_exists(HOME_DATABASE))
         return warning(note,
                        "the last server did not stop cleanly; run `sudo airlock ls`, and then this again");
-    TRY(store_find_unknown(&troubles, note));
-    return report(troubles, note);
+    TRY(store_find_unknown(&problems, note));
+    return report(problems, note);
 }
 
 /* The server wrote the database, so root does not parse it: a child with the server's uid does. */
@@ -71,15 +71,15 @@ static int check_in_child(uid_t owner, Error *note) {
 
 int check_records(Error *note) {
     _client_ ApiClient client = API_CLIENT_CLOSED;
-    json_auto_t *troubles = NULL;
+    json_auto_t *problems = NULL;
     struct stat state;
     if (geteuid() != 0 || stat(HOME_STATE, &state) < 0)
         return fine(note, geteuid() != 0 ? "only root can check them" : "none yet");
     if (client_connect_existing(&client, NULL) < 0)
         return check_in_child(state.st_uid, note);
-    if (client_call(&client, "GET", "/v1/recovery", NULL, &troubles, note) < 0)
+    if (client_call(&client, "GET", "/v1/recovery", NULL, &problems, note) < 0)
         return CHECK_WARNING;
-    return report(troubles, note);
+    return report(problems, note);
 }
 
 static int recover(const Args *args, Error *err) {
@@ -92,7 +92,7 @@ static int recover(const Args *args, Error *err) {
 const CliCommand recover_command = {
     .name = "recover",
     .operands = "",
-    .summary = "Rebuild the records of sandboxes that the database has lost, from their folders",
+    .summary = "Rebuild lost database records from the sandboxes' folders",
     .example = "sudo airlock recover",
     .options = {json_options},
     .run = recover,

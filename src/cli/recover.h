@@ -1,3 +1,4 @@
+/* The part of `airlock recover` that `airlock doctor` uses. */
 #pragma once
 
 #include "base/error.h"

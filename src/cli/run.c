@@ -1,21 +1,21 @@
-#include "async/subprocess.h"
+/* `airlock run`, `exec` and `shell`. `run` is create, copy in, exec, copy out and remove, in one command. */
 #include "base/alloc.h"
 #include "base/log.h"
 #include "base/units.h"
 #include "cli/audit.h"
 #include "cli/commands.h"
+#include "cli/common/new_sandbox.h"
 #include "cli/common/session.h"
 #include "cli/common/terminal.h"
 #include "cli/copy.h"
-#include "cli/sandboxes.h"
 #include "cli/stock.h"
 
 static const Option exec_options[] = {
     {"interactive", 'i', NULL, "pass stdin to the command"},
-    {"tty", 't', NULL, "run it on a terminal, and pass stdin to that"},
-    {"detach", 'd', NULL, "leave it running, and print its pid"},
-    {"cwd", 0, "DIR", "run it in this folder (default: the user's home)"},
-    {"timeout", 0, "T", "kill it and all it started after this long, and exit with 124"},
+    {"tty", 't', NULL, "run the command on a terminal; implies -i"},
+    {"detach", 'd', NULL, "run the command in the background, and print its pid"},
+    {"cwd", 0, "DIR", "the command's working folder (default: the user's home)"},
+    {"timeout", 0, "DURATION", "kill the command and its descendants after this long, and exit with 124"},
     {},
 };
 
@@ -154,7 +154,7 @@ static int run(const Args *args, Error *err) {
     TRY(setup_missing_template(job.sandbox, err));
     int status = session_run_interruptible(&job.session, create_and_execute, &job, err);
 
-    /* However the command ended. Its own failure is the one to report, if both fail. */
+    /* Copy --out however the command ended. If both fail, the exit status is the command's. */
     Error why;
     int collected = job.id && args_get(args, "out")
                         ? session_run_interruptible(&(Session){}, collect_results, &job, &why)
@@ -173,13 +173,14 @@ static int run(const Args *args, Error *err) {
 const CliCommand run_command = {
     .name = "run",
     .operands = "-- CMD...",
-    .summary = "Run a command in a fresh sandbox, which is then removed",
+    .summary = "Run a command in a new sandbox, then remove the sandbox",
     .example =
         "airlock run --allow github.com --secret GITHUB_TOKEN -- git clone https://github.com/acme/private",
     .options = {SANDBOX_OPTIONS, env_options, exec_options, user_options,
                 (const Option[]){
                     {"keep", 0, NULL, "leave the sandbox running afterwards"},
-                    {"out", 0, "GUEST:HOST", "copy this out at the end, even after a failure; repeatable"},
+                    {"out", 0, "GUEST:HOST",
+                     "copy a file or folder out at the end, even if the command fails; repeatable"},
                     {}}},
     .run = run,
 };

@@ -1,20 +1,20 @@
+/* `airlock secret ...`. A value is read from stdin, never from the command line, where `ps` would show it. */
 #include <sys/prctl.h>
 #include <termios.h>
 #include <unistd.h>
 
-#include "async/subprocess.h"
 #include "base/alloc.h"
 #include "base/fs.h"
 #include "base/home.h"
 #include "base/text.h"
 #include "cli/commands.h"
-#include "cli/common/options.h"
+#include "cli/common/args.h"
 #include "cli/common/print.h"
 #include "client/endpoint.h"
 #include "crypto/primitives.h"
 #include "secret/secret.h"
 
-/* One line, not shown. Ctrl-C ends the line instead of the process, so that the echo is put back. */
+/* Reads one line with echo off. Ctrl-C ends the line instead of the process, so that echo is restored. */
 static int prompt(const char *name, const struct termios *normal, Buf *value) {
     struct termios quiet = *normal;
     quiet.c_lflag = (quiet.c_lflag & ~(tcflag_t)(ECHO | ISIG)) | ECHONL;
@@ -73,13 +73,13 @@ static int describe_oauth(const Args *args, Str input, json_t *request, Error *e
     return second.len > 0 ? put_value(oauth, "client_secret", second, err) : 0;
 }
 
-/* The path or the command goes into a file of root's, so that the server can never choose one. */
+/* The path or the command goes into a file that only root can write, so that the server can never choose one.
+ */
 static int define_source(const Args *args, json_t *request, char **path, Error *err) {
     const char *file = args_get(args, "file"), *command = args_get(args, "command");
     if (geteuid() != 0 || endpoint_url())
-        return fail(
-            err, -EACCES,
-            "a file or a command of the host is the operator's alone; run it as root on the server's host");
+        return fail(err, -EACCES,
+                    "--file and --command are for the operator only; run this as root on the server's host");
     _free_ char *here = getcwd(NULL, 0), *whole = xasprintf("%s/%s", here ?: "", file ?: "");
     json_auto_t *source =
         file ? json_pack("{si, ss}", "version", SOURCE_VERSION, "file", *file == '/' ? file : whole)
@@ -129,7 +129,7 @@ static int describe_kept_names(const Args *args, json_t *request, Error *err) {
     return kept_names_parse(names, &checked, err);
 }
 
-/* All that can be wrong without the value is found before that is asked for. */
+/* Checks the options before the value is read, so that nobody types a secret in vain. */
 static int describe(const Args *args, json_t *request, Error *err) {
     _strv_ Strv texts = args_all(args, "to");
     _cleanup_(destinations_free) Destinations checked = {};
@@ -171,21 +171,23 @@ static int set(const Args *args, Error *err) {
 
 static const Option set_options[] = {
     {"to", 0, "DEST",
-     "HOST[:PORT][/PATH][=FORM]: bearer, header:NAME, basic:USER, query:NAME, login:FIELD or "
+     "send it to HOST[:PORT][/PATH][=FORM]; FORM is bearer, header:NAME, basic:USER, query:NAME, login:FIELD "
+     "or "
      "aws:REGION/SERVICE; repeatable"},
-    {"for", 0, "PRESET", "the destinations and variables of github, anthropic or openai"},
-    {"keep", 0, "NAME", "let this credential header or parameter of the guest's own through; repeatable"},
-    {"ttl", 0, "T", "it expires after this long (default: never)"},
-    {"file", 0, "PATH", "for the operator: read the value from this file when it is needed"},
-    {"command", 0, "SHELL", "for the operator: get the value from this command when it is needed"},
-    {"cache", 0, "T", "how long such a value is kept (default: 1m)"},
-    {"token-url", 0, "URL", "get OAuth 2 tokens here; stdin is then the client's secret"},
-    {"client-id", 0, "ID", "the OAuth client"},
-    {"scope", 0, "SCOPE", "what to ask tokens for"},
-    {"audience", 0, "NAME", "the API that tokens are for, as Auth0 and others ask"},
-    {"resource", 0, "URI", "the same, for endpoints that follow RFC 8707; repeatable"},
-    {"refresh", 0, NULL, "stdin is a refresh token, and on a second line any client secret"},
-    {"client-auth", 0, "HOW", "basic (the default) or body"},
+    {"for", 0, "PRESET", "use a preset's destinations and variables: github, anthropic or openai"},
+    {"keep", 0, "NAME",
+     "do not strip this credential header or parameter when the guest sends it; repeatable"},
+    {"ttl", 0, "DURATION", "expire the secret after this long (default: never)"},
+    {"file", 0, "PATH", "operator only: read the value from this host file when it is needed"},
+    {"command", 0, "SHELL", "operator only: run this host command for the value when it is needed"},
+    {"cache", 0, "DURATION", "how long to cache a value from --file or --command (default: 1m)"},
+    {"token-url", 0, "URL", "get OAuth 2 tokens from this URL; stdin is then the client secret"},
+    {"client-id", 0, "ID", "the OAuth client id"},
+    {"scope", 0, "SCOPE", "the OAuth scope to request"},
+    {"audience", 0, "NAME", "the OAuth audience, which Auth0 and others require"},
+    {"resource", 0, "URI", "the OAuth resource indicator (RFC 8707); repeatable"},
+    {"refresh", 0, NULL, "stdin is a refresh token, then optionally the client secret on a second line"},
+    {"client-auth", 0, "HOW", "how to send the client's credentials: basic (default) or body"},
     {},
 };
 
@@ -207,25 +209,25 @@ static int rotate_key(const Args *args, Error *err) {
 const CliCommand secret_commands[] = {
     {"secret set",
      "NAME",
-     "Store a secret, read from stdin, with the places it may be sent",
+     "Store a secret, read from stdin, and the destinations it may be sent to",
      "printf %s \"$TOKEN\" | airlock secret set GITHUB_TOKEN --to github.com=basic:x-access-token",
      {set_options},
      set},
     {"secret ls",
      "",
-     "List the secrets, their destinations and their last use, never their values",
+     "List the secrets, their destinations and last use; values are never shown",
      "airlock secret ls",
      {json_options},
      list},
     {"secret rm",
      "NAME...",
-     "Remove secrets, from running sandboxes too",
+     "Remove secrets, and revoke them in running sandboxes",
      "airlock secret rm GITHUB_TOKEN",
      {},
      remove_secrets},
     {"secret rekey",
      "",
-     "Replace the master key, and encrypt every secret anew",
+     "Replace the master key, and re-encrypt every secret",
      "sudo airlock secret rekey",
      {},
      rotate_key},

@@ -1,5 +1,5 @@
-/* `airlock template build`: reads the image or the Dockerfile here, and has the server take the steps. */
-
+/* `airlock template build`. The client reads the image or the Dockerfile, and sends the server a plan. The
+ * server replies with the files that its cache lacks; the client uploads those, and sends the plan again. */
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -9,8 +9,8 @@
 #include "base/units.h"
 #include "cli/audit.h"
 #include "cli/commands.h"
+#include "cli/common/new_sandbox.h"
 #include "cli/common/print.h"
-#include "cli/sandboxes.h"
 #include "cli/stock.h"
 #include "client/registry_access.h"
 #include "crypto/primitives.h"
@@ -124,10 +124,10 @@ static int make_plan(Job *job, const RegistryAccess *access, Error *err) {
 typedef struct {
     ApiClient client;
     uint64_t room;
-} Sending;
+} Upload;
 
 static int send_piece(void *context, Str *piece, Error *err) {
-    Sending *sending = context;
+    Upload *sending = context;
     if (piece->len > sending->room)
         return fail(err, -EFBIG, "it holds more than the build's disk; give the build more with --disk");
     sending->room -= piece->len;
@@ -135,7 +135,7 @@ static int send_piece(void *context, Str *piece, Error *err) {
 }
 
 static int upload(const Job *job, const char *key, Error *err) {
-    Sending sending = {API_CLIENT_CLOSED, job->disk};
+    Upload sending = {API_CLIENT_CLOSED, job->disk};
     _free_ char *path = api_path("/v1/build-cache/{}", key);
     log_line("sending %s", build_inputs_describe(&job->supplies, key));
     int r = client_connect(&sending.client, err)
@@ -177,8 +177,8 @@ static void show_event(Job *job, const json_t *event) {
         log_line("taking the template's snapshot");
 }
 
-/* Gives the last event. */
-static int ask_server(Job *job, json_t **ret, Error *err) {
+/* Sends the plan, and shows progress. `*ret` is the last event. */
+static int request_build(Job *job, json_t **ret, Error *err) {
     _client_ ApiClient client = API_CLIENT_CLOSED;
     _free_ char *path = api_path("/v1/templates/{}/builds", job->args->operands.items[0]);
     TRY(client_connect(&client, err));
@@ -197,7 +197,7 @@ static void print_template(const Args *args, json_t *template) {
 static int build_in_rounds(Job *job, Error *err) {
     for (int round = 0; round < MAX_ROUNDS; round++) {
         json_auto_t *last = NULL;
-        TRY(ask_server(job, &last, err));
+        TRY(request_build(job, &last, err));
         json_t *template = json_object_get(last, "template");
         if (template) {
             print_warnings(last);
@@ -241,21 +241,21 @@ static int build(const Args *args, Error *err) {
 const CliCommand template_build_command = {
     .name = "template build",
     .operands = "NAME [CONTEXT]",
-    .summary = "Make a template of an image or a Dockerfile, and print its digest",
+    .summary = "Build a template from an image or a Dockerfile, and print its digest",
     .example = "airlock template build app --file Dockerfile . --allow group:packages",
-    .options =
-        {(const Option[]){
-             {"image", 0, "REF", "HOST/NAME[:TAG], oci:DIR[:TAG] or docker-archive:FILE"},
-             {"username", 0, "USER", "sign in to that registry, with the password on stdin"},
-             {"file", 'f', "DOCKERFILE", "build this, with files from CONTEXT (default: CONTEXT/Dockerfile)"},
-             {"build-arg", 0, "K=V", "a value for an ARG; repeatable"},
-             {"target", 0, "STAGE", "end with this stage (default: the last)"},
-             {"no-cache", 0, NULL, "take every step again"},
-             {"timeout", 0, "T", "the most that one RUN may take (default: 1h)"},
-             {"start", 0, "CMD", "start this before the snapshot, so that every sandbox has it running"},
-             {"ready", 0, "CMD", "take the snapshot once this succeeds"},
-             {"ready-timeout", 0, "T", "how long to wait for that (default: 5m)"},
-             {}},
-         policy_options, size_options, env_options, json_options},
+    .options = {(const Option[]){
+                    {"image", 0, "REF", "the image: HOST/NAME[:TAG], oci:DIR[:TAG] or docker-archive:FILE"},
+                    {"username", 0, "USER", "log in to the image's registry, with the password on stdin"},
+                    {"file", 'f', "DOCKERFILE", "the Dockerfile to build (default: CONTEXT/Dockerfile)"},
+                    {"build-arg", 0, "K=V", "set a build argument; repeatable"},
+                    {"target", 0, "STAGE", "the stage to build (default: the last)"},
+                    {"no-cache", 0, NULL, "run every step, even if it is cached"},
+                    {"timeout", 0, "DURATION", "time limit for each RUN step (default: 1h)"},
+                    {"start", 0, "CMD",
+                     "start this command before the snapshot, so every sandbox has it running"},
+                    {"ready", 0, "CMD", "wait for this command to succeed before taking the snapshot"},
+                    {"ready-timeout", 0, "DURATION", "how long to wait for --ready (default: 5m)"},
+                    {}},
+                policy_options, size_options, env_options, json_options},
     .run = build,
 };

@@ -1,4 +1,4 @@
-#include "async/subprocess.h"
+/* `airlock template ...`, except for `build`, which is in template_build.c. */
 #include "base/alloc.h"
 #include "cli/commands.h"
 #include "cli/common/print.h"
@@ -39,14 +39,14 @@ const CliCommand template_commands[] = {
     {
         .name = "template save",
         .operands = "NAME ID [CHECKPOINT]",
-        .summary = "Make a template of a checkpoint, or of a sandbox as it is now",
+        .summary = "Save a sandbox, or one of its checkpoints, as a template",
         .example = "airlock template save ready work",
         .run = save,
     },
     {
         .name = "template tag",
         .operands = "TEMPLATE NAME",
-        .summary = "Give a template a further name or tag",
+        .summary = "Give a template another name or tag",
         .example = "airlock template tag app app:stable",
         .run = tag,
     },

@@ -22,7 +22,7 @@ pid_t home_lock_holder(void) {
     return is_held ? (pid_t)holder.l_len : 0;
 }
 
-/* The launcher takes nothing of ours along: no terminal, no descriptor, and no variable but the home. */
+/* The launcher inherits nothing from us: no terminal, no descriptor, and no variable but AIRLOCK_HOME. */
 static _Noreturn void detach_and_run(int ready) {
     char *const argv[] = {"airlock", "role", BACKGROUND_LAUNCHER, NULL};
     char *const environment[] = {xasprintf("AIRLOCK_HOME=%s", home_path()), NULL};

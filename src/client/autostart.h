@@ -1,3 +1,4 @@
+/* Starts a local server when a command finds none, and waits for one to exit. */
 #pragma once
 
 #include <stdbool.h>
@@ -5,15 +6,16 @@
 
 #include "base/error.h"
 
-/* What `airlock role` calls the launcher when a client starts it. */
+/* A client starts a server by running `airlock role` with this name. */
 #define BACKGROUND_LAUNCHER "launcher"
 
-/* Starts a server in the background. Returns 1 once it works, or 0 if another is starting or stopping. */
+/* Starts a server in the background. Returns 1 once it is ready, or 0 if another is starting or stopping.
+ * Yields. */
 int autostart_server(Error *err);
 
-/* Who has the home's lock, or 0. */
+/* The pid of the launcher that holds the home's lock, or 0. */
 pid_t home_lock_holder(void);
 
-/* Returns 0 once that server has wholly stopped, though a client may have started the next; or 1 once
- * `or_until` holds. */
+/* Returns 0 once `holder` has let go of the lock, or 1 as soon as `or_until`, which may be NULL, returns
+ * true. Another client may have started a new server by then. Yields. */
 int await_server_exit(pid_t holder, bool (*or_until)(void *), void *argument, Error *err);

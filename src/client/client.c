@@ -26,8 +26,8 @@ char *api_path(const char *pattern, ...) {
     _buf_ Buf path = {};
     va_list args;
     va_start(args, pattern);
-    for (const char *hole; (hole = strstr(pattern, "{}")); pattern = hole + 2) {
-        buf_append(&path, (Str){pattern, (size_t)(hole - pattern)});
+    for (const char *placeholder; (placeholder = strstr(pattern, "{}")); pattern = placeholder + 2) {
+        buf_append(&path, (Str){pattern, (size_t)(placeholder - pattern)});
         url_encode(&path, str_from(va_arg(args, const char *)));
     }
     va_end(args);
@@ -66,14 +66,15 @@ int client_check_event(const json_t *event, Error *err) {
     return streq(json_text(event, "event"), "error") ? client_error_from_reply(event, err) : 0;
 }
 
-/* A server may answer and hang up before it has read it all, so a failed write is left for the read. */
+/* A server may answer and hang up before it has read it all, so the read that follows reports a failed write.
+ */
 static int unless_cancelled(int result, Error *err) {
     return result == -ECANCELED ? client_connection_lost(result, err) : 0;
 }
 
 int client_begin(ApiClient *client, HttpHead *request, Error *err) {
     _buf_ Buf storage = {};
-    TRY(endpoint_address(request, &storage, err));
+    TRY(endpoint_add_headers(request, &storage, err));
     http_add_field(request, STR("TE"), STR("trailers"));
     http_head_free(&client->response);
     http_body_free(&client->body);
@@ -129,10 +130,10 @@ int client_read_piece(ApiClient *client, Str *ret, Error *err) {
     int r = http_read_piece(&client->conn, &client->body, ret, NEVER, NULL);
     if (r != 0)
         return r < 0 ? client_connection_lost(r, err) : 0;
-    Str trouble = buf_str(&client->body.trailers);
+    Str trailer = buf_str(&client->body.trailers);
     *ret = STR("");
-    if (str_strip_prefix(&trouble, STR("Airlock-Error: ")) && str_strip_suffix(&trouble, STR("\r\n")))
-        return fail(err, ERR_REFUSED, "%.*s", (int)trouble.len, trouble.ptr);
+    if (str_strip_prefix(&trailer, STR("Airlock-Error: ")) && str_strip_suffix(&trailer, STR("\r\n")))
+        return fail(err, ERR_REFUSED, "%.*s", (int)trailer.len, trailer.ptr);
     return 0;
 }
 
@@ -174,9 +175,9 @@ int client_call(ApiClient *client, const char *method, const char *path, json_t 
     return client_read_json(client, ret, err);
 }
 
-/* As endpoint_connect(). A server that is just exiting takes a connection and drops it; one that answers
- * will stay. */
-static int greet(ApiClient *client, Error *err) {
+/* Connects, and makes one request: a server that is exiting may accept a connection and then drop it, but one
+ * that answers stays up. Fails as endpoint_connect() does. */
+static int connect_and_check(ApiClient *client, Error *err) {
     json_auto_t *status = NULL;
     TRY(endpoint_connect(&client->conn, err));
     _head_ HttpHead request = {.method = STR("GET"), .target = STR("/v1"), .framing = HTTP_SIZED};
@@ -187,7 +188,7 @@ static int greet(ApiClient *client, Error *err) {
 }
 
 int client_connect_existing(ApiClient *client, Error *err) {
-    int r = greet(client, err);
+    int r = connect_and_check(client, err);
     return r == -ECONNREFUSED ? -ENOENT : r;
 }
 
@@ -205,7 +206,7 @@ int client_connect(ApiClient *client, Error *err) {
 int client_reconnect(ApiClient *client, Error *err) {
     for (usec_t deadline = after(RECONNECT_TIMEOUT);;) {
         TRY(fiber_sleep(RETRY_PAUSE));
-        int r = greet(client, err);
+        int r = connect_and_check(client, err);
 
         /* It crashed rather than being shut down, and no service manager will bring it back. */
         if (r == -ECONNREFUSED && client->is_background && geteuid() == 0)

@@ -1,4 +1,6 @@
-/* A connection to the /v1 API. */
+/* The client of the /v1 API that every CLI command uses. An ApiClient is one connection, and carries one
+ * request at a time. Everything that talks to the server yields. The caller owns the JSON that it gets back.
+ */
 #pragma once
 
 #include "base/json.h"
@@ -10,7 +12,7 @@ typedef struct {
     HttpBody body;
     Buf lines;
     bool started_server;
-    bool is_background; /* the server was started by a client */
+    bool is_background; /* the server was started by a client, not by a service manager */
 } ApiClient;
 
 #define API_CLIENT_CLOSED ((ApiClient){.conn.fd = -1})
@@ -18,13 +20,13 @@ typedef struct {
 /* If no server is running and we are root, starts one. */
 int client_connect(ApiClient *client, Error *err);
 
-/* Starts none. -ENOENT if none is running. */
+/* Never starts a server. Fails with -ENOENT if none is running. */
 int client_connect_existing(ApiClient *client, Error *err);
 
 /* After a lost connection: waits up to a minute for the server to come back. */
 int client_reconnect(ApiClient *client, Error *err);
 
-/* Returns once it has stopped. */
+/* Asks the server to stop, and waits until it has. */
 int client_stop_server(ApiClient *client, Error *err);
 
 void client_close(ApiClient *client);
@@ -36,15 +38,16 @@ char *api_path(const char *pattern, ...);
 /* In all that follows, a lost connection is -ECONNRESET, the API's "not_found" is -ENOENT, a server that
  * cannot start is ERR_CANNOT_START, and any other refusal is ERR_REFUSED. */
 
+/* Reports a read or write that failed with `result`. */
 int client_connection_lost(int result, Error *err);
 
-/* The failure that the body of an error response reports. */
+/* Turns the body of an error response into a failure. */
 int client_error_from_reply(const json_t *reply, Error *err);
 
 /* Fails if `event` reports an error. */
 int client_check_event(const json_t *event, Error *err);
 
-/* Sends a head, to which it adds who we are. */
+/* Sends a head, with the API key and the tenant added. */
 int client_begin(ApiClient *client, HttpHead *request, Error *err);
 int client_await_response(ApiClient *client, Error *err);
 
@@ -68,8 +71,10 @@ int client_read_json(ApiClient *client, json_t **ret, Error *err);
 /* The next line of a JSON Lines response. Returns 1, or 0 at its end. */
 int client_read_line(ApiClient *client, json_t **ret, Error *err);
 
+/* All the remaining lines, as an array. */
 int client_read_lines(ApiClient *client, json_t **ret, Error *err);
 
+/* client_send_json(), then client_read_json(). */
 int client_call(ApiClient *client, const char *method, const char *path, json_t *body, json_t **ret,
                 Error *err);
 
@@ -78,8 +83,9 @@ int api_call(const char *method, const char *path, json_t *body, json_t **ret, E
 
 int api_get_text(const char *path, Buf *out, Error *err);
 
-/* Every page of a list. `path` ends with "?" or "&". */
+/* Joins the arrays under `name` from every page of a list. `path` ends with "?" or "&". */
 int api_list(const char *path, const char *name, json_t **ret, Error *err);
 
-/* Deletes `pattern` for each name, and goes on after a failure. Returns the exit status. */
+/* Sends DELETE to `pattern` for each name. A failure is printed, and the rest are still tried. Returns the
+ * exit status. */
 int api_delete_each(const char *pattern, const Strv *names, Error *err);

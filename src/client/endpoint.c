@@ -19,13 +19,8 @@ typedef struct {
 
 DEFINE_CLEANUP(struct addrinfo *, freeaddrinfo)
 
-static const char *variable(const char *name) {
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
 const char *endpoint_url(void) {
-    return variable("AIRLOCK_URL");
+    return getenv_nonempty("AIRLOCK_URL");
 }
 
 static int parse_url(Url *url, Error *err) {
@@ -102,8 +97,8 @@ int endpoint_connect(Conn *conn, Error *err) {
     return conn->fd < 0 ? fail_code(err, conn->fd, "cannot connect to %s", path) : 0;
 }
 
-int endpoint_address(HttpHead *request, Buf *storage, Error *err) {
-    const char *key = variable("AIRLOCK_API_KEY"), *tenant = variable("AIRLOCK_TENANT");
+int endpoint_add_headers(HttpHead *request, Buf *storage, Error *err) {
+    const char *key = getenv_nonempty("AIRLOCK_API_KEY"), *tenant = getenv_nonempty("AIRLOCK_TENANT");
     Url url = {.authority = STR("localhost")};
     if (endpoint_url())
         TRY(parse_url(&url, err));

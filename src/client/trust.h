@@ -1,16 +1,17 @@
-/* Trusting the server's certificate. Its CA is the one that AIRLOCK_CA_FILE names, or on the server's own
- * host the home's, or one of the system's. The server itself is never asked which to trust. */
+/* Which CAs the client trusts for the server's certificate: the one that AIRLOCK_CA_FILE names, or else the
+ * system's and, on the server's own host, the home's. The server is never asked which to trust. */
 #pragma once
 
 #include <openssl/types.h>
 
-#include "base/json.h"
+#include "base/error.h"
+
+#define MAX_CA_FILE (16 * MIB)
 
 int trust_load(SSL_CTX *context, Error *err);
 
-/* Only those of AIRLOCK_CA_FILE. Returns 1 if that is set. */
+/* Loads only AIRLOCK_CA_FILE. Returns 1 if that is set. */
 int trust_load_named(SSL_CTX *context, Error *err);
 
-/* Adds to `variables` those that make other programs trust that CA, beside all that they trust now. Writes
- * the files that they name. */
-int trust_variables(json_t *variables, Error *err);
+/* The path of the home's CA, or NULL if this user cannot read one. The caller frees it. */
+char *trust_find_home_ca(void);

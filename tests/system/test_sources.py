@@ -160,7 +160,7 @@ def test_a_command_runs_once_in_its_cache_time(home, https, tmp_path, token):
 def test_only_the_operator_may_name_a_source(own_home):
     own_home.listen()
     admin = own_home.key("admin", "--role=admin")
-    assert "operator's alone" in own_home.refuse(
+    assert "for the operator only" in own_home.refuse(
         "secret", "set", "A", "--to=a.test", "--command=id", env=admin
     )
     with Api(own_home) as api:

@@ -20,12 +20,12 @@ static const Option *find_option(const CliCommand *command, Str name, char lette
     return NULL;
 }
 
-/* `attached` came in the same word. Otherwise a value is taken from `*argv`. */
+/* `attached` is a value given in the same word, as in --cpus=2. Without it, the value is the next word. */
 static int take_option(Args *args, const Option *option, const char *attached, char ***argv, Error *err) {
     if (!option->value && attached)
         return fail(err, -EINVAL, "--%s takes no value", option->name);
     if (option->value && !attached && !(*argv)[1])
-        return fail(err, -EINVAL, "--%s needs its %s", option->name, option->value);
+        return fail(err, -EINVAL, "--%s needs a value (%s)", option->name, option->value);
     STRV_ADD(&args->names, option->name);
     STRV_ADD(&args->values, !option->value ? "" : attached ?: *++*argv);
     return 0;
@@ -73,7 +73,7 @@ static int parse(Args *args, char **argv, Error *err) {
             return fail(err, -EINVAL, "there are too many arguments");
     }
     if (!args->wants_help && (args->operands.count < least || (takes_rest && args->rest.count == 0)))
-        return fail(err, -EINVAL, "it needs %s", args->command->operands);
+        return fail(err, -EINVAL, "missing arguments; expected %s", args->command->operands);
     return 0;
 }
 
@@ -106,4 +106,51 @@ Strv args_all(const Args *args, const char *name) {
         if (streq(args->names.items[i], name))
             STRV_ADD(&values, args->values.items[i]);
     return values;
+}
+
+static int not_text(const char *what, Error *err) {
+    return fail(err, -EINVAL, "%s is not UTF-8 text; pass other bytes on stdin or in a file", what);
+}
+
+int text_list(const Strv *items, const char *what, json_t **ret, Error *err) {
+    for (size_t i = 0; i < items->count; i++)
+        if (!str_is_utf8(str_from(items->items[i])))
+            return not_text(what, err);
+    *ret = json_from_strv(items);
+    return 0;
+}
+
+int option_to_text(const Args *args, const char *option, json_t *object, const char *key, Error *err) {
+    const char *value = args_get(args, option);
+    return value && json_object_set_new(object, key, json_string(value)) < 0
+               ? not_text("an option's value", err)
+               : 0;
+}
+
+int option_to_number(const Args *args, const char *option, json_t *object, const char *key, Error *err) {
+    const char *text = args_get(args, option);
+    uint64_t number;
+    if (text && str_to_u64(str_from(text), INT32_MAX, &number) < 0)
+        return fail(err, -EINVAL, "--%s \"%.50s\" is not a count; give a whole number", option, text);
+    return text ? json_object_set_new(object, key, json_integer((json_int_t)number)) : 0;
+}
+
+int option_to_list(const Args *args, const char *option, json_t *object, const char *key, Error *err) {
+    _strv_ Strv values = args_all(args, option);
+    json_auto_t *list = NULL;
+    TRY(text_list(&values, "an option's value", &list, err));
+    return json_array_extend(json_object_get(object, key), list);
+}
+
+int option_to_pairs(const Args *args, const char *option, json_t *object, const char *key, Error *err) {
+    _strv_ Strv pairs = args_all(args, option);
+    json_auto_t *map = json_object();
+    for (size_t i = 0; i < pairs.count; i++) {
+        Str name, value;
+        if (!str_cut(str_from(pairs.items[i]), '=', &name, &value))
+            return fail(err, -EINVAL, "--%s %.*s has no value; write K=V", option, STR_ARG(name));
+        if (json_object_setn_new(map, name.ptr, name.len, json_string(value.ptr)) < 0)
+            return not_text("an option's value", err);
+    }
+    return pairs.count ? json_object_set(object, key, map) : 0;
 }

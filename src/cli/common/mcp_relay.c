@@ -9,38 +9,35 @@
 #define LAST_ANSWERS_TIMEOUT (5 * SEC)
 
 enum {
-    MAX_ERRANDS = 64,
+    MAX_CALLS = 64,
     MAX_LINE = 32 * MIB, /* well above what the server takes, so that its refusal can be given the right id */
     MAX_ANSWER = 32 * MIB,
     READ_SIZE = 64 * KIB,
 };
 
-/* One message, on its way. */
-typedef struct Errand {
+/* A message from stdin that has not been answered yet. */
+typedef struct PendingCall {
     McpRelay *relay;
     Buf line;
-    json_t *message; /* NULL if the line is not JSON, which is for the server to say */
+    json_t *message; /* NULL if the line is not JSON, which the server reports */
     bool is_cancelled;
-    bool is_answering; /* too late to cancel: half a line would spoil the next */
+    bool is_answering; /* too late to cancel: half a line would corrupt the next */
     FiberGroup fiber;
-    LIST_ENTRY(Errand) link;
-} Errand;
+    LIST_ENTRY(PendingCall) link;
+} PendingCall;
 
 /* Consumes `reply`, which may be NULL. */
-static void say(McpRelay *relay, json_t *reply) {
+static void write_reply(McpRelay *relay, json_t *reply) {
     _buf_ Buf line = {};
     if (!reply)
         return;
     json_append(&line, reply);
     json_decref(reply);
     buf_append(&line, STR("\n"));
-    while (relay->is_writing)
-        if (cond_wait(&relay->changed, NEVER) < 0)
-            return;
-    relay->is_writing = true;
+    if (lock_acquire(&relay->writing, NEVER) < 0)
+        return;
     relay->output_result = relay->output_result ?: stdio_write(STDOUT_FILENO, buf_str(&line));
-    relay->is_writing = false;
-    cond_broadcast(&relay->changed);
+    lock_release(&relay->writing);
 }
 
 static int reach_server(const McpRelay *relay, ApiClient *client, Error *err) {
@@ -51,15 +48,15 @@ static int reach_server(const McpRelay *relay, ApiClient *client, Error *err) {
 }
 
 /* MCP's own errors come with any status, so this reads the response whatever that is. */
-static int exchange(ApiClient *client, const Errand *errand, Buf *answer, Error *err) {
-    _free_ char *path = api_path("/v1/sandboxes/{}/mcp", errand->relay->sandbox);
+static int exchange(ApiClient *client, const PendingCall *call, Buf *answer, Error *err) {
+    _free_ char *path = api_path("/v1/sandboxes/{}/mcp", call->relay->sandbox);
     _head_ HttpHead head = {.method = STR("POST"),
                             .target = str_from(path),
                             .framing = HTTP_SIZED,
-                            .length = buf_len(&errand->line)};
-    mcp_add_headers(&head, errand->message);
+                            .length = buf_len(&call->line)};
+    mcp_add_headers(&head, call->message);
     TRY(client_begin(client, &head, err));
-    conn_write(&client->conn, buf_str(&errand->line), NEVER); /* it may have refused before the end */
+    conn_write(&client->conn, buf_str(&call->line), NEVER); /* it may have refused before the end */
 
     int r = http_read_response(&client->conn, head.method, &client->response, NEVER, NULL);
     client->body = http_body_start(&client->response);
@@ -68,16 +65,15 @@ static int exchange(ApiClient *client, const Errand *errand, Buf *answer, Error 
     return 0;
 }
 
-static int post(const Errand *errand, json_t **ret, Error *err) {
-    McpRelay *relay = errand->relay;
+static int post(const PendingCall *call, json_t **ret, Error *err) {
+    McpRelay *relay = call->relay;
     _client_ ApiClient client = API_CLIENT_CLOSED;
     _buf_ Buf text = {};
     json_auto_t *answer = NULL;
-    while (!relay->is_ready &&
-           (mcp_has_method(errand->message, "tools/call") || json_is_array(errand->message)))
+    while (!relay->is_ready && (mcp_has_method(call->message, "tools/call") || json_is_array(call->message)))
         TRY(cond_wait(&relay->changed, NEVER));
     TRY(reach_server(relay, &client, err));
-    TRY(exchange(&client, errand, &text, err));
+    TRY(exchange(&client, call, &text, err));
     if (client.response.status == 202)
         return 0;
 
@@ -88,44 +84,44 @@ static int post(const Errand *errand, json_t **ret, Error *err) {
     return 0;
 }
 
-static void run_errand(void *argument) {
-    Errand *errand = argument;
+static void run_call(void *argument) {
+    PendingCall *call = argument;
     json_t *reply = NULL;
     Error err = {};
-    if (post(errand, &reply, &err) < 0)
-        reply = mcp_failure(errand->message, &err);
-    if (errand->is_cancelled)
+    if (post(call, &reply, &err) < 0)
+        reply = mcp_failure(call->message, &err);
+    if (call->is_cancelled)
         json_decref(TAKE(reply));
-    errand->is_answering = true;
-    say(errand->relay, reply);
-    buf_free(&errand->line);
-    json_decref(TAKE(errand->message));
+    call->is_answering = true;
+    write_reply(call->relay, reply);
+    buf_free(&call->line);
+    json_decref(TAKE(call->message));
 }
 
-static void errand_free(Errand *errand) {
-    errand->is_cancelled = true;
-    fiber_group_stop(&errand->fiber);
-    LIST_REMOVE(errand, link);
-    errand->relay->n_errands--;
-    free(errand);
+static void call_free(PendingCall *call) {
+    call->is_cancelled = true;
+    fiber_group_stop(&call->fiber);
+    LIST_REMOVE(call, link);
+    call->relay->n_calls--;
+    free(call);
 }
 
-/* Its connection closes, which is how the server is told. */
+/* Closing the call's connection is what tells the server to cancel it. */
 static void cancel(const McpRelay *relay, const json_t *id) {
-    Errand *errand;
-    LIST_FOREACH(errand, &relay->errands, link) {
-        if (errand->is_answering || !json_equal(mcp_id(errand->message), id))
+    PendingCall *call;
+    LIST_FOREACH(call, &relay->calls, link) {
+        if (call->is_answering || !json_equal(mcp_id(call->message), id))
             continue;
-        errand->is_cancelled = true;
-        fiber_group_cancel(&errand->fiber);
+        call->is_cancelled = true;
+        fiber_group_cancel(&call->fiber);
     }
 }
 
-static void free_errands(McpRelay *relay, bool only_finished) {
-    for (Errand *errand = LIST_FIRST(&relay->errands), *next; errand; errand = next) {
-        next = LIST_NEXT(errand, link);
-        if (!only_finished || errand->fiber.count == 0)
-            errand_free(errand);
+static void free_calls(McpRelay *relay, bool only_finished) {
+    for (PendingCall *call = LIST_FIRST(&relay->calls), *next; call; call = next) {
+        next = LIST_NEXT(call, link);
+        if (!only_finished || call->fiber.count == 0)
+            call_free(call);
     }
 }
 
@@ -133,22 +129,22 @@ static void free_errands(McpRelay *relay, bool only_finished) {
 static void take_line(McpRelay *relay, Str line) {
     json_auto_t *message = NULL;
     Error why;
-    free_errands(relay, true);
+    free_calls(relay, true);
     if (line.len > MAX_LINE) {
         error_format(&why, "the line exceeds %d MiB; send less", MAX_LINE >> 20);
-        say(relay, mcp_failure(NULL, &why));
+        write_reply(relay, mcp_failure(NULL, &why));
     } else if (mcp_parse(line, &message, NULL) == 0 && mcp_cancelled_id(message)) {
         cancel(relay, mcp_cancelled_id(message));
-    } else if (relay->n_errands == MAX_ERRANDS) {
-        error_format(&why, "%d requests are under way; wait for one to end", MAX_ERRANDS);
-        say(relay, mcp_failure(message, &why));
+    } else if (relay->n_calls == MAX_CALLS) {
+        error_format(&why, "%d requests are under way; wait for one to end", MAX_CALLS);
+        write_reply(relay, mcp_failure(message, &why));
     } else {
-        Errand *errand = NEW(Errand);
-        *errand = (Errand){.relay = relay, .message = TAKE(message)};
-        buf_append(&errand->line, line);
-        LIST_INSERT_HEAD(&relay->errands, errand, link);
-        relay->n_errands++;
-        fiber_spawn(&errand->fiber, run_errand, errand);
+        PendingCall *call = NEW(PendingCall);
+        *call = (PendingCall){.relay = relay, .message = TAKE(message)};
+        buf_append(&call->line, line);
+        LIST_INSERT_HEAD(&relay->calls, call, link);
+        relay->n_calls++;
+        fiber_spawn(&call->fiber, run_call, call);
     }
 }
 
@@ -174,15 +170,15 @@ static int relay_lines(McpRelay *relay) {
             take_line(relay, buf_str(&line));
     }
     usec_t deadline = after(LAST_ANSWERS_TIMEOUT);
-    Errand *errand;
-    LIST_FOREACH(errand, &relay->errands, link)
-        fiber_group_wait_below(&errand->fiber, 1, deadline);
+    PendingCall *call;
+    LIST_FOREACH(call, &relay->calls, link)
+        fiber_group_wait_below(&call->fiber, 1, deadline);
     return 0;
 }
 
 int mcp_relay_run(McpRelay *relay, Error *err) {
     int r = relay_lines(relay), written = relay->output_result;
-    free_errands(relay, false);
+    free_calls(relay, false);
     if (r < 0 && r != -ECANCELED)
         return fail_code(err, r, "cannot read stdin");
     return written < 0 && written != -EPIPE && written != -ECANCELED

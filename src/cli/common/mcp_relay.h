@@ -7,16 +7,16 @@
 
 typedef struct {
     const char *sandbox;
-    bool may_start_server; /* the last one was started by a client, and so nobody else will bring it back */
-    bool is_ready;         /* for tools; all else is passed on at once */
-    bool is_writing;
+    bool may_start_server; /* no service manager will restart the server, so we must */
+    bool is_ready;         /* tool calls wait for this; other messages do not */
+    Lock writing;
     int output_result;
     Cond changed;
-    LIST_HEAD(, Errand) errands;
-    size_t n_errands;
+    LIST_HEAD(, PendingCall) calls;
+    size_t n_calls;
 } McpRelay;
 
-/* Until stdin ends, and a little longer for the answers that are due. */
+/* Runs until stdin ends, then waits a few seconds for outstanding answers. Yields. */
 int mcp_relay_run(McpRelay *relay, Error *err);
 
 void mcp_relay_set_ready(McpRelay *relay);

@@ -1,4 +1,5 @@
-/* Results on stdout. Text meant for people is stripped of control characters. */
+/* Prints results on stdout, as tables or JSON. Control characters are removed from text meant for people,
+ * since much of it comes from guests. */
 #pragma once
 
 #include "base/json.h"
@@ -25,8 +26,8 @@ void print_list(const Args *args, const json_t *rows, const char *const *keys);
 /* With --json the object itself; otherwise a line for each key. */
 void print_object(const Args *args, json_t *object);
 
-/* Each line of the response as it comes: with --json itself, and otherwise the values of those keys. */
+/* Prints each line of a JSON Lines response as it comes: whole with --json, or else those keys. Yields. */
 int print_stream(const Args *args, ApiClient *client, const char *const *keys, Error *err);
 
-/* Those in an answer of the API, on stderr. */
+/* Prints the "warnings" of an API response on stderr. */
 void print_warnings(const json_t *answer);

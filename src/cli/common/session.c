@@ -11,7 +11,7 @@
 #include "cli/common/stdio.h"
 #include "crypto/primitives.h"
 
-#define GRACE (10 * SEC)
+#define GRACE_PERIOD (10 * SEC)
 
 enum {
     INPUT_PIECE = 256 * KIB,
@@ -24,7 +24,7 @@ static char *process_path(const Session *session, const char *rest, uint64_t off
 }
 
 /* For requests that are safe to repeat. The connection is made, or made again, as needed. */
-static int post_persistently(ApiClient *client, const char *path, Str body) {
+static int post_with_retry(ApiClient *client, const char *path, Str body) {
     Error err;
     int r = client->conn.fd < 0 ? client_connect_existing(client, &err) : 0;
     for (bool connected = r == 0;; connected = true) {
@@ -46,7 +46,7 @@ static void pass_stdin(void *argument) {
         if (n < 0 && n != -ECANCELED)
             log_line("cannot read stdin: %s", error_text(n));
         _free_ char *path = process_path(session, n > 0 ? "stdin?" : "stdin?close&", offset);
-        if (n == -ECANCELED || post_persistently(&client, path, buf_str(&piece)) < 0 || n <= 0)
+        if (n == -ECANCELED || post_with_retry(&client, path, buf_str(&piece)) < 0 || n <= 0)
             return;
     }
 }
@@ -59,7 +59,7 @@ static void pass_signal(void *argument) {
     _client_ ApiClient client = API_CLIENT_CLOSED;
     _free_ char *path = api_path("/v1/sandboxes/{}/processes/{}/signal", session->sandbox, session->pid);
     _free_ char *body = xasprintf("{\"signal\": %d}", session->interrupted);
-    post_persistently(&client, path, str_from(body));
+    post_with_retry(&client, path, str_from(body));
 }
 
 int session_show(int fd, Str bytes, Error *err) {
@@ -74,7 +74,7 @@ static int on_exit_event(const json_t *event) {
     static const struct {
         const char *key, *explanation;
     } endings[] = {
-        {"timed_out", "the command ran into its timeout and was killed"},
+        {"timed_out", "the command reached its timeout and was killed"},
         {"out_of_memory", "the command ran out of memory; give the sandbox more with --memory"},
         {"out_of_processes", "the command ran out of processes; their limit grows with --memory"},
     };
@@ -128,7 +128,7 @@ static int attach(const Session *session, ApiClient *client, Error *err) {
 }
 
 /* `result` is that of the request that began the stream. */
-static int follow_persistently(Session *session, ApiClient *client, int result, Error *err) {
+static int follow_with_retry(Session *session, ApiClient *client, int result, Error *err) {
     for (;; result = client_reconnect(client, err) ?: attach(session, client, err)) {
         if (result == 0)
             result = follow(session, client, err);
@@ -139,11 +139,11 @@ static int follow_persistently(Session *session, ApiClient *client, int result, 
 
 int session_exec(Session *session, ApiClient *client, json_t *request, Error *err) {
     _free_ char *path = api_path("/v1/sandboxes/{}/exec", session->sandbox);
-    return follow_persistently(session, client, client_send_json(client, "POST", path, request, err), err);
+    return follow_with_retry(session, client, client_send_json(client, "POST", path, request, err), err);
 }
 
 int session_watch(Session *session, ApiClient *client, Error *err) {
-    return follow_persistently(session, client, attach(session, client, err), err);
+    return follow_with_retry(session, client, attach(session, client, err), err);
 }
 
 typedef struct {
@@ -153,32 +153,33 @@ typedef struct {
     Error *err;
     int signals, result;
     FiberGroup worker;
-} Guard;
+} Interruptible;
 
 static void run_work(void *argument) {
-    Guard *guard = argument;
-    guard->result = guard->work(guard->argument, guard->err);
+    Interruptible *job = argument;
+    job->result = job->work(job->argument, job->err);
 }
 
 static void watch_signals(void *argument) {
-    Guard *guard = argument;
-    if (fd_wait(guard->signals, POLLIN, NEVER) < 0)
+    Interruptible *job = argument;
+    if (fd_wait(job->signals, POLLIN, NEVER) < 0)
         return;
-    guard->session->interrupted = signals_read(guard->signals);
-    cond_broadcast(&guard->session->changed);
-    fd_wait(guard->signals, POLLIN, after(GRACE));
-    fiber_group_cancel(&guard->worker);
+    job->session->interrupted = signals_read(job->signals);
+    cond_broadcast(&job->session->changed);
+    fd_wait(job->signals, POLLIN, after(GRACE_PERIOD));
+    fiber_group_cancel(&job->worker);
 }
 
 int session_run_interruptible(Session *session, int (*work)(void *, Error *), void *argument, Error *err) {
     struct sigaction hangup;
     bool under_nohup = sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler == SIG_IGN;
     _close_ int signals = TRY(SIGNALS_OPEN(SIGINT, SIGTERM, under_nohup ? 0 : SIGHUP));
-    Guard guard = {.session = session, .work = work, .argument = argument, .err = err, .signals = signals};
+    Interruptible job = {
+        .session = session, .work = work, .argument = argument, .err = err, .signals = signals};
     _group_ FiberGroup watcher = {};
-    fiber_spawn(&guard.worker, run_work, &guard);
-    fiber_spawn(&watcher, watch_signals, &guard);
-    fiber_group_wait_below(&guard.worker, 1, NEVER);
+    fiber_spawn(&job.worker, run_work, &job);
+    fiber_spawn(&watcher, watch_signals, &job);
+    fiber_group_wait_below(&job.worker, 1, NEVER);
     fiber_group_stop(&session->helpers);
-    return guard.result < 0 && session->interrupted ? STATUS_SIGNALLED + session->interrupted : guard.result;
+    return job.result < 0 && session->interrupted ? STATUS_SIGNALLED + session->interrupted : job.result;
 }

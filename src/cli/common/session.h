@@ -1,27 +1,28 @@
-/* One command in a sandbox, tied to our stdin, stdout, stderr and signals. If the server restarts, the
- * session picks up where it was, and no byte is lost or repeated in either direction. */
+/* Connects one command in a sandbox to our stdin, stdout, stderr and signals. If the server restarts, the
+ * session resumes by byte offset, so nothing is lost or repeated in either direction. Every call yields. */
 #pragma once
 
 #include "async/fiber.h"
 #include "client/client.h"
 
 enum {
-    SESSION_RUNNING = 256
+    SESSION_RUNNING = 256 /* not an exit status */
 };
 
 typedef struct {
     const char *sandbox;
     bool passes_stdin;
-    bool owns, follows; /* the command ends with us; we stay until it ends */
-    char pid[16];       /* empty until it has started */
-    uint64_t offset;
+    bool owns;       /* the command is killed when we exit */
+    bool follows;    /* we stay until the command ends */
+    char pid[16];    /* empty until it has started */
+    uint64_t offset; /* of the next byte of output */
     int interrupted; /* the signal that we got */
     Cond changed;
-    FiberGroup helpers; /* that pass on stdin and signals */
+    FiberGroup helpers; /* forward stdin and signals */
 } Session;
 
-/* Runs `work`, which returns an exit status. A signal is noted in the session and so passed on to its
- * command; a second one, or ten more seconds, cancels the work. */
+/* Runs `work`, which returns an exit status. The first SIGINT, SIGTERM or SIGHUP is forwarded to the
+ * session's command. A second one, or ten more seconds, cancels the work. */
 int session_run_interruptible(Session *session, int (*work)(void *, Error *), void *argument, Error *err);
 
 /* Consumes `request`, the body of an exec call. Returns the command's exit status. */

@@ -27,7 +27,7 @@ int stdio_read(int fd, size_t limit, Buf *out) {
 int stdio_write(int fd, Str bytes) {
     while (bytes.len) {
         TRY(await(fd, POLLOUT));
-        ssize_t n = write(fd, bytes.ptr, MIN(bytes.len, PIPE_BUF)); /* all that "ready" promises */
+        ssize_t n = write(fd, bytes.ptr, MIN(bytes.len, PIPE_BUF)); /* more might block */
         if (n < 0 && errno != EAGAIN && errno != EINTR)
             return negative_errno();
         bytes = str_skip(bytes, (size_t)MAX(n, 0));

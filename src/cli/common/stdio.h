@@ -1,5 +1,5 @@
 /* Standard input and output from a fiber. They are shared with other processes, so they are left in
- * blocking mode and used only when ready. */
+ * blocking mode and used only when ready. Both calls yield. */
 #pragma once
 
 #include "base/buf.h"

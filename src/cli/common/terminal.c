@@ -90,7 +90,7 @@ static int on_text(Terminal *terminal, Str text, FiberGroup *input, Error *err) 
 }
 
 /* Consumes `first`. */
-static int converse(Terminal *terminal, ApiClient *client, json_t *first, Error *err) {
+static int run_connection(Terminal *terminal, ApiClient *client, json_t *first, Error *err) {
     json_auto_t *owned = first;
     _group_ FiberGroup input = {};
     TRY(open_socket(terminal, client, err));
@@ -120,11 +120,11 @@ int session_terminal(Session *session, ApiClient *client, json_t *request, Error
 
     session->passes_stdin = false; /* the WebSocket carries it */
     json_object_set_new(request, "terminal", own_size());
-    int r = converse(&terminal, client, request, err);
+    int r = run_connection(&terminal, client, request, err);
     while (r == -ECONNRESET && session->pid[0] && (r = client_reconnect(client, err)) == 0)
-        r = converse(&terminal, client,
-                     json_pack("{sI, sI, sb}", "pid", strtoll(session->pid, NULL, 10), "offset",
-                               (json_int_t)session->offset, "own", true),
-                     err);
+        r = run_connection(&terminal, client,
+                           json_pack("{sI, sI, sb}", "pid", strtoll(session->pid, NULL, 10), "offset",
+                                     (json_int_t)session->offset, "own", true),
+                           err);
     return r;
 }

@@ -1,3 +1,4 @@
+/* `airlock serve` and `airlock shutdown`. */
 #include <signal.h>
 #include <unistd.h>
 
@@ -9,6 +10,23 @@
 #include "client/endpoint.h"
 #include "launcher/launcher.h"
 
+static int serve(const Args *args, Error *err) {
+    return launcher_serve(&(ServeOptions){.listen = args_get(args, "listen")}, err);
+}
+
+const CliCommand serve_command = {
+    .name = "serve",
+    .operands = "",
+    .summary = "Run the server in the foreground",
+    .example = "sudo airlock serve --listen 127.0.0.1:7447",
+    .options = {(const Option[]){
+        {"listen", 0, "ADDR",
+         "also listen on this address and port; needs an API key, and uses TLS beyond loopback"},
+        {}}},
+    .run = serve,
+    .without_fibers = true,
+};
+
 static bool answers(void *client) {
     return client_connect_existing(client, NULL) == 0;
 }
@@ -18,11 +36,11 @@ static int stop_server(void *err) {
     pid_t holder = home_lock_holder();
     int r = client_connect_existing(&client, err);
 
-    /* With no server to ask, only a signal stops the launcher from trying to start one. */
+    /* The server cannot start, so there is nobody to ask. Only a signal stops the launcher from retrying. */
     if (r == ERR_CANNOT_START && holder && kill(holder, SIGTERM) == 0)
         return await_server_exit(holder, NULL, NULL, err);
 
-    /* One that holds the home in silence is stopping, or has yet to listen. */
+    /* A server that holds the lock but does not answer is either stopping or not yet listening. */
     if (r == -ENOENT && (r = await_server_exit(home_lock_holder(), answers, &client, err)) == 0)
         return 0;
     TRY(r);
@@ -44,7 +62,7 @@ const CliCommand shutdown_command = {
     .summary = "Stop the server, and leave the sandboxes running",
     .example = "sudo airlock shutdown",
     .options = {(const Option[]){
-        {"suspend", 0, NULL, "suspend them all instead, so that they outlast a reboot"}, {}}},
+        {"suspend", 0, NULL, "also suspend every sandbox, so that they survive a reboot"}, {}}},
     .run = shut_down,
     .without_fibers = true,
 };

@@ -1,13 +1,14 @@
-/* The options that describe a new sandbox, for every command that makes one. */
+/* What the commands that create a sandbox share: its options, the request that they become, and its lease.
+ * The calls that talk to the server yield. */
 #pragma once
 
-#include "cli/common/options.h"
+#include "cli/common/args.h"
 #include "client/client.h"
 
 #define SANDBOX_OPTIONS sandbox_options, policy_options, size_options
 extern const Option sandbox_options[], policy_options[], size_options[], env_options[];
 
-/* From those of policy_options that were given. */
+/* The policy that the given policy_options describe. */
 int policy_from_options(const Args *args, json_t **ret, Error *err);
 
 /* The body of a create request. */
@@ -16,9 +17,9 @@ int sandbox_request(const Args *args, json_t **ret, Error *err);
 /* Consumes `request`, and shows the server's warnings. The caller frees the id. */
 int sandbox_create(ApiClient *client, json_t *request, char **id, Error *err);
 
-/* The server removes a leased sandbox when this connection closes, so even SIGKILL leaves nothing. This takes
- * the lease up again after each restart of the server, until it is cancelled. */
+/* The server removes a leased sandbox when this connection closes, so even SIGKILL leaves nothing behind.
+ * This renews the lease after each restart of the server, until the fiber is cancelled. */
 void sandbox_hold_lease(ApiClient *lease, const char *id);
 
-/* Dropping the lease would do, but this way it is gone by the time we exit. */
+/* Removes the sandbox. Closing the lease would too, but this way it is gone by the time we exit. */
 void sandbox_discard(const char *id);

@@ -1,0 +1,112 @@
+#include "cli/common/new_sandbox.h"
+
+#include "base/alloc.h"
+#include "base/log.h"
+#include "cli/common/print.h"
+#include "cli/copy.h"
+#include "config/policy_file.h"
+
+const Option policy_options[] = {
+    {"allow", 0, "RULE", "allow HOST[:PORT], *.DOMAIN, group:NAME or {host: ..., methods: ...}; repeatable"},
+    {"secret", 0, "NAME", "have the gateway add this secret to the sandbox's requests; repeatable"},
+    {"profile", 0, "NAME", "start logged in to this profile's sites; repeatable"},
+    {"policy", 0, "FILE", "a policy file in YAML or JSON; --allow and --secret add to it"},
+    {},
+};
+
+const Option size_options[] = {
+    {"cpus", 0, "N", "number of CPUs (default: 1, or the template's)"},
+    {"memory", 0, "SIZE", "memory size (default: 1G, or the template's)"},
+    {"disk", 0, "SIZE", "writable disk size (default: 10G, or the template's)"},
+    {},
+};
+
+const Option sandbox_options[] = {
+    {"template", 0, "NAME", "the template to start from (default: base)"},
+    {"copy", 0, "HOST:GUEST", "copy a file or folder into the new sandbox; repeatable"},
+    {"disk-rate", 0, "SIZE", "limit disk I/O to this much per second (default: no limit)"},
+    {"ttl", 0, "DURATION", "remove the sandbox after this long (default: never)"},
+    {"idle", 0, "DURATION", "suspend the sandbox when idle for this long, or `never` (default: 30m)"},
+    {"idle-pause", 0, "DURATION", "pause the sandbox when idle for this long (default: never)"},
+    {"idle-remove", 0, "DURATION", "remove the sandbox when idle for this long (default: never)"},
+    {"checkpoint-every", 0, "DURATION", "take a checkpoint at this interval while running (default: never)"},
+    {"checkpoint-keep", 0, "N", "how many automatic checkpoints to keep (default: 5)"},
+    {"label", 'l', "K=V", "set a label; repeatable"},
+    {"name", 0, "NAME", "name the sandbox; the name works wherever an id does"},
+    {},
+};
+
+const Option env_options[] = {{"env", 'e', "K=V", "set an environment variable; repeatable"}, {}};
+
+static int add_rules(const Args *args, json_t *rules, Error *err) {
+    _strv_ Strv texts = args_all(args, "allow");
+    for (size_t i = 0; i < texts.count; i++) {
+        json_t *rule;
+        TRY(policy_file_parse_rule(texts.items[i], &rule, err));
+        json_array_append_new(rules, rule);
+    }
+    return 0;
+}
+
+int policy_from_options(const Args *args, json_t **ret, Error *err) {
+    const char *file = args_get(args, "policy");
+    json_auto_t *policy = NULL;
+    TRY(file ? policy_file_read(file, NULL, &policy, err) : policy_file_parse(STR(""), NULL, &policy, err));
+    TRY(add_rules(args, json_object_get(policy, "allow"), err));
+    TRY(option_to_list(args, "secret", policy, "secrets", err));
+    TRY(option_to_list(args, "profile", policy, "secrets", err));
+    *ret = TAKE(policy);
+    return 0;
+}
+
+int sandbox_request(const Args *args, json_t **ret, Error *err) {
+    static const struct {
+        const char *option, *key;
+    } texts[] = {{"template", "template"},
+                 {"name", "name"},
+                 {"memory", "memory"},
+                 {"disk", "disk"},
+                 {"disk-rate", "disk_rate"},
+                 {"ttl", "ttl"},
+                 {"idle", "idle"},
+                 {"idle-pause", "idle_pause"},
+                 {"idle-remove", "idle_remove"},
+                 {"checkpoint-every", "checkpoint_every"}};
+    json_t *policy;
+    TRY(copy_options_check(args, err));
+    TRY(policy_from_options(args, &policy, err));
+    json_auto_t *request = json_pack("{so}", "policy", policy);
+
+    TRY(option_to_pairs(args, "label", request, "labels", err));
+    FOR_EACH(text, texts)
+        TRY(option_to_text(args, text->option, request, text->key, err));
+    TRY(option_to_pairs(args, "env", request, "env", err));
+    TRY(option_to_number(args, "cpus", request, "cpus", err));
+    TRY(option_to_number(args, "checkpoint-keep", request, "checkpoint_keep", err));
+    *ret = TAKE(request);
+    return 0;
+}
+
+int sandbox_create(ApiClient *client, json_t *request, char **id, Error *err) {
+    json_auto_t *sandbox = NULL;
+    TRY(client_call(client, "POST", "/v1/sandboxes", request, &sandbox, err));
+    print_warnings(sandbox);
+    *id = xstrdup(json_text(sandbox, "id"));
+    return 0;
+}
+
+void sandbox_hold_lease(ApiClient *lease, const char *id) {
+    _free_ char *path = api_path("/v1/sandboxes/{}/lease", id);
+    Error err;
+    while (conn_wait_hangup(&lease->conn) == 0 && client_reconnect(lease, &err) == 0)
+        client_call(lease, "POST", path, NULL, NULL, &err);
+}
+
+void sandbox_discard(const char *id) {
+    _client_ ApiClient client = API_CLIENT_CLOSED;
+    _free_ char *path = api_path("/v1/sandboxes/{}", id);
+    Error err;
+    if (client_connect_existing(&client, &err) == 0 &&
+        client_call(&client, "DELETE", path, NULL, NULL, &err) == ERR_REFUSED)
+        log_line("warning: %s", err.message);
+}
