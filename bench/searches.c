@@ -1,4 +1,4 @@
-/* How a verdict grows with the rules, and scrubbing with the secrets. docs/performance.md has the method. */
+/* How a verdict grows with the rules, and redaction with the secrets. docs/performance.md has the method. */
 #include <fcntl.h>
 #include <stdio.h>
 
@@ -68,7 +68,7 @@ static usec_t time_verdicts(const void *subject, Str unused) {
     return clock_now() - start;
 }
 
-static SecretMatcher make_needles(size_t count) {
+static SecretMatcher make_matcher(size_t count) {
     SecretMatcher matcher = {};
     while (count-- > 0) {
         char bytes[30];
@@ -80,12 +80,12 @@ static SecretMatcher make_needles(size_t count) {
     return matcher;
 }
 
-static usec_t time_scrubbing(const void *matcher, Str content) {
-    _cleanup_(redactor_free) Redactor scrubber = {.matcher = matcher};
+static usec_t time_redaction(const void *matcher, Str content) {
+    _cleanup_(redactor_free) Redactor redactor = {.matcher = matcher};
     _buf_ Buf out = {};
     usec_t start = clock_now();
     for (; content.len > 0; content = str_skip(content, PIECE), buf_clear(&out))
-        redact_piece(&scrubber, str_head(content, PIECE), &out);
+        redact_piece(&redactor, str_head(content, PIECE), &out);
     return clock_now() - start;
 }
 
@@ -102,10 +102,10 @@ int main(int argc, char **argv) {
     compete("2,000 verdicts", (Contender){"10,000 rules", time_verdicts, &large},
             (Contender){"10 rules", time_verdicts, &small}, STR(""));
 
-    _cleanup_(matcher_free) SecretMatcher hundred = make_needles(100), one = make_needles(1);
-    const Contender many = {"100 secrets", time_scrubbing, &hundred},
-                    few = {"1 secret", time_scrubbing, &one};
-    compete("Scrubbing 4 MiB of random bytes", many, few, buf_str(&noise));
-    compete("Scrubbing 4 MiB of JSON", many, few, str_head(buf_str(&text), CONTENT));
+    _cleanup_(matcher_free) SecretMatcher hundred = make_matcher(100), one = make_matcher(1);
+    const Contender many = {"100 secrets", time_redaction, &hundred},
+                    few = {"1 secret", time_redaction, &one};
+    compete("Redacting 4 MiB of random bytes", many, few, buf_str(&noise));
+    compete("Redacting 4 MiB of JSON", many, few, str_head(buf_str(&text), CONTENT));
     return 0;
 }

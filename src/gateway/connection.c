@@ -62,7 +62,7 @@ static int recheck(void *subject, Error *err) {
     const PolicyQuery query = {&flow->host, flow->port};
     Verdict verdict = policy_judge(&flow->gateway->policy, &query);
     TRY(upstream_pool_check(&flow->upstreams, err));
-    if (!flow->is_judged || flow->is_denied)
+    if (!flow->is_allowed || flow->is_denied)
         return 0;
     if (verdict.action == ACTION_DENY)
         return verdict_explain(&verdict, &query, NULL, err);
@@ -88,7 +88,7 @@ static void decision_free(Decision *decision) {
     free(decision->condition);
 }
 
-static int refuse_unreadable(const Flow *flow, const Decision *decision, ServerKind server, Error *err) {
+static int refuse_unenforceable(const Flow *flow, const Decision *decision, ServerKind server, Error *err) {
     const char *why = "it is not a web server";
     if (server == SERVER_CLIENT_CERTIFICATE)
         why = "it wants a client certificate";
@@ -106,7 +106,7 @@ static int choose_inspection(Flow *flow, Decision *decision, Error *err) {
         /* If the server is meant to speak first, the client would wait forever and never learn why. */
         bool may_listen = decision->condition && decision->is_allowed_outright && !port_is_web(flow->port);
         return may_listen && TRY(probe_awaits_greeting(flow))
-                   ? refuse_unreadable(flow, decision, SERVER_OTHER, err)
+                   ? refuse_unenforceable(flow, decision, SERVER_OTHER, err)
                    : 1;
     }
     if (flow->handling != HANDLING_RELAY && TRY(probe_expects_web(flow)))
@@ -120,13 +120,14 @@ static int choose_inspection(Flow *flow, Decision *decision, Error *err) {
     TRY(budget_check(flow->gateway, BUDGET_REQUESTS, 1, err));
     ServerKind server = TRY(probe_server(flow, &decision->upstream, err));
     if (server != SERVER_WEB && flow->handling == HANDLING_WEB_ONLY)
-        return refuse_unreadable(flow, decision, server, err);
+        return refuse_unenforceable(flow, decision, server, err);
 
     /* A shared server presents a default certificate for a name that it does not know. Under a wildcard
      * rule the guest could make up such a name to avoid inspection. */
     return server == SERVER_WEB || (server == SERVER_WRONG_NAME && decision->has_wildcard);
 }
 
+/* Chooses between inspecting and relaying, and completes the audit record. -EACCES is a refusal. */
 static int admit(Flow *flow, Decision *decision, Error *err) {
     flow->is_approved = decision->must_ask; /* so that recheck() does not cancel it while it waits */
     flow->is_inspected = TRY(choose_inspection(flow, decision, err));
@@ -185,7 +186,7 @@ static int handle(Flow *flow, Error *err) {
         return 0;
     }
 
-    flow->is_judged = true;
+    flow->is_allowed = true;
     flow->handling = handling_of(flow, &verdict);
     flow->is_inspected = flow->handling == HANDLING_INSPECT;
     PatternKind kind = verdict.rule->pattern.kind;

@@ -56,7 +56,7 @@ static int take_value(const char *text, Secret *secret, json_t *warnings, Error 
         json_array_append_new(
             warnings,
             json_sprintf(
-                "the value has fewer than %d characters, too short to scrub safely: whatever looks like it "
+                "the value has fewer than %d characters, too short to redact safely: whatever looks like it "
                 "in a response will be replaced, which may also give it away; use a longer one",
                 SECRET_MIN_SAFE));
     if (str_trim(value).len < value.len)

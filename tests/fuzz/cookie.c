@@ -23,8 +23,8 @@ static void fuzz(Str input) {
         SetCookie shown = set_cookie_parse(response.fields[0].value, jar_request.now);
         assert(!shown.is_http_only || !shown.value.len ||
                str_strip_prefix(&shown.value, STR(COOKIE_PLACEHOLDER)));
-        _head_ HttpHead dressed = http_head_borrow(&request);
-        jar_fill_request(&jar, &jar_request, &dressed);
+        _head_ HttpHead filled = http_head_borrow(&request);
+        jar_fill_request(&jar, &jar_request, &filled);
     }
     FOR_EACH(slot, jar.slots)
         if (*slot)

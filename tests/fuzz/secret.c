@@ -1,4 +1,4 @@
-/* The bodies of calls to the vault, the dialer and a gateway: a secret to store, and a sandbox's terms. */
+/* The bodies of calls to the vault, the dialer and a gateway: a secret to store, and an effective policy. */
 #include "fuzz.h"
 
 #include "gateway/credentials/inject.h"

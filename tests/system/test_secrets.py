@@ -162,9 +162,9 @@ def test_a_value_on_the_command_line_is_refused_and_not_repeated(home, token):
 
 
 @pytest.mark.any_vmm
-def test_a_value_too_short_to_scrub_is_warned_of(home):
+def test_a_value_too_short_to_redact_is_warned_of(home):
     result = home.attempt("secret", "set", "SHORT", "--to=a.test", input="abc")
-    assert result.returncode == 0 and "too short to scrub" in result.stderr
+    assert result.returncode == 0 and "too short to redact" in result.stderr
 
 
 @pytest.mark.parametrize("version", ["--http1.1", "--http2"])

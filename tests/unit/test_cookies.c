@@ -85,7 +85,7 @@ TEST(an_age_outranks_a_date_and_what_is_malformed_counts_for_nothing) {
         assert_int_equal(set_cookie_parse(str_from(each->field), NOW).expires, each->expires);
 }
 
-TEST(any_http_only_value_is_hidden_and_comes_back_for_its_stand_in) {
+TEST(any_http_only_value_is_hidden_and_comes_back_for_its_placeholder) {
     static const char *const flags[] = {";HttpOnly", "; httponly", "; Path=/; HTTPONLY=no ; Secure"};
     FOR_EACH_CASE(300) {
         _jar_ Jar jar = {};
@@ -100,7 +100,7 @@ TEST(any_http_only_value_is_hidden_and_comes_back_for_its_stand_in) {
     }
 }
 
-TEST(a_stand_in_is_swapped_only_where_and_while_its_cookie_applies) {
+TEST(a_placeholder_is_swapped_only_where_and_while_its_cookie_applies) {
     static const struct {
         const char *attributes;
         Ask ask;

@@ -36,14 +36,15 @@ TEST(a_glob_matches_just_what_its_regular_expression_does) {
     }
 }
 
-TEST(however_a_path_is_disguised_its_plain_form_is_among_its_readings) {
+TEST(however_a_path_is_disguised_its_plain_form_is_among_its_interpretations) {
     static const char *const slashes[] = {"/",     "//",  "%2f",    "%2F",        "\\",       "%5c",
                                           "%252f", "/./", "/x/../", "/x/%2e%2e/", "/x/..;a/", "/x/.%252e/"};
     FOR_EACH_CASE(1000) {
         _buf_ Buf path = {};
-        _strv_ Strv readings = {};
+        _strv_ Strv interpretations = {};
         buf_printf(&path, "/a%sb%sc", ANY_OF(slashes), ANY_OF(slashes));
-        assert_true(!path_interpretations(buf_str(&path), &readings) || strv_contains(&readings, "/a/b/c"));
+        assert_true(!path_interpretations(buf_str(&path), &interpretations) ||
+                    strv_contains(&interpretations, "/a/b/c"));
     }
 }
 

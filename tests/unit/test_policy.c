@@ -117,7 +117,7 @@ static void any_policy(size_t count, Policy *ret) {
     assert_ok(policy_from_json(document, NULL, ret, NULL));
 }
 
-TEST(a_policy_is_within_its_ceiling_just_when_it_allows_nothing_more) {
+TEST(a_policy_is_within_its_keys_policy_just_when_it_allows_nothing_more) {
     static const Host hosts[] = {{"other.test"}, {"a.test"},  {"x.a.test"}, {"b.a.test"}, {"x.b.a.test"},
                                  {"c.b.a.test"}, {"ba.test"}, {"10.2.0.1"}, {"10.1.0.2"}, {"10.1.0.1"}};
     static const uint16_t ports[] = {22, 80, 443, 9999};

@@ -28,9 +28,9 @@ static const struct {
     {"dTpzM2Mvcit0ICIlNDFcw6nwn5SRPT0=", "dTphaXJsb2NrLXBsYWNlaG9sZGVyLUtFWQ=="},
 };
 
-static const SecretMatcher no_needles;
+static const SecretMatcher no_secrets;
 
-static void load_needles(SecretMatcher *matcher) {
+static void load_secrets(SecretMatcher *matcher) {
     _cleanup_(credentials_free) Credentials credentials = {};
     json_auto_t *secrets =
         json_pack("[{ss, s[s], ss}]", "name", "KEY", "to", "a.test=basic:u", "value", VALUE);
@@ -87,7 +87,7 @@ static int read_pieces(HttpSource *source, Str *ret, usec_t deadline, Error *err
     return ret->len > 0;
 }
 
-static int scrub(const SecretMatcher *matcher, const char *coding, Pieces pieces, Buf *out) {
+static int redact(const SecretMatcher *matcher, const char *coding, Pieces pieces, Buf *out) {
     _cleanup_(response_filter_free) ResponseFilter filter = {.redactor.matcher = matcher};
     _head_ HttpHead response = {.status = 200, .framing = HTTP_CHUNKED};
     http_add_field(&response, STR("Content-Encoding"), str_from(coding));
@@ -101,9 +101,9 @@ static void compose(Buf *out, size_t padding, const char *middle) {
     buf_printf(out, "%*s%s%s.", (int)padding, "", padding % 2 ? "s3c/" : "", middle);
 }
 
-TEST(an_echo_is_replaced_at_every_offset_and_chunk_boundary_in_each_coding) {
+TEST(a_secret_is_redacted_at_every_offset_and_chunk_boundary_in_each_coding) {
     _cleanup_(matcher_free) SecretMatcher matcher = {};
-    load_needles(&matcher);
+    load_secrets(&matcher);
     FOR_EACH_CASE(40) {
         FOR_EACH(form, forms) {
             FOR_EACH(coding, codings) {
@@ -116,8 +116,8 @@ TEST(an_echo_is_replaced_at_every_offset_and_chunk_boundary_in_each_coding) {
                 for (size_t cut = buf_len(&coded) - MIN(buf_len(&coded), padding < 100 ? 200 : 3);
                      cut <= buf_len(&coded); cut++) {
                     _buf_ Buf out = {};
-                    assert_int_equal(scrub(&matcher, *coding,
-                                           (Pieces){{}, buf_str(&coded), cut, cut ? SIZE_MAX : 1}, &out),
+                    assert_int_equal(redact(&matcher, *coding,
+                                            (Pieces){{}, buf_str(&coded), cut, cut ? SIZE_MAX : 1}, &out),
                                      1);
                     assert_string_equal(buf_cstr(&out), buf_cstr(&expected));
                 }
@@ -128,20 +128,20 @@ TEST(an_echo_is_replaced_at_every_offset_and_chunk_boundary_in_each_coding) {
 
 TEST(content_that_is_cut_or_damaged_releases_no_start_of_a_secret) {
     _cleanup_(matcher_free) SecretMatcher matcher = {};
-    load_needles(&matcher);
+    load_secrets(&matcher);
     FOR_EACH_CASE(2000) {
         _buf_ Buf coded = {}, out = {};
         const char *coding = codings[1 + any_below(COUNT(codings) - 1)];
         encode(coding, STR("before " VALUE " after"), &coded);
         Str cut = str_head(buf_str(&coded), 1 + any_below(buf_len(&coded) - 1));
-        assert_fails(scrub(&matcher, coding, (Pieces){{}, cut, 0, 1 + any_below(9)}, &out), -EBADMSG);
+        assert_fails(redact(&matcher, coding, (Pieces){{}, cut, 0, 1 + any_below(9)}, &out), -EBADMSG);
         assert_null(strstr(buf_cstr(&out), "s3"));
     }
 }
 
 TEST(other_text_passes_unchanged_and_no_whole_line_waits) {
     _cleanup_(matcher_free) SecretMatcher matcher = {};
-    load_needles(&matcher);
+    load_secrets(&matcher);
     FOR_EACH_CASE(2000) {
         _cleanup_(redactor_free) Redactor redactor = {.matcher = &matcher};
         _buf_ Buf text = {}, out = {};
@@ -223,7 +223,7 @@ TEST(the_pieces_are_the_same_for_any_two_secrets_that_do_not_occur) {
 
         Pieces pieces = {{read_pieces}, buf_str(&coded), 0, size, .pauses = any_below(2)};
         for (size_t i = 0; i < 2; i++) {
-            Redactor redactor = any_below(2) ? (Redactor){&matcher[i]} : (Redactor){&no_needles, &matcher[i]};
+            Redactor redactor = any_below(2) ? (Redactor){&matcher[i]} : (Redactor){&no_secrets, &matcher[i]};
             observe(redactor, head, pieces, &seen[i]);
             observe_frames(redactor, buf_str(&text), MIN(size, 125), &seen[i]);
             matcher_free(&matcher[i]);
@@ -237,7 +237,7 @@ TEST(the_pieces_are_the_same_for_any_two_secrets_that_do_not_occur) {
 TEST(the_pieces_do_not_tell_how_well_the_content_was_compressed) {
     _cleanup_(matcher_free) SecretMatcher matcher = {};
     _buf_ Buf text = {};
-    load_needles(&matcher);
+    load_secrets(&matcher);
     FOR_EACH_CASE(20) {
         _cleanup_(response_filter_free) ResponseFilter filter = {.redactor.matcher = &matcher};
         _head_ HttpHead response = {.status = 200, .framing = HTTP_CHUNKED};
@@ -269,7 +269,7 @@ TEST(each_event_arrives_whole_before_the_next_is_sent) {
         {"application/vnd.kubernetes.protobuf;stream=watch", STR("\0\0\0\3s3c")},
     };
     _cleanup_(matcher_free) SecretMatcher matcher = {};
-    load_needles(&matcher);
+    load_secrets(&matcher);
     FOR_EACH(stream, streams) {
         for (size_t size = 1; size <= stream->event.len; size++) {
             _cleanup_(response_filter_free) ResponseFilter filter = {.redactor.matcher = &matcher};
@@ -288,7 +288,7 @@ TEST(each_event_arrives_whole_before_the_next_is_sent) {
     }
 }
 
-TEST(content_that_only_claims_to_be_messages_cannot_split_an_echo) {
+TEST(content_that_only_claims_to_be_messages_cannot_split_a_secret) {
     _cleanup_(matcher_free) SecretMatcher matcher = {};
     _cleanup_(response_filter_free) ResponseFilter filter = {.redactor.matcher = &matcher};
     _head_ HttpHead response = {.status = 200, .framing = HTTP_CHUNKED};
@@ -301,8 +301,8 @@ TEST(content_that_only_claims_to_be_messages_cannot_split_an_echo) {
     assert_null(memmem(buf_str(&out).ptr, buf_len(&out), "pass", 4));
 }
 
-static void scrub_in_pieces(const SecretMatcher *matcher, const SecretMatcher *untrusted, Str text,
-                            size_t size, Buf *out) {
+static void redact_in_pieces(const SecretMatcher *matcher, const SecretMatcher *untrusted, Str text,
+                             size_t size, Buf *out) {
     _cleanup_(redactor_free) Redactor redactor = {matcher, untrusted};
     for (; text.len > 0; text = str_skip(text, size))
         redact_piece(&redactor, str_head(text, size), out);
@@ -319,8 +319,8 @@ TEST(a_planted_cookie_neither_uncovers_a_secret_nor_tests_a_guess_at_one) {
         matcher_add(&untrusted, *guess, STR("G"));
     for (size_t size = 1; size < 60; size++) {
         _buf_ Buf out = {};
-        scrub_in_pieces(&matcher, &untrusted, STR("the key is password-1234 and the id is session-56789."),
-                        size, &out);
+        redact_in_pieces(&matcher, &untrusted, STR("the key is password-1234 and the id is session-56789."),
+                         size, &out);
         assert_string_equal(buf_cstr(&out), "G is P and the id is airlock-cookie");
     }
 }
@@ -348,8 +348,8 @@ TEST(no_planted_cookie_that_runs_into_a_kept_one_changes_the_page) {
         matcher_add(&alone, buf_str(&value), STR("S"));
         matcher_add(&both, is_older ? guess : buf_str(&value), is_older ? STR("G") : STR("S"));
         matcher_add(&both, is_older ? buf_str(&value) : guess, is_older ? STR("S") : STR("G"));
-        scrub_in_pieces(&no_needles, &alone, buf_str(&page), SIZE_MAX, &expected);
-        scrub_in_pieces(&no_needles, &both, buf_str(&page), 1 + any_below(80), &out);
+        redact_in_pieces(&no_secrets, &alone, buf_str(&page), SIZE_MAX, &expected);
+        redact_in_pieces(&no_secrets, &both, buf_str(&page), 1 + any_below(80), &out);
         assert_string_equal(buf_cstr(&out), buf_cstr(&expected));
         assert_null(strpbrk(buf_cstr(&out), "ACEGHJK45789"));
     }
@@ -374,7 +374,7 @@ static int keep_cookie(Cookies *cookies, const char *name, const char *value, Er
 
 static bool hides(const Cookies *cookies, Str value) {
     _buf_ Buf out = {};
-    scrub_in_pieces(&no_needles, cookies_matcher(cookies, &(Host){"www.a.test"}), value, SIZE_MAX, &out);
+    redact_in_pieces(&no_secrets, cookies_matcher(cookies, &(Host){"www.a.test"}), value, SIZE_MAX, &out);
     return str_equal(str_head(buf_str(&out), strlen(COOKIE_PLACEHOLDER)), STR(COOKIE_PLACEHOLDER));
 }
 
@@ -392,8 +392,8 @@ TEST(a_cookie_of_several_words_is_hidden_wherever_it_stands) {
         _buf_ Buf out = {};
         _free_ char *expected =
             xasprintf("%s%s%s", (*page)[1], cookies.jar.slots[0]->placeholder, (*page)[2]);
-        scrub_in_pieces(&no_needles, cookies_matcher(&cookies, &(Host){"a.test"}), str_from((*page)[0]),
-                        SIZE_MAX, &out);
+        redact_in_pieces(&no_secrets, cookies_matcher(&cookies, &(Host){"a.test"}), str_from((*page)[0]),
+                         SIZE_MAX, &out);
         assert_string_equal(buf_cstr(&out), expected);
     }
 }
@@ -432,7 +432,7 @@ TEST(past_the_limit_on_evicted_cookies_a_site_is_refused_and_nothing_is_forgotte
     assert_true(hides(&cookies, STR("session-00000000")) && hides(&cookies, STR("session-99999999")));
 }
 
-TEST(a_long_line_is_scrubbed_in_bounded_memory_as_it_would_be_whole) {
+TEST(a_long_line_is_redacted_in_bounded_memory_as_it_would_be_whole) {
     FOR_EACH_CASE(12) {
         _cleanup_(matcher_free) SecretMatcher matcher = {}, untrusted = {};
         _cleanup_(redactor_free) Redactor redactor = {&matcher, &untrusted};
@@ -459,7 +459,7 @@ TEST(a_long_line_is_scrubbed_in_bounded_memory_as_it_would_be_whole) {
     }
 }
 
-static void spell_anyhow(Str secret, Buf *out) {
+static void escape_anyhow(Str secret, Buf *out) {
     size_t rarity = 1 + any_below(40);
     for (const char *c = secret.ptr; c < secret.ptr + secret.len; c++) {
         switch (any_below(rarity) ? 4 : any_below(4)) {
@@ -481,7 +481,7 @@ static void spell_anyhow(Str secret, Buf *out) {
     }
 }
 
-TEST(the_search_skips_no_spelling_of_any_secret) {
+TEST(the_search_skips_no_escaped_form_of_any_secret) {
     FOR_EACH_CASE(5000) {
         _cleanup_(matcher_free) SecretMatcher matcher = {};
         _buf_ Buf secret = {}, text = {}, expected = {}, out = {};
@@ -494,11 +494,11 @@ TEST(the_search_skips_no_spelling_of_any_secret) {
         }
         any_text(&text, 0, 200, "qrs~.\n");
         buf_printf(&expected, "%s!", buf_cstr(&text));
-        spell_anyhow(buf_str(&secret), &text);
+        escape_anyhow(buf_str(&secret), &text);
         size_t end = buf_len(&text);
         any_text(&text, 0, 100, "qrs~.\n");
         buf_append(&expected, str_skip(buf_str(&text), end));
-        scrub_in_pieces(&matcher, NULL, buf_str(&text), 1 + any_below(500), &out);
+        redact_in_pieces(&matcher, NULL, buf_str(&text), 1 + any_below(500), &out);
         assert_string_equal(buf_cstr(&out), buf_cstr(&expected));
     }
 }
@@ -538,7 +538,7 @@ TEST(the_search_agrees_with_a_comparison_at_every_byte_among_broken_and_nested_e
             else if (point > 0x7f)
                 buf_printf(&text, any_below(2) ? "&#%u;" : "&#X%x;", point);
             else
-                spell_anyhow(character, &text);
+                escape_anyhow(character, &text);
             rest = str_skip(rest, character.len);
         }
         any_escapes(&text, 3);
@@ -560,19 +560,19 @@ TEST(a_guess_that_is_nearly_right_is_never_compared_with_the_secret) {
         matcher_add(&matcher, buf_str(&secret), STR("!"));
         free(TAKE(matcher.patterns[0].secret));
         for (size_t wrong = 0; wrong < buf_len(&secret); wrong++) {
-            spell_anyhow(str_head(buf_str(&secret), wrong), &text);
+            escape_anyhow(str_head(buf_str(&secret), wrong), &text);
             buf_append(&text, STR("~"));
-            spell_anyhow(str_skip(buf_str(&secret), wrong + 1), &text);
+            escape_anyhow(str_skip(buf_str(&secret), wrong + 1), &text);
             buf_append(&text, STR("~"));
         }
-        scrub_in_pieces(&matcher, &matcher, buf_str(&text), SIZE_MAX, &out);
+        redact_in_pieces(&matcher, &matcher, buf_str(&text), SIZE_MAX, &out);
         assert_true(str_equal(buf_str(&out), buf_str(&text)));
     }
 }
 
-TEST(an_echo_is_replaced_across_websocket_frames) {
+TEST(a_secret_is_redacted_across_websocket_frames) {
     _cleanup_(matcher_free) SecretMatcher matcher = {};
-    load_needles(&matcher);
+    load_secrets(&matcher);
     FOR_EACH_CASE(1000) {
         _cleanup_(redactor_free) Redactor redactor = {.matcher = &matcher};
         _cleanup_(websocket_filter_free) WebSocketFilter frames = {.redactor = &redactor};

@@ -64,7 +64,7 @@ static int serve(Fetch *fetch, Str whole) {
     return answer(fetch, "Content-Range", http_keep(&fetch->response, buf_str(&stated)).ptr, part);
 }
 
-TEST(any_range_is_that_part_of_the_scrubbed_whole) {
+TEST(any_range_is_that_part_of_the_redacted_whole) {
     FOR_EACH_CASE(400) {
         _cleanup_(fetch_free) Fetch fetch = {};
         _buf_ Buf whole = {}, clean = {}, asked = {}, stated = {};

@@ -20,13 +20,13 @@ static json_t *json_of(const char *yaml) {
     return value;
 }
 
-static int load_new(const char *terms, Policy *ret, Error *err) {
-    json_auto_t *value = json_of(terms);
+static int load_new(const char *effective, Policy *ret, Error *err) {
+    json_auto_t *value = json_of(effective);
     return policy_load_new(value, json_object_get(value, "earlier"), ret, err);
 }
 
-static void load_stored(const char *terms, Policy *ret) {
-    json_auto_t *value = json_of(terms);
+static void load_stored(const char *effective, Policy *ret) {
+    json_auto_t *value = json_of(effective);
     assert_ok(policy_load_stored(value, ret, NULL));
 }
 
@@ -144,11 +144,11 @@ TEST(whatever_looks_mistyped_can_be_written_when_it_is_meant) {
          "POST a.test /all/git-receive-pack refs/heads/origin/main"},
     };
     FOR_EACH(each, meant) {
-        _buf_ Buf terms = {};
+        _buf_ Buf effective = {};
         _policy_ Policy policy = {}, stored = {};
-        buf_printf(&terms, "policy: {allow: ['*'], deny: [%s]}", (*each)[0]);
-        assert_ok(load_new(buf_cstr(&terms), &policy, NULL));
-        load_stored(buf_cstr(&terms), &stored);
+        buf_printf(&effective, "policy: {allow: ['*'], deny: [%s]}", (*each)[0]);
+        assert_ok(load_new(buf_cstr(&effective), &policy, NULL));
+        load_stored(buf_cstr(&effective), &stored);
         assert_verdict(&stored, (*each)[1], ACTION_DENY);
         assert_verdict(&stored, "GET a.test /other", ACTION_ALLOW);
     }
@@ -170,10 +170,10 @@ TEST(a_stored_rule_that_is_mistyped_loads_and_denies_what_it_may_have_meant) {
                                          "policy: {allow: ['*']}\nceiling: {allow: ['*'], deny: ["};
     FOR_EACH(each, mistyped) {
         for (size_t i = 0; i < COUNT(shapes) && each->meant; i++) {
-            _buf_ Buf terms = {};
+            _buf_ Buf effective = {};
             _policy_ Policy policy = {};
-            buf_printf(&terms, "%s%s]}", shapes[i], each->rule);
-            load_stored(buf_cstr(&terms), &policy);
+            buf_printf(&effective, "%s%s]}", shapes[i], each->rule);
+            load_stored(buf_cstr(&effective), &policy);
             assert_verdict(&policy, each->meant, ACTION_DENY);
             assert_verdict(&policy, "GET other.test /",
                            streq(each->rule, "all") ? ACTION_DENY : ACTION_ALLOW);
@@ -285,9 +285,9 @@ TEST(the_group_of_packages_allows_only_downloads_and_audits) {
         GROUPS "policy: {allow: [{host: 'group:packages', inspect: false}]}",
         GROUPS "policy: {allow: [a.test, 'b.test:8443']}\nceiling: {allow: ['group:packages']}",
     };
-    FOR_EACH(terms, stored) {
+    FOR_EACH(effective, stored) {
         _policy_ Policy policy = {};
-        load_stored(*terms, &policy);
+        load_stored(*effective, &policy);
         FOR_EACH(request, allowed)
             assert_verdict(&policy, *request, ACTION_ALLOW);
         FOR_EACH(request, denied)
@@ -304,9 +304,9 @@ TEST(publishing_takes_a_rule_that_says_so) {
         GROUPS "policy: {allow: [{host: 'group:packages', methods: [GET, PUT]}]}",
         GROUPS "policy: {allow: ['group:other']}",
     };
-    FOR_EACH(terms, publishing) {
+    FOR_EACH(effective, publishing) {
         _policy_ Policy policy = {};
-        assert_ok(load_new(*terms, &policy, NULL));
+        assert_ok(load_new(*effective, &policy, NULL));
         assert_verdict(&policy, "PUT a.test /mine", ACTION_ALLOW);
     }
     _policy_ Policy by_path = {};
@@ -374,9 +374,9 @@ TEST(a_group_cannot_multiply_a_rule_without_limit) {
         json_array_append_new(members, json_sprintf("h%d.test", i));
         json_array_append_new(paths, json_sprintf("/%0200d", i));
     }
-    json_auto_t *terms = json_pack("{s{s[{ss, sO}]}, s{sO}}", "policy", "allow", "host", "group:many",
-                                   "paths", paths, "groups", "many", members);
+    json_auto_t *effective = json_pack("{s{s[{ss, sO}]}, s{sO}}", "policy", "allow", "host", "group:many",
+                                       "paths", paths, "groups", "many", members);
     Error err;
-    assert_fails(policy_load_new(terms, NULL, &(Policy){}, &err), -EINVAL);
+    assert_fails(policy_load_new(effective, NULL, &(Policy){}, &err), -EINVAL);
     assert_mentions(err, "8 MiB");
 }

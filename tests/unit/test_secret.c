@@ -172,7 +172,7 @@ static MasterKey new_vault(void) {
     return key;
 }
 
-TEST(a_sealed_file_opens_only_unchanged_in_its_place_with_its_key) {
+TEST(an_encrypted_file_opens_only_unchanged_in_its_place_with_its_key) {
     MasterKey key = new_vault(), other = {.count = 1};
     _buf_ Buf original = {};
     json_auto_t *public = json_pack("{ss}", "to", "a.test");

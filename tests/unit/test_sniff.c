@@ -78,8 +78,8 @@ TEST(a_port_escapes_a_condition_only_if_the_keys_policy_exempts_it_too) {
         _policy_ Policy policy = {};
         assert_ok(policy_file_parse(str_from(item->own), NULL, &own, NULL));
         assert_ok(policy_file_parse(str_from(item->of_key), NULL, &of_key, NULL));
-        json_auto_t *terms = json_pack("{sO, sO}", "policy", own, "ceiling", of_key);
-        assert_ok(policy_load_stored(terms, &policy, NULL));
+        json_auto_t *effective = json_pack("{sO, sO}", "policy", own, "ceiling", of_key);
+        assert_ok(policy_load_stored(effective, &policy, NULL));
         Verdict verdict = policy_judge_connection(&policy, &(Host){"a.test"}, 8443);
         assert_int_equal(verdict.inspection, item->inspection);
         assert_int_equal(verdict.condition != NULL, item->has_condition);

@@ -30,9 +30,9 @@ typedef struct {
     bool has_read_form;
     JarRequest jar_request; /* its `owner` is empty unless the host's cookies are kept */
 
-    unsigned status; /* 0 until the guest has been sent a final status */
-    bool is_complete;
-    uint64_t up, down;
+    unsigned status;   /* 0 until the guest has been sent a final status */
+    bool is_complete;  /* the guest has been sent the whole response */
+    uint64_t up, down; /* bytes of the request's and the response's bodies */
 } Exchange;
 
 /* Like flow_begin_record(), and adds the method and the path. */

@@ -51,7 +51,7 @@ typedef struct {
     Buf filled; /* the body, if a login has changed it */
 
     bool redacts;         /* a secret goes to this host, or its cookies are kept */
-    bool has_credentials; /* the request has been given a secret or a kept cookie */
+    bool has_credentials; /* the request carries a secret, or a cookie from the jar */
 
     ResponseFilter filter;
 

@@ -7,7 +7,7 @@
 
 enum {
     MIN_BUCKET_BITS = 11,
-    BUCKETS_PER_NEEDLE = 16, /* at least, so that most look-ups end at an empty one */
+    BUCKETS_PER_PATTERN = 16, /* at least, so that most look-ups end at an empty one */
 };
 
 typedef struct HashedLength {
@@ -90,7 +90,7 @@ static void link_pattern(SecretMatcher *matcher, size_t index) {
 }
 
 static void grow_buckets(SecretMatcher *matcher) {
-    if (matcher->buckets && matcher->count * BUCKETS_PER_NEEDLE < (size_t)1 << matcher->bucket_bits)
+    if (matcher->buckets && matcher->count * BUCKETS_PER_PATTERN < (size_t)1 << matcher->bucket_bits)
         return;
     free_wiped(matcher->buckets);
     matcher->bucket_bits = MAX(matcher->bucket_bits + 1, MIN_BUCKET_BITS);

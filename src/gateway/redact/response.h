@@ -36,13 +36,13 @@ typedef struct {
 
 /* Changes the request so that its response can be redacted: it accepts only encodings that can be decoded,
  * and any range is widened (range.h). */
-void response_filter_prepare_request(ResponseFilter *echo, HttpHead *request);
+void response_filter_prepare_request(ResponseFilter *filter, HttpHead *request);
 
-void response_filter_head(ResponseFilter *echo, HttpHead *response);
+void response_filter_head(ResponseFilter *filter, HttpHead *response);
 
 /* Makes `filter->content` return `content` redacted, and changes the head to match. The caller keeps
  * `content`. */
-int response_filter_start(ResponseFilter *echo, HttpHead *response, HttpSource *content, Error *err);
+int response_filter_start(ResponseFilter *filter, HttpHead *response, HttpSource *content, Error *err);
 
-void response_filter_trailers(ResponseFilter *echo, Buf *trailers);
-void response_filter_free(ResponseFilter *echo);
+void response_filter_trailers(ResponseFilter *filter, Buf *trailers);
+void response_filter_free(ResponseFilter *filter);

@@ -61,7 +61,7 @@ def test_an_open_response_shows_no_value_that_came_later(
     assert had_secret or "began too early" in sandbox.audit(verdict="deny")[0]["reason"]
 
 
-def test_a_cookie_that_was_pushed_out_of_the_jar_is_still_scrubbed(home, https, token, neighbour):
+def test_a_cookie_that_was_pushed_out_of_the_jar_is_still_redacted(home, https, token, neighbour):
     def flood(handler):
         page = handler.path.partition("?")[2]
         cookies = "".join(f"Set-Cookie: c{page}x{n}=filler-{page}-{n:08}; HttpOnly\r\n" for n in range(50))
