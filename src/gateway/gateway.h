@@ -20,6 +20,7 @@
  * them across a call that yields. */
 #pragma once
 
+#include "async/expiry_timer.h"
 #include "async/rate_limit.h"
 #include "gateway/audit_writer.h"
 #include "gateway/credentials/cookies.h"
@@ -45,5 +46,7 @@ typedef struct {
     InFlightSet in_flight;
     size_t free_streams; /* how many more HTTP/2 streams the guest may open */
     size_t n_pending_approvals;
-    Cond changed; /* the vault has sent credentials */
+    ExpiryTimer secret_expiry;
+    usec_t expiry_checked; /* when that timer last ran, on the wall clock */
+    Cond changed;          /* the vault has sent credentials */
 } Gateway;

@@ -29,6 +29,7 @@ static int receive_secrets(void *context, Message *request, Message *reply, Erro
     TRY(cookies_load(&gateway->cookies, json_text(request->body, "jar_key"), &gateway->credentials, err));
     gateway->has_credentials = true;
     cond_broadcast(&gateway->changed);
+    expiry_timer_reschedule(&gateway->secret_expiry);
     return in_flight_recheck(&gateway->in_flight);
 }
 
@@ -132,17 +133,20 @@ static void serve_server(void *context, int fd) {
 }
 
 /* When a secret expires, cancels the requests that are using it. */
-static void watch_expiries(void *argument) {
-    Gateway *gateway = argument;
-    for (;;) {
-        usec_t now = clock_wall(), next = NEVER;
-        for (size_t i = 0; i < gateway->credentials.count; i++)
-            if (gateway->credentials.items[i].expires > now)
-                next = MIN(next, gateway->credentials.items[i].expires);
-        int r = cond_wait(&gateway->changed, next == NEVER ? NEVER : after(next - now));
-        if (r == -ECANCELED || (r == -ETIMEDOUT && in_flight_recheck(&gateway->in_flight) < 0))
-            return;
+static usec_t expire_secrets(void *context, usec_t now) {
+    Gateway *gateway = context;
+    usec_t next = NEVER;
+    bool has_expired = false;
+    FOR_EACH_OF(credential, gateway->credentials.items, gateway->credentials.count) {
+        if (credential->expires > now)
+            next = MIN(next, credential->expires);
+        else
+            has_expired |= credential->expires > gateway->expiry_checked;
     }
+    gateway->expiry_checked = now;
+    if (has_expired)
+        in_flight_recheck(&gateway->in_flight);
+    return next;
 }
 
 static void serve_guest(void *argument) {
@@ -153,7 +157,7 @@ static void serve_guest(void *argument) {
 
     _group_ FiberGroup background = {}, flows = {};
     fiber_spawn(&background, dns_serve_udp, gateway);
-    fiber_spawn(&background, watch_expiries, gateway);
+    expiry_timer_start(&gateway->secret_expiry, &background, expire_secrets, gateway);
     socket_serve(STARTUP_FD_TCP, &flows, MAX_FLOWS, connection_serve, gateway);
 }
 

@@ -83,10 +83,12 @@ static int read_source(CachedValue *value, json_t *source, Error *err) {
 }
 
 static int save(CachedValue *value, Error *err) {
-    TRY(vault_begin_change(value->vault));
+    TRY(lock_acquire(&value->vault->files, NEVER));
+    _locked_ Lock *held = &value->vault->files;
     int r = value->is_forgotten ? 0 : secret_store(&value->vault->key, id_of(value), &value->secret, err);
     value->is_unsaved = r < 0;
-    return vault_end_change(value->vault, r);
+    cond_broadcast(&value->vault->changed);
+    return r;
 }
 
 static int refresh_token(CachedValue *value, Error *err) {
@@ -189,15 +191,22 @@ void dynamic_secret_remove_source(const Secret *secret, const Secret *successor)
         call_launcher("source.remove", json_incref(source), NULL, NULL);
 }
 
-static bool is_any_unsafe(const Vault *vault) {
+static bool could_lose_token(const Vault *vault) {
     const CachedValue *value;
     LIST_FOREACH(value, &vault->cache, link)
         if (value->is_unsaved || (value->is_fetching && json_object_get(value->secret.public, "oauth")))
             return true;
-    return vault->writing;
+    return false;
 }
 
+/* Taking the lock waits for any write in progress. A refresh may begin meanwhile, hence the outer loop. */
 void dynamic_secrets_drain(Vault *vault, usec_t deadline) {
-    while (is_any_unsafe(vault) && cond_wait(&vault->changed, deadline) == 0) {
-    }
+    do {
+        while (could_lose_token(vault))
+            if (cond_wait(&vault->changed, deadline) < 0)
+                return;
+        if (lock_acquire(&vault->files, deadline) < 0)
+            return;
+        lock_release(&vault->files);
+    } while (could_lose_token(vault));
 }

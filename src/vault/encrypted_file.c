@@ -1,10 +1,10 @@
 #include "vault/encrypted_file.h"
 
 #include "async/fiber.h"
-#include "async/tls.h"
 #include "base/fs.h"
 #include "base/home.h"
 #include "crypto/aead.h"
+#include "crypto/openssl.h"
 #include "crypto/primitives.h"
 
 enum {

@@ -26,13 +26,17 @@ static SecretId id_in(const Message *request) {
     return (SecretId){json_text(request->body, "tenant"), json_text(request->body, "name")};
 }
 
+static int replace_file(Vault *vault, SecretId id, const Secret *successor, Secret *former, Error *err) {
+    TRY(lock_acquire(&vault->files, NEVER));
+    _locked_ Lock *held = &vault->files;
+    secret_load(&vault->key, id, former, NULL);
+    return successor->public ? secret_store(&vault->key, id, successor, err) : secret_remove(id, err);
+}
+
 /* Stores `successor`, or removes the secret if that is empty. Returns once the gateways know. */
 static int replace(Vault *vault, SecretId id, const Secret *successor, Error *err) {
     _secret_ Secret former = {};
-    TRY(vault_begin_change(vault));
-    secret_load(&vault->key, id, &former, NULL);
-    TRY(vault_end_change(vault, successor->public ? secret_store(&vault->key, id, successor, err)
-                                                  : secret_remove(id, err)));
+    TRY(replace_file(vault, id, successor, &former, err));
     dynamic_secret_forget(vault, &former);
     grants_announce(vault, id);
     dynamic_secret_remove_source(&former, successor);
@@ -56,14 +60,15 @@ static int set_secret(void *context, Message *request, Message *reply, Error *er
 
 static int bind_stored(Vault *vault, SecretId id, const json_t *body, Error *err) {
     _secret_ Secret secret = {};
+    TRY(lock_acquire(&vault->files, NEVER));
+    _locked_ Lock *held = &vault->files;
     TRY(secret_load(&vault->key, id, &secret, err));
     TRY(secret_bind(&secret, json_object_get(body, "to"), json_text(body, "key"), err));
     return secret_store(&vault->key, id, &secret, err);
 }
 
 static int bind_secret(void *context, Message *request, Message *reply, Error *err) {
-    TRY(vault_begin_change(context));
-    TRY(vault_end_change(context, bind_stored(context, id_in(request), request->body, err)));
+    TRY(bind_stored(context, id_in(request), request->body, err));
     grants_announce(context, id_in(request));
     return 0;
 }
@@ -108,17 +113,18 @@ static int rotate_key(void *context, Message *request, Message *reply, Error *er
         return fail(err, -EINVAL,
                     "the master key comes from the operator's file; put a new key on its first line, restart "
                     "the server, and then remove the old line");
-    TRY(vault_begin_change(vault));
-    return vault_end_change(vault, master_key_rotate(&vault->key, err));
+    TRY(lock_acquire(&vault->files, NEVER));
+    _locked_ Lock *held = &vault->files;
+    return master_key_rotate(&vault->key, err);
 }
 
 static int derive_save_key(void *context, Message *request, Message *reply, Error *err) {
     Vault *vault = context;
     _buf_ Buf key = {}, text = {};
-    TRY(vault_begin_change(vault));
-    int r = tenant_key_derive(&vault->key, id_in(request).tenant, str_from(json_text(request->body, "salt")),
-                              json_is_true(json_object_get(request->body, "create")), &key, err);
-    TRY(vault_end_change(vault, r));
+    TRY(lock_acquire(&vault->files, NEVER));
+    _locked_ Lock *held = &vault->files;
+    TRY(tenant_key_derive(&vault->key, id_in(request).tenant, str_from(json_text(request->body, "salt")),
+                          json_is_true(json_object_get(request->body, "create")), &key, err));
     base64_encode(&text, buf_str(&key));
     reply->body = json_pack("{ss}", "key", buf_cstr(&text));
     return 0;

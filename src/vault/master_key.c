@@ -50,8 +50,7 @@ static int add_given(MasterKey *key, Str text, Error *err) {
                         "the master key's file must hold up to %d keys, one to a line; make each with "
                         "`openssl rand -base64 32`",
                         MAX_MASTER_KEYS / 2);
-        if (!EVP_Digest(line.ptr, line.len, key->bytes[key->count++], NULL, EVP_sha256(), NULL))
-            return fail_tls(err, "cannot use the master key");
+        sha256_raw(line, key->bytes[key->count++]);
     }
     return 0;
 }

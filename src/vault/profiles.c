@@ -13,8 +13,9 @@ enum {
 /* The server chooses the salt for a save's key, but only as text. This salt has a NUL, so the server can
  * never ask for this key. */
 int jar_key_derive(Vault *vault, const char *tenant, Buf *out, Error *err) {
-    TRY(vault_begin_change(vault));
-    return vault_end_change(vault, tenant_key_derive(&vault->key, tenant, STR("\0cookies"), true, out, err));
+    TRY(lock_acquire(&vault->files, NEVER));
+    _locked_ Lock *held = &vault->files;
+    return tenant_key_derive(&vault->key, tenant, STR("\0cookies"), true, out, err);
 }
 
 /* Lists the versions of the sandbox's current secrets. Only their cookies are saved, so that a profile

@@ -1,9 +1,6 @@
 #include "vault/tenant_keys.h"
 
-#include <openssl/hmac.h>
-
 #include "async/flush.h"
-#include "async/tls.h"
 #include "base/alloc.h"
 #include "base/fs.h"
 #include "config/config.h"
@@ -36,10 +33,8 @@ int tenant_key_derive(const MasterKey *master, const char *tenant, Str salt, boo
     if (r == -ENOENT)
         return fail(err, ERR_DAMAGED, "%s/%s is missing; restore it from a backup", home_path(), path);
     TRY(r);
-    if (!HMAC(EVP_sha256(), buf_str(&key).ptr, (int)buf_len(&key), (const uint8_t *)salt.ptr, salt.len,
-              (uint8_t *)buf_reserve(out, KEY_SIZE), NULL))
-        return fail_tls(err, "cannot derive a key");
-    buf_commit(out, KEY_SIZE);
+    hmac_sha256(buf_str(&key), salt, (uint8_t *)buf_reserve(out, SHA256_SIZE));
+    buf_commit(out, SHA256_SIZE);
     return 0;
 }
 

@@ -20,13 +20,6 @@ typedef struct {
     FiberGroup fibers;
     Grants grants;
     LIST_HEAD(, CachedValue) cache;
-    bool writing;
-    Cond changed;
+    Lock files;   /* held while changing the vault's files, since writing one yields */
+    Cond changed; /* the state of a grant or a cached value has changed */
 } Vault;
-
-/* Takes the lock for changing the vault's files. It is needed because writing a file yields. Yields, and
- * fails if the caller is cancelled. */
-int vault_begin_change(Vault *vault);
-
-/* Releases the lock, and returns `result`. */
-int vault_end_change(Vault *vault, int result);

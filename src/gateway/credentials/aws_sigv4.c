@@ -1,6 +1,5 @@
 #include "gateway/credentials/aws_sigv4.h"
 
-#include <openssl/hmac.h>
 #include <time.h>
 
 #include "base/alloc.h"
@@ -143,10 +142,8 @@ static Sha256 digest_request(const HttpHead *request, bool once, Str payload, Bu
 
 /* Replaces `key` with its MAC of `text`. */
 static void derive(Buf *key, Str text) {
-    uint8_t mac[32];
-    if (!HMAC(EVP_sha256(), buf_str(key).ptr, (int)buf_len(key), (const uint8_t *)text.ptr, text.len, mac,
-              NULL))
-        abort();
+    uint8_t mac[SHA256_SIZE];
+    hmac_sha256(buf_str(key), text, mac);
     buf_clear(key);
     buf_append(key, (Str){(char *)mac, sizeof(mac)});
 }
