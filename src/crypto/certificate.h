@@ -2,7 +2,6 @@
  * clients whose clocks lag. The caller frees each KeyPair. Nothing yields. */
 #pragma once
 
-#include "async/tls.h"
 #include "base/buf.h"
 #include "crypto/openssl.h"
 

@@ -74,13 +74,6 @@ Str http_keep(HttpHead *head, Str text);
 /* A copy whose fields can be changed without affecting `head`. It borrows the strings, and must be freed. */
 HttpHead http_head_borrow(const HttpHead *head);
 
-/* The request's method, and any that a framework might take from a header or the query in its place. False if
- * there are too many. */
-bool http_list_methods(const HttpHead *request, Strv *out);
-
-/* The same for its path. */
-bool http_list_paths(const HttpHead *request, Strv *out);
-
 /* Whether a field concerns one connection only, or the framing (RFC 9110 §7.6.1). */
 bool http_is_hop_by_hop(Str name);
 void http_remove_hop_by_hop(HttpHead *head);

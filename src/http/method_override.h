@@ -26,3 +26,10 @@ bool overrides_may_be_in_body(const HttpHead *request, Str start);
 /* Both add to `out`. Reading a body yields, and fails only if the fiber is cancelled. */
 void overrides_read_query(Str query, Overrides *out);
 int overrides_read_body(const HttpHead *request, Str body, Overrides *out);
+
+/* Appends the request's method, and any that a header or the query gives instead. False if there are too
+ * many. */
+bool http_list_methods(const HttpHead *request, Strv *out);
+
+/* The same for its path, which X-Original-URL and X-Rewrite-URL override. */
+bool http_list_paths(const HttpHead *request, Strv *out);
