@@ -70,7 +70,7 @@ static const struct ErrorKind *classify(int result) {
 
 static int explain_timeout(int result, Error *err) {
     return result == -ETIMEDOUT
-               ? fail(err, ERR_REQUEST_TIMEOUT, "the request came too slowly; send it at once")
+               ? fail(err, ERR_REQUEST_TIMEOUT, "timed out while reading the request; send it without pauses")
                : result;
 }
 

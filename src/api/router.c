@@ -47,7 +47,7 @@ int router_find(Request *request, const Route *routes, const Route **ret, Error 
     if (request->error_shape)
         return fail(err, -EOPNOTSUPP, "Airlock does not support %.*s; docs/e2b.md lists what it does",
                     STR_ARG(path));
-    return fail(err, -ENOENT, "there is no route %.*s; they all begin with /v1", STR_ARG(path));
+    return fail(err, -ENOENT, "there is no route %.*s; /v1/openapi.json lists the routes", STR_ARG(path));
 }
 
 static int check_json_limits(Str text, Error *err) {

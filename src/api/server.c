@@ -78,7 +78,7 @@ int server_listen_on_tcp(Server *server, Error *err) {
     if (server->listens_on_tcp)
         return 0;
     if (listen(STARTUP_FD_TCP, SOMAXCONN) < 0)
-        return fail_errno(err, "cannot open a port");
+        return fail_errno(err, "cannot listen on the API's TCP port");
     server->listens_on_tcp = true;
     fiber_spawn(&server->tasks, accept_remote, server);
     expiry_timer_start(&server->console_expiry, &server->tasks, expire_console_sessions, server);

@@ -5,7 +5,6 @@
 #pragma once
 
 #include "api/console/tokens.h"
-#include "api/main.h"
 #include "async/conn.h"
 #include "async/expiry_timer.h"
 #include "async/rate_limit.h"

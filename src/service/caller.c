@@ -51,7 +51,8 @@ int service_authenticate(Service *service, const Credentials *credentials, Calle
     if (!tenant.ptr || ret->role == ROLE_NOBODY || str_equal(tenant, str_from(ret->tenant)))
         return 0;
     if (ret->role != ROLE_OPERATOR)
-        return fail(err, -EACCES, "only the operator acts for other tenants; name none, or your own");
+        return fail(err, -EACCES,
+                    "only the operator may act for another tenant; leave the tenant out, or name your own");
     TRY(tenant_name_check(tenant, err));
     STR_COPY(ret->tenant, tenant);
     return 0;

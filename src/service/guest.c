@@ -64,7 +64,7 @@ int guest_wake(GuestHandle *guest, Error *err) {
     Sandbox *sandbox = guest->sandbox;
     if (!guest->may_wake && (sandbox->state != SANDBOX_RUNNING || sandbox->is_stopping_guest))
         return fail(err, ERR_NOT_RUNNING,
-                    "the sandbox is not running, and an %s may not wake it; ask an admin",
+                    "the sandbox is not running, and an %s may not resume it; ask an admin",
                     role_name(guest->role));
     return sandbox_wake(sandbox, err);
 }

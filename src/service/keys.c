@@ -32,9 +32,10 @@ static int parse_policy(const Config *config, const json_t *settings, Role role,
     json_t *limit = json_object_get(settings, "policy"), *fallback = json_object_get(settings, "e2b_policy");
     if (limit && role != ROLE_AGENT)
         return fail(err, -EINVAL,
-                    "only an agent's key is held to a policy; give the role agent, or no policy");
+                    "only an agent's key can have a policy; give it the role agent, or leave the policy out");
     if (fallback && role != ROLE_ADMIN)
-        return fail(err, -EINVAL, "only an admin's key has an \"e2b_policy\"; give an agent's a \"policy\"");
+        return fail(err, -EINVAL,
+                    "only an admin's key has an \"e2b_policy\"; for an agent's key use \"policy\"");
 
     _policy_ Policy checked = {};
     json_auto_t *groups = groups_load(config);

@@ -232,7 +232,8 @@ int service_take_lease(const Caller *caller, const char *id, Lease **held, Error
     _sandbox_ Sandbox *sandbox = NULL;
     TRY(lookup_sandbox(caller, MAY_USE, id, &sandbox, err));
     if (!sandbox->spec.leased)
-        return fail(err, -EINVAL, "this sandbox needs no lease; it was not created with \"leased\"");
+        return fail(err, -EINVAL,
+                    "this sandbox was not created with \"leased\", so it has no lease; it lives without one");
     return take_lease(sandbox, held, err);
 }
 

@@ -8,9 +8,9 @@ int service_set_secret(const Caller *caller, const char *name, json_t *secret, j
                        json_t **description, Error *err) {
     TRY(caller_require(caller, MAY_MANAGE, NULL, err));
     if (json_object_get(secret, "source") && caller->role != ROLE_OPERATOR)
-        return fail(
-            err, -EACCES,
-            "a file or a command of the host is the operator's alone; run it as root on the server's host");
+        return fail(err, -EACCES,
+                    "only the operator may read a secret from a host file or command; run it as root on the "
+                    "server's host");
     return vault_ask("secret.set", caller->tenant, name,
                      json_pack("{sO, sO*}", "secret", secret, ANNOTATIONS_MEMBER, annotations), description,
                      err);

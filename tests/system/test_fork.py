@@ -90,5 +90,5 @@ def test_no_key_gets_further_by_forking_or_waking(own_home):
     assert "an admin has changed" in own_home.refuse("fork", parent, env=agent)
 
     own_home("pause", parent)
-    assert "may not wake" in own_home.refuse("ps", parent, env=approver)
+    assert "may not resume" in own_home.refuse("ps", parent, env=approver)
     assert own_home.json("inspect", parent)["state"] == "paused"

@@ -18,8 +18,7 @@
 #define FOREIGN "cccccccccccc"
 
 static Sandbox *add_sandbox(Service *service, const char *id, const char *tenant, const char *key) {
-    SandboxSpec spec;
-    assert_ok(spec_minimal(tenant, NULL, vmm_find("qemu"), template_size(&TEMPLATE_CLOSED), &spec, NULL));
+    SandboxSpec spec = spec_minimal(tenant, NULL, vmm_find("qemu"), template_size(&TEMPLATE_CLOSED));
     spec_set_text(&spec.key, key);
     _sandbox_ Sandbox *sandbox = node_new_sandbox(&service->node, id, &spec, SANDBOX_SUSPENDED);
     node_add(&service->node, sandbox);

@@ -64,7 +64,8 @@ int console_serve(Request *request, Error *err) {
     if (!str_equal(request->head.method, STR("GET")))
         return fail(err, ERR_METHOD_NOT_ALLOWED, "the console's files do not take that method; use GET");
     if (!is_own_name(request))
-        return fail(err, -EACCES, "no console is open under this name; run `airlock console` for a link");
+        return fail(err, -EACCES,
+                    "no console link was issued for this host name; run `airlock console` for a link");
     for (const WebFile *file = web_files; file->name; file++)
         if (str_equal(name.len ? name : STR("index.html"), str_from(file->name)))
             return send_file(request, file);

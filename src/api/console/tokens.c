@@ -157,13 +157,16 @@ int console_token_check(ConsoleTokens *tokens, const HttpHead *request, const ch
     ConsoleToken *token = find_token(tokens, request);
     if (!token)
         return fail(err, ERR_UNAUTHENTICATED,
-                    "that sign-in has been used or has ended; run `airlock console` for a new link");
+                    "that console link or session has been used or has expired; run `airlock console` for a "
+                    "new link");
     if (!origin_is_sender(&token->session.origin, request))
         return fail(err, -EACCES,
-                    "that sign-in is for another address; name this one with `airlock console --url`");
+                    "that console link is for another address; get one for this address with `airlock "
+                    "console --url`");
     Str tenant = http_field(request, STR("Airlock-Tenant"));
     if (tenant.ptr && !str_equal(tenant, str_from(token->caller.tenant)))
-        return fail(err, -EACCES, "a sign-in is for one tenant; run `airlock console` for the other");
+        return fail(err, -EACCES,
+                    "that console session is for another tenant; run `airlock console` for this one");
     if (!is_allowed(token->kind, request->method, route))
         return fail(err, -EACCES, "the console may not do that; use the CLI, or an API key");
 

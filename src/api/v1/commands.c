@@ -174,7 +174,7 @@ static int open_command(Terminal *terminal, Error *err) {
     Str text;
     json_auto_t *first = NULL;
     if (websocket_receive(&terminal->socket, &is_text, &text, after(FIRST_MESSAGE_TIMEOUT)) <= 0 || !is_text)
-        return fail(err, -EINVAL, "no command came; send one as the first message, in JSON");
+        return fail(err, -EINVAL, "the WebSocket brought no command; send one as the first message, in JSON");
     TRY(json_parse_object(text, &first, err));
     TRY(guest_wake(terminal->guest,
                    err)); /* again, as it may have gone idle while that message was awaited */

@@ -77,7 +77,7 @@ int v1_make_console_link(Request *request, Error *err) {
 
 static int require_console_token(const Request *request, Error *err) {
     if (!request->console.id[0])
-        return fail(err, -EINVAL, "this route is the console's own; run `airlock console` for a link");
+        return fail(err, -EINVAL, "this route takes only a console token; run `airlock console` for a link");
     return json_extract(request->json, err, "{!}");
 }
 

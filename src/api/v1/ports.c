@@ -87,6 +87,6 @@ int v1_cdp_by_token(Request *request, Error *err) {
     _guest_ GuestHandle *guest = NULL;
     if (!TRY(port_open_by_link(request, str_from(request_id(request)), GUEST_BROWSER_PORT, &guest, err)))
         return fail(err, ERR_UNAUTHENTICATED,
-                    "this URL leads to no browser; get another with `airlock browser ID cdp`");
+                    "this CDP URL is not valid, or no longer; get another with `airlock browser ID cdp`");
     return relay_cdp(request, guest, err);
 }
