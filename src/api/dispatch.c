@@ -1,7 +1,9 @@
 #include "api/dispatch.h"
 
 #include "api/console/pages.h"
+#include "api/e2b/conventions.h"
 #include "api/e2b/routes.h"
+#include "api/e2b/traffic.h"
 #include "api/port_access.h"
 #include "api/router.h"
 #include "api/v1/v1.h"
@@ -82,7 +84,6 @@ static void log_request(const Request *request, const Error *failure) {
 /* Returns whether the connection can carry another request. */
 static bool serve_request(Client *client) {
     _cleanup_(request_free) Request request = {.client = client, .service = client->server->service};
-    request.node = transitional_node(request.service);
     Error err = {};
     int r = dispatch(&request, &err);
 
@@ -91,7 +92,7 @@ static bool serve_request(Client *client) {
         return false;
 
     /* Only a client that has been authenticated may keep its connection. */
-    request.head.keep_alive &= request.sandbox || request.guest || request.caller.role & MAY_READ;
+    request.head.keep_alive &= request.guest || request.caller.role & MAY_READ;
     int sent = respond_end(&request, r, &err);
     log_request(&request, r < 0 ? &err : NULL);
     if (sent >= 0 && !request.head.keep_alive)

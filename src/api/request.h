@@ -16,8 +16,6 @@ typedef json_t *(*ErrorShape)(unsigned *status, int result, const char *message)
 typedef struct {
     Client *client;
     Service *service;
-    struct Node *node;
-    struct Sandbox *sandbox;
     Caller caller;
     ConsoleSession console; /* if a token of the console has authenticated it */
     GuestHandle *guest;     /* if a sandbox's token has, for an API that keeps such connections open */
@@ -108,5 +106,3 @@ int request_pass_body(Request *request, Call *call, Error *err);
 
 /* Streams the body into the build cache of `caller`. */
 int request_upload_to_cache(Request *request, const Caller *caller, const char *key, Error *err);
-
-#include "api/transitional.h"

@@ -29,10 +29,6 @@ static int send_pieces(Call *call, GuestMessage kind, GuestMessage last, Str byt
     return 0;
 }
 
-int call_send(Call *call, GuestMessage kind, Str bytes, Error *err) {
-    return send_pieces(call, kind, kind, bytes, NEVER, err);
-}
-
 int call_write(Call *call, Str bytes, usec_t deadline, Error *err) {
     return bytes.len ? send_pieces(call, MSG_DATA, MSG_DATA, bytes, deadline, err) : 0;
 }
@@ -153,33 +149,4 @@ int call_once(Channel *channel, GuestMessage request, Str fields, usec_t timeout
     _call_ Call call = {};
     TRY(call_open(channel, request, fields, &call, err));
     return call_finish(&call, result, after(timeout), err);
-}
-
-int channel_ask_within(Channel *channel, GuestMessage request, Str fields, usec_t patience, Buf *result,
-                       Error *err) {
-    _call_ Call call = {};
-    TRY(call_open(channel, request, fields, &call, err));
-    return call_finish(&call, result, after(patience), err);
-}
-
-int channel_ask(Channel *channel, GuestMessage request, Str fields, Buf *result, Error *err) {
-    return channel_ask_within(channel, request, fields, GUEST_REPLY_TIMEOUT, result, err);
-}
-
-int channel_list(Channel *channel, GuestMessage request, size_t limit, json_t *(*describe)(Str fields),
-                 json_t **ret, Error *err) {
-    _call_ Call call = {};
-    json_auto_t *list = json_array();
-    TRY(call_open(channel, request, STR(""), &call, err));
-    for (usec_t deadline = after(GUEST_REPLY_TIMEOUT); limit > 0; limit--) {
-        MuxMessage message;
-        TRY(call_receive(&call, &message, deadline, err));
-        if (message.kind == MSG_DONE)
-            break;
-        if (message.kind != MSG_ENTRY)
-            return call_protocol_error(err);
-        json_array_append_new(list, describe(message.payload));
-    }
-    *ret = TAKE(list);
-    return 0;
 }

@@ -9,7 +9,6 @@
  * against any deadline. Every function that takes an Error yields. */
 #pragma once
 
-#include "base/json.h"
 #include "guest_client/channel.h"
 #include "protocol/guest.h"
 
@@ -72,11 +71,3 @@ int call_finish(Call *call, Buf *result, usec_t deadline, Error *err);
 
 /* Opens, finishes and closes a call. */
 int call_once(Channel *channel, GuestMessage request, Str fields, usec_t timeout, Buf *result, Error *err);
-
-/* Untyped forms, for the callers that still compose their own messages. */
-int call_send(Call *call, GuestMessage kind, Str bytes, Error *err);
-int channel_ask(Channel *channel, GuestMessage request, Str fields, Buf *result, Error *err);
-int channel_ask_within(Channel *channel, GuestMessage request, Str fields, usec_t patience, Buf *result,
-                       Error *err);
-int channel_list(Channel *channel, GuestMessage request, size_t limit, json_t *(*describe)(Str fields),
-                 json_t **ret, Error *err);

@@ -201,14 +201,3 @@ int guest_list_processes(Channel *channel, void (*visit)(void *context, const Gu
     }
     return 0;
 }
-
-void command_encode(const CommandSpec *spec, json_t *env, const char *user, Buf *fields) {
-    CommandSpec complete = *spec;
-    complete.env = env;
-    complete.user = spec->user ?: user;
-    encode_spec(&complete, fields);
-}
-
-CommandEvent command_outcome(Str fields) {
-    return decode_state(fields);
-}

@@ -98,7 +98,3 @@ typedef struct {
 /* Calls `visit` for up to 2048 processes. What it is given is valid only until it returns. */
 int guest_list_processes(Channel *channel, void (*visit)(void *context, const GuestProcess *process),
                          void *context, Error *err);
-
-/* Untyped forms, for the callers that still compose their own messages. */
-void command_encode(const CommandSpec *spec, json_t *env, const char *user, Buf *fields);
-CommandEvent command_outcome(Str fields);

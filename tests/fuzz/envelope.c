@@ -1,7 +1,7 @@
 /* The request of a Connect stream. */
 #include "fuzz.h"
 
-#include "api/e2b/envelope.h"
+#include "api/e2b/envd/connect.h"
 
 static void fuzz(Str input) {
     Str message;

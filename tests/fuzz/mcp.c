@@ -24,7 +24,7 @@ static void as_message(const json_t *message) {
         mcp_tool_check_arguments(tool, mcp_parameter(message, "arguments"), &result, &(Error){});
         return;
     }
-    McpReply reply = mcp_answer(&(Sandbox){}, &head, message);
+    McpReply reply = mcp_answer(&(McpTarget){}, &head, message);
     result = reply.body;
     assert((reply.status == 202) == !result);
     assert(!result || !mcp_id(message) || json_equal(mcp_id(result), mcp_id(message)));

@@ -1,6 +1,6 @@
 #include "test.h"
 
-#include "api/e2b/envelope.h"
+#include "api/e2b/envd/connect.h"
 #include "api/e2b/network.h"
 #include "http/multipart.h"
 #include "policy/verdict.h"

@@ -21,16 +21,16 @@ enum {
 };
 
 typedef struct {
-    json_t *plan; /* whose "user", "workdir" and "env" are those of the moment */
+    json_t *definition; /* whose "user", "workdir" and "env" are as of the current step */
     json_t *steps;
     bool has_default_user;
-    const char *text;     /* of the step in hand */
-    const json_t *theirs; /* that step */
-    size_t *handled;
+    const char *text;     /* of the current step */
+    const json_t *theirs; /* that step, as the client gave it */
+    size_t *handled;      /* bytes of variables so far, for MAX_HANDLED */
 } Translation;
 
 static json_t *variables(const Translation *translation) {
-    return json_object_get(translation->plan, "env");
+    return json_object_get(translation->definition, "env");
 }
 
 /* Consumes `fields`. */
@@ -40,7 +40,7 @@ static int add_step(const Translation *translation, const char *kind, json_t *fi
     return json_array_append_new(translation->steps, fields);
 }
 
-/* One of templates/e2b/. `argument` may be NULL. */
+/* Adds a step that runs one of the scripts in templates/e2b/ as root. `argument` may be NULL. */
 static int add_script(const Translation *translation, const char *path, const char *argument) {
     const StockFile *file = stock_files;
     while (!streq(file->path, path))
@@ -57,15 +57,15 @@ static json_t *shell_command(const Translation *translation, const char *command
 }
 
 static char *current_home(const Translation *translation) {
-    const char *user = json_text(translation->plan, "user");
+    const char *user = json_text(translation->definition, "user");
     int length = (int)strcspn(user, ":");
     bool is_root = str_equal((Str){user, (size_t)length}, STR("root")) || *user == '0';
     return is_root ? xstrdup("/root") : xasprintf("/home/%.*s", length, user);
 }
 
-/* With no slash at either end. */
+/* Makes `path` absolute, and returns it without a slash at either end. */
 static char *resolve(const Translation *translation, const char *path) {
-    const char *workdir = json_text(translation->plan, "workdir");
+    const char *workdir = json_text(translation->definition, "workdir");
     bool is_at_home = streq(path, "~") || strncmp(path, "~/", 2) == 0;
     _free_ char *home = current_home(translation);
     const char *start = is_at_home || !*workdir ? home : workdir;
@@ -77,16 +77,17 @@ static const char *argument(const Strv *arguments, size_t index, const char *fal
     return index < arguments->count && *arguments->items[index] ? arguments->items[index] : fallback;
 }
 
-static int take_run(Translation *translation, const Strv *arguments, Error *err) {
-    const json_t *plan = translation->plan;
+static int translate_run(Translation *translation, const Strv *arguments, Error *err) {
+    const json_t *definition = translation->definition;
     return add_step(translation, "run",
                     json_pack("{so, so, ss, ss}", "argv", shell_command(translation, arguments->items[0]),
                               "env", json_copy(variables(translation)), "user",
-                              argument(arguments, 1, json_text(plan, "user")), "cwd",
-                              json_text(plan, "workdir")));
+                              argument(arguments, 1, json_text(definition, "user")), "cwd",
+                              json_text(definition, "workdir")));
 }
 
-/* The client has applied the pattern. What lies below its last literal part keeps its place below that. */
+/* The folders of a glob pattern before its first wildcard. The client has already matched the pattern, and
+ * the files are copied with their paths relative to this. */
 static char *literal_part(const char *pattern) {
     size_t length = strcspn(pattern, WILDCARDS);
     while (pattern[length] && pattern[length] != '/' && length > 0)
@@ -94,7 +95,7 @@ static char *literal_part(const char *pattern) {
     return path_clean((Str){pattern, length});
 }
 
-static int take_copy(Translation *translation, const Strv *arguments, Error *err) {
+static int translate_copy(Translation *translation, const Strv *arguments, Error *err) {
     const char *hash = json_text(translation->theirs, "filesHash"), *mode = argument(arguments, 3, NULL);
     if (!*hash)
         return fail(err, -EINVAL, "it has no filesHash; upload its files first");
@@ -108,11 +109,11 @@ static int take_copy(Translation *translation, const Strv *arguments, Error *err
                     json_pack("{so, s[s+], ss, ss, so*}", "to",
                               json_sprintf("/%s%s", to, is_folder ? "/" : ""), "uploads", E2B_UPLOAD_PREFIX,
                               hash, "within", *within ? within : ".", "owner",
-                              argument(arguments, 2, json_text(translation->plan, "user")), "mode",
+                              argument(arguments, 2, json_text(translation->definition, "user")), "mode",
                               mode ? json_integer(strtol(mode, NULL, 8)) : NULL));
 }
 
-/* Variables are put in, and quotes are no more than text. */
+/* Expands variables as a Dockerfile would, except that quotes are ordinary characters. */
 static int expand(const char *value, const json_t *known, size_t *handled, Buf *out, Error *err) {
     _buf_ Buf word = {};
     for (const char *c = value; *c; c++)
@@ -121,7 +122,7 @@ static int expand(const char *value, const json_t *known, size_t *handled, Buf *
     return 0;
 }
 
-static int take_env(Translation *translation, const Strv *arguments, Error *err) {
+static int translate_env(Translation *translation, const Strv *arguments, Error *err) {
     json_auto_t *known = json_copy(variables(translation));
     size_t size = json_dumpb(known, NULL, 0, JSON_COMPACT);
     if (arguments->count % 2)
@@ -136,21 +137,21 @@ static int take_env(Translation *translation, const Strv *arguments, Error *err)
     return 0;
 }
 
-static int take_workdir(Translation *translation, const Strv *arguments, Error *err) {
+static int translate_workdir(Translation *translation, const Strv *arguments, Error *err) {
     _free_ char *path = resolve(translation, arguments->items[0]);
-    json_object_set_new(translation->plan, "workdir", json_sprintf("/%s", path));
+    json_object_set_new(translation->definition, "workdir", json_sprintf("/%s", path));
     return *path ? add_step(translation, "copy",
                             json_pack("{so, ss}", "to", json_sprintf("/%s/", path), "owner",
-                                      json_text(translation->plan, "user")))
+                                      json_text(translation->definition, "user")))
                  : 0;
 }
 
-static int take_user(Translation *translation, const Strv *arguments, Error *err) {
+static int translate_user(Translation *translation, const Strv *arguments, Error *err) {
     const char *user = arguments->items[0];
     _free_ char *name = str_dup((Str){user, strcspn(user, ":")});
     if (!str_is_word(str_from(user), "-_.:") || !(is_alnum(*name) || *name == '_'))
         return fail(err, -EINVAL, "that is not a user; write USER or USER:GROUP");
-    json_object_set_new(translation->plan, "user", json_string(user));
+    json_object_set_new(translation->definition, "user", json_string(user));
     bool exists = streq(name, "root") || strspn(name, "0123456789") == strlen(name) ||
                   (translation->has_default_user && streq(name, DEFAULT_USER));
     return exists ? 0 : add_script(translation, "e2b/add-user", name);
@@ -159,13 +160,16 @@ static int take_user(Translation *translation, const Strv *arguments, Error *err
 static const struct Kind {
     const char *type;
     size_t least, most; /* arguments */
-    int (*take)(Translation *translation, const Strv *arguments, Error *err);
+    int (*translate)(Translation *translation, const Strv *arguments, Error *err);
 } kinds[] = {
-    {"RUN", 1, 2, take_run},         {"COPY", 2, 4, take_copy}, {"ENV", 2, MAX_ARGUMENTS, take_env},
-    {"WORKDIR", 1, 1, take_workdir}, {"USER", 1, 1, take_user},
+    {"RUN", 1, 2, translate_run},
+    {"COPY", 2, 4, translate_copy},
+    {"ENV", 2, MAX_ARGUMENTS, translate_env},
+    {"WORKDIR", 1, 1, translate_workdir},
+    {"USER", 1, 1, translate_user},
 };
 
-static int take_step(Translation *translation, const Strv *arguments, Error *err) {
+static int apply_step(Translation *translation, const Strv *arguments, Error *err) {
     *translation->handled += json_dumpb(variables(translation), NULL, 0, JSON_COMPACT);
     if (json_object_size(variables(translation)) > MAX_VARIABLE_COUNT || *translation->handled > MAX_HANDLED)
         return fail(
@@ -176,7 +180,7 @@ static int take_step(Translation *translation, const Strv *arguments, Error *err
         if (streq(kind->type, json_text(translation->theirs, "type")))
             return arguments->count < kind->least || arguments->count > kind->most
                        ? fail(err, -EINVAL, "it takes %zu to %zu arguments", kind->least, kind->most)
-                       : kind->take(translation, arguments, err);
+                       : kind->translate(translation, arguments, err);
     return fail(err, -EOPNOTSUPP, "Airlock does not support that step; use RUN, COPY, ENV, WORKDIR and USER");
 }
 
@@ -190,7 +194,7 @@ static int translate_step(Translation *translation, const json_t *theirs, size_t
     Translation step = *translation;
     step.theirs = theirs;
     step.text = buf_cstr(&text);
-    r = r ?: take_step(&step, &arguments, err);
+    r = r ?: apply_step(&step, &arguments, err);
     return r < 0 ? fail_context(err, r, "%.200s", step.text) : 0;
 }
 
@@ -215,32 +219,32 @@ static void begin_with_image(Translation *translation, const BuildOrigin *origin
 static void begin_with_template(Translation *translation, const json_t *settings) {
     static const char *const inherited[] = {"user", "workdir", "start", "ready"};
     FOR_EACH(key, inherited)
-        json_object_set(translation->plan, *key, json_object_get(settings, *key));
+        json_object_set(translation->definition, *key, json_object_get(settings, *key));
     json_object_update(variables(translation), json_object_get(settings, "env"));
     translation->has_default_user = streq(json_text(settings, "user"), DEFAULT_USER);
 }
 
-static void take_service(const Translation *translation, const json_t *order) {
-    const char *start = json_text(order, "startCmd"), *ready = json_text(order, "readyCmd");
+static void translate_start_and_ready(const Translation *translation, const json_t *body) {
+    const char *start = json_text(body, "startCmd"), *ready = json_text(body, "readyCmd");
     if (*start) {
-        json_object_del(translation->plan, "ready");
-        json_object_set_new(translation->plan, "start", shell_command(translation, start));
+        json_object_del(translation->definition, "ready");
+        json_object_set_new(translation->definition, "start", shell_command(translation, start));
     }
     if (*ready)
-        json_object_set_new(translation->plan, "ready", shell_command(translation, ready));
+        json_object_set_new(translation->definition, "ready", shell_command(translation, ready));
 }
 
-int steps_to_plan(const json_t *order, const BuildOrigin *origin, json_t *plan, Error *err) {
-    const json_t *theirs = json_object_get(order, "steps");
+int steps_to_definition(const json_t *body, const BuildOrigin *origin, json_t *definition, Error *err) {
+    const json_t *theirs = json_object_get(body, "steps");
     if (theirs && (!json_is_array(theirs) || json_array_size(theirs) > E2B_MAX_STEPS))
         return fail(err, -EINVAL, "the steps are malformed; give a list of up to %d", E2B_MAX_STEPS);
 
     json_t *stage = json_pack("{ss*, s[]}", "template", origin->settings ? origin->name : NULL, "steps");
-    json_object_update_new(plan,
+    json_object_update_new(definition,
                            json_pack("{s[o], ss, s{ss}, sb, ss}", "stages", stage, "user", DEFAULT_USER,
                                      "env", "PATH", DEFAULT_PATH, "no_cache",
-                                     json_is_true(json_object_get(order, "force")), "ready_timeout", "10m"));
-    Translation translation = {plan, json_object_get(stage, "steps"), .has_default_user = true,
+                                     json_is_true(json_object_get(body, "force")), "ready_timeout", "10m"));
+    Translation translation = {definition, json_object_get(stage, "steps"), .has_default_user = true,
                                .handled = &(size_t){0}};
     origin->settings ? begin_with_template(&translation, origin->settings)
                      : begin_with_image(&translation, origin);
@@ -252,7 +256,7 @@ int steps_to_plan(const json_t *order, const BuildOrigin *origin, json_t *plan, 
                 stage, json_pack("{sI}", "no_cache_from", (json_int_t)json_array_size(translation.steps)));
         TRY(translate_step(&translation, step, i + 1, err));
     }
-    take_service(&translation, order);
+    translate_start_and_ready(&translation, body);
     return 0;
 }
 

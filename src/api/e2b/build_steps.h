@@ -1,27 +1,28 @@
-/* The steps of an E2B build, as a plan; see template/build/definition.h. There is no I/O here.
+/* Translates the steps of an E2B build into a build definition; see template/build/definition.h. It does no
+ * I/O.
  *
- * The text of each planned step begins with what E2B calls it: "[base]", or "[1]" and so on. */
+ * The text of each translated step begins with E2B's label for it: "[base]", "[1]", "[2]" and so on. */
 #pragma once
 
 #include "base/json.h"
 
-/* Followed by the client's hash, it is an upload's key in the build cache. */
+/* An upload's key in the build cache is this, followed by the client's hash of the files. */
 #define E2B_UPLOAD_PREFIX "e2b-"
 
 enum {
     E2B_MAX_STEPS = 1000
 };
 
-/* Either an image or a template. */
+/* What a build starts from: an image, or a template. All of it is borrowed. */
 typedef struct {
     const char *name;
-    json_t *layers;         /* an image's keys in the build cache */
-    const json_t *env;      /* and its list of NAME=VALUE */
-    const json_t *settings; /* a template's */
+    json_t *layers;         /* of an image: their keys in the build cache */
+    const json_t *env;      /* of an image: a list of NAME=VALUE */
+    const json_t *settings; /* of a template */
 } BuildOrigin;
 
-/* `order` is the body that starts a build. Adds to `plan` all but the sizes. */
-int steps_to_plan(const json_t *order, const BuildOrigin *origin, json_t *plan, Error *err);
+/* `body` is that of the request that starts a build. Adds everything but the sizes to `definition`. */
+int steps_to_definition(const json_t *body, const BuildOrigin *origin, json_t *definition, Error *err);
 
-/* Of a planned step's text, or of a message that begins with one. Empty if it has none. */
+/* The label at the start of a step's text or of an error about it, without its brackets. Empty if none. */
 Str step_label(const char *text);

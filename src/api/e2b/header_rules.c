@@ -1,11 +1,11 @@
 #include "api/e2b/header_rules.h"
 
-#include "api/e2b/e2b.h"
+#include "api/e2b/conventions.h"
 #include "api/e2b/secrets.h"
 #include "base/alloc.h"
 #include "crypto/primitives.h"
-#include "sandbox/host_calls.h"
 #include "secret/secret.h"
+#include "service/secrets.h"
 
 #define REFERENCE "${e2b.secrets."
 
@@ -17,9 +17,9 @@ enum {
 typedef struct {
     const Caller *caller;
     json_t *names;   /* the policy's secrets */
-    json_t *unbound; /* from the name of each that has no destinations, to those that it is to get */
+    json_t *unbound; /* for each secret that has no destinations yet, those that it will get */
     size_t n_headers;
-} Granting;
+} Translation;
 
 typedef struct {
     const char *host, *name;
@@ -57,18 +57,18 @@ static void add_once(json_t *list, const char *text) {
     json_array_append_new(list, json_string(text));
 }
 
-static int grant_stored(Granting *granting, Str theirs, const char *to, Error *err) {
+static int use_stored_secret(Translation *translation, Str theirs, const char *to, Error *err) {
     _cleanup_(destinations_free) Destinations own = {};
     json_auto_t *secret = NULL;
     Destination wanted;
     TRY(destination_parse(str_from(to), &wanted, err));
-    int r = e2b_find_secret(granting->caller, theirs, &secret, err);
+    int r = e2b_find_secret(translation->caller, theirs, &secret, err);
     TRY(r == -ENOENT ? -EINVAL : r); /* 404 would say that the sandbox is gone */
     const char *name = json_text(secret, "name");
-    add_once(granting->names, name);
+    add_once(translation->names, name);
     if (json_array_size(json_object_get(secret, "to")) == 0) {
-        json_object_update_missing_new(granting->unbound, json_pack("{s[]}", name));
-        add_once(json_object_get(granting->unbound, name), to);
+        json_object_update_missing_new(translation->unbound, json_pack("{s[]}", name));
+        add_once(json_object_get(translation->unbound, name), to);
         return 0;
     }
     TRY(destinations_parse(json_object_get(secret, "to"), &own, err));
@@ -81,7 +81,8 @@ static int grant_stored(Granting *granting, Str theirs, const char *to, Error *e
     return 0;
 }
 
-/* Whatever a secret holds is scrubbed from responses, which would damage them if it were an ordinary word. */
+/* The gateway redacts a secret's value from responses. That would corrupt them if the value were an ordinary
+ * word, so only headers that look like credentials become secrets. */
 static bool carries_credential(const char *name) {
     static const char *const signs[] = {"auth", "cookie", "credential", "key", "password", "secret", "token"};
     FOR_EACH(sign, signs)
@@ -90,31 +91,31 @@ static bool carries_credential(const char *name) {
     return false;
 }
 
-static int grant_spelled_out(Granting *granting, const Header *header, const char *to, json_t *value,
-                             Error *err) {
+static int use_literal(Translation *translation, const Header *header, const char *to, json_t *value,
+                       Error *err) {
     if (!carries_credential(header->name))
         return fail(
             err, -EOPNOTSUPP,
             "Airlock's rules set credentials alone, and %.100s does not look like one; send it from the "
             "sandbox, or store it as a secret",
             header->name);
-    if (!(granting->caller->role & MAY_MANAGE))
+    if (!(translation->caller->role & MAY_MANAGE))
         return fail(err, -EACCES,
                     "an agent may not store a credential; refer to a secret that its policy names, "
                     "or " E2B_GET_ADMIN_KEY);
     _free_ char *name = xasprintf(SECRET_TEMPORARY_PREFIX "%llu", (unsigned long long)random_u64());
-    add_once(granting->names, name);
-    TRY(vault_ask("secret.set", granting->caller->tenant, name,
-                  json_pack("{s{ss%, s[s]}}", "secret", "value", header->credential.ptr,
-                            header->credential.len, "to", to),
-                  NULL, err));
+    add_once(translation->names, name);
+    json_auto_t *secret =
+        json_pack("{ss%, s[s]}", "value", header->credential.ptr, header->credential.len, "to", to);
+    TRY(service_set_secret(translation->caller, name, secret, NULL, NULL, err));
     _free_ char *reference =
         xasprintf("%.*s%s" REFERENCE "%s}", STR_ARG(header->scheme), header->scheme.len ? " " : "", name);
     return json_string_set(value, reference);
 }
 
-static int grant_header(Granting *granting, const char *host, const char *name, json_t *value, Error *err) {
-    if (++granting->n_headers > MAX_HEADERS)
+static int translate_header(Translation *translation, const char *host, const char *name, json_t *value,
+                            Error *err) {
+    if (++translation->n_headers > MAX_HEADERS)
         return fail(err, -EINVAL, "the rules set more than %d headers; give fewer", MAX_HEADERS);
     if (strpbrk(host, "=/") || !http_is_token(str_from(name)) || !json_is_string(value))
         return fail(err, -EINVAL, "a rule for \"%.100s\" is malformed; give a host, and headers as text",
@@ -123,7 +124,7 @@ static int grant_header(Granting *granting, const char *host, const char *name, 
     _free_ char *to = destination_for(&header);
     Str theirs = header.credential;
     if (!strstr(json_string_value(value), "${e2b."))
-        return grant_spelled_out(granting, &header, to, value, err);
+        return use_literal(translation, &header, to, value, err);
     if (!str_strip_prefix(&theirs, STR(REFERENCE)) || !str_strip_suffix(&theirs, STR("}")) ||
         !str_is_word(theirs, "-_"))
         return fail(err, -EOPNOTSUPP,
@@ -131,10 +132,10 @@ static int grant_header(Granting *granting, const char *host, const char *name, 
                     "NAME}, with at most one word "
                     "before it",
                     name);
-    return grant_stored(granting, theirs, to, err);
+    return use_stored_secret(translation, theirs, to, err);
 }
 
-static int grant_host(Granting *granting, const char *host, json_t *rules, Error *err) {
+static int translate_host(Translation *translation, const char *host, json_t *rules, Error *err) {
     if (!json_is_array(rules))
         return fail(err, -EINVAL, "the rules for \"%.100s\" are malformed; give a list", host);
     for (size_t i = 0; i < json_array_size(rules); i++) {
@@ -144,7 +145,7 @@ static int grant_host(Granting *granting, const char *host, json_t *rules, Error
         TRY(e2b_check_fields(rule, E2B_FIELDS("transform"), err));
         TRY(e2b_check_fields(transform, E2B_FIELDS("headers"), err));
         json_object_foreach(json_object_get(transform, "headers"), name, value)
-            TRY(grant_header(granting, host, name, value, err));
+            TRY(translate_header(translation, host, name, value, err));
     }
     return 0;
 }
@@ -157,12 +158,11 @@ int header_rules_apply(const Caller *caller, json_t *rules, json_t *policy, Erro
         return 0;
     if (!json_is_object(rules))
         return fail(err, -EINVAL, "the rules are malformed; give an object, from hosts to lists");
-    Granting granting = {caller, json_array(), unbound};
-    json_object_set_new(policy, "secrets", granting.names);
+    Translation translation = {caller, json_array(), unbound};
+    json_object_set_new(policy, "secrets", translation.names);
     json_object_foreach(rules, key, value)
-        TRY(grant_host(&granting, key, value, err));
+        TRY(translate_host(&translation, key, value, err));
     json_object_foreach(unbound, key, value)
-        TRY(vault_ask("secret.bind", caller->tenant, key,
-                      json_pack("{sO, ss}", "to", value, "key", json_text(caller->key, "id")), NULL, err));
+        TRY(service_bind_secret(caller, key, value, err));
     return 0;
 }

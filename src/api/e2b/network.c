@@ -1,10 +1,10 @@
 #include "api/e2b/network.h"
 
-#include "api/e2b/e2b.h"
+#include "api/e2b/conventions.h"
 #include "api/e2b/header_rules.h"
-#include "api/policy_change.h"
 #include "base/alloc.h"
-#include "sandbox/terms.h"
+#include "policy/policy.h"
+#include "service/secrets.h"
 
 #define EVERYWHERE "0.0.0.0/0"
 
@@ -38,7 +38,8 @@ static void keep_outermost(Ranges *ranges) {
     ranges->count = kept;
 }
 
-/* Halves the range until each part is either allowed whole or not at all. Ranges must come in order. */
+/* Adds rules that deny `range` except for the allowed parts. It halves the range until each half is either
+ * wholly allowed or wholly denied. Successive calls must come in ascending order. */
 static void deny_all_but(json_t *rules, AddressRange range, Ranges *allowed) {
     for (; allowed->next < allowed->count; allowed->next++) {
         if (covers(&allowed->items[allowed->next], &range))
@@ -60,7 +61,7 @@ static void deny_all_but(json_t *rules, AddressRange range, Ranges *allowed) {
 }
 
 /* An address is open on every port, and a name on 80 and 443 unless it has a port. */
-static void take_allowed(const Strv *entries, Ranges *ranges, json_t *rules) {
+static void add_allow_rules(const Strv *entries, Ranges *ranges, json_t *rules) {
     for (size_t i = 0; i < entries->count; i++) {
         AddressRange *range = &ranges->items[ranges->count];
         if (range_parse(str_from(entries->items[i]), range) < 0) {
@@ -85,7 +86,7 @@ int network_to_policy(json_t *network, bool has_internet, const json_t *rest, js
     json_auto_t *allow = json_array(), *deny = json_array();
     TRY(json_to_strv(json_object_get(network, "allowOut"), "allowOut", MAX_ENTRIES, &allowed, err));
     TRY(json_to_strv(json_object_get(network, "denyOut"), "denyOut", MAX_ENTRIES, &denied, err));
-    take_allowed(&allowed, ranges, allow);
+    add_allow_rules(&allowed, ranges, allow);
     for (size_t i = 0; i < denied.count; i++)
         if (range_parse(str_from(denied.items[i]), &closed->items[closed->count++]) < 0)
             return fail(err, -EINVAL, "denyOut cannot hold \"%.100s\"; give addresses and ranges",
@@ -116,13 +117,14 @@ int network_to_policy(json_t *network, bool has_internet, const json_t *rest, js
 
 void network_free(Network *network) {
     if (network->policy)
-        terms_release(network->request->node, network->request->caller.tenant, network->policy);
+        service_release_temporary_secrets(network->caller, network->policy);
     json_decref(network->policy);
     json_decref(network->settings);
 }
 
-/* What stands for the internet, which E2B leaves open: the key's policy, so with none nothing. An admin is
- * held to no policy, and also gets the addresses that allowOut names. NULL is the whole internet. */
+/* Chooses what to allow where E2B would allow the whole internet: the key's policy, or nothing if it has
+ * none. An admin is not limited to that, and also gets the addresses in allowOut. NULL means the whole
+ * internet. */
 static int choose_rest(const Caller *caller, const json_t *settings, json_t **ret, Error *err) {
     _strv_ Strv allowed = {};
     _free_ Ranges *ranges = NEW(Ranges);
@@ -131,7 +133,7 @@ static int choose_rest(const Caller *caller, const json_t *settings, json_t **re
     json_auto_t *rest = json_deep_copy(json_object_get(caller->key, "policy")) ?: json_object();
     if (allowed.count > 0) {
         json_object_update_missing_new(rest, json_pack("{s[]}", "allow"));
-        take_allowed(&allowed, ranges, json_object_get(rest, "allow"));
+        add_allow_rules(&allowed, ranges, json_object_get(rest, "allow"));
     }
     *ret = strv_contains(&allowed, EVERYWHERE) ? NULL : TAKE(rest);
     return 0;
@@ -143,7 +145,7 @@ static int translate(const Request *request, const json_t *settings, Network *ne
     if (settings && (!json_is_object(settings) || json_dumpb(settings, NULL, 0, JSON_COMPACT) > MAX_SETTINGS))
         return fail(err, -EINVAL, "the network settings are malformed; give an object of up to 256 KiB");
     TRY(json_extract(request->json, err, "{s?b}", "allow_internet_access", &has_internet));
-    *network = (Network){request, json_deep_copy(settings)};
+    *network = (Network){&request->caller, json_deep_copy(settings)};
     TRY(choose_rest(&request->caller, settings, &rest, err));
     TRY(network_to_policy(network->settings, has_internet, rest, &network->policy, err));
     return header_rules_apply(&request->caller, json_object_get(network->settings, "rules"), network->policy,
@@ -156,7 +158,7 @@ static int check_inbound(const Request *request, json_t *network, Error *err) {
     TRY(json_extract(network, err, "{s?b, s?s}", "allowPublicTraffic", &is_public, "maskRequestHost", &mask));
     if (*mask && (!str_is_word(str_from(mask), "-_.:[]${}") || strlen(mask) > HOST_MAX))
         return fail(err, -EINVAL, "maskRequestHost is not a host; write it like localhost:${PORT}");
-    if (is_public && !request->node->config->public_ports)
+    if (is_public && !service_config(request->service)->public_ports)
         return fail(err, -EACCES,
                     "no port is public on this server; send the traffic token, or ask the operator for "
                     "`public_ports: true`");
@@ -165,7 +167,7 @@ static int check_inbound(const Request *request, json_t *network, Error *err) {
 
 int network_for_create(const Request *request, Network *ret, Error *err) {
     json_t *network = json_object_get(request->json, "network");
-    /* A port is always reached on the guest's loopback. */
+    /* "exposeLocalhostPorts" needs no work, because a port is always reached on the guest's loopback. */
     TRY(e2b_check_fields(network,
                          E2B_FIELDS("allowOut", "denyOut", "rules", "allowPublicTraffic", "maskRequestHost",
                                     "exposeLocalhostPorts"),
@@ -174,26 +176,6 @@ int network_for_create(const Request *request, Network *ret, Error *err) {
     return translate(request, network, ret, err);
 }
 
-int e2b_set_network(Request *request, Error *err) {
-    static const char *const inbound[] = {"allowPublicTraffic", "maskRequestHost"};
-    _sandbox_ Sandbox *sandbox = NULL;
-    _network_ Network network = {};
-    json_auto_t *outcome = NULL;
-    TRY(e2b_check_fields(request->json, E2B_FIELDS("allowOut", "denyOut", "rules", "allow_internet_access"),
-                         err));
-    TRY(e2b_find_sandbox(request, &sandbox, err));
-    TRY(translate(request, request->json, &network, err));
-    TRY(e2b_advise(policy_change(&request->caller, sandbox, network.policy, NULL, &outcome, err),
-                   E2B_GET_WIDER_KEY, err));
-
-    json_t *settings = network.settings;
-    TRY(e2b_store_setting(sandbox, "allowInternetAccess",
-                          json_incref(json_object_get(settings, "allow_internet_access")) ?: json_null(),
-                          err));
-    json_object_del(settings, "allow_internet_access");
-    FOR_EACH(key, inbound) {
-        json_object_del(settings, *key);
-        json_object_set(settings, *key, json_object_get(e2b_setting(sandbox, "network"), *key));
-    }
-    return e2b_store_setting(sandbox, "network", json_incref(settings), err);
+int network_for_update(const Request *request, Network *ret, Error *err) {
+    return translate(request, request->json, ret, err);
 }

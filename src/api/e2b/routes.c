@@ -1,13 +1,14 @@
-#include "api/e2b/e2b.h"
+#include "api/e2b/routes.h"
+
+#include "api/e2b/builds.h"
+#include "api/e2b/conventions.h"
+#include "api/e2b/monitoring.h"
+#include "api/e2b/sandboxes.h"
 #include "api/e2b/secrets.h"
 #include "api/e2b/templates.h"
 #include "api/router.h"
-#include "api/server_url.h"
-#include "async/socket.h"
-#include "base/alloc.h"
 #include "http/url.h"
-#include "protocol/startup.h"
-#include "store/api_keys.h"
+#include "protocol/api_key.h"
 
 static int refuse_volumes(Request *request, Error *err) {
     return fail(err, -EOPNOTSUPP,
@@ -18,7 +19,7 @@ static int refuse_volumes(Request *request, Error *err) {
 #define TEMPLATE "/templates/{name}"
 
 /* Each has the roles of its counterpart in /v1. */
-const Route e2b_routes[] = {
+static const Route routes[] = {
     {"POST", "/sandboxes", e2b_create_sandbox, MAY_USE},
     {"POST", "/v2/sandboxes", e2b_create_sandbox, MAY_USE},
     {"GET", "/v2/sandboxes", e2b_list_sandboxes, MAY_READ},
@@ -43,9 +44,9 @@ const Route e2b_routes[] = {
     {"POST", "/secrets/{id}", e2b_update_secret, MAY_MANAGE},
     {"DELETE", "/secrets/{id}", e2b_remove_secret, MAY_MANAGE},
 
-    {"POST", "/v3/templates", e2b_announce_build, MAY_MANAGE},
-    {"GET", TEMPLATE "/files/{hash}", e2b_offer_upload, MAY_MANAGE},
-    {"PUT", TEMPLATE "/files/{hash}", e2b_take_upload, MAY_ANYONE, ROUTE_STREAMS_BODY}, /* with a permit */
+    {"POST", "/v3/templates", e2b_create_build, MAY_MANAGE},
+    {"GET", TEMPLATE "/files/{hash}", e2b_get_upload_link, MAY_MANAGE},
+    {"PUT", TEMPLATE "/files/{hash}", e2b_upload, MAY_ANYONE, ROUTE_STREAMS_BODY}, /* the link is signed */
     {"POST", "/v2" TEMPLATE "/builds/{id}", e2b_start_build, MAY_MANAGE},
     {"GET", TEMPLATE "/builds/{id}/status", e2b_get_build_status, MAY_MANAGE},
 
@@ -89,22 +90,22 @@ const Route *e2b_select_routes(Request *request) {
     const Route *route;
     if (str_strip_prefix(&path, STR("/v1")))
         return NULL;
-    if (!key.ptr && router_find(request, e2b_routes, &route, NULL) < 0 &&
+    if (!key.ptr && router_find(request, routes, &route, NULL) < 0 &&
         !str_strip_prefix(&path, STR("/volumecontent/")))
         return NULL;
     if (key.ptr)
         move_key(&request->head, key);
     request->error_shape = shape_error;
-    return e2b_routes;
+    return routes;
 }
 
-/* An operator's certificate for the ports' names covers one more beside them. */
+/* The operator's wildcard certificate for the ports' host names also covers "api." in the same domain. */
 static void put_url(Buf *out, const Server *server) {
     const Config *config = service_config(server->service);
     const char *domain = config->port_domain.name;
     if (server->tls && config->tls_key)
         buf_printf(out, "https://%s%s:%u", streq(domain, "localhost") ? "" : "api.", domain,
-                   tcp_local_port(STARTUP_FD_TCP));
+                   server_tcp_port());
     else
         server_put_url(out, server);
 }

@@ -1,18 +1,15 @@
-/* Which requests on the server's one port are from E2B's clients. */
+/* E2B's API, so that its SDKs and its CLI work against Airlock. docs/e2b.md says where it differs.
+ *
+ * It has two halves, both served on the same port as /v1. The control plane, whose routes are listed here,
+ * takes an API key and translates each request into calls to the service. Requests to a sandbox itself take
+ * that sandbox's tokens, and begin in traffic.h. */
 #pragma once
 
 #include "api/request.h"
 
-#define E2B_SEE_DOCS "docs/e2b.md lists what it does"
-#define E2B_GET_ADMIN_KEY "get an admin's key with `airlock e2b env --role admin`"
-
-/* For envd or a guest's port, which one of the sandbox's own tokens opens. */
-bool e2b_is_for_sandbox(const Request *request);
-int e2b_serve_sandbox(Request *request, Error *err);
-
-/* The routes of the control plane if the request is for that, and otherwise NULL. From here on its key is
- * where /v1 has it, and the router applies the same rules. */
+/* Returns the control plane's routes if the request is for it, and otherwise NULL. It also moves the API key
+ * to the header where /v1 has it, so that the router authenticates both alike. Does not yield. */
 const Route *e2b_select_routes(Request *request);
 
-/* POST /v1/e2b. */
+/* The handler of POST /v1/e2b, which tells `airlock e2b env` where clients can reach this API. Yields. */
 int e2b_get_address(Request *request, Error *err);

@@ -1,10 +1,9 @@
 #include "api/e2b/secrets.h"
 
-#include "api/e2b/e2b.h"
-#include "api/v1/v1.h"
+#include "api/e2b/conventions.h"
 #include "base/alloc.h"
-#include "sandbox/host_calls.h"
 #include "secret/secret.h"
+#include "service/secrets.h"
 
 #define ID_PREFIX "sec_"
 
@@ -31,19 +30,19 @@ static int our_name(Str theirs, Buf *ret, Error *err) {
     return 0;
 }
 
-static json_t *notes_of(const json_t *secret) {
+static json_t *annotations_of(const json_t *secret) {
     return json_object_get(secret, "e2b");
 }
 
 static json_t *describe(const json_t *secret) {
-    const json_t *notes = notes_of(secret);
-    _free_ char *name = lower_case(str_from(json_text(notes ?: secret, "name")));
+    const json_t *annotations = annotations_of(secret);
+    _free_ char *name = lower_case(str_from(json_text(annotations ?: secret, "name")));
     const char *updated = json_text(secret, "updated");
     return json_pack("{ss+, ss, sI, so, ss, ss, sb, ss++}", "secretID", ID_PREFIX, name, "name", name,
-                     "currentVersion", json_integer_value(json_object_get(notes, "version")) ?: 1, "metadata",
-                     json_incref(json_object_get(notes, "metadata")) ?: json_object(), "createdAt",
-                     notes ? json_text(notes, "created") : updated, "updatedAt", updated,
-                     "randomizedPlaceholder", false, "placeholder", "${e2b.secrets.", name, "}");
+                     "currentVersion", json_integer_value(json_object_get(annotations, "version")) ?: 1,
+                     "metadata", json_incref(json_object_get(annotations, "metadata")) ?: json_object(),
+                     "createdAt", annotations ? json_text(annotations, "created") : updated, "updatedAt",
+                     updated, "randomizedPlaceholder", false, "placeholder", "${e2b.secrets.", name, "}");
 }
 
 int e2b_find_secret(const Caller *caller, Str theirs, json_t **ret, Error *err) {
@@ -54,14 +53,14 @@ int e2b_find_secret(const Caller *caller, Str theirs, json_t **ret, Error *err) 
                     "this key's policy does not name the secret %s; get a key that does with "
                     "`airlock e2b env --secret %s`",
                     buf_cstr(&name), buf_cstr(&name));
-    return vault_ask("secret.describe", caller->tenant, buf_cstr(&name), NULL, ret, err);
+    return service_get_secret(caller, buf_cstr(&name), ret, err);
 }
 
 static int find_in_path(const Request *request, json_t **ret, Error *err) {
-    return e2b_find_secret(&request->caller, str_from(request->parameters.items[0]), ret, err);
+    return e2b_find_secret(&request->caller, str_from(request_id(request)), ret, err);
 }
 
-/* Those that `metadata` lists, or else the ones that it has. */
+/* The destinations that `metadata` lists. If it lists none, an existing secret keeps its own. */
 static json_t *choose_destinations(const json_t *metadata, const json_t *former) {
     json_auto_t *listed = json_array();
     for (Str rest = str_from(json_text(metadata, DESTINATIONS_KEY)), word; str_next(&rest, ' ', &word);)
@@ -70,20 +69,18 @@ static json_t *choose_destinations(const json_t *metadata, const json_t *former)
     return json_incref(former && json_array_size(listed) == 0 ? json_object_get(former, "to") : listed);
 }
 
-/* Completes `notes`. `former` is NULL for a new one. */
-static int store(Request *request, const char *name, json_t *notes, const json_t *former, Error *err) {
+/* Updates `annotations`, and stores them with the value. `former` is NULL for a new secret. */
+static int store(Request *request, const char *name, json_t *annotations, const json_t *former, Error *err) {
     json_auto_t *stored = NULL;
     json_t *metadata = NULL;
     const char *value;
     TRY(json_extract(request->json, err, "{ss, s?o}", "value", &value, "metadata", &metadata));
     TRY(e2b_check_metadata(metadata, MAX_METADATA, err));
-    json_object_update_new(notes, json_pack("{sO*, ss, sI}", "metadata", metadata, "key",
-                                            json_text(request->caller.key, "id"), "version",
-                                            json_integer_value(json_object_get(notes, "version")) + 1));
-    TRY(vault_ask("secret.set", request->caller.tenant, name,
-                  json_pack("{s{ss, so}, sO}", "secret", "value", value, "to",
-                            choose_destinations(metadata, former), "e2b", notes),
-                  &stored, err));
+    json_object_update_new(
+        annotations, json_pack("{sO*, ss, sI}", "metadata", metadata, "key", caller_key_id(&request->caller),
+                               "version", json_integer_value(json_object_get(annotations, "version")) + 1));
+    json_auto_t *secret = json_pack("{ss, so}", "value", value, "to", choose_destinations(metadata, former));
+    TRY(service_set_secret(&request->caller, name, secret, annotations, &stored, err));
     return respond(request, former ? 200 : 201, describe(stored));
 }
 
@@ -98,8 +95,8 @@ int e2b_create_secret(Request *request, Error *err) {
     int r = e2b_find_secret(&request->caller, str_from(theirs), &former, err);
     if (r != -ENOENT)
         return r < 0 ? r : fail(err, -EEXIST, "the secret %s exists already; update it", buf_cstr(&name));
-    json_auto_t *notes = json_pack("{ss, ss}", "name", theirs, "created", timestamp_now().text);
-    return store(request, buf_cstr(&name), notes, NULL, err);
+    json_auto_t *annotations = json_pack("{ss, ss}", "name", theirs, "created", timestamp_now().text);
+    return store(request, buf_cstr(&name), annotations, NULL, err);
 }
 
 int e2b_update_secret(Request *request, Error *err) {
@@ -107,10 +104,10 @@ int e2b_update_secret(Request *request, Error *err) {
     TRY(e2b_check_fields(request->json, E2B_FIELDS("value", "metadata"), err));
     TRY(find_in_path(request, &former, err));
     const char *name = json_text(former, "name");
-    if (!notes_of(former))
+    if (!annotations_of(former))
         return fail(err, -EEXIST, "%s was not stored through this API; change it with `airlock secret set`",
                     name);
-    return store(request, name, notes_of(former), former, err);
+    return store(request, name, annotations_of(former), former, err);
 }
 
 int e2b_get_secret(Request *request, Error *err) {
@@ -119,10 +116,10 @@ int e2b_get_secret(Request *request, Error *err) {
     return respond(request, 200, describe(secret));
 }
 
-/* No name of this API leads to one that has small letters. */
+/* A secret with lower-case letters in its name is left out, because no E2B name maps to it. */
 int e2b_list_secrets(Request *request, Error *err) {
     json_auto_t *usable = NULL;
-    TRY(v1_usable_secrets(&request->caller, &usable, err));
+    TRY(service_list_secrets(&request->caller, &usable, err));
     json_t *list = json_array();
     for (size_t i = 0; i < json_array_size(usable); i++) {
         const char *name = json_text(json_array_get(usable, i), "name");
@@ -134,6 +131,6 @@ int e2b_list_secrets(Request *request, Error *err) {
 
 int e2b_remove_secret(Request *request, Error *err) {
     _buf_ Buf name = {};
-    TRY(our_name(str_from(request->parameters.items[0]), &name, err));
-    return vault_ask("secret.remove", request->caller.tenant, buf_cstr(&name), NULL, NULL, err);
+    TRY(our_name(str_from(request_id(request)), &name, err));
+    return service_remove_secret(&request->caller, buf_cstr(&name), err);
 }

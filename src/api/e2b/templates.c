@@ -1,16 +1,26 @@
-/* The catalogue. Here each tag is a template of its own; there a template is all the tags of one name. */
 #include "api/e2b/templates.h"
 
-#include "api/e2b/build_job.h"
-#include "api/e2b/e2b.h"
+#include <stdio.h>
+
+#include "api/e2b/conventions.h"
+#include "api/e2b/sandboxes.h"
 #include "base/alloc.h"
-#include "template/catalogue.h"
+#include "crypto/primitives.h"
+#include "http/url.h"
+#include "service/templates.h"
 
 #define THEIR_DEFAULT_TAG "default"
 
 enum {
     MAX_TAGS = 64
 };
+
+Uuid uuid_from_hex(const char *hex) {
+    Uuid uuid;
+    snprintf(uuid.text, sizeof(uuid.text), "%.8s-%.4s-%.4s-%.4s-%.12s", hex, hex + 8, hex + 12, hex + 16,
+             hex + 20);
+    return uuid;
+}
 
 static const char *their_tag(const char *ours) {
     return streq(ours, DEFAULT_TAG) ? THEIR_DEFAULT_TAG : ours;
@@ -32,48 +42,50 @@ static int read_tags(const Request *request, const char *name, Strv *names, Erro
     return 0;
 }
 
-int e2b_take_tags(const Request *request, const char *name, json_t *ours, Error *err) {
+int e2b_parse_tags(const Request *request, const char *name, json_t *ours, Error *err) {
     _strv_ Strv names = {};
     TRY(read_tags(request, name, &names, err));
     for (size_t i = 0; i < names.count; i++) {
         TemplateName label;
-        TRY(catalogue_check(request->caller.tenant, names.items[i], &label, err));
+        TRY(service_check_template_name(&request->caller, names.items[i], &label, err));
         json_array_append_new(ours, json_string(label.tag));
     }
     return 0;
 }
 
-/* By name, lists of descriptions: the default tag's first. */
-static json_t *read_catalogue(const char *tenant) {
+/* Gives an object from each template's name to the descriptions of its tags, with the default tag first. */
+static int read_catalogue(const Caller *caller, json_t **ret, Error *err) {
     _strv_ Strv names = {};
+    TRY(service_list_templates(caller, &names, err));
     json_t *catalogue = json_object();
-    template_list_names(tenant, &names);
     for (size_t i = 0; i < names.count; i++) {
-        _template_ Template template = TEMPLATE_CLOSED;
-        if (template_open(tenant, names.items[i], &template, NULL) < 0)
+        _template_info_ TemplateInfo template = {};
+        if (service_get_template(caller, names.items[i], &template, NULL) < 0)
             continue;
         json_object_update_missing_new(catalogue, json_pack("{s[]}", template.label.name));
         json_t *tags = json_object_get(catalogue, template.label.name);
-        json_array_insert_new(tags, streq(template.label.tag, DEFAULT_TAG) ? 0 : json_array_size(tags),
-                              template_describe(&template));
+        json_array_insert(tags, streq(template.label.tag, DEFAULT_TAG) ? 0 : json_array_size(tags),
+                          template.description);
     }
-    return catalogue;
-}
-
-/* The descriptions of the template that the path names: all, unless it names a tag too. */
-static int find_tags(const Request *request, json_t **ret, Error *err) {
-    const char *theirs = request->parameters.items[0], *tenant = request->caller.tenant;
-    _free_ char *name = e2b_template_name(theirs);
-    _template_ Template template = TEMPLATE_CLOSED;
-    json_auto_t *catalogue = strchr(theirs, ':') ? NULL : read_catalogue(tenant);
-    if ((*ret = json_incref(json_object_get(catalogue, name))))
-        return 0;
-    TRY(template_open(tenant, name, &template, err));
-    *ret = json_pack("[o]", template_describe(&template));
+    *ret = catalogue;
     return 0;
 }
 
-/* A template does not remember its build, so its content stands for that. */
+/* Gives the descriptions of all tags of the template that the path names, or of the one tag that it names. */
+static int find_tags(const Request *request, json_t **ret, Error *err) {
+    const char *theirs = request_id(request);
+    _free_ char *name = e2b_template_name(theirs);
+    _template_info_ TemplateInfo template = {};
+    json_auto_t *catalogue = NULL;
+    TRY(strchr(theirs, ':') ? 0 : read_catalogue(&request->caller, &catalogue, err));
+    if ((*ret = json_incref(json_object_get(catalogue, name))))
+        return 0;
+    TRY(service_get_template(&request->caller, name, &template, err));
+    *ret = json_pack("[O]", template.description);
+    return 0;
+}
+
+/* A template does not record which build made it, so the id is derived from the template's digest. */
 static json_t *build_id(const json_t *tag) {
     return json_string(uuid_from_hex(sha256(str_from(json_text(tag, "digest"))).hex).text);
 }
@@ -90,7 +102,7 @@ static json_t *describe_build(const json_t *tag) {
                      "envdVersion", ENVD_VERSION);
 }
 
-/* Clients insist on counts, which nobody keeps here. */
+/* Clients require the two counts, which Airlock does not keep. */
 static json_t *describe(const json_t *tags) {
     const json_t *first = json_array_get(tags, 0);
     const char *name = json_text(first, "name");
@@ -105,9 +117,10 @@ static json_t *describe(const json_t *tags) {
     return description;
 }
 
-/* The older route has no pages. */
+/* Only the /v2 route is paginated. */
 int e2b_list_templates(Request *request, Error *err) {
-    json_auto_t *catalogue = read_catalogue(request->caller.tenant);
+    json_auto_t *catalogue = NULL;
+    TRY(read_catalogue(&request->caller, &catalogue, err));
     json_t *list = json_array(), *tags;
     const char *name;
     json_object_foreach(catalogue, name, tags)
@@ -143,7 +156,7 @@ int e2b_remove_template(Request *request, Error *err) {
     for (size_t i = 0; i < json_array_size(tags); i++) {
         const json_t *tag = json_array_get(tags, i);
         _free_ char *name = xasprintf("%s:%s", json_text(tag, "name"), json_text(tag, "tag"));
-        TRY(catalogue_remove(request->caller.tenant, name, err));
+        TRY(service_remove_template(&request->caller, name, err));
     }
     return 0;
 }
@@ -162,32 +175,78 @@ int e2b_list_tags(Request *request, Error *err) {
 }
 
 int e2b_assign_tags(Request *request, Error *err) {
-    const char *tenant = request->caller.tenant;
     _free_ char *source = e2b_template_name(json_text(request->json, "target"));
-    _template_ Template template = TEMPLATE_CLOSED;
+    _template_info_ TemplateInfo template = {};
     json_auto_t *tags = json_array();
-    TRY(template_open(tenant, source, &template, err));
-    TRY(e2b_take_tags(request, template.label.name, tags, err));
+    TRY(service_get_template(&request->caller, source, &template, err));
+    TRY(e2b_parse_tags(request, template.label.name, tags, err));
     for (size_t i = 0; i < json_array_size(tags); i++) {
         _free_ char *name =
             xasprintf("%s:%s", template.label.name, json_string_value(json_array_get(tags, i)));
-        TRY(catalogue_tag(tenant, source, name, err));
+        TRY(service_tag_template(&request->caller, source, name, err));
     }
     return respond(
         request, 201,
-        json_pack("{so, so}", "buildID", build_id(template.settings), "tags", e2b_describe_tags(tags)));
+        json_pack("{so, so}", "buildID", build_id(template.description), "tags", e2b_describe_tags(tags)));
 }
 
-/* Either all of them exist, or none is removed. */
+/* If one of the tags does not exist, none is removed. */
 int e2b_remove_tags(Request *request, Error *err) {
     _free_ char *name = e2b_template_name(json_text(request->json, "name"));
     _strv_ Strv names = {};
     TRY(read_tags(request, name, &names, err));
     for (size_t i = 0; i < names.count; i++) {
-        _template_ Template template = TEMPLATE_CLOSED;
-        TRY(template_open(request->caller.tenant, names.items[i], &template, err));
+        _template_info_ TemplateInfo template = {};
+        TRY(service_get_template(&request->caller, names.items[i], &template, err));
     }
     for (size_t i = 0; i < names.count; i++)
-        TRY(catalogue_remove(request->caller.tenant, names.items[i], err));
+        TRY(service_remove_template(&request->caller, names.items[i], err));
     return 0;
+}
+
+static json_t *describe_snapshot(const TemplateInfo *template) {
+    json_auto_t *id = json_sprintf("%s:%s", template->label.name, their_tag(template->label.tag));
+    return json_pack("{sO, s[O], ss}", "snapshotID", id, "names", id, "createdAt",
+                     json_text(template->description, "created"));
+}
+
+int e2b_create_snapshot(Request *request, Error *err) {
+    _sandbox_info_ SandboxInfo sandbox = {};
+    _template_info_ TemplateInfo template = {};
+    const char *theirs = "";
+    int with_memory = true;
+    TRY(e2b_check_fields(request->json, E2B_FIELDS("name", "memory"), err));
+    TRY(json_extract(request->json, err, "{s?s, s?b}", "name", &theirs, "memory", &with_memory));
+    TRY(e2b_find_sandbox(request, &sandbox, err));
+    _free_ char *name = *theirs ? e2b_template_name(theirs) : xasprintf("snapshot-%s", random_hex(8).text);
+    TRY(service_save_template(&request->caller, sandbox.id, NULL, with_memory, name, err));
+    TRY(service_get_template(&request->caller, name, &template, err));
+    return respond(request, 201, describe_snapshot(&template));
+}
+
+/* A name with no tag stands for all of its tags. */
+static bool is_selected_snapshot(const Request *request, const TemplateInfo *template) {
+    _buf_ Buf sandbox = {}, theirs = {};
+    TemplateName wanted;
+    if (!template->is_saved || (url_query_get(request->head.target, STR("sandboxID"), &sandbox) &&
+                                !streq(buf_cstr(&sandbox), template->origin)))
+        return false;
+    if (!url_query_get(request->head.target, STR("name"), &theirs))
+        return true;
+    _free_ char *name = e2b_template_name(buf_cstr(&theirs));
+    return template_name_parse(name, &wanted, NULL) == 0 && streq(wanted.name, template->label.name) &&
+           (!str_has(buf_str(&theirs), ':') || streq(wanted.tag, template->label.tag));
+}
+
+int e2b_list_snapshots(Request *request, Error *err) {
+    _strv_ Strv names = {};
+    TRY(service_list_templates(&request->caller, &names, err));
+    json_t *list = json_array();
+    for (size_t i = 0; i < names.count; i++) {
+        _template_info_ TemplateInfo template = {};
+        if (service_get_template(&request->caller, names.items[i], &template, NULL) == 0 &&
+            is_selected_snapshot(request, &template))
+            json_array_append_new(list, describe_snapshot(&template));
+    }
+    return e2b_respond_page(request, list, "createdAt", "snapshotID", true, err);
 }

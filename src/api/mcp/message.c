@@ -44,7 +44,7 @@ static json_t *tool_of(const json_t *message) {
     return mcp_has_method(message, "tools/call") ? mcp_parameter(message, "name") : NULL;
 }
 
-static const struct Mirror {
+static const struct MirroredHeader {
     const char *header;
     json_t *(*source)(const json_t *message);
     bool may_be_encoded;
@@ -74,7 +74,7 @@ void mcp_add_headers(HttpHead *head, const json_t *message) {
     }
 }
 
-static bool agrees(const struct Mirror *mirror, Str header, Str wanted) {
+static bool agrees(const struct MirroredHeader *mirror, Str header, Str wanted) {
     _buf_ Buf decoded = {};
     Str inner = header;
     if (mirror->may_be_encoded && str_strip_prefix(&inner, ENCODED_PREFIX) &&

@@ -1,8 +1,5 @@
 #include "api/mcp/protocol.h"
 
-#include "api/mcp/tools.h"
-#include "sandbox/browser.h"
-
 #define STATELESS_VERSION "2026-07-28"
 #define LAST_HANDSHAKE_VERSION "2025-11-25"
 #define BATCHING_VERSION "2025-03-26"
@@ -18,7 +15,7 @@ enum {
     CACHE_MILLISECONDS = 60 * 60 * 1000,
 };
 
-/* Functions here fail with these, in place of an errno. */
+/* JSON-RPC's error codes, which the functions here return in place of an errno. */
 enum {
     PARSE_ERROR = -32700,
     INVALID_REQUEST = -32600,
@@ -46,7 +43,7 @@ static json_t *list_versions(void) {
     return list;
 }
 
-/* The revision that brought in Streamable HTTP had no such header. */
+/* A request without the header is of the first revision that had Streamable HTTP, which did not define it. */
 static Str version_of(const HttpHead *head) {
     Str version = http_field(head, STR(MCP_VERSION_HEADER));
     return version.ptr ? version : STR(BATCHING_VERSION);
@@ -60,7 +57,7 @@ static json_t *introduction(void) {
     return json_pack("{s{s{}}, ss}", "capabilities", "tools", "instructions", INSTRUCTIONS);
 }
 
-static int initialize(Sandbox *sandbox, const json_t *request, json_t **ret, Error *err) {
+static int initialize(const McpTarget *target, const json_t *request, json_t **ret, Error *err) {
     Str wanted = json_str(mcp_parameter(request, "protocolVersion"));
     if (wanted.len == 0)
         return fail(err, INVALID_PARAMS, "\"protocolVersion\" is missing; give " LAST_HANDSHAKE_VERSION);
@@ -70,22 +67,22 @@ static int initialize(Sandbox *sandbox, const json_t *request, json_t **ret, Err
     return json_object_update_new(*ret, introduction());
 }
 
-static int discover(Sandbox *sandbox, const json_t *request, json_t **ret, Error *err) {
+static int discover(const McpTarget *target, const json_t *request, json_t **ret, Error *err) {
     *ret = json_pack("{so}", "supportedVersions", list_versions());
     return json_object_update_new(*ret, introduction());
 }
 
-static int ping(Sandbox *sandbox, const json_t *request, json_t **ret, Error *err) {
+static int ping(const McpTarget *target, const json_t *request, json_t **ret, Error *err) {
     *ret = json_object();
     return 0;
 }
 
-static int list_tools(Sandbox *sandbox, const json_t *request, json_t **ret, Error *err) {
-    *ret = json_pack("{so}", "tools", mcp_tools_describe(browser_is_present(&sandbox->spec)));
+static int list_tools(const McpTarget *target, const json_t *request, json_t **ret, Error *err) {
+    *ret = json_pack("{so}", "tools", mcp_tools_describe(target->has_browser));
     return 0;
 }
 
-static int call_tool(Sandbox *sandbox, const json_t *request, json_t **ret, Error *err) {
+static int call_tool(const McpTarget *target, const json_t *request, json_t **ret, Error *err) {
     Str name = json_str(mcp_parameter(request, "name"));
     json_t *arguments = mcp_parameter(request, "arguments");
     const McpTool *tool = mcp_tool_find(name);
@@ -93,33 +90,33 @@ static int call_tool(Sandbox *sandbox, const json_t *request, json_t **ret, Erro
         return fail(err, INVALID_PARAMS, "there is no tool \"%.*s\"; tools/list names them", STR_ARG(name));
     if (arguments && !json_is_object(arguments) && !json_is_null(arguments))
         return fail(err, INVALID_PARAMS, "\"arguments\" is not an object; give each by its name");
-    *ret = mcp_tool_call(tool, sandbox, arguments);
+    *ret = mcp_tool_call(tool, target, arguments);
     return 0;
 }
 
 typedef enum {
-    ERA_HANDSHAKE = 1 << 0,
-    ERA_STATELESS = 1 << 1,
-} Era;
+    WITH_HANDSHAKE = 1 << 0,
+    STATELESS = 1 << 1,
+} ProtocolMode;
 
 static const struct Method {
     const char *name;
-    int (*handle)(Sandbox *sandbox, const json_t *request, json_t **ret, Error *err);
-    Era eras;
+    int (*handle)(const McpTarget *target, const json_t *request, json_t **ret, Error *err);
+    ProtocolMode modes;
     bool is_cacheable;
 } methods[] = {
-    {"initialize", initialize, ERA_HANDSHAKE},
-    {"ping", ping, ERA_HANDSHAKE},
-    {"server/discover", discover, ERA_STATELESS, true},
-    {"tools/list", list_tools, ERA_HANDSHAKE | ERA_STATELESS, true},
-    {"tools/call", call_tool, ERA_HANDSHAKE | ERA_STATELESS},
+    {"initialize", initialize, WITH_HANDSHAKE},
+    {"ping", ping, WITH_HANDSHAKE},
+    {"server/discover", discover, STATELESS, true},
+    {"tools/list", list_tools, WITH_HANDSHAKE | STATELESS, true},
+    {"tools/call", call_tool, WITH_HANDSHAKE | STATELESS},
 };
 
-static Era era_of(const HttpHead *head, const json_t *request) {
+static ProtocolMode mode_of(const HttpHead *head, const json_t *request) {
     return mcp_own_version(request) || mcp_has_method(request, "server/discover") ||
                    str_equal(version_of(head), STR(STATELESS_VERSION))
-               ? ERA_STATELESS
-               : ERA_HANDSHAKE;
+               ? STATELESS
+               : WITH_HANDSHAKE;
 }
 
 static bool is_request(const json_t *message) {
@@ -145,7 +142,7 @@ static int check_request(const HttpHead *head, const json_t *request, Error *err
         json_object_get(mcp_parameter(request, "_meta"), MCP_META("clientCapabilities"));
     if (mcp_check_headers(head, request, err) < 0)
         return HEADER_MISMATCH;
-    if (era_of(head, request) == ERA_STATELESS && is_supported(version_of(head)) &&
+    if (mode_of(head, request) == STATELESS && is_supported(version_of(head)) &&
         (!json_is_string(mcp_own_version(request)) || !json_is_object(capabilities)))
         return fail(err, INVALID_PARAMS, "\"_meta\" is incomplete; give %s and %s in it",
                     MCP_META("protocolVersion"), MCP_META("clientCapabilities"));
@@ -157,17 +154,18 @@ static int check_message(const HttpHead *head, const json_t *message, Error *err
     if (is_request(message))
         TRY(check_request(head, message, err));
     if (!is_supported(version_of(head)))
-        return fail(err, UNSUPPORTED_VERSION, "that version of MCP is not spoken here; use one from %s to %s",
+        return fail(err, UNSUPPORTED_VERSION, "that version of MCP is not supported; use one from %s to %s",
                     versions[COUNT(versions) - 1], versions[0]);
     return 0;
 }
 
-static int dispatch(Sandbox *sandbox, Era era, const json_t *request, json_t **ret, Error *err) {
+static int dispatch(const McpTarget *target, ProtocolMode mode, const json_t *request, json_t **ret,
+                    Error *err) {
     FOR_EACH(method, methods) {
-        if (!(method->eras & era) || !mcp_has_method(request, method->name))
+        if (!(method->modes & mode) || !mcp_has_method(request, method->name))
             continue;
-        TRY(method->handle(sandbox, request, ret, err));
-        if (era == ERA_STATELESS && method->is_cacheable)
+        TRY(method->handle(target, request, ret, err));
+        if (mode == STATELESS && method->is_cacheable)
             json_object_update_new(
                 *ret, json_pack("{si, ss}", "ttlMs", CACHE_MILLISECONDS, "cacheScope", "private"));
         return 0;
@@ -198,7 +196,7 @@ static McpReply refuse(const HttpHead *head, const json_t *message, int code, co
     return (McpReply){400, error(message, code, why, data)};
 }
 
-static McpReply answer_one(Sandbox *sandbox, const HttpHead *head, const json_t *message) {
+static McpReply answer_one(const McpTarget *target, const HttpHead *head, const json_t *message) {
     Error err;
     int code = check_message(head, message, &err);
     if (code < 0)
@@ -207,13 +205,13 @@ static McpReply answer_one(Sandbox *sandbox, const HttpHead *head, const json_t 
         return (McpReply){202};
 
     json_t *result = NULL;
-    Era era = era_of(head, message);
-    code = dispatch(sandbox, era, message, &result, &err);
+    ProtocolMode mode = mode_of(head, message);
+    code = dispatch(target, mode, message, &result, &err);
     if (code >= 0)
         return (McpReply){200, success(message, result)};
 
-    /* Earlier clients take any other status for a fault of the transport. */
-    unsigned status = era == ERA_HANDSHAKE ? 200 : code == METHOD_NOT_FOUND ? 404 : 400;
+    /* Clients of the handshake revisions take any status but 200 for a transport failure. */
+    unsigned status = mode == WITH_HANDSHAKE ? 200 : code == METHOD_NOT_FOUND ? 404 : 400;
     return (McpReply){status, error(message, code, &err, NULL)};
 }
 
@@ -233,16 +231,16 @@ static int check_batch(const HttpHead *head, const json_t *batch, Error *err) {
     return 0;
 }
 
-McpReply mcp_answer(Sandbox *sandbox, const HttpHead *head, const json_t *message) {
+McpReply mcp_answer(const McpTarget *target, const HttpHead *head, const json_t *message) {
     Error err;
     if (!json_is_array(message))
-        return answer_one(sandbox, head, message);
+        return answer_one(target, head, message);
     if (check_batch(head, message, &err) < 0)
         return refuse(head, message, INVALID_REQUEST, &err);
 
     json_t *replies = json_array();
     for (size_t i = 0; i < json_array_size(message) && fiber_maybe_yield() == 0; i++)
-        json_array_append_new(replies, answer_one(sandbox, head, json_array_get(message, i)).body);
+        json_array_append_new(replies, answer_one(target, head, json_array_get(message, i)).body);
     replies = unless_empty(replies);
     return (McpReply){replies ? 200 : 202, replies};
 }

@@ -1,19 +1,20 @@
-/* The Model Context Protocol, in both its eras. Up to 2025-11-25 a client begins with `initialize`; from
- * 2026-07-28 each request carries its own version. Nothing here depends on an earlier message in either. */
+/* The methods of the Model Context Protocol. Up to revision 2025-11-25, a client begins with the `initialize`
+ * handshake. From 2026-07-28, the stateless revision, each request carries its own version. In both cases
+ * this server keeps no state between messages. The caller owns each reply. */
 #pragma once
 
 #include "api/mcp/message.h"
-#include "sandbox/sandbox.h"
+#include "api/mcp/tools.h"
 
 typedef struct {
     unsigned status;
     json_t *body; /* NULL if the message calls for no answer */
 } McpReply;
 
-/* `message` may be a batch. */
-McpReply mcp_answer(Sandbox *sandbox, const HttpHead *head, const json_t *message);
+/* `message` may be a batch. Yields. */
+McpReply mcp_answer(const McpTarget *target, const HttpHead *head, const json_t *message);
 
 McpReply mcp_parse_error(const Error *why);
 
-/* What to answer when `message` could not be served at all, or NULL if it calls for no answer. */
+/* The reply to a message that never reached the server, for `airlock mcp`. NULL if it needs no reply. */
 json_t *mcp_failure(const json_t *message, const Error *why);

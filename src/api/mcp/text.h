@@ -1,5 +1,5 @@
-/* A guest's bytes as text for a model: valid UTF-8, of bounded length, with Airlock's own words in brackets.
- */
+/* Turns a guest's bytes into text for a model: valid UTF-8 of bounded length, with Airlock's own remarks in
+ * brackets. Nothing here yields. */
 #pragma once
 
 #include "base/buf.h"
@@ -11,13 +11,13 @@ enum {
 /* Each NUL, and each byte that belongs to no character, becomes U+FFFD. Returns how many did. */
 size_t text_append(Buf *out, Str bytes);
 
-/* Up to `limit` bytes, less a character that they would split. */
+/* The first `limit` bytes, or fewer if that would split a character. */
 Str text_head(Str bytes, size_t limit);
 
-/* On a line of its own. */
+/* Appends a remark in brackets, on a line of its own. */
 void text_note(Buf *out, const char *format, ...) _printf_(2, 3);
 
-/* The two ends of a stream of any length. Neither limit may be below TEXT_LOOKAHEAD. */
+/* Keeps the start and the end of a stream of any length. Neither limit may be below TEXT_LOOKAHEAD. */
 typedef struct {
     size_t head_limit, tail_limit;
     uint64_t total;
@@ -26,7 +26,7 @@ typedef struct {
 
 void excerpt_add(Excerpt *excerpt, Str bytes);
 
-/* All of it if it fits the two limits together, and else its ends with a note between them. */
+/* Appends the whole stream if it fits the two limits together, and otherwise its two ends and a remark. */
 void excerpt_write(const Excerpt *excerpt, Buf *out);
 
 void excerpt_free(Excerpt *excerpt);

@@ -1,8 +1,6 @@
 #include "api/mcp/tools.h"
 
 #include "api/mcp/message.h"
-#include "node/node.h"
-#include "sandbox/lifecycle.h"
 
 static const McpTool *const tools[] = {
     &run_command_tool,   &check_job_tool,          &read_file_tool,    &write_file_tool,
@@ -134,19 +132,19 @@ static json_t *make_result(Buf *text, const char *failure) {
                      failure != NULL);
 }
 
-static int attempt(const McpTool *tool, Sandbox *sandbox, json_t *given, Buf *out, Error *err) {
+static int run_tool(const McpTool *tool, const McpTarget *target, json_t *given, Buf *out, Error *err) {
     json_auto_t *arguments = NULL;
     TRY(mcp_tool_check_arguments(tool, given, &arguments, err));
     if (tool->traits & TOOL_WAKES)
-        TRY(sandbox_wake(sandbox, err));
-    return tool->call(sandbox, arguments, out, err);
+        TRY(guest_wake(target->guest, err));
+    return tool->call(target, arguments, out, err);
 }
 
-json_t *mcp_tool_call(const McpTool *tool, Sandbox *sandbox, json_t *given) {
+json_t *mcp_tool_call(const McpTool *tool, const McpTarget *target, json_t *given) {
     _buf_ Buf text = {};
     Error err = {};
-    int r = attempt(tool, sandbox, given, &text, &err);
-    if (r < 0 && sandbox->node->stopping)
+    int r = run_tool(tool, target, given, &text, &err);
+    if (r < 0 && service_is_stopping(target->caller->service))
         error_format(&err, "Airlock's server is stopping; " MCP_OUTCOME_UNKNOWN);
     if (r >= 0 && tool->traits & TOOL_GIVES_PNG)
         return json_pack("{s[{ss, ss, ss}], sb}", "content", "type", "image", "mimeType", "image/png", "data",

@@ -1,11 +1,23 @@
-/* The tools. Each is described once, and that gives both its schema and the check of its arguments.
+/* The table of MCP tools, and how one is called. The tools themselves are in tools/.
  *
- * A tool is handed a sandbox and nothing of the caller, and none changes a policy, a secret or an approval.
+ * A tool's parameters are described once, and that description gives both its JSON Schema and the check of
+ * its arguments. A model chooses the calls, so no tool changes a policy or a secret, or approves a request.
  */
 #pragma once
 
 #include "api/mcp/text.h"
-#include "sandbox/sandbox.h"
+#include "service/guest.h"
+
+/* The sandbox that a client's tools act on, and who is asking. The transport owns both. */
+typedef struct {
+    const Caller *caller;
+    GuestHandle *guest;
+    bool has_browser;
+} McpTarget;
+
+static inline const char *mcp_target_id(const McpTarget *target) {
+    return guest_sandbox_id(target->guest);
+}
 
 typedef enum {
     PARAMETER_STRING,
@@ -23,12 +35,12 @@ typedef struct {
 } Parameter;
 
 typedef enum {
-    TOOL_WAKES = 1 << 0, /* it needs the guest running */
+    TOOL_WAKES = 1 << 0, /* the sandbox is resumed first */
     TOOL_READS_ONLY = 1 << 1,
     TOOL_DESTROYS = 1 << 2,
     TOOL_REACHES_OUT = 1 << 3,
     TOOL_BROWSES = 1 << 4,   /* it is offered only where there is a browser */
-    TOOL_GIVES_PNG = 1 << 5, /* in base64, in the place of text */
+    TOOL_GIVES_PNG = 1 << 5, /* its output is an image in base64, not text */
 } ToolTraits;
 
 typedef struct {
@@ -36,8 +48,8 @@ typedef struct {
     const Parameter *parameters; /* ends with an empty entry */
     ToolTraits traits;
 
-    /* The arguments have been checked. What it leaves in `out` is shown even if it fails. */
-    int (*call)(Sandbox *sandbox, const json_t *arguments, Buf *out, Error *err);
+    /* The arguments have been checked. The model sees what is in `out` even after a failure. Yields. */
+    int (*call)(const McpTarget *target, const json_t *arguments, Buf *out, Error *err);
 } McpTool;
 
 extern const McpTool run_command_tool, check_job_tool, read_file_tool, write_file_tool, edit_file_tool,
@@ -48,11 +60,11 @@ extern const McpTool browser_navigate_tool, browser_read_tool, browser_click_too
 json_t *mcp_tools_describe(bool has_browser);
 const McpTool *mcp_tool_find(Str name);
 
-/* What was `given`, which may be NULL, with the fallbacks filled in. */
+/* `*ret` is a new object: the `given` arguments, which may be NULL, with the defaults filled in. */
 int mcp_tool_check_arguments(const McpTool *tool, json_t *given, json_t **ret, Error *err);
 
-/* Each gives a result of tools/call. */
-json_t *mcp_tool_call(const McpTool *tool, Sandbox *sandbox, json_t *given);
+/* Each returns a new result for tools/call. The first yields. */
+json_t *mcp_tool_call(const McpTool *tool, const McpTarget *target, json_t *given);
 json_t *mcp_tool_failure(const char *why);
 
 static inline uint64_t argument_number(const json_t *arguments, const char *name) {

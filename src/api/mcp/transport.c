@@ -1,39 +1,39 @@
-/* MCP's Streamable HTTP transport, with no sessions: one message to a POST, and its answer in the response.
- */
+#include "api/mcp/transport.h"
+
 #include "api/mcp/protocol.h"
 #include "api/router.h"
-#include "api/v1/v1.h"
 
 #define HEARTBEAT (5 * SEC)
 
 typedef struct Post {
     Request *request;
-    Sandbox *sandbox;
+    McpTarget target;
     json_t *message;
     McpReply reply;
     FiberGroup worker;
     LIST_ENTRY(Post) link;
 } Post;
 
-static LIST_HEAD(, Post) under_way;
+static LIST_HEAD(, Post) in_progress;
 
 static void post_free(Post *post) {
-    sandbox_unref(post->sandbox);
+    guest_close(post->target.guest);
     json_decref(post->message);
     json_decref(post->reply.body);
 }
 
 static bool is_cancelled_by(const Post *post, const Post *notice) {
-    return post->sandbox == notice->sandbox && !mcp_own_version(post->message) &&
-           streq(json_text(post->request->caller.key, "id"), json_text(notice->request->caller.key, "id")) &&
+    return streq(mcp_target_id(&post->target), mcp_target_id(&notice->target)) &&
+           !mcp_own_version(post->message) &&
+           streq(caller_key_id(post->target.caller), caller_key_id(notice->target.caller)) &&
            json_equal(mcp_id(post->message), mcp_cancelled_id(notice->message));
 }
 
-/* Before the stateless revision, a client cancels with a message and does not hang up. Two that share a key
- * and a sandbox may be using the same id, and then neither is stopped. */
+/* Before the stateless revision, a client cancels a request by sending a notification, not by hanging up. Two
+ * clients that share a key and a sandbox may be using the same request id; then neither is cancelled. */
 static void honour_cancellation(const Post *notice) {
     Post *post, *found = NULL;
-    LIST_FOREACH(post, &under_way, link) {
+    LIST_FOREACH(post, &in_progress, link) {
         if (!is_cancelled_by(post, notice))
             continue;
         if (found)
@@ -44,10 +44,10 @@ static void honour_cancellation(const Post *notice) {
         fiber_group_cancel(&found->worker);
 }
 
-static void work(void *argument) {
+static void answer_post(void *argument) {
     Post *post = argument;
-    LIST_INSERT_HEAD(&under_way, post, link);
-    post->reply = mcp_answer(post->sandbox, &post->request->head, post->message);
+    LIST_INSERT_HEAD(&in_progress, post, link);
+    post->reply = mcp_answer(&post->target, &post->request->head, post->message);
     LIST_REMOVE(post, link);
 }
 
@@ -77,7 +77,7 @@ static int send_reply(Request *request, McpReply *reply) {
     return respond_bytes(request, buf_str(&event));
 }
 
-/* Leaves a reply instead of a message if the body is not JSON. */
+/* If the body is not JSON, this sets the reply and leaves the message NULL. */
 static int read_message(Post *post, Error *err) {
     _buf_ Buf text = {};
     Error why;
@@ -88,17 +88,18 @@ static int read_message(Post *post, Error *err) {
 }
 
 int mcp_serve(Request *request, Error *err) {
-    _cleanup_(post_free) Post post = {.request = request};
+    _cleanup_(post_free) Post post = {.request = request, .target.caller = &request->caller};
 
-    /* No page has a use for it, not even the console. */
+    /* Browsers send an Origin, and no web page needs MCP, not even the console. */
     if (http_field(&request->head, STR("Origin")).ptr)
         return fail(err, -EACCES, "a web page may not use MCP here; use a client that sends no Origin");
     TRY(read_message(&post, err));
-    TRY(request_sandbox(request, &post.sandbox, err));
+    TRY(service_open_guest(&request->caller, request_id(request), 0, &post.target.guest, err));
+    post.target.has_browser = guest_require_browser(post.target.guest, NULL) == 0;
     if (mcp_cancelled_id(post.message))
         honour_cancellation(&post);
     if (post.message)
-        fiber_spawn(&post.worker, work, &post);
+        fiber_spawn(&post.worker, answer_post, &post);
 
     int r = await_reply(&post);
     fiber_group_stop(&post.worker);

@@ -1,5 +1,6 @@
 /* The routes of /v1. A unit test compares this table with docs/openapi.yaml. */
 #include "api/e2b/routes.h"
+#include "api/mcp/transport.h"
 #include "api/v1/v1.h"
 
 #define SANDBOX "/v1/sandboxes/{id}"

@@ -98,6 +98,3 @@ int v1_shut_down(Request *request, Error *err);
 /* openapi.c. The document is borrowed. */
 int v1_openapi(Request *request, Error *err);
 json_t *v1_openapi_document(void);
-
-/* In api/mcp/. */
-int mcp_serve(Request *request, Error *err);
