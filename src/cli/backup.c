@@ -1,348 +1,38 @@
-/* `airlock backup` and `airlock restore`. Both hold the home's lock, so no server runs meanwhile. */
-#include <fcntl.h>
-#include <libgen.h>
-#include <unistd.h>
+/* `airlock backup` and `airlock restore`. The work is in setup/backup.c. */
+#include "setup/backup.h"
 
-#include "async/fiber.h"
-#include "async/subprocess.h"
-#include "base/alloc.h"
-#include "base/fd.h"
-#include "base/fs.h"
-#include "base/home.h"
-#include "base/log.h"
-#include "base/sudo.h"
-#include "base/text.h"
+#include <stdlib.h>
+
 #include "cli/commands.h"
 #include "client/client.h"
-#include "crypto/primitives.h"
-#include "launcher/jail.h"
-#include "launcher/prepare_home.h"
-#include "setup/backup_stream.h"
 
-#define UNPACKED "restoring"
-#define KEY_FOR_PIPES "airlock-backup.key"
-#define TAR_MAGIC "ustar"
-
-enum {
-    TAR_MAGIC_OFFSET = 257,
-    MAX_KEY_FILE = 4 * KIB,
-};
-
-/* The vault comes last: a home that has one is never restored into. */
-static const char *const contents[] = {HOME_FORMAT,  HOME_CONFIG, HOME_IMAGES, HOME_FIRECRACKER,
-                                       HOME_SOURCES, HOME_TLS,    HOME_STATE,  HOME_VAULT};
-
-/* The lock lasts as long as this process. A server that started itself is stopped; the next command starts
- * another. */
-static int take_home(const char *action, Error *err) {
+/* The next command starts another. A server that the operator started is left alone, and the home's lock then
+ * fails. */
+static int stop_background_server(Error *err) {
     _client_ ApiClient client = API_CLIENT_CLOSED;
-    TRY(require_root(action, err));
-    TRY(home_enter(err));
     unsetenv("AIRLOCK_URL");
     unsetenv("AIRLOCK_API_KEY");
-    if (client_connect_existing(&client, NULL) == 0 && client.is_background)
-        TRY(client_stop_server(&client, err));
-    TRY(home_lock(err));
-    return 0;
+    return client_connect_existing(&client, NULL) == 0 && client.is_background
+               ? client_stop_server(&client, err)
+               : 0;
 }
 
-/* For use from within the home. The caller frees it. */
-static char *from_here(const char *path) {
-    _free_ char *here = getcwd(NULL, 0);
-    return *path == '/' || !here ? xstrdup(path) : xasprintf("%s/%s", here, path);
-}
-
-static int check_at_rest(Error *err) {
-    _strv_ Strv ids = {};
-    jails_list(&ids);
-    if (ids.count > 0)
-        return fail(
-            err, -EBUSY,
-            "the sandbox %s%s is in memory, so its disk is changing; run `airlock suspend` on each first",
-            ids.items[0], ids.count > 1 ? ", among others," : "");
-    return 0;
-}
-
-/* tar runs on one end of a pipe, while a thread works on the other. */
-typedef struct {
-    const char *name; /* of the backup, for messages */
-    char *path;       /* NULL for stdin or stdout */
-    char *key_path;
-    BackupStream stream;
-    Buf start; /* for restoring: what has been read of it */
-
-    Subprocess tar;
-    int tar_end, our_end;
-    int tar_result;
-    Error tar_error;
-} Backup;
-
-static void backup_free(Backup *backup) {
-    free(backup->path);
-    free(backup->key_path);
-    fd_close(&backup->stream.fd);
-    backup_stream_free(&backup->stream);
-    buf_free(&backup->start);
-}
-
-/* Before the working folder changes to the home. */
-static Backup backup_from(const Args *args, const char *stream_name) {
-    const char *file = args->operands.items[0];
-    struct stat status;
-    bool is_standard = streq(file, "-"), is_pipe = stat(file, &status) == 0 && S_ISFIFO(status.st_mode);
-    _free_ char *key = is_standard || is_pipe ? xstrdup(KEY_FOR_PIPES) : xasprintf("%s.key", file);
-    return (Backup){.name = is_standard ? stream_name : file,
-                    .path = is_standard ? NULL : from_here(file),
-                    .key_path = from_here(args_get(args, "key") ?: key),
-                    .stream.fd = -1};
-}
-
-static void run_tar(void *argument) {
-    Backup *backup = argument;
-    backup->tar_result = subprocess_run(&backup->tar, &backup->tar_error);
-    fd_close(&backup->tar_end);
-}
-
-/* Returns the result of `work`. Whichever of the two ends first closes its end, which stops the other. */
-static int work_beside_tar(Backup *backup, bool tar_writes, int (*work)(void *)) {
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return negative_errno();
-    backup->tar_end = ends[tar_writes];
-    backup->our_end = ends[!tar_writes];
-    *(tar_writes ? &backup->tar.output_fd : &backup->tar.input_fd) = &backup->tar_end;
-    backup->tar.timeout = DAY;
-
-    _group_ FiberGroup group = {};
-    fiber_spawn(&group, run_tar, backup);
-    int r = fiber_offload(work, backup);
-    fd_close(&backup->our_end);
-    fiber_group_wait_below(&group, 1, NEVER);
-    return r;
-}
-
-static int read_key(Backup *backup, int fd, Error *err) {
-    _buf_ Buf text = {};
-    if (fd == -ENOENT)
-        return fail(err, fd, "the backup's key is not in %s; name its file with --key", backup->key_path);
-    if (fd < 0)
-        return fail_code(err, fd, "cannot read %s", backup->key_path);
-    int r = text_read(fd, MAX_KEY_FILE, &text, err);
-    if (r < 0 && r != -EFBIG)
-        return fail_context(err, r, "cannot read %s", backup->key_path);
-    if (r < 0 || backup_key_parse(buf_str(&text), backup->stream.key) < 0)
-        return fail(err, -EINVAL, "%s is not a key that `airlock backup` wrote; name another file with --key",
-                    backup->key_path);
-    return 0;
-}
-
-/* A key is never replaced, since earlier backups need it. One that another user has left in a shared folder
- * would let that user read the backup. */
-static int reuse_key(Backup *backup, Error *err) {
-    const FileOwner *caller = sudo_caller();
-    _close_ int fd = open_at(AT_FDCWD, backup->key_path, O_RDONLY, 0);
-    struct stat status;
-    if (fd >= 0 && fstat(fd, &status) == 0 &&
-        ((status.st_uid != 0 && (!caller || status.st_uid != caller->uid)) || status.st_mode & S_IRWXO))
-        return fail(err, -EPERM,
-                    "%s is open to other users; make it yours with mode 600, or name a new file with --key",
-                    backup->key_path);
-    return read_key(backup, fd, err);
-}
-
-/* Returns 1 if it has made a new one, which is on the disk before anything depends on it. */
-static int provide_key(Backup *backup, Error *err) {
-    _close_ int fd = open_at(AT_FDCWD, backup->key_path, O_WRONLY | O_CREAT | O_EXCL, 0600);
-    if (fd == -EEXIST)
-        return reuse_key(backup, err);
-
-    _free_ char *copy = xstrdup(backup->key_path);
-    _buf_ Buf text = {};
-    random_fill(backup->stream.key, sizeof(backup->stream.key));
-    backup_key_format(backup->stream.key, &text);
-    int r = fd < 0 ? fd : write_all(fd, buf_str(&text)) ?: sync_path(backup->key_path) ?: sync_path(dirname(copy));
-    if (r < 0 && fd >= 0)
-        unlink(backup->key_path);
-    return r < 0 ? fail(err, r, "cannot write the key to %s: %s; name another file with --key",
-                        backup->key_path, error_text(r))
-                 : 1;
-}
-
-static int encrypt_archive(void *argument) {
-    Backup *backup = argument;
-    return backup_stream_encrypt(&backup->stream, backup->our_end);
-}
-
-/* Takes `fd`, which may be a failure to open. */
-static int write_archive(Backup *backup, int fd, Error *err) {
-    _strv_ Strv argv = {};
-    STRV_ADD(&argv, "tar", "--create", "--sparse", "--numeric-owner", "--file", "-", "--anchored",
-             "--exclude", HOME_SNAPSHOTS, "--exclude", HOME_DRAFTS, "--exclude", HOME_BUILD_CACHE);
-    FOR_EACH(name, contents)
-        if (path_exists(*name))
-            STRV_ADD(&argv, *name);
-    backup->tar.argv = (const char *const *)argv.items;
-    backup->stream.fd = fd;
-
-    int r = fd < 0 ? fd : work_beside_tar(backup, true, encrypt_archive);
-    if (r >= 0 && backup->tar_result < 0)
-        return fail(err, backup->tar_result, "%s", backup->tar_error.message);
-    r = r ?: backup_stream_end(&backup->stream);
-    return r < 0 ? fail_code(err, r, "cannot write to %s", backup->name) : 0;
-}
-
-static int write_to_file(Backup *backup, Error *err) {
-    _free_ char *draft = xasprintf("%s.partial-%d", backup->path, getpid());
-    int r = write_archive(backup, open_at(AT_FDCWD, draft, O_WRONLY | O_CREAT | O_EXCL, 0600), err);
-    if (r >= 0 && (r = rename_durably(draft, backup->path)) < 0)
-        error_format_errno(err, r, "cannot write %s", backup->path);
-    unlink(draft);
-    return r;
-}
-
-static bool is_same_file(const char *path, const char *other) {
-    struct stat a, b;
-    return stat(path, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
-}
-
-static int write_backup(Backup *backup, bool is_pipe, Error *err) {
-    if (is_same_file(backup->key_path, backup->path ?: fd_path(STDOUT_FILENO).text))
-        return fail(err, -EINVAL, "the key needs a file of its own; name another with --key");
-    if (!backup->path)
-        return write_archive(backup, dup(STDOUT_FILENO), err);
-    return is_pipe ? write_archive(backup, open_at(AT_FDCWD, backup->path, O_WRONLY, 0), err)
-                   : write_to_file(backup, err);
+static BackupOptions options_from(const Args *args) {
+    return (BackupOptions){args->operands.items[0], args_get(args, "key"), stop_background_server};
 }
 
 static int back_up(const Args *args, Error *err) {
-    _cleanup_(backup_free) Backup backup = backup_from(args, "stdout");
-    struct stat status;
-    bool is_pipe = backup.path && stat(backup.path, &status) == 0 && S_ISFIFO(status.st_mode);
-    if (backup.path && !is_pipe && lstat(backup.path, &status) == 0 && !S_ISREG(status.st_mode))
-        return fail(err, -EINVAL, "%s is not a plain file; name one, or - for stdout", backup.path);
-    if (!backup.path && isatty(STDOUT_FILENO))
-        return fail(err, -EINVAL, "a backup is not for a terminal; name a file, or pipe it to a command");
-    TRY(take_home("`airlock backup`", err));
-    if (!path_exists(HOME_VAULT))
-        return fail(err, -ENOENT, "%s holds nothing yet; set AIRLOCK_HOME to the home that you mean",
-                    home_path());
-    TRY(check_at_rest(err));
-
-    bool is_new_key = TRY(provide_key(&backup, err));
-    int r = write_backup(&backup, is_pipe, err);
-    if (r < 0 && is_new_key)
-        unlink(backup.key_path);
-    TRY(r);
-    log_line("wrote the backup to %s; it cannot be restored without the key in %s, so keep that safe, and "
-             "elsewhere",
-             backup.name, backup.key_path);
-    return 0;
-}
-
-static int check_archive(const char *path, Error *err) {
-    _buf_ Buf ours = {}, theirs = {};
-    read_file(AT_FDCWD, HOME_FORMAT, KIB, &ours);
-    if (read_file(AT_FDCWD, UNPACKED "/" HOME_FORMAT, KIB, &theirs) < 0 ||
-        !path_exists(UNPACKED "/" HOME_VAULT))
-        return fail(err, -EINVAL, "%s is not a whole backup; name a file that `airlock backup` wrote", path);
-    if (!str_equal(buf_str(&ours), buf_str(&theirs)))
-        return fail(err, -EPROTO, "%s was written by a newer Airlock; upgrade this one", path);
-    return 0;
-}
-
-static int move_into_place(const char *name, Error *err) {
-    _free_ char *from = xasprintf(UNPACKED "/%s", name);
-    if (!path_exists(from) || (streq(name, HOME_CONFIG) && path_exists(name)))
-        return 0;
-    int r = remove_tree(AT_FDCWD, name) ?: rename_durably(from, name);
-    return r < 0 ? fail_code(err, r, "cannot write %s/%s", home_path(), name) : 0;
-}
-
-static bool is_encrypted(const Backup *backup) {
-    return str_equal(buf_str(&backup->start), STR(BACKUP_FIRST_LINE));
-}
-
-/* The first release wrote plain tar files. */
-static int open_backup(Backup *backup, bool has_named_key, Error *err) {
-    int fd = backup->stream.fd =
-        backup->path ? open_at(AT_FDCWD, backup->path, O_RDONLY, 0) : dup(STDIN_FILENO);
-    int r = fd < 0 ? fd : read_up_to(fd, strlen(BACKUP_FIRST_LINE), &backup->start);
-    if (r >= 0 && is_encrypted(backup)) {
-        _close_ int key = open_at(AT_FDCWD, backup->key_path, O_RDONLY, 0);
-        return read_key(backup, key, err);
-    }
-    if ((r = r ?: read_up_to(fd, TAR_MAGIC_OFFSET + strlen(TAR_MAGIC), &backup->start)) < 0)
-        return fail_code(err, r, "cannot read %s", backup->name);
-
-    Str start = buf_str(&backup->start);
-    if (str_strip_prefix(&start, STR(BACKUP_FAMILY)))
-        return fail(err, -EPROTO, "%s was written by a newer Airlock; upgrade this one", backup->name);
-    if (!str_equal(str_skip(start, TAR_MAGIC_OFFSET), STR(TAR_MAGIC)))
-        return fail(
-            err, -EINVAL,
-            "%s is not a backup; name a file that `airlock backup` wrote, and decompress it if need be",
-            backup->name);
-
-    /* Whoever names a key counts on it to show that the backup is the one that they made. */
-    return has_named_key ? fail(err, -EINVAL,
-                                "%s is not encrypted; if it is an old backup that you trust, leave out --key",
-                                backup->name)
-                         : 0;
-}
-
-static int feed_tar(void *argument) {
-    Backup *backup = argument;
-    if (is_encrypted(backup))
-        return backup_stream_decrypt(&backup->stream, backup->our_end);
-    while (buf_len(&backup->start) > 0) {
-        TRY(write_all(backup->our_end, buf_str(&backup->start)));
-        buf_clear(&backup->start);
-        TRY(read_up_to(backup->stream.fd, BACKUP_RECORD_SIZE, &backup->start));
-    }
-    return 0;
-}
-
-static int extract(Backup *backup, Error *err) {
-    backup->tar.argv = ARGV("tar", "--extract", "--numeric-owner", "--file", "-", "--directory", UNPACKED);
-    int r = work_beside_tar(backup, false, feed_tar);
-    if (r == ERR_UNAUTHENTICATED)
-        return fail(err, r, "%s is not the key to %s; name the right one with --key", backup->key_path,
-                    backup->name);
-    if (r == -EBADMSG)
-        return fail(err, r, "%s is damaged or cut off; use another copy", backup->name);
-    if (r < 0 && r != -EPIPE)
-        return fail_code(err, r, "cannot read %s", backup->name);
-    return backup->tar_result < 0 ? fail(err, backup->tar_result, "%s", backup->tar_error.message) : 0;
-}
-
-static int unpack(Backup *backup, Error *err) {
-    int r = remove_tree(AT_FDCWD, UNPACKED) ?: make_folder(AT_FDCWD, UNPACKED, 0700);
-    if (r < 0)
-        return fail_code(err, r, "cannot write to %s", home_path());
-    TRY(extract(backup, err));
-    TRY(check_archive(backup->name, err));
-    _close_ int folder = open_folder(AT_FDCWD, UNPACKED);
-    if (syncfs(folder) < 0)
-        return fail_errno(err, "cannot write to %s", home_path());
-    FOR_EACH(name, contents)
-        TRY(move_into_place(*name, err));
-    return 0;
+    const BackupOptions options = options_from(args);
+    return backup_create(&options, err);
 }
 
 static int restore(const Args *args, Error *err) {
-    _cleanup_(backup_free) Backup backup = backup_from(args, "stdin");
-    TRY(take_home("`airlock restore`", err));
-    if (path_exists(HOME_VAULT) || (path_exists(HOME_STATE) && !path_exists(UNPACKED)))
-        return fail(err, -EEXIST, "%s is in use already; move it aside, or set AIRLOCK_HOME to a new folder",
-                    home_path());
-    TRY(open_backup(&backup, args_get(args, "key"), err));
-    int r = unpack(&backup, err);
-    remove_tree(AT_FDCWD, UNPACKED);
-    return r;
+    const BackupOptions options = options_from(args);
+    return backup_restore(&options, err);
 }
 
 static const Option key_options[] = {
-    {"key", 0, "KEY", "the key's file (default: FILE.key, or " KEY_FOR_PIPES " for a pipe)"}, {}};
+    {"key", 0, "KEY", "the key's file (default: FILE.key, or " BACKUP_KEY_FOR_PIPES " for a pipe)"}, {}};
 
 const CliCommand backup_commands[] = {
     {
@@ -356,7 +46,7 @@ const CliCommand backup_commands[] = {
     {
         .name = "restore",
         .operands = "FILE",
-        .summary = "Fill a new home from such a file, or - for stdin",
+        .summary = "Fill a new home from a backup file, or - for stdin",
         .example = "sudo airlock restore /srv/backups/airlock.backup --key /root/airlock-backup.key",
         .options = {key_options},
         .run = restore,

@@ -17,6 +17,7 @@
 #include "node/suspend_all.h"
 #include "protocol/startup.h"
 #include "vault/main.h"
+#include "vmm/guest_cpu.h"
 
 typedef struct {
     char **arguments;
@@ -24,11 +25,18 @@ typedef struct {
     Error err;
 } Start;
 
+static int load_guest_cpu(Error *err) {
+    _cleanup_(mapping_free) Str description = {};
+    TRY(memfd_map(STARTUP_FD_CPU, &description));
+    return guest_cpu_set(description, err);
+}
+
 static int run_server(void *argument) {
     Start *start = argument;
     const VmmDriver *driver = start->arguments[0] ? vmm_find(start->arguments[0]) : NULL;
     if (!driver || !start->arguments[1])
         return fail(&start->err, -EINVAL, "the server needs a VMM and a mode");
+    TRY(load_guest_cpu(&start->err));
     if (streq(start->arguments[1], "suspending"))
         return suspend_all(&start->config, driver, &start->err);
     return server_main(&(ServerOptions){&start->config, driver, streq(start->arguments[1], "background")},

@@ -1,4 +1,5 @@
-/* The server's TCP port. It has no network of its own, and cannot read the TLS key's file. */
+/* Opens the server's TCP port for it. The server cannot do that itself: it has no network access, and
+ * cannot read the TLS key's file. */
 #pragma once
 
 #include "config/config.h"
@@ -6,10 +7,11 @@
 
 typedef struct {
     int socket;
-    int identity; /* sealed: the key and the certificates, or nothing */
+    int identity; /* a read-only memfd: the TLS key and certificates, or empty without TLS */
 } ApiPort;
 
-/* With no address to listen on, a loopback port is reserved, for the server to open when it needs a URL. */
+/* If no address is configured, this chooses a free loopback port. It is only bound; the server starts to
+ * listen on it when it first needs a URL. */
 int api_port_choose(const Config *config, const ServeOptions *options, ListenAddress *ret, Error *err);
 
 int api_port_open(const Config *config, ListenAddress wanted, ApiPort *ret, Error *err);

@@ -16,10 +16,14 @@
 
 #define ROOT "/sys/fs/cgroup"
 #define V2_PARENT ROOT "/airlock"
+#define V2_CONTAINER_LEAF ROOT "/init"
+#define V2_CONTROLLERS "+cpu +memory +pids"
+#define MAX_PROCESS_LIST (16 * MIB)
 #define DESTROY_TIMEOUT (2 * MINUTE)
 
 enum {
-    CPU_PERIOD = 100000
+    CPU_PERIOD = 100000,
+    MAX_MOVE_ROUNDS = 100,
 };
 
 /* Where each controller's files are, and what they are called. */
@@ -49,9 +53,9 @@ static const Hierarchy *hierarchy(void) {
     return statfs(ROOT, &root) == 0 && root.f_type == CGROUP2_SUPER_MAGIC ? &v2 : &v1;
 }
 
-Cgroup cgroup_named(uid_t range, const char *id, const char *role) {
+Cgroup cgroup_named(uid_t range, const char *id, const char *process) {
     Cgroup cgroup;
-    snprintf(cgroup.name, sizeof(cgroup.name), "airlock-%u-%s-%s", range, id, role);
+    snprintf(cgroup.name, sizeof(cgroup.name), "airlock-%u-%s-%s", range, id, process);
     return cgroup;
 }
 
@@ -66,15 +70,44 @@ static int check_mount(const char *folder, Error *err) {
     return 0;
 }
 
+static bool file_lists(const char *path, char separator, const char *wanted) {
+    _buf_ Buf text = {};
+    read_file(AT_FDCWD, path, MAX_PROCESS_LIST, &text);
+    Str rest = buf_str(&text), item;
+    str_strip_suffix(&rest, STR("\n"));
+    while (str_next(&rest, separator, &item))
+        if (str_equal(item, str_from(wanted)))
+            return true;
+    return false;
+}
+
+static int check_controllers(Error *err) {
+    static const char *const controllers[] = {"cpu", "memory", "pids"};
+    FOR_EACH(name, controllers)
+        if (!file_lists(ROOT "/cgroup.controllers", ' ', *name))
+            return fail(err, -ENODEV,
+                        "the cgroup controller %s is not available at " ROOT
+                        "; enable it on the host, and delegate it if this is a container",
+                        *name);
+
+    /* Only the host's own root has no cgroup.type. A process of another pid namespace is listed as 0, and
+     * enable_controllers() could not move it. */
+    if (path_exists(ROOT "/cgroup.type") && file_lists(ROOT "/cgroup.procs", '\n', "0"))
+        return fail(err, -EBUSY,
+                    "this container shares its cgroup with processes outside it, so limits cannot be "
+                    "set; give it a cgroup of its own, or run it with --cgroupns=host");
+    return 0;
+}
+
 int cgroup_version(Error *err) {
     if (hierarchy() == &v2)
-        return check_mount(ROOT, err) ?: 2;
+        return check_mount(ROOT, err) ?: check_controllers(err) ?: 2;
     for (const char *const *folder = v1.folders; *folder; folder++)
         TRY(check_mount(*folder, err));
     return 1;
 }
 
-/* Writes to that file in whichever folder has it. */
+/* Writes to that file, in whichever controller's folder has it. */
 static int set_limit(const Cgroup *cgroup, const char *file, uint64_t value, Error *err) {
     _free_ char *text = xasprintf("%" PRIu64, value);
     int r = -ENOENT;
@@ -88,19 +121,43 @@ static int set_limit(const Cgroup *cgroup, const char *file, uint64_t value, Err
     return 0;
 }
 
-/* On a reload, systemd turns off the controllers that its units do not need, and their limits go with them.
- * The kernel refuses that only while a child of the root passes them on. set_limit() reports a failure. */
-static void hold_controllers(void) {
-    static const char controllers[] = "+cpu +memory +pids";
-    write_setting(AT_FDCWD, ROOT "/cgroup.subtree_control", controllers);
-    make_folder(AT_FDCWD, V2_PARENT, 0755);
-    write_setting(AT_FDCWD, V2_PARENT "/cgroup.subtree_control", controllers);
+static int move_processes_to_leaf(void) {
+    _buf_ Buf list = {};
+    TRY(make_folder(AT_FDCWD, V2_CONTAINER_LEAF, 0755));
+    TRY(read_file(AT_FDCWD, ROOT "/cgroup.procs", MAX_PROCESS_LIST, &list));
+    for (Str rest = buf_str(&list), line; str_next(&rest, '\n', &line);) {
+        _free_ char *pid = str_dup(line);
+        write_setting(AT_FDCWD, V2_CONTAINER_LEAF "/cgroup.procs", pid); /* it may have exited since */
+    }
+    return 0;
+}
+
+/* Our cgroups are children of V2_PARENT, not of the root, because of systemd: on a reload it disables the
+ * controllers that its own units do not need, and the kernel refuses that only while a child of the root
+ * passes them on.
+ *
+ * In a container, what looks like the root is an ordinary cgroup, which cannot pass controllers on while it
+ * has processes of its own. So we move those into a child, as Docker does when it runs in a container. The
+ * container's limits still cover them. A process may fork while we do that, hence the loop. */
+static int enable_controllers(Error *err) {
+    int r = write_setting(AT_FDCWD, ROOT "/cgroup.subtree_control", V2_CONTROLLERS);
+    for (int round = 0; r == -EBUSY && round < MAX_MOVE_ROUNDS; round++)
+        r = move_processes_to_leaf()
+                ?: write_setting(AT_FDCWD, ROOT "/cgroup.subtree_control", V2_CONTROLLERS);
+    r = r ?: make_folder(AT_FDCWD, V2_PARENT, 0755)
+          ?: write_setting(AT_FDCWD, V2_PARENT "/cgroup.subtree_control", V2_CONTROLLERS);
+    if (r < 0)
+        return fail(err, -EIO,
+                    "cannot enable the cgroup controllers cpu, memory and pids at " ROOT
+                    ": %s; in a container, make it privileged",
+                    error_text(r));
+    return 0;
 }
 
 int cgroup_create(const Cgroup *cgroup, const CgroupLimits *limits, Error *err) {
     const Hierarchy *kind = hierarchy();
     if (TRY(cgroup_version(err)) == 2)
-        hold_controllers();
+        TRY(enable_controllers(err));
     for (const char *const *folder = kind->folders; *folder; folder++) {
         _free_ char *path = xasprintf("%s/%s", *folder, cgroup->name);
         int r = make_folder(AT_FDCWD, path, 0755);
@@ -135,7 +192,7 @@ static pid_t first_member(const Cgroup *cgroup) {
 int cgroup_open_process(const Cgroup *cgroup) {
     pid_t pid = TRY(first_member(cgroup));
     _close_ int process = pidfd_open(pid, 0);
-    /* Asked again, since the pid may have gone to another process in between. */
+    /* Check again, since the pid may have been reused in between. */
     return process >= 0 && first_member(cgroup) == pid ? fd_take(&process) : -ESRCH;
 }
 

@@ -1,5 +1,6 @@
-/* Control groups, v1 or v2. Besides limiting a process, its cgroup is the record that it exists: no pid
- * is ever saved. Each is a child of the root, so it outlives the service that made it. */
+/* Control groups, v1 or v2. A cgroup limits a process, and is also how we find it again: no pid is ever
+ * stored. Our cgroups are outside the launcher's own, so sandboxes keep running when its service stops.
+ * All calls block. */
 #pragma once
 
 #include <sys/types.h>
@@ -15,20 +16,21 @@ typedef struct {
     uint64_t cpu_percent;
 } CgroupLimits;
 
-Cgroup cgroup_named(uid_t range, const char *id, const char *role);
+Cgroup cgroup_named(uid_t range, const char *id, const char *process);
 
-/* 1 or 2. */
+/* Returns 1 or 2, or fails if cgroups cannot be used here. It changes nothing. */
 int cgroup_version(Error *err);
 
 int cgroup_create(const Cgroup *cgroup, const CgroupLimits *limits, Error *err);
 
-/* Moves the caller, which must have one thread. */
+/* Moves the calling process into it. The process must have only one thread. */
 int cgroup_join(const Cgroup *cgroup, Error *err);
 
-/* A pidfd for a process in it, or -ESRCH. */
+/* Returns a pidfd of a process in it, or -ESRCH. */
 int cgroup_open_process(const Cgroup *cgroup);
 
-/* Kills what is in it. Succeeds if it does not exist. */
+/* Kills its processes and removes it. Succeeds if it does not exist. */
 int cgroup_destroy(const Cgroup *cgroup, Error *err);
 
+/* Whether any cgroup belongs to the home with that range of uids. */
 bool cgroup_any_in_range(uid_t range);

@@ -21,7 +21,7 @@
 #include "protocol/audit_record.h"
 
 #define PULLER_MEMORY (1 * GIB)
-#define PULLER_LIFE (6 * HOUR)
+#define PULLER_LIFETIME (6 * HOUR)
 
 int confine_as(uid_t uid, Error *err) {
     if (setgroups(0, NULL) < 0 || setresgid(uid, uid, uid) < 0 || setresuid(uid, uid, uid) < 0)
@@ -48,7 +48,8 @@ static int leave_filesystem(Error *err) {
     return chroot(HOME_EMPTY) < 0 || chdir("/") < 0 ? fail_errno(err, "cannot leave the filesystem") : 0;
 }
 
-/* A rule set with no rules. Kernels without Landlock still have the empty root and the filter. */
+/* Applies an empty rule set, which denies all file access. On a kernel without Landlock, the empty root
+ * and the seccomp filter still do. */
 static int apply_landlock(Error *err) {
     struct landlock_ruleset_attr handled = {.handled_access_fs = (LANDLOCK_ACCESS_FS_MAKE_SYM << 1) - 1};
     _close_ int rules = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof(handled), 0);
@@ -81,7 +82,8 @@ static const struct {
 } sometimes_allowed[] = {
     {"mmap", 1, {ARGUMENT_LACKS(2, PROT_EXEC)}},
     {"mprotect", 1, {ARGUMENT_LACKS(2, PROT_EXEC)}},
-    /* A socket from the dialer is in the host's network, and TCP Fast Open would connect it anew. */
+    /* A socket from the dialer is in the host's network namespace, and TCP Fast Open could reconnect it to
+     * another address. */
     {"sendto", 1, {ARGUMENT_LACKS(3, MSG_FASTOPEN)}},
     {"sendmsg", 1, {ARGUMENT_LACKS(2, MSG_FASTOPEN)}},
     {"setsockopt", 2, {ARGUMENT_IS(1, IPPROTO_TCP), ARGUMENT_IS(2, TCP_NODELAY)}},
@@ -105,7 +107,7 @@ static int apply_seccomp(Error *err) {
 }
 
 int confine_gateway(uid_t uid, Error *err) {
-    /* These would otherwise look for files later. */
+    /* Initialise these now, since they read files on first use. */
     tzset();
     OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, NULL);
 
@@ -122,7 +124,7 @@ int confine_puller(uid_t uid, Error *err) {
     struct sigevent death = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
     if (setrlimit(RLIMIT_AS, &(struct rlimit){PULLER_MEMORY, PULLER_MEMORY}) < 0 ||
         timer_create(CLOCK_MONOTONIC, &death, &timer) < 0 ||
-        timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_sec = PULLER_LIFE / SEC}, NULL) < 0)
+        timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_sec = PULLER_LIFETIME / SEC}, NULL) < 0)
         return fail_errno(err, "cannot limit the puller");
     return confine_gateway(uid, err);
 }

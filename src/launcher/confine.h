@@ -1,18 +1,19 @@
-/* Giving up privileges, in stages. Each role's first act is to call one of these. */
+/* Drops root's privileges for good. Every host process other than the launcher calls one of these before
+ * it does anything else. */
 #pragma once
 
 #include <sys/types.h>
 
 #include "base/error.h"
 
-/* Takes `uid` as uid and gid for good. The process can then neither be traced nor dump core. */
+/* Switches to `uid`, as both uid and gid. The process can then neither be traced nor dump core. */
 int confine_as(uid_t uid, Error *err);
 
-/* For the server, the vault and the dialer, which also end when the launcher does. */
+/* For the server, the vault and the dialer. They are also killed when the launcher exits. */
 int confine_service(uid_t uid, bool keep_network, Error *err);
 
-/* Leaves a process with the descriptors it has and those it is sent, and no way to get others. */
+/* Leaves the process with the descriptors that it has or is sent, and no way to open others. */
 int confine_gateway(uid_t uid, Error *err);
 
-/* The same. Having no cgroup to bound and to end it, it also gets a limit on its memory and on its life. */
+/* Like confine_gateway(). A puller has no cgroup, so this also limits its memory and its lifetime. */
 int confine_puller(uid_t uid, Error *err);

@@ -90,12 +90,12 @@ void jail_unlock(Jail *jail) {
     fd_close(&jail->lock);
 }
 
-static void place(Jail *jail, const VmmDriver *driver) {
+static void set_paths(Jail *jail, const VmmDriver *driver) {
     snprintf(jail->folder, sizeof(jail->folder), HOME_JAILS "/%s/%s", driver->name, jail->id);
     snprintf(jail->root, sizeof(jail->root), "%s/root", jail->folder);
 }
 
-static void take_uids(Jail *jail, int slot) {
+static void set_uids(Jail *jail, int slot) {
     jail->vmm_uid = jail->launcher->uids + UID_FIRST_JAIL + 2 * (uid_t)slot;
     jail->gateway_uid = jail->vmm_uid + 1;
 }
@@ -103,10 +103,10 @@ static void take_uids(Jail *jail, int slot) {
 int jail_create(Jail *jail, const VmmDriver *driver, Error *err) {
     if (find_slot(jail) >= 0)
         return fail(err, -EEXIST, "the jail %s exists already", jail->id);
-    take_uids(jail, TRY(claim_slot(jail, err)));
-    place(jail, driver);
+    set_uids(jail, TRY(claim_slot(jail, err)));
+    set_paths(jail, driver);
 
-    /* What the VMM makes in this folder falls to the server's group. */
+    /* The setgid bit gives the VMM's sockets the server's group, so that the server can connect to them. */
     _free_ char *sockets = xasprintf("%s/" VM_SOCKETS, jail->root);
     if (mkdir(jail->folder, 0700) < 0 || mkdir(jail->root, 0755) < 0 || mkdir(sockets, 0700) < 0 ||
         chown(sockets, jail->vmm_uid, jail->launcher->uids + UID_SERVER) < 0 ||
@@ -118,8 +118,8 @@ int jail_create(Jail *jail, const VmmDriver *driver, Error *err) {
 int jail_find(Jail *jail, Error *err) {
     int slot = find_slot(jail);
     for (const VmmDriver *const *driver = vmm_drivers; *driver && slot >= 0; driver++) {
-        take_uids(jail, slot);
-        place(jail, *driver);
+        set_uids(jail, slot);
+        set_paths(jail, *driver);
         if (path_exists(jail->folder))
             return 0;
     }
@@ -130,7 +130,7 @@ int jail_remove(Jail *jail, Error *err) {
     TRY(cgroup_destroy(&jail->vmm_cgroup, err));
     TRY(cgroup_destroy(&jail->gateway_cgroup, err));
     for (const VmmDriver *const *driver = vmm_drivers; *driver; driver++) {
-        place(jail, *driver);
+        set_paths(jail, *driver);
         int r = remove_tree(AT_FDCWD, jail->folder);
         if (r < 0)
             return fail_code(err, r, "cannot remove %s/%s", home_path(), jail->folder);
@@ -161,7 +161,7 @@ int jail_add_file(const Jail *jail, VmFile name, int fd, bool writable, Error *e
 }
 
 int jail_open_sockets(const Jail *jail, Error *err) {
-    /* The VMM may own the root, so nothing in it is followed. */
+    /* The VMM may own the root folder, so no link in it is followed. */
     _close_ int root = open_folder(AT_FDCWD, jail->root);
     int fd = open_beneath(root, VM_SOCKETS, O_PATH | O_DIRECTORY);
     return fd < 0 ? fail_code(err, fd, "cannot open the jail's sockets") : fd;

@@ -1,9 +1,11 @@
-/* What one sandbox takes on the host: a pair of uids, two cgroups, and a folder.
+/* A jail is what one running sandbox occupies on the host: two uids and two cgroups (for its VMM and its
+ * gateway), and a folder.
  *
- *     jails/slots/N -> ID        claims the Nth pair of uids
- *     jails/VMM/ID/root/         all that the VMM sees; the path is the one Firecracker's jailer uses
- *     jails/VMM/ID/gateway.sock
- */
+ *     jails/slots/N -> ID        a link that claims the Nth pair of uids
+ *     jails/VMM/ID/root/         the VMM's root folder, at the path that Firecracker's jailer expects
+ *     jails/VMM/ID/gateway.sock  where the gateway listens
+ *
+ * All of these calls block. */
 #pragma once
 
 #include "base/strv.h"
@@ -17,7 +19,7 @@ typedef struct {
     int lock;
     Cgroup vmm_cgroup, gateway_cgroup;
 
-    /* Set once it has been created or found. */
+    /* These are set by jail_create() and jail_find(). */
     uid_t vmm_uid, gateway_uid;
     char folder[96], root[128];
 } Jail;
@@ -25,21 +27,23 @@ typedef struct {
 int jails_prepare(Error *err);
 int jails_list(Strv *ret);
 
-/* Refuses an `id` that is not safe in a path. Touches nothing. */
+/* Fills in the names for `id`, and refuses an id that is not safe in a path. It changes nothing on the
+ * host. */
 int jail_name(const Launcher *launcher, const char *id, Jail *ret, Error *err);
 
-/* Waits for any other request about it to finish. */
+/* Waits until no other request is working on this jail. */
 int jail_lock(Jail *jail, Error *err);
 void jail_unlock(Jail *jail);
 
 int jail_create(Jail *jail, const VmmDriver *driver, Error *err);
 int jail_find(Jail *jail, Error *err);
 
-/* Removes whatever part of it exists. */
+/* Kills its processes, and removes whatever parts of it exist. */
 int jail_remove(Jail *jail, Error *err);
 
-/* Links the file behind `fd` into the root. To be writable there, it must be the server's own. */
+/* Hard-links the file behind `fd` into the jail's root. A file can be made writable there only if the
+ * server owns it. */
 int jail_add_file(const Jail *jail, VmFile name, int fd, bool writable, Error *err);
 
-/* The folder where the VMM listens, for the server. */
+/* Returns a descriptor of the folder that holds the VMM's sockets. */
 int jail_open_sockets(const Jail *jail, Error *err);

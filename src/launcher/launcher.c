@@ -25,38 +25,39 @@
 #include "launcher/spawn.h"
 #include "launcher/uids.h"
 #include "protocol/startup.h"
-#include "vmm/vmm.h"
+#include "vmm/guest_cpu.h"
 
 #define RESTART_INTERVAL (1 * SEC)
 #define STOP_TIMEOUT (1 * MINUTE)
-#define QUICK_DEATH (10 * SEC)
+#define EARLY_EXIT (10 * SEC)
 #define MAX_LOG (16 * MIB)
 
 enum {
     MAX_WORKERS = 96,
-    MAX_QUICK_DEATHS = 3,
+    MAX_EARLY_EXITS = 3,
 };
 
 typedef struct {
     const char *name, *socket_path;
     uid_t uid_offset;
-    int listener; /* kept here, so that callers wait in its backlog while the role restarts */
+    int listener; /* we keep it open, so that callers wait in its backlog during a restart */
     pid_t pid;
     usec_t started, next_start;
-    unsigned quick_deaths; /* in a row */
+    unsigned early_exits; /* in a row */
 } Service;
 
 typedef struct {
     Launcher launcher;
     const ServeOptions *options;
     const VmmDriver *driver;
-    int lock, signals, listener, errands;
-    int master_keys;
+    int lock, signals;
+    int server_listener, vault_listener; /* for their requests to us */
+    int master_keys, guest_cpu;          /* read-only memfds, for the vault and for the server */
     ApiPort api;
     Service services[3];
     pid_t workers[MAX_WORKERS];
     size_t n_workers;
-    usec_t stop_by; /* NEVER until told to stop */
+    usec_t stop_deadline; /* NEVER until told to stop */
     bool stopped;
     int server_status;
 } Supervisor;
@@ -73,7 +74,8 @@ static int start_service(Supervisor *supervisor, Service *service, Error *err) {
                                        : supervisor->options->background ? "background"
                                                                          : "foreground");
 
-    /* A terminal is opened anew, so that the role cannot read what root types there. */
+    /* If stderr is a terminal, it is reopened write-only, so that the process cannot read what root types
+     * there. */
     _close_ int terminal =
         isatty(STDERR_FILENO) ? open_at(AT_FDCWD, fd_path(STDERR_FILENO).text, O_WRONLY, 0) : -1;
     const SpawnOptions start = {
@@ -82,8 +84,9 @@ static int start_service(Supervisor *supervisor, Service *service, Error *err) {
         .arguments = is_server ? server_arguments : ARGV(port),
         .log = isatty(STDERR_FILENO) ? terminal : STDERR_FILENO,
         .fds = {service->listener, supervisor->launcher.config,
-                is_server ? supervisor->api.socket : supervisor->master_keys, supervisor->api.identity},
-        .n_fds = is_server                          ? 4
+                is_server ? supervisor->api.socket : supervisor->master_keys, supervisor->api.identity,
+                supervisor->guest_cpu},
+        .n_fds = is_server                          ? 5
                  : service->uid_offset == UID_VAULT ? 3
                                                     : 2,
     };
@@ -93,9 +96,9 @@ static int start_service(Supervisor *supervisor, Service *service, Error *err) {
     return 0;
 }
 
-/* Clients wait in the backlog while the server restarts. If it cannot, they are told why instead. Root reads
- * nothing of theirs, and a client on TCP, who may be anyone, is only hung up on. */
-static void turn_clients_away(Supervisor *supervisor, const char *why) {
+/* Clients wait in the backlog while the server restarts. If it cannot start, this tells them why. Root
+ * never reads their requests. A client on TCP may be anyone, so it is disconnected without an explanation. */
+static void refuse_waiting_clients(Supervisor *supervisor, const char *why) {
     _buf_ Buf body = {}, response = {};
     json_auto_t *error = json_pack("{s{ss, ss+, sb}}", "error", "code", "cannot_start", "message",
                                    "the server cannot start: ", why, "retryable", true);
@@ -119,10 +122,10 @@ static void restart_service(Supervisor *supervisor, Service *service) {
         return;
     log_line("%s", err.message);
     if (service == server_of(supervisor))
-        turn_clients_away(supervisor, err.message);
+        refuse_waiting_clients(supervisor, err.message);
 }
 
-/* Returns when the next one is due. */
+/* Returns the time of the next attempt, or NEVER if all are running. */
 static usec_t restart_services(Supervisor *supervisor) {
     usec_t next = NEVER;
     FOR_EACH(service, supervisor->services) {
@@ -134,21 +137,21 @@ static usec_t restart_services(Supervisor *supervisor) {
     return next;
 }
 
-static void on_death_of(Supervisor *supervisor, Service *service, int status) {
+static void on_service_died(Supervisor *supervisor, Service *service, int status) {
     const char *cause = WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "an error";
     log_line("the %s ended (%s); starting it again", service->name, cause);
-    service->quick_deaths = clock_now() - service->started < QUICK_DEATH ? service->quick_deaths + 1 : 0;
+    service->early_exits = clock_now() - service->started < EARLY_EXIT ? service->early_exits + 1 : 0;
 
     /* SIGKILL comes from outside, and says nothing of whether the next server will last. */
     bool was_killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
-    if (service == server_of(supervisor) && service->quick_deaths >= MAX_QUICK_DEATHS && !was_killed) {
+    if (service == server_of(supervisor) && service->early_exits >= MAX_EARLY_EXITS && !was_killed) {
         _free_ char *why = xasprintf("it keeps ending (%s); its log may say why", cause);
-        turn_clients_away(supervisor, why);
+        refuse_waiting_clients(supervisor, why);
     }
 }
 
-static void on_exit_of(Supervisor *supervisor, pid_t pid, int status) {
-    /* VMMs and gateways end up as our children, so nobody else learns this. */
+static void on_child_exited(Supervisor *supervisor, pid_t pid, int status) {
+    /* VMMs and gateways are reparented to us, so no other process can report their crashes. */
     if (WIFSIGNALED(status) && WTERMSIG(status) != SIGKILL)
         log_line("process %d has crashed: %s", pid, strsignal(WTERMSIG(status)));
 
@@ -160,11 +163,11 @@ static void on_exit_of(Supervisor *supervisor, pid_t pid, int status) {
             continue;
         service->pid = 0;
         if (service == server_of(supervisor) &&
-            (status == 0 || supervisor->stop_by != NEVER || supervisor->options->suspends)) {
+            (status == 0 || supervisor->stop_deadline != NEVER || supervisor->options->suspends)) {
             supervisor->stopped = true;
             supervisor->server_status = status;
         } else {
-            on_death_of(supervisor, service, status);
+            on_service_died(supervisor, service, status);
         }
     }
 }
@@ -172,12 +175,12 @@ static void on_exit_of(Supervisor *supervisor, pid_t pid, int status) {
 static void handle_signals(Supervisor *supervisor) {
     for (int number, status; (number = signals_read(supervisor->signals)) > 0;) {
         for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
-            on_exit_of(supervisor, pid, status);
+            on_child_exited(supervisor, pid, status);
         /* A host that is going down sends its signals more than once. */
-        if (number == SIGCHLD || supervisor->stop_by != NEVER ||
+        if (number == SIGCHLD || supervisor->stop_deadline != NEVER ||
             (supervisor->options->suspends && number != SIGINT))
             continue;
-        supervisor->stop_by = after(STOP_TIMEOUT);
+        supervisor->stop_deadline = after(STOP_TIMEOUT);
         if (server_of(supervisor)->pid)
             kill(server_of(supervisor)->pid, SIGTERM);
         else
@@ -186,9 +189,10 @@ static void handle_signals(Supervisor *supervisor) {
 }
 
 static void close_all(Supervisor *supervisor) {
-    fd_close(&supervisor->listener);
-    fd_close(&supervisor->errands);
+    fd_close(&supervisor->server_listener);
+    fd_close(&supervisor->vault_listener);
     fd_close(&supervisor->master_keys);
+    fd_close(&supervisor->guest_cpu);
     FOR_EACH(service, supervisor->services)
         fd_close(&service->listener);
     fd_close(&supervisor->api.socket);
@@ -196,7 +200,7 @@ static void close_all(Supervisor *supervisor) {
     fd_close(&supervisor->lock);
 }
 
-/* Each request gets a process, which is free to block and to change namespaces. */
+/* Each request gets a process of its own, which may block and change namespaces. */
 static void start_worker(Supervisor *supervisor, int listener, void (*answer)(const Launcher *, int fd)) {
     _close_ int fd = socket_accept(listener, 0);
     pid_t pid = fd < 0 ? -1 : fork();
@@ -210,22 +214,22 @@ static void start_worker(Supervisor *supervisor, int listener, void (*answer)(co
 }
 
 static void supervise(Supervisor *supervisor) {
-    while (!supervisor->stopped && clock_now() < supervisor->stop_by) {
+    while (!supervisor->stopped && clock_now() < supervisor->stop_deadline) {
         struct pollfd fds[] = {{supervisor->signals, POLLIN, 0},
-                               {supervisor->listener, POLLIN, 0},
-                               {supervisor->errands, POLLIN, 0}};
+                               {supervisor->server_listener, POLLIN, 0},
+                               {supervisor->vault_listener, POLLIN, 0}};
         usec_t deadline = restart_services(supervisor);
         fds_wait(fds, supervisor->n_workers < MAX_WORKERS ? COUNT(fds) : 1,
-                 MIN(deadline, supervisor->stop_by));
+                 MIN(deadline, supervisor->stop_deadline));
         if (fds[1].revents)
-            start_worker(supervisor, supervisor->listener, launcher_answer_server);
+            start_worker(supervisor, supervisor->server_listener, launcher_answer_server);
         if (fds[2].revents && supervisor->n_workers < MAX_WORKERS)
-            start_worker(supervisor, supervisor->errands, launcher_answer_vault);
+            start_worker(supervisor, supervisor->vault_listener, launcher_answer_vault);
         handle_signals(supervisor);
     }
 }
 
-/* The vault gets time to store a refresh token that is on its way. */
+/* The vault gets time to store an OAuth refresh token that it is about to receive. */
 static void stop_service(const Service *service) {
     _close_ int process = service->uid_offset == UID_VAULT ? pidfd_open(service->pid, 0) : -1;
     if (process >= 0 && kill(service->pid, SIGTERM) == 0)
@@ -235,11 +239,11 @@ static void stop_service(const Service *service) {
 }
 
 static void stop(Supervisor *supervisor) {
-    if (supervisor->listener >= 0)
+    if (supervisor->server_listener >= 0)
         unlink(HOME_LAUNCHER_SOCKET);
-    if (supervisor->errands >= 0)
+    if (supervisor->vault_listener >= 0)
         unlink(HOME_HELPER_SOCKET);
-    fd_close(&supervisor->errands);
+    fd_close(&supervisor->vault_listener);
     FOR_EACH(service, supervisor->services)
         if (service->listener >= 0)
             unlink(service->socket_path);
@@ -257,12 +261,20 @@ static int listen_at(const char *path, gid_t group, Error *err) {
 static int open_listeners(Supervisor *supervisor, Error *err) {
     const struct group *users = getgrnam("airlock");
     gid_t api_group = users ? users->gr_gid : 0, server_group = supervisor->launcher.uids + UID_SERVER;
-    supervisor->listener = TRY(listen_at(HOME_LAUNCHER_SOCKET, server_group, err));
-    supervisor->errands = TRY(listen_at(HOME_HELPER_SOCKET, supervisor->launcher.uids + UID_VAULT, err));
+    supervisor->server_listener = TRY(listen_at(HOME_LAUNCHER_SOCKET, server_group, err));
+    supervisor->vault_listener =
+        TRY(listen_at(HOME_HELPER_SOCKET, supervisor->launcher.uids + UID_VAULT, err));
     FOR_EACH(service, supervisor->services)
         service->listener = TRY(listen_at(service->socket_path,
                                           service == server_of(supervisor) ? api_group : server_group, err));
     return 0;
+}
+
+static int describe_guest_cpu(const VmmDriver *driver, const Config *config, Error *err) {
+    _buf_ Buf description = {};
+    TRY(guest_cpu_describe(driver, config->cpu_template, &description, err));
+    int fd = memfd_create_readonly("cpu", buf_str(&description));
+    return fd < 0 ? fail_code(err, fd, "cannot keep the description of the processor") : fd;
 }
 
 static int configure(Supervisor *supervisor, Error *err) {
@@ -273,12 +285,13 @@ static int configure(Supervisor *supervisor, Error *err) {
     ListenAddress address;
     TRY(api_port_choose(&config, supervisor->options, &address, err));
     TRY(vmm_choose(config.vmm, !listen_address_is_loopback(&address), &supervisor->driver, err));
+    supervisor->guest_cpu = TRY(describe_guest_cpu(supervisor->driver, &config, err));
     TRY(home_prepare(&config, &supervisor->launcher, err));
     TRY(api_port_open(&config, address, &supervisor->api, err));
     supervisor->launcher.api_port = tcp_local_port(supervisor->api.socket);
     supervisor->master_keys = TRY(master_keys_read(&config, err));
 
-    /* A role that restarts sees the settings that the others have. */
+    /* A process that is restarted must see the same settings as the others, even if the file has changed. */
     int fd = supervisor->launcher.config = memfd_create_readonly("config", buf_str(&text));
     return fd < 0 ? fail_code(err, fd, "cannot keep the configuration") : 0;
 }
@@ -315,11 +328,12 @@ static int run(const ServeOptions *options, Error *err) {
     _cleanup_(stop) Supervisor supervisor = {
         .options = options,
         .lock = -1,
-        .errands = -1,
+        .vault_listener = -1,
         .master_keys = -1,
-        .listener = -1,
+        .server_listener = -1,
+        .guest_cpu = -1,
         .api = {-1, -1},
-        .stop_by = NEVER,
+        .stop_deadline = NEVER,
         .services =
             {
                 {.name = "vault", .socket_path = HOME_VAULT_SOCKET, .uid_offset = UID_VAULT, .listener = -1},
@@ -362,7 +376,8 @@ static bool host_is_going_down(void) {
     return str_equal(buf_str(&state), STR("stopping\n"));
 }
 
-/* The roles start anew for the suspension, as they may have been signalled along with the launcher. */
+/* The host processes are started again to do the suspending, since the shutdown may have signalled them
+ * too. */
 int launcher_serve(const ServeOptions *options, Error *err) {
     TRY(run(options, err));
     if (!host_is_going_down())

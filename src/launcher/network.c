@@ -18,8 +18,8 @@
 #define TEXT(macro) TEXT_(macro)
 #define TEXT_(value) #value
 
-/* Isolation does not rest on these rules: without them there is still nowhere to go. They let the gateway
- * hear the guest, and make everything else fail at once. */
+/* Isolation does not depend on these rules: without them the guest still has no route. They deliver its
+ * TCP and DNS traffic to the gateway, and make everything else fail at once instead of timing out. */
 static const char rules[] =
     "table inet airlock\n"
     "delete table inet airlock\n"
@@ -37,7 +37,7 @@ static const char rules[] =
                                                             "  }\n"
                                                             "}\n";
 
-/* Fixed, as a restored guest remembers it. */
+/* This must never change, because a restored guest has it in its ARP cache. */
 static const char gateway_mac[] = "\x06\x00\xc6\x13\xff\xfd";
 
 static int make_tap(uid_t owner) {
@@ -80,7 +80,8 @@ int network_intercept(int vmm, int *tcp, int *dns, Error *err) {
     if (setns(vmm, CLONE_NEWNET) < 0)
         return fail_errno(err, "cannot enter the sandbox's network");
 
-    /* These bind only where the TAP is, so the rules can never land in the host's namespace. */
+    /* These can only bind where the TAP's address exists, so the rules below can never be loaded into the
+     * host's namespace. */
     _close_ int stream = listen_on(SOCK_STREAM, GATEWAY_PORT), datagram = listen_on(SOCK_DGRAM, 53);
     if (stream < 0 || datagram < 0)
         return fail_code(err, MIN(stream, datagram), "cannot listen in the sandbox's network");

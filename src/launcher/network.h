@@ -1,13 +1,15 @@
-/* A sandbox's network namespace: one TAP and no way out. It has no name and no mount, so it ends with
- * the last process in it. Each call moves the caller into the namespace. */
+/* A sandbox's network namespace. It holds one TAP device and has no route out. It has no name and no
+ * mount, so it disappears with its last process. Both calls move the calling process into the namespace. */
 #pragma once
 
 #include <sys/types.h>
 
 #include "base/error.h"
 
-/* Returns the TAP, which stays when closed, and which `owner` may open again. */
+/* Creates the namespace, and returns a descriptor of the TAP. The device outlives that descriptor, and the
+ * uid `owner` may open it again. */
 int network_create(uid_t owner, Error *err);
 
-/* Joins the namespace of `vmm`, a pidfd, and directs all of the guest's TCP and DNS to two sockets. */
+/* Joins the namespace of `vmm`, which is a pidfd, and redirects all of the guest's TCP and DNS traffic to
+ * two new sockets. */
 int network_intercept(int vmm, int *tcp, int *dns, Error *err);

@@ -26,8 +26,9 @@ int home_lock(Error *err) {
     return fail_errno(err, "cannot lock %s", home_path());
 }
 
-/* A home that was copied or restored comes with another range's owners. */
-static int give_folder(const char *path, uid_t uid, Error *err) {
+/* A home that was copied or restored has files owned by another range of uids, so they are changed to
+ * ours. */
+static int ensure_owned_folder(const char *path, uid_t uid, Error *err) {
     struct stat status;
     if (make_folder(AT_FDCWD, path, 0700) < 0 || stat(path, &status) < 0)
         return fail_errno(err, "cannot make %s/%s", home_path(), path);
@@ -38,7 +39,7 @@ static int give_folder(const char *path, uid_t uid, Error *err) {
                           err);
 }
 
-static int gather_roots(const EgressConfig *egress, Error *err) {
+static int load_trusted_roots(const EgressConfig *egress, Error *err) {
     _buf_ Buf roots = {};
     if (egress->ca_file) {
         int r = text_read_file(egress->ca_file, MAX_ROOTS, &roots, err);
@@ -51,7 +52,8 @@ static int gather_roots(const EgressConfig *egress, Error *err) {
     }
     read_file(AT_FDCWD, SYSTEM_ROOTS, MAX_ROOTS, &roots);
 
-    /* Gateways can read this, and the operator's file may hold a key as well. */
+    /* Keep only the certificates: gateways can read the result, and the operator's file may hold a private
+     * key too. */
     _buf_ Buf certificates = {};
     bool inside = false;
     for (Str rest = buf_str(&roots), line; str_next(&rest, '\n', &line);) {
@@ -67,12 +69,12 @@ static int gather_roots(const EgressConfig *egress, Error *err) {
 
 int home_prepare(const Config *config, Launcher *ret, Error *err) {
     TRY(uids_claim(home_path(), &ret->uids, err));
-    TRY(give_folder(HOME_STATE, ret->uids + UID_SERVER, err));
-    TRY(give_folder(HOME_VAULT, ret->uids + UID_VAULT, err));
+    TRY(ensure_owned_folder(HOME_STATE, ret->uids + UID_SERVER, err));
+    TRY(ensure_owned_folder(HOME_VAULT, ret->uids + UID_VAULT, err));
     TRY(jails_prepare(err));
     if (make_folder(AT_FDCWD, HOME_RUN, 0755) < 0 || make_folder(AT_FDCWD, HOME_EMPTY, 0555) < 0)
         return fail_errno(err, "cannot make %s/" HOME_RUN, home_path());
-    ret->roots = TRY(gather_roots(&config->egress, err));
+    ret->roots = TRY(load_trusted_roots(&config->egress, err));
     return 0;
 }
 

@@ -1,16 +1,17 @@
-/* What the launcher does to a home before it starts any role. */
+/* What the launcher does to a home before it starts the other host processes. */
 #pragma once
 
 #include "config/config.h"
 #include "launcher/launcher.h"
 
-/* Returns a descriptor that holds the lock, or -EBUSY. The lock's length is our pid, which tells one holder
- * from the next. */
+/* Locks the home. Returns a descriptor that holds the lock, or -EBUSY. The locked range's length is our
+ * pid, which lets a client tell one holder from the next. */
 int home_lock(Error *err);
 
-/* Claims the uids, gives each role its folder, and gathers the upstream roots. */
+/* Claims the home's uids, gives the server and the vault their folders, and loads the CA certificates for
+ * upstream connections. */
 int home_prepare(const Config *config, Launcher *ret, Error *err);
 
-/* Returns a sealed descriptor with the text of `master_key`, or of the systemd credential, or with nothing.
- */
+/* Returns a read-only memfd with the text of the `master_key` file, or else of the systemd credential. It
+ * is empty if there is neither. */
 int master_keys_read(const Config *config, Error *err);

@@ -25,7 +25,7 @@ enum {
 DEFINE_CLEANUP(struct addrinfo *, freeaddrinfo)
 DEFINE_CLEANUP(struct ifaddrs *, freeifaddrs)
 
-static int read_operators(const Config *config, Buf *out, Error *err) {
+static int read_configured(const Config *config, Buf *out, Error *err) {
     const char *const paths[] = {config->tls_certificate, config->tls_key};
     FOR_EACH(path, paths) {
         int r = text_read_file(*path, MAX_FILE, out, err);
@@ -44,7 +44,7 @@ static void add_name(Strv *names, const char *name) {
         strv_add(names, str_from(name));
 }
 
-/* The system lets a host have a name that no URL could. */
+/* A host name may contain characters that no URL can. */
 static void add_if_valid(Strv *names, const char *text) {
     Host host;
     if (host_parse(str_from(text), &host, NULL) == 0)
@@ -89,7 +89,7 @@ static bool is_address(const char *name) {
     return address_parse(str_from(name), &(Address){}) == 0;
 }
 
-static bool will_do(X509 *certificate, const KeyPair *authority, const Strv *names) {
+static bool is_still_usable(X509 *certificate, const KeyPair *authority, const Strv *names) {
     FOR_EACH_OF(name, names->items, names->count)
         if ((is_address(*name) ? X509_check_ip_asc(certificate, *name, 0)
                                : X509_check_host(certificate, *name, 0, 0, NULL)) != 1)
@@ -117,7 +117,7 @@ static int save_pair(const char *path, const KeyPair *pair, Error *err) {
     return save(path, &pem, 0600, err);
 }
 
-/* One that clients may trust already is never replaced unasked, as that would lock them all out. */
+/* An existing CA is never replaced automatically, since every client that trusts it would be locked out. */
 static int get_authority(KeyPair *ret, Error *err) {
     int r = load(AUTHORITY_FILE, ret);
     if (r == -ENOENT && !path_exists(HOME_TLS_CA)) {
@@ -142,7 +142,8 @@ static int issue(const KeyPair *authority, const Strv *names, KeyPair *ret, Erro
         buf_printf(&list, "%s%s:%s", buf_len(&list) ? "," : "", is_address(*name) ? "IP" : "DNS", *name);
     TRY(certificate_issue(authority, "Airlock server", buf_cstr(&list), LIFE_DAYS, ret, err));
 
-    /* The server has to start on a full disk too, and clients will trust the next certificate as well. */
+    /* A failure to save is only logged: the server must start on a full disk too, and clients will trust
+     * the next certificate just as well. */
     Error why;
     if (save_pair(SERVER_FILE, ret, &why) < 0)
         log_line("%s", why.message);
@@ -151,13 +152,13 @@ static int issue(const KeyPair *authority, const Strv *names, KeyPair *ret, Erro
 
 int server_certificate_get(const Config *config, Buf *out, Error *err) {
     if (config->tls_key)
-        return read_operators(config, out, err);
+        return read_configured(config, out, err);
 
     _key_pair_ KeyPair authority = {}, server = {};
     _strv_ Strv names = {};
     TRY(get_authority(&authority, err));
     TRY(list_names(config, &names, err));
-    if (load(SERVER_FILE, &server) < 0 || !will_do(server.certificate, &authority, &names)) {
+    if (load(SERVER_FILE, &server) < 0 || !is_still_usable(server.certificate, &authority, &names)) {
         key_pair_free(&server);
         TRY(issue(&authority, &names, &server, err));
     }

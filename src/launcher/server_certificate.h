@@ -1,11 +1,12 @@
-/* The key and the certificates with which the server speaks TLS: the operator's, or else the home's own.
+/* The key and certificates for the server's TLS port: the operator's if configured, and otherwise ones
+ * that Airlock issues itself.
  *
- * The home's own come from a CA that signs nothing else. Clients trust that CA, so the certificate can be
- * replaced whenever it grows old or the host gains an address. It is not the CA that guests trust, which
- * certifies any allowed host to a gateway. Only root can read its key. */
+ * Those come from a CA in the home that signs nothing else, and whose key only root can read. Clients
+ * trust the CA, so the certificate can be replaced when it nears expiry or the host gains an address. This
+ * is not the CA that guests trust, which signs certificates for gateways. */
 #pragma once
 
 #include "config/config.h"
 
-/* Appends them as PEM. Makes or renews the home's own first, if need be. It blocks. */
+/* Appends them as PEM, after issuing or renewing the certificate if necessary. It blocks. */
 int server_certificate_get(const Config *config, Buf *out, Error *err);

@@ -1,5 +1,6 @@
-/* Everything that root will do for the server. A request names no path, program or uid: only a jail's
- * id, a driver and sizes, with descriptors for files that the server could open itself. */
+/* Everything that the launcher does as root for the server. A compromised server must gain little from it,
+ * so a request never names a path, a program or a uid. It gives only a jail's id, a driver and sizes, and
+ * descriptors of files that the server could open itself. */
 #include <linux/capability.h>
 #include <sys/pidfd.h>
 #include <sys/syscall.h>
@@ -31,7 +32,8 @@ typedef struct {
     Jail jail;
 } Worker;
 
-/* A server that gave up on a request may already have asked for the jail's removal, and been answered. */
+/* Locks the jail, and then checks that the server is still waiting. If it gave up, it may already have had
+ * the jail removed, and this request must not bring it back. */
 static int lock_jail(Worker *worker, const Message *request, Error *err) {
     TRY(jail_name(worker->launcher, json_text(request->body, "id"), &worker->jail, err));
     TRY(jail_lock(&worker->jail, err));
@@ -40,7 +42,7 @@ static int lock_jail(Worker *worker, const Message *request, Error *err) {
                : fail(err, -ECANCELED, "the request was withdrawn");
 }
 
-/* Answers with the VMM's pidfd, its folder of sockets, and its console. */
+/* Replies with the VMM's pidfd, the folder of its sockets, and its console. */
 static int start_vmm(void *context, Message *request, Message *reply, Error *err) {
     Worker *worker = context;
     const VmmDriver *driver;
@@ -65,7 +67,7 @@ static int find_vmm(Worker *worker, const Message *request, Error *err) {
     return process < 0 ? fail(err, -ESRCH, "its VMM is no longer running") : process;
 }
 
-/* As start_vmm(), for one that is running. */
+/* Replies as start_vmm() does, for a VMM that is already running. */
 static int open_vmm(void *context, Message *request, Message *reply, Error *err) {
     Worker *worker = context;
     int process = TRY(find_vmm(worker, request, err));
@@ -78,7 +80,7 @@ static int open_vmm(void *context, Message *request, Message *reply, Error *err)
     return 0;
 }
 
-/* With it, whoever got a pagemap that we opened would see the host's physical addresses. */
+/* A pagemap opened with CAP_SYS_ADMIN would show the server the host's physical addresses. */
 static int drop_admin_capability(void) {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
@@ -88,8 +90,8 @@ static int drop_admin_capability(void) {
     return syscall(SYS_capset, &header, sets) < 0 ? negative_errno() : 0;
 }
 
-/* Answers with a VmView. It shows the server nothing that a snapshot would not. */
-static int view_vmm(void *context, Message *request, Message *reply, Error *err) {
+/* Replies with the descriptors of a VmProcFiles. They show the server nothing that a snapshot would not. */
+static int open_vmm_proc_files(void *context, Message *request, Message *reply, Error *err) {
     static const char *const names[] = {"maps", "pagemap", "mem"};
     _close_ int process = TRY(find_vmm(context, request, err));
     _close_ int folder = open_process_folder(process);
@@ -103,9 +105,9 @@ static int view_vmm(void *context, Message *request, Message *reply, Error *err)
     return 0;
 }
 
-/* The server may not link what root owns, yet a sandbox must keep its image whatever becomes of the template.
- */
-static int keep_image(void *context, Message *request, Message *reply, Error *err) {
+/* Hard-links a template's image into a sandbox's folder, so that the sandbox keeps it when the template is
+ * replaced. The kernel does not let the server link a file that root owns. */
+static int link_image(void *context, Message *request, Message *reply, Error *err) {
     enum {
         IMAGE,
         FOLDER,
@@ -151,8 +153,8 @@ static bool gateway_runs_another_build(const Jail *jail) {
            (theirs.st_dev != ours.st_dev || theirs.st_ino != ours.st_ino);
 }
 
-/* Answers with a connection to the jail's gateway, which is started if it is not running. One from before an
- * upgrade is replaced, or it would keep the faults that the upgrade cured. */
+/* Replies with a connection to the jail's gateway, and starts the gateway if it is not running. A gateway
+ * from before an upgrade is replaced, so that it gets the upgrade's fixes. */
 static int open_gateway(void *context, Message *request, Message *reply, Error *err) {
     Worker *worker = context;
     _close_ int vmm = TRY(find_vmm(worker, request, err));
@@ -168,7 +170,7 @@ static int open_gateway(void *context, Message *request, Message *reply, Error *
     return 0;
 }
 
-/* It comes with its socket to the server, and its grant from the dialer. */
+/* The request carries two descriptors: the puller's socket to the server, and its grant from the dialer. */
 static int start_puller(void *context, Message *request, Message *reply, Error *err) {
     const Launcher *launcher = ((Worker *)context)->launcher;
     const SpawnOptions start = {
@@ -197,10 +199,9 @@ static int list_jails(void *context, Message *request, Message *reply, Error *er
     return 0;
 }
 
-/* Answers with what STARTUP_FD_TLS would hold now. The server has no say in the names that it is certified
- * for.
- */
-static int renew_identity(void *context, Message *request, Message *reply, Error *err) {
+/* Replies with the current TLS key and certificates, renewed if necessary. The server cannot choose the
+ * names in them. */
+static int renew_certificate(void *context, Message *request, Message *reply, Error *err) {
     _cleanup_(mapping_free) Str text = {};
     _config_ Config config = {};
     _buf_ Buf pem = {};
@@ -212,11 +213,16 @@ static int renew_identity(void *context, Message *request, Message *reply, Error
 }
 
 static const RpcMethod methods[] = {
-    {"vmm.start", start_vmm},         {"vmm.open", open_vmm},
-    {"vmm.view", view_vmm},           {"image.keep", keep_image},
-    {"gateway.open", open_gateway},   {"jail.remove", remove_jail},
-    {"jail.list", list_jails},        {"puller.start", start_puller},
-    {"tls.identity", renew_identity}, {},
+    {"vmm.start", start_vmm},
+    {"vmm.open", open_vmm},
+    {"vmm.view", open_vmm_proc_files},
+    {"image.keep", link_image},
+    {"gateway.open", open_gateway},
+    {"jail.remove", remove_jail},
+    {"jail.list", list_jails},
+    {"puller.start", start_puller},
+    {"tls.identity", renew_certificate},
+    {},
 };
 
 void launcher_answer_server(const Launcher *launcher, int fd) {

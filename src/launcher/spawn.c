@@ -10,13 +10,13 @@
 #include "base/signals.h"
 #include "protocol/startup.h"
 
-static int become(const SpawnOptions *start, int ready, Error *err) {
+static int exec_child(const SpawnOptions *start, int ready, Error *err) {
     _strv_ Strv argv = {}, environment = {};
     STRV_ADD(&argv, "airlock", "role", start->name);
     strv_addf(&argv, "%u", start->uid);
     strv_extend(&argv, start->arguments);
 
-    /* Nothing else of the caller's environment, which may hold secrets, reaches a role. */
+    /* The rest of our environment may hold secrets, so it is not passed on. */
     strv_addf(&environment, "AIRLOCK_HOME=%s", home_path());
 
     /* Requests are served in batches, which would overflow the default of 7 freed blocks of each size. */
@@ -40,7 +40,7 @@ pid_t spawn_host_process(const SpawnOptions *start, Error *err) {
         return fail_errno(err, "cannot start the %s", start->name);
     if (pid == 0) {
         Error why;
-        become(start, ready[1], &why);
+        exec_child(start, ready[1], &why);
         write_all(ready[1], str_from(why.message));
         _exit(1);
     }

@@ -1,3 +1,4 @@
+/* Starts a host process: the server, the vault, the dialer, a gateway or a puller. */
 #pragma once
 
 #include <sys/types.h>
@@ -15,6 +16,6 @@ typedef struct {
     const Cgroup *cgroup; /* may be NULL */
 } SpawnOptions;
 
-/* Runs this program again as `airlock role NAME UID ARGUMENT...`, so that each role has an address space
- * of its own, and waits until it works. Returns its pid. */
+/* Runs this program again as `airlock role NAME UID ARGUMENT...`, and waits until it reports that it is
+ * ready. Returns its pid. The exec ensures that it inherits none of our memory. */
 pid_t spawn_host_process(const SpawnOptions *start, Error *err);

@@ -1,4 +1,5 @@
-/* Each home has a range of uids of its own, with a gid to match each. None is listed in /etc/passwd. */
+/* Each home has its own range of uids, each with a gid of the same number. None of them appears in
+ * /etc/passwd. The constants are offsets in that range. */
 #pragma once
 
 #include <sys/types.h>
@@ -17,5 +18,5 @@ enum {
     UID_RANGE_SIZE = 16384,
 };
 
-/* The first uid of the range of `home`, which is claimed if the home has none yet. */
+/* Gives the first uid of the range of `home`, and claims a range if it has none yet. */
 int uids_claim(const char *home, uid_t *ret, Error *err);

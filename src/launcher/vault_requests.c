@@ -1,5 +1,8 @@
-/* What the vault cannot do for itself. It names a source only by an id: the path or the command is in a file
- * that root alone can write. A token endpoint is spoken to under a uid that owns nothing. */
+/* What the launcher does for the vault, which has no network and cannot read the operator's files: it
+ * reads secrets from files and commands, and fetches OAuth tokens.
+ *
+ * The vault names a file or a command only by an id. The path or the command line is in a file that only
+ * root can write. Requests to a token endpoint run under a uid that owns nothing. */
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -18,7 +21,7 @@
 
 #define REQUEST_TIMEOUT (30 * SEC)
 
-/* What it says on stderr is dropped, as that may hold the secret. */
+/* The command's stderr is discarded, as it may contain the secret. */
 #define RUN_QUIETLY                                                                                          \
     "ulimit -c 0; timeout -s KILL 60 sh -c \"$1\" 2>/dev/null || { echo \"it exited with $?\" >&2; exit 1; " \
     "}"
@@ -27,7 +30,7 @@ enum {
     MAX_TEXT = 4 * SECRET_MAX_VALUE
 };
 
-static int locate(const Message *request, char **ret, Error *err) {
+static int source_path(const Message *request, char **ret, Error *err) {
     const char *id = json_text(request->body, "id");
     if (!str_is_word(str_from(id), ""))
         return fail(err, -EINVAL, "that is not a source's id");
@@ -54,7 +57,7 @@ static int read_source(void *context, Message *request, Message *reply, Error *e
     _free_ char *path = NULL;
     _buf_ Buf definition = {}, text = {}, value = {};
     json_auto_t *source = NULL;
-    TRY(locate(request, &path, err));
+    TRY(source_path(request, &path, err));
     if (read_file(AT_FDCWD, path, MIB, &definition) < 0 ||
         json_parse_object(buf_str(&definition), &source, NULL) < 0 ||
         json_integer_value(json_object_get(source, "version")) != SOURCE_VERSION)
@@ -80,7 +83,7 @@ static int read_source(void *context, Message *request, Message *reply, Error *e
 
 static int remove_source(void *context, Message *request, Message *reply, Error *err) {
     _free_ char *path = NULL;
-    TRY(locate(request, &path, err));
+    TRY(source_path(request, &path, err));
     return unlink(path) < 0 ? negative_errno() : 0;
 }
 

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <sys/mount.h>
 #include <sys/pidfd.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -16,7 +17,7 @@
 #include "launcher/confine.h"
 #include "launcher/network.h"
 
-/* Beyond what the guest was given: the VMM's own memory, and its threads for devices. */
+/* Allowed on top of the guest's share, for the VMM's own memory and its device threads. */
 #define VMM_MEMORY (512 * MIB)
 enum {
     VMM_TASKS = 256,
@@ -31,38 +32,40 @@ static int enter_root(const Jail *jail, Error *err) {
         return fail_errno(err, "cannot make a mount namespace");
     if (mkdir("usr", 0755) < 0 || symlink("usr/lib", "lib") < 0 || symlink("usr/lib64", "lib64") < 0 ||
         mount("/usr", "usr", NULL, MS_BIND, NULL) < 0 || mount(NULL, "usr", NULL, read_only, NULL) < 0)
-        return fail_errno(err, "cannot furnish the jail");
+        return fail_errno(err, "cannot mount /usr in the jail");
     if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
         return fail_errno(err, "cannot enter the jail");
     return 0;
 }
 
 static int add_rules(scmp_filter_ctx filter, bool cold) {
-    /* It can pass descriptors to the server, which closing a lingering TCP socket would stall. */
+    /* Only Unix sockets: the VMM could pass a lingering TCP socket to the server, which would block when
+     * it closed it. */
     TRY(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EAFNOSUPPORT), SCMP_SYS(socket), 1,
                          SCMP_A0(SCMP_CMP_NE, AF_UNIX)));
 
-    /* QEMU before 8.2 opens even a privately mapped memory file for writing, and a clone must never be able
-     * to write to its template. That is its only open() with no flag but O_RDWR, so we answer it with
-     * "errno 0": descriptor 0, which is the same file opened read-only. */
+    /* QEMU before 8.2 opens its memory file for writing even to map it privately, and a sandbox must never
+     * be able to write to its template. That is QEMU's only open() with O_RDWR as the sole flag, so the
+     * filter makes it return 0. Descriptor 0 is the same file, opened read-only. */
     if (cold)
         return seccomp_load(filter);
     TRY(seccomp_rule_add(filter, SCMP_ACT_ERRNO(0), SCMP_SYS(openat), 1, SCMP_A2_32(SCMP_CMP_EQ, O_RDWR)));
 
-    /* That is its stdin too, which must not be typed into its console. */
+    /* Descriptor 0 is also QEMU's stdin, and the file's content must not become input to the guest's
+     * console. */
     TRY(seccomp_rule_add(filter, SCMP_ACT_ERRNO(0), SCMP_SYS(read), 1,
                          SCMP_A0_32(SCMP_CMP_EQ, STDIN_FILENO)));
     TRY(seccomp_rule_add(filter, SCMP_ACT_ERRNO(0), SCMP_SYS(readv), 1,
                          SCMP_A0_32(SCMP_CMP_EQ, STDIN_FILENO)));
 
-    /* It gives back a page that the guest has freed only once it believes it has punched it out of that file.
-     */
+    /* QEMU releases a page that the guest has freed only after punching a hole in that file, so pretend
+     * that this worked. */
     TRY(seccomp_rule_add(filter, SCMP_ACT_ERRNO(0), SCMP_SYS(fallocate), 1,
                          SCMP_A0_32(SCMP_CMP_EQ, STDIN_FILENO)));
     return seccomp_load(filter);
 }
 
-static int jail_self(const Jail *jail, const VmLaunch *launch, Error *err) {
+static int enter_jail(const Jail *jail, const VmLaunch *launch, Error *err) {
     TRY(enter_root(jail, err));
     _close_ int memory = open_at(AT_FDCWD, vm_file_names[VM_MEMORY], O_RDONLY, 0);
     if (!launch->cold && dup2(memory, STDIN_FILENO) < 0)
@@ -74,8 +77,8 @@ static int jail_self(const Jail *jail, const VmLaunch *launch, Error *err) {
     return r < 0 ? fail_code(err, r, "cannot apply the system call filter") : confine_as(jail->vmm_uid, err);
 }
 
-static int become(const Jail *jail, const VmmDriver *driver, const VmLaunch *launch, const Strv *argv,
-                  Error *err) {
+static int exec_vmm(const Jail *jail, const VmmDriver *driver, const VmLaunch *launch, const Strv *argv,
+                    Error *err) {
     rlim_t largest_file = MAX(launch->size.disk, launch->size.memory);
     signals_reset();
     setsid();
@@ -83,8 +86,13 @@ static int become(const Jail *jail, const VmmDriver *driver, const VmLaunch *lau
     if (unshare(CLONE_NEWIPC | CLONE_NEWUTS) < 0 || setrlimit(RLIMIT_CORE, &(struct rlimit){}) < 0 ||
         setrlimit(RLIMIT_FSIZE, &(struct rlimit){largest_file, largest_file}) < 0)
         return fail_errno(err, "cannot confine the VMM");
+
+    /* vm_changes_bound() counts one page for each page fault. KVM does not map huge pages while it keeps a
+     * dirty log, so they would only waste memory. */
+    if (driver->has_dirty_log && prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0) < 0)
+        return fail_errno(err, "cannot turn off huge pages for the VMM");
     if (!driver->has_jailer)
-        TRY(jail_self(jail, launch, err));
+        TRY(enter_jail(jail, launch, err));
     umask(007);
     execve(argv->items[0], argv->items, (char *[]){NULL});
     return fail_errno(err, "cannot run %s", argv->items[0]);
@@ -134,7 +142,7 @@ int vmm_process_start(const Jail *jail, const VmmDriver *driver, const VmLaunch 
         Error why = {"cannot arrange the VMM's descriptors"};
         const int fds[] = {-1, console, console, [VM_FD_TAP] = tap};
         if (fd_arrange(fds, COUNT(fds)) == 0)
-            become(jail, driver, launch, &argv, &why);
+            exec_vmm(jail, driver, launch, &argv, &why);
         dprintf(STDERR_FILENO, "%s\n", why.message);
         _exit(1);
     }

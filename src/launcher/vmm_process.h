@@ -1,9 +1,10 @@
+/* Starts a VMM in its jail, on a request from the server. */
 #pragma once
 
 #include "launcher/jail.h"
 #include "protocol/message.h"
 
-/* Leaves the id and the uid for the jail to give. */
+/* Validates the request. The caller fills in `launch->id` and `launch->uid` from the jail. */
 int launch_from_request(const Message *request, const VmmDriver **driver, VmLaunch *launch, Error *err);
 
 /* Starts the VMM in its jail: own uid, cgroup, root, and network, pid, mount, IPC and UTS namespaces.

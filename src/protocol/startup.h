@@ -10,6 +10,7 @@ enum {
     STARTUP_FD_INPUT,     /* a read-only memfd: config.yaml, or for a gateway or a puller the CAs to trust */
     STARTUP_FD_TCP,       /* gateway: accepts all its guest's connections; server: its API port, bound */
     STARTUP_FD_DNS,       /* gateway: receives its guest's queries */
+    STARTUP_FD_CPU,       /* server: a read-only memfd with the processor that guests get */
     STARTUP_FD_TLS = STARTUP_FD_DNS,    /* server: a read-only memfd with its key and certificates, if any */
     STARTUP_FD_DIALER = STARTUP_FD_TCP, /* puller: its grant from the dialer */
     STARTUP_FD_KEYS = STARTUP_FD_TCP,   /* vault: a read-only memfd with the operator's master keys, if any */

@@ -8,7 +8,7 @@
 #define KEY_PREFIX "airlock-backup-key-1:"
 
 enum {
-    SEAL_SIZE = 12 + 16 /* a nonce and a tag */
+    RECORD_OVERHEAD = AEAD_NONCE_SIZE + AEAD_TAG_SIZE
 };
 
 void backup_stream_free(BackupStream *stream) {
@@ -29,18 +29,18 @@ int read_up_to(int fd, size_t size, Buf *out) {
     return 0;
 }
 
-static void take_position(BackupStream *stream, Buf *bound) {
-    buf_append(bound, STR(BACKUP_FIRST_LINE));
-    buf_append(bound, (Str){stream->id, sizeof(stream->id)});
-    buf_put_uint(bound, stream->number++, 8);
+static void next_associated_data(BackupStream *stream, Buf *associated) {
+    buf_append(associated, STR(BACKUP_FIRST_LINE));
+    buf_append(associated, (Str){stream->id, sizeof(stream->id)});
+    buf_put_uint(associated, stream->number++, 8);
 }
 
 static int write_record(BackupStream *stream) {
-    _buf_ Buf bound = {}, sealed = {};
-    take_position(stream, &bound);
-    TRY(aead_encrypt(stream->key, buf_str(&bound), buf_str(&stream->pending), &sealed));
+    _buf_ Buf associated = {}, encrypted = {};
+    next_associated_data(stream, &associated);
+    TRY(aead_encrypt(stream->key, buf_str(&associated), buf_str(&stream->pending), &encrypted));
     buf_clear(&stream->pending);
-    return write_all(stream->fd, buf_str(&sealed));
+    return write_all(stream->fd, buf_str(&encrypted));
 }
 
 int backup_stream_encrypt(BackupStream *stream, int from) {
@@ -58,25 +58,25 @@ int backup_stream_end(BackupStream *stream) {
     return write_record(stream);
 }
 
-static int open_record(BackupStream *stream, Str sealed) {
-    _buf_ Buf bound = {};
-    take_position(stream, &bound);
+static int decrypt_record(BackupStream *stream, Str encrypted) {
+    _buf_ Buf associated = {};
+    next_associated_data(stream, &associated);
     buf_clear(&stream->pending);
-    return aead_decrypt(stream->key, buf_str(&bound), sealed, &stream->pending);
+    return aead_decrypt(stream->key, buf_str(&associated), encrypted, &stream->pending);
 }
 
 int backup_stream_decrypt(BackupStream *stream, int to) {
-    _buf_ Buf sealed = {};
-    TRY(read_up_to(stream->fd, sizeof(stream->id) + SEAL_SIZE, &sealed));
-    if (buf_len(&sealed) < sizeof(stream->id) + SEAL_SIZE)
+    _buf_ Buf encrypted = {};
+    TRY(read_up_to(stream->fd, sizeof(stream->id) + RECORD_OVERHEAD, &encrypted));
+    if (buf_len(&encrypted) < sizeof(stream->id) + RECORD_OVERHEAD)
         return -EBADMSG;
-    memcpy(stream->id, buf_str(&sealed).ptr, sizeof(stream->id));
-    if (open_record(stream, str_skip(buf_str(&sealed), sizeof(stream->id))) < 0)
+    memcpy(stream->id, buf_str(&encrypted).ptr, sizeof(stream->id));
+    if (decrypt_record(stream, str_skip(buf_str(&encrypted), sizeof(stream->id))) < 0)
         return ERR_UNAUTHENTICATED;
     do {
-        buf_clear(&sealed);
-        TRY(read_up_to(stream->fd, BACKUP_RECORD_SIZE + SEAL_SIZE, &sealed));
-        TRY(open_record(stream, buf_str(&sealed)));
+        buf_clear(&encrypted);
+        TRY(read_up_to(stream->fd, BACKUP_RECORD_SIZE + RECORD_OVERHEAD, &encrypted));
+        TRY(decrypt_record(stream, buf_str(&encrypted)));
         TRY(write_all(to, buf_str(&stream->pending)));
     } while (buf_len(&stream->pending) == BACKUP_RECORD_SIZE);
     return 0;

@@ -1,10 +1,13 @@
-/* A backup is a tar stream, encrypted whole under a key that is kept apart from it. Nearly all of a home is
- * worth stealing: the master key, the TLS key, the audit logs, and guests' disks and memory.
+/* The format of a backup: a tar stream, encrypted under a key that is kept in a separate file. All of it
+ * is encrypted because nearly all of a home is sensitive: the master key, the TLS key, the audit logs, and
+ * the guests' disks and memory.
  *
- * After the first line and a random id come records, each sealed with AES-256-GCM and bound to that id and
- * to its own number. The first is empty, and tells a wrong key from damage. The others hold
- * BACKUP_RECORD_SIZE bytes, but the last holds fewer, so a stream that has been cut is never taken for whole.
- * All of this blocks. */
+ * The stream starts with BACKUP_FIRST_LINE and a random id. Records follow, each encrypted with
+ * AES-256-GCM and bound to that id and to its own position. The first record is empty; it lets a reader
+ * tell a wrong key from damage. The others hold BACKUP_RECORD_SIZE bytes, except the last, which holds
+ * fewer. So a truncated stream is always detected.
+ *
+ * These calls block. */
 #pragma once
 
 #include "base/error.h"
@@ -14,7 +17,7 @@
 #define BACKUP_FIRST_LINE BACKUP_FAMILY "1\n"
 #define BACKUP_RECORD_SIZE MIB
 
-/* Zero, with a key and a descriptor, is a valid initial state. */
+/* To start, set `key` and `fd` and leave the rest zero. */
 typedef struct {
     uint8_t key[AEAD_KEY_SIZE];
     int fd;
@@ -25,14 +28,14 @@ typedef struct {
 
 void backup_stream_free(BackupStream *stream);
 
-/* Writes the first line, and then all that `from` gives, but for the last record. */
+/* Writes the header, and then everything read from `from` except the last record. */
 int backup_stream_encrypt(BackupStream *stream, int from);
 
-/* Writes that record, which marks the backup as whole. */
+/* Writes the last record, which marks the backup as complete. */
 int backup_stream_end(BackupStream *stream);
 
-/* The first line has been read already. Nothing is written that has not been verified. Fails with
- * ERR_UNAUTHENTICATED for another backup's key, and with -EBADMSG if the stream is damaged or cut. */
+/* The caller must have read the first line already. Only authenticated data is written to `to`. Fails with
+ * ERR_UNAUTHENTICATED for a wrong key, and with -EBADMSG if the stream is damaged or truncated. */
 int backup_stream_decrypt(BackupStream *stream, int to);
 
 /* Reads until `out` holds `size` bytes, or the input ends. */

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/clock.h"
+#include "protocol/api_key.h"
 #include "store/database.h"
 
 /* A key's row is {"id", "tenant", "name", "role", "created"}, and optionally "policy", "expires" and
@@ -47,8 +48,3 @@ bool key_has_expired(const json_t *row);
 
 /* Whether `row` is the key `id`, or was created by that key, directly or through other keys. */
 bool key_descends_from(const json_t *row, const char *id);
-
-#define KEY_PREFIX "alk_"
-
-/* The same key, as E2B's clients want it spelled. */
-#define E2B_KEY_PREFIX "e2b_"

@@ -4,15 +4,14 @@
 #include <zlib.h>
 #include <zstd.h>
 
-#include "async/tls.h"
 #include "base/alloc.h"
 #include "base/fs.h"
+#include "crypto/aead.h"
 
 enum {
     BITMAP_SIZE = WINDOW_PAGES / 8,
     MAX_PLAIN = 8 + BITMAP_SIZE + WINDOW_SIZE,
-    TAG_SIZE = 16,
-    MAX_RECORD = ZSTD_COMPRESSBOUND(MAX_PLAIN) + TAG_SIZE,
+    MAX_RECORD = ZSTD_COMPRESSBOUND(MAX_PLAIN) + AEAD_TAG_SIZE,
     LENGTH_SIZE = 4,
 };
 
@@ -51,28 +50,26 @@ static void add_to_checksum(Packing *packing, uint64_t offset) {
     }
 }
 
-/* In place, with the tag after the text. A record's place is its nonce. */
-static bool apply_cipher(const Packing *packing, size_t length, bool encrypt) {
-    uint8_t nonce[12] = {[3] = packing->pack->number}, *text = (uint8_t *)packing->record;
-    memcpy(nonce + 4, &(uint64_t){htobe64(packing->position)}, 8);
-    int unused;
-    _cleanup_(EVP_CIPHER_CTX_freep) EVP_CIPHER_CTX *cipher = EVP_CIPHER_CTX_new();
-    return cipher &&
-           EVP_CipherInit_ex2(cipher, EVP_aes_256_gcm(), packing->pack->key, nonce, encrypt, NULL) &&
-           EVP_CipherUpdate(cipher, text, &unused, text, (int)length) &&
-           (encrypt || EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_AEAD_SET_TAG, TAG_SIZE, text + length)) &&
-           EVP_CipherFinal_ex(cipher, text + length, &unused) &&
-           (!encrypt || EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_AEAD_GET_TAG, TAG_SIZE, text + length));
+typedef struct {
+    uint8_t bytes[AEAD_NONCE_SIZE];
+} Nonce;
+
+/* A key is used for one save only, so the pack's number and the record's position make a nonce unique. */
+static Nonce next_nonce(const Packing *packing) {
+    Nonce nonce = {{[3] = packing->pack->number}};
+    memcpy(nonce.bytes + 4, &(uint64_t){htobe64(packing->position)}, sizeof(uint64_t));
+    return nonce;
 }
 
 static int write_record(Packing *packing) {
     const Pack *pack = packing->pack;
     Str plain = buf_str(&packing->plain);
-    size_t length =
-        ZSTD_compress2(packing->compressor, packing->record, MAX_RECORD - TAG_SIZE, plain.ptr, plain.len);
-    if (ZSTD_isError(length) || (pack->key && !apply_cipher(packing, length, true)))
+    size_t length = ZSTD_compress2(packing->compressor, packing->record, MAX_RECORD - AEAD_TAG_SIZE,
+                                   plain.ptr, plain.len);
+    if (ZSTD_isError(length) || (pack->key && aead_encrypt_in_place(pack->key, next_nonce(packing).bytes,
+                                                                    packing->record, length) < 0))
         return -ENOMEM;
-    length += pack->key ? TAG_SIZE : 0;
+    length += pack->key ? AEAD_TAG_SIZE : 0;
 
     uint32_t prefix = htobe32((uint32_t)length);
     uint64_t at = pack->start + packing->position;
@@ -141,14 +138,15 @@ static int read_piece(const Packing *packing, uint64_t position, void *bytes, si
 }
 
 static int read_record(Packing *packing, Reader *ret) {
-    size_t tag = packing->pack->key ? TAG_SIZE : 0;
+    size_t tag = packing->pack->key ? AEAD_TAG_SIZE : 0;
     uint32_t prefix;
     TRY(read_piece(packing, packing->position, &prefix, LENGTH_SIZE));
     size_t length = be32toh(prefix);
     if (length > MAX_RECORD || length < tag)
         return ERR_DAMAGED;
     TRY(read_piece(packing, packing->position + LENGTH_SIZE, packing->record, length));
-    if (tag && !apply_cipher(packing, length - tag, false))
+    if (tag && aead_decrypt_in_place(packing->pack->key, next_nonce(packing).bytes, packing->record,
+                                     length - tag) < 0)
         return ERR_DAMAGED;
     packing->position += LENGTH_SIZE + length;
 

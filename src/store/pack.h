@@ -6,6 +6,7 @@
  * never produces wrong bytes. These calls block, so run them on a worker thread. */
 #pragma once
 
+#include "base/error.h"
 #include "crypto/primitives.h"
 #include "store/sparse.h"
 

@@ -11,7 +11,7 @@
 
 enum {
     MAX_SNAPSHOTS = 32,
-    MAX_COPIES = 128,
+    MAX_TENANT_COPIES = 128,
     COPY_MARK = '@',
 };
 
@@ -53,7 +53,7 @@ static void discard_least_used(bool of_copies) {
             oldest = names.items[i];
         }
     }
-    if (oldest && count > (of_copies ? MAX_COPIES : MAX_SNAPSHOTS))
+    if (oldest && count > (of_copies ? MAX_TENANT_COPIES : MAX_SNAPSHOTS))
         discard(oldest);
 }
 
@@ -88,7 +88,7 @@ int snapshot_open_for(const SnapshotKey *key, const char *tenant, Files *files, 
     *files = FILES_CLOSED;
     if (snapshot_open(&own, files, NULL) == 0)
         return 0;
-    _locked_ Lock *turn = lock_hold_shared(&copying, 1);
+    _locked_ Lock *lock = lock_hold(&copying);
     if (snapshot_open(&own, files, NULL) == 0)
         return 0;
     TRY(make_copy(&own, &original, err));
