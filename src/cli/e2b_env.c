@@ -5,7 +5,7 @@
 #include "client/ca_bundle.h"
 #include "client/endpoint.h"
 #include "crypto/primitives.h"
-#include "store/api_keys.h"
+#include "protocol/api_key.h"
 
 #include <stdio.h>
 
@@ -30,7 +30,7 @@ static int make_key(const Args *args, json_t *request, Buf *ret, Error *err) {
     TRY(api_call("POST", "/v1/keys", json_incref(request), &key, err));
     const char *expires = json_text(key, "expires");
     bool is_closed = !args_get(args, "allow") && !args_get(args, "policy");
-    log_line("made the %s's key %s, which %s%s%s", json_text(key, "role"), json_text(key, "name"),
+    log_line("created the %s key %s, which %s%s%s", json_text(key, "role"), json_text(key, "name"),
              *expires ? "expires at " : "never expires", expires,
              is_closed ? "; its sandboxes reach no host until --allow or --policy names one" : "");
     buf_append(ret, str_from(json_text(key, "key")));

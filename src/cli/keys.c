@@ -49,7 +49,7 @@ static int remove_keys(const Args *args, Error *err) {
 
 static const Option create_options[] = {
     {"role", 0, "ROLE", "the key's role: agent (default), approver or admin"},
-    {"policy", 0, "FILE", "the key's policy: an agent key's sandboxes can be allowed no more than this"},
+    {"policy", 0, "FILE", "the key's policy: the most that its sandboxes may be allowed"},
     {"ttl", 0, "DURATION", "expire the key after this long, such as 30d (default: never)"},
     {},
 };

@@ -58,10 +58,10 @@ int jar_file_read_evicted(int file, const uint8_t *key, uint64_t *position, Cook
 /* Returns its size. The limits on a cookie's parts make it fit a slot, however it is escaped. */
 static int write_cookie(int file, const uint8_t *key, const Cookie *cookie, uint64_t offset, Error *err) {
     json_auto_t *json = cookie_to_json(cookie);
-    _buf_ Buf text = {}, sealed = {}, record = {};
+    _buf_ Buf text = {}, encrypted = {}, record = {};
     json_append(&text, json);
-    int r = aead_encrypt(key, STR(HEADER), buf_str(&text), &sealed);
-    buf_put_blob(&record, buf_str(&sealed));
+    int r = aead_encrypt(key, STR(HEADER), buf_str(&text), &encrypted);
+    buf_put_blob(&record, buf_str(&encrypted));
     r = r ?: write_all_at(file, STR(HEADER), 0) ?: write_all_at(file, buf_str(&record), offset);
     return r < 0 ? fail_code(err, r, "cannot store the site's cookies") : (int)buf_len(&record);
 }

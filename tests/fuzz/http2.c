@@ -4,10 +4,10 @@
 #include "async/socket.h"
 #include "http/http2.h"
 
-static void serve(void *context, HttpStream *stream, HttpHead *request, int trouble, const Error *why) {
+static void serve(void *context, HttpStream *stream, HttpHead *request, int error, const Error *why) {
     _buf_ Buf body = {}, wire = {};
     _head_ HttpHead again = {};
-    if (trouble == 0) {
+    if (error == 0) {
         http_write_head(&wire, request);
         int length = http_parse_request(buf_str(&wire), &again, NULL);
         assert(length == ERR_HEADERS_TOO_LARGE ||

@@ -149,7 +149,7 @@ TEST(removing_a_tree_follows_no_link) {
     assert_true(path_exists("kept/file"));
 }
 
-TEST(a_tool_that_fails_or_hangs_is_reported) {
+TEST(a_subprocess_that_fails_or_hangs_is_reported) {
     _buf_ Buf output = {};
     Error err;
     assert_ok(subprocess_run(
@@ -200,11 +200,11 @@ TEST(a_tree_of_any_depth_is_removed) {
     assert_false(path_exists("d"));
 }
 
-TEST(a_pace_lets_its_burst_through_and_no_more) {
-    RateLimit pace = {.interval = HOUR, .burst = 10};
+TEST(a_rate_limit_lets_its_burst_through_and_no_more) {
+    RateLimit limit = {.interval = HOUR, .burst = 10};
     unsigned passed = 0;
     for (int i = 0; i < 100; i++)
-        passed += rate_limit_try(&pace);
+        passed += rate_limit_try(&limit);
     assert_in_range(passed, 10, 11);
 }
 

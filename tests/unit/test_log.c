@@ -23,7 +23,8 @@ static void end_with_assertion(void) {
     assert(!"last words");
 }
 
-/* Returns the wait status of a role whose stderr is a pipe that nobody reads until it has logged it all. */
+/* Returns the wait status of a process whose stderr is a pipe that nobody reads until it has logged it all.
+ */
 static int flood(void (*end)(void), Buf *output) {
     _close_pair_ int log[2] = {-1, -1}, done[2] = {-1, -1};
     assert_ok(pipe(log));
@@ -76,6 +77,6 @@ TEST(logging_keeps_the_words_of_a_failed_assertion) {
     assert_every_line_is_written_or_counted(buf_str(&output));
 }
 
-TEST(logging_to_a_pipe_that_is_never_read_does_not_keep_a_role_from_dying) {
+TEST(logging_to_a_pipe_that_is_never_read_does_not_keep_a_process_from_dying) {
     assert_int_equal(WTERMSIG(flood(end_with_assertion, NULL)), SIGABRT);
 }
