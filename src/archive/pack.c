@@ -1,11 +1,16 @@
-/* Entries are in GNU's format, which takes names of any length and any bytes. libarchive writes holes only in
- * the pax format, so a sparse file goes through a second writer. Each header says which format it is in, so
- * the two mix freely. Neither writer buffers, which keeps their output in order. */
+/* The stream is in GNU's format, which takes names of any length and any bytes.
+ *
+ * libarchive reads that format's sparse files, but does not write them, and its pax writer cuts a sparse
+ * file's long name short. So a sparse file is given to libarchive as an ordinary one that holds only its
+ * data, and we then add the map of its extents to the header. To allow that, libarchive's output waits in a
+ * buffer of ours. */
 #include "archive/pack.h"
 
 #include <archive.h>
 #include <archive_entry.h>
+#include <inttypes.h>
 #include <limits.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -23,53 +28,45 @@ enum {
 DEFINE_CLEANUP(struct archive_entry *, archive_entry_free)
 
 typedef struct {
-    TarTransfer transfer; /* its archive is the writer of the current entry */
-    struct archive *plain, *sparse;
+    TarTransfer transfer;
     struct archive_entry_linkresolver *links;
     const TarSources *sources;
     size_t current; /* of the sources */
     Buf unsent;
 } Packing;
 
-/* The sparse writer is discarded with its end mark, and after a failure the other is too, so that the stream
- * does not look whole. */
+/* After a failure the end mark is not sent, so that the stream does not look whole. */
 static void packing_free(Packing *packing) {
     packing->transfer.failure = -ECANCELED;
-    archive_free(packing->plain);
-    archive_free(packing->sparse);
+    archive_free(packing->transfer.archive);
     archive_entry_linkresolver_free(packing->links);
     buf_free(&packing->unsent);
 }
 
-static int send_block(Packing *packing) {
-    TarTransfer *transfer = &packing->transfer;
-    Str block = str_head(buf_str(&packing->unsent), BLOCK_SIZE);
-    size_t length = block.len;
-    transfer->failure = transfer->stream.transfer(transfer->stream.context, &block, transfer->err);
-    buf_consume(&packing->unsent, length);
-    return transfer->failure;
-}
-
 static la_ssize_t on_write(struct archive *archive, void *context, const void *bytes, size_t count) {
     Packing *packing = context;
+    if (packing->transfer.failure < 0)
+        return -1;
     buf_append(&packing->unsent, (Str){bytes, count});
-    while (packing->transfer.failure >= 0 && buf_len(&packing->unsent) >= BLOCK_SIZE)
-        send_block(packing);
-    return packing->transfer.failure < 0 ? -1 : (la_ssize_t)count;
+    return (la_ssize_t)count;
 }
 
-static int open_writer(Packing *packing, struct archive *writer) {
-    packing->transfer.archive = writer;
-    archive_write_set_bytes_per_block(writer, 0);
-    return archive_write_open(writer, packing, NULL, on_write, NULL) < 0
-               ? tar_transfer_failure(&packing->transfer)
-               : 0;
+/* Sends blocks for as long as at least `minimum` bytes are waiting. */
+static int send_blocks(Packing *packing, size_t minimum) {
+    const TarTransfer *transfer = &packing->transfer;
+    while (buf_len(&packing->unsent) >= minimum) {
+        Str block = str_head(buf_str(&packing->unsent), BLOCK_SIZE);
+        size_t length = block.len;
+        TRY(transfer->stream.transfer(transfer->stream.context, &block, transfer->err));
+        buf_consume(&packing->unsent, length);
+    }
+    return 0;
 }
 
 static int write_data(Packing *packing, Str bytes) {
-    return archive_write_data(packing->transfer.archive, bytes.ptr, bytes.len) < 0
-               ? tar_transfer_failure(&packing->transfer)
-               : 0;
+    if (archive_write_data(packing->transfer.archive, bytes.ptr, bytes.len) < 0)
+        return tar_transfer_failure(&packing->transfer);
+    return send_blocks(packing, BLOCK_SIZE);
 }
 
 static int pack_range(Packing *packing, int fd, const char *label, int64_t offset, int64_t end) {
@@ -83,14 +80,6 @@ static int pack_range(Packing *packing, int fd, const char *label, int64_t offse
         TRY(write_data(packing, (Str){block, (size_t)n}));
         offset += n;
     }
-    return 0;
-}
-
-/* libarchive wants to be given a hole's bytes too, and drops them unread. */
-static int pack_hole(Packing *packing, int64_t length) {
-    static char zeroes[MIB];
-    for (; length > 0; length -= (int64_t)sizeof(zeroes))
-        TRY(write_data(packing, (Str){zeroes, MIN(sizeof(zeroes), (uint64_t)length)}));
     return 0;
 }
 
@@ -124,6 +113,60 @@ static Extents find_extents(int fd, int64_t size, bool may_have_holes) {
     return extents;
 }
 
+/* Offsets and sizes in a header, from "Sparse Formats" and `struct oldgnu_header` in GNU tar's manual. */
+enum {
+    RECORD_SIZE = 512,
+    NUMBER_SIZE = 12,
+    CHECKSUM_AT = 148,
+    CHECKSUM_SIZE = 8,
+    TYPE_AT = 156,
+    EXTENTS_AT = 386,
+    REAL_SIZE_AT = 483,
+    EXTENTS_IN_HEADER = 4,
+    EXTENTS_IN_EXTENSION = 21,
+};
+
+/* In octal if it fits, and otherwise in binary after a byte of 0x80. */
+static void put_number(char *field, uint64_t value) {
+    if (value < UINT64_C(1) << 3 * (NUMBER_SIZE - 1)) {
+        snprintf(field, NUMBER_SIZE, "%011" PRIo64, value);
+        return;
+    }
+    for (size_t i = NUMBER_SIZE - 1; i > 0; i--, value >>= 8)
+        field[i] = (char)value;
+    field[0] = (char)0x80;
+}
+
+/* Fills `room` slots from the extent `first` on. The byte after them says whether another record follows. */
+static void put_extents(char *slots, size_t room, const Extents *extents, size_t first) {
+    for (size_t i = 0; i < room && first + i < extents->count; i++) {
+        const struct Extent *extent = &extents->items[first + i];
+        put_number(slots + 2 * i * NUMBER_SIZE, (uint64_t)extent->start);
+        put_number(slots + (2 * i + 1) * NUMBER_SIZE, (uint64_t)(extent->end - extent->start));
+    }
+    slots[2 * room * NUMBER_SIZE] = (char)(first + room < extents->count);
+}
+
+/* Turns the header at the end of `stream` into that of a sparse file. */
+static void mark_as_sparse(Buf *stream, const Extents *extents, int64_t size) {
+    char *header = (char *)buf_str(stream).ptr + buf_len(stream) - RECORD_SIZE;
+    header[TYPE_AT] = 'S';
+    put_extents(header + EXTENTS_AT, EXTENTS_IN_HEADER, extents, 0);
+    put_number(header + REAL_SIZE_AT, (uint64_t)size);
+
+    unsigned checksum = 0;
+    memset(header + CHECKSUM_AT, ' ', CHECKSUM_SIZE);
+    for (size_t i = 0; i < RECORD_SIZE; i++)
+        checksum += (uint8_t)header[i];
+    snprintf(header + CHECKSUM_AT, CHECKSUM_SIZE, "%06o", checksum);
+
+    for (size_t first = EXTENTS_IN_HEADER; first < extents->count; first += EXTENTS_IN_EXTENSION) {
+        char extension[RECORD_SIZE] = {};
+        put_extents(extension, EXTENTS_IN_EXTENSION, extents, first);
+        buf_append(stream, (Str){extension, sizeof(extension)});
+    }
+}
+
 static char *path_of(const Packing *packing, const char *label) {
     const TarSources *sources = packing->sources;
     return xasprintf("%s%s", sources->paths.items[packing->current],
@@ -150,17 +193,13 @@ static int pack_header(Packing *packing, struct stat status, const char *label, 
     archive_entry_linkify(packing->links, &entry, &deferred);
 
     bool has_content = S_ISREG(status.st_mode) && !archive_entry_hardlink(entry);
-    for (size_t i = 0; has_content && extents && i < extents->count; i++)
-        archive_entry_sparse_add_entry(entry, extents->items[i].start,
-                                       extents->items[i].end - extents->items[i].start);
-
-    /* The last entry's padding must come before anything from the other writer. */
-    if (archive_write_finish_entry(packing->transfer.archive) < ARCHIVE_WARN)
-        return tar_transfer_failure(&packing->transfer);
-    packing->transfer.archive = has_content && extents ? packing->sparse : packing->plain;
+    if (has_content && extents)
+        archive_entry_set_size(entry, status.st_size - extents->holes);
     if (archive_write_header(packing->transfer.archive, entry) < ARCHIVE_WARN)
         return tar_transfer_failure(&packing->transfer);
-    return has_content;
+    if (has_content && extents)
+        mark_as_sparse(&packing->unsent, extents, status.st_size);
+    return send_blocks(packing, BLOCK_SIZE) ?: has_content;
 }
 
 static int pack_bytes(Packing *packing, struct stat status, const char *label, Str bytes) {
@@ -176,12 +215,8 @@ static int pack_sized_file(Packing *packing, int fd, const struct stat *status, 
     _cleanup_(extents_free) Extents extents = find_extents(fd, status->st_size, may_have_holes);
     if (!TRY(pack_header(packing, *status, label, NULL, extents.holes > 0 ? &extents : NULL)))
         return 0;
-    int64_t at = 0;
-    FOR_EACH_OF(extent, extents.items, extents.count) {
-        TRY(pack_hole(packing, extent->start - at));
+    FOR_EACH_OF(extent, extents.items, extents.count)
         TRY(pack_range(packing, fd, label, extent->start, extent->end));
-        at = extent->end;
-    }
     return 0;
 }
 
@@ -261,24 +296,19 @@ static int pack_entry(Packing *packing, int dir, const char *name, const char *l
 }
 
 int tar_pack_sources(const TarSources *sources, TarStream out, Error *err) {
-    _cleanup_(packing_free) Packing packing = {.transfer = {.stream = out, .err = err},
-                                               .plain = archive_write_new(),
-                                               .sparse = archive_write_new(),
-                                               .links = archive_entry_linkresolver_new(),
-                                               .sources = sources};
+    struct archive *archive = archive_write_new();
+    _cleanup_(packing_free)
+        Packing packing = {{out, archive, 0, err}, archive_entry_linkresolver_new(), sources};
     archive_entry_linkresolver_set_strategy(packing.links, ARCHIVE_FORMAT_TAR_GNUTAR);
-    archive_write_set_format_gnutar(packing.plain);
-    archive_write_set_format_pax_restricted(packing.sparse);
-    archive_write_set_format_option(packing.sparse, NULL, "hdrcharset", "BINARY");
-    TRY(open_writer(&packing, packing.sparse));
-    TRY(open_writer(&packing, packing.plain));
+    archive_write_set_format_gnutar(archive);
+    archive_write_set_bytes_per_block(archive, 0);
+    if (archive_write_open(archive, &packing, NULL, on_write, NULL) < 0)
+        return tar_transfer_failure(&packing.transfer);
 
     for (size_t *i = &packing.current; *i < sources->paths.count; ++*i)
         TRY(pack_entry(&packing, AT_FDCWD, sources->paths.items[*i], sources->names.items[*i], true));
-    if (archive_write_finish_entry(packing.transfer.archive) < ARCHIVE_WARN ||
-        archive_write_close(packing.plain) < ARCHIVE_WARN)
-        return tar_transfer_failure(&packing.transfer);
-    return buf_len(&packing.unsent) > 0 ? send_block(&packing) : 0;
+    return archive_write_close(archive) < 0 ? tar_transfer_failure(&packing.transfer)
+                                            : send_blocks(&packing, 1);
 }
 
 void tar_sources_free(TarSources *sources) {

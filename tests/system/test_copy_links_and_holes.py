@@ -2,6 +2,7 @@
 
 import io
 import os
+import subprocess
 import tarfile
 
 import pytest
@@ -55,8 +56,9 @@ def test_a_guests_link_leads_no_later_copy_astray(home, sandbox, tmp_path):
 def test_a_sparse_file_stays_sparse_both_ways(home, sandbox, tmp_path):
     with open(tmp_path / "disk", "wb") as file:
         file.truncate(100 * MIB)
-        file.seek(50 * MIB)
-        file.write(b"middle")
+        for offset in range(1, 100, 10):
+            file.seek(offset * MIB)
+            file.write(b"data")
     home("cp", tmp_path / "disk", f"{sandbox.id}:")
     size, blocks = map(int, sandbox("stat -c '%s %b' disk").split())
     assert size == 100 * MIB and blocks * 512 < MIB
@@ -70,3 +72,4 @@ def test_a_sparse_file_stays_sparse_both_ways(home, sandbox, tmp_path):
     assert len(stream) < MIB
     with tarfile.open(fileobj=io.BytesIO(stream)) as archive:
         assert archive.extractfile("disk").read() == (tmp_path / "disk").read_bytes()
+    assert subprocess.check_output(["tar", "-xO"], input=stream) == (tmp_path / "disk").read_bytes()

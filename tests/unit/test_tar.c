@@ -6,6 +6,7 @@
 
 #include "archive/pack.h"
 #include "archive/unpack.h"
+#include "base/alloc.h"
 #include "base/fd.h"
 #include "base/fs.h"
 
@@ -81,7 +82,7 @@ TEST(any_sparse_file_keeps_its_holes_among_ordinary_files) {
     FOR_EACH_CASE(60) {
         _free_ char *name = xasprintf("%s%0*d", ANY_OF(names), (int)any_below(200), 0);
         _free_ char *copy = xasprintf("to/%s", name + strlen("from/"));
-        uint64_t size = 2 * MIB + any_below(8) * GIB + any_below(5000), offsets[4];
+        uint64_t size = 8 * MIB + any_below(3) * 5 * GIB + any_below(5000), offsets[40];
         size_t count = any_below(COUNT(offsets) + 1);
         assert_ok(mkdir("from", 0700));
         assert_ok(write_file(AT_FDCWD, "from/a", STR("before"), 0600));
@@ -90,20 +91,20 @@ TEST(any_sparse_file_keeps_its_holes_among_ordinary_files) {
         assert_ok(ftruncate(file, (off_t)size));
         assert_ok(link(name, "from/twin"));
         for (size_t i = 0; i < count; i++) {
-            offsets[i] = (size - 1) / 4 * any_below(5);
+            offsets[i] = size - 1 - (size - 1) / 64 * any_below(65);
             assert_ok(write_all_at(file, STR("x"), offsets[i]));
         }
 
         _buf_ Buf stream = {}, after = {};
         assert_ok(tar_pack("from", (TarStream){keep, &stream}, NULL));
-        assert_in_range(buf_len(&stream), 0, 512 * KIB);
+        assert_in_range(buf_len(&stream), 0, 3 * MIB);
         Str rest = buf_str(&stream);
         assert_ok(tar_unpack(&(TarDestination){"to", "from"}, (TarStream){give, &rest}, NULL));
 
         struct stat status;
         _close_ int copied = open_at(AT_FDCWD, copy, O_RDONLY, 0);
         assert_ok(fstat(copied, &status));
-        assert_true(status.st_size == (off_t)size && status.st_blocks < 1024 && status.st_nlink == 2);
+        assert_true(status.st_size == (off_t)size && status.st_blocks < 8192 && status.st_nlink == 2);
         for (size_t i = 0; i < count; i++) {
             char byte;
             assert_ok(read_all_at(copied, &byte, 1, offsets[i]));
