@@ -1,16 +1,20 @@
 #include "dialer/dialer.h"
 
-#include "base/alloc.h"
-
 #include "async/rate_limit.h"
+#include "base/alloc.h"
+#include "crypto/primitives.h"
 #include "dialer/outbound.h"
+#include "dialer/records.h"
 #include "policy/verdict.h"
 #include "protocol/grant.h"
 #include "protocol/rpc.h"
 #include "protocol/startup.h"
 
 /* Below the rate at which closed connections would use up the host's ports. */
-#define DIAL_PACE RATE_LIMIT(250, 2000)
+#define DIAL_RATE RATE_LIMIT(250, 2000)
+
+/* All sandboxes share the host's name server, and a cloud limits what one host may ask it. */
+#define LOOKUP_RATE RATE_LIMIT(20, 200)
 
 enum {
     MAX_SERVERS = 8
@@ -27,7 +31,7 @@ typedef struct {
     GrantLink link; /* first */
     const Dialer *dialer;
     Policy policy;
-    RateLimit dials;
+    RateLimit dials, lookups;
 } Grant;
 
 static int dial(void *context, Message *request, Message *reply, Error *err) {
@@ -41,14 +45,37 @@ static int dial(void *context, Message *request, Message *reply, Error *err) {
         return verdict_explain(&verdict, &attempt, NULL, err);
 
     AddressText address;
-    const Outbound reach = {grant->dialer->egress, grant->dialer->api_port, &grant->policy};
-    message_add_fd(reply, TRY(outbound_connect(&reach, &host, attempt.port, &address, err)));
+    const Outbound outbound = {grant->dialer->egress, grant->dialer->api_port, &grant->policy};
+    message_add_fd(reply, TRY(outbound_connect(&outbound, &host, attempt.port, &address, err)));
     reply->body = json_pack("{ss}", "address", address.text);
     return 0;
 }
 
+static int look_up(void *context, Message *request, Message *reply, Error *err) {
+    Grant *grant = context;
+    Host name;
+    uint64_t type = (uint64_t)json_integer_value(json_object_get(request->body, "type"));
+    TRY(host_parse(json_str(json_object_get(request->body, "name")), &name, err));
+    if (!record_type_name(type))
+        return fail(err, -EINVAL, "only SRV, TXT and MX records are looked up");
+    if (grant->dialer->egress->proxy.port)
+        return fail(err, -EACCES,
+                    "%s records are not looked up behind a company proxy, as the query would bypass it; give "
+                    "the client its hosts by name",
+                    record_type_name(type));
+
+    /* The wait comes first, so that the policy cannot change between the check and the query. */
+    _buf_ Buf records = {}, text = {};
+    TRY(rate_limit_wait(&grant->lookups));
+    TRY(policy_check_lookup(&grant->policy, &name, (RecordType)type, &(const Rule *){NULL}, err));
+    TRY(records_look_up(grant->dialer->egress, &name, (RecordType)type, &records, err));
+    base64_encode(&text, buf_str(&records));
+    reply->body = json_pack("{ss}", "records", buf_cstr(&text));
+    return 0;
+}
+
 static void serve_grant(void *argument) {
-    static const RpcMethod methods[] = {{"dial", dial}, {}};
+    static const RpcMethod methods[] = {{"dial", dial}, {"lookup", look_up}, {}};
     _free_ Grant *grant = argument;
     static const RpcProtocol protocol = {"the gateway", methods, MESSAGE_SMALL, .is_gateway = true};
     Rpc *gateway = rpc_new(grant->link.fd, &protocol, grant);
@@ -63,7 +90,7 @@ static int grant_policy(void *context, Message *request, Message *reply, Error *
     _policy_ Policy policy = {};
     _free_ Grant *grant = NEW(Grant);
     TRY(policy_load_stored(request->body, &policy, err));
-    *grant = (Grant){.dialer = dialer, .policy = policy, .dials = DIAL_PACE};
+    *grant = (Grant){.dialer = dialer, .policy = policy, .dials = DIAL_RATE, .lookups = LOOKUP_RATE};
     TRY(grant_open(&dialer->grants, &grant->link, request));
     policy = (Policy){};
     fiber_spawn(&dialer->fibers, serve_grant, TAKE(grant));

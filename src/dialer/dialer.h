@@ -1,10 +1,16 @@
-/* The dialer is the only way out.
+/* The dialer is the host process through which all of a sandbox's traffic leaves.
  *
- * For each sandbox the server passes in one end of a socket with that sandbox's policy. Whoever holds the
- * other end may name a host and a port. The dialer judges them again, resolves the name, checks the
- * address, connects to that very address, and hands the socket over. It reads none of the traffic. */
+ * For each sandbox the server passes in one end of a socket, together with that sandbox's policy. The gateway
+ * holds the other end, and may make two calls on it:
+ *
+ *     dial   {"to": "HOST:PORT"}   is answered with {"address"} and a connected socket
+ *     lookup {"name", "type"}      is answered with {"records"} in base64; see records.h
+ *
+ * The dialer does not trust the gateway, so it checks each call against the policy again. It resolves a name
+ * itself, checks the address, and connects to that same address. It reads none of the traffic. */
 #pragma once
 
 #include "config/config.h"
 
+/* Serves until the process is stopped. `api_port` stays closed on the host's own addresses. */
 int dialer_main(const Config *config, uint16_t api_port, Error *err);

@@ -82,7 +82,7 @@ def links_of(process):
 
 
 @pytest.mark.any_vmm
-def test_a_gateways_links_give_only_its_own_hosts_and_secrets(home, http, https, token):
+def test_a_gateways_links_give_only_its_own_hosts_and_secrets(home, http, https, token, name_server):
     home("secret", "set", "OTHERS", f"--to=api.test:{https.port}", input=token)
     gateway = home.create(f"--allow=api.test:{http.port}").gateway
     with gateway.frozen():
@@ -94,6 +94,8 @@ def test_a_gateways_links_give_only_its_own_hosts_and_secrets(home, http, https,
             for call, body in (
                 ("dial", {"to": f"api.test:{https.port}"}),
                 ("dial", {"to": f"other.test:{http.port}"}),
+                ("lookup", {"name": "denied.test", "type": 16}),
+                ("lookup", {"name": "api.test", "type": 255}),
                 ("grant", {"policy": {"allow": ["*:*"]}}),
                 ("value", {"name": "OTHERS"}),
                 ("secret.describe", {"tenant": "default", "name": "OTHERS"}),
@@ -101,7 +103,7 @@ def test_a_gateways_links_give_only_its_own_hosts_and_secrets(home, http, https,
                 answer, descriptors = ask(link, call, **body)
                 assert "errno" in answer and "body" not in answer and not descriptors
             link.close()
-    assert https.connections == 0
+    assert https.connections == 0 and not {"denied.test", "api.test"} & set(name_server.asked)
 
 
 CALLER = """import socket, sys

@@ -15,7 +15,7 @@ enum {
 
 typedef char Slot[SLOT_SIZE];
 
-static const AddressRange stand_ins = {{{[10] = 0xff, 0xff, 198, 18}}, 96 + 16};
+static const AddressRange synthetic_range = {{{[10] = 0xff, 0xff, 198, 18}}, 96 + 16};
 
 int name_table_open(int fd, Error *err) {
     char header[sizeof(HEADER)] = {};
@@ -43,7 +43,7 @@ int name_table_assign(int fd, const Host *host, Address *ret) {
     if (memcmp(bucket[i], wanted, SLOT_SIZE) != 0)
         TRY(write_all_at(fd, (Str){wanted, SLOT_SIZE}, (first + i) * SLOT_SIZE));
 
-    *ret = stand_ins.base;
+    *ret = synthetic_range.base;
     ret->bytes[14] = (uint8_t)((first + i) >> 8);
     ret->bytes[15] = (uint8_t)(first + i);
     return 0;
@@ -53,7 +53,7 @@ Host name_table_resolve(int fd, const Address *address) {
     Host host;
     Slot name = {};
     size_t slot = (size_t)address->bytes[14] << 8 | address->bytes[15];
-    if (!range_contains(&stand_ins, address) ||
+    if (!range_contains(&synthetic_range, address) ||
         pread(fd, name, SLOT_SIZE - 1, (off_t)(slot * SLOT_SIZE)) < 0 ||
         host_parse(str_from(name), &host, NULL) < 0)
         STR_COPY(host.name, str_from(address_format(address).text));
