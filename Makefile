@@ -1,4 +1,4 @@
-# Each target installs the Debian packages that it lacks. docs/contributing.md describes them all.
+# Each target installs the packages that it lacks. docs/contributing.md describes them all.
 
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=AIRLOCK_TEST_TIME_FACTOR,AIRLOCK_TEST_SANITIZED)
 PYTHON := /usr/bin/python3 -B
@@ -6,14 +6,20 @@ PYTEST = $(AS_ROOT) $(PYTHON) -m pytest --numprocesses=auto --maxprocesses=4 $(i
 FUZZ_SECONDS := 60
 SOAK_MINUTES := 30
 PREFIX := /usr/local
+HOSTS := debian-12 debian-13 ubuntu-24.04
+STEPS := demo package test
+ROOTS := build/hosts
+
+# Warnings are errors in CI alone, as a newer compiler always finds more. Meson's errors go to its log.
+CONFIGURE = meson setup -Dwerror=$(if $(CI),true,false) $(1) $(2) >/dev/null || { grep ERROR $(1)/meson-logs/meson-log.txt; exit 1; }
 
 .PHONY: all bench clean deb demo format fuzz images install lint sanitized soak test test-firecracker test-full \
-	test-sanitized test-system test-unit tools
+	test-hosts test-sanitized test-system test-unit tools
 .NOTPARALLEL:
 
 all:
 	@scripts/install-packages build
-	@test -f build/build.ninja || meson setup build >/dev/null
+	@test -f build/build.ninja || $(call CONFIGURE,build)
 	@ninja -C build
 
 install: all
@@ -32,11 +38,13 @@ images: all
 demo: images
 	@$(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/home PATH="$(CURDIR)/build:/usr/bin:/bin" examples/demo
 
+SANITIZED_OPTIONS := -Dtests=true -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=1
+
 sanitized:
 	@scripts/install-packages build test
-	@test -f build/sanitized/build.ninja || CC=clang meson setup build/sanitized -Dtests=true \
-		-Db_sanitize=address,undefined -Db_lundef=false -Doptimization=1 >/dev/null
-	@ninja -C build/sanitized
+	@test -f build/sanitized/build.ninja || CC=clang $(call CONFIGURE,build/sanitized,$(SANITIZED_OPTIONS))
+	@ninja -C build/sanitized all tests/airlock
+	@ln -sf ../../airlock-guest build/sanitized/tests
 
 build/venv/installed: scripts/lint-requirements.txt
 	@scripts/install-packages lint
@@ -66,19 +74,19 @@ build/peers/seaweedfs:
 	if command -v micromamba; then micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge seaweedfs; fi
 
 build/tools/nginx:
-	$(AS_ROOT) scripts/unpack-tool nginx usr/sbin/nginx $@
+	$(AS_ROOT) scripts/unpack-tool nginx nginx $@
 
 build/tools/haproxy:
-	$(AS_ROOT) scripts/unpack-tool haproxy usr/sbin/haproxy $@
+	$(AS_ROOT) scripts/unpack-tool haproxy haproxy $@
 
 build/tools/runsc:
-	$(AS_ROOT) scripts/unpack-tool runsc usr/bin/runsc $@
+	$(AS_ROOT) scripts/unpack-tool runsc runsc $@
 
 build/tools/busybox:
-	$(AS_ROOT) scripts/unpack-tool busybox-static bin/busybox $@
+	$(AS_ROOT) scripts/unpack-tool busybox-static busybox $@
 
 build/tools/docker-registry:
-	$(AS_ROOT) scripts/unpack-tool docker-registry usr/bin/docker-registry $@
+	$(AS_ROOT) scripts/unpack-tool docker-registry docker-registry $@
 
 build/tools/survey: tests/system/peers/survey.c | build/tools/busybox
 	$(AS_ROOT) gcc -D_GNU_SOURCE -O1 -static -o $@ $<
@@ -88,7 +96,7 @@ build/tools/survey-musl: tests/system/peers/survey.c | build/tools/busybox
 	$(AS_ROOT) musl-gcc -D_GNU_SOURCE -O1 -o $@ $<
 
 build/tools/vim:
-	$(AS_ROOT) scripts/unpack-tool vim-tiny usr/bin/vim.tiny $@
+	$(AS_ROOT) scripts/unpack-tool vim-tiny vim.tiny $@
 
 lint: sanitized build/venv/installed build/node/installed
 	@scripts/install-packages lint
@@ -100,11 +108,16 @@ format: build/venv/installed build/node/installed
 	build/venv/bin/ruff format --quiet
 	build/node/node_modules/.bin/prettier --log-level=warn --write web eslint.config.js
 
+# With the host processes under ASan and UBSan. pytest exits with 5 if ONLY leaves it no test.
+SANITIZED_PYTEST = AIRLOCK_TEST_SANITIZED=1 $(PYTEST) tests/system $(1) $(if $(ONLY),|| [ $$? = 5 ])
+
 test: lint images tools
+	@$(call SANITIZED_PYTEST,-m 'sanitized and not slow and not lengthy')
 	@$(PYTEST) -m 'not slow and not lengthy' tests
 
 test-full: lint images tools $(FULL_PEERS) build/peers/seaweedfs
 	@scripts/install-packages full
+	@$(call SANITIZED_PYTEST,-m sanitized)
 	@$(PYTEST) tests
 
 test-unit: sanitized
@@ -114,9 +127,11 @@ test-system: images tools
 	@$(PYTEST) -m 'not slow' tests/system
 
 test-sanitized: sanitized images tools
-	@ninja -C build/sanitized tests/airlock
-	@ln -sf ../../airlock-guest build/sanitized/tests
 	@AIRLOCK_TEST_SANITIZED=1 $(PYTEST) -m 'not slow' tests/system
+
+test-hosts:
+	@scripts/install-packages hosts
+	@$(AS_ROOT) env STEPS='$(STEPS)' ONLY='$(ONLY)' REUSE='$(REUSE)' tests/hosts/run '$(ROOTS)' $(HOSTS)
 
 soak: images tools
 	@$(PYTEST) --numprocesses=0 --capture=no --soak=$(SOAK_MINUTES) tests/system/test_soak.py

@@ -7,12 +7,15 @@
 enum {
     TRY_MILLISECONDS = 3000,
     TRIES = 3,
+    MAX_SOCKETS = 32, /* of one lookup: two for each name server that it tries */
 };
 
 typedef struct {
     bool done;
     int status;
     Addresses found;
+    struct pollfd sockets[MAX_SOCKETS]; /* those that c-ares waits on */
+    size_t n_sockets;
 } Lookup;
 
 DEFINE_CLEANUP(ares_channel, ares_destroy)
@@ -37,17 +40,23 @@ static void on_answer(void *argument, int status, int timeouts, struct ares_addr
     ares_freeaddrinfo(result);
 }
 
-static int drive(ares_channel channel) {
-    ares_socket_t sockets[ARES_GETSOCK_MAXNUM];
-    struct pollfd fds[ARES_GETSOCK_MAXNUM];
-    size_t count = 0;
-    unsigned wanted = (unsigned)ares_getsock(channel, sockets, ARES_GETSOCK_MAXNUM);
-    for (unsigned i = 0; i < ARES_GETSOCK_MAXNUM; i++) {
-        short events =
-            (short)((wanted >> i & 1 ? POLLIN : 0) | (wanted >> (i + ARES_GETSOCK_MAXNUM) & 1 ? POLLOUT : 0));
-        if (events)
-            fds[count++] = (struct pollfd){.fd = sockets[i], .events = events};
-    }
+/* c-ares calls this whenever it wants something else of a socket, and with neither flag as it closes one. */
+static void on_socket_state(void *argument, ares_socket_t fd, int readable, int writable) {
+    Lookup *lookup = argument;
+    for (size_t i = 0; i < lookup->n_sockets; i++)
+        if (lookup->sockets[i].fd == fd)
+            lookup->sockets[i] = lookup->sockets[--lookup->n_sockets];
+    short events = (short)((readable ? POLLIN : 0) | (writable ? POLLOUT : 0));
+    if (events && lookup->n_sockets < MAX_SOCKETS)
+        lookup->sockets[lookup->n_sockets++] = (struct pollfd){.fd = fd, .events = events};
+}
+
+/* Waits once, for a socket or for the next timeout, and lets c-ares act on it. Yields. */
+static int drive(ares_channel channel, const Lookup *lookup) {
+    /* A copy, as c-ares changes the list while it acts. */
+    struct pollfd fds[MAX_SOCKETS];
+    size_t count = lookup->n_sockets;
+    memcpy(fds, lookup->sockets, sizeof(fds));
 
     struct timeval storage, longest = {.tv_sec = 1};
     const struct timeval *left = ares_timeout(channel, &longest, &storage);
@@ -63,12 +72,16 @@ static int drive(ares_channel channel) {
 
 static int ask_resolver(const EgressConfig *egress, const Host *host, Addresses *ret, Error *err) {
     /* No search domains: the name that was judged is the name that is looked up. */
-    struct ares_options options = {
-        .flags = ARES_FLAG_NOSEARCH | ARES_FLAG_NOALIASES, .timeout = TRY_MILLISECONDS, .tries = TRIES};
     Lookup lookup = {};
+    struct ares_options options = {.flags = ARES_FLAG_NOSEARCH | ARES_FLAG_NOALIASES,
+                                   .timeout = TRY_MILLISECONDS,
+                                   .tries = TRIES,
+                                   .sock_state_cb = on_socket_state,
+                                   .sock_state_cb_data = &lookup};
     _cleanup_(ares_destroyp) ares_channel channel = NULL;
     int status = ares_init_options(&channel, &options,
-                                   ARES_OPT_FLAGS | ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_DOMAINS);
+                                   ARES_OPT_FLAGS | ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_DOMAINS |
+                                       ARES_OPT_SOCK_STATE_CB);
     if (status == ARES_SUCCESS && egress->resolver[0])
         status = ares_set_servers_ports_csv(channel, egress->resolver);
     if (status != ARES_SUCCESS)
@@ -78,7 +91,7 @@ static int ask_resolver(const EgressConfig *egress, const Host *host, Addresses 
                      &(struct ares_addrinfo_hints){.ai_family = AF_UNSPEC, .ai_flags = ARES_AI_NOSORT},
                      on_answer, &lookup);
     while (!lookup.done)
-        TRY(drive(channel));
+        TRY(drive(channel, &lookup));
     if (lookup.found.count == 0)
         return fail(err, -EHOSTUNREACH, "cannot resolve %s: %s", host->name,
                     ares_strerror(lookup.status ?: ARES_ENODATA));

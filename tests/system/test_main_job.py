@@ -20,6 +20,7 @@ def git(tmp_path, certificate, token, home):
         yield server
 
 
+@pytest.mark.sanitized
 def test_git_clones_with_a_token_that_the_guest_never_has(home, git, token):
     script = f"{git.clone} && cat private/README && printenv GIT_TOKEN"
     output = home("run", "--name=job", "--allow", git.host, "--secret", "GIT_TOKEN", "--", "sh", "-c", script)
@@ -40,6 +41,7 @@ def test_the_server_does_demand_the_token(home, git):
     assert "could not read Username" in result.stderr
 
 
+@pytest.mark.sanitized
 def test_git_pushes_more_than_fits_one_buffer(home, git):
     sandbox = home.create("--allow", git.host, "--secret", "GIT_TOKEN")
     commit = sandbox(

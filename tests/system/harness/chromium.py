@@ -4,6 +4,8 @@ import contextlib
 import shutil
 import sys
 
+import pytest
+
 from harness.home import BUILD
 from harness.timing import seconds
 
@@ -27,6 +29,8 @@ def expect(subject):
 
 @contextlib.contextmanager
 def launched():
+    if not shutil.which("chromium"):
+        pytest.skip("this host has no Chromium; Ubuntu packages it only as a snap")
     with playwright().sync_playwright() as driver:
         browser = driver.chromium.launch(
             executable_path=shutil.which("chromium"), args=[f"--host-resolver-rules={RESOLVER_RULES}"]
