@@ -8,7 +8,7 @@
 #include "base/alloc.h"
 #include "base/text.h"
 #include "client/trust.h"
-#include "config/egress.h"
+#include "config/config.h"
 #include "crypto/primitives.h"
 #include "dialer/company_proxy.h"
 
@@ -79,8 +79,8 @@ static int connect_to(const WebUrl *url, bool with_tls, Conn *ret, Error *err) {
     return with_tls ? start_tls(ret, url->host.name, err) : 0;
 }
 
-/* One that has nothing for this registry fails, and then we go on as a stranger. */
-static void ask_helper(const char *helper, const char *registry, Buf *out) {
+/* A credential helper that has nothing for this registry fails, and the pull is then anonymous. */
+static void ask_credential_helper(const char *helper, const char *registry, Buf *out) {
     _free_ char *path = xasprintf("PATH=%s", getenv("PATH") ?: "/usr/bin"),
                 *program = xasprintf("docker-credential-%s", helper);
     _buf_ Buf text = {};
@@ -94,7 +94,7 @@ static void ask_helper(const char *helper, const char *registry, Buf *out) {
         buf_printf(out, "%s:%s", json_text(answer, "Username"), json_text(answer, "Secret"));
 }
 
-/* Docker's keys are hosts, or URLs on them. */
+/* The keys in Docker's config.json are host names or URLs. */
 static const json_t *find_entry(json_t *entries, const char *authority) {
     const char *key;
     const json_t *entry;
@@ -128,9 +128,9 @@ static int find_credentials(const char *authority, Buf *out, Error *err) {
                     "the \"auth\" for %s in %s is not base64; correct it, or sign in with --username",
                     authority, path);
     if (buf_len(out) == 0)
-        ask_helper(json_string_value(find_entry(json_object_get(config, "credHelpers"), authority))
-                       ?: json_text(config, "credsStore"),
-                   authority, out);
+        ask_credential_helper(json_string_value(find_entry(json_object_get(config, "credHelpers"), authority))
+                                  ?: json_text(config, "credsStore"),
+                              authority, out);
     return 0;
 }
 

@@ -3,24 +3,47 @@
 #include "base/fs.h"
 #include "base/home.h"
 
-/* NULL if config.yaml has a group of that name, or setup has not run. */
-static json_t *load_found(const Config *config, const char *key) {
+/* From the name of each of setup's groups to its {"hosts", "env"}. */
+static json_t *load_recorded(const Config *config) {
     _buf_ Buf text = {};
-    json_auto_t *found = NULL;
-    if (json_object_get(config->egress.groups, PACKAGES_GROUP) ||
-        read_file(AT_FDCWD, HOME_PACKAGES, MIB, &text) < 0 ||
-        json_parse_object(buf_str(&text), &found, NULL) < 0 ||
-        json_integer_value(json_object_get(found, "version")) != PACKAGES_VERSION)
-        return NULL;
-    return json_incref(json_object_get(found, key));
+    json_auto_t *record = NULL;
+    if (read_file(AT_FDCWD, HOME_PACKAGES, MIB, &text) < 0 ||
+        json_parse_object(buf_str(&text), &record, NULL) < 0 ||
+        json_integer_value(json_object_get(record, "version")) != PACKAGES_VERSION)
+        return json_object();
+
+    json_t *recorded =
+        json_pack("{sO, sO*}", PACKAGES_GROUP, record, GO_GROUP, json_object_get(record, GO_GROUP));
+    const char *name;
+    const json_t *hosts;
+    json_object_foreach(config->egress.groups, name, hosts)
+        json_object_del(recorded, name);
+    return recorded;
 }
 
 json_t *groups_load(const Config *config) {
-    json_t *groups = json_pack("{so*}", PACKAGES_GROUP, load_found(config, "hosts"));
+    json_auto_t *recorded = load_recorded(config);
+    json_t *groups = json_object();
+    const char *name;
+    const json_t *group;
+    json_object_foreach(recorded, name, group)
+        json_object_set(groups, name, json_object_get(group, "hosts"));
     json_object_update(groups, config->egress.groups);
     return groups;
 }
 
+json_t *groups_env(const Config *config, const json_t *groups) {
+    json_auto_t *recorded = json_object_size(groups) ? load_recorded(config) : NULL;
+    json_t *env = json_object();
+    const char *name;
+    const json_t *group;
+    json_object_foreach(recorded, name, group)
+        if (json_object_get(groups, name))
+            json_object_update(env, json_object_get(group, "env"));
+    return env;
+}
+
 json_t *groups_packages_env(const Config *config) {
-    return load_found(config, "env");
+    json_auto_t *packages = json_pack("{s[]}", PACKAGES_GROUP);
+    return groups_env(config, packages);
 }

@@ -42,7 +42,7 @@ int ext4_make_image(const char *path, const char *tree, Error *err) {
     if (str_to_u64(digits, INT64_MAX / 4, &used) < 0)
         return fail(err, -EIO, "cannot measure %s", tree);
 
-    /* The file is sparse, so generosity is free. */
+    /* The file is sparse, so spare room costs nothing. */
     TRY(make(path, 2 * used + IMAGE_SLACK, ARGV(IMAGE_OPTIONS, "-d", tree), err));
     return chmod(path, 0444) < 0 || sync_path(path) < 0 ? fail_errno(err, "cannot finish %s", path) : 0;
 }

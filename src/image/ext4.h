@@ -1,4 +1,5 @@
-/* ext4 filesystems in files. */
+/* Makes ext4 filesystems in files, with mkfs.ext4: templates' images and sandboxes' disks. Nothing is
+ * mounted. Each call waits for that program. Yields. */
 #pragma once
 
 #include "base/error.h"
@@ -6,7 +7,7 @@
 /* A sandbox's writable disk: empty, sparse, and with as few blocks in use as can be. */
 int ext4_make_disk(const char *path, uint64_t size, Error *err);
 
-/* An empty one, for a build to fill. */
+/* An empty image, for a build to fill. */
 int ext4_make_empty_image(const char *path, uint64_t size, Error *err);
 
 /* A read-only image of `tree`. */

@@ -1,5 +1,7 @@
 #include "image/stock.h"
 
+#include <stdlib.h>
+
 #define JSON(...) #__VA_ARGS__
 
 /* clang-format off */
@@ -43,4 +45,11 @@ const StockTemplate *stock_find(const char *name) {
         if (streq(stock->name, name))
             return stock;
     return NULL;
+}
+
+Str stock_file(const char *path) {
+    for (const StockFile *file = stock_files; file->path; file++)
+        if (streq(file->path, path))
+            return file->content;
+    abort();
 }

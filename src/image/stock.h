@@ -1,4 +1,4 @@
-/* The templates that come with Airlock. `setup` builds them on the host, and they are common to all tenants.
+/* The templates that come with Airlock. `airlock setup` builds them on the host, and all tenants share them.
  *
  * Each is Debian with some packages, and then with templates/common/ and templates/NAME/ applied in turn:
  * `files/` is copied over the tree, and `customize` is run on the host with the tree as $1. */
@@ -13,12 +13,13 @@
 typedef struct {
     const char *name;
     const char *packages; /* separated by commas */
-    const char *settings; /* JSON, laid over those that all share; see template.h */
+    const char *settings; /* JSON, merged into the defaults; see template.h */
 } StockTemplate;
 
 /* Ends with an empty entry. */
 extern const StockTemplate stock_templates[];
 
+/* NULL if there is none of that name. */
 const StockTemplate *stock_find(const char *name);
 
 typedef struct {
@@ -27,5 +28,9 @@ typedef struct {
     Str content;
 } StockFile;
 
-/* Written by scripts/embed-templates. Ends with an empty entry. */
+/* The files of templates/, which scripts/embed-templates compiles into the program. Ends with an empty entry.
+ */
 extern const StockFile stock_files[];
+
+/* The content of one of those, which must exist. */
+Str stock_file(const char *path);

@@ -1,6 +1,10 @@
-/* A template on disk: a folder with a read-only ext4 `image` and a `template.json`. Those that `setup` built
- * are common to all tenants, and hold nothing of the home that they are in. A tenant's folders are named
- * NAME:TAG. One that was made from a sandbox has a save too, with its bases. */
+/* A template on disk: a folder with a read-only ext4 `image` and its settings in `template.json`.
+ *
+ * Stock templates, which setup builds, are shared by all tenants ("common"). They hold nothing of the home
+ * that they are in, so they can be copied to another. A tenant's own are in folders named NAME:TAG. One that
+ * was made from a sandbox also has a save, and the snapshot files that the save is a difference from.
+ *
+ * These calls read small files of the home that is the working folder, and never yield. */
 #pragma once
 
 #include "base/json.h"
@@ -20,10 +24,12 @@ typedef struct {
 /* NAME or NAME:TAG. */
 int template_name_parse(const char *text, TemplateName *ret, Error *err);
 
-/* Its settings are {"version", "digest", "created", "user", "env"}, and perhaps "workdir", "start", "ready",
- * "ready_timeout", "cpus", "memory" and "disk". One with a save has the sandbox that was its "origin", and
- * its "platform", which is empty if its memory is not to be used. A stock one has the digest of its "recipe".
- */
+/* An open template. It owns `image` and `settings`, which outlast the removal of its folder.
+ *
+ * The settings always have "version", "digest", "created", "user" and "env". They may have "workdir",
+ * "start", "ready", "ready_timeout", "cpus", "memory" and "disk". A stock template has "recipe", the digest
+ * of what it was built from. One with a save has "origin", the sandbox that it was made from, and "platform",
+ * which says what hosts can restore its memory, and is empty if it is to be booted instead. */
 typedef struct {
     TemplateName label;
     char folder[256];
@@ -39,10 +45,11 @@ void template_close(Template *template);
 #define TEMPLATE_CLOSED ((Template){.image = -1})
 #define _template_ _cleanup_(template_close)
 
-/* Adds the names of those that a tenant can use. */
+/* Adds the names of the common templates, and of the tenant's own as NAME:TAG. */
 void template_list_names(const char *tenant, Strv *names);
 
-/* Completes new settings with their "digest", which covers them and `content`, and with "created". */
+/* Sets "digest", which covers the other settings and `content` (a digest of the image or save), and
+ * "created". */
 void template_set_digest(json_t *settings, const char *content);
 
 static inline bool template_is_saved(const Template *template) {

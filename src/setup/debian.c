@@ -1,46 +1,75 @@
 #include "setup/debian.h"
 
 #include "async/subprocess.h"
+#include "base/alloc.h"
+#include "base/fs.h"
 #include "base/log.h"
+#include "base/text.h"
 
-/* A line of sources.list for each of the host's own sources of Debian. */
-static void list_host_sources(Buf *out) {
+/* The URLs of the host's mirrors. Each is empty if the host has none. */
+typedef struct {
+    Buf main, security;
+} Mirrors;
+
+static void mirrors_free(Mirrors *mirrors) {
+    buf_free(&mirrors->main);
+    buf_free(&mirrors->security);
+}
+
+/* Only these mean the same inside a guest, which has none of the host's files or apt plugins. */
+static bool is_web_url(Str uri) {
+    return str_strip_prefix(&uri, STR("http://")) || str_strip_prefix(&uri, STR("https://"));
+}
+
+/* Each line of a mirror list is a URI, then tags after tabs; see apt-transport-mirror(1). The lowest priority
+ * wins, and none counts as the highest. Any other tag marks a partial mirror. */
+static Str best_in_mirror_list(Str list) {
+    Str best = {}, uri, tags;
+    uint64_t lowest = UINT64_MAX;
+    for (Str line; str_next(&list, '\n', &line);) {
+        uint64_t priority = UINT32_MAX;
+        if (str_cut(str_trim(line), '\t', &uri, &tags) &&
+            (!str_strip_prefix(&tags, STR("priority:")) || str_to_u64(tags, UINT32_MAX, &priority) < 0))
+            continue;
+        if (is_web_url(uri) && priority < lowest) {
+            best = uri;
+            lowest = priority;
+        }
+    }
+    return best;
+}
+
+/* Debian's cloud images name a file that lists the mirrors, in place of a mirror. */
+static void resolve_source(Str uri, Buf *out) {
+    _buf_ Buf list = {};
+    if (str_strip_prefix(&uri, STR("mirror+file:"))) {
+        str_strip_suffix(&uri, STR("/"));
+        _free_ char *path = str_dup(uri);
+        text_read_file(path, MIB, &list, NULL);
+        uri = best_in_mirror_list(buf_str(&list));
+    }
+    if (is_web_url(uri))
+        buf_append(out, uri);
+}
+
+/* A mirror holds every release, so one that the host uses for another serves too. Those that are known to
+ * have `preferred` come first. */
+static void find_mirrors(const char *preferred, Mirrors *out) {
+    _buf_ Buf sources = {};
     subprocess_run(
-        &(Subprocess){.argv = ARGV("apt-get", "indextargets", "--format", "deb $(REPO_URI) $(RELEASE) main",
+        &(Subprocess){.argv = ARGV("apt-get", "indextargets", "--format", "$(CODENAME) $(REPO_URI)",
                                    "Origin: Debian", "Identifier: Packages", "Component: main"),
-                      .output = out,
+                      .output = &sources,
                       .timeout = MINUTE},
         NULL);
-}
-
-static void choose_sources(Strv *out) {
-    _buf_ Buf output = {};
-    _strv_ Strv lines = {};
-    list_host_sources(&output);
-
-    bool has_main = false, has_security = false;
-    for (Str rest = buf_str(&output), line; str_next(&rest, '\n', &line);) {
-        bool is_main = str_strip_suffix(&(Str){line.ptr, line.len}, STR(" " DEBIAN_SUITE " main"));
-        bool is_security =
-            str_strip_suffix(&(Str){line.ptr, line.len}, STR(" " DEBIAN_SUITE "-security main"));
-        if ((is_main && !has_main) || (is_security && !has_security))
-            strv_add(&lines, line);
-        has_main |= is_main;
-        has_security |= is_security;
-    }
-    /* The kernel comes from the security archive, so half a list is worse than the default. */
-    if (has_main && has_security)
-        strv_extend(out, (const char *const *)lines.items);
-}
-
-/* The main archive holds every release. It is the one whose suite has no suffix such as -security. */
-static void choose_stable_source(Strv *out) {
-    _buf_ Buf output = {};
-    list_host_sources(&output);
-    for (Str rest = buf_str(&output), line, uri, suite; str_next(&rest, '\n', &line) && out->count == 0;)
-        if (str_strip_prefix(&line, STR("deb ")) && str_strip_suffix(&line, STR(" main")) &&
-            str_cut(line, ' ', &uri, &suite) && str_is_word(suite, ""))
-            strv_addf(out, "deb %.*s stable main", (int)uri.len, uri.ptr);
+    for (int pass = 0; pass < 2; pass++)
+        for (Str rest = buf_str(&sources), line, codename, uri; str_next(&rest, '\n', &line);) {
+            str_cut(line, ' ', &codename, &uri);
+            Buf *mirror = str_strip_suffix(&codename, STR("-security")) ? &out->security : &out->main;
+            bool fits = pass == 0 ? str_equal(codename, str_from(preferred)) : str_is_word(codename, "");
+            if (fits && buf_len(mirror) == 0)
+                resolve_source(uri, mirror);
+        }
 }
 
 static void show_step(Str line) {
@@ -48,15 +77,20 @@ static void show_step(Str line) {
         log_line("  %.*s", STR_ARG(line));
 }
 
-static int unpack(const char *suite, void (*add_sources)(Strv *), const char *const *options, Error *err) {
+/* With no `sources`, mmdebstrap uses its defaults. */
+static int unpack(const char *suite, const char *const *options, const Strv *sources, Error *err) {
+    if (!path_exists(DEBIAN_KEYRING))
+        return fail(err, -ENOPKG,
+                    "this host lacks the keys that Debian signs its packages with; run `sudo apt-get install "
+                    "debian-archive-keyring`");
+
     /* In namespaces of its own, its mounts and its children end with it however it ends. */
-    _strv_ Strv argv = {}, sources = {};
+    _strv_ Strv argv = {};
     STRV_ADD(&argv, "unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc");
-    STRV_ADD(&argv, "mmdebstrap", "--mode=root", "--format=directory");
+    STRV_ADD(&argv, "mmdebstrap", "--mode=root", "--format=directory", "--keyring=" DEBIAN_KEYRING);
     strv_extend(&argv, options);
     STRV_ADD(&argv, suite, DEBIAN_TREE);
-    add_sources(&sources);
-    strv_extend(&argv, (const char *const *)sources.items);
+    strv_extend(&argv, (const char *const *)sources->items);
     int r = subprocess_run(
         &(Subprocess){.argv = (const char *const *)argv.items, .on_line = show_step, .timeout = 2 * HOUR},
         err);
@@ -64,9 +98,23 @@ static int unpack(const char *suite, void (*add_sources)(Strv *), const char *co
 }
 
 int debian_unpack(const char *const *options, Error *err) {
-    return unpack(DEBIAN_SUITE, choose_sources, options, err);
+    _cleanup_(mirrors_free) Mirrors mirrors = {};
+    _strv_ Strv sources = {};
+    find_mirrors(DEBIAN_SUITE, &mirrors);
+
+    /* The kernel comes from the security archive, so the main one alone is worse than the defaults. */
+    if (buf_len(&mirrors.main) && buf_len(&mirrors.security)) {
+        strv_addf(&sources, "deb %s " DEBIAN_SUITE " main", buf_cstr(&mirrors.main));
+        strv_addf(&sources, "deb %s " DEBIAN_SUITE "-security main", buf_cstr(&mirrors.security));
+    }
+    return unpack(DEBIAN_SUITE, options, &sources, err);
 }
 
 int debian_unpack_stable(const char *const *options, Error *err) {
-    return unpack("stable", choose_stable_source, options, err);
+    _cleanup_(mirrors_free) Mirrors mirrors = {};
+    _strv_ Strv sources = {};
+    find_mirrors(DEBIAN_SUITE, &mirrors);
+    if (buf_len(&mirrors.main))
+        strv_addf(&sources, "deb %s stable main", buf_cstr(&mirrors.main));
+    return unpack("stable", options, &sources, err);
 }

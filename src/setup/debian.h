@@ -1,18 +1,17 @@
-/* Unpacking Debian with mmdebstrap. */
+/* Downloads Debian's packages and unpacks them into a folder, with mmdebstrap. The kernel, the stock
+ * templates and the public suffix list all come this way. These calls block, and log their progress. */
 #pragma once
 
 #include "base/error.h"
-#include "base/strv.h"
+#include "setup/scratch.h"
 
 #define DEBIAN_SUITE "bookworm"
-
-/* Scratch space of `setup`. It is emptied before each step, so an interrupted one leaves nothing that
- * matters. */
-#define SETUP_SCRATCH "setup.tmp"
+#define DEBIAN_KEYRING "/usr/share/keyrings/debian-archive-keyring.gpg"
 #define DEBIAN_TREE SETUP_SCRATCH "/tree"
 
-/* Fills DEBIAN_TREE, from the host's own sources if it has any for our suite. Shows its progress. */
+/* Fills DEBIAN_TREE from DEBIAN_SUITE. `options` are mmdebstrap's. It uses the host's own mirrors of Debian
+ * if there are any, and otherwise mmdebstrap's. They become the tree's sources. */
 int debian_unpack(const char *const *options, Error *err);
 
-/* As that, from Debian's latest release, for data that our suite has only in an old version. */
+/* The same from Debian's latest release, for data that is too old in DEBIAN_SUITE. */
 int debian_unpack_stable(const char *const *options, Error *err);

@@ -1,6 +1,7 @@
 #include "setup/kernel.h"
 
 #include <glob.h>
+#include <libgen.h>
 #include <zstd.h>
 
 #include "async/subprocess.h"
@@ -10,9 +11,11 @@
 #include "vmm/arch.h"
 
 #define DRAFT SETUP_SCRATCH "/kernel"
+#define KERNEL_MODULES HOME_KERNEL_FOLDER "/modules"
 #define MAX_KERNEL (256 * MIB)
+#define MAX_INITRD (64 * MIB)
 
-/* In an order that satisfies their dependencies. */
+/* The guest init loads them in this order, which satisfies their dependencies. */
 static const char *const modules[] = {
     "drivers/virtio/virtio_mmio",
     "drivers/block/virtio_blk",
@@ -47,7 +50,8 @@ static Str find_payload(Str vmlinuz) {
                     little_endian_at(vmlinuz, PAYLOAD_LENGTH));
 }
 
-int kernel_unpack(Str vmlinuz, Buf *elf, Error *err) {
+/* Firecracker and QEMU boot the ELF file that is compressed inside an x86 vmlinuz. */
+static int decompress_kernel(Str vmlinuz, Buf *elf, Error *err) {
     Str payload = find_payload(vmlinuz);
     _cleanup_(ZSTD_freeDCtxp) ZSTD_DCtx *context = ZSTD_createDCtx();
     ZSTD_inBuffer in = {payload.ptr, payload.len, 0};
@@ -75,7 +79,7 @@ static int save(const char *path, const Buf *bytes, Error *err) {
     return r < 0 ? fail_code(err, r, "cannot write the kernel into %s", home_path()) : 0;
 }
 
-static int take_kernel(Error *err) {
+static int copy_kernel(Error *err) {
     _free_ char *path = NULL;
     _buf_ Buf packed = {}, elf = {};
     TRY(find_one(DEBIAN_TREE "/boot/vmlinuz-*", &path, err));
@@ -83,11 +87,11 @@ static int take_kernel(Error *err) {
     if (r < 0)
         return fail_code(err, r, "cannot read %s", path);
     if (arch.kernel_is_packed)
-        TRY(kernel_unpack(buf_str(&packed), &elf, err));
+        TRY(decompress_kernel(buf_str(&packed), &elf, err));
     return save(DRAFT "/vmlinux", arch.kernel_is_packed ? &elf : &packed, err);
 }
 
-static int take_module(size_t index, Error *err) {
+static int copy_module(size_t index, Error *err) {
     _free_ char *pattern = xasprintf(DEBIAN_TREE "/lib/modules/*/kernel/%s.ko.xz", modules[index]),
                 *path = NULL;
     _free_ char *target = xasprintf(DRAFT "/modules/%02zu-%s.ko", index, strrchr(modules[index], '/') + 1);
@@ -112,9 +116,62 @@ int kernel_install(Error *err) {
 
     if (make_folder(AT_FDCWD, DRAFT, 0755) < 0 || make_folder(AT_FDCWD, DRAFT "/modules", 0755) < 0)
         return fail_errno(err, "cannot write the kernel into %s", home_path());
-    TRY(take_kernel(err));
+    TRY(copy_kernel(err));
     for (size_t i = 0; i < COUNT(modules); i++)
-        TRY(take_module(i, err));
+        TRY(copy_module(i, err));
     int r = remove_tree(AT_FDCWD, HOME_KERNEL_FOLDER) ?: rename_durably(DRAFT, HOME_KERNEL_FOLDER);
     return r < 0 ? fail_code(err, r, "cannot install the kernel") : 0;
+}
+
+static void cpio_pad(Buf *archive) {
+    buf_put_uint(archive, 0, -buf_len(archive) % 4);
+}
+
+/* The "newc" format of cpio. No time or owner goes in, so the same files give the same archive. */
+static void cpio_add(Buf *archive, const char *name, unsigned mode, Str content) {
+    const size_t fields[] = {0, mode, 0, 0, 1, 0, content.len, 0, 0, 0, 0, strlen(name) + 1, 0};
+    buf_append(archive, STR("070701"));
+    FOR_EACH(field, fields)
+        buf_printf(archive, "%08zx", *field);
+    buf_append(archive, (Str){name, strlen(name) + 1});
+    cpio_pad(archive);
+    buf_append(archive, content);
+    cpio_pad(archive);
+}
+
+static int cpio_add_file(Buf *archive, const char *name, const char *path, Error *err) {
+    _buf_ Buf content = {};
+    int r = read_file(AT_FDCWD, path, MAX_INITRD, &content);
+    if (r < 0)
+        return fail(err, r, "cannot read %s: %s; build or install Airlock again", path, error_text(r));
+    cpio_add(archive, name, S_IFREG | 0755, buf_str(&content));
+    return 0;
+}
+
+static int pack_initrd(Buf *archive, Error *err) {
+    _strv_ Strv names = {};
+    _free_ char *program = realpath("/proc/self/exe", NULL);
+    if (!program || list_folder(AT_FDCWD, KERNEL_MODULES, &names) < 0)
+        return fail_errno(err, "cannot find airlock-guest and the kernel's modules");
+    _free_ char *init = xasprintf("%s/airlock-guest", dirname(program));
+    TRY(cpio_add_file(archive, "init", init, err));
+
+    cpio_add(archive, "modules", S_IFDIR | 0755, STR(""));
+    for (size_t i = 0; i < names.count; i++) {
+        _free_ char *name = xasprintf("modules/%s", names.items[i]);
+        _free_ char *path = xasprintf(KERNEL_MODULES "/%s", names.items[i]);
+        TRY(cpio_add_file(archive, name, path, err));
+    }
+    cpio_add(archive, "TRAILER!!!", 0, STR(""));
+    return 0;
+}
+
+int initrd_install(Error *err) {
+    _buf_ Buf archive = {}, installed = {};
+    TRY(pack_initrd(&archive, err));
+    if (read_file(AT_FDCWD, HOME_INITRD, MAX_INITRD, &installed) == 0 &&
+        str_equal(buf_str(&archive), buf_str(&installed)))
+        return 0;
+    int r = write_file_atomically(HOME_INITRD, buf_str(&archive), 0444);
+    return r < 0 ? fail_code(err, r, "cannot write %s/" HOME_INITRD, home_path()) : 1;
 }

@@ -12,25 +12,27 @@
 #include "image/ext4.h"
 #include "image/template.h"
 #include "setup/debian.h"
+#include "setup/package_sources.h"
 
 #define DRAFT SETUP_SCRATCH "/draft"
 #define FORMER SETUP_SCRATCH "/former"
-#define PARTS SETUP_SCRATCH "/parts"
+#define FILES SETUP_SCRATCH "/templates" /* a copy of what the template needs from templates/ */
 
 #define COMMON "common"
 #define COMMON_PACKAGES "bash,ca-certificates,curl,procps,sudo"
 
-static bool is_part_of(const StockFile *file, const StockTemplate *stock) {
+static bool belongs_to(const StockFile *file, const StockTemplate *stock) {
     Str folder, rest;
     str_cut(str_from(file->path), '/', &folder, &rest);
     return str_equal(folder, STR(COMMON)) || str_equal(folder, str_from(stock->name));
 }
 
+/* Of all that this program puts into the template, so that an upgrade that changes any of it rebuilds it. */
 static Sha256 recipe_digest(const StockTemplate *stock) {
     _buf_ Buf recipe = {};
     buf_printf(&recipe, COMMON_PACKAGES ",%s %s", stock->packages, stock->settings);
     for (const StockFile *file = stock_files; file->path; file++)
-        if (is_part_of(file, stock))
+        if (belongs_to(file, stock))
             buf_printf(&recipe, " %s %o %s", file->path, file->mode, sha256(file->content).hex);
     return sha256(buf_str(&recipe));
 }
@@ -44,14 +46,14 @@ bool stock_is_current(const StockTemplate *stock) {
     return !*recipe || streq(recipe, recipe_digest(stock).hex);
 }
 
-static int write_part(const StockFile *file) {
-    _free_ char *path = xasprintf(PARTS "/%s", file->path);
+static int write_stock_file(const StockFile *file) {
+    _free_ char *path = xasprintf(FILES "/%s", file->path);
     _free_ char *folder = str_dup((Str){path, (size_t)(strrchr(path, '/') - path)});
     return make_folders(folder, 0755) ?: write_file(AT_FDCWD, path, file->content, file->mode);
 }
 
-static void add_hooks(Strv *options, const char *part) {
-    _free_ char *files = xasprintf(PARTS "/%s/files", part), *script = xasprintf(PARTS "/%s/customize", part);
+static void add_hooks(Strv *options, const char *name) {
+    _free_ char *files = xasprintf(FILES "/%s/files", name), *script = xasprintf(FILES "/%s/customize", name);
     if (path_exists(files))
         strv_addf(options, "--customize-hook=cp -R %s/. \"$1\"", files);
     if (path_exists(script))
@@ -61,7 +63,7 @@ static void add_hooks(Strv *options, const char *part) {
 static int make_tree(const StockTemplate *stock, Error *err) {
     _strv_ Strv options = {};
     for (const StockFile *file = stock_files; file->path; file++) {
-        int r = is_part_of(file, stock) ? write_part(file) : 0;
+        int r = belongs_to(file, stock) ? write_stock_file(file) : 0;
         if (r < 0)
             return fail_code(err, r, "cannot write to %s", home_path());
     }
@@ -102,10 +104,10 @@ static int install(const StockTemplate *stock, Error *err) {
 }
 
 int stock_build(const StockTemplate *stock, Error *err) {
-    TRY(make_tree(stock, err));
-    log_line("  making the image");
     if (make_folder(AT_FDCWD, DRAFT, 0755) < 0 || make_folder(AT_FDCWD, HOME_TEMPLATES, 0755) < 0)
         return fail_errno(err, "cannot write the template");
+    TRY(make_tree(stock, err));
+    log_line("  making the image");
     TRY(ext4_make_image(DRAFT "/" TEMPLATE_IMAGE, DEBIAN_TREE, err));
     TRY(write_settings(stock, err));
     return install(stock, err);

@@ -1,4 +1,5 @@
-/* Building a stock template, in the home that is the working folder. */
+/* Builds a stock template from Debian's packages, in the home that is the working folder. These calls block.
+ */
 #pragma once
 
 #include "base/error.h"
@@ -7,5 +8,5 @@
 /* Whether it has been built, and from the packages, files and settings that this program has for it. */
 bool stock_is_current(const StockTemplate *stock);
 
-/* Replaces any earlier build. Sandboxes that were made from that keep their own links to it. */
+/* Replaces any earlier build. Sandboxes that were made from the old image keep their own hard links to it. */
 int stock_build(const StockTemplate *stock, Error *err);

@@ -27,7 +27,7 @@ bool suffix_list_is_fresh(void) {
            (usec_t)status.st_mtime * SEC + FRESH_FOR > clock_wall();
 }
 
-/* In place, for the roles that already have the file open; see config/public_suffix_file.h. */
+/* In place, for the host processes that already have the file open; see config/public_suffix_file.h. */
 static int write_first(Str text) {
     _close_ int fd = TRY(open_at(AT_FDCWD, HOME_SUFFIXES, O_WRONLY | O_CREAT | O_TRUNC, 0644));
     TRY(write_all(fd, text));

@@ -1,4 +1,5 @@
-/* Getting the public suffix list into the home. */
+/* Installs the public suffix list, which says what domains are shared among strangers, and so may have no
+ * wildcard rule. These calls block, and work in the home that is the working folder. */
 #pragma once
 
 #include "base/error.h"
