@@ -9,6 +9,7 @@
 #include "base/home.h"
 #include "crypto/primitives.h"
 #include "image/stock.h"
+#include "store/state_folder.h"
 
 int template_name_parse(const char *text, TemplateName *ret, Error *err) {
     Str name, tag;
@@ -24,8 +25,8 @@ int template_name_parse(const char *text, TemplateName *ret, Error *err) {
 }
 
 void template_list_names(const char *tenant, Strv *names) {
-    _free_ char *own = tenant ? xasprintf(HOME_TENANT_TEMPLATES "/%s", tenant) : NULL;
-    const char *const folders[] = {HOME_TEMPLATES, own};
+    const Folder own = tenant_templates_folder(tenant ?: "");
+    const char *const folders[] = {HOME_TEMPLATES, tenant ? own.path : NULL};
     FOR_EACH(folder, folders) {
         _strv_ Strv found = {};
         if (*folder && list_folder(AT_FDCWD, *folder, &found) == 0 && found.count > 0)
@@ -79,8 +80,7 @@ int template_open(const char *tenant, const char *name, Template *ret, Error *er
     snprintf(path, sizeof(template.folder), HOME_TEMPLATES "/%s", label->name);
     template.is_common = !tenant || (path_exists(path) && streq(label->tag, DEFAULT_TAG));
     if (!template.is_common)
-        snprintf(path, sizeof(template.folder), HOME_TENANT_TEMPLATES "/%.63s/%s:%s", tenant, label->name,
-                 label->tag);
+        STR_COPY(template.folder, str_from(tenant_template_folder(tenant, label->name, label->tag).path));
     _close_ int folder = open_folder(AT_FDCWD, path);
     if (folder == -ENOENT)
         return missing(tenant, name, err);
