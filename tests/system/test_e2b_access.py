@@ -251,6 +251,29 @@ def test_a_credential_in_a_rule_is_a_secret_for_as_long_as_it_is_used(admin, htt
     assert stored() == []
 
 
+def test_a_removed_watcher_frees_its_place_and_the_logs_are_the_audit_records(admin):
+    sandbox = admin.create()
+
+    def call(method, **message):
+        headers = {**sandbox.access, "Content-Type": "application/json"}
+        path = f"/filesystem.Filesystem/{method}"
+        status, text = admin.visit(sandbox, 49983, path, headers, "POST", json.dumps(message))
+        return status, json.loads(text)
+
+    first, *others = [call("CreateWatcher", path="/tmp")[1]["watcherId"] for _ in range(64)]
+    assert call("CreateWatcher", path="/tmp")[1]["code"] == "out_of_range"
+    assert call("RemoveWatcher", watcherId=first) == (200, {})
+    assert call("GetWatcherEvents", watcherId=first)[0] == 404
+    assert call("GetWatcherEvents", watcherId=others[0])[0] == 200
+    assert call("CreateWatcher", path="/tmp")[0] == 200
+
+    sandbox.detach("true")
+    logs = f"/sandboxes/{sandbox.id}/logs"
+    wait_for(lambda: "command" in [e["message"] for e in admin.call("GET", logs)["logEntries"]], "the record")
+    assert len(admin.call("GET", logs + "?limit=1")["logs"]) == 1
+    assert admin.call("GET", logs + "?start=99999999999999")["logs"] == []
+
+
 def test_a_quiet_stream_is_kept_alive_and_bad_ones_get_an_error(admin):
     sandbox = admin.create()
 

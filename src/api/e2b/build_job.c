@@ -15,7 +15,7 @@ enum {
     MAX_JOBS = 64, /* for each tenant, as is the next */
     MAX_BUILDING = 16,
     MAX_LOG = 4 * MIB,
-    ENTRY_SIZE = 400, /* in memory, beside its text */
+    ENTRY_SIZE = 400, /* the memory that a log entry takes, apart from its text */
 };
 
 static LIST_HEAD(, BuildJob) jobs; /* newest first */

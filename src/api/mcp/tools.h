@@ -1,8 +1,10 @@
 /* The table of MCP tools, and how one is called. The tools themselves are in tools/.
  *
  * A tool's parameters are described once, and that description gives both its JSON Schema and the check of
- * its arguments. A model chooses the calls, so no tool changes a policy or a secret, or approves a request.
- */
+ * its arguments.
+ *
+ * A model chooses the calls, and the caller may be an admin. So no tool may change a policy or a secret, or
+ * approve a request: none calls the service for those. */
 #pragma once
 
 #include "api/mcp/text.h"

@@ -87,8 +87,8 @@ int connect_send(Request *request, json_t *message) {
     return send_frame(request, 0, message);
 }
 
-/* When the sandbox goes, the connection is reset. That is what makes a client ask /health why: Python's SDK
- * 2.45 takes an orderly close in mid-stream for the sandbox's timeout. */
+/* If the sandbox stops in mid-stream, the connection is reset, which makes a client ask /health for the
+ * reason. Python's SDK 2.45 would take an orderly close to mean that the sandbox had timed out. */
 static int finish_stream(Request *request, int result, const Error *err) {
     if (result == ERR_NOT_RUNNING && request->streaming)
         tcp_reset_on_close(request->client->conn.fd);
