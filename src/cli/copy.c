@@ -96,6 +96,8 @@ int copy_out(const Copy *copy, Error *err) {
                                         &(TarFilter){copy_out_judge, &filter}, sudo_caller()};
     int r = target ? tar_unpack_link(&destination, target, err) : receive_archive(copy, &destination, err);
     copy_out_filter_finish(&filter);
+    if (r >= 0 && target)
+        log_line("%s is a link to %.200s; end it with a slash to copy the folder", copy->guest_path, target);
     return r;
 }
 
@@ -187,7 +189,7 @@ static int cp(const Args *args, Error *err) {
 const CliCommand cp_command = {
     .name = "cp",
     .operands = "SRC DST",
-    .summary = "Copy a file or a folder to or from a sandbox, whose side is ID:PATH",
+    .summary = "Copy a file or a folder to or from a sandbox; write the sandbox side as ID:PATH",
     .example = "airlock cp ./app work:/home/user",
     .options = {user_options},
     .run = cp,

@@ -1,11 +1,13 @@
 #include "copy/links.h"
 
+#include <libgen.h>
 #include <limits.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
-#include "base/str.h"
+#include "base/fd.h"
+#include "base/fs.h"
 #include "copy/file_name.h"
 
 bool link_target_is_plain(const char *target) {
@@ -24,6 +26,18 @@ bool link_is_copied_as_link(const char *path) {
     struct stat status;
     return lstat(path, &status) == 0 && S_ISLNK(status.st_mode) && stat(path, &status) == 0 &&
            S_ISDIR(status.st_mode);
+}
+
+int link_check_target(const char *path, const char *target, Error *err) {
+    _free_ char *copy = xstrdup(path);
+    _close_ int folder = open_at(AT_FDCWD, dirname(copy), O_PATH | O_DIRECTORY, 0);
+    _close_ int found = folder < 0 ? folder : open_beneath(folder, target, O_PATH | O_DIRECTORY);
+    if (found >= 0 || found == -ENOENT)
+        return 0;
+    return fail(err, -EINVAL,
+                "the sandbox's link would lead to %.200s, which is not a folder here; end the source with a "
+                "slash to copy the folder behind it",
+                target);
 }
 
 int link_check_destination(const char *path, Error *err) {

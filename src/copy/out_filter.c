@@ -11,6 +11,7 @@
 #include "copy/git.h"
 #include "copy/git_config.h"
 #include "copy/git_dir.h"
+#include "copy/links.h"
 
 #define UNCHECKED ".unchecked"
 
@@ -116,6 +117,8 @@ static int judge(CopyOutFilter *filter, TarEntry *entry) {
 
 int copy_out_judge(void *context, TarEntry *entry, Error *err) {
     CopyOutFilter *filter = context;
+    if (entry->is_named && entry->type == S_IFLNK)
+        TRY(link_check_target(entry->path, entry->target, err));
     int verdict = judge(filter, entry);
     if (verdict != TAR_LEAVE_OUT)
         private_files_expect(&filter->private_files, entry);

@@ -4,7 +4,7 @@
  * holds the other end, and may make two calls on it:
  *
  *     dial   {"to": "HOST:PORT"}   is answered with {"address"} and a connected socket
- *     lookup {"name", "type"}      is answered with {"records"} in base64; see records.h
+ *     lookup {"name", "type"}      is answered with {"records"} in base64; see outbound/records.h
  *
  * The dialer does not trust the gateway, so it checks each call against the policy again. It resolves a name
  * itself, checks the address, and connects to that same address. It reads none of the traffic. */

@@ -17,15 +17,15 @@ static int refuse(const WebUrl *url, bool with_tls, Conn *ret, Error *err) {
 
 static void fuzz(Str input) {
     /* With no folder and no way to connect, it can reach nothing. */
-    _cleanup_(build_inputs_free) BuildInputs supplies = {.context = xstrdup("/nonexistent")};
+    _cleanup_(build_inputs_free) BuildInputs inputs = {.context = xstrdup("/nonexistent")};
     json_auto_t *request = json_object(), *warnings = json_array();
-    const CompileOptions inputs = {&supplies, &(RegistryAccess){.connect = refuse},
-                                   .find_template = find_template, .warnings = warnings};
-    _cleanup_(build_definition_free) BuildDefinition plan = {};
+    const CompileOptions options = {&inputs, &(RegistryAccess){.connect = refuse},
+                                    .find_template = find_template, .warnings = warnings};
+    _cleanup_(build_definition_free) BuildDefinition definition = {};
     Error err;
-    if (compile_dockerfile(&inputs, "Dockerfile", input, request, &err) == 0)
-        build_definition_parse(request, NULL, STR(""), &plan, &err);
+    if (compile_dockerfile(&options, "Dockerfile", input, request, &err) == 0)
+        build_definition_parse(request, NULL, STR(""), &definition, &err);
 
-    dockerignore_parse(input, &supplies.ignored);
-    dockerignore_choose(&supplies.ignored, "src/a/b.c");
+    dockerignore_parse(input, &inputs.ignored);
+    dockerignore_choose(&inputs.ignored, "src/a/b.c");
 }

@@ -42,6 +42,10 @@ def test_a_guests_link_leads_no_later_copy_astray(home, sandbox, tmp_path):
         assert result.returncode == 0 and "may not make a link" in result.stderr
         assert (tmp_path / name).is_dir() and not (tmp_path / name).is_symlink()
 
+    (tmp_path / "src").write_text("the host's file")
+    assert "not a folder here" in home.refuse("cp", f"{sandbox.id}:plain", tmp_path / "out")
+    (tmp_path / "src").unlink()
+
     (tmp_path / "src").mkdir()
     home("cp", f"{sandbox.id}:plain", tmp_path / "out")
     for spelling in ("out", "out/", "out/."):

@@ -113,7 +113,7 @@ static int make_spec(const Build *build, const Stage *stage, SandboxSpec *ret, E
                           ret, err));
     ret->is_builder = true;
     spec_set_text(&ret->key, request->key);
-    _effective_policy_ EffectivePolicy *policy = effective_policy_from_json(request->terms);
+    _effective_policy_ EffectivePolicy *policy = effective_policy_from_json(request->policy);
     spec_set_policy(ret, policy);
     return 0;
 }
@@ -284,7 +284,7 @@ static int run_build(Build *build, json_t *missing, Error *err) {
     TRY(catalogue_check(request->tenant, request->name, &name, err));
     TRY(admission_to_store(request->node, request->tenant, err));
     TRY(vault_call("authority", &(Message){}, &ca, err));
-    TRY(build_definition_parse(request->plan, request->tenant, str_from(json_text(ca.body, "pem")),
+    TRY(build_definition_parse(request->definition, request->tenant, str_from(json_text(ca.body, "pem")),
                                &build->definition, err));
     find_missing(build, missing);
     if (json_array_size(missing) > 0)

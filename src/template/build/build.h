@@ -7,8 +7,8 @@
 typedef struct {
     Node *node;
     const char *tenant, *name;
-    json_t *plan;  /* the definition; see definition.h */
-    json_t *terms; /* the effective policy of the build's sandboxes, in its stored form */
+    json_t *definition; /* see definition.h */
+    json_t *policy;     /* the effective policy of the build's sandboxes, in its stored form */
     BuildProgress progress;
     const char *key; /* the id of the API key that asks, or "" */
 } BuildRequest;
