@@ -52,6 +52,7 @@ enum {
 typedef struct {
     char *real_home;
     Config config; /* of the real home */
+    int lock;      /* on TEST_FOLDER */
     json_t *rows;
     bool has_failed;
     RandomHex secret, marker;
@@ -73,6 +74,7 @@ static void self_test_free(SelfTest *test) {
     fd_close(&test->listener);
     SSL_CTX_free(test->tls);
     fd_close(&test->signals);
+    fd_close(&test->lock);
 }
 
 /* Replies with the request's Authorization header, which the gateway must then redact. */
@@ -408,11 +410,12 @@ int self_test_run(json_t **ret, Error *err) {
     _cleanup_(self_test_free) SelfTest test = {.rows = json_array(),
                                                .secret = random_hex(16),
                                                .marker = random_hex(16),
+                                               .lock = -1,
                                                .listener = -1,
                                                .signals = -1};
     TRY(enter_real_home(&test, err));
     TRY(describe_host(&test, err));
-    _close_ int lock = TRY(lock_test_folder(err));
+    test.lock = TRY(lock_test_folder(err));
     test.signals = TRY(SIGNALS_OPEN(SIGINT, SIGTERM, SIGHUP));
 
     /* Variables such as AIRLOCK_URL would send the commands to a real server. */
