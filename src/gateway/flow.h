@@ -48,6 +48,3 @@ int flow_record(const Flow *flow, const char *kind, json_t *fields, Error *err);
 /* Returns the audit fields of a refusal, which the caller owns. `missing_rule` is the rule that would have
  * allowed it, and may be empty. */
 json_t *refusal_fields(const Error *why, Str missing_rule);
-
-void dns_serve_udp(void *gateway);
-void dns_serve_tcp(Flow *flow);

@@ -66,6 +66,10 @@ int policy_check_conflicts(const Policy *policy, size_t *position, Error *err);
  * another rule opens. */
 void policy_add_warnings(const Policy *policy, json_t *warnings);
 
+/* Like rule_parse_lenient(), but for a new rule: it also refuses a likely typo, or a wildcard that opens a
+ * public suffix. */
+int policy_parse_rule(const json_t *item, const char *hosts, Action action, Rule **ret, Error *err);
+
 /* Checks a name in a policy's "secrets". A profile has no environment variable, so its name may have
  * hyphens. */
 int secret_or_profile_name_check(const char *name, Error *err);

@@ -54,8 +54,6 @@ typedef struct Rule {
 /* The text that names the hosts in `item`, which is a string or an object. */
 const char *rule_hosts(const json_t *item);
 
-int policy_parse_rule(const json_t *item, const char *hosts, Action action, Rule **ret, Error *err);
-
 /* Checks only that the rule is well formed; policy_parse_rule() is stricter. `hosts`, if not NULL,
  * replaces the item's own, for a member of a group. The caller owns `*ret`. */
 int rule_parse_lenient(const json_t *item, const char *hosts, Action action, Rule **ret, Error *err);
