@@ -6,11 +6,12 @@
 #include "base/memfd.h"
 #include "launcher/server_certificate.h"
 
-int api_port_choose(const Config *config, const ServeOptions *options, ListenAddress *ret, Error *err) {
+int api_port_choose(const Config *config, const char *override, bool is_private, ListenAddress *ret,
+                    Error *err) {
     *ret = config->listen;
-    if (options->listen)
-        TRY(listen_address_parse(str_from(options->listen), ret, err));
-    if (options->background || options->suspends || ret->port == 0) {
+    if (override)
+        TRY(listen_address_parse(str_from(override), ret, err));
+    if (is_private || ret->port == 0) {
         *ret = (ListenAddress){};
         address_parse(STR("127.0.0.1"), &ret->address);
     }
@@ -34,5 +35,5 @@ int api_port_open(const Config *config, ListenAddress wanted, ApiPort *ret, Erro
                      home_path());
     }
     ret->identity = memfd_create_readonly("tls", buf_str(&pem));
-    return ret->identity < 0 ? fail_code(err, ret->identity, "cannot keep the TLS key") : 0;
+    return ret->identity < 0 ? fail_code(err, ret->identity, "cannot copy the TLS key into memory") : 0;
 }

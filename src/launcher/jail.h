@@ -10,7 +10,7 @@
 
 #include "base/strv.h"
 #include "launcher/cgroup.h"
-#include "launcher/launcher.h"
+#include "launcher/context.h"
 #include "vmm/vmm.h"
 
 typedef struct {

@@ -22,10 +22,13 @@
 #include "launcher/api_port.h"
 #include "launcher/jail.h"
 #include "launcher/prepare_home.h"
+#include "launcher/server_requests.h"
 #include "launcher/spawn.h"
 #include "launcher/uids.h"
+#include "launcher/vault_requests.h"
 #include "protocol/startup.h"
 #include "vmm/guest_cpu.h"
+#include "vmm/vmm.h"
 
 #define RESTART_INTERVAL (1 * SEC)
 #define STOP_TIMEOUT (1 * MINUTE)
@@ -274,16 +277,17 @@ static int describe_guest_cpu(const VmmDriver *driver, const Config *config, Err
     _buf_ Buf description = {};
     TRY(guest_cpu_describe(driver, config->cpu_template, &description, err));
     int fd = memfd_create_readonly("cpu", buf_str(&description));
-    return fd < 0 ? fail_code(err, fd, "cannot keep the description of the processor") : fd;
+    return fd < 0 ? fail_code(err, fd, "cannot copy the description of the processor into memory") : fd;
 }
 
 static int configure(Supervisor *supervisor, Error *err) {
     _buf_ Buf text = {};
     _config_ Config config = {};
+    const ServeOptions *options = supervisor->options;
     TRY(config_read(&text, err));
     TRY(config_parse(buf_str(&text), &config, err));
     ListenAddress address;
-    TRY(api_port_choose(&config, supervisor->options, &address, err));
+    TRY(api_port_choose(&config, options->listen, options->background || options->suspends, &address, err));
     TRY(vmm_choose(config.vmm, !listen_address_is_loopback(&address), &supervisor->driver, err));
     supervisor->guest_cpu = TRY(describe_guest_cpu(supervisor->driver, &config, err));
     TRY(home_prepare(&config, &supervisor->launcher, err));
@@ -293,7 +297,7 @@ static int configure(Supervisor *supervisor, Error *err) {
 
     /* A process that is restarted must see the same settings as the others, even if the file has changed. */
     int fd = supervisor->launcher.config = memfd_create_readonly("config", buf_str(&text));
-    return fd < 0 ? fail_code(err, fd, "cannot keep the configuration") : 0;
+    return fd < 0 ? fail_code(err, fd, "cannot copy the configuration into memory") : 0;
 }
 
 static void log_to_file(void) {

@@ -1,22 +1,13 @@
 /* The launcher is the only process that keeps running as root. It starts the vault, the dialer and the
  * server, and restarts them when they die. It also does the few things for them that need root: see
- * server_requests.c and vault_requests.c.
+ * server_requests.h and vault_requests.h.
  *
  * It parses nothing that a guest wrote, and keeps no state in memory that matters after a restart: jails
  * are found again from their folders and cgroups. It has no fibers. Each request is answered by a forked
  * child, which may block. */
 #pragma once
 
-#include <sys/types.h>
-
 #include "base/error.h"
-
-typedef struct {
-    uid_t uids; /* the first uid of the home's range */
-    int roots;  /* a read-only memfd: the CA certificates that gateways trust upstream */
-    int config; /* a read-only memfd: the text of config.yaml */
-    uint16_t api_port;
-} Launcher;
 
 typedef struct {
     const char *listen; /* overrides config.yaml */
@@ -30,7 +21,3 @@ int launcher_serve(const ServeOptions *options, Error *err);
 
 /* Suspends every sandbox that is in memory. No server may be running. */
 int launcher_suspend_all(Error *err);
-
-/* These run in a child of the launcher, and answer the one request on `fd`. */
-void launcher_answer_server(const Launcher *launcher, int fd);
-void launcher_answer_vault(const Launcher *launcher, int fd);

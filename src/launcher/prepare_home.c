@@ -64,7 +64,7 @@ static int load_trusted_roots(const EgressConfig *egress, Error *err) {
         inside &= !str_strip_prefix(&line, STR("-----END"));
     }
     int fd = memfd_create_readonly("roots", buf_str(&certificates));
-    return fd < 0 ? fail_code(err, fd, "cannot gather the trusted roots") : fd;
+    return fd < 0 ? fail_code(err, fd, "cannot load the trusted CA certificates") : fd;
 }
 
 int home_prepare(const Config *config, Launcher *ret, Error *err) {
@@ -90,5 +90,5 @@ int master_keys_read(const Config *config, Error *err) {
         return fail(err, -ENOKEY, "cannot read the master key %s: %s; correct master_key in %s/" HOME_CONFIG,
                     path, r < 0 ? error_text(r) : "it is empty", home_path());
     int fd = memfd_create_readonly("keys", buf_str(&text));
-    return fd < 0 ? fail_code(err, fd, "cannot keep the master key") : fd;
+    return fd < 0 ? fail_code(err, fd, "cannot copy the master key into memory") : fd;
 }

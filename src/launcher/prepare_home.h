@@ -2,7 +2,7 @@
 #pragma once
 
 #include "config/config.h"
-#include "launcher/launcher.h"
+#include "launcher/context.h"
 
 /* Locks the home. Returns a descriptor that holds the lock, or -EBUSY. The locked range's length is our
  * pid, which lets a client tell one holder from the next. */

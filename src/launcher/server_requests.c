@@ -1,6 +1,5 @@
-/* Everything that the launcher does as root for the server. A compromised server must gain little from it,
- * so a request never names a path, a program or a uid. It gives only a jail's id, a driver and sizes, and
- * descriptors of files that the server could open itself. */
+#include "launcher/server_requests.h"
+
 #include <linux/capability.h>
 #include <sys/pidfd.h>
 #include <sys/syscall.h>
@@ -39,7 +38,7 @@ static int lock_jail(Worker *worker, const Message *request, Error *err) {
     TRY(jail_lock(&worker->jail, err));
     return fd_wait(worker->server, POLLIN, 0) == -ETIMEDOUT
                ? 0
-               : fail(err, -ECANCELED, "the request was withdrawn");
+               : fail(err, -ECANCELED, "the server cancelled the request");
 }
 
 /* Replies with the VMM's pidfd, the folder of its sockets, and its console. */
@@ -99,7 +98,7 @@ static int open_vmm_proc_files(void *context, Message *request, Message *reply, 
     FOR_EACH(name, names) {
         int fd = open_at(folder, *name, O_RDONLY, 0);
         if (fd < 0)
-            return fail_code(err, fd, "cannot look at the VMM's memory");
+            return fail_code(err, fd, "cannot open the VMM's memory");
         message_add_fd(reply, fd);
     }
     return 0;

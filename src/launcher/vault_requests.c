@@ -1,8 +1,5 @@
-/* What the launcher does for the vault, which has no network and cannot read the operator's files: it
- * reads secrets from files and commands, and fetches OAuth tokens.
- *
- * The vault names a file or a command only by an id. The path or the command line is in a file that only
- * root can write. Requests to a token endpoint run under a uid that owns nothing. */
+#include "launcher/vault_requests.h"
+
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -14,7 +11,6 @@
 #include "base/text.h"
 #include "dialer/token_request.h"
 #include "launcher/confine.h"
-#include "launcher/launcher.h"
 #include "launcher/uids.h"
 #include "protocol/rpc.h"
 #include "secret/secret.h"

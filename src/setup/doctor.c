@@ -15,10 +15,12 @@
 #include "image/template.h"
 #include "launcher/cgroup.h"
 #include "launcher/confine.h"
+#include "setup/debian.h"
 #include "setup/kernel.h"
 #include "setup/suffix_list.h"
 #include "store/sandboxes.h"
 #include "vmm/guest_cpu.h"
+#include "vmm/vmm.h"
 
 #define WANTED_SPACE (2 * GIB)
 #define VULNERABILITIES "/sys/devices/system/cpu/vulnerabilities"
@@ -89,6 +91,8 @@ static int check_tools(Findings *findings, Error *note) {
         if (!path)
             buf_printf(&missing, " %s", tool->package);
     }
+    if (!path_exists(DEBIAN_KEYRING))
+        buf_printf(&missing, " debian-archive-keyring");
     if (buf_len(&missing))
         return fail(note, ERR_NOT_SET_UP, "some are missing; run `sudo apt-get install%s`",
                     buf_cstr(&missing));

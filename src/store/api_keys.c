@@ -1,6 +1,7 @@
 #include "store/api_keys.h"
 
 #include "crypto/primitives.h"
+#include "protocol/api_key.h"
 
 #define COLUMNS "id, tenant, name, role, created, policy, expires, makers"
 

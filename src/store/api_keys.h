@@ -3,7 +3,6 @@
 #pragma once
 
 #include "base/clock.h"
-#include "protocol/api_key.h"
 #include "store/database.h"
 
 /* A key's row is {"id", "tenant", "name", "role", "created"}, and optionally "policy", "expires" and

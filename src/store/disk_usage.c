@@ -117,7 +117,7 @@ static int survey_now(void *argument) {
         add_row(survey, (RowLabel){"build cache", tenants.items[i]}, NULL,
                 measure(survey, AT_FDCWD, folder_at(STATE_BUILD_CACHE "/%s", tenants.items[i]).path));
     uint64_t logs = add_removed_logs(survey);
-    add_row(survey, (RowLabel){"other"}, "kernel and agent", measure(survey, AT_FDCWD, HOME_IMAGES));
+    add_row(survey, (RowLabel){"other"}, "kernel and initrd", measure(survey, AT_FDCWD, HOME_IMAGES));
     uint64_t rest = measure(survey, AT_FDCWD, HOME_STATE);
     add_row(survey, (RowLabel){"other"}, "records and drafts", rest - MIN(rest, logs));
     return 0;

@@ -5,8 +5,8 @@
  * starts, and passes the description to the server. Under QEMU the description is empty. */
 #pragma once
 
+#include "vmm/driver.h"
 #include "vmm/kvm.h"
-#include "vmm/vmm.h"
 
 typedef struct {
     const char *host_features;  /* all that KVM offers, as cpu_features_list() writes them */

@@ -2,7 +2,6 @@
 
 #include "async/socket.h"
 #include "crypto/primitives.h"
-#include "vmm/driver.h"
 
 enum {
     MAX_LINE = 256 * KIB

@@ -4,7 +4,7 @@
 
 #include "async/conn.h"
 #include "base/json.h"
-#include "vmm/vmm.h"
+#include "vmm/driver.h"
 
 #define QMP_SOCKET "monitor"
 

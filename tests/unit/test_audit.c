@@ -17,7 +17,7 @@ static sqlite3 *database;
 static void run_with_database(int (*test)(void *)) {
     enter_scratch_folder();
     assert_ok(mkdir(HOME_STATE, 0700));
-    assert_ok(database_open(HOME_DATABASE, &database, NULL));
+    assert_ok(database_open(DATABASE_PATH, &database, NULL));
     assert_ok(fiber_main(test, NULL));
     database_close(database);
 }
