@@ -221,7 +221,7 @@ static int recover_by_id(Node *node, const char *id, const char *tenant, json_t 
 
 int adoption_recover(Node *node, const char *tenant, json_t **ret, Error *err) {
     static Lock recovering;
-    _locked_ Lock *turn = lock_hold_shared(&recovering, 1);
+    _locked_ Lock *held = lock_hold(&recovering);
     json_auto_t *problems = adoption_list_problems(node), *recovered = json_array();
     json_t *ids = json_object_get(problems, "unreadable");
     json_array_extend(ids, json_object_get(problems, "unknown"));

@@ -19,7 +19,6 @@
 #define POLL_TIME (1 * SEC)    /* where the kernel has no watch to spare */
 #define MEASURE_TIME (10 * SEC)
 #define RETRY_TIME (1 * MINUTE)
-#define MAX_EXPIRY_PAUSE (1 * HOUR) /* the wall clock may be set meanwhile */
 
 static void queue_for_sealing(AuditSealer *sealer, const char *id) {
     if (!sealer->unsealed)
@@ -178,20 +177,19 @@ void audit_sealer_discard(const Sandbox *sandbox) {
     refund(node, sandbox->spec.tenant, size);
 }
 
-static void expire_logs(void *argument) {
-    Node *node = argument;
-    const AuditRetention expiry = {node->config->audit_retention, refund, node};
-    for (usec_t pause = 0; expiry.retention != NEVER && fiber_sleep(MIN(pause, MAX_EXPIRY_PAUSE)) == 0;) {
-        Error err = {};
-        int r = audit_expire(node->database, &expiry, &pause, &err);
-        if (r < 0 && r != -ECANCELED) {
-            log_line("cannot delete old audit logs: %s", err.message);
-            pause = RETRY_TIME;
-        }
-    }
+static usec_t expire_logs(void *context, usec_t now) {
+    Node *node = context;
+    const AuditRetention retention = {node->config->audit_retention, refund, node};
+    Error err = {};
+    usec_t wait = RETRY_TIME;
+    int r = audit_expire(node->database, &retention, &wait, &err);
+    if (r < 0 && r != -ECANCELED)
+        log_line("cannot delete old audit logs: %s", err.message);
+    return now + (r < 0 ? RETRY_TIME : wait);
 }
 
 int audit_sealer_start(Node *node, Error *err) {
+    AuditSealer *sealer = &node->audit_sealer;
     json_auto_t *sizes = NULL;
     TRY(audit_sizes(node->database, false, &sizes, err));
     size_t i;
@@ -201,9 +199,10 @@ int audit_sealer_start(Node *node, Error *err) {
             (uint64_t)json_integer_value(json_object_get(row, "bytes"));
 
     /* The watch comes first, so that nothing is written between the search for unsealed logs and it. */
-    fiber_spawn(&node->audit_sealer.fibers, watch_logs, node);
-    fiber_spawn(&node->audit_sealer.fibers, seal_logs, node);
-    fiber_spawn(&node->audit_sealer.fibers, expire_logs, node);
+    fiber_spawn(&sealer->fibers, watch_logs, node);
+    fiber_spawn(&sealer->fibers, seal_logs, node);
+    if (node->config->audit_retention != NEVER)
+        expiry_timer_start(&sealer->retention, &sealer->fibers, expire_logs, node);
     return 0;
 }
 

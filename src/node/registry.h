@@ -2,6 +2,7 @@
  * them. node.h opens and closes it. Nothing here yields. */
 #pragma once
 
+#include "async/expiry_timer.h"
 #include "node/accounts.h"
 #include "node/events.h"
 #include "sandbox/sandbox.h"
@@ -9,6 +10,7 @@
 /* The state of audit_sealer.h. Zero is a valid initial state. */
 typedef struct {
     FiberGroup fibers;
+    ExpiryTimer retention;
     json_t *unsealed;    /* the set of the ids whose logs have grown */
     const char *sealing; /* the id whose log is being sealed, or NULL */
     bool has_logged_error;

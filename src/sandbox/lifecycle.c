@@ -273,7 +273,7 @@ int sandbox_wake(Sandbox *sandbox, Error *err) {
 
 static int try_removal(Sandbox *sandbox, bool ever_ran, Error *err) {
     const SandboxHost *host = sandbox->host;
-    _locked_ Lock *turn = lock_hold_shared(&sandbox->spec_lock, 1);
+    _locked_ Lock *held = lock_hold(&sandbox->spec_lock);
     TRY(sandbox->has_jail ? machine_remove_jail(sandbox_id(sandbox), err) : 0);
     sandbox->has_jail = false;
     cond_broadcast(&sandbox->gateway.changed);

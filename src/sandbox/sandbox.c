@@ -55,7 +55,7 @@ int sandbox_perform(Sandbox *sandbox, SandboxOperation operation, void *argument
 
 /* The revision tells the next server whether the row or the copy in the folder is the newer. */
 int sandbox_store_spec(Sandbox *sandbox, Error *err) {
-    _locked_ Lock *turn = lock_hold_shared(&sandbox->spec_lock, 1);
+    _locked_ Lock *held = lock_hold(&sandbox->spec_lock);
     if (sandbox->is_unreadable)
         return sandbox_has_failed(sandbox, err);
     if (sandbox->remove_requested)

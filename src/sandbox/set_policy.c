@@ -63,7 +63,7 @@ static void put_in_spec(Sandbox *sandbox, EffectivePolicy *policy) {
  */
 static int compare_and_store(Sandbox *sandbox, EffectivePolicy *previous, EffectivePolicy *policy,
                              const char *by, Error *err) {
-    _locked_ Lock *turn = lock_hold_shared(&sandbox->policy_lock, 1);
+    _locked_ Lock *held = lock_hold(&sandbox->policy_lock);
     if (sandbox->spec.policy != previous)
         return 0;
     put_in_spec(sandbox, policy);

@@ -2,7 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/units.h"
-#include "crypto/primitives.h"
+#include "crypto/token.h"
 #include "protocol/guest.h"
 
 enum {
@@ -219,7 +219,7 @@ void spec_set_policy(SandboxSpec *spec, EffectivePolicy *policy) {
 
 static void mark_as_new(SandboxSpec *spec) {
     spec_set_text(&spec->created, timestamp_now().text);
-    spec_set_text(&spec->port_secret, random_hex(24).text);
+    spec_set_text(&spec->port_secret, token_secret_new().text);
 }
 
 /* What every new spec starts as. `name` may be NULL. */

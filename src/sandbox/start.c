@@ -90,7 +90,7 @@ static int flush_new(Sandbox *sandbox, Error *err) {
 
 /* From here on the folder is kept, whatever the database says. */
 static int write_record(Sandbox *sandbox, Error *err) {
-    _locked_ Lock *turn = lock_hold_shared(&sandbox->spec_lock, 1);
+    _locked_ Lock *held = lock_hold(&sandbox->spec_lock);
     json_auto_t *spec = spec_to_json(&sandbox->spec);
     TRY(store_write_record(&sandbox->folder, spec, spec_outlasts_client(&sandbox->spec), err));
     sandbox->has_record = true;
