@@ -1,0 +1,186 @@
+"""The server crashes at each named step of each operation. See src/sandbox/failure_point.h."""
+
+import re
+
+import pytest
+
+from harness.home import IS_SANITIZED, ROOT, Sandbox
+from harness.timing import wait_for
+
+CAPTURE = ["capture.frozen", "capture.memory_read"]
+LAUNCH = ["launch.vmm_started", "launch.restored"]
+SUSPENDED = ["suspend.committed", "suspend.vmm_removed", "suspend.disk_removed"]
+RESUMED = ["resume.committed", "resume.state_stored", "launch.guest_answered"]
+
+# For each operation, the points that it passes, under what a crash there must leave.
+POINTS = {
+    "create": {
+        "undone": [
+            "create.row_stored",
+            "create.folder_prepared",
+            *LAUNCH,
+            "launch.guest_answered",
+            "create.guest_ready",
+        ],
+        "done": ["create.committed"],
+    },
+    "suspend": {"running": [*CAPTURE, "save.written"], "suspended": SUSPENDED},
+    "resume": {"suspended": ["save.unpacked", "resume.disk_moved", *LAUNCH], "running": RESUMED},
+    "checkpoint": {"undone": [*CAPTURE, "save.written"], "done": ["checkpoint.committed"]},
+    "rollback": {
+        "undone": ["save.unpacked", "rollback.frozen"],
+        "suspended": [*SUSPENDED, "resume.disk_moved", *LAUNCH],
+        "running": RESUMED,
+    },
+    "fork": {
+        "undone": [
+            *CAPTURE,
+            "fork.parent_copied",
+            "create.row_stored",
+            "fork.folder_prepared",
+            *LAUNCH,
+            "create.guest_ready",
+        ],
+        "done": ["create.committed", "fork.children_started"],
+    },
+}
+QUICK = {("create", "launch.restored"), ("suspend", "suspend.committed")}
+
+
+def at_each_point(operation):
+    return pytest.mark.parametrize(
+        ("point", "outcome"),
+        [
+            pytest.param(
+                point,
+                outcome,
+                id=point,
+                marks=[pytest.mark.sanitized, *[pytest.mark.lengthy] * ((operation, point) not in QUICK)],
+            )
+            for outcome, points in POINTS[operation].items()
+            for point in points
+        ],
+    )
+
+
+@pytest.fixture
+def home(own_home):
+    """Whatever a test does, removing its sandboxes must leave nothing of them on the host."""
+    if not IS_SANITIZED:
+        pytest.skip("only the test build has failure points; run `make test-sanitized`")
+    own_home.serve()
+    clean = own_home.footprint()
+    yield own_home
+    own_home.remove_sandboxes()
+    wait_for(lambda: own_home.footprint() == clean, "the last leftovers to go")
+
+
+@pytest.fixture
+def sandbox(home, http):
+    """It may reach api.test and other.test, and has a process that must neither stop nor skip."""
+    sandbox = home.create_with(allow=[f"api.test:{http.port}", f"other.test:{http.port}"])
+    sandbox.count()
+    write(sandbox, "first")
+    return sandbox
+
+
+def write(sandbox, word):
+    sandbox(f"echo {word} | tee on-disk >/dev/shm/in-memory")
+
+
+def write_second_and_tighten(sandbox, http):
+    write(sandbox, "second")
+    sandbox.set_policy(allow=[f"api.test:{http.port}"])
+
+
+def crash(home, point, *command):
+    """Runs a command whose server dies at `point`, and waits for the next server to clean up."""
+    trigger = home.path / "state" / f"crash-at-{point}"
+    server = home.role("server")
+    trigger.touch()
+    result = home.attempt(*command)
+    assert not trigger.exists(), f"{command} did not pass {point}: {result}"
+    assert result.returncode != 0, result
+    wait_for(lambda: home.role("server").pid != server.pid and home.is_answering(), "the next server")
+    wait_for(lambda: not {"starting", "removing"} & {each["state"] for each in home.json("ls")}, "the sweep")
+
+
+def assert_intact(sandbox, word, http):
+    """It has lost no write and no process, its latest policy is in force, and its audit log verifies."""
+    assert sandbox("cat on-disk /dev/shm/in-memory").split() == [word, word]
+    assert sandbox.counted()
+    earlier = len(http.requests)
+    urls = " ".join(f"-o /dev/null http://{host}:{http.port}/" for host in ("api.test", "other.test"))
+    sandbox(f"curl -s {urls} || true")
+    assert [request.headers["Host"] for request in http.requests[earlier:]] == [f"api.test:{http.port}"]
+    sandbox.do("audit", "--verify")
+
+
+def test_every_point_in_the_source_is_listed():
+    sources = "".join(path.read_text() for path in (ROOT / "src").rglob("*.c"))
+    listed = {point for outcomes in POINTS.values() for points in outcomes.values() for point in points}
+    assert sorted(re.findall(r'FAILURE_POINT\("(.*?)"\)', sources)) == sorted(listed)
+
+
+@at_each_point("create")
+def test_create(home, point, outcome):
+    crash(home, point, "create", "--name=new")
+    if outcome == "undone":
+        assert home.json("ls") == []
+        home.create("--name=new")
+    assert [each["state"] for each in home.json("ls")] == ["running"]
+    assert Sandbox(home, "new")("echo alive") == "alive\n"
+
+
+@at_each_point("suspend")
+def test_suspend(home, sandbox, http, point, outcome):
+    write_second_and_tighten(sandbox, http)
+    crash(home, point, "suspend", sandbox.id)
+    sandbox.await_state(outcome)
+    if outcome == "suspended":
+        wait_for(lambda: not sandbox.processes(gateway=False), "its VMM to end")
+    assert_intact(sandbox, "second", http)
+
+
+@at_each_point("resume")
+def test_resume(home, sandbox, http, point, outcome):
+    write_second_and_tighten(sandbox, http)
+    sandbox.do("suspend")
+    crash(home, point, "resume", sandbox.id)
+    sandbox.await_state(outcome)
+    if outcome == "suspended":
+        wait_for(lambda: not sandbox.processes(gateway=False), "its VMM to end")
+    assert_intact(sandbox, "second", http)
+    assert not (sandbox.folder / "save").exists() and not (sandbox.folder / "resumed").exists()
+
+
+@at_each_point("checkpoint")
+def test_checkpoint(home, sandbox, http, point, outcome):
+    crash(home, point, "checkpoint", sandbox.id)
+    assert sandbox.state == "running"
+    assert len(home.json("checkpoints", sandbox.id)) == (outcome == "done")
+    write_second_and_tighten(sandbox, http)
+    assert_intact(sandbox, "second", http)
+    if outcome == "done":
+        sandbox.do("rollback")
+        assert_intact(sandbox, "first", http)
+
+
+@at_each_point("rollback")
+def test_rollback(home, sandbox, http, point, outcome):
+    checkpoint = sandbox.do("checkpoint")
+    write_second_and_tighten(sandbox, http)
+    crash(home, point, "rollback", sandbox.id)
+    sandbox.await_state("running" if outcome == "undone" else outcome)
+    assert_intact(sandbox, "second" if outcome == "undone" else "first", http)
+    assert [each["id"] for each in home.json("checkpoints", sandbox.id)] == [checkpoint]
+
+
+@at_each_point("fork")
+def test_fork(home, sandbox, http, point, outcome):
+    write_second_and_tighten(sandbox, http)
+    crash(home, point, "fork", sandbox.id)
+    listed = home.json("ls")
+    assert [each["state"] for each in listed] == ["running"] * (2 if outcome == "done" else 1)
+    for each in listed:
+        assert_intact(Sandbox(home, each["id"]), "second", http)
