@@ -53,7 +53,6 @@ static int store_new(Sandbox *sandbox, Error *err) {
 
 /* It is listed before anything yields, so that no other create gets its name or its share of the quota. */
 int node_create(Node *node, SandboxSpec *spec, Sandbox **ret, Error *err) {
-    spec_sync_view(spec);
     if (TRY(admit(node, spec, ret, err)))
         return 0;
     Sandbox *sandbox = pool_take(node, spec);

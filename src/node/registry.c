@@ -54,7 +54,6 @@ static void note_idempotency_key(Node *node, Sandbox *sandbox) {
 }
 
 void node_add(Node *node, Sandbox *sandbox) {
-    spec_sync_view(&sandbox->spec);
     Sandbox *older = TAILQ_LAST(&node->sandboxes, Sandboxes);
     while (older && compare_age(older, sandbox) > 0)
         older = TAILQ_PREV(older, Sandboxes, link);

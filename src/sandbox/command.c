@@ -28,15 +28,6 @@ int command_start(Sandbox *sandbox, const CommandSpec *spec, Command *command, E
     return guest_exec(&sandbox->machine.channel, &complete, command, err);
 }
 
-int command_attach(Sandbox *sandbox, uint64_t pid, uint64_t offset, uint64_t flags, Command *command,
-                   Error *err) {
-    return guest_attach(&sandbox->machine.channel, pid, offset, flags, command, err);
-}
-
 int command_signal(Sandbox *sandbox, uint64_t pid, int signal, Error *err) {
     return guest_signal(&sandbox->machine.channel, pid, signal, err);
-}
-
-int command_resize(Sandbox *sandbox, uint64_t pid, TerminalSize size, Error *err) {
-    return guest_resize(&sandbox->machine.channel, pid, size, err);
 }

@@ -10,7 +10,4 @@ int command_start(Sandbox *sandbox, const CommandSpec *spec, Command *command, E
 /* A new object with the variables that every command gets. */
 json_t *command_variables(const Sandbox *sandbox);
 
-int command_attach(Sandbox *sandbox, uint64_t pid, uint64_t offset, uint64_t flags, Command *command,
-                   Error *err);
 int command_signal(Sandbox *sandbox, uint64_t pid, int signal, Error *err);
-int command_resize(Sandbox *sandbox, uint64_t pid, TerminalSize size, Error *err);

@@ -122,8 +122,7 @@ int effective_policy_resolve(const Config *config, const PolicyRequest *request,
     for (const Policy *each = &rules; each; each = each->key_policy)
         json_object_update(used, each->groups);
     json_object_set_new(json, "groups", used);
-    if (json_object_get(rules.groups, PACKAGES_GROUP))
-        json_object_update_missing_new(env, groups_packages_env(config));
+    json_object_update_missing_new(env, groups_env(config, rules.groups));
     *ret = effective_policy_from_json(json);
     return 0;
 }

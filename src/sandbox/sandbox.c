@@ -61,7 +61,6 @@ int sandbox_store_spec(Sandbox *sandbox, Error *err) {
     if (sandbox->remove_requested)
         return 0;
     sandbox->spec.revision++;
-    spec_sync_view(&sandbox->spec);
     notify_owner(sandbox); /* its deadlines may have changed */
 
     json_auto_t *spec = spec_to_json(&sandbox->spec);

@@ -179,6 +179,3 @@ void sandbox_end_lease(Sandbox *sandbox);
 
 /* As the API shows it. */
 json_t *sandbox_describe(const Sandbox *sandbox);
-
-/* Deprecated. */
-#include "sandbox/audit.h"

@@ -38,31 +38,33 @@ static const struct TextField {
     TEXT_FIELD(request_digest, true),
 };
 
-/* The other stored members that have a field. */
-static const char *const other_keys[] = {"version",
-                                         "name",
-                                         "env",
-                                         "labels",
-                                         "terms",
-                                         "vmm",
-                                         "platform",
-                                         "cpus",
-                                         "memory",
-                                         "disk",
-                                         "disk_rate",
-                                         "expires",
-                                         "on_timeout",
-                                         "idle_pause",
-                                         "idle",
-                                         "idle_remove",
-                                         "checkpoint_every",
-                                         "checkpoint_keep",
-                                         "leased",
-                                         "builder",
-                                         "forked_by",
-                                         "answers",
-                                         "news",
-                                         "revision"};
+/* The other stored members that have a field. "terms" is `policy`, and "news" is `identity_flags`. */
+static const char *const other_keys[] = {
+    "version",
+    "name",
+    "env",
+    "labels",
+    "terms",
+    "vmm",
+    "platform",
+    "cpus",
+    "memory",
+    "disk",
+    "disk_rate",
+    "expires",
+    "on_timeout",
+    "idle_pause",
+    "idle",
+    "idle_remove",
+    "checkpoint_every",
+    "checkpoint_keep",
+    "leased",
+    "builder",
+    "forked_by",
+    "answers",
+    "news",
+    "revision",
+};
 
 static const char *const on_timeout_names[] = {
     [EXPIRY_TTL] = NULL, [EXPIRY_TIMEOUT_REMOVES] = "remove", [EXPIRY_TIMEOUT_SUSPENDS] = "suspend"};
@@ -213,8 +215,6 @@ void spec_set_policy(SandboxSpec *spec, EffectivePolicy *policy) {
     effective_policy_ref(policy);
     effective_policy_unref(spec->policy);
     spec->policy = policy;
-    if (json_object_get(spec->json, "version"))
-        json_object_set_new(spec->json, "terms", effective_policy_to_json(policy));
 }
 
 static void mark_as_new(SandboxSpec *spec) {
@@ -279,7 +279,6 @@ int spec_from_request(json_t *request, const Template *template, const char *ten
     json_auto_t *stored = spec_to_json(&spec);
     if (json_dumpb(stored, NULL, 0, JSON_COMPACT) > MAX_STORED)
         return fail(err, -E2BIG, "the sandbox's variables and labels take more than 1 MiB; give fewer");
-    spec.json = json_object();
     *ret = spec_take(&spec);
     return 0;
 }
@@ -293,7 +292,6 @@ SandboxSpec spec_for_fork(const SandboxSpec *parent, const char *parent_id) {
     json_incref(spec.platform);
     effective_policy_ref(spec.policy);
     spec.extensions = json_deep_copy(parent->extensions);
-    spec.json = NULL;
     spec.forked_by = (Strv){};
     FOR_EACH_OF(key, parent->forked_by.items, parent->forked_by.count)
         STRV_ADD(&spec.forked_by, *key);
@@ -428,27 +426,5 @@ void spec_free(SandboxSpec *spec) {
     strv_free(&spec->forked_by);
     free(spec->answers);
     json_decref(spec->extensions);
-    json_decref(spec->json);
     *spec = (SandboxSpec){};
-}
-
-void spec_sync_view(SandboxSpec *spec) {
-    json_t *view = spec->json = spec->json ?: json_object();
-    if (json_object_get(view, "e2b") && !json_object_get(spec->extensions, "e2b"))
-        json_object_set(spec->extensions, "e2b", json_object_get(view, "e2b"));
-    if (!json_object_get(view, "version")) {
-        FOR_EACH(field, text_fields)
-            if (json_object_get(view, field->key))
-                spec_set_text(text_slot(spec, field), json_text(view, field->key));
-        if (json_object_get(view, "on_timeout"))
-            spec->expiry = streq(json_text(view, "on_timeout"), "suspend") ? EXPIRY_TIMEOUT_SUSPENDS
-                                                                           : EXPIRY_TIMEOUT_REMOVES;
-        _effective_policy_ EffectivePolicy *policy =
-            spec_terms(spec) ? effective_policy_from_json(spec_terms(spec)) : NULL;
-        if (policy)
-            spec_set_policy(spec, policy);
-    }
-    json_auto_t *stored = spec_to_json(spec);
-    json_object_update_missing(view, stored);
-    json_object_set(view, "platform", spec->platform);
 }

@@ -74,15 +74,7 @@ typedef struct {
     /* An object with the stored members that have no field above. They are written back unchanged, and forks
      * inherit them. An API keeps what only it needs here, under its own name. */
     json_t *extensions;
-
-    json_t *json; /* Deprecated: a view of the fields above. */
 } SandboxSpec;
-
-/* Deprecated: these keep `json` and the fields in step. */
-void spec_sync_view(SandboxSpec *spec);
-static inline json_t *spec_terms(const SandboxSpec *spec) {
-    return json_object_get(spec->json, "terms");
-}
 
 /* From the body of a create request, except for its policy: `policy` starts out allowing nothing. */
 int spec_from_request(json_t *request, const Template *template, const char *tenant, const VmmDriver *driver,

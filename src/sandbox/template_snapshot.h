@@ -27,17 +27,3 @@ void template_snapshots_discard(const char *tenant, const Template *template);
 /* Whether a template that was saved from a sandbox can carry on with that sandbox's processes. If not, it is
  * booted from its disk. */
 bool template_keeps_memory(const Template *template, const json_t *platform, VmSize size);
-
-/* Deprecated. */
-#include "node/node.h"
-typedef struct {
-    const Node *node;
-    const char *tenant;
-    const Template *template;
-    const Files *files;
-    VmSize size;
-} SnapshotRequest;
-static inline int template_snapshot_open(const SnapshotRequest *r, SnapshotKey *key, Files *ret, Error *err) {
-    return template_snapshot_get(&(SnapshotSpec){r->node->driver, r->tenant, r->template, r->files, r->size},
-                                 key, ret, err);
-}

@@ -1,4 +1,0 @@
-/* Deprecated. */
-#pragma once
-
-#include "sandbox/sandbox.h"
