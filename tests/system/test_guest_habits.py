@@ -18,6 +18,15 @@ def test_login_shells_keep_the_sandboxs_path(home):
     assert as_root == "/x:/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin\n"
 
 
+@pytest.mark.lengthy
+def test_a_login_shell_finds_what_the_image_put_on_its_path(home, tmp_path):
+    (tmp_path / "Dockerfile").write_text("FROM base\nENV PATH=/opt/t/bin:$PATH\n")
+    home.build("with-path", tmp_path)
+    assert home("run", "--template=with-path", "--", "bash", "-lc", "echo $PATH").startswith(
+        "/opt/t/bin:/usr/"
+    )
+
+
 def test_e2bs_commands_keep_the_sandboxs_path(e2b):
     program = f"""
 from e2b import Sandbox

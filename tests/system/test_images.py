@@ -20,9 +20,10 @@ from harness.home import BUILD
 from harness.images import TOOLS, Image, busybox, entry, layer, link, program
 from harness.servers import Recorder, running
 
-# What makes any image resolve names and trust the gateway, and the folders above that.
+# What makes any image resolve names, keep its PATH and trust the gateway, and the folders above that.
 FITTED = {
     *("", "/etc", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf"),
+    *("/etc/profile.d", "/etc/profile.d/00-airlock-path.sh"),
     *("/etc/ssl", "/etc/ssl/certs", "/etc/ssl/certs/ca-certificates.crt"),
     *("/usr", "/usr/local", "/usr/local/share", "/usr/local/share/ca-certificates"),
     "/usr/local/share/ca-certificates/airlock.crt",
