@@ -1,3 +1,4 @@
+/* Finds the addresses of a host. It does not check whether they are open. */
 #pragma once
 
 #include "config/config.h"
@@ -11,5 +12,5 @@ typedef struct {
     size_t count;
 } Addresses;
 
-/* A literal address, a fixed host, or else whatever the resolver says; IPv4 first. */
+/* A literal address, the one in egress.hosts, or else those from DNS, IPv4 first. Yields. */
 int resolve(const EgressConfig *egress, const Host *host, Addresses *ret, Error *err);

@@ -23,7 +23,7 @@ def test_a_login_shell_finds_what_the_image_put_on_its_path(home, tmp_path):
     (tmp_path / "Dockerfile").write_text("FROM base\nENV PATH=/opt/t/bin:$PATH\n")
     home.build("with-path", tmp_path)
     assert home("run", "--template=with-path", "--", "bash", "-lc", "echo $PATH").startswith(
-        "/opt/t/bin:/usr/"
+        "/opt/t/bin:/home/user/.local/bin:"
     )
 
 

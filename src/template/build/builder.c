@@ -124,7 +124,7 @@ int builder_run(Builder *builder, const Step *step, usec_t timeout, Error *err) 
                                          json_pack("{ss, ss}", "event", "output", "data", buf_cstr(&text))));
     }
     TRY(check_exit(&event, err));
-    return command_signal(builder->sandbox, command.pid, SIGKILL, err);
+    return guest_signal(channel_of(builder), command.pid, SIGKILL, err);
 }
 
 int builder_export(Builder *builder, const json_t *sources, Upload *upload, Error *err) {
