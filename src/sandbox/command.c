@@ -27,7 +27,3 @@ int command_start(Sandbox *sandbox, const CommandSpec *spec, Command *command, E
     TRY(audit_start(sandbox, &complete, err));
     return guest_exec(&sandbox->machine.channel, &complete, command, err);
 }
-
-int command_signal(Sandbox *sandbox, uint64_t pid, int signal, Error *err) {
-    return guest_signal(&sandbox->machine.channel, pid, signal, err);
-}

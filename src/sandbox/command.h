@@ -9,5 +9,3 @@ int command_start(Sandbox *sandbox, const CommandSpec *spec, Command *command, E
 
 /* A new object with the variables that every command gets. */
 json_t *command_variables(const Sandbox *sandbox);
-
-int command_signal(Sandbox *sandbox, uint64_t pid, int signal, Error *err);
