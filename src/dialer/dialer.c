@@ -51,6 +51,15 @@ static int dial(void *context, Message *request, Message *reply, Error *err) {
     return 0;
 }
 
+static int check_lookups_available(void *context, Message *request, Message *reply, Error *err) {
+    const Grant *grant = context;
+    if (grant->dialer->egress->proxy.port)
+        return fail(err, -EACCES,
+                    "SRV, TXT and MX records are not looked up behind a company proxy, as the query would "
+                    "bypass it; give the client its hosts by name");
+    return 0;
+}
+
 static int look_up(void *context, Message *request, Message *reply, Error *err) {
     Grant *grant = context;
     Host name;
@@ -58,11 +67,7 @@ static int look_up(void *context, Message *request, Message *reply, Error *err) 
     TRY(host_parse(json_str(json_object_get(request->body, "name")), &name, err));
     if (!record_type_name(type))
         return fail(err, -EINVAL, "only SRV, TXT and MX records are looked up");
-    if (grant->dialer->egress->proxy.port)
-        return fail(err, -EACCES,
-                    "%s records are not looked up behind a company proxy, as the query would bypass it; give "
-                    "the client its hosts by name",
-                    record_type_name(type));
+    TRY(check_lookups_available(grant, request, reply, err));
 
     /* The wait comes first, so that the policy cannot change between the check and the query. */
     _buf_ Buf records = {}, text = {};
@@ -75,7 +80,8 @@ static int look_up(void *context, Message *request, Message *reply, Error *err) 
 }
 
 static void serve_grant(void *argument) {
-    static const RpcMethod methods[] = {{"dial", dial}, {"lookup", look_up}, {}};
+    static const RpcMethod methods[] = {
+        {"dial", dial}, {"lookup", look_up}, {"lookup.available", check_lookups_available}, {}};
     _free_ Grant *grant = argument;
     static const RpcProtocol protocol = {"the gateway", methods, MESSAGE_SMALL, .is_gateway = true};
     Rpc *gateway = rpc_new(grant->link.fd, &protocol, grant);

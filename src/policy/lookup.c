@@ -28,7 +28,9 @@ static Host host_of_service(const Host *name) {
 /* Only the host's own network can answer for these. Its addresses are closed, so "*" does not open its
  * records either. */
 static bool is_private_name(const Host *host) {
-    static const char *const suffixes[] = {".internal", ".local", ".localhost", ".home.arpa"};
+    static const char *const suffixes[] = {".arpa",        ".consul",    ".corp",    ".home",
+                                           ".internal",    ".intranet",  ".lan",     ".local",
+                                           ".localdomain", ".localhost", ".private", ".svc"};
     FOR_EACH(suffix, suffixes)
         if (str_strip_suffix(&(Str){host->name, strlen(host->name)}, str_from(*suffix)))
             return true;

@@ -159,6 +159,14 @@ def test_lookups_are_paid_for_from_the_budget(home, zone, neighbour, tmp_path):
     assert "budget.upload" in reasons[0] and "budget.requests" in reasons[1]
 
 
+def test_records_past_the_download_budget_are_withheld(home, zone, neighbour):
+    sandbox = home.create_with(allow=["db.test"], budget={"download": 10})
+    assert set(look_up(neighbour(sandbox), ("db.test", TXT))) <= {0, SERVER_FAILURE}
+    sent, failed, *_ = sandbox.audit(kind="lookup")
+    assert sent["verdict"] == "allow" and "budget.download" in failed["error"] and "verdict" not in failed
+    assert zone.asked == [("db.test", TXT)]
+
+
 def test_long_and_slow_answers_hold_up_no_other(home, zone, neighbour):
     sandbox = home.create("--allow=*.db.test")
     guest = neighbour(sandbox)
@@ -183,5 +191,6 @@ def test_no_lookup_bypasses_a_company_proxy(own_home, egress, name_server, neigh
         own_home.configure(egress={**egress, "proxy": f"http://127.0.0.1:{proxy.port}"})
         sandbox = own_home.create("--allow=proxied.test")
         assert look_up(neighbour(sandbox), ("proxied.test", TXT)) == [0]
-    assert "company proxy" in sandbox.audit(kind="lookup", verdict="deny")[0]["reason"]
+    (record,) = sandbox.audit(kind="lookup")
+    assert record["verdict"] == "deny" and "company proxy" in record["reason"]
     assert "proxied.test" not in name_server.asked

@@ -202,6 +202,11 @@ TEST(records_are_looked_up_only_for_a_name_that_needs_no_approval_on_some_port) 
         {"{'allow': ['*']}", "db.test", RECORD_TXT, true},
         {"{'allow': ['*']}", "_ldap._tcp.corp.internal", RECORD_SRV, false},
         {"{'allow': ['*']}", "_ldap._tcp.corp", RECORD_SRV, false},
+        {"{'allow': ['*']}", "_db._tcp.service.consul", RECORD_SRV, false},
+        {"{'allow': ['*']}", "_db._tcp.db.default.svc", RECORD_SRV, false},
+        {"{'allow': ['*']}", "1.0.0.10.in-addr.arpa", RECORD_TXT, false},
+        {"{'allow': ['*']}", "printer.lan", RECORD_TXT, false},
+        {"{'allow': ['*']}", "db.corp.test", RECORD_TXT, true},
         {"{'allow': ['*.corp.internal']}", "_ldap._tcp.a.corp.internal", RECORD_SRV, true},
         {"{'allow': ['*', '192.0.2.0/24']}", "192.0.2.1", RECORD_TXT, false},
 

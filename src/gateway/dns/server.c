@@ -64,16 +64,20 @@ static int authorize_lookup(Gateway *gateway, const DnsQuery *query, Error *err)
                  : 0;
 }
 
-/* The policy may change while the record is written, but the dialer gets a new policy first and checks
+/* The first call keeps a lookup that the host would never make from being charged and logged as allowed.
+ * The policy may change while the record is written, but the dialer gets a new policy first and checks
  * again. */
 static int ask_dialer(Gateway *gateway, const DnsQuery *query, Buf *records, Error *err) {
     _message_ Message reply = {};
+    TRY(rpc_call(gateway->dialer, "lookup.available", &(Message){}, NULL, LOOKUP_TIMEOUT, err));
     TRY(authorize_lookup(gateway, query, err));
     Message request = {.body = json_pack("{ss, si}", "name", query->host.name, "type", query->type)};
     TRY(rpc_call(gateway->dialer, "lookup", &request, &reply, LOOKUP_TIMEOUT, err));
     if (base64_decode(records, str_from(json_text(reply.body, "records"))) < 0)
         return fail(err, -EBADMSG, "the dialer's answer is malformed");
-    return budget_spend(gateway, BUDGET_DOWNLOAD, buf_len(records), err);
+
+    /* The query has left by now, so this is logged as a failure and not as a refusal. */
+    return budget_spend(gateway, BUDGET_DOWNLOAD, buf_len(records), err) < 0 ? -EDQUOT : 0;
 }
 
 static DnsCode find_records(Gateway *gateway, const DnsQuery *query, Buf *records) {
