@@ -32,14 +32,7 @@
 #define HOME_TLS_CA HOME_TLS "/ca.pem"
 
 /* Owned by the server */
-#define HOME_STATE "state"
-#define HOME_DATABASE HOME_STATE "/state.db"
-#define HOME_AUDIT HOME_STATE "/audit"
-#define HOME_SANDBOXES HOME_STATE "/sandboxes"
-#define HOME_SNAPSHOTS HOME_STATE "/snapshots"
-#define HOME_DRAFTS HOME_STATE "/drafts"
-#define HOME_BUILD_CACHE HOME_STATE "/build-cache"
-#define HOME_TENANT_TEMPLATES HOME_STATE "/templates"
+#define HOME_STATE "state" /* store/layout.h describes what is in it */
 
 /* Owned by the vault */
 #define HOME_VAULT "vault"
