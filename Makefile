@@ -1,4 +1,4 @@
-# Each target installs the packages that it lacks. docs/contributing.md describes them all.
+# Each target installs the packages that it lacks. docs/internals/contributing.md describes them all.
 
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=AIRLOCK_TEST_TIME_FACTOR,AIRLOCK_TEST_SANITIZED)
 PYTHON := /usr/bin/python3 -B

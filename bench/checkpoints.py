@@ -1,7 +1,7 @@
 """Measures checkpoints and forks.
 
 Usage: checkpoints.py AIRLOCK [ROUNDS], as root, with AIRLOCK_HOME set up.
-docs/performance.md has the method.
+docs/operations/performance.md has the method.
 """
 
 import json

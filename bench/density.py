@@ -1,4 +1,4 @@
-"""What idle sandboxes cost, and what they do to the others. docs/performance.md has the method."""
+"""What idle sandboxes cost, and what they do to the others. docs/operations/performance.md has the method."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor

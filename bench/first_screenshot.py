@@ -1,7 +1,7 @@
 """Times create to first screenshot, beside a cold start of Chromium in the same VM.
 
 Usage: first_screenshot.py AIRLOCK [ROUNDS], as root, with the browser template set up in AIRLOCK_HOME.
-docs/performance.md has the method.
+docs/operations/performance.md has the method.
 """
 
 import statistics

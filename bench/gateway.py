@@ -1,4 +1,4 @@
-"""The gateway beside HAProxy. docs/performance.md has the method."""
+"""The gateway beside HAProxy. docs/operations/performance.md has the method."""
 
 import contextlib
 import ctypes

@@ -1,7 +1,7 @@
 """Times an unchanged rebuild of a template, beside its first build.
 
 Usage: rebuild.py AIRLOCK [ROUNDS], as root, with AIRLOCK_HOME set up.
-docs/performance.md has the method.
+docs/operations/performance.md has the method.
 """
 
 import statistics

@@ -45,7 +45,7 @@ int router_find(Request *request, const Route *routes, const Route **ret, Error 
         return fail(err, ERR_METHOD_NOT_ALLOWED, "%.*s does not take that method; use %s", STR_ARG(path),
                     buf_cstr(&methods));
     if (request->error_shape)
-        return fail(err, -EOPNOTSUPP, "Airlock does not support %.*s; docs/e2b.md lists what it does",
+        return fail(err, -EOPNOTSUPP, "Airlock does not support %.*s; docs/guides/e2b.md lists what it does",
                     STR_ARG(path));
     return fail(err, -ENOENT, "there is no route %.*s; /v1/openapi.json lists the routes", STR_ARG(path));
 }

@@ -1,5 +1,5 @@
 /* The layout of a home's state/ folder, which belongs to the server. Only store/ includes this file; other
- * code asks the store for a Folder. docs/formats.md describes each file.
+ * code asks the store for a Folder. docs/internals/formats.md describes each file.
  *
  *     state.db                    sandboxes and API keys               database.h
  *     sandboxes/ID/               a sandbox's disk, memory and record  sandboxes.h, folder.h

@@ -1,6 +1,6 @@
 /* A pack holds the pages in which a file differs from a base file, compressed and optionally encrypted. It
  * is a series of records, one for each 1 MiB window that has changes, and a last one with a checksum of
- * the complete file. docs/formats.md has the layout.
+ * the complete file. docs/internals/formats.md has the layout.
  *
  * Because the checksum covers the result, unpacking fails if either the pack or its base has changed; it
  * never produces wrong bytes. These calls block, so run them on a worker thread. */

@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+from harness.home import ROOT
 from harness.manual import PAGES, examples
 
 pytestmark = pytest.mark.any_vmm
@@ -30,7 +31,7 @@ def anchors(page):
 @pytest.mark.parametrize("name", PAGES)
 def test_links_lead_somewhere_and_each_page_is_in_the_readme(name):
     page = PAGES[name]
-    assert name == "README" or f"(docs/{page.name})" in PAGES["README"].read_text()
+    assert name == "README" or f"({page.relative_to(ROOT)})" in PAGES["README"].read_text()
     for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"

@@ -1,4 +1,4 @@
-/* E2B's API, so that its SDKs and its CLI work against Airlock. docs/e2b.md says where it differs.
+/* E2B's API, so that its SDKs and its CLI work against Airlock. docs/guides/e2b.md says where it differs.
  *
  * It has two halves, both served on the same port as /v1. The control plane, whose routes are listed here,
  * takes an API key and translates each request into calls to the service. Requests to a sandbox itself take

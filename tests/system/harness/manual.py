@@ -8,7 +8,7 @@ from harness.home import AIRLOCK, ROOT
 from harness.peers import PEERS
 from harness.timing import seconds
 
-PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]}
 
 # What a reader would have by then. Tests are root already.
 PRELUDE = f"""sudo() {{ env "$@"; }}
