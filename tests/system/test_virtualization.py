@@ -138,6 +138,7 @@ def is_left_behind(home):
 
 @pytest.mark.lengthy
 def test_the_self_test_times_each_step_and_leaves_nothing(own_home):
+    own_home.serve()
     before = set(own_home.path.rglob("*"))
     elsewhere = {"AIRLOCK_URL": f"http://127.0.0.1:{host.free_port()}", "AIRLOCK_TENANT": "acme"}
     report = own_home("doctor", "--self-test", "--json", env=elsewhere, limit=300)
