@@ -54,7 +54,7 @@ else
   common = static_library('common', common_sources, include_directories: includes)
   airlock = executable('airlock', 'src/cli/main.c', host_sources, include_directories: includes, link_with: common,
                        dependencies: libraries)
-  executable('bench-searches', 'bench/searches.c', host_sources,
+  executable('bench-searches', 'bench/searches.c', objects: airlock.extract_objects(host_sources),
              include_directories: includes, link_with: common, dependencies: libraries, build_by_default: false)
   executable('airlock-guest', guest_sources, include_directories: includes, link_with: common,
              dependencies: [tar, compiler.find_library('acl', static: true), dependency('zlib', static: true),

@@ -6,7 +6,7 @@ library = static_library('airlock', common_sources, host_sources, '../src/guest/
 under_test = declare_dependency(link_with: library, include_directories: includes, dependencies: libraries,
                                 compile_args: strict)
 
-# Built only so that clang-tidy knows how; the agent that ships is static.
+# Built only so that clang-tidy knows how; the guest init that ships is static.
 static_library('rest', guest_sources, '../src/cli/main.c', '../bench/searches.c', dependencies: under_test,
                build_by_default: false)
 
@@ -15,11 +15,23 @@ executable('airlock', '../src/cli/main.c', 'system/peers/sanitizer_hooks.c', dep
 
 executable(
   'unit',
-  run_command('sh', '-c', 'ls unit/*.c', check: true).stdout().split(),
+  'unit/main.c', 'unit/test_addresses.c', 'unit/test_audit.c', 'unit/test_backup.c', 'unit/test_base.c',
+  'unit/test_builds.c', 'unit/test_client_hello.c', 'unit/test_config.c', 'unit/test_console.c',
+  'unit/test_cookies.c', 'unit/test_copy.c', 'unit/test_crypto.c', 'unit/test_depth.c', 'unit/test_dns.c',
+  'unit/test_e2b.c', 'unit/test_e2b_steps.c', 'unit/test_fiber.c', 'unit/test_forms.c', 'unit/test_guest_client.c',
+  'unit/test_http.c', 'unit/test_http2.c', 'unit/test_keys.c', 'unit/test_log.c', 'unit/test_mcp.c',
+  'unit/test_mux.c', 'unit/test_overrides.c', 'unit/test_paths.c', 'unit/test_platform.c', 'unit/test_policy.c',
+  'unit/test_qemu.c', 'unit/test_redact.c', 'unit/test_redact_range.c', 'unit/test_routes.c', 'unit/test_rpc.c',
+  'unit/test_rules.c', 'unit/test_sandbox_spec.c', 'unit/test_sandbox_state.c', 'unit/test_saves.c',
+  'unit/test_secret.c', 'unit/test_service.c', 'unit/test_sniff.c', 'unit/test_store.c', 'unit/test_tar.c',
+  'unit/test_text.c',
   dependencies: [under_test, dependency('cmocka'), dependency('libbrotlienc')],
   c_args: '-DSAVES_PATH="@0@"'.format(meson.current_source_dir() / 'unit/saves'),
 )
 
-foreach source : run_command('sh', '-c', 'ls fuzz/*.c', check: true).stdout().split()
-  executable('fuzz-' + fs.stem(source), source, dependencies: under_test, link_args: '-fsanitize=fuzzer')
+foreach target : ['audit', 'backup', 'channel', 'client_hello', 'config', 'console', 'cookie', 'cpu_template',
+                  'dns', 'dockerfile', 'e2b_steps', 'envelope', 'form', 'git', 'git_config', 'guest_reply', 'http',
+                  'http2', 'image', 'json', 'launch', 'mcp', 'message', 'multipart', 'override', 'policy', 'port',
+                  'range', 'redact', 'save', 'secret', 'sniff', 'spec', 'tar', 'text', 'token', 'websocket']
+  executable('fuzz-' + target, 'fuzz' / target + '.c', dependencies: under_test, link_args: '-fsanitize=fuzzer')
 endforeach

@@ -8,7 +8,7 @@
 #include "cli/common/session.h"
 #include "cli/common/terminal.h"
 #include "cli/copy.h"
-#include "cli/stock.h"
+#include "cli/setup.h"
 
 static const Option exec_options[] = {
     {"interactive", 'i', NULL, "pass stdin to the command"},

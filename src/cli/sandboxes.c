@@ -5,7 +5,7 @@
 #include "cli/common/new_sandbox.h"
 #include "cli/common/print.h"
 #include "cli/copy.h"
-#include "cli/stock.h"
+#include "cli/setup.h"
 
 static int create(const Args *args, Error *err) {
     _client_ ApiClient client = API_CLIENT_CLOSED;

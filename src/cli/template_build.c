@@ -11,7 +11,7 @@
 #include "cli/commands.h"
 #include "cli/common/new_sandbox.h"
 #include "cli/common/print.h"
-#include "cli/stock.h"
+#include "cli/setup.h"
 #include "client/registry_access.h"
 #include "crypto/primitives.h"
 #include "image/stock.h"

@@ -10,7 +10,7 @@
 #include "client/trust.h"
 #include "config/config.h"
 #include "crypto/primitives.h"
-#include "dialer/company_proxy.h"
+#include "outbound/company_proxy.h"
 
 #define CONNECT_TIMEOUT (30 * SEC)
 

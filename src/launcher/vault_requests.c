@@ -9,9 +9,9 @@
 #include "base/home.h"
 #include "base/memfd.h"
 #include "base/text.h"
-#include "dialer/token_request.h"
 #include "launcher/confine.h"
 #include "launcher/uids.h"
+#include "outbound/token_request.h"
 #include "protocol/rpc.h"
 #include "secret/secret.h"
 

@@ -1,8 +1,8 @@
 /* Queries from a guest, and replies from a name server. */
 #include "fuzz.h"
 
-#include "dialer/records.h"
 #include "gateway/dns/message.h"
+#include "outbound/records.h"
 
 static void fuzz_reply(Str input, RecordType type) {
     _buf_ Buf records = {};

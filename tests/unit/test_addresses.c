@@ -1,7 +1,7 @@
 /* Nothing here is dialled. */
 #include "test.h"
 
-#include "dialer/address_filter.h"
+#include "outbound/address_filter.h"
 
 static Address address_of(const char *text) {
     Address address;

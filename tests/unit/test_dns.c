@@ -7,9 +7,9 @@
 
 #include "base/alloc.h"
 #include "base/fd.h"
-#include "dialer/records.h"
 #include "gateway/dns/message.h"
 #include "gateway/dns/name_table.h"
+#include "outbound/records.h"
 #include "policy/verdict.h"
 
 #define HEADER "\x12\x34\x01\x00\x00\x01\x00\x00\x00\x00\x00\x00"

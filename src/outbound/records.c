@@ -1,6 +1,6 @@
-#include "dialer/records.h"
+#include "outbound/records.h"
 
-#include "dialer/resolver.h"
+#include "outbound/resolver.h"
 
 enum {
     CLASS_IN = 1

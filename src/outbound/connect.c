@@ -1,9 +1,9 @@
-#include "dialer/outbound.h"
+#include "outbound/connect.h"
 
 #include "async/socket.h"
 #include "base/fd.h"
-#include "dialer/address_filter.h"
-#include "dialer/company_proxy.h"
+#include "outbound/address_filter.h"
+#include "outbound/company_proxy.h"
 #include "policy/verdict.h"
 
 #define CONNECT_TIMEOUT (30 * SEC)

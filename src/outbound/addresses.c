@@ -1,6 +1,6 @@
-#include "dialer/resolve.h"
+#include "outbound/addresses.h"
 
-#include "dialer/resolver.h"
+#include "outbound/resolver.h"
 
 typedef struct {
     bool done;

@@ -1,4 +1,4 @@
-#include "dialer/company_proxy.h"
+#include "outbound/company_proxy.h"
 
 #include <sys/socket.h>
 

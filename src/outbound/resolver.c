@@ -1,4 +1,4 @@
-#include "dialer/resolver.h"
+#include "outbound/resolver.h"
 
 #include "async/fiber.h"
 

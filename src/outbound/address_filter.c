@@ -1,4 +1,4 @@
-#include "dialer/address_filter.h"
+#include "outbound/address_filter.h"
 
 #include <ifaddrs.h>
 

@@ -1,4 +1,4 @@
-#include "dialer/token_request.h"
+#include "outbound/token_request.h"
 
 #include "async/fiber.h"
 #include "async/tls.h"

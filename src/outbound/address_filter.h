@@ -2,7 +2,7 @@
  * policy/address.h classifies them; this adds what only the running host knows. Nothing here yields. */
 #pragma once
 
-#include "dialer/resolve.h"
+#include "outbound/addresses.h"
 
 /* Drops the addresses that are closed, and fails with -EACCES if that leaves none. `is_our_port`
  * says that the connection is for the API's port. */

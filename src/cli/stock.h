@@ -1,3 +1,0 @@
-#pragma once
-
-#include "cli/setup.h"
