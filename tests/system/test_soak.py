@@ -15,10 +15,38 @@ from harness.timing import wait_for
 
 CLIENTS, SANDBOXES_EACH, FILES, CHECKPOINTS = 6, 2, "abcd", 3
 SERVICES = "server", "vault", "dialer"
+OPERATIONS = {
+    *("create", "remove", "write", "read", "rotate", "fetch"),
+    *("pause", "suspend", "resume", "checkpoint", "roll_back", "fork", "crash"),
+}
+
+# Once the faults have stopped, each operation is tried at least this often, and this share must succeed.
+CALM_ATTEMPTS, CALM_RATE = 3, 0.95
+# Among the faults, this share of all operations together.
+FAULTY_RATE = 0.25
+RECOVERY = 10  # seconds after the last fault, in which the server starts again and finds room on its disk
 
 
 class Unanswered(Exception):
     """The operation failed, and may or may not have taken effect."""
+
+
+class Tally:
+    """The outcomes of the operations that began in one phase of the soak."""
+
+    def __init__(self):
+        self.succeeded, self.failures = Counter(), defaultdict(list)
+
+    def attempts(self, name):
+        return self.succeeded[name] + len(self.failures[name])
+
+    def rate(self, *names):
+        return sum(self.succeeded[name] for name in names) / sum(map(self.attempts, names))
+
+    def __str__(self):
+        return ", ".join(
+            f"{name} {self.succeeded[name]}/{self.attempts(name)}" for name in sorted(OPERATIONS)
+        )
 
 
 class Model:
@@ -79,8 +107,14 @@ class Client:
         (seen,) = (seen for seen in self.soak.server.requests if seen.path == path)
         assert seen.headers["Authorization"].removeprefix("Bearer ") in self.tokens
 
-    def rest(self, id):
-        self.do(self.random.choice(["pause", "suspend", "resume"]), id)
+    def pause(self, id):
+        self.do("pause", id)
+
+    def suspend(self, id):
+        self.do("suspend", id)
+
+    def resume(self, id):
+        self.do("resume", id)
 
     def checkpoint(self, id):
         model = self.models[id]
@@ -110,21 +144,25 @@ class Client:
             self.roll_back(id)
         except Unanswered:
             self.remove(id)
+            raise
 
     def step(self):
         id = self.random.choice([*self.models] or [None])
         choices = [self.create] * (len(self.models) < SANDBOXES_EACH)
         if id:
-            choices += [self.write, self.read] * 4 + [self.rest] * 3
+            choices += [self.write, self.read] * 4 + [self.pause, self.suspend, self.resume]
             choices += [self.fetch, self.rotate, self.checkpoint, self.checkpoint, self.remove]
             choices += [self.fork] * (len(self.models) < SANDBOXES_EACH)
             choices += [self.roll_back, self.roll_back, self.crash] * bool(self.models[id].checkpoints)
+        tally = self.soak.tally
+        if tally is self.soak.calm:
+            choices = [each for each in choices if tally.attempts(each.__name__) < CALM_ATTEMPTS] or choices
         operation = self.random.choice(choices)
         try:
             operation(id)
-            self.soak.done[operation.__name__] += 1
+            tally.succeeded[operation.__name__] += 1
         except Unanswered as failure:
-            self.soak.done["unanswered"] += 1
+            tally.failures[operation.__name__].append(str(failure))
             assert not any(
                 words in str(failure) for words in ("there is no sandbox", "damaged", "no checkpoint")
             )
@@ -141,7 +179,9 @@ class Client:
 class Soak:
     def __init__(self, home, server):
         self.home, self.server, self.site = home, server, f"api.test:{server.port}"
-        self.seed, self.done, self.over = random.getrandbits(32), Counter(), threading.Event()
+        self.seed, self.faults, self.over = random.getrandbits(32), Counter(), threading.Event()
+        self.faulty, self.calm = Tally(), Tally()
+        self.tally = self.faulty
         self.random = random.Random(self.seed)
         print(f"seed {self.seed}")
 
@@ -154,7 +194,7 @@ class Soak:
         elif victims := [process for process in self.home.processes() if process.argv[1:3] == ["role", role]]:
             with contextlib.suppress(ProcessLookupError):
                 self.random.choice(victims).kill()
-        self.done["killed"] += 1
+        self.faults["killed"] += 1
 
     def serve_again(self):
         """A client may have started one first."""
@@ -167,12 +207,23 @@ class Soak:
         host.fill(ballast := self.home.path / "ballast")
         self.over.wait(self.random.uniform(1, 8))
         ballast.unlink()
-        self.done["filled"] += 1
+        self.faults["filled"] += 1
 
     def misbehave(self, seconds):
         end = time.monotonic() + seconds
         while time.monotonic() < end and not self.over.wait(self.random.uniform(2, 10)):
             self.random.choice([self.kill_something] * 4 + [self.fill_the_disk])()
+
+    def behave(self, seconds):
+        """No process is replaced now, so a leak can grow, and nothing excuses a failure."""
+        self.over.wait(RECOVERY)
+        self.tally = self.calm
+        self.over.wait(seconds)
+        wait_for(
+            lambda: self.over.is_set() or min(map(self.calm.attempts, OPERATIONS)) >= CALM_ATTEMPTS,
+            "every operation to be tried",
+            600,
+        )
 
 
 def holdings(home):
@@ -197,13 +248,14 @@ def test_no_acknowledged_write_is_lost_and_nothing_leaks(request, small_disk, ht
         runs = [threads.submit(client.run) for client in clients]
         try:
             soak.misbehave(seconds * 2 / 3)
-            soak.over.wait(seconds / 3)  # in which a leak can grow, as no process is replaced
+            soak.behave(seconds / 3)
         finally:
             soak.over.set()
     for run in runs:
         run.result()
-    print(dict(soak.done))
-    assert soak.done["read"] and soak.done["write"]
+    print(f"among {dict(soak.faults)}: {soak.faulty}\nafterwards: {soak.calm}")
+    assert soak.faulty.rate(*OPERATIONS) >= FAULTY_RATE
+    assert {name: soak.calm.failures[name] for name in OPERATIONS if soak.calm.rate(name) < CALM_RATE} == {}
 
     for client in clients:
         for id in client.models:
