@@ -103,7 +103,8 @@ lint: sanitized build/venv/installed build/node/installed
 	scripts/lint
 
 format: build/venv/installed build/node/installed
-	clang-format -i $$(find bench src tests -name '*.[ch]')
+	@scripts/install-packages lint
+	clang-format-19 -i $$(find bench src tests -name '*.[ch]')
 	build/venv/bin/ruff check --quiet --select I --fix
 	build/venv/bin/ruff format --quiet
 	build/node/node_modules/.bin/prettier --log-level=warn --write web eslint.config.js
