@@ -42,8 +42,3 @@ json_t *groups_env(const Config *config, const json_t *groups) {
             json_object_update(env, json_object_get(group, "env"));
     return env;
 }
-
-json_t *groups_packages_env(const Config *config) {
-    json_auto_t *packages = json_pack("{s[]}", PACKAGES_GROUP);
-    return groups_env(config, packages);
-}

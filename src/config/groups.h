@@ -18,5 +18,3 @@ json_t *groups_load(const Config *config);
 
 /* The variables that point a guest's package managers at the hosts of those `groups`, an object by name. */
 json_t *groups_env(const Config *config, const json_t *groups);
-
-json_t *groups_packages_env(const Config *config);

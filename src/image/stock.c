@@ -8,7 +8,8 @@
 const StockTemplate stock_templates[] = {
     {
         .name = BASE_TEMPLATE,
-        .packages = "git,iproute2,nodejs,npm,openssh-client,python-is-python3,python3-pip,python3-venv,wget",
+        .packages = "git,iproute2,nodejs,npm,openssh-client,python-is-python3,python3-pip,python3-venv,"
+                    "tzdata,wget",
         .settings = JSON({}),
     },
     {
@@ -28,7 +29,7 @@ const StockTemplate stock_templates[] = {
         .packages = "git,iproute2,nodejs,npm,openssh-client,python-is-python3,python3-bs4,python3-ipykernel,"
                     "python3-jupyter-client,python3-matplotlib,python3-openpyxl,python3-pandas,python3-pip,"
                     "python3-requests,python3-scipy,python3-seaborn,python3-sklearn,python3-tornado,"
-                    "python3-venv,wget",
+                    "python3-venv,tzdata,wget",
         .settings = JSON({
             "memory": 2147483648,
             "start": ["/usr/local/libexec/airlock-interpreter"],

@@ -9,7 +9,7 @@
 #include "base/error.h"
 
 /* The script, below templates/, and the file in the folder of `base` that keeps the defaults. */
-#define PACKAGE_SOURCES_SCRIPT "package_sources.py"
+#define PACKAGE_SOURCES_SCRIPT "base/package_sources.py"
 #define PACKAGE_DEFAULTS "package_defaults"
 
 /* Once recorded they stay as they are, so that no upgrade opens another host by itself. */

@@ -71,6 +71,10 @@ static int make_tree(const StockTemplate *stock, Error *err) {
              "--dpkgopt=path-exclude=/usr/share/doc/*", "--dpkgopt=path-include=/usr/share/doc/*/copyright",
              "--dpkgopt=path-exclude=/usr/share/locale/*");
     strv_addf(&options, "--include=" COMMON_PACKAGES ",%s", stock->packages);
+    /* First, while the tree's sources still have any password that a mirror needs. */
+    if (streq(stock->name, BASE_TEMPLATE))
+        STRV_ADD(&options,
+                 "--customize-hook=" FILES "/" PACKAGE_SOURCES_SCRIPT " \"$1\" >" DRAFT "/" PACKAGE_DEFAULTS);
     add_hooks(&options, COMMON);
     add_hooks(&options, stock->name);
     return debian_unpack((const char *const *)options.items, err);
