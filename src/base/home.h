@@ -14,7 +14,7 @@
 #define HOME_API_SOCKET "api.sock"
 #define HOME_RUN "run"
 #define HOME_LAUNCHER_SOCKET HOME_RUN "/launcher.sock"
-#define HOME_HELPER_SOCKET HOME_RUN "/errands.sock"
+#define HOME_HELPER_SOCKET HOME_RUN "/vault-requests.sock"
 #define HOME_VAULT_SOCKET HOME_RUN "/vault.sock"
 #define HOME_DIALER_SOCKET HOME_RUN "/dialer.sock"
 #define HOME_EMPTY HOME_RUN "/empty"

@@ -7,7 +7,7 @@
 #include "cli/audit.h"
 #include "cli/commands.h"
 #include "cli/common/print.h"
-#include "config/groups.h"
+#include "config/host_groups.h"
 #include "config/policy_file.h"
 #include "policy/suggest.h"
 #include "policy/verdict.h"

@@ -27,16 +27,16 @@ enum {
 
 typedef struct {
     const Args *args;
-    BuildInputs supplies;
-    json_t *plan;
+    BuildInputs inputs;
+    json_t *definition;
     uint64_t disk;
     Buf output; /* the last line so far */
     char sandbox[32];
 } Job;
 
 static void job_free(Job *job) {
-    build_inputs_free(&job->supplies);
-    json_decref(job->plan);
+    build_inputs_free(&job->inputs);
+    json_decref(job->definition);
     buf_free(&job->output);
 }
 
@@ -65,27 +65,27 @@ static int sign_in(const Args *args, const RegistryAccess *access, Error *err) {
     return 0;
 }
 
-static int read_recipe(Job *job, const CompileOptions *inputs, Error *err) {
+static int compile_source(Job *job, const CompileOptions *options, Error *err) {
     const Args *args = job->args;
     const char *image = args_get(args, "image"), *context = args->operands.items[1];
     if (image ? context || args_get(args, "file") : !context)
         return fail(err, -EINVAL,
                     "give either --image REF, or --file DOCKERFILE and the folder to copy from");
     if (image)
-        return compile_image(inputs, image, job->plan, err);
+        return compile_image(options, image, job->definition, err);
 
     _free_ char *path =
         args_get(args, "file") ? xstrdup(args_get(args, "file")) : xasprintf("%s/Dockerfile", context);
     _buf_ Buf text = {};
-    TRY(build_inputs_set_context(&job->supplies, context, path, err));
+    TRY(build_inputs_set_context(&job->inputs, context, path, err));
     int r = streq(path, "-") ? text_read(STDIN_FILENO, MAX_DOCKERFILE, &text, err)
                              : text_read_file(path, MAX_DOCKERFILE, &text, err);
     if (r == -ENOENT || r == -EISDIR)
         return fail(err, r, "cannot read %s: %s; name a Dockerfile with --file", path, error_text(r));
     if (r < 0)
         return fail_context(err, r, "cannot read %s", path);
-    return compile_dockerfile(inputs, streq(path, "-") ? "Dockerfile" : basename(path), buf_str(&text),
-                              job->plan, err);
+    return compile_dockerfile(options, streq(path, "-") ? "Dockerfile" : basename(path), buf_str(&text),
+                              job->definition, err);
 }
 
 /* As in a Dockerfile: a JSON list is run as it is, and anything else by the shell. */
@@ -95,30 +95,30 @@ static void add_command(Job *job, const char *option) {
     if (text && *text == '[')
         json_parse(str_from(text), 0, &list, NULL);
     if (text)
-        json_object_set_new(job->plan, option,
+        json_object_set_new(job->definition, option,
                             list ?: json_pack("[s, s, o]", "/bin/sh", "-c", json_lossy(str_from(text))));
 }
 
 static int make_plan(Job *job, const RegistryAccess *access, Error *err) {
     const Args *args = job->args;
     json_auto_t *given = json_object(), *notes = json_pack("{s[]}", "warnings");
-    TRY(sandbox_request(args, &job->plan, err));
+    TRY(sandbox_request(args, &job->definition, err));
     TRY(args_get(args, "disk") ? parse_size(str_from(args_get(args, "disk")), &job->disk, err) : 0);
     TRY(option_to_pairs(args, "build-arg", given, "arguments", err));
-    TRY(option_to_text(args, "timeout", job->plan, "timeout", err));
-    TRY(option_to_text(args, "ready-timeout", job->plan, "ready_timeout", err));
+    TRY(option_to_text(args, "timeout", job->definition, "timeout", err));
+    TRY(option_to_text(args, "ready-timeout", job->definition, "ready_timeout", err));
     TRY(sign_in(args, access, err));
-    json_object_set(given, "env", json_object_get(job->plan, "env"));
+    json_object_set(given, "env", json_object_get(job->definition, "env"));
 
-    const CompileOptions inputs = {
-        &job->supplies,           access,        json_object_get(given, "arguments"),
+    const CompileOptions options = {
+        &job->inputs,           access,        json_object_get(given, "arguments"),
         args_get(args, "target"), find_template, json_object_get(notes, "warnings")};
-    TRY(read_recipe(job, &inputs, err));
+    TRY(compile_source(job, &options, err));
     print_warnings(notes);
-    json_object_update(json_object_get(job->plan, "env"), json_object_get(given, "env"));
+    json_object_update(json_object_get(job->definition, "env"), json_object_get(given, "env"));
     add_command(job, "start");
     add_command(job, "ready");
-    return json_object_set_new(job->plan, "no_cache", json_boolean(args_get(args, "no-cache")));
+    return json_object_set_new(job->definition, "no_cache", json_boolean(args_get(args, "no-cache")));
 }
 
 typedef struct {
@@ -137,10 +137,10 @@ static int send_piece(void *context, Str *piece, Error *err) {
 static int upload(const Job *job, const char *key, Error *err) {
     Upload sending = {API_CLIENT_CLOSED, job->disk};
     _free_ char *path = api_path("/v1/build-cache/{}", key);
-    log_line("sending %s", build_inputs_describe(&job->supplies, key));
+    log_line("sending %s", build_inputs_describe(&job->inputs, key));
     int r = client_connect(&sending.client, err)
                 ?: client_begin_upload(&sending.client, "PUT", path, err)
-                ?: build_inputs_send(&job->supplies, key, (TarStream){send_piece, &sending}, err)
+                ?: build_inputs_send(&job->inputs, key, (TarStream){send_piece, &sending}, err)
                 ?: client_end_upload(&sending.client, err);
     client_close(&sending.client);
     return r;
@@ -182,7 +182,7 @@ static int request_build(Job *job, json_t **ret, Error *err) {
     _client_ ApiClient client = API_CLIENT_CLOSED;
     _free_ char *path = api_path("/v1/templates/{}/builds", job->args->operands.items[0]);
     TRY(client_connect(&client, err));
-    TRY(client_send_json(&client, "POST", path, json_incref(job->plan), err));
+    TRY(client_send_json(&client, "POST", path, json_incref(job->definition), err));
     for (json_t *event; TRY(client_read_line(&client, &event, err));) {
         json_decref(*ret);
         show_event(job, *ret = event);

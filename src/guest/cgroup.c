@@ -26,7 +26,7 @@ int commands_cgroup_init(Error *err) {
     _free_ char *max_memory = xasprintf("%" PRIu64, available - INIT_RESERVE - available / 64);
     max_tasks = xasprintf("%" PRIu64, available / MEMORY_PER_TASK);
 
-    /* A limit for each user would let one command lock the next one out. */
+    /* RLIMIT_NPROC is counted for each user, so it would let one command lock the next one out. */
     setrlimit(RLIMIT_NPROC, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY});
     if (write_setting(AT_FDCWD, ROOT "/cgroup.subtree_control", CONTROLLERS) < 0 ||
         mkdir(COMMANDS, 0755) < 0 ||

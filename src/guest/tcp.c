@@ -123,7 +123,7 @@ static int take_from_host(Relay *relay) {
     return 0;
 }
 
-/* A port that has stopped reader may still have an answer for us, so its input is dropped. */
+/* A port that has stopped reading may still have an answer for us, so its input is dropped. */
 static void give_to_port(Relay *relay) {
     ssize_t n = write(relay->fd, relay->pending.ptr, relay->pending.len);
     if (n >= 0 || errno != EAGAIN)

@@ -22,7 +22,7 @@ static bool is_listed(Node *node, const char *id) {
 }
 
 /* It gets no timers, and nothing is stored for it, so that its guest and its files stay as they are. */
-static Sandbox *list_unreadable(Node *node, const char *id, const char *tenant, const char *name,
+static Sandbox *register_unreadable(Node *node, const char *id, const char *tenant, const char *name,
                                 const char *why) {
     SandboxSpec spec = spec_minimal(tenant, name, node->driver, (VmSize){1, VM_MIN_MEMORY, VM_MIN_DISK});
     _sandbox_ Sandbox *sandbox = node_new_sandbox(node, id, &spec, SANDBOX_FAILED);
@@ -34,7 +34,7 @@ static Sandbox *list_unreadable(Node *node, const char *id, const char *tenant, 
 }
 
 /* Takes over `spec`. */
-static Sandbox *list_stored(Node *node, const char *id, SandboxSpec *spec, SandboxState state,
+static Sandbox *register_stored(Node *node, const char *id, SandboxSpec *spec, SandboxState state,
                             const char *reason) {
     _sandbox_ Sandbox *sandbox = node_new_sandbox(node, id, spec, state);
     sandbox->remove_requested = state == SANDBOX_STARTING || state == SANDBOX_REMOVING;
@@ -73,7 +73,7 @@ static int load_row(Node *node, const char *id, const json_t *row, Error *err) {
     if (is_newer)
         store_set_spec(node->database, id, record, NULL);
     const char *reason = state == SANDBOX_RUNNING ? "" : json_text(row, "reason");
-    list_stored(node, id, is_newer ? &recorded : &spec, state, reason)->has_record = has_record;
+    register_stored(node, id, is_newer ? &recorded : &spec, state, reason)->has_record = has_record;
     return 0;
 }
 
@@ -93,7 +93,7 @@ int adoption_load(Node *node, Error *err) {
                          " cannot be read (%.300s); put a good copy of that file back, "
                          "or rebuild the row with `sudo airlock recover`",
                          why.message);
-            list_unreadable(node, id, *tenant ? tenant : DEFAULT_TENANT,
+            register_unreadable(node, id, *tenant ? tenant : DEFAULT_TENANT,
                             json_string_value(json_object_get(row, "name")), reason.message);
         }
     }
@@ -188,7 +188,7 @@ static int recover_one(Node *node, const char *id, const char *tenant, const cha
     json_auto_t *record = store_read_record(&folder);
     SandboxSpec spec;
     if ((record ? spec_from_json(record, &spec, NULL) : infer_spec(node, &folder, tenant, name, &spec)) < 0) {
-        *ret = sandbox_ref(list_unreadable(
+        *ret = sandbox_ref(register_unreadable(
             node, id, tenant, name, "too little of it is left to recover; remove it with `airlock rm`"));
         scheduler_start(*ret);
         return 0;
@@ -198,7 +198,7 @@ static int recover_one(Node *node, const char *id, const char *tenant, const cha
 
     /* sandbox_adopt() finds out the real state. */
     json_auto_t *json = spec_to_json(&spec);
-    Sandbox *sandbox = *ret = sandbox_ref(list_stored(node, id, &spec, SANDBOX_RUNNING, ""));
+    Sandbox *sandbox = *ret = sandbox_ref(register_stored(node, id, &spec, SANDBOX_RUNNING, ""));
     int r = store_add_sandbox(node->database, id, sandbox->spec.tenant, sandbox->spec.name,
                               sandbox_state_name(sandbox->state), json, err);
     scheduler_start(sandbox);

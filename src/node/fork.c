@@ -56,7 +56,7 @@ static int make_origin(Sandbox *parent, void *argument, Error *err) {
         return sandbox_has_failed(parent, err);
     TRY(!batch->checkpoint && sandbox_is_live(parent) ? copy_live(parent, batch, err)
                                                       : copy_saved(parent, batch, err));
-    _close_ int spent = TRY(store_open_spending(&parent->folder, err));
+    _close_ int spent = TRY(store_open_budget_usage(&parent->folder, err));
     TRY(part_link(&batch->origin, PART_SPENT, spent, err));
     _close_ int cookies = TRY(part_open(&parent->folder, PART_COOKIES, err));
     TRY(part_copy(&batch->origin, PART_COOKIES, layers_of(cookies), err));

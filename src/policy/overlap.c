@@ -16,7 +16,7 @@ static void entries_free(Entries *entries) {
     free(entries->items);
 }
 
-/* False if it adds none. */
+/* Returns whether any rule was added. */
 static bool add_entries(Entries *entries, RuleList rules, bool (*is_wanted)(const Rule *), unsigned side) {
     size_t before = entries->count;
     entries->items = xrealloc(entries->items, before + rules.count + 1, sizeof(Entry));
@@ -96,15 +96,15 @@ bool overlap_find(RuleList rules, const OverlapQuery *query, const Rule **first,
     return false;
 }
 
-static bool opens(const Rule *rule) {
+static bool permits_traffic(const Rule *rule) {
     return rule->action != ACTION_DENY && rule->ports != PORTS_NONE;
 }
 
 const Rule *overlap_find_uncovered(RuleList rules, RuleList limit) {
     _cleanup_(entries_free) Entries entries = {};
-    if (!add_entries(&entries, rules, opens, 1))
+    if (!add_entries(&entries, rules, permits_traffic, 1))
         return NULL;
-    add_entries(&entries, limit, opens, 0);
+    add_entries(&entries, limit, permits_traffic, 0);
     qsort(entries.items, entries.count, sizeof(Entry), compare_entries);
 
     _free_ SeenRules *seen = NEW(SeenRules);

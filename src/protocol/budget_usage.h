@@ -10,3 +10,5 @@ typedef struct {
     char header[sizeof(BUDGET_USAGE_HEADER) - 1];
     uint64_t of[BUDGET_COUNT];
 } BudgetUsage;
+
+_Static_assert(BUDGET_COUNT == 3, "this is a stored format: a new item needs a new version and a migration");

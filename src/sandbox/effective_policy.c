@@ -1,7 +1,7 @@
 #include "sandbox/effective_policy.h"
 
 #include "base/alloc.h"
-#include "config/groups.h"
+#include "config/host_groups.h"
 #include "config/public_suffix_file.h"
 #include "sandbox/host_calls.h"
 #include "secret/policy_check.h"

@@ -59,7 +59,7 @@ static int connect_gateway(Sandbox *sandbox, Rpc **ret, Error *err) {
 
     message_add_fd(&request, TRY(sandbox_audit_open_for_gateway(sandbox, err)));
     message_add_fd(&request, TRY(part_open(&sandbox->folder, PART_NAMES, err)));
-    message_add_fd(&request, TRY(store_open_spending(&sandbox->folder, err)));
+    message_add_fd(&request, TRY(store_open_budget_usage(&sandbox->folder, err)));
     message_add_fd(&request, TRY(part_open(&sandbox->folder, PART_COOKIES, err)));
     message_add_fd(&request, TRY(grant(vault_call, sandbox, err)));
     message_add_fd(&request, TRY(grant(dialer_call, sandbox, err)));

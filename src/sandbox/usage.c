@@ -48,7 +48,7 @@ static json_t *measure(const Subject *subject) {
     _close_ int process = subject->vmm < 0 ? -1 : open_process_folder(subject->vmm);
     uint64_t ticks =
         number_in(process, "stat", ")", USER_TICKS) + number_in(process, "stat", ")", SYSTEM_TICKS);
-    BudgetUsage spent = store_read_spending(&subject->folder);
+    BudgetUsage spent = store_read_budget_usage(&subject->folder);
     json_t *of_budget = json_object();
     for (BudgetItem item = 0; item < BUDGET_COUNT; item++)
         json_object_set_new(of_budget, budget_names[item],

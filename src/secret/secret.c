@@ -1,7 +1,7 @@
 #include "secret/secret.h"
 
 #include "base/alloc.h"
-#include "http/form.h"
+#include "http/form_field.h"
 #include "policy/path.h"
 
 int secret_name_check(const char *name, Error *err) {
@@ -66,7 +66,7 @@ static int parse_form(Str text, Destination *destination, Error *err) {
             return fail(err, -EINVAL, "a field's name has letters, digits and " FORM_NAME_CHARACTERS);
         destination->form = FORM_LOGIN;
     } else if (str_equal(text, STR("cookies"))) {
-        destination->form = FORM_COOKIES;
+        destination->form = FORM_PROFILE;
     } else {
         return fail(
             err, -EINVAL,
@@ -159,7 +159,7 @@ bool destination_covers_host(const Destination *destination, const Host *host, u
 }
 
 bool destination_keeps_cookies(const Destination *destination, const Host *host, uint16_t port) {
-    if (port != destination->port || (destination->form != FORM_LOGIN && destination->form != FORM_COOKIES))
+    if (port != destination->port || (destination->form != FORM_LOGIN && destination->form != FORM_PROFILE))
         return false;
     return destination_covers_host(destination, host, port) ||
            (destination->pattern.kind != PATTERN_RANGE &&

@@ -35,7 +35,7 @@ typedef enum {
     FORM_QUERY,
     FORM_AWS,
     FORM_LOGIN,
-    FORM_COOKIES, /* for profiles, which only the vault creates */
+    FORM_PROFILE, /* for profiles, which only the vault creates */
 } SecretForm;
 
 typedef struct {

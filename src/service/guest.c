@@ -1,7 +1,7 @@
 #include "service/guest.h"
 
 #include "base/alloc.h"
-#include "sandbox/browser.h"
+#include "sandbox/browser_actions.h"
 #include "sandbox/command.h"
 #include "sandbox/lifecycle.h"
 #include "service/lookup.h"

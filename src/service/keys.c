@@ -1,7 +1,7 @@
 #include "service/keys.h"
 
 #include "base/units.h"
-#include "config/groups.h"
+#include "config/host_groups.h"
 #include "config/public_suffix_file.h"
 #include "policy/policy.h"
 #include "service/lookup.h"

@@ -1,6 +1,6 @@
 #include "service/lookup.h"
 
-#include "sandbox/browser.h"
+#include "sandbox/browser_actions.h"
 
 static_assert(SANDBOX_ID_SIZE == MACHINE_ID_LENGTH + 1, "a sandbox's id is its machine's");
 

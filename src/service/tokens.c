@@ -4,7 +4,7 @@
 
 #include "base/alloc.h"
 #include "crypto/token.h"
-#include "sandbox/browser.h"
+#include "sandbox/browser_actions.h"
 #include "service/lookup.h"
 #include "store/api_keys.h"
 

@@ -5,7 +5,7 @@
 #include "base/fs.h"
 #include "base/home.h"
 #include "base/json.h"
-#include "config/groups.h"
+#include "config/host_groups.h"
 #include "image/stock.h"
 #include "policy/host.h"
 

@@ -1,4 +1,4 @@
-/* Fills the groups `packages` and `go` with the hosts that package managers download from. config/groups.h
+/* Fills the groups `packages` and `go` with the hosts that package managers download from. config/host_groups.h
  * reads the result.
  *
  * Airlock has no list of registries. The defaults come from Debian's own tools while `base` is built, and

@@ -161,19 +161,19 @@ uint64_t store_disk_usage(const Folder *sandbox) {
     return (uint64_t)part_stat(sandbox, PART_DISK).st_blocks * 512;
 }
 
-int store_open_spending(const Folder *sandbox, Error *err) {
+int store_open_budget_usage(const Folder *sandbox, Error *err) {
     _close_ int fd = TRY(part_open(sandbox, PART_SPENT, err));
     BudgetUsage spent;
     ssize_t n = pread(fd, &spent, sizeof(spent), 0);
     if (n == sizeof(spent) && memcmp(spent.header, BUDGET_USAGE_HEADER, sizeof(spent.header)) != 0)
-        return fail(err, -EPROTO, "the sandbox's spending was written by a newer Airlock; upgrade this one");
+        return fail(err, -EPROTO, "the sandbox's budget file was written by a newer Airlock; upgrade this one");
     int r = n == sizeof(spent)
                 ? 0
                 : write_all(fd, (Str){(const char *)&(BudgetUsage){BUDGET_USAGE_HEADER}, sizeof(spent)});
     return r < 0 ? fail_code(err, r, "cannot make the sandbox's files in %s", home_path()) : fd_take(&fd);
 }
 
-BudgetUsage store_read_spending(const Folder *sandbox) {
+BudgetUsage store_read_budget_usage(const Folder *sandbox) {
     _close_ int fd = part_open_readonly(sandbox, PART_SPENT);
     BudgetUsage spent;
     return pread(fd, &spent, sizeof(spent), 0) == sizeof(spent) ? spent : (BudgetUsage){};

@@ -55,9 +55,9 @@ int store_write_record(const Folder *sandbox, const json_t *spec, bool is_durabl
 json_t *store_read_record(const Folder *sandbox);
 
 /* Opens PART_SPENT for the gateway to update, and initialises it if it is new. Returns a descriptor. */
-int store_open_spending(const Folder *sandbox, Error *err);
+int store_open_budget_usage(const Folder *sandbox, Error *err);
 
-BudgetUsage store_read_spending(const Folder *sandbox);
+BudgetUsage store_read_budget_usage(const Folder *sandbox);
 
 /* The bytes that its writable disk takes on the host. */
 uint64_t store_disk_usage(const Folder *sandbox);

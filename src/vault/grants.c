@@ -71,7 +71,7 @@ static bool keeps_cookies(const Secret *secret) {
     _cleanup_(destinations_free) Destinations destinations = {};
     destinations_parse(json_object_get(secret->public, "to"), &destinations, NULL);
     FOR_EACH_OF(destination, destinations.items, destinations.count)
-        if (destination->form == FORM_LOGIN || destination->form == FORM_COOKIES)
+        if (destination->form == FORM_LOGIN || destination->form == FORM_PROFILE)
             return true;
     return false;
 }

@@ -35,7 +35,7 @@ static int take_destinations(json_t *to, const char *preset_name, Secret *secret
     suffix_file_refresh();
     FOR_EACH_OF(destination, checked.items, checked.count) {
         TRY(pattern_check_wildcard(&destination->pattern, err));
-        if (destination->form == FORM_COOKIES)
+        if (destination->form == FORM_PROFILE)
             return fail(err, -EINVAL,
                         "cookies come from a sandbox that has signed in; use `airlock profile save`");
     }

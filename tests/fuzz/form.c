@@ -1,7 +1,7 @@
 /* A sign-in from a guest: its type on the first line, and then its body. */
 #include "fuzz.h"
 
-#include "http/form.h"
+#include "http/form_field.h"
 
 static void fuzz(Str input) {
     _head_ HttpHead request = {};

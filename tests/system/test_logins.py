@@ -165,7 +165,7 @@ def test_a_session_stays_outside_and_lasts_through_a_suspend_a_fork_and_a_crash(
 
 
 @pytest.mark.any_vmm
-def test_a_stand_in_is_useless_in_another_sandbox_or_once_the_secret_is_gone(home, holder, site):
+def test_a_cookies_placeholder_is_useless_in_another_sandbox_or_once_the_secret_is_gone(home, holder, site):
     sign_in(holder, site)
     other = home.create(f"--allow={site.address}", "--secret=PASSWORD")
     assert other(f"cat >jar; {CURL} {site.url}/me", "-i", input=holder("cat jar")) == "stranger"

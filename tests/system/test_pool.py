@@ -35,7 +35,7 @@ def serve(home, **settings):
     home.serve()
 
 
-def test_a_spare_is_used_once_and_under_its_takers_terms(own_home, https, token):
+def test_a_spare_is_used_once_and_with_the_policy_of_its_create(own_home, https, token):
     serve(own_home, pool={"base": 2})
     ready, host = await_spares(own_home, 2), f"api.test:{https.port}"
     assert own_home.json("ls") == []

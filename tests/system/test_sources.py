@@ -184,7 +184,7 @@ def test_a_shutdown_waits_for_a_refresh_token_that_is_on_its_way(own_home, https
     wait_for(lambda: fetch().endswith("200"), "a refresh with the new token")
 
 
-def test_a_value_is_scrubbed_before_it_has_been_sent(home, https, tmp_path, token):
+def test_a_value_is_redacted_before_it_has_been_sent(home, https, tmp_path, token):
     (tmp_path / "value").write_text(token)
     https.routes["/log"] = lambda handler: handler.reply(200, token.encode())
     home("secret", "set", "TOKEN", f"--to=api.test:{https.port}/v1", f"--file={tmp_path}/value")

@@ -1,7 +1,7 @@
 #include "test.h"
 
 #include "base/json.h"
-#include "http/form.h"
+#include "http/form_field.h"
 #include "http/url.h"
 
 #define PAIRS "application/x-www-form-urlencoded"

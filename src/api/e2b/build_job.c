@@ -3,7 +3,7 @@
 #include "api/e2b/build_steps.h"
 #include "api/e2b/conventions.h"
 #include "base/alloc.h"
-#include "config/groups.h"
+#include "config/host_groups.h"
 #include "crypto/token.h"
 #include "image/stock.h"
 #include "service/templates.h"

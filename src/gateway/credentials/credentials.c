@@ -173,7 +173,7 @@ static void add_patterns(const Credential *credential, const Destination *destin
 
 static bool goes_to(const Credential *credential, const Host *host) {
     FOR_EACH_OF(destination, credential->destinations.items, credential->destinations.count)
-        if (destination->form != FORM_COOKIES &&
+        if (destination->form != FORM_PROFILE &&
             (pattern_matches_same_owner(&destination->pattern, host) ||
              destination_keeps_cookies(destination, host, destination->port)))
             return true;

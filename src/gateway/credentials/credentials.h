@@ -45,7 +45,7 @@ Credential *credentials_find_cookie_owner(const Credentials *credentials, const 
                                           const Host *host, uint16_t port);
 
 static inline bool credential_is_profile(const Credential *credential) {
-    return credential->destinations.items[0].form == FORM_COOKIES;
+    return credential->destinations.items[0].form == FORM_PROFILE;
 }
 
 /* Whether a secret that the policy names goes to that host and port, or did before it was retired. */

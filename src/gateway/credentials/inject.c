@@ -1,7 +1,7 @@
 #include "gateway/credentials/inject.h"
 
 #include "gateway/credentials/aws_sigv4.h"
-#include "http/form.h"
+#include "http/form_field.h"
 #include "http/url.h"
 #include "secret/credential_names.h"
 
@@ -81,7 +81,7 @@ Injection injection_plan(const Credentials *credentials, const Policy *policy, c
     Injection injection = {};
     FOR_EACH_OF(credential, credentials->items, credentials->count) {
         FOR_EACH_OF(destination, credential->destinations.items, credential->destinations.count) {
-            if (destination->form == FORM_COOKIES || !destination_covers_host(destination, host, port) ||
+            if (destination->form == FORM_PROFILE || !destination_covers_host(destination, host, port) ||
                 !credential_is_usable(credential, policy))
                 continue;
             bool is_covered = covers_paths(destination, request);

@@ -131,7 +131,7 @@ void response_filter_head(ResponseFilter *filter, HttpHead *response) {
         redact_field(filter, response, &field->name);
         redact_field(filter, response, &field->value);
         if (!http_is_token(field->name))
-            field->name = STR("Airlock-Scrubbed");
+            field->name = STR("Airlock-Redacted");
     }
 }
 

@@ -1,4 +1,4 @@
-#include "config/groups.h"
+#include "config/host_groups.h"
 
 #include "base/fs.h"
 #include "base/home.h"

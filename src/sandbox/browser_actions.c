@@ -1,4 +1,4 @@
-#include "sandbox/browser.h"
+#include "sandbox/browser_actions.h"
 
 #include "base/alloc.h"
 #include "sandbox/command.h"

@@ -1,4 +1,4 @@
-#include "http/form.h"
+#include "http/form_field.h"
 
 #include "base/alloc.h"
 #include "base/json.h"
