@@ -1,4 +1,7 @@
-"""From asking for a sandbox, or for a command, to the first output. docs/operations/performance.md has the method."""
+"""From asking for a sandbox, or for a command, to the first output.
+
+docs/operations/performance.md has the method.
+"""
 
 import contextlib
 import json

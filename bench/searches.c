@@ -1,4 +1,5 @@
-/* How a verdict grows with the rules, and redaction with the secrets. docs/operations/performance.md has the method. */
+/* How a verdict grows with the rules, and redaction with the secrets. docs/operations/performance.md has the
+ * method. */
 #include <fcntl.h>
 #include <stdio.h>
 

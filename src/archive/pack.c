@@ -87,7 +87,7 @@ static int pack_range(Packing *packing, int fd, const char *label, int64_t offse
 typedef struct {
     struct Extent {
         int64_t start, end;
-    } * items;
+    } *items;
     size_t count;
     int64_t holes; /* their size in all */
 } Extents;

@@ -110,9 +110,12 @@ static int make_plan(Job *job, const RegistryAccess *access, Error *err) {
     TRY(sign_in(args, access, err));
     json_object_set(given, "env", json_object_get(job->definition, "env"));
 
-    const CompileOptions options = {
-        &job->inputs,           access,        json_object_get(given, "arguments"),
-        args_get(args, "target"), find_template, json_object_get(notes, "warnings")};
+    const CompileOptions options = {&job->inputs,
+                                    access,
+                                    json_object_get(given, "arguments"),
+                                    args_get(args, "target"),
+                                    find_template,
+                                    json_object_get(notes, "warnings")};
     TRY(compile_source(job, &options, err));
     print_warnings(notes);
     json_object_update(json_object_get(job->definition, "env"), json_object_get(given, "env"));

@@ -16,7 +16,9 @@
 
 DEFINE_CLEANUP(struct addrinfo *, freeaddrinfo)
 
-static struct { char *authority, *credentials; } signed_in;
+static struct {
+    char *authority, *credentials;
+} signed_in;
 
 static const char *variable(const char *lower, const char *upper) {
     const char *value = getenv(lower) ?: getenv(upper);

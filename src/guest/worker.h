@@ -25,8 +25,7 @@ int worker_start(Request *request, Error *err);
 int worker_step(Request *request, Error *err);
 void worker_release(Request *request);
 
-#define WORKER(kind, work) \
-    { {(kind), sizeof(WorkerState), worker_start, worker_step, worker_release}, (work) }
+#define WORKER(kind, work) {{(kind), sizeof(WorkerState), worker_start, worker_step, worker_release}, (work)}
 
 /* In the child. Both fail with -EPIPE once the host has closed the request. */
 int worker_send(GuestMessage kind, Str payload);

@@ -70,10 +70,8 @@ static const char *const always_allowed[] = {
     "write",
 };
 
-#define ARGUMENT_IS(index, value) \
-    { (index), SCMP_CMP_EQ, (value), 0 }
-#define ARGUMENT_LACKS(index, bits) \
-    { (index), SCMP_CMP_MASKED_EQ, (bits), 0 }
+#define ARGUMENT_IS(index, value) {(index), SCMP_CMP_EQ, (value), 0}
+#define ARGUMENT_LACKS(index, bits) {(index), SCMP_CMP_MASKED_EQ, (bits), 0}
 
 static const struct {
     const char *name;

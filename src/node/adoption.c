@@ -23,7 +23,7 @@ static bool is_listed(Node *node, const char *id) {
 
 /* It gets no timers, and nothing is stored for it, so that its guest and its files stay as they are. */
 static Sandbox *register_unreadable(Node *node, const char *id, const char *tenant, const char *name,
-                                const char *why) {
+                                    const char *why) {
     SandboxSpec spec = spec_minimal(tenant, name, node->driver, (VmSize){1, VM_MIN_MEMORY, VM_MIN_DISK});
     _sandbox_ Sandbox *sandbox = node_new_sandbox(node, id, &spec, SANDBOX_FAILED);
     sandbox->is_unreadable = sandbox->is_adopted = sandbox->has_jail = true;
@@ -35,7 +35,7 @@ static Sandbox *register_unreadable(Node *node, const char *id, const char *tena
 
 /* Takes over `spec`. */
 static Sandbox *register_stored(Node *node, const char *id, SandboxSpec *spec, SandboxState state,
-                            const char *reason) {
+                                const char *reason) {
     _sandbox_ Sandbox *sandbox = node_new_sandbox(node, id, spec, state);
     sandbox->remove_requested = state == SANDBOX_STARTING || state == SANDBOX_REMOVING;
     sandbox->has_jail = sandbox->is_frozen = true;
@@ -94,7 +94,7 @@ int adoption_load(Node *node, Error *err) {
                          "or rebuild the row with `sudo airlock recover`",
                          why.message);
             register_unreadable(node, id, *tenant ? tenant : DEFAULT_TENANT,
-                            json_string_value(json_object_get(row, "name")), reason.message);
+                                json_string_value(json_object_get(row, "name")), reason.message);
         }
     }
     return 0;

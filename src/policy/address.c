@@ -2,10 +2,8 @@
 
 #include <arpa/inet.h>
 
-#define V4(a, b, c, d, bits) \
-    { {{[10] = 0xff, 0xff, a, b, c, d}}, 96 + (bits) }
-#define V6(bits, ...) \
-    { {{__VA_ARGS__}}, bits }
+#define V4(a, b, c, d, bits) {{{[10] = 0xff, 0xff, a, b, c, d}}, 96 + (bits)}
+#define V6(bits, ...) {{{__VA_ARGS__}}, bits}
 
 static const AddressRange ipv4_space = V4(0, 0, 0, 0, 0);
 static const AddressRange global_unicast = V6(3, 0x20);
@@ -118,7 +116,7 @@ int range_parse(Str text, AddressRange *ret) {
 AddressRange range_around(const Address *address, unsigned bits) {
     AddressRange range = {*address, bits};
     for (unsigned bit = bits; bit < 128; bit++)
-        range.base.bytes[bit / 8] &= (uint8_t) ~(0x80 >> bit % 8);
+        range.base.bytes[bit / 8] &= (uint8_t)~(0x80 >> bit % 8);
     return range;
 }
 

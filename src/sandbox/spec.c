@@ -18,8 +18,7 @@ enum {
 #define DEFAULT_IDLE (30 * MINUTE)
 
 /* The strings that are stored under the name of their field. An optional one is left out when it is empty. */
-#define TEXT_FIELD(field, is_optional) \
-    { #field, offsetof(SandboxSpec, field), is_optional }
+#define TEXT_FIELD(field, is_optional) {#field, offsetof(SandboxSpec, field), is_optional}
 static const struct TextField {
     const char *key;
     size_t offset;

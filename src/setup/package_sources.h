@@ -1,5 +1,5 @@
-/* Fills the groups `packages` and `go` with the hosts that package managers download from. config/host_groups.h
- * reads the result.
+/* Fills the groups `packages` and `go` with the hosts that package managers download from.
+ * config/host_groups.h reads the result.
  *
  * Airlock has no list of registries. The defaults come from Debian's own tools while `base` is built, and
  * never from a tenant's image, which could name any host. The host's settings for a tool replace its

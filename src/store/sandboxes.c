@@ -166,7 +166,8 @@ int store_open_budget_usage(const Folder *sandbox, Error *err) {
     BudgetUsage spent;
     ssize_t n = pread(fd, &spent, sizeof(spent), 0);
     if (n == sizeof(spent) && memcmp(spent.header, BUDGET_USAGE_HEADER, sizeof(spent.header)) != 0)
-        return fail(err, -EPROTO, "the sandbox's budget file was written by a newer Airlock; upgrade this one");
+        return fail(err, -EPROTO,
+                    "the sandbox's budget file was written by a newer Airlock; upgrade this one");
     int r = n == sizeof(spent)
                 ? 0
                 : write_all(fd, (Str){(const char *)&(BudgetUsage){BUDGET_USAGE_HEADER}, sizeof(spent)});

@@ -6,8 +6,7 @@
 static const struct Unit {
     Str raw, shown;
 } units[] = {
-#define SAME(text) \
-    { STR(text), STR(text) }
+#define SAME(text) {STR(text), STR(text)}
     SAME("a"),
     SAME("\n"),
     SAME("\u00e9"),

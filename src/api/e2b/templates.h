@@ -1,5 +1,5 @@
-/* E2B's routes for templates, their tags, and snapshots. docs/guides/e2b-templates.md says where they differ. Every
- * handler yields.
+/* E2B's routes for templates, their tags, and snapshots. docs/guides/e2b-templates.md says where they differ.
+ * Every handler yields.
  *
  * In Airlock each tag is a template of its own. At E2B a template is all the tags of one name, and that name
  * serves as its id. A snapshot is a template that was saved from a sandbox, and is removed like any other. */

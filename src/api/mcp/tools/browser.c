@@ -10,9 +10,8 @@ enum {
 };
 
 #define REF_PARAMETER \
-    { "ref", PARAMETER_INTEGER, "The number after # in the outline", 1, INT32_MAX, .is_required = true }
-#define TAB_PARAMETER \
-    { "tab", PARAMETER_INTEGER, "A tab to switch to. Default: the current one", 1, INT32_MAX }
+    {"ref", PARAMETER_INTEGER, "The number after # in the outline", 1, INT32_MAX, .is_required = true}
+#define TAB_PARAMETER {"tab", PARAMETER_INTEGER, "A tab to switch to. Default: the current one", 1, INT32_MAX}
 #define INTERACTS (TOOL_BROWSES | TOOL_DESTROYS | TOOL_REACHES_OUT)
 
 static int run_action(const char *action, const McpTarget *target, const json_t *arguments, Buf *out,

@@ -9,7 +9,7 @@
 #include "guest_client/files.h"
 
 #define FILE_PARAMETER \
-    { "path", PARAMETER_STRING, "Absolute, or from the user's home", 1, PATH_MAX - 1, .is_required = true }
+    {"path", PARAMETER_STRING, "Absolute, or from the user's home", 1, PATH_MAX - 1, .is_required = true}
 
 enum {
     PAGE_BYTES = 32 * KIB,
