@@ -40,7 +40,7 @@ int service_open_guest(const Caller *caller, const char *id, GuestFlags flags, G
             return 0;
         }
         Sandbox *sandbox = guest->sandbox;
-        if (r != -ENOSPC || !(flags & GUEST_WAIT_FOR_DISK) || !sandbox->awaits_disk_space)
+        if (r != -ENOSPC || !(flags & GUEST_WAIT_FOR_DISK) || !sandbox || !sandbox->awaits_disk_space)
             return r;
         while (sandbox->awaits_disk_space && !sandbox->remove_requested && !sandbox->is_unlisted)
             TRY(cond_wait(&sandbox->changed, NEVER));

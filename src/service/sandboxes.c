@@ -13,8 +13,9 @@ enum {
     MAX_IDEMPOTENCY_KEY = 255
 };
 
+/* NOLINTNEXTLINE(misc-redundant-expression): the two sides are meant to stay equal */
 static_assert(SANDBOX_MAX_TTL == MAX_TTL && SANDBOX_TIMEOUT_ON_WAKING == TIMEOUT_ON_WAKING,
-              "the interface states what the node does");
+              "the limits in service/sandboxes.h must match the node's");
 
 int service_get_sandbox(const Caller *caller, const char *id, FindMode mode, SandboxInfo *ret, Error *err) {
     _sandbox_ Sandbox *sandbox = NULL;

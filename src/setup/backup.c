@@ -300,8 +300,9 @@ static int feed_tar(void *argument) {
 }
 
 static int extract(Backup *backup, Error *err) {
-    backup->tar.argv =
-        ARGV("tar", "--extract", "--numeric-owner", "--file", "-", "--directory", UNPACK_FOLDER);
+    static const char *const argv[] = {
+        "tar", "--extract", "--numeric-owner", "--file=-", "--directory", UNPACK_FOLDER, NULL};
+    backup->tar.argv = argv;
     int r = run_with_tar(backup, false, feed_tar);
     if (r == ERR_UNAUTHENTICATED)
         return fail(err, r, "%s is not the key to %s; name the right one with --key", backup->key_path,

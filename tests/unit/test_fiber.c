@@ -177,8 +177,8 @@ TEST(threads_are_bounded_and_a_queue_keeps_its_order) {
 typedef struct {
     Lock *lock;
     Buf *order;
-    char name;
     usec_t deadline;
+    char name;
     int result;
     FiberGroup group;
 } Contender;
@@ -197,7 +197,7 @@ static int run_contenders(void *unused) {
     Contender all[6];
     lock_hold(&lock);
     for (size_t i = 0; i < COUNT(all); i++) {
-        all[i] = (Contender){&lock, &order, (char)('a' + i), i == 2 ? 0 : NEVER};
+        all[i] = (Contender){&lock, &order, i == 2 ? 0 : NEVER, (char)('a' + i)};
         fiber_spawn(&all[i].group, contend, &all[i]);
     }
     assert_ok(fiber_group_wait_below(&all[2].group, 1, NEVER));

@@ -63,10 +63,10 @@ FIBER_TEST(a_guest_chooses_only_among_harmless_errors) {
 
 FIBER_TEST(a_download_ends_only_with_done_and_refuses_messages_that_bring_nothing) {
     static const struct {
-        GuestMessage kind;
         const char *payload;
+        GuestMessage kind;
         int result;
-    } endings[] = {{MSG_DONE, "", 0}, {MSG_DATA, "", -EIO}, {MSG_END, "", -EIO}, {MSG_ENTRY, "x", -EIO}};
+    } endings[] = {{"", MSG_DONE, 0}, {"", MSG_DATA, -EIO}, {"", MSG_END, -EIO}, {"x", MSG_ENTRY, -EIO}};
     FOR_EACH(ending, endings) {
         _buf_ Buf script = {};
         _scripted_guest_ ScriptedGuest guest;
