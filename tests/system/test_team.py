@@ -72,7 +72,7 @@ def test_a_tenant_sees_only_its_own(team):
     assert [mine in team("ls", env=who) for who in (acme, rival, colleague)] == [True, False, False]
     assert [key["tenant"] for key in team.json("key", "ls", env=rival)] == ["rival"]
     assert "no secret" in team.refuse("run", "--secret=TOKEN", "--", "true", env=rival)
-    assert "other tenants" in team.refuse("key", "create", "spy", "--tenant=acme", env=rival)
+    assert "another tenant" in team.refuse("key", "create", "spy", "--tenant=acme", env=rival)
     assert team("create", "--name=work", env=rival).strip() != mine
 
     # Every route that names a sandbox, whatever is added later.
