@@ -352,14 +352,23 @@ static int make_test_home(const SelfTest *test, Error *err) {
     return 0;
 }
 
-static int remove_sandboxes(Error *err) {
+static int list_sandboxes(json_t **ret, Error *err) {
     _buf_ Buf text = {};
-    json_auto_t *sandboxes = NULL;
     TRY(AIRLOCK(&text, err, "ls", "--json"));
-    TRY(json_parse(buf_str(&text), 0, &sandboxes, err));
-    for (size_t i = 0; i < json_array_size(sandboxes); i++)
-        TRY(AIRLOCK(NULL, err, "rm", json_text(json_array_get(sandboxes, i), "id")));
-    return 0;
+    return json_parse(buf_str(&text), 0, ret, err);
+}
+
+/* The server removes the sandbox of an interrupted `run` by itself, and may do so before `rm` gets there. So
+ * a failure counts only if a sandbox is left. */
+static int remove_sandboxes(Error *err) {
+    json_auto_t *before = NULL, *left = NULL;
+    int r = 0;
+    TRY(list_sandboxes(&before, err));
+    for (size_t i = 0; i < json_array_size(before); i++)
+        r = AIRLOCK(NULL, err, "rm", json_text(json_array_get(before, i), "id")) ?: r;
+    if (r < 0)
+        TRY(list_sandboxes(&left, err));
+    return json_array_size(left) > 0 ? r : 0;
 }
 
 /* The files stay if a sandbox could not be removed, so that the next test can find it and try again. */

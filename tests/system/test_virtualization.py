@@ -169,5 +169,6 @@ def test_an_interrupted_self_test_cleans_up(own_home, empty_home):
         wait_for(lambda: any((own_home.path / "self-test/home/jails/slots").glob("*")), "the boot")
         assert "another self-test" in own_home.refuse("doctor", "--self-test")
         test.send_signal(signal.SIGINT)
-        assert "interrupted" in test.communicate(timeout=seconds(120))[0] and test.returncode == 1
+        report = test.communicate(timeout=seconds(120))[0]
+        assert "interrupted" in report and "removed the throwaway home" in report and test.returncode == 1
     assert not is_left_behind(own_home)
