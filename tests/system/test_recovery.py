@@ -204,6 +204,17 @@ def test_a_server_that_cannot_start_says_why_and_can_be_stopped(own_home):
     assert home.processes() == [] and "file is not a database" in home.refuse("ls")
 
 
+def wait_until_idle(process):
+    """However long a busy host makes its work take."""
+
+    def is_idle():
+        before = process.cpu_ticks()
+        time.sleep(seconds(2))
+        return process.cpu_ticks() == before
+
+    wait_for(is_idle, f"process {process.pid} to be idle", 60)
+
+
 @pytest.mark.parametrize("loss", ["the VMM", "the host"])
 def test_a_resume_keeps_the_save_until_the_guest_has_answered(own_home, loss):
     home = own_home
@@ -214,7 +225,7 @@ def test_a_resume_keeps_the_save_until_the_guest_has_answered(own_home, loss):
         with home.role("dialer").frozen():
             resume = later.enter_context(home.start("resume", sandbox.id, text=True))
             assert sandbox.gateway
-            time.sleep(seconds(2))
+            wait_until_idle(sandbox.vmm)
             later.enter_context(sandbox.vmm.frozen())
         wait_for(lambda: not (sandbox.folder / "save").exists(), "the guest to be let run")
         if loss == "the VMM":
