@@ -52,7 +52,7 @@ host_sources = files(
   'store/api_keys.c', 'store/audit_chain.c', 'store/audit_log.c', 'store/audit_retention.c',
   'store/audit_segments.c', 'store/build_cache.c', 'store/checkpoints.c', 'store/database.c', 'store/disk_usage.c',
   'store/folder.c', 'store/pack.c', 'store/sandboxes.c', 'store/save.c', 'store/snapshots.c', 'store/sparse.c',
-  'store/state_folder.c',
+  'store/objects.c', 'store/space.c', 'store/state_folder.c',
   'image/ext4.c', 'image/stock.c', 'image/template.c',
   'image/oci/image.c', 'image/oci/image_store.c', 'image/oci/puller.c', 'image/oci/registry.c',
   'launcher/api_port.c', 'launcher/cgroup.c', 'launcher/confine.c', 'launcher/jail.c', 'launcher/launcher.c',

@@ -34,6 +34,9 @@
 /* Owned by the server */
 #define HOME_STATE "state" /* store/layout.h describes what is in it */
 
+/* For guests' disks and memory. Where it can, the launcher mounts a filesystem with reflinks here. */
+#define HOME_WORK HOME_STATE "/work"
+
 /* Owned by the vault */
 #define HOME_VAULT "vault"
 

@@ -5,7 +5,7 @@
 #include "base/fs.h"
 #include "base/home.h"
 #include "store/disk_usage.h"
-#include "store/state_folder.h"
+#include "store/space.h"
 
 /* Kept free for the sandboxes that are running. */
 #define MEMORY_RESERVE (256 * MIB)

@@ -8,7 +8,7 @@
 #include "base/home.h"
 #include "base/log.h"
 #include "node/registry.h"
-#include "store/state_folder.h"
+#include "store/space.h"
 
 /* Airlock's own writes stop at DISK_RESERVE, so they alone never take it this low. */
 #define PAUSE_BELOW (DISK_RESERVE / 2)

@@ -8,6 +8,7 @@
 #include "node/scheduler.h"
 #include "sandbox/host_calls.h"
 #include "secret/secret.h"
+#include "store/objects.h"
 
 /* A sandbox whose spec is lost may use any secret. */
 static bool is_in_use(Node *node, const char *tenant, const char *secret) {
@@ -82,6 +83,7 @@ int node_open(Node *node, const Config *config, const VmmDriver *driver, Error *
     TAILQ_INIT(&node->sandboxes);
     TAILQ_INIT(&node->spares);
     TAILQ_INIT(&node->overdue);
+    TRY(objects_open(config, err));
     TRY(database_open(DATABASE_PATH, &node->database, err));
     node->host = host_for_sandboxes(node);
     return adoption_load(node, err);
@@ -116,6 +118,7 @@ void node_close(Node *node) {
     audit_sealer_stop(node);
     accounts_free(&node->accounts);
     host_calls_close();
+    objects_close();
     events_free(&node->events);
     strv_free(&node->unknown);
     database_close(TAKE(node->database));

@@ -6,7 +6,7 @@
 #include "base/fd.h"
 #include "protocol/audit_record.h"
 #include "store/audit_log.h"
-#include "store/state_folder.h"
+#include "store/space.h"
 
 /* A gateway cannot write past AUDIT_MAX_SEGMENT, so a log stops growing soon after this first fails. */
 static int check_room(const Sandbox *sandbox, Error *err) {

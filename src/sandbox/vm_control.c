@@ -5,7 +5,7 @@
 #include "guest_client/system.h"
 #include "sandbox/failure_point.h"
 #include "sandbox/gateway_link.h"
-#include "store/state_folder.h"
+#include "store/space.h"
 #include "vmm/platform.h"
 
 #define RETRY_TIME (1 * SEC)

@@ -6,7 +6,7 @@
 #include "service/lookup.h"
 #include "store/audit_retention.h"
 #include "store/disk_usage.h"
-#include "store/state_folder.h"
+#include "store/space.h"
 
 int service_get_status(const Caller *caller, HostStatus *ret, Error *err) {
     TRY(caller_require(caller, MAY_READ, NULL, err));

@@ -19,6 +19,7 @@
 #define STATE_TEMPLATES HOME_STATE "/templates"
 #define STATE_SNAPSHOTS HOME_STATE "/snapshots"
 #define STATE_BUILD_CACHE HOME_STATE "/build-cache"
+#define STATE_OBJECTS HOME_STATE "/objects"
 #define STATE_DRAFTS HOME_STATE "/drafts"
 
 #define CHECKPOINTS_FOLDER "checkpoints" /* inside a sandbox's folder */

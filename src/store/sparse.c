@@ -2,7 +2,6 @@
 
 #include <linux/fs.h>
 #include <sys/ioctl.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "async/fiber.h"
@@ -62,15 +61,6 @@ int window_read(WindowReader *reader, uint64_t offset, char *window) {
         }
     }
     return 0;
-}
-
-int disk_reserve_check(int file, uint64_t bytes) {
-    struct statvfs filesystem;
-    if (fstatvfs(file, &filesystem) < 0)
-        return negative_errno();
-    bool has_size = filesystem.f_blocks > 0;
-    return has_size && (uint64_t)filesystem.f_bavail * filesystem.f_frsize < DISK_RESERVE + bytes ? -ENOSPC
-                                                                                                  : 0;
 }
 
 int window_write(int file, uint64_t offset, const char *window) {

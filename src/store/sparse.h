@@ -3,16 +3,13 @@
  * on a worker thread. */
 #pragma once
 
-#include "base/macro.h"
+#include "store/space.h"
 
 enum {
     SPARSE_PAGE = 4 * KIB,
     WINDOW_PAGES = 256,
     WINDOW_SIZE = WINDOW_PAGES * SPARSE_PAGE,
 };
-
-/* Disk space that is kept free for running sandboxes. Saves, copies and builds fail rather than use it. */
-#define DISK_RESERVE (128 * MIB)
 
 #define NO_WINDOW UINT64_MAX
 
@@ -44,10 +41,6 @@ bool page_is_zero(const char *page);
 
 /* Copies into the empty file `out`, sharing blocks where the filesystem can. */
 int layers_flatten(const Layers *layers, int out);
-
-/* Fails with -ENOSPC if writing that many more bytes would leave less than DISK_RESERVE on the filesystem
- * of `file`. */
-int disk_reserve_check(int file, uint64_t bytes);
 
 /* Returns 1 if holes on the filesystem of `file` begin and end exactly where writes left them, and 0 if
  * not, as on ZFS. It empties `file`. */

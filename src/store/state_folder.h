@@ -4,9 +4,6 @@
 
 #include "store/folder.h"
 
-/* The bytes that are free on its filesystem. */
-int store_free_space(uint64_t *ret);
-
 /* The paths, from the home, that hold only caches and unfinished work. A backup leaves them out. The list
  * ends with NULL. */
 extern const char *const store_disposable_paths[];

@@ -14,7 +14,7 @@
 #include "sandbox/cold_boot.h"
 #include "sandbox/command.h"
 #include "sandbox/lifecycle.h"
-#include "store/state_folder.h"
+#include "store/space.h"
 
 #define GUARD_INTERVAL (100 * MSEC)
 #define GUEST_TIMEOUT (30 * MINUTE) /* for one reply, while it unpacks or flushes */

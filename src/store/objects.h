@@ -1,0 +1,47 @@
+/* Objects: the immutable files that hold the pieces of saves. An object's name is random and its content is
+ * already encrypted, so this module handles nothing that needs protecting.
+ *
+ * Objects are in the home, unless config.yaml names a `store`. Either way state/objects/ has one file for
+ * each object that this home wrote: the object itself, or an empty file if it is in the store. Only those
+ * objects are ever deleted, so homes can share a store. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/error.h"
+#include "config/config.h"
+
+enum {
+    OBJECT_ID_SIZE = 16,
+    MAX_OBJECT_SIZE = 1 * GIB,
+};
+
+typedef struct {
+    uint8_t bytes[OBJECT_ID_SIZE];
+} ObjectId;
+
+/* Call once, before anything else here. */
+int objects_open(const Config *config, Error *err);
+void objects_close(void);
+
+/* Whether config.yaml names a store. */
+bool objects_are_remote(void);
+
+/* Whether this home wrote the object and has not deleted it. Any thread may call. */
+bool object_is_owned(const ObjectId *id);
+
+/* Lists those objects. The caller frees the list. It blocks. */
+int objects_list_owned(ObjectId **ret, size_t *count);
+
+/* The calls below yield. With a store, they retry for a while before they fail with ERR_UNAVAILABLE. */
+
+/* When this returns, the object survives a power cut. After a failure it is not owned. */
+int object_put(const ObjectId *id, Str bytes, Error *err);
+
+/* Reads from the home if the object is there, and otherwise from the store. Fails with ERR_DAMAGED if the
+ * object is missing or too short. */
+int object_get(const ObjectId *id, uint64_t offset, size_t length, void *out, Error *err);
+
+/* Moves an object that was written before there was a store into the store. Does nothing otherwise. */
+int object_publish(const ObjectId *id, Error *err);
+
+int object_remove(const ObjectId *id, Error *err);
