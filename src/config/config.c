@@ -14,6 +14,9 @@
 enum {
     MAX_SPARES = 1000,
     MAX_TLS_NAMES = 100,
+    MAX_BUCKET = 63,
+    MAX_REGION = 63,
+    MAX_STORE_LOCATION = 512,
 };
 
 const char *const resource_names[] = {"sandboxes", "cpus", "memory", "disk"};
@@ -275,6 +278,75 @@ static int set_build_cache(void *target, YamlNode node, Error *err) {
     return yaml_place(node, parse_size(yaml_text(node), &((Config *)target)->build_cache, err), err);
 }
 
+static int set_cache_size(void *target, YamlNode node, Error *err) {
+    return yaml_place(node, parse_size(yaml_text(node), &((Config *)target)->cache_size, err), err);
+}
+
+static int set_bucket(StoreConfig *store, Str text, YamlNode node, Error *err) {
+    Str bucket, prefix;
+    str_cut(text, '/', &bucket, &prefix);
+    if (!str_is_word(bucket, "-._") || !is_alnum(bucket.ptr[0]) || bucket.len > MAX_BUCKET)
+        return yaml_fail(node, err, "this is not a bucket's name; write it like s3://bucket/prefix");
+    for (Str rest = prefix, part; str_next(&rest, '/', &part);)
+        if (!str_is_word(part, "-._=") || str_equal(part, STR(".")) || str_equal(part, STR("..")))
+            return yaml_fail(node, err,
+                             "this is not a prefix; use letters, digits and -._= between single slashes");
+    store->bucket = str_dup(bucket);
+    store->prefix = prefix.len ? xasprintf("%.*s/", (int)prefix.len, prefix.ptr) : xstrdup("");
+    return 0;
+}
+
+static int set_store(void *target, YamlNode node, Error *err) {
+    StoreConfig *store = &((Config *)target)->store;
+    Str text = yaml_text(node);
+    while (str_strip_suffix(&text, STR("/")))
+        continue;
+    if (text.len > MAX_STORE_LOCATION)
+        return yaml_fail(node, err, "this is too long; use up to %d characters", MAX_STORE_LOCATION);
+    store->location = str_dup(text);
+    if (str_strip_prefix(&text, STR("s3://")))
+        return set_bucket(store, text, node, err);
+    if (str_has_control(text) || !str_strip_prefix(&text, STR("/")))
+        return yaml_fail(node, err, "this is not a store; give s3://bucket/prefix, or a folder's full path");
+    return 0;
+}
+
+int s3_endpoint_check(Str text, Error *err) {
+    WebUrl url;
+    if (str_has(text, '@') || url_parse_web(text, &url, NULL) < 0 || str_has(text, '?') || str_has(text, '#'))
+        return fail(err, -EINVAL, "this is not an endpoint; write it like https://s3.example.com:9000");
+    return 0;
+}
+
+int s3_region_check(Str text, Error *err) {
+    if (!str_is_word(text, "-_") || text.len > MAX_REGION)
+        return fail(err, -EINVAL, "this is not a region; write it like us-east-1");
+    return 0;
+}
+
+static int set_endpoint(void *target, YamlNode node, Error *err) {
+    ((StoreConfig *)target)->endpoint = str_dup(yaml_text(node));
+    return yaml_place(node, s3_endpoint_check(yaml_text(node), err), err);
+}
+
+static int set_region(void *target, YamlNode node, Error *err) {
+    ((StoreConfig *)target)->region = str_dup(yaml_text(node));
+    return yaml_place(node, s3_region_check(yaml_text(node), err), err);
+}
+
+static int set_s3(void *target, YamlNode node, Error *err) {
+    static const YamlKey keys[] = {{"endpoint", set_endpoint}, {"region", set_region}, {}};
+    return yaml_apply(node, keys, &((Config *)target)->store, err);
+}
+
+static void store_config_free(StoreConfig *store) {
+    free(store->location);
+    free(store->bucket);
+    free(store->prefix);
+    free(store->endpoint);
+    free(store->region);
+}
+
 static int set_encrypt_saves(void *target, YamlNode node, Error *err) {
     return yaml_take_flag(node, &((Config *)target)->encrypt_saves, err);
 }
@@ -359,12 +431,19 @@ static int set_all(void *target, YamlNode node, Error *err) {
         {"audit_retention", set_audit_retention},
         {"master_key", set_master_key},
         {"encrypt_saves", set_encrypt_saves},
+        {"store", set_store},
+        {"s3", set_s3},
+        {"cache_size", set_cache_size},
         {"build_cache", set_build_cache},
         {"registry", set_registry},
         {"cpu_template", set_cpu_template},
         {},
     };
-    return yaml_apply(node, keys, target, err);
+    const StoreConfig *store = &((Config *)target)->store;
+    TRY(yaml_apply(node, keys, target, err));
+    if ((store->endpoint || store->region) && !store->bucket)
+        return yaml_fail(node, err, "`s3` is given without a bucket; add `store: s3://bucket/prefix`");
+    return 0;
 }
 
 const char *config_certified_port_domain(const Config *config) {
@@ -392,6 +471,7 @@ int config_parse(Str text, Config *ret, Error *err) {
                               .approval_timeout = 10 * MINUTE,
                               .audit_retention = 90 * DAY,
                               .build_cache = 20 * GIB,
+                              .cache_size = 20 * GIB,
                               .capacity = no_limits,
                               .quota = no_limits};
     int r = yaml_parse(text, set_all, &config, err);
@@ -404,6 +484,7 @@ int config_parse(Str text, Config *ret, Error *err) {
 
 void config_free(Config *config) {
     egress_config_free(&config->egress);
+    store_config_free(&config->store);
     free(config->master_key);
     free(config->registry);
     free(config->cpu_template);

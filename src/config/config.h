@@ -71,6 +71,14 @@ typedef enum {
     TLS_OFF,
 } TlsMode;
 
+/* The keys `store` and `s3`. */
+typedef struct {
+    char *location;          /* a folder or s3://BUCKET/PREFIX, with no final slash; NULL for the home */
+    char *bucket;            /* NULL unless it is in S3 */
+    char *prefix;            /* empty, or ends with a slash */
+    char *endpoint, *region; /* NULL where AWS's variables and files decide */
+} StoreConfig;
+
 typedef struct {
     char vmm[16]; /* a driver's name, or "auto" */
     EgressConfig egress;
@@ -84,6 +92,8 @@ typedef struct {
     char *master_key;       /* a file's path */
     char *cpu_template;     /* the path of a Firecracker CPU template, or NULL */
     bool encrypt_saves;
+    StoreConfig store;
+    uint64_t cache_size;  /* for the unpacked saves and images in the home */
     bool public_ports;    /* of sandboxes made through E2B's API */
     uint64_t build_cache; /* for each tenant */
     char *registry;       /* for images that the server pulls, if their names have none */
@@ -96,6 +106,10 @@ typedef struct {
 
 /* Parses http://[USER:PASSWORD@]HOST[:PORT]. The caller frees `authorization`. */
 int company_proxy_parse(Str text, CompanyProxy *proxy);
+
+/* These check what names an S3 server and a region, whether it comes from config.yaml or from AWS's files. */
+int s3_endpoint_check(Str text, Error *err);
+int s3_region_check(Str text, Error *err);
 
 int listen_address_parse(Str text, ListenAddress *ret, Error *err);
 bool listen_address_is_loopback(const ListenAddress *listen);

@@ -123,3 +123,41 @@ TEST(only_loopback_addresses_count_as_loopback) {
         assert_int_equal(listen_address_is_loopback(&listen), one->is_loopback);
     }
 }
+
+TEST(a_store_is_a_folder_or_a_bucket) {
+    static const struct {
+        const char *text, *location, *bucket, *prefix;
+    } cases[] = {
+        {"store: /mnt/saves/", "/mnt/saves", NULL, NULL},
+        {"store: s3://saves", "s3://saves", "saves", ""},
+        {"store: s3://my.saves/a/b/\ns3: {endpoint: 'http://127.0.0.1:8333', region: auto}",
+         "s3://my.saves/a/b", "my.saves", "a/b/"},
+    };
+    FOR_EACH(one, cases) {
+        _config_ Config config = {};
+        assert_ok(config_parse(str_from(one->text), &config, NULL));
+        assert_string_equal(config.store.location, one->location);
+        assert_string_equal(config.store.bucket ?: "none", one->bucket ?: "none");
+        assert_string_equal(config.store.prefix ?: "none", one->prefix ?: "none");
+        assert_int_equal(config.cache_size, 20 * GIB);
+    }
+    static const char *const wrong[] = {
+        "store:",
+        "store: /",
+        "store: saves",
+        "store: gs://saves",
+        "store: s3://",
+        "store: s3://a//b",
+        "store: s3://a/../b",
+        "s3: {region: us-east-1}",
+        "store: s3://a\ns3: {endpoint: 's3.test:9000'}",
+        "store: s3://a\ns3: {endpoint: 'https://id:hunter2@s3.test'}",
+        "store: s3://a\ns3: {region: 'US East'}",
+        "cache_size: lots",
+    };
+    FOR_EACH(text, wrong) {
+        Error err;
+        assert_fails(config_parse(str_from(*text), &(Config){}, &err), -EINVAL);
+        assert_null(strstr(err.message, "hunter2"));
+    }
+}
