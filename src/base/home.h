@@ -17,8 +17,10 @@
 #define HOME_HELPER_SOCKET HOME_RUN "/vault-requests.sock"
 #define HOME_VAULT_SOCKET HOME_RUN "/vault.sock"
 #define HOME_DIALER_SOCKET HOME_RUN "/dialer.sock"
+#define HOME_RESIZER_SOCKET HOME_RUN "/resizer.sock" /* exists only if HOME_WORK_IMAGE is in use */
 #define HOME_EMPTY HOME_RUN "/empty"
 #define HOME_JAILS "jails"
+#define HOME_WORK_IMAGE "work.xfs"
 #define HOME_IMAGES "images"
 #define HOME_KERNEL_FOLDER HOME_IMAGES "/kernel"
 #define HOME_KERNEL HOME_KERNEL_FOLDER "/vmlinux"
