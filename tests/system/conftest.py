@@ -14,8 +14,11 @@ from git_server import make_certificate
 from harness.e2b import Clients
 from harness.home import AIRLOCK, BUILD, IS_SANITIZED, Home
 from harness.neighbour import beside
+from harness.s3 import Bucket, S3Server, isolate_from_aws
 from harness.servers import NameServer, Recorder, at_port_443, running
 from harness.stock import add_stock, clone_stock
+
+isolate_from_aws()
 
 NAMES = ["api.test", "git.test", "other.test", "a.cdn.test", "b.a.cdn.test", "cdn.test", "evilcdn.test"]
 
@@ -209,6 +212,19 @@ def empty_home(new_path):
     yield home
     home.attempt("shutdown")
     shutil.rmtree(home.path)
+
+
+@pytest.fixture(scope="session")
+def s3_server(new_path):
+    with S3Server.started(new_path()) as server:
+        yield server
+
+
+@pytest.fixture
+def bucket(s3_server):
+    """A store of its own in a real S3 server, behind a proxy that can inject faults."""
+    with Bucket.behind_proxy(s3_server) as bucket:
+        yield bucket
 
 
 @pytest.fixture

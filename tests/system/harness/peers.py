@@ -82,7 +82,7 @@ def nginx(folder, certificate=None, token=None, http2=False, more=""):
 
 @contextlib.contextmanager
 def seaweedfs(folder, certificate, key_id, key):
-    """An S3 server that checks signatures. Yields its port."""
+    """An S3 server that checks signatures. Yields its port. With no certificate, it speaks plain HTTP."""
     identity = {
         "name": "test",
         "credentials": [{"accessKey": key_id, "secretKey": key}],
@@ -99,13 +99,14 @@ def seaweedfs(folder, certificate, key_id, key):
         "ip": "127.0.0.1",
         "master.telemetry": "false",
         "master.volumeSizeLimitMB": 64,
+        "volume.max": 200,
         "s3.port.iceberg": 0,
         "s3.config": folder / "s3.json",
-        "s3.cert.file": certificate,
-        "s3.key.file": certificate.with_suffix(".key"),
         "s3.localSocket": "s3.sock",
         "filer.localSocket": "filer.sock",
     }
+    if certificate:
+        options |= {"s3.cert.file": certificate, "s3.key.file": certificate.with_suffix(".key")}
     flags = [f"-{name}={value}" for name, value in options.items()]
     with (
         open(folder / "log", "wb") as log,
