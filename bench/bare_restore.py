@@ -78,24 +78,33 @@ def copy_sparse(source: Path, target: Path) -> None:
     subprocess.run(["cp", "--sparse=always", source, target], check=True)
 
 
+def find_snapshot(home: Path, state: Path) -> Path:
+    """The folder that has that state, as the launcher sees it in its own mount namespace."""
+    with socket.socket(socket.AF_UNIX) as api:
+        api.connect(str(home / "api.sock"))
+        launcher = api.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)
+    candidates = Path(f"/proc/{launcher}/cwd/state").glob("**/snapshots/*/state")
+    return next(path for path in candidates if path.read_bytes() == state.read_bytes()).parent
+
+
 class BareRestore:
     def __init__(self, home: Path, vmm: str, model: str) -> None:
         """Takes the files and the command line from `model`, a running sandbox."""
-        jail = home / "jails" / vmm / model / "root"
+        (cgroup,) = Path("/sys/fs/cgroup").glob(f"**/airlock-*-{model}-vmm/pids.max")
+        process = Path("/proc", cgroup.with_name("cgroup.procs").read_text().split()[0])
         self.vmm = vmm
         self.folder = Path(tempfile.mkdtemp(dir=home))
         self.descriptor = os.open(self.folder, os.O_PATH)
         self.sockets = Path(f"/proc/self/fd/{self.descriptor}/sockets")
-        for name in ("image", "memory", "state"):
-            os.link(jail / name, self.folder / name)
-        (snapshot,) = (p for p in home.glob("state/snapshots/*") if (p / "state").samefile(jail / "state"))
+        snapshot = find_snapshot(home, process / "root/state")
+        os.link(home / "images/templates/base/image", self.folder / "image")
+        for name in ("memory", "state"):
+            (self.folder / name).symlink_to(snapshot / name)
         self.disk = snapshot / "disk"
 
         self.argv = [str(home.resolve() / "firecracker/firecracker"), "--api-sock", "sockets/api"]
         if vmm == "qemu":
-            (cgroup,) = Path("/sys/fs/cgroup").glob(f"**/airlock-*-{model}-vmm/pids.max")
-            pid = cgroup.with_name("cgroup.procs").read_text().split()[0]
-            self.argv = Path(f"/proc/{pid}/cmdline").read_text().split("\0")[:-1]
+            self.argv = (process / "cmdline").read_text().split("\0")[:-1]
 
     def close(self) -> None:
         os.close(self.descriptor)

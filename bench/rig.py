@@ -83,7 +83,8 @@ class Home:
             with contextlib.suppress(OSError):
                 uid = int((folder / "status").read_text().partition("\nUid:")[2].split()[0])
                 argv = (folder / "cmdline").read_text().split("\0")[:-1]
-                if 0 <= uid - first < 16384 or (argv[:2] == [AIRLOCK, "serve"] and self.holds(folder)):
+                is_root_part = argv[:2] == [AIRLOCK, "serve"] or argv[1:3] == ["role", "resizer"]
+                if 0 <= uid - first < 16384 or (is_root_part and self.holds(folder)):
                     found[int(folder.name)] = argv
         return found
 
@@ -105,7 +106,7 @@ def serving(**settings: object) -> Iterator[Home]:
     with tempfile.TemporaryDirectory(prefix="bench-", dir=BUILD) as folder:
         home = Home(Path(folder))
         home.path.chmod(0o755)
-        for name in "images", "firecracker", "vault", "state":
+        for name in "images", "firecracker", "vault", "state", "work.xfs":
             if (BUILD / "home" / name).exists():
                 how = "--link" if name in ("images", "firecracker") else "--sparse=always"
                 subprocess.run(["cp", "-a", how, BUILD / "home" / name, folder], check=True)

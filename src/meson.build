@@ -58,6 +58,7 @@ host_sources = files(
   'launcher/api_port.c', 'launcher/cgroup.c', 'launcher/confine.c', 'launcher/jail.c', 'launcher/launcher.c',
   'launcher/network.c', 'launcher/prepare_home.c', 'launcher/server_certificate.c', 'launcher/server_requests.c',
   'launcher/spawn.c', 'launcher/uids.c', 'launcher/vault_requests.c', 'launcher/vmm_process.c',
+  'launcher/work_fs.c', 'launcher/work_loop.c', 'launcher/work_resizer.c', 'launcher/work_space.c',
   'guest_client/build.c', 'guest_client/call.c', 'guest_client/channel.c', 'guest_client/command.c',
   'guest_client/files.c', 'guest_client/port.c', 'guest_client/system.c',
   'sandbox/approvals.c', 'sandbox/audit.c', 'sandbox/browser_actions.c', 'sandbox/capture.c', 'sandbox/checkpoints.c',

@@ -1,5 +1,5 @@
-/* The entry point of each host process: server, vault, dialer, gateway and puller. Each starts as root, and
- * confines itself before it reads any input. */
+/* The entry point of each host process: server, vault, dialer, gateway, puller and resizer. Each starts as
+ * root, and all but the resizer confine themselves before they read any input. */
 #include <sys/prctl.h>
 
 #include "api/main.h"
@@ -14,6 +14,7 @@
 #include "image/oci/puller.h"
 #include "launcher/confine.h"
 #include "launcher/launcher.h"
+#include "launcher/work_resizer.h"
 #include "node/suspend_all.h"
 #include "protocol/startup.h"
 #include "vault/main.h"
@@ -100,6 +101,8 @@ static int start_by_name(char **argv, Start *start) {
         return launcher_serve(&(ServeOptions){.background = true}, &start->err);
 
     uint64_t uid;
+    if (streq(argv[0], RESIZER) && str_to_u64(str_from(argv[1]), INT32_MAX, &uid) == 0)
+        return resizer_main((uid_t)uid, &start->err);
     FOR_EACH(process, host_processes) {
         if (streq(argv[0], process->name) && str_to_u64(str_from(argv[1]), INT32_MAX, &uid) == 0) {
             start->arguments = argv + 2;

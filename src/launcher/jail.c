@@ -1,6 +1,8 @@
 #include "launcher/jail.h"
 
+#include <sched.h>
 #include <stdio.h>
+#include <sys/mount.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -41,6 +43,18 @@ int jails_list(Strv *ret) {
             STRV_ADD(ret, id);
     }
     return 0;
+}
+
+int jails_open_any_vmm(uid_t uids) {
+    _strv_ Strv ids = {};
+    jails_list(&ids);
+    for (size_t i = 0; i < ids.count; i++) {
+        const Cgroup cgroup = cgroup_named(uids, ids.items[i], "vmm");
+        int process = cgroup_open_process(&cgroup);
+        if (process >= 0)
+            return process;
+    }
+    return -ESRCH;
 }
 
 static int find_slot(const Jail *jail) {
@@ -142,22 +156,50 @@ int jail_remove(Jail *jail, Error *err) {
     return slot >= 0 && unlink(path) < 0 ? fail_errno(err, "cannot release the jail's uids") : 0;
 }
 
-int jail_add_file(const Jail *jail, VmFile name, int fd, bool writable, Error *err) {
+/* Returns a mount of that one file, which is not attached anywhere yet. */
+static int clone_file(const Jail *jail, const JailFile *file, Error *err) {
     struct stat status;
-    if (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
+    if (fstat(file->fd, &status) < 0 || !S_ISREG(status.st_mode))
         return fail(err, -EINVAL, "a jail takes regular files only");
-    if (writable ? status.st_uid != jail->launcher->uids + UID_SERVER : (status.st_mode & 0026) != S_IROTH)
+    if (file->is_writable ? status.st_uid != jail->launcher->uids + UID_SERVER
+                          : (status.st_mode & 0026) != S_IROTH)
         return fail(err, -EPERM, "the file for \"%s\" has the wrong owner or mode; run `sudo airlock setup`",
-                    vm_file_names[name]);
-
-    _free_ char *path = xasprintf("%s/%s", jail->root, vm_file_names[name]);
-    if (writable && (fchown(fd, (uid_t)-1, jail->vmm_uid) < 0 || fchmod(fd, 0660) < 0))
+                    vm_file_names[file->name]);
+    if (file->is_writable && (fchown(file->fd, (uid_t)-1, jail->vmm_uid) < 0 || fchmod(file->fd, 0660) < 0))
         return fail_errno(err, "cannot hand a file to the jail");
-    if (linkat(fd, "", AT_FDCWD, path, AT_EMPTY_PATH) == 0)
-        return 0;
-    if (errno == EXDEV)
-        return fail(err, -EXDEV, "%s spans several filesystems; keep all of it on one", home_path());
-    return fail_errno(err, "cannot put a file into the jail");
+    int tree = open_tree(file->fd, "", AT_EMPTY_PATH | OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    return tree < 0 ? fail_errno(err, "cannot put a file into the jail") : tree;
+}
+
+static int attach_file(const Jail *jail, const JailFile *file, int tree, Error *err) {
+    unsigned long flags = MS_NOSUID | MS_NODEV | MS_NOEXEC | (file->is_writable ? 0 : MS_RDONLY);
+    _free_ char *path = xasprintf("%s/%s", jail->root, vm_file_names[file->name]);
+    if (mknod(path, S_IFREG, 0) < 0 || move_mount(tree, "", AT_FDCWD, path, MOVE_MOUNT_F_EMPTY_PATH) < 0 ||
+        mount(NULL, path, NULL, MS_BIND | MS_REMOUNT | flags, NULL) < 0)
+        return fail_errno(err, "cannot put a file into the jail");
+    return 0;
+}
+
+typedef struct {
+    int of[VM_FILE_COUNT];
+    size_t count;
+} Trees;
+
+static void trees_close(Trees *trees) {
+    while (trees->count > 0)
+        close(trees->of[--trees->count]);
+}
+
+int jail_mount_files(const Jail *jail, const JailFile *files, size_t count, Error *err) {
+    /* A file can be cloned only from the namespace in which it was opened. */
+    _cleanup_(trees_close) Trees trees = {};
+    for (; trees.count < MIN(count, COUNT(trees.of)); trees.count++)
+        trees.of[trees.count] = TRY(clone_file(jail, &files[trees.count], err));
+    if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+        return fail_errno(err, "cannot make a mount namespace");
+    for (size_t i = 0; i < trees.count; i++)
+        TRY(attach_file(jail, &files[i], trees.of[i], err));
+    return 0;
 }
 
 int jail_open_sockets(const Jail *jail, Error *err) {

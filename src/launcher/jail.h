@@ -27,6 +27,9 @@ typedef struct {
 int jails_prepare(Error *err);
 int jails_list(Strv *ret);
 
+/* Returns a pidfd of one of the VMMs of the home with those uids, or -ESRCH if none runs. */
+int jails_open_any_vmm(uid_t uids);
+
 /* Fills in the names for `id`, and refuses an id that is not safe in a path. It changes nothing on the
  * host. */
 int jail_name(const Launcher *launcher, const char *id, Jail *ret, Error *err);
@@ -41,9 +44,15 @@ int jail_find(Jail *jail, Error *err);
 /* Kills its processes, and removes whatever parts of it exist. */
 int jail_remove(Jail *jail, Error *err);
 
-/* Hard-links the file behind `fd` into the jail's root. A file can be made writable there only if the
- * server owns it. */
-int jail_add_file(const Jail *jail, VmFile name, int fd, bool writable, Error *err);
+typedef struct {
+    VmFile name;
+    int fd;
+    bool is_writable; /* allowed only if the server owns it */
+} JailFile;
+
+/* Moves the caller into a new mount namespace, and bind-mounts the files into the jail's root there. They may
+ * be on any filesystem. Each must have a name now, and may be renamed or unlinked afterwards. */
+int jail_mount_files(const Jail *jail, const JailFile *files, size_t count, Error *err);
 
 /* Returns a descriptor of the folder that holds the VMM's sockets. */
 int jail_open_sockets(const Jail *jail, Error *err);

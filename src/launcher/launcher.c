@@ -26,6 +26,8 @@
 #include "launcher/spawn.h"
 #include "launcher/uids.h"
 #include "launcher/vault_requests.h"
+#include "launcher/work_fs.h"
+#include "launcher/work_resizer.h"
 #include "protocol/startup.h"
 #include "vmm/guest_cpu.h"
 #include "vmm/vmm.h"
@@ -45,8 +47,8 @@ typedef struct {
     uid_t uid_offset;
     int listener; /* we keep it open, so that callers wait in its backlog during a restart */
     pid_t pid;
-    usec_t started, next_start;
-    unsigned early_exits; /* in a row */
+    usec_t started, next_start; /* the next is NEVER if the home does not need it */
+    unsigned early_exits;       /* in a row */
 } Service;
 
 typedef struct {
@@ -57,7 +59,8 @@ typedef struct {
     int server_listener, vault_listener; /* for their requests to us */
     int master_keys, guest_cpu;          /* read-only memfds, for the vault and for the server */
     ApiPort api;
-    Service services[3];
+    WorkFs work;
+    Service services[4];
     pid_t workers[MAX_WORKERS];
     size_t n_workers;
     usec_t stop_deadline; /* NEVER until told to stop */
@@ -69,7 +72,15 @@ static Service *server_of(Supervisor *supervisor) {
     return &supervisor->services[COUNT(supervisor->services) - 1];
 }
 
-static int start_service(Supervisor *supervisor, Service *service, Error *err) {
+static Service *resizer_of(Supervisor *supervisor) {
+    return &supervisor->services[0];
+}
+
+static pid_t spawn_service(Supervisor *supervisor, const Service *service, Error *err) {
+    if (service == resizer_of(supervisor))
+        return resizer_start(&supervisor->work.space, supervisor->launcher.uids, service->listener,
+                             supervisor->work.launcher[0], err);
+
     bool is_server = service == server_of(supervisor);
     _free_ char *port = xasprintf("%u", supervisor->launcher.api_port);
     const char *const *server_arguments =
@@ -93,8 +104,12 @@ static int start_service(Supervisor *supervisor, Service *service, Error *err) {
                  : service->uid_offset == UID_VAULT ? 3
                                                     : 2,
     };
+    return spawn_host_process(&start, err);
+}
+
+static int start_service(Supervisor *supervisor, Service *service, Error *err) {
     service->next_start = after(RESTART_INTERVAL);
-    service->pid = TRY(spawn_host_process(&start, err));
+    service->pid = TRY(spawn_service(supervisor, service, err));
     service->started = clock_now();
     return 0;
 }
@@ -200,6 +215,7 @@ static void close_all(Supervisor *supervisor) {
         fd_close(&service->listener);
     fd_close(&supervisor->api.socket);
     fd_close(&supervisor->api.identity);
+    work_fs_close(&supervisor->work);
     fd_close(&supervisor->lock);
 }
 
@@ -230,6 +246,10 @@ static void supervise(Supervisor *supervisor) {
             start_worker(supervisor, supervisor->vault_listener, launcher_answer_vault);
         handle_signals(supervisor);
     }
+
+    /* Guests need it after we have gone. */
+    if (supervisor->work.is_mounted && !resizer_of(supervisor)->pid)
+        restart_service(supervisor, resizer_of(supervisor));
 }
 
 /* The vault gets time to store an OAuth refresh token that it is about to receive. */
@@ -251,8 +271,9 @@ static void stop(Supervisor *supervisor) {
         if (service->listener >= 0)
             unlink(service->socket_path);
     FOR_EACH(service, supervisor->services)
-        if (service->pid)
+        if (service->pid && service != resizer_of(supervisor))
             stop_service(service);
+    work_fs_stop(&supervisor->work, supervisor->launcher.uids, resizer_of(supervisor)->pid);
     close_all(supervisor);
 }
 
@@ -267,9 +288,13 @@ static int open_listeners(Supervisor *supervisor, Error *err) {
     supervisor->server_listener = TRY(listen_at(HOME_LAUNCHER_SOCKET, server_group, err));
     supervisor->vault_listener =
         TRY(listen_at(HOME_HELPER_SOCKET, supervisor->launcher.uids + UID_VAULT, err));
-    FOR_EACH(service, supervisor->services)
-        service->listener = TRY(listen_at(service->socket_path,
-                                          service == server_of(supervisor) ? api_group : server_group, err));
+    FOR_EACH(service, supervisor->services) {
+        gid_t group = service == server_of(supervisor) ? api_group : server_group;
+        if (service->next_start == NEVER)
+            unlink(service->socket_path);
+        else
+            service->listener = TRY(listen_at(service->socket_path, group, err));
+    }
     return 0;
 }
 
@@ -290,7 +315,9 @@ static int configure(Supervisor *supervisor, Error *err) {
     TRY(api_port_choose(&config, options->listen, options->background || options->suspends, &address, err));
     TRY(vmm_choose(config.vmm, !listen_address_is_loopback(&address), &supervisor->driver, err));
     supervisor->guest_cpu = TRY(describe_guest_cpu(supervisor->driver, &config, err));
-    TRY(home_prepare(&config, &supervisor->launcher, err));
+    TRY(home_prepare(&config, &supervisor->launcher, &supervisor->work, err));
+    if (!supervisor->work.is_mounted)
+        resizer_of(supervisor)->next_start = NEVER;
     TRY(api_port_open(&config, address, &supervisor->api, err));
     supervisor->launcher.api_port = tcp_local_port(supervisor->api.socket);
     supervisor->master_keys = TRY(master_keys_read(&config, err));
@@ -324,7 +351,8 @@ static int start(Supervisor *supervisor, Error *err) {
     supervisor->signals = TRY(SIGNALS_OPEN(SIGCHLD, SIGTERM, SIGINT, SIGHUP));
     TRY(open_listeners(supervisor, err));
     FOR_EACH(service, supervisor->services)
-        TRY(start_service(supervisor, service, err));
+        if (service->next_start != NEVER)
+            TRY(start_service(supervisor, service, err));
     return 0;
 }
 
@@ -337,9 +365,11 @@ static int run(const ServeOptions *options, Error *err) {
         .server_listener = -1,
         .guest_cpu = -1,
         .api = {-1, -1},
+        .work = WORK_FS_CLOSED,
         .stop_deadline = NEVER,
         .services =
             {
+                {.name = RESIZER, .socket_path = HOME_RESIZER_SOCKET, .listener = -1},
                 {.name = "vault", .socket_path = HOME_VAULT_SOCKET, .uid_offset = UID_VAULT, .listener = -1},
                 {.name = "dialer",
                  .socket_path = HOME_DIALER_SOCKET,

@@ -1,6 +1,6 @@
-/* The launcher is the only process that keeps running as root. It starts the vault, the dialer and the
- * server, and restarts them when they die. It also does the few things for them that need root: see
- * server_requests.h and vault_requests.h.
+/* The launcher runs as root. It starts the resizer, the vault, the dialer and the server, and restarts them
+ * when they die. It also does the few things for them that need root: see server_requests.h and
+ * vault_requests.h.
  *
  * It parses nothing that a guest wrote, and keeps no state in memory that matters after a restart: jails
  * are found again from their folders and cgroups. It has no fibers. Each request is answered by a forked

@@ -67,13 +67,15 @@ static int load_trusted_roots(const EgressConfig *egress, Error *err) {
     return fd < 0 ? fail_code(err, fd, "cannot load the trusted CA certificates") : fd;
 }
 
-int home_prepare(const Config *config, Launcher *ret, Error *err) {
+int home_prepare(const Config *config, Launcher *ret, WorkFs *work, Error *err) {
     TRY(uids_claim(home_path(), &ret->uids, err));
     TRY(ensure_owned_folder(HOME_STATE, ret->uids + UID_SERVER, err));
     TRY(ensure_owned_folder(HOME_VAULT, ret->uids + UID_VAULT, err));
     TRY(jails_prepare(err));
     if (make_folder(AT_FDCWD, HOME_RUN, 0755) < 0 || make_folder(AT_FDCWD, HOME_EMPTY, 0555) < 0)
         return fail_errno(err, "cannot make %s/" HOME_RUN, home_path());
+    TRY(work_fs_open(work, err));
+    TRY(ensure_owned_folder(HOME_WORK, ret->uids + UID_SERVER, err));
     ret->roots = TRY(load_trusted_roots(&config->egress, err));
     return 0;
 }

@@ -3,14 +3,15 @@
 
 #include "config/config.h"
 #include "launcher/context.h"
+#include "launcher/work_fs.h"
 
 /* Locks the home. Returns a descriptor that holds the lock, or -EBUSY. The locked range's length is our
  * pid, which lets a client tell one holder from the next. */
 int home_lock(Error *err);
 
-/* Claims the home's uids, gives the server and the vault their folders, and loads the CA certificates for
- * upstream connections. */
-int home_prepare(const Config *config, Launcher *ret, Error *err);
+/* Claims the home's uids, gives the server and the vault their folders, opens the work filesystem, and loads
+ * the CA certificates for upstream connections. */
+int home_prepare(const Config *config, Launcher *ret, WorkFs *work, Error *err);
 
 /* Returns a read-only memfd with the text of the `master_key` file, or else of the systemd credential. It
  * is empty if there is neither. */

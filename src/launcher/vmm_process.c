@@ -27,9 +27,8 @@ enum {
 /* A dynamically linked VMM needs /usr, and gets nothing else of the host. */
 static int enter_root(const Jail *jail, Error *err) {
     const unsigned long read_only = MS_BIND | MS_REMOUNT | MS_RDONLY | MS_NOSUID | MS_NODEV;
-    if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
-        mount(jail->root, jail->root, NULL, MS_BIND, NULL) < 0 || chdir(jail->root) < 0)
-        return fail_errno(err, "cannot make a mount namespace");
+    if (mount(jail->root, jail->root, NULL, MS_BIND | MS_REC, NULL) < 0 || chdir(jail->root) < 0)
+        return fail_errno(err, "cannot mount the jail's root");
     if (mkdir("usr", 0755) < 0 || symlink("usr/lib", "lib") < 0 || symlink("usr/lib64", "lib64") < 0 ||
         mount("/usr", "usr", NULL, MS_BIND, NULL) < 0 || mount(NULL, "usr", NULL, read_only, NULL) < 0)
         return fail_errno(err, "cannot mount /usr in the jail");
@@ -99,13 +98,15 @@ static int exec_vmm(const Jail *jail, const VmmDriver *driver, const VmLaunch *l
 }
 
 static int add_files(const Jail *jail, const VmLaunch *launch, const int *files, Error *err) {
+    JailFile given[VM_FILE_COUNT];
+    size_t count = 0;
     for (size_t i = 0; i < VM_FILES_GIVEN; i++) {
         VmFile file = vm_file_given(i, launch->cold);
         bool writable = file == VM_DISK || file == VM_CHANGES || file == VM_CAPTURE ||
                         (launch->cold && (file == VM_MEMORY || file == VM_STATE));
-        TRY(jail_add_file(jail, file, files[i], writable, err));
+        given[count++] = (JailFile){file, files[i], writable};
     }
-    return 0;
+    return jail_mount_files(jail, given, count, err);
 }
 
 int launch_from_request(const Message *request, const VmmDriver **driver, VmLaunch *launch, Error *err) {

@@ -17,6 +17,9 @@
 /* Guests are paused too if the space would be gone within this time, at the rate that it is going. */
 #define TIME_TO_PAUSE (500 * MSEC)
 
+/* The rate is averaged over about this long, as the total dips while the resizer moves space. */
+#define RATE_WINDOW (100 * MSEC)
+
 #define FASTEST_WRITER (8 * GIB) /* a second */
 #define MIN_INTERVAL (10 * MSEC)
 #define MAX_INTERVAL (100 * MSEC)
@@ -69,26 +72,33 @@ static void announce_room(Node *node) {
             cond_broadcast(&sandbox->changed);
 }
 
+/* The resizer keeps at least a quarter of a small total on each filesystem. If it falls behind, the fuller
+ * one decides. */
+static uint64_t usable_space(const FreeSpace *space) {
+    return MIN(space->total, 4 * MIN(space->work, space->rest));
+}
+
 void disk_guard(void *argument) {
     Node *node = argument;
-    uint64_t room, earlier = 0;
-    uint64_t least = RESUME_FROM; /* the last server may have paused them */
+    uint64_t earlier = 0, least = RESUME_FROM; /* the last server may have paused them */
+    double rate = 0;
     usec_t then = clock_now(), interval;
     do {
-        if (store_free_space(&room) < 0)
-            room = UINT64_MAX;
+        FreeSpace space = {.total = earlier};
+        uint64_t room = space_measure(&space) < 0 ? UINT64_MAX : usable_space(&space);
         usec_t now = clock_now();
-        double rate = (double)(earlier - MIN(earlier, room)) / (double)MAX(now - then, MIN_INTERVAL);
+        double used = (double)earlier - (double)space.total;
+        rate = MAX(0, (rate * RATE_WINDOW + used) / (double)(RATE_WINDOW + now - then));
         bool is_running_out = room < 16 * DISK_RESERVE && rate * TIME_TO_PAUSE > (double)room;
         bool is_full = is_running_out || room < least;
         least = is_full ? RESUME_FROM : PAUSE_BELOW;
-        earlier = room;
+        earlier = space.total;
         then = now;
 
         if (is_full != node->disk_is_full) {
             node->disk_is_full = is_full;
             (is_full ? pause_all : announce_room)(node);
-            log_line("%s has %" PRIu64 " MiB free, so its guests %s", home_path(), room / MIB,
+            log_line("%s has %" PRIu64 " MiB free, so its guests %s", home_path(), space.total / MIB,
                      is_full ? "are paused until there is room" : "carry on");
             cond_broadcast(&node->changed);
         }

@@ -15,6 +15,7 @@
 #include "image/template.h"
 #include "launcher/cgroup.h"
 #include "launcher/confine.h"
+#include "launcher/work_fs.h"
 #include "setup/debian.h"
 #include "setup/kernel.h"
 #include "setup/suffix_list.h"
@@ -114,6 +115,12 @@ static int check_home(Findings *findings, Error *note) {
         return warning(note, "%s has only %" PRIu64 " MiB free; free some space", home_path(),
                        available / MIB);
     return fine(note, "%s, with %" PRIu64 " GiB free", home_path(), available / GIB);
+}
+
+static int check_reflinks(Findings *findings, Error *note) {
+    if (!findings->has_home || geteuid() != 0)
+        return fine(note, findings->has_home ? "only root can check them" : "there is no home yet");
+    return TRY(work_fs_describe(note)) ? CHECK_OK : CHECK_WARNING;
 }
 
 static int check_config(Findings *findings, Error *note) {
@@ -298,12 +305,25 @@ static const struct {
     const char *name;
     int (*run)(Findings *findings, Error *note);
 } checks[] = {
-    {"user", check_user},     {"host", check_kernel},     {"cgroups", check_cgroups},
-    {"network", check_tun},   {"tools", check_tools},     {"server", check_server},
-    {"home", check_home},     {"config", check_config},   {"vmm", check_vmm},
-    {"images", check_images}, {"records", check_records}, {"smt", check_smt},
-    {"ksm", check_ksm},       {"swap", check_swap},       {"processor", check_processor},
-    {"ecc", check_ecc},       {"timers", check_timers},   {"start-up", check_startup_speed},
+    {"user", check_user},
+    {"host", check_kernel},
+    {"cgroups", check_cgroups},
+    {"network", check_tun},
+    {"tools", check_tools},
+    {"server", check_server},
+    {"home", check_home},
+    {"reflinks", check_reflinks},
+    {"config", check_config},
+    {"vmm", check_vmm},
+    {"images", check_images},
+    {"records", check_records},
+    {"smt", check_smt},
+    {"ksm", check_ksm},
+    {"swap", check_swap},
+    {"processor", check_processor},
+    {"ecc", check_ecc},
+    {"timers", check_timers},
+    {"start-up", check_startup_speed},
 };
 
 int doctor_run(const ServerStatus *server, json_t **ret) {

@@ -33,6 +33,7 @@ static int find_mapping(Copy *copy) {
     TRY(read_all(copy->view->maps, MAX_MAPS, &maps));
     buf_cstr(&maps);
     for (Str rest = buf_str(&maps), line; str_next(&rest, '\n', &line);) {
+        str_strip_suffix(&line, STR(" (deleted)"));
         if (!str_strip_suffix(&line, str_from(vm_file_names[VM_MEMORY])) ||
             !str_strip_suffix(&line, STR("/")))
             continue;

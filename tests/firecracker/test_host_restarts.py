@@ -26,7 +26,7 @@ SYSTEMD = (
 
 # Nothing reaches the disk unless it is flushed.
 PREPARE = [
-    "export PATH=/usr/sbin:/usr/bin; modprobe --all --quiet kvm_amd tun; ip link set lo up",
+    "export PATH=/usr/sbin:/usr/bin; modprobe --all --quiet kvm_amd loop tun xfs; ip link set lo up",
     "mountpoint -q /sys/fs/cgroup || mount -t cgroup2 cgroup2 /sys/fs/cgroup",
     "echo 0 >/proc/sys/vm/dirty_writeback_centisecs; mount -o commit=3600 /dev/vdb /files",
     "cp -a /files/usr /; mkdir -p /var/lib/airlock; mount --bind /files/home /var/lib/airlock",

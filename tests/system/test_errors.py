@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from harness import host
 from harness.home import AIRLOCK, Home
 from harness.timing import seconds
 
@@ -50,7 +49,7 @@ def test_before_setup(empty_home):
 def test_a_full_disk(small_disk):
     home = small_disk("1200M", tmpfs="noatime")
     sandbox = home.create()
-    host.fill(home.path / "filler")
+    home.fill()
     for line in (
         home.refuse("run", "--", "true"),
         home.refuse("secret", "set", "A", "--to=a.test", input="value"),

@@ -1,13 +1,10 @@
 """Guests on a host whose disk fills."""
 
 import contextlib
-import os
-import shutil
 import time
 
 import pytest
 
-from harness import host
 from harness.timing import seconds, wait_for
 
 WRITE = """
@@ -18,24 +15,17 @@ for n in $(seq 10); do cmp /dev/shm/block file-$n || exit 2; done
 """
 
 
-def leave(home, room):
-    """Makes the free space that much, without ever taking all of it."""
-    status = os.statvfs(home.path)
-    with open(home.path / "filler", "wb") as filler:
-        os.posix_fallocate(filler.fileno(), 0, status.f_bavail * status.f_frsize - room)
-
-
 @pytest.mark.lengthy
 def test_a_guest_that_fills_the_disk_is_paused_and_loses_no_write(small_disk):
     home = small_disk("1500M")
     writer, idle, paused = home.create(), home.create("--idle-remove=1h"), home.create()
     paused.do("pause")
-    leave(home, 140 << 20)
+    home.fill(leave=140 << 20)
 
     with writer.start(WRITE, "--user=root") as writing, contextlib.ExitStack() as later:
         later.callback(writing.kill)
         # With more room than this, a pause for the rate of the writes passes by itself.
-        wait_for(lambda: shutil.disk_usage(home.path).free < 96 << 20, "the disk to fill", 120)
+        wait_for(lambda: home.free_space() < 96 << 20, "the disk to fill", 120)
         writer.await_state("paused", limit=120)
         idle.await_state("paused")
         assert "disk is full" in home.json("inspect", writer.id)["reason"]
@@ -60,7 +50,7 @@ def test_a_guest_that_is_being_resumed_as_the_disk_fills_is_paused_too(small_dis
         with sandbox.vmm.frozen():
             later.callback(later.enter_context(home.start("resume", sandbox.id)).kill)
             time.sleep(seconds(1))  # for the server to send the VMM its command
-            leave(home, 20 << 20)
+            home.fill(leave=20 << 20)
             wait_for(lambda: "paused until" in (home.path / "server.log").read_text(), "the server to notice")
         wait_for(lambda: "disk is full" in home.json("inspect", sandbox.id).get("reason", ""), "the pause")
     (home.path / "filler").unlink()
@@ -74,7 +64,7 @@ def test_an_emulated_guest_loses_no_write_even_with_no_server_to_watch(small_dis
     sandbox = home.create()
     pid = sandbox.detach(WRITE, "--user=root")
     home.shutdown()
-    host.fill(home.path / "filler")
+    home.fill()
     time.sleep(seconds(3))
     (home.path / "filler").unlink()
     home("logs", sandbox.id, pid, "--follow")

@@ -4,7 +4,6 @@ import base64
 import gzip
 import json
 import os
-import shutil
 import ssl
 import struct
 import subprocess
@@ -246,13 +245,9 @@ def test_no_layer_touches_the_host_or_fills_its_disk(small_disk, tmp_path):
     )
 
     home("template", "prune")
-    with open(home.path / "filler", "wb") as filler:
-        os.posix_fallocate(filler.fileno(), 0, shutil.disk_usage(home.path).free - (170 << 20))
+    home.fill(leave=170 << 20)
     assert "the disk is full" in home.refuse_build("bomb", "--image", bomb)
-    assert (
-        shutil.disk_usage(home.path).free > 160 << 20
-        and bystander("echo fine >note; sync; cat note") == "fine\n"
-    )
+    assert home.free_space() > 160 << 20 and bystander("echo fine >note; sync; cat note") == "fine\n"
     assert [template["name"] for template in home.json("template", "ls")] == ["base", "hostile"]
 
 

@@ -1,13 +1,10 @@
 """Operations that are cut short, by the server's death or by a full disk."""
 
-import os
 import random
-import subprocess
 import time
 
 import pytest
 
-from harness import host
 from harness.home import Sandbox
 from harness.timing import FACTOR, seconds, wait_for
 
@@ -102,7 +99,7 @@ def test_the_disk_fills(small_disk, operation, rounds):
         filler.unlink(missing_ok=True)
         assert complaint.count("\n") <= 1
 
-    interrupt_at_random(home, operation, rounds, lambda: host.fill(filler), recover)
+    interrupt_at_random(home, operation, rounds, home.fill, recover)
 
 
 @pytest.mark.any_vmm
@@ -110,8 +107,7 @@ def test_a_checkpoint_that_would_not_fit_takes_no_space_from_the_others(small_di
     home = small_disk("1500M")
     sandbox = home.create()
     sandbox("head -c 200M /dev/zero >/dev/shm/large")
-    host.fill(home.path / "filler")
-    os.truncate(home.path / "filler", (home.path / "filler").stat().st_size - (200 << 20))
+    home.fill(leave=200 << 20)
     assert "the disk is full" in home.refuse("checkpoint", sandbox.id)
     assert (sandbox.folder / "changes").stat().st_size == 0 and sandbox("echo fine") == "fine\n"
 
@@ -120,12 +116,8 @@ def test_a_checkpoint_that_would_not_fit_takes_no_space_from_the_others(small_di
 def test_a_jail_that_could_not_be_removed_at_a_suspension_goes_later(own_home):
     sandbox = own_home.create()
     obstacle = own_home.path / "jails" / own_home.vmm / sandbox.id / "obstacle"
-    obstacle.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "tmpfs", obstacle], check=True)
-    try:
+    with own_home.obstacle(obstacle):
         assert "cannot remove" in own_home.refuse("suspend", sandbox.id)
-    finally:
-        subprocess.run(["umount", obstacle], check=True)
     wait_for(
         lambda: not obstacle.parent.exists() and not (sandbox.folder / "disk").exists(), "the second try"
     )

@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import host
 from harness.timing import wait_for
 
 CLIENTS, SANDBOXES_EACH, FILES, CHECKPOINTS = 6, 2, "abcd", 3
@@ -186,12 +185,14 @@ class Soak:
         print(f"seed {self.seed}")
 
     def kill_something(self):
-        role = self.random.choice([*SERVICES, "gateway", "launcher"])
+        role = self.random.choice([*SERVICES, "gateway", "launcher", "resizer"])
         if role == "launcher":
             self.home.server.kill()
             self.home.server.wait()
             wait_for(self.serve_again, "a new launcher")
-        elif victims := [process for process in self.home.processes() if process.argv[1:3] == ["role", role]]:
+        elif victims := [
+            p for p in self.home.processes() + self.home.resizers() if p.argv[1:3] == ["role", role]
+        ]:
             with contextlib.suppress(ProcessLookupError):
                 self.random.choice(victims).kill()
         self.faults["killed"] += 1
@@ -204,9 +205,9 @@ class Soak:
             return True
 
     def fill_the_disk(self):
-        host.fill(ballast := self.home.path / "ballast")
+        self.home.fill()
         self.over.wait(self.random.uniform(1, 8))
-        ballast.unlink()
+        (self.home.path / "filler").unlink()
         self.faults["filled"] += 1
 
     def misbehave(self, seconds):

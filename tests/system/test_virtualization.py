@@ -77,8 +77,7 @@ def test_the_space_check_counts_the_pages_that_the_guest_has_freed(firecracker, 
     sandbox("head -c 200M /dev/zero >/dev/shm/large; rm /dev/shm/large")
     wait_for(lambda: int(status.read_text().split("RssAnon:")[1].split()[0]) < 70 << 10, "the balloon", 120)
 
-    host.fill(home.path / "filler")
-    os.truncate(home.path / "filler", (home.path / "filler").stat().st_size - (240 << 20))
+    home.fill(leave=240 << 20)
     assert "the disk is full" in home.refuse("checkpoint", sandbox.id)
     assert (sandbox.folder / "changes").stat().st_size == 0
 

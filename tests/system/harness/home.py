@@ -51,7 +51,7 @@ class Home:
 
     def clone(self, seed, link=True):
         """Saves the time of a setup. Owners change when the server starts, so their files are copies."""
-        for name in ("images", "firecracker", "vault", "state"):
+        for name in ("images", "firecracker", "vault", "state", "work.xfs"):
             if (seed.path / name).exists():
                 shared = link and name in ("images", "firecracker")
                 copy(seed.path / name, self.path, *(["--link"] if shared else []))
@@ -122,6 +122,12 @@ class Home:
         wait_for(lambda: self.server.poll() is not None or self.is_answering(), "the server")
         assert self.server.poll() is None, (self.path / "test.log").read_text()
 
+    def serve_without_reflinks(self):
+        """A plain folder that has files stays in use. On a host with XFS it has reflinks even so."""
+        (self.path / "work.xfs").unlink(missing_ok=True)
+        (self.path / "state/work/plain").touch()
+        self.serve()
+
     def is_answering(self):
         with contextlib.suppress(OSError), Api(self) as api:
             return api.call("GET", "/v1")[0] == 200
@@ -142,6 +148,8 @@ class Home:
             for tenant in {key["tenant"] for key in self.json("key", "ls")} | {"default"}:
                 self.remove_sandboxes(env={"AIRLOCK_TENANT": tenant})
         self.shutdown()
+        if (self.path / "work.xfs").exists() and not self.processes():
+            wait_for(lambda: not self.resizers() and not self.loop_devices(), "the work filesystem to go")
         shutil.rmtree(self.path, ignore_errors=self.path.is_mount())
 
     @property
@@ -152,17 +160,80 @@ class Home:
         """Those of this home's range of uids."""
         return [process for process in host.processes() if 0 <= process.uid - self.first_uid < 16384]
 
+    def resizers(self):
+        """They run as root, so processes() leaves them out."""
+        return [
+            p
+            for p in host.processes()
+            if p.uid == 0 and p.argv[1:] == ["role", "resizer", str(self.first_uid)]
+        ]
+
+    def loop_devices(self):
+        command = ["losetup", "--noheadings", "--output=NAME", "--associated", self.path / "work.xfs"]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+
+    @property
+    def work(self):
+        """state/work as the server sees it, until the launcher is next started. If nothing has it mounted,
+        this starts a server."""
+        if not (self.path / "work.xfs").exists():
+            return self.path / "state/work"
+        if not self.resizers():
+            self("ls")
+        return self.role("resizer").proc / "root" / self.path.relative_to("/") / "state/work"
+
+    def free_space(self):
+        """On the host's filesystem, in the work filesystem, and on its way between them."""
+        free = shutil.disk_usage(self.path).free
+        for resizer in self.resizers():
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError, StopIteration):
+                filler = next(link for link, name in resizer.open_files().items() if name.endswith("/filler"))
+                image = (self.path / "work.xfs").stat()
+                moving = max(image.st_blocks * 512 + filler.stat().st_size - image.st_size, 0)
+                return shutil.disk_usage(self.path).free + shutil.disk_usage(filler).free + moving
+        return free
+
+    def fill(self, leave=0):
+        """Makes the free space that much with the file `filler`, which takes what the resizer releases."""
+        filler = self.path / "filler"
+
+        def take_more():
+            if not leave:
+                host.fill(filler)
+            excess = self.free_space() - leave
+            size = min(excess, shutil.disk_usage(self.path).free - leave // 4)
+            if leave and size > 0:
+                with open(filler, "ab") as file:
+                    os.posix_fallocate(file.fileno(), file.tell(), size)
+            return excess < 3 << 20
+
+        wait_for(take_more, "the disk to fill")
+
+    @contextlib.contextmanager
+    def obstacle(self, folder):
+        """A new folder that the launcher cannot remove meanwhile."""
+        inside = ["nsenter", f"--target={self.role('launcher').pid}", "--mount"]
+        folder.mkdir()
+        subprocess.run([*inside, "mount", "-t", "tmpfs", "tmpfs", folder], check=True)
+        try:
+            yield
+        finally:
+            subprocess.run([*inside, "umount", folder], check=True)
+
     def role(self, name):
+        if name == "resizer":
+            return wait_for(lambda: len(found := self.resizers()) == 1 and found, name)[0]
         if name == "launcher":
             return host.Process(self.role("server").parent)
         return wait_for(lambda: [p for p in self.processes() if p.argv[1:3] == ["role", name]], name)[0]
 
     def power_off(self):
         """Ends all its processes at once, and takes away their cgroups, as a reboot of the host does."""
-        for process in [self.role("launcher"), *self.processes()]:
+        for process in [self.role("launcher"), *self.resizers(), *self.processes()]:
             with contextlib.suppress(ProcessLookupError):
                 process.kill()
         wait_for(lambda: not self.processes(), "its processes to end")
+        wait_for(lambda: not self.loop_devices(), "its loop device to go")
         for cgroup in host.cgroups(f"airlock-{self.first_uid}-"):
             wait_for(
                 lambda cgroup=cgroup: (
@@ -183,6 +254,8 @@ class Home:
             "mounts": [
                 line for line in Path("/proc/mounts").read_text().splitlines() if f"{self.path}/" in line
             ],
+            "resizers": len(self.resizers()),
+            "loop devices": len(self.loop_devices()),
             "interfaces": sorted(os.listdir("/sys/class/net")),
             "files": [str(path) for path in self.tree("jails", "state/sandboxes", "state/drafts")],
         }
