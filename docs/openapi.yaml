@@ -406,6 +406,15 @@ paths:
           description: The recovered sandboxes
           content: {application/json: {schema: {type: object, required: [sandboxes], properties: {sandboxes: {type: array, items: *Sandbox}}}}}
         default: *error
+  /v1/store/check:
+    post:
+      summary: Write, read and delete an object in the store
+      x-roles: operator
+      responses:
+        "200":
+          description: The store's folder or bucket
+          content: {application/json: {schema: {type: object, required: [store], properties: {store: *text}}}}
+        default: *error
   /v1/e2b:
     post:
       summary: Start listening for E2B's clients, and keep an automatically started server from exiting when idle

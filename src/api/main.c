@@ -77,7 +77,8 @@ static int run(ServerProcess *process, Error *err) {
     server_listen_on_socket(server);
 
     while (!service_is_stopping(server->service))
-        if (service_wait(server->service, idle_exit_time(server)) < 0)
+        if (service_wait(server->service, idle_exit_time(server)) < 0 &&
+            !service_is_moving_saves(server->service))
             service_stop(server->service);
     return 0;
 }

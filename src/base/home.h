@@ -18,6 +18,8 @@
 #define HOME_VAULT_SOCKET HOME_RUN "/vault.sock"
 #define HOME_DIALER_SOCKET HOME_RUN "/dialer.sock"
 #define HOME_RESIZER_SOCKET HOME_RUN "/resizer.sock" /* exists only if HOME_WORK_IMAGE is in use */
+#define HOME_MOVER_SOCKET HOME_RUN "/mover.sock"
+#define HOME_MOVER_REQUESTS_SOCKET HOME_RUN "/mover-requests.sock"
 #define HOME_EMPTY HOME_RUN "/empty"
 #define HOME_JAILS "jails"
 #define HOME_WORK_IMAGE "work.xfs"

@@ -1,5 +1,5 @@
-/* The entry point of each host process: server, vault, dialer, gateway, puller and resizer. Each starts as
- * root, and all but the resizer confine themselves before they read any input. */
+/* The entry point of each host process: server, vault, dialer, mover, gateway, puller and resizer. Each
+ * starts as root, and all but the resizer confine themselves before they read any input. */
 #include <sys/prctl.h>
 
 #include "api/main.h"
@@ -15,6 +15,7 @@
 #include "launcher/confine.h"
 #include "launcher/launcher.h"
 #include "launcher/work_resizer.h"
+#include "mover/main.h"
 #include "node/suspend_all.h"
 #include "protocol/startup.h"
 #include "vault/main.h"
@@ -52,7 +53,12 @@ static int run_dialer(void *argument) {
     Start *start = argument;
     uint16_t api_port;
     TRY(port_parse(str_from(start->arguments[0]), &api_port, &start->err));
-    return dialer_main(&start->config, api_port, &start->err);
+    return dialer_main(&start->config, api_port, start->arguments[1], &start->err);
+}
+
+static int run_mover(void *argument) {
+    Start *start = argument;
+    return mover_main(&start->config, &start->err);
 }
 
 static int run_gateway(void *argument) {
@@ -76,10 +82,13 @@ static const struct HostProcess {
     int (*confine)(uid_t uid, Error *err);
     bool has_config, has_suffixes;
     int (*run)(void *start);
+    const char *kind; /* if set, its first argument */
 } host_processes[] = {
     {"server", confine_offline, true, true, run_server},
     {"vault", confine_offline, true, true, run_vault},
     {"dialer", confine_online, true, true, run_dialer},
+    {"mover", confine_bucket_mover, true, true, run_mover, "bucket"},
+    {"mover", confine_folder_mover, true, true, run_mover, "folder"},
     {"gateway", confine_gateway, false, true, run_gateway},
     {"puller", confine_puller, false, false, run_puller},
 };
@@ -104,7 +113,8 @@ static int start_by_name(char **argv, Start *start) {
     if (streq(argv[0], RESIZER) && str_to_u64(str_from(argv[1]), INT32_MAX, &uid) == 0)
         return resizer_main((uid_t)uid, &start->err);
     FOR_EACH(process, host_processes) {
-        if (streq(argv[0], process->name) && str_to_u64(str_from(argv[1]), INT32_MAX, &uid) == 0) {
+        if (streq(argv[0], process->name) && str_to_u64(str_from(argv[1]), INT32_MAX, &uid) == 0 &&
+            (!process->kind || streq(argv[2] ?: "", process->kind))) {
             start->arguments = argv + 2;
             return confine_and_run(process, (uid_t)uid, start);
         }

@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/common/args.h"
 #include "cli/common/print.h"
+#include "cli/common/progress.h"
 
 static const Option boot_options[] = {
     {"boot", 0, NULL, "boot from the disk instead of restoring memory: files are kept, processes are lost"},
@@ -12,7 +13,7 @@ static const Option boot_options[] = {
 static int post(const Args *args, const char *action, json_t *body, json_t **ret, Error *err) {
     _free_ char *path = api_path("/v1/sandboxes/{}/{}", args->operands.items[0], action);
     json_auto_t *reply = NULL;
-    TRY(api_call("POST", path, body, &reply, err));
+    TRY(api_call_with_progress(args->operands.items[0], "POST", path, body, &reply, err));
     print_warnings(reply);
     if (ret)
         *ret = TAKE(reply);

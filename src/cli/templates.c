@@ -2,15 +2,15 @@
 #include "base/alloc.h"
 #include "cli/commands.h"
 #include "cli/common/print.h"
+#include "cli/common/progress.h"
 #include "client/client.h"
 
 static int save(const Args *args, Error *err) {
     char **operands = args->operands.items;
     _free_ char *path = api_path("/v1/templates/{}", operands[0]);
-    return api_call("PUT", path,
-                    json_pack("{so, so*}", "sandbox", json_sanitized(str_from(operands[1])), "checkpoint",
-                              operands[2] ? json_sanitized(str_from(operands[2])) : NULL),
-                    NULL, err);
+    json_t *body = json_pack("{so, so*}", "sandbox", json_sanitized(str_from(operands[1])), "checkpoint",
+                             operands[2] ? json_sanitized(str_from(operands[2])) : NULL);
+    return api_call_with_progress(operands[1], "PUT", path, body, NULL, err);
 }
 
 static int tag(const Args *args, Error *err) {

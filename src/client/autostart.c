@@ -9,6 +9,8 @@
 #include "base/fs.h"
 #include "base/home.h"
 #include "base/signals.h"
+#include "base/text.h"
+#include "config/config.h"
 #include "protocol/startup.h"
 
 #define EXIT_TIMEOUT (2 * MINUTE)
@@ -22,26 +24,47 @@ pid_t home_lock_holder(void) {
     return is_held ? (pid_t)holder.l_len : 0;
 }
 
-/* The launcher inherits nothing from us: no terminal, no descriptor, and no variable but AIRLOCK_HOME. */
-static _Noreturn void detach_and_run(int ready) {
+static bool store_is_bucket(void) {
+    _free_ char *path = xasprintf("%s/" HOME_CONFIG, home_path());
+    _buf_ Buf text = {};
+    _config_ Config config = {};
+    return text_read_file(path, 1 * MIB, &text, NULL) == 0 &&
+           config_parse(buf_str(&text), &config, NULL) == 0 && config.store.bucket;
+}
+
+static void add_aws_variables(Strv *environment) {
+    static const char *const prefixes[] = {"AWS_",         "HOME=",        "http_proxy=", "HTTP_PROXY=",
+                                           "https_proxy=", "HTTPS_PROXY=", "no_proxy=",   "NO_PROXY="};
+    for (char **entry = environ; *entry; entry++)
+        FOR_EACH(prefix, prefixes)
+            if (strncmp(*entry, *prefix, strlen(*prefix)) == 0)
+                STRV_ADD(environment, *entry);
+}
+
+/* The launcher inherits nothing from us: no terminal, no descriptor, and no variable but these. */
+static _Noreturn void detach_and_run(int ready, const Strv *environment) {
     char *const argv[] = {"airlock", "role", BACKGROUND_LAUNCHER, NULL};
-    char *const environment[] = {xasprintf("AIRLOCK_HOME=%s", home_path()), NULL};
     signals_reset();
     if (setsid() > 0 && fork() == 0 &&
         fd_arrange((int[]){-1, -1, -1, [STARTUP_FD_READY] = ready}, STARTUP_FD_READY + 1) == 0)
-        execve("/proc/self/exe", argv, environment);
+        execve("/proc/self/exe", argv, environment->items);
     _exit(0);
 }
 
 int autostart_server(Error *err) {
     if (home_lock_holder())
         return 0;
+    _strv_ Strv environment = {};
+    strv_addf(&environment, "AIRLOCK_HOME=%s", home_path());
+    if (store_is_bucket())
+        add_aws_variables(&environment);
+
     _close_pair_ int ready[2] = {-1, -1};
     pid_t pid = pipe2(ready, O_CLOEXEC) < 0 ? -1 : fork();
     if (pid < 0)
         return fail_errno(err, "cannot start the server");
     if (pid == 0)
-        detach_and_run(ready[1]);
+        detach_and_run(ready[1], &environment);
     fd_close(&ready[1]);
     waitpid(pid, NULL, 0);
 

@@ -25,18 +25,6 @@ static const char *variable(const char *lower, const char *upper) {
     return value && *value ? value : NULL;
 }
 
-static bool bypasses_proxy(const char *host) {
-    for (Str list = str_from(variable("no_proxy", "NO_PROXY")), item; str_next(&list, ',', &item);) {
-        Str name = str_from(host);
-        item = str_trim(item);
-        str_strip_prefix(&item, STR("."));
-        if (str_equal(item, STR("*")) || (item.len > 0 && str_strip_suffix(&name, item) &&
-                                          (name.len == 0 || name.ptr[name.len - 1] == '.')))
-            return true;
-    }
-    return streq(host, "localhost") || strncmp(host, "127.", 4) == 0;
-}
-
 static int dial(const Host *host, uint16_t port, Error *err) {
     _cleanup_(freeaddrinfop) struct addrinfo *found = NULL;
     _free_ char *service = xasprintf("%u", port);
@@ -69,7 +57,8 @@ static int connect_to(const WebUrl *url, bool with_tls, Conn *ret, Error *err) {
     const char *setting =
         with_tls ? variable("https_proxy", "HTTPS_PROXY") : variable("http_proxy", "HTTP_PROXY");
     CompanyProxy proxy = {};
-    if (setting && !bypasses_proxy(url->host.name) && company_proxy_parse(str_from(setting), &proxy) < 0)
+    if (setting && !company_proxy_is_bypassed(variable("no_proxy", "NO_PROXY"), &url->host) &&
+        company_proxy_parse(str_from(setting), &proxy) < 0)
         return fail(err, -EINVAL,
                     "HTTPS_PROXY or HTTP_PROXY is malformed; write it like http://proxy.example.com:3128");
     _wiped_ char *authorization = proxy.authorization;

@@ -334,8 +334,16 @@ static int set_region(void *target, YamlNode node, Error *err) {
     return yaml_place(node, s3_region_check(yaml_text(node), err), err);
 }
 
+static int set_addressing_style(void *target, YamlNode node, Error *err) {
+    const char *style = ((StoreConfig *)target)->addressing_style = str_dup(yaml_text(node));
+    if (!streq(style, "auto") && !streq(style, "path") && !streq(style, "virtual"))
+        return yaml_fail(node, err, "there is no such style; write auto, path or virtual");
+    return 0;
+}
+
 static int set_s3(void *target, YamlNode node, Error *err) {
-    static const YamlKey keys[] = {{"endpoint", set_endpoint}, {"region", set_region}, {}};
+    static const YamlKey keys[] = {
+        {"endpoint", set_endpoint}, {"region", set_region}, {"addressing_style", set_addressing_style}, {}};
     return yaml_apply(node, keys, &((Config *)target)->store, err);
 }
 
@@ -345,6 +353,7 @@ static void store_config_free(StoreConfig *store) {
     free(store->prefix);
     free(store->endpoint);
     free(store->region);
+    free(store->addressing_style);
 }
 
 static int set_encrypt_saves(void *target, YamlNode node, Error *err) {
@@ -441,7 +450,7 @@ static int set_all(void *target, YamlNode node, Error *err) {
     };
     const StoreConfig *store = &((Config *)target)->store;
     TRY(yaml_apply(node, keys, target, err));
-    if ((store->endpoint || store->region) && !store->bucket)
+    if ((store->endpoint || store->region || store->addressing_style) && !store->bucket)
         return yaml_fail(node, err, "`s3` is given without a bucket; add `store: s3://bucket/prefix`");
     return 0;
 }

@@ -73,10 +73,10 @@ typedef enum {
 
 /* The keys `store` and `s3`. */
 typedef struct {
-    char *location;          /* a folder or s3://BUCKET/PREFIX, with no final slash; NULL for the home */
-    char *bucket;            /* NULL unless it is in S3 */
-    char *prefix;            /* empty, or ends with a slash */
-    char *endpoint, *region; /* NULL where AWS's variables and files decide */
+    char *location; /* a folder or s3://BUCKET/PREFIX, with no final slash; NULL for the home */
+    char *bucket;   /* NULL unless it is in S3 */
+    char *prefix;   /* empty, or ends with a slash */
+    char *endpoint, *region, *addressing_style; /* NULL where AWS's variables and files decide */
 } StoreConfig;
 
 typedef struct {

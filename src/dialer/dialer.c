@@ -23,6 +23,7 @@ enum {
 typedef struct {
     const EgressConfig *egress;
     uint16_t api_port;
+    const WebUrl *store;
     Grants grants;
     FiberGroup fibers;
 } Dialer;
@@ -45,7 +46,8 @@ static int dial(void *context, Message *request, Message *reply, Error *err) {
         return verdict_explain(&verdict, &attempt, NULL, err);
 
     AddressText address;
-    const Outbound outbound = {grant->dialer->egress, grant->dialer->api_port, &grant->policy};
+    const Outbound outbound = {grant->dialer->egress, grant->dialer->api_port, &grant->policy,
+                               grant->dialer->store};
     message_add_fd(reply, TRY(outbound_connect(&outbound, &host, attempt.port, &address, err)));
     reply->body = json_pack("{ss}", "address", address.text);
     return 0;
@@ -118,8 +120,12 @@ static void serve_server(void *dialer, int fd) {
     rpc_serve(fd, &(RpcProtocol){"the server", methods, MESSAGE_LARGE}, dialer);
 }
 
-int dialer_main(const Config *config, uint16_t api_port, Error *err) {
-    Dialer dialer = {.egress = &config->egress, .api_port = api_port};
+int dialer_main(const Config *config, uint16_t api_port, const char *store_endpoint, Error *err) {
+    WebUrl store;
+    if (store_endpoint)
+        TRY(url_parse_web(str_from(store_endpoint), &store, err));
+    Dialer dialer = {
+        .egress = &config->egress, .api_port = api_port, .store = store_endpoint ? &store : NULL};
     _group_ FiberGroup servers = {};
     startup_ready();
     return socket_serve(STARTUP_FD_LISTENER, &servers, MAX_SERVERS, serve_server, &dialer);

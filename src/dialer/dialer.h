@@ -13,5 +13,6 @@
 
 #include "config/config.h"
 
-/* Serves until the process is stopped. `api_port` stays closed on the host's own addresses. */
-int dialer_main(const Config *config, uint16_t api_port, Error *err);
+/* Serves until the process is stopped. `api_port` stays closed on the host's own addresses, and so does
+ * `store_endpoint`, which is a URL or NULL. */
+int dialer_main(const Config *config, uint16_t api_port, const char *store_endpoint, Error *err);

@@ -48,10 +48,10 @@ static int leave_filesystem(Error *err) {
     return chroot(HOME_EMPTY) < 0 || chdir("/") < 0 ? fail_errno(err, "cannot leave the filesystem") : 0;
 }
 
-/* Applies an empty rule set, which denies all file access. On a kernel without Landlock, the empty root
- * and the seccomp filter still do. */
-static int apply_landlock(Error *err) {
-    struct landlock_ruleset_attr handled = {.handled_access_fs = (LANDLOCK_ACCESS_FS_MAKE_SYM << 1) - 1};
+/* Denies all access to files but the kinds in `kept`. It does nothing on a kernel without Landlock. */
+static int apply_landlock(uint64_t kept, Error *err) {
+    struct landlock_ruleset_attr handled = {.handled_access_fs =
+                                                ((LANDLOCK_ACCESS_FS_MAKE_SYM << 1) - 1) & ~kept};
     _close_ int rules = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof(handled), 0);
     if (rules >= 0 && syscall(SYS_landlock_restrict_self, rules, 0) < 0)
         return fail_errno(err, "cannot apply Landlock");
@@ -97,9 +97,9 @@ static int add_rules(scmp_filter_ctx filter) {
     return seccomp_load(filter);
 }
 
-static int apply_seccomp(Error *err) {
-    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
-    int r = filter ? add_rules(filter) : -ENOMEM;
+static int apply_seccomp(uint32_t otherwise, int (*add)(scmp_filter_ctx), Error *err) {
+    scmp_filter_ctx filter = seccomp_init(otherwise);
+    int r = filter ? add(filter) : -ENOMEM;
     seccomp_release(filter);
     return r < 0 ? fail_code(err, r, "cannot apply the system call filter") : 0;
 }
@@ -113,8 +113,8 @@ int confine_gateway(uid_t uid, Error *err) {
         return fail_errno(err, "cannot limit the audit log");
     TRY(leave_filesystem(err));
     TRY(confine_as(uid, err));
-    TRY(apply_landlock(err));
-    return apply_seccomp(err);
+    TRY(apply_landlock(0, err));
+    return apply_seccomp(SCMP_ACT_ERRNO(EPERM), add_rules, err);
 }
 
 int confine_puller(uid_t uid, Error *err) {
@@ -125,4 +125,27 @@ int confine_puller(uid_t uid, Error *err) {
         timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_sec = PULLER_LIFETIME / SEC}, NULL) < 0)
         return fail_errno(err, "cannot limit the puller");
     return confine_gateway(uid, err);
+}
+
+/* Threads, lookups and files need calls that vary with the C library, so this filter lists what it denies. */
+static int add_mover_rules(scmp_filter_ctx filter) {
+    static const char *const denied[] = {
+        "add_key",     "bpf",   "execve",          "execveat",         "io_uring_setup",    "keyctl",
+        "listen",      "mount", "perf_event_open", "process_vm_readv", "process_vm_writev", "ptrace",
+        "request_key", "setns", "unshare",         "userfaultfd",
+    };
+    FOR_EACH(name, denied)
+        TRY(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), seccomp_syscall_resolve_name(*name), 0));
+    return seccomp_load(filter);
+}
+
+int confine_bucket_mover(uid_t uid, Error *err) {
+    TRY(confine_service(uid, true, err));
+    TRY(apply_landlock(LANDLOCK_ACCESS_FS_READ_FILE, err));
+    return apply_seccomp(SCMP_ACT_ALLOW, add_mover_rules, err);
+}
+
+int confine_folder_mover(uid_t uid, Error *err) {
+    TRY(confine_service(uid, false, err));
+    return apply_seccomp(SCMP_ACT_ALLOW, add_mover_rules, err);
 }

@@ -17,3 +17,8 @@ int confine_gateway(uid_t uid, Error *err);
 
 /* Like confine_gateway(). A puller has no cgroup, so this also limits its memory and its lifetime. */
 int confine_puller(uid_t uid, Error *err);
+
+/* Both are like confine_service(), and the process can run no program. With a bucket it can write to no file,
+ * and with a folder it has no network. */
+int confine_bucket_mover(uid_t uid, Error *err);
+int confine_folder_mover(uid_t uid, Error *err);

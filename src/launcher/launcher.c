@@ -20,7 +20,9 @@
 #include "base/memfd.h"
 #include "base/signals.h"
 #include "launcher/api_port.h"
+#include "launcher/aws_settings.h"
 #include "launcher/jail.h"
+#include "launcher/mover_requests.h"
 #include "launcher/prepare_home.h"
 #include "launcher/server_requests.h"
 #include "launcher/spawn.h"
@@ -56,11 +58,13 @@ typedef struct {
     const ServeOptions *options;
     const VmmDriver *driver;
     int lock, signals;
-    int server_listener, vault_listener; /* for their requests to us */
-    int master_keys, guest_cpu;          /* read-only memfds, for the vault and for the server */
+    int server_listener, vault_listener, mover_listener; /* for their requests to us */
+    int master_keys, guest_cpu; /* read-only memfds, for the vault and for the server */
     ApiPort api;
     WorkFs work;
-    Service services[4];
+    bool store_is_bucket;
+    char *store_endpoint; /* or NULL */
+    Service services[5];
     pid_t workers[MAX_WORKERS];
     size_t n_workers;
     usec_t stop_deadline; /* NEVER until told to stop */
@@ -74,6 +78,10 @@ static Service *server_of(Supervisor *supervisor) {
 
 static Service *resizer_of(Supervisor *supervisor) {
     return &supervisor->services[0];
+}
+
+static Service *mover_of(Supervisor *supervisor) {
+    return &supervisor->services[1];
 }
 
 static pid_t spawn_service(Supervisor *supervisor, const Service *service, Error *err) {
@@ -95,7 +103,10 @@ static pid_t spawn_service(Supervisor *supervisor, const Service *service, Error
     const SpawnOptions start = {
         .name = service->name,
         .uid = supervisor->launcher.uids + service->uid_offset,
-        .arguments = is_server ? server_arguments : ARGV(port),
+        .arguments = is_server ? server_arguments
+                     : service == mover_of(supervisor)
+                         ? ARGV(supervisor->store_is_bucket ? "bucket" : "folder")
+                         : ARGV(port, supervisor->store_endpoint),
         .log = isatty(STDERR_FILENO) ? terminal : STDERR_FILENO,
         .fds = {service->listener, supervisor->launcher.config,
                 is_server ? supervisor->api.socket : supervisor->master_keys, supervisor->api.identity,
@@ -209,6 +220,7 @@ static void handle_signals(Supervisor *supervisor) {
 static void close_all(Supervisor *supervisor) {
     fd_close(&supervisor->server_listener);
     fd_close(&supervisor->vault_listener);
+    fd_close(&supervisor->mover_listener);
     fd_close(&supervisor->master_keys);
     fd_close(&supervisor->guest_cpu);
     FOR_EACH(service, supervisor->services)
@@ -236,7 +248,8 @@ static void supervise(Supervisor *supervisor) {
     while (!supervisor->stopped && clock_now() < supervisor->stop_deadline) {
         struct pollfd fds[] = {{supervisor->signals, POLLIN, 0},
                                {supervisor->server_listener, POLLIN, 0},
-                               {supervisor->vault_listener, POLLIN, 0}};
+                               {supervisor->vault_listener, POLLIN, 0},
+                               {supervisor->mover_listener, POLLIN, 0}};
         usec_t deadline = restart_services(supervisor);
         fds_wait(fds, supervisor->n_workers < MAX_WORKERS ? COUNT(fds) : 1,
                  MIN(deadline, supervisor->stop_deadline));
@@ -244,6 +257,8 @@ static void supervise(Supervisor *supervisor) {
             start_worker(supervisor, supervisor->server_listener, launcher_answer_server);
         if (fds[2].revents && supervisor->n_workers < MAX_WORKERS)
             start_worker(supervisor, supervisor->vault_listener, launcher_answer_vault);
+        if (fds[3].revents && supervisor->n_workers < MAX_WORKERS)
+            start_worker(supervisor, supervisor->mover_listener, launcher_answer_mover);
         handle_signals(supervisor);
     }
 
@@ -266,6 +281,9 @@ static void stop(Supervisor *supervisor) {
         unlink(HOME_LAUNCHER_SOCKET);
     if (supervisor->vault_listener >= 0)
         unlink(HOME_HELPER_SOCKET);
+    if (supervisor->mover_listener >= 0)
+        unlink(HOME_MOVER_REQUESTS_SOCKET);
+    free(supervisor->store_endpoint);
     fd_close(&supervisor->vault_listener);
     FOR_EACH(service, supervisor->services)
         if (service->listener >= 0)
@@ -288,6 +306,9 @@ static int open_listeners(Supervisor *supervisor, Error *err) {
     supervisor->server_listener = TRY(listen_at(HOME_LAUNCHER_SOCKET, server_group, err));
     supervisor->vault_listener =
         TRY(listen_at(HOME_HELPER_SOCKET, supervisor->launcher.uids + UID_VAULT, err));
+    if (mover_of(supervisor)->next_start != NEVER)
+        supervisor->mover_listener =
+            TRY(listen_at(HOME_MOVER_REQUESTS_SOCKET, supervisor->launcher.uids + UID_MOVER, err));
     FOR_EACH(service, supervisor->services) {
         gid_t group = service == server_of(supervisor) ? api_group : server_group;
         if (service->next_start == NEVER)
@@ -318,6 +339,10 @@ static int configure(Supervisor *supervisor, Error *err) {
     TRY(home_prepare(&config, &supervisor->launcher, &supervisor->work, err));
     if (!supervisor->work.is_mounted)
         resizer_of(supervisor)->next_start = NEVER;
+    if (!config.store.location)
+        mover_of(supervisor)->next_start = NEVER;
+    supervisor->store_is_bucket = config.store.bucket;
+    supervisor->store_endpoint = aws_endpoint_find(&config.store);
     TRY(api_port_open(&config, address, &supervisor->api, err));
     supervisor->launcher.api_port = tcp_local_port(supervisor->api.socket);
     supervisor->master_keys = TRY(master_keys_read(&config, err));
@@ -361,6 +386,7 @@ static int run(const ServeOptions *options, Error *err) {
         .options = options,
         .lock = -1,
         .vault_listener = -1,
+        .mover_listener = -1,
         .master_keys = -1,
         .server_listener = -1,
         .guest_cpu = -1,
@@ -370,6 +396,7 @@ static int run(const ServeOptions *options, Error *err) {
         .services =
             {
                 {.name = RESIZER, .socket_path = HOME_RESIZER_SOCKET, .listener = -1},
+                {.name = "mover", .socket_path = HOME_MOVER_SOCKET, .uid_offset = UID_MOVER, .listener = -1},
                 {.name = "vault", .socket_path = HOME_VAULT_SOCKET, .uid_offset = UID_VAULT, .listener = -1},
                 {.name = "dialer",
                  .socket_path = HOME_DIALER_SOCKET,

@@ -39,17 +39,26 @@ static int ensure_owned_folder(const char *path, uid_t uid, Error *err) {
                           err);
 }
 
-static int load_trusted_roots(const EgressConfig *egress, Error *err) {
+static int add_roots(const char *path, const char *setting, Buf *roots, Error *err) {
+    _buf_ Buf text = {};
+    int r = text_read_file(path, MAX_ROOTS, &text, err);
+    if (r == -EILSEQ)
+        return fail_context(err, r, "cannot use %s", path);
+    if (r < 0 || !strstr(buf_cstr(&text), "-----BEGIN CERTIFICATE-----"))
+        return fail(err, -EINVAL, "cannot use %s: %s; correct %s", path,
+                    r < 0 ? error_text(r) : "it holds no PEM certificate", setting);
+    buf_move(roots, &text);
+    buf_append(roots, STR("\n"));
+    return 0;
+}
+
+int trusted_roots_load(const EgressConfig *egress, const char *aws_bundle, Error *err) {
     _buf_ Buf roots = {};
-    if (egress->ca_file) {
-        int r = text_read_file(egress->ca_file, MAX_ROOTS, &roots, err);
-        if (r == -EILSEQ)
-            return fail_context(err, r, "cannot use %s", egress->ca_file);
-        if (r < 0 || !strstr(buf_cstr(&roots), "-----BEGIN CERTIFICATE-----"))
-            return fail(err, -EINVAL, "cannot use %s: %s; correct egress.ca_file in %s/" HOME_CONFIG,
-                        egress->ca_file, r < 0 ? error_text(r) : "it holds no PEM certificate", home_path());
-        buf_append(&roots, STR("\n"));
-    }
+    _free_ char *setting = xasprintf("egress.ca_file in %s/" HOME_CONFIG, home_path());
+    if (egress->ca_file)
+        TRY(add_roots(egress->ca_file, setting, &roots, err));
+    if (aws_bundle)
+        TRY(add_roots(aws_bundle, "AWS_CA_BUNDLE, or the profile's ca_bundle", &roots, err));
     read_file(AT_FDCWD, SYSTEM_ROOTS, MAX_ROOTS, &roots);
 
     /* Keep only the certificates: gateways can read the result, and the operator's file may hold a private
@@ -76,7 +85,7 @@ int home_prepare(const Config *config, Launcher *ret, WorkFs *work, Error *err) 
         return fail_errno(err, "cannot make %s/" HOME_RUN, home_path());
     TRY(work_fs_open(work, err));
     TRY(ensure_owned_folder(HOME_WORK, ret->uids + UID_SERVER, err));
-    ret->roots = TRY(load_trusted_roots(&config->egress, err));
+    ret->roots = TRY(trusted_roots_load(&config->egress, NULL, err));
     return 0;
 }
 

@@ -13,6 +13,10 @@ int home_lock(Error *err);
  * the CA certificates for upstream connections. */
 int home_prepare(const Config *config, Launcher *ret, WorkFs *work, Error *err);
 
+/* Returns a read-only memfd with the system's CA certificates, and those in egress.ca_file and in
+ * `aws_bundle`, which is a path or NULL. */
+int trusted_roots_load(const EgressConfig *egress, const char *aws_bundle, Error *err);
+
 /* Returns a read-only memfd with the text of the `master_key` file, or else of the systemd credential. It
  * is empty if there is neither. */
 int master_keys_read(const Config *config, Error *err);

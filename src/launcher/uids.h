@@ -12,6 +12,7 @@ enum {
     UID_DIALER,
     UID_TOKEN_REQUEST,
     UID_PULLER,
+    UID_MOVER,
     UID_FIRST_JAIL = 16, /* then two for each jail: its VMM's and its gateway's */
 
     MAX_JAILS = 4096,

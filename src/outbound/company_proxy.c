@@ -43,3 +43,15 @@ int company_proxy_connect(const CompanyProxy *proxy, int fd, const Host *host, u
                     target, answer.status);
     return 0;
 }
+
+bool company_proxy_is_bypassed(const char *no_proxy, const Host *host) {
+    for (Str list = str_from(no_proxy), item; str_next(&list, ',', &item);) {
+        Str name = str_from(host->name);
+        item = str_trim(item);
+        str_strip_prefix(&item, STR("."));
+        if (str_equal(item, STR("*")) || (item.len > 0 && str_strip_suffix(&name, item) &&
+                                          (name.len == 0 || name.ptr[name.len - 1] == '.')))
+            return true;
+    }
+    return streq(host->name, "localhost") || strncmp(host->name, "127.", 4) == 0;
+}

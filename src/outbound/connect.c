@@ -9,7 +9,7 @@
 #define CONNECT_TIMEOUT (30 * SEC)
 #define MIN_TIMEOUT_PER_ADDRESS (3 * SEC)
 
-static int connect_to_any(const Addresses *addresses, uint16_t port, AddressText *ret) {
+int connect_to_any(const Addresses *addresses, uint16_t port, AddressText *ret) {
     int fd = -ENETUNREACH;
     for (size_t i = 0; i < addresses->count && fd < 0 && fd != -ECANCELED; i++) {
         struct sockaddr_storage target;
@@ -21,10 +21,16 @@ static int connect_to_any(const Addresses *addresses, uint16_t port, AddressText
     return fd;
 }
 
+static bool is_stores_port(const Outbound *outbound, uint16_t port) {
+    return outbound->store && port == outbound->store->port;
+}
+
 static int find_open_addresses(const Outbound *outbound, const Host *host, uint16_t port, Addresses *ret,
                                Error *err) {
     TRY(resolve(outbound->egress, host, ret, err));
     TRY(filter_closed_addresses(outbound->egress, host, port == outbound->api_port, ret, err));
+    if (is_stores_port(outbound, port))
+        TRY(filter_store_addresses(outbound->egress, outbound->store, host, ret, err));
     size_t kept = 0;
     for (size_t i = 0; i < ret->count; i++)
         if (policy_check_address(outbound->policy, host, &ret->items[i], port, err) == 0)
@@ -51,6 +57,8 @@ static int connect_through_proxy(const Outbound *outbound, const Host *host, uin
 int outbound_connect(const Outbound *outbound, const Host *host, uint16_t port, AddressText *ret,
                      Error *err) {
     *ret = (AddressText){};
+    if (is_stores_port(outbound, port))
+        TRY(check_not_store(outbound->store, host, err));
     if (outbound->egress->proxy.port)
         return connect_through_proxy(outbound, host, port, err);
 

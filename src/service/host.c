@@ -6,6 +6,7 @@
 #include "service/lookup.h"
 #include "store/audit_retention.h"
 #include "store/disk_usage.h"
+#include "store/objects.h"
 #include "store/space.h"
 
 int service_get_status(const Caller *caller, HostStatus *ret, Error *err) {
@@ -134,6 +135,12 @@ int service_list_lost_sandboxes(const Caller *caller, json_t **ret, Error *err) 
 int service_recover_sandboxes(const Caller *caller, json_t **ret, Error *err) {
     TRY(caller_require(caller, MAY_OPERATE, NULL, err));
     return adoption_recover(caller_node(caller), caller->tenant, ret, err);
+}
+
+int service_check_store(const Caller *caller, const char **ret, Error *err) {
+    TRY(caller_require(caller, MAY_OPERATE, NULL, err));
+    *ret = caller_node(caller)->config->store.location;
+    return objects_check(err);
 }
 
 int service_shut_down(const Caller *caller, Error *err) {

@@ -37,5 +37,8 @@ int service_list_lost_sandboxes(const Caller *caller, json_t **ret, Error *err);
 /* Writes their rows again from their folders, and gives their descriptions. */
 int service_recover_sandboxes(const Caller *caller, json_t **ret, Error *err);
 
+/* Puts, gets and deletes an object in the store, and gives the store's name. -ENOENT if there is none. */
+int service_check_store(const Caller *caller, const char **ret, Error *err);
+
 /* Stops the server, and leaves the sandboxes running. */
 int service_shut_down(const Caller *caller, Error *err);

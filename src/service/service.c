@@ -5,6 +5,7 @@
 #include "sandbox/host_calls.h"
 #include "service/instance.h"
 #include "store/api_keys.h"
+#include "store/objects.h"
 
 #define EXPIRY_RETRY (10 * SEC)
 
@@ -74,6 +75,10 @@ bool service_is_idle(const Service *service) {
 
 bool service_has_suspended_sandboxes(const Service *service) {
     return service->node.accounts.host.suspensions > 0;
+}
+
+bool service_is_moving_saves(const Service *service) {
+    return objects_are_moving();
 }
 
 int service_wait(Service *service, usec_t deadline) {

@@ -45,5 +45,8 @@ bool service_has_suspended_sandboxes(const Service *service);
 int service_wait(Service *service, usec_t deadline);
 void service_notify(Service *service);
 
+/* Whether saves are being moved from the home to the store. Nothing announces the end of that. */
+bool service_is_moving_saves(const Service *service);
+
 /* Returns a read-only memfd with the current TLS key and certificates of the API, in PEM. */
 int service_open_tls_identity(Service *service, Error *err);

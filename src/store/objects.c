@@ -6,47 +6,73 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/fs.h"
-#include "store/folder.h"
 #include "store/layout.h"
+#include "store/remote_objects.h"
 #include "store/space.h"
 
+static bool is_remote;
+
+/* The store that this home once used, if config.yaml now names none. */
+static char dropped_store[sizeof(((OwnerRecord *)NULL)->store)];
+
 int objects_open(const Config *config, Error *err) {
-    int r = make_folder(AT_FDCWD, STATE_OBJECTS, 0700);
-    return r < 0 ? fail_code(err, r, "cannot make %s/" STATE_OBJECTS, home_path()) : 0;
+    OwnerRecord record;
+    TRY(owner_record_load(&record, err));
+    is_remote = config->store.location;
+    STR_COPY(dropped_store, str_from(is_remote ? "" : record.store));
+    if (is_remote)
+        remote_open(&config->store, &record);
+    return 0;
 }
 
 void objects_close(void) {
+    remote_close();
 }
 
 bool objects_are_remote(void) {
-    return false;
+    return is_remote;
 }
 
-static Folder path_of(const ObjectId *id) {
-    char name[2 * OBJECT_ID_SIZE + 1];
-    hex_encode((Str){(const char *)id->bytes, OBJECT_ID_SIZE}, name);
-    return folder_at(STATE_OBJECTS "/%s", name);
+bool objects_are_moving(void) {
+    return remote_is_moving();
+}
+
+typedef struct {
+    char text[2 * OBJECT_ID_SIZE + 1];
+} Name;
+
+static Name name_of(const ObjectId *id) {
+    Name name;
+    hex_encode((Str){(const char *)id->bytes, OBJECT_ID_SIZE}, name.text);
+    return name;
 }
 
 bool object_is_owned(const ObjectId *id) {
-    return path_exists(path_of(id).path);
+    ObjectPlace place = object_place(name_of(id).text);
+    return place == OBJECT_IN_HOME || (place == OBJECT_IN_STORE && !*dropped_store);
 }
 
-static bool parse_id(const char *name, ObjectId *ret) {
-    if (strlen(name) != 2 * sizeof(*ret) || name[strspn(name, "0123456789abcdef")])
+bool object_id_parse(const char *name, ObjectId *ret) {
+    if (!is_object_name(str_from(name)))
         return false;
     for (size_t i = 0; i < OBJECT_ID_SIZE; i++)
-        ret->bytes[i] = (uint8_t)(hex_digit(name[2 * i]) << 4 | hex_digit(name[2 * i + 1]));
+        ret->bytes[i] = (uint8_t)(hex_digit(name[2 * i]) * 16 + hex_digit(name[2 * i + 1]));
     return true;
 }
 
+static void add_ids(const Strv *names, ObjectId *ids, size_t *count) {
+    FOR_EACH_OF(name, names->items, names->count)
+        *count += object_id_parse(*name, ids + *count);
+}
+
 int objects_list_owned(ObjectId **ret, size_t *count) {
-    _strv_ Strv names = {};
-    TRY(list_folder(AT_FDCWD, STATE_OBJECTS, &names));
-    *ret = xcalloc(names.count + 1, sizeof(ObjectId));
+    _object_files_ ObjectFiles files = {};
+    TRY(object_files_list(&files));
+    *ret = xcalloc(files.in_home.count + files.in_store.count + 1, sizeof(ObjectId));
     *count = 0;
-    for (size_t i = 0; i < names.count; i++)
-        *count += parse_id(names.items[i], *ret + *count);
+    add_ids(&files.in_home, *ret, count);
+    if (!*dropped_store)
+        add_ids(&files.in_store, *ret, count);
     return 0;
 }
 
@@ -67,29 +93,75 @@ static int put_now(void *argument) {
 }
 
 int object_put(const ObjectId *id, Str bytes, Error *err) {
-    int r = fiber_offload(put_now, &(Job){path_of(id), bytes});
+    Name name = name_of(id);
+    if (is_remote)
+        return remote_put(name.text, bytes, err);
+    int r = fiber_offload(put_now, &(Job){object_path(name.text, ""), bytes});
     return r < 0 ? fail_code(err, r, "cannot write to %s/" STATE_OBJECTS, home_path()) : 0;
 }
 
+/* -ENOENT if the object is not in the home. */
 static int get_now(void *argument) {
     const Job *job = argument;
     _close_ int fd = TRY(open_at(AT_FDCWD, job->file.path, O_RDONLY, 0));
+    if (lseek(fd, 0, SEEK_END) == 0)
+        return -ENOENT;
     return read_all_at(fd, (char *)job->bytes.ptr, job->bytes.len, job->offset);
 }
 
+static int refuse_dropped_store(Error *err) {
+    return fail(err, ERR_UNAVAILABLE,
+                "it is in the store %s, which config.yaml no longer names; put `store` back, and run "
+                "`airlock shutdown`",
+                dropped_store);
+}
+
 int object_get(const ObjectId *id, uint64_t offset, size_t length, void *out, Error *err) {
-    Job job = {path_of(id), {out, length}, offset};
-    int r = fiber_offload(get_now, &job);
+    Name name = name_of(id);
+    Job job = {object_path(name.text, ""), {out, length}, offset};
+    int r = length == 0 ? 0 : fiber_offload(get_now, &job);
+    if (r == -ENOENT && is_remote && offset <= MAX_OBJECT_SIZE && length <= MAX_OBJECT_SIZE - offset)
+        return remote_get(name.text, offset, length, out, err);
+    if (r == -ENOENT && *dropped_store)
+        return refuse_dropped_store(err);
     if (r == -ENOENT || r == -ENODATA)
         return fail(err, ERR_DAMAGED, "%s/%s is missing or cut off", home_path(), job.file.path);
     return r < 0 ? fail_code(err, r, "cannot read %s/%s", home_path(), job.file.path) : 0;
 }
 
 int object_publish(const ObjectId *id, Error *err) {
-    return 0;
+    Name name = name_of(id);
+    return is_remote ? remote_publish(name.text, err) : 0;
 }
 
 int object_remove(const ObjectId *id, Error *err) {
-    Folder file = path_of(id);
-    return folder_remove(&file, err);
+    Name name = name_of(id);
+    if (is_remote)
+        return remote_remove(name.text, err);
+    if (*dropped_store && object_place(name.text) == OBJECT_IN_STORE)
+        return refuse_dropped_store(err);
+    int r = fiber_offload(object_forget, name.text);
+    return r < 0 ? fail_code(err, r, "cannot remove from %s/" STATE_OBJECTS, home_path()) : 0;
+}
+
+static int stop_sharing(void *unused) {
+    _object_files_ ObjectFiles files = {};
+    TRY(object_files_list(&files));
+    FOR_EACH_OF(name, files.shared.items, files.shared.count)
+        TRY(object_file_remove(*name, OBJECT_SHARED));
+    return sync_path(STATE_OBJECTS);
+}
+
+int objects_take_over(Error *err) {
+    TRY(is_remote ? remote_take_over(err) : 0);
+    int r = fiber_offload(stop_sharing, NULL);
+    return r < 0 ? fail_code(err, r, "cannot write to %s/" STATE_OBJECTS, home_path()) : 0;
+}
+
+int objects_check(Error *err) {
+    if (is_remote)
+        return remote_check(err);
+    return fail(
+        err, -ENOENT,
+        "the server was started without a store; set `store` in config.yaml, and run `airlock shutdown`");
 }

@@ -3,7 +3,8 @@
  *
  * Objects are in the home, unless config.yaml names a `store`. Either way state/objects/ has one file for
  * each object that this home wrote: the object itself, or an empty file if it is in the store. Only those
- * objects are ever deleted, so homes can share a store. */
+ * objects are ever deleted, so homes can share a store. A copy of a home owns none of the objects that the
+ * original had put in the store. */
 #pragma once
 
 #include "base/buf.h"
@@ -19,6 +20,9 @@ typedef struct {
     uint8_t bytes[OBJECT_ID_SIZE];
 } ObjectId;
 
+/* From its name, which is its id in hex. */
+bool object_id_parse(const char *name, ObjectId *ret);
+
 /* Call once, before anything else here. */
 int objects_open(const Config *config, Error *err);
 void objects_close(void);
@@ -26,7 +30,11 @@ void objects_close(void);
 /* Whether config.yaml names a store. */
 bool objects_are_remote(void);
 
-/* Whether this home wrote the object and has not deleted it. Any thread may call. */
+/* Whether objects that were written before there was a store are being moved to it, in the background. */
+bool objects_are_moving(void);
+
+/* Whether this home wrote the object, has not deleted it, and still has the setting for its store. Any thread
+ * may call. */
 bool object_is_owned(const ObjectId *id);
 
 /* Lists those objects. The caller frees the list. It blocks. */
@@ -44,4 +52,12 @@ int object_get(const ObjectId *id, uint64_t offset, size_t length, void *out, Er
 /* Moves an object that was written before there was a store into the store. Does nothing otherwise. */
 int object_publish(const ObjectId *id, Error *err);
 
+/* The object is no longer owned even if the store fails. Its deletion is then tried again later. */
 int object_remove(const ObjectId *id, Error *err);
+
+/* Makes this home the owner of every object in the store. It is for a restored home whose original is gone.
+ * The saves of any other home that uses the same store would be collected. */
+int objects_take_over(Error *err);
+
+/* Puts, gets and deletes an object. Fails with -ENOENT if there is no store. */
+int objects_check(Error *err);

@@ -17,7 +17,8 @@ static void fuzz(Str input) {
     destination_parse(input.len % 2 ? STR("a.test=aws:r/s3") : STR("a.test=aws:r/sqs"), &destination, NULL);
     if (http_parse_request(input, &request, NULL) <= 0 || aws_check(&request, &destination, NULL) < 0)
         return;
-    aws_sign(&request, &destination, &(AwsKeys){STR("id"), STR("key"), STR("")}, STR(""), 0);
+    aws_sign(&request, (AwsScope){destination.argument, destination.service},
+             &(AwsKeys){STR("id"), STR("key"), STR("")}, STR(""), 0);
     assert(http_field_count(&request, STR("Authorization")) == 1 &&
            !str_has_control(http_field(&request, STR("Authorization"))));
 }

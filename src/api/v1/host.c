@@ -124,6 +124,13 @@ int v1_recover(Request *request, Error *err) {
     return respond(request, 200, json_pack("{so}", "sandboxes", recovered));
 }
 
+int v1_check_store(Request *request, Error *err) {
+    const char *store;
+    TRY(json_extract(request->json, err, "{!}"));
+    TRY(service_check_store(&request->caller, &store, err));
+    return respond(request, 200, json_pack("{ss}", "store", store));
+}
+
 /* The answer goes first, as stopping ends every connection. */
 int v1_shut_down(Request *request, Error *err) {
     int sent = respond(request, 204, NULL);

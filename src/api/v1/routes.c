@@ -16,6 +16,7 @@ const Route v1_routes[] = {
     {"GET", "/v1/space", v1_measure_space, MAY_MANAGE},
     {"GET", "/v1/recovery", v1_get_recovery, MAY_OPERATE},
     {"POST", "/v1/recovery", v1_recover, MAY_OPERATE},
+    {"POST", "/v1/store/check", v1_check_store, MAY_OPERATE},
 
     {"GET", "/v1/templates", v1_list_templates, MAY_READ},
     {"GET", "/v1/templates/{name}", v1_get_template, MAY_MANAGE},

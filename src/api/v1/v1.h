@@ -93,6 +93,7 @@ int v1_follow_events(Request *request, Error *err);
 int v1_measure_space(Request *request, Error *err);
 int v1_get_recovery(Request *request, Error *err);
 int v1_recover(Request *request, Error *err);
+int v1_check_store(Request *request, Error *err);
 int v1_shut_down(Request *request, Error *err);
 
 /* openapi.c. The document is borrowed. */

@@ -233,7 +233,8 @@ int injection_apply(const Injection *injection, HttpHead *request, Str body, Buf
         if (injection->items[i].destination->form != FORM_AWS)
             continue;
         TRY(aws_keys_parse(str_from(injection->items[i].credential->value), &keys, err));
-        aws_sign(request, injection->items[i].destination, &keys, body, clock_wall());
+        const Destination *destination = injection->items[i].destination;
+        aws_sign(request, (AwsScope){destination->argument, destination->service}, &keys, body, clock_wall());
     }
     return 0;
 }

@@ -1,0 +1,19 @@
+/* The server's calls to the mover; see protocol/mover.h for what they mean and how they fail. Calls take
+ * turns, so that the transfers under way and the memory that they hold stay bounded. All of them yield, and
+ * can be cancelled. */
+#pragma once
+
+#include "base/buf.h"
+#include "config/config.h"
+
+int mover_put(const StoreConfig *store, const char *name, Str bytes, bool may_create, Error *err);
+
+/* Borrows `file`. */
+int mover_put_file(const StoreConfig *store, const char *name, int file, Error *err);
+
+int mover_get(const StoreConfig *store, const char *name, uint64_t offset, size_t length, void *out,
+              Error *err);
+int mover_remove(const StoreConfig *store, const char *name, Error *err);
+
+/* Adds the names on a page, and replaces `page` with the next. It is empty at the start and at the end. */
+int mover_list(const StoreConfig *store, Buf *page, Strv *names, Error *err);
