@@ -145,13 +145,14 @@ fuzz: sanitized
 
 BENCH = $(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/home $(PYTHON)
 
-bench: images $(addprefix build/tools/,haproxy nginx runsc)
+bench: images $(addprefix build/tools/,haproxy nginx runsc) build/peers/seaweedfs
 	@scripts/install-packages bench
 	@$(BENCH) bench/first_output.py
 	@$(BENCH) bench/gateway.py
 	@ninja -C build bench-searches >/dev/null && build/bench-searches package-lock.json
 	@$(BENCH) bench/density.py
 	@$(BENCH) bench/checkpoints.py build/airlock
+	@$(BENCH) bench/store.py
 	@$(BENCH) bench/rebuild.py build/airlock
 	@$(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/bench-home build/airlock setup --template browser
 	@$(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/bench-home $(PYTHON) bench/first_screenshot.py build/airlock

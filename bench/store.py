@@ -111,7 +111,8 @@ def measure(home: Home) -> list[float]:
 
 def main() -> None:
     if not WEED.exists():
-        sys.exit("SeaweedFS comes from conda-forge; install micromamba, and run `make bench` again")
+        print("The store is not measured. Its server comes from conda-forge; install micromamba.")
+        return
     with (
         tempfile.TemporaryDirectory(prefix="bench-", dir=BUILD) as folder,
         s3_server(Path(folder)) as endpoint,
