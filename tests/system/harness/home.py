@@ -189,7 +189,7 @@ class Home:
             with contextlib.suppress(FileNotFoundError, ProcessLookupError, StopIteration):
                 filler = next(link for link, name in resizer.open_files().items() if name.endswith("/filler"))
                 image = (self.path / "work.xfs").stat()
-                moving = max(image.st_blocks * 512 + filler.stat().st_size - image.st_size, 0)
+                moving = max(image.st_blocks * 512 + filler.stat().st_size - image.st_size, 0) >> 20 << 20
                 return shutil.disk_usage(self.path).free + shutil.disk_usage(filler).free + moving
         return free
 
@@ -198,14 +198,13 @@ class Home:
         filler = self.path / "filler"
 
         def take_more():
+            excess = self.free_space() - leave
             if not leave:
                 host.fill(filler)
-            excess = self.free_space() - leave
-            size = min(excess, shutil.disk_usage(self.path).free - leave // 4)
-            if leave and size > 0:
+            elif (size := min(excess, shutil.disk_usage(self.path).free - leave // 4)) > 0:
                 with open(filler, "ab") as file:
                     os.posix_fallocate(file.fileno(), file.tell(), size)
-            return excess < 3 << 20
+            return excess <= 2 << 20  # from here the resizer moves nothing
 
         wait_for(take_more, "the disk to fill")
 
