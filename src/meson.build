@@ -10,7 +10,7 @@ guest_sources = files(
   'guest/account.c', 'guest/boot.c', 'guest/build.c', 'guest/cgroup.c', 'guest/exec.c', 'guest/file_details.c',
   'guest/files.c', 'guest/identity.c', 'guest/image_setup.c', 'guest/loop.c', 'guest/main.c', 'guest/metrics.c',
   'guest/output.c', 'guest/process.c', 'guest/request.c', 'guest/spawn.c', 'guest/tcp.c', 'guest/transport.c',
-  'guest/watch.c', 'guest/worker.c',
+  'guest/free_space.c', 'guest/watch.c', 'guest/worker.c',
 )
 
 host_sources = files(
@@ -52,7 +52,10 @@ host_sources = files(
   'vmm/platform.c', 'vmm/private_pages.c', 'vmm/qemu.c', 'vmm/qmp.c', 'vmm/vmm.c',
   'store/api_keys.c', 'store/audit_chain.c', 'store/audit_log.c', 'store/audit_retention.c',
   'store/audit_segments.c', 'store/build_cache.c', 'store/checkpoints.c', 'store/database.c', 'store/disk_usage.c',
-  'store/folder.c', 'store/pack.c', 'store/sandboxes.c', 'store/save.c', 'store/snapshots.c', 'store/sparse.c',
+  'store/folder.c', 'store/pack.c', 'store/sandboxes.c', 'store/save.c', 'store/save_v1.c', 'store/sparse.c',
+  'store/collector.c', 'store/file_diff.c', 'store/holds.c', 'store/piece_map.c', 'store/pieces.c',
+  'store/pieces_fetch.c', 'store/pieces_store.c', 'store/ranges.c', 'store/snapshot.c', 'store/snapshot_cache.c',
+  'store/template_snapshots.c',
   'store/objects.c', 'store/space.c', 'store/state_folder.c',
   'store/mover_calls.c', 'store/object_files.c', 'store/remote_objects.c',
   'mover/bucket.c', 'mover/credentials.c', 'mover/round_trip.c', 'mover/folder.c', 'mover/launcher_call.c',

@@ -23,3 +23,23 @@ char *xasprintf(const char *format, ...) _printf_(1, 2) __attribute__((returns_n
 void free_wiped(void *memory);
 DEFINE_CLEANUP(char *, free_wiped)
 #define _wiped_ _cleanup_(free_wipedp)
+
+/* An array for many items, which grows by doubling. Zero is a valid initial state. The owner frees `items`.
+ */
+#define ARRAY_OF(type)          \
+    struct {                    \
+        type *items;            \
+        size_t count, capacity; \
+    }
+
+#define ARRAY_PUSH(array, ...)                                                                         \
+    ({                                                                                                 \
+        __auto_type grown = (array);                                                                   \
+        if (grown->count == grown->capacity) {                                                         \
+            grown->capacity = 2 * grown->capacity + 8;                                                 \
+            grown->items = xrealloc(grown->items, grown->capacity, sizeof(__typeof__(*grown->items))); \
+        }                                                                                              \
+        grown->items[grown->count++] = (__VA_ARGS__);                                                  \
+    })
+
+#define ARRAY_FOR_EACH(item, array) FOR_EACH_OF(item, (array)->items, (array)->count)

@@ -1,6 +1,7 @@
 #include "guest/boot.h"
 
 #include <net/route.h>
+#include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
@@ -61,6 +62,12 @@ static const struct {
     {"/proc/sys/fs/file-max", "2097152"},
     {"/proc/sys/vm/max_map_count", "1048576"},
 };
+
+static char writable_disk[32] = "/";
+
+const char *writable_disk_path(void) {
+    return writable_disk;
+}
 
 static int mount_from(const char *source, const Mount *what, Error *err) {
     make_folder(AT_FDCWD, what->target, 0755);
@@ -124,6 +131,7 @@ static int mount_disks(Error *err) {
 
     TRY(mount_from(image.device, &(Mount){"ext4", "/image", MS_RDONLY, NULL}, err));
     TRY(mount_from(disk.device, &(Mount){"ext4", "/disk", MS_NOATIME, "noinit_itable"}, err));
+    snprintf(writable_disk, sizeof(writable_disk), "/proc/1/fd/%d", open_folder(AT_FDCWD, "/disk"));
     make_folder(AT_FDCWD, "/disk/upper", 0755);
     make_folder(AT_FDCWD, "/disk/work", 0755);
     return mount_from("overlay",

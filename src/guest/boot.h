@@ -7,5 +7,8 @@
  * image, moves into it, and brings up the network. */
 int boot(Error *err);
 
+/* A path to the filesystem of the writable disk, which the root hides. */
+const char *writable_disk_path(void);
+
 /* Devices appear some time after their driver loads. Returns an open descriptor. */
 int open_device(const char *path, int flags, Error *err);

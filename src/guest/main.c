@@ -15,6 +15,7 @@
 #include "guest/exec.h"
 #include "guest/file_details.h"
 #include "guest/files.h"
+#include "guest/free_space.h"
 #include "guest/identity.h"
 #include "guest/metrics.h"
 #include "guest/process.h"
@@ -53,6 +54,7 @@ static const Handler *const handlers[] = {
     &move_with_parents_worker.handler,
     &mkdir_exclusive_worker.handler,
     &metrics_handler,
+    &free_ranges_worker.handler,
     NULL,
 };
 

@@ -41,10 +41,10 @@ int call_open(Channel *channel, GuestMessage request, Str fields, Call *call, Er
     if (fields.len > GUEST_MAX_REQUEST)
         return fail(err, -E2BIG, "the request exceeds %d bytes; pass long data on stdin or in a file",
                     GUEST_MAX_REQUEST);
-    *call =
-        (Call){.channel = channel,
-               .stream = mux_open(&channel->mux),
-               .is_housekeeping = request == REQ_IDENTITY || request == REQ_SYNC || request == REQ_IDLE_TIME};
+    *call = (Call){.channel = channel,
+                   .stream = mux_open(&channel->mux),
+                   .is_housekeeping = request == REQ_IDENTITY || request == REQ_SYNC ||
+                                      request == REQ_IDLE_TIME || request == REQ_FREE_RANGES};
     if (!call->stream)
         return fail(err, -EAGAIN, "the sandbox has %d requests under way; wait for one to end",
                     MUX_MAX_STREAMS);

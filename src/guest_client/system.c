@@ -33,6 +33,32 @@ int guest_sync(Channel *channel, usec_t timeout, Error *err) {
     return call_once(channel, REQ_SYNC, buf_str(&fields), timeout, NULL, err);
 }
 
+int guest_list_free_ranges(Channel *channel, const char *path, uint64_t held, usec_t timeout,
+                           void (*visit)(void *context, uint64_t start, uint64_t end), void *context,
+                           Error *err) {
+    _call_ Call call = {};
+    _buf_ Buf fields = {};
+    field_put(&fields, TAG_USER, STR("root"));
+    field_put(&fields, TAG_PATH, str_from(path));
+    field_put_uint(&fields, TAG_SIZE, held);
+    TRY(call_open(channel, REQ_FREE_RANGES, buf_str(&fields), &call, err));
+
+    usec_t deadline = after(timeout);
+    uint64_t end = 0, count = 0;
+    for (Reader pairs = {}; TRY(call_receive_item(&call, MSG_DATA, &pairs.rest, deadline, err));) {
+        while (pairs.rest.len > 0) {
+            uint64_t start = read_u64(&pairs), length = read_u64(&pairs);
+            if (pairs.failed || start < end || (start | length) > INT64_MAX / 2 ||
+                length < GUEST_MIN_FREE_RANGE)
+                return call_protocol_error(err);
+            if (++count > GUEST_MAX_FREE_RANGES)
+                return 0;
+            visit(context, start, end = start + length);
+        }
+    }
+    return 0;
+}
+
 int guest_idle_time(Channel *channel, usec_t timeout, usec_t *ret, Error *err) {
     _buf_ Buf result = {};
     TRY(call_once(channel, REQ_IDLE_TIME, STR(""), timeout, &result, err));

@@ -47,8 +47,7 @@ static Sandbox *register_stored(Node *node, const char *id, SandboxSpec *spec, S
 }
 
 static bool has_run(const Folder *folder) {
-    SavesSize saves = saves_size(folder);
-    return folder_has(folder, PART_RECORD) || saves.suspension > 0 || saves.checkpoints > 0;
+    return folder_has(folder, PART_RECORD) || has_saves(folder);
 }
 
 static int load_row(Node *node, const char *id, const json_t *row, Error *err) {
@@ -115,7 +114,7 @@ static void sweep_one(Node *node, const char *id) {
                  ", and is left as it is; put the right database back, or run "
                  "`sudo airlock recover`",
                  home_path(), folder.path);
-    } else if (machine_remove_jail(id, &err) < 0 || folder_remove(&folder, &err) < 0) {
+    } else if (machine_remove_jail(id, &err) < 0 || store_remove_folders(&folder, &err) < 0) {
         log_line("cannot remove what an earlier server left: %s", err.message);
     }
 }
@@ -162,15 +161,21 @@ json_t *adoption_list_problems(const Node *node) {
     return json_pack("{so, so}", "unknown", json_from_strv(&node->unknown), "unreadable", unreadable);
 }
 
-/* For a folder with no copy of its spec. The sizes of its files give the memory and the disk, and a save, if
- * it has one, the number of processors. */
+static uint64_t size_in(const Save *save, const char *key, const Folder *work, Part part) {
+    return (uint64_t)json_integer_value(json_object_get(save->manifest, key))
+               ?: (uint64_t)part_stat(work, part).st_size;
+}
+
+/* For a folder with no copy of its spec. Its save gives its size, or else its guest's files do. A guest that
+ * has failed has no memory, and gets the default. */
 static int infer_spec(const Node *node, const Folder *folder, const char *tenant, const char *name,
                       SandboxSpec *ret) {
     _save_ Save save = SAVE_CLOSED;
+    const Folder work = sandbox_work_folder(folder);
     save_open(part_open_readonly(folder, PART_SAVE), "", &save, NULL);
     VmSize size = {(uint64_t)json_integer_value(json_object_get(save.manifest, "cpus")) ?: 1,
-                   (uint64_t)part_stat(folder, PART_BASE_MEMORY).st_size,
-                   (uint64_t)part_stat(folder, PART_BASE_DISK).st_size};
+                   size_in(&save, "memory", &work, PART_MEMORY) ?: template_size(&TEMPLATE_CLOSED).memory,
+                   size_in(&save, "disk", &work, PART_DISK)};
     TRY(vm_size_check(&size, NULL));
     *ret = spec_minimal(tenant, name, node->driver, size);
     platform_get(node->driver, &ret->platform, NULL);

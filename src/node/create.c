@@ -4,8 +4,8 @@
 #include "node/pool.h"
 #include "node/scheduler.h"
 #include "sandbox/audit.h"
-#include "sandbox/failure_point.h"
 #include "sandbox/set_policy.h"
+#include "store/failure_point.h"
 #include "store/sandboxes.h"
 
 static int repeat_create(Sandbox *earlier, const SandboxSpec *spec, Sandbox **ret, Error *err) {

@@ -5,15 +5,15 @@
 #include "node/create.h"
 #include "sandbox/approvals.h"
 #include "sandbox/audit.h"
-#include "sandbox/failure_point.h"
 #include "sandbox/saves.h"
+#include "store/failure_point.h"
 #include "store/sandboxes.h"
 #include "vmm/platform.h"
 
 typedef struct {
     const char *checkpoint;
-    Folder origin;
-    json_t *platform; /* that the memory in `origin` comes from */
+    Folder origin, snapshot;
+    json_t *platform; /* that the memory in `snapshot` comes from */
     usec_t pause;
     Sandbox *children[MAX_FORKS];
     size_t count;
@@ -24,10 +24,12 @@ static void batch_free(ForkBatch *batch) {
         sandbox_unref(batch->children[--batch->count]);
     json_decref(batch->platform);
     draft_discard(&batch->origin);
+    draft_discard(&batch->snapshot);
 }
 
 static int copy_live(Sandbox *parent, ForkBatch *batch, Error *err) {
-    _capture_ Capture capture = CAPTURE_CLOSED;
+    const Folder last = sandbox_last_snapshot(&parent->folder);
+    _files_ Files files = FILES_CLOSED;
     int r = platform_check_now(parent->spec.platform, parent->node->driver, err);
     if (r == ERR_INCOMPATIBLE) {
         Error why = *err;
@@ -35,18 +37,17 @@ static int copy_live(Sandbox *parent, ForkBatch *batch, Error *err) {
                     why.message);
     }
     TRY(r);
-    TRY(capture_take(parent, 0, &batch->origin, &capture, err));
-    batch->pause = capture.pause;
+    TRY(capture_take(parent, 0, &batch->pause, err));
     batch->platform = json_incref(parent->spec.platform);
-    TRY(part_copy(&batch->origin, PART_STATE, capture.parts[SAVE_STATE], err));
-    return part_copy(&batch->origin, PART_MEMORY, capture.parts[SAVE_MEMORY], err);
+    TRY(files_open(&last, &files, err));
+    return snapshot_share(&files, &batch->snapshot, err);
 }
 
-static int copy_saved(const Sandbox *parent, ForkBatch *batch, Error *err) {
+static int copy_saved(Sandbox *parent, ForkBatch *batch, Error *err) {
     _save_ Save save = SAVE_CLOSED;
     TRY(sandbox_open_save(parent, batch->checkpoint, &save, err));
     batch->platform = json_incref(json_object_get(save.manifest, "platform"));
-    return sandbox_stage(parent, &save, false, &batch->origin, err);
+    return sandbox_stage(parent, &save, false, &batch->snapshot, err);
 }
 
 /* From here on the children need nothing of the parent's. */
@@ -84,6 +85,7 @@ static int start_children(Sandbox *parent, ForkBatch *batch, const ForkRequest *
         TRY(approvals_note_fork(&spec, request->key, err));
         TRY(node_create(parent->node, &spec, child, err));
         (*child)->origin = batch->origin;
+        (*child)->origin_snapshot = batch->snapshot;
         sandbox_audit(*child, "fork",
                       json_pack("{ss, ss*}", "parent", sandbox_id(parent), "checkpoint", batch->checkpoint),
                       NULL);
@@ -110,6 +112,7 @@ int sandbox_fork(Sandbox *parent, const ForkRequest *request, json_t **ret, Erro
     TRY(check_key_policy(parent, request->key_policy, err));
     TRY(admission_check(parent->node, &parent->spec, request->count, err));
     TRY(draft_new(&batch.origin, err));
+    TRY(work_draft_new(&batch.snapshot, err));
     TRY(sandbox_perform(parent, make_origin, &batch, err));
     FAILURE_POINT("fork.parent_copied");
 

@@ -8,6 +8,7 @@
 #include "node/scheduler.h"
 #include "sandbox/host_calls.h"
 #include "secret/secret.h"
+#include "store/collector.h"
 #include "store/objects.h"
 
 /* A sandbox whose spec is lost may use any secret. */
@@ -93,6 +94,7 @@ int node_adopt(Node *node, Error *err) {
     fiber_spawn(&node->background, disk_guard, node); /* first, so that no guest is let run on a full disk */
     TRY(audit_sealer_start(node, err));
     adoption_begin(node);
+    fiber_spawn(&node->background, collector_run, NULL);
     fiber_spawn(&node->background, pool_keep, node); /* only now, or the adoption would remove its spares */
     return 0;
 }

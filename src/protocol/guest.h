@@ -24,6 +24,8 @@ enum {
     GUEST_MAX_REQUEST = 2 * MIB,
     GUEST_SEED_SIZE = 64,
     GUEST_MAX_SAMPLES = 720,
+    GUEST_MIN_FREE_RANGE = 64 * KIB,
+    GUEST_MAX_FREE_RANGES = 1000000,
     GUEST_MAX_METADATA = 4 * KIB, /* of a process, or of a file */
     GUEST_NO_IMAGE = 4 * KIB, /* an image of this size marks a build, in which the disk is the whole root */
 };
@@ -86,6 +88,11 @@ typedef enum {
     /* An ENTRY for each sample, with TIME, and a SIZE for each SampleItem. The first request starts sampling.
      */
     REQ_METRICS,
+
+    /* USER, the PATH of a volume or else none, and as SIZE how much of that disk the host holds: DATA...,
+     * pairs of an 8-byte offset and length that are free, in order. There are none if little could be gained.
+     */
+    REQ_FREE_RANGES = 128,
 } GuestMessage;
 
 typedef enum {

@@ -4,11 +4,11 @@
 
 #include "base/alloc.h"
 #include "sandbox/audit.h"
-#include "sandbox/failure_point.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/saves.h"
 #include "sandbox/vm_control.h"
 #include "store/checkpoints.h"
+#include "store/failure_point.h"
 
 static const char *last_id(const json_t *list) {
     return json_text(json_array_get(list, json_array_size(list) - 1), "id");
@@ -31,6 +31,7 @@ static size_t count_of(const json_t *list, bool automatic) {
 static int take(Sandbox *sandbox, SaveKind kind, json_t **ret, Error *err) {
     json_auto_t *list = NULL;
     _draft_ Folder draft = {};
+    _save_ Save save = SAVE_CLOSED;
     TRY(checkpoints_list(&sandbox->folder, &list, err));
     if (kind == SAVE_CHECKPOINT && count_of(list, false) >= MAX_CHECKPOINTS)
         return fail(err, ERR_LIMIT_REACHED,
@@ -38,13 +39,11 @@ static int take(Sandbox *sandbox, SaveKind kind, json_t **ret, Error *err) {
                     MAX_CHECKPOINTS);
     TRY(sandbox->host->admit_save(sandbox, err));
     TRY(draft_new(&draft, err));
-    TRY(sandbox_save(sandbox, kind, &draft, err));
+    TRY(sandbox_save(sandbox, kind, &draft, &save, err));
 
     _free_ char *id = next_id(list);
-    _save_ Save save = SAVE_CLOSED;
     TRY(checkpoint_add(&sandbox->folder, id, &draft, err));
     FAILURE_POINT("checkpoint.committed");
-    TRY(checkpoint_open(&sandbox->folder, id, &save, err));
     sandbox_audit(sandbox, "checkpoint",
                   json_pack("{ss, sb}", "checkpoint", id, "automatic", kind == SAVE_AUTOMATIC), NULL);
     if (ret)
@@ -79,13 +78,15 @@ int sandbox_checkpoint_automatically(Sandbox *sandbox, void *unused, Error *err)
 }
 
 /* Makes the checkpoint the sandbox's suspended state. The rest of a rollback is an ordinary resume. */
-static int suspend_at(Sandbox *sandbox, const Save *save, const Folder *staged, Error *err) {
+static int suspend_at(Sandbox *sandbox, const Save *save, Error *err) {
+    _draft_ Folder draft = {};
     sandbox->is_stopping_guest = true;
-    TRY(part_link(staged, PART_SAVE, save->file, err));
+    TRY(draft_new(&draft, err));
+    TRY(part_link(&draft, PART_SAVE, save->file, err));
     if (sandbox_is_live(sandbox))
         TRY(sandbox_freeze(sandbox, 0, err) == -ECANCELED ? -ECANCELED : 0); /* a broken VMM is no obstacle */
     FAILURE_POINT("rollback.frozen");
-    return sandbox_commit_save(sandbox, staged, err);
+    return sandbox_commit_save(sandbox, &draft, err);
 }
 
 int sandbox_roll_back(Sandbox *sandbox, void *argument, Error *err) {
@@ -99,10 +100,10 @@ int sandbox_roll_back(Sandbox *sandbox, void *argument, Error *err) {
     const char *id = rollback->checkpoint ?: last_id(list);
     TRY(sandbox_open_save(sandbox, id, &save, err));
     TRY(sandbox->host->admit_wake(sandbox, err));
-    TRY(draft_new(&staged, err));
+    TRY(work_draft_new(&staged, err));
     TRY(sandbox_stage(sandbox, &save, rollback->boot, &staged, err));
 
-    int r = suspend_at(sandbox, &save, &staged, err);
+    int r = suspend_at(sandbox, &save, err);
     if (r < 0)
         return sandbox->state == SANDBOX_RUNNING ? sandbox_thaw(sandbox, err) ?: r : r;
     sandbox_audit(sandbox, "rollback", json_pack("{ss, sb}", "checkpoint", id, "boot", rollback->boot), NULL);

@@ -141,6 +141,8 @@ int cold_boot(const ColdBoot *boot, const Folder *draft, Error *err) {
                 initrd = open_at(AT_FDCWD, HOME_INITRD, O_RDONLY, 0);
     if (kernel < 0 || initrd < 0)
         return fail(err, ERR_NOT_SET_UP, "the guest kernel is not installed; run `sudo airlock setup`");
+    TRY(part_remove(draft, PART_MAP, err)); /* as the disk is about to change */
+    TRY(part_remove(draft, PART_SAVED_AS, err));
     _close_ int disk = TRY(part_open(draft, PART_DISK, err));
     _close_ int memory = TRY(part_new(draft, PART_MEMORY, err));
     _close_ int state = TRY(part_new(draft, PART_STATE, err));

@@ -5,10 +5,11 @@
 #include "base/home.h"
 #include "base/log.h"
 #include "sandbox/audit.h"
-#include "sandbox/failure_point.h"
 #include "sandbox/saves.h"
 #include "sandbox/vm_control.h"
+#include "store/failure_point.h"
 #include "store/sandboxes.h"
+#include "store/snapshot_cache.h"
 
 #define READY_TIMEOUT (3 * MINUTE)
 #define DISK_SPACE_TIMEOUT (1 * SEC)
@@ -81,7 +82,7 @@ static int remove_live_guest(Sandbox *sandbox, Error *err) {
     TRY(sandbox_halt(sandbox, err));
     FAILURE_POINT("suspend.vmm_removed");
     TRY(part_remove(&sandbox->folder, PART_RESUMED, err));
-    return part_remove(&sandbox->folder, PART_DISK, err);
+    return store_remove_guest(&sandbox->folder, err);
 }
 
 static int finish_suspend(Sandbox *sandbox, const char *reason, Error *err) {
@@ -102,6 +103,8 @@ bool sandbox_undo_resume(Sandbox *sandbox) {
     Error why;
     error_format(&why, "it did not survive its resume: %.500s", sandbox->reason.message);
     sandbox_detach(sandbox); /* or an identity update that is just ending could delete the save */
+    _save_ Save held = SAVE_CLOSED;
+    save_open(part_open_readonly(&sandbox->folder, PART_RESUMED), "", &held, NULL);
     if (part_rename(&sandbox->folder, PART_RESUMED, PART_SAVE, NULL) < 0)
         return false;
     folder_flush(&sandbox->folder, NULL);
@@ -124,13 +127,16 @@ int sandbox_suspend_because(Sandbox *sandbox, void *reason, Error *err) {
     if (!sandbox_accepts(sandbox, ON_SUSPEND))
         return sandbox_finish_suspend(sandbox, err);
     _draft_ Folder draft = {};
+    _save_ Save save = SAVE_CLOSED;
     sandbox->is_stopping_guest = true;
     TRY(draft_new(&draft, err));
-    int r = sandbox_save(sandbox, SAVE_SUSPENSION, &draft, err)
+    int r = sandbox_save(sandbox, SAVE_SUSPENSION, &draft, &save, err)
                 ?: database_flush(sandbox->host->database, err) ?: sandbox_commit_save(sandbox, &draft, err);
-    if (r == 0)
-        return finish_suspend(sandbox, reason, err);
-    return sandbox->state == SANDBOX_RUNNING ? sandbox_thaw(sandbox, err) ?: r : r;
+    if (r < 0)
+        return sandbox->state == SANDBOX_RUNNING ? sandbox_thaw(sandbox, err) ?: r : r;
+    const Folder last = sandbox_last_snapshot(&sandbox->folder);
+    snapshot_cache_put(sandbox_id(sandbox), &last, snapshot_cache_limit(sandbox->host->config));
+    return finish_suspend(sandbox, reason, err);
 }
 
 static int resume_has_failed(const Sandbox *sandbox, Error *err) {
@@ -141,20 +147,16 @@ static int resume_has_failed(const Sandbox *sandbox, Error *err) {
         sandbox->reason.message, sandbox_id(sandbox));
 }
 
-/* Moves the staged files into place and starts a VMM on them, frozen. Only the last step is irreversible. */
+/* Puts the staged snapshot in place and starts a VMM on them, frozen. Only the last step is irreversible. */
 static int load_staged(Sandbox *sandbox, const Save *save, const Folder *staged, Error *err) {
     _files_ Files files = FILES_CLOSED;
     TRY(files_open(staged, &files, err));
     TRY(sandbox_halt(sandbox, err));
-    TRY(part_flush(staged, PART_DISK, err)); /* it is about to be the only copy */
-    TRY(part_move(staged, &sandbox->folder, PART_DISK, err));
+    TRY(sandbox_install_snapshot(sandbox, &files, true, err));
     FAILURE_POINT("resume.disk_moved");
-    TRY(part_move(staged, &sandbox->folder, PART_MEMORY, err));
-    TRY(folder_flush(&sandbox->folder, err));
     bool is_same_guest = save && streq(json_text(save->manifest, "kind"), "suspension");
     const json_t *saved_on = save ? json_object_get(save->manifest, "platform") : NULL;
-    int r = sandbox_launch(sandbox, files.of[PART_STATE], saved_on,
-                           FLAG_NEW_GATEWAY | (is_same_guest ? 0 : FLAG_DISOWN), err);
+    int r = sandbox_launch(sandbox, saved_on, FLAG_NEW_GATEWAY | (is_same_guest ? 0 : FLAG_DISOWN), err);
     TRY(r == ERR_INCOMPATIBLE && save ? save_cannot_be_restored(save, err) : r);
     return sandbox->state == SANDBOX_FAILED ? store_state(sandbox, SANDBOX_RUNNING, NULL, err)
                                             : part_rename(&sandbox->folder, PART_SAVE, PART_RESUMED, err);
@@ -184,7 +186,7 @@ static int resume_from_disk(Sandbox *sandbox, bool boot, Error *err) {
     Save *save = sandbox->state == SANDBOX_SUSPENDED ? &suspension : NULL;
     TRY(sandbox->host->admit_wake(sandbox, err));
     TRY(save ? sandbox_open_save(sandbox, NULL, save, err) : sandbox_halt(sandbox, err));
-    TRY(draft_new(&staged, err));
+    TRY(work_draft_new(&staged, err));
     TRY(sandbox_stage(sandbox, save, boot, &staged, err));
     if (!boot)
         return sandbox_run_staged(sandbox, save, &staged, err);
@@ -277,7 +279,7 @@ static int try_removal(Sandbox *sandbox, bool ever_ran, Error *err) {
     TRY(sandbox->has_jail ? machine_remove_jail(sandbox_id(sandbox), err) : 0);
     sandbox->has_jail = false;
     cond_broadcast(&sandbox->gateway.changed);
-    TRY(folder_remove(&sandbox->folder, err));
+    TRY(store_remove_folders(&sandbox->folder, err));
 
     /* If this cannot be stored, the next server removes the sandbox again, and finds nothing to do. */
     if (ever_ran) {

@@ -167,5 +167,12 @@ json_t *sandbox_describe(const Sandbox *sandbox) {
     json_object_update_new(description, spec_describe_timers(spec));
     json_object_set(description, "policy", spec->policy->document);
     json_object_set_new(description, "browser", json_boolean(browser_is_present(spec)));
+    const Transfer *transfer = &sandbox->transfer;
+    json_object_set_new(description, "transfer",
+                        transfer->total == 0 ? json_null()
+                                             : json_pack("{ss, sI, sI}", "direction",
+                                                         transfer->is_upload ? "upload" : "download",
+                                                         "done_bytes", (json_int_t)transfer->done,
+                                                         "total_bytes", (json_int_t)transfer->total));
     return description;
 }

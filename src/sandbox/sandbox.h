@@ -64,7 +64,8 @@ struct Sandbox {
     const SandboxHost *host;
     SandboxSpec spec;
     Folder folder;
-    Folder origin;          /* the files that a fork or a builder starts from */
+    Folder origin;          /* the image and the gateway's files that a fork or a builder starts from */
+    Folder origin_snapshot; /* and the guest that it restores */
     const PoolConfig *pool; /* while it is a spare */
     Machine machine;
     GatewayLink gateway;
@@ -99,6 +100,7 @@ struct Sandbox {
     IdentityUpdate identity;
     FiberGroup watcher; /* waits for the VMM to exit */
     SavesSize saves;
+    Transfer transfer; /* of the save that is being written or unpacked */
 
     usec_t last_active; /* on the wall clock */
     usec_t next_ping, next_cleanup, next_checkpoint, next_idle_step;

@@ -1,10 +1,13 @@
 #include "sandbox/saves.h"
 
 #include "sandbox/cold_boot.h"
-#include "sandbox/failure_point.h"
 #include "sandbox/host_calls.h"
 #include "store/audit_log.h"
 #include "store/checkpoints.h"
+#include "store/collector.h"
+#include "store/failure_point.h"
+#include "store/sandboxes.h"
+#include "store/snapshot_cache.h"
 #include "vmm/platform.h"
 
 static const char *const kind_names[] = {"suspension", "checkpoint", "automatic"};
@@ -17,7 +20,7 @@ static int fetch_key(Save *save, const char *tenant, bool is_new, Error *err) {
                   json_pack("{ss, sb}", "salt", json_text(save->manifest, "salt"), "create", is_new), &reply,
                   err));
     if (base64_decode(&save->key, str_from(json_text(reply, "key"))) < 0 ||
-        buf_len(&save->key) != PACK_KEY_SIZE)
+        buf_len(&save->key) != AEAD_KEY_SIZE)
         return fail(err, -EIO, "the vault returned no key for the save; restart the server");
     return 0;
 }
@@ -26,35 +29,54 @@ int save_unlock(Save *save, const char *tenant, Error *err) {
     return fetch_key(save, tenant, false, err);
 }
 
-static int save_live(Sandbox *sandbox, SaveKind kind, const Folder *draft, Error *err) {
+int save_choose_key(Save *save, const Config *config, const char *tenant, Error *err) {
+    json_object_update_new(save->manifest,
+                           json_pack("{sb, ss}", "encrypted", config->encrypt_saves || objects_are_remote(),
+                                     "salt", random_hex(16).text));
+    return fetch_key(save, tenant, true, err);
+}
+
+uint64_t snapshot_cache_limit(const Config *config) {
+    return config->encrypt_saves ? 0 : config->cache_size;
+}
+
+/* What the guest shares with its template or its forks is stored for all of them, and only once. */
+static int store_shared_pages(Sandbox *sandbox, const Folder *last, Error *err) {
+    _files_ Files files = FILES_CLOSED;
+    TRY(files_open(last, &files, err));
+    return snapshot_store_if_shared(&files, &sandbox->transfer, err);
+}
+
+static int save_live(Sandbox *sandbox, SaveKind kind, const Folder *draft, Save *save, Error *err) {
     const SandboxSpec *spec = &sandbox->spec;
-    _save_ Save save = SAVE_CLOSED;
-    _capture_ Capture capture = CAPTURE_CLOSED;
-    save.manifest = json_pack("{ss, ss, sI, sb, ss}", "kind", kind_names[kind], "sandbox",
-                              sandbox_id(sandbox), "cpus", (json_int_t)spec->size.cpus, "encrypted",
-                              sandbox->host->config->encrypt_saves, "salt", random_hex(16).text);
-    TRY(fetch_key(&save, spec->tenant, true, err));
-    TRY(capture_take(sandbox, CAPTURE_FLUSHES | (kind == SAVE_SUSPENSION ? CAPTURE_STAYS_FROZEN : 0), draft,
-                     &capture, err));
+    const Folder last = sandbox_last_snapshot(&sandbox->folder);
+    usec_t pause;
+    save->manifest = json_pack("{ss, ss, sI}", "kind", kind_names[kind], "sandbox", sandbox_id(sandbox),
+                               "cpus", (json_int_t)spec->size.cpus);
+    save->transfer = &sandbox->transfer;
+    TRY(save_choose_key(save, sandbox->host->config, spec->tenant, err));
+    TRY(store_shared_pages(sandbox, &last, err));
+    TRY(capture_take(sandbox, CAPTURE_FLUSHES | (kind == SAVE_SUSPENSION ? CAPTURE_STAYS_FROZEN : 0), &pause,
+                     err));
 
     json_t *platform = json_copy(spec->platform) ?: json_object();
     json_object_set_new(platform, "guest_kernel", json_sanitized(str_from(sandbox->identity.kernel)));
-    json_object_update_new(save.manifest,
+    json_object_update_new(save->manifest,
                            json_pack("{ss, sf, so}", "created", timestamp_now().text, "paused_seconds",
-                                     (double)capture.pause / SEC, "platform", platform));
-    TRY(save_write(&save, capture.parts, &capture.files, draft, err));
+                                     (double)pause / SEC, "platform", platform));
+    int r = save_write(save, &last, draft, err);
+    collector_request(); /* for what only the previous snapshot needed */
     FAILURE_POINT("save.written");
-    return part_remove(draft, PART_DISK, err);
+    return r;
 }
 
-int sandbox_save(Sandbox *sandbox, SaveKind kind, const Folder *draft, Error *err) {
+int sandbox_save(Sandbox *sandbox, SaveKind kind, const Folder *draft, Save *ret, Error *err) {
     if (sandbox->state == SANDBOX_FAILED)
         return sandbox_has_failed(sandbox, err);
     if (sandbox_is_live(sandbox))
-        return save_live(sandbox, kind, draft, err);
-    _save_ Save save = SAVE_CLOSED;
-    TRY(sandbox_open_save(sandbox, NULL, &save, err));
-    return part_link(draft, PART_SAVE, save.file, err);
+        return save_live(sandbox, kind, draft, ret, err);
+    TRY(sandbox_open_save(sandbox, NULL, ret, err));
+    return part_link(draft, PART_SAVE, ret->file, err);
 }
 
 int sandbox_open_save(const Sandbox *sandbox, const char *checkpoint, Save *ret, Error *err) {
@@ -74,32 +96,52 @@ int save_cannot_be_restored(const Save *save, Error *err) {
                 save->name, why.message);
 }
 
-int sandbox_stage(const Sandbox *sandbox, Save *save, bool boot, const Folder *draft, Error *err) {
-    const VmmDriver *driver = sandbox->host->driver;
+static int unpack(Sandbox *sandbox, Save *save, bool disk_only, const Folder *draft, Error *err) {
+    const Folder last = sandbox_last_snapshot(&sandbox->folder);
+    _files_ Files near = FILES_CLOSED;
+    if (sandbox_is_live(sandbox))
+        TRY(files_open(&last, &near, err));
+    else
+        snapshot_cache_open(sandbox_id(sandbox), &near);
+    save->transfer = &sandbox->transfer;
+    TRY(save_unlock(save, sandbox->spec.tenant, err));
+    return save_unpack(save, &sandbox->folder, &near, disk_only, draft, err);
+}
+
+static int boot_disk(const Sandbox *sandbox, const Folder *from, const Folder *draft, Error *err) {
     json_auto_t *settings = json_pack("{ss}", "user", sandbox->spec.user);
-    _files_ Files own = FILES_CLOSED;
+    _files_ Files own = FILES_CLOSED, before = FILES_CLOSED;
     TRY(files_open(&sandbox->folder, &own, err));
-    if (save) {
-        int r = boot ? 0 : platform_check_now(json_object_get(save->manifest, "platform"), driver, err);
-        TRY(r == ERR_INCOMPATIBLE ? save_cannot_be_restored(save, err) : r);
-        TRY(save_unlock(save, sandbox->spec.tenant, err));
-        TRY(save_unpack(save, &own, boot, draft, err));
+    TRY(files_open(from, &before, err));
+    TRY(part_copy(draft, PART_DISK, layers_of(before.of[PART_DISK]), err));
+    int r = cold_boot(&(ColdBoot){sandbox->host->driver, sandbox->spec.size, own.of[PART_IMAGE], settings},
+                      draft, err);
+    return r < 0 ? fail_context(err, r, "cannot boot the sandbox's disk")
+                 : snapshot_track(&before, draft, err);
+}
+
+int sandbox_stage(Sandbox *sandbox, Save *save, bool boot, const Folder *draft, Error *err) {
+    if (!save) {
+        const Folder work = sandbox_work_folder(&sandbox->folder);
+        TRY(boot_disk(sandbox, &work, draft, err));
+    } else if (boot) {
+        _draft_ Folder disk = {};
+        TRY(work_draft_new(&disk, err));
+        TRY(unpack(sandbox, save, true, &disk, err));
+        TRY(boot_disk(sandbox, &disk, draft, err));
     } else {
-        TRY(part_copy(draft, PART_DISK, layers_of(own.of[PART_DISK]), err));
+        int r = platform_check_now(json_object_get(save->manifest, "platform"), sandbox->host->driver, err);
+        TRY(r == ERR_INCOMPATIBLE ? save_cannot_be_restored(save, err) : r);
+        TRY(unpack(sandbox, save, false, draft, err));
     }
-    int r = boot
-                ? cold_boot(&(ColdBoot){driver, sandbox->spec.size, own.of[PART_IMAGE], settings}, draft, err)
-                : 0;
     FAILURE_POINT("save.unpacked");
-    return r < 0 ? fail_context(err, r, "cannot boot the sandbox's disk") : 0;
+    return 0;
 }
 
 int sandbox_share_parts(const Sandbox *sandbox, const Folder *draft, Error *err) {
     _files_ Files own = FILES_CLOSED;
     TRY(files_open(&sandbox->folder, &own, err));
     TRY(link_image(draft, own.of[PART_IMAGE], err));
-    TRY(part_link(draft, PART_BASE_DISK, own.of[PART_BASE_DISK], err));
-    TRY(part_link(draft, PART_BASE_MEMORY, own.of[PART_BASE_MEMORY], err));
     return part_copy(draft, PART_NAMES, layers_of(own.of[PART_NAMES]), err);
 }
 

@@ -1,6 +1,6 @@
 /* Writing a sandbox to a save, and unpacking a save into files that a VMM can restore. Suspend, resume,
  * checkpoints, forks and saved templates are built from these steps, which are only for operations. They work
- * in a draft folder and leave the sandbox's own files alone. All but the two that say otherwise yield. */
+ * in a draft folder and leave the sandbox's own files alone. All but those that say otherwise yield. */
 #pragma once
 
 #include "sandbox/capture.h"
@@ -11,24 +11,32 @@ typedef enum {
     SAVE_AUTOMATIC,
 } SaveKind;
 
-/* Writes the sandbox as it is now, live or suspended, to the draft's PART_SAVE. For SAVE_SUSPENSION the guest
- * is left frozen, even on failure. */
-int sandbox_save(Sandbox *sandbox, SaveKind kind, const Folder *draft, Error *err);
+/* Writes the sandbox as it is now, live or suspended, to the draft's PART_SAVE, and leaves `ret` open on
+ * that. For SAVE_SUSPENSION the guest is left frozen, even on failure. */
+int sandbox_save(Sandbox *sandbox, SaveKind kind, const Folder *draft, Save *ret, Error *err);
 
 /* Opens the save of `checkpoint`, or if that is NULL the suspended state. Does not yield. */
 int sandbox_open_save(const Sandbox *sandbox, const char *checkpoint, Save *ret, Error *err);
 
+/* For a save that is about to be written: decides whether it is encrypted, adds that to its manifest, and
+ * gets its key from the vault. */
+int save_choose_key(Save *save, const Config *config, const char *tenant, Error *err);
+
 /* Gets the save's key from the vault, if it is encrypted. */
 int save_unlock(Save *save, const char *tenant, Error *err);
 
-/* Fills the draft with a snapshot that a VMM can restore: the save's own memory, or with `boot` the result of
+/* How much may stay in the snapshot cache. With encrypt_saves nothing does, since snapshots are plain. Does
+ * not yield. */
+uint64_t snapshot_cache_limit(const Config *config);
+
+/* Fills the work draft with a snapshot that a VMM can restore: the save's own, or with `boot` the result of
  * booting its disk. If `save` is NULL, boots a copy of the sandbox's present disk. */
-int sandbox_stage(const Sandbox *sandbox, Save *save, bool boot, const Folder *draft, Error *err);
+int sandbox_stage(Sandbox *sandbox, Save *save, bool boot, const Folder *draft, Error *err);
 
 /* Adds the save's name and the cure to the cause in `err`, and returns ERR_INCOMPATIBLE. Does not yield. */
 int save_cannot_be_restored(const Save *save, Error *err);
 
-/* Gives the draft what a save needs beside it: links to the image and the bases, and a copy of the DNS names.
+/* Gives the draft what a guest needs beside its snapshot: a link to the image, and a copy of the DNS names.
  */
 int sandbox_share_parts(const Sandbox *sandbox, const Folder *draft, Error *err);
 

@@ -3,22 +3,16 @@
 #include "base/fs.h"
 #include "base/log.h"
 #include "sandbox/cold_boot.h"
-#include "sandbox/failure_point.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/saves.h"
 #include "sandbox/template_snapshot.h"
 #include "sandbox/vm_control.h"
 #include "store/checkpoints.h"
+#include "store/failure_point.h"
 #include "store/sandboxes.h"
 
-/* Adds every part but the image and the disk. `guest` has the snapshot that is to run. `origin` may have the
- * DNS names, the cookies and the spent budget to start with. */
-static int prepare_folder(const Folder *folder, const Files *origin, const Files *guest, Error *err) {
-    bool has_bases = guest->of[PART_BASE_DISK] >= 0;
-
-    TRY(part_link(folder, PART_BASE_DISK, guest->of[has_bases ? PART_BASE_DISK : PART_DISK], err));
-    TRY(part_link(folder, PART_BASE_MEMORY, guest->of[has_bases ? PART_BASE_MEMORY : PART_MEMORY], err));
-    TRY(part_link(folder, PART_MEMORY, guest->of[PART_MEMORY], err));
+/* `origin` may have the DNS names, the cookies and the spent budget to start with. */
+static int copy_gateway_files(const Folder *folder, const Files *origin, Error *err) {
     if (origin->of[PART_SPENT] >= 0)
         TRY(part_link(folder, PART_SPENT, origin->of[PART_SPENT], err));
     if (origin->of[PART_COOKIES] >= 0)
@@ -28,19 +22,25 @@ static int prepare_folder(const Folder *folder, const Files *origin, const Files
     return 0;
 }
 
+/* A builder's disk becomes an image, so it stays on the host's filesystem. */
+static int install_builder(const Sandbox *sandbox, const Files *snapshot, Error *err) {
+    TRY(part_move(&sandbox->origin_snapshot, &sandbox->folder, PART_DISK, err));
+    TRY(part_link(&sandbox->folder, PART_STATE, snapshot->of[PART_STATE], err));
+    return part_link(&sandbox->folder, PART_MEMORY, snapshot->of[PART_MEMORY], err);
+}
+
 /* A fork's spec comes with the platform of the memory in its origin. A builder's has none. */
 static int launch_origin(Sandbox *sandbox, Error *err) {
-    _files_ Files origin = FILES_CLOSED;
+    _files_ Files origin = FILES_CLOSED, snapshot = FILES_CLOSED;
     TRY(files_open(&sandbox->origin, &origin, err));
+    TRY(files_open(&sandbox->origin_snapshot, &snapshot, err));
     TRY(store_begin_folder(&sandbox->folder, err));
     TRY(link_image(&sandbox->folder, origin.of[PART_IMAGE], err));
-    TRY(prepare_folder(&sandbox->folder, &origin, &origin, err));
+    TRY(copy_gateway_files(&sandbox->folder, &origin, err));
     FAILURE_POINT("fork.folder_prepared");
-    TRY(sandbox->spec.is_builder
-            ? part_move(&sandbox->origin, &sandbox->folder, PART_DISK, err)
-            : part_copy(&sandbox->folder, PART_DISK, layers_of(origin.of[PART_DISK]), err));
-    return sandbox_launch(sandbox, origin.of[PART_STATE], sandbox->spec.platform,
-                          FLAG_NEW_GATEWAY | FLAG_DISOWN, err);
+    TRY(sandbox->spec.is_builder ? install_builder(sandbox, &snapshot, err)
+                                 : sandbox_install_snapshot(sandbox, &snapshot, false, err));
+    return sandbox_launch(sandbox, sandbox->spec.platform, FLAG_NEW_GATEWAY | FLAG_DISOWN, err);
 }
 
 static int launch_template(Sandbox *sandbox, Error *err) {
@@ -60,17 +60,21 @@ static int launch_template(Sandbox *sandbox, Error *err) {
         err));
     if (template.is_common && !streq(spec->tenant, DEFAULT_TENANT))
         TRY(snapshot_open_for(&key, spec->tenant, &snapshot, err));
-    TRY(prepare_folder(&sandbox->folder, &origin, &snapshot, err));
+    TRY(copy_gateway_files(&sandbox->folder, &origin, err));
     FAILURE_POINT("create.folder_prepared");
-    TRY(part_copy(&sandbox->folder, PART_DISK, layers_of(snapshot.of[PART_DISK]), err));
+    TRY(sandbox_install_snapshot(sandbox, &snapshot, false, err));
 
     bool has_run_before = template_is_saved(&template) || json_object_get(template.settings, "start");
-    int r = sandbox_launch(sandbox, snapshot.of[PART_STATE], NULL,
-                           has_run_before ? FLAG_NEW_GATEWAY | FLAG_DISOWN : 0, err);
+    int r = sandbox_launch(sandbox, NULL, has_run_before ? FLAG_NEW_GATEWAY | FLAG_DISOWN : 0, err);
     if (r != ERR_INCOMPATIBLE)
         return r;
     snapshot_discard(&key, &snapshot); /* in case it is damaged; the next sandbox builds it anew */
     return -EIO;
+}
+
+static int flush_disk(const Sandbox *sandbox, Error *err) {
+    const Folder work = sandbox_work_folder(&sandbox->folder);
+    return part_flush(&work, PART_DISK, err) ?: folder_flush(&work, err);
 }
 
 int sandbox_start_as_spare(Sandbox *spare, Error *err) {
@@ -78,12 +82,12 @@ int sandbox_start_as_spare(Sandbox *spare, Error *err) {
     TRY(sandbox_thaw(spare, err));
     TRY(sandbox_await_ready(spare, err));
     warm_up_commands(&spare->machine.channel, spare->spec.env, spare->spec.user);
-    return part_flush(&spare->folder, PART_DISK, err); /* so that no create has to wait for it */
+    return flush_disk(spare, err); /* so that no create has to wait for it */
 }
 
 /* Flushes what is needed to boot it after a power cut, except for its record. */
 static int flush_new(Sandbox *sandbox, Error *err) {
-    TRY(part_flush(&sandbox->folder, PART_DISK, err));
+    TRY(flush_disk(sandbox, err));
     TRY(folder_flush(&sandbox->folder, err));
     return sandbox_flush_state(sandbox, err);
 }
@@ -116,7 +120,8 @@ int sandbox_start(Sandbox *sandbox, void *unused, Error *err) {
 /* The save overrides the stored state, which a crash or a full disk may have kept from changing. */
 static int adopt_suspended(Sandbox *sandbox, Error *err) {
     sandbox->last_active = (usec_t)part_stat(&sandbox->folder, PART_SAVE).st_ctime * SEC + SEC;
-    sandbox->has_jail = folder_has(&sandbox->folder, PART_DISK); /* which is deleted after the jail */
+    const Folder work = sandbox_work_folder(&sandbox->folder);
+    sandbox->has_jail = folder_has(&work, PART_DISK); /* which is deleted after the jail */
     sandbox_finish_suspend(sandbox, NULL);
     return 0;
 }

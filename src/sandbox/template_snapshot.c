@@ -71,7 +71,8 @@ static int make_disk(const SnapshotSpec *request, const json_t *platform, const 
     bool keeps_memory = template_keeps_memory(request->template, platform, request->size);
     TRY(save_open(fcntl(request->files->of[PART_SAVE], F_DUPFD_CLOEXEC, 0), "its save", &save, err));
     TRY(save_unlock(&save, request->tenant, err));
-    TRY(save_unpack(&save, request->files, !keeps_memory, draft, err));
+    const Folder beside = folder_at("%s", request->template->folder);
+    TRY(save_unpack(&save, &beside, NULL, !keeps_memory, draft, err));
     return keeps_memory;
 }
 
@@ -79,12 +80,14 @@ static int build(const SnapshotSpec *request, const json_t *platform, const Snap
     const Template *template = request->template;
     const ColdBoot boot = {request->driver, request->size, template->image, template->settings};
     _draft_ Folder draft = {};
-    TRY(draft_new(&draft, err));
+    TRY(work_draft_new(&draft, err));
     int r = make_disk(request, platform, &draft, err);
     if (r == 0)
         r = cold_boot(&boot, &draft, err);
-    return r < 0 ? fail_context(err, r, "cannot boot the template \"%s\"", template->label.name)
-                 : snapshot_commit(key, &draft, err);
+    if (r < 0)
+        return fail_context(err, r, "cannot boot the template \"%s\"", template->label.name);
+    TRY(snapshot_mark_as_template(&draft, err));
+    return snapshot_commit(key, &draft, err);
 }
 
 static bool is_under_way(const SnapshotKey *prefix) {

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "image/template.h"
-#include "store/snapshots.h"
+#include "store/template_snapshots.h"
 #include "vmm/vmm.h"
 
 typedef struct {

@@ -3,8 +3,11 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "guest_client/system.h"
-#include "sandbox/failure_point.h"
 #include "sandbox/gateway_link.h"
+#include "store/collector.h"
+#include "store/failure_point.h"
+#include "store/sandboxes.h"
+#include "store/snapshot_cache.h"
 #include "store/space.h"
 #include "vmm/platform.h"
 
@@ -31,6 +34,10 @@ static int drop_resumed_save(const Sandbox *sandbox) {
                       folder_flush(&sandbox->folder, &err) < 0)) {
         log_line("sandbox %s cannot take requests yet: %s", sandbox_id(sandbox), err.message);
         TRY(fiber_sleep(RETRY_TIME));
+    }
+    if (has_it) {
+        snapshot_cache_remove(sandbox_id(sandbox));
+        collector_request();
     }
     return 0;
 }
@@ -98,26 +105,49 @@ static int store_platform(Sandbox *sandbox, const json_t *saved_on, Error *err) 
     return sandbox_store_spec(sandbox, err);
 }
 
+static int replace_disk(const Sandbox *sandbox, const Folder *work, Layers disk, Error *err) {
+    _draft_ Folder draft = {};
+    TRY(work_draft_new(&draft, err));
+    TRY(part_copy(&draft, PART_DISK, disk, err));
+    TRY(part_flush(&draft, PART_DISK, err));
+    TRY(part_move(&draft, work, PART_DISK, err));
+    TRY(folder_flush(work, err));
+
+    /* The disk of a guest that release 0.1.0 started. */
+    if (!folder_has(&sandbox->folder, PART_DISK))
+        return 0;
+    return part_remove(&sandbox->folder, PART_DISK, err) ?: folder_flush(&sandbox->folder, err);
+}
+
+int sandbox_install_snapshot(const Sandbox *sandbox, const Files *snapshot, bool is_durable, Error *err) {
+    const Folder work = sandbox_new_work_folder(&sandbox->folder),
+                 last = sandbox_last_snapshot(&sandbox->folder);
+    const Layers disk = layers_of(snapshot->of[PART_DISK]);
+    TRY(snapshot_share(snapshot, &last, err));
+    TRY(part_share(&work, PART_STATE, snapshot->of[PART_STATE], err));
+    TRY(part_share(&work, PART_MEMORY, snapshot->of[PART_MEMORY], err));
+    return is_durable ? replace_disk(sandbox, &work, disk, err) : part_copy(&work, PART_DISK, disk, err);
+}
+
 static int start_vmm(Sandbox *sandbox, int state, Error *err) {
-    _files_ Files own = FILES_CLOSED;
-    _close_ int changes = TRY(part_new(&sandbox->folder, PART_CHANGES, err));
-    _close_ int capture = TRY(part_new(&sandbox->folder, PART_CAPTURE, err));
-    TRY(files_open(&sandbox->folder, &own, err));
+    const Folder work = sandbox_work_folder(&sandbox->folder);
+    _close_ int changes = TRY(part_new(&work, PART_CHANGES, err));
+    _close_ int capture = TRY(part_new(&work, PART_CAPTURE, err));
+    _close_ int image = part_open_readonly(&sandbox->folder, PART_IMAGE),
+                disk = part_open_readonly(&work, PART_DISK), memory = part_open_readonly(&work, PART_MEMORY);
     const int files[VM_FILE_COUNT] = {
-        [VM_IMAGE] = own.of[PART_IMAGE],
-        [VM_DISK] = own.of[PART_DISK],
-        [VM_MEMORY] = own.of[PART_MEMORY],
-        [VM_STATE] = state,
-        [VM_CHANGES] = changes,
-        [VM_CAPTURE] = capture,
+        [VM_IMAGE] = image, [VM_DISK] = disk,       [VM_MEMORY] = memory,
+        [VM_STATE] = state, [VM_CHANGES] = changes, [VM_CAPTURE] = capture,
     };
     sandbox->has_jail = sandbox->is_frozen = true;
     return machine_launch(&sandbox->machine, false, files, err);
 }
 
 /* The gateway starts while the VMM does. Until it has its policy, there is nothing for the guest to reach. */
-int sandbox_launch(Sandbox *sandbox, int state, const json_t *saved_on, uint64_t identity_flags, Error *err) {
+int sandbox_launch(Sandbox *sandbox, const json_t *saved_on, uint64_t identity_flags, Error *err) {
     Machine *machine = &sandbox->machine;
+    const Folder work = sandbox_work_folder(&sandbox->folder);
+    _close_ int state = part_open_readonly(&work, PART_STATE);
     bool run_at_once = identity_flags == 0;
     sandbox->spec.identity_flags |= identity_flags; /* stored, in case the next server has to send them */
     TRY(store_platform(sandbox, saved_on, err));
@@ -171,10 +201,14 @@ static bool may_flush(const Sandbox *sandbox) {
            room >= DISK_RESERVE;
 }
 
+int sandbox_flush_guest(Sandbox *sandbox, usec_t timeout, Error *err) {
+    int r = may_flush(sandbox) ? guest_sync(&sandbox->machine.channel, timeout, err) : -EAGAIN;
+    return r == -ECANCELED ? r : r == 0;
+}
+
 int sandbox_freeze(Sandbox *sandbox, usec_t flush_time, Error *err) {
     Machine *machine = &sandbox->machine;
-    if (flush_time > 0 && may_flush(sandbox) && guest_sync(&machine->channel, flush_time, err) == -ECANCELED)
-        return -ECANCELED;
+    TRY(flush_time > 0 ? sandbox_flush_guest(sandbox, flush_time, err) : 0);
     close_channel(sandbox);
     sandbox->frozen_at = clock_now();
     return machine->driver->pause(&machine->vm, err);
@@ -227,7 +261,7 @@ void sandbox_detach(Sandbox *sandbox) {
 }
 
 int sandbox_halt(Sandbox *sandbox, Error *err) {
-    static const Part memory_parts[] = {PART_MEMORY, PART_CHANGES, PART_CAPTURE, PART_FULL_COPY};
+    static const Part memory_parts[] = {PART_MEMORY, PART_STATE, PART_CHANGES, PART_CAPTURE, PART_FULL_COPY};
     sandbox_detach(sandbox);
     close_channel(sandbox);
     sandbox->vmm_is_lost = sandbox->awaits_disk_space = false;
@@ -236,7 +270,8 @@ int sandbox_halt(Sandbox *sandbox, Error *err) {
     TRY(sandbox->has_jail ? machine_remove_jail(sandbox_id(sandbox), err) : 0);
     sandbox->has_jail = false;
     cond_broadcast(&sandbox->gateway.changed);
+    const Folder work = sandbox_work_folder(&sandbox->folder), last = sandbox_last_snapshot(&sandbox->folder);
     FOR_EACH(part, memory_parts)
-        TRY(part_remove(&sandbox->folder, *part, err));
-    return 0;
+        TRY(part_remove(&work, *part, err));
+    return folder_remove(&last, err);
 }

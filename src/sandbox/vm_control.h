@@ -5,13 +5,17 @@
 
 #include "sandbox/sandbox.h"
 
-/* Restores the sandbox's PART_DISK and PART_MEMORY with the device state in `state`, and starts its gateway.
+/* Gives the sandbox a clone of the snapshot's disk and links to its other files, and makes it the last
+ * snapshot. With `is_durable`, the disk replaces any earlier one atomically, and survives a power cut. */
+int sandbox_install_snapshot(const Sandbox *sandbox, const Files *snapshot, bool is_durable, Error *err);
+
+/* Restores the sandbox's PART_DISK, PART_MEMORY and PART_STATE, and starts its gateway.
  * `saved_on` is the platform that the memory comes from, or NULL if the guest was booted on this one.
  *
  * `identity_flags` go with the guest's next REQ_IDENTITY. With none, the guest is fresh, has no program that
  * needs the network yet, and runs at once. Otherwise it is left frozen. Returns ERR_INCOMPATIBLE if the VMM
  * refuses the snapshot. */
-int sandbox_launch(Sandbox *sandbox, int state, const json_t *saved_on, uint64_t identity_flags, Error *err);
+int sandbox_launch(Sandbox *sandbox, const json_t *saved_on, uint64_t identity_flags, Error *err);
 
 /* For a sandbox that was taken from the pool: sets its disk limit, and gives its gateway the policy. */
 int sandbox_configure_spare(Sandbox *sandbox, Error *err);
@@ -22,6 +26,9 @@ int sandbox_attach(Sandbox *sandbox, Error *err);
 /* Stops watching the VMM and the gateway, and leaves both running. */
 void sandbox_detach(Sandbox *sandbox);
 
+/* Gives the guest up to `timeout` to write its files to its disk. Returns 1 if it did, and 0 if not. */
+int sandbox_flush_guest(Sandbox *sandbox, usec_t timeout, Error *err);
+
 /* Stops the guest's processors, after giving it up to `flush_time` to write its files to its disk. */
 int sandbox_freeze(Sandbox *sandbox, usec_t flush_time, Error *err);
 
@@ -29,7 +36,7 @@ int sandbox_freeze(Sandbox *sandbox, usec_t flush_time, Error *err);
  * host's disk is full, the guest stays frozen and gets `awaits_disk_space` instead. */
 int sandbox_thaw(Sandbox *sandbox, Error *err);
 
-/* Ends the VMM and the gateway, and deletes the files of the guest's memory. */
+/* Ends the VMM and the gateway, and deletes the guest's memory and its last snapshot. */
 int sandbox_halt(Sandbox *sandbox, Error *err);
 
 /* Fails the requests that are open on a frozen guest, because the one that runs next never received them. */

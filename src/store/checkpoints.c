@@ -7,6 +7,7 @@
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/home.h"
+#include "store/collector.h"
 #include "store/layout.h"
 
 static Folder folder_of(const Folder *sandbox) {
@@ -72,20 +73,45 @@ int checkpoint_add(const Folder *sandbox, const char *id, const Folder *draft, E
 int checkpoint_remove(const Folder *sandbox, const char *id, Error *err) {
     Folder file;
     TRY(find(sandbox, id, &file, err));
-    return folder_remove(&file, err);
+    TRY(folder_remove(&file, err));
+    collector_request();
+    return 0;
 }
 
-static uint64_t size_of(const Folder *folder, const char *name) {
+static uint64_t size_of(const Folder *folder, const char *name, json_t *counted) {
     struct stat status;
-    return stat(folder_at("%s/%s", folder->path, name).path, &status) < 0 ? 0 : (uint64_t)status.st_size;
+    Folder file = folder_at("%s/%s", folder->path, name);
+    return stat(file.path, &status) < 0
+               ? 0
+               : (uint64_t)status.st_size + save_measure_objects(AT_FDCWD, file.path, counted);
+}
+
+typedef struct {
+    const Folder *sandbox;
+    SavesSize size;
+} SizeJob;
+
+static int measure_now(void *argument) {
+    SizeJob *job = argument;
+    json_auto_t *counted = json_object();
+    _strv_ Strv ids = {};
+    Folder folder = folder_of(job->sandbox);
+    list_folder(AT_FDCWD, folder.path, &ids);
+    for (size_t i = 0; i < ids.count; i++)
+        job->size.checkpoints += size_of(&folder, ids.items[i], counted);
+    job->size.suspension = size_of(job->sandbox, part_names[PART_SAVE], counted);
+    return 0;
+}
+
+bool has_saves(const Folder *sandbox) {
+    _strv_ Strv ids = {};
+    list_folder(AT_FDCWD, folder_of(sandbox).path, &ids);
+    return ids.count > 0 || folder_has(sandbox, PART_SAVE);
 }
 
 SavesSize saves_size(const Folder *sandbox) {
-    _strv_ Strv ids = {};
-    Folder folder = folder_of(sandbox);
-    SavesSize size = {.suspension = size_of(sandbox, part_names[PART_SAVE])};
-    list_folder(AT_FDCWD, folder.path, &ids);
-    for (size_t i = 0; i < ids.count; i++)
-        size.checkpoints += size_of(&folder, ids.items[i]);
-    return size;
+    SizeJob job = {sandbox};
+    if (has_saves(sandbox))
+        fiber_offload(measure_now, &job);
+    return job.size;
 }

@@ -20,5 +20,8 @@ typedef struct {
     uint64_t checkpoints, suspension;
 } SavesSize;
 
-/* The bytes that the sandbox's saves take. */
+bool has_saves(const Folder *sandbox);
+
+/* The bytes that the sandbox's saves take. What several share counts once, and its template's not at all.
+ * Yields. */
 SavesSize saves_size(const Folder *sandbox);

@@ -5,30 +5,73 @@
 #include "base/fs.h"
 #include "base/home.h"
 #include "store/audit_segments.h"
+#include "store/file_diff.h"
 #include "store/layout.h"
 #include "store/sandboxes.h"
+#include "store/save.h"
 
 typedef struct {
     const json_t *sandboxes, *removed_logs;
     json_t *rows;
-    json_t *counted; /* a set of inodes */
+    json_t *counted; /* a set of inodes and object ids */
+    Buf blocks;      /* a bit for each block of the work filesystem that has been counted */
 } Survey;
 
-static uint64_t measure(Survey *survey, int parent, const char *name) {
-    struct stat status;
-    if (fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
-        return 0;
-    const char *inode = (const char *)&status.st_ino;
-    if (json_object_getn(survey->counted, inode, sizeof(status.st_ino)))
-        return 0;
-    json_object_setn_new_nocheck(survey->counted, inode, sizeof(status.st_ino), json_null());
-    if (!S_ISDIR(status.st_mode))
-        return (uint64_t)status.st_blocks * 512;
+/* Returns whether the bit was clear. */
+static bool set_bit(Buf *bits, uint64_t number) {
+    size_t missing = number / 8 + 1 - MIN(number / 8 + 1, buf_len(bits));
+    memset(buf_reserve(bits, missing), 0, missing);
+    buf_commit(bits, missing);
+    char *byte = bits->data + number / 8, bit = (char)(1U << number % 8);
+    bool was_clear = !(*byte & bit);
+    *byte = (char)(*byte | bit);
+    return was_clear;
+}
 
-    _strv_ Strv names = {};
-    _close_ int folder = open_folder(parent, name);
+/* Of the blocks that this file shares through reflinks, how many bytes have been counted already. */
+static uint64_t counted_before(Survey *survey, const char *path) {
+    _close_ int file = open_at(AT_FDCWD, path, O_RDONLY, 0);
+    Extents extents = {};
     uint64_t bytes = 0;
-    list_folder(folder, ".", &names);
+    file_extents(file, false, &extents);
+    ARRAY_FOR_EACH(extent, &extents)
+        for (uint64_t at = 0; extent->is_shared && at < extent->end - extent->start; at += SPARSE_PAGE)
+            bytes += set_bit(&survey->blocks, (extent->address + at) / SPARSE_PAGE) ? 0 : SPARSE_PAGE;
+    free(extents.items);
+    return bytes;
+}
+
+/* A save includes its objects, wherever they are. */
+static uint64_t measure_file(Survey *survey, const Folder *parent, const char *name, uint64_t bytes) {
+    Folder file = folder_at("%s/%s", parent->path, name);
+    ObjectId id;
+    if (streq(parent->path, STATE_OBJECTS) && object_id_parse(name, &id) && id_set_has(survey->counted, &id))
+        return 0;
+    if (is_save_file(parent->path, name))
+        return bytes + save_measure_objects(AT_FDCWD, file.path, survey->counted);
+    return is_in_work_folder(&file) ? bytes - MIN(bytes, counted_before(survey, file.path)) : bytes;
+}
+
+static uint64_t measure_folder(Survey *survey, Folder folder);
+
+static uint64_t measure(Survey *survey, Folder parent, const char *name) {
+    Folder path = folder_at("%s/%s", parent.path, name);
+    struct stat status;
+    if (streq(path.path, HOME_WORK) || lstat(path.path, &status) < 0)
+        return 0;
+    const uint64_t inode[] = {status.st_dev, status.st_ino, 0}; /* of another length than an object's id */
+    if (json_object_getn(survey->counted, (const char *)inode, sizeof(inode)))
+        return 0;
+    json_object_setn_new_nocheck(survey->counted, (const char *)inode, sizeof(inode), json_null());
+    return S_ISDIR(status.st_mode) ? measure_folder(survey, path)
+                                   : measure_file(survey, &parent, name, (uint64_t)status.st_blocks * 512);
+}
+
+/* Of all that is in the folder, but for the work filesystem. */
+static uint64_t measure_folder(Survey *survey, Folder folder) {
+    _strv_ Strv names = {};
+    uint64_t bytes = 0;
+    list_folder(AT_FDCWD, folder.path, &names);
     for (size_t i = 0; i < names.count; i++)
         bytes += measure(survey, folder, names.items[i]);
     return bytes;
@@ -48,34 +91,37 @@ static void add_row(Survey *survey, RowLabel label, const char *name, uint64_t b
 
 static void add_each(Survey *survey, RowLabel label, Folder parent) {
     _strv_ Strv names = {};
-    _close_ int folder = open_folder(AT_FDCWD, parent.path);
-    list_folder(folder, ".", &names);
+    list_folder(AT_FDCWD, parent.path, &names);
     for (size_t i = 0; i < names.count; i++)
-        add_row(survey, label, names.items[i], measure(survey, folder, names.items[i]));
+        add_row(survey, label, names.items[i], measure(survey, parent, names.items[i]));
 }
 
 static void add_sandbox(Survey *survey, const char *id, const char *tenant) {
     static const struct {
         const char *kind;
+        bool is_work;
         unsigned parts;
     } kinds[] = {
-        {"base", 1U << PART_IMAGE | 1U << PART_BASE_DISK | 1U << PART_BASE_MEMORY},
-        {"disk", 1U << PART_DISK},
-        {"memory", 1U << PART_MEMORY | 1U << PART_CHANGES | 1U << PART_CAPTURE},
-        {"suspended", 1U << PART_SAVE},
+        {"base", false, 1U << PART_IMAGE | 1U << PART_BASE_DISK | 1U << PART_BASE_MEMORY},
+        {"disk", true, 1U << PART_DISK},
+        {"memory", true, 1U << PART_MEMORY | 1U << PART_CHANGES | 1U << PART_CAPTURE},
+        {"suspended", false, 1U << PART_SAVE},
     };
-    Folder folder = sandbox_folder(id);
+    Folder folder = sandbox_folder(id), work = sandbox_work_folder(&folder);
     add_each(survey, (RowLabel){"checkpoint", tenant, id}, folder_at("%s/" CHECKPOINTS_FOLDER, folder.path));
     FOR_EACH(entry, kinds) {
         uint64_t bytes = 0;
         for (Part part = 0; part < PART_COUNT; part++)
             if (entry->parts >> part & 1)
-                bytes += measure(survey, AT_FDCWD, part_path(&folder, part).path);
+                bytes += measure(survey, entry->is_work ? work : folder, part_names[part]);
         add_row(survey, (RowLabel){entry->kind, tenant, id}, NULL, bytes);
     }
+    add_row(survey, (RowLabel){"snapshot", tenant, id}, NULL,
+            measure_folder(survey, sandbox_last_snapshot(&folder)) +
+                measure(survey, folder_at(WORK_CACHE), id));
     uint64_t log = 0;
     FOR_EACH(suffix, audit_suffixes)
-        log += measure(survey, AT_FDCWD, audit_path(id, *suffix).path);
+        log += measure(survey, folder_at(STATE_AUDIT), strrchr(audit_path(id, *suffix).path, '/') + 1);
     add_row(survey, (RowLabel){"audit", tenant, id}, NULL, log);
 }
 
@@ -99,7 +145,7 @@ static int survey_now(void *argument) {
     _strv_ Strv tenants = {};
     survey->counted = counted;
     add_each(survey, (RowLabel){"template"}, folder_at(HOME_TEMPLATES));
-    add_each(survey, (RowLabel){"snapshot"}, folder_at(STATE_SNAPSHOTS));
+    add_each(survey, (RowLabel){"snapshot"}, folder_at(WORK_SNAPSHOTS));
     list_folder(AT_FDCWD, STATE_TEMPLATES, &tenants);
     for (size_t i = 0; i < tenants.count; i++)
         add_each(survey, (RowLabel){"template", tenants.items[i]},
@@ -115,17 +161,22 @@ static int survey_now(void *argument) {
     list_folder(AT_FDCWD, STATE_BUILD_CACHE, &tenants);
     for (size_t i = 0; i < tenants.count; i++)
         add_row(survey, (RowLabel){"build cache", tenants.items[i]}, NULL,
-                measure(survey, AT_FDCWD, folder_at(STATE_BUILD_CACHE "/%s", tenants.items[i]).path));
+                measure(survey, folder_at(STATE_BUILD_CACHE), tenants.items[i]));
     uint64_t logs = add_removed_logs(survey);
-    add_row(survey, (RowLabel){"other"}, "kernel and initrd", measure(survey, AT_FDCWD, HOME_IMAGES));
-    uint64_t rest = measure(survey, AT_FDCWD, HOME_STATE);
+    add_row(survey, (RowLabel){"other"}, "kernel and initrd", measure_folder(survey, folder_at(HOME_IMAGES)));
+    add_row(survey, (RowLabel){"other"}, "cache", measure_folder(survey, folder_at(WORK_CACHE)));
+    add_row(survey, (RowLabel){"other"}, "shared pieces", measure_folder(survey, folder_at(STATE_OBJECTS)));
+    uint64_t rest =
+        measure_folder(survey, folder_at(HOME_STATE)) + measure_folder(survey, folder_at(WORK_DRAFTS));
     add_row(survey, (RowLabel){"other"}, "records and drafts", rest - MIN(rest, logs));
     return 0;
 }
 
 int disk_usage_report(const json_t *sandboxes, const json_t *removed_logs, json_t **ret, Error *err) {
     json_auto_t *rows = json_array();
-    int r = fiber_offload(survey_now, &(Survey){sandboxes, removed_logs, rows});
+    Survey survey = {sandboxes, removed_logs, rows};
+    int r = fiber_offload(survey_now, &survey);
+    buf_free(&survey.blocks);
     if (r < 0)
         return fail_code(err, r, "cannot measure %s", home_path());
     *ret = TAKE(rows);
@@ -133,7 +184,7 @@ int disk_usage_report(const json_t *sandboxes, const json_t *removed_logs, json_
 }
 
 uint64_t disk_usage_of(const char *path, json_t *counted) {
-    return measure(&(Survey){.counted = counted}, AT_FDCWD, path);
+    return measure_folder(&(Survey){.counted = counted}, folder_at("%s", path));
 }
 
 typedef struct {

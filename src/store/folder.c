@@ -13,9 +13,10 @@
 #include "crypto/primitives.h"
 #include "store/layout.h"
 
-const char *const part_names[] = {"image",   "base-disk", "base-memory",  "disk",       "memory", "state",
-                                  "changes", "capture",   "whole",        "names",      "spent",  "cookies",
-                                  "save",    "resumed",   "sandbox.json", "unfinished", "content"};
+const char *const part_names[] = {"image",   "base-disk",    "base-memory", "disk",    "memory",
+                                  "state",   "map",          "saved-as",    "changes", "capture",
+                                  "whole",   "names",        "spent",       "cookies", "save",
+                                  "resumed", "sandbox.json", "unfinished",  "content"};
 
 /* Returns `result`, and describes it in `err` if it is a failure. */
 static int report(int result, const char *path, Error *err) {
@@ -102,6 +103,12 @@ int part_copy(const Folder *folder, Part part, Layers content, Error *err) {
     return report(fiber_offload(copy_now, &(CopyJob){content, out}), part_path(folder, part).path, err);
 }
 
+int part_share(const Folder *folder, Part part, int file, Error *err) {
+    int r = part_link(folder, part, file, err);
+    bool cannot_link = r == -EXDEV || r == -EMLINK || r == -ENOENT; /* the last if it has just been deleted */
+    return cannot_link ? part_copy(folder, part, layers_of(file), err) : r;
+}
+
 static int move_now(void *argument) {
     const Folder *paths = argument;
     return rename(paths[0].path, paths[1].path) < 0 ? negative_errno() : 0;
@@ -151,6 +158,16 @@ int folder_flush(const Folder *folder, Error *err) {
     return report(fiber_offload(flush_upwards, (void *)folder), folder->path, err);
 }
 
+static int swap_now(void *argument) {
+    const Folder *draft = argument, *to = draft + 1;
+    unsigned flags = path_exists(to->path) ? RENAME_EXCHANGE : 0;
+    return renameat2(AT_FDCWD, draft->path, AT_FDCWD, to->path, flags) < 0 ? negative_errno() : 0;
+}
+
+int folder_swap(const Folder *draft, const Folder *to, Error *err) {
+    return report(fiber_offload(swap_now, (Folder[]){*draft, *to}), to->path, err);
+}
+
 static int commit_now(void *argument) {
     const Folder *draft = argument, *to = draft + 1;
     Folder copy = *to, parent = folder_at("%s", dirname(copy.path));
@@ -158,8 +175,7 @@ static int commit_now(void *argument) {
         TRY(folder_has(draft, part) ? sync_path(part_path(draft, part).path) : 0);
     TRY(sync_path(draft->path));
     TRY(make_folders(parent.path, 0700));
-    if (renameat2(AT_FDCWD, draft->path, AT_FDCWD, to->path, path_exists(to->path) ? RENAME_EXCHANGE : 0) < 0)
-        return negative_errno();
+    TRY(swap_now(argument));
     return flush_upwards(&parent);
 }
 
@@ -167,23 +183,45 @@ int folder_commit(const Folder *draft, const Folder *to, Error *err) {
     return report(fiber_offload(commit_now, (Folder[]){*draft, *to}), to->path, err);
 }
 
+bool is_in_work_folder(const Folder *path) {
+    return strncmp(path->path, HOME_WORK "/", strlen(HOME_WORK "/")) == 0;
+}
+
 int folder_move_to_drafts(const Folder *folder, Folder *draft, Error *err) {
-    Folder place = folder_at(STATE_DRAFTS "/%s", random_hex(8).text);
-    if (make_folder(AT_FDCWD, STATE_DRAFTS, 0700) < 0 || rename(folder->path, place.path) < 0)
+    const char *drafts = is_in_work_folder(folder) ? WORK_DRAFTS : STATE_DRAFTS;
+    Folder place = folder_at("%s/%s", drafts, random_hex(8).text);
+    if (make_folder(AT_FDCWD, drafts, 0700) < 0 || rename(folder->path, place.path) < 0)
         return fail_errno(err, "cannot remove %s/%s", home_path(), folder->path);
     *draft = place;
     return 0;
 }
 
-int draft_new(Folder *ret, Error *err) {
-    Folder draft = folder_at(STATE_DRAFTS "/%s", random_hex(8).text);
+static int make_draft(const char *drafts, Folder *ret, Error *err) {
+    Folder draft = folder_at("%s/%s", drafts, random_hex(8).text);
     TRY(report(make_folders(draft.path, 0700), draft.path, err));
     *ret = draft;
     return 0;
 }
 
+int draft_new(Folder *ret, Error *err) {
+    return make_draft(STATE_DRAFTS, ret, err);
+}
+
+int work_draft_new(Folder *ret, Error *err) {
+    return make_draft(WORK_DRAFTS, ret, err);
+}
+
+bool is_save_file(const char *folder, const char *name) {
+    Str path = str_from(folder);
+    return streq(name, part_names[PART_SAVE]) || streq(name, part_names[PART_RESUMED]) ||
+           (str_strip_prefix(&path, STR(STATE_SANDBOXES "/")) &&
+            str_strip_suffix(&path, STR("/" CHECKPOINTS_FOLDER)));
+}
+
 void drafts_remove_all(void) {
     remove_path(STATE_DRAFTS, NULL);
+    remove_path(WORK_DRAFTS, NULL);
+    remove_path(RELEASED_SNAPSHOTS, NULL);
 }
 
 void draft_discard(Folder *draft) {

@@ -13,12 +13,14 @@
 
 typedef enum {
     PART_IMAGE,       /* the template's read-only root filesystem */
-    PART_BASE_DISK,   /* the disk as the guest first had it; saves hold only what differs from it */
+    PART_BASE_DISK,   /* what the disks of version 1 saves are differences from; see save_v1.h */
     PART_BASE_MEMORY, /* the same for memory */
     PART_DISK,        /* the writable disk */
     PART_MEMORY,      /* the memory as it was last restored */
     PART_STATE,       /* the state of the CPUs and devices that goes with PART_MEMORY */
-    PART_CHANGES,     /* the pages changed since that restore, as of the last capture */
+    PART_MAP,         /* see snapshot.h */
+    PART_SAVED_AS,    /* the digest of a save that has just what this snapshot has */
+    PART_CHANGES,     /* pages of memory that have changed, on their way into a snapshot */
     PART_CAPTURE,     /* the state of the CPUs and devices at the last capture */
     PART_FULL_COPY,   /* empty; if present, PART_CHANGES began as a full copy of PART_MEMORY */
     PART_NAMES,       /* the gateway's table of DNS names */
@@ -74,15 +76,26 @@ int part_link(const Folder *folder, Part part, int file, Error *err);
  * discards `draft`. */
 int folder_move_to_drafts(const Folder *folder, Folder *draft, Error *err);
 
-/* Creates an empty draft. */
+/* Creates an empty draft. A work draft is on the work filesystem, for a guest's disk and memory. */
 int draft_new(Folder *ret, Error *err);
+int work_draft_new(Folder *ret, Error *err);
+
+bool is_in_work_folder(const Folder *path);
+
+/* Whether a file of that name, in the folder at that path, is a save. */
+bool is_save_file(const char *folder, const char *name);
 
 /* Every call below yields. */
 
 /* Replaces the part with an empty file, and opens that for reading and writing. */
 int part_new(const Folder *folder, Part part, Error *err);
 
+/* A copy shares the blocks of the original where the filesystem can. */
 int part_copy(const Folder *folder, Part part, Layers content, Error *err);
+
+/* For a file that never changes: links it, or copies it if that cannot be done. */
+int part_share(const Folder *folder, Part part, int file, Error *err);
+
 int part_move(const Folder *from, const Folder *to, Part part, Error *err);
 int part_rename(const Folder *folder, Part from, Part to, Error *err);
 
@@ -96,6 +109,9 @@ int folder_flush(const Folder *folder, Error *err);
 
 /* Flushes the draft and atomically swaps it with `to`. Afterwards `draft` holds whatever `to` held. */
 int folder_commit(const Folder *draft, const Folder *to, Error *err);
+
+/* The same without flushing, for a folder that is not trusted after a power cut. */
+int folder_swap(const Folder *draft, const Folder *to, Error *err);
 
 void draft_discard(Folder *draft);
 #define _draft_ _cleanup_(draft_discard)

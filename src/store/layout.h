@@ -1,14 +1,22 @@
 /* The layout of a home's state/ folder, which belongs to the server. Only store/ includes this file; other
  * code asks the store for a Folder. docs/internals/formats.md describes each file.
  *
- *     state.db                    sandboxes and API keys               database.h
- *     sandboxes/ID/               a sandbox's disk, memory and record  sandboxes.h, folder.h
- *     sandboxes/ID/checkpoints/   its checkpoints                      checkpoints.h
- *     audit/                      audit logs                           audit_segments.h
- *     templates/TENANT/NAME:TAG/  the templates that tenants made      state_folder.h
- *     snapshots/KEY/              booted templates (a cache)           snapshots.h
- *     build-cache/TENANT/KEY/     the results of build steps (a cache) build_cache.h
- *     drafts/RANDOM/              work in progress                     folder.h
+ *     state.db                    sandboxes and API keys                     database.h
+ *     sandboxes/ID/               a sandbox's record, and its save           sandboxes.h, folder.h
+ *     sandboxes/ID/checkpoints/   its checkpoints                            checkpoints.h
+ *     objects/                    the pieces of all saves                    objects.h
+ *     audit/                      audit logs                                 audit_segments.h
+ *     templates/TENANT/NAME:TAG/  the templates that tenants made            state_folder.h
+ *     build-cache/TENANT/KEY/     the results of build steps (a cache)       build_cache.h
+ *     drafts/RANDOM/              work in progress                           folder.h
+ *
+ * What VMMs run on is in work/, a filesystem with reflinks:
+ *
+ *     work/sandboxes/ID/          a guest's disk and memory                  sandboxes.h
+ *     work/sandboxes/ID/last/     its latest snapshot                        snapshot.h
+ *     work/snapshots/KEY/         booted templates (a cache)                 template_snapshots.h
+ *     work/cache/NAME/            the snapshots of saves (a cache)           snapshot_cache.h
+ *     work/drafts/RANDOM/         work in progress                           folder.h
  */
 #pragma once
 
@@ -17,9 +25,15 @@
 #define STATE_AUDIT HOME_STATE "/audit"
 #define STATE_SANDBOXES HOME_STATE "/sandboxes"
 #define STATE_TEMPLATES HOME_STATE "/templates"
-#define STATE_SNAPSHOTS HOME_STATE "/snapshots"
 #define STATE_BUILD_CACHE HOME_STATE "/build-cache"
 #define STATE_OBJECTS HOME_STATE "/objects"
 #define STATE_DRAFTS HOME_STATE "/drafts"
+
+#define WORK_SANDBOXES HOME_WORK "/sandboxes"
+#define WORK_SNAPSHOTS HOME_WORK "/snapshots"
+#define WORK_CACHE HOME_WORK "/cache"
+#define WORK_DRAFTS HOME_WORK "/drafts"
+
+#define RELEASED_SNAPSHOTS HOME_STATE "/snapshots" /* release 0.1.0's cache, which is deleted */
 
 #define CHECKPOINTS_FOLDER "checkpoints" /* inside a sandbox's folder */

@@ -8,7 +8,9 @@
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/home.h"
+#include "store/collector.h"
 #include "store/layout.h"
+#include "store/snapshot_cache.h"
 
 #define MAX_RECORD (64 * MIB)
 
@@ -105,8 +107,47 @@ Folder sandbox_folder(const char *id) {
     return folder_at(STATE_SANDBOXES "/%s", id);
 }
 
+static const char *id_of(const Folder *sandbox) {
+    return strrchr(sandbox->path, '/') + 1;
+}
+
+Folder sandbox_new_work_folder(const Folder *sandbox) {
+    return folder_at(WORK_SANDBOXES "/%s", id_of(sandbox));
+}
+
+Folder sandbox_work_folder(const Folder *sandbox) {
+    return folder_has(sandbox, PART_DISK) ? *sandbox : sandbox_new_work_folder(sandbox);
+}
+
+Folder sandbox_last_snapshot(const Folder *sandbox) {
+    return folder_at(WORK_SANDBOXES "/%s/last", id_of(sandbox));
+}
+
+int sandbox_begin_snapshot(const Folder *sandbox, Folder *ret, Error *err) {
+    const Folder work = sandbox_new_work_folder(sandbox);
+    close(TRY(folder_open(&work, err)));
+    return work_draft_new(ret, err);
+}
+
+int store_remove_guest(const Folder *sandbox, Error *err) {
+    const Folder work = sandbox_new_work_folder(sandbox);
+    TRY(folder_remove(&work, err));
+    return part_remove(sandbox, PART_DISK, err);
+}
+
+int store_remove_folders(const Folder *sandbox, Error *err) {
+    snapshot_cache_remove(id_of(sandbox));
+    TRY(store_remove_guest(sandbox, err));
+    TRY(folder_remove(sandbox, err));
+    collector_request();
+    return 0;
+}
+
 void store_list_sandbox_folders(Strv *ids) {
+    _strv_ Strv guests = {};
     list_folder(AT_FDCWD, STATE_SANDBOXES, ids);
+    if (list_folder(AT_FDCWD, WORK_SANDBOXES, &guests) == 0 && guests.count > 0)
+        strv_extend(ids, (const char *const *)guests.items);
 }
 
 int store_begin_folder(const Folder *sandbox, Error *err) {
@@ -158,7 +199,8 @@ json_t *store_read_record(const Folder *sandbox) {
 }
 
 uint64_t store_disk_usage(const Folder *sandbox) {
-    return (uint64_t)part_stat(sandbox, PART_DISK).st_blocks * 512;
+    const Folder work = sandbox_work_folder(sandbox);
+    return (uint64_t)part_stat(&work, PART_DISK).st_blocks * 512;
 }
 
 int store_open_budget_usage(const Folder *sandbox, Error *err) {

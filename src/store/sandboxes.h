@@ -38,6 +38,26 @@ int store_find_sandbox(sqlite3 *database, const char *tenant, const char *id_or_
 
 Folder sandbox_folder(const char *id);
 
+/* The folder that has its guest's disk and memory. It is on the work filesystem, unless the disk is in the
+ * sandbox's own folder, as that of a builder or of a guest that release 0.1.0 started is. */
+Folder sandbox_work_folder(const Folder *sandbox);
+
+/* The folder on the work filesystem, in any case. */
+Folder sandbox_new_work_folder(const Folder *sandbox);
+
+/* The snapshot that its guest was last captured in or restored from. It is not flushed, so it is to be
+ * trusted only while that guest lives. */
+Folder sandbox_last_snapshot(const Folder *sandbox);
+
+/* Creates an empty draft that can take its place. */
+int sandbox_begin_snapshot(const Folder *sandbox, Folder *ret, Error *err);
+
+/* Deletes the guest's disk and memory. Yields. */
+int store_remove_guest(const Folder *sandbox, Error *err);
+
+/* Deletes all that it has, but for its row and its audit log. Yields. */
+int store_remove_folders(const Folder *sandbox, Error *err);
+
 /* The ids of all sandbox folders, whether or not the database knows them. */
 void store_list_sandbox_folders(Strv *ids);
 

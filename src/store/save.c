@@ -6,44 +6,80 @@
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/home.h"
+#include "store/save_v1.h"
 
 #define MAGIC "airlock-save "
-#define HEADER MAGIC "01\n"
+#define FIRST_LINE MAGIC "02\n"
 
 enum {
-    FIXED_SIZE = sizeof(HEADER) - 1 + sizeof(uint64_t) * SAVE_PARTS + sizeof(uint32_t),
-    MAX_MANIFEST = 64 * KIB,
-    MAX_STATE = 64 * MIB,
+    MAX_FILE = 64 * MIB, /* three million objects */
+    MAX_MAP_ATTEMPTS = 3,
 };
 
-static const struct {
-    const char *name;
-    Part flat, base;
-} parts[] = {
-    [SAVE_DISK] = {"disk", PART_DISK, PART_BASE_DISK},
-    [SAVE_STATE] = {"state", PART_STATE, PART_COUNT},
-    [SAVE_MEMORY] = {"memory", PART_MEMORY, PART_BASE_MEMORY},
-};
+static const char *const size_names[] = {
+    [SAVE_DISK] = "disk", [SAVE_STATE] = "state", [SAVE_MEMORY] = "memory"};
+
+static int read_version(int file) {
+    char line[sizeof(FIRST_LINE) - 1];
+    TRY(read_all_at(file, line, sizeof(line), 0));
+    Str text = {line, sizeof(line)};
+    if (str_equal(text, STR(SAVE_V1_FIRST_LINE)))
+        return 1;
+    if (str_equal(text, STR(FIRST_LINE)))
+        return 2;
+    return str_number_after(text, STR(MAGIC)) > 2 ? -EPROTO : -ENODATA;
+}
+
+/* `manifest` points into `bytes`. Fails with -ENODATA if the file is damaged. */
+static int read_whole(int file, Buf *bytes, Str *manifest, ObjectUses *objects) {
+    uint8_t checksum[SHA256_SIZE];
+    size_t size = layers_of(file).size;
+    if (size > MAX_FILE || size < strlen(FIRST_LINE) + sizeof(checksum))
+        return -ENODATA;
+    char *start = buf_reserve(bytes, size);
+    TRY(read_all_at(file, start, size, 0));
+    buf_commit(bytes, size);
+    Str covered = {start, size - sizeof(checksum)};
+    sha256_raw(covered, checksum);
+    if (memcmp(checksum, covered.ptr + covered.len, sizeof(checksum)) != 0)
+        return -ENODATA;
+
+    Reader reader = {.rest = str_skip(covered, strlen(FIRST_LINE))};
+    *manifest = read_blob(&reader);
+    do {
+        ObjectUse use = object_use_decode(&reader);
+        ARRAY_PUSH(objects, use);
+    } while (!reader.failed && reader.rest.len > 0);
+    return reader.failed || objects->items[0].size > MAX_OBJECT_SIZE ? -ENODATA : 0;
+}
+
+static uint64_t number_in(const json_t *manifest, const char *key) {
+    return (uint64_t)MAX(json_integer_value(json_object_get(manifest, key)), 0);
+}
+
+static int parse_manifest(Save *save, Str text) {
+    save->digest = sha256(text);
+    return json_parse_object(text, &save->manifest, NULL) < 0 ? -ENODATA : 0;
+}
 
 static int read_head(Save *save) {
-    char fixed[FIXED_SIZE];
-    TRY(read_all_at(save->file, fixed, sizeof(fixed), 0));
-    Reader reader = {.rest = {fixed, sizeof(fixed)}};
-    Str header = read_bytes(&reader, strlen(HEADER));
-    if (!str_equal(header, STR(HEADER)))
-        return str_number_after(header, STR(MAGIC)) > 1 ? -EPROTO : -ENODATA;
-    FOR_EACH(length, save->lengths)
-        if ((*length = read_u64(&reader)) > INT64_MAX / SAVE_PARTS)
-            return -ENODATA;
+    _buf_ Buf bytes = {};
+    if ((save->version = (unsigned)TRY(read_version(save->file))) == 1)
+        return save_v1_read_head(save->file, &bytes, save->lengths) ?: parse_manifest(save, buf_str(&bytes));
 
-    _buf_ Buf text = {};
-    size_t size = read_u32(&reader);
-    TRY(size > MAX_MANIFEST ? -ENODATA
-                            : read_all_at(save->file, buf_reserve(&text, size + 1), size, FIXED_SIZE));
-    buf_commit(&text, size);
-    save->digest = sha256(buf_str(&text));
-    save->start = FIXED_SIZE + size;
-    return json_parse_object(buf_str(&text), &save->manifest, NULL) < 0 ? -ENODATA : 0;
+    Str text;
+    struct stat status;
+    TRY(read_whole(save->file, &bytes, &text, &save->objects));
+    TRY(parse_manifest(save, text));
+    save->lengths[SAVE_DISK] = number_in(save->manifest, "disk_bytes");
+    save->lengths[SAVE_MEMORY] = number_in(save->manifest, "memory_bytes");
+    save->lengths[SAVE_STATE] = save->objects.items[0].size;
+    save->hold = hold_new();
+    ARRAY_FOR_EACH(use, &save->objects)
+        hold_add(save->hold, &use->id);
+
+    /* If it was deleted before the hold was taken, its objects may be gone. */
+    return fstat(save->file, &status) < 0 || status.st_nlink == 0 ? -ENOENT : 0;
 }
 
 int save_open(int file, const char *name, Save *save, Error *err) {
@@ -61,87 +97,184 @@ void save_close(Save *save) {
     fd_close(&save->file);
     json_decref(TAKE(save->manifest));
     buf_free(&save->key);
+    free(TAKE(save->objects.items));
+    hold_free(TAKE(save->hold));
 }
 
-static Pack pack_of(const Save *save, SavePart part, const Files *bases) {
-    Pack pack = {.file = save->file,
-                 .start = save->start,
-                 .length = save->lengths[part],
-                 .base = parts[part].base == PART_COUNT ? -1 : bases->of[parts[part].base],
-                 .owner = save->digest,
-                 .number = (uint8_t)part,
-                 .key =
-                     buf_len(&save->key) == PACK_KEY_SIZE ? (const uint8_t *)buf_str(&save->key).ptr : NULL};
-    for (SavePart earlier = 0; earlier < part; earlier++)
-        pack.start += save->lengths[earlier];
-    return pack;
+int save_list_objects(int file, ObjectUses *ret) {
+    _buf_ Buf bytes = {};
+    return TRY(read_version(file)) == 1 ? 0 : read_whole(file, &bytes, &(Str){}, ret);
 }
 
-typedef struct {
-    Save *save;
-    Str manifest;
-    const Layers *content;
-    const Files *bases;
-} WriteJob;
-
-static int write_now(void *argument) {
-    const WriteJob *job = argument;
-    Save *save = job->save;
-    _buf_ Buf head = {};
-    buf_append(&head, STR(HEADER));
-    for (SavePart part = 0; part < SAVE_PARTS; part++) {
-        Pack pack = pack_of(save, part, job->bases);
-        TRY(pack_write(&pack, &job->content[part]));
-        buf_put_uint(&head, save->lengths[part] = pack.length, sizeof(uint64_t));
+uint64_t save_measure_objects(int dir, const char *path, json_t *counted) {
+    _close_ int file = open_at(dir, path, O_RDONLY, 0);
+    ObjectUses objects = {};
+    uint64_t bytes = 0;
+    if (file >= 0 && save_list_objects(file, &objects) == 0) {
+        ARRAY_FOR_EACH(use, &objects) {
+            if (use->is_template || id_set_has(counted, &use->id))
+                continue;
+            id_set_add(counted, &use->id);
+            bytes += use->size;
+        }
     }
-    buf_put_blob(&head, job->manifest);
-    TRY(write_all_at(save->file, buf_str(&head), 0));
-
-    return fsync(save->file) < 0 ? negative_errno() : 0;
+    free(objects.items);
+    return bytes;
 }
 
-int save_write(Save *save, const Layers content[SAVE_PARTS], const Files *bases, const Folder *draft,
-               Error *err) {
-    if (content[SAVE_STATE].size == 0 || content[SAVE_STATE].size > MAX_STATE)
-        return fail(err, -EIO, "the VMM did not give the state of its devices; try again");
-    _buf_ Buf text = {};
+/* A save that is not encrypted carries the key to its map. */
+static int map_key(const Save *save, Buf *ret) {
+    if (json_is_true(json_object_get(save->manifest, "encrypted")))
+        buf_append(ret, buf_str(&save->key));
+    else
+        base64_decode(ret, str_from(json_text(save->manifest, "key")));
+    return buf_len(ret) == AEAD_KEY_SIZE ? 0 : ERR_DAMAGED;
+}
+
+/* The map is bound to its manifest, so that neither can be swapped for another's. */
+typedef struct {
+    const Save *save;
+    PieceMap map;
+    Buf sealed;
+} MapObjectJob;
+
+static void map_job_free(MapObjectJob *job) {
+    piece_map_free(&job->map);
+    buf_free(&job->sealed);
+}
+
+static int encrypt_map(void *argument) {
+    MapObjectJob *job = argument;
+    _buf_ Buf key = {}, plain = {};
+    TRY(map_key(job->save, &key));
+    TRY(piece_map_encode(&job->map, &plain));
+    TRY(aead_encrypt((const uint8_t *)buf_str(&key).ptr, str_from(job->save->digest.hex), buf_str(&plain),
+                     &job->sealed));
+    return buf_len(&job->sealed) > MAX_OBJECT_SIZE ? -EFBIG : 0;
+}
+
+static int decrypt_map(void *argument) {
+    MapObjectJob *job = argument;
+    _buf_ Buf key = {}, plain = {};
+    TRY(map_key(job->save, &key));
+    if (aead_decrypt((const uint8_t *)buf_str(&key).ptr, str_from(job->save->digest.hex),
+                     buf_str(&job->sealed), &plain) < 0)
+        return ERR_DAMAGED;
+    return piece_map_decode(buf_str(&plain), &job->map);
+}
+
+static void finish_manifest(Save *save, const PieceMap *map, Buf *text) {
+    json_t *manifest = save->manifest;
     for (SavePart part = 0; part < SAVE_PARTS; part++)
-        json_object_set_new(save->manifest, parts[part].name, json_integer((json_int_t)content[part].size));
-    json_append(&text, save->manifest);
-    save->digest = sha256(buf_str(&text));
-    save->start = FIXED_SIZE + buf_len(&text);
-    save->file = TRY(part_new(draft, PART_SAVE, err));
-    int r = fiber_offload(write_now, &(WriteJob){save, buf_str(&text), content, bases});
-    return r < 0 ? fail_code(err, r, "cannot save the sandbox in %s", home_path()) : 0;
+        json_object_set_new(manifest, size_names[part], json_integer((json_int_t)map->sizes[part]));
+    json_object_update_new(manifest, json_pack("{ss, sI, sI}", "id", random_hex(16).text, "disk_bytes",
+                                               (json_int_t)save->lengths[SAVE_DISK], "memory_bytes",
+                                               (json_int_t)save->lengths[SAVE_MEMORY]));
+    if (!json_is_true(json_object_get(manifest, "encrypted"))) {
+        _buf_ Buf key = {};
+        char bytes[AEAD_KEY_SIZE];
+        random_fill(bytes, sizeof(bytes));
+        base64_encode(&key, (Str){bytes, sizeof(bytes)});
+        json_object_set_new(manifest, "key", json_string(buf_cstr(&key)));
+    }
+    json_append(text, manifest);
+    save->digest = sha256(buf_str(text));
 }
 
 typedef struct {
-    Pack pack;
-    uint64_t size;
-    int out;
-} ReadJob;
+    const Save *save;
+    Str manifest;
+} FileJob;
 
-static int read_now(void *argument) {
-    const ReadJob *job = argument;
-    return pack_read(&job->pack, job->size, job->out);
+static int write_file_now(void *argument) {
+    const FileJob *job = argument;
+    _buf_ Buf bytes = {};
+    uint8_t checksum[SHA256_SIZE];
+    buf_append(&bytes, STR(FIRST_LINE));
+    buf_put_blob(&bytes, job->manifest);
+    ARRAY_FOR_EACH(use, &job->save->objects)
+        object_use_encode(use, &bytes);
+    sha256_raw(buf_str(&bytes), checksum);
+    buf_append(&bytes, (Str){(const char *)checksum, sizeof(checksum)});
+    TRY(buf_len(&bytes) > MAX_FILE ? -EFBIG : write_all_at(job->save->file, buf_str(&bytes), 0));
+    return fsync(job->save->file) < 0 ? negative_errno() : 0;
 }
 
-static int unpack(const Save *save, SavePart part, const Files *bases, const Folder *draft, Error *err) {
-    const char *cure =
-        part == SAVE_DISK ? "restore it from a backup" : "add --boot to start afresh from its disk";
-    _close_ int out = TRY(part_new(draft, parts[part].flat, err));
-    uint64_t size = (uint64_t)json_integer_value(json_object_get(save->manifest, parts[part].name));
-    int r = fiber_offload(read_now, &(ReadJob){pack_of(save, part, bases), size, out});
+/* This only saves time later, so it may fail. */
+static void label_snapshot(const Save *save, const Folder *snapshot) {
+    _close_ int label = part_new(snapshot, PART_SAVED_AS, NULL);
+    if (label >= 0)
+        write_all(label, str_from(save->digest.hex));
+}
+
+bool save_is_of(const Save *save, const Files *snapshot) {
+    Sha256 label = {};
+    return snapshot && snapshot->of[PART_SAVED_AS] >= 0 &&
+           read_all_at(snapshot->of[PART_SAVED_AS], label.hex, sizeof(label.hex) - 1, 0) == 0 &&
+           streq(label.hex, save->digest.hex);
+}
+
+int save_write(Save *save, const Folder *snapshot, const Folder *draft, Error *err) {
+    _cleanup_(map_job_free) MapObjectJob job = {save};
+    _files_ Files files = FILES_CLOSED;
+    _buf_ Buf manifest = {};
+    save->version = 2;
+    save->hold = hold_new();
+    TRY(files_open(snapshot, &files, err));
+    TRY(snapshot_store(&files, save->hold, save->lengths, save->transfer, &job.map, err));
+
+    finish_manifest(save, &job.map, &manifest);
+    int r = fiber_offload(encrypt_map, &job);
+    if (r < 0)
+        return fail_code(err, r, "cannot encode the save's map");
+    ObjectUse of_map = {.size = (uint32_t)buf_len(&job.sealed)};
+    random_fill(&of_map.id, sizeof(of_map.id));
+    hold_add(save->hold, &of_map.id);
+    TRY(object_put(&of_map.id, buf_str(&job.sealed), err));
+    save->lengths[SAVE_STATE] = of_map.size;
+
+    ARRAY_PUSH(&save->objects, of_map);
+    ARRAY_FOR_EACH(object, &job.map.objects)
+        ARRAY_PUSH(&save->objects, object->use);
+    save->file = TRY(part_new(draft, PART_SAVE, err));
+    if ((r = fiber_offload(write_file_now, &(FileJob){save, buf_str(&manifest)})) < 0)
+        return fail_code(err, r, "cannot save to %s", home_path());
+    label_snapshot(save, snapshot);
+    return 0;
+}
+
+static int fetch_map(MapObjectJob *job, Error *err) {
+    const ObjectUse *use = &job->save->objects.items[0];
+    for (unsigned attempt = 0; attempt < MAX_MAP_ATTEMPTS; attempt++) {
+        buf_clear(&job->sealed);
+        TRY(object_get(&use->id, 0, use->size, buf_reserve(&job->sealed, use->size + 1), err));
+        buf_commit(&job->sealed, use->size);
+        if (fiber_offload(decrypt_map, job) == 0)
+            return 0;
+    }
+    return fail(err, ERR_DAMAGED, "its map fails its checksum");
+}
+
+int save_unpack(const Save *save, const Folder *beside, const Files *near, bool disk_only,
+                const Folder *draft, Error *err) {
+    if (save->version == 1)
+        return save_v1_unpack(save->file, save->name, buf_str(&save->key), beside, disk_only, draft, err);
+    if (save_is_of(save, near) && (!disk_only || near->of[PART_MEMORY] < 0))
+        return snapshot_share(near, draft, err);
+
+    _cleanup_(map_job_free) MapObjectJob job = {save};
+    SavePart damaged = SAVE_DISK;
+    Error why = {};
+    int r = fetch_map(&job, &why)
+                ?: snapshot_fetch(&job.map, near, disk_only, draft, &damaged, save->transfer, &why);
     if (r == ERR_DAMAGED)
-        return fail(err, r, "%s is damaged or cut off, in its %s; %s", save->name, parts[part].name, cure);
-    if (r == -ESTALE)
-        return fail(err, ERR_DAMAGED, "%s builds on the file %s beside it, which is damaged; %s", save->name,
-                    part_names[parts[part].base], cure);
-    return r < 0 ? fail_code(err, r, "cannot unpack %s", save->name) : 0;
-}
-
-int save_unpack(const Save *save, const Files *bases, bool disk_only, const Folder *draft, Error *err) {
-    for (SavePart part = 0; part < (disk_only ? SAVE_DISK + 1 : SAVE_PARTS); part++)
-        TRY(unpack(save, part, bases, draft, err));
+        return fail(err, r, "%s is damaged or cut off, in its %s (%.300s); %s", save->name,
+                    size_names[damaged], why.message,
+                    damaged == SAVE_DISK ? "restore it from a backup"
+                                         : "add --boot to start afresh from its disk");
+    if (r < 0)
+        return fail(err, r, "cannot unpack %s: %.400s", save->name, error_message(r, &why));
+    if (!disk_only || job.map.sizes[SAVE_MEMORY] == 0)
+        label_snapshot(save, draft);
     return 0;
 }

@@ -1,29 +1,29 @@
-/* A save is a whole guest in one file: a JSON manifest, followed by three packs (see pack.h) for its disk,
- * its device state and its memory. Suspended sandboxes, checkpoints and saved templates all use it.
+/* A save is a snapshot (snapshot.h) in stored form. Suspended sandboxes, checkpoints and saved templates are
+ * all saves.
  *
- * A save holds the differences from its sandbox's base disk and base memory, never from another save, so
- * any save can be deleted without harming the others. */
+ * The save itself is a small file that never changes: a JSON manifest, and a list of the objects that it
+ * needs. The first of those holds its map, and the map has the keys to the others. So encrypting a save takes
+ * only keeping the map's key out of the file. Saves share objects but never refer to each other, so any save
+ * can be deleted. docs/internals/formats.md has the layout. */
 #pragma once
 
 #include "base/json.h"
-#include "store/folder.h"
-#include "store/pack.h"
+#include "crypto/primitives.h"
+#include "store/snapshot.h"
 
-/* The disk comes first, so that it can still be booted if the rest of the file is lost. */
-typedef enum {
-    SAVE_DISK,
-    SAVE_STATE,
-    SAVE_MEMORY,
-    SAVE_PARTS,
-} SavePart;
-
+/* While a save is open, its objects are not collected. So keep it open while moving or linking its file. */
 typedef struct {
     int file;
     char name[256]; /* for errors: "the checkpoint 1f0c..." */
     json_t *manifest;
-    Sha256 digest; /* of the manifest */
-    uint64_t start, lengths[SAVE_PARTS];
-    Buf key; /* if it is encrypted */
+    Sha256 digest;                /* of the manifest, which is different in every save */
+    uint64_t lengths[SAVE_PARTS]; /* the bytes that making this save added */
+    Buf key;                      /* of an encrypted save; the caller sets it */
+    Transfer *transfer;           /* the caller may set it, to follow the progress */
+
+    unsigned version;
+    ObjectUses objects;
+    Hold *hold;
 } Save;
 
 #define SAVE_CLOSED ((Save){.file = -1})
@@ -34,11 +34,22 @@ int save_open(int file, const char *name, Save *save, Error *err);
 void save_close(Save *save);
 #define _save_ _cleanup_(save_close)
 
-/* Writes and flushes the draft's PART_SAVE. The caller sets only `manifest` and `key` in `save`
- * beforehand. Yields. */
-int save_write(Save *save, const Layers content[SAVE_PARTS], const Files *bases, const Folder *draft,
-               Error *err);
+/* Stores the snapshot in the folder, and then writes and flushes the draft's PART_SAVE, which `save` is left
+ * open on. The caller sets `manifest` beforehand, and `key` if the manifest says "encrypted". Yields. */
+int save_write(Save *save, const Folder *snapshot, const Folder *draft, Error *err);
 
-/* Creates the draft's PART_DISK and, unless `disk_only`, its PART_STATE and PART_MEMORY. Fails with
- * ERR_DAMAGED if the save or a base is damaged. Yields. */
-int save_unpack(const Save *save, const Files *bases, bool disk_only, const Folder *draft, Error *err);
+/* Whether the snapshot is known to have just what the save has. Unpacking it then needs no key or store. */
+bool save_is_of(const Save *save, const Files *snapshot);
+
+/* Makes the draft the save's snapshot, or with `disk_only` a snapshot of its disk. Only what differs from the
+ * snapshot `near`, which may be NULL, is fetched. `beside` is the folder that the save belongs to, which a
+ * save of version 1 needs. Fails with ERR_DAMAGED if anything that it reads is damaged. Yields. */
+int save_unpack(const Save *save, const Folder *beside, const Files *near, bool disk_only,
+                const Folder *draft, Error *err);
+
+/* Lists the objects of the save in `file`, without holding them. The caller frees the items. It blocks. */
+int save_list_objects(int file, ObjectUses *ret);
+
+/* The size of those of its objects that are neither a template's nor in the id set `counted`, to which it
+ * adds them. It blocks. */
+uint64_t save_measure_objects(int dir, const char *path, json_t *counted);

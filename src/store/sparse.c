@@ -14,6 +14,18 @@ bool page_is_zero(const char *page) {
     return memcmp(page, zeroes, SPARSE_PAGE) == 0;
 }
 
+int read_padded(int file, char *out, size_t count, uint64_t offset) {
+    for (size_t done = 0; done < count;) {
+        ssize_t n = pread(file, out + done, count - done, (off_t)(offset + done));
+        if (n < 0 && errno != EINTR)
+            return negative_errno();
+        if (n == 0)
+            memset(out + done, 0, count - done);
+        done = n == 0 ? count : done + (size_t)MAX(n, 0);
+    }
+    return 0;
+}
+
 Layers layers_of(int file) {
     struct stat status;
     return (Layers){file, -1, fstat(file, &status) < 0 ? 0 : (uint64_t)status.st_size};

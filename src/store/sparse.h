@@ -39,6 +39,14 @@ int window_write(int file, uint64_t offset, const char *window);
 
 bool page_is_zero(const char *page);
 
+/* Rounded up. */
+static inline uint64_t pages_in(uint64_t bytes) {
+    return (bytes + SPARSE_PAGE - 1) / SPARSE_PAGE;
+}
+
+/* Gives zeroes for whatever lies beyond the end of the file. */
+int read_padded(int file, char *out, size_t count, uint64_t offset);
+
 /* Copies into the empty file `out`, sharing blocks where the filesystem can. */
 int layers_flatten(const Layers *layers, int out);
 

@@ -2,7 +2,8 @@
 
 #include "store/layout.h"
 
-const char *const store_disposable_paths[] = {STATE_SNAPSHOTS, STATE_DRAFTS, STATE_BUILD_CACHE, NULL};
+const char *const store_disposable_paths[] = {HOME_WORK, RELEASED_SNAPSHOTS, STATE_DRAFTS, STATE_BUILD_CACHE,
+                                              NULL};
 
 Folder tenant_templates_folder(const char *tenant) {
     return folder_at(STATE_TEMPLATES "/%s", tenant);

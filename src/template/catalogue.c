@@ -6,6 +6,8 @@
 #include "node/admission.h"
 #include "sandbox/saves.h"
 #include "sandbox/template_snapshot.h"
+#include "store/collector.h"
+#include "store/save_v1.h"
 #include "store/state_folder.h"
 
 enum {
@@ -45,6 +47,7 @@ static void discard_snapshots(const char *tenant, const Template *former) {
     }
     if (former->settings)
         template_snapshots_discard(tenant, former);
+    collector_request();
 }
 
 static int write_settings(void *argument) {
@@ -72,6 +75,7 @@ typedef struct {
     const char *checkpoint;
     bool with_memory;
     Folder draft;
+    Save *save;
     json_t *settings;
 } SaveJob;
 
@@ -89,17 +93,16 @@ static json_t *settings_for(const SandboxSpec *spec, const Save *save, bool with
 
 static int fill_draft(Sandbox *sandbox, void *argument, Error *err) {
     SaveJob *job = argument;
-    _save_ Save save = SAVE_CLOSED;
+    Save *save = job->save;
     if (job->checkpoint) {
-        TRY(sandbox_open_save(sandbox, job->checkpoint, &save, err));
-        TRY(part_link(&job->draft, PART_SAVE, save.file, err));
+        TRY(sandbox_open_save(sandbox, job->checkpoint, save, err));
+        TRY(part_link(&job->draft, PART_SAVE, save->file, err));
     } else {
-        TRY(sandbox_save(sandbox, SAVE_CHECKPOINT, &job->draft, err));
-        int file = TRY(part_open(&job->draft, PART_SAVE, err));
-        TRY(save_open(file, "the sandbox's save", &save, err));
+        TRY(sandbox_save(sandbox, SAVE_CHECKPOINT, &job->draft, save, err));
     }
+    TRY(save->version == 1 ? save_v1_link_bases(&sandbox->folder, &job->draft, err) : 0);
     TRY(sandbox_share_parts(sandbox, &job->draft, err));
-    job->settings = settings_for(&sandbox->spec, &save, job->with_memory);
+    job->settings = settings_for(&sandbox->spec, save, job->with_memory);
     json_object_set_new(job->settings, "origin", json_string(sandbox_id(sandbox)));
     return 0;
 }
@@ -111,7 +114,8 @@ int catalogue_save(Sandbox *sandbox, const char *checkpoint, bool with_memory, c
     TRY(catalogue_check(tenant, name, &label, err));
     TRY(admission_to_store(sandbox->node, tenant, err));
     TRY(draft_new(&draft, err));
-    SaveJob job = {checkpoint, with_memory, draft};
+    _save_ Save save = SAVE_CLOSED;
+    SaveJob job = {checkpoint, with_memory, draft, &save};
     TRY(sandbox_perform(sandbox, fill_draft, &job, err));
     json_auto_t *settings = job.settings;
     return catalogue_publish(tenant, &label, settings, &draft, err);
@@ -126,6 +130,10 @@ int catalogue_tag(const char *tenant, const char *source, const char *name, Erro
     TRY(template_open(tenant, source, &template, err));
     Folder folder = folder_at("%s", template.folder);
     TRY(files_open(&folder, &files, err));
+    _save_ Save held = SAVE_CLOSED;
+    TRY(files.of[PART_SAVE] < 0
+            ? 0
+            : save_open(fcntl(files.of[PART_SAVE], F_DUPFD_CLOEXEC, 0), "its save", &held, err));
     TRY(draft_new(&draft, err));
     for (Part part = 0; part < PART_COUNT; part++)
         TRY(files.of[part] < 0 || part == PART_IMAGE ? 0 : part_link(&draft, part, files.of[part], err));

@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 
 from harness.home import IS_SANITIZED
+from harness.saves import read_save
 from harness.timing import seconds, wait_for
 
 
@@ -45,8 +46,9 @@ def test_any_checkpoint_brings_back_its_memory_files_and_processes(home):
 def test_a_checkpoint_holds_only_what_changed_and_df_shows_it(home, sandbox):
     digest = sandbox("head -c 20M /dev/urandom | tee /dev/shm/noise | md5sum")
     checkpoint = home.json("checkpoint", sandbox.id)
-    size = (sandbox.folder / "checkpoints" / checkpoint["id"]).stat().st_size
-    assert 20 << 20 < checkpoint["memory_bytes"] < size < 30 << 20
+    _, listed = read_save(sandbox.folder / "checkpoints" / checkpoint["id"])
+    size = sum(each.size for each in listed if not each.is_template)
+    assert 20 << 20 < checkpoint["memory_bytes"] <= size < 30 << 20
     assert {"vmm_version", "cpu", "host_kernel", "guest_kernel"} <= {
         k for k, v in checkpoint["platform"].items() if v
     }

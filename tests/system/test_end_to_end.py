@@ -62,9 +62,7 @@ def test_no_secret_is_in_the_guests_memory_disk_or_environment(home, git, token)
 
     # The marker, and the secret in the gateway, show that the search would find it.
     assert host.found_in(sandbox.vmm.memory(), needles) == {marker}
-    assert host.found_in(host.file_pieces(home.path / "state/sandboxes" / sandbox.id / "disk"), needles) == {
-        marker
-    }
+    assert host.found_in(host.file_pieces(sandbox.work / "disk"), needles) == {marker}
     assert token.encode() in host.found_in(sandbox.gateway.memory(), needles)
 
     environments = sandbox("cat /proc/*/environ /proc/*/cmdline 2>/dev/null; true", "--user=root")

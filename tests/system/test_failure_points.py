@@ -1,13 +1,14 @@
-"""The server crashes at each named step of each operation. See src/sandbox/failure_point.h."""
+"""The server crashes at each named step of each operation. See src/store/failure_point.h."""
 
 import re
 
 import pytest
 
 from harness.home import IS_SANITIZED, ROOT, Sandbox
+from harness.saves import evict_snapshots, own_objects
 from harness.timing import wait_for
 
-CAPTURE = ["capture.frozen", "capture.memory_read"]
+CAPTURE = ["capture.frozen", "capture.memory_read", "capture.committed"]
 LAUNCH = ["launch.vmm_started", "launch.restored"]
 SUSPENDED = ["suspend.committed", "suspend.vmm_removed", "suspend.disk_removed"]
 RESUMED = ["resume.committed", "resume.state_stored", "launch.guest_answered"]
@@ -27,6 +28,7 @@ POINTS = {
     "suspend": {"running": [*CAPTURE, "save.written"], "suspended": SUSPENDED},
     "resume": {"suspended": ["save.unpacked", "resume.disk_moved", *LAUNCH], "running": RESUMED},
     "checkpoint": {"undone": [*CAPTURE, "save.written"], "done": ["checkpoint.committed"]},
+    "collect": {"done": ["collect.deleted"]},
     "rollback": {
         "undone": ["save.unpacked", "rollback.frozen"],
         "suspended": [*SUSPENDED, "resume.disk_moved", *LAUNCH],
@@ -73,6 +75,7 @@ def home(own_home):
     yield own_home
     own_home.remove_sandboxes()
     wait_for(lambda: own_home.footprint() == clean, "the last leftovers to go")
+    wait_for(lambda: not own_objects(own_home), "the collection")
 
 
 @pytest.fixture
@@ -158,12 +161,30 @@ def test_resume(home, sandbox, http, point, outcome):
 def test_checkpoint(home, sandbox, http, point, outcome):
     crash(home, point, "checkpoint", sandbox.id)
     assert sandbox.state == "running"
-    assert len(home.json("checkpoints", sandbox.id)) == (outcome == "done")
+    taken = [each["id"] for each in home.json("checkpoints", sandbox.id)]
+    assert len(taken) == (outcome == "done")
     write_second_and_tighten(sandbox, http)
+    sandbox.do("checkpoint")  # which must have the changes that the first one saw too
+    evict_snapshots(sandbox)
+    sandbox.do("rollback")
     assert_intact(sandbox, "second", http)
     if outcome == "done":
-        sandbox.do("rollback")
+        sandbox.do("rollback", *taken)
         assert_intact(sandbox, "first", http)
+
+
+@at_each_point("collect")
+def test_collect(home, sandbox, http, point, outcome):
+    first = sandbox.do("checkpoint")
+    write_second_and_tighten(sandbox, http)
+    sandbox.do("checkpoint")
+    trigger = home.path / "state" / f"crash-at-{point}"
+    trigger.touch()
+    home.attempt("checkpoints", sandbox.id, "--rm", first)
+    wait_for(lambda: not trigger.exists() and home.is_answering(), "the next server")
+    evict_snapshots(sandbox)
+    sandbox.do("rollback")
+    assert_intact(sandbox, "second", http)
 
 
 @at_each_point("rollback")

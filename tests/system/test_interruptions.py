@@ -109,7 +109,7 @@ def test_a_checkpoint_that_would_not_fit_takes_no_space_from_the_others(small_di
     sandbox("head -c 200M /dev/zero >/dev/shm/large")
     home.fill(leave=200 << 20)
     assert "the disk is full" in home.refuse("checkpoint", sandbox.id)
-    assert (sandbox.folder / "changes").stat().st_size == 0 and sandbox("echo fine") == "fine\n"
+    assert (sandbox.work / "changes").stat().st_blocks == 0 and sandbox("echo fine") == "fine\n"
 
 
 @pytest.mark.any_vmm
@@ -118,7 +118,5 @@ def test_a_jail_that_could_not_be_removed_at_a_suspension_goes_later(own_home):
     obstacle = own_home.path / "jails" / own_home.vmm / sandbox.id / "obstacle"
     with own_home.obstacle(obstacle):
         assert "cannot remove" in own_home.refuse("suspend", sandbox.id)
-    wait_for(
-        lambda: not obstacle.parent.exists() and not (sandbox.folder / "disk").exists(), "the second try"
-    )
+    wait_for(lambda: not obstacle.parent.exists() and not (sandbox.work / "disk").exists(), "the second try")
     assert sandbox.state == "suspended" and sandbox("echo back") == "back\n"

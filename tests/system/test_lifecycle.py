@@ -13,7 +13,7 @@ from harness.timing import seconds, wait_for
 
 
 def snapshots(home):
-    return sorted(path.stat().st_ino for path in (home.path / "state/snapshots").glob("*/memory"))
+    return sorted(path.stat().st_ino for path in home.work.glob("snapshots/*/memory"))
 
 
 @pytest.mark.lengthy
@@ -44,7 +44,7 @@ def test_a_new_size_boots_once_and_is_restored_from_then_on(own_home):
 
 
 def test_a_damaged_snapshot_fails_one_create_and_is_built_again(own_home):
-    (state,) = (own_home.path / "state/snapshots").glob("*/state")
+    (state,) = own_home.work.glob("snapshots/*/state")
     state.write_bytes(b"damaged")
     assert own_home.vmm in own_home.refuse("create").lower()
     assert own_home("run", "--", "echo", "hi") == "hi\n"

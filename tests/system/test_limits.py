@@ -30,7 +30,7 @@ def test_cpu_memory_and_disk_are_bounded_outside_the_guest(home):
     assert os.strerror(errno.ENOSPC) in sandbox.attempt("fallocate -l 300M big", "--user=root").stderr
     sandbox("rm big; dd if=/dev/zero of=some bs=1M count=16 conv=fsync; getent hosts a.test", "--user=root")
     after = home.json("inspect", sandbox.id)["usage"]
-    assert (home.path / "state/sandboxes" / sandbox.id / "disk").stat().st_size == 256 << 20
+    assert (sandbox.work / "disk").stat().st_size == 256 << 20
     assert after["disk_bytes"] - before["disk_bytes"] >= 16 << 20
     assert after.pop("spent") == {"requests": 0, "upload": 0, "download": 0}
     assert after.pop("saved_bytes") == 0

@@ -239,7 +239,7 @@ def test_playwright_signs_in_to_djangos_admin(browser_home, browser_sandbox, cer
         assert host.found_in([told], needles) == {stand_in.encode()}
         assert host.found_in(sandbox.vmm.memory(), needles) == {stand_in.encode()}
         sandbox(f"echo {stand_in} >kept; sync")
-        assert host.found_in(host.file_pieces(sandbox.folder / "disk"), needles) == {stand_in.encode()}
+        assert host.found_in(host.file_pieces(sandbox.work / "disk"), needles) == {stand_in.encode()}
 
         assert admin_status(django.port, certificate, session) == 200
         assert admin_status(django.port, certificate, stand_in) == 302

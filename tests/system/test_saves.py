@@ -9,6 +9,7 @@ import pytest
 
 from harness import host
 from harness.home import AIRLOCK
+from harness.saves import evict_snapshots, objects, read_save
 from harness.timing import wait_for
 
 
@@ -29,7 +30,7 @@ def test_a_damaged_save_is_refused_by_name_and_harms_nothing(own_home):
     path = sandbox.folder / "checkpoints" / checkpoint
     whole, vmm = path.read_bytes(), sandbox.vmm.pid
 
-    for length in (0, 30, 600, len(whole) // 2, len(whole) - 1):
+    for length in (0, 30, 200, len(whole) // 2, len(whole) - 1):
         path.write_bytes(whole[:length])
         assert f"checkpoint {checkpoint} is damaged" in home.refuse("rollback", sandbox.id, checkpoint)
     for offset in (3, 20, whole.index(b"salt") + 10, len(whole) // 2, len(whole) - 5):
@@ -38,21 +39,24 @@ def test_a_damaged_save_is_refused_by_name_and_harms_nothing(own_home):
         assert f"checkpoint {checkpoint} is damaged" in home.refuse(
             "fork", sandbox.id, "--checkpoint", checkpoint
         )
-    path.write_bytes(whole.replace(b"save 01", b"save 02", 1))
+    path.write_bytes(whole.replace(b"save 02", b"save 03", 1))
     assert "newer Airlock" in home.refuse("rollback", sandbox.id)
     assert sandbox.vmm.pid == vmm and sandbox.counted()
 
-    sandbox.do("suspend")
-    base = sandbox.folder / "base-memory"
-    offset = base.stat().st_size // 2 + 12345
-    flip(base, offset)
-    assert "base-memory" in home.refuse("resume", sandbox.id)
-    flip(base, offset)
+    path.write_bytes(whole)
 
-    save = sandbox.folder / "save"
-    save.write_bytes(save.read_bytes()[:-1000])
+    sandbox("head -c 20M /dev/urandom >/dev/shm/noise")
+    sandbox.do("suspend")
+    evict_snapshots(sandbox)
+    _, (of_map, *of_pieces) = read_save(sandbox.folder / "save")
+    flip(objects(home)[of_map.name], 50)
+    assert "its map fails its checksum" in home.refuse("resume", sandbox.id)
+    flip(objects(home)[of_map.name], 50)
+
+    of_noise = max(of_pieces, key=lambda each: (not each.is_template, each.size))
+    flip(objects(home)[of_noise.name], of_noise.size // 2)
     refusal = home.refuse("exec", sandbox.id, "--", "true")
-    assert f"{sandbox.id}/save) is damaged" in refusal and "--boot" in refusal
+    assert f"{sandbox.id}/save) is damaged" in refusal and of_noise.name in refusal and "--boot" in refusal
     assert sandbox.state == "suspended" and not home.footprint()["processes"]
     sandbox.do("resume", "--boot")
     assert sandbox("cat note") == "kept\n"
@@ -111,15 +115,20 @@ def test_encrypted_saves_have_a_key_for_each_tenant(own_home):
     write = "head -c 100000 /dev/urandom | tee noise /dev/shm/noise"
 
     def is_on_disk(sandbox, noise):
-        """Noise does not compress, so a save that is not encrypted holds it as it is."""
+        """Whether a file has the noise as it is, or the key to the objects that hold it."""
         files = [path for path in host.tree(sandbox.folder) if path.name != "image"]
+        files += [*objects(home).values(), *home.work.glob(f"*/{sandbox.id}/**/*")]
         needles = [noise[start : start + 32] for start in range(0, len(noise), 10_000)]
-        return bool(host.found_in_files(files, needles))
+        saves = [sandbox.folder / "save", *sandbox.folder.glob("checkpoints/*")]
+        has_key = any("key" in read_save(path)[0] for path in saves) or any(
+            path.name == "map" for path in files
+        )
+        return has_key, bool(host.found_in_files(files, needles))
 
     plain = home.create()
     noise = plain(write, text=False)
     plain.do("suspend")
-    assert is_on_disk(plain, noise)
+    assert is_on_disk(plain, noise) == (True, True)
 
     home.shutdown()
     home.configure(encrypt_saves=True)
@@ -127,7 +136,7 @@ def test_encrypted_saves_have_a_key_for_each_tenant(own_home):
     noise = sandbox(write, text=False)
     sandbox.do("checkpoint")
     sandbox.do("suspend")
-    assert not is_on_disk(sandbox, noise)
+    assert is_on_disk(sandbox, noise) == (False, False)
     theirs = home("create", env=acme).strip()
     home("suspend", theirs, env=acme)
 
@@ -149,7 +158,7 @@ def test_no_secret_is_in_what_a_suspended_guest_is_restored_from(home, https, to
     sandbox.do("suspend")
     sandbox.do("resume")
     assert https.requests[-1].headers["Authorization"] == f"Bearer {token}"
-    pieces = (piece for name in ("memory", "disk") for piece in host.file_pieces(sandbox.folder / name))
+    pieces = (piece for name in ("memory", "disk") for piece in host.file_pieces(sandbox.work / name))
     assert host.found_in(pieces, [token.encode(), placeholder]) == {placeholder}
     home("secret", "rm", "SAVED")
 
@@ -157,12 +166,13 @@ def test_no_secret_is_in_what_a_suspended_guest_is_restored_from(home, https, to
 @pytest.mark.any_vmm
 def test_a_filesystem_whose_holes_are_not_exact(small_disk):
     home = small_disk("4G", tmpfs="huge=always")
+    home.serve_without_reflinks()
     sandbox = home.create()
     sandbox.count()
     for word in ("one", "two"):
         sandbox(f"echo {word} >/dev/shm/word")
         sandbox.do("checkpoint")
-    if not (sandbox.folder / "whole").exists():
+    if not (sandbox.work / "whole").exists():
         pytest.skip("this kernel gives tmpfs no huge pages")
     sandbox.do("rollback")
     assert sandbox("cat /dev/shm/word") == "two\n" and sandbox.counted()

@@ -51,8 +51,10 @@ def mirror():
 
 def fingerprint(home):
     files = home.tree("images", "firecracker", "vault")
-    files += (home.path / "state/snapshots").glob("*/*")
-    return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in files}
+    named = {path: path for path in files} | {
+        path.parts[-2:]: path for path in home.work.glob("snapshots/*/*")
+    }
+    return {name: (path.stat().st_ino, path.stat().st_mtime_ns) for name, path in named.items()}
 
 
 def test_setup_does_nothing_the_second_time(own_home):

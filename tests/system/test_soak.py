@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness.saves import own_objects
 from harness.timing import wait_for
 
 CLIENTS, SANDBOXES_EACH, FILES, CHECKPOINTS = 6, 2, "abcd", 3
@@ -239,6 +240,7 @@ def holdings(home):
 @pytest.mark.any_vmm
 def test_no_acknowledged_write_is_lost_and_nothing_leaks(request, small_disk, https):
     seconds, home = request.config.getoption("--soak") * 60, small_disk("6G")
+    home.configure(**home.settings, cache_size="300M")  # so that many resumes have to read pieces
     home.serve()
     soak = Soak(home, https)
     clients = [Client(soak, number) for number in range(CLIENTS)]
@@ -264,6 +266,7 @@ def test_no_acknowledged_write_is_lost_and_nothing_leaks(request, small_disk, ht
             home("audit", id, "--verify")
     home.remove_sandboxes()
     wait_for(lambda: home.footprint() == footprint, "all that the sandboxes had to go")
+    wait_for(lambda: not own_objects(home), "their pieces to be collected", 120)
     wait_for(lambda: holdings(home)[0] == descriptors, "the descriptors to be closed")
     grown = {name: size - memory[name] for name, size in holdings(home)[1].items()}
     print(f"bytes of memory gained: {grown}")

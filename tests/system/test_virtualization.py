@@ -79,11 +79,10 @@ def test_the_space_check_counts_the_pages_that_the_guest_has_freed(firecracker, 
 
     home.fill(leave=240 << 20)
     assert "the disk is full" in home.refuse("checkpoint", sandbox.id)
-    assert (sandbox.folder / "changes").stat().st_size == 0
+    assert (sandbox.work / "changes").stat().st_blocks == 0
 
     (home.path / "filler").unlink()
-    sandbox.do("checkpoint")
-    assert (sandbox.folder / "changes").stat().st_blocks * 512 > 200 << 20
+    assert home.json("checkpoint", sandbox.id)["memory_bytes"] < 20 << 20
 
 
 @pytest.fixture

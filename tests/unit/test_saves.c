@@ -4,6 +4,7 @@
 
 #include "base/fd.h"
 #include "base/fs.h"
+#include "store/pack.h"
 #include "store/save.h"
 #include "vmm/platform.h"
 
@@ -139,7 +140,7 @@ static void assert_unpacks(int folder, const char *name, Str save_key) {
     bases.of[PART_BASE_MEMORY] = file_of("base-memory", "def");
     assert_ok(save_open(open_at(folder, name, O_RDONLY, 0), name, &save, NULL));
     buf_append(&save.key, save_key);
-    assert_ok(save_unpack(&save, &bases, false, &here, NULL));
+    assert_ok(save_unpack(&save, &here, NULL, false, &here, NULL));
     assert_ok(files_open(&here, &unpacked, NULL));
 
     _buf_ Buf disk = pages_of("aX Y"), state = pages_of("S"), memory = pages_of("Mef");

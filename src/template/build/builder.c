@@ -40,7 +40,7 @@ int builder_start(Builder *builder, Node *node, SandboxSpec *spec, const Folder 
     TRY(admission_check(node, spec, 1, err));
     TRY(boot_draft(node, spec->size, draft, err));
     TRY(node_create(node, spec, &builder->sandbox, err));
-    builder->sandbox->origin = *draft;
+    builder->sandbox->origin = builder->sandbox->origin_snapshot = *draft;
     fiber_spawn(&builder->disk_guard, guard_disk, builder->sandbox);
     TRY(sandbox_await_start(builder->sandbox, err));
     return builder->progress.report(

@@ -300,6 +300,11 @@ class Sandbox:
     def folder(self):
         return self.home.path / "state/sandboxes" / self.id
 
+    @property
+    def work(self):
+        """Where its guest's disk and memory are."""
+        return self.home.work / "sandboxes" / self.id
+
     def count(self):
         """Starts a process that counts in its own memory."""
         self("(n=0; while :; do n=$((n+1)); echo $n; sleep 0.2; done >/dev/shm/counted 2>&1 &)")

@@ -9,7 +9,7 @@ KEPT = BUILD / "stock"
 
 
 def keep_latest_snapshot(home):
-    snapshots = sorted((home.path / "state/snapshots").iterdir(), key=lambda path: path.stat().st_mtime)
+    snapshots = sorted((home.work / "snapshots").iterdir(), key=lambda path: path.stat().st_mtime)
     for stale in snapshots[:-1]:
         shutil.rmtree(stale)
 
@@ -24,6 +24,7 @@ def clone_stock(name, home):
             kept.link_images()
         kept("setup", "--template", name, limit=1800)
         keep_latest_snapshot(kept)
+        kept.shutdown()
         home.clone(kept)
 
 

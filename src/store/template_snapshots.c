@@ -1,4 +1,4 @@
-#include "store/snapshots.h"
+#include "store/template_snapshots.h"
 
 #include <stdio.h>
 
@@ -7,6 +7,7 @@
 #include "base/fs.h"
 #include "base/home.h"
 #include "crypto/primitives.h"
+#include "store/collector.h"
 #include "store/layout.h"
 
 enum {
@@ -16,13 +17,13 @@ enum {
 };
 
 static Folder folder_of(const char *key) {
-    return folder_at(STATE_SNAPSHOTS "/%s", key);
+    return folder_at(WORK_SNAPSHOTS "/%s", key);
 }
 
 int snapshot_open(const SnapshotKey *key, Files *ret, Error *err) {
     Folder folder = folder_of(key->text);
     if (!folder_has(&folder, PART_DISK) || !folder_has(&folder, PART_MEMORY) ||
-        !folder_has(&folder, PART_STATE))
+        !folder_has(&folder, PART_STATE) || !folder_has(&folder, PART_MAP))
         return fail(err, -ENOENT, "the template's snapshot has just been removed; try again");
     utimensat(AT_FDCWD, folder.path, NULL, 0); /* records the use, for eviction */
     return files_open(&folder, ret, err);
@@ -31,13 +32,14 @@ int snapshot_open(const SnapshotKey *key, Files *ret, Error *err) {
 static void discard(const char *key) {
     Folder folder = folder_of(key);
     folder_remove(&folder, NULL);
+    collector_request();
 }
 
 /* Tenants' copies have a limit of their own, so that they cannot evict the originals, which take a boot to
  * rebuild. */
 static void discard_least_used(bool of_copies) {
     _strv_ Strv names = {};
-    _close_ int folder = open_folder(AT_FDCWD, STATE_SNAPSHOTS);
+    _close_ int folder = open_folder(AT_FDCWD, WORK_SNAPSHOTS);
     list_folder(folder, ".", &names);
 
     const char *oldest = NULL;
@@ -73,9 +75,10 @@ static bool is_same_boot(const Files *a, const Files *b) {
 
 static int make_copy(const SnapshotKey *key, const Files *original, Error *err) {
     _draft_ Folder draft = {};
-    TRY(draft_new(&draft, err));
+    TRY(work_draft_new(&draft, err));
     TRY(part_link(&draft, PART_DISK, original->of[PART_DISK], err));
     TRY(part_link(&draft, PART_STATE, original->of[PART_STATE], err));
+    TRY(part_link(&draft, PART_MAP, original->of[PART_MAP], err));
     TRY(part_copy(&draft, PART_MEMORY, layers_of(original->of[PART_MEMORY]), err));
     return snapshot_commit(key, &draft, err);
 }
@@ -97,7 +100,7 @@ int snapshot_open_for(const SnapshotKey *key, const char *tenant, Files *files, 
 
 void snapshot_discard(const SnapshotKey *key, const Files *opened) {
     _strv_ Strv names = {};
-    list_folder(AT_FDCWD, STATE_SNAPSHOTS, &names);
+    list_folder(AT_FDCWD, WORK_SNAPSHOTS, &names);
     for (size_t i = 0; i < names.count; i++) {
         _files_ Files present = FILES_CLOSED;
         Folder folder = folder_of(names.items[i]);
@@ -109,7 +112,7 @@ void snapshot_discard(const SnapshotKey *key, const Files *opened) {
 
 void snapshots_discard(const char *prefix) {
     _strv_ Strv names = {};
-    list_folder(AT_FDCWD, STATE_SNAPSHOTS, &names);
+    list_folder(AT_FDCWD, WORK_SNAPSHOTS, &names);
     for (size_t i = 0; i < names.count; i++)
         if (strncmp(names.items[i], prefix, strlen(prefix)) == 0)
             discard(names.items[i]);

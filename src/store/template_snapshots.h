@@ -1,5 +1,4 @@
-/* Snapshots of booted templates, from which new sandboxes are restored. Each is a folder with a disk, a
- * memory and a device state.
+/* Snapshots of booted templates, from which new sandboxes are restored. See snapshot.h.
  *
  * They are a cache: each is named by a digest of everything that it depends on, and is rebuilt when
  * missing. Sandboxes hold hard links to the files, so deleting a snapshot harms none of them. All calls
