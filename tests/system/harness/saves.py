@@ -19,7 +19,7 @@ def read_save(path):
 
 
 def objects(home):
-    return {path.name: path for path in (home.path / "state/objects").iterdir()}
+    return {path.name: path for path in (home.path / "state/objects").iterdir() if not path.suffix}
 
 
 def stored_bytes(home):
