@@ -56,6 +56,7 @@ components:
         ask: *rules
         deny: *rules
         secrets: *texts
+        volumes: {type: array, items: *text, description: "In a key's policy, the volumes that the key may use: NAME, or NAME:ro to only read it"}
         budget:
           type: object
           additionalProperties: false
@@ -73,6 +74,10 @@ components:
         memory: *size
         disk: *size
         disk_rate: *size
+        volumes: &mounts
+          type: array
+          maxItems: 4
+          items: {type: object, required: [name, path], additionalProperties: false, properties: {name: *text, path: *text, read_only: {type: boolean}}}
         ttl: &duration {type: [number, string], description: 'Seconds, or text such as "5m"'}
         env: &pairs {type: object, additionalProperties: *text}
         labels: *pairs
@@ -101,6 +106,7 @@ components:
         memory: *number
         disk: *number
         disk_rate: *number
+        volumes: *mounts
         template_digest: *text
         workdir: *text
         browser: {type: boolean, description: Whether the sandbox has a browser}
@@ -156,6 +162,18 @@ components:
         cpus: *number
         memory: *number
         disk: *number
+    Volume:
+      type: object
+      required: [name]
+      properties:
+        name: *text
+        tenant: *text
+        size: *number
+        created: *text
+        committed: {type: string, description: The time of its last commit}
+        writer: {type: [string, "null"], description: The id of the sandbox that may write to it}
+        readers: {type: array, items: *text, description: The ids of the sandboxes that have it read-only}
+        damaged: *flag
     BuildStep:
       type: object
       required: [kind, text]
@@ -515,6 +533,27 @@ paths:
           description: The snapshot
           content: {application/json: {schema: {type: object, properties: {snapshot: *text, built: *flag}}}}
         default: *error
+
+  /v1/volumes:
+    post:
+      summary: Create a volume
+      x-roles: admins
+      requestBody: {content: {application/json: {schema: {type: object, required: [name], additionalProperties: false, properties: {name: *text, size: *size}}}}}
+      responses:
+        "201": &volume {description: The volume, content: {application/json: {schema: &Volume {$ref: "#/components/schemas/Volume"}}}}
+        default: *error
+    get:
+      summary: List the volumes. An agent sees those that its key's policy names.
+      x-roles: readers
+      parameters: [*limit, *after]
+      responses:
+        "200":
+          description: A page
+          content: {application/json: {schema: {type: object, properties: {volumes: {type: array, items: *Volume}, next: *maybe}}}}
+        default: *error
+  /v1/volumes/{name}:
+    get: {summary: Describe a volume, x-roles: readers, parameters: [*name], responses: {"200": *volume, default: *error}}
+    delete: {summary: Remove a volume that no sandbox has, x-roles: admins, parameters: [*name], responses: {"204": *done, default: *error}}
 
   /v1/sandboxes:
     post:

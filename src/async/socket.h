@@ -8,7 +8,7 @@
 #include "base/str.h"
 
 enum {
-    UNIX_MAX_FDS = 8
+    UNIX_MAX_FDS = 12
 };
 
 /* Room for the descriptors that come with one message. */

@@ -38,6 +38,7 @@ static const struct {
     {profile_commands, true},
     {&template_build_command},
     {template_commands, true},
+    {volume_commands, true},
     {&df_command},
     {key_commands, true},
     {&serve_command},

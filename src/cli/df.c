@@ -1,15 +1,6 @@
 #include "cli/commands.h"
 #include "cli/common/print.h"
 
-static json_t *readable_size(json_int_t bytes) {
-    static const char units[] = "KMGT";
-    const char *unit = units;
-    double size = (double)bytes / KIB;
-    for (; size >= KIB && unit[1]; unit++)
-        size /= KIB;
-    return json_sprintf("%.1f%c", size, *unit);
-}
-
 static int show_space(const Args *args, Error *err) {
     json_auto_t *reply = NULL;
     TRY(api_call("GET", "/v1/space", NULL, &reply, err));

@@ -21,6 +21,10 @@ static int describe_key(const Args *args, json_t **ret, Error *err) {
     TRY(option_to_text(args, "ttl", request, "ttl", err));
     TRY(policy_from_options(args, &policy, err));
     json_object_set_new(request, streq(role, "agent") ? "policy" : "e2b_policy", policy);
+    if (args_get(args, "volume")) {
+        json_object_update_missing_new(policy, json_pack("{s[]}", "volumes"));
+        TRY(option_to_list(args, "volume", policy, "volumes", err));
+    }
     *ret = TAKE(request);
     return 0;
 }
@@ -83,8 +87,9 @@ static int print_environment(const Args *args, Error *err) {
 static const Option options[] = {
     {"allow", 0, "RULE", "let the key's sandboxes reach HOST[:PORT], *.DOMAIN or group:NAME; repeatable"},
     {"secret", 0, "NAME", "let the key's sandboxes use this secret; repeatable"},
+    {"volume", 0, "NAME[:ro]", "let the key use this volume, or with :ro only read it; repeatable"},
     {"policy", 0, "FILE", "a policy file in YAML or JSON; --allow and --secret add to it"},
-    {"role", 0, "ROLE", "the key's role: agent (default), or admin to build, snapshot and store secrets"},
+    {"role", 0, "ROLE", "the key's role: agent (default), or admin to make templates, secrets and volumes"},
     {"ttl", 0, "DURATION", "expire the key after this long, or `never` (default: " DEFAULT_TTL ")"},
     {},
 };

@@ -8,6 +8,7 @@
 #include "config/yaml.h"
 #include "policy/policy.h"
 #include "policy/typo.h"
+#include "policy/volume_access.h"
 
 #define MAX_FILE (2 * MIB)
 
@@ -139,6 +140,21 @@ static int set_secrets(void *parser, YamlNode node, Error *err) {
     return yaml_each_item(node, add_secret, parser, err);
 }
 
+static int add_volume(void *list, YamlNode node, Error *err) {
+    json_auto_t *entry = NULL;
+    TRY(take_text(node, &entry, err));
+    TRY(yaml_place(node, volume_entry_check(json_str(entry), err), err));
+    if (json_array_size(list) == MAX_VOLUMES)
+        return yaml_fail(node, err, "there are more than %d volumes; give fewer", MAX_VOLUMES);
+    return json_array_append(list, entry);
+}
+
+static int set_volumes(void *parser, YamlNode node, Error *err) {
+    json_t *list = json_array();
+    json_object_set_new(((Parser *)parser)->document, "volumes", list);
+    return yaml_each_item(node, add_volume, list, err);
+}
+
 static int set_limit(void *target, YamlNode key, YamlNode node, Error *err) {
     Parser *parser = target;
     uint64_t number;
@@ -157,8 +173,13 @@ static int set_budget(void *parser, YamlNode node, Error *err) {
 
 static int set_all(void *target, YamlNode node, Error *err) {
     static const YamlKey keys[] = {
-        {"allow", set_allow},     {"deny", set_deny},     {"ask", set_ask},
-        {"secrets", set_secrets}, {"budget", set_budget}, {},
+        {"allow", set_allow},
+        {"deny", set_deny},
+        {"ask", set_ask},
+        {"secrets", set_secrets},
+        {"budget", set_budget},
+        {"volumes", set_volumes},
+        {},
     };
     Parser *parser = target;
     size_t position;

@@ -13,6 +13,7 @@
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/net_interface.h"
+#include "guest/volumes.h"
 #include "protocol/guest.h"
 
 #define DEVICE_TIMEOUT (60 * SEC)
@@ -111,20 +112,22 @@ static int mount_for_build(const char *disk, uint64_t size, Error *err) {
 }
 
 static int mount_disks(Error *err) {
-    static const char *const devices[] = {"/dev/vda", "/dev/vdb"};
     struct {
-        const char *device;
+        char device[sizeof("/dev/vda")];
         uint64_t size;
-    } disk = {}, image = {};
+    } disk = {}, image = {}, found;
 
     /* The VMMs number them differently. */
-    FOR_EACH(device, devices) {
+    for (int i = 0; i < 2 + GUEST_VOLUME_DRIVES; i++) {
         int read_only;
-        uint64_t size;
-        _close_ int fd = TRY(open_device(*device, O_RDONLY, err));
-        if (ioctl(fd, BLKROGET, &read_only) < 0 || ioctl(fd, BLKGETSIZE64, &size) < 0)
-            return fail_errno(err, "cannot examine %s", *device);
-        *(read_only ? &image : &disk) = (__typeof__(disk)){*device, size};
+        snprintf(found.device, sizeof(found.device), "/dev/vd%c", 'a' + i);
+        _close_ int fd = TRY(open_device(found.device, O_RDONLY, err));
+        if (ioctl(fd, BLKROGET, &read_only) < 0 || ioctl(fd, BLKGETSIZE64, &found.size) < 0)
+            return fail_errno(err, "cannot examine %s", found.device);
+        if (read_only)
+            image = found;
+        else if (!volume_drive_note(found.device, found.size))
+            disk = found;
     }
     if (image.size == GUEST_NO_IMAGE)
         return mount_for_build(disk.device, disk.size, err);

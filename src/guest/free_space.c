@@ -8,6 +8,7 @@
 #include "base/fd.h"
 #include "base/fs.h"
 #include "guest/boot.h"
+#include "guest/volumes.h"
 
 #define LEAST_GAIN (8 * MIB) /* for which reading the filesystem's bitmaps is worth the time */
 
@@ -37,9 +38,9 @@ static int send_free_ranges(int filesystem, Error *err) {
 }
 
 static int list_free_ranges(Str fields, Buf *result, Error *err) {
-    _free_ char *path = field_text(fields, TAG_PATH);
-    _close_ int filesystem =
-        open_at(AT_FDCWD, *path ? path : writable_disk_path(), O_RDONLY | O_DIRECTORY, 0);
+    _close_ int filesystem = field_get(fields, TAG_DRIVE).len > 0
+                                 ? TRY(volume_open_root(fields, err))
+                                 : open_folder(AT_FDCWD, writable_disk_path());
     struct statvfs status;
     if (filesystem < 0 || fstatvfs(filesystem, &status) < 0)
         return fail_errno(err, "cannot open the disk");

@@ -21,6 +21,8 @@
 #include "guest/process.h"
 #include "guest/tcp.h"
 #include "guest/transport.h"
+#include "guest/volume_files.h"
+#include "guest/volumes.h"
 #include "guest/watch.h"
 
 static const Handler *const handlers[] = {
@@ -55,6 +57,16 @@ static const Handler *const handlers[] = {
     &mkdir_exclusive_worker.handler,
     &metrics_handler,
     &free_ranges_worker.handler,
+    &volumes_detach_worker.handler,
+    &volume_mount_worker.handler,
+    &volume_freeze_worker.handler,
+    &volume_stat_worker.handler,
+    &volume_list_worker.handler,
+    &volume_read_worker.handler,
+    &volume_write_worker.handler,
+    &volume_mkdir_worker.handler,
+    &volume_change_worker.handler,
+    &volume_remove_worker.handler,
     NULL,
 };
 

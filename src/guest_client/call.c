@@ -44,7 +44,8 @@ int call_open(Channel *channel, GuestMessage request, Str fields, Call *call, Er
     *call = (Call){.channel = channel,
                    .stream = mux_open(&channel->mux),
                    .is_housekeeping = request == REQ_IDENTITY || request == REQ_SYNC ||
-                                      request == REQ_IDLE_TIME || request == REQ_FREE_RANGES};
+                                      request == REQ_IDLE_TIME ||
+                                      (request >= REQ_FREE_RANGES && request <= REQ_VOLUME_FREEZE)};
     if (!call->stream)
         return fail(err, -EAGAIN, "the sandbox has %d requests under way; wait for one to end",
                     MUX_MAX_STREAMS);

@@ -33,13 +33,14 @@ int guest_sync(Channel *channel, usec_t timeout, Error *err) {
     return call_once(channel, REQ_SYNC, buf_str(&fields), timeout, NULL, err);
 }
 
-int guest_list_free_ranges(Channel *channel, const char *path, uint64_t held, usec_t timeout,
+int guest_list_free_ranges(Channel *channel, int drive, uint64_t held, usec_t timeout,
                            void (*visit)(void *context, uint64_t start, uint64_t end), void *context,
                            Error *err) {
     _call_ Call call = {};
     _buf_ Buf fields = {};
     field_put(&fields, TAG_USER, STR("root"));
-    field_put(&fields, TAG_PATH, str_from(path));
+    if (drive >= 0)
+        field_put_uint(&fields, TAG_DRIVE, (uint64_t)drive);
     field_put_uint(&fields, TAG_SIZE, held);
     TRY(call_open(channel, REQ_FREE_RANGES, buf_str(&fields), &call, err));
 

@@ -22,10 +22,10 @@ int guest_trust_ca(Channel *channel, const char *pem, bool search, usec_t timeou
 /* Flushes the guest's filesystems to its disk. */
 int guest_sync(Channel *channel, usec_t timeout, Error *err);
 
-/* Calls `visit` with the byte ranges that are free on the writable disk, or on the volume at `path`, in
+/* Calls `visit` with the byte ranges that are free on a volume's `drive`, or with -1 on the writable disk, in
  * order. `held` is how much of that disk the host holds; the guest lists nothing if it uses nearly as much.
  */
-int guest_list_free_ranges(Channel *channel, const char *path, uint64_t held, usec_t timeout,
+int guest_list_free_ranges(Channel *channel, int drive, uint64_t held, usec_t timeout,
                            void (*visit)(void *context, uint64_t start, uint64_t end), void *context,
                            Error *err);
 

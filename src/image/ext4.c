@@ -20,11 +20,14 @@ static int make(const char *path, uint64_t size, const char *const *options, Err
     return subprocess_run(&(Subprocess){.argv = (const char *const *)argv.items, .timeout = HOUR}, err);
 }
 
+int ext4_make_volume(const char *path, uint64_t size, unsigned owner, Error *err) {
+    _free_ char *extended =
+        xasprintf("num_backup_sb=0,lazy_itable_init=1,lazy_journal_init=1,root_owner=%u:0", owner);
+    return make(path, size, ARGV("-i", "8192", "-O", "sparse_super2,^resize_inode", "-E", extended), err);
+}
+
 int ext4_make_disk(const char *path, uint64_t size, Error *err) {
-    return make(path, size,
-                ARGV("-i", "8192", "-O", "sparse_super2,^resize_inode", "-E",
-                     "num_backup_sb=0,lazy_itable_init=1,lazy_journal_init=1,root_owner=0:0"),
-                err);
+    return ext4_make_volume(path, size, 0, err);
 }
 
 int ext4_make_empty_image(const char *path, uint64_t size, Error *err) {

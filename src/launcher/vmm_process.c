@@ -78,7 +78,7 @@ static int enter_jail(const Jail *jail, const VmLaunch *launch, Error *err) {
 
 static int exec_vmm(const Jail *jail, const VmmDriver *driver, const VmLaunch *launch, const Strv *argv,
                     Error *err) {
-    rlim_t largest_file = MAX(launch->size.disk, launch->size.memory);
+    rlim_t largest_file = MAX(MAX(launch->size.disk, launch->size.memory), launch->largest_volume);
     signals_reset();
     setsid();
     TRY(cgroup_join(&jail->vmm_cgroup, err));
@@ -100,9 +100,9 @@ static int exec_vmm(const Jail *jail, const VmmDriver *driver, const VmLaunch *l
 static int add_files(const Jail *jail, const VmLaunch *launch, const int *files, Error *err) {
     JailFile given[VM_FILE_COUNT];
     size_t count = 0;
-    for (size_t i = 0; i < VM_FILES_GIVEN; i++) {
+    for (size_t i = 0; i < vm_files_given(launch->has_volume_drives); i++) {
         VmFile file = vm_file_given(i, launch->cold);
-        bool writable = file == VM_DISK || file == VM_CHANGES || file == VM_CAPTURE ||
+        bool writable = file == VM_DISK || file == VM_CHANGES || file == VM_CAPTURE || file >= VM_VOLUME ||
                         (launch->cold && (file == VM_MEMORY || file == VM_STATE));
         given[count++] = (JailFile){file, files[i], writable};
     }
@@ -110,14 +110,17 @@ static int add_files(const Jail *jail, const VmLaunch *launch, const int *files,
 }
 
 int launch_from_request(const Message *request, const VmmDriver **driver, VmLaunch *launch, Error *err) {
-    json_int_t cpus, memory, disk;
-    int cold;
-    TRY(json_extract(request->body, err, "{sI, sI, sI, sb}", "cpus", &cpus, "memory", &memory, "disk", &disk,
-                     "cold", &cold));
-    *launch = (VmLaunch){.size = {(uint64_t)cpus, (uint64_t)memory, (uint64_t)disk}, .cold = cold};
+    json_int_t cpus, memory, disk, volume = 0;
+    int cold, has_drives = false;
+    TRY(json_extract(request->body, err, "{sI, sI, sI, sb, s?b, s?I}", "cpus", &cpus, "memory", &memory,
+                     "disk", &disk, "cold", &cold, "volume_drives", &has_drives, "largest_volume", &volume));
+    *launch = (VmLaunch){.size = {(uint64_t)cpus, (uint64_t)memory, (uint64_t)disk},
+                         .cold = cold,
+                         .has_volume_drives = has_drives,
+                         .largest_volume = MIN((uint64_t)volume, VM_MAX_DISK)};
     TRY(vm_size_check(&launch->size, err));
     *driver = vmm_find(json_text(request->body, "vmm"));
-    if (!*driver || request->n_fds != VM_FILES_GIVEN)
+    if (!*driver || request->n_fds != vm_files_given(has_drives))
         return fail(err, -EINVAL, "the request names no VMM, or lacks its files");
     return 0;
 }

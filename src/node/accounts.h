@@ -10,7 +10,8 @@ typedef struct {
     uint64_t logs;             /* sealed bytes of audit logs, including those of removed sandboxes */
     uint64_t templates, cache; /* bytes, as of `measured` */
     usec_t measured;
-    json_t *secret_users; /* maps each temporary secret to the number of sandboxes that use it */
+    uint64_t volumes, largest_volume; /* the sum of their sizes, and the largest */
+    json_t *secret_users;             /* maps each temporary secret to the number of sandboxes that use it */
 } Account;
 
 /* Zero is a valid initial state. */

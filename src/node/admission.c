@@ -25,7 +25,10 @@ static int check_allowance(const ResourceLimits *limit, ResourceLimits used, Res
         if (wanted.of[i] > 0 && used.of[i] + wanted.of[i] > limit->of[i])
             return fail(err, could_fit ? code : ERR_LIMIT_REACHED, "%s (%s: %" PRIu64 "%s); %s", what,
                         resource_names[i], limit->of[i] / (in_bytes ? MIB : 1), in_bytes ? "M" : "",
-                        could_fit ? "remove a sandbox, or try again later" : "ask for less");
+                        !could_fit ? "ask for less"
+                        : i == RESOURCE_DISK && code == ERR_QUOTA_EXCEEDED
+                            ? "remove a sandbox or a volume, or try again later"
+                            : "remove a sandbox, or try again later");
     }
     return 0;
 }
@@ -46,7 +49,7 @@ void admission_measure(Node *node, const char *tenant, usec_t max_age) {
 
 static ResourceLimits used_by(const Account *account) {
     ResourceLimits used = account->sandboxes.promised;
-    used.of[RESOURCE_DISK] += account->templates + account->cache + account->logs;
+    used.of[RESOURCE_DISK] += account->templates + account->cache + account->logs + account->volumes;
     return used;
 }
 
@@ -155,7 +158,11 @@ bool admission_for_spares(const Node *node, const VmSize *size, size_t more) {
     return check_host(node, &headroom, wanted, NULL) == 0;
 }
 
-int admission_to_store(Node *node, const char *tenant, Error *err) {
+int admission_for_volume(Node *node, const char *tenant, uint64_t size, Error *err) {
     admission_measure(node, tenant, 0);
-    return check_tenant(node, tenant, (ResourceLimits){{[RESOURCE_DISK] = 1}}, err);
+    return check_tenant(node, tenant, (ResourceLimits){{[RESOURCE_DISK] = size}}, err);
+}
+
+int admission_to_store(Node *node, const char *tenant, Error *err) {
+    return admission_for_volume(node, tenant, 1, err);
 }

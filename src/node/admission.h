@@ -13,6 +13,9 @@ int admission_check(Node *node, const SandboxSpec *spec, size_t count, Error *er
 /* For a sandbox to have a VMM again. The room is reserved until the present operation ends. */
 int admission_to_wake(Sandbox *sandbox, Error *err);
 
+/* For a new volume. Yields. */
+int admission_for_volume(Node *node, const char *tenant, uint64_t size, Error *err);
+
 /* For a save or a template, whose size is not known beforehand. Yields. */
 int admission_to_store(Node *node, const char *tenant, Error *err);
 

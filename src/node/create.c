@@ -3,10 +3,24 @@
 #include "node/admission.h"
 #include "node/pool.h"
 #include "node/scheduler.h"
+#include "node/volumes.h"
 #include "sandbox/audit.h"
 #include "sandbox/set_policy.h"
 #include "store/failure_point.h"
 #include "store/sandboxes.h"
+
+#define HANDOVER_TIMEOUT (5 * MINUTE)
+
+/* A volume's writer may be about to end, as that of a `run` that was interrupted is. So it is waited for. */
+static int check_after_handover(Node *node, const SandboxSpec *spec, Error *err) {
+    for (usec_t deadline = after(HANDOVER_TIMEOUT);;) {
+        int r = admission_check(node, spec, 1, err);
+        if (node->stopping || clock_now() >= deadline || !node_volume_is_changing_hands(node, spec))
+            return r;
+        if (cond_wait(&node->changed, deadline) == -ECANCELED)
+            return -ECANCELED;
+    }
+}
 
 static int repeat_create(Sandbox *earlier, const SandboxSpec *spec, Sandbox **ret, Error *err) {
     if (!streq(earlier->spec.request_digest, spec->request_digest))
@@ -18,8 +32,8 @@ static int repeat_create(Sandbox *earlier, const SandboxSpec *spec, Sandbox **re
 
 /* Returns 1, with `*ret`, if the sandbox has been created already. The admission check comes first because it
  * yields, and the answers of the other checks must still hold when the sandbox is listed. */
-static int admit(Node *node, const SandboxSpec *spec, Sandbox **ret, Error *err) {
-    int r = admission_check(node, spec, 1, err);
+static int admit(Node *node, SandboxSpec *spec, Sandbox **ret, Error *err) {
+    int r = check_after_handover(node, spec, err);
     if (node->stopping)
         return fail(err, ERR_UNAVAILABLE, "the server is stopping; try again in a moment");
     Sandbox *earlier = node_lookup_repeat(node, spec);
@@ -28,7 +42,7 @@ static int admit(Node *node, const SandboxSpec *spec, Sandbox **ret, Error *err)
     if (spec->name && node_lookup(node, spec->tenant, spec->name))
         return fail(err, -EEXIST, "there is a sandbox \"%s\" already; choose another name, or remove it",
                     spec->name);
-    return r;
+    return r ?: node_admit_volumes(node, spec, err);
 }
 
 /* Of its own spec, a spare keeps only the platform that its VMM was started on. */

@@ -37,7 +37,9 @@ static int copy_live(Sandbox *parent, ForkBatch *batch, Error *err) {
                     why.message);
     }
     TRY(r);
-    TRY(capture_take(parent, 0, &batch->pause, err));
+    _volume_commit_ VolumeCommit volumes = {};
+    TRY(capture_take(parent, 0, &volumes, &batch->pause, err));
+    TRY(volume_commit_finish(parent, &volumes, err)); /* so that the children see what the parent does */
     batch->platform = json_incref(parent->spec.platform);
     TRY(files_open(&last, &files, err));
     return snapshot_share(&files, &batch->snapshot, err);

@@ -6,6 +6,7 @@
 #include "node/disk_guard.h"
 #include "node/pool.h"
 #include "node/scheduler.h"
+#include "node/volumes.h"
 #include "sandbox/host_calls.h"
 #include "secret/secret.h"
 #include "store/collector.h"
@@ -87,6 +88,7 @@ int node_open(Node *node, const Config *config, const VmmDriver *driver, Error *
     TRY(objects_open(config, err));
     TRY(database_open(DATABASE_PATH, &node->database, err));
     node->host = host_for_sandboxes(node);
+    node_count_volumes(node);
     return adoption_load(node, err);
 }
 

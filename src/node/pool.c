@@ -22,13 +22,23 @@ static bool is_alike(const SandboxSpec *a, const SandboxSpec *b) {
            a->size.memory == b->size.memory && a->size.disk == b->size.disk;
 }
 
+/* A VMM's limit on the size of its files cannot be raised once it runs. */
+static bool can_hold(const Sandbox *spare, uint64_t volume) {
+    return volume <= MAX(spare->machine.largest_volume, spare->spec.size.disk);
+}
+
+static uint64_t largest_volume(const TemplatePool *kept) {
+    return account_of(&kept->node->accounts, kept->pool->tenant)->largest_volume;
+}
+
 Sandbox *pool_take(Node *node, const SandboxSpec *spec) {
     /* These do not start from their template. */
     if (spec->is_builder || *spec->parent)
         return NULL;
     Sandbox *spare;
     TAILQ_FOREACH(spare, &node->spares, link) {
-        if (!spare->vmm_is_lost && is_alike(&spare->spec, spec) && streq(spare->spec.tenant, spec->tenant)) {
+        if (!spare->vmm_is_lost && is_alike(&spare->spec, spec) && streq(spare->spec.tenant, spec->tenant) &&
+            can_hold(spare, volume_mounts_largest(&spec->volumes))) {
             TAILQ_REMOVE(&node->spares, spare, link);
             return spare;
         }
@@ -60,7 +70,7 @@ static Sandbox *take_unwanted(const TemplatePool *kept, const SandboxSpec *model
     TAILQ_FOREACH(spare, &kept->node->spares, link) {
         if (spare->pool == kept->pool &&
             (spare->vmm_is_lost || !model->template || !is_alike(&spare->spec, model) ||
-             !admission_for_spares(kept->node, &model->size, 0))) {
+             !can_hold(spare, largest_volume(kept)) || !admission_for_spares(kept->node, &model->size, 0))) {
             TAILQ_REMOVE(&kept->node->spares, spare, link);
             return spare;
         }
@@ -71,6 +81,7 @@ static Sandbox *take_unwanted(const TemplatePool *kept, const SandboxSpec *model
 static int add_spare(const TemplatePool *kept, SandboxSpec *model, Error *err) {
     Sandbox *spare = node_new_sandbox(kept->node, NULL, model, SANDBOX_STARTING);
     spare->pool = kept->pool;
+    spare->machine.largest_volume = largest_volume(kept);
     int r = sandbox_start_as_spare(spare, err);
     if (r < 0) {
         discard(spare);

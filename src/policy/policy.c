@@ -4,6 +4,7 @@
 #include "base/units.h"
 #include "policy/overlap.h"
 #include "policy/typo.h"
+#include "policy/volume_access.h"
 
 const char *const budget_names[] = {"requests", "upload", "download"};
 
@@ -261,12 +262,13 @@ int policy_set_budget(Policy *policy, const char *name, const json_t *value, Err
 }
 
 static int fill(Policy *policy, json_t *document, const json_t *groups, Error *err) {
-    json_t *lists[ACTION_COUNT] = {}, *secrets = NULL, *budget = NULL, *value;
+    json_t *lists[ACTION_COUNT] = {}, *secrets = NULL, *budget = NULL, *volumes = NULL, *value;
     if (!document)
         return 0;
-    TRY(json_extract(document, err, "{s?o, s?o, s?o, s?o, s?o !}", "allow", &lists[ACTION_ALLOW], "ask",
-                     &lists[ACTION_ASK], "deny", &lists[ACTION_DENY], "secrets", &secrets, "budget",
-                     &budget));
+    TRY(json_extract(document, err, "{s?o, s?o, s?o, s?o, s?o, s?o !}", "allow", &lists[ACTION_ALLOW], "ask",
+                     &lists[ACTION_ASK], "deny", &lists[ACTION_DENY], "secrets", &secrets, "budget", &budget,
+                     "volumes", &volumes));
+    TRY(volume_list_check(volumes, err));
     for (Action action = 0; action < ACTION_COUNT; action++) {
         if (lists[action] && !json_is_array(lists[action]))
             return fail(err, -EINVAL, "\"%s\" must be a list of rules", action_names[action]);

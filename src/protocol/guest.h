@@ -30,6 +30,14 @@ enum {
     GUEST_NO_IMAGE = 4 * KIB, /* an image of this size marks a build, in which the disk is the whole root */
 };
 
+/* Neither VMM can add a drive to a restored guest, so each guest boots with some spare ones for volumes. It
+ * tells them apart by their sizes at boot: drive N has N + 1 times GUEST_DRIVE_MARK bytes. */
+enum {
+    GUEST_VOLUME_DRIVES = 6,
+    GUEST_DRIVE_MARK = 4 * KIB,
+    GUEST_NO_OWNER = INT32_MAX, /* owns a new volume, until a guest gives it to its user */
+};
+
 typedef enum {
     MSG_PART = 1, /* bytes that belong in front of the next request's */
     MSG_DATA,     /* bytes, in either direction */
@@ -89,10 +97,29 @@ typedef enum {
      */
     REQ_METRICS,
 
-    /* USER, the PATH of a volume or else none, and as SIZE how much of that disk the host holds: DATA...,
+    /* USER, the DRIVE of a volume or else none, and as SIZE how much of that disk the host holds: DATA...,
      * pairs of an 8-byte offset and length that are free, in order. There are none if little could be gained.
      */
     REQ_FREE_RANGES = 128,
+
+    /* Each of these has USER, which is root. A set of drives is a number with a bit for each.
+     *
+     * Unmounts what is on the drives outside the set DRIVES, without writing to them. Where a mount was at
+     * one of PATH..., it leaves an empty, read-only folder. DONE with DRIVES, those whose filesystem is in
+     * use. */
+    REQ_VOLUMES_DETACH = 129,
+    REQ_VOLUME_MOUNT,  /* DRIVE, SIZE, PATH, FLAGS, and the owner for a new volume as NAME */
+    REQ_VOLUME_FREEZE, /* DRIVE: flushes its filesystem and blocks writes, until the stream is closed */
+
+    /* These also have PATH, which is confined to the volume that is mounted at TARGET. An entry is a file's
+     * fields with its PATH, ACCESSED and CHANGED. UID, GID and MODE may each be left out. */
+    REQ_VOLUME_STAT,   /* DONE with the entry */
+    REQ_VOLUME_LIST,   /* the depth as SIZE: an ENTRY for each file */
+    REQ_VOLUME_READ,   /* DATA... */
+    REQ_VOLUME_WRITE,  /* UID, GID, MODE, FLAGS, then DATA and END: DONE with the entry */
+    REQ_VOLUME_MKDIR,  /* UID, GID, MODE, FLAGS: DONE with the entry */
+    REQ_VOLUME_CHANGE, /* UID, GID, MODE: DONE with the entry */
+    REQ_VOLUME_REMOVE, /* with all that is in it */
 } GuestMessage;
 
 typedef enum {
@@ -142,6 +169,10 @@ typedef enum {
     TAG_PORT,
     TAG_GROUP,
     TAG_METADATA,
+    TAG_DRIVE = 64,
+    TAG_DRIVES,
+    TAG_ACCESSED, /* as TAG_TIME, and so is the next */
+    TAG_CHANGED,
 } GuestTag;
 
 enum {
@@ -166,6 +197,9 @@ enum {
     FLAG_DESCRIBE = 1 << 18,        /* REQ_WATCH: add the file's detailed fields to each change */
     FLAG_FOLDER = 1 << 19,          /* REQ_WATCH: fail unless PATH is a folder */
     FLAG_MOVED = 1 << 20,           /* of a change: it was a rename */
+    FLAG_READ_ONLY = 1 << 24,       /* REQ_VOLUME_MOUNT */
+    FLAG_FORCE =
+        1 << 25, /* REQ_VOLUME_WRITE, REQ_VOLUME_MKDIR: the path may exist, and its parents need not */
 };
 
 void field_put(Buf *fields, GuestTag tag, Str value);

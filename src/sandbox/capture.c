@@ -125,7 +125,7 @@ static int prepare(Sandbox *sandbox, CaptureFlags flags, Capture *capture, Error
     bool is_flushed = flags & CAPTURE_FLUSHES && TRY(sandbox_flush_guest(sandbox, FLUSH_TIME, err));
     TRY(in_thread(clone_disk_ahead, capture, err));
     if (is_flushed && capture->is_cloned) /* a guest that cannot answer keeps its space */
-        guest_list_free_ranges(&sandbox->machine.channel, "", ranges_size(&capture->data), FREE_RANGES_TIME,
+        guest_list_free_ranges(&sandbox->machine.channel, -1, ranges_size(&capture->data), FREE_RANGES_TIME,
                                add_freed, &capture->freed, NULL);
     return 0;
 }
@@ -145,14 +145,15 @@ static int read_out(Sandbox *sandbox, Capture *capture, Error *err) {
     return in_thread(finish_disk, capture, err);
 }
 
-int capture_take(Sandbox *sandbox, CaptureFlags flags, usec_t *pause, Error *err) {
+int capture_take(Sandbox *sandbox, CaptureFlags flags, VolumeCommit *volumes, usec_t *pause, Error *err) {
     if (sandbox->spec.is_builder)
         return fail(err, -EINVAL,
                     "this sandbox belongs to a template's build, and cannot be saved; wait for the template");
     _cleanup_(capture_free) Capture capture = {
         sandbox_work_folder(&sandbox->folder), {}, FILES_CLOSED, FILES_CLOSED, -1, -1, -1, -1};
     TRY(prepare(sandbox, flags, &capture, err));
-    int r = read_out(sandbox, &capture, err);
+    TRY(volume_commit_begin(sandbox, volumes));
+    int r = read_out(sandbox, &capture, err) ?: volume_commit_take(sandbox, volumes, err);
     *pause = 0;
     if (sandbox->state == SANDBOX_RUNNING && sandbox->is_frozen && !(flags & CAPTURE_STAYS_FROZEN)) {
         TRY(sandbox_thaw(sandbox, err));

@@ -2,7 +2,7 @@
  * is only for operations. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/volume_commit.h"
 
 typedef enum {
     CAPTURE_FLUSHES = 1 << 0,      /* the guest syncs first, so that its disk alone has all its files */
@@ -10,5 +10,6 @@ typedef enum {
 } CaptureFlags;
 
 /* Replaces the sandbox's last snapshot. `pause` gets how long the guest was kept from running. Even on
- * failure, a guest that was running runs on, unless it is to stay frozen. Yields. */
-int capture_take(Sandbox *sandbox, CaptureFlags flags, usec_t *pause, Error *err);
+ * failure, a guest that was running runs on, unless it is to stay frozen. The volumes that it writes to are
+ * cloned in the same pause, and the caller finishes their commit. Yields. */
+int capture_take(Sandbox *sandbox, CaptureFlags flags, VolumeCommit *volumes, usec_t *pause, Error *err);

@@ -83,9 +83,13 @@ static int suspend_at(Sandbox *sandbox, const Save *save, Error *err) {
     sandbox->is_stopping_guest = true;
     TRY(draft_new(&draft, err));
     TRY(part_link(&draft, PART_SAVE, save->file, err));
+    _volume_commit_ VolumeCommit volumes = {};
+    TRY(volume_commit_begin(sandbox, &volumes));
     if (sandbox_is_live(sandbox))
         TRY(sandbox_freeze(sandbox, 0, err) == -ECANCELED ? -ECANCELED : 0); /* a broken VMM is no obstacle */
     FAILURE_POINT("rollback.frozen");
+    TRY(volume_commit_take(sandbox, &volumes, err));
+    TRY(volume_commit_finish(sandbox, &volumes, err));
     return sandbox_commit_save(sandbox, &draft, err);
 }
 

@@ -17,6 +17,6 @@ typedef struct {
     bool boot;              /* its disk, instead of restoring its memory */
 } Rollback;
 
-/* Changes nothing unless the checkpoint is intact. Only the guest goes back: the policy, the spent budget and
- * the audit log stay as they are. */
+/* Changes nothing unless the checkpoint is intact. Only the guest goes back: its volumes, the policy, the
+ * spent budget and the audit log stay as they are. */
 int sandbox_roll_back(Sandbox *sandbox, void *rollback, Error *err);

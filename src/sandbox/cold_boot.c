@@ -10,6 +10,8 @@
 #include "sandbox/host_calls.h"
 #include "sandbox/machine.h"
 #include "sandbox/spec.h"
+#include "sandbox/volumes.h"
+#include "store/volume_copies.h"
 
 #define BOOT_TIMEOUT (10 * MINUTE)
 #define RETRY_TIME (500 * MSEC)
@@ -149,10 +151,18 @@ int cold_boot(const ColdBoot *boot, const Folder *draft, Error *err) {
     if (ftruncate(memory, (off_t)boot->size.memory) < 0)
         return fail_errno(err, "cannot make a snapshot in %s", home_path());
 
-    const int files[VM_FILE_COUNT] = {[VM_IMAGE] = boot->image, [VM_DISK] = disk,     [VM_MEMORY] = memory,
-                                      [VM_STATE] = state,       [VM_KERNEL] = kernel, [VM_INITRD] = initrd};
+    _draft_ Folder scratch = {};
+    _volume_drives_ VolumeDrives drives = VOLUME_DRIVES_CLOSED;
+    TRY(work_draft_new(&scratch, err));
+    int files[VM_FILE_COUNT] = {[VM_IMAGE] = boot->image, [VM_DISK] = disk,     [VM_MEMORY] = memory,
+                                [VM_STATE] = state,       [VM_KERNEL] = kernel, [VM_INITRD] = initrd};
+    for (unsigned i = 0; i < GUEST_VOLUME_DRIVES; i++)
+        files[VM_VOLUME + i] = drives.of[i] =
+            TRY(volume_drive_new(&scratch, i, NULL, (uint64_t)(i + 1) * GUEST_DRIVE_MARK, err));
+
     _cleanup_(machine_free) Machine machine;
     machine_init_for_boot(&machine, boot->driver, boot->size);
+    machine.has_volume_drives = true;
     int r = boot_and_save(boot, &machine, files, err);
     if (r < 0)
         r = machine_explain(&machine, r, err);

@@ -156,7 +156,8 @@ static int load_staged(Sandbox *sandbox, const Save *save, const Folder *staged,
     FAILURE_POINT("resume.disk_moved");
     bool is_same_guest = save && streq(json_text(save->manifest, "kind"), "suspension");
     const json_t *saved_on = save ? json_object_get(save->manifest, "platform") : NULL;
-    int r = sandbox_launch(sandbox, saved_on, FLAG_NEW_GATEWAY | (is_same_guest ? 0 : FLAG_DISOWN), err);
+    int r = sandbox_launch(sandbox, saved_on, save ? save->manifest : NULL,
+                           FLAG_NEW_GATEWAY | (is_same_guest ? 0 : FLAG_DISOWN), err);
     TRY(r == ERR_INCOMPATIBLE && save ? save_cannot_be_restored(save, err) : r);
     return sandbox->state == SANDBOX_FAILED ? store_state(sandbox, SANDBOX_RUNNING, NULL, err)
                                             : part_rename(&sandbox->folder, PART_SAVE, PART_RESUMED, err);
@@ -247,7 +248,9 @@ int sandbox_await_ready(Sandbox *sandbox, Error *err) {
                                                  !sandbox->vmm_is_lost && !sandbox->awaits_disk_space;)
         TRY(wait_for_change(sandbox, deadline, err));
     if (!sandbox->vmm_is_lost)
-        return 0;
+        return sandbox->identity.is_done && sandbox->mounts.result < 0
+                   ? fail(err, sandbox->mounts.result, "%s", sandbox->mounts.why.message)
+                   : 0;
     TRY(await_lost_vmm_handled(sandbox));
     return sandbox->state == SANDBOX_SUSPENDED ? resume_has_failed(sandbox, err)
                                                : fail(err, ERR_NOT_RUNNING, "%s", sandbox->reason.message);
@@ -279,6 +282,7 @@ static int try_removal(Sandbox *sandbox, bool ever_ran, Error *err) {
     TRY(sandbox->has_jail ? machine_remove_jail(sandbox_id(sandbox), err) : 0);
     sandbox->has_jail = false;
     cond_broadcast(&sandbox->gateway.changed);
+    TRY(ever_ran ? volumes_commit_for_removal(sandbox, err) : 0);
     TRY(store_remove_folders(&sandbox->folder, err));
 
     /* If this cannot be stored, the next server removes the sandbox again, and finds nothing to do. */
@@ -296,9 +300,12 @@ static int try_removal(Sandbox *sandbox, bool ever_ran, Error *err) {
 }
 
 void sandbox_tear_down(Sandbox *sandbox) {
-    bool ever_ran = sandbox->state != SANDBOX_STARTING;
+    SandboxState before = sandbox->state;
+    bool ever_ran = before != SANDBOX_STARTING;
     if (sandbox_accepts(sandbox, ON_REMOVE))
         sandbox_transition(sandbox, ON_REMOVE, "", NULL);
+    if (volumes_flush_for_removal(sandbox, before) < 0)
+        return; /* the next server carries on */
     Error why;
     error_format(&why, "the sandbox has been removed%s%s", sandbox->reason.message[0] ? ": " : "",
                  sandbox->reason.message);
@@ -309,6 +316,7 @@ void sandbox_tear_down(Sandbox *sandbox) {
     while (try_removal(sandbox, ever_ran, &sandbox->removal_error) < 0 && !server_is_stopping(sandbox)) {
         log_line("cannot remove sandbox %s yet: %s", sandbox_id(sandbox), sandbox->removal_error.message);
         sandbox->failed_removals++;
+        cond_broadcast(sandbox->host->changed);
         cond_broadcast(&sandbox->changed);
         cond_wait(&sandbox->changed, after(MIN(sandbox->failed_removals, 60) * SEC));
     }

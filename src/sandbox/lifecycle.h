@@ -21,7 +21,8 @@ int sandbox_resume(Sandbox *sandbox, void *boot, Error *err);
 /* For any fiber: resumes the sandbox if need be, and returns when it is ready for a request. */
 int sandbox_wake(Sandbox *sandbox, Error *err);
 
-/* Waits until a guest that has just been let run has its clock and its seed, or has been stopped again. */
+/* Waits until a guest that has just been let run has its clock, its seed and its volumes, or has been stopped
+ * again. */
 int sandbox_await_ready(Sandbox *sandbox, Error *err);
 
 /* The rest is only for the owner and its operations. */

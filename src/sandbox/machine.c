@@ -58,7 +58,9 @@ int machine_launch(Machine *machine, bool cold, const int files[VM_FILE_COUNT], 
                                      json_pack("{ss, sI, sI, sI, sb}", "vmm", machine->driver->name, "cpus",
                                                (json_int_t)size->cpus, "memory", (json_int_t)size->memory,
                                                "disk", (json_int_t)size->disk, "cold", cold)};
-    for (size_t i = 0; i < VM_FILES_GIVEN; i++)
+    json_object_update_new(request.body, json_pack("{sb, sI}", "volume_drives", machine->has_volume_drives,
+                                                   "largest_volume", (json_int_t)machine->largest_volume));
+    for (size_t i = 0; i < vm_files_given(machine->has_volume_drives); i++)
         TRY(add_copy(&request, files[vm_file_given(i, cold)], err));
     return take_over(machine, "vmm.start", &request, err);
 }

@@ -13,6 +13,8 @@ typedef struct {
     char id[MACHINE_ID_LENGTH + 1];
     const VmmDriver *driver;
     Vm vm;
+    bool has_volume_drives; /* these two are for machine_launch(), as in VmLaunch */
+    uint64_t largest_volume;
     int console;
     Channel channel;
 } Machine;

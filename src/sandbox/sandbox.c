@@ -151,12 +151,14 @@ static const char *optional_text(const char *text) {
 
 json_t *sandbox_describe(const Sandbox *sandbox) {
     const SandboxSpec *spec = &sandbox->spec;
-    json_t *description =
-        json_pack("{ss, ss?, ss, ss*, ss, ss, ss, ss, ss, ss?}", "id", sandbox_id(sandbox), "name",
-                  spec->name, "state", sandbox_state_name(sandbox->state), "reason",
-                  optional_text(sandbox->reason.message), "tenant", spec->tenant, "template", spec->template,
-                  "vmm", spec->driver->name, "isolation", spec->driver->isolation, "created", spec->created,
-                  "expires", spec->expires ? timestamp_of(spec->expires).text : NULL);
+    const Error *reason = sandbox->failed_removals                                 ? &sandbox->removal_error
+                          : sandbox->mounts.result < 0 && sandbox_is_live(sandbox) ? &sandbox->mounts.why
+                                                                                   : &sandbox->reason;
+    json_t *description = json_pack(
+        "{ss, ss?, ss, ss*, ss, ss, ss, ss, ss, ss?}", "id", sandbox_id(sandbox), "name", spec->name, "state",
+        sandbox_state_name(sandbox->state), "reason", optional_text(reason->message), "tenant", spec->tenant,
+        "template", spec->template, "vmm", spec->driver->name, "isolation", spec->driver->isolation,
+        "created", spec->created, "expires", spec->expires ? timestamp_of(spec->expires).text : NULL);
     json_object_update_new(
         description,
         json_pack("{ss*, ss*, ss*, sI, sI, sI, sI, ss, sO}", "template_digest",
@@ -166,6 +168,7 @@ json_t *sandbox_describe(const Sandbox *sandbox) {
                   (json_int_t)spec->disk_rate, "user", spec->user, "labels", spec->labels));
     json_object_update_new(description, spec_describe_timers(spec));
     json_object_set(description, "policy", spec->policy->document);
+    json_object_set_new(description, "volumes", volume_mounts_to_json(&spec->volumes, false));
     json_object_set_new(description, "browser", json_boolean(browser_is_present(spec)));
     const Transfer *transfer = &sandbox->transfer;
     json_object_set_new(description, "transfer",

@@ -37,6 +37,14 @@ typedef struct {
     char kernel[65]; /* the release that the guest reported; untrusted */
 } IdentityUpdate;
 
+/* How far the guest has got with its volumes; see volumes.h. */
+typedef struct {
+    bool are_done;
+    bool may_be_stale; /* it comes from a saved template, so it may have mounts that its spec lacks */
+    int result;        /* of the last attempt */
+    Error why;
+} MountStatus;
+
 /* What one sandbox adds to its node's totals, or the sum for several. */
 typedef struct {
     ResourceLimits promised;
@@ -98,6 +106,7 @@ struct Sandbox {
     bool is_frozen; /* its processors are stopped, whatever `state` says */
     usec_t frozen_at;
     IdentityUpdate identity;
+    MountStatus mounts;
     FiberGroup watcher; /* waits for the VMM to exit */
     SavesSize saves;
     Transfer transfer; /* of the save that is being written or unpacked */

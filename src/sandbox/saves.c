@@ -1,7 +1,6 @@
 #include "sandbox/saves.h"
 
 #include "sandbox/cold_boot.h"
-#include "sandbox/host_calls.h"
 #include "store/audit_log.h"
 #include "store/checkpoints.h"
 #include "store/collector.h"
@@ -11,34 +10,6 @@
 #include "vmm/platform.h"
 
 static const char *const kind_names[] = {"suspension", "checkpoint", "automatic"};
-
-static int fetch_key(Save *save, const char *tenant, bool is_new, Error *err) {
-    json_auto_t *reply = NULL;
-    if (!json_is_true(json_object_get(save->manifest, "encrypted")))
-        return 0;
-    TRY(vault_ask("save.key", tenant, NULL,
-                  json_pack("{ss, sb}", "salt", json_text(save->manifest, "salt"), "create", is_new), &reply,
-                  err));
-    if (base64_decode(&save->key, str_from(json_text(reply, "key"))) < 0 ||
-        buf_len(&save->key) != AEAD_KEY_SIZE)
-        return fail(err, -EIO, "the vault returned no key for the save; restart the server");
-    return 0;
-}
-
-int save_unlock(Save *save, const char *tenant, Error *err) {
-    return fetch_key(save, tenant, false, err);
-}
-
-int save_choose_key(Save *save, const Config *config, const char *tenant, Error *err) {
-    json_object_update_new(save->manifest,
-                           json_pack("{sb, ss}", "encrypted", config->encrypt_saves || objects_are_remote(),
-                                     "salt", random_hex(16).text));
-    return fetch_key(save, tenant, true, err);
-}
-
-uint64_t snapshot_cache_limit(const Config *config) {
-    return config->encrypt_saves ? 0 : config->cache_size;
-}
 
 /* What the guest shares with its template or its forks is stored for all of them, and only once. */
 static int store_shared_pages(Sandbox *sandbox, const Folder *last, Error *err) {
@@ -50,14 +21,18 @@ static int store_shared_pages(Sandbox *sandbox, const Folder *last, Error *err) 
 static int save_live(Sandbox *sandbox, SaveKind kind, const Folder *draft, Save *save, Error *err) {
     const SandboxSpec *spec = &sandbox->spec;
     const Folder last = sandbox_last_snapshot(&sandbox->folder);
+    _volume_commit_ VolumeCommit volumes = {};
     usec_t pause;
     save->manifest = json_pack("{ss, ss, sI}", "kind", kind_names[kind], "sandbox", sandbox_id(sandbox),
                                "cpus", (json_int_t)spec->size.cpus);
     save->transfer = &sandbox->transfer;
     TRY(save_choose_key(save, sandbox->host->config, spec->tenant, err));
     TRY(store_shared_pages(sandbox, &last, err));
-    TRY(capture_take(sandbox, CAPTURE_FLUSHES | (kind == SAVE_SUSPENSION ? CAPTURE_STAYS_FROZEN : 0), &pause,
-                     err));
+    TRY(capture_take(sandbox, CAPTURE_FLUSHES | (kind == SAVE_SUSPENSION ? CAPTURE_STAYS_FROZEN : 0),
+                     &volumes, &pause, err));
+    TRY(volume_commit_finish(sandbox, &volumes, err));
+    if (kind == SAVE_SUSPENSION)
+        volume_commit_note(sandbox, save->manifest);
 
     json_t *platform = json_copy(spec->platform) ?: json_object();
     json_object_set_new(platform, "guest_kernel", json_sanitized(str_from(sandbox->identity.kernel)));

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "sandbox/capture.h"
+#include "sandbox/save_keys.h"
 
 typedef enum {
     SAVE_SUSPENSION,
@@ -17,17 +18,6 @@ int sandbox_save(Sandbox *sandbox, SaveKind kind, const Folder *draft, Save *ret
 
 /* Opens the save of `checkpoint`, or if that is NULL the suspended state. Does not yield. */
 int sandbox_open_save(const Sandbox *sandbox, const char *checkpoint, Save *ret, Error *err);
-
-/* For a save that is about to be written: decides whether it is encrypted, adds that to its manifest, and
- * gets its key from the vault. */
-int save_choose_key(Save *save, const Config *config, const char *tenant, Error *err);
-
-/* Gets the save's key from the vault, if it is encrypted. */
-int save_unlock(Save *save, const char *tenant, Error *err);
-
-/* How much may stay in the snapshot cache. With encrypt_saves nothing does, since snapshots are plain. Does
- * not yield. */
-uint64_t snapshot_cache_limit(const Config *config);
 
 /* Fills the work draft with a snapshot that a VMM can restore: the save's own, or with `boot` the result of
  * booting its disk. If `save` is NULL, boots a copy of the sandbox's present disk. */

@@ -59,6 +59,8 @@ static const char *const other_keys[] = {
     "checkpoint_keep",
     "leased",
     "builder",
+    "helper",
+    "volumes",
     "forked_by",
     "answers",
     "news",
@@ -79,8 +81,7 @@ static const struct {
     {"GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", GUEST_CA_BUNDLE},
 };
 
-/* A number of bytes, or text such as "2G". Rounded up to a whole MiB. */
-static int take_size(const json_t *request, const char *key, uint64_t *size, Error *err) {
+int bytes_from_request(const json_t *request, const char *key, uint64_t *size, Error *err) {
     const json_t *value = json_object_get(request, key);
     if (json_is_string(value))
         TRY(parse_size(str_from(json_string_value(value)), size, err));
@@ -96,8 +97,8 @@ int size_from_request(const json_t *request, VmSize *size, Error *err) {
     const json_t *cpus = json_object_get(request, "cpus");
     if (cpus)
         size->cpus = (uint64_t)json_integer_value(cpus);
-    TRY(take_size(request, "memory", &size->memory, err));
-    TRY(take_size(request, "disk", &size->disk, err));
+    TRY(bytes_from_request(request, "memory", &size->memory, err));
+    TRY(bytes_from_request(request, "disk", &size->disk, err));
     return vm_size_check(size, err);
 }
 
@@ -189,9 +190,18 @@ static int check_name(const char *name, Error *err) {
 }
 
 static int check_keys(json_t *request, Error *err) {
-    static const char *const elsewhere[] = {
-        "policy",     "cpus",        "memory",           "disk",           "disk_rate", "ttl", "idle",
-        "idle_pause", "idle_remove", "checkpoint_every", "checkpoint_keep"};
+    static const char *const elsewhere[] = {"policy",
+                                            "cpus",
+                                            "memory",
+                                            "disk",
+                                            "disk_rate",
+                                            "ttl",
+                                            "idle",
+                                            "idle_pause",
+                                            "idle_remove",
+                                            "checkpoint_every",
+                                            "checkpoint_keep",
+                                            "volumes"};
     json_auto_t *rest = json_copy(request);
     FOR_EACH(key, elsewhere)
         json_object_del(rest, *key);
@@ -252,9 +262,10 @@ int spec_from_request(json_t *request, const Template *template, const char *ten
                                        template_size(template));
     json_t *labels = json_object_get(request, "labels");
     usec_t ttl = 0;
-    TRY(take_size(request, "disk_rate", &spec.disk_rate, err));
+    TRY(bytes_from_request(request, "disk_rate", &spec.disk_rate, err));
     TRY(lifetime_from_request(request, "ttl", MAX_TTL, &ttl, err));
     TRY(check_labels(labels, err));
+    TRY(volume_mounts_parse(json_object_get(request, "volumes"), false, &spec.volumes, err));
     TRY(check_name(spec.name, err));
     TRY(size_from_request(request, &spec.size, err));
     TRY(take_timers(request, &spec, err));
@@ -300,7 +311,8 @@ SandboxSpec spec_for_fork(const SandboxSpec *parent, const char *parent_id) {
         *APPEND(spec.answers, spec.n_answers) = *answer;
 
     spec.name = NULL;
-    spec.leased = false;
+    spec.leased = spec.is_helper = false;
+    spec.volumes = volume_mounts_for_fork(&parent->volumes);
     spec_set_text(&spec.idempotency_key, "");
     spec_set_text(&spec.request_digest, "");
     spec_set_text(&spec.parent, parent_id);
@@ -358,6 +370,7 @@ int spec_from_json(json_t *json, SandboxSpec *ret, Error *err) {
         return fail(err, -EPROTO, "a sandbox was made by a newer Airlock; upgrade this one");
     TRY(size_from_request(json, &spec.size, err));
     TRY(take_timers(json, &spec, err));
+    TRY(volume_mounts_parse(json_object_get(json, "volumes"), true, &spec.volumes, err));
 
     spec.extensions = json_copy(json);
     FOR_EACH(field, text_fields) {
@@ -380,6 +393,7 @@ int spec_from_json(json_t *json, SandboxSpec *ret, Error *err) {
                           : EXPIRY_TIMEOUT_REMOVES;
     spec.leased = leased;
     spec.is_builder = json_is_true(json_object_get(json, "builder"));
+    spec.is_helper = json_is_true(json_object_get(json, "helper"));
     spec.identity_flags = stored_number(json, "news");
     spec.revision = stored_number(json, "revision");
     read_approval_state(json, &spec);
@@ -409,6 +423,10 @@ json_t *spec_to_json(const SandboxSpec *spec) {
                                            spec->leased, "builder", spec->is_builder ? json_true() : NULL));
     json_object_update_new(json, json_pack("{so*, so*}", "news", optional_number(spec->identity_flags),
                                            "revision", optional_number(spec->revision)));
+    if (spec->volumes.count > 0)
+        json_object_update_new(json,
+                               json_pack("{so, so*}", "volumes", volume_mounts_to_json(&spec->volumes, true),
+                                         "helper", spec->is_helper ? json_true() : NULL));
     write_approval_state(spec, json);
     json_object_update_missing(json, spec->extensions);
     return json;
@@ -424,6 +442,7 @@ void spec_free(SandboxSpec *spec) {
     json_decref(spec->platform);
     strv_free(&spec->forked_by);
     free(spec->answers);
+    free(spec->volumes.items);
     json_decref(spec->extensions);
     *spec = (SandboxSpec){};
 }

@@ -9,6 +9,7 @@
 #include "base/units.h"
 #include "image/template.h"
 #include "sandbox/effective_policy.h"
+#include "sandbox/volume_mounts.h"
 #include "vmm/vmm.h"
 
 #define MAX_TTL (3650 * DAY)
@@ -55,6 +56,7 @@ typedef struct {
     json_t *platform; /* that its VMM was started on, for platform.h; NULL before the first start */
     VmSize size;
     uint64_t disk_rate; /* 0 for no limit */
+    VolumeMounts volumes;
 
     usec_t expires; /* on the wall clock; 0 for never */
     ExpiryKind expiry;
@@ -63,6 +65,7 @@ typedef struct {
     uint64_t checkpoint_keep;
     bool leased;     /* it is removed when its last client disconnects */
     bool is_builder; /* it runs the steps of a template's build */
+    bool is_helper;  /* it serves one request about the files of a volume */
 
     Strv forked_by; /* the ids of the keys, other than `key`, that forked it or an ancestor */
     TaskAnswer *answers;
@@ -80,7 +83,8 @@ typedef struct {
 int spec_from_request(json_t *request, const Template *template, const char *tenant, const VmmDriver *driver,
                       SandboxSpec *ret, Error *err);
 
-/* For a fork: a copy without the parent's name, idempotency key, port secret and lease. */
+/* For a fork: a copy without the parent's name, idempotency key, port secret and lease. Its volumes are
+ * read-only. */
 SandboxSpec spec_for_fork(const SandboxSpec *parent, const char *parent_id);
 
 /* For a sandbox whose stored spec is lost. It allows no traffic. `name` may be NULL. */
@@ -114,6 +118,10 @@ static inline bool browser_is_present(const SandboxSpec *spec) {
 
 /* The size of a sandbox that does not ask for another. */
 VmSize template_size(const Template *template);
+
+/* A number of bytes, or text such as "2G", rounded up to a whole MiB. Leaves `*size` alone if the key is
+ * absent. */
+int bytes_from_request(const json_t *request, const char *key, uint64_t *size, Error *err);
 
 /* Overrides `*size` with the "cpus", "memory" and "disk" of `request`. */
 int size_from_request(const json_t *request, VmSize *size, Error *err);

@@ -10,6 +10,7 @@
 #include "store/checkpoints.h"
 #include "store/failure_point.h"
 #include "store/sandboxes.h"
+#include "vmm/platform.h"
 
 /* `origin` may have the DNS names, the cookies and the spent budget to start with. */
 static int copy_gateway_files(const Folder *folder, const Files *origin, Error *err) {
@@ -40,7 +41,7 @@ static int launch_origin(Sandbox *sandbox, Error *err) {
     FAILURE_POINT("fork.folder_prepared");
     TRY(sandbox->spec.is_builder ? install_builder(sandbox, &snapshot, err)
                                  : sandbox_install_snapshot(sandbox, &snapshot, false, err));
-    return sandbox_launch(sandbox, sandbox->spec.platform, FLAG_NEW_GATEWAY | FLAG_DISOWN, err);
+    return sandbox_launch(sandbox, sandbox->spec.platform, NULL, FLAG_NEW_GATEWAY | FLAG_DISOWN, err);
 }
 
 static int launch_template(Sandbox *sandbox, Error *err) {
@@ -65,7 +66,12 @@ static int launch_template(Sandbox *sandbox, Error *err) {
     TRY(sandbox_install_snapshot(sandbox, &snapshot, false, err));
 
     bool has_run_before = template_is_saved(&template) || json_object_get(template.settings, "start");
-    int r = sandbox_launch(sandbox, NULL, has_run_before ? FLAG_NEW_GATEWAY | FLAG_DISOWN : 0, err);
+    json_auto_t *platform = NULL;
+    TRY(platform_get(sandbox->host->driver, &platform, err));
+    bool keeps_memory = template_keeps_memory(&template, platform, spec->size);
+    const json_t *saved_on = keeps_memory ? json_object_get(template.settings, "platform") : NULL;
+    sandbox->mounts.may_be_stale = platform_has_volume_drives(saved_on);
+    int r = sandbox_launch(sandbox, saved_on, NULL, has_run_before ? FLAG_NEW_GATEWAY | FLAG_DISOWN : 0, err);
     if (r != ERR_INCOMPATIBLE)
         return r;
     snapshot_discard(&key, &snapshot); /* in case it is damaged; the next sandbox builds it anew */

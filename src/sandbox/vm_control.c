@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "guest_client/system.h"
 #include "sandbox/gateway_link.h"
+#include "sandbox/volumes.h"
 #include "store/collector.h"
 #include "store/failure_point.h"
 #include "store/sandboxes.h"
@@ -55,7 +56,7 @@ static void update_identity(void *argument) {
             log_line("cannot set the clock and the random seed of sandbox %s: %s", sandbox_id(sandbox),
                      err.message);
         FAILURE_POINT("launch.guest_answered");
-        sandbox->identity.is_done = drop_resumed_save(sandbox) == 0;
+        sandbox->identity.is_done = drop_resumed_save(sandbox) == 0 && volumes_mount(sandbox) != -ECANCELED;
     }
     cond_broadcast(&sandbox->changed);
     if (sandbox->identity.is_done && sandbox->spec.identity_flags) {
@@ -129,29 +130,33 @@ int sandbox_install_snapshot(const Sandbox *sandbox, const Files *snapshot, bool
     return is_durable ? replace_disk(sandbox, &work, disk, err) : part_copy(&work, PART_DISK, disk, err);
 }
 
-static int start_vmm(Sandbox *sandbox, int state, Error *err) {
+static int start_vmm(Sandbox *sandbox, int state, const json_t *manifest, Error *err) {
     const Folder work = sandbox_work_folder(&sandbox->folder);
     _close_ int changes = TRY(part_new(&work, PART_CHANGES, err));
     _close_ int capture = TRY(part_new(&work, PART_CAPTURE, err));
     _close_ int image = part_open_readonly(&sandbox->folder, PART_IMAGE),
                 disk = part_open_readonly(&work, PART_DISK), memory = part_open_readonly(&work, PART_MEMORY);
-    const int files[VM_FILE_COUNT] = {
+    _volume_drives_ VolumeDrives drives = VOLUME_DRIVES_CLOSED;
+    TRY(volumes_prepare(sandbox, manifest, &drives, err));
+    int files[VM_FILE_COUNT] = {
         [VM_IMAGE] = image, [VM_DISK] = disk,       [VM_MEMORY] = memory,
         [VM_STATE] = state, [VM_CHANGES] = changes, [VM_CAPTURE] = capture,
     };
+    memcpy(&files[VM_VOLUME], drives.of, sizeof(drives.of));
     sandbox->has_jail = sandbox->is_frozen = true;
     return machine_launch(&sandbox->machine, false, files, err);
 }
 
 /* The gateway starts while the VMM does. Until it has its policy, there is nothing for the guest to reach. */
-int sandbox_launch(Sandbox *sandbox, const json_t *saved_on, uint64_t identity_flags, Error *err) {
+int sandbox_launch(Sandbox *sandbox, const json_t *saved_on, const json_t *manifest, uint64_t identity_flags,
+                   Error *err) {
     Machine *machine = &sandbox->machine;
     const Folder work = sandbox_work_folder(&sandbox->folder);
     _close_ int state = part_open_readonly(&work, PART_STATE);
     bool run_at_once = identity_flags == 0;
     sandbox->spec.identity_flags |= identity_flags; /* stored, in case the next server has to send them */
     TRY(store_platform(sandbox, saved_on, err));
-    TRY(start_vmm(sandbox, state, err));
+    TRY(start_vmm(sandbox, state, manifest, err));
     FAILURE_POINT("launch.vmm_started");
     gateway_link_start(sandbox);
 
@@ -180,6 +185,7 @@ int sandbox_configure_spare(Sandbox *sandbox, Error *err) {
     gateway_link_start(sandbox);
     if (sandbox->spec.disk_rate)
         TRY(machine->driver->limit_disk(&machine->vm, sandbox->spec.disk_rate, err));
+    TRY(volumes_mount_on_spare(sandbox, err));
     return gateway_link_await(&sandbox->gateway, err);
 }
 
@@ -195,14 +201,14 @@ int sandbox_attach(Sandbox *sandbox, Error *err) {
 }
 
 /* If the host's disk is full, what the guest wrote out would be lost. */
-static bool may_flush(const Sandbox *sandbox) {
+bool sandbox_may_flush(const Sandbox *sandbox) {
     uint64_t room = 0;
     return !sandbox->is_frozen && !sandbox->awaits_disk_space && store_free_space(&room) == 0 &&
            room >= DISK_RESERVE;
 }
 
 int sandbox_flush_guest(Sandbox *sandbox, usec_t timeout, Error *err) {
-    int r = may_flush(sandbox) ? guest_sync(&sandbox->machine.channel, timeout, err) : -EAGAIN;
+    int r = sandbox_may_flush(sandbox) ? guest_sync(&sandbox->machine.channel, timeout, err) : -EAGAIN;
     return r == -ECANCELED ? r : r == 0;
 }
 

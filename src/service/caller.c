@@ -1,5 +1,6 @@
 #include "service/caller.h"
 
+#include "policy/volume_access.h"
 #include "service/instance.h"
 #include "store/api_keys.h"
 
@@ -107,4 +108,18 @@ bool caller_may_use_secret(const Caller *caller, const char *name) {
         if (str_equal(json_str(json_array_get(listed, i)), str_from(name)))
             return true;
     return !key_policy;
+}
+
+int caller_require_volume(const Caller *caller, const char *name, bool writes, Error *err) {
+    json_auto_t *key_policy = caller_key_policy(caller);
+    VolumeRights rights = key_policy ? volume_rights(key_policy, name) : VOLUME_WRITABLE;
+    if (rights == VOLUME_HIDDEN)
+        return fail(err, -EACCES,
+                    "this key's policy does not name the volume %.100s; ask an admin for one that does",
+                    name);
+    if (writes && rights != VOLUME_WRITABLE)
+        return fail(
+            err, -EACCES,
+            "this key may only read the volume %s; mount it with :ro, or ask an admin for another key", name);
+    return 0;
 }

@@ -77,3 +77,7 @@ const char *caller_name(const Caller *caller);
 /* A new reference to the policy that limits an agent, or NULL for any other role. */
 json_t *caller_key_policy(const Caller *caller);
 bool caller_may_use_secret(const Caller *caller, const char *name);
+
+/* Fails with -EACCES for an agent whose key's policy does not allow that use of the volume. Does not yield.
+ */
+int caller_require_volume(const Caller *caller, const char *name, bool writes, Error *err);

@@ -43,6 +43,8 @@ SandboxInfo sandbox_info_of(const Sandbox *sandbox) {
         .is_running = sandbox->state == SANDBOX_RUNNING && !sandbox->is_stopping_guest,
         .is_removing = sandbox->remove_requested,
         .is_builder = spec->is_builder,
+        .is_helper = spec->is_helper,
+        .volumes = spec->volumes.count > 0 ? volume_mounts_to_json(&spec->volumes, false) : NULL,
         .has_browser = browser_is_present(spec),
         .has_timeout = spec->expiry != EXPIRY_TTL,
         .suspends_on_timeout = spec->expiry == EXPIRY_TIMEOUT_SUSPENDS,

@@ -12,16 +12,18 @@ typedef struct {
     usec_t expires; /* on the wall clock; 0 for never */
     VmSize size;
     json_t *labels, *annotations; /* either may be NULL */
+    json_t *volumes;              /* as in its description; NULL if it has none */
 
     bool is_starting, is_paused, has_failed;
     bool is_running;  /* and no operation is about to stop it */
     bool is_removing; /* its removal has been asked for */
-    bool is_builder, has_browser;
+    bool is_builder, is_helper, has_browser;
     bool has_timeout, suspends_on_timeout; /* see OnTimeout in sandboxes.h */
 } SandboxInfo;
 
 static inline void sandbox_info_free(SandboxInfo *info) {
     json_decref(TAKE(info->labels));
     json_decref(TAKE(info->annotations));
+    json_decref(TAKE(info->volumes));
 }
 #define _sandbox_info_ _cleanup_(sandbox_info_free)

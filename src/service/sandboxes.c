@@ -172,6 +172,8 @@ int service_create_sandbox(const Caller *caller, const CreateRequest *request, C
     /* The template is read after the policy, since it could be replaced while that waits for the vault. */
     _spec_ SandboxSpec spec = {};
     TRY(make_spec(caller, request->settings, &spec, warnings, err));
+    FOR_EACH_OF(mount, spec.volumes.items, spec.volumes.count)
+        TRY(caller_require_volume(caller, mount->name, !mount->read_only, err));
     TRY(set_idempotency_key(request, &spec, err));
     spec_set_text(&spec.key, caller_key_id(caller));
     spec_set_policy(&spec, policy);

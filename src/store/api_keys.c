@@ -118,11 +118,19 @@ int store_find_key(sqlite3 *database, Str secret, json_t **row, Error *err) {
     return 0;
 }
 
+int store_get_key(sqlite3 *database, const char *id, json_t **row) {
+    json_auto_t *found = NULL;
+    TRY(query_one(database, "SELECT " ROW " FROM keys WHERE id = ? AND " NOT_EXPIRED,
+                  json_pack("[s, s]", id, timestamp_now().text), &found, NULL));
+    if (json_object_get(found, "damaged"))
+        return ERR_UNAUTHENTICATED;
+    *row = TAKE(found);
+    return 0;
+}
+
 bool store_has_key(sqlite3 *database, const char *id) {
     json_auto_t *row = NULL;
-    return query_one(database, "SELECT " ROW " FROM keys WHERE id = ? AND " NOT_EXPIRED,
-                     json_pack("[s, s]", id, timestamp_now().text), &row, NULL) == 0 &&
-           !json_object_get(row, "damaged");
+    return store_get_key(database, id, &row) == 0;
 }
 
 int store_remove_key(sqlite3 *database, const char *tenant, const char *name, json_t **row, Error *err) {

@@ -27,6 +27,7 @@ int store_add_key(sqlite3 *database, const KeyRequest *request, Buf *secret, jso
 /* Fails with -ENOENT if the key is unknown or has expired, and with ERR_UNAUTHENTICATED if its row is
  * damaged. */
 int store_find_key(sqlite3 *database, Str secret, json_t **row, Error *err);
+int store_get_key(sqlite3 *database, const char *id, json_t **row);
 bool store_has_key(sqlite3 *database, const char *id);
 
 /* `name` is a name or an id. `*row` holds only the "id". */

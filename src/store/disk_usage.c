@@ -119,6 +119,7 @@ static void add_sandbox(Survey *survey, const char *id, const char *tenant) {
     add_row(survey, (RowLabel){"snapshot", tenant, id}, NULL,
             measure_folder(survey, sandbox_last_snapshot(&folder)) +
                 measure(survey, folder_at(WORK_CACHE), id));
+    add_each(survey, (RowLabel){"volume copy", tenant, id}, folder_at("%s/" COPIES_FOLDER, work.path));
     uint64_t log = 0;
     FOR_EACH(suffix, audit_suffixes)
         log += measure(survey, folder_at(STATE_AUDIT), strrchr(audit_path(id, *suffix).path, '/') + 1);
@@ -139,6 +140,13 @@ static uint64_t add_removed_logs(Survey *survey) {
     return sum;
 }
 
+static void add_volumes(Survey *survey) {
+    _strv_ Strv tenants = {};
+    list_folder(AT_FDCWD, STATE_VOLUMES, &tenants);
+    FOR_EACH_OF(tenant, tenants.items, tenants.count)
+        add_each(survey, (RowLabel){"volume", *tenant}, folder_at(STATE_VOLUMES "/%s", *tenant));
+}
+
 static int survey_now(void *argument) {
     Survey *survey = argument;
     json_auto_t *counted = json_object(); /* large, so it is freed on this thread too */
@@ -150,6 +158,7 @@ static int survey_now(void *argument) {
     for (size_t i = 0; i < tenants.count; i++)
         add_each(survey, (RowLabel){"template", tenants.items[i]},
                  folder_at(STATE_TEMPLATES "/%s", tenants.items[i]));
+    add_volumes(survey);
 
     const char *id;
     const json_t *tenant;

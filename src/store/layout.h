@@ -7,6 +7,7 @@
  *     objects/                    the pieces of all saves                    objects.h
  *     audit/                      audit logs                                 audit_segments.h
  *     templates/TENANT/NAME:TAG/  the templates that tenants made            state_folder.h
+ *     volumes/TENANT/NAME/        a volume's record, and its save            volumes.h
  *     build-cache/TENANT/KEY/     the results of build steps (a cache)       build_cache.h
  *     drafts/RANDOM/              work in progress                           folder.h
  *
@@ -14,6 +15,7 @@
  *
  *     work/sandboxes/ID/          a guest's disk and memory                  sandboxes.h
  *     work/sandboxes/ID/last/     its latest snapshot                        snapshot.h
+ *     work/sandboxes/ID/volumes/  its copies of volumes, beside drives/      volume_copies.h
  *     work/snapshots/KEY/         booted templates (a cache)                 template_snapshots.h
  *     work/cache/NAME/            the snapshots of saves (a cache)           snapshot_cache.h
  *     work/drafts/RANDOM/         work in progress                           folder.h
@@ -25,6 +27,7 @@
 #define STATE_AUDIT HOME_STATE "/audit"
 #define STATE_SANDBOXES HOME_STATE "/sandboxes"
 #define STATE_TEMPLATES HOME_STATE "/templates"
+#define STATE_VOLUMES HOME_STATE "/volumes"
 #define STATE_BUILD_CACHE HOME_STATE "/build-cache"
 #define STATE_OBJECTS HOME_STATE "/objects"
 #define STATE_DRAFTS HOME_STATE "/drafts"
@@ -37,3 +40,5 @@
 #define RELEASED_SNAPSHOTS HOME_STATE "/snapshots" /* release 0.1.0's cache, which is deleted */
 
 #define CHECKPOINTS_FOLDER "checkpoints" /* inside a sandbox's folder */
+#define COPIES_FOLDER "volumes"          /* these two, inside its work folder */
+#define DRIVES_FOLDER "drives"

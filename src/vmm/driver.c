@@ -8,11 +8,18 @@
 #include "base/fd.h"
 #include "base/fs.h"
 
-const char *const vm_file_names[] = {"image",  "disk",   "memory",  "state",
-                                     "kernel", "initrd", "changes", "capture"};
+const char *const vm_file_names[] = {"image",   "disk",    "memory",  "state",   "kernel",
+                                     "initrd",  "changes", "capture", "volume0", "volume1",
+                                     "volume2", "volume3", "volume4", "volume5"};
+static_assert(GUEST_VOLUME_DRIVES == 6, "each drive needs a name");
+
+/* A boot and a restore each leave out the two files that only the other needs. */
+size_t vm_files_given(bool has_volume_drives) {
+    return (has_volume_drives ? VM_FILE_COUNT : VM_VOLUME) - 2;
+}
 
 VmFile vm_file_given(size_t index, bool cold) {
-    return (VmFile)(cold || index < VM_KERNEL ? index : index - VM_KERNEL + VM_CHANGES);
+    return (VmFile)(index < (cold ? VM_CHANGES : VM_KERNEL) ? index : index + 2);
 }
 
 int vm_size_check(const VmSize *size, Error *err) {

@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/strv.h"
+#include "protocol/guest.h"
 
 #define VM_TAP "tap0"
 #define VM_SOCKETS "sockets"
@@ -37,16 +38,14 @@ typedef enum {
     VM_INITRD,
     VM_CHANGES, /* only for a restore: where a capture writes memory */
     VM_CAPTURE, /* only for a restore: where a capture writes the state of the devices */
-    VM_FILE_COUNT,
+    VM_VOLUME,  /* the first of the drives for volumes */
+    VM_FILE_COUNT = VM_VOLUME + GUEST_VOLUME_DRIVES,
 } VmFile;
 
 extern const char *const vm_file_names[VM_FILE_COUNT];
 
-enum {
-    VM_FILES_GIVEN = VM_FILE_COUNT - 2
-};
-
-/* The kind of the `index`th descriptor in a request to start a VMM. */
+/* The number of descriptors in a request to start a VMM, and the kind of the `index`th. */
+size_t vm_files_given(bool has_volume_drives);
 VmFile vm_file_given(size_t index, bool cold);
 
 typedef struct {
@@ -54,6 +53,8 @@ typedef struct {
     uid_t uid;
     VmSize size;
     bool cold; /* whether it boots a kernel, to be snapshotted; otherwise it restores a snapshot */
+    bool has_volume_drives;  /* a guest that release 0.1.0 booted has none */
+    uint64_t largest_volume; /* that it may be given */
 } VmLaunch;
 
 /* The descriptors that a VMM without a jailer inherits. When it restores, its stdin is also VM_MEMORY,
@@ -109,6 +110,11 @@ typedef struct {
 
     /* Limits reads and writes together, in bytes per second. 0 means no limit. */
     int (*limit_disk)(const Vm *vm, uint64_t rate, Error *err);
+
+    /* For one of the drives for volumes. The first tells the VMM and the guest that the drive's file has
+     * grown to `size`. The second is as `limit_disk`. */
+    int (*resize_volume)(const Vm *vm, unsigned drive, uint64_t size, Error *err);
+    int (*limit_volume)(const Vm *vm, unsigned drive, uint64_t rate, Error *err);
 
     /* Succeeds if the VMM answers, whatever its guest is doing. Fails with -ENOSPC if the VMM has paused
      * the guest because the host's disk is full. */

@@ -109,6 +109,8 @@ static int boot(const Vm *vm, Error *err) {
              err));
     TRY(add_drive(vm, VM_IMAGE, err));
     TRY(add_drive(vm, VM_DISK, err));
+    for (VmFile file = VM_VOLUME; file < VM_FILE_COUNT; file++)
+        TRY(add_drive(vm, file, err));
     TRY(call(vm, "PUT", "/network-interfaces/eth0",
              json_pack("{ss, ss, ss}", "iface_id", "eth0", "host_dev_name", VM_TAP, "guest_mac", GUEST_MAC),
              err));
@@ -152,11 +154,32 @@ static int restore(const Vm *vm, int state, bool run, Error *err) {
                 err);
 }
 
+/* Consumes `change`. */
+static int patch_drive(const Vm *vm, VmFile file, json_t *change, Error *err) {
+    _free_ char *path = xasprintf("/drives/%s", vm_file_names[file]);
+    json_object_set_new(change, "drive_id", json_string(vm_file_names[file]));
+    return call(vm, "PATCH", path, change, err);
+}
+
+static int limit_drive(const Vm *vm, VmFile file, uint64_t rate, Error *err) {
+    return patch_drive(vm, file,
+                       json_pack("{s{s{sI, si}}}", "rate_limiter", "bandwidth", "size", (json_int_t)rate,
+                                 "refill_time", 1000),
+                       err);
+}
+
 static int limit_disk(const Vm *vm, uint64_t rate, Error *err) {
-    return call(vm, "PATCH", "/drives/disk",
-                json_pack("{ss, s{s{sI, si}}}", "drive_id", "disk", "rate_limiter", "bandwidth", "size",
-                          (json_int_t)rate, "refill_time", 1000),
-                err);
+    return limit_drive(vm, VM_DISK, rate, err);
+}
+
+static int limit_volume(const Vm *vm, unsigned drive, uint64_t rate, Error *err) {
+    return limit_drive(vm, VM_VOLUME + drive, rate, err);
+}
+
+/* Given a path, even the same one, Firecracker opens the file again and measures it. */
+static int resize_volume(const Vm *vm, unsigned drive, uint64_t size, Error *err) {
+    VmFile file = VM_VOLUME + drive;
+    return patch_drive(vm, file, json_pack("{ss}", "path_on_host", vm_file_names[file]), err);
 }
 
 static int ping(const Vm *vm, Error *err) {
@@ -203,6 +226,8 @@ const VmmDriver firecracker_driver = {
     .has_dirty_log = true,
     .capture = capture,
     .limit_disk = limit_disk,
+    .resize_volume = resize_volume,
+    .limit_volume = limit_volume,
     .ping = ping,
     .connect = connect_to_guest,
 };

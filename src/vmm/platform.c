@@ -62,11 +62,13 @@ int platform_get(const VmmDriver *driver, json_t **ret, Error *err) {
                      "machine", MACHINE_REVISION, "boot_arguments", buf_cstr(&arguments),
                      "guest_cpu_features", *cpu.guest_features ? cpu.guest_features : NULL, "cpu_template",
                      cpu.template ? digest_of(cpu.template) : NULL);
+    json_object_set_new(*ret, "volume_drives", json_sprintf("%d", GUEST_VOLUME_DRIVES));
     return json_object_update(*ret, describe_host());
 }
 
 int platform_get_restored(const VmmDriver *driver, const json_t *origin, json_t **ret, Error *err) {
-    static const char *const fixed_at_boot[] = {"boot_arguments", "guest_cpu_features", "cpu_template"};
+    static const char *const fixed_at_boot[] = {"boot_arguments", "guest_cpu_features", "cpu_template",
+                                                "volume_drives"};
     TRY(platform_get(driver, ret, err));
     if (!origin)
         return 0;
@@ -76,6 +78,10 @@ int platform_get_restored(const VmmDriver *driver, const json_t *origin, json_t 
             json_object_set_new(*ret, *key, json_string(json_text(origin, *key)));
     }
     return 0;
+}
+
+bool platform_has_volume_drives(const json_t *platform) {
+    return json_object_get(platform, "volume_drives");
 }
 
 static bool differ(const json_t *then, const json_t *now, const char *key) {

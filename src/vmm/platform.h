@@ -10,9 +10,10 @@
  *     boot_arguments       the guest kernel's command line
  *     guest_cpu_features   under KVM, the features that the guest saw when it booted
  *     cpu_template         a digest of the CPU template that it booted with, if any
+ *     volume_drives        the number of drives for volumes that it booted with
  *
  * The name of a template's snapshot is derived from the whole platform, so any change rebuilds the
- * snapshot. Release 0.1.0 recorded neither cpu_vendor nor the last three.
+ * snapshot. Release 0.1.0 recorded neither cpu_vendor nor the last four.
  *
  * The calls that take a driver yield. The caller owns the platforms that it is given. */
 #pragma once
@@ -24,8 +25,11 @@
 int platform_get(const VmmDriver *driver, json_t **ret, Error *err);
 
 /* The platform of a guest that is restored now, from memory that was saved on `origin`. Such a guest keeps
- * the processor features and the boot arguments that it had. If `origin` is NULL, this is platform_get(). */
+ * the processor features, the boot arguments and the drives that it had. If `origin` is NULL, this is
+ * platform_get(). */
 int platform_get_restored(const VmmDriver *driver, const json_t *origin, json_t **ret, Error *err);
+
+bool platform_has_volume_drives(const json_t *platform);
 
 /* Fails with ERR_INCOMPATIBLE if memory that was saved on `then` cannot be restored on the host that `now`
  * describes. Another host kernel, or another patch level of the VMM, is accepted. So is another processor

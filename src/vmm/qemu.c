@@ -118,6 +118,10 @@ static int command(const VmLaunch *launch, Strv *argv, Error *err) {
               vm_file_names[VM_MEMORY], launch->size.memory, launch->cold ? "on" : "off");
 
     add_devices(argv);
+
+    /* Last, so that the other devices have the same addresses in a guest without these. */
+    for (VmFile file = VM_VOLUME; launch->has_volume_drives && file < VM_FILE_COUNT; file++)
+        add_drive(argv, file);
     STRV_ADD(argv, "-serial", "stdio");
     if (launch->cold)
         add_boot(argv);
@@ -228,10 +232,24 @@ static int capture(const Vm *vm, const VmProcFiles *view, int changes, Error *er
     return private_pages_copy(view, vm->size.memory, changes, err);
 }
 
-static int limit_disk(const Vm *vm, uint64_t rate, Error *err) {
+static int limit_drive(const Vm *vm, VmFile file, uint64_t rate, Error *err) {
     return call(vm, "block_set_io_throttle",
-                json_pack("{ss, sI, si, si, si, si, si}", "device", vm_file_names[VM_DISK], "bps",
+                json_pack("{ss, sI, si, si, si, si, si}", "device", vm_file_names[file], "bps",
                           (json_int_t)rate, "bps_rd", 0, "bps_wr", 0, "iops", 0, "iops_rd", 0, "iops_wr", 0),
+                err);
+}
+
+static int limit_disk(const Vm *vm, uint64_t rate, Error *err) {
+    return limit_drive(vm, VM_DISK, rate, err);
+}
+
+static int limit_volume(const Vm *vm, unsigned drive, uint64_t rate, Error *err) {
+    return limit_drive(vm, VM_VOLUME + drive, rate, err);
+}
+
+static int resize_volume(const Vm *vm, unsigned drive, uint64_t size, Error *err) {
+    return call(vm, "block_resize",
+                json_pack("{ss, sI}", "device", vm_file_names[VM_VOLUME + drive], "size", (json_int_t)size),
                 err);
 }
 
@@ -253,6 +271,8 @@ const VmmDriver qemu_driver = {
     .resume = resume_guest,
     .capture = capture,
     .limit_disk = limit_disk,
+    .resize_volume = resize_volume,
+    .limit_volume = limit_volume,
     .ping = ping,
     .connect = connect_to_guest,
 };

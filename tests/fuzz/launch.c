@@ -17,9 +17,10 @@ static void check_launch(const Message *request) {
     VmLaunch launch;
     if (launch_from_request(request, &driver, &launch, &(Error){}) < 0)
         return;
-    assert(request->n_fds == VM_FILES_GIVEN && streq(driver->name, json_text(request->body, "vmm")));
+    assert(request->n_fds == vm_files_given(launch.has_volume_drives) &&
+           streq(driver->name, json_text(request->body, "vmm")));
     assert(launch.size.cpus <= VM_MAX_CPUS && launch.size.memory <= VM_MAX_MEMORY &&
-           launch.size.disk <= VM_MAX_DISK);
+           launch.size.disk <= VM_MAX_DISK && launch.largest_volume <= VM_MAX_DISK);
     assert(!launch.id && launch.uid == 0);
 }
 

@@ -17,4 +17,7 @@ static void fuzz(Str input) {
 
     _spec_ SandboxSpec child = spec_for_fork(&spec, "0123456789ab");
     assert(child.policy == spec.policy && !child.name);
+    assert(again.volumes.count == spec.volumes.count && child.volumes.count == spec.volumes.count);
+    FOR_EACH_OF(mount, child.volumes.items, child.volumes.count)
+        assert(mount->read_only && mount->path[0] == '/' && !strchr(mount->name, '/'));
 }

@@ -107,7 +107,7 @@ def test_an_id_gives_nothing_but_health(admin):
 @pytest.mark.parametrize(
     "status, settings, words",
     [
-        (501, {"volumeMounts": [{"name": "data", "path": "/data"}]}, "volumeMounts"),
+        (400, {"volumeMounts": [{"name": "data"}]}, "path"),
         (501, {"iam": {"tokens": {"aws": {"audience": "a"}}}}, "iam"),
         (501, {"network": {"egressProxy": {"address": "api.test:1"}}}, "egressProxy"),
         (501, {"network": {"rules": rule("api.test", Accept="text/plain")}}, "Accept"),
@@ -137,10 +137,9 @@ def test_a_create_is_made_once_and_a_pause_that_fails_says_so(admin):
     assert "failed" in admin.call("POST", f"/sandboxes/{sandbox.id}/pause", expect=400)
 
 
-def test_volumes_and_unknown_routes_are_refused(admin):
-    assert "volumes" in admin.call("POST", "/volumes", {"name": "data"}, 501)
+def test_unknown_routes_and_a_volumes_files_without_a_token_are_refused(admin):
     assert "/teams" in admin.call("GET", "/teams", expect=501)
-    assert admin.send("GET", "/volumecontent/a/file?path=b", {})[0] == 501
+    assert admin.send("GET", "/volumecontent/a/file?path=b", {})[0] == 401
 
 
 def test_what_the_key_opens_the_settings_can_close(admin, http):

@@ -11,9 +11,11 @@ from harness.timing import wait_for
 CAPTURE = ["capture.frozen", "capture.memory_read", "capture.committed"]
 LAUNCH = ["launch.vmm_started", "launch.restored"]
 SUSPENDED = ["suspend.committed", "suspend.vmm_removed", "suspend.disk_removed"]
+COMMIT = ["volume.stored", "volume.committed"]
 RESUMED = ["resume.committed", "resume.state_stored", "launch.guest_answered"]
 
-# For each operation, the points that it passes, under what a crash there must leave.
+# For each operation, the points that it passes, under what a crash there must leave. Those of a volume are
+# under the command that passes them.
 POINTS = {
     "create": {
         "undone": [
@@ -33,6 +35,12 @@ POINTS = {
         "undone": ["save.unpacked", "rollback.frozen"],
         "suspended": [*SUSPENDED, "resume.disk_moved", *LAUNCH],
         "running": RESUMED,
+    },
+    "volume": {
+        "create": ["volume.in_drive"],
+        "rollback": [*COMMIT, "volume.in_drive"],
+        "suspend": [*COMMIT, "save.written", "suspend.committed"],
+        "rm": ["remove.flushing", "remove.vmm_removed", *COMMIT],
     },
     "fork": {
         "undone": [
@@ -56,7 +64,7 @@ def at_each_point(operation):
             pytest.param(
                 point,
                 outcome,
-                id=point,
+                id=f"{outcome}-{point}" if operation == "volume" else point,
                 marks=[pytest.mark.sanitized, *[pytest.mark.lengthy] * ((operation, point) not in QUICK)],
             )
             for outcome, points in POINTS[operation].items()
@@ -205,3 +213,24 @@ def test_fork(home, sandbox, http, point, outcome):
     assert [each["state"] for each in listed] == ["running"] * (2 if outcome == "done" else 1)
     for each in listed:
         assert_intact(Sandbox(home, each["id"]), "second", http)
+
+
+@at_each_point("volume")
+def test_volume(home, point, outcome):
+    """No write is lost, not even one that was never synced, and the claim ends with the sandbox."""
+    write, command = "--volume=data:/data", outcome
+    home("volume", "create", "data", "--size=64M")
+    if command == "create":
+        crash(home, point, "create", write)
+    writer = home.create(write)
+    writer("echo first >/data/note")
+    writer.do("checkpoint")
+    writer("echo second >>/data/note")
+    if command != "create":
+        crash(home, point, command, writer.id)
+    if command != "rm":
+        assert writer.id in home.refuse("create", write)
+        assert writer("cat /data/note; touch /data/note") == "first\nsecond\n"
+        writer.do("rm")
+    assert home("run", write, "--", "cat", "/data/note") == "first\nsecond\n"
+    home("volume", "rm", "data")

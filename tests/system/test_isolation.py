@@ -58,6 +58,7 @@ def test_the_vmm_is_jailed(home, sandbox):
     assert re.findall(r"(\w+):", (vmm.proc / "net/dev").read_text()) == ["lo", "tap0"]
 
     files = {"image", "disk", "memory", "state", "changes", "capture", "sockets"}
+    files |= {f"volume{drive}" for drive in range(6)}
     assert (
         files
         <= set(os.listdir(vmm.proc / "root"))

@@ -41,6 +41,7 @@ WORK = "airlock create --name work --copy package.json:package.json"
         ),
         ("coding-agents", ALL, "", ["Agent"]),
         ("lifecycle", ALL, "", []),
+        pytest.param("volumes", ALL, "", ["remember this"], marks=pytest.mark.lengthy),
         ("commands", slice(1), "", ["hello\nhi"]),
         pytest.param("commands", slice(1, 3), WORK, ["serving", '"build"'], marks=pytest.mark.slow),
         ("secrets", ALL, "", ["hello"]),

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import json
 import random
 import threading
 import time
@@ -14,10 +15,12 @@ from harness.saves import own_objects
 from harness.timing import wait_for
 
 CLIENTS, SANDBOXES_EACH, FILES, CHECKPOINTS = 6, 2, "abcd", 3
+READ_VOLUME = "mountpoint -q /volume && { [ ! -e /volume/file ] || cat /volume/file; }"
 SERVICES = "server", "vault", "dialer"
 OPERATIONS = {
     *("create", "remove", "write", "read", "rotate", "fetch"),
     *("pause", "suspend", "resume", "checkpoint", "roll_back", "fork", "crash"),
+    *("write_volume", "read_volume", "read_committed", "replace_volume"),
 }
 
 # Once the faults have stopped, each operation is tried at least this often, and this share must succeed.
@@ -57,11 +60,27 @@ class Model:
         self.checkpoints = {}
 
 
+class VolumeModel:
+    """All that a volume's one file might hold: in its writer's copy, and as it was last committed."""
+
+    def __init__(self, name):
+        self.name, self.writer = name, None
+        self.written, self.committed = {""}, {""}
+
+    def may_be_committed(self):
+        self.committed |= self.written
+
+    def is_committed(self):
+        self.committed = set(self.written)
+
+
 class Client:
     def __init__(self, soak, number):
         self.soak, self.random = soak, random.Random(soak.seed + number)
         self.name, self.models, self.tokens = f"CLIENT_{number}", {}, set()
         self.rotate(None)
+        self.volume = None
+        self.replace_volume(None)
 
     def do(self, *arguments, **options):
         result = self.soak.home.attempt(*arguments, limit=300, **options)
@@ -72,16 +91,72 @@ class Client:
     def fresh(self):
         return self.random.randbytes(16).hex()
 
-    def create(self, _):
+    def remove_strays(self):
         for stray in self.do("ls", f"--label=owner={self.name}").splitlines()[1:]:
             if (id := stray.split()[0]) not in self.models:
                 self.do("rm", id)
+
+    def create(self, _):
+        self.remove_strays()
         terms = f"--allow={self.soak.site}", f"--secret={self.name}", f"--label=owner={self.name}"
-        self.models[self.do("create", "--memory=256M", *terms)] = Model()
+        volume = self.volume if self.volume and self.volume.writer not in self.models else None
+        mount = [f"--volume={volume.name}:/volume"] if volume else []
+        self.models[id := self.do("create", "--memory=256M", *terms, *mount)] = Model()
+        if volume:
+            volume.writer = id
+
+    def commit(self, id, *arguments):
+        """For a command that commits the volume, if this sandbox is its writer."""
+        output = self.do(*arguments)
+        if self.volume and self.volume.writer == id:
+            self.volume.is_committed()
+        return output
+
+    def writer(self):
+        if self.volume.writer not in self.models:
+            if len(self.models) == SANDBOXES_EACH:
+                self.remove(self.random.choice([*self.models]))
+            self.create(None)
+        return self.volume.writer
+
+    def write_volume(self, _):
+        """Any later operation may commit it, even one that fails."""
+        id, text = self.writer(), self.fresh()
+        self.volume.written.add(text)
+        self.volume.may_be_committed()
+        self.do(
+            "exec",
+            id,
+            "--",
+            "sh",
+            "-c",
+            f"cd /volume && printf {text} >new && sync new && mv new file && sync .",
+        )
+        self.volume.written = {text}
+
+    def read_volume(self, _):
+        text = self.do("exec", self.writer(), "--", "sh", "-c", READ_VOLUME)
+        assert text in self.volume.written, f"{self.volume.name} has lost a write"
+
+    def read_committed(self, _):
+        options = "--memory=256M", f"--volume={self.volume.name}:/volume:ro"
+        text = self.do("run", *options, "--", "sh", "-c", READ_VOLUME)
+        assert text in self.volume.committed, f"{self.volume.name} has lost a commit"
+
+    def replace_volume(self, _):
+        self.volume = None
+        for volume in json.loads(self.do("volume", "ls", "--json")):
+            if volume["name"].startswith(self.name):
+                for id in filter(None, [volume["writer"], *volume["readers"]]):
+                    self.models.pop(id, None)
+                    self.soak.home.attempt("rm", id, limit=300)
+                self.do("volume", "rm", volume["name"])
+        self.do("volume", "create", name := f"{self.name}-{self.fresh()}", "--size=64M")
+        self.volume = VolumeModel(name)
 
     def remove(self, id):
         del self.models[id]
-        self.do("rm", id)
+        self.commit(id, "rm", id)
 
     def write(self, id):
         files, name, text = self.models[id].files, self.random.choice(FILES), self.fresh()
@@ -111,7 +186,7 @@ class Client:
         self.do("pause", id)
 
     def suspend(self, id):
-        self.do("suspend", id)
+        self.commit(id, "suspend", id)
 
     def resume(self, id):
         self.do("resume", id)
@@ -121,7 +196,7 @@ class Client:
         if len(model.checkpoints) == CHECKPOINTS:
             del model.checkpoints[oldest := next(iter(model.checkpoints))]
             self.do("checkpoints", id, "--rm", oldest)
-        model.checkpoints[self.do("checkpoint", id)] = copy.deepcopy(model.files)
+        model.checkpoints[self.commit(id, "checkpoint", id)] = copy.deepcopy(model.files)
 
     def roll_back(self, id):
         model = self.models[id]
@@ -149,6 +224,9 @@ class Client:
     def step(self):
         id = self.random.choice([*self.models] or [None])
         choices = [self.create] * (len(self.models) < SANDBOXES_EACH)
+        choices += [self.replace_volume]
+        if self.volume:
+            choices += [self.write_volume, self.read_volume] * 2 + [self.read_committed]
         if id:
             choices += [self.write, self.read] * 4 + [self.pause, self.suspend, self.resume]
             choices += [self.fetch, self.rotate, self.checkpoint, self.checkpoint, self.remove]
@@ -243,9 +321,9 @@ def test_no_acknowledged_write_is_lost_and_nothing_leaks(request, small_disk, ht
     home.configure(**home.settings, cache_size="300M")  # so that many resumes have to read pieces
     home.serve()
     soak = Soak(home, https)
-    clients = [Client(soak, number) for number in range(CLIENTS)]
     home("run", "--memory=256M", "--", "true")
     footprint, (descriptors, memory) = home.footprint(), holdings(home)
+    clients = [Client(soak, number) for number in range(CLIENTS)]
 
     with ThreadPoolExecutor(CLIENTS) as threads:
         runs = [threads.submit(client.run) for client in clients]
@@ -265,6 +343,11 @@ def test_no_acknowledged_write_is_lost_and_nothing_leaks(request, small_disk, ht
             client.read(id)
             home("audit", id, "--verify")
     home.remove_sandboxes()
+    for client in filter(lambda client: client.volume, clients):
+        client.volume.is_committed()
+        client.read_committed(None)
+    if volumes := [volume["name"] for volume in home.json("volume", "ls")]:
+        home("volume", "rm", *volumes)
     wait_for(lambda: home.footprint() == footprint, "all that the sandboxes had to go")
     wait_for(lambda: not own_objects(home), "their pieces to be collected", 120)
     wait_for(lambda: holdings(home)[0] == descriptors, "the descriptors to be closed")

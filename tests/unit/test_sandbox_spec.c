@@ -1,3 +1,4 @@
+#include "base/alloc.h"
 #include "sandbox/approvals.h"
 #include "sandbox/spec.h"
 #include "test.h"
@@ -17,6 +18,8 @@ static const char full_spec[] =
     " \"terms\": {\"policy\": {\"allow\": [\"@g\"], \"secrets\": [\"S\"]}, \"ceiling\": {\"allow\": "
     "[\"@g\"]},"
     "  \"groups\": {\"g\": [\"a.test\"]}, \"env\": {\"S\": \"placeholder\"}, \"unheard_of\": 1},"
+    " \"helper\": true, \"volumes\": [{\"name\": \"v\", \"path\": \"/v\", \"read_only\": false, \"id\": "
+    "\"9f\", \"size\": 67108864}],"
     " \"e2b\": {\"metadata\": {\"m\": \"n\"}, \"boots\": false}, \"unheard_of\": [1, {\"x\": null}]}";
 
 static json_t *parse_full_spec(void) {
@@ -130,4 +133,25 @@ TEST(a_fork_by_another_key_keeps_none_of_the_answers_for_the_task) {
     assert_false(approval_is_open_to(&sandbox, forker) || approval_is_open_to(&sandbox, maker));
     assert_true(approval_is_open_to(&sandbox, NULL));
     spec_free(spec);
+}
+
+TEST(the_paths_of_accepted_volumes_are_clean_and_apart) {
+    size_t accepted = 0;
+    FOR_EACH_CASE(5000) {
+        _buf_ Buf first = {}, second = {};
+        any_text(&first, 0, 6, "//.ab");
+        any_text(&second, 0, 6, "//.ab");
+        json_auto_t *list = json_pack("[{ss, ss+}, {ss, ss}]", "name", "one", "path", "/", buf_cstr(&first),
+                                      "name", "two", "path", buf_cstr(&second));
+        _spec_ SandboxSpec spec = {};
+        if (volume_mounts_parse(list, false, &spec.volumes, NULL) < 0)
+            continue;
+        accepted++;
+        _free_ char *a = xasprintf("%s/", spec.volumes.items[0].path),
+                    *b = xasprintf("%s/", spec.volumes.items[1].path);
+        assert_int_equal(buf_cstr(&second)[0], '/');
+        assert_true(a[0] == '/' && !strstr(a, "//") && !strstr(a, "/./") && !strstr(a, "/../"));
+        assert_int_not_equal(strncmp(a, b, MIN(strlen(a), strlen(b))), 0);
+    }
+    assert_true(accepted > 100);
 }

@@ -12,6 +12,7 @@
 #include "service/secrets.h"
 #include "service/templates.h"
 #include "service/tokens.h"
+#include "service/volumes.h"
 
 #define FIRST "aaaaaaaaaaaa"
 #define SECOND "bbbbbbbbbbbb"
@@ -70,6 +71,8 @@ TEST(each_operation_checks_the_role_itself) {
     assert_only_for(MAY_READ, service_get_template(caller, "base", &(TemplateInfo){}, NULL));
     assert_only_for(MAY_READ, service_next_event(caller, &(uint64_t){0}, &out, NULL));
     assert_only_for(MAY_READ, service_measure_sandboxes(caller, NULL, NULL, &out, NULL));
+    assert_only_for(MAY_READ, service_get_volume(caller, "x", &out, NULL));
+    assert_only_for(MAY_READ, service_list_volumes(caller, &out, NULL));
 
     assert_only_for(MAY_USE, service_create_sandbox(caller, &(CreateRequest){object}, NULL, NULL));
     assert_only_for(MAY_USE, service_remove_sandbox(caller, FIRST, NULL));
@@ -89,6 +92,8 @@ TEST(each_operation_checks_the_role_itself) {
     assert_only_for(MAY_USE, service_open_guest(caller, FIRST, 0, NULL, NULL));
     assert_only_for(MAY_USE, service_issue_token(caller, FIRST, (TokenScope){}, NULL, NULL));
     assert_only_for(MAY_USE, service_bind_secret(caller, "KEY", object, NULL));
+    assert_only_for(MAY_USE, service_issue_volume_token(caller, "x", NULL, NULL));
+    assert_only_for(MAY_USE, service_open_volume(caller, "x", false, NULL, NULL));
 
     assert_only_for(MAY_APPROVE, service_decide_approval(caller, "x", (ApprovalDecision){}, NULL));
 
@@ -104,6 +109,8 @@ TEST(each_operation_checks_the_role_itself) {
     assert_only_for(MAY_MANAGE, service_begin_upload(caller, "x", NULL, NULL));
     assert_only_for(MAY_MANAGE, service_begin_build(caller, NULL, NULL, NULL, NULL));
     assert_only_for(MAY_MANAGE, service_prune_build_cache(caller, NULL));
+    assert_only_for(MAY_MANAGE, service_create_volume(caller, object, &out, NULL));
+    assert_only_for(MAY_MANAGE, service_remove_volume(caller, "x", NULL));
     assert_only_for(MAY_MANAGE, service_measure_space(caller, NULL, NULL));
 
     json_auto_t *from_host = json_pack("{s{}}", "source");

@@ -6,17 +6,14 @@
 #include "api/e2b/sandboxes.h"
 #include "api/e2b/secrets.h"
 #include "api/e2b/templates.h"
+#include "api/e2b/volumes.h"
 #include "api/router.h"
 #include "http/url.h"
 #include "protocol/api_key.h"
 
-static int refuse_volumes(Request *request, Error *err) {
-    return fail(err, -EOPNOTSUPP,
-                "Airlock does not support volumes; keep the files in a snapshot or a paused sandbox");
-}
-
 #define SANDBOX "/sandboxes/{id}"
 #define TEMPLATE "/templates/{name}"
+#define CONTENT "/volumecontent/{name}"
 
 /* Each has the roles of its counterpart in /v1. */
 static const Route routes[] = {
@@ -60,10 +57,19 @@ static const Route routes[] = {
     {"PATCH", "/v2" TEMPLATE, e2b_publish_template, MAY_MANAGE},
     {"DELETE", TEMPLATE, e2b_remove_template, MAY_MANAGE},
 
-    {"GET", "/volumes", refuse_volumes, MAY_READ},
-    {"POST", "/volumes", refuse_volumes, MAY_READ},
-    {"GET", "/volumes/{id}", refuse_volumes, MAY_READ},
-    {"DELETE", "/volumes/{id}", refuse_volumes, MAY_READ},
+    {"GET", "/volumes", e2b_list_volumes, MAY_READ},
+    {"POST", "/volumes", e2b_create_volume, MAY_MANAGE},
+    {"GET", "/volumes/{name}", e2b_get_volume, MAY_USE},
+    {"DELETE", "/volumes/{name}", e2b_remove_volume, MAY_MANAGE},
+
+    /* These check the volume's token themselves. */
+    {"GET", CONTENT "/path", e2b_stat_in_volume, MAY_ANYONE, ROUTE_STREAMS_BODY},
+    {"PATCH", CONTENT "/path", e2b_change_in_volume, MAY_ANYONE, ROUTE_STREAMS_BODY},
+    {"DELETE", CONTENT "/path", e2b_remove_in_volume, MAY_ANYONE, ROUTE_STREAMS_BODY},
+    {"GET", CONTENT "/dir", e2b_list_in_volume, MAY_ANYONE, ROUTE_STREAMS_BODY},
+    {"POST", CONTENT "/dir", e2b_mkdir_in_volume, MAY_ANYONE, ROUTE_STREAMS_BODY},
+    {"GET", CONTENT "/file", e2b_read_in_volume, MAY_ANYONE, ROUTE_STREAMS_BODY},
+    {"PUT", CONTENT "/file", e2b_write_in_volume, MAY_ANYONE, ROUTE_STREAMS_BODY},
     {},
 };
 
@@ -85,15 +91,24 @@ static void move_key(HttpHead *head, Str key) {
     http_set_field(head, STR("Authorization"), http_keep(head, buf_str(&field)));
 }
 
+static void move_volume_token(HttpHead *head) {
+    Str token = http_field(head, STR("Authorization"));
+    if (token.ptr)
+        http_set_field(head, STR(VOLUME_TOKEN_FIELD), token);
+    http_remove_field(head, STR("Authorization"));
+}
+
 const Route *e2b_select_routes(Request *request) {
     Str key = http_field(&request->head, STR("X-API-Key")), path = url_path(request->head.target);
     const Route *route;
     if (str_strip_prefix(&path, STR("/v1")))
         return NULL;
-    if (!key.ptr && router_find(request, routes, &route, NULL) < 0 &&
-        !str_strip_prefix(&path, STR("/volumecontent/")))
+    bool is_for_content = str_strip_prefix(&path, STR("/volumecontent/"));
+    if (!key.ptr && !is_for_content && router_find(request, routes, &route, NULL) < 0)
         return NULL;
-    if (key.ptr)
+    if (is_for_content)
+        move_volume_token(&request->head);
+    else if (key.ptr)
         move_key(&request->head, key);
     request->error_shape = shape_error;
     return routes;

@@ -4,6 +4,7 @@
 
 #include "api/e2b/conventions.h"
 #include "api/e2b/network.h"
+#include "api/e2b/volumes.h"
 #include "base/alloc.h"
 #include "guest_client/system.h"
 #include "http/url.h"
@@ -61,18 +62,26 @@ static const char *state_of(const SandboxInfo *sandbox) {
     return sandbox->is_running ? "running" : "paused";
 }
 
+static json_t *describe_mounts(const SandboxInfo *sandbox) {
+    json_t *mounts = json_deep_copy(sandbox->volumes) ?: json_array();
+    for (size_t i = 0; i < json_array_size(mounts); i++)
+        json_object_del(json_array_get(mounts, i), "read_only");
+    return mounts;
+}
+
 static json_t *describe(const Request *request, const SandboxInfo *sandbox) {
     json_t *description = describe_identity(request, sandbox);
-    json_object_update_new(
-        description,
-        json_pack(
-            "{ss, ss, sI, ss, sn, sn, sO*, sO*, sO*, s[], s{ss, sb}}", "startedAt", sandbox->created.text,
-            "endAt", timestamp_of(sandbox->expires ?: clock_wall() + SANDBOX_MAX_TTL).text, "diskSizeMB",
-            (json_int_t)(sandbox->size.disk / MIB), "state", state_of(sandbox), "pausedRetentionSeconds",
-            "expiresAt", "metadata", metadata_of(sandbox), "network", e2b_annotation(sandbox, "network"),
-            "allowInternetAccess", e2b_annotation(sandbox, "allowInternetAccess"), "volumeMounts",
-            "lifecycle", "onTimeout", sandbox->suspends_on_timeout ? "pause" : "kill", "autoResume",
-            !json_is_false(e2b_annotation(sandbox, "autoResume"))));
+    json_object_update_new(description,
+                           json_pack("{ss, ss, sI, ss, sn, sn, sO*, sO*, sO*, so, s{ss, sb}}", "startedAt",
+                                     sandbox->created.text, "endAt",
+                                     timestamp_of(sandbox->expires ?: clock_wall() + SANDBOX_MAX_TTL).text,
+                                     "diskSizeMB", (json_int_t)(sandbox->size.disk / MIB), "state",
+                                     state_of(sandbox), "pausedRetentionSeconds", "expiresAt", "metadata",
+                                     metadata_of(sandbox), "network", e2b_annotation(sandbox, "network"),
+                                     "allowInternetAccess", e2b_annotation(sandbox, "allowInternetAccess"),
+                                     "volumeMounts", describe_mounts(sandbox), "lifecycle", "onTimeout",
+                                     sandbox->suspends_on_timeout ? "pause" : "kill", "autoResume",
+                                     !json_is_false(e2b_annotation(sandbox, "autoResume"))));
     return description;
 }
 
@@ -98,13 +107,15 @@ static int parse_settings(Request *request, Network *network, json_t **ret, Erro
     json_t *body = request->json;
     int memory = 0;
     TRY(json_extract(body, err, "{ss, s?i}", "templateID", &theirs, "memoryMB", &memory));
+    json_auto_t *volumes = NULL;
+    TRY(e2b_parse_mounts(&request->caller, json_object_get(body, "volumeMounts"), &volumes, err));
     TRY(network_for_create(request, network, err));
     _free_ char *template = e2b_template_name(theirs);
     *ret =
         json_pack("{ss, sO, ss, sO*, sO*, so*}", "template", template, "policy", network->policy, "idle",
                   "never", "env", json_object_get(body, "envVars"), "cpus", json_object_get(body, "cpuCount"),
                   "memory", memory ? json_integer(memory * (json_int_t)MIB) : NULL);
-    return 0;
+    return json_object_set(*ret, "volumes", volumes);
 }
 
 /* So that its metrics reach back to its start. If this fails, the first request for them starts the sampling.
@@ -137,7 +148,7 @@ int e2b_create_sandbox(Request *request, Error *err) {
     TRY(e2b_check_fields(request->json,
                          E2B_FIELDS("templateID", "timeout", "metadata", "envVars", "cpuCount", "memoryMB",
                                     "autoPause", "autoPauseMemory", "autoResume", "network",
-                                    "allow_internet_access", "mcp", "secure"),
+                                    "allow_internet_access", "mcp", "secure", "volumeMounts"),
                          err));
     TRY(parse_timeout(request, &timeout, err));
     TRY(parse_annotations(request->json, &annotations, &on_timeout, err));
@@ -221,7 +232,7 @@ typedef struct {
 static void append_if_selected(void *context, const SandboxInfo *sandbox) {
     const Listing *listing = context;
     const Request *request = listing->request;
-    if (!sandbox->is_removing && !sandbox->is_builder && !sandbox->is_starting &&
+    if (!sandbox->is_removing && !sandbox->is_builder && !sandbox->is_helper && !sandbox->is_starting &&
         strcmp(sandbox->created.text, listing->started_after.text) >= 0 && has_state(request, sandbox) &&
         has_template(request, sandbox) && has_metadata(request, sandbox))
         json_array_append_new(listing->found, describe(request, sandbox));

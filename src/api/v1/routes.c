@@ -27,6 +27,11 @@ const Route v1_routes[] = {
     {"PUT", "/v1/build-cache/{key}", v1_upload_for_build, MAY_MANAGE, ROUTE_STREAMS_BODY},
     {"DELETE", "/v1/build-cache", v1_prune_build_cache, MAY_MANAGE},
 
+    {"POST", "/v1/volumes", v1_create_volume, MAY_MANAGE},
+    {"GET", "/v1/volumes", v1_list_volumes, MAY_READ},
+    {"GET", "/v1/volumes/{name}", v1_get_volume, MAY_READ},
+    {"DELETE", "/v1/volumes/{name}", v1_remove_volume, MAY_MANAGE},
+
     {"POST", "/v1/sandboxes", v1_create_sandbox, MAY_USE},
     {"GET", "/v1/sandboxes", v1_list_sandboxes, MAY_READ},
     {"GET", SANDBOX, v1_get_sandbox, MAY_READ},

@@ -71,6 +71,12 @@ int v1_build_template(Request *request, Error *err);
 int v1_upload_for_build(Request *request, Error *err);
 int v1_prune_build_cache(Request *request, Error *err);
 
+/* volumes.c */
+int v1_create_volume(Request *request, Error *err);
+int v1_list_volumes(Request *request, Error *err);
+int v1_get_volume(Request *request, Error *err);
+int v1_remove_volume(Request *request, Error *err);
+
 /* credentials.c */
 int v1_set_secret(Request *request, Error *err);
 int v1_list_secrets(Request *request, Error *err);

@@ -24,6 +24,8 @@ const Option size_options[] = {
 const Option sandbox_options[] = {
     {"template", 0, "NAME", "the template to start from (default: base)"},
     {"copy", 0, "HOST:GUEST", "copy a file or folder into the new sandbox; repeatable"},
+    {"volume", 0, "NAME:PATH[:ro]",
+     "mount a volume at this path, or with :ro a read-only view of it; repeatable"},
     {"disk-rate", 0, "SIZE", "limit disk I/O to this much per second (default: no limit)"},
     {"ttl", 0, "DURATION", "remove the sandbox after this long (default: never)"},
     {"idle", 0, "DURATION", "suspend the sandbox when idle for this long, or `never` (default: 30m)"},
@@ -59,6 +61,28 @@ int policy_from_options(const Args *args, json_t **ret, Error *err) {
     return 0;
 }
 
+static int add_volumes(const Args *args, json_t *request, Error *err) {
+    _strv_ Strv texts = args_all(args, "volume");
+    json_auto_t *volumes = json_array();
+    FOR_EACH_OF(text, texts.items, texts.count) {
+        Str name, path;
+        bool has_path = str_cut(str_from(*text), ':', &name, &path);
+        bool read_only = has_path && str_strip_suffix(&path, STR(":ro"));
+        if (has_path && !read_only)
+            str_strip_suffix(&path, STR(":rw"));
+        if (name.len > 0 && strchr("/.~", name.ptr[0]))
+            return fail(err, -EINVAL,
+                        "--volume takes a volume's name, not a folder of the host; use --copy for that");
+        if (!has_path || str_has(path, ':') || !str_is_utf8(str_from(*text)))
+            return fail(err, -EINVAL,
+                        "\"%.200s\" is not NAME:PATH or NAME:PATH:ro; write it like --volume cache:/cache",
+                        *text);
+        json_array_append_new(volumes, json_pack("{ss%, ss%, sb}", "name", name.ptr, name.len, "path",
+                                                 path.ptr, path.len, "read_only", read_only));
+    }
+    return texts.count > 0 ? json_object_set(request, "volumes", volumes) : 0;
+}
+
 int sandbox_request(const Args *args, json_t **ret, Error *err) {
     static const struct {
         const char *option, *key;
@@ -77,6 +101,7 @@ int sandbox_request(const Args *args, json_t **ret, Error *err) {
     TRY(policy_from_options(args, &policy, err));
     json_auto_t *request = json_pack("{so}", "policy", policy);
 
+    TRY(add_volumes(args, request, err));
     TRY(option_to_pairs(args, "label", request, "labels", err));
     FOR_EACH(text, texts)
         TRY(option_to_text(args, text->option, request, text->key, err));

@@ -143,3 +143,12 @@ void print_warnings(const json_t *answer) {
     json_array_foreach(json_object_get(answer, "warnings"), i, warning)
         log_line("warning: %s", json_string_value(warning) ?: "");
 }
+
+json_t *readable_size(json_int_t bytes) {
+    static const char units[] = "KMGT";
+    const char *unit = units;
+    double size = (double)bytes / KIB;
+    for (; size >= KIB && unit[1]; unit++)
+        size /= KIB;
+    return json_sprintf("%.1f%c", size, *unit);
+}

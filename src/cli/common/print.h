@@ -17,6 +17,9 @@ void print_lines(Str text);
 /* One value as a table cell would show it. The caller frees it. */
 char *display_text(const json_t *value);
 
+/* A new string, such as "1.5G". */
+json_t *readable_size(json_int_t bytes);
+
 /* Tab-separated values, of which the first line names the columns. */
 void print_table(Str table);
 
