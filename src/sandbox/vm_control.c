@@ -172,6 +172,7 @@ int sandbox_launch(Sandbox *sandbox, const json_t *saved_on, const json_t *manif
     /* The snapshot of a guest that has run before may hold another limit, which is replaced even by none. */
     if (sandbox->spec.disk_rate || !run_at_once)
         TRY(machine->driver->limit_disk(&machine->vm, sandbox->spec.disk_rate, err));
+    TRY(run_at_once ? 0 : volumes_announce_empty_drives(sandbox, err));
     start_watching(sandbox);
     if (run_at_once)
         open_channel(sandbox);

@@ -87,6 +87,32 @@ int volumes_prepare(Sandbox *sandbox, const json_t *manifest, VolumeDrives *ret,
     return 0;
 }
 
+static bool may_have_mounts(const Sandbox *sandbox) {
+    return sandbox->spec.volumes.count > 0 || sandbox->mounts.may_be_stale;
+}
+
+/* A bit for each drive that has a volume. */
+static uint64_t filled_drives(const Sandbox *sandbox) {
+    const Folder work = sandbox_new_work_folder(&sandbox->folder);
+    uint64_t filled = 0;
+    FOR_EACH_OF(mount, sandbox->spec.volumes.items, sandbox->spec.volumes.count) {
+        const Folder copy = volume_copy_folder(&work, mount->name);
+        int drive = volume_copy_find_drive(&work, &copy);
+        filled |= drive >= 0 ? UINT64_C(1) << drive : 0;
+    }
+    return filled;
+}
+
+int volumes_announce_empty_drives(const Sandbox *sandbox, Error *err) {
+    const Machine *machine = &sandbox->machine;
+    if (!machine->driver->ignores_bad_requests || !may_have_mounts(sandbox))
+        return 0;
+    uint64_t filled = filled_drives(sandbox);
+    for (unsigned drive = 0; drive < GUEST_VOLUME_DRIVES; drive++)
+        TRY(filled >> drive & 1 ? 0 : machine->driver->resize_volume(&machine->vm, drive, 0, err));
+    return 0;
+}
+
 typedef struct {
     uint64_t filled; /* the drives that have a volume */
     uint64_t in_use; /* those that the guest has a filesystem on */
@@ -130,15 +156,10 @@ static int mount_one(Sandbox *sandbox, const VolumeMount *mount, DriveSets *driv
 
 static int mount_all(Sandbox *sandbox, Error *err) {
     const VolumeMounts *mounts = &sandbox->spec.volumes;
-    const Folder work = sandbox_new_work_folder(&sandbox->folder);
     _strv_ Strv paths = {};
-    DriveSets drives = {};
-    FOR_EACH_OF(mount, mounts->items, mounts->count) {
-        const Folder copy = volume_copy_folder(&work, mount->name);
-        int drive = volume_copy_find_drive(&work, &copy);
-        drives.filled |= drive >= 0 ? UINT64_C(1) << drive : 0;
+    DriveSets drives = {filled_drives(sandbox)};
+    FOR_EACH_OF(mount, mounts->items, mounts->count)
         STRV_ADD(&paths, mount->path);
-    }
     int r = guest_detach_volumes(&sandbox->machine.channel, drives.filled, &paths, &drives.in_use, err);
     if (r == -EOPNOTSUPP && mounts->count == 0) /* a guest init that old has never had a volume */
         return 0;
@@ -151,7 +172,7 @@ static int mount_all(Sandbox *sandbox, Error *err) {
 
 int volumes_mount(Sandbox *sandbox) {
     MountStatus *status = &sandbox->mounts;
-    if (status->are_done || (sandbox->spec.volumes.count == 0 && !status->may_be_stale))
+    if (status->are_done || !may_have_mounts(sandbox))
         return 0;
     int r = mount_all(sandbox, &status->why);
     if (r == -ECANCELED)

@@ -30,6 +30,10 @@ void volume_drives_close(VolumeDrives *drives);
  * has any. `manifest` is that of the save that it resumes, or NULL. */
 int volumes_prepare(Sandbox *sandbox, const json_t *manifest, VolumeDrives *ret, Error *err);
 
+/* For a restored guest that has not run yet: tells it which drives are empty now, if its VMM would not fail a
+ * read from them. Otherwise a stale mount could take an unfilled page for a file's content. */
+int volumes_announce_empty_drives(const Sandbox *sandbox, Error *err);
+
 /* Has a running guest detach what is stale, and mount what it lacks. It may be cut short, and repeated. The
  * outcome is also left in the sandbox's `mounts`. */
 int volumes_mount(Sandbox *sandbox);

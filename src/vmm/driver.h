@@ -111,10 +111,13 @@ typedef struct {
     /* Limits reads and writes together, in bytes per second. 0 means no limit. */
     int (*limit_disk)(const Vm *vm, uint64_t rate, Error *err);
 
-    /* For one of the drives for volumes. The first tells the VMM and the guest that the drive's file has
-     * grown to `size`. The second is as `limit_disk`. */
+    /* For one of the drives for volumes. The first tells the VMM and the guest that the drive's file
+     * now has `size`. The second is as `limit_disk`. */
     int (*resize_volume)(const Vm *vm, unsigned drive, uint64_t size, Error *err);
     int (*limit_volume)(const Vm *vm, unsigned drive, uint64_t rate, Error *err);
+
+    /* It completes a request beyond the end of a drive with no error, and does nothing. */
+    bool ignores_bad_requests;
 
     /* Succeeds if the VMM answers, whatever its guest is doing. Fails with -ENOSPC if the VMM has paused
      * the guest because the host's disk is full. */

@@ -228,6 +228,7 @@ const VmmDriver firecracker_driver = {
     .limit_disk = limit_disk,
     .resize_volume = resize_volume,
     .limit_volume = limit_volume,
+    .ignores_bad_requests = true,
     .ping = ping,
     .connect = connect_to_guest,
 };

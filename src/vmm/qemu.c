@@ -273,6 +273,7 @@ const VmmDriver qemu_driver = {
     .limit_disk = limit_disk,
     .resize_volume = resize_volume,
     .limit_volume = limit_volume,
+    .ignores_bad_requests = true,
     .ping = ping,
     .connect = connect_to_guest,
 };
