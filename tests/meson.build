@@ -20,6 +20,7 @@ executable(
   'unit/test_cookies.c', 'unit/test_copy.c', 'unit/test_crypto.c', 'unit/test_depth.c', 'unit/test_dns.c',
   'unit/test_e2b.c', 'unit/test_e2b_steps.c', 'unit/test_fiber.c', 'unit/test_forms.c', 'unit/test_guest_client.c',
   'unit/test_http.c', 'unit/test_http2.c', 'unit/test_keys.c', 'unit/test_log.c', 'unit/test_mcp.c',
+  'unit/test_mover.c', 'unit/test_objects.c',
   'unit/test_mux.c', 'unit/test_overrides.c', 'unit/test_paths.c', 'unit/test_platform.c', 'unit/test_policy.c',
   'unit/test_qemu.c', 'unit/test_redact.c', 'unit/test_redact_range.c', 'unit/test_routes.c', 'unit/test_rpc.c',
   'unit/test_rules.c', 'unit/test_sandbox_spec.c', 'unit/test_sandbox_state.c', 'unit/test_saves.c',
@@ -29,7 +30,8 @@ executable(
   c_args: '-DSAVES_PATH="@0@"'.format(meson.current_source_dir() / 'unit/saves'),
 )
 
-foreach target : ['audit', 'backup', 'channel', 'client_hello', 'config', 'console', 'cookie', 'cpu_template',
+foreach target : ['audit', 'aws_file', 'aws_reply',
+                  'backup', 'channel', 'client_hello', 'config', 'console', 'cookie', 'cpu_template',
                   'dns', 'dockerfile', 'e2b_steps', 'envelope', 'form', 'git', 'git_config', 'guest_reply', 'http',
                   'http2', 'image', 'json', 'launch', 'mcp', 'message', 'multipart', 'override', 'policy', 'port',
                   'piece_map', 'range', 'redact', 'save', 'secret', 'sniff', 'spec', 'tar', 'text', 'token', 'websocket']

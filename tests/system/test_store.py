@@ -15,7 +15,7 @@ from harness.home import Home, Sandbox, copy
 from harness.s3 import answer, damage_answer, drop_answer, hold, only
 from harness.timing import seconds, wait_for
 
-pytestmark = [pytest.mark.any_vmm, pytest.mark.lengthy]
+pytestmark = pytest.mark.any_vmm
 
 FILL = "head -c 24M /dev/urandom >data; sync"
 DIGEST = "sha256sum data"
@@ -43,10 +43,9 @@ def await_move(home):
     )
 
 
-def filled(home, *options):
-    sandbox = home.create(*options)
-    sandbox(FILL)
-    return sandbox, sandbox(DIGEST)
+def filled(home):
+    sandbox = home.create()
+    return sandbox, sandbox(f"{FILL}; {DIGEST}")
 
 
 def settled(home, bucket):
@@ -56,10 +55,13 @@ def settled(home, bucket):
     return owned(home)
 
 
+@pytest.mark.lengthy
 def test_a_sandbox_wakes_from_a_bucket_that_shows_nothing_of_it(own_home, bucket, token):
     bucket.attach(own_home, **COLD)
     name = "n" + secrets.token_hex(8)
-    sandbox, digest = filled(own_home, f"--name={name}")
+    sandbox = own_home.create(f"--name={name}")
+    sandbox.do("checkpoint")  # which also stores the template's snapshot
+    digest = sandbox(f"{FILL}; {DIGEST}")
     sandbox(f"yes {token} | head -c 1M | tee /dev/shm/{token} >{token}")
     sandbox.count()
     before = settled(own_home, bucket)
@@ -83,9 +85,10 @@ def test_a_sandbox_wakes_from_a_bucket_that_shows_nothing_of_it(own_home, bucket
     assert sandbox(DIGEST) == digest and sandbox.counted()
 
     own_home("rm", sandbox.id)
-    wait_for(lambda: sum(bucket.objects().get(name, 0) for name in added) < 1 << 20, "its objects to go", 120)
+    wait_for(lambda: not added.keys() & bucket.objects().keys(), "its objects to go", 120)
 
 
+@pytest.mark.lengthy
 def test_a_failing_store_loses_nothing(own_home, bucket):
     bucket.attach(own_home, **COLD)
     sandbox, digest = filled(own_home)
@@ -118,6 +121,7 @@ def test_a_failing_store_loses_nothing(own_home, bucket):
     assert sandbox(DIGEST) == digest and sandbox.counted()
 
 
+@pytest.mark.lengthy
 def test_puts_that_land_unheard_of_are_cleaned_up_after_a_crash(own_home, bucket):
     bucket.attach(own_home)
     sandbox, digest = filled(own_home)
@@ -133,6 +137,7 @@ def test_puts_that_land_unheard_of_are_cleaned_up_after_a_crash(own_home, bucket
     assert sandbox(DIGEST) == digest
 
 
+@pytest.mark.lengthy
 def test_a_transfer_shows_its_progress_and_outlives_the_mover(own_home, bucket):
     bucket.attach(own_home, **COLD)
     sandbox, digest = filled(own_home)
@@ -185,6 +190,7 @@ def test_earlier_saves_move_to_a_folder_and_a_changed_setting_loses_nothing(own_
     assert sandbox(DIGEST) == digest
 
 
+@pytest.mark.lengthy
 def test_a_folder_on_a_full_or_vanished_disk_is_refused(own_home, tmp_path):
     disk, parked = tmp_path / "disk", tmp_path / "parked"
     disk.mkdir()
@@ -211,6 +217,7 @@ def test_a_folder_on_a_full_or_vanished_disk_is_refused(own_home, tmp_path):
     assert sandbox(DIGEST) == digest
 
 
+@pytest.mark.lengthy
 def test_a_copy_of_a_home_deletes_nothing_that_the_original_needs(own_home, bucket, new_path):
     bucket.attach(own_home, **COLD)
     sandbox, digest = filled(own_home)
@@ -237,6 +244,7 @@ def test_a_copy_of_a_home_deletes_nothing_that_the_original_needs(own_home, buck
     assert owned(own_home) and sandbox(DIGEST) == digest
 
 
+@pytest.mark.lengthy
 def test_no_policy_opens_the_store_to_a_guest(own_home, bucket, http):
     own_home.configure(**own_home.settings, store=bucket.store)
     own_home.serve(env=bucket.variables | {"AWS_ENDPOINT_URL_S3": bucket.endpoint})
