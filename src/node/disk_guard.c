@@ -8,6 +8,7 @@
 #include "base/home.h"
 #include "base/log.h"
 #include "node/registry.h"
+#include "store/snapshot_cache.h"
 #include "store/space.h"
 
 /* Airlock's own writes stop at DISK_RESERVE, so they alone never take it this low. */
@@ -19,6 +20,11 @@
 
 /* The rate is averaged over about this long, as the total dips while the resizer moves space. */
 #define RATE_WINDOW (100 * MSEC)
+
+/* Well before either, the cache of snapshots is emptied. */
+#define EVICT_BELOW (4 * DISK_RESERVE)
+#define TIME_TO_EVICT (3 * SEC)
+#define EVICT_INTERVAL (1 * SEC)
 
 #define FASTEST_WRITER (8 * GIB) /* a second */
 #define MIN_INTERVAL (10 * MSEC)
@@ -78,7 +84,13 @@ static uint64_t usable_space(const FreeSpace *space) {
     return MIN(space->total, 4 * MIN(space->work, space->rest));
 }
 
+static void empty_cache(void *unused) {
+    snapshot_cache_trim(0);
+    fiber_sleep(EVICT_INTERVAL);
+}
+
 void disk_guard(void *argument) {
+    _group_ FiberGroup eviction = {};
     Node *node = argument;
     uint64_t earlier = 0, least = RESUME_FROM; /* the last server may have paused them */
     double rate = 0;
@@ -94,6 +106,10 @@ void disk_guard(void *argument) {
         least = is_full ? RESUME_FROM : PAUSE_BELOW;
         earlier = space.total;
         then = now;
+
+        bool is_low = space.total < EVICT_BELOW || rate * TIME_TO_EVICT > (double)space.total;
+        if (is_low && eviction.count == 0)
+            fiber_spawn(&eviction, empty_cache, NULL);
 
         if (is_full != node->disk_is_full) {
             node->disk_is_full = is_full;

@@ -69,3 +69,17 @@ def test_an_emulated_guest_loses_no_write_even_with_no_server_to_watch(small_dis
     (home.path / "filler").unlink()
     home("logs", sandbox.id, pid, "--follow")
     assert sandbox("cmp /dev/shm/block file-10 && touch more; ls file-* | wc -l", "--user=root") == "10\n"
+
+
+@pytest.mark.any_vmm
+@pytest.mark.lengthy
+def test_cached_snapshots_give_way_when_space_runs_low(small_disk):
+    home = small_disk("2G")
+    sandbox = home.create()
+    sandbox("echo kept >note")
+    sandbox.do("suspend")
+    wait_for(lambda: home.work_files("cache"), "its snapshot to be cached")
+    home.fill(leave=450 << 20)
+    wait_for(lambda: not home.work_files("cache"), "the eviction")
+    (home.path / "filler").unlink()
+    assert sandbox("cat note") == "kept\n"

@@ -170,13 +170,9 @@ def test_a_removal_that_fails_stays_listed_and_is_tried_again(own_home):
     clean = own_home.footprint()
     sandbox = own_home.create()
     obstacle = own_home.path / "jails" / own_home.vmm / sandbox.id / "obstacle"
-    obstacle.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "tmpfs", obstacle], check=True)
-    try:
+    with own_home.obstacle(obstacle):
         assert "keeps trying" in own_home.refuse("rm", sandbox.id)
         assert own_home.json("inspect", sandbox.id)["state"] == "removing"
-    finally:
-        subprocess.run(["umount", obstacle], check=True)
     wait_for(lambda: own_home.json("ls") == [] and own_home.footprint() == clean, "the second try")
 
 

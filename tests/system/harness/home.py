@@ -244,6 +244,10 @@ class Home:
     def tree(self, *folders):
         return host.tree(*(self.path / folder for folder in folders))
 
+    def work_files(self, *folders):
+        work = self.work
+        return [str(path.relative_to(work)) for path in host.tree(*(work / folder for folder in folders))]
+
     def footprint(self):
         """All that sandboxes take on the host."""
         services = self.first_uid + 2
@@ -257,6 +261,7 @@ class Home:
             "loop devices": len(self.loop_devices()),
             "interfaces": sorted(os.listdir("/sys/class/net")),
             "files": [str(path) for path in self.tree("jails", "state/sandboxes", "state/drafts")],
+            "work files": self.work_files("sandboxes", "drafts", "cache"),
         }
 
 
