@@ -36,6 +36,10 @@ host_sources += custom_target(output: 'stock_files.c', depfile: 'stock_files.d',
                                         meson.project_source_root() / 'templates', '@OUTPUT@', '@DEPFILE@'])
 subdir('web')
 includes = include_directories('src')
+qemu_preload = shared_module('qemu-preload', 'src/vmm/qemu_preload.c', include_directories: includes,
+                             link_args: '-s', override_options: ['b_sanitize=none'])
+host_sources += custom_target(input: qemu_preload, output: 'qemu_preload_bytes.c',
+                              command: [find_program('scripts/embed-file'), 'qemu_preload', '@OUTPUT@', '@INPUT@'])
 libraries = []
 foreach name : ['jansson', 'libbrotlidec', 'libcares', 'libevent_core', 'libidn2', 'libnghttp2', 'libpsl',
                 'libseccomp', 'libzstd', 'openssl', 'sqlite3', 'threads', 'yaml-0.1', 'zlib']

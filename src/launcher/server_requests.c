@@ -16,6 +16,7 @@
 #include "launcher/uids.h"
 #include "launcher/vmm_process.h"
 #include "protocol/rpc.h"
+#include "vmm/private_pages.h"
 
 #define REQUEST_TIMEOUT (30 * SEC)
 
@@ -89,6 +90,15 @@ static int drop_admin_capability(void) {
     return syscall(SYS_capset, &header, sets) < 0 ? negative_errno() : 0;
 }
 
+/* The VMM decides what it has at that number, so anything else is left out. */
+static int open_write_tracker(int process) {
+    char name[32] = {};
+    _close_ int fd = pidfd_getfd(process, VM_FD_WRITE_TRACKER, 0);
+    bool is_tracker = fd >= 0 && readlink(fd_path(fd).text, name, sizeof(name) - 1) > 0 &&
+                      streq(name, "anon_inode:[userfaultfd]");
+    return is_tracker ? fd_take(&fd) : -ENOENT;
+}
+
 /* Replies with the descriptors of a VmProcFiles. They show the server nothing that a snapshot would not. */
 static int open_vmm_proc_files(void *context, Message *request, Message *reply, Error *err) {
     static const char *const names[] = {"maps", "pagemap", "mem"};
@@ -101,6 +111,9 @@ static int open_vmm_proc_files(void *context, Message *request, Message *reply, 
             return fail_code(err, fd, "cannot open the VMM's memory");
         message_add_fd(reply, fd);
     }
+    int tracker = open_write_tracker(process);
+    if (tracker >= 0)
+        message_add_fd(reply, tracker);
     return 0;
 }
 

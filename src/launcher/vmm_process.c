@@ -16,6 +16,9 @@
 #include "base/signals.h"
 #include "launcher/confine.h"
 #include "launcher/network.h"
+#include "vmm/private_pages.h"
+
+#define PRELOAD "/preload.so" /* in the jail */
 
 /* Allowed on top of the guest's share, for the VMM's own memory and its device threads. */
 #define VMM_MEMORY (512 * MIB)
@@ -69,6 +72,9 @@ static int enter_jail(const Jail *jail, const VmLaunch *launch, Error *err) {
     _close_ int memory = open_at(AT_FDCWD, vm_file_names[VM_MEMORY], O_RDONLY, 0);
     if (!launch->cold && dup2(memory, STDIN_FILENO) < 0)
         return fail_errno(err, "cannot open the snapshot's memory");
+    const Str preload = {qemu_preload, (size_t)(qemu_preload_end - qemu_preload)};
+    if (!launch->cold && write_file(AT_FDCWD, PRELOAD, preload, 0555) < 0)
+        return fail_errno(err, "cannot write to the jail");
 
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
     int r = filter ? add_rules(filter, launch->cold) : -ENOMEM;
@@ -93,7 +99,8 @@ static int exec_vmm(const Jail *jail, const VmmDriver *driver, const VmLaunch *l
     if (!driver->has_jailer)
         TRY(enter_jail(jail, launch, err));
     umask(007);
-    execve(argv->items[0], argv->items, (char *[]){NULL});
+    bool preloads = !driver->has_jailer && !launch->cold;
+    execve(argv->items[0], argv->items, (char *[]){preloads ? "LD_PRELOAD=" PRELOAD : NULL, NULL});
     return fail_errno(err, "cannot run %s", argv->items[0]);
 }
 
@@ -144,7 +151,7 @@ int vmm_process_start(const Jail *jail, const VmmDriver *driver, const VmLaunch 
     pid_t pid = unshare(CLONE_NEWPID) < 0 ? -1 : fork();
     if (pid == 0) {
         Error why = {"cannot arrange the VMM's descriptors"};
-        const int fds[] = {-1, console, console, [VM_FD_TAP] = tap};
+        const int fds[] = {-1, console, console, [VM_FD_TAP] = tap, [VM_FD_WRITE_TRACKER] = -1};
         if (fd_arrange(fds, COUNT(fds)) == 0)
             exec_vmm(jail, driver, launch, &argv, &why);
         dprintf(STDERR_FILENO, "%s\n", why.message);

@@ -132,7 +132,7 @@ static int prepare(Sandbox *sandbox, CaptureFlags flags, Capture *capture, Error
 
 static int read_out(Sandbox *sandbox, Capture *capture, Error *err) {
     Machine *machine = &sandbox->machine;
-    _cleanup_(vm_view_close) VmProcFiles view = {-1, -1, -1};
+    _cleanup_(vm_view_close) VmProcFiles view = {-1, -1, -1, -1};
     uint64_t most = vm_changes_bound(machine->driver, &machine->vm),
              present = (uint64_t)part_stat(&capture->work, PART_CHANGES).st_blocks * 512;
     _close_ int room = TRY(space_reserve(most - MIN(most, present), err));

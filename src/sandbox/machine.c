@@ -72,7 +72,8 @@ int machine_adopt(Machine *machine, Error *err) {
 int machine_view(const Machine *machine, VmProcFiles *ret, Error *err) {
     _message_ Message reply = {};
     TRY(launcher_call("vmm.view", &(Message){.body = json_pack("{ss}", "id", machine->id)}, &reply, err));
-    *ret = (VmProcFiles){message_take_fd(&reply, 0), message_take_fd(&reply, 1), message_take_fd(&reply, 2)};
+    *ret = (VmProcFiles){message_take_fd(&reply, 0), message_take_fd(&reply, 1), message_take_fd(&reply, 2),
+                         message_take_fd(&reply, 3)};
     return 0;
 }
 
@@ -80,6 +81,7 @@ void vm_view_close(VmProcFiles *view) {
     fd_close(&view->maps);
     fd_close(&view->pagemap);
     fd_close(&view->memory);
+    fd_close(&view->write_tracker);
 }
 
 int link_image(const Folder *folder, int image, Error *err) {

@@ -73,6 +73,7 @@ typedef struct {
 /* A VMM's files in /proc. Only the launcher can open them. */
 typedef struct {
     int maps, pagemap, memory;
+    int write_tracker; /* its userfaultfd, or negative; see private_pages.h */
 } VmProcFiles;
 
 typedef struct {
@@ -102,9 +103,9 @@ typedef struct {
     int (*resume)(const Vm *vm, Error *err);
 
     /* Captures a restored guest, which must be paused. Writes the state of its devices to VM_CAPTURE, and
-     * each changed page to its offset in VM_CHANGES, which is open as `changes`. With a dirty log, only
-     * the pages changed since the last capture are written, so the file must be kept between captures.
-     * Without one, all pages changed since the restore are written, and `view` is required. */
+     * each changed page to its offset in VM_CHANGES, which is open as `changes`. Pages that an earlier
+     * capture wrote may be left out, so the file must be kept until it has been merged. Without a dirty log,
+     * `view` is required. */
     bool has_dirty_log;
     int (*capture)(const Vm *vm, const VmProcFiles *view, int changes, Error *err);
 

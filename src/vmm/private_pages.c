@@ -1,5 +1,7 @@
 #include "vmm/private_pages.h"
 
+#include <linux/userfaultfd.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "async/fiber.h"
@@ -11,6 +13,7 @@
 #define PAGE_IS_PRESENT (UINT64_C(1) << 63)
 #define PAGE_IS_SWAPPED (UINT64_C(1) << 62)
 #define PAGE_IS_FILE_BACKED (UINT64_C(1) << 61)
+#define PAGE_IS_WRITE_PROTECTED (UINT64_C(1) << 57)
 
 enum {
     ENTRIES_AT_ONCE = 8192,
@@ -24,6 +27,7 @@ typedef struct {
     uint64_t address; /* where the VMM has mapped the file's first byte */
     int out;
     char *buffer;
+    bool tracks_writes;
 } Copy;
 
 /* A line is "START-END rw-p OFFSET DEVICE INODE PATH". The mapping may have been split into several. */
@@ -47,8 +51,22 @@ static int find_mapping(Copy *copy) {
     return found == copy->size ? 0 : -EFAULT;
 }
 
-static bool is_private(uint64_t entry) {
-    return entry & (PAGE_IS_PRESENT | PAGE_IS_SWAPPED) && !(entry & PAGE_IS_FILE_BACKED);
+static bool is_changed(uint64_t entry) {
+    return entry & (PAGE_IS_PRESENT | PAGE_IS_SWAPPED) &&
+           !(entry & (PAGE_IS_FILE_BACKED | PAGE_IS_WRITE_PROTECTED));
+}
+
+/* Registering again does nothing. */
+static bool track_writes(const Copy *copy) {
+    struct uffdio_register request = {.range = {copy->address, copy->size}, .mode = UFFDIO_REGISTER_MODE_WP};
+    return ioctl(copy->view->write_tracker, UFFDIO_REGISTER, &request) == 0;
+}
+
+/* If this fails, the next capture only copies the pages again. */
+static void mark_copied(const Copy *copy, uint64_t offset, uint64_t length) {
+    struct uffdio_writeprotect request = {{copy->address + offset, length}, UFFDIO_WRITEPROTECT_MODE_WP};
+    if (copy->tracks_writes)
+        ioctl(copy->view->write_tracker, UFFDIO_WRITEPROTECT, &request);
 }
 
 static int copy_range(const Copy *copy, uint64_t first_page, size_t count) {
@@ -56,13 +74,14 @@ static int copy_range(const Copy *copy, uint64_t first_page, size_t count) {
     TRY(read_all_at(copy->view->pagemap, entries, count * sizeof(*entries),
                     (copy->address / page_size + first_page) * sizeof(*entries)));
     for (size_t i = 0, run; i < count; i += MAX(run, 1)) {
-        for (run = 0; i + run < count && run < MAX_RUN / page_size && is_private(entries[i + run]);)
+        for (run = 0; i + run < count && run < MAX_RUN / page_size && is_changed(entries[i + run]);)
             run++;
         if (run == 0)
             continue;
         uint64_t offset = (first_page + i) * page_size;
         TRY(read_all_at(copy->view->memory, copy->buffer, run * page_size, copy->address + offset));
         TRY(write_all_at(copy->out, (Str){copy->buffer, run * page_size}, offset));
+        mark_copied(copy, offset, run * page_size);
     }
     return 0;
 }
@@ -70,6 +89,7 @@ static int copy_range(const Copy *copy, uint64_t first_page, size_t count) {
 static int copy_now(void *argument) {
     Copy *copy = argument;
     TRY(find_mapping(copy));
+    copy->tracks_writes = track_writes(copy);
     for (uint64_t page = 0, pages = copy->size / copy->page_size; page < pages; page += ENTRIES_AT_ONCE)
         TRY(offload_check() ?: copy_range(copy, page, MIN(pages - page, ENTRIES_AT_ONCE)));
     return 0;

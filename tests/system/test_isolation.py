@@ -63,7 +63,7 @@ def test_the_vmm_is_jailed(home, sandbox):
         files
         <= set(os.listdir(vmm.proc / "root"))
         <= files
-        | {"usr", "lib", "lib64", "dev", "run"}
+        | {"usr", "lib", "lib64", "dev", "run", "preload.so"}
         | {
             "firecracker",
             "firecracker.pid",

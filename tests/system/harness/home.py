@@ -245,7 +245,8 @@ class Home:
         return host.tree(*(self.path / folder for folder in folders))
 
     def work_files(self, *folders):
-        work = self.work
+        """Starts no server, and so finds none in an image that is not mounted."""
+        work = self.work if self.resizers() else self.path / "state/work"
         return [str(path.relative_to(work)) for path in host.tree(*(work / folder for folder in folders))]
 
     def footprint(self):
