@@ -433,6 +433,56 @@ paths:
           description: The store's folder or bucket
           content: {application/json: {schema: {type: object, required: [store], properties: {store: *text}}}}
         default: *error
+  /v1/backups:
+    get:
+      summary: List the backups whose objects are kept in the store
+      x-roles: operator
+      responses:
+        "200":
+          description: The backups, oldest first. The size of each includes the objects that it shares with others.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [backups]
+                properties:
+                  backups:
+                    type: array
+                    items: {type: object, required: [id], properties: {id: *text, created: *text, expires: *maybe, bytes: *number, damaged: *flag}}
+        default: *error
+    post:
+      summary: Stage a copy of the server's state, for `airlock backup` to archive
+      x-roles: operator
+      requestBody:
+        content:
+          application/json: {schema: {type: object, properties: {ttl: {type: string, description: When to forget the backup. By default never.}}}}
+      responses:
+        "200":
+          description: Events, of which the last is "staged". Its folder lasts until the backup is finished, or the client hangs up.
+          content:
+            application/x-ndjson:
+              schema:
+                type: object
+                required: [event]
+                properties:
+                  event: {type: string, enum: [transfer, staged, error]}
+                  direction: *text
+                  done_bytes: *number
+                  total_bytes: *number
+                  id: *text
+                  folder: *text
+                  needs_store: *flag
+                  stored_templates: *texts
+                  warnings: *texts
+        default: *error
+  /v1/backups/{backup}/finish:
+    post:
+      summary: Report that a staged backup has been archived, so that its objects are kept
+      x-roles: operator
+      parameters: [&backup {name: backup, in: path, required: true, schema: *text}]
+      responses: {"204": *done, default: *error}
+  /v1/backups/{backup}:
+    delete: {summary: Forget a backup, x-roles: operator, parameters: [*backup], responses: {"204": *done, default: *error}}
   /v1/e2b:
     post:
       summary: Start listening for E2B's clients, and keep an automatically started server from exiting when idle
@@ -503,7 +553,10 @@ paths:
                 type: object
                 required: [event]
                 properties:
-                  event: {type: string, enum: [sandbox, step, output, boot, built, missing, error]}
+                  event: {type: string, enum: [sandbox, step, output, transfer, boot, built, missing, error]}
+                  direction: *text
+                  done_bytes: *number
+                  total_bytes: *number
                   sandbox: *text
                   text: *text
                   cached: *flag

@@ -14,6 +14,7 @@ typedef struct {
     Buf *output;               /* receives stdout, up to 256 MiB */
     void (*on_line)(Str line); /* sees each line of stderr as it comes */
     usec_t timeout;
+    bool may_exit_with_1;            /* that counts as success too */
     const int *input_fd, *output_fd; /* for streaming, instead of `input` and `output` */
 } Subprocess;
 

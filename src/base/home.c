@@ -7,7 +7,8 @@
 #include "base/fd.h"
 #include "base/fs.h"
 
-#define FORMAT "airlock-home 1\n"
+#define FORMAT "airlock-home 2\n"
+#define OLD_FORMAT "airlock-home 1\n"
 
 const char *home_path(void) {
     return getenv_nonempty("AIRLOCK_HOME") ?: DEFAULT_HOME;
@@ -17,6 +18,10 @@ int require_root(const char *action, Error *err) {
     return geteuid() == 0 ? 0 : fail(err, -EPERM, "%s needs root; run it again with sudo", action);
 }
 
+bool home_format_is_known(Str text) {
+    return str_equal(text, STR(FORMAT)) || str_equal(text, STR(OLD_FORMAT));
+}
+
 static int check_format(Error *err) {
     _buf_ Buf format = {};
     _close_ int folder = open_folder(AT_FDCWD, ".");
@@ -24,7 +29,7 @@ static int check_format(Error *err) {
     int r = read_file(AT_FDCWD, HOME_FORMAT, 256, &format);
     if (r == -ENOENT)
         r = write_file_atomically(HOME_FORMAT, STR(FORMAT), 0644);
-    else if (r >= 0 && !str_equal(buf_str(&format), STR(FORMAT)))
+    else if (r >= 0 && !home_format_is_known(buf_str(&format)))
         return fail(err, -EPROTO, "%s was written by a newer Airlock; upgrade this one", home_path());
     return r < 0 ? fail_code(err, r, "cannot use %s/" HOME_FORMAT, home_path()) : 0;
 }
@@ -49,4 +54,16 @@ int home_enter(Error *err) {
     if (chmod(".", status.st_mode | S_IXGRP | S_IXOTH) < 0)
         return fail_errno(err, "cannot open %s to Airlock's processes", path);
     return check_format(err);
+}
+
+/* What a home of version 1 holds is read as it is, so nothing else has to change. The two texts are of one
+ * length and lie in one sector, so the write is atomic, and needs no space on a full disk. */
+int home_upgrade(Error *err) {
+    _buf_ Buf format = {};
+    int r = read_file(AT_FDCWD, HOME_FORMAT, 256, &format);
+    if (r == 0 && str_equal(buf_str(&format), STR(OLD_FORMAT))) {
+        _close_ int file = open_at(AT_FDCWD, HOME_FORMAT, O_WRONLY | O_SYNC, 0);
+        r = file < 0 ? file : write_all(file, STR(FORMAT));
+    }
+    return r < 0 ? fail_code(err, r, "cannot upgrade %s/" HOME_FORMAT, home_path()) : 0;
 }

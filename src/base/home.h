@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/str.h"
 
 #define DEFAULT_HOME "/var/lib/airlock"
 
@@ -10,6 +11,7 @@
 #define HOME_FORMAT "format"
 #define HOME_CONFIG "config.yaml"
 #define HOME_LOCK "lock"
+#define HOME_SETUP_LOCK "setup.lock" /* held while HOME_IMAGES is changed or archived */
 #define HOME_LOG "server.log"
 #define HOME_API_SOCKET "api.sock"
 #define HOME_RUN "run"
@@ -28,6 +30,7 @@
 #define HOME_KERNEL HOME_KERNEL_FOLDER "/vmlinux"
 #define HOME_INITRD HOME_IMAGES "/initrd"
 #define HOME_TEMPLATES HOME_IMAGES "/templates"
+#define TEMPLATE_SETTINGS "template.json" /* in a template's folder */
 #define HOME_FIRECRACKER "firecracker"
 #define HOME_PACKAGES HOME_IMAGES "/packages.json"
 #define HOME_SUFFIXES HOME_IMAGES "/public_suffix_list.dat"
@@ -43,6 +46,10 @@
 
 /* Owned by the vault */
 #define HOME_VAULT "vault"
+#define HOME_MASTER_KEY HOME_VAULT "/master.key"
+
+/* Takes a tenant's place as the owner of what all tenants share. No tenant can have this name. */
+#define INSTALLATION_KEY "@installation"
 
 /* $AIRLOCK_HOME, or the default. */
 const char *home_path(void);
@@ -50,6 +57,13 @@ const char *home_path(void);
 /* As root: creates the home if it is missing, checks its owner and its format version, and changes into it.
  */
 int home_enter(Error *err);
+
+/* Whether this release can use a home whose HOME_FORMAT has that text. */
+bool home_format_is_known(Str text);
+
+/* Marks the home as one of the present version, which earlier releases refuse. Call it with the home's lock
+ * held, before anything is written in the present layout. */
+int home_upgrade(Error *err);
 
 /* `action` completes "... needs root". */
 int require_root(const char *action, Error *err);

@@ -176,6 +176,8 @@ static void show_event(Job *job, const json_t *event) {
     if (streq(kind, "step"))
         log_line("%s%s", json_text(event, "text"),
                  json_is_true(json_object_get(event, "cached")) ? " (cached)" : "");
+    if (streq(kind, "transfer"))
+        print_transfer(event);
     if (streq(kind, "boot"))
         log_line("taking the template's snapshot");
 }

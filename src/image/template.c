@@ -9,6 +9,7 @@
 #include "base/home.h"
 #include "crypto/primitives.h"
 #include "image/stock.h"
+#include "store/images.h"
 #include "store/state_folder.h"
 
 int template_name_parse(const char *text, TemplateName *ret, Error *err) {
@@ -68,6 +69,19 @@ static int open_by_digest(const char *tenant, const char *reference, Template *r
                 reference);
 }
 
+/* Returns false if it is damaged. */
+static bool open_files(int folder, Template *template) {
+    _buf_ Buf text = {};
+    if (read_file(folder, TEMPLATE_SETTINGS, 2 * MIB, &text) < 0 ||
+        json_parse_stored(buf_str(&text), &template->settings, NULL) < 0)
+        return false;
+    const Folder stock = stock_image_folder(template_digest(template));
+    template->image = image_pin(open_at(folder, TEMPLATE_IMAGE, O_RDONLY, 0));
+    template->image_save = template->is_common ? part_open_readonly(&stock, PART_IMAGE_SAVE)
+                                               : open_at(folder, part_names[PART_IMAGE_SAVE], O_RDONLY, 0);
+    return template->image >= 0 || template->image_save >= 0;
+}
+
 int template_open(const char *tenant, const char *name, Template *ret, Error *err) {
     _template_ Template template = TEMPLATE_CLOSED;
     const TemplateName *label = &template.label;
@@ -85,10 +99,7 @@ int template_open(const char *tenant, const char *name, Template *ret, Error *er
     if (folder == -ENOENT)
         return missing(tenant, name, err);
 
-    _buf_ Buf text = {};
-    template.image = open_at(folder, TEMPLATE_IMAGE, O_RDONLY, 0);
-    if (template.image < 0 || read_file(folder, TEMPLATE_SETTINGS, 2 * MIB, &text) < 0 ||
-        json_parse_stored(buf_str(&text), &template.settings, NULL) < 0)
+    if (!open_files(folder, &template))
         return fail(err, -EIO, "the template \"%s\" is damaged; delete %s/%s and build it again", name,
                     home_path(), path);
     if (json_integer_value(json_object_get(template.settings, "version")) != TEMPLATE_VERSION)
@@ -100,7 +111,15 @@ int template_open(const char *tenant, const char *name, Template *ret, Error *er
 
 void template_close(Template *template) {
     fd_close(&template->image);
+    fd_close(&template->image_save);
     json_decref(TAKE(template->settings));
+}
+
+uint64_t template_image_size(const Template *template) {
+    if (template->image >= 0)
+        return layers_of(template->image).size;
+    json_auto_t *manifest = save_read_manifest(template->image_save);
+    return (uint64_t)json_integer_value(json_object_get(manifest, "disk"));
 }
 
 void template_set_digest(json_t *settings, const char *content) {

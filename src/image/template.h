@@ -2,15 +2,16 @@
  *
  * Stock templates, which setup builds, are shared by all tenants ("common"). They hold nothing of the home
  * that they are in, so they can be copied to another. A tenant's own are in folders named NAME:TAG. One that
- * was made from a sandbox also has a save, and the snapshot files that the save is a difference from.
+ * was made from a sandbox also has a save. With a store, the image may be only there; see
+ * sandbox/images.h.
  *
  * These calls read small files of the home that is the working folder, and never yield. */
 #pragma once
 
+#include "base/home.h"
 #include "base/json.h"
 
 #define TEMPLATE_IMAGE "image"
-#define TEMPLATE_SETTINGS "template.json"
 #define DEFAULT_TAG "latest"
 
 enum {
@@ -24,7 +25,7 @@ typedef struct {
 /* NAME or NAME:TAG. */
 int template_name_parse(const char *text, TemplateName *ret, Error *err);
 
-/* An open template. It owns `image` and `settings`, which outlast the removal of its folder.
+/* An open template. It owns its descriptors and `settings`, which outlast the removal of its folder.
  *
  * The settings always have "version", "digest", "created", "user" and "env". They may have "workdir",
  * "start", "ready", "ready_timeout", "cpus", "memory" and "disk". A stock template has "recipe", the digest
@@ -34,7 +35,7 @@ typedef struct {
     TemplateName label;
     char folder[256];
     bool is_common;
-    int image;
+    int image, image_save; /* either may be -1 */
     json_t *settings;
 } Template;
 
@@ -42,8 +43,11 @@ typedef struct {
 int template_open(const char *tenant, const char *reference, Template *ret, Error *err);
 void template_close(Template *template);
 
-#define TEMPLATE_CLOSED ((Template){.image = -1})
+#define TEMPLATE_CLOSED ((Template){.image = -1, .image_save = -1})
 #define _template_ _cleanup_(template_close)
+
+/* The length of its image, wherever that is. */
+uint64_t template_image_size(const Template *template);
 
 /* Adds the names of the common templates, and of the tenant's own as NAME:TAG. */
 void template_list_names(const char *tenant, Strv *names);

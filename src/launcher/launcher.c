@@ -370,6 +370,7 @@ static int start(Supervisor *supervisor, Error *err) {
     TRY(require_root("`airlock serve`", err));
     TRY(home_enter(err));
     supervisor->lock = TRY(home_lock(err));
+    TRY(home_upgrade(err));
     if (supervisor->options->background)
         log_to_file();
     TRY(configure(supervisor, err));

@@ -96,7 +96,7 @@ int node_adopt(Node *node, Error *err) {
     fiber_spawn(&node->background, disk_guard, node); /* first, so that no guest is let run on a full disk */
     TRY(audit_sealer_start(node, err));
     adoption_begin(node);
-    fiber_spawn(&node->background, collector_run, NULL);
+    fiber_spawn(&node->background, collector_run, (void *)node->config);
     fiber_spawn(&node->background, pool_keep, node); /* only now, or the adoption would remove its spares */
     return 0;
 }

@@ -3,12 +3,15 @@
 #include <inttypes.h>
 
 #include "base/alloc.h"
+#include "base/fd.h"
 #include "sandbox/audit.h"
+#include "sandbox/images.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/saves.h"
 #include "sandbox/vm_control.h"
 #include "store/checkpoints.h"
 #include "store/failure_point.h"
+#include "store/old_saves.h"
 
 static const char *last_id(const json_t *list) {
     return json_text(json_array_get(list, json_array_size(list) - 1), "id");
@@ -57,6 +60,7 @@ int sandbox_checkpoint(Sandbox *sandbox, void *ret, Error *err) {
 
 int sandbox_remove_checkpoint(Sandbox *sandbox, void *id, Error *err) {
     TRY(checkpoint_remove(&sandbox->folder, id, err));
+    old_saves_drop_bases(&sandbox->folder);
     sandbox->saves = saves_size(&sandbox->folder);
     return 0;
 }
@@ -104,6 +108,8 @@ int sandbox_roll_back(Sandbox *sandbox, void *argument, Error *err) {
     const char *id = rollback->checkpoint ?: last_id(list);
     TRY(sandbox_open_save(sandbox, id, &save, err));
     TRY(sandbox->host->admit_wake(sandbox, err));
+    _close_ int image =
+        TRY(image_get(&sandbox->folder, &sandbox->transfer, err)); /* so that it is not evicted */
     TRY(work_draft_new(&staged, err));
     TRY(sandbox_stage(sandbox, &save, rollback->boot, &staged, err));
 

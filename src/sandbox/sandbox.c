@@ -33,7 +33,7 @@ static void notify_owner(Sandbox *sandbox) {
     cond_broadcast(&sandbox->changed);
 }
 
-int sandbox_perform(Sandbox *sandbox, SandboxOperation operation, void *argument, Error *err) {
+int sandbox_perform_unasked(Sandbox *sandbox, SandboxOperation operation, void *argument, Error *err) {
     OperationRun run = {.operation = operation, .argument = argument, .err = err};
     int r = 0;
     if (sandbox->is_unreadable)
@@ -47,10 +47,15 @@ int sandbox_perform(Sandbox *sandbox, SandboxOperation operation, void *argument
     while (run.has_begun && !run.is_done)
         cond_wait_shielded(&sandbox->changed);
 
-    sandbox->last_active = clock_wall();
     if (run.is_done && run.result != -ECANCELED)
         return run.result;
     return sandbox_await_start(sandbox, err) ?: -ECANCELED; /* that tells a removal from a shutdown */
+}
+
+int sandbox_perform(Sandbox *sandbox, SandboxOperation operation, void *argument, Error *err) {
+    int r = sandbox_perform_unasked(sandbox, operation, argument, err);
+    sandbox->last_active = clock_wall();
+    return r;
 }
 
 /* The revision tells the next server whether the row or the copy in the folder is the newer. */

@@ -162,6 +162,9 @@ DEFINE_CLEANUP(Sandbox *, sandbox_unref)
  * if the caller is cancelled. Yields. */
 int sandbox_perform(Sandbox *sandbox, SandboxOperation operation, void *argument, Error *err);
 
+/* The same, for work that its users did not ask for, and that so does not end its idleness. */
+int sandbox_perform_unasked(Sandbox *sandbox, SandboxOperation operation, void *argument, Error *err);
+
 /* Stores the spec as it is now, so that it survives a power cut. Yields. */
 int sandbox_store_spec(Sandbox *sandbox, Error *err);
 

@@ -1,10 +1,13 @@
 #include "sandbox/saves.h"
 
+#include "base/fd.h"
 #include "sandbox/cold_boot.h"
+#include "sandbox/images.h"
 #include "store/audit_log.h"
 #include "store/checkpoints.h"
 #include "store/collector.h"
 #include "store/failure_point.h"
+#include "store/old_saves.h"
 #include "store/sandboxes.h"
 #include "store/snapshot_cache.h"
 #include "vmm/platform.h"
@@ -48,10 +51,29 @@ static int save_live(Sandbox *sandbox, SaveKind kind, const Folder *draft, Save 
 int sandbox_save(Sandbox *sandbox, SaveKind kind, const Folder *draft, Save *ret, Error *err) {
     if (sandbox->state == SANDBOX_FAILED)
         return sandbox_has_failed(sandbox, err);
+    if (!sandbox->spec.is_builder)
+        TRY(image_store(sandbox->host->config, &sandbox->folder, sandbox->spec.tenant, &sandbox->transfer,
+                        err));
     if (sandbox_is_live(sandbox))
         return save_live(sandbox, kind, draft, ret, err);
     TRY(sandbox_open_save(sandbox, NULL, ret, err));
     return part_link(draft, PART_SAVE, ret->file, err);
+}
+
+int sandbox_save_disk(Sandbox *sandbox, const Folder *draft, Save *ret, Error *err) {
+    const Folder work = sandbox_work_folder(&sandbox->folder);
+    _draft_ Folder snapshot = {};
+    _volume_commit_ VolumeCommit volumes = {};
+    _close_ int disk = TRY(part_open(&work, PART_DISK, err));
+    TRY(volume_commit_take(sandbox, &volumes, err) ?: volume_commit_finish(sandbox, &volumes, err));
+    ret->manifest = json_pack("{ss, ss, sI, ss, sb}", "kind", kind_names[SAVE_CHECKPOINT], "sandbox",
+                              sandbox_id(sandbox), "cpus", (json_int_t)sandbox->spec.size.cpus, "created",
+                              timestamp_now().text, "disk_only", true);
+    ret->transfer = &sandbox->transfer;
+    TRY(save_choose_key(ret, sandbox->host->config, sandbox->spec.tenant, err));
+    TRY(work_draft_new(&snapshot, err));
+    TRY(part_copy(&snapshot, PART_DISK, layers_of(disk), err));
+    return save_write(ret, &snapshot, draft, err);
 }
 
 int sandbox_open_save(const Sandbox *sandbox, const char *checkpoint, Save *ret, Error *err) {
@@ -83,14 +105,13 @@ static int unpack(Sandbox *sandbox, Save *save, bool disk_only, const Folder *dr
     return save_unpack(save, &sandbox->folder, &near, disk_only, draft, err);
 }
 
-static int boot_disk(const Sandbox *sandbox, const Folder *from, const Folder *draft, Error *err) {
+static int boot_disk(Sandbox *sandbox, const Folder *from, const Folder *draft, Error *err) {
     json_auto_t *settings = json_pack("{ss}", "user", sandbox->spec.user);
-    _files_ Files own = FILES_CLOSED, before = FILES_CLOSED;
-    TRY(files_open(&sandbox->folder, &own, err));
+    _files_ Files before = FILES_CLOSED;
+    _close_ int image = TRY(image_get(&sandbox->folder, &sandbox->transfer, err));
     TRY(files_open(from, &before, err));
     TRY(part_copy(draft, PART_DISK, layers_of(before.of[PART_DISK]), err));
-    int r = cold_boot(&(ColdBoot){sandbox->host->driver, sandbox->spec.size, own.of[PART_IMAGE], settings},
-                      draft, err);
+    int r = cold_boot(&(ColdBoot){sandbox->host->driver, sandbox->spec.size, image, settings}, draft, err);
     return r < 0 ? fail_context(err, r, "cannot boot the sandbox's disk")
                  : snapshot_track(&before, draft, err);
 }
@@ -105,7 +126,10 @@ int sandbox_stage(Sandbox *sandbox, Save *save, bool boot, const Folder *draft, 
         TRY(unpack(sandbox, save, true, &disk, err));
         TRY(boot_disk(sandbox, &disk, draft, err));
     } else {
-        int r = platform_check_now(json_object_get(save->manifest, "platform"), sandbox->host->driver, err);
+        int r =
+            json_object_get(save->manifest, "disk_only")
+                ? fail(err, ERR_INCOMPATIBLE, "it is the disk of a sandbox that had failed")
+                : platform_check_now(json_object_get(save->manifest, "platform"), sandbox->host->driver, err);
         TRY(r == ERR_INCOMPATIBLE ? save_cannot_be_restored(save, err) : r);
         TRY(unpack(sandbox, save, false, draft, err));
     }
@@ -116,11 +140,12 @@ int sandbox_stage(Sandbox *sandbox, Save *save, bool boot, const Folder *draft, 
 int sandbox_share_parts(const Sandbox *sandbox, const Folder *draft, Error *err) {
     _files_ Files own = FILES_CLOSED;
     TRY(files_open(&sandbox->folder, &own, err));
-    TRY(link_image(draft, own.of[PART_IMAGE], err));
+    TRY(image_share(draft, own.of[PART_IMAGE], own.of[PART_IMAGE_SAVE], err));
     return part_copy(draft, PART_NAMES, layers_of(own.of[PART_NAMES]), err);
 }
 
 int sandbox_flush_state(Sandbox *sandbox, Error *err) {
+    old_saves_drop_bases(&sandbox->folder);
     sandbox->saves = saves_size(&sandbox->folder);
     TRY(part_flush(&sandbox->folder, PART_NAMES, err));
     TRY(part_flush(&sandbox->folder, PART_SPENT, err));

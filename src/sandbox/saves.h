@@ -16,6 +16,10 @@ typedef enum {
  * that. For SAVE_SUSPENSION the guest is left frozen, even on failure. */
 int sandbox_save(Sandbox *sandbox, SaveKind kind, const Folder *draft, Save *ret, Error *err);
 
+/* The same for the disk of a sandbox that has failed. It commits its volumes too. Such a save can only be
+ * booted. */
+int sandbox_save_disk(Sandbox *sandbox, const Folder *draft, Save *ret, Error *err);
+
 /* Opens the save of `checkpoint`, or if that is NULL the suspended state. Does not yield. */
 int sandbox_open_save(const Sandbox *sandbox, const char *checkpoint, Save *ret, Error *err);
 

@@ -3,12 +3,14 @@
 #include "base/fs.h"
 #include "base/log.h"
 #include "sandbox/cold_boot.h"
+#include "sandbox/images.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/saves.h"
 #include "sandbox/template_snapshot.h"
 #include "sandbox/vm_control.h"
 #include "store/checkpoints.h"
 #include "store/failure_point.h"
+#include "store/old_saves.h"
 #include "store/sandboxes.h"
 #include "vmm/platform.h"
 
@@ -36,7 +38,7 @@ static int launch_origin(Sandbox *sandbox, Error *err) {
     TRY(files_open(&sandbox->origin, &origin, err));
     TRY(files_open(&sandbox->origin_snapshot, &snapshot, err));
     TRY(store_begin_folder(&sandbox->folder, err));
-    TRY(link_image(&sandbox->folder, origin.of[PART_IMAGE], err));
+    TRY(image_share(&sandbox->folder, origin.of[PART_IMAGE], origin.of[PART_IMAGE_SAVE], err));
     TRY(copy_gateway_files(&sandbox->folder, &origin, err));
     FAILURE_POINT("fork.folder_prepared");
     TRY(sandbox->spec.is_builder ? install_builder(sandbox, &snapshot, err)
@@ -55,7 +57,8 @@ static int launch_template(Sandbox *sandbox, Error *err) {
     Folder folder = folder_at("%s", template.folder);
     TRY(files_open(&folder, &origin, err));
     TRY(store_begin_folder(&sandbox->folder, err));
-    TRY(link_image(&sandbox->folder, template.image, err));
+    TRY(image_fetch_for(&template, &sandbox->transfer, err));
+    TRY(image_share(&sandbox->folder, template.image, template.image_save, err));
     TRY(template_snapshot_get(
         &(SnapshotSpec){sandbox->host->driver, spec->tenant, &template, &origin, spec->size}, &key, &snapshot,
         err));
@@ -133,6 +136,7 @@ static int adopt_suspended(Sandbox *sandbox, Error *err) {
 }
 
 int sandbox_adopt(Sandbox *sandbox, void *unused, Error *err) {
+    old_saves_drop_bases(&sandbox->folder);
     sandbox->saves = saves_size(&sandbox->folder);
     if (!sandbox->has_record && path_exists(sandbox->folder.path) && write_record(sandbox, err) < 0)
         log_line("sandbox %s has no record in its folder yet: %s", sandbox_id(sandbox), err->message);

@@ -71,7 +71,12 @@ static int make_disk(const SnapshotSpec *request, const json_t *platform, const 
     bool keeps_memory = template_keeps_memory(request->template, platform, request->size);
     TRY(save_open(fcntl(request->files->of[PART_SAVE], F_DUPFD_CLOEXEC, 0), "its save", &save, err));
     TRY(save_unlock(&save, request->tenant, err));
-    const Folder beside = folder_at("%s", request->template->folder);
+    _draft_ Folder beside = {}; /* since the template's own folder may have been replaced by now */
+    if (save.version == 1) {
+        TRY(draft_new(&beside, err));
+        TRY(part_share(&beside, PART_BASE_DISK, request->files->of[PART_BASE_DISK], err));
+        TRY(part_share(&beside, PART_BASE_MEMORY, request->files->of[PART_BASE_MEMORY], err));
+    }
     TRY(save_unpack(&save, &beside, NULL, !keeps_memory, draft, err));
     return keeps_memory;
 }

@@ -4,9 +4,11 @@
 #include "base/log.h"
 #include "guest_client/system.h"
 #include "sandbox/gateway_link.h"
+#include "sandbox/images.h"
 #include "sandbox/volumes.h"
 #include "store/collector.h"
 #include "store/failure_point.h"
+#include "store/old_saves.h"
 #include "store/sandboxes.h"
 #include "store/snapshot_cache.h"
 #include "store/space.h"
@@ -37,6 +39,7 @@ static int drop_resumed_save(const Sandbox *sandbox) {
         TRY(fiber_sleep(RETRY_TIME));
     }
     if (has_it) {
+        old_saves_drop_bases(&sandbox->folder);
         snapshot_cache_remove(sandbox_id(sandbox));
         collector_request();
     }
@@ -155,6 +158,7 @@ int sandbox_launch(Sandbox *sandbox, const json_t *saved_on, const json_t *manif
     _close_ int state = part_open_readonly(&work, PART_STATE);
     bool run_at_once = identity_flags == 0;
     sandbox->spec.identity_flags |= identity_flags; /* stored, in case the next server has to send them */
+    TRY(image_restore(&sandbox->folder, &sandbox->transfer, err));
     TRY(store_platform(sandbox, saved_on, err));
     TRY(start_vmm(sandbox, state, manifest, err));
     FAILURE_POINT("launch.vmm_started");
@@ -277,6 +281,7 @@ int sandbox_halt(Sandbox *sandbox, Error *err) {
     TRY(sandbox->has_jail ? machine_remove_jail(sandbox_id(sandbox), err) : 0);
     sandbox->has_jail = false;
     cond_broadcast(&sandbox->gateway.changed);
+    image_release(&sandbox->folder);
     const Folder work = sandbox_work_folder(&sandbox->folder), last = sandbox_last_snapshot(&sandbox->folder);
     FOR_EACH(part, memory_parts)
         TRY(part_remove(&work, *part, err));

@@ -4,9 +4,17 @@
 #include "async/expiry_timer.h"
 #include "node/node.h"
 
+typedef struct Service Service;
+typedef struct StagedBackup StagedBackup;
+
 struct Service {
     Node node;
     FiberGroup tasks;
+    unsigned busy_tasks; /* the server is not idle while there are any */
+
+    StagedBackup *backup;
+    Lock backup_lock;
+    ExpiryTimer backup_expiry;
 
     ExpiryTimer key_expiry;
     void (*key_expired)(void *context, const char *key_id);

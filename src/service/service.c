@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "sandbox/host_calls.h"
 #include "service/instance.h"
+#include "service/store_tasks.h"
 #include "store/api_keys.h"
 #include "store/objects.h"
 
@@ -46,6 +47,7 @@ int service_start(Service *service, KeyExpiredHook key_expired, void *context, E
     service->key_expired = key_expired;
     service->key_expired_context = context;
     expiry_timer_start(&service->key_expiry, &service->tasks, expire_keys, service);
+    store_tasks_start(service);
     return 0;
 }
 
@@ -70,7 +72,7 @@ const Config *service_config(const Service *service) {
 }
 
 bool service_is_idle(const Service *service) {
-    return node_is_at_rest(&service->node);
+    return service->busy_tasks == 0 && node_is_at_rest(&service->node);
 }
 
 bool service_has_suspended_sandboxes(const Service *service) {

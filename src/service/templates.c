@@ -2,9 +2,11 @@
 
 #include "base/alloc.h"
 #include "node/admission.h"
+#include "sandbox/images.h"
 #include "sandbox/template_snapshot.h"
 #include "service/lookup.h"
 #include "store/build_cache.h"
+#include "store/collector.h"
 #include "template/build/build.h"
 #include "template/build/pull.h"
 #include "template/catalogue.h"
@@ -52,7 +54,7 @@ int service_save_template(const Caller *caller, const char *id, const char *chec
 
 int service_tag_template(const Caller *caller, const char *source, const char *name, Error *err) {
     TRY(caller_require(caller, MAY_MANAGE, NULL, err));
-    return catalogue_tag(caller->tenant, source, name, err);
+    return catalogue_tag(caller_node(caller)->config, caller->tenant, source, name, err);
 }
 
 int service_remove_template(const Caller *caller, const char *name, Error *err) {
@@ -72,7 +74,9 @@ int service_warm_template(const Caller *caller, const char *name, const json_t *
                            template_size(&template)};
     TRY(size_from_request(sizes, &wanted.size, err));
     TRY(files_open(&folder, &files, err));
+    TRY(image_fetch_for(&template, NULL, err));
     int built = TRY(template_snapshot_get(&wanted, &key, &snapshot, err));
+    collector_request(); /* the image is no longer in use */
     *ret = json_pack("{ss, sb}", "snapshot", key.text, "built", built);
     return 0;
 }

@@ -1,25 +1,22 @@
-/* Writes a whole home to an encrypted tar stream, and fills a new home from one. backup_stream.h has the
- * format.
+/* Writes a whole home to an encrypted tar stream. backup_stream.h has the format.
  *
- * Both calls need root, and yield. They change the working folder to the home and hold its lock until the
- * process exits, so no server can run meanwhile. */
+ * The server stages a copy of its state, which is archived in the place of state/. Without a server, the home
+ * is locked and archived as it is. */
 #pragma once
 
-#include "base/error.h"
+#include "base/json.h"
+#include "setup/backup_archive.h"
 
-#define BACKUP_KEY_FOR_PIPES "airlock-backup.key"
-
+/* The requests to the server. All of them yield. */
 typedef struct {
-    const char *file;     /* "-" for stdout or stdin */
-    const char *key_file; /* NULL for the default: FILE.key, or BACKUP_KEY_FOR_PIPES */
+    void *context;
 
-    /* Called just before the home is locked, to stop a server that holds it only because a command started
-     * one. */
-    int (*stop_server)(Error *err);
-} BackupOptions;
+    /* Gives the event "staged", or NULL if no server can be had. */
+    int (*stage)(void *context, json_t **ret, Error *err);
 
-/* Creates the key's file if it is missing. Refuses while any sandbox is running or paused. */
-int backup_create(const BackupOptions *options, Error *err);
+    int (*finish)(void *context, const char *id, Error *err);
+    void (*forget)(void *context, const char *id);
+} BackupServer;
 
-/* Refuses a home that is in use. */
-int backup_restore(const BackupOptions *options, Error *err);
+/* Creates the key's file if it is missing. Needs root, and changes the working folder to the home. Yields. */
+int backup_create(const BackupOptions *options, const BackupServer *server, Error *err);

@@ -43,12 +43,14 @@ static int write_record(BackupStream *stream) {
     return write_all(stream->fd, buf_str(&encrypted));
 }
 
-int backup_stream_encrypt(BackupStream *stream, int from) {
+int backup_stream_encrypt(BackupStream *stream, Str start, int from) {
     random_fill(stream->id, sizeof(stream->id));
     TRY(write_all(stream->fd, STR(BACKUP_FIRST_LINE)));
     TRY(write_all(stream->fd, (Str){stream->id, sizeof(stream->id)}));
     do {
         TRY(write_record(stream));
+        buf_append(&stream->pending, str_head(start, BACKUP_RECORD_SIZE));
+        start = str_skip(start, buf_len(&stream->pending));
         TRY(read_up_to(from, BACKUP_RECORD_SIZE, &stream->pending));
     } while (buf_len(&stream->pending) == BACKUP_RECORD_SIZE);
     return 0;

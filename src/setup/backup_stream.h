@@ -28,8 +28,8 @@ typedef struct {
 
 void backup_stream_free(BackupStream *stream);
 
-/* Writes the header, and then everything read from `from` except the last record. */
-int backup_stream_encrypt(BackupStream *stream, int from);
+/* Writes the header, and then `start` and everything read from `from`, except for the last record. */
+int backup_stream_encrypt(BackupStream *stream, Str start, int from);
 
 /* Writes the last record, which marks the backup as complete. */
 int backup_stream_end(BackupStream *stream);

@@ -16,8 +16,6 @@
 #include "setup/suffix_list.h"
 #include "vmm/vmm.h"
 
-#define SETUP_LOCK "setup.lock"
-
 typedef struct {
     SetupOptions options;
     const VmmDriver *driver;
@@ -127,7 +125,7 @@ static int choose_driver(Setup *setup, Error *err) {
 int setup_run(const SetupOptions *options, Error *err) {
     Setup setup = {.options = *options};
     TRY(home_enter(err));
-    _close_ int lock = open_at(AT_FDCWD, SETUP_LOCK, O_RDWR | O_CREAT, 0600);
+    _close_ int lock = open_at(AT_FDCWD, HOME_SETUP_LOCK, O_RDWR | O_CREAT, 0600);
     if (lock < 0 || flock(lock, LOCK_EX) < 0)
         return fail_errno(err, "cannot lock %s", home_path());
     TRY(choose_driver(&setup, err));

@@ -152,6 +152,33 @@ int audit_segments_sync(const char *id, uint64_t offset) {
     return sync_path(STATE_AUDIT) ?: sync_path(HOME_STATE);
 }
 
+/* With `may_link`, it is linked instead if that can be done. */
+static int copy_start(int from, uint64_t length, const char *root, Folder path, bool may_link) {
+    const Folder to = folder_at("%s/%s", root, path.path);
+    if (may_link && linkat(AT_FDCWD, fd_path(from).text, AT_FDCWD, to.path, AT_SYMLINK_FOLLOW) == 0)
+        return 0;
+    _close_ int out = TRY(open_at(AT_FDCWD, to.path, O_WRONLY | O_CREAT | O_EXCL, 0600));
+    Layers content = layers_of(from);
+    content.size = MIN(content.size, length);
+    TRY(layers_flatten(&content, out));
+    return ftruncate(out, (off_t)content.size) < 0 ? negative_errno() : 0;
+}
+
+int audit_segments_copy(const char *id, const char *root, uint64_t limit, bool is_final) {
+    TRY(make_folder(AT_FDCWD, folder_at("%s/" STATE_AUDIT, root).path, 0700));
+    _close_ int chain = open_at(AT_FDCWD, audit_path(id, AUDIT_CHAIN_SUFFIX).path, O_RDONLY, 0);
+    TRY(chain < 0 ? 0 : copy_start(chain, UINT64_MAX, root, audit_path(id, AUDIT_CHAIN_SUFFIX), is_final));
+    for (AuditSpan span = {};;) {
+        _close_ int segment = audit_segment_open(id, span.end, &span);
+        if (segment < 0)
+            return segment == -ENOENT ? 0 : segment;
+        if (span.end == 0 || span.end > limit)
+            return copy_start(segment, limit - MIN(limit, span.start), root, audit_path(id, ""), is_final);
+        TRY(make_folder(AT_FDCWD, folder_at("%s/%s", root, audit_path(id, FINISHED).path).path, 0700));
+        TRY(copy_start(segment, span.end - span.start, root, path_of_finished(id, span), true));
+    }
+}
+
 int audit_segments_remove(const char *id) {
     FOR_EACH(suffix, audit_suffixes)
         TRY(remove_tree(AT_FDCWD, audit_path(id, *suffix).path));

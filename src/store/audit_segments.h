@@ -52,5 +52,9 @@ uint64_t audit_total_length(const char *id);
 /* Makes the log from `offset` on survive a power cut, including the folder entries that lead to it. */
 int audit_segments_sync(const char *id, uint64_t offset);
 
+/* Gives another home, at `root`, the log as it is now, up to `limit` bytes. With `is_final`, which says that
+ * it will never change, all of its files are linked. A missing log is no error. Safe on any thread. */
+int audit_segments_copy(const char *id, const char *root, uint64_t limit, bool is_final);
+
 /* Deletes the whole log, including its chain file. */
 int audit_segments_remove(const char *id);

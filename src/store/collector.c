@@ -9,6 +9,7 @@
 #include "base/home.h"
 #include "base/log.h"
 #include "store/failure_point.h"
+#include "store/images.h"
 #include "store/layout.h"
 #include "store/save.h"
 
@@ -144,7 +145,8 @@ void collector_request(void) {
     cond_broadcast(&requested);
 }
 
-void collector_run(void *unused) {
+void collector_run(void *argument) {
+    const Config *config = argument;
     Error last = {};
     for (usec_t retry = NEVER;;) {
         if (!is_requested && cond_wait(&requested, retry) == -ECANCELED)
@@ -153,6 +155,7 @@ void collector_run(void *unused) {
             return;
         Error err = {};
         is_requested = false;
+        image_cache_trim(config->cache_size);
         int r = collect(&err);
         if (r < 0 && r != -ECANCELED && !streq(err.message, last.message))
             log_line("the space of removed saves cannot be freed yet: %s", error_message(r, &err));

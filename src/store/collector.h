@@ -8,8 +8,9 @@
 
 #include "base/error.h"
 
-/* A fiber that collects once at the start, and then soon after each request. */
-void collector_run(void *unused);
+/* A fiber that collects once at the start, and then soon after each request. It trims the cache of images
+ * first. */
+void collector_run(void *config);
 
 /* Call it after deleting a save or a snapshot. It does not yield. */
 void collector_request(void);

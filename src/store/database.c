@@ -40,6 +40,12 @@ static const char *const migrations[] = {
     "CREATE INDEX keys_by_expiry ON keys (expires) WHERE expires IS NOT NULL;",
 };
 
+enum {
+    COPY_STEP_PAGES = 1024
+};
+
+static Lock queue;
+
 DEFINE_CLEANUP(sqlite3 *, database_close)
 DEFINE_CLEANUP(sqlite3_stmt *, sqlite3_finalize)
 
@@ -94,7 +100,6 @@ static int run_query(void *argument) {
 }
 
 int database_query(sqlite3 *database, const char *sql, json_t *parameters, json_t **rows, Error *err) {
-    static Lock queue;
     json_auto_t *values = parameters, *found = json_array();
     Error why = {"cannot start a thread for the database; try again"};
     int r = fiber_offload_in_order(&queue, run_query, &(Query){database, sql, values, found, &why});
@@ -185,6 +190,44 @@ int database_open(const char *path, sqlite3 **ret, Error *err) {
     TRY(migrate(database, err));
     *ret = TAKE(database);
     return 0;
+}
+
+typedef struct {
+    sqlite3 *from, *to;
+    const char *path;
+    sqlite3_backup *backup;
+    Error *err;
+} Copy;
+
+/* Returns 1 if there is more. What is written between two steps reaches the copy too. */
+static int copy_step(void *argument) {
+    Copy *copy = argument;
+    if (!copy->to && (sqlite3_open_v2(copy->path, &copy->to, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE,
+                                      relative_vfs()) != SQLITE_OK ||
+                      sqlite3_exec(copy->to, "PRAGMA synchronous = OFF", NULL, NULL, NULL) != SQLITE_OK ||
+                      !(copy->backup = sqlite3_backup_init(copy->to, "main", copy->from, "main"))))
+        return failure(copy->to, copy->err);
+    int status = sqlite3_backup_step(copy->backup, COPY_STEP_PAGES);
+    if (status == SQLITE_OK)
+        return 1;
+    sqlite3_backup_finish(TAKE(copy->backup));
+    return status == SQLITE_DONE ? 0 : failure(copy->to, copy->err);
+}
+
+static int end_copy(void *argument) {
+    const Copy *copy = argument;
+    sqlite3_backup_finish(copy->backup);
+    database_close(copy->to);
+    return 0;
+}
+
+int database_copy(sqlite3 *database, const char *path, Error *err) {
+    Copy copy = {database, .path = path, .err = err};
+    int r;
+    while ((r = fiber_offload_in_order(&queue, copy_step, &copy)) > 0) {
+    }
+    fiber_offload_in_order(&queue, end_copy, &copy);
+    return r;
 }
 
 int database_peek(const char *path, const char *sql, json_t **rows, Error *err) {

@@ -24,6 +24,9 @@ int database_query(sqlite3 *database, const char *sql, json_t *parameters, json_
 int database_query_documents(sqlite3 *database, const char *sql, json_t *parameters, const char *column,
                              json_t **rows, Error *err);
 
+/* Writes a copy of it, as it is when the call ends, to a new file. Other queries go on meanwhile. Yields. */
+int database_copy(sqlite3 *database, const char *path, Error *err);
+
 /* Runs one query on a database that no server has open, and changes no file. It blocks, and does not see what
  * a server that crashed has left in the write-ahead log. */
 int database_peek(const char *path, const char *sql, json_t **rows, Error *err);

@@ -6,6 +6,7 @@
 #include "base/home.h"
 #include "store/audit_segments.h"
 #include "store/file_diff.h"
+#include "store/images.h"
 #include "store/layout.h"
 #include "store/sandboxes.h"
 #include "store/save.h"
@@ -41,12 +42,29 @@ static uint64_t counted_before(Survey *survey, const char *path) {
     return bytes;
 }
 
+static uint64_t measure(Survey *survey, Folder parent, const char *name);
+
+/* An image counts as much when only the store has it as when the home does. */
+static uint64_t measure_stored_image(Survey *survey, const Folder *parent) {
+    _close_ int file = part_open_readonly(parent, PART_IMAGE_SAVE);
+    json_auto_t *manifest = save_read_manifest(file);
+    const Folder entry = image_cache_entry(manifest);
+    save_measure_objects(AT_FDCWD, part_path(parent, PART_IMAGE_SAVE).path, survey->counted);
+    if (folder_has(parent, PART_IMAGE))
+        return measure(survey, *parent, part_names[PART_IMAGE]);
+    if (folder_has(&entry, PART_IMAGE))
+        return measure(survey, entry, part_names[PART_IMAGE]);
+    return (uint64_t)json_integer_value(json_object_get(manifest, "allocated"));
+}
+
 /* A save includes its objects, wherever they are. */
 static uint64_t measure_file(Survey *survey, const Folder *parent, const char *name, uint64_t bytes) {
     Folder file = folder_at("%s/%s", parent->path, name);
     ObjectId id;
     if (streq(parent->path, STATE_OBJECTS) && object_id_parse(name, &id) && id_set_has(survey->counted, &id))
         return 0;
+    if (streq(name, part_names[PART_IMAGE_SAVE]))
+        return bytes + measure_stored_image(survey, parent);
     if (is_save_file(parent->path, name))
         return bytes + save_measure_objects(AT_FDCWD, file.path, survey->counted);
     return is_in_work_folder(&file) ? bytes - MIN(bytes, counted_before(survey, file.path)) : bytes;
@@ -102,7 +120,8 @@ static void add_sandbox(Survey *survey, const char *id, const char *tenant) {
         bool is_work;
         unsigned parts;
     } kinds[] = {
-        {"base", false, 1U << PART_IMAGE | 1U << PART_BASE_DISK | 1U << PART_BASE_MEMORY},
+        {"base", false,
+         1U << PART_IMAGE | 1U << PART_IMAGE_SAVE | 1U << PART_BASE_DISK | 1U << PART_BASE_MEMORY},
         {"disk", true, 1U << PART_DISK},
         {"memory", true, 1U << PART_MEMORY | 1U << PART_CHANGES | 1U << PART_CAPTURE},
         {"suspended", false, 1U << PART_SAVE},
@@ -147,12 +166,23 @@ static void add_volumes(Survey *survey) {
         add_each(survey, (RowLabel){"volume", *tenant}, folder_at(STATE_VOLUMES "/%s", *tenant));
 }
 
+static void add_stock_templates(Survey *survey) {
+    _stock_images_ StockImages stocks = stock_images_list();
+    ARRAY_FOR_EACH(stock, &stocks) {
+        const Folder stored = stock_image_folder(stock->digest);
+        uint64_t bytes = measure(survey, folder_at(HOME_TEMPLATES), stock->name),
+                 in_store = measure_folder(survey, stored);
+        add_row(survey, (RowLabel){"template"}, stock->name, bytes + (stock->image.st_nlink ? 0 : in_store));
+    }
+    add_each(survey, (RowLabel){"template"}, folder_at(HOME_TEMPLATES)); /* any that are damaged */
+}
+
 static int survey_now(void *argument) {
     Survey *survey = argument;
     json_auto_t *counted = json_object(); /* large, so it is freed on this thread too */
     _strv_ Strv tenants = {};
     survey->counted = counted;
-    add_each(survey, (RowLabel){"template"}, folder_at(HOME_TEMPLATES));
+    add_stock_templates(survey);
     add_each(survey, (RowLabel){"snapshot"}, folder_at(WORK_SNAPSHOTS));
     list_folder(AT_FDCWD, STATE_TEMPLATES, &tenants);
     for (size_t i = 0; i < tenants.count; i++)
@@ -171,6 +201,7 @@ static int survey_now(void *argument) {
     for (size_t i = 0; i < tenants.count; i++)
         add_row(survey, (RowLabel){"build cache", tenants.items[i]}, NULL,
                 measure(survey, folder_at(STATE_BUILD_CACHE), tenants.items[i]));
+    add_each(survey, (RowLabel){"backup"}, folder_at(STATE_BACKUPS));
     uint64_t logs = add_removed_logs(survey);
     add_row(survey, (RowLabel){"other"}, "kernel and initrd", measure_folder(survey, folder_at(HOME_IMAGES)));
     add_row(survey, (RowLabel){"other"}, "cache", measure_folder(survey, folder_at(WORK_CACHE)));

@@ -13,6 +13,7 @@
 
 typedef enum {
     PART_IMAGE,       /* the template's read-only root filesystem */
+    PART_IMAGE_SAVE,  /* a save of that, if it is in the store; see sandbox/images.h */
     PART_BASE_DISK,   /* what the disks of version 1 saves are differences from; see save_v1.h */
     PART_BASE_MEMORY, /* the same for memory */
     PART_DISK,        /* the writable disk */

@@ -8,6 +8,8 @@
  *     audit/                      audit logs                                 audit_segments.h
  *     templates/TENANT/NAME:TAG/  the templates that tenants made            state_folder.h
  *     volumes/TENANT/NAME/        a volume's record, and its save            volumes.h
+ *     images/                     images that are in the store               images.h
+ *     backups/ID/                 what a backup needs of the store           backups.h
  *     build-cache/TENANT/KEY/     the results of build steps (a cache)       build_cache.h
  *     drafts/RANDOM/              work in progress                           folder.h
  *
@@ -31,6 +33,13 @@
 #define STATE_BUILD_CACHE HOME_STATE "/build-cache"
 #define STATE_OBJECTS HOME_STATE "/objects"
 #define STATE_DRAFTS HOME_STATE "/drafts"
+#define STATE_IMAGES HOME_STATE "/images"
+#define STATE_BACKUPS HOME_STATE "/backups"
+#define TAKE_OVER_REQUEST HOME_STATE "/take-over"
+
+#define IMAGE_CACHE STATE_IMAGES "/cache"
+#define IMAGE_UPLOADS STATE_IMAGES "/uploads"
+#define STOCK_IMAGES STATE_IMAGES "/stock"
 
 #define WORK_SANDBOXES HOME_WORK "/sandboxes"
 #define WORK_SNAPSHOTS HOME_WORK "/snapshots"

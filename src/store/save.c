@@ -19,7 +19,7 @@ enum {
 static const char *const size_names[] = {
     [SAVE_DISK] = "disk", [SAVE_STATE] = "state", [SAVE_MEMORY] = "memory"};
 
-static int read_version(int file) {
+int save_read_version(int file) {
     char line[sizeof(FIRST_LINE) - 1];
     TRY(read_all_at(file, line, sizeof(line), 0));
     Str text = {line, sizeof(line)};
@@ -64,7 +64,7 @@ static int parse_manifest(Save *save, Str text) {
 
 static int read_head(Save *save) {
     _buf_ Buf bytes = {};
-    if ((save->version = (unsigned)TRY(read_version(save->file))) == 1)
+    if ((save->version = (unsigned)TRY(save_read_version(save->file))) == 1)
         return save_v1_read_head(save->file, &bytes, save->lengths) ?: parse_manifest(save, buf_str(&bytes));
 
     Str text;
@@ -103,7 +103,18 @@ void save_close(Save *save) {
 
 int save_list_objects(int file, ObjectUses *ret) {
     _buf_ Buf bytes = {};
-    return TRY(read_version(file)) == 1 ? 0 : read_whole(file, &bytes, &(Str){}, ret);
+    return TRY(save_read_version(file)) == 1 ? 0 : read_whole(file, &bytes, &(Str){}, ret);
+}
+
+json_t *save_read_manifest(int file) {
+    _buf_ Buf bytes = {};
+    ObjectUses objects = {};
+    json_t *manifest = NULL;
+    Str text;
+    if (save_read_version(file) == 2 && read_whole(file, &bytes, &text, &objects) == 0)
+        json_parse_object(text, &manifest, NULL);
+    free(objects.items);
+    return manifest;
 }
 
 uint64_t save_measure_objects(int dir, const char *path, json_t *counted) {
@@ -163,7 +174,8 @@ static int decrypt_map(void *argument) {
     return piece_map_decode(buf_str(&plain), &job->map);
 }
 
-static void finish_manifest(Save *save, const PieceMap *map, Buf *text) {
+static void finish_manifest(Save *save, const PieceMap *map) {
+    _buf_ Buf text = {};
     json_t *manifest = save->manifest;
     for (SavePart part = 0; part < SAVE_PARTS; part++)
         json_object_set_new(manifest, size_names[part], json_integer((json_int_t)map->sizes[part]));
@@ -177,8 +189,8 @@ static void finish_manifest(Save *save, const PieceMap *map, Buf *text) {
         base64_encode(&key, (Str){bytes, sizeof(bytes)});
         json_object_set_new(manifest, "key", json_string(buf_cstr(&key)));
     }
-    json_append(text, manifest);
-    save->digest = sha256(buf_str(text));
+    json_append(&text, manifest);
+    save->digest = sha256(buf_str(&text));
 }
 
 typedef struct {
@@ -200,6 +212,14 @@ static int write_file_now(void *argument) {
     return fsync(job->save->file) < 0 ? negative_errno() : 0;
 }
 
+int save_write_list(Save *save, const Folder *folder, Error *err) {
+    _buf_ Buf manifest = {};
+    json_append(&manifest, save->manifest);
+    save->file = TRY(part_new(folder, PART_SAVE, err));
+    int r = fiber_offload(write_file_now, &(FileJob){save, buf_str(&manifest)});
+    return r < 0 ? fail_code(err, r, "cannot save to %s", home_path()) : 0;
+}
+
 /* This only saves time later, so it may fail. */
 static void label_snapshot(const Save *save, const Folder *snapshot) {
     _close_ int label = part_new(snapshot, PART_SAVED_AS, NULL);
@@ -217,13 +237,12 @@ bool save_is_of(const Save *save, const Files *snapshot) {
 int save_write(Save *save, const Folder *snapshot, const Folder *draft, Error *err) {
     _cleanup_(map_job_free) MapObjectJob job = {save};
     _files_ Files files = FILES_CLOSED;
-    _buf_ Buf manifest = {};
     save->version = 2;
     save->hold = hold_new();
     TRY(files_open(snapshot, &files, err));
     TRY(snapshot_store(&files, save->hold, save->lengths, save->transfer, &job.map, err));
 
-    finish_manifest(save, &job.map, &manifest);
+    finish_manifest(save, &job.map);
     int r = fiber_offload(encrypt_map, &job);
     if (r < 0)
         return fail_code(err, r, "cannot encode the save's map");
@@ -236,9 +255,7 @@ int save_write(Save *save, const Folder *snapshot, const Folder *draft, Error *e
     ARRAY_PUSH(&save->objects, of_map);
     ARRAY_FOR_EACH(object, &job.map.objects)
         ARRAY_PUSH(&save->objects, object->use);
-    save->file = TRY(part_new(draft, PART_SAVE, err));
-    if ((r = fiber_offload(write_file_now, &(FileJob){save, buf_str(&manifest)})) < 0)
-        return fail_code(err, r, "cannot save to %s", home_path());
+    TRY(save_write_list(save, draft, err));
     label_snapshot(save, snapshot);
     return 0;
 }

@@ -38,6 +38,10 @@ void save_close(Save *save);
  * open on. The caller sets `manifest` beforehand, and `key` if the manifest says "encrypted". Yields. */
 int save_write(Save *save, const Folder *snapshot, const Folder *draft, Error *err);
 
+/* Only writes the folder's PART_SAVE, from `manifest` and `objects`, of which there must be at least one.
+ * Such a file keeps those from being collected. Yields. */
+int save_write_list(Save *save, const Folder *folder, Error *err);
+
 /* Whether the snapshot is known to have just what the save has. Unpacking it then needs no key or store. */
 bool save_is_of(const Save *save, const Files *snapshot);
 
@@ -46,6 +50,11 @@ bool save_is_of(const Save *save, const Files *snapshot);
  * save of version 1 needs. Fails with ERR_DAMAGED if anything that it reads is damaged. Yields. */
 int save_unpack(const Save *save, const Folder *beside, const Files *near, bool disk_only,
                 const Folder *draft, Error *err);
+
+/* Both block. The first fails with -ENODATA if the file is no save. The second returns NULL unless it is a
+ * sound one of the present version. */
+int save_read_version(int file);
+json_t *save_read_manifest(int file);
 
 /* Lists the objects of the save in `file`, without holding them. The caller frees the items. It blocks. */
 int save_list_objects(int file, ObjectUses *ret);

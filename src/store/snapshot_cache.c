@@ -32,51 +32,58 @@ void snapshot_cache_remove(const char *name) {
         folder_move_to_drafts(&folder, &draft, NULL);
 }
 
-typedef struct {
-    const char *name;
-    uint64_t last_use, bytes;
-} Entry;
-
-typedef struct {
-    Strv names;
-    ARRAY_OF(Entry) entries; /* most recently used first */
-} Listing;
-
 static int compare_entries(const void *one, const void *other) {
-    const Entry *a = one, *b = other;
+    const CacheEntry *a = one, *b = other;
     return (a->last_use < b->last_use) - (a->last_use > b->last_use);
 }
 
+typedef struct {
+    const char *cache;
+    CacheListing *listing;
+} ListJob;
+
 /* Blocks that files share are counted for each, so the cache is at most as large as this says. */
 static int list_now(void *argument) {
-    Listing *listing = argument;
-    TRY(list_folder(AT_FDCWD, WORK_CACHE, &listing->names));
-    FOR_EACH_OF(name, listing->names.items, listing->names.count) {
-        Folder folder = folder_of(*name);
+    const ListJob *job = argument;
+    _strv_ Strv names = {};
+    TRY(list_folder(AT_FDCWD, job->cache, &names));
+    FOR_EACH_OF(name, names.items, names.count) {
+        CacheEntry entry = {folder_at("%s/%s", job->cache, *name)};
         struct stat status = {};
-        stat(folder.path, &status);
-        Entry entry = {*name, (uint64_t)status.st_mtime * SEC + (uint64_t)status.st_mtim.tv_nsec / 1000};
+        stat(entry.folder.path, &status);
+        entry.last_use = (uint64_t)status.st_mtime * SEC + (uint64_t)status.st_mtim.tv_nsec / 1000;
         for (Part part = 0; part < PART_COUNT; part++)
-            entry.bytes += (uint64_t)part_stat(&folder, part).st_blocks * 512;
-        ARRAY_PUSH(&listing->entries, entry);
+            entry.bytes += (uint64_t)part_stat(&entry.folder, part).st_blocks * 512;
+        ARRAY_PUSH(job->listing, entry);
     }
-    if (listing->entries.items)
-        qsort(listing->entries.items, listing->entries.count, sizeof(Entry), compare_entries);
+    if (job->listing->items)
+        qsort(job->listing->items, job->listing->count, sizeof(CacheEntry), compare_entries);
     return 0;
 }
 
-void snapshot_cache_trim(uint64_t limit) {
-    Listing listing = {};
-    uint64_t room = 0, kept = 0;
+void cache_list(const char *cache, CacheListing *listing) {
+    fiber_offload(list_now, &(ListJob){cache, listing});
+}
+
+void cache_listing_free(CacheListing *listing) {
+    free(TAKE(listing->items));
+}
+
+uint64_t cache_limit_within_disk(uint64_t limit) {
+    uint64_t room = 0;
     store_free_space(&room);
-    limit = MIN(limit, room - MIN(room, DISK_RESERVE));
-    fiber_offload(list_now, &listing);
-    ARRAY_FOR_EACH(entry, &listing.entries) {
+    return MIN(limit, room - MIN(room, DISK_RESERVE));
+}
+
+void snapshot_cache_trim(uint64_t limit) {
+    _cache_listing_ CacheListing listing = {};
+    uint64_t kept = 0;
+    limit = cache_limit_within_disk(limit);
+    cache_list(WORK_CACHE, &listing);
+    ARRAY_FOR_EACH(entry, &listing) {
         if (kept + entry->bytes > limit)
-            snapshot_cache_remove(entry->name);
+            snapshot_cache_remove(strrchr(entry->folder.path, '/') + 1);
         else
             kept += entry->bytes;
     }
-    free(listing.entries.items);
-    strv_free(&listing.names);
 }

@@ -4,6 +4,7 @@
  * A name is one path component, and its user makes it unique. All calls but snapshot_cache_open() yield. */
 #pragma once
 
+#include "base/alloc.h"
 #include "store/folder.h"
 
 /* Moves the snapshot, which must be in the work folder, into the cache. Then trims the cache to `limit`. */
@@ -17,3 +18,20 @@ void snapshot_cache_remove(const char *name);
 /* Evicts the least recently used until the rest take no more than `limit` bytes, and no more than the host's
  * disk has free. */
 void snapshot_cache_trim(uint64_t limit);
+
+/* The rest is for the cache of images (images.h) too, which shares that limit. */
+
+typedef struct {
+    Folder folder;
+    uint64_t last_use, bytes;
+} CacheEntry;
+
+/* The most recently used come first. */
+typedef ARRAY_OF(CacheEntry) CacheListing;
+
+/* Adds the entries of the cache at that path. */
+void cache_list(const char *cache, CacheListing *listing);
+void cache_listing_free(CacheListing *listing);
+#define _cache_listing_ _cleanup_(cache_listing_free)
+
+uint64_t cache_limit_within_disk(uint64_t limit);

@@ -2,11 +2,22 @@
  * of these calls yields. */
 #pragma once
 
+#include "base/strv.h"
 #include "store/folder.h"
 
 /* The paths, from the home, that hold only caches and unfinished work. A backup leaves them out. The list
  * ends with NULL. */
 extern const char *const store_disposable_paths[];
+
+/* These two are for a home whose server is not running. They block. */
+
+/* Whether some sandbox has neither a save nor a disk outside the work filesystem. */
+bool store_may_have_unsaved_disks(void);
+
+/* Whether any object has been put in a store. */
+bool store_is_in_use(void);
+
+void list_tenants_with_templates(Strv *tenants);
 
 /* Holds one folder for each of the tenant's templates, named NAME:TAG. */
 Folder tenant_templates_folder(const char *tenant);

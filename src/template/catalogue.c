@@ -1,18 +1,25 @@
 #include "template/catalogue.h"
 
+#include "base/fd.h"
 #include "base/fs.h"
 #include "base/home.h"
 #include "image/stock.h"
 #include "node/admission.h"
+#include "sandbox/images.h"
+#include "sandbox/move_to_store.h"
 #include "sandbox/saves.h"
 #include "sandbox/template_snapshot.h"
 #include "store/collector.h"
+#include "store/old_saves.h"
 #include "store/save_v1.h"
 #include "store/state_folder.h"
 
 enum {
     MAX_TEMPLATES = 256
 };
+
+/* Held while a template's folder is replaced or removed. */
+static Lock changing;
 
 static Folder folder_of(const char *tenant, const TemplateName *name) {
     return tenant_template_folder(tenant, name->name, name->tag);
@@ -55,20 +62,38 @@ static int write_settings(void *argument) {
     return write_file_atomically(texts[0], str_from(texts[1]), 0600);
 }
 
-int catalogue_publish(const char *tenant, const TemplateName *name, const json_t *settings,
-                      const Folder *draft, Error *err) {
+static int finish_draft(const json_t *settings, const Folder *draft, Error *err) {
     _buf_ Buf text = {};
     json_append(&text, settings);
-    Folder file = folder_at("%s/" TEMPLATE_SETTINGS, draft->path), folder = folder_of(tenant, name);
+    Folder file = folder_at("%s/" TEMPLATE_SETTINGS, draft->path);
     int r = fiber_offload(write_settings, (const char *[]){file.path, buf_cstr(&text)});
     if (r < 0)
         return fail_code(err, r, "cannot write to %s", home_path());
+    image_release(draft);
+    return 0;
+}
 
+static int replace_folder(const char *tenant, const Folder *draft, const Folder *folder, Template *former,
+                          Error *err) {
+    _locked_ Lock *held = lock_hold(&changing);
+    template_open(tenant, strrchr(folder->path, '/') + 1, former, NULL);
+    return folder_commit(draft, folder, err);
+}
+
+int catalogue_publish(const char *tenant, const TemplateName *name, const json_t *settings,
+                      const Folder *draft, Error *err) {
+    const Folder folder = folder_of(tenant, name);
     _template_ Template former = TEMPLATE_CLOSED;
-    template_open(tenant, strrchr(folder.path, '/') + 1, &former, NULL);
-    TRY(folder_commit(draft, &folder, err));
+    TRY(finish_draft(settings, draft, err));
+    TRY(replace_folder(tenant, draft, &folder, &former, err));
     discard_snapshots(tenant, &former);
     return 0;
+}
+
+static int store_draft(const Config *config, const char *tenant, const Folder *draft, Transfer *transfer,
+                       Error *err) {
+    return image_store(config, draft, tenant, transfer, err)
+               ?: old_saves_convert(config, draft, tenant, transfer, err);
 }
 
 typedef struct {
@@ -118,27 +143,65 @@ int catalogue_save(Sandbox *sandbox, const char *checkpoint, bool with_memory, c
     SaveJob job = {checkpoint, with_memory, draft, &save};
     TRY(sandbox_perform(sandbox, fill_draft, &job, err));
     json_auto_t *settings = job.settings;
+    TRY(store_draft(sandbox->host->config, tenant, &draft, NULL, err));
     return catalogue_publish(tenant, &label, settings, &draft, err);
 }
 
-int catalogue_tag(const char *tenant, const char *source, const char *name, Error *err) {
-    _template_ Template template = TEMPLATE_CLOSED;
+/* Makes a draft with the template's files. */
+static int copy_template(const Config *config, const char *tenant, const Template *template, Folder *draft,
+                         Error *err) {
+    const Folder folder = folder_at("%s", template->folder);
     _files_ Files files = FILES_CLOSED;
+    _save_ Save held = SAVE_CLOSED;
+    TRY(files_open(&folder, &files, err));
+    TRY(files.of[PART_SAVE] < 0
+            ? 0
+            : save_open(fcntl(files.of[PART_SAVE], F_DUPFD_CLOEXEC, 0), "its save", &held, err));
+    TRY(draft_new(draft, err));
+    for (Part part = 0; part < PART_COUNT; part++)
+        if (files.of[part] >= 0 && part != PART_IMAGE && part != PART_IMAGE_SAVE)
+            TRY(part_link(draft, part, files.of[part], err));
+    TRY(image_share(draft, template->image, template->image_save, err));
+    return store_draft(config, tenant, draft, NULL, err);
+}
+
+int catalogue_tag(const Config *config, const char *tenant, const char *source, const char *name,
+                  Error *err) {
+    _template_ Template template = TEMPLATE_CLOSED;
     _draft_ Folder draft = {};
     TemplateName label;
     TRY(catalogue_check(tenant, name, &label, err));
     TRY(template_open(tenant, source, &template, err));
-    Folder folder = folder_at("%s", template.folder);
-    TRY(files_open(&folder, &files, err));
-    _save_ Save held = SAVE_CLOSED;
-    TRY(files.of[PART_SAVE] < 0
-            ? 0
-            : save_open(fcntl(files.of[PART_SAVE], F_DUPFD_CLOEXEC, 0), "its save", &held, err));
-    TRY(draft_new(&draft, err));
-    for (Part part = 0; part < PART_COUNT; part++)
-        TRY(files.of[part] < 0 || part == PART_IMAGE ? 0 : part_link(&draft, part, files.of[part], err));
-    TRY(link_image(&draft, template.image, err));
+    TRY(copy_template(config, tenant, &template, &draft, err));
     return catalogue_publish(tenant, &label, template.settings, &draft, err);
+}
+
+int catalogue_move_to_store(const Config *config, const char *tenant, const char *name, Error *err) {
+    _template_ Template template = TEMPLATE_CLOSED;
+    _draft_ Folder draft = {};
+    _strv_ Strv old = {};
+    if (template_open(tenant, name, &template, NULL) < 0 || template.is_common)
+        return 0;
+    const Folder folder = folder_of(tenant, &template.label);
+    old_saves_list(&folder, &old);
+    if (template.image < 0 && old.count == 0)
+        return 0;
+    _close_ int original = open_folder(AT_FDCWD, folder.path);
+    int r =
+        copy_template(config, tenant, &template, &draft, err) ?: finish_draft(template.settings, &draft, err);
+
+    _locked_ Lock *held = lock_hold(&changing);
+    struct stat before, now;
+    if (fstat(original, &before) < 0 || stat(folder.path, &now) < 0 || !is_same_inode(&before, &now))
+        return 0; /* it has been replaced or removed meanwhile */
+    r = r ?: folder_commit(&draft, &folder, err);
+    collector_request();
+    return r < 0 && r != ERR_DAMAGED ? fail_context(err, r, "cannot move the template \"%s\"", name) : 0;
+}
+
+static int take_out(const Folder *folder, Folder *draft, Error *err) {
+    _locked_ Lock *held = lock_hold(&changing);
+    return folder_move_to_drafts(folder, draft, err);
 }
 
 int catalogue_remove(const char *tenant, const char *name, Error *err) {
@@ -149,7 +212,7 @@ int catalogue_remove(const char *tenant, const char *name, Error *err) {
     int r = template_open(tenant, name, &template, err);
     TRY(r == -ENOENT ? r : 0); /* a damaged one can be removed */
     Folder folder = folder_of(tenant, &label);
-    TRY(folder_move_to_drafts(&folder, &draft, err));
+    TRY(take_out(&folder, &draft, err));
     discard_snapshots(tenant, &template);
     return 0;
 }

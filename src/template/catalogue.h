@@ -8,7 +8,7 @@
 int catalogue_check(const char *tenant, const char *name, TemplateName *ret, Error *err);
 
 /* Adds `settings` to a draft that has the template's other files, and commits it. It replaces any template of
- * that name. */
+ * that name. The caller has called image_store() on the draft. */
 int catalogue_publish(const char *tenant, const TemplateName *name, const json_t *settings,
                       const Folder *draft, Error *err);
 
@@ -17,7 +17,10 @@ int catalogue_publish(const char *tenant, const TemplateName *name, const json_t
 int catalogue_save(Sandbox *sandbox, const char *checkpoint, bool with_memory, const char *name, Error *err);
 
 /* Gives the template `source` another name as well. */
-int catalogue_tag(const char *tenant, const char *source, const char *name, Error *err);
+int catalogue_tag(const Config *config, const char *tenant, const char *source, const char *name, Error *err);
+
+/* For a template that was made before there was a store. Does nothing for any other, or for a damaged one. */
+int catalogue_move_to_store(const Config *config, const char *tenant, const char *name, Error *err);
 
 int catalogue_remove(const char *tenant, const char *name, Error *err);
 

@@ -9,7 +9,7 @@
 #include "vault/secrets.h"
 #include "vault/tenant_keys.h"
 
-#define OWN_KEY HOME_VAULT "/master.key"
+#define OWN_KEY HOME_MASTER_KEY
 
 enum {
     MIN_GIVEN = 32

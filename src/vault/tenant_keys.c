@@ -10,6 +10,10 @@ enum {
     KEY_SIZE = 32
 };
 
+static int owner_check(const char *name, Error *err) {
+    return streq(name, INSTALLATION_KEY) ? 0 : tenant_name_check(str_from(name), err);
+}
+
 static int create(const MasterKey *master, const char *path, Error *err) {
     _buf_ Buf key = {};
     json_auto_t *public = json_object();
@@ -22,7 +26,7 @@ static int create(const MasterKey *master, const char *path, Error *err) {
 
 int tenant_key_derive(const MasterKey *master, const char *tenant, Str salt, bool may_create, Buf *out,
                       Error *err) {
-    TRY(tenant_name_check(str_from(tenant), err));
+    TRY(owner_check(tenant, err));
     _free_ char *path = xasprintf(TENANT_KEYS "/%s", tenant);
     if (may_create && !path_exists(path))
         TRY(create(master, path, err));
@@ -42,7 +46,7 @@ int tenant_keys_list_files(Strv *paths, Error *err) {
     _strv_ Strv names = {};
     int r = list_folder(AT_FDCWD, TENANT_KEYS, &names);
     for (size_t i = 0; i < names.count; i++)
-        if (tenant_name_check(str_from(names.items[i]), NULL) == 0)
+        if (owner_check(names.items[i], NULL) == 0)
             strv_addf(paths, TENANT_KEYS "/%s", names.items[i]);
     return r < 0 && r != -ENOENT ? fail_code(err, r, "cannot read %s/" TENANT_KEYS, home_path()) : 0;
 }

@@ -1,5 +1,5 @@
 /* One random key for each tenant, which never leaves the vault. The keys for saved sandboxes and for
- * cookie jars are derived from it. */
+ * cookie jars are derived from it. INSTALLATION_KEY names one more, for the images of stock templates. */
 #pragma once
 
 #include "base/home.h"

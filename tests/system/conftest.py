@@ -180,6 +180,14 @@ def own_home(clone_seed):
 
 
 @pytest.fixture
+def new_home(new_path, vmm):
+    """It has nothing but its config.yaml."""
+    home = Home(new_path(), vmm)
+    yield home
+    home.destroy()
+
+
+@pytest.fixture
 def small_disk(new_path, clone_seed):
     """Gives a home on an ext4 of its own, or on a tmpfs with those options."""
     with contextlib.ExitStack() as stack:

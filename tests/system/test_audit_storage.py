@@ -87,7 +87,6 @@ def test_a_log_that_reached_a_gibibyte_without_a_server_refuses_nothing_afterwar
 
 @pytest.mark.lengthy
 def test_segments_outlast_a_server_that_dies_between_them_and_go_into_backups(own_home, new_path, tmp_path):
-    own_home.unshare_images()
     sandbox = own_home.create()
     with sandbox.gateway.frozen():
         pad(sandbox, SEGMENT)

@@ -1,36 +1,38 @@
-"""Homes that move: through a backup, or from another release."""
+"""Homes that move through a backup."""
 
+import contextlib
 import json
+import os
+import re
 import shutil
 import subprocess
-from pathlib import Path
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness.home import Home
+from harness.home import Sandbox
+from harness.releases import RELEASED, copy_released
+from harness.saves import read_save
+from harness.timing import wait_for
 
-RELEASED = Path(__file__).with_name("homes")
-
-
-@pytest.fixture
-def new_home(new_path, own_home):
-    home = Home(new_path(), own_home.vmm)
-    yield home
-    home.destroy()
+SMALL = ["--memory=256M", "--disk=256M"]
 
 
 def test_a_restored_home_has_all_that_the_first_had(own_home, new_home, https, token, tmp_path):
     host, archive = f"api.test:{https.port}", tmp_path / "back:up.tar"
-    own_home.unshare_images()
     own_home("secret", "set", "TOKEN", f"--to={host}", input=token)
     own_home("key", "create", "ci")
     sandbox = own_home.create("--name=work", f"--allow={host}", "--secret=TOKEN")
     sandbox.count()
     checkpoint = sandbox.do("checkpoint")
     sandbox("echo later >note")
-    assert f"{sandbox.id} is in memory" in own_home.refuse("backup", archive)
-    sandbox.do("suspend")
     own_home("backup", archive.name, cwd=tmp_path)
+    assert sandbox.state == "running" and [each["id"] for each in own_home.json("checkpoints", "work")] == [
+        checkpoint
+    ]
+    assert not any((own_home.path / "state/drafts").glob("backup-*")) and own_home.json("backups") == []
+    sandbox("echo too-late >note")
     modes = {path.name: path.stat().st_mode & 0o777 for path in tmp_path.iterdir()}
     assert modes == {archive.name: 0o600, f"{archive.name}.key": 0o600}
     assert "in use already" in own_home.refuse("restore", archive)
@@ -38,6 +40,7 @@ def test_a_restored_home_has_all_that_the_first_had(own_home, new_home, https, t
     (new_home.path / "config.yaml").unlink()
     new_home("restore", archive)
     sandbox.home = new_home
+    assert sandbox.state == "suspended" and sandbox.counted()
     assert sandbox(f"cat note; curl -s https://{host}/") == "later\nhello\n"
     assert https.requests[0].headers["Authorization"] == f"Bearer {token}"
     sandbox.do("rollback", checkpoint)
@@ -51,13 +54,14 @@ def test_only_a_whole_backup_of_a_known_format_is_restored(empty_home, new_home,
     archive = tmp_path / "backup.tar"
     assert "holds nothing" in empty_home.refuse("backup", archive)
     empty_home.serve()
-    assert "airlock shutdown" in empty_home.refuse("backup", archive)
+    assert "airlock shutdown" in empty_home.refuse("backup", archive, "--offline")
+    assert "out of range" in empty_home.refuse("backup", archive, "--ttl=0")
     empty_home.shutdown()
-    empty_home("backup", archive)
+    empty_home("backup", archive, "--offline")
 
     whole = archive.read_bytes()
     plain = plain_backup(empty_home)
-    for newer in whole.replace(b"-backup 1", b"-backup 2"), plain.replace(b"-home 1", b"-home 2"):
+    for newer in whole.replace(b"-backup 1", b"-backup 2"), plain.replace(b"-home 2", b"-home 3"):
         archive.write_bytes(newer)
         assert "newer Airlock" in new_home.refuse("restore", archive)
     for damaged in whole[:2048], whole[:-1], whole + b"x", whole[:100] + bytes(16) + whole[116:]:
@@ -142,7 +146,7 @@ def test_what_a_newer_release_wrote_is_refused_and_untouched(empty_home, name):
     path = empty_home.path / name
     text = path.read_text()
     path.write_text(
-        "airlock-home 2\n" if name == "format" else json.dumps({**json.loads(text), "version": 2})
+        "airlock-home 3\n" if name == "format" else json.dumps({**json.loads(text), "version": 2})
     )
     before = contents(empty_home.path / "vault"), contents(empty_home.path / "state"), path.read_text()
     assert "newer Airlock" in empty_home.refuse("ls")
@@ -153,30 +157,199 @@ def test_what_a_newer_release_wrote_is_refused_and_untouched(empty_home, name):
     ) == before
 
 
-@pytest.mark.any_vmm
-@pytest.mark.parametrize("release", sorted(path.name for path in RELEASED.iterdir() if path.is_dir()))
-def test_the_home_of_each_release_opens_whole(release, new_home, example_site):
-    home = new_home
-    shutil.copytree(RELEASED / release, home.path, dirs_exist_ok=True)
-    subprocess.run(["chmod", "-R", "go-rwx", home.path / "vault", home.path / "state"], check=True)
-    home.link_images()
-    home.configure(egress=example_site.egress, audit_retention="forever")
-    home.listen()
+def states(home):
+    return {each["id"]: each["state"] for each in home.json("ls")}
 
-    home("audit", "old", "--verify")
-    assert [record["path"] for record in home.audit("old", kind="request", secret="TOKEN")] == ["/hello"]
-    holder = {
-        "AIRLOCK_URL": f"http://127.0.0.1:{home.port}",
-        "AIRLOCK_API_KEY": (home.path / "key").read_text(),
-    }
-    home(
-        "run",
-        "--allow=api.example.com",
-        "--secret=TOKEN",
-        "--",
-        "curl",
-        "https://api.example.com/",
-        env=holder,
-    )
-    assert example_site.requests[0].headers["X-Api-Key"] == "not-a-real-token-0123456789"
-    assert "does not cover" in home.refuse("create", "--allow=example.com", env=holder)
+
+@contextlib.contextmanager
+def in_background(work, pause=0):
+    """Repeats `work` on a thread until the block ends."""
+    stop = threading.Event()
+
+    def repeat():
+        while not stop.wait(pause):
+            work()
+
+    with ThreadPoolExecutor() as pool:
+        future = pool.submit(repeat)
+        try:
+            yield
+        finally:
+            stop.set()
+        future.result()
+
+
+@pytest.mark.lengthy
+def test_rows_folders_and_logs_agree_whatever_happens_during_a_backup(own_home, new_home, http, tmp_path):
+    archive, url = tmp_path / "backup", f"http://api.test:{http.port}/"
+    own_home("secret", "set", "KEPT", "--to=example.com", input="kept-value-0123456789")
+    busy = own_home.create(*SMALL, f"--allow=api.test:{http.port}")
+    busy.count()
+    busy.detach(f"while :; do curl -s {url}; sleep 0.2; done >/dev/null")
+    (twin,) = busy.fork()
+    twin.do("pause")
+    own_home("volume", "create", "data", "--size=64M")
+    failed = own_home.create(*SMALL, "--volume=data:/data")
+    failed("echo only-on-its-disk >note; echo uncommitted >/data/note; sync")
+    failed.vmm.kill()
+    failed.await_state("failed")
+
+    def churn():
+        own_home("rm", own_home.create(*SMALL).id)
+        own_home("checkpoints", busy.id, "--rm", busy.do("checkpoint"))
+
+    with own_home.start("run", "--name=leased", *SMALL, "--", "sh", "-c", "echo up; sleep 999") as client:
+        assert client.stdout.readline() == b"up\n"
+        with in_background(churn), in_background(lambda: own_home("secret", "rekey"), 1):
+            own_home("backup", archive, limit=600)
+        client.terminate()
+    assert (busy.state, twin.state, failed.state) == ("running", "paused", "failed")
+
+    new_home.configure(**own_home.settings)
+    new_home("restore", archive, limit=600)
+    restored = states(new_home)
+    assert set(restored.values()) == {"suspended"} and {busy.id, twin.id, failed.id} <= set(restored)
+    assert set(os.listdir(new_home.path / "state/sandboxes")) == set(restored)
+    assert "leased" not in [each["name"] for each in new_home.json("ls")]
+    assert [secret["name"] for secret in new_home.json("secret", "ls")] == ["KEPT"]
+    for log in (new_home.path / "state/audit").glob("?" * 12):
+        assert new_home.json("audit", log.name, "--verify")["intact"]
+    assert new_home.audit("leased", kind="state")
+
+    busy.home = twin.home = failed.home = new_home
+    assert (busy.folder / "spent").samefile(twin.folder / "spent")
+    assert busy.counted() and twin.counted() and busy.audit(path="/")
+    assert "had failed" in new_home.json("inspect", failed.id)["reason"]
+    assert "--boot" in new_home.refuse("resume", failed.id)
+    failed.do("resume", "--boot")
+    assert failed("cat note /data/note") == "only-on-its-disk\nuncommitted\n"
+
+
+@pytest.mark.lengthy
+@pytest.mark.parametrize("database", ["missing", "damaged"])
+def test_a_home_without_its_database_is_backed_up_with_every_disk(own_home, new_home, tmp_path, database):
+    archive = tmp_path / "backup"
+    sandbox = own_home.create(*SMALL)
+    sandbox("echo only-on-its-disk >note; sync")
+    sandbox.vmm.kill()
+    sandbox.await_state("failed")
+    wait_for(lambda: not any((own_home.path / "jails/slots").iterdir()), "its jail to go")
+    own_home.shutdown()
+    (own_home.path / "state/state.db").write_bytes(b"" if database == "missing" else b"x" * 4096)
+
+    result = own_home.attempt("backup", archive, limit=600)
+    assert result.returncode == 0 and ("cannot start" in result.stderr) == (database == "damaged"), result
+    new_home("restore", archive, limit=600)
+    (new_home.path / "state/state.db").unlink()
+    assert [each["id"] for each in new_home.json("recover")] == [sandbox.id]
+    sandbox.home = new_home
+    sandbox.await_state("failed")
+    sandbox.do("resume", "--boot")
+    assert sandbox("cat note") == "only-on-its-disk\n"
+    sandbox.do("audit", "--verify")
+
+
+@pytest.mark.any_vmm
+@pytest.mark.parametrize("victim", ["client", "server"])
+def test_a_backup_that_is_cut_short_leaves_nothing_and_cannot_be_restored(
+    own_home, new_home, tmp_path, victim
+):
+    own_home.serve()
+    with own_home.start("backup", "-", cwd=tmp_path) as client:
+        start = client.stdout.read(100)
+        assert any((own_home.path / "state/drafts").glob("backup-*"))
+        (client if victim == "client" else own_home.role("server")).kill()
+        wait_for(lambda: not any((own_home.path / "state/drafts").glob("backup-*")), "the folder to go")
+        shutil.copy(tmp_path / "airlock-backup.key", tmp_path / "cut.key")
+        with open(tmp_path / "cut", "wb") as cut:
+            cut.write(start)
+            shutil.copyfileobj(client.stdout, cut)
+        assert client.wait() != 0
+    assert "cut off" in new_home.refuse("restore", tmp_path / "cut")
+
+
+def back_up(home, archive, *options):
+    """Returns its id."""
+    result = home.attempt("backup", archive, *options, limit=600)
+    assert result.returncode == 0, result
+    return re.search(r"--forget (\w+)", result.stderr)[1]
+
+
+def names_in(save):
+    return {each.name for each in read_save(save)[1]}
+
+
+@pytest.mark.lengthy
+def test_a_sandbox_suspended_into_a_bucket_wakes_in_a_restored_home(own_home, new_home, bucket, tmp_path):
+    archive = tmp_path / "backup"
+    bucket.attach(own_home)
+    sandbox, other = own_home.create(*SMALL), own_home.create(*SMALL)
+    sandbox.count()
+    digest = sandbox("head -c 8M /dev/urandom >noise; sha256sum noise")
+    own_home("suspend", sandbox.id, limit=600)
+    needed = names_in(sandbox.folder / "save")
+    backup = back_up(own_home, archive)
+    (listed,) = own_home.json("backups")
+    assert (listed["id"], listed["expires"]) == (backup, None)
+
+    # Once the objects of a later save have been collected, the same would have happened to those.
+    other.do("suspend")
+    later = names_in(other.folder / "save") - names_in(own_home.path / "state/backups" / backup / "save")
+    own_home("rm", sandbox.id)
+    own_home("rm", other.id)
+    wait_for(lambda: later and not later & set(bucket.objects()), "the collection")
+    assert needed <= set(bucket.objects())
+    assert [row["name"] for row in own_home.json("df") if row["kind"] == "backup"] == [backup]
+
+    new_home("restore", archive)
+    assert not list(new_home.path.rglob("image"))
+    assert [path.name for path in (new_home.path / "state/objects").iterdir()] == ["owner.json"]
+    bucket.attach(new_home)
+    sandbox.home = new_home
+    new_home("resume", sandbox.id, limit=600)
+    assert sandbox.counted() and sandbox("sha256sum noise") == digest
+    assert new_home("run", *SMALL, "--", "echo", "hello", limit=600) == "hello\n"
+
+    # The copy deletes only what it has written itself.
+    sandbox.do("suspend")
+    own = names_in(sandbox.folder / "save")
+    new_home("rm", sandbox.id, other.id)
+    new_home("backups", "--forget", backup)
+    wait_for(lambda: not own & set(bucket.objects()), "the copy's collection")
+    assert needed <= set(bucket.objects())
+
+    own_home.shutdown()
+    new_home.shutdown()
+    new_home("restore", "--take-over")
+    bucket.attach(new_home)
+    wait_for(lambda: not needed & set(bucket.objects()), "the collection of what it has taken over", 120)
+    (stock,) = (new_home.path / "state/images/stock").glob("*/image-save")
+    assert names_in(stock) <= set(bucket.objects())
+
+
+@pytest.mark.any_vmm
+def test_a_backup_keeps_its_objects_until_it_is_forgotten_or_expires(new_home, tmp_path):
+    home, objects = new_home, tmp_path / "store/airlock/objects"
+    copy_released("0.1.0", home)
+    home.configure(store=str(tmp_path / "store"))
+    first = back_up(home, tmp_path / "first")
+    of_sandbox = names_in(Sandbox(home, home.json("inspect", "asleep")["id"]).folder / "save")
+    of_template = names_in(home.path / "state/templates/default/saved:latest/save")
+    home("rm", "asleep")
+    second = back_up(home, tmp_path / "second", "--ttl=30d")
+    home("template", "rm", "saved")
+    home.shutdown()
+
+    listed = home.json("backups")
+    assert [(each["id"], each["expires"] is None) for each in listed] == [(first, True), (second, False)]
+    assert "no backup" in home.refuse("backups", "--forget", "../audit")
+    assert of_sandbox | of_template <= set(os.listdir(objects))
+    home("backups", "--forget", first)
+    wait_for(lambda: not of_sandbox & set(os.listdir(objects)), "the collection")
+    assert of_template <= set(os.listdir(objects))
+
+    home.shutdown()
+    shutil.copytree(RELEASED / "0.1.0/state/templates", home.path / "state/templates", dirs_exist_ok=True)
+    subprocess.run(["chown", "-R", "--reference", home.path / "state", home.path / "state"], check=True)
+    back_up(home, tmp_path / "third", "--ttl=1s")
+    wait_for(lambda: [each["id"] for each in home.json("backups")] == [second], "the third to expire")

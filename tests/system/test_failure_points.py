@@ -1,10 +1,13 @@
 """The server crashes at each named step of each operation. See src/store/failure_point.h."""
 
+import os
 import re
+import shutil
 
 import pytest
 
 from harness.home import IS_SANITIZED, ROOT, Sandbox
+from harness.releases import copy_released
 from harness.saves import evict_snapshots, own_objects
 from harness.timing import wait_for
 
@@ -31,6 +34,9 @@ POINTS = {
     "resume": {"suspended": ["save.unpacked", "resume.disk_moved", *LAUNCH], "running": RESUMED},
     "checkpoint": {"undone": [*CAPTURE, "save.written"], "done": ["checkpoint.committed"]},
     "collect": {"done": ["collect.deleted"]},
+    "backup": {"undone": ["backup.sandboxes_staged"]},
+    "move": {"done": ["image.stored", "convert.written"]},
+    "fetch": {"undone": ["image.fetched"]},
     "rollback": {
         "undone": ["save.unpacked", "rollback.frozen"],
         "suspended": [*SUSPENDED, "resume.disk_moved", *LAUNCH],
@@ -73,11 +79,15 @@ def at_each_point(operation):
     )
 
 
+def require_failure_points():
+    if not IS_SANITIZED:
+        pytest.skip("only the test build has failure points; run `make test-sanitized`")
+
+
 @pytest.fixture
 def home(own_home):
     """Whatever a test does, removing its sandboxes must leave nothing of them on the host."""
-    if not IS_SANITIZED:
-        pytest.skip("only the test build has failure points; run `make test-sanitized`")
+    require_failure_points()
     own_home.serve()
     clean = own_home.footprint()
     yield own_home
@@ -234,3 +244,49 @@ def test_volume(home, point, outcome):
         writer.do("rm")
     assert home("run", write, "--", "cat", "/data/note") == "first\nsecond\n"
     home("volume", "rm", "data")
+
+
+@at_each_point("backup")
+def test_backup(home, sandbox, http, tmp_path, point, outcome):
+    write_second_and_tighten(sandbox, http)
+    crash(home, point, "backup", tmp_path / "backup")
+    assert not list(tmp_path.iterdir())
+    assert_intact(sandbox, "second", http)
+
+
+@pytest.fixture
+def stored_home(new_home, tmp_path):
+    """It has the small saves and images of the first release, and a store for them to move to."""
+    require_failure_points()
+    copy_released("0.1.0", new_home)
+    new_home.configure(store=str(tmp_path / "store"), cache_size="0")
+    return new_home
+
+
+def has_moved(home):
+    return not any({"image", "base-disk"} & set(files) for _, _, files in os.walk(home.path / "state"))
+
+
+@at_each_point("move")
+def test_move_to_store(stored_home, tmp_path, point, outcome):
+    (trigger := stored_home.path / "state" / f"crash-at-{point}").touch()
+    stored_home.serve()
+    wait_for(
+        lambda: not trigger.exists() and has_moved(stored_home) and stored_home.is_answering(), "the move"
+    )
+    stored_home("rm", "asleep")
+    stored_home("template", "rm", "saved")
+    wait_for(lambda: not list(tmp_path.glob("store/airlock/objects/" + "?" * 32)), "the collection")
+
+
+@at_each_point("fetch")
+def test_fetch_image(own_home, tmp_path, point, outcome):
+    require_failure_points()
+    own_home.configure(store=str(tmp_path / "store"), cache_size="0")
+    own_home("backup", tmp_path / "backup", limit=600)
+    own_home.shutdown()
+    (own_home.path / "images/templates/base/image").unlink()
+    shutil.rmtree(own_home.path / "state/images/cache")
+    own_home.serve()
+    crash(own_home, point, "create")
+    assert own_home.json("ls") == [] and own_home("run", "--", "echo", "alive", limit=600) == "alive\n"

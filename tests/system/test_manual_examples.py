@@ -54,8 +54,6 @@ WORK = "airlock create --name work --copy package.json:package.json"
 )
 def test_the_examples_run(own_home, example_site, token, tmp_path, page, blocks, before, expected):
     own_home.configure(egress=example_site.egress)
-    if page == "operating":
-        own_home.unshare_images()
     variables = {"TOKEN": token, "ID": "AKIAEXAMPLEEXAMPLE00", "SECRET": token, "CLIENT_SECRET": token}
     output = follow(own_home, tmp_path, before, *examples(page)[blocks], **variables)
     assert all(text in output for text in expected) and token not in output

@@ -21,9 +21,10 @@ static void contents_of(int fd, Buf *out) {
 
 /* Without its first line. */
 static void encrypt(Str plain, Buf *out) {
-    _close_ int from = file_of(plain), to = file_of(STR(""));
+    size_t in_memory = any_below(plain.len + 1);
+    _close_ int from = file_of(str_skip(plain, in_memory)), to = file_of(STR(""));
     _cleanup_(backup_stream_free) BackupStream stream = {.key = {1}, .fd = to};
-    assert_ok(backup_stream_encrypt(&stream, from));
+    assert_ok(backup_stream_encrypt(&stream, str_head(plain, in_memory), from));
     assert_ok(backup_stream_end(&stream));
     contents_of(to, out);
     buf_consume(out, strlen(BACKUP_FIRST_LINE));

@@ -3,6 +3,7 @@
 
 #include "base/alloc.h"
 #include "service/audit.h"
+#include "service/backups.h"
 #include "service/guest.h"
 #include "service/host.h"
 #include "service/instance.h"
@@ -119,6 +120,10 @@ TEST(each_operation_checks_the_role_itself) {
     assert_only_for(MAY_OPERATE, service_warm_template(caller, "base", object, &out, NULL));
     assert_only_for(MAY_OPERATE, service_list_lost_sandboxes(caller, &out, NULL));
     assert_only_for(MAY_OPERATE, service_recover_sandboxes(caller, &out, NULL));
+    assert_only_for(MAY_OPERATE, service_stage_backup(caller, 0, NULL, NULL, NULL));
+    assert_only_for(MAY_OPERATE, service_finish_backup(caller, "0123456789ab", NULL));
+    assert_only_for(MAY_OPERATE, service_list_backups(caller, &out, NULL));
+    assert_only_for(MAY_OPERATE, service_forget_backup(caller, "0123456789ab", NULL));
     assert_only_for(MAY_OPERATE, service_shut_down(caller, NULL));
 }
 

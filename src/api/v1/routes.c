@@ -17,6 +17,10 @@ const Route v1_routes[] = {
     {"GET", "/v1/recovery", v1_get_recovery, MAY_OPERATE},
     {"POST", "/v1/recovery", v1_recover, MAY_OPERATE},
     {"POST", "/v1/store/check", v1_check_store, MAY_OPERATE},
+    {"GET", "/v1/backups", v1_list_backups, MAY_OPERATE},
+    {"POST", "/v1/backups", v1_stage_backup, MAY_OPERATE},
+    {"POST", "/v1/backups/{backup}/finish", v1_finish_backup, MAY_OPERATE},
+    {"DELETE", "/v1/backups/{backup}", v1_forget_backup, MAY_OPERATE},
 
     {"GET", "/v1/templates", v1_list_templates, MAY_READ},
     {"GET", "/v1/templates/{name}", v1_get_template, MAY_MANAGE},

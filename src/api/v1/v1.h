@@ -23,6 +23,12 @@ int v1_remove_checkpoint(Request *request, Error *err);
 int v1_roll_back(Request *request, Error *err);
 int v1_fork(Request *request, Error *err);
 
+/* backups.c */
+int v1_stage_backup(Request *request, Error *err);
+int v1_finish_backup(Request *request, Error *err);
+int v1_list_backups(Request *request, Error *err);
+int v1_forget_backup(Request *request, Error *err);
+
 /* policy.c */
 int v1_get_policy(Request *request, Error *err);
 int v1_set_policy(Request *request, Error *err);

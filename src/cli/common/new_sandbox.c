@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "cli/common/print.h"
+#include "cli/common/progress.h"
 #include "cli/copy.h"
 #include "config/policy_file.h"
 
@@ -114,7 +115,7 @@ int sandbox_request(const Args *args, json_t **ret, Error *err) {
 
 int sandbox_create(ApiClient *client, json_t *request, char **id, Error *err) {
     json_auto_t *sandbox = NULL;
-    TRY(client_call(client, "POST", "/v1/sandboxes", request, &sandbox, err));
+    TRY(create_with_progress(client, request, &sandbox, err));
     print_warnings(sandbox);
     *id = xstrdup(json_text(sandbox, "id"));
     return 0;

@@ -137,6 +137,13 @@ int print_stream(const Args *args, ApiClient *client, const char *const *keys, E
     return 0;
 }
 
+void print_transfer(const json_t *event) {
+    json_int_t done = json_integer_value(json_object_get(event, "done_bytes")),
+               total = json_integer_value(json_object_get(event, "total_bytes"));
+    log_line("%s %lld of %lld MiB", streq(json_text(event, "direction"), "upload") ? "stored" : "fetched",
+             done / (json_int_t)MIB, (total + (json_int_t)MIB - 1) / (json_int_t)MIB);
+}
+
 void print_warnings(const json_t *answer) {
     size_t i;
     const json_t *warning;

@@ -32,5 +32,8 @@ void print_object(const Args *args, json_t *object);
 /* Prints each line of a JSON Lines response as it comes: whole with --json, or else those keys. Yields. */
 int print_stream(const Args *args, ApiClient *client, const char *const *keys, Error *err);
 
+/* Prints a "transfer" event on stderr. */
+void print_transfer(const json_t *event);
+
 /* Prints the "warnings" of an API response on stderr. */
 void print_warnings(const json_t *answer);

@@ -6,7 +6,6 @@
 #include "async/fiber.h"
 #include "base/alloc.h"
 #include "base/fs.h"
-#include "client/client.h"
 
 #define QUIET_TIME (1 * SEC)
 #define INTERVAL (250 * MSEC)
@@ -48,6 +47,31 @@ static void follow(void *sandbox) {
     }
     if (is_shown)
         show("");
+}
+
+/* A new sandbox has no id yet. All that start from one template wait for the same download, so any will do.
+ */
+static void follow_new(void *template) {
+    json_auto_t *sandboxes = NULL;
+    if (fiber_sleep(QUIET_TIME) < 0 ||
+        api_list("/v1/sandboxes?limit=1000&", "sandboxes", &sandboxes, &(Error){}) < 0)
+        return;
+    for (size_t i = json_array_size(sandboxes); i-- > 0;) {
+        const json_t *sandbox = json_array_get(sandboxes, i);
+        if (streq(json_text(sandbox, "state"), "starting") &&
+            (!*(const char *)template || streq(json_text(sandbox, "template"), template))) {
+            follow((void *)json_text(sandbox, "id"));
+            return;
+        }
+    }
+}
+
+int create_with_progress(ApiClient *client, json_t *request, json_t **ret, Error *err) {
+    _free_ char *template = xstrdup(json_text(request, "template"));
+    _group_ FiberGroup display = {};
+    if (isatty(STDERR_FILENO))
+        fiber_spawn(&display, follow_new, template);
+    return client_call(client, "POST", "/v1/sandboxes", request, ret, err);
 }
 
 int api_call_with_progress(const char *sandbox, const char *method, const char *path, json_t *body,

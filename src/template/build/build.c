@@ -14,7 +14,10 @@
 #include "image/ext4.h"
 #include "node/admission.h"
 #include "sandbox/host_calls.h"
+#include "sandbox/images.h"
 #include "sandbox/template_snapshot.h"
+#include "sandbox/transfer_events.h"
+#include "store/collector.h"
 #include "template/catalogue.h"
 
 typedef struct Build {
@@ -206,14 +209,32 @@ static int export_files(const Build *build, const Step *step, Error *err) {
     return r < 0 ? fail_context(err, r, "%.200s", step->text) : upload_commit(&upload, &entry, err);
 }
 
+static int fetch_template(const BuildRequest *request, Stage *stage, Error *err) {
+    Transfer transfer = {};
+    _transfer_events_ TransferEvents events = {&transfer, request->progress.report,
+                                               request->progress.context};
+    transfer_events_start(&events);
+    return image_fetch_for(&stage->template, &transfer, err);
+}
+
+static int store_template(const BuildRequest *request, const Folder *draft, Error *err) {
+    Transfer transfer = {};
+    _transfer_events_ TransferEvents events = {&transfer, request->progress.report,
+                                               request->progress.context};
+    transfer_events_start(&events);
+    return image_store(request->node->config, draft, request->tenant, &transfer, err);
+}
+
 /* Builds the stages that this one needs first, so that their sandboxes are gone before its own starts. */
 static int build_stage(Build *build, size_t index, Error *err) {
-    const Stage *stage = &build->definition.stages[index];
+    Stage *stage = &build->definition.stages[index];
     if (build->is_done[index])
         return 0;
     size_t first = count_cached(build, stage);
     if (first == 0 && stage->parent >= 0)
         TRY(build_stage(build, (size_t)stage->parent, err));
+    else if (first == 0 && stage->template.settings)
+        TRY(fetch_template(build->request, stage, err));
     for (size_t i = first; i < stage->n_steps; i++) {
         const Step *step = &stage->steps[i];
         if (must_export(build, step))
@@ -243,7 +264,7 @@ static int link_final_image(const Build *build, const Folder *draft, Error *err)
     const Stage *source = image_source(build, last, &count);
     if (count == 0) {
         template_set_digest(build->definition.settings, template_digest(&source->template));
-        return link_image(draft, source->template.image, err);
+        return image_share(draft, source->template.image, source->template.image_save, err);
     }
 
     _files_ Files state = FILES_CLOSED;
@@ -274,6 +295,7 @@ static int publish(const Build *build, const TemplateName *name, Error *err) {
     TRY(template_snapshot_get(
         &(SnapshotSpec){request->node->driver, request->tenant, &template, &files, build->definition.size},
         &(SnapshotKey){}, &snapshot, err));
+    TRY(store_template(request, &draft, err));
     return catalogue_publish(request->tenant, name, build->definition.settings, &draft, err);
 }
 
@@ -308,10 +330,12 @@ int template_build(const BuildRequest *request, json_t *missing, Error *err) {
     build_definition_free(&build.definition);
     if (r != 0)
         cache_trim(request->tenant, request->node->config->build_cache, is_building);
+    collector_request(); /* for the images that it has used */
     return r;
 }
 
 int build_cache_prune(const char *tenant, Error *err) {
     int r = cache_trim(tenant, 0, is_building);
+    collector_request();
     return r == -EAGAIN ? fail(err, r, "a build is under way; try again when it has ended") : r;
 }

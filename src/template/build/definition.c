@@ -98,7 +98,7 @@ static int open_template(const char *tenant, const char *name, Stage *stage, Err
         return fail(err, -EINVAL,
                     "the template \"%s\" was saved from a sandbox, and has no image of its own to build on",
                     name);
-    stage->disk = MAX(stage->disk, layers_of(stage->template.image).size + MIB - 1) / MIB * MIB;
+    stage->disk = MAX(stage->disk, template_image_size(&stage->template) + MIB - 1) / MIB * MIB;
     return 0;
 }
 

@@ -56,14 +56,6 @@ class Home:
                 shared = link and name in ("images", "firecracker")
                 copy(seed.path / name, self.path, *(["--link"] if shared else []))
 
-    def unshare_images(self):
-        """To tar, a file has changed whenever another test's home links it."""
-        for name in ("images", "firecracker"):
-            if (self.path / name).exists():
-                shared = (self.path / name).rename(self.path / "shared")
-                copy(shared, self.path / name)
-                shutil.rmtree(shared)
-
     def start(self, *args, env=None, **options):
         environment = {**os.environ, "AIRLOCK_HOME": str(self.path), **(env or {})}
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
