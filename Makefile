@@ -154,6 +154,7 @@ bench: images $(addprefix build/tools/,haproxy nginx runsc) build/peers/seaweedf
 	@$(BENCH) bench/checkpoints.py build/airlock
 	@$(BENCH) bench/store.py
 	@$(BENCH) bench/saves.py
+	@$(BENCH) bench/disk.py
 	@$(BENCH) bench/rebuild.py build/airlock
 	@$(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/bench-home build/airlock setup --template browser
 	@$(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/bench-home $(PYTHON) bench/first_screenshot.py build/airlock

@@ -1,4 +1,4 @@
-"""The floor: start the VMM, load a snapshot, and have the agent run one command.
+"""The floor: start the VMM, load a snapshot, and have the guest run one command.
 
 There is no jail, gateway, state, clock or reseeding. The disk is copied before the timer starts.
 """
@@ -68,7 +68,7 @@ def await_frame(connection: socket.socket, kind: int, message: int = 0) -> None:
     seen = b""
     while MARKER + bytes([kind, message]) not in seen:
         if not select.select([connection], [], [], 60)[0]:
-            raise TimeoutError("the agent")
+            raise TimeoutError("the guest init")
         if not (more := connection.recv(65536)):
             raise ConnectionError
         seen += more
@@ -101,6 +101,8 @@ class BareRestore:
         for name in ("memory", "state"):
             (self.folder / name).symlink_to(snapshot / name)
         self.disk = snapshot / "disk"
+        for drive in (process / "root").glob("volume*"):
+            copy_sparse(drive, self.folder / drive.name)
 
         self.argv = [str(home.resolve() / "firecracker/firecracker"), "--api-sock", "sockets/api"]
         if vmm == "qemu":
@@ -154,7 +156,7 @@ class BareRestore:
         for _ in range(100):  # Firecracker often cuts the first connection
             with contextlib.suppress(ConnectionError):
                 return self.run(command)
-        raise TimeoutError("the agent")
+        raise TimeoutError("the guest init")
 
     @contextlib.contextmanager
     def prepared(self, command: list[str]) -> Iterator[Callable[[], None]]:

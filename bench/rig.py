@@ -18,6 +18,18 @@ BUILD = Path(__file__).resolve().parents[1] / "build"
 AIRLOCK = str(BUILD / "airlock")
 COMMAND = ["sh", "-c", "echo hi"]
 
+# An emulated guest makes random bytes slowly. No two pages of this are the same, and none compresses.
+NOISE = """
+import os, sys
+block = bytearray(os.urandom(1 << 20))
+with open(sys.argv[1], "wb") as file:
+    for number in range(int(sys.argv[2])):
+        block[::4096] = os.urandom(256)
+        block[64::4096] = os.urandom(256)
+        file.write(block)
+    os.fsync(file.fileno())
+"""
+
 
 class Api(http.client.HTTPConnection):
     def __init__(self, home: Path) -> None:
@@ -101,7 +113,7 @@ class Home:
 
 
 @contextlib.contextmanager
-def serving(**settings: object) -> Iterator[Home]:
+def serving(has_work_filesystem: bool = True, **settings: object) -> Iterator[Home]:
     """A copy of build/home, with that configuration."""
     with tempfile.TemporaryDirectory(prefix="bench-", dir=BUILD) as folder:
         home = Home(Path(folder))
@@ -110,6 +122,9 @@ def serving(**settings: object) -> Iterator[Home]:
             if (BUILD / "home" / name).exists():
                 how = "--link" if name in ("images", "firecracker") else "--sparse=always"
                 subprocess.run(["cp", "-a", how, BUILD / "home" / name, folder], check=True)
+        if not has_work_filesystem:  # a plain folder that has files stays in use
+            (home.path / "work.xfs").unlink(missing_ok=True)
+            (home.path / "state/work/plain").touch()
         (home.path / "config.yaml").write_text(json.dumps(settings))
         with started(AIRLOCK, "serve", env=home.environment, stderr=subprocess.DEVNULL) as server:
             wait_for((home.path / "api.sock").exists)
@@ -181,3 +196,7 @@ def report(title: str, samples: Mapping[str, Sequence[float]], unit: str = "ms",
         print(f"  {name:24} median {median * scale:9.2f} {unit}, p99 {p99 * scale:9.2f}, of {len(values)}")
     ours, theirs, *_ = map(statistics.median, samples.values())
     judge("ratio", ours / theirs, **target)
+
+
+def write_noise(home: Home, sandbox: str, path: str, mebibytes: int) -> None:
+    home("exec", sandbox, "--user=root", "--", "python3", "-c", NOISE, path, str(mebibytes))

@@ -11,33 +11,17 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
-from rig import Home, in_turns, judge, report, serving
+from rig import Home, in_turns, judge, report, serving, write_noise
 
 ROUNDS = int(sys.argv[1]) if len(sys.argv) > 1 else 11
 MIB = 1 << 20
-
-# An emulated guest makes random bytes slowly. No two pages of this are the same, and none compresses.
-NOISE = """
-import os, sys
-block = bytearray(os.urandom(1 << 20))
-with open(sys.argv[1], "wb") as file:
-    for number in range(int(sys.argv[2])):
-        block[::4096] = os.urandom(256)
-        block[64::4096] = os.urandom(256)
-        file.write(block)
-    os.fsync(file.fileno())
-"""
-
-
-def write(home: Home, sandbox: str, path: str, mebibytes: int) -> float:
-    return home.time("exec", sandbox, "--user=root", "--", "python3", "-c", NOISE, path, str(mebibytes))
 
 
 def create(home: Home, is_full: bool) -> str:
     sandbox = home("create", "--memory=2304M")
     if is_full:
-        write(home, sandbox, "/dev/shm/held", 1024)
-        write(home, sandbox, "/held", 2048)
+        write_noise(home, sandbox, "/dev/shm/held", 1024)
+        write_noise(home, sandbox, "/held", 2048)
     home("checkpoint", sandbox)
     return sandbox
 

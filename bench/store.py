@@ -15,7 +15,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from rig import BUILD, Home, report, serving, started, wait_for
+from rig import BUILD, Home, report, serving, started, wait_for, write_noise
 
 ROUNDS = int(sys.argv[1]) if len(sys.argv) > 1 else 5
 MIB = int(sys.argv[2]) if len(sys.argv) > 2 else 1024
@@ -78,18 +78,7 @@ def measure(home: Home) -> list[float]:
     """Gives MiB a second: our upload, rclone's, our download and rclone's."""
     sandbox = home("create", f"--disk={MIB + 1024}M")
     home("checkpoint", sandbox)  # which stores the template's own snapshot
-    home(
-        "exec",
-        sandbox,
-        "--",
-        "dd",
-        "if=/dev/urandom",
-        "of=data",
-        "bs=1M",
-        f"count={MIB}",
-        "conv=fsync",
-        "status=none",
-    )
+    write_noise(home, sandbox, "/data", MIB)
     before = set(rclone("lsf", OURS).split())
     upload = home.time("suspend", sandbox)
 

@@ -120,6 +120,10 @@ components:
         labels: *pairs
         policy: *policy
         warnings: *texts
+        transfer:
+          type: [object, "null"]
+          description: The save or restore that is under way
+          properties: {direction: {type: string, enum: [upload, download]}, done_bytes: *number, total_bytes: *number}
         usage:
           type: object
           properties:
