@@ -31,6 +31,12 @@ FdPath fd_path(int fd) {
     return path;
 }
 
+FdPath fd_folder_for_child(int fd) {
+    FdPath path;
+    snprintf(path.text, sizeof(path.text), "/proc/%d/fd/%d/.", getpid(), fd);
+    return path;
+}
+
 int fd_arrange(const int *fds, size_t count) {
     int lifted[MAX_ARRANGED];
     if (count > MAX_ARRANGED)

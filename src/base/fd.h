@@ -22,10 +22,13 @@ int fd_set_nonblocking(int fd);
 
 /* A name for what `fd` refers to, for calls that take only paths. */
 typedef struct {
-    char text[32];
+    char text[48];
 } FdPath;
 
 FdPath fd_path(int fd);
+
+/* The same for a folder, as a child process of the same user can name it. */
+FdPath fd_folder_for_child(int fd);
 
 /* Between fork and exec: makes fds[i] descriptor i, and closes all others on exec. -1 is /dev/null. */
 int fd_arrange(const int *fds, size_t count);

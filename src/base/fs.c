@@ -268,3 +268,7 @@ int free_space(const char *path, uint64_t *ret) {
     *ret = (uint64_t)filesystem.f_bavail * filesystem.f_frsize;
     return 0;
 }
+
+bool is_same_inode(const struct stat *one, const struct stat *other) {
+    return one->st_nlink > 0 && one->st_ino == other->st_ino && one->st_dev == other->st_dev;
+}

@@ -69,3 +69,6 @@ int copy_sparse(int from, int to);
 int copy_file(const char *from, const char *to, mode_t mode);
 
 int free_space(const char *path, uint64_t *ret);
+
+/* False if `one` is zeroed, or its file has been deleted. */
+bool is_same_inode(const struct stat *one, const struct stat *other);

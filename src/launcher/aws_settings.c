@@ -1,5 +1,7 @@
 #include "launcher/aws_settings.h"
 
+#include <unistd.h>
+
 #include <pwd.h>
 #include <strings.h>
 
@@ -244,4 +246,15 @@ int aws_source_find(json_t **ret, Error *err) {
         if (TRY((*source)(&profile, ret, err)))
             return 0;
     return fail(err, -ENOKEY, NO_CREDENTIALS, profile.credentials_path);
+}
+
+void aws_variables_erase(void) {
+    char **kept = environ;
+    for (char **entry = environ; *entry; entry++) {
+        if (strncmp(*entry, "AWS_", strlen("AWS_")) == 0)
+            explicit_bzero(*entry, strlen(*entry));
+        else
+            *kept++ = *entry;
+    }
+    *kept = NULL;
 }

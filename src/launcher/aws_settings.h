@@ -20,3 +20,7 @@ char *aws_endpoint_find(const StoreConfig *store);
  *
  * Each also has "name", which says in a few words where it is. */
 int aws_source_find(json_t **ret, Error *err);
+
+/* For a child of the launcher that has no business with the store: takes AWS's variables out of its
+ * environment, and their values out of its memory. */
+void aws_variables_erase(void);

@@ -236,6 +236,8 @@ static void start_worker(Supervisor *supervisor, int listener, void (*answer)(co
     _close_ int fd = socket_accept(listener, 0);
     pid_t pid = fd < 0 ? -1 : fork();
     if (pid == 0) {
+        if (supervisor->store_is_bucket && answer != launcher_answer_mover)
+            aws_variables_erase();
         close_all(supervisor);
         answer(&supervisor->launcher, fd);
         _exit(0);

@@ -39,6 +39,19 @@ static int ensure_owned_folder(const char *path, uid_t uid, Error *err) {
                           err);
 }
 
+/* A process of the server's could put another folder at this path, with links to root's files in it. So the
+ * folder is opened once, and is descended into only if it is a filesystem of its own, which has no such
+ * links. A plain folder's files have changed their owner along with the rest of the state. */
+static int ensure_owned_work_folder(uid_t uid, Error *err) {
+    _close_ int folder = open_beneath(AT_FDCWD, HOME_WORK, O_RDONLY | O_DIRECTORY);
+    struct stat work, state;
+    if (folder < 0 || fstat(folder, &work) < 0 || stat(HOME_STATE, &state) < 0)
+        return fail_errno(err, "cannot open %s/" HOME_WORK, home_path());
+    if (work.st_dev != state.st_dev)
+        return ensure_owned_folder(fd_folder_for_child(folder).text, uid, err);
+    return fchown(folder, uid, uid) < 0 ? fail_errno(err, "cannot make %s/" HOME_WORK, home_path()) : 0;
+}
+
 static int add_roots(const char *path, const char *setting, Buf *roots, Error *err) {
     _buf_ Buf text = {};
     int r = text_read_file(path, MAX_ROOTS, &text, err);
@@ -84,7 +97,7 @@ int home_prepare(const Config *config, Launcher *ret, WorkFs *work, Error *err) 
     if (make_folder(AT_FDCWD, HOME_RUN, 0755) < 0 || make_folder(AT_FDCWD, HOME_EMPTY, 0555) < 0)
         return fail_errno(err, "cannot make %s/" HOME_RUN, home_path());
     TRY(work_fs_open(work, err));
-    TRY(ensure_owned_folder(HOME_WORK, ret->uids + UID_SERVER, err));
+    TRY(ensure_owned_work_folder(ret->uids + UID_SERVER, err));
     ret->roots = TRY(trusted_roots_load(&config->egress, NULL, err));
     return 0;
 }

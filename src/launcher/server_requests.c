@@ -182,6 +182,12 @@ static int open_gateway(void *context, Message *request, Message *reply, Error *
     return 0;
 }
 
+static int stop_gateway(void *context, Message *request, Message *reply, Error *err) {
+    Worker *worker = context;
+    TRY(lock_jail(worker, request, err));
+    return cgroup_destroy(&worker->jail.gateway_cgroup, err);
+}
+
 /* The request carries two descriptors: the puller's socket to the server, and its grant from the dialer. */
 static int start_puller(void *context, Message *request, Message *reply, Error *err) {
     const Launcher *launcher = ((Worker *)context)->launcher;
@@ -230,6 +236,7 @@ static const RpcMethod methods[] = {
     {"vmm.view", open_vmm_proc_files},
     {"image.keep", link_image},
     {"gateway.open", open_gateway},
+    {"gateway.stop", stop_gateway},
     {"jail.remove", remove_jail},
     {"jail.list", list_jails},
     {"puller.start", start_puller},

@@ -36,8 +36,7 @@ enum {
 };
 
 static bool may_be_writing(const Sandbox *sandbox) {
-    return !sandbox->is_frozen && !sandbox->vmm_is_lost && !sandbox->remove_requested &&
-           sandbox->machine.vm.process >= 0;
+    return !sandbox->is_frozen && !sandbox->vmm_is_lost && sandbox->machine.vm.process >= 0;
 }
 
 static void pause_vmm(void *argument) {

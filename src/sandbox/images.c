@@ -117,15 +117,23 @@ static int write_save(const Upload *upload, const Claim *claim, Save *save, Erro
 }
 
 static int link_save(const Folder *folder, const Save *save, Error *err) {
-    TRY(part_remove(folder, PART_IMAGE_SAVE, err)); /* a damaged one */
+    TRY(part_remove(folder, PART_IMAGE_SAVE, err)); /* one that cannot be used */
     close(TRY(folder_open(folder, err)));
     TRY(part_link(folder, PART_IMAGE_SAVE, save->file, err));
     return folder_flush(folder, err);
 }
 
-/* Leaves `save` closed if it returns false. */
+static bool owns_objects(const Save *save) {
+    ARRAY_FOR_EACH(use, &save->objects)
+        if (!object_is_owned(&use->id))
+            return false;
+    return true;
+}
+
+/* Opens the folder's save if the image can be left to it. It cannot if the store has been lost, or if another
+ * home may delete its objects. Leaves `save` closed if it returns false. */
 static bool try_save_in(const Folder *folder, Save *save) {
-    if (open_save_in(folder, save, NULL) == 0)
+    if (open_save_in(folder, save, NULL) == 0 && owns_objects(save))
         return true;
     save_close(save);
     *save = SAVE_CLOSED;

@@ -299,13 +299,23 @@ static int try_removal(Sandbox *sandbox, bool ever_ran, Error *err) {
     return 0;
 }
 
+static void await_next_removal_attempt(Sandbox *sandbox) {
+    log_line("cannot remove sandbox %s yet: %s", sandbox_id(sandbox), sandbox->removal_error.message);
+    sandbox->failed_removals++;
+    cond_broadcast(sandbox->host->changed);
+    cond_broadcast(&sandbox->changed);
+    cond_wait(&sandbox->changed, after(MIN(sandbox->failed_removals, 60) * SEC));
+}
+
 void sandbox_tear_down(Sandbox *sandbox) {
-    SandboxState before = sandbox->state;
-    bool ever_ran = before != SANDBOX_STARTING;
+    bool ever_ran = sandbox->state != SANDBOX_STARTING, flushes = volumes_need_last_flush(sandbox);
     if (sandbox_accepts(sandbox, ON_REMOVE))
         sandbox_transition(sandbox, ON_REMOVE, "", NULL);
-    if (volumes_flush_for_removal(sandbox, before) < 0)
-        return; /* the next server carries on */
+    while (flushes && volumes_flush_for_removal(sandbox, &sandbox->removal_error) < 0) {
+        if (server_is_stopping(sandbox))
+            return; /* the next server carries on */
+        await_next_removal_attempt(sandbox);
+    }
     Error why;
     error_format(&why, "the sandbox has been removed%s%s", sandbox->reason.message[0] ? ": " : "",
                  sandbox->reason.message);
@@ -313,11 +323,6 @@ void sandbox_tear_down(Sandbox *sandbox) {
     _effective_policy_ EffectivePolicy *policy = effective_policy_ref(sandbox->spec.policy);
     sandbox->host->release_secrets(sandbox, &policy->secrets);
 
-    while (try_removal(sandbox, ever_ran, &sandbox->removal_error) < 0 && !server_is_stopping(sandbox)) {
-        log_line("cannot remove sandbox %s yet: %s", sandbox_id(sandbox), sandbox->removal_error.message);
-        sandbox->failed_removals++;
-        cond_broadcast(sandbox->host->changed);
-        cond_broadcast(&sandbox->changed);
-        cond_wait(&sandbox->changed, after(MIN(sandbox->failed_removals, 60) * SEC));
-    }
+    while (try_removal(sandbox, ever_ran, &sandbox->removal_error) < 0 && !server_is_stopping(sandbox))
+        await_next_removal_attempt(sandbox);
 }

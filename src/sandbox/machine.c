@@ -128,6 +128,10 @@ int machine_explain(const Machine *machine, int code, Error *err) {
                 place.len > 0 ? ", after " : "", (int)place.len, place.ptr);
 }
 
+int machine_stop_gateway(const char *id, Error *err) {
+    return launcher_call("gateway.stop", &(Message){.body = json_pack("{ss}", "id", id)}, NULL, err);
+}
+
 typedef struct {
     const char *id;
     Error *err;

@@ -43,6 +43,9 @@ void vm_view_close(VmProcFiles *view);
 /* Links `image` as the folder's PART_IMAGE. If the file is root's, the launcher makes the link. */
 int link_image(const Folder *folder, int image, Error *err);
 
+/* Ends the jail's gateway, so that nothing more leaves the guest. */
+int machine_stop_gateway(const char *id, Error *err);
+
 /* Ends the jail's processes and removes it, even if the caller has been cancelled. */
 int machine_remove_jail(const char *id, Error *err);
 

@@ -128,6 +128,8 @@ int sandbox_install_snapshot(const Sandbox *sandbox, const Files *snapshot, bool
                  last = sandbox_last_snapshot(&sandbox->folder);
     const Layers disk = layers_of(snapshot->of[PART_DISK]);
     TRY(snapshot_share(snapshot, &last, err));
+    if (is_durable) /* an earlier attempt may have been cut short */
+        TRY(part_remove(&work, PART_STATE, err) ?: part_remove(&work, PART_MEMORY, err));
     TRY(part_share(&work, PART_STATE, snapshot->of[PART_STATE], err));
     TRY(part_share(&work, PART_MEMORY, snapshot->of[PART_MEMORY], err));
     return is_durable ? replace_disk(sandbox, &work, disk, err) : part_copy(&work, PART_DISK, disk, err);
@@ -206,10 +208,13 @@ int sandbox_attach(Sandbox *sandbox, Error *err) {
 }
 
 /* If the host's disk is full, what the guest wrote out would be lost. */
-bool sandbox_may_flush(const Sandbox *sandbox) {
+bool host_has_room_to_flush(const Sandbox *sandbox) {
     uint64_t room = 0;
-    return !sandbox->is_frozen && !sandbox->awaits_disk_space && store_free_space(&room) == 0 &&
-           room >= DISK_RESERVE;
+    return !host_disk_is_full(sandbox) && store_free_space(&room) == 0 && room >= DISK_RESERVE;
+}
+
+bool sandbox_may_flush(const Sandbox *sandbox) {
+    return !sandbox->is_frozen && !sandbox->awaits_disk_space && host_has_room_to_flush(sandbox);
 }
 
 int sandbox_flush_guest(Sandbox *sandbox, usec_t timeout, Error *err) {

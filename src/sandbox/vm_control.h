@@ -34,6 +34,7 @@ int sandbox_flush_guest(Sandbox *sandbox, usec_t timeout, Error *err);
 
 /* Whether the guest can be asked to write its files out. Does not yield. */
 bool sandbox_may_flush(const Sandbox *sandbox);
+bool host_has_room_to_flush(const Sandbox *sandbox);
 
 /* Stops the guest's processors, after giving it up to `flush_time` to write its files to its disk. */
 int sandbox_freeze(Sandbox *sandbox, usec_t flush_time, Error *err);

@@ -1,6 +1,7 @@
 #include "sandbox/volume_commit.h"
 
 #include "base/fd.h"
+#include "base/home.h"
 #include "guest_client/system.h"
 #include "guest_client/volumes.h"
 #include "sandbox/audit.h"
@@ -31,9 +32,16 @@ static bool needs_commit(const Sandbox *sandbox, size_t index) {
            !folder_has(&sandbox->folder, PART_SAVE);
 }
 
+/* Returns 0 if the volume has been removed, which is how a removal that cannot commit is ended. */
+static int find_volume(const Sandbox *sandbox, size_t index, Volume *ret, Error *err) {
+    const VolumeMount *mount = &sandbox->spec.volumes.items[index];
+    int r = volume_find(sandbox->spec.tenant, mount->name, ret, err);
+    return r == 0 ? streq(ret->id, mount->id) : r == -ENOENT ? 0 : r;
+}
+
 static bool any_needs_commit(const Sandbox *sandbox) {
     for (size_t i = 0; i < sandbox->spec.volumes.count; i++)
-        if (needs_commit(sandbox, i))
+        if (needs_commit(sandbox, i) && find_volume(sandbox, i, &(Volume){}, NULL) != 0)
             return true;
     return false;
 }
@@ -122,10 +130,8 @@ static int commit_one(Sandbox *sandbox, size_t index, const Folder *snapshot, Er
     _save_ Save save = SAVE_CLOSED;
     _draft_ Folder draft = {};
     Volume volume;
-    int r = volume_find(sandbox->spec.tenant, mount->name, &volume, err);
-    if (r == -ENOENT || (r == 0 && !streq(volume.id, mount->id))) /* it was removed, to end a removal */
+    if (!TRY(find_volume(sandbox, index, &volume, err)))
         return 0;
-    TRY(r);
     TRY(files_open(&last, &previous, err));
     TRY(snapshot_track(&previous, snapshot, err));
     TRY(folder_commit(snapshot, &last, err));
@@ -169,35 +175,55 @@ void volume_commit_note(const Sandbox *sandbox, json_t *manifest) {
         json_object_set(manifest, "volumes", notes);
 }
 
-/* The last server may have died, or an operation been cancelled, with the guest frozen. One that was paused
- * is never let run, since the pause may have been meant to stop it. */
-static int reach_guest(Sandbox *sandbox, SandboxState before) {
+/* A guest that was paused on purpose flushed then. It is not let run, as the pause may be meant to stop it.
+ */
+bool volumes_need_last_flush(const Sandbox *sandbox) {
+    return sandbox->state == SANDBOX_RUNNING || sandbox->state == SANDBOX_REMOVING ||
+           (sandbox->state == SANDBOX_PAUSED && sandbox->awaits_disk_space);
+}
+
+/* The last server may have died with the guest frozen, or an operation been cancelled. */
+static int reach_guest(Sandbox *sandbox) {
     Machine *machine = &sandbox->machine;
-    if (!sandbox->has_jail || sandbox->vmm_is_lost || sandbox->awaits_disk_space ||
-        host_disk_is_full(sandbox) || (before != SANDBOX_RUNNING && before != SANDBOX_REMOVING))
-        return -ESRCH;
+    sandbox->awaits_disk_space = false;
     if (!sandbox->is_frozen)
         return 0;
-    TRY(machine->vm.process < 0 ? sandbox_attach(sandbox, &(Error){}) : 0);
-    sandbox_detach(sandbox);
-    TRY(before == SANDBOX_RUNNING ? machine->driver->resume(&machine->vm, NULL) : 0);
+    TRY(machine->driver->resume(&machine->vm, NULL));
     sandbox->is_frozen = false;
     channel_start(&machine->channel, machine->driver, &machine->vm);
     return 0;
 }
 
-int volumes_flush_for_removal(Sandbox *sandbox, SandboxState before) {
+/* Returns false if the disk filled up meanwhile. A guest that cannot flush for another reason never will. */
+static bool flush_and_freeze(Sandbox *sandbox) {
     _volume_commit_ VolumeCommit commit = {};
-    if (!any_needs_commit(sandbox) || reach_guest(sandbox, before) < 0)
-        return 0;
+    if (reach_guest(sandbox) < 0)
+        return true;
     FAILURE_POINT("remove.flushing");
     volume_commit_begin(sandbox, &commit);
-    if (server_is_stopping(sandbox))
-        return -ECANCELED;
-    bool is_paused = sandbox_freeze(sandbox, 0, NULL) == 0;
+    bool had_room = sandbox_may_flush(sandbox), is_paused = sandbox_freeze(sandbox, 0, NULL) == 0;
     for (size_t i = 0; is_paused && i < sandbox->spec.volumes.count; i++)
         release_freed(sandbox, i, &commit.of[i]);
-    return 0;
+    return had_room;
+}
+
+int volumes_flush_for_removal(Sandbox *sandbox, Error *err) {
+    if (!any_needs_commit(sandbox) || !sandbox->has_jail || sandbox->vmm_is_lost)
+        return 0;
+    if (sandbox->machine.vm.process < 0 && sandbox_attach(sandbox, &(Error){}) < 0)
+        return server_is_stopping(sandbox) ? -ECANCELED : 0;
+    sandbox_detach(sandbox);
+    TRY(machine_stop_gateway(sandbox_id(sandbox), err));
+
+    bool is_flushed = host_has_room_to_flush(sandbox) && flush_and_freeze(sandbox);
+    if (server_is_stopping(sandbox))
+        return -ECANCELED;
+    if (is_flushed)
+        return 0;
+    sandbox_freeze(sandbox, 0, NULL);
+    return fail(err, -ENOSPC,
+                "its guest cannot flush its volumes while the host's disk is full; free some space in %s",
+                home_path());
 }
 
 /* The sandbox's own disk and memory go first, since the commit may need their space. */

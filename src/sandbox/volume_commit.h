@@ -37,9 +37,11 @@ int volume_commit_finish(Sandbox *sandbox, VolumeCommit *commit, Error *err);
  * which drive, so that volumes_prepare() can put it back. */
 void volume_commit_note(const Sandbox *sandbox, json_t *manifest);
 
-/* The steps for a sandbox that is being removed. The first has its guest flush them, and fails only if the
- * server is stopping. `before` is the state that it was in. The second commits them, once the VMM is gone. */
-int volumes_flush_for_removal(Sandbox *sandbox, SandboxState before);
+/* The steps for a sandbox that is being removed. Ask the first before its state changes. The second cuts the
+ * guest off from the network, and has it flush. The third commits, once the VMM is gone. Either of those two
+ * can be repeated after a failure. */
+bool volumes_need_last_flush(const Sandbox *sandbox);
+int volumes_flush_for_removal(Sandbox *sandbox, Error *err);
 int volumes_commit_for_removal(Sandbox *sandbox, Error *err);
 
 /* Writes a snapshot of the volume to the draft's PART_SAVE. `save` is as for save_write(), with no manifest.

@@ -150,8 +150,13 @@ static int write_archive(Job *job, int fd, Error *err) {
     begin_command(&argv);
     exclude_images(&argv, json_object_get(job->staged, "stored_templates"));
     add_existing(&argv, ARGV(HOME_IMAGES, HOME_FIRECRACKER));
+
+    /* The server owns this path, and must not lead root elsewhere by a link. */
+    _close_ int staged = job->staged ? open_beneath(AT_FDCWD, backup_staging_folder(id).path, O_PATH) : -1;
+    if (job->staged && staged < 0)
+        return fail_code(err, staged, "cannot open the server's copy of its state");
     if (job->staged)
-        STRV_ADD(&argv, "--directory", backup_staging_folder(id).path, HOME_STATE);
+        STRV_ADD(&argv, "--directory", fd_folder_for_child(staged).text, HOME_STATE);
     else
         add_state_as_it_is(&argv);
     STRV_ADD(&argv, "--files-from=/dev/null"); /* so that an empty list is no error */

@@ -146,7 +146,7 @@ static int open_entries(Staging *staging, const Folder *folder, unsigned skipped
     _close_ int dir = open_folder(AT_FDCWD, folder->path);
     int r = dir < 0 ? dir : list_folder(dir, ".", &names);
     TRY(r == -ENOENT ? 0 : report(r, folder->path, err));
-    if (objects_are_remote() && strv_contains(&names, part_names[PART_IMAGE_SAVE]))
+    if (objects_are_remote() && S_ISREG(part_stat(folder, PART_IMAGE_SAVE).st_mode))
         skipped |= BIT(PART_IMAGE);
 
     FOR_EACH_OF(name, names.items, names.count) {

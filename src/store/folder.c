@@ -45,15 +45,27 @@ struct stat part_stat(const Folder *folder, Part part) {
     return stat(part_path(folder, part).path, &status) < 0 ? (struct stat){} : status;
 }
 
-int files_open(const Folder *folder, Files *ret, Error *err) {
+/* Returns 0 if a thread has moved the folder away meanwhile, and so may have begun to delete its files. */
+static int try_open_files(const Folder *folder, Files *ret, Error *err) {
     _files_ Files files = FILES_CLOSED;
+    _close_ int dir = open_at(AT_FDCWD, folder->path, O_PATH, 0);
     for (Part part = 0; part < PART_COUNT; part++) {
-        Folder file = part_path(folder, part);
-        if ((files.of[part] = open_at(AT_FDCWD, file.path, O_RDONLY, 0)) < 0 && files.of[part] != -ENOENT)
-            return fail_code(err, files.of[part], "cannot read %s/%s", home_path(), file.path);
+        files.of[part] = dir < 0 ? dir : open_at(dir, part_names[part], O_RDONLY, 0);
+        if (files.of[part] < 0 && files.of[part] != -ENOENT)
+            return fail_code(err, files.of[part], "cannot read %s/%s", home_path(),
+                             part_path(folder, part).path);
     }
+    struct stat opened, now;
+    if (fstat(dir, &opened) == 0 && (stat(folder->path, &now) < 0 || now.st_ino != opened.st_ino))
+        return 0;
     *ret = files;
     files = FILES_CLOSED;
+    return 1;
+}
+
+int files_open(const Folder *folder, Files *ret, Error *err) {
+    while (!TRY(try_open_files(folder, ret, err)))
+        continue;
     return 0;
 }
 

@@ -66,10 +66,6 @@ void stock_images_free(StockImages *list) {
     free(TAKE(list->items));
 }
 
-bool is_same_inode(const struct stat *one, const struct stat *other) {
-    return one->st_nlink > 0 && one->st_ino == other->st_ino && one->st_dev == other->st_dev;
-}
-
 typedef struct {
     const char *owner;
     struct stat image;

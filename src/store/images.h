@@ -38,8 +38,6 @@ StockImages stock_images_list(void);
 void stock_images_free(StockImages *list);
 #define _stock_images_ _cleanup_(stock_images_free)
 
-bool is_same_inode(const struct stat *one, const struct stat *other);
-
 /* Finds the owner's entry that has this very file. Returns whether there is one. Yields. */
 bool image_cache_find(const char *owner, int image, Folder *ret);
 

@@ -49,13 +49,7 @@ bool object_is_shared(const char *name) {
 }
 
 int object_forget(void *name) {
-    if (!object_is_shared(name))
-        return object_file_remove(name, "");
-
-    /* Neither of the first two may outlast the third, even after a power cut. */
-    TRY(object_file_remove(name, OBJECT_PENDING));
     TRY(object_file_remove(name, ""));
-    TRY(sync_path(STATE_OBJECTS));
     return object_file_remove(name, OBJECT_SHARED);
 }
 

@@ -2,8 +2,8 @@
  *
  *     NAME           an object, or an empty file for one that is in the store
  *     NAME.pending   empty; the store may hold this object, and nothing needs it there
- *     NAME.shared    empty; the home that this one was copied from has the object too, so it is never deleted
- *                    from the store
+ *     NAME.shared    empty; the home that this one was copied from has the object too, and may delete it from
+ *                    the store, so it stays in the home
  *     owner.json     which folder these files were made in, and for which store
  *
  * Everything here blocks, and any thread may call. */

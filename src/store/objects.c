@@ -48,7 +48,10 @@ static Name name_of(const ObjectId *id) {
 }
 
 bool object_is_owned(const ObjectId *id) {
-    ObjectPlace place = object_place(name_of(id).text);
+    Name name = name_of(id);
+    ObjectPlace place = object_place(name.text);
+    if (is_remote && place == OBJECT_IN_HOME)
+        return !object_is_shared(name.text);
     return place == OBJECT_IN_HOME || (place == OBJECT_IN_STORE && !*dropped_store);
 }
 

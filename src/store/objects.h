@@ -33,11 +33,11 @@ bool objects_are_remote(void);
 /* Whether objects that were written before there was a store are being moved to it, in the background. */
 bool objects_are_moving(void);
 
-/* Whether this home wrote the object, has not deleted it, and still has the setting for its store. Any thread
- * may call. */
+/* Whether a new save may depend on the object: this home wrote it, has not deleted it, and still has the
+ * setting for its store. Any thread may call. */
 bool object_is_owned(const ObjectId *id);
 
-/* Lists those objects. The caller frees the list. It blocks. */
+/* Lists the objects that this home may delete. The caller frees the list. It blocks. */
 int objects_list_owned(ObjectId **ret, size_t *count);
 
 /* The calls below yield. With a store, they retry for a while before they fail with ERR_UNAVAILABLE. */

@@ -173,7 +173,7 @@ int remote_put(const char *name, Str bytes, Error *err) {
 int remote_publish(const char *name, Error *err) {
     _claim_ Claim claim = {};
     TRY(claim_take(&claim, name));
-    if (object_place(name) != OBJECT_IN_HOME)
+    if (object_place(name) != OBJECT_IN_HOME || object_is_shared(name))
         return 0;
     Folder path = object_path(name, "");
     _close_ int file = open_at(AT_FDCWD, path.path, O_RDONLY, 0);
@@ -199,9 +199,9 @@ static int unmark_pending(void *name) {
 
 /* Returns 1 if the object has to be deleted from the store too. */
 static int give_up(void *name) {
-    if (object_place(name) != OBJECT_IN_STORE || object_is_shared(name))
+    if (object_place(name) != OBJECT_IN_STORE)
         return object_forget(name);
-    return move_file(name, "", OBJECT_PENDING) ?: 1;
+    return move_file(name, "", OBJECT_PENDING) ?: sync_path(STATE_OBJECTS) ?: 1;
 }
 
 int remote_remove(const char *name, Error *err) {
@@ -224,7 +224,7 @@ static int clean_up(const char *name, Error *err) {
     TRY(claim_take(&claim, name));
     if (object_place(name) == OBJECT_IN_HOME)
         return 0; /* it is about to be put again */
-    if (object_place(name) == OBJECT_NOT_OWNED && !object_is_shared(name))
+    if (object_place(name) == OBJECT_NOT_OWNED)
         TRY(check_label(err) ?: mover_remove(remote.store, name, err));
     bool is_recent = clock_wall() - (usec_t)status.st_mtime * SEC < LANDING_TIME;
     remote.needs_upkeep |= is_recent;
@@ -240,8 +240,8 @@ static int do_upkeep(Error *err) {
         TRY(clean_up(*name, err));
     FOR_EACH_OF(name, files.in_home.items, files.in_home.count)
         TRY(remote_publish(*name, err));
-    if (files.in_home.count > 0)
-        log_line("moved %zu objects from the home to the store", files.in_home.count);
+    if (files.in_home.count > files.shared.count)
+        log_line("moved %zu objects from the home to the store", files.in_home.count - files.shared.count);
     return 0;
 }
 

@@ -353,3 +353,15 @@ def test_a_backup_keeps_its_objects_until_it_is_forgotten_or_expires(new_home, t
     subprocess.run(["chown", "-R", "--reference", home.path / "state", home.path / "state"], check=True)
     back_up(home, tmp_path / "third", "--ttl=1s")
     wait_for(lambda: [each["id"] for each in home.json("backups")] == [second], "the third to expire")
+
+
+@pytest.mark.any_vmm
+@pytest.mark.lengthy
+def test_volumes_that_are_named_like_an_images_files_are_backed_up(own_home, new_home, tmp_path):
+    own_home.configure(store=str(tmp_path / "store"))
+    for name in "image", "image-save":
+        own_home("volume", "create", name, "--size=64M")
+    back_up(own_home, tmp_path / "backup")
+    (new_home.path / "config.yaml").unlink()
+    new_home("restore", tmp_path / "backup")
+    assert [volume["name"] for volume in new_home.json("volume", "ls")] == ["image", "image-save"]

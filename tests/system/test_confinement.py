@@ -125,7 +125,7 @@ def test_the_launcher_answers_only_its_table_and_only_the_server(home, sandbox):
     for name in "run", "source.read", "token.request", "":
         assert call(name, id=sandbox.id)["errno"] == errno.EOPNOTSUPP
     for path in "..", "../../vault", "/etc", "", "a" * 100:
-        for name in "jail.remove", "vmm.open", "vmm.view", "gateway.open":
+        for name in "jail.remove", "vmm.open", "vmm.view", "gateway.open", "gateway.stop":
             assert call(name, id=path)["errno"] == errno.EINVAL
     size = {"cpus": 1, "memory": 1 << 30, "disk": 1 << 30, "cold": False}
     for vmm in "/bin/sh", "qemu":

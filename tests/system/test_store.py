@@ -13,6 +13,7 @@ import pytest
 from harness import host
 from harness.home import Home, Sandbox, copy
 from harness.s3 import answer, damage_answer, drop_answer, hold, only
+from harness.saves import read_save
 from harness.timing import seconds, wait_for
 
 pytestmark = pytest.mark.any_vmm
@@ -242,6 +243,46 @@ def test_a_copy_of_a_home_deletes_nothing_that_the_original_needs(own_home, buck
     own_home.path = own_home.path.rename(new_path())
     bucket.attach(own_home)
     assert owned(own_home) and sandbox(DIGEST) == digest
+
+
+@pytest.mark.lengthy
+def test_a_copy_from_before_the_store_does_not_come_to_depend_on_the_original(own_home, bucket, new_path):
+    sandbox, digest = filled(own_home)
+    checkpoint = sandbox.do("checkpoint")
+    sandbox.do("suspend")
+    own_home.shutdown()
+
+    copy(own_home.path, path := new_path())
+    twin = Sandbox(Home(path), sandbox.id)
+    try:
+        bucket.attach(twin.home, **COLD)
+        twin.do("resume")
+        twin.do("suspend")
+        bucket.attach(own_home)
+        await_move(own_home)
+        originals = owned(own_home)
+        own_home("rm", sandbox.id)
+        wait_for(lambda: len(originals & set(bucket.objects())) < len(originals) - 2, "the collection", 120)
+        assert twin(DIGEST) == digest
+        twin.do("rollback", checkpoint)
+        assert twin(DIGEST) == digest
+    finally:
+        twin.home.destroy()
+
+
+@pytest.mark.lengthy
+def test_a_home_that_has_lost_its_store_puts_all_that_it_needs_in_the_next(own_home, tmp_path):
+    own_home.configure(store=str(tmp_path / "lost"), **COLD)
+    sandbox, digest = filled(own_home)
+    sandbox.do("checkpoint")
+    own_home.shutdown()
+    shutil.rmtree(tmp_path / "lost")
+    (own_home.path / "state/objects/owner.json").unlink()
+
+    own_home.configure(store=str(tmp_path / "next"), **COLD)
+    sandbox.do("suspend")
+    needed = {each.name for part in ("save", "image-save") for each in read_save(sandbox.folder / part)[1]}
+    assert needed <= set(os.listdir(tmp_path / "next/airlock/objects")) and sandbox(DIGEST) == digest
 
 
 @pytest.mark.lengthy

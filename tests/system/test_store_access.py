@@ -204,6 +204,13 @@ def test_only_the_mover_has_the_keys_and_it_has_nothing_else(bare, bucket, tmp_p
     assert not [process for process in bare.processes() if "mover" in process.argv]
 
 
+def test_a_secrets_command_does_not_get_the_stores_keys(bare, bucket, tmp_path):
+    bucket.attach(bare)
+    bare("secret", "set", "TOKEN", "--to=example.com", f"--command=env >{tmp_path}/seen; echo a-long-value")
+    seen = (tmp_path / "seen").read_text()
+    assert "AIRLOCK_HOME=" in seen and "AWS_" not in seen and check(bare) is None
+
+
 def test_a_profile_is_read_as_it_was_saved_and_again_when_its_keys_change(bare, bucket, tmp_path):
     aws, folder = Aws(bucket), tmp_path / ".aws"
     folder.mkdir()

@@ -315,6 +315,22 @@ def test_a_removal_waits_for_a_commit_that_fails(serve):
 
 
 @pytest.mark.lengthy
+def test_a_writer_that_is_removed_on_a_full_disk_is_cut_off_and_loses_nothing(small_disk):
+    home = small_disk("1500M")
+    home("volume", "create", "data", "--size=64M")
+    writer = home.create(WRITE)
+    writer("sysctl -q vm.dirty_writeback_centisecs=0; echo unsynced >/data/note", "--user=root")
+    home.fill(leave=20 << 20)
+    writer.await_state("paused")
+    assert "free some space" in home.refuse("rm", writer.id)
+    assert writer.processes(gateway=True) == []
+    home.role("server").kill()
+    (home.path / "filler").unlink()
+    wait_for(lambda: home.attempt("ls", "--json").stdout.strip() == "[]", "the removal", 120)
+    assert committed(home) == "unsynced\n"
+
+
+@pytest.mark.lengthy
 def test_four_volumes_on_a_spare_and_one_larger_than_its_disk(serve):
     home = serve(pool={"base": 1})
     for name, size in (("b", "65M"), ("c", "1G"), ("large", "40G")):
