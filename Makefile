@@ -137,7 +137,7 @@ test-hosts:
 soak: images tools
 	@$(PYTEST) --numprocesses=0 --capture=no --soak=$(SOAK_MINUTES) tests/system/test_soak.py
 
-test-firecracker: images tools
+test-firecracker: images tools build/peers/seaweedfs
 	@$(AS_ROOT) tests/firecracker/run '$(FIRECRACKER)' $(if $(ONLY),-k '$(ONLY)')
 
 fuzz: sanitized

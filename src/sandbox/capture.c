@@ -83,15 +83,23 @@ static int clone_disk_ahead(void *argument) {
     return capture->is_cloned ? file_data_ranges(capture->new_disk, &capture->data) : 0;
 }
 
+/* A guest that release 0.1.0 started has its disk outside the work filesystem. Its copy starts as a clone of
+ * the last one, so that the two differ only where their data does. */
+static int copy_disk(const Capture *capture) {
+    Layers disk = layers_of(capture->disk);
+    int last = capture->last.of[PART_DISK];
+    if (last >= 0 && TRY(file_can_diff_quickly(last)) && TRY(file_try_clone(last, capture->new_disk)))
+        return file_update(capture->disk, capture->new_disk);
+    return layers_flatten(&disk, capture->new_disk);
+}
+
 /* A range that the guest called free may have been used since. The clone is older than that answer, so such a
  * range differs from it now, and is spared. A guest that lies harms only its own disk. */
 static int finish_disk(void *argument) {
     Capture *capture = argument;
     _ranges_ Ranges written = {};
-    if (!capture->is_cloned) {
-        Layers disk = layers_of(capture->disk);
-        return layers_flatten(&disk, capture->new_disk);
-    }
+    if (!capture->is_cloned)
+        return copy_disk(capture);
     TRY(file_differences(capture->new_disk, capture->disk, &written));
     TRY(file_clone_ranges(capture->disk, capture->new_disk, &written));
     ranges_intersect(&capture->freed, &capture->data);
@@ -135,7 +143,7 @@ static int read_out(Sandbox *sandbox, Capture *capture, Error *err) {
     _cleanup_(vm_view_close) VmProcFiles view = {-1, -1, -1, -1};
     uint64_t most = vm_changes_bound(machine->driver, &machine->vm),
              present = (uint64_t)part_stat(&capture->work, PART_CHANGES).st_blocks * 512;
-    _close_ int room = TRY(space_reserve(most - MIN(most, present), err));
+    _close_ __attribute__((unused)) int room = TRY(space_reserve(most - MIN(most, present), err));
     if (!machine->driver->has_dirty_log)
         TRY(machine_view(machine, &view, err));
     TRY(sandbox_freeze(sandbox, 0, err));

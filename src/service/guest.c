@@ -6,6 +6,7 @@
 #include "sandbox/lifecycle.h"
 #include "service/lookup.h"
 
+/* NOLINTNEXTLINE(readability-redundant-casting): gcc warns if two enums are compared */
 static_assert((int)GUEST_BROWSER_PORT == (int)BROWSER_PORT, "the same port");
 
 struct GuestHandle {

@@ -112,15 +112,22 @@ static int compare_data(int before, int after, const Ranges *ranges, int copy_to
     return 0;
 }
 
-int file_differences(int before, int after, Ranges *ret) {
-    int r = compare_addresses(before, after, ret);
-    if (r != -EOPNOTSUPP)
-        return r;
+static int compare_all_data(int before, int after, int copy_to, Ranges *ret) {
     _ranges_ Ranges old = {}, new = {};
     TRY(file_data_ranges(before, &old));
     TRY(file_data_ranges(after, &new));
     ranges_unite(&new, &old);
-    return compare_data(before, after, &new, -1, ret);
+    return compare_data(before, after, &new, copy_to, ret);
+}
+
+int file_differences(int before, int after, Ranges *ret) {
+    int r = compare_addresses(before, after, ret);
+    return r == -EOPNOTSUPP ? compare_all_data(before, after, -1, ret) : r;
+}
+
+int file_update(int from, int to) {
+    _ranges_ Ranges differing = {};
+    return compare_all_data(to, from, to, &differing);
 }
 
 int file_try_clone(int from, int to) {

@@ -41,3 +41,6 @@ int file_punch(int file, const Ranges *ranges);
 
 /* Writes to `to` those pages of `changes` that are not holes, and differ from the same pages of `before`. */
 int file_merge(int changes, int before, int to);
+
+/* Makes `to` equal to `from`, which has the same size, by writing only the pages that differ. */
+int file_update(int from, int to);

@@ -63,7 +63,7 @@ static int replace_drive_file(void *argument) {
 /* Only deleting a file that has data takes long enough to need a thread. */
 int volume_drive_new(const Folder *work, unsigned drive, const Folder *copy, uint64_t size, Error *err) {
     DriveJob job = {drive_path(work, drive), copy, size};
-    TRY(report(make_folder(AT_FDCWD, drives_folder(work).path, 0700), err));
+    TRY(report(make_folders(drives_folder(work).path, 0700), err));
     return report(
         path_exists(job.file.path) ? fiber_offload(replace_drive_file, &job) : replace_drive_file(&job), err);
 }

@@ -214,7 +214,7 @@ def test_rows_folders_and_logs_agree_whatever_happens_during_a_backup(own_home, 
     assert [secret["name"] for secret in new_home.json("secret", "ls")] == ["KEPT"]
     for log in (new_home.path / "state/audit").glob("?" * 12):
         assert new_home.json("audit", log.name, "--verify")["intact"]
-    assert new_home.audit("leased", kind="state")
+    assert new_home.audit("leased", kind="lifecycle")
 
     busy.home = twin.home = failed.home = new_home
     assert (busy.folder / "spent").samefile(twin.folder / "spent")

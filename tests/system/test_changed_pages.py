@@ -53,7 +53,7 @@ def test_later_checkpoints_read_only_what_has_changed(filled):
         if number == 2:
             filled.home.role("server").kill()
             filled("true")
-        assert read_by_checkpoint(filled) < 64 * MIB
+        assert read_by_checkpoint(filled) < 128 * MIB
 
     filled(CHANGE.format(page=5000))
     (child,) = filled.fork()

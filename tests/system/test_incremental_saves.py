@@ -61,7 +61,7 @@ def test_a_save_after_a_resume_a_fork_or_a_restart_is_small_too(own_home):
     sandbox = own_home.create()
     noise(sandbox, "large", 16)
     noise(sandbox, "/dev/shm/large", 16)
-    digest = sandbox(DIGEST)
+    digest = sandbox(f"sync; {DIGEST}")  # or each fork would write the file to its own disk
     children = sandbox.fork("-n", 2)
     for child in children:
         child.do("suspend")

@@ -197,6 +197,8 @@ def test_what_the_last_release_saved_wakes_with_its_processes(
     released_home, new_path, request, tmp_path, way
 ):
     home = released_home
+    if way == "from its backup":
+        unshare_images(home)
     home.configure(encrypt_saves=way == "into a store")
     sandbox = marked(home, "first")
     checkpoint = sandbox.do("checkpoint")
@@ -207,7 +209,6 @@ def test_what_the_last_release_saved_wakes_with_its_processes(
 
     if way == "from its backup":
         home.shutdown()
-        unshare_images(home)
         home("backup", tmp_path / "backup", limit=600)
         sandbox.home = home = Home(new_path(), home.vmm)
         request.addfinalizer(home.destroy)

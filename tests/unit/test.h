@@ -21,6 +21,18 @@ void test_register(const char *name, CMUnitTestFunction function);
     }                                                                \
     static void name(void **state)
 
+/* A test that runs as the first fiber of an event loop. */
+#define FIBER_TEST(name)                           \
+    static void name##_body(void);                 \
+    static int name##_fiber(void *unused) {        \
+        name##_body();                             \
+        return 0;                                  \
+    }                                              \
+    TEST(name) {                                   \
+        assert_ok(fiber_main(name##_fiber, NULL)); \
+    }                                              \
+    static void name##_body(void)
+
 #define assert_ok(expression) assert_in_range((expression), 0, INT32_MAX)
 #define assert_fails(expression, code) assert_int_equal((expression), (code))
 #define assert_str(actual, expected) assert_true(str_equal((actual), str_from(expected)))

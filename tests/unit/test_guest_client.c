@@ -8,13 +8,6 @@
 #include "guest_client/system.h"
 #include "scripted_guest.h"
 
-#define FIBER_TEST(name)                          \
-    static int name##_body(void *unused);         \
-    TEST(name) {                                  \
-        assert_ok(fiber_main(name##_body, NULL)); \
-    }                                             \
-    static int name##_body(void *unused)
-
 static const FileRequest some_file = {{"/tmp/a", 6}, {"user", 4}};
 
 static void script_add_number(Buf *script, GuestMessage kind, GuestTag tag, uint64_t number) {
@@ -45,7 +38,6 @@ FIBER_TEST(a_file_is_described_as_the_guest_says_but_with_numbers_that_json_can_
         assert_int_equal(info.size, size & INT64_MAX);
         assert_int_equal(info.mode, S_IFREG | 0640);
     }
-    return 0;
 }
 
 FIBER_TEST(a_guest_chooses_only_among_harmless_errors) {
@@ -58,7 +50,6 @@ FIBER_TEST(a_guest_chooses_only_among_harmless_errors) {
         assert_fails(guest_remove(scripted_guest_start(&guest, buf_str(&script)), &some_file, NULL),
                      (*each)[1]);
     }
-    return 0;
 }
 
 FIBER_TEST(a_download_ends_only_with_done_and_refuses_messages_that_bring_nothing) {
@@ -79,7 +70,6 @@ FIBER_TEST(a_download_ends_only_with_done_and_refuses_messages_that_bring_nothin
         assert_str(piece, "text");
         assert_int_equal(call_read(&call, &piece, NEVER, NULL), ending->result);
     }
-    return 0;
 }
 
 FIBER_TEST(an_upload_stops_at_an_early_reply_and_reports_it) {
@@ -93,7 +83,6 @@ FIBER_TEST(an_upload_stops_at_an_early_reply_and_reports_it) {
     assert_int_equal(call_write(&call, buf_str(&content), NEVER, NULL), 1);
     assert_fails(guest_finish_write(&call, NULL, NEVER, NULL), -ENOSPC);
     assert_int_equal(field_get(buf_str(&guest.fields), TAG_MODE).len, 0);
-    return 0;
 }
 
 FIBER_TEST(a_command_must_start_before_it_writes_and_its_offset_never_goes_back) {
@@ -117,7 +106,6 @@ FIBER_TEST(a_command_must_start_before_it_writes_and_its_offset_never_goes_back)
         assert_mentions(err, "not following the protocol");
         assert_int_equal(command.offset, each->offset);
     }
-    return 0;
 }
 
 FIBER_TEST(a_port_is_read_until_it_closes_its_side) {
@@ -133,7 +121,6 @@ FIBER_TEST(a_port_is_read_until_it_closes_its_side) {
     assert_int_equal(guest_port_read(&call, &piece, NULL), 1);
     assert_str(piece, "hello");
     assert_int_equal(guest_port_read(&call, &piece, NULL), 0);
-    return 0;
 }
 
 static void count_sample(void *count, const GuestSample *sample) {
@@ -148,5 +135,4 @@ FIBER_TEST(a_guest_cannot_send_more_samples_than_the_limit) {
         script_add_number(&script, MSG_ENTRY, TAG_TIME, i);
     assert_ok(guest_list_samples(scripted_guest_start(&guest, buf_str(&script)), count_sample, &count, NULL));
     assert_int_equal(count, GUEST_MAX_SAMPLES);
-    return 0;
 }

@@ -149,7 +149,7 @@ STORE_TEST(a_copy_owns_the_stores_objects_only_once_it_takes_over) {
     assert_fails(object_get(ID(1), 0, sizeof(bytes), bytes, NULL), ERR_DAMAGED);
 }
 
-STORE_TEST(a_copy_never_deletes_an_object_that_the_original_may_publish_too) {
+STORE_TEST(a_copy_keeps_in_its_home_an_object_that_the_original_may_publish_and_delete) {
     restart(&in_home);
     assert_ok(object_put(ID(1), STR("one"), NULL));
     become_a_copy();
@@ -157,7 +157,10 @@ STORE_TEST(a_copy_never_deletes_an_object_that_the_original_may_publish_too) {
     assert_ok(object_put(ID(2), STR("two"), NULL));
     restart(&with_store);
     assert_ok(object_publish(ID(1), NULL) ?: object_publish(ID(2), NULL));
-    assert_true(object_is_owned(ID(1)) && is_stored(NAME_OF_2));
+    assert_true(!object_is_owned(ID(1)) && !is_stored(NAME_OF_1) && is_stored(NAME_OF_2));
+    assert_ok(object_get(ID(1), 0, 3, (char[3]){}, NULL));
+
+    json_object_set(mover.objects, NAME_OF_1, json_object_get(mover.objects, NAME_OF_2)); /* the original's */
     assert_ok(object_remove(ID(1), NULL) ?: object_remove(ID(2), NULL));
     assert_true(is_stored(NAME_OF_1) && !is_stored(NAME_OF_2));
 }

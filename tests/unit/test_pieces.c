@@ -171,7 +171,7 @@ static uint64_t stored_bytes(void) {
     return bytes;
 }
 
-TEST(any_save_unpacks_from_any_snapshot_whichever_others_were_removed) {
+FIBER_TEST(any_save_unpacks_from_any_snapshot_whichever_others_were_removed) {
     enter_home();
     FOR_EACH_CASE(8) {
         Version versions[6] = {blank_version()};
@@ -204,7 +204,7 @@ TEST(any_save_unpacks_from_any_snapshot_whichever_others_were_removed) {
     }
 }
 
-TEST(a_save_stores_what_changed_and_the_page_cache_only_once) {
+FIBER_TEST(a_save_stores_what_changed_and_the_page_cache_only_once) {
     enter_home();
     _version_ Version first = blank_version();
     write_noise(&first, SAVE_DISK, 0, FILE_PAGES);
@@ -220,7 +220,7 @@ TEST(a_save_stores_what_changed_and_the_page_cache_only_once) {
     assert_ok(unpack(&second, NULL, NULL));
 }
 
-TEST(a_few_pages_do_not_keep_a_whole_object) {
+FIBER_TEST(a_few_pages_do_not_keep_a_whole_object) {
     enter_home();
     _version_ Version first = blank_version(), second = blank_version();
     write_noise(&first, SAVE_DISK, 0, FILE_PAGES);
@@ -233,7 +233,7 @@ TEST(a_few_pages_do_not_keep_a_whole_object) {
     assert_ok(unpack(&second, NULL, NULL));
 }
 
-TEST(a_damaged_save_or_object_never_gives_other_bytes) {
+FIBER_TEST(a_damaged_save_or_object_never_gives_other_bytes) {
     enter_home();
     _version_ Version version = blank_version();
     _strv_ Strv paths = {}, names = {};
@@ -259,7 +259,7 @@ TEST(a_damaged_save_or_object_never_gives_other_bytes) {
     }
 }
 
-TEST(a_save_stores_again_what_has_been_lost) {
+FIBER_TEST(a_save_stores_again_what_has_been_lost) {
     enter_home();
     _version_ Version first = blank_version();
     write_noise(&first, SAVE_DISK, 0, 10);
@@ -272,7 +272,7 @@ TEST(a_save_stores_again_what_has_been_lost) {
     assert_ok(unpack(&second, NULL, NULL));
 }
 
-TEST(nothing_is_collected_while_a_save_is_open_or_unreadable) {
+FIBER_TEST(nothing_is_collected_while_a_save_is_open_or_unreadable) {
     enter_home();
     _version_ Version version = blank_version();
     Save opened = SAVE_CLOSED;
@@ -302,7 +302,7 @@ static void collect_all_the_time(void *count) {
         ++*(unsigned *)count;
 }
 
-TEST(collections_beside_saves_take_nothing_that_they_need) {
+FIBER_TEST(collections_beside_saves_take_nothing_that_they_need) {
     enter_home();
     unsigned collections = 0;
     _group_ FiberGroup collector = {};
@@ -320,7 +320,7 @@ TEST(collections_beside_saves_take_nothing_that_they_need) {
     assert_true(collections > 0);
 }
 
-TEST(a_changed_map_is_refused_or_the_same) {
+FIBER_TEST(a_changed_map_is_refused_or_the_same) {
     enter_home();
     _version_ Version version = blank_version();
     _buf_ Buf whole = {};

@@ -110,11 +110,13 @@ TEST(a_fork_inherits_all_but_what_names_its_parent) {
     json_object_set_new(json_object_get(parent.extensions, "e2b"), "boots", json_true());
     spec_free(&parent);
     json_object_del(expected, "name");
+    json_object_del(expected, "helper");
     json_object_del(expected, "idempotency_key");
     json_object_del(expected, "request_digest");
     json_object_update_new(expected,
                            json_pack("{ss, ss, ss, sb}", "parent", "ba9876543210", "created", child.created,
                                      "port_secret", child.port_secret, "leased", false));
+    json_object_set(json_array_get(json_object_get(expected, "volumes"), 0), "read_only", json_true());
     assert_stored_as(&child, expected);
 }
 
