@@ -84,8 +84,9 @@ static int run(ServerProcess *process, Error *err) {
 }
 
 /* glibc raises these thresholds to the largest block that it has seen freed. Each thread's arena would then
- * keep the megabytes with which it last packed a save, and there are eight arenas to a core. */
+ * keep the megabytes with which it last packed a save, and by default there are eight arenas to a core. */
 static void fix_malloc_thresholds(void) {
+    mallopt(M_ARENA_MAX, 2);
     mallopt(M_MMAP_THRESHOLD, 512 * KIB);
     mallopt(M_TRIM_THRESHOLD, 512 * KIB);
 }

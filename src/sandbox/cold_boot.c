@@ -151,11 +151,17 @@ int cold_boot(const ColdBoot *boot, const Folder *draft, Error *err) {
     if (ftruncate(memory, (off_t)boot->size.memory) < 0)
         return fail_errno(err, "cannot make a snapshot in %s", home_path());
 
+    /* A file can be mounted in a jail only while it still has the name by which it was opened. */
+    _draft_ Folder holder = {};
+    TRY(draft_new(&holder, err));
+    TRY(link_image(&holder, boot->image, err));
+    _close_ int image = part_open_readonly(&holder, PART_IMAGE);
+
     _draft_ Folder scratch = {};
     _volume_drives_ VolumeDrives drives = VOLUME_DRIVES_CLOSED;
     TRY(work_draft_new(&scratch, err));
-    int files[VM_FILE_COUNT] = {[VM_IMAGE] = boot->image, [VM_DISK] = disk,     [VM_MEMORY] = memory,
-                                [VM_STATE] = state,       [VM_KERNEL] = kernel, [VM_INITRD] = initrd};
+    int files[VM_FILE_COUNT] = {[VM_IMAGE] = image, [VM_DISK] = disk,     [VM_MEMORY] = memory,
+                                [VM_STATE] = state, [VM_KERNEL] = kernel, [VM_INITRD] = initrd};
     for (unsigned i = 0; i < GUEST_VOLUME_DRIVES; i++)
         files[VM_VOLUME + i] = drives.of[i] =
             TRY(volume_drive_new(&scratch, i, NULL, (uint64_t)(i + 1) * GUEST_DRIVE_MARK, err));

@@ -34,7 +34,8 @@ def attempts(puppet, home, other, port, victim):
     return {
         "vault": opens(home.path / "vault/master.key"),
         "state": opens(home.path / "state/state.db"),
-        "another's disk": opens(other.work / "disk"),
+        "another's disk": opens(home.path / "state/work/sandboxes" / other.id / "disk")
+        or puppet("openat", HERE, other.work / "disk", os.O_RDONLY) >= 0,  # from another mount namespace
         "api": connects(home.path / "api.sock"),
         "launcher": connects(home.path / "run/launcher.sock"),
         "network": puppet.connect(socket.AF_INET, struct.pack(">H4B8x", port, 127, 0, 0, 1)) == 0,

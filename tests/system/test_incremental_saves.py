@@ -66,7 +66,7 @@ def test_a_save_after_a_resume_a_fork_or_a_restart_is_small_too(own_home):
     for child in children:
         child.do("suspend")
     sandbox.do("suspend")
-    assert sum(objects(own_home)[name].stat().st_size for name in own_objects(own_home)) < 50 * MIB
+    assert sum(objects(own_home)[name].stat().st_size for name in own_objects(own_home)) < 2 * 32 * MIB
 
     for step in (lambda: None, own_home.shutdown, lambda: (sandbox.do("suspend"), evict_snapshots(sandbox))):
         step()

@@ -59,11 +59,12 @@ def fingerprint(home):
 
 def test_setup_does_nothing_the_second_time(own_home):
     before = fingerprint(own_home)
+    own_home.shutdown()
     result = own_home.attempt("setup")
     assert result.returncode == 0 and result.stderr.startswith("airlock: nothing to do")
+    assert own_home.processes() == []
     assert fingerprint(own_home) == before
     assert (own_home.path / "firecracker").exists() == (own_home.vmm == "firecracker")
-    assert own_home.processes() == []
 
 
 @pytest.mark.any_vmm

@@ -114,10 +114,10 @@ def test_an_older_template_moves_and_counts_and_the_least_recently_used_goes(own
     assert early and early <= objects_of(home, "one")
 
     for name, other in ("one", "two"), ("two", "one"):
-        home("run", f"--template={name}", "--", "true")
+        home("run", f"--template={name}", "--", "echo")
         wait_for(lambda: len(images(home)) == 1, f"the eviction of {other}")
         bucket.proxy.requests.clear()
-        home("run", f"--template={name}", "--", "true")
+        home("run", f"--template={name}", "--", "echo")
         assert not fetches(bucket, objects_of(home, name))
     assert abs(template_bytes(home) - size) < MIB
 
