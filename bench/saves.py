@@ -56,7 +56,12 @@ def time_resume(home: Home, sandbox: str) -> float:
 
 
 def used(home: Home) -> int:
-    return sum(row["bytes"] for row in json.loads(home("df", "--json")))
+    """Once the collector has deleted what earlier saves left."""
+    earlier = -1
+    while (now := sum(row["bytes"] for row in json.loads(home("df", "--json")))) != earlier:
+        earlier = now
+        time.sleep(10)
+    return int(now)
 
 
 def measure_space_of_forks(home: Home, parent: str) -> None:
@@ -64,6 +69,8 @@ def measure_space_of_forks(home: Home, parent: str) -> None:
     home("checkpoint", parent)
     before, own = used(home), json.loads(home("inspect", parent, "--json"))["usage"]["disk_bytes"]
     children = home("fork", parent, "-n", "10").split()
+    for child in children:
+        home("pause", child)
     added = used(home) - before
     home("rm", *children)
     print(f"Ten forks take {added / MIB:.1f} MiB, and their parent's disk {own / MIB:.0f} MiB")

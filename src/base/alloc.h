@@ -35,7 +35,7 @@ DEFINE_CLEANUP(char *, free_wiped)
 #define ARRAY_PUSH(array, ...)                                                                         \
     ({                                                                                                 \
         __auto_type grown = (array);                                                                   \
-        if (grown->count == grown->capacity) {                                                         \
+        if (!grown->items || grown->count == grown->capacity) {                                        \
             grown->capacity = 2 * grown->capacity + 8;                                                 \
             grown->items = xrealloc(grown->items, grown->capacity, sizeof(__typeof__(*grown->items))); \
         }                                                                                              \

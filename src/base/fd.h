@@ -5,7 +5,7 @@
 
 /* Closes `*fd` if it is open and leaves -1 there. Preserves errno. */
 void fd_close(int *fd);
-#define _close_ _cleanup_(fd_close)
+#define _close_ _cleanup_(fd_close) __attribute__((unused)) /* some are only held, as locks are */
 
 /* Moves a descriptor out of a variable that would close it. */
 static inline int fd_take(int *fd) {

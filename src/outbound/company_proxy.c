@@ -53,5 +53,6 @@ bool company_proxy_is_bypassed(const char *no_proxy, const Host *host) {
                                           (name.len == 0 || name.ptr[name.len - 1] == '.')))
             return true;
     }
-    return streq(host->name, "localhost") || strncmp(host->name, "127.", 4) == 0;
+    Str name = str_from(host->name);
+    return str_equal(name, STR("localhost")) || str_strip_prefix(&name, STR("127."));
 }

@@ -143,7 +143,7 @@ static int read_out(Sandbox *sandbox, Capture *capture, Error *err) {
     _cleanup_(vm_view_close) VmProcFiles view = {-1, -1, -1, -1};
     uint64_t most = vm_changes_bound(machine->driver, &machine->vm),
              present = (uint64_t)part_stat(&capture->work, PART_CHANGES).st_blocks * 512;
-    _close_ __attribute__((unused)) int room = TRY(space_reserve(most - MIN(most, present), err));
+    _close_ int room = TRY(space_reserve(most - MIN(most, present), err));
     if (!machine->driver->has_dirty_log)
         TRY(machine_view(machine, &view, err));
     TRY(sandbox_freeze(sandbox, 0, err));

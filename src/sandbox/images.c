@@ -234,11 +234,15 @@ static int fetch(Save *save, Transfer *transfer, Error *err) {
     const Folder entry = image_cache_entry(save->manifest);
     _claim_ Claim claim = {};
     TRY(claim_take(&claim, &entry, transfer));
-    save->transfer = claim.transfer;
     int image = image_cache_open(&entry);
     if (image < 0)
         image = open_stock(save);
-    return image < 0 ? download(save, err) : image;
+    if (image >= 0)
+        return image;
+    save->transfer = claim.transfer;
+    image = download(save, err);
+    save->transfer = NULL;
+    return image;
 }
 
 int image_get(const Folder *folder, Transfer *transfer, Error *err) {

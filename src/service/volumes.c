@@ -16,8 +16,8 @@ static bool sees_volume(const Caller *caller, const char *name) {
 
 static int lookup_volume(const Caller *caller, Role roles, const char *name, Volume *ret, Error *err) {
     TRY(caller_require(caller, roles, NULL, err));
-    return sees_volume(caller, name) ? volume_find(caller->tenant, name, ret, err)
-                                     : no_such_volume(name, err);
+    TRY(sees_volume(caller, name) ? 0 : no_such_volume(name, err));
+    return volume_find(caller->tenant, name, ret, err);
 }
 
 static json_t *describe(const Node *node, const Volume *volume) {

@@ -58,9 +58,9 @@ int object_files_list(ObjectFiles *ret) {
     TRY(list_folder(AT_FDCWD, STATE_OBJECTS, &names));
     FOR_EACH_OF(file, names.items, names.count) {
         Str name = str_head(str_from(*file), NAME_LENGTH);
-        const char *suffix = *file + name.len;
         if (!is_object_name(name))
             continue;
+        const char *suffix = name.ptr + name.len;
         ObjectPlace place = *suffix ? OBJECT_NOT_OWNED : object_place(*file);
         if (place != OBJECT_NOT_OWNED)
             strv_add(place == OBJECT_IN_HOME ? &ret->in_home : &ret->in_store, name);

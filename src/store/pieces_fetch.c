@@ -62,7 +62,7 @@ static int plan_now(void *argument) {
     Want *wants = fetcher->wants.items;
     if (wants)
         qsort(wants, fetcher->wants.count, sizeof(Want), compare_wants);
-    for (size_t i = 0; i < fetcher->wants.count; i++)
+    for (size_t i = 0; wants && i < fetcher->wants.count; i++)
         if (i == 0 || wants[i].piece->object != wants[i - 1].piece->object)
             ARRAY_PUSH(&fetcher->groups, i);
     ARRAY_PUSH(&fetcher->groups, fetcher->wants.count);

@@ -116,9 +116,9 @@ int volume_add(const Volume *volume, const Folder *draft, Error *err) {
 /* The rename is on the event loop, so that no removal or open can come between the check and it. */
 int volume_commit(const Volume *volume, const Folder *draft, Error *err) {
     Folder folder = folder_of(volume->tenant, volume->name);
-    Volume found;
+    Volume found = {};
     TRY(volume_find(volume->tenant, volume->name, &found, err));
-    if (!streq(found.id, volume->id))
+    if (!str_equal(str_from(found.id), str_from(volume->id)))
         return no_such_volume(volume->name, err);
     if (rename(part_path(draft, PART_SAVE).path, part_path(&folder, PART_SAVE).path) < 0)
         return fail_errno(err, "cannot write %s/%s", home_path(), folder.path);

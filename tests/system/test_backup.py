@@ -225,6 +225,7 @@ def test_rows_folders_and_logs_agree_whatever_happens_during_a_backup(own_home, 
     assert failed("cat note /data/note") == "only-on-its-disk\nuncommitted\n"
 
 
+@pytest.mark.any_vmm
 @pytest.mark.lengthy
 @pytest.mark.parametrize("database", ["missing", "damaged"])
 def test_a_home_without_its_database_is_backed_up_with_every_disk(own_home, new_home, tmp_path, database):

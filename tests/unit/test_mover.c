@@ -122,7 +122,7 @@ TEST(any_listing_gives_its_names_and_its_next_page) {
         assert_ok(listing_parse(buf_str(&document), STR("p/"), &names, &next));
         assert_str(buf_str(&next), buf_cstr(&token));
         assert_int_equal(names.count, expected.count);
-        for (size_t i = 0; i < names.count; i++)
+        for (size_t i = 0; i < MIN(names.count, expected.count); i++)
             assert_string_equal(names.items[i], expected.items[i]);
 
         Str cut = str_head(buf_str(&document), any_below(buf_len(&document)));

@@ -1,6 +1,7 @@
 /* Saves as maps over pieces, against a model that keeps whole copies. */
 #include "test.h"
 
+#include <assert.h>
 #include <unistd.h>
 
 #include "async/fiber.h"
@@ -99,6 +100,7 @@ static void write_noise(const Version *version, SavePart part, size_t first, siz
 
 /* Writes new data, zeroes, and copies of the disk's pages into memory. */
 static void change_at_random(const Version *version) {
+    assert(version->parts[SAVE_STATE].data);
     version->parts[SAVE_STATE].data[any_below(STATE_SIZE)]++;
     for (size_t left = any_below(8); left > 0; left--) {
         SavePart part = any_below(2) ? SAVE_DISK : SAVE_MEMORY;
