@@ -11,7 +11,8 @@ HERE = Path(__file__).resolve().parent
 
 
 @pytest.mark.parametrize("target", sorted(source.stem for source in HERE.glob("*.c")))
-def test_fuzz(target, tmp_path):
+def test_fuzz(target, tmp_path, monkeypatch):
+    monkeypatch.setenv("ASAN_OPTIONS", "detect_stack_use_after_return=0")  # as in `run`
     program = HERE.parents[1] / f"build/sanitized/tests/fuzz-{target}"
     command = [program, "-seed=1", "-runs=30000", tmp_path, HERE / "seeds" / target]
     result = subprocess.run(
