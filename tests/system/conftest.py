@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import secrets
 import shutil
 import subprocess
@@ -19,6 +20,10 @@ from harness.servers import NameServer, Recorder, at_port_443, running
 from harness.stock import add_stock, clone_stock
 
 isolate_from_aws()
+
+# Or the CLI would act for the user who ran `make test`, and read that user's settings.
+for variable in "SUDO_UID", "SUDO_GID":
+    os.environ.pop(variable, None)
 
 NAMES = ["api.test", "git.test", "other.test", "a.cdn.test", "b.a.cdn.test", "cdn.test", "evilcdn.test"]
 
