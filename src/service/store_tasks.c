@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "sandbox/move_to_store.h"
 #include "store/backups.h"
+#include "store/collector.h"
 #include "store/old_saves.h"
 #include "store/state_folder.h"
 #include "template/catalogue.h"
@@ -88,6 +89,7 @@ static usec_t expire_backups(void *unused, usec_t now) {
 static int take_over(Service *service, Error *err) {
     if (objects_take_over(err) < 0 || take_over_withdraw(err) < 0)
         return fail_context(err, -EAGAIN, "cannot take over the store yet");
+    collector_request();
     log_line("this home has taken over %s",
              objects_are_remote() ? "all that is in its store" : "nothing, as config.yaml names no store");
     return 0;
