@@ -57,16 +57,18 @@ build/node/installed: package-lock.json
 	scripts/install-npm build/node
 	@touch $@
 
-PEERS := $(patsubst tests/system/peers/%.txt,build/peers/%,$(wildcard tests/system/peers/*.txt))
+PEERS := $(patsubst tests/system/peers/%.txt,build/peers/%,$(wildcard tests/system/peers/*.txt tests/system/peers/guest/*.txt))
 FULL_PEERS := $(patsubst tests/system/peers/%.txt,build/peers/%,$(wildcard tests/system/peers/full/*.txt))
 
 tools: $(addprefix build/tools/,busybox docker-registry nginx survey survey-musl vim) $(PEERS) build/node/installed
 	@scripts/install-packages test
 
-# Other people's clients and servers, each in a folder that can be copied into a guest.
+# Other people's clients and servers, each in a folder. Those with compiled code that tests copy into a guest
+# are for the Python of the stock template, which may be older than the host's.
+build/peers/guest/%: PIP_OPTIONS := --python-version 3.11 --only-binary :all:
 build/peers/%: tests/system/peers/%.txt | build/venv/installed
 	rm -rf $@ $@.new
-	build/venv/bin/pip install --quiet --target $@.new --requirement $<
+	build/venv/bin/pip install --quiet $(PIP_OPTIONS) --target $@.new --requirement $<
 	@mv $@.new $@
 
 # Debian has no S3 server that checks signatures. Without micromamba, its test is skipped.

@@ -10,7 +10,7 @@ import tarfile
 import threading
 
 import pytest
-import websockets
+import websockets.legacy.server
 
 from harness.packages import publish_wheel
 from harness.peers import PEERS, nginx, script
@@ -111,7 +111,7 @@ def test_grpc_with_trailers_two_way_streams_and_a_secret(home, certificate, toke
         host = f"api.test:{server.port}"
         home("secret", "set", "TOKEN", f"--to={host}", input=token)
         denied = [{"host": host, "paths": ["/test/Forbidden"]}]
-        sandbox = home.create_with(f"--copy={PEERS}/grpc:lib", allow=[host], deny=denied, secrets=["TOKEN"])
+        sandbox = home.create_with(f"--copy={PEERS}/guest/grpc:lib", allow=[host], deny=denied, secrets=["TOKEN"])
         opening = (
             f"secure_channel('{host}', grpc.ssl_channel_credentials())"
             if is_tls
@@ -135,7 +135,7 @@ def websocket_server(certificate, converse):
     context.load_cert_chain(certificate, certificate.with_suffix(".key"))
 
     async def listen():
-        return await websockets.serve(
+        return await websockets.legacy.server.serve(
             converse, "127.0.0.1", 0, ssl=context, max_size=None, ping_interval=None
         )
 

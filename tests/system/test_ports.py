@@ -9,7 +9,7 @@ import socket
 from urllib.parse import quote, urlsplit
 
 import pytest
-import websockets
+from websockets.legacy.client import connect as connect_websocket
 
 from harness.api import Api
 from harness.timing import seconds
@@ -109,7 +109,7 @@ def test_a_websocket_passes_and_a_second_request_does_not(sandbox, web):
             "open_timeout": None,
             "extra_headers": {"Airlock-Token": web["token"]},
         }
-        async with websockets.connect(f"ws://{parts.netloc}/", **options) as connection:
+        async with connect_websocket(f"ws://{parts.netloc}/", **options) as connection:
             await connection.send("hello")
             return await connection.recv()
 

@@ -11,7 +11,7 @@ import struct
 import subprocess
 import termios
 
-import websockets
+from websockets.legacy.client import connect as connect_websocket
 
 from harness.api import connect_unix
 from harness.home import BUILD
@@ -101,7 +101,7 @@ def test_a_websocket_client_gets_a_terminal(home, sandbox):
     async def converse(first, *rest):
         uri = f"ws://localhost/v1/sandboxes/{sandbox.id}/terminal"
         connection = connect_unix(home.path / "api.sock")
-        async with websockets.connect(uri, sock=connection, open_timeout=None, ping_interval=None) as socket:
+        async with connect_websocket(uri, sock=connection, open_timeout=None, ping_interval=None) as socket:
             await socket.send(json.dumps(first))
             await (await socket.ping()) if rest else None
             for message in rest:
