@@ -15,8 +15,21 @@
 #define PAGE_IS_FILE_BACKED (UINT64_C(1) << 61)
 #define PAGE_IS_WRITE_PROTECTED (UINT64_C(1) << 57)
 
+/* The same page describes PAGEMAP_SCAN, which the headers of older distributions lack. */
+typedef struct {
+    uint64_t size, flags, start, end, walk_end, regions, n_regions, max_pages;
+    uint64_t inverted, all_of, any_of, reported;
+} PageScan;
+#define SCAN_PAGEMAP _IOWR('f', 16, PageScan)
+
 enum {
-    ENTRIES_AT_ONCE = 8192,
+    SCAN_WRITTEN = 1 << 1,
+    SCAN_PRESENT = 1 << 3,
+    SCAN_SWAPPED = 1 << 4,
+};
+
+enum {
+    ENTRIES_AT_ONCE = 512,
     MAX_RUN = 256 * KIB,
     MAX_MAPS = 16 * MIB,
 };
@@ -86,11 +99,32 @@ static int copy_range(const Copy *copy, uint64_t first_page, size_t count) {
     return 0;
 }
 
+/* The first page from `page` on that is mapped and not write-protected. Reading pagemap would look at the
+ * owner of every mapped page, whereas this reads only the page tables. A kernel that cannot scan skips
+ * nothing. */
+static uint64_t skip_unchanged(const Copy *copy, uint64_t page) {
+    struct {
+        uint64_t start, end, categories;
+    } first = {};
+    PageScan scan = {.size = sizeof(scan),
+                     .start = copy->address + page * copy->page_size,
+                     .end = copy->address + copy->size,
+                     .regions = (uintptr_t)&first,
+                     .n_regions = 1,
+                     .max_pages = 1,
+                     .all_of = SCAN_WRITTEN,
+                     .any_of = SCAN_PRESENT | SCAN_SWAPPED};
+    int found =
+        copy->tracks_writes && scan.start < scan.end ? ioctl(copy->view->pagemap, SCAN_PAGEMAP, &scan) : -1;
+    return found < 0 ? page : ((found ? first.start : scan.end) - copy->address) / copy->page_size;
+}
+
 static int copy_now(void *argument) {
     Copy *copy = argument;
     TRY(find_mapping(copy));
     copy->tracks_writes = track_writes(copy);
-    for (uint64_t page = 0, pages = copy->size / copy->page_size; page < pages; page += ENTRIES_AT_ONCE)
+    uint64_t pages = copy->size / copy->page_size;
+    for (uint64_t page = 0; (page = skip_unchanged(copy, page)) < pages; page += ENTRIES_AT_ONCE)
         TRY(offload_check() ?: copy_range(copy, page, MIN(pages - page, ENTRIES_AT_ONCE)));
     return 0;
 }
