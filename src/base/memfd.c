@@ -26,7 +26,7 @@ int memfd_create_bounded(const char *name, size_t size) {
 
 int memfd_map(int fd, Str *ret) {
     off_t size = lseek(fd, 0, SEEK_END);
-    void *bytes = size > 0 ? mmap(NULL, (size_t)size, PROT_READ, MAP_PRIVATE, fd, 0) : NULL;
+    void *bytes = size > 0 ? mmap(NULL, (size_t)size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, fd, 0) : NULL;
     if (size < 0 || bytes == MAP_FAILED)
         return negative_errno();
     *ret = size > 0 ? (Str){bytes, (size_t)size} : STR("");

@@ -320,7 +320,7 @@ int staging_add_logs(Staging *staging, const json_t *ended, usec_t retention, Er
     return fiber_offload(close_database_now, TAKE(staging->database));
 }
 
-static int publish_one(void *objects, size_t index, Error *err) {
+static int publish_one(void *objects, size_t index, PieceBuffers *unused, Error *err) {
     return object_publish(&((ObjectUses *)objects)->items[index].id, err);
 }
 

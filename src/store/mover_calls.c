@@ -1,5 +1,7 @@
 #include "store/mover_calls.h"
 
+#include <unistd.h>
+
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/home.h"
@@ -73,14 +75,10 @@ static int put(const StoreConfig *store, const char *name, int file, bool may_cr
     return call(store, "put", json_pack("{ss, sb}", "name", name, "may_create", may_create), file, NULL, err);
 }
 
-static int copy_to_file(void *bytes) {
-    return memfd_create_readonly("object", *(const Str *)bytes);
-}
-
 int mover_put(const StoreConfig *store, const char *name, Str bytes, bool may_create, Error *err) {
     _turn_ Turn turn = {};
     TRY(turn_take(&turn, bytes.len));
-    _close_ int file = fiber_offload(copy_to_file, &bytes);
+    _close_ int file = memfd_create_readonly("object", bytes);
     if (file < 0)
         return fail_code(err, file, "cannot copy an object into memory");
     return put(store, name, file, may_create, err);
@@ -92,31 +90,21 @@ int mover_put_file(const StoreConfig *store, const char *name, int file, Error *
     return put(store, name, file, false, err);
 }
 
-typedef struct {
-    Message reply;
-    void *out;
-    size_t length;
-} Fetched;
-
-/* Closing the file frees its pages, which is slow enough to belong here too. */
-static int copy_from_file(void *argument) {
-    Fetched *fetched = argument;
-    _close_ int file = TRY(message_take_fd(&fetched->reply, 0));
-    return read_all_at(file, fetched->out, fetched->length, 0);
-}
-
-int mover_get(const StoreConfig *store, const char *name, uint64_t offset, size_t length, void *out,
-              Error *err) {
+int mover_fetch(const StoreConfig *store, const char *name, uint64_t offset, size_t length, Error *err) {
     _turn_ Turn turn = {};
-    Fetched fetched = {.out = out, .length = length};
+    _message_ Message reply = {};
     TRY(turn_take(&turn, length));
     TRY(call(
         store, "get",
         json_pack("{ss, sI, sI}", "name", name, "offset", (json_int_t)offset, "length", (json_int_t)length),
-        -1, &fetched.reply, err));
-    int r = fiber_offload(copy_from_file, &fetched);
-    message_free(&fetched.reply);
-    return r < 0 ? fail(err, -EIO, "cannot read what the mover has fetched: %s", error_text(r)) : 0;
+        -1, &reply, err));
+    int file = message_take_fd(&reply, 0);
+    return file < 0 ? fail(err, -EIO, "cannot read what the mover has fetched: %s", error_text(file)) : file;
+}
+
+int mover_find(const StoreConfig *store, const char *name, Error *err) {
+    close(TRY(mover_fetch(store, name, 0, 1, err)));
+    return 0;
 }
 
 int mover_remove(const StoreConfig *store, const char *name, Error *err) {

@@ -6,9 +6,11 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/fs.h"
+#include "base/memfd.h"
 #include "store/layout.h"
 #include "store/remote_objects.h"
 #include "store/space.h"
+#include "store/sparse.h"
 
 static bool is_remote;
 
@@ -80,36 +82,55 @@ int objects_list_owned(ObjectId **ret, size_t *count) {
 }
 
 typedef struct {
-    Folder file;
+    Folder path;
+    int file;
     Str bytes;
     uint64_t offset;
 } Job;
 
 static int put_now(void *argument) {
     const Job *job = argument;
-    _close_ int fd = TRY(open_at(AT_FDCWD, job->file.path, O_WRONLY | O_CREAT | O_EXCL, 0600));
-    int r = disk_reserve_check(fd, job->bytes.len)
-                ?: write_all(fd, job->bytes) ?: sync_path(job->file.path) ?: sync_path(STATE_OBJECTS);
+    _cleanup_(mapping_free) Str bytes = {};
+    TRY(memfd_map(job->file, &bytes));
+    _close_ int fd = TRY(open_at(AT_FDCWD, job->path.path, O_WRONLY | O_CREAT | O_EXCL, 0600));
+    int r = disk_reserve_check(fd, bytes.len)
+                ?: write_all(fd, bytes) ?: sync_path(job->path.path) ?: sync_path(STATE_OBJECTS);
     if (r < 0)
-        unlink(job->file.path);
+        unlink(job->path.path);
     return r;
 }
 
-int object_put(const ObjectId *id, Str bytes, Error *err) {
-    Name name = name_of(id);
-    if (is_remote)
-        return remote_put(name.text, bytes, err);
-    int r = fiber_offload(put_now, &(Job){object_path(name.text, ""), bytes});
-    return r < 0 ? fail_code(err, r, "cannot write to %s/" STATE_OBJECTS, home_path()) : 0;
+/* Freeing the pages of a file in memory takes too long for the event loop. */
+static int close_now(void *file) {
+    fd_close(file);
+    return 0;
 }
 
-/* -ENOENT if the object is not in the home. */
-static int get_now(void *argument) {
+int object_put_file(const ObjectId *id, int file, Error *err) {
+    _close_ int owned = file;
+    Name name = name_of(id);
+    int r = is_remote ? remote_put(name.text, file, err)
+                      : fiber_offload(put_now, &(Job){object_path(name.text, ""), file});
+    fiber_offload(close_now, &owned);
+    return r < 0 && !is_remote ? fail_code(err, r, "cannot write to %s/" STATE_OBJECTS, home_path()) : r;
+}
+
+static int copy_to_file(void *bytes) {
+    return memfd_create_readonly("object", *(const Str *)bytes);
+}
+
+int object_put(const ObjectId *id, Str bytes, Error *err) {
+    int file = fiber_offload(copy_to_file, &bytes);
+    return file < 0 ? fail_code(err, file, "cannot copy an object into memory")
+                    : object_put_file(id, file, err);
+}
+
+/* Returns a descriptor, or -ENOENT if the object is not in the home. `offset` is how long it must be. */
+static int open_now(void *argument) {
     const Job *job = argument;
-    _close_ int fd = TRY(open_at(AT_FDCWD, job->file.path, O_RDONLY, 0));
-    if (lseek(fd, 0, SEEK_END) == 0)
-        return -ENOENT;
-    return read_all_at(fd, (char *)job->bytes.ptr, job->bytes.len, job->offset);
+    _close_ int fd = TRY(open_at(AT_FDCWD, job->path.path, O_RDONLY, 0));
+    uint64_t size = layers_of(fd).size;
+    return size == 0 ? -ENOENT : size < job->offset ? -ENODATA : fd_take(&fd);
 }
 
 static int refuse_dropped_store(Error *err) {
@@ -119,17 +140,38 @@ static int refuse_dropped_store(Error *err) {
                 dropped_store);
 }
 
-int object_get(const ObjectId *id, uint64_t offset, size_t length, void *out, Error *err) {
+int object_open(const ObjectId *id, uint64_t offset, size_t length, ObjectRange *ret, Error *err) {
     Name name = name_of(id);
-    Job job = {object_path(name.text, ""), {out, length}, offset};
-    int r = length == 0 ? 0 : fiber_offload(get_now, &job);
-    if (r == -ENOENT && is_remote && offset <= MAX_OBJECT_SIZE && length <= MAX_OBJECT_SIZE - offset)
-        return remote_get(name.text, offset, length, out, err);
+    Job job = {object_path(name.text, ""), .offset = offset + length};
+    bool can_exist = offset <= MAX_OBJECT_SIZE && length <= MAX_OBJECT_SIZE - offset;
+    int r = can_exist ? fiber_offload(open_now, &job) : -ENODATA;
+    if (r == -ENOENT && is_remote) {
+        *ret = (ObjectRange){TRY(remote_fetch(name.text, offset, length, err)), offset};
+        return 0;
+    }
     if (r == -ENOENT && *dropped_store)
         return refuse_dropped_store(err);
     if (r == -ENOENT || r == -ENODATA)
-        return fail(err, ERR_DAMAGED, "%s/%s is missing or cut off", home_path(), job.file.path);
-    return r < 0 ? fail_code(err, r, "cannot read %s/%s", home_path(), job.file.path) : 0;
+        return fail(err, ERR_DAMAGED, "%s/%s is missing or cut off", home_path(), job.path.path);
+    if (r < 0)
+        return fail_code(err, r, "cannot read %s/%s", home_path(), job.path.path);
+    *ret = (ObjectRange){r};
+    return 0;
+}
+
+static int read_now(void *argument) {
+    const Job *job = argument;
+    return read_all_at(job->file, (char *)job->bytes.ptr, job->bytes.len, job->offset);
+}
+
+int object_get(const ObjectId *id, uint64_t offset, size_t length, void *out, Error *err) {
+    ObjectRange range;
+    if (length == 0)
+        return 0;
+    TRY(object_open(id, offset, length, &range, err));
+    int r = fiber_offload(read_now, &(Job){.file = range.file, {out, length}, offset - range.origin});
+    close(range.file);
+    return r < 0 ? fail_code(err, r, "cannot read the object %s", name_of(id).text) : 0;
 }
 
 int object_publish(const ObjectId *id, Error *err) {

@@ -45,8 +45,18 @@ int objects_list_owned(ObjectId **ret, size_t *count);
 /* When this returns, the object survives a power cut. After a failure it is not owned. */
 int object_put(const ObjectId *id, Str bytes, Error *err);
 
-/* Reads from the home if the object is there, and otherwise from the store. Fails with ERR_DAMAGED if the
- * object is missing or too short. */
+/* The same for all of `file`, which it closes. */
+int object_put_file(const ObjectId *id, int file, Error *err);
+
+/* Part of an object. The object's byte N is at N - `origin` in `file`, which the caller closes. */
+typedef struct {
+    int file;
+    uint64_t origin;
+} ObjectRange;
+
+/* Both read from the home if the object is there, and otherwise from the store. They fail with ERR_DAMAGED if
+ * the object is missing or too short. */
+int object_open(const ObjectId *id, uint64_t offset, size_t length, ObjectRange *ret, Error *err);
 int object_get(const ObjectId *id, uint64_t offset, size_t length, void *out, Error *err);
 
 /* Moves an object that was written before there was a store into the store. Does nothing otherwise. */

@@ -20,20 +20,20 @@ PieceNonce piece_nonce(const Piece *piece) {
 }
 
 typedef struct {
-    int (*work)(void *context, size_t index, Error *err);
+    TransferJob work;
     void *context;
     size_t next, count;
     int result;
     Error *err;
 } Jobs;
 
-static int run_next(Jobs *jobs, Error *err) {
+static int run_next(Jobs *jobs, PieceBuffers *buffers, Error *err) {
     while (running >= MAX_JOBS)
         TRY(cond_wait(&job_ended, NEVER));
     if (jobs->result < 0 || jobs->next == jobs->count)
         return 0;
     running++;
-    int r = jobs->work(jobs->context, jobs->next++, err);
+    int r = jobs->work(jobs->context, jobs->next++, buffers, err);
     running--;
     cond_broadcast(&job_ended);
 
@@ -43,16 +43,16 @@ static int run_next(Jobs *jobs, Error *err) {
 
 static void run_jobs(void *argument) {
     Jobs *jobs = argument;
+    _free_ PieceBuffers *buffers = xrealloc(NULL, 1, sizeof(PieceBuffers));
     while (jobs->result == 0 && jobs->next < jobs->count) {
         Error err = {};
-        int r = run_next(jobs, &err);
+        int r = run_next(jobs, buffers, &err);
         if (r < 0 && jobs->result == 0)
             jobs->result = fail(jobs->err, r, "%s", error_message(r, &err));
     }
 }
 
-int transfer_each(size_t count, int (*work)(void *context, size_t index, Error *err), void *context,
-                  Error *err) {
+int transfer_each(size_t count, TransferJob work, void *context, Error *err) {
     Jobs jobs = {work, context, .count = count, .err = err};
     _group_ FiberGroup workers = {};
     for (size_t i = 0; i < MIN(count, MAX_JOBS_EACH); i++)

@@ -2,8 +2,11 @@
  * at once, and each on a thread, so compression and encryption overlap with the store's round trips. */
 #pragma once
 
+#include <zstd.h>
+
 #include "store/holds.h"
 #include "store/piece_map.h"
+#include "store/sparse.h"
 
 /* How far a transfer has come, in bytes of pages. `total` is zero when none is under way. */
 typedef struct {
@@ -31,7 +34,19 @@ typedef struct {
 /* A key is used for one object only, so a piece's offset makes its nonce unique. */
 PieceNonce piece_nonce(const Piece *piece);
 
+enum {
+    PIECE_SIZE = PIECE_PAGES * SPARSE_PAGE,
+    PIECE_BOUND = ZSTD_COMPRESSBOUND(PIECE_SIZE) + AEAD_TAG_SIZE,
+};
+
+/* One piece in both its forms. A worker keeps these from one object to the next, because the first use of new
+ * memory costs more than encrypting it. */
+typedef struct {
+    char plain[PIECE_SIZE], packed[PIECE_BOUND];
+} PieceBuffers;
+
+typedef int (*TransferJob)(void *context, size_t index, PieceBuffers *buffers, Error *err);
+
 /* Calls `work` for each index below `count`, several at a time. It stops at the first failure, and returns
  * that. Yields. */
-int transfer_each(size_t count, int (*work)(void *context, size_t index, Error *err), void *context,
-                  Error *err);
+int transfer_each(size_t count, TransferJob work, void *context, Error *err);

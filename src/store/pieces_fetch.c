@@ -1,16 +1,12 @@
 /* The wanted runs are sorted by where they are stored, so that each object is read with one request, and each
  * piece is unpacked once. */
-#include <zstd.h>
-
 #include "async/fiber.h"
+#include "base/fd.h"
 #include "base/fs.h"
 #include "base/home.h"
 #include "store/pieces.h"
-#include "store/sparse.h"
 
 enum {
-    PIECE_SIZE = PIECE_PAGES * SPARSE_PAGE,
-
     /* Bytes that were damaged on their way from the store may arrive intact next time. */
     MAX_ATTEMPTS = 3,
 };
@@ -74,13 +70,15 @@ typedef struct {
     const Fetcher *fetcher;
     const MapObject *object;
     const Want *next, *end;
-    uint32_t start; /* the offset in the object of `bytes` */
-    char *bytes;
+    PieceBuffers *buffers;
+    ObjectRange range;
 } Unpacker;
 
-static int unpack_piece(const Unpacker *unpacker, const Piece *piece, char *plain) {
-    char *packed = unpacker->bytes + (piece->offset - unpacker->start);
+static int unpack_piece(const Unpacker *unpacker, const Piece *piece) {
+    char *plain = unpacker->buffers->plain, *packed = unpacker->buffers->packed;
     size_t length = piece->length - AEAD_TAG_SIZE;
+    TRY(piece->length > PIECE_BOUND ? ERR_DAMAGED : 0);
+    TRY(read_all_at(unpacker->range.file, packed, piece->length, piece->offset - unpacker->range.origin));
     bool is_intact =
         aead_decrypt_in_place(unpacker->object->key, piece_nonce(piece).bytes, packed, length) == 0 &&
         ZSTD_decompress(plain, PIECE_SIZE, packed, length) == (size_t)piece->pages * SPARSE_PAGE;
@@ -89,16 +87,20 @@ static int unpack_piece(const Unpacker *unpacker, const Piece *piece, char *plai
 
 static int unpack_now(void *argument) {
     Unpacker *unpacker = argument;
-    _free_ char *plain = xrealloc(NULL, 1, PIECE_SIZE);
+    const char *plain = unpacker->buffers->plain;
     for (const Piece *unpacked = NULL; unpacker->next < unpacker->end; unpacker->next++) {
         const Want *want = unpacker->next;
         int file = unpacker->fetcher->files[want->part];
         if (want->piece != unpacked)
-            TRY(unpack_piece(unpacker, unpacked = want->piece, plain)
-                    ?: disk_reserve_check(file, PIECE_SIZE));
+            TRY(unpack_piece(unpacker, unpacked = want->piece) ?: disk_reserve_check(file, PIECE_SIZE));
         Str pages = {plain + (size_t)want->run.first * SPARSE_PAGE, (size_t)want->run.count * SPARSE_PAGE};
         TRY(write_all_at(file, pages, (uint64_t)want->run.page * SPARSE_PAGE));
+
+        /* A disk is flushed before its guest runs. Starting on that now overlaps it with the transfer. */
+        if (want->part == SAVE_DISK && want->run.count == PIECE_PAGES)
+            sync_file_range(file, (off_t)want->run.page * SPARSE_PAGE, PIECE_SIZE, SYNC_FILE_RANGE_WRITE);
     }
+    fd_close(&unpacker->range.file); /* here, since freeing its pages takes time */
     return 0;
 }
 
@@ -107,11 +109,11 @@ static int fetch_rest(Unpacker *unpacker, Error *err) {
     uint32_t end = 0;
     for (const Want *want = unpacker->next; want < unpacker->end; want++)
         end = MAX(end, want->piece->offset + want->piece->length);
-    unpacker->start = unpacker->next->piece->offset;
-    _free_ char *bytes = unpacker->bytes = xrealloc(NULL, 1, end - unpacker->start);
-    TRY(object_get(&unpacker->object->use.id, unpacker->start, end - unpacker->start, bytes, err));
+    uint32_t start = unpacker->next->piece->offset;
+    TRY(object_open(&unpacker->object->use.id, start, end - start, &unpacker->range, err));
 
     int r = fiber_offload(unpack_now, unpacker);
+    fd_close(&unpacker->range.file);
     if (r != ERR_DAMAGED)
         return r < 0 ? fail_code(err, r, "cannot write to %s", home_path()) : 0;
     char name[2 * OBJECT_ID_SIZE + 1];
@@ -119,11 +121,11 @@ static int fetch_rest(Unpacker *unpacker, Error *err) {
     return fail(err, r, "the object %s fails its checksum", name);
 }
 
-static int fetch_group(void *context, size_t index, Error *err) {
+static int fetch_group(void *context, size_t index, PieceBuffers *buffers, Error *err) {
     Fetcher *fetcher = context;
     const Want *first = fetcher->wants.items + fetcher->groups.items[index];
     Unpacker unpacker = {fetcher, &fetcher->map->objects.items[first->piece->object], first,
-                         fetcher->wants.items + fetcher->groups.items[index + 1]};
+                         fetcher->wants.items + fetcher->groups.items[index + 1], buffers};
     int r = ERR_DAMAGED;
     for (unsigned attempt = 0; r == ERR_DAMAGED && attempt < MAX_ATTEMPTS; attempt++)
         r = fetch_rest(&unpacker, err);

@@ -3,18 +3,17 @@
  * The disk goes first. A guest's memory holds copies of the files that it has just written, in its page
  * cache. So each page of memory is looked up among the disk's new pages, and a match refers to the disk's
  * piece. */
-#include <zstd.h>
+#include <sys/mman.h>
 
 #include "async/fiber.h"
+#include "base/fd.h"
+#include "base/fs.h"
 #include "base/home.h"
 #include "crypto/primitives.h"
 #include "store/pieces.h"
-#include "store/sparse.h"
 
 enum {
     BATCH_PAGES = 8 * PIECE_PAGES,
-    PIECE_SIZE = PIECE_PAGES * SPARSE_PAGE,
-    PIECE_BOUND = ZSTD_COMPRESSBOUND(PIECE_SIZE) + AEAD_TAG_SIZE,
     MAX_INDEX_SLOTS = 1 << 23,
 
     /* An object's pages are stored again once less than one in this many is still used. */
@@ -103,14 +102,14 @@ static bool find_on_disk(const Writer *writer, const char *page, Run *run) {
 typedef struct {
     const Writer *writer;
     Batch *batch;
-    char *plain, *object; /* the piece that is being filled, and the pieces that are done */
+    char *plain, *packed; /* the piece that is being filled, and room to pack it */
     uint32_t filled;      /* pages in `plain` */
+    int object;           /* a file in memory, with the pieces that are done */
     ZSTD_CCtx *compressor;
 } Packer;
 
 static void packer_free(Packer *packer) {
-    free(packer->plain);
-    free(packer->object);
+    fd_close(&packer->object);
     ZSTD_freeCCtx(packer->compressor);
 }
 
@@ -119,13 +118,14 @@ static int finish_piece(Packer *packer) {
     if (packer->filled == 0)
         return 0;
     Piece piece = {.offset = batch->object.use.size, .pages = packer->filled};
-    char *out = packer->object + piece.offset;
+    char *out = packer->packed;
     size_t length = ZSTD_compressCCtx(packer->compressor, out, PIECE_BOUND - AEAD_TAG_SIZE, packer->plain,
                                       (size_t)piece.pages * SPARSE_PAGE, 1);
     if (ZSTD_isError(length))
         return -ENOMEM;
     TRY(aead_encrypt_in_place(batch->object.key, piece_nonce(&piece).bytes, out, length));
     piece.length = (uint32_t)length + AEAD_TAG_SIZE;
+    TRY(write_all(packer->object, (Str){out, piece.length}));
     batch->pieces[batch->n_pieces++] = piece;
     batch->object.use.size += piece.length;
     batch->object.pages += piece.pages;
@@ -164,8 +164,8 @@ static int pack_run(Packer *packer, SavePart part, const Run *run) {
 
 static int pack_now(void *argument) {
     Packer *packer = argument;
-    packer->plain = xrealloc(NULL, 1, PIECE_SIZE);
-    packer->object = xrealloc(NULL, COUNT(packer->batch->pieces), PIECE_BOUND);
+    if ((packer->object = memfd_create("object", MFD_CLOEXEC)) < 0)
+        return negative_errno();
     if (!(packer->compressor = ZSTD_createCCtx()))
         return -ENOMEM;
     for (SavePart part = 0; part < SAVE_PARTS; part++)
@@ -174,11 +174,11 @@ static int pack_now(void *argument) {
     return finish_piece(packer);
 }
 
-static int store_batch(void *context, size_t index, Error *err) {
+static int store_batch(void *context, size_t index, PieceBuffers *buffers, Error *err) {
     Writer *writer = context;
     Batch *batch = &writer->batches.items[index];
     ObjectUse *use = &batch->object.use;
-    _cleanup_(packer_free) Packer packer = {writer, batch};
+    _cleanup_(packer_free) Packer packer = {writer, batch, buffers->plain, buffers->packed, .object = -1};
     random_fill(&use->id, sizeof(use->id));
     random_fill(batch->object.key, sizeof(batch->object.key));
     use->is_template = writer->map->is_template;
@@ -187,7 +187,7 @@ static int store_batch(void *context, size_t index, Error *err) {
     int r = fiber_offload(pack_now, &packer);
     if (r < 0)
         return fail_code(err, r, "cannot read the guest's files in %s", home_path());
-    TRY(use->size > 0 ? object_put(&use->id, (Str){packer.object, use->size}, err) : 0);
+    TRY(use->size > 0 ? object_put_file(&use->id, fd_take(&packer.object), err) : 0);
     batch->is_stored = true;
     writer->transfer->done += (uint64_t)batch->n_pages * SPARSE_PAGE;
     return 0;
@@ -275,7 +275,7 @@ static int review_now(void *argument) {
     return 0;
 }
 
-static int publish_object(void *context, size_t index, Error *err) {
+static int publish_object(void *context, size_t index, PieceBuffers *unused, Error *err) {
     const PieceMap *map = context;
     return object_publish(&map->objects.items[index].use.id, err);
 }

@@ -114,7 +114,7 @@ static int check_label(Error *err) {
         return 0;
     const OwnerRecord seen = remote.record;
     bool is_new_store = !streq(seen.store, remote.store->location);
-    int r = *seen.label ? mover_get(remote.store, seen.label, 0, 1, &(char){0}, err) : -ENODATA;
+    int r = *seen.label ? mover_find(remote.store, seen.label, err) : -ENODATA;
     TRY(r == -ENODATA || (r == ERR_UNAVAILABLE && is_new_store) ? 0 : r);
     if (r < 0 || is_new_store) {
         TRY(lock_acquire(&remote.labelling, NEVER));
@@ -144,17 +144,15 @@ static int mark_stored(void *name) {
     return move_file(name, OBJECT_PENDING, "") ?: sync_path(STATE_OBJECTS);
 }
 
-/* Sends `file`, or `bytes` if that is -1. */
-static int upload(const char *name, int file, Str bytes, Error *err) {
+static int upload(const char *name, int file, bool is_in_home, Error *err) {
     TRY(check_label(err));
     TRY(in_home(mark_pending, name, err));
-    int r = file < 0 ? mover_put(remote.store, name, bytes, false, err)
-                     : mover_put_file(remote.store, name, file, err);
+    int r = mover_put_file(remote.store, name, file, err);
     if (r >= 0)
         r = in_home(mark_stored, name, err);
     if (r < 0) {
         /* Only the flush may have failed. */
-        if (file < 0)
+        if (!is_in_home)
             move_file(name, "", OBJECT_PENDING);
         fiber_offload(mark_pending, (void *)name);
         ask_for_upkeep();
@@ -162,12 +160,12 @@ static int upload(const char *name, int file, Str bytes, Error *err) {
     return r;
 }
 
-int remote_put(const char *name, Str bytes, Error *err) {
+int remote_put(const char *name, int file, Error *err) {
     _claim_ Claim claim = {};
     TRY(claim_take(&claim, name));
     if (object_place(name) != OBJECT_NOT_OWNED)
         return fail(err, -EEXIST, "the object %s exists already", name);
-    return upload(name, -1, bytes, err);
+    return upload(name, file, false, err);
 }
 
 int remote_publish(const char *name, Error *err) {
@@ -178,11 +176,11 @@ int remote_publish(const char *name, Error *err) {
     Folder path = object_path(name, "");
     _close_ int file = open_at(AT_FDCWD, path.path, O_RDONLY, 0);
     return file < 0 ? fail_code(err, file, "cannot read %s/%s", home_path(), path.path)
-                    : upload(name, file, STR(""), err);
+                    : upload(name, file, true, err);
 }
 
-int remote_get(const char *name, uint64_t offset, size_t length, void *out, Error *err) {
-    int r = mover_get(remote.store, name, offset, length, out, err);
+int remote_fetch(const char *name, uint64_t offset, size_t length, Error *err) {
+    int r = mover_fetch(remote.store, name, offset, length, err);
     if (r != -ENODATA) {
         bool has_moved = *remote.record.store && !streq(remote.record.store, remote.store->location);
         return r == ERR_UNAVAILABLE && has_moved ? refuse_wrong_store(r, err) : r;
@@ -310,14 +308,15 @@ static int try_object(const char *name, Error *err) {
     const char *location = remote.store->location;
     random_fill(written, sizeof(written));
     TRY(mover_put(remote.store, name, (Str){written, sizeof(written)}, false, err));
-    TRY(remote_get(name, 1, sizeof(fetched), fetched, err));
-    if (memcmp(written + 1, fetched, sizeof(fetched)) != 0)
+    _close_ int file = TRY(remote_fetch(name, 1, sizeof(fetched), err));
+    if (read_all_at(file, fetched, sizeof(fetched), 0) < 0 ||
+        memcmp(written + 1, fetched, sizeof(fetched)) != 0)
         return fail(err, ERR_DAMAGED, "the store %s returns other bytes than it was given; check it",
                     location);
     TRY(mover_remove(remote.store, name, err));
 
     /* Without leave to list, S3 calls a missing object forbidden, which could not be told from an outage. */
-    int r = mover_get(remote.store, name, 0, 1, fetched, err);
+    int r = mover_find(remote.store, name, err);
     if (r == 0)
         return fail(err, ERR_UNAVAILABLE, "the store %s still has an object that it deleted; check it",
                     location);

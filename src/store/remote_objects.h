@@ -13,8 +13,10 @@ void remote_open(const StoreConfig *store, const OwnerRecord *record);
 void remote_close(void);
 bool remote_is_moving(void);
 
-int remote_put(const char *name, Str bytes, Error *err);
-int remote_get(const char *name, uint64_t offset, size_t length, void *out, Error *err);
+/* The first borrows `file`. The second returns a descriptor of a file with just those bytes. */
+int remote_put(const char *name, int file, Error *err);
+int remote_fetch(const char *name, uint64_t offset, size_t length, Error *err);
+
 int remote_publish(const char *name, Error *err);
 int remote_remove(const char *name, Error *err);
 int remote_take_over(Error *err);
