@@ -9,6 +9,7 @@
 #include "api/v1/v1.h"
 #include "base/log.h"
 #include "http/url.h"
+#include "api/forward.h"
 
 #define IDLE_TIMEOUT (5 * MINUTE)
 #define HEAD_TIMEOUT (10 * SEC)
@@ -60,6 +61,13 @@ static int dispatch(Request *request, Error *err) {
         return port_proxy(request, err);
     if (console_is_addressed(&request->head))
         return console_serve(request, err);
+
+    if (console_token_is_present(&request->head) &&
+        !console_token_is_known(&request->client->server->console_tokens, &request->head)) {
+        _free_ char *pin = console_request_pin(&request->head);
+        if (TRY(request_forward(request, pin, err)))
+            return 0;
+    }
 
     TRY(router_find(request, e2b_select_routes(request) ?: v1_routes, &route, err));
     TRY(authorize(request, route, err));

@@ -20,10 +20,14 @@ typedef struct {
     int signals;
 } ServerProcess;
 
+static int load_certificate(Server *server, Error *err) {
+    _close_ int identity = TRY(service_open_tls_identity(server->service, err));
+    return server_tls_load(&server->tls, identity, err);
+}
+
 static void refresh_certificate(Server *server) {
     Error err = {};
-    _close_ int identity = service_open_tls_identity(server->service, &err);
-    int r = identity < 0 ? identity : server_tls_load(&server->tls, identity, &err);
+    int r = load_certificate(server, &err);
     if (r < 0 && r != -ECANCELED)
         log_line("keeping the present TLS certificate: %s", error_message(r, &err));
 }
@@ -100,6 +104,7 @@ int server_main(const ServerOptions *options, Error *err) {
     Server *server = &process.server;
     TRY(server_tls_load(&server->tls, STARTUP_FD_TLS, err));
     TRY(service_open(options->config, options->driver, &server->service, err));
+    TRY(options->asks_for_tls ? load_certificate(server, err) : 0);
 
     /* Starting the service needs the launcher, which is waiting for this. */
     startup_ready();

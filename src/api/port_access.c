@@ -68,7 +68,7 @@ static int trade_for_cookie(Request *request, const SandboxToken *token) {
                        pair.ptr);
 
     _free_ char *cookie = xasprintf(PORT_TOKEN_NAME "=%s; Path=/; HttpOnly; SameSite=Lax%s", token->text,
-                                    request->client->conn.tls ? "; Secure" : "");
+                                    client_has_tls(request->client) ? "; Secure" : "");
     _head_ HttpHead head = {.status = 303};
     http_add_field(&head, STR("Location"), buf_str(&location));
     http_add_field(&head, STR("Set-Cookie"), str_from(cookie));

@@ -3,6 +3,8 @@
 #include "api/server_tls.h"
 #include "async/socket.h"
 #include "protocol/startup.h"
+#include "service/fleet.h"
+#include <unistd.h>
 
 #define CONSOLE_EXPIRY_INTERVAL (10 * SEC)
 
@@ -13,25 +15,32 @@ enum {
     MAX_UNAUTHENTICATED = 512,
 };
 
-static void run_client(Client *client, bool with_tls) {
+/* A machine of the fleet counts as a client only until it has proved itself. */
+static void run_client(Client *client, bool is_remote) {
     Server *server = client->server;
     LIST_INSERT_HEAD(&server->clients, client, link);
     service_notify(server->service);
-    if (!with_tls || server_tls_accept(&server->tls, &client->conn) == 0)
+    int kind = is_remote ? service_identify(server->service, &client->conn) : FROM_CLIENT;
+    client->is_forwarded = kind == FROM_REPLICA;
+    if (kind == FROM_REPLICA ||
+        (kind == FROM_CLIENT && (!is_remote || !server->tls || server_tls_accept(&server->tls, &client->conn) == 0)))
         server->serve(client);
     LIST_REMOVE(client, link);
     service_notify(server->service);
+    if (kind == FROM_MACHINE)
+        service_serve_machine(server->service, &client->conn);
 
     lease_release(client->lease);
     conn_close(&client->conn);
 }
 
-/* Only root and the group "airlock" can connect to the socket. */
+/* Only root, the group "airlock" and the server's own user can connect to the socket. That user is a person only for a
+ * control server. */
 static void run_local_client(void *server, int fd) {
     uid_t peer;
     Client client = {.server = server,
                      .conn.fd = fd,
-                     .role = unix_peer_uid(fd, &peer) == 0 && peer == 0 ? ROLE_OPERATOR : ROLE_ADMIN};
+                     .role = unix_peer_uid(fd, &peer) == 0 && (peer == 0 || peer == geteuid()) ? ROLE_OPERATOR : ROLE_ADMIN};
     run_client(&client, false);
 }
 
@@ -48,7 +57,7 @@ static void run_remote_client(void *server, int fd) {
     Client client = {.server = server, .conn.fd = fd, .role = ROLE_NOBODY};
     tcp_tune(fd);
     limit_unauthenticated(server);
-    run_client(&client, client.server->tls);
+    run_client(&client, true);
 }
 
 static void accept_local(void *server) {

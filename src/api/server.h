@@ -19,6 +19,7 @@ typedef struct Client {
     Role role;                                     /* that the connection itself proves */
     char key[KEY_ID_SIZE], tenant[TENANT_MAX + 1]; /* that it counts against */
     char session[16];                              /* of the console, if its latest request came from one */
+    bool is_forwarded;                             /* by another control server, so its TLS is not the client's */
     Lease *lease;                                  /* released when the connection ends */
     LIST_ENTRY(Client) link;
 } Client;
@@ -40,6 +41,10 @@ struct Server {
     uint64_t responses[6]; /* by the first digit of their status */
     RateLimit request_log;
 };
+
+static inline bool client_has_tls(const Client *client) {
+    return client->conn.tls && !client->is_forwarded;
+}
 
 void server_listen_on_socket(Server *server);
 

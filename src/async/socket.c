@@ -24,7 +24,7 @@ int unix_listen(const char *path, gid_t group) {
     struct sockaddr_un address;
     _close_ int fd = TRY(unix_socket(path, &address));
     unlink(path);
-    if (bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 || chown(path, 0, group) < 0 ||
+    if (bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 || chown(path, geteuid(), group) < 0 ||
         chmod(path, 0660) < 0 || listen(fd, SOMAXCONN) < 0)
         return negative_errno();
     return fd_take(&fd);

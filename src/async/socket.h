@@ -17,7 +17,7 @@ typedef union {
     char space[CMSG_SPACE(UNIX_MAX_FDS * sizeof(int))];
 } UnixControl;
 
-/* Replaces `path`. Only root and `group` may connect. */
+/* Replaces `path`. Only the caller's user and `group` may connect. */
 int unix_listen(const char *path, gid_t group);
 
 /* Follows no link at the end of `path`, whose folder may belong to a jailed process. */

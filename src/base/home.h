@@ -22,6 +22,7 @@
 #define HOME_RESIZER_SOCKET HOME_RUN "/resizer.sock" /* exists only if HOME_WORK_IMAGE is in use */
 #define HOME_MOVER_SOCKET HOME_RUN "/mover.sock"
 #define HOME_MOVER_REQUESTS_SOCKET HOME_RUN "/mover-requests.sock"
+#define HOME_UPLINK_SOCKET HOME_RUN "/uplink.sock"
 #define HOME_EMPTY HOME_RUN "/empty"
 #define HOME_JAILS "jails"
 #define HOME_WORK_IMAGE "work.xfs"
@@ -34,6 +35,7 @@
 #define HOME_FIRECRACKER "firecracker"
 #define HOME_PACKAGES HOME_IMAGES "/packages.json"
 #define HOME_SUFFIXES HOME_IMAGES "/public_suffix_list.dat"
+#define HOME_MEMBERSHIP "node.json" /* exists only on a node of a fleet */
 #define HOME_SOURCES "sources"
 #define HOME_TLS "tls"
 #define HOME_TLS_CA HOME_TLS "/ca.pem"
@@ -41,8 +43,15 @@
 /* Owned by the server */
 #define HOME_STATE "state" /* store/layout.h describes what is in it */
 
+#define HOME_NODE_LEASE HOME_STATE "/lease"
+
 /* For guests' disks and memory. Where it can, the launcher mounts a filesystem with reflinks here. */
 #define HOME_WORK HOME_STATE "/work"
+
+/* Owned by a node's uplink */
+#define HOME_UPLINK "uplink"
+#define HOME_NODE_CERTIFICATE HOME_UPLINK "/certificate.json"
+#define HOME_FLEET_ADDRESSES HOME_UPLINK "/addresses.json" /* which the dialer reads too */
 
 /* Owned by the vault */
 #define HOME_VAULT "vault"

@@ -140,3 +140,12 @@ int json_to_strv(const json_t *array, const char *name, size_t limit, Strv *out,
     }
     return 0;
 }
+
+uint64_t json_u64(const json_t *object, const char *key) {
+    json_int_t number = json_integer_value(json_object_get(object, key));
+    return number > 0 ? (uint64_t)number : 0;
+}
+
+bool json_flag(const json_t *object, const char *key) {
+    return json_is_true(json_object_get(object, key));
+}

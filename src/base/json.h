@@ -42,6 +42,12 @@ int json_extract(json_t *value, Error *err, const char *format, ...);
 /* The string under `key`, or "". */
 const char *json_text(const json_t *object, const char *key);
 
+/* The integer under `key`, or 0 if there is none or it is negative. */
+uint64_t json_u64(const json_t *object, const char *key);
+
+/* Whether the value under `key` is true. */
+bool json_flag(const json_t *object, const char *key);
+
 /* The bytes of a string, NULs included, or an empty Str for any other value. */
 Str json_str(const json_t *value);
 

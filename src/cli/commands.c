@@ -42,6 +42,8 @@ static const struct {
     {&df_command},
     {key_commands, true},
     {&serve_command},
+    {&control_command},
+    {node_commands, true},
     {&shutdown_command},
     {&recover_command},
     {backup_commands, true},

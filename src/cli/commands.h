@@ -5,7 +5,7 @@
 
 extern const CliCommand setup_command, doctor_command, serve_command, shutdown_command, recover_command;
 extern const CliCommand run_command, exec_command, shell_command, ps_command, logs_command, kill_command;
-extern const CliCommand console_command;
+extern const CliCommand console_command, control_command, node_commands[];
 extern const CliCommand cp_command, port_command, extend_command, events_command, completion_command;
 extern const CliCommand create_command, ls_command, inspect_command, rm_command, audit_command, df_command;
 extern const CliCommand e2b_env_command;

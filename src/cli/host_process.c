@@ -1,5 +1,5 @@
-/* The entry point of each host process: server, vault, dialer, mover, gateway, puller and resizer. Each
- * starts as root, and all but the resizer confine themselves before they read any input. */
+/* The entry point of each host process: server, vault, dialer, mover, uplink, gateway, puller, resizer and fence. Each
+ * starts as root, and all but the last two confine themselves before they read any input. */
 #include <sys/prctl.h>
 
 #include "api/main.h"
@@ -16,10 +16,13 @@
 #include "launcher/launcher.h"
 #include "launcher/work_resizer.h"
 #include "mover/main.h"
-#include "node/suspend_all.h"
 #include "protocol/startup.h"
 #include "vault/main.h"
 #include "vmm/guest_cpu.h"
+#include "launcher/fence.h"
+#include "uplink/main.h"
+#include "config/membership.h"
+#include "service/local/suspend_all.h"
 
 typedef struct {
     char **arguments;
@@ -40,7 +43,7 @@ static int run_server(void *argument) {
         return fail(&start->err, -EINVAL, "the server needs a VMM and a mode");
     TRY(load_guest_cpu(&start->err));
     if (streq(start->arguments[1], "suspending"))
-        return suspend_all(&start->config, driver, &start->err);
+        return service_suspend_all(&start->config, driver, &start->err);
     return server_main(&(ServerOptions){&start->config, driver, streq(start->arguments[1], "background")},
                        &start->err);
 }
@@ -59,6 +62,10 @@ static int run_dialer(void *argument) {
 static int run_mover(void *argument) {
     Start *start = argument;
     return mover_main(&start->config, &start->err);
+}
+
+static int run_uplink(void *argument) {
+    return uplink_main(&((Start *)argument)->err);
 }
 
 static int run_gateway(void *argument) {
@@ -89,6 +96,7 @@ static const struct HostProcess {
     {"dialer", confine_online, true, true, run_dialer},
     {"mover", confine_bucket_mover, true, true, run_mover, "bucket"},
     {"mover", confine_folder_mover, true, true, run_mover, "folder"},
+    {"uplink", confine_online, false, false, run_uplink},
     {"gateway", confine_gateway, false, true, run_gateway},
     {"puller", confine_puller, false, false, run_puller},
 };
@@ -101,6 +109,8 @@ static int confine_and_run(const struct HostProcess *process, uid_t uid, Start *
         _cleanup_(mapping_free) Str text = {};
         TRY(memfd_map(STARTUP_FD_INPUT, &text));
         TRY(config_parse(text, &start->config, &start->err));
+        if (home_is_node())
+            config_use_fleets_store(&start->config);
     }
     return fiber_main(process->run, start);
 }
@@ -112,6 +122,8 @@ static int start_by_name(char **argv, Start *start) {
     uint64_t uid;
     if (streq(argv[0], RESIZER) && str_to_u64(str_from(argv[1]), INT32_MAX, &uid) == 0)
         return resizer_main((uid_t)uid, &start->err);
+    if (streq(argv[0], FENCE) && str_to_u64(str_from(argv[1]), INT32_MAX, &uid) == 0)
+        return fence_main((uid_t)uid, &start->err);
     FOR_EACH(process, host_processes) {
         if (streq(argv[0], process->name) && str_to_u64(str_from(argv[1]), INT32_MAX, &uid) == 0 &&
             (!process->kind || streq(argv[2] ?: "", process->kind))) {

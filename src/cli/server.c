@@ -11,7 +11,7 @@
 #include "launcher/launcher.h"
 
 static int serve(const Args *args, Error *err) {
-    return launcher_serve(&(ServeOptions){.listen = args_get(args, "listen")}, err);
+    return launcher_serve(&(ServeOptions){.listen = args_get(args, "listen"), .join = args_get(args, "join"), .node = args_get(args, "node")}, err);
 }
 
 const CliCommand serve_command = {
@@ -22,6 +22,8 @@ const CliCommand serve_command = {
     .options = {(const Option[]){
         {"listen", 0, "ADDR",
          "also listen on this address and port; needs an API key, and uses TLS beyond loopback"},
+        {"join", 0, "URL", "be a node of the fleet at this URL; the first start needs AIRLOCK_JOIN_TOKEN"},
+        {"node", 0, "NAME", "the node's name in the fleet (default: the host's)"},
         {}}},
     .run = serve,
     .without_fibers = true,

@@ -263,6 +263,25 @@ static int set_master_key(void *target, YamlNode node, Error *err) {
     return yaml_take_path(node, &((Config *)target)->master_key, err);
 }
 
+static int set_database(void *target, YamlNode node, Error *err) {
+    Str url = yaml_text(node), rest = url;
+    if (!str_strip_prefix(&rest, STR("postgresql://")) && !str_strip_prefix(&rest, STR("postgres://")))
+        return yaml_fail(node, err, "that is not a database's URL; write it like postgresql://airlock@db.example.com/airlock");
+    ((Config *)target)->database = str_dup(url);
+    return 0;
+}
+
+static int set_advertise(void *target, YamlNode node, Error *err) {
+    ((Config *)target)->advertise = str_dup(yaml_text(node));
+    return 0;
+}
+
+static int set_node_lease(void *target, YamlNode node, Error *err) {
+    usec_t *lease = &((Config *)target)->node_lease;
+    TRY(take_duration(node, parse_duration, lease, err));
+    return *lease < 2 * SEC || *lease > DAY ? yaml_fail(node, err, "that lease is out of range; give 2s to 24h") : 0;
+}
+
 static int set_cpu_template(void *target, YamlNode node, Error *err) {
     return yaml_take_path(node, &((Config *)target)->cpu_template, err);
 }
@@ -446,6 +465,9 @@ static int set_all(void *target, YamlNode node, Error *err) {
         {"build_cache", set_build_cache},
         {"registry", set_registry},
         {"cpu_template", set_cpu_template},
+        {"database", set_database},
+        {"advertise", set_advertise},
+        {"node_lease", set_node_lease},
         {},
     };
     const StoreConfig *store = &((Config *)target)->store;
@@ -477,6 +499,7 @@ int config_parse(Str text, Config *ret, Error *err) {
     _config_ Config config = {.vmm = "auto",
                               .port_domain = {"localhost"},
                               .watchdog = 2 * MINUTE,
+.node_lease = 2 * MINUTE,
                               .approval_timeout = 10 * MINUTE,
                               .audit_retention = 90 * DAY,
                               .build_cache = 20 * GIB,
@@ -491,11 +514,18 @@ int config_parse(Str text, Config *ret, Error *err) {
     return 0;
 }
 
+void config_use_fleets_store(Config *config) {
+    store_config_free(&config->store);
+    config->store = (StoreConfig){xstrdup("of the fleet"), xstrdup(""), xstrdup(""), .is_fleets = true};
+}
+
 void config_free(Config *config) {
     egress_config_free(&config->egress);
     store_config_free(&config->store);
     free(config->master_key);
     free(config->registry);
+    free_wiped(config->database);
+    free(config->advertise);
     free(config->cpu_template);
     free(config->tls_certificate);
     free(config->tls_key);

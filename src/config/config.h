@@ -76,6 +76,7 @@ typedef struct {
     char *location; /* a folder or s3://BUCKET/PREFIX, with no final slash; NULL for the home */
     char *bucket;   /* NULL unless it is in S3 */
     char *prefix;   /* empty, or ends with a slash */
+    bool is_fleets; /* on a node: the control servers sign each request */
     char *endpoint, *region, *addressing_style; /* NULL where AWS's variables and files decide */
 } StoreConfig;
 
@@ -102,6 +103,11 @@ typedef struct {
     size_t n_tenants;
     PoolConfig *pools;
     size_t n_pools;
+
+    /* These three are for a control server. */
+    char *database;  /* a URL for libpq, or NULL */
+    char *advertise; /* HOST:PORT at which nodes and other control servers reach this one, or NULL */
+    usec_t node_lease;
 } Config;
 
 /* Parses http://[USER:PASSWORD@]HOST[:PORT]. The caller frees `authorization`. */
@@ -126,6 +132,10 @@ ResourceLimits config_quota(const Config *config, const char *tenant);
 int config_read(Buf *out, Error *err);
 
 int config_parse(Str text, Config *ret, Error *err);
+
+
+/* For a node, whose own `store` and `s3` do not apply. */
+void config_use_fleets_store(Config *config);
 
 void config_free(Config *config);
 #define _config_ _cleanup_(config_free)

@@ -27,10 +27,14 @@ static bool add_extensions(X509 *certificate, X509 *issuer, const Extension *ext
     return true;
 }
 
-/* With no `issuer` the certificate signs itself. */
+EVP_PKEY *key_generate(void) {
+    return EVP_EC_gen("P-256");
+}
+
+/* With no `issuer` the certificate signs itself. With no `given` key it gets a new one. */
 static int certify(const KeyPair *issuer, const char *name, int days, const Extension *extensions,
-                   KeyPair *ret, Error *err) {
-    _cleanup_(EVP_PKEY_freep) EVP_PKEY *key = EVP_EC_gen("P-256");
+                   EVP_PKEY *given, KeyPair *ret, Error *err) {
+    _cleanup_(EVP_PKEY_freep) EVP_PKEY *key = given && EVP_PKEY_up_ref(given) ? given : key_generate();
     _cleanup_(X509_freep) X509 *certificate = X509_new();
     X509 *parent = issuer ? issuer->certificate : certificate;
     if (!key || !certificate || !X509_set_version(certificate, X509_VERSION_3) ||
@@ -47,15 +51,15 @@ static int certify(const KeyPair *issuer, const char *name, int days, const Exte
     return 0;
 }
 
-int certificate_create_ca(const char *prefix, KeyPair *ret, Error *err) {
-    static const Extension extensions[] = {
-        {NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
+int certificate_create_ca(const char *prefix, bool may_delegate, KeyPair *ret, Error *err) {
+    const Extension extensions[] = {
+        {NID_basic_constraints, may_delegate ? "critical,CA:TRUE,pathlen:1" : "critical,CA:TRUE,pathlen:0"},
         {NID_key_usage, "critical,keyCertSign,cRLSign"},
         {NID_subject_key_identifier, "hash"},
         {},
     };
     _free_ char *name = xasprintf("%s %08" PRIx32, prefix, (uint32_t)random_u64());
-    return certify(NULL, name, CA_DAYS, extensions, ret, err);
+    return certify(NULL, name, CA_DAYS, extensions, NULL, ret, err);
 }
 
 int certificate_issue(const KeyPair *ca, const char *name, const char *alt_names, int days, KeyPair *ret,
@@ -69,25 +73,79 @@ int certificate_issue(const KeyPair *ca, const char *name, const char *alt_names
         {NID_subject_alt_name, alt_names},
         {},
     };
-    return certify(ca, name, days, extensions, ret, err);
+    return certify(ca, name, days, extensions, NULL, ret, err);
 }
 
-static void append_pem(Buf *out, const EVP_PKEY *key, const X509 *certificate) {
+static int certify_public_key(const KeyPair *ca, const char *name, int days, const Extension *extensions,
+                              Str public_key, Buf *out, Error *err) {
+    _cleanup_(EVP_PKEY_freep) EVP_PKEY *key = public_key_parse(public_key);
+    _key_pair_ KeyPair made = {};
+    if (!key)
+        return fail(err, -EINVAL, "that is not a P-256 public key in PEM");
+    TRY(certify(ca, name, days, extensions, key, &made, err));
+    certificate_append(out, made.certificate);
+    return 0;
+}
+
+int certificate_issue_to_machine(const KeyPair *ca, const char *dns_name, int days, Str public_key, Buf *out,
+                                 Error *err) {
+    _free_ char *alt_name = xasprintf("DNS:%s", dns_name);
+    const Extension extensions[] = {
+        {NID_basic_constraints, "critical,CA:FALSE"},
+        {NID_key_usage, "critical,digitalSignature"},
+        {NID_ext_key_usage, "serverAuth,clientAuth"},
+        {NID_subject_key_identifier, "hash"},
+        {NID_authority_key_identifier, "keyid:always"},
+        {NID_subject_alt_name, alt_name},
+        {},
+    };
+    return certify_public_key(ca, "Airlock machine", days, extensions, public_key, out, err);
+}
+
+int certificate_delegate(const KeyPair *ca, const char *name, int days, Str public_key, Buf *out, Error *err) {
+    static const Extension extensions[] = {
+        {NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
+        {NID_key_usage, "critical,keyCertSign,cRLSign"},
+        {NID_subject_key_identifier, "hash"},
+        {NID_authority_key_identifier, "keyid:always"},
+        {},
+    };
+    return certify_public_key(ca, name, days, extensions, public_key, out, err);
+}
+
+static void append_pem(Buf *out, const EVP_PKEY *key, const X509 *certificate, const EVP_PKEY *public_key) {
     _cleanup_(BIO_freep) BIO *memory = BIO_new(BIO_s_mem());
     char *text;
     if (!memory || (key && !PEM_write_bio_PrivateKey(memory, key, NULL, NULL, 0, NULL, NULL)) ||
-        !PEM_write_bio_X509(memory, certificate))
+        (certificate && !PEM_write_bio_X509(memory, certificate)) ||
+        (public_key && !PEM_write_bio_PUBKEY(memory, public_key)))
         abort();
     size_t length = (size_t)BIO_get_mem_data(memory, &text);
     buf_append(out, (Str){text, length});
 }
 
 void key_pair_append(Buf *out, const KeyPair *pair) {
-    append_pem(out, pair->key, pair->certificate);
+    append_pem(out, pair->key, pair->certificate, NULL);
 }
 
 void certificate_append(Buf *out, const X509 *certificate) {
-    append_pem(out, NULL, certificate);
+    append_pem(out, NULL, certificate, NULL);
+}
+
+void public_key_append(Buf *out, const EVP_PKEY *key) {
+    append_pem(out, NULL, NULL, key);
+}
+
+EVP_PKEY *public_key_parse(Str pem) {
+    _cleanup_(BIO_freep) BIO *input = BIO_new_mem_buf(pem.ptr, (int)MIN(pem.len, INT_MAX));
+    _cleanup_(EVP_PKEY_freep) EVP_PKEY *key = input ? PEM_read_bio_PUBKEY(input, NULL, NULL, "") : NULL;
+    return key && EVP_PKEY_is_a(key, "EC") && EVP_PKEY_get_bits(key) == 256 ? TAKE(key) : NULL;
+}
+
+X509 *certificate_parse_second(Str pem) {
+    _cleanup_(BIO_freep) BIO *input = BIO_new_mem_buf(pem.ptr, (int)MIN(pem.len, INT_MAX));
+    _cleanup_(X509_freep) X509 *first = input ? PEM_read_bio_X509(input, NULL, NULL, NULL) : NULL;
+    return first && BIO_pending(input) > 0 ? PEM_read_bio_X509(input, NULL, NULL, NULL) : NULL;
 }
 
 bool key_pair_parse(Str pem, KeyPair *ret) {

@@ -16,13 +16,25 @@ void key_pair_free(KeyPair *pair);
 /* False unless `pem` holds a private key, and its first certificate is that key's. */
 bool key_pair_parse(Str pem, KeyPair *ret);
 
-/* Both append PEM. */
+/* These append PEM. */
 void key_pair_append(Buf *out, const KeyPair *pair);
 void certificate_append(Buf *out, const X509 *certificate);
+void public_key_append(Buf *out, const EVP_PKEY *key);
+
+/* Each of these three returns NULL if it cannot. The caller frees the result. */
+EVP_PKEY *key_generate(void);
+EVP_PKEY *public_key_parse(Str pem);
+X509 *certificate_parse_second(Str pem);
 
 /* A CA that lasts 30 years. Its name is `prefix` and a random number. */
-int certificate_create_ca(const char *prefix, KeyPair *ret, Error *err);
+int certificate_create_ca(const char *prefix, bool may_delegate, KeyPair *ret, Error *err);
 
 /* For a TLS server. `alt_names` is a list like "DNS:example.com,IP:192.0.2.1". */
 int certificate_issue(const KeyPair *ca, const char *name, const char *alt_names, int days, KeyPair *ret,
                       Error *err);
+
+/* These two certify a key whose private half stays with its owner, and append the certificate in PEM. The first
+ * is for both ends of mutual TLS. The second makes a CA below `ca`, which must have been made to delegate. */
+int certificate_issue_to_machine(const KeyPair *ca, const char *dns_name, int days, Str public_key, Buf *out,
+                                 Error *err);
+int certificate_delegate(const KeyPair *ca, const char *name, int days, Str public_key, Buf *out, Error *err);

@@ -9,6 +9,10 @@
 #include "protocol/grant.h"
 #include "protocol/rpc.h"
 #include "protocol/startup.h"
+#include "base/fs.h"
+#include "base/home.h"
+#include "config/membership.h"
+#include "protocol/fleet_tls.h"
 
 /* Below the rate at which closed connections would use up the host's ports. */
 #define DIAL_RATE RATE_LIMIT(250, 2000)
@@ -24,16 +28,47 @@ typedef struct {
     const EgressConfig *egress;
     uint16_t api_port;
     const WebUrl *store;
+    bool is_node;
+    FleetAddresses fleet;
+    struct stat fleet_file; /* that those were read from */
     Grants grants;
     FiberGroup fibers;
 } Dialer;
 
 typedef struct {
     GrantLink link; /* first */
-    const Dialer *dialer;
+    Dialer *dialer;
     Policy policy;
     RateLimit dials, lookups;
 } Grant;
+
+/* The uplink replaces the file whenever the fleet has changed. */
+static int refresh_fleet_addresses(Dialer *dialer, Error *err) {
+    struct stat status = {};
+    if (stat(HOME_FLEET_ADDRESSES, &status) == 0 && is_same_inode(&dialer->fleet_file, &status) &&
+        memcmp(&status.st_mtim, &dialer->fleet_file.st_mtim, sizeof(status.st_mtim)) == 0)
+        return 0;
+    _buf_ Buf text = {};
+    json_auto_t *record = NULL;
+    if (read_file(AT_FDCWD, HOME_FLEET_ADDRESSES, MESSAGE_LARGE, &text) < 0 ||
+        json_parse_object(buf_str(&text), &record, NULL) < 0)
+        return fail(err, -EHOSTUNREACH, "the node does not know the addresses of its fleet yet; try again");
+
+    const json_t *closed = json_object_get(record, "closed");
+    dialer->fleet.count = 0;
+    dialer->fleet_file = status;
+    for (size_t i = 0; i < json_array_size(closed); i++) {
+        Str host;
+        uint16_t port;
+        if (fleet_address_parse(json_str(json_array_get(closed, i)), &host, &port, NULL) == 0)
+            fleet_addresses_add(&dialer->fleet, host, port);
+    }
+    return 0;
+}
+
+static void fleet_addresses_free(FleetAddresses *list) {
+    free(list->items);
+}
 
 static int dial(void *context, Message *request, Message *reply, Error *err) {
     Grant *grant = context;
@@ -45,9 +80,13 @@ static int dial(void *context, Message *request, Message *reply, Error *err) {
     if (verdict.action == ACTION_DENY)
         return verdict_explain(&verdict, &attempt, NULL, err);
 
+    _cleanup_(fleet_addresses_free) FleetAddresses fleet = {};
+    TRY(grant->dialer->is_node ? refresh_fleet_addresses(grant->dialer, err) : 0);
+    fleet_addresses_select(&grant->dialer->fleet, attempt.port, &fleet);
+
     AddressText address;
     const Outbound outbound = {grant->dialer->egress, grant->dialer->api_port, &grant->policy,
-                               grant->dialer->store};
+                               grant->dialer->store, &fleet};
     message_add_fd(reply, TRY(outbound_connect(&outbound, &host, attempt.port, &address, err)));
     reply->body = json_pack("{ss}", "address", address.text);
     return 0;
@@ -125,7 +164,7 @@ int dialer_main(const Config *config, uint16_t api_port, const char *store_endpo
     if (store_endpoint)
         TRY(url_parse_web(str_from(store_endpoint), &store, err));
     Dialer dialer = {
-        .egress = &config->egress, .api_port = api_port, .store = store_endpoint ? &store : NULL};
+        .egress = &config->egress, .api_port = api_port, .store = store_endpoint ? &store : NULL, .is_node = home_is_node()};
     _group_ FiberGroup servers = {};
     startup_ready();
     return socket_serve(STARTUP_FD_LISTENER, &servers, MAX_SERVERS, serve_server, &dialer);

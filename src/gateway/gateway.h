@@ -29,6 +29,7 @@
 #include "policy/verdict.h"
 #include "protocol/budget_usage.h"
 #include "protocol/rpc.h"
+#include "protocol/node_lease.h"
 
 typedef struct {
     Policy policy;
@@ -39,7 +40,9 @@ typedef struct {
     AuditWriter audit;
     int names; /* the name table; see dns/name_table.h */
     int server_fd;
-    BudgetUsage *spent;
+    LeasedBudget *budget;        /* only its `spent` exists outside a fleet */
+    const NodeLease *node_lease; /* NULL outside a fleet */
+    Cond budget_changed;         /* it is running low, or the policy has changed */
     RateLimit cheap_events; /* lookups and refusals: free for the guest, but each is logged */
     Rpc *server, *vault, *dialer;
     GatewayTls tls;

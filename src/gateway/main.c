@@ -72,6 +72,7 @@ static int set_policy(void *context, Message *request, Message *reply, Error *er
     TRY(policy_load_stored(request->body, &policy, err));
     policy_free(&gateway->policy);
     gateway->policy = policy;
+    cond_broadcast(&gateway->budget_changed);
     return in_flight_recheck(&gateway->in_flight);
 }
 
@@ -83,13 +84,13 @@ static int configure(void *context, Message *request, Message *reply, Error *err
         COOKIES,
         VAULT,
         DIALER,
-        N_FDS
+        NODE_LEASE, /* only on a node of a fleet */
     };
     Gateway *gateway = context;
-    if (request->n_fds != N_FDS)
+    if (request->n_fds < NODE_LEASE)
         return -EBADF;
     TRY(name_table_open(request->fds[NAMES], err));
-    TRY(budget_open(gateway, request->fds[SPENT], err));
+    TRY(budget_open(gateway, request->fds[SPENT], request->n_fds > NODE_LEASE ? request->fds[NODE_LEASE] : -1, err));
     TRY(set_policy(gateway, request, reply, err));
     replace_fd(&gateway->audit.fd, &request->fds[AUDIT]);
     replace_fd(&gateway->names, &request->fds[NAMES]);
@@ -157,6 +158,8 @@ static void serve_guest(void *argument) {
 
     _group_ FiberGroup background = {}, flows = {};
     fiber_spawn(&background, dns_serve_udp, gateway);
+    if (gateway->node_lease)
+        fiber_spawn(&background, budget_keep_leased, gateway);
     expiry_timer_start(&gateway->secret_expiry, &background, expire_secrets, gateway);
     socket_serve(STARTUP_FD_TCP, &flows, MAX_FLOWS, connection_serve, gateway);
 }

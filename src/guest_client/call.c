@@ -2,7 +2,7 @@
 
 static int wait_for_stream(Call *call, usec_t *deadline, Error *err) {
     if (call->stream->orphaned)
-        return fail(err, ERR_NOT_RUNNING, "%s", call->channel->why_stopped.message);
+        return fail(err, call->channel->reset_result, "%s", call->channel->why_stopped.message);
     if (call->stream->gone)
         return fail(err, -EIO, "the sandbox's guest init dropped the request");
     return channel_wait(call->channel, &call->changed, deadline, err);

@@ -17,7 +17,7 @@ enum {
     TOLERATED_WASTE = 64 * KIB,
 };
 
-static void wake_calls(Channel *channel) {
+void channel_wake_calls(Channel *channel) {
     MuxStream *stream;
     TAILQ_FOREACH(stream, &channel->mux.streams, link)
         if (stream->user)
@@ -80,7 +80,7 @@ static int read_frames(Channel *channel) {
             return -ECONNRESET;
         buf_commit(&mux->in, (size_t)MAX(n, 0));
         TRY(mux_receive(mux));
-        wake_calls(channel);
+        channel_wake_calls(channel);
         TRY(throttle(mux));
     }
 }
@@ -102,7 +102,7 @@ void channel_stop(Channel *channel, const char *why) {
         error_format(&channel->why_stopped, "%s", why);
     channel->stopped = true;
     fiber_group_cancel(&channel->fibers);
-    wake_calls(channel);
+    channel_wake_calls(channel);
 }
 
 /* Firecracker often cuts the first connection after a restore, so the first retries come quickly. */
@@ -128,16 +128,21 @@ static void keep_connected(void *argument) {
 }
 
 void channel_init(Channel *channel) {
-    *channel = (Channel){.fd = -1};
+    *channel = (Channel){.fd = -1, .reset_result = ERR_NOT_RUNNING};
     mux_init_host(&channel->mux, random_u64() | 1);
+}
+
+void channel_set_asleep(Channel *channel, bool is_asleep) {
+    if (!is_asleep)
+        channel->slept = channel_time_asleep(channel);
+    channel->asleep_since = is_asleep ? channel->asleep_since ?: clock_now() : 0;
+    channel_wake_calls(channel);
 }
 
 void channel_start(Channel *channel, const VmmDriver *driver, const Vm *vm) {
     channel->driver = driver;
     channel->vm = vm;
-    channel->slept = channel_time_asleep(channel);
-    channel->asleep_since = 0;
-    wake_calls(channel);
+    channel_set_asleep(channel, false);
     if (!channel->stopped)
         fiber_spawn(&channel->fibers, keep_connected, channel);
 }
@@ -149,8 +154,7 @@ void channel_limit_handshake(Channel *channel) {
 /* We wait for the VMM to close its end, which it does once it has delivered all that we sent. Until then it
  * could still write to the guest's memory, even while that is being saved. */
 void channel_sleep(Channel *channel) {
-    channel->asleep_since = channel->asleep_since ?: clock_now();
-    wake_calls(channel);
+    channel_set_asleep(channel, true);
     if (channel->mux.established)
         fiber_group_wait_below(&channel->fibers, 1, after(HANG_UP_TIMEOUT));
     bool was_cut = channel->fibers.count > 0;
@@ -168,7 +172,7 @@ void channel_reset(Channel *channel, const char *why) {
         error_format(&channel->why_stopped, "%s", why);
     channel->stopped = false;
     mux_begin_epoch(&channel->mux, random_u64() | 1);
-    wake_calls(channel);
+    channel_wake_calls(channel);
 }
 
 int channel_wait(Channel *channel, Cond *cond, usec_t *deadline, Error *err) {

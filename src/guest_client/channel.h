@@ -25,6 +25,7 @@ typedef struct {
     Cond changed, to_send;
     bool stopped;
     Error why_stopped; /* or why it was last reset */
+    int reset_result;  /* of the calls that were open then */
 
     usec_t handshake_timeout; /* 0 for none; see channel_limit_handshake() */
 
@@ -66,6 +67,10 @@ void channel_reset(Channel *channel, const char *why);
 
 /* From now on every call fails with `why`. The guest is not told, so its commands keep running. */
 void channel_stop(Channel *channel, const char *why);
+
+/* These two are for an owner that moves the frames of `mux` itself, in place of channel_start(). */
+void channel_set_asleep(Channel *channel, bool is_asleep);
+void channel_wake_calls(Channel *channel);
 
 /* Every Call must have been closed. Yields. */
 void channel_free(Channel *channel);

@@ -35,22 +35,26 @@ void template_list_names(const char *tenant, Strv *names) {
     }
 }
 
-static int missing(const char *tenant, const char *name, Error *err) {
-    _strv_ Strv names = {};
+int no_such_template(const char *name, const Strv *names, Error *err) {
     _buf_ Buf list = {};
-    template_list_names(tenant, &names);
-    for (size_t i = 0; i < names.count; i++)
-        buf_printf(&list, "%s%s", i ? ", " : "", names.items[i]);
+    for (size_t i = 0; i < names->count; i++)
+        buf_printf(&list, "%s%s", i ? ", " : "", names->items[i]);
     if (stock_find(name) && !streq(name, BASE_TEMPLATE))
         return fail(err, -ENOENT,
                     "the template \"%s\" is not built yet; run `sudo airlock setup --template %s` on the "
                     "server's host",
                     name, name);
-    if (names.count == 0 || streq(name, BASE_TEMPLATE))
+    if (names->count == 0 || streq(name, BASE_TEMPLATE))
         return fail(err, -ENOENT,
                     "there is no template \"%.64s\"; run `sudo airlock setup` to build \"base\"", name);
     return fail(err, -ENOENT, "there is no template \"%.64s\"; give --template one of: %s", name,
                 buf_cstr(&list));
+}
+
+static int missing(const char *tenant, const char *name, Error *err) {
+    _strv_ Strv names = {};
+    template_list_names(tenant, &names);
+    return no_such_template(name, &names, err);
 }
 
 static int open_by_digest(const char *tenant, const char *reference, Template *ret, Error *err) {
@@ -70,14 +74,14 @@ static int open_by_digest(const char *tenant, const char *reference, Template *r
 }
 
 /* Returns false if it is damaged. */
-static bool open_files(int folder, Template *template) {
+static bool open_files(int folder, bool is_own_stock, Template *template) {
     _buf_ Buf text = {};
     if (read_file(folder, TEMPLATE_SETTINGS, 2 * MIB, &text) < 0 ||
         json_parse_stored(buf_str(&text), &template->settings, NULL) < 0)
         return false;
     const Folder stock = stock_image_folder(template_digest(template));
     template->image = image_pin(open_at(folder, TEMPLATE_IMAGE, O_RDONLY, 0));
-    template->image_save = template->is_common ? part_open_readonly(&stock, PART_IMAGE_SAVE)
+    template->image_save = is_own_stock ? part_open_readonly(&stock, PART_IMAGE_SAVE)
                                                : open_at(folder, part_names[PART_IMAGE_SAVE], O_RDONLY, 0);
     return template->image >= 0 || template->image_save >= 0;
 }
@@ -92,14 +96,18 @@ int template_open(const char *tenant, const char *name, Template *ret, Error *er
         return missing(tenant, name, err);
 
     snprintf(path, sizeof(template.folder), HOME_TEMPLATES "/%s", label->name);
-    template.is_common = !tenant || (path_exists(path) && streq(label->tag, DEFAULT_TAG));
-    if (!template.is_common)
+    const Folder fleets = tenant_template_folder(INSTALLATION_KEY, label->name, label->tag);
+    bool is_fleets_stock = tenant && path_exists(fleets.path);
+    template.is_common = !tenant || is_fleets_stock || (path_exists(path) && streq(label->tag, DEFAULT_TAG));
+    if (is_fleets_stock)
+        STR_COPY(template.folder, str_from(fleets.path));
+    else if (!template.is_common)
         STR_COPY(template.folder, str_from(tenant_template_folder(tenant, label->name, label->tag).path));
     _close_ int folder = open_folder(AT_FDCWD, path);
     if (folder == -ENOENT)
         return missing(tenant, name, err);
 
-    if (!open_files(folder, &template))
+    if (!open_files(folder, template.is_common && !is_fleets_stock, &template))
         return fail(err, -EIO, "the template \"%s\" is damaged; delete %s/%s and build it again", name,
                     home_path(), path);
     if (json_integer_value(json_object_get(template.settings, "version")) != TEMPLATE_VERSION)

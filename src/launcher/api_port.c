@@ -18,6 +18,11 @@ int api_port_choose(const Config *config, const char *override, bool is_private,
     return 0;
 }
 
+bool api_port_has_tls(const Config *config, const ListenAddress *address) {
+    return address->port &&
+           (config->tls == TLS_ON || (config->tls == TLS_BEYOND_LOOPBACK && !listen_address_is_loopback(address)));
+}
+
 int api_port_open(const Config *config, ListenAddress wanted, ApiPort *ret, Error *err) {
     struct sockaddr_storage address;
     ret->socket =
@@ -27,8 +32,7 @@ int api_port_open(const Config *config, ListenAddress wanted, ApiPort *ret, Erro
                     address_format(&wanted.address).text, strerror(errno));
 
     _buf_ Buf pem = {};
-    if (wanted.port && (config->tls == TLS_ON ||
-                        (config->tls == TLS_BEYOND_LOOPBACK && !listen_address_is_loopback(&wanted)))) {
+    if (api_port_has_tls(config, &wanted)) {
         TRY(server_certificate_get(config, &pem, err));
         if (!config->tls_key)
             log_line("port %u speaks TLS; give its clients %s/" HOME_TLS_CA " to trust", wanted.port,

@@ -16,3 +16,5 @@ int api_port_choose(const Config *config, const char *override, bool is_private,
                     Error *err);
 
 int api_port_open(const Config *config, ListenAddress wanted, ApiPort *ret, Error *err);
+
+bool api_port_has_tls(const Config *config, const ListenAddress *address);

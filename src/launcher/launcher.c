@@ -33,6 +33,8 @@
 #include "protocol/startup.h"
 #include "vmm/guest_cpu.h"
 #include "vmm/vmm.h"
+#include "launcher/fence.h"
+#include "launcher/join.h"
 
 #define RESTART_INTERVAL (1 * SEC)
 #define STOP_TIMEOUT (1 * MINUTE)
@@ -64,7 +66,9 @@ typedef struct {
     WorkFs work;
     bool store_is_bucket;
     char *store_endpoint; /* or NULL */
-    Service services[5];
+    int join_token; /* a read-only memfd, for the uplink */
+    bool is_node, has_just_joined;
+    Service services[7];
     pid_t workers[MAX_WORKERS];
     size_t n_workers;
     usec_t stop_deadline; /* NEVER until told to stop */
@@ -84,7 +88,17 @@ static Service *mover_of(Supervisor *supervisor) {
     return &supervisor->services[1];
 }
 
+static Service *fence_of(Supervisor *supervisor) {
+    return &supervisor->services[2];
+}
+
+static Service *uplink_of(Supervisor *supervisor) {
+    return &supervisor->services[3];
+}
+
 static pid_t spawn_service(Supervisor *supervisor, const Service *service, Error *err) {
+    if (service == fence_of(supervisor))
+        return fence_start(supervisor->launcher.uids, err);
     if (service == resizer_of(supervisor))
         return resizer_start(&supervisor->work.space, supervisor->launcher.uids, service->listener,
                              supervisor->work.launcher[0], err);
@@ -109,10 +123,10 @@ static pid_t spawn_service(Supervisor *supervisor, const Service *service, Error
                          : ARGV(port, supervisor->store_endpoint),
         .log = isatty(STDERR_FILENO) ? terminal : STDERR_FILENO,
         .fds = {service->listener, supervisor->launcher.config,
-                is_server ? supervisor->api.socket : supervisor->master_keys, supervisor->api.identity,
+                is_server ? supervisor->api.socket : service == uplink_of(supervisor) ? supervisor->join_token : supervisor->master_keys, supervisor->api.identity,
                 supervisor->guest_cpu},
         .n_fds = is_server                          ? 5
-                 : service->uid_offset == UID_VAULT ? 3
+                 : service->uid_offset == UID_VAULT || service == uplink_of(supervisor) ? 3
                                                     : 2,
     };
     return spawn_host_process(&start, err);
@@ -223,6 +237,7 @@ static void close_all(Supervisor *supervisor) {
     fd_close(&supervisor->mover_listener);
     fd_close(&supervisor->master_keys);
     fd_close(&supervisor->guest_cpu);
+    fd_close(&supervisor->join_token);
     FOR_EACH(service, supervisor->services)
         fd_close(&service->listener);
     fd_close(&supervisor->api.socket);
@@ -264,7 +279,9 @@ static void supervise(Supervisor *supervisor) {
         handle_signals(supervisor);
     }
 
-    /* Guests need it after we have gone. */
+    /* Guests need these two after we have gone. */
+    if (supervisor->is_node && !fence_of(supervisor)->pid)
+        restart_service(supervisor, fence_of(supervisor));
     if (supervisor->work.is_mounted && !resizer_of(supervisor)->pid)
         restart_service(supervisor, resizer_of(supervisor));
 }
@@ -291,8 +308,12 @@ static void stop(Supervisor *supervisor) {
         if (service->listener >= 0)
             unlink(service->socket_path);
     FOR_EACH(service, supervisor->services)
-        if (service->pid && service != resizer_of(supervisor))
+        if (service->pid && service != resizer_of(supervisor) && service != fence_of(supervisor))
             stop_service(service);
+    if (fence_of(supervisor)->pid)
+        fence_stop(supervisor->launcher.uids);
+    if (supervisor->has_just_joined && !uplink_of(supervisor)->started)
+        join_undo();
     work_fs_stop(&supervisor->work, supervisor->launcher.uids, resizer_of(supervisor)->pid);
     close_all(supervisor);
 }
@@ -313,11 +334,17 @@ static int open_listeners(Supervisor *supervisor, Error *err) {
             TRY(listen_at(HOME_MOVER_REQUESTS_SOCKET, supervisor->launcher.uids + UID_MOVER, err));
     FOR_EACH(service, supervisor->services) {
         gid_t group = service == server_of(supervisor) ? api_group : server_group;
+        if (!service->socket_path)
+            continue;
         if (service->next_start == NEVER)
             unlink(service->socket_path);
         else
             service->listener = TRY(listen_at(service->socket_path, group, err));
     }
+
+    /* Three uids call the uplink, which checks each caller itself. */
+    if (supervisor->is_node && chmod(HOME_UPLINK_SOCKET, 0666) < 0)
+        return fail_errno(err, "cannot listen on %s/" HOME_UPLINK_SOCKET, home_path());
     return 0;
 }
 
@@ -328,14 +355,33 @@ static int describe_guest_cpu(const VmmDriver *driver, const Config *config, Err
     return fd < 0 ? fail_code(err, fd, "cannot copy the description of the processor into memory") : fd;
 }
 
+/* A node listens for its control servers however it was started, and speaks only the fleet's TLS. */
+static int choose_address(Supervisor *supervisor, Config *config, ListenAddress *ret, Error *err) {
+    const ServeOptions *options = supervisor->options;
+    Membership membership;
+    supervisor->has_just_joined = TRY(join_prepare(options, config, err));
+    supervisor->join_token = TRY(join_take_token(err));
+    supervisor->is_node = home_is_node();
+    if (!supervisor->is_node) {
+        fence_of(supervisor)->next_start = uplink_of(supervisor)->next_start = NEVER;
+        return api_port_choose(config, options->listen, options->background || options->suspends, ret, err);
+    }
+    if (config->master_key || config->database)
+        return fail(err, -EINVAL, "a node must have neither master_key nor database; remove them from %s/" HOME_CONFIG,
+                    home_path());
+    config_use_fleets_store(config);
+    config->tls = TLS_OFF;
+    TRY(membership_read(&membership, err));
+    return listen_address_parse(str_from(membership.listen), ret, err);
+}
+
 static int configure(Supervisor *supervisor, Error *err) {
     _buf_ Buf text = {};
     _config_ Config config = {};
-    const ServeOptions *options = supervisor->options;
     TRY(config_read(&text, err));
     TRY(config_parse(buf_str(&text), &config, err));
     ListenAddress address;
-    TRY(api_port_choose(&config, options->listen, options->background || options->suspends, &address, err));
+    TRY(choose_address(supervisor, &config, &address, err));
     TRY(vmm_choose(config.vmm, !listen_address_is_loopback(&address), &supervisor->driver, err));
     supervisor->guest_cpu = TRY(describe_guest_cpu(supervisor->driver, &config, err));
     TRY(home_prepare(&config, &supervisor->launcher, &supervisor->work, err));
@@ -344,7 +390,7 @@ static int configure(Supervisor *supervisor, Error *err) {
     if (!config.store.location)
         mover_of(supervisor)->next_start = NEVER;
     supervisor->store_is_bucket = config.store.bucket;
-    supervisor->store_endpoint = aws_endpoint_find(&config.store);
+    supervisor->store_endpoint = supervisor->is_node ? NULL : aws_endpoint_find(&config.store);
     TRY(api_port_open(&config, address, &supervisor->api, err));
     supervisor->launcher.api_port = tcp_local_port(supervisor->api.socket);
     supervisor->master_keys = TRY(master_keys_read(&config, err));
@@ -393,6 +439,7 @@ static int run(const ServeOptions *options, Error *err) {
         .master_keys = -1,
         .server_listener = -1,
         .guest_cpu = -1,
+        .join_token = -1,
         .api = {-1, -1},
         .work = WORK_FS_CLOSED,
         .stop_deadline = NEVER,
@@ -400,6 +447,8 @@ static int run(const ServeOptions *options, Error *err) {
             {
                 {.name = RESIZER, .socket_path = HOME_RESIZER_SOCKET, .listener = -1},
                 {.name = "mover", .socket_path = HOME_MOVER_SOCKET, .uid_offset = UID_MOVER, .listener = -1},
+                {.name = FENCE, .listener = -1},
+                {.name = "uplink", .socket_path = HOME_UPLINK_SOCKET, .uid_offset = UID_UPLINK, .listener = -1},
                 {.name = "vault", .socket_path = HOME_VAULT_SOCKET, .uid_offset = UID_VAULT, .listener = -1},
                 {.name = "dialer",
                  .socket_path = HOME_DIALER_SOCKET,

@@ -26,6 +26,11 @@ static int get_settings(void *context, Message *request, Message *reply, Error *
     return 0;
 }
 
+static int get_roots(void *context, Message *request, Message *reply, Error *err) {
+    message_add_fd(reply, TRY(trusted_roots_load(&((const Config *)context)->egress, NULL, err)));
+    return 0;
+}
+
 static int enter(int parent, const char *name, bool may_create, mode_t mode) {
     if (may_create) {
         TRY(make_folder(parent, name, mode));
@@ -68,13 +73,13 @@ static int get_folder(void *context, Message *request, Message *reply, Error *er
 }
 
 void launcher_answer_mover(const Launcher *launcher, int fd) {
-    static const RpcMethod methods[] = {{"settings", get_settings}, {"folder", get_folder}, {}};
+    static const RpcMethod methods[] = {{"settings", get_settings}, {"roots", get_roots}, {"folder", get_folder}, {}};
     _cleanup_(mapping_free) Str text = {};
     _config_ Config config = {};
     uid_t peer;
     prctl(PR_SET_DUMPABLE, 0);
     alarm(REQUEST_TIMEOUT / SEC); /* a file may be a pipe, or on a mount that hangs */
-    if (unix_peer_uid(fd, &peer) == 0 && peer == launcher->uids + UID_MOVER &&
+    if (unix_peer_uid(fd, &peer) == 0 && peer == launcher_uid(launcher, UID_MOVER) &&
         memfd_map(launcher->config, &text) == 0 && config_parse(text, &config, NULL) == 0)
         rpc_serve_one(fd, &(RpcProtocol){.methods = methods, .limit = MESSAGE_SMALL}, &config,
                       REQUEST_TIMEOUT);

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "launcher/jail.h"
 #include "launcher/uids.h"
+#include "config/membership.h"
 
 #define SYSTEM_ROOTS "/etc/ssl/certs/ca-certificates.crt"
 #define MASTER_KEY_CREDENTIAL "airlock-master-key"
@@ -93,6 +94,10 @@ int home_prepare(const Config *config, Launcher *ret, WorkFs *work, Error *err) 
     TRY(uids_claim(home_path(), &ret->uids, err));
     TRY(ensure_owned_folder(HOME_STATE, ret->uids + UID_SERVER, err));
     TRY(ensure_owned_folder(HOME_VAULT, ret->uids + UID_VAULT, err));
+    if (home_is_node()) {
+        TRY(ensure_owned_folder(HOME_UPLINK, ret->uids + UID_UPLINK, err));
+        chmod(HOME_UPLINK, 0711);
+    }
     TRY(jails_prepare(err));
     if (make_folder(AT_FDCWD, HOME_RUN, 0755) < 0 || make_folder(AT_FDCWD, HOME_EMPTY, 0555) < 0)
         return fail_errno(err, "cannot make %s/" HOME_RUN, home_path());

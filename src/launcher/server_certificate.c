@@ -121,7 +121,7 @@ static int save_pair(const char *path, const KeyPair *pair, Error *err) {
 static int get_authority(KeyPair *ret, Error *err) {
     int r = load(AUTHORITY_FILE, ret);
     if (r == -ENOENT && !path_exists(HOME_TLS_CA)) {
-        TRY(certificate_create_ca("Airlock server CA", ret, err));
+        TRY(certificate_create_ca("Airlock server CA", false, ret, err));
         TRY(save_pair(AUTHORITY_FILE, ret, err));
     } else if (r < 0) {
         return fail(err, r,
@@ -136,10 +136,21 @@ static int get_authority(KeyPair *ret, Error *err) {
     return str_equal(buf_str(&present), buf_str(&wanted)) ? 0 : save(HOME_TLS_CA, &wanted, 0644, err);
 }
 
+static void put_alt_names(const Strv *names, Buf *out) {
+    FOR_EACH_OF(name, names->items, names->count)
+        buf_printf(out, "%s%s:%s", buf_len(out) ? "," : "", is_address(*name) ? "IP" : "DNS", *name);
+}
+
+int server_certificate_list_names(const Config *config, Buf *out, Error *err) {
+    _strv_ Strv names = {};
+    TRY(list_names(config, &names, err));
+    put_alt_names(&names, out);
+    return 0;
+}
+
 static int issue(const KeyPair *authority, const Strv *names, KeyPair *ret, Error *err) {
     _buf_ Buf list = {};
-    FOR_EACH_OF(name, names->items, names->count)
-        buf_printf(&list, "%s%s:%s", buf_len(&list) ? "," : "", is_address(*name) ? "IP" : "DNS", *name);
+    put_alt_names(names, &list);
     TRY(certificate_issue(authority, "Airlock server", buf_cstr(&list), LIFE_DAYS, ret, err));
 
     /* A failure to save is only logged: the server must start on a full disk too, and clients will trust

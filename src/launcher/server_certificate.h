@@ -10,3 +10,6 @@
 
 /* Appends them as PEM, after issuing or renewing the certificate if necessary. It blocks. */
 int server_certificate_get(const Config *config, Buf *out, Error *err);
+
+/* Appends the names that such a certificate has, as certificate_issue() takes them. It blocks. */
+int server_certificate_list_names(const Config *config, Buf *out, Error *err);

@@ -13,6 +13,7 @@ enum {
     UID_TOKEN_REQUEST,
     UID_PULLER,
     UID_MOVER,
+    UID_UPLINK,
     UID_FIRST_JAIL = 16, /* then two for each jail: its VMM's and its gateway's */
 
     MAX_JAILS = 4096,

@@ -87,7 +87,7 @@ static int request_token(void *context, Message *request, Message *reply, Error 
     const Launcher *launcher = context;
     _cleanup_(mapping_free) Str text = {}, roots = {};
     _config_ Config config = {};
-    TRY(confine_as(launcher->uids + UID_TOKEN_REQUEST, err));
+    TRY(launcher->has_one_uid ? 0 : confine_as(launcher->uids + UID_TOKEN_REQUEST, err));
     TRY(memfd_map(launcher->config, &text));
     TRY(memfd_map(launcher->roots, &roots));
     TRY(config_parse(text, &config, err));
@@ -100,7 +100,7 @@ void launcher_answer_vault(const Launcher *launcher, int fd) {
         {"source.read", read_source}, {"source.remove", remove_source}, {"token.request", request_token}, {}};
     uid_t peer;
     prctl(PR_SET_DUMPABLE, 0);
-    if (unix_peer_uid(fd, &peer) == 0 && peer == launcher->uids + UID_VAULT)
+    if (unix_peer_uid(fd, &peer) == 0 && peer == launcher_uid(launcher, UID_VAULT))
         rpc_serve_one(fd, &(RpcProtocol){.methods = methods, .limit = 1 * MIB}, (void *)launcher,
                       REQUEST_TIMEOUT);
 }

@@ -2,6 +2,7 @@
  * error's line does not name the store. */
 #pragma once
 
+#include "base/json.h"
 #include "config/config.h"
 
 /* Bytes `offset` to `offset + length` of an object go to the start of `file`. */
@@ -18,3 +19,7 @@ typedef struct {
 } Backend;
 
 extern const Backend folder_backend, bucket_backend;
+
+/* `download` is NULL for a put, and `checksum` is empty for a get. */
+int bucket_sign(const Config *config, const char *method, const char *name, const Download *download, Str checksum,
+                json_t **ret, Error *err);

@@ -12,6 +12,9 @@
 #include "mover/round_trip.h"
 #include "protocol/mover.h"
 #include "secret/aws_signature.h"
+#include "mover/launcher_call.h"
+#include "protocol/uplink.h"
+#include "base/memfd.h"
 
 #define OBJECTS STORE_OUTER_FOLDER "/" STORE_INNER_FOLDER "/"
 #define FIRST_PAUSE (200 * MSEC)
@@ -108,6 +111,40 @@ static int prepare(RoundTrip *trip, const Call *call, const json_t *credentials,
     return 0;
 }
 
+static int load_roots(const Config *config, Error *err) {
+    static bool has_loaded;
+    json_auto_t *settings = json_object();
+    _message_ Message reply = {};
+    _cleanup_(mapping_free) Str roots = {};
+    if (has_loaded)
+        return 0;
+    TRY(ask_launcher("roots", NULL, &reply, err));
+    TRY(memfd_map(reply.fds[0], &roots));
+    round_trips_configure(&config->egress, settings, roots);
+    has_loaded = true;
+    return 0;
+}
+
+/* For a node. */
+static int prepare_through_control(RoundTrip *trip, Call *call, Error *err) {
+    const Download *download = call->download ?: &(Download){};
+    json_auto_t *signed_request = NULL;
+    TRY(load_roots(call->config, err));
+    int r = uplink_ask("mover.sign",
+                       json_pack("{ss, ss?, sI, sI, ss}", "method", call->method, "name", call->name, "offset",
+                                 (json_int_t)download->offset, "length", (json_int_t)download->length, "checksum",
+                                 buf_cstr(&call->checksum)),
+                       &signed_request, err);
+    TRY(r == ERR_UNAVAILABLE ? -EAGAIN : r);
+    TRY(round_trip_begin(trip, call->method, json_text(signed_request, "url"), err));
+    const char *name;
+    json_t *value;
+    json_object_foreach(json_object_get(signed_request, "fields"), name, value)
+        http_set_field(&trip->request, http_keep(&trip->request, str_from(name)),
+                       http_keep(&trip->request, json_str(value)));
+    return 0;
+}
+
 static bool is_among(const char *code, const char *const *codes) {
     while (*codes && !streq(code, *codes))
         codes++;
@@ -177,7 +214,10 @@ static int explain(Call *call, const RoundTrip *trip, json_t *credentials, Error
 static int attempt(Call *call, Error *err) {
     json_auto_t *credentials = NULL;
     Error why = {};
-    int r = credentials_get(call->config, &credentials, &why);
+    bool is_node = call->config->store.is_fleets;
+    if (is_node)
+        credentials = json_pack("{ss}", "source", "the control server");
+    int r = is_node ? 0 : credentials_get(call->config, &credentials, &why);
     if (r < 0)
         return fail(err, r, "%s", error_message(r, &why));
 
@@ -188,14 +228,14 @@ static int attempt(Call *call, Error *err) {
     _round_trip_ RoundTrip trip = {.body = call->body, .download = call->download};
     ReplyWord region = reply_word(str_from(region_of(json_object_get(credentials, "settings"))));
     int64_t clock_offset = (int64_t)(store_clock() - clock_wall());
-    TRY(prepare(&trip, call, credentials, err));
+    TRY(is_node ? prepare_through_control(&trip, call, err) : prepare(&trip, call, credentials, err));
     TRY(round_trip_run(&trip, err));
     unsigned status = trip.response.status;
     if (status < 300) {
         buf_move(&call->text, &trip.text);
         return call->download && trip.received < call->download->length ? -ENODATA : 0;
     }
-    if (status <= 403 && (learn_region(&trip, region.text) || learn_time(&trip, clock_offset)))
+    if (status <= 403 && !is_node && (learn_region(&trip, region.text) || learn_time(&trip, clock_offset)))
         return fail(err, CORRECTED,
                     "it keeps refusing the region or the time; check s3.region, and the clock");
     return explain(call, &trip, credentials, err);
@@ -263,6 +303,22 @@ static int list(const Config *config, const char *page, Strv *names, Buf *next, 
     TRY(run(&call, err));
     if (listing_parse(buf_str(&call.text), str_from(prefix), names, next) < 0)
         return fail(err, -EBADMSG, "its answer is not a list of objects; check the endpoint");
+    return 0;
+}
+
+int bucket_sign(const Config *config, const char *method, const char *name, const Download *download, Str checksum,
+                json_t **ret, Error *err) {
+    _cleanup_(call_free) Call call = {config, method, name, .download = download};
+    _round_trip_ RoundTrip trip = {};
+    json_auto_t *credentials = NULL, *fields = json_object();
+    _buf_ Buf url = {};
+    buf_append(&call.checksum, checksum);
+    TRY(credentials_get(config, &credentials, err));
+    TRY(prepare(&trip, &call, credentials, err));
+    put_url(&url, &call, json_object_get(credentials, "settings"));
+    FOR_EACH_OF(field, trip.request.fields, trip.request.n_fields)
+        json_object_setn_new(fields, field->name.ptr, field->name.len, json_stringn(field->value.ptr, field->value.len));
+    *ret = json_pack("{ss, sO}", "url", buf_cstr(&url), "fields", fields);
     return 0;
 }
 

@@ -70,9 +70,21 @@ static int list(void *context, Message *request, Message *reply, Error *err) {
     return 0;
 }
 
+static int sign(void *context, Message *request, Message *reply, Error *err) {
+    const Mover *mover = context;
+    const char *method = json_text(request->body, "method"), *name = json_text(request->body, "name");
+    const Download download = {json_u64(request->body, "offset"), json_u64(request->body, "length"), -1};
+    Str checksum = str_from(json_text(request->body, "checksum"));
+    bool is_put = streq(method, "PUT") && str_is_word(checksum, "+/="),
+         is_get = streq(method, "GET") && download.length > 0 && checksum.len == 0;
+    if (!is_name(name) || mover->backend != &bucket_backend || (!is_put && !is_get))
+        return -EINVAL;
+    return conclude(mover, bucket_sign(mover->config, method, name, is_get ? &download : NULL, checksum, &reply->body, err), err);
+}
+
 static void serve_server(void *mover, int fd) {
     static const RpcMethod methods[] = {
-        {"put", put}, {"get", get}, {"remove", remove_object}, {"list", list}, {}};
+        {"put", put}, {"get", get}, {"remove", remove_object}, {"list", list}, {"sign", sign}, {}};
     rpc_serve(fd, &(RpcProtocol){"the server", methods, MESSAGE_SMALL}, mover);
 }
 

@@ -32,7 +32,7 @@ void accounts_free(Accounts *accounts) {
     tdestroy(TAKE(accounts->by_tenant), account_free);
 }
 
-static ResourceShare share_of(const Sandbox *sandbox) {
+ResourceShare sandbox_share(const Sandbox *sandbox) {
     const VmSize *size = &sandbox->spec.size;
     bool has_vmm =
         sandbox->is_waking || (sandbox->state != SANDBOX_SUSPENDED && sandbox->state != SANDBOX_FAILED);
@@ -87,7 +87,7 @@ static void count_as(Accounts *accounts, Sandbox *sandbox, ResourceShare share, 
 
 void accounts_update(Accounts *accounts, Sandbox *sandbox) {
     if (!sandbox->is_unlisted)
-        count_as(accounts, sandbox, share_of(sandbox),
+        count_as(accounts, sandbox, sandbox_share(sandbox),
                  sandbox->remove_requested ? NULL : sandbox->spec.policy);
 }
 

@@ -24,6 +24,9 @@ typedef struct {
 Account *account_of(Accounts *accounts, const char *tenant);
 void accounts_free(Accounts *accounts);
 
+/* What the sandbox uses now. */
+ResourceShare sandbox_share(const Sandbox *sandbox);
+
 /* Replaces what is counted for the sandbox with what it uses now, or with nothing. */
 void accounts_update(Accounts *accounts, Sandbox *sandbox);
 void accounts_forget(Accounts *accounts, Sandbox *sandbox);

@@ -63,23 +63,26 @@ static uint64_t mib_rounded_up(uint64_t bytes) {
     return (bytes + MIB - 1) / MIB;
 }
 
-static int check_tenant(Node *node, const char *tenant, ResourceLimits wanted, Error *err) {
-    const Account *account = account_of(&node->accounts, tenant);
-    ResourceLimits quota = config_quota(node->config, tenant), used = used_by(account);
+int quota_check(ResourceLimits quota, ResourceLimits used, uint64_t logs, uint64_t cache, ResourceLimits wanted, Error *err) {
     int r = check_allowance(&quota, used, wanted, ERR_QUOTA_EXCEEDED, "that would exceed the tenant's quota",
                             err);
 
     /* If it would fit without the logs and the cache, removing a sandbox is the wrong advice. */
-    used.of[RESOURCE_DISK] -= account->logs + account->cache;
+    used.of[RESOURCE_DISK] -= logs + cache;
     if (r < 0 && check_allowance(&quota, used, wanted, ERR_QUOTA_EXCEEDED, "", NULL) == 0)
         return fail(err, r,
                     "that would exceed the tenant's quota (disk: %" PRIu64 "M), of which its audit logs take "
                     "%" PRIu64 "M and its build cache %" PRIu64 "M; %s",
-                    quota.of[RESOURCE_DISK] / MIB, mib_rounded_up(account->logs),
-                    mib_rounded_up(account->cache),
-                    account->cache > account->logs ? "run `airlock template prune`, or have the quota raised"
+                    quota.of[RESOURCE_DISK] / MIB, mib_rounded_up(logs),
+                    mib_rounded_up(cache),
+                    cache > logs ? "run `airlock template prune`, or have the quota raised"
                                                    : "have the quota raised, or audit_retention shortened");
     return r;
+}
+
+static int check_tenant(Node *node, const char *tenant, ResourceLimits wanted, Error *err) {
+    const Account *account = account_of(&node->accounts, tenant);
+    return quota_check(config_quota(node->config, tenant), used_by(account), account->logs, account->cache, wanted, err);
 }
 
 /* A suspend is never refused for its size, so saves can outgrow the quota. The tenant then cannot resume. */
@@ -94,19 +97,24 @@ static int check_suspensions(const Sandbox *sandbox, Error *err) {
                : 0;
 }
 
-static int check_host(const Node *node, const VmSize *size, ResourceLimits wanted, Error *err) {
-    const ResourceShare *host = &node->accounts.host;
+HostRoom admission_room(const Node *node) {
     _buf_ Buf memory = {};
     read_file(AT_FDCWD, "/proc/meminfo", 64 * KIB, &memory);
     ResourceLimits capacity = node->config->capacity;
     if (capacity.of[RESOURCE_MEMORY] == UNLIMITED)
         capacity.of[RESOURCE_MEMORY] =
             DEFAULT_OVERCOMMIT * str_number_after(buf_str(&memory), STR("MemTotal:")) * KIB;
-    TRY(check_allowance(&capacity, host->promised, wanted, ERR_HOST_FULL, "the host is at its capacity",
+    return (HostRoom){capacity, str_number_after(buf_str(&memory), STR("MemAvailable:")) * KIB};
+}
+
+static int check_host(const Node *node, const VmSize *size, ResourceLimits wanted, Error *err) {
+    const ResourceShare *host = &node->accounts.host;
+    const HostRoom room = admission_room(node);
+    TRY(check_allowance(&room.capacity, host->promised, wanted, ERR_HOST_FULL, "the host is at its capacity",
                         err));
 
     uint64_t needed = size->memory + MEMORY_RESERVE + host->starting * STARTING_COST,
-             available = str_number_after(buf_str(&memory), STR("MemAvailable:")) * KIB;
+             available = room.available_memory;
     if (available < needed)
         return fail(err, ERR_HOST_FULL,
                     "the host has only %" PRIu64 " MiB of memory free; ask for less, or try again later",

@@ -7,6 +7,17 @@
 
 #include "node/registry.h"
 
+/* The check of a tenant's quota alone. `logs` and `cache` are the parts of the disk that is `used` which no removal of
+ * a sandbox would free. */
+int quota_check(ResourceLimits quota, ResourceLimits used, uint64_t logs, uint64_t cache, ResourceLimits wanted, Error *err);
+
+typedef struct {
+    ResourceLimits capacity; /* what may be promised in all */
+    uint64_t available_memory;
+} HostRoom;
+
+HostRoom admission_room(const Node *node);
+
 /* For `count` more sandboxes like `spec`. Yields. */
 int admission_check(Node *node, const SandboxSpec *spec, size_t count, Error *err);
 

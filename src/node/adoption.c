@@ -33,14 +33,14 @@ static Sandbox *register_unreadable(Node *node, const char *id, const char *tena
     return sandbox;
 }
 
-/* Takes over `spec`. */
-static Sandbox *register_stored(Node *node, const char *id, SandboxSpec *spec, SandboxState state,
+Sandbox *adoption_register(Node *node, const char *id, SandboxSpec *spec, SandboxState state,
                                 const char *reason) {
     _sandbox_ Sandbox *sandbox = node_new_sandbox(node, id, spec, state);
     sandbox->remove_requested = state == SANDBOX_STARTING || state == SANDBOX_REMOVING;
     sandbox->has_jail = sandbox->is_frozen = true;
-    sandbox->awaits_disk_space = state == SANDBOX_PAUSED && *reason; /* no other pause has a reason */
-    sandbox->lease_deadline = sandbox->spec.leased ? after(LEASE_GRACE) : NEVER;
+    sandbox->awaits_host = state == SANDBOX_PAUSED && *reason; /* no other pause has a reason */
+    bool is_leased_here = sandbox->spec.leased && (!sandbox->spec.epoch || sandbox->spec.is_builder);
+    sandbox->lease_deadline = is_leased_here ? after(LEASE_GRACE) : NEVER;
     error_format(&sandbox->reason, "%s", reason);
     node_add(node, sandbox);
     return sandbox;
@@ -72,7 +72,7 @@ static int load_row(Node *node, const char *id, const json_t *row, Error *err) {
     if (is_newer)
         store_set_spec(node->database, id, record, NULL);
     const char *reason = state == SANDBOX_RUNNING ? "" : json_text(row, "reason");
-    register_stored(node, id, is_newer ? &recorded : &spec, state, reason)->has_record = has_record;
+    adoption_register(node, id, is_newer ? &recorded : &spec, state, reason)->has_record = has_record;
     return 0;
 }
 
@@ -203,7 +203,7 @@ static int recover_one(Node *node, const char *id, const char *tenant, const cha
 
     /* sandbox_adopt() finds out the real state. */
     json_auto_t *json = spec_to_json(&spec);
-    Sandbox *sandbox = *ret = sandbox_ref(register_stored(node, id, &spec, SANDBOX_RUNNING, ""));
+    Sandbox *sandbox = *ret = sandbox_ref(adoption_register(node, id, &spec, SANDBOX_RUNNING, ""));
     int r = store_add_sandbox(node->database, id, sandbox->spec.tenant, sandbox->spec.name,
                               sandbox_state_name(sandbox->state), json, err);
     scheduler_start(sandbox);

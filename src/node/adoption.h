@@ -12,6 +12,9 @@
 /* Lists a sandbox for each row, with no owner yet. Yields. */
 int adoption_load(Node *node, Error *err);
 
+/* Lists one stored sandbox, with no owner yet, and takes over `spec`. The result is borrowed. */
+Sandbox *adoption_register(Node *node, const char *id, SandboxSpec *spec, SandboxState state, const char *reason);
+
 /* Schedules their owners, deletes what was unfinished, and fills in the node's `unknown`. Yields. */
 void adoption_begin(Node *node);
 

@@ -34,6 +34,8 @@ static void wake_followers(Sandbox *sandbox) {
 
 void audit_sealer_queue(const Sandbox *sandbox) {
     queue_for_sealing(&sandbox->node->audit_sealer, sandbox_id(sandbox));
+    if (sandbox->host->fleet)
+        sandbox->host->fleet->note_records(sandbox);
 }
 
 static void note_growth(Sandbox *sandbox) {

@@ -22,10 +22,17 @@ static int check_after_handover(Node *node, const SandboxSpec *spec, Error *err)
     }
 }
 
+int idempotency_key_is_taken(Error *err) {
+    return fail(err, -EEXIST, "that Idempotency-Key came with another request; use a new key for each sandbox");
+}
+
+int sandbox_name_is_taken(const char *name, Error *err) {
+    return fail(err, -EEXIST, "there is a sandbox \"%s\" already; choose another name, or remove it", name);
+}
+
 static int repeat_create(Sandbox *earlier, const SandboxSpec *spec, Sandbox **ret, Error *err) {
     if (!streq(earlier->spec.request_digest, spec->request_digest))
-        return fail(err, -EEXIST,
-                    "that Idempotency-Key came with another request; use a new key for each sandbox");
+        return idempotency_key_is_taken(err);
     *ret = sandbox_ref(earlier);
     return 1;
 }
@@ -33,15 +40,16 @@ static int repeat_create(Sandbox *earlier, const SandboxSpec *spec, Sandbox **re
 /* Returns 1, with `*ret`, if the sandbox has been created already. The admission check comes first because it
  * yields, and the answers of the other checks must still hold when the sandbox is listed. */
 static int admit(Node *node, SandboxSpec *spec, Sandbox **ret, Error *err) {
-    int r = check_after_handover(node, spec, err);
+    int r = node->host.fleet ? admission_check(node, spec, 1, err) : check_after_handover(node, spec, err);
     if (node->stopping)
         return fail(err, ERR_UNAVAILABLE, "the server is stopping; try again in a moment");
+    if (node->host.fleet) /* whose database decides the rest */
+        return r;
     Sandbox *earlier = node_lookup_repeat(node, spec);
     if (earlier && !earlier->remove_requested)
         return repeat_create(earlier, spec, ret, err);
     if (spec->name && node_lookup(node, spec->tenant, spec->name))
-        return fail(err, -EEXIST, "there is a sandbox \"%s\" already; choose another name, or remove it",
-                    spec->name);
+        return sandbox_name_is_taken(spec->name, err);
     return r ?: node_admit_volumes(node, spec, err);
 }
 
@@ -56,6 +64,7 @@ static void give_spec(Sandbox *spare, SandboxSpec *spec) {
 
 static int store_new(Sandbox *sandbox, Error *err) {
     const char *id = sandbox_id(sandbox);
+    TRY(sandbox->host->fleet ? sandbox->host->fleet->admit(sandbox, err) : 0);
     json_auto_t *spec = spec_to_json(&sandbox->spec);
     TRY(store_add_sandbox(sandbox->node->database, id, sandbox->spec.tenant, sandbox->spec.name,
                           sandbox_state_name(SANDBOX_STARTING), spec, err));
@@ -69,7 +78,8 @@ static int store_new(Sandbox *sandbox, Error *err) {
 int node_create(Node *node, SandboxSpec *spec, Sandbox **ret, Error *err) {
     if (TRY(admit(node, spec, ret, err)))
         return 0;
-    Sandbox *sandbox = pool_take(node, spec);
+    /* In a fleet, the sizes of its volumes are not known yet. */
+    Sandbox *sandbox = node->host.fleet && spec->volumes.count > 0 ? NULL : pool_take(node, spec);
     if (sandbox)
         give_spec(sandbox, spec);
     else

@@ -8,3 +8,7 @@
  * it with sandbox_await_start(). If one was created with the spec's idempotency key already, that is returned
  * instead. Yields. */
 int node_create(Node *node, SandboxSpec *spec, Sandbox **ret, Error *err);
+
+/* Two of its refusals. */
+int idempotency_key_is_taken(Error *err);
+int sandbox_name_is_taken(const char *name, Error *err);

@@ -3,13 +3,12 @@
 #include <fcntl.h>
 #include <inttypes.h>
 
-#include "base/alloc.h"
-#include "base/fd.h"
 #include "base/home.h"
 #include "base/log.h"
 #include "node/registry.h"
 #include "store/snapshot_cache.h"
 #include "store/space.h"
+#include "node/pause_guests.h"
 
 /* Airlock's own writes stop at DISK_RESERVE, so they alone never take it this low. */
 #define PAUSE_BELOW (DISK_RESERVE / 2)
@@ -29,54 +28,6 @@
 #define FASTEST_WRITER (8 * GIB) /* a second */
 #define MIN_INTERVAL (10 * MSEC)
 #define MAX_INTERVAL (100 * MSEC)
-#define PAUSE_TIMEOUT (10 * SEC)
-
-enum {
-    MAX_PAUSES_AT_ONCE = 256
-};
-
-static bool may_be_writing(const Sandbox *sandbox) {
-    return !sandbox->is_frozen && !sandbox->vmm_is_lost && sandbox->machine.vm.process >= 0;
-}
-
-static void pause_vmm(void *argument) {
-    _sandbox_ Sandbox *sandbox = argument;
-    if (!may_be_writing(sandbox))
-        return;
-    /* The owner may close its descriptors meanwhile. */
-    const Vm *own = &sandbox->machine.vm;
-    _close_ int process = fcntl(own->process, F_DUPFD_CLOEXEC, 0),
-                sockets = fcntl(own->sockets, F_DUPFD_CLOEXEC, 0);
-    const Vm vm = {own->size, process, sockets, PAUSE_TIMEOUT};
-    sandbox->awaits_disk_space = true;
-    sandbox->machine.driver->pause(&vm, NULL);
-    cond_broadcast(&sandbox->changed);
-}
-
-/* Returns only when every VMM has answered, so that no pause can arrive after the resume that follows it. */
-static void pause_all(Node *node) {
-    _free_ Sandbox **running = NULL;
-    size_t count = 0;
-    Sandbox *sandbox;
-    TAILQ_FOREACH(sandbox, &node->sandboxes, link)
-        if (may_be_writing(sandbox))
-            *APPEND(running, count) = sandbox_ref(sandbox);
-
-    _group_ FiberGroup pauses = {};
-    for (size_t i = 0; i < count; i++) {
-        fiber_group_wait_below(&pauses, MAX_PAUSES_AT_ONCE, NEVER);
-        fiber_spawn(&pauses, pause_vmm, running[i]);
-    }
-    fiber_group_wait_below(&pauses, 1, NEVER);
-}
-
-static void announce_room(Node *node) {
-    Sandbox *sandbox;
-    TAILQ_FOREACH(sandbox, &node->sandboxes, link)
-        if (sandbox->awaits_disk_space)
-            cond_broadcast(&sandbox->changed);
-}
-
 /* The resizer keeps at least a quarter of a small total on each filesystem. If it falls behind, the fuller
  * one decides. */
 static uint64_t usable_space(const FreeSpace *space) {
@@ -112,7 +63,10 @@ void disk_guard(void *argument) {
 
         if (is_full != node->disk_is_full) {
             node->disk_is_full = is_full;
-            (is_full ? pause_all : announce_room)(node);
+            if (is_full)
+ node_pause_guests(node);
+ else
+ node_release_guests(node);
             log_line("%s has %" PRIu64 " MiB free, so its guests %s", home_path(), space.total / MIB,
                      is_full ? "are paused until there is room" : "carry on");
             cond_broadcast(&node->changed);

@@ -2,9 +2,7 @@
  *
  * A guest's disk is a sparse file, so a write to it can fail because the host has no room. The guest's kernel
  * would drop that write, and make its filesystem read-only. So one fiber watches the free space, more often
- * as it shrinks, and pauses every guest before it runs out. It calls the VMMs directly, since an owner may be
- * busy for minutes, and a pause is harmless at any moment. Each owner then records the pause, and lets its
- * guest run again when there is room; see sandbox/timer_tasks.c. */
+ * as it shrinks, and pauses every guest before it runs out. */
 #pragma once
 
 /* The body of that fiber. The argument is the Node. */

@@ -21,3 +21,10 @@ void events_add(Events *events, json_t *fields) {
 json_t *events_get(const Events *events, uint64_t seq) {
     return events->ring[seq % EVENTS_KEPT];
 }
+
+void events_skip_to(Events *events, uint64_t seq) {
+    if (seq == events->next)
+        return;
+    events_free(events);
+    events->first = events->next = seq;
+}

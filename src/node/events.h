@@ -21,5 +21,8 @@ void events_free(Events *events);
 /* Consumes `fields`, and puts `seq` and `time` in front of them. */
 void events_add(Events *events, json_t *fields);
 
+/* For events that are numbered elsewhere: drops those that it has, unless `seq` is the next anyway. */
+void events_skip_to(Events *events, uint64_t seq);
+
 /* Borrowed. `seq` must lie in [first, next). */
 json_t *events_get(const Events *events, uint64_t seq);

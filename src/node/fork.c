@@ -82,6 +82,7 @@ static int start_children(Sandbox *parent, ForkBatch *batch, const ForkRequest *
         Sandbox **child = &batch->children[batch->count];
         TRY(check_key_policy(parent, request->key_policy, err)); /* again, as each create yields */
         _spec_ SandboxSpec spec = spec_for_fork(&parent->spec, sandbox_id(parent));
+        spec.ticket = request->ticket;
         json_decref(spec.platform);
         spec.platform = json_incref(batch->platform);
         TRY(approvals_note_fork(&spec, request->key, err));

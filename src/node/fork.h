@@ -18,6 +18,7 @@ typedef struct {
     const json_t *key_policy; /* that key's policy if it has the agent role, or NULL */
     const char *checkpoint;   /* NULL for the parent as it is now */
     size_t count;
+    struct Ticket *ticket; /* for the children's specs */
 } ForkRequest;
 
 /* Returns the children's descriptions once all are running. If any fails, none is left. Yields. */

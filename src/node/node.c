@@ -31,11 +31,13 @@ void node_release_secrets(Node *node, const char *tenant, const Strv *names) {
 }
 
 static void release_secrets(const Sandbox *sandbox, const Strv *names) {
-    node_release_secrets(sandbox->node, sandbox->spec.tenant, names);
+    if (!sandbox->host->fleet) /* only its database knows whether another node uses them */
+        node_release_secrets(sandbox->node, sandbox->spec.tenant, names);
 }
 
 static void recount(Sandbox *sandbox) {
     accounts_update(&sandbox->node->accounts, sandbox);
+    sandbox_note_change(sandbox);
 }
 
 static void announce(const Sandbox *sandbox) {
@@ -46,10 +48,19 @@ static void announce(const Sandbox *sandbox) {
                               spec->tenant, "key", *spec->key ? spec->key : NULL);
     log_record("sandbox", json_incref(event));
     events_add(&sandbox->node->events, event);
+    if (sandbox->host->fleet)
+        sandbox->host->fleet->note_state(sandbox);
     cond_broadcast(&sandbox->node->changed);
 }
 
+static int admit_wake(Sandbox *sandbox, Error *err) {
+    const FleetHooks *fleet = sandbox->host->fleet;
+    return admission_to_wake(sandbox, err) ?: fleet ? fleet->admit_wake(sandbox, err) : 0;
+}
+
 static int admit_save(const Sandbox *sandbox, Error *err) {
+    if (sandbox->host->fleet)
+        return sandbox->host->fleet->admit_save(sandbox, err);
     return admission_to_store(sandbox->node, sandbox->spec.tenant, err);
 }
 
@@ -64,12 +75,13 @@ static SandboxHost host_for_sandboxes(Node *node) {
         .driver = node->driver,
         .is_stopping = &node->stopping,
         .disk_is_full = &node->disk_is_full,
+        .lease_has_ended = &node->lease_has_ended,
         .changed = &node->changed,
         .approvals = &node->approvals,
         .end_dormancy = scheduler_wake,
         .recount = recount,
         .announce = announce,
-        .admit_wake = admission_to_wake,
+        .admit_wake = admit_wake,
         .admit_save = admit_save,
         .is_over_disk_quota = is_over_disk_quota,
         .release_secrets = release_secrets,

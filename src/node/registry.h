@@ -22,6 +22,7 @@ struct Node {
     sqlite3 *database;
     const Config *config;
     const VmmDriver *driver; /* for new sandboxes */
+    struct Member *member; /* NULL outside a fleet */
     SandboxHost host;        /* what its sandboxes see of it */
 
     TAILQ_HEAD(Sandboxes, Sandbox) sandboxes;   /* by the time of creation, and then by id */
@@ -39,8 +40,8 @@ struct Node {
     size_t n_dormant;
 
     FiberGroup background; /* the disk guard and the pool */
-    bool disk_is_full, stopping;
-    Cond changed; /* broadcast when either of those changes, or the state of any sandbox */
+    bool disk_is_full, lease_has_ended, stopping;
+    Cond changed; /* broadcast when any of those changes, or the state of any sandbox */
 };
 
 /* Makes a sandbox of this node that is not listed yet. The arguments are those of sandbox_new(). */

@@ -5,7 +5,6 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "node/node.h"
-#include "protocol/startup.h"
 #include "sandbox/lifecycle.h"
 
 #define REASON "the host was shut down"
@@ -31,8 +30,7 @@ static void suspend_from_backlog(void *argument) {
     }
 }
 
-/* Returns the number that could not be suspended. */
-static size_t suspend_each(Node *node) {
+int node_suspend_all(Node *node, Error *err) {
     Backlog backlog = {};
     Sandbox *sandbox;
     TAILQ_FOREACH(sandbox, &node->sandboxes, link)
@@ -45,17 +43,5 @@ static size_t suspend_each(Node *node) {
         fiber_spawn(&workers, suspend_from_backlog, &backlog);
     fiber_group_wait_below(&workers, 1, NEVER);
     free(backlog.sandboxes);
-    return backlog.failures;
-}
-
-int suspend_all(const Config *config, const VmmDriver *driver, Error *err) {
-    Config without_pool = *config;
-    without_pool.n_pools = 0;
-    Node node;
-    TRY(node_open(&node, &without_pool, driver, err));
-    startup_ready();
-    TRY(node_adopt(&node, err));
-    size_t failures = suspend_each(&node);
-    node_close(&node);
-    return failures > 0 ? fail(err, -EIO, "%zu of the sandboxes could not be suspended", failures) : 0;
+    return backlog.failures > 0 ? fail(err, -EIO, "%zu of the sandboxes could not be suspended", backlog.failures) : 0;
 }

@@ -1,9 +1,7 @@
-/* What the server does instead of serving when the host is shutting down. */
+/* Suspending a whole node, for a host that is shutting down. */
 #pragma once
 
-#include "config/config.h"
-#include "vmm/vmm.h"
+#include "node/registry.h"
 
-/* Adopts the sandboxes, and suspends each that is in memory. It takes no requests, so nothing can wake one
- * again. It tells the launcher that it is ready, as every host process does. Yields. */
-int suspend_all(const Config *config, const VmmDriver *driver, Error *err);
+/* Suspends each sandbox that is in memory. Yields. */
+int node_suspend_all(Node *node, Error *err);

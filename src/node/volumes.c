@@ -27,16 +27,29 @@ void node_count_volumes(Node *node) {
         recount(node, *tenant);
 }
 
+int volume_check_room(const char *name, bool is_taken, size_t count, Error *err) {
+    if (is_taken)
+        return fail(err, -EEXIST, "there is a volume \"%s\" already; choose another name, or remove it", name);
+    if (count >= MAX_VOLUMES)
+        return fail(err, ERR_LIMIT_REACHED, "the tenant has %d volumes already; remove one", MAX_VOLUMES);
+    return 0;
+}
+
+int volume_has_writer(const char *name, const char *writer, Error *err) {
+    return fail(err, -EEXIST,
+                "the volume %s has a writer already, the sandbox %s; remove that first, or mount the volume read-only "
+                "with :ro", name, writer);
+}
+
+int volume_is_in_use(const char *name, const char *user, Error *err) {
+    return fail(err, -EEXIST, "the sandbox %s uses the volume %s; remove that first", user, name);
+}
+
 static int admit_new(Node *node, const Volume *volume, Error *err) {
     _strv_ Strv names = {};
     int r = admission_for_volume(node, volume->tenant, volume->size, err);
     volumes_list_names(volume->tenant, &names);
-    if (strv_contains(&names, volume->name))
-        return fail(err, -EEXIST, "there is a volume \"%s\" already; choose another name, or remove it",
-                    volume->name);
-    if (names.count >= MAX_VOLUMES)
-        return fail(err, ERR_LIMIT_REACHED, "the tenant has %d volumes already; remove one", MAX_VOLUMES);
-    return r;
+    return volume_check_room(volume->name, strv_contains(&names, volume->name), names.count, err) ?: r;
 }
 
 /* The checks are made again under a lock, which is not held while the store is waited for. */
@@ -50,21 +63,29 @@ static int add_if_admitted(Node *node, const Volume *volume, const Folder *draft
     return r;
 }
 
-int node_create_volume(Node *node, const char *tenant, const char *name, uint64_t size, Error *err) {
+int volume_define(const char *tenant, const char *name, uint64_t size, Volume *ret, Error *err) {
     TRY(volume_name_check(str_from(name), err));
     if (size < VM_MIN_DISK || size > VM_MAX_DISK)
         return fail(err, -EINVAL, "that volume size is out of range; give 64M to 4T");
-    const Volume volume = volume_new(tenant, name, (size + MIB - 1) / MIB * MIB);
+    *ret = volume_new(tenant, name, (size + MIB - 1) / MIB * MIB);
+    return 0;
+}
+
+int volume_format(const Config *config, const Volume *volume, Folder *snapshot, Folder *draft, Save *save, Error *err) {
+    TRY(work_draft_new(snapshot, err));
+    TRY(draft_new(draft, err));
+    TRY(ext4_make_volume(part_path(snapshot, PART_DISK).path, volume->size, GUEST_NO_OWNER, err));
+    TRY(snapshot_track(NULL, snapshot, err));
+    return volume_save(config, volume, snapshot, draft, save, err);
+}
+
+int node_create_volume(Node *node, const Volume *volume, Error *err) {
     _draft_ Folder snapshot = {}, draft = {};
     _save_ Save save = SAVE_CLOSED;
-    TRY(admit_new(node, &volume, err));
-    TRY(work_draft_new(&snapshot, err));
-    TRY(draft_new(&draft, err));
-    TRY(ext4_make_volume(part_path(&snapshot, PART_DISK).path, volume.size, GUEST_NO_OWNER, err));
-    TRY(snapshot_track(NULL, &snapshot, err));
-    TRY(volume_save(node->config, &volume, &snapshot, &draft, &save, err));
-    TRY(add_if_admitted(node, &volume, &draft, err));
-    volume_cache_put(&volume, &snapshot, snapshot_cache_limit(node->config));
+    TRY(admit_new(node, volume, err));
+    TRY(volume_format(node->config, volume, &snapshot, &draft, &save, err));
+    TRY(add_if_admitted(node, volume, &draft, err));
+    volume_cache_put(volume, &snapshot, snapshot_cache_limit(node->config));
     return 0;
 }
 
@@ -128,7 +149,7 @@ int node_remove_volume(Node *node, const char *tenant, const char *name, Error *
     const char *user = writer && !writer->remove_requested ? sandbox_id(writer)
                                                            : json_string_value(json_array_get(readers, 0));
     if (user)
-        return fail(err, -EEXIST, "the sandbox %s uses the volume %s; remove that first", user, name);
+        return volume_is_in_use(name, user, err);
     TRY(check_lost_writers(node, tenant, name, err));
     if (writer)
         cond_broadcast(&writer->changed);
@@ -153,10 +174,7 @@ static int check_no_writer(const Node *node, const char *tenant, const char *nam
                     "the volume %s still belongs to the sandbox %s, which cannot be removed yet: %.400s",
                     name, sandbox_id(writer), writer->removal_error.message);
     if (writer)
-        return fail(err, -EEXIST,
-                    "the volume %s has a writer already, the sandbox %s; remove that first, or mount the "
-                    "volume read-only with :ro",
-                    name, sandbox_id(writer));
+        return volume_has_writer(name, sandbox_id(writer), err);
     return check_lost_writers(node, tenant, name, err);
 }
 

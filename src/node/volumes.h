@@ -13,8 +13,19 @@
 /* Counts the stored volumes against their tenants. Call it once, at the start. */
 void node_count_volumes(Node *node);
 
+/* Checks the name and the size of a new volume, and fills it in. */
+int volume_define(const char *tenant, const char *name, uint64_t size, Volume *ret, Error *err);
+
+/* Makes its empty filesystem in a new `snapshot`, and a save of that in a new `draft`. Yields. */
+int volume_format(const Config *config, const Volume *volume, Folder *snapshot, Folder *draft, Save *save, Error *err);
+
+/* The refusals, which are the same in a fleet. `count` is the number of volumes that the tenant has. */
+int volume_check_room(const char *name, bool is_taken, size_t count, Error *err);
+int volume_has_writer(const char *name, const char *writer, Error *err);
+int volume_is_in_use(const char *name, const char *user, Error *err);
+
 /* Both yield. */
-int node_create_volume(Node *node, const char *tenant, const char *name, uint64_t size, Error *err);
+int node_create_volume(Node *node, const Volume *volume, Error *err);
 int node_remove_volume(Node *node, const char *tenant, const char *name, Error *err);
 
 /* Borrowed, or NULL. */

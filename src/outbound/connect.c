@@ -28,7 +28,10 @@ static bool is_stores_port(const Outbound *outbound, uint16_t port) {
 static int find_open_addresses(const Outbound *outbound, const Host *host, uint16_t port, Addresses *ret,
                                Error *err) {
     TRY(resolve(outbound->egress, host, ret, err));
-    TRY(filter_closed_addresses(outbound->egress, host, port == outbound->api_port, ret, err));
+    bool is_fleets_port = outbound->fleet && outbound->fleet->count > 0; /* one of them may be on this host */
+    TRY(filter_closed_addresses(outbound->egress, host, port == outbound->api_port || is_fleets_port, ret, err));
+    if (is_fleets_port)
+        TRY(fleet_filter_addresses(outbound->egress, outbound->fleet, host, ret, err));
     if (is_stores_port(outbound, port))
         TRY(filter_store_addresses(outbound->egress, outbound->store, host, ret, err));
     size_t kept = 0;
@@ -59,6 +62,8 @@ int outbound_connect(const Outbound *outbound, const Host *host, uint16_t port, 
     *ret = (AddressText){};
     if (is_stores_port(outbound, port))
         TRY(check_not_store(outbound->store, host, err));
+    if (outbound->fleet)
+        TRY(fleet_check_name(outbound->fleet, host, err));
     if (outbound->egress->proxy.port)
         return connect_through_proxy(outbound, host, port, err);
 

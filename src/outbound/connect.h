@@ -4,12 +4,14 @@
 
 #include "outbound/addresses.h"
 #include "policy/policy.h"
+#include "outbound/fleet_addresses.h"
 
 typedef struct {
     const EgressConfig *egress;
     uint16_t api_port;
     const Policy *policy; /* its denied address ranges apply too; may be NULL */
     const WebUrl *store;  /* the store's server, which is closed too; may be NULL */
+    const FleetAddresses *fleet; /* those on the port that is dialled, which are closed too; may be NULL */
 } Outbound;
 
 /* Returns a socket, and the address that it leads to unless a company proxy chose that. -EACCES if the host

@@ -40,7 +40,7 @@ static void remove_stream(Mux *mux, MuxStream *stream) {
     free(stream);
 }
 
-static MuxStream *find_stream(const Mux *mux, uint32_t id) {
+MuxStream *mux_find(const Mux *mux, uint32_t id) {
     MuxStream *stream;
     TAILQ_FOREACH(stream, &mux->streams, link)
         if (stream->id == id && !stream->gone)
@@ -187,7 +187,7 @@ static int on_frame_from_guest(Mux *mux, const Frame *frame) {
     if (!mux->established)
         return 0; /* left over from the last connection */
 
-    MuxStream *stream = find_stream(mux, frame->stream);
+    MuxStream *stream = mux_find(mux, frame->stream);
     if (frame->type != FRAME_GONE)
         return on_transfer(stream, frame);
     if (stream && stream->closing)
@@ -203,7 +203,7 @@ static int on_frame_from_host(Mux *mux, const Frame *frame) {
     if (!frame->type || frame->marker != mux->marker || !mux->established)
         return 0;
 
-    MuxStream *stream = find_stream(mux, frame->stream);
+    MuxStream *stream = mux_find(mux, frame->stream);
     if (frame->type == FRAME_OPEN && frame->stream > mux->last_id)
         stream = add_stream(mux, frame->stream);
     if (frame->type == FRAME_OPEN && stream) {
@@ -302,4 +302,50 @@ void mux_consume(MuxStream *stream) {
     size_t size = box_read(&stream->inbox, 0, &message);
     buf_consume(&stream->inbox, size);
     stream->consumed += size;
+}
+
+void mux_save(const Mux *mux, Buf *out) {
+    const MuxStream *stream;
+    buf_put_uint(out, mux->epoch, 8);
+    buf_put_uint(out, mux->last_id, 4);
+    TAILQ_FOREACH(stream, &mux->streams, link) {
+        if (stream->gone)
+            continue;
+        buf_put_uint(out, stream->id, 4);
+        buf_put_uint(out, stream->closing, 1);
+        buf_put_uint(out, stream->acked, 8);
+        buf_put_uint(out, stream->consumed, 8);
+        buf_put_blob(out, buf_str(&stream->outbox));
+        buf_put_blob(out, buf_str(&stream->inbox));
+    }
+    buf_put_uint(out, 0, 4);
+}
+
+static int load_box(Buf *box, Str bytes) {
+    Reader reader = {.rest = bytes};
+    while (reader.rest.len > 0 && !reader.failed) {
+        read_u8(&reader);
+        reader.failed |= read_bytes(&reader, read_u16(&reader)).len > MUX_MAX_MESSAGE;
+    }
+    if (reader.failed || bytes.len > MUX_WINDOW)
+        return -EPROTO;
+    buf_append(box, bytes);
+    return 0;
+}
+
+int mux_load(Mux *mux, Reader *reader) {
+    mux->epoch = read_u64(reader);
+    uint32_t last_id = read_u32(reader);
+    for (uint32_t id; (id = read_u32(reader));) {
+        if (id <= mux->last_id || id > last_id || mux->n_streams == MUX_MAX_STREAMS)
+            return -EPROTO;
+        MuxStream *stream = add_stream(mux, id);
+        stream->closing = read_u8(reader) && mux->is_host;
+        stream->sent = stream->acked = read_u64(reader) & INT64_MAX;
+        stream->consumed = read_u64(reader) & INT64_MAX;
+        TRY(load_box(&stream->outbox, read_blob(reader)));
+        TRY(load_box(&stream->inbox, read_blob(reader)));
+    }
+    mux->last_id = last_id;
+    return reader->failed ? -EPROTO : 0;
 }

@@ -86,3 +86,11 @@ void mux_send(MuxStream *stream, uint8_t kind, Str payload);
 /* The next message, valid until mux_consume() or mux_receive(). */
 bool mux_peek(const MuxStream *stream, MuxMessage *ret);
 void mux_consume(MuxStream *stream);
+
+/* For moving one end to another process: appends all that must outlast a connection, and reads that into a Mux
+ * that has no streams yet. The streams come back with no `user`. */
+void mux_save(const Mux *mux, Buf *out);
+int mux_load(Mux *mux, Reader *reader);
+
+/* NULL if there is none, or it is gone. */
+MuxStream *mux_find(const Mux *mux, uint32_t id);

@@ -58,6 +58,12 @@ static int run_method(const RpcProtocol *protocol, void *context, Message *reque
     return fail(err, -EOPNOTSUPP, "there is no such call");
 }
 
+json_t *rpc_failure_to_json(int result, const Error *err) {
+    const char *code = error_code_name(result);
+    return json_pack("{si, ss*, so}", "errno", code ? EIO : -result, "code", code, "error",
+                     json_sanitized(str_from(error_message(result, err))));
+}
+
 static void answer(const RpcProtocol *protocol, void *context, Message *request, Message *reply) {
     json_int_t id = json_integer_value(json_object_get(request->body, "id"));
     Error err = {};
@@ -66,10 +72,9 @@ static void answer(const RpcProtocol *protocol, void *context, Message *request,
         reply->body = json_pack("{si, sI, so*}", "v", VERSION, "id", id, "body", reply->body);
         return;
     }
-    const char *code = error_code_name(r);
     message_free(reply);
-    reply->body = json_pack("{si, sI, si, ss*, ss}", "v", VERSION, "id", id, "errno", code ? EIO : -r, "code",
-                            code, "error", error_message(r, &err));
+    reply->body = json_pack("{si, sI}", "v", VERSION, "id", id);
+    json_object_update_new(reply->body, rpc_failure_to_json(r, &err));
 }
 
 static void mark_closed(Rpc *rpc) {
@@ -157,7 +162,7 @@ static int exchange(Rpc *rpc, Message *request, const Call *call, usec_t deadlin
     return 0;
 }
 
-static int remote_failure(const json_t *body, Error *err) {
+int rpc_failure_from_json(const json_t *body, Error *err) {
     json_int_t number = json_integer_value(json_object_get(body, "errno"));
     int named = error_code_from_name(json_text(body, "code"));
     return fail(err,
@@ -187,7 +192,7 @@ int rpc_call(Rpc *rpc, const char *name, Message *request, Message *reply, usec_
     if (r < 0)
         return fail_code(err, r, "%s did not answer", rpc->protocol->peer);
     if (json_object_get(incoming.body, "errno"))
-        return remote_failure(incoming.body, err);
+        return rpc_failure_from_json(incoming.body, err);
     if (reply) {
         unwrap(&incoming);
         *reply = incoming;

@@ -52,3 +52,7 @@ void rpc_serve(int fd, const RpcProtocol *protocol, void *context);
 
 /* Handles one request, for a process that has no fibers. Blocks. */
 int rpc_serve_one(int fd, const RpcProtocol *protocol, void *context, usec_t timeout);
+
+/* A failure as the members of an envelope, and back. The second returns the failure. */
+json_t *rpc_failure_to_json(int result, const Error *err);
+int rpc_failure_from_json(const json_t *envelope, Error *err);

@@ -13,6 +13,7 @@ enum {
     STARTUP_FD_CPU,       /* server: a read-only memfd with the processor that guests get */
     STARTUP_FD_TLS = STARTUP_FD_DNS,    /* server: a read-only memfd with its key and certificates, if any */
     STARTUP_FD_DIALER = STARTUP_FD_TCP, /* puller: its grant from the dialer */
+    STARTUP_FD_TOKEN = STARTUP_FD_TCP,  /* uplink: a read-only memfd with the join token, if any */
     STARTUP_FD_KEYS = STARTUP_FD_TCP,   /* vault: a read-only memfd with the operator's master keys, if any */
 };
 

@@ -73,9 +73,11 @@ static int hold(Sandbox *sandbox, Approval *approval, Error *err) {
 
     LIST_INSERT_HEAD(&sandbox->approvals, approval, link);
     LIST_INSERT_HEAD(sandbox->host->approvals, approval, node_link);
+    sandbox_note_change(sandbox);
     int r = cond_wait(&approval->answered, after(sandbox->host->config->approval_timeout));
     LIST_REMOVE(approval, link);
     LIST_REMOVE(approval, node_link);
+    sandbox_note_change(sandbox);
     if (approval->is_answered)
         return 0;
     error_format(&approval->refusal, "nobody approved the request in time; send it again when someone can");

@@ -10,20 +10,24 @@ json_t *command_variables(const Sandbox *sandbox) {
 }
 
 /* Arguments stay out of the log, because people put passwords in them. */
-static int audit_start(const Sandbox *sandbox, const CommandSpec *spec, Error *err) {
-    json_t *fields = json_pack("{so, so}", "program", audit_text(str_from(spec->argv.items[0])), "user",
-                               audit_text(str_from(spec->user)));
-    return sandbox_audit(sandbox, "command", fields, err);
+int command_complete(const CommandSpec *spec, json_t *env, const char *user, CommandSpec *ret, json_t **record,
+                     Error *err) {
+    if (spec->argv.count == 0)
+        return fail(err, -EINVAL, "the command is empty; name a program");
+    TRY(env_merge(env, spec->env, err));
+    *ret = *spec;
+    ret->env = env;
+    ret->user = spec->user ?: user;
+    *record = json_pack("{so, so}", "program", audit_text(str_from(spec->argv.items[0])), "user",
+                        audit_text(str_from(ret->user)));
+    return 0;
 }
 
 int command_start(Sandbox *sandbox, const CommandSpec *spec, Command *command, Error *err) {
-    if (spec->argv.count == 0)
-        return fail(err, -EINVAL, "the command is empty; name a program");
     json_auto_t *env = command_variables(sandbox);
-    TRY(env_merge(env, spec->env, err));
-    CommandSpec complete = *spec;
-    complete.env = env;
-    complete.user = spec->user ?: sandbox->spec.user;
-    TRY(audit_start(sandbox, &complete, err));
+    json_t *record;
+    CommandSpec complete;
+    TRY(command_complete(spec, env, sandbox->spec.user, &complete, &record, err));
+    TRY(sandbox_audit(sandbox, "command", record, err));
     return guest_exec(&sandbox->machine.channel, &complete, command, err);
 }

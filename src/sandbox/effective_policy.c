@@ -80,13 +80,20 @@ static void add_placeholders(const json_t *secret, json_t *env) {
                                                       aws->argument, "AWS_DEFAULT_REGION", aws->argument));
 }
 
+static int describe_secret(const PolicyRequest *request, const char *name, json_t **ret, Error *err) {
+    if (!request->secrets)
+        return vault_ask("secret.describe", request->tenant, name, NULL, ret, err);
+    *ret = json_incref(json_object_get(request->secrets, name));
+    return *ret ? 0 : no_such_secret(name, err);
+}
+
 /* Asks the vault about each secret, and adds its placeholders to `env`. */
 static int resolve_secrets(const PolicyRequest *request, const Policy *rules, json_t *env, Error *err) {
     for (size_t i = 0; i < rules->secrets.count; i++) {
         const char *name = rules->secrets.items[i];
         json_t *former = request->previous ? json_object_get(request->previous->env, name) : NULL;
         json_auto_t *secret = NULL;
-        int r = vault_ask("secret.describe", request->tenant, name, NULL, &secret, err);
+        int r = describe_secret(request, name, &secret, err);
         if (r == -ENOENT && former) {
             json_object_set(env, name, former);
             continue;

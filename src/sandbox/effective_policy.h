@@ -30,6 +30,9 @@ typedef struct {
     const EffectivePolicy *previous;
 
     json_t *warnings; /* an array, which gets a line for each likely mistake */
+
+    /* On a node of a fleet, maps the name of each secret that exists to its description. Otherwise NULL. */
+    const json_t *secrets;
 } PolicyRequest;
 
 /* Checks a new policy, and looks up its groups and its secrets. Yields. */

@@ -6,6 +6,9 @@
 #include "sandbox/audit.h"
 #include "sandbox/host_calls.h"
 #include "store/sandboxes.h"
+#include "base/fs.h"
+#include "base/home.h"
+#include <unistd.h>
 
 #define CONFIGURE_TIMEOUT (2 * MINUTE)
 #define APPLY_TIMEOUT (1 * MINUTE)
@@ -49,8 +52,31 @@ static int open_gateway(const Sandbox *sandbox, Error *err) {
     return message_take_fd(&reply, 0);
 }
 
+static int lease_budget(void *context, Message *request, Message *reply, Error *err) {
+    Sandbox *sandbox = context;
+    const json_t *body = request->body;
+    if (!sandbox->host->fleet || json_u64(body, "item") >= BUDGET_COUNT)
+        return -EINVAL;
+    bool is_enough = TRY(sandbox->host->fleet->lease_budget(sandbox, (BudgetItem)json_u64(body, "item"),
+                                                            json_u64(body, "limit"), json_u64(body, "need"), err));
+    reply->body = json_pack("{sb}", "is_enough", is_enough);
+    return 0;
+}
+
+static int open_budget(const Sandbox *sandbox, Error *err) {
+    _close_ int file = TRY(store_open_budget_usage(&sandbox->folder, err));
+    if (sandbox->host->fleet && ftruncate(file, sizeof(LeasedBudget)) < 0)
+        return fail_errno(err, "cannot make the sandbox's files in %s", home_path());
+    return fd_take(&file);
+}
+
+static int open_node_lease(Error *err) {
+    int file = open_at(AT_FDCWD, HOME_NODE_LEASE, O_RDONLY, 0);
+    return file < 0 ? fail_code(err, file, "cannot read %s/" HOME_NODE_LEASE, home_path()) : file;
+}
+
 static int connect_gateway(Sandbox *sandbox, Rpc **ret, Error *err) {
-    static const RpcMethod methods[] = {{"ask", approval_await}, {"withdraw", approval_withdraw}, {}};
+    static const RpcMethod methods[] = {{"ask", approval_await}, {"withdraw", approval_withdraw}, {"budget", lease_budget}, {}};
     static const RpcProtocol protocol = {"the gateway", methods, APPROVAL_MAX_MESSAGE, .is_gateway = true,
                                          .on_close = on_gateway_lost};
 
@@ -59,10 +85,12 @@ static int connect_gateway(Sandbox *sandbox, Rpc **ret, Error *err) {
 
     message_add_fd(&request, TRY(sandbox_audit_open_for_gateway(sandbox, err)));
     message_add_fd(&request, TRY(part_open(&sandbox->folder, PART_NAMES, err)));
-    message_add_fd(&request, TRY(store_open_budget_usage(&sandbox->folder, err)));
+    message_add_fd(&request, TRY(open_budget(sandbox, err)));
     message_add_fd(&request, TRY(part_open(&sandbox->folder, PART_COOKIES, err)));
     message_add_fd(&request, TRY(grant(vault_call, sandbox, err)));
     message_add_fd(&request, TRY(grant(dialer_call, sandbox, err)));
+    if (sandbox->host->fleet)
+        message_add_fd(&request, TRY(open_node_lease(err)));
     request.body = effective_policy_to_json(sandbox->spec.policy);
     TRY(rpc_call(*ret, "configure", &request, NULL, CONFIGURE_TIMEOUT, err));
     return sandbox_audit_advance(sandbox, err);

@@ -6,18 +6,36 @@
 #include "config/config.h"
 #include "store/database.h"
 #include "vmm/vmm.h"
+#include "policy/policy.h"
 
 typedef struct Sandbox Sandbox;
 typedef LIST_HEAD(, Approval) ApprovalList;
 
+/* What a node that is in a fleet tells the control servers, and asks of them. member/ has the functions. */
+typedef struct {
+    /* For a new sandbox, a VMM for one that has none, and a save. Each yields. */
+    int (*admit)(Sandbox *sandbox, Error *err);
+    int (*admit_wake)(Sandbox *sandbox, Error *err);
+    int (*admit_save)(const Sandbox *sandbox, Error *err);
+
+    /* Something about it may have changed; it has entered a state; its audit log has grown. */
+    void (*note_change)(const Sandbox *sandbox);
+    void (*note_state)(const Sandbox *sandbox);
+    void (*note_records)(const Sandbox *sandbox);
+
+    /* Leases more of its family's budget, up to `limit`. Returns whether `need` is left then. Yields. */
+    int (*lease_budget)(Sandbox *sandbox, BudgetItem item, uint64_t limit, uint64_t need, Error *err);
+} FleetHooks;
+
 typedef struct {
     const Config *config;
+    const FleetHooks *fleet; /* NULL outside a fleet */
     sqlite3 *database;
     const VmmDriver *driver; /* for every VMM that is started from now on */
 
     /* These point into the node. */
-    const bool *is_stopping, *disk_is_full;
-    Cond *changed;           /* broadcast when either of those changes, or the state of any sandbox */
+    const bool *is_stopping, *disk_is_full, *lease_has_ended;
+    Cond *changed;           /* broadcast when any of those changes, or the state of any sandbox */
     ApprovalList *approvals; /* the waiting requests of all sandboxes */
 
     /* Starts an owner for a sandbox that is dormant. */

@@ -10,12 +10,12 @@ typedef struct {
     const char *path;
     RpcProtocol protocol;
     Rpc *rpc;
-} Peer;
+} HostProcess;
 
-static Peer vault = {HOME_VAULT_SOCKET, {.peer = "the vault", .limit = MESSAGE_LARGE}, NULL};
-static Peer dialer = {HOME_DIALER_SOCKET, {.peer = "the dialer", .limit = MESSAGE_SMALL}, NULL};
+static HostProcess vault = {HOME_VAULT_SOCKET, {.peer = "the vault", .limit = MESSAGE_LARGE}, NULL};
+static HostProcess dialer = {HOME_DIALER_SOCKET, {.peer = "the dialer", .limit = MESSAGE_SMALL}, NULL};
 
-static int call(Peer *peer, const char *name, Message *request, Message *reply, Error *err) {
+static int call(HostProcess *peer, const char *name, Message *request, Message *reply, Error *err) {
     _rpc_ Rpc *dead = NULL;
     if (!rpc_is_open(peer->rpc)) {
         int fd = unix_connect(AT_FDCWD, peer->path);

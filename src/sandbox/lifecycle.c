@@ -10,6 +10,7 @@
 #include "store/failure_point.h"
 #include "store/sandboxes.h"
 #include "store/snapshot_cache.h"
+#include "sandbox/images.h"
 
 #define READY_TIMEOUT (3 * MINUTE)
 #define DISK_SPACE_TIMEOUT (1 * SEC)
@@ -33,8 +34,12 @@ static int store_state(const Sandbox *sandbox, SandboxState state, const char *r
 }
 
 int sandbox_transition(Sandbox *sandbox, SandboxEvent event, const char *reason, Error *err) {
-    if ((event == ON_START || event == ON_RESTORE) && sandbox_has_timeout(sandbox))
+    if (event == ON_RESTORE && sandbox->spec.is_moving) {
+        sandbox->spec.is_moving = false;
+        sandbox_store_spec(sandbox, NULL);
+    } else if ((event == ON_START || event == ON_RESTORE) && sandbox_has_timeout(sandbox)) {
         sandbox_set_expiry(sandbox, clock_wall() + TIMEOUT_ON_WAKING, NULL);
+    }
 
     /* Whoever reported a lost VMM or requested a removal has given the reason already. */
     if (event != ON_VMM_LOST && !sandbox->vmm_is_lost && !sandbox->remove_requested)
@@ -42,7 +47,7 @@ int sandbox_transition(Sandbox *sandbox, SandboxEvent event, const char *reason,
     reason = sandbox->reason.message[0] ? sandbox->reason.message : NULL;
 
     apply_event(sandbox, event);
-    if (event != ON_REMOVE)
+    if (event != ON_REMOVE && !sandbox->is_disowned)
         sandbox_audit_state(sandbox, reason);
     if (event == ON_REMOVED)
         TRY(sandbox->host->seal_log(sandbox, err));
@@ -50,9 +55,9 @@ int sandbox_transition(Sandbox *sandbox, SandboxEvent event, const char *reason,
 }
 
 int sandbox_pause(Sandbox *sandbox, void *unused, Error *err) {
-    /* One that the disk guard has paused now stays paused when there is room again. */
-    if (sandbox->awaits_disk_space && sandbox->state == SANDBOX_PAUSED) {
-        sandbox->awaits_disk_space = false;
+    /* One that the host has paused now stays paused when the host could let it run again. */
+    if (sandbox->awaits_host && sandbox->state == SANDBOX_PAUSED) {
+        sandbox->awaits_host = false;
         sandbox->reason = (Error){};
         store_state(sandbox, SANDBOX_PAUSED, NULL, NULL);
     }
@@ -64,7 +69,7 @@ int sandbox_pause(Sandbox *sandbox, void *unused, Error *err) {
     int r = sandbox_freeze(sandbox, PAUSE_FLUSH_TIME, err) ?: store_state(sandbox, SANDBOX_PAUSED, NULL, err);
     if (r < 0)
         return sandbox_thaw(sandbox, err) ?: r;
-    sandbox->awaits_disk_space = false;
+    sandbox->awaits_host = false;
     sandbox_transition(sandbox, ON_PAUSE, "", NULL);
     return 0;
 }
@@ -82,6 +87,7 @@ static int remove_live_guest(Sandbox *sandbox, Error *err) {
     TRY(sandbox_halt(sandbox, err));
     FAILURE_POINT("suspend.vmm_removed");
     TRY(part_remove(&sandbox->folder, PART_RESUMED, err));
+    TRY(folder_has(&sandbox->folder, PART_AHEAD) ? part_remove(&sandbox->folder, PART_AHEAD, err) : 0);
     return store_remove_guest(&sandbox->folder, err);
 }
 
@@ -137,6 +143,16 @@ int sandbox_suspend_because(Sandbox *sandbox, void *reason, Error *err) {
     const Folder last = sandbox_last_snapshot(&sandbox->folder);
     snapshot_cache_put(sandbox_id(sandbox), &last, snapshot_cache_limit(sandbox->host->config));
     return finish_suspend(sandbox, reason, err);
+}
+
+int sandbox_suspend_disk(Sandbox *sandbox, void *unused, Error *err) {
+    _draft_ Folder draft = {};
+    _save_ Save save = SAVE_CLOSED;
+    TRY(draft_new(&draft, err));
+    TRY(image_store(sandbox->host->config, &sandbox->folder, sandbox->spec.tenant, &sandbox->transfer, err));
+    TRY(sandbox_save_disk(sandbox, &draft, &save, err));
+    TRY(sandbox_commit_save(sandbox, &draft, err));
+    return finish_suspend(sandbox, "it had failed, so only its disk is saved; resume it with --boot", err);
 }
 
 static int resume_has_failed(const Sandbox *sandbox, Error *err) {
@@ -198,7 +214,9 @@ static int resume_from_disk(Sandbox *sandbox, bool boot, Error *err) {
 }
 
 /* The disk guard may not have seen yet that space has just been freed, so this waits a moment. */
-static int await_disk_space(const Sandbox *sandbox, Error *err) {
+static int await_host(const Sandbox *sandbox, Error *err) {
+    if (*sandbox->host->lease_has_ended)
+        return fail(err, ERR_UNAVAILABLE, "the sandbox is paused until its node has renewed its lease; try again");
     for (usec_t deadline = after(DISK_SPACE_TIMEOUT); host_disk_is_full(sandbox);)
         if (cond_wait(sandbox->host->changed, deadline) < 0)
             return fail(
@@ -219,8 +237,8 @@ int sandbox_resume(Sandbox *sandbox, void *argument, Error *err) {
                     "the sandbox is still in memory; suspend it first, or resume it without --boot");
     if (!sandbox_accepts(sandbox, ON_UNPAUSE))
         return 0;
-    TRY(await_disk_space(sandbox, err));
-    sandbox->awaits_disk_space = false;
+    TRY(await_host(sandbox, err));
+    sandbox->awaits_host = false;
     TRY(sandbox_thaw(sandbox, err));
     sandbox_transition(sandbox, ON_UNPAUSE, "", NULL);
     return 0;
@@ -245,7 +263,7 @@ static int await_lost_vmm_handled(Sandbox *sandbox) {
 
 int sandbox_await_ready(Sandbox *sandbox, Error *err) {
     for (usec_t deadline = after(READY_TIMEOUT); !sandbox->identity.is_done && !sandbox->is_frozen &&
-                                                 !sandbox->vmm_is_lost && !sandbox->awaits_disk_space;)
+                                                 !sandbox->vmm_is_lost && !sandbox->awaits_host;)
         TRY(wait_for_change(sandbox, deadline, err));
     if (!sandbox->vmm_is_lost)
         return sandbox->identity.is_done && sandbox->mounts.result < 0

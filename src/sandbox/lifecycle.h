@@ -18,6 +18,9 @@ int sandbox_suspend(Sandbox *sandbox, void *unused, Error *err);
 int sandbox_suspend_because(Sandbox *sandbox, void *reason, Error *err);
 int sandbox_resume(Sandbox *sandbox, void *boot, Error *err);
 
+/* An operation for a sandbox that has failed: saves its disk, and leaves it suspended with that alone. */
+int sandbox_suspend_disk(Sandbox *sandbox, void *unused, Error *err);
+
 /* For any fiber: resumes the sandbox if need be, and returns when it is ready for a request. */
 int sandbox_wake(Sandbox *sandbox, Error *err);
 

@@ -67,6 +67,7 @@ int sandbox_store_spec(Sandbox *sandbox, Error *err) {
         return 0;
     sandbox->spec.revision++;
     notify_owner(sandbox); /* its deadlines may have changed */
+    sandbox_note_change(sandbox);
 
     json_auto_t *spec = spec_to_json(&sandbox->spec);
     if (!sandbox->has_record)

@@ -89,7 +89,8 @@ struct Sandbox {
     bool is_unlisted;       /* it has been removed or the server is stopping, so it has no owner any more */
     bool is_adopted;        /* this server has started it or taken it over */
     bool is_unreadable;     /* its stored spec cannot be read, so it can only be removed or recovered */
-    bool awaits_disk_space; /* it is paused, or about to be, until the host's disk has room */
+    bool awaits_host; /* it is paused, or about to be, while host_must_pause() */
+    bool is_disowned; /* the fleet has given it to another node, so this copy must leave no mark */
     unsigned failed_resumes, failed_removals;
     Error removal_error;
     Cond changed;
@@ -118,6 +119,7 @@ struct Sandbox {
 
     /* The rest is the node's. */
     Node *node;
+    struct Placement *placement; /* in a fleet; see member/placement.h */
     TAILQ_ENTRY(Sandbox) link, overdue_link;
     Timer *dormant_timer; /* set while it has no owner */
     bool is_overdue;
@@ -149,6 +151,16 @@ static inline bool server_is_stopping(const Sandbox *sandbox) {
 
 static inline bool host_disk_is_full(const Sandbox *sandbox) {
     return *sandbox->host->disk_is_full;
+}
+
+/* Whether no guest may run: the host's disk is full, or the node's lease in its fleet has ended. */
+static inline bool host_must_pause(const Sandbox *sandbox) {
+    return host_disk_is_full(sandbox) || *sandbox->host->lease_has_ended;
+}
+
+static inline void sandbox_note_change(const Sandbox *sandbox) {
+    if (sandbox->host->fleet)
+        sandbox->host->fleet->note_change(sandbox);
 }
 
 /* Takes over `spec`. If `id` is NULL, it gets a random one. */

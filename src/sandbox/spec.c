@@ -38,7 +38,7 @@ static const struct TextField {
 };
 
 /* The other stored members that have a field. "terms" is `policy`, and "news" is `identity_flags`. */
-static const char *const other_keys[] = {
+static const char *const other_keys[] = {"epoch", "moving", 
     "version",
     "name",
     "env",
@@ -311,7 +311,7 @@ SandboxSpec spec_for_fork(const SandboxSpec *parent, const char *parent_id) {
         *APPEND(spec.answers, spec.n_answers) = *answer;
 
     spec.name = NULL;
-    spec.leased = spec.is_helper = false;
+    spec.leased = spec.is_helper = spec.is_moving = false;
     spec.volumes = volume_mounts_for_fork(&parent->volumes);
     spec_set_text(&spec.idempotency_key, "");
     spec_set_text(&spec.request_digest, "");
@@ -396,6 +396,8 @@ int spec_from_json(json_t *json, SandboxSpec *ret, Error *err) {
     spec.is_helper = json_is_true(json_object_get(json, "helper"));
     spec.identity_flags = stored_number(json, "news");
     spec.revision = stored_number(json, "revision");
+    spec.epoch = stored_number(json, "epoch");
+    spec.is_moving = json_flag(json, "moving");
     read_approval_state(json, &spec);
     *ret = spec_take(&spec);
     return 0;
@@ -423,6 +425,7 @@ json_t *spec_to_json(const SandboxSpec *spec) {
                                            spec->leased, "builder", spec->is_builder ? json_true() : NULL));
     json_object_update_new(json, json_pack("{so*, so*}", "news", optional_number(spec->identity_flags),
                                            "revision", optional_number(spec->revision)));
+    json_object_update_new(json, json_pack("{so*, so*}", "epoch", optional_number(spec->epoch), "moving", spec->is_moving ? json_true() : NULL));
     if (spec->volumes.count > 0)
         json_object_update_new(json,
                                json_pack("{so, so*}", "volumes", volume_mounts_to_json(&spec->volumes, true),

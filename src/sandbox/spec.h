@@ -14,6 +14,9 @@
 
 #define MAX_TTL (3650 * DAY)
 
+/* The member of a stored sandbox or secret that holds its annotations. It is named for their first user. */
+#define ANNOTATIONS_MEMBER "e2b"
+
 enum {
     MAX_CHECKPOINTS = 100,
 };
@@ -66,6 +69,11 @@ typedef struct {
     bool leased;     /* it is removed when its last client disconnects */
     bool is_builder; /* it runs the steps of a template's build */
     bool is_helper;  /* it serves one request about the files of a volume */
+
+    /* These three are for a fleet. */
+    uint64_t epoch;        /* of its placement on this node */
+    bool is_moving;        /* it was suspended only to wake on another node, so its timeout runs on */
+    struct Ticket *ticket; /* the control server's request that it is being created for; never stored */
 
     Strv forked_by; /* the ids of the keys, other than `key`, that forked it or an ancestor */
     TaskAnswer *answers;

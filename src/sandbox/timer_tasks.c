@@ -10,31 +10,32 @@
 #define IDLE_QUERY_TIMEOUT (10 * SEC)
 #define RETRY_TIME (1 * MINUTE)
 
-/* The node's disk guard pauses the VMM itself, and sets `awaits_disk_space`. This task makes the state agree
- * with that, and lets the guest run again when there is room. */
-static usec_t disk_space_due(const Sandbox *sandbox) {
+/* The node pauses the VMM itself, and sets `awaits_host`. This task makes the state agree with that, and lets the
+ * guest run again when it may. */
+static usec_t host_pause_due(const Sandbox *sandbox) {
     bool is_behind = sandbox_accepts(sandbox, ON_PAUSE) ||
-                     (sandbox_accepts(sandbox, ON_UNPAUSE) && !host_disk_is_full(sandbox));
-    return sandbox->awaits_disk_space && is_behind ? 0 : NEVER;
+                     (sandbox_accepts(sandbox, ON_UNPAUSE) && !host_must_pause(sandbox));
+    return sandbox->awaits_host && is_behind ? 0 : NEVER;
 }
 
-static int disk_space_step(Sandbox *sandbox, void *unused, Error *err) {
+static int host_pause_step(Sandbox *sandbox, void *unused, Error *err) {
     if (sandbox_accepts(sandbox, ON_PAUSE)) {
         sandbox->is_stopping_guest = true;
         int r = sandbox_freeze(sandbox, 0, err);
-        sandbox_transition(sandbox, ON_PAUSE, "the host's disk is full; it carries on when there is room",
+        sandbox_transition(sandbox, ON_PAUSE, *sandbox->host->lease_has_ended ? "its node has lost touch with the fleet; it carries on when that is back" : "the host's disk is full; it carries on when there is room",
                            NULL);
         return r;
     }
-    sandbox->awaits_disk_space = false;
+    sandbox->awaits_host = false;
     TRY(sandbox_thaw(sandbox, err));
     sandbox->last_active = clock_wall();
     sandbox_transition(sandbox, ON_UNPAUSE, "", NULL);
     return 0;
 }
 
+/* The fence may have stopped the VMM. */
 static usec_t watchdog_due(const Sandbox *sandbox) {
-    return sandbox_is_live(sandbox) ? sandbox->next_ping : NEVER;
+    return sandbox_is_live(sandbox) && !*sandbox->host->lease_has_ended ? sandbox->next_ping : NEVER;
 }
 
 /* A VMM that leaves a ping unanswered for the whole watchdog time counts as lost. */
@@ -43,8 +44,8 @@ static int watchdog_ping(Sandbox *sandbox, void *unused, Error *err) {
     Vm vm = sandbox->machine.vm;
     vm.timeout = sandbox->host->config->watchdog;
     int r = driver->ping(&vm, NULL);
-    sandbox->awaits_disk_space |= r == -ENOSPC && sandbox->state == SANDBOX_RUNNING;
-    if (r == -ETIMEDOUT) {
+    sandbox->awaits_host |= r == -ENOSPC && sandbox->state == SANDBOX_RUNNING;
+    if (r == -ETIMEDOUT && !*sandbox->host->lease_has_ended) {
         error_format(err, "%s has hung: it did not answer for %d seconds", driver->name,
                      (int)(vm.timeout / SEC));
         sandbox_report_vmm_lost(sandbox, err);
@@ -95,7 +96,7 @@ static usec_t idle_time(const Sandbox *sandbox) {
 }
 
 static usec_t idle_due(const Sandbox *sandbox) {
-    if (sandbox->awaits_disk_space) /* it is held up, not idle */
+    if (sandbox->awaits_host) /* it is held up, not idle */
         return NEVER;
     IdlePolicy steps = steps_left(sandbox);
     usec_t first = MIN(MIN(steps.pause, steps.suspend), steps.remove), idle = idle_time(sandbox);
@@ -152,7 +153,7 @@ static usec_t checkpoint_due(const Sandbox *sandbox) {
 /* Of two that are due at the same time, the earlier in this list goes first. The first is urgent because a
  * request must find the sandbox paused. */
 static const TimerTask tasks[] = {
-    {"pause or resume", disk_space_due, disk_space_step, .is_urgent = true},
+    {"pause or resume", host_pause_due, host_pause_step, .is_urgent = true},
     {"ping the VMM of", watchdog_due, watchdog_ping},
     {"clean up after", cleanup_due, sandbox_clean_up},
     {"apply the timeout of", timeout_due, timeout_step},

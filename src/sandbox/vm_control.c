@@ -71,7 +71,7 @@ static void update_identity(void *argument) {
 static void open_channel(Sandbox *sandbox) {
     Machine *machine = &sandbox->machine;
     sandbox->is_frozen = false;
-    sandbox->awaits_disk_space |= host_disk_is_full(sandbox); /* the disk guard skips frozen guests */
+    sandbox->awaits_host |= host_must_pause(sandbox); /* node_pause_guests() skips frozen guests */
     channel_start(&machine->channel, machine->driver, &machine->vm);
     fiber_spawn(&sandbox->identity.fiber, update_identity, sandbox);
 }
@@ -214,7 +214,7 @@ bool host_has_room_to_flush(const Sandbox *sandbox) {
 }
 
 bool sandbox_may_flush(const Sandbox *sandbox) {
-    return !sandbox->is_frozen && !sandbox->awaits_disk_space && host_has_room_to_flush(sandbox);
+    return !sandbox->is_frozen && !sandbox->awaits_host && host_has_room_to_flush(sandbox);
 }
 
 int sandbox_flush_guest(Sandbox *sandbox, usec_t timeout, Error *err) {
@@ -243,8 +243,8 @@ int sandbox_thaw(Sandbox *sandbox, Error *err) {
     Error why;
     if (!sandbox->is_frozen)
         return 0;
-    if (host_disk_is_full(sandbox) && !sandbox->remove_requested && !sandbox->vmm_is_lost) {
-        sandbox->awaits_disk_space = true;
+    if (host_must_pause(sandbox) && !sandbox->remove_requested && !sandbox->vmm_is_lost) {
+        sandbox->awaits_host = true;
         return 0;
     }
     int r = sandbox->remove_requested ? -ECANCELED
@@ -280,7 +280,7 @@ int sandbox_halt(Sandbox *sandbox, Error *err) {
     static const Part memory_parts[] = {PART_MEMORY, PART_STATE, PART_CHANGES, PART_CAPTURE, PART_FULL_COPY};
     sandbox_detach(sandbox);
     close_channel(sandbox);
-    sandbox->vmm_is_lost = sandbox->awaits_disk_space = false;
+    sandbox->vmm_is_lost = sandbox->awaits_host = false;
     sandbox->next_cleanup = after(CLEANUP_INTERVAL);
     machine_release(&sandbox->machine);
     TRY(sandbox->has_jail ? machine_remove_jail(sandbox_id(sandbox), err) : 0);

@@ -40,7 +40,7 @@ bool host_has_room_to_flush(const Sandbox *sandbox);
 int sandbox_freeze(Sandbox *sandbox, usec_t flush_time, Error *err);
 
 /* Lets the guest run again, even if the server is stopping. A VMM that refuses counts as lost. While the
- * host's disk is full, the guest stays frozen and gets `awaits_disk_space` instead. */
+ * host's disk is full, the guest stays frozen and gets `awaits_host` instead. */
 int sandbox_thaw(Sandbox *sandbox, Error *err);
 
 /* Ends the VMM and the gateway, and deletes the guest's memory and its last snapshot. */

@@ -28,7 +28,7 @@ static int drive_of(const Sandbox *sandbox, size_t index) {
 /* A sandbox that has a save has committed already. Whatever it wrote after that has been undone. */
 static bool needs_commit(const Sandbox *sandbox, size_t index) {
     const Folder copy = copy_of(sandbox, index);
-    return !sandbox->spec.volumes.items[index].read_only && folder_has(&copy, PART_DISK) &&
+    return !sandbox->is_disowned && !sandbox->spec.volumes.items[index].read_only && folder_has(&copy, PART_DISK) &&
            !folder_has(&sandbox->folder, PART_SAVE);
 }
 
@@ -179,13 +179,13 @@ void volume_commit_note(const Sandbox *sandbox, json_t *manifest) {
  */
 bool volumes_need_last_flush(const Sandbox *sandbox) {
     return sandbox->state == SANDBOX_RUNNING || sandbox->state == SANDBOX_REMOVING ||
-           (sandbox->state == SANDBOX_PAUSED && sandbox->awaits_disk_space);
+           (sandbox->state == SANDBOX_PAUSED && sandbox->awaits_host);
 }
 
 /* The last server may have died with the guest frozen, or an operation been cancelled. */
 static int reach_guest(Sandbox *sandbox) {
     Machine *machine = &sandbox->machine;
-    sandbox->awaits_disk_space = false;
+    sandbox->awaits_host = false;
     if (!sandbox->is_frozen)
         return 0;
     TRY(machine->driver->resume(&machine->vm, NULL));
@@ -210,6 +210,8 @@ static bool flush_and_freeze(Sandbox *sandbox) {
 int volumes_flush_for_removal(Sandbox *sandbox, Error *err) {
     if (!any_needs_commit(sandbox) || !sandbox->has_jail || sandbox->vmm_is_lost)
         return 0;
+    if (*sandbox->host->lease_has_ended)
+        return fail(err, ERR_UNAVAILABLE, "its guest cannot flush its volumes until its node has renewed its lease");
     if (sandbox->machine.vm.process < 0 && sandbox_attach(sandbox, &(Error){}) < 0)
         return server_is_stopping(sandbox) ? -ECANCELED : 0;
     sandbox_detach(sandbox);

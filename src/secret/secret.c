@@ -245,3 +245,10 @@ void secret_value_normalize(Str text, Buf *out) {
         str_strip_suffix(&line, STR("\r"));
     buf_append(out, rest.len > 0 ? text : line);
 }
+
+int no_such_secret(const char *name, Error *err) {
+    if (secret_name_check(name, NULL) < 0)
+        return fail(err, -ENOENT, "there is no profile %s; `airlock profile ls` lists them", name);
+    return fail(err, -ENOENT, "there is no secret %s; store it with `airlock secret set %s --to HOST`",
+                name, name);
+}

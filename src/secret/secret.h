@@ -107,3 +107,6 @@ int aws_keys_parse(Str value, AwsKeys *ret, Error *err);
 /* Appends `text` without a byte order mark, its line ending or any blank lines after it. The JSON of AWS's
  * `credential_process` becomes ID:SECRET[:SESSION_TOKEN]. */
 void secret_value_normalize(Str text, Buf *out);
+
+/* Returns -ENOENT, with the message for a secret or a profile of that name. */
+int no_such_secret(const char *name, Error *err);

@@ -1,8 +1,7 @@
 #include "service/caller.h"
 
 #include "policy/volume_access.h"
-#include "service/instance.h"
-#include "store/api_keys.h"
+#include "service/backend.h"
 
 static const struct {
     Role role;
@@ -32,7 +31,7 @@ int role_parse(const char *name, Role *ret, Error *err) {
 }
 
 static int authenticate_key(Caller *caller, Str key, Error *err) {
-    int r = store_find_key(caller->service->node.database, key, &caller->key, err);
+    int r = backend_find_key(caller->service, key, &caller->key, err);
     if (r == -ENOENT)
         return fail(
             err, ERR_UNAUTHENTICATED,
@@ -44,7 +43,7 @@ static int authenticate_key(Caller *caller, Str key, Error *err) {
 
 int service_authenticate(Service *service, const Credentials *credentials, Caller *ret, Error *err) {
     Str tenant = credentials->tenant;
-    *ret = (Caller){.service = service, .role = credentials->role, .tenant = DEFAULT_TENANT};
+    *ret = (Caller){.service = service, .role = credentials->role, .tenant = DEFAULT_TENANT, .is_on_node = service_config(service)->store.is_fleets};
     if (credentials->key.ptr)
         TRY(authenticate_key(ret, credentials->key, err));
 
@@ -69,6 +68,8 @@ void caller_free(Caller *caller) {
 }
 
 int caller_require(const Caller *caller, Role roles, const char *cure, Error *err) {
+    if (roles & caller->role && caller->is_on_node && roles != MAY_OPERATE && (roles & MAY_READ) != MAY_READ)
+        return fail(err, -EOPNOTSUPP, "this home is a node of a fleet; send that to a control server, by setting AIRLOCK_URL");
     if (roles & caller->role)
         return 0;
     if (!(caller->role & MAY_READ))
@@ -84,7 +85,8 @@ bool caller_has_expired(const Caller *caller) {
 }
 
 bool caller_is_still_valid(const Caller *caller) {
-    return !caller->key || store_has_key(caller->service->node.database, caller_key_id(caller));
+    json_auto_t *row = NULL;
+    return !caller->key || backend_get_key(caller->service, caller_key_id(caller), &row, NULL) == 0;
 }
 
 const char *caller_key_id(const Caller *caller) {
@@ -122,4 +124,27 @@ int caller_require_volume(const Caller *caller, const char *name, bool writes, E
             err, -EACCES,
             "this key may only read the volume %s; mount it with :ro, or ask an admin for another key", name);
     return 0;
+}
+
+bool caller_sees(const Caller *caller, const char *tenant, const char *key_id) {
+    return streq(tenant, caller->tenant) &&
+           (caller->role != ROLE_AGENT || streq(key_id, caller_key_id(caller)));
+}
+
+bool caller_monitors(const Caller *caller, const char *tenant, const char *key_id) {
+    return caller->sees_all_tenants || caller_sees(caller, tenant, key_id);
+}
+
+json_t *caller_to_json(const Caller *caller) {
+    return json_pack("{si, ss, sO*, s{ss, sb}}", "role", caller->role, "tenant", caller->tenant, "key", caller->key, "token",
+                     "sandbox", caller->token.sandbox, "runs_commands", caller->token.runs_commands);
+}
+
+Caller caller_from_json(Service *service, const json_t *json) {
+    const json_t *token = json_object_get(json, "token");
+    Caller caller = {service, (Role)(json_u64(json, "role") & MAY_ANYONE), .key = json_incref(json_object_get(json, "key")),
+                     .token.runs_commands = json_flag(token, "runs_commands")};
+    STR_COPY(caller.tenant, str_from(json_text(json, "tenant")));
+    STR_COPY(caller.token.sandbox, str_from(json_text(token, "sandbox")));
+    return caller;
 }

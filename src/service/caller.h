@@ -43,6 +43,12 @@ typedef struct {
         char holder[KEY_ID_SIZE]; /* the id of the key that the token was issued to, or else the sandbox's */
         bool runs_commands;       /* otherwise it may only connect to ports */
     } token;
+
+    /* On a node of a fleet, a caller has either come to the node's own socket, where it may only read and operate, or is
+     * a control server's. That server then gives the descriptions of the secrets that the request names. */
+    bool is_on_node;
+    struct Ticket *ticket;
+    const json_t *secrets;
 } Caller;
 
 typedef struct {
@@ -81,3 +87,7 @@ bool caller_may_use_secret(const Caller *caller, const char *name);
 /* Fails with -EACCES for an agent whose key's policy does not allow that use of the volume. Does not yield.
  */
 int caller_require_volume(const Caller *caller, const char *name, bool writes, Error *err);
+
+/* How a control server tells a node whom a request is for. */
+json_t *caller_to_json(const Caller *caller);
+Caller caller_from_json(Service *service, const json_t *json);

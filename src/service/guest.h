@@ -9,7 +9,7 @@
 typedef struct GuestHandle GuestHandle;
 
 typedef enum {
-    GUEST_WAKE = 1 << 0,          /* as by guest_wake(); without it, opening does not yield */
+    GUEST_WAKE = 1 << 0,          /* as by guest_wake() */
     GUEST_WAIT_FOR_DISK = 1 << 1, /* while the host's disk is full, waking waits instead of failing */
     GUEST_OBSERVE = 1 << 2,       /* only to list processes or read metrics, which an approver may do too */
 } GuestFlags;

@@ -7,6 +7,7 @@
 /* The VMM that new sandboxes get. Its name and its isolation are static strings. */
 typedef struct {
     const char *vmm, *isolation;
+    bool is_fleet; /* then it is the least isolating VMM that a node has */
 } HostStatus;
 
 int service_get_status(const Caller *caller, HostStatus *ret, Error *err);
@@ -25,7 +26,7 @@ typedef void (*UsageReporter)(void *context, const SandboxInfo *info, const json
 int service_measure_sandboxes(const Caller *caller, UsageReporter report, void *context, json_t **counts,
                               Error *err);
 
-/* [{"template", "tenant", "ready"}]. Does not yield. */
+/* [{"template", "tenant", "ready"}]. */
 int service_list_pools(const Caller *caller, json_t **ret, Error *err);
 
 /* Appends {"items", "free_bytes"} as text, since it can be too large to write out on the event loop. */

@@ -4,8 +4,7 @@
 #include "config/host_groups.h"
 #include "config/public_suffix_file.h"
 #include "policy/policy.h"
-#include "service/lookup.h"
-#include "store/api_keys.h"
+#include "service/backend.h"
 
 enum {
     MAX_NAME = 63
@@ -56,21 +55,16 @@ static int parse_key(const Caller *caller, json_t *settings, KeyRequest *key, Er
         return fail(err, -EINVAL, "\"%.100s\" cannot name a key; use up to %d letters, digits and -_.@",
                     key->name, MAX_NAME);
     TRY(parse_ttl(settings, &key->ttl, err));
-    return parse_policy(caller_node(caller)->config, settings, role, &key->policy, err);
+    return parse_policy(service_config(caller->service), settings, role, &key->policy, err);
 }
 
 int service_create_key(const Caller *caller, json_t *settings, json_t **description, Error *err) {
-    Service *service = caller->service;
     _buf_ Buf secret = {};
     KeyRequest key;
     json_t *row;
     TRY(caller_require(caller, MAY_MANAGE, NULL, err));
     TRY(parse_key(caller, settings, &key, err));
-    int r = store_add_key(service->node.database, &key, &secret, &row, err);
-
-    /* It may be the next to expire, and its row may be there even after a failure. */
-    expiry_timer_reschedule(&service->key_expiry);
-    TRY(r);
+    TRY(backend_add_key(caller->service, &key, &secret, &row, err));
     row_to_description(row);
     json_object_set_new(row, "key", json_string(buf_cstr(&secret)));
     *description = row;
@@ -79,7 +73,7 @@ int service_create_key(const Caller *caller, json_t *settings, json_t **descript
 
 int service_list_keys(const Caller *caller, json_t **descriptions, Error *err) {
     TRY(caller_require(caller, MAY_MANAGE, NULL, err));
-    TRY(store_list_keys(caller_node(caller)->database, caller->sees_all_tenants ? NULL : caller->tenant,
+    TRY(backend_list_keys(caller->service, caller->sees_all_tenants ? NULL : caller->tenant,
                         descriptions, err));
     for (size_t i = 0; i < json_array_size(*descriptions); i++)
         row_to_description(json_array_get(*descriptions, i));
@@ -89,7 +83,7 @@ int service_list_keys(const Caller *caller, json_t **descriptions, Error *err) {
 int service_remove_key(const Caller *caller, const char *name, char removed_id[KEY_ID_SIZE], Error *err) {
     json_auto_t *row = NULL;
     TRY(caller_require(caller, MAY_MANAGE, NULL, err));
-    int r = store_remove_key(caller_node(caller)->database, caller->tenant, name, &row, err);
+    int r = backend_remove_key(caller->service, caller->tenant, name, &row, err);
     if (row)
         str_copy(removed_id, KEY_ID_SIZE, str_from(json_text(row, "id")));
     return r == -ENOENT ? fail(err, r, "the tenant %s has no key \"%.100s\"; `airlock key ls` lists them",

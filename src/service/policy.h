@@ -11,7 +11,7 @@ int service_get_policy(const Caller *caller, const char *id, json_t **ret, Error
 int service_set_policy(const Caller *caller, const char *id, json_t *policy, json_t **ret, Error *err);
 int service_allow_rule(const Caller *caller, const char *id, json_t *rule, json_t **ret, Error *err);
 
-/* Those that are waiting in one sandbox, or with no `id` in all that the caller sees. Does not yield. */
+/* Those that are waiting in one sandbox, or with no `id` in all that the caller sees. */
 int service_list_approvals(const Caller *caller, const char *id, json_t **ret, Error *err);
 
 typedef struct {

@@ -13,7 +13,7 @@
 #define SANDBOX_TIMEOUT_ON_WAKING (5 * MINUTE)
 
 typedef enum {
-    FIND_AT_ONCE, /* does not yield */
+    FIND_AT_ONCE, /* even if it has not started yet */
     FIND_STARTED, /* waits until it has started, and fails if it could not */
     FIND_PRESENT, /* the same, but one that is being removed counts as not found */
 } FindMode;
@@ -33,7 +33,6 @@ typedef struct {
 /* `info` is valid during the call, which must not yield. */
 typedef void (*SandboxVisitor)(void *context, const SandboxInfo *info);
 
-/* Does not yield. */
 int service_list_sandboxes(const Caller *caller, const SandboxQuery *query, SandboxVisitor visit,
                            void *context, Error *err);
 
@@ -54,6 +53,7 @@ typedef struct {
     const json_t *original; /* the request as the client sent it, which a retry has to repeat */
     OnTimeout on_timeout;
     json_t *annotations; /* may be NULL */
+    bool is_helper;      /* see volumes.h */
 } CreateRequest;
 
 /* A sandbox that has been admitted, and that its creator is waiting for. */
@@ -74,7 +74,7 @@ int creation_finish(Creation *creation, int result);
 typedef struct Lease Lease;
 
 /* `*held` is the lease that the client's connection has already, or NULL; it can have only one. The second
- * call does nothing for a sandbox that needs no lease. Neither yields. */
+ * call does nothing for a sandbox that needs no lease. */
 int service_take_lease(const Caller *caller, const char *id, Lease **held, Error *err);
 int creation_take_lease(Creation *creation, Lease **held, Error *err);
 void lease_release(Lease *lease);

@@ -1,8 +1,35 @@
 #include "service/secrets.h"
 
-#include "sandbox/audit.h"
 #include "sandbox/host_calls.h"
-#include "service/lookup.h"
+#include "service/backend.h"
+#include "sandbox/spec.h"
+
+/* A change that is stored is announced even if the client has gone. */
+typedef struct {
+    const Caller *caller;
+    const char *method, *name;
+    Message request;
+    json_t **description;
+    Error *err;
+} SecretChange;
+
+static int change_now(void *argument) {
+    SecretChange *change = argument;
+    const Caller *caller = change->caller;
+    _message_ Message reply = {};
+    json_object_update_new(change->request.body, json_pack("{ss, ss*}", "tenant", caller->tenant, "name", change->name));
+    TRY(vault_call(change->method, &change->request, &reply, change->err));
+    TRY(backend_announce_secret(caller->service, caller->tenant, change->name, change->err));
+    if (change->description)
+        *change->description = TAKE(reply.body);
+    return 0;
+}
+
+/* Consumes `request`. */
+static int change_secret(const Caller *caller, const char *method, const char *name, Message request, json_t **description,
+                         Error *err) {
+    return fiber_shielded(change_now, &(SecretChange){caller, method, name, request, description, err});
+}
 
 int service_set_secret(const Caller *caller, const char *name, json_t *secret, json_t *annotations,
                        json_t **description, Error *err) {
@@ -11,9 +38,9 @@ int service_set_secret(const Caller *caller, const char *name, json_t *secret, j
         return fail(err, -EACCES,
                     "only the operator may read a secret from a host file or command; run it as root on the "
                     "server's host");
-    return vault_ask("secret.set", caller->tenant, name,
-                     json_pack("{sO, sO*}", "secret", secret, ANNOTATIONS_MEMBER, annotations), description,
-                     err);
+    TRY(json_object_get(secret, "source") ? backend_check_source(caller->service, err) : 0);
+    return change_secret(caller, "secret.set", name,
+                         (Message){json_pack("{sO, sO*}", "secret", secret, ANNOTATIONS_MEMBER, annotations)}, description, err);
 }
 
 static int require_secret(const Caller *caller, Role roles, const char *name, Error *err) {
@@ -49,13 +76,12 @@ int service_list_secrets(const Caller *caller, json_t **descriptions, Error *err
 
 int service_remove_secret(const Caller *caller, const char *name, Error *err) {
     TRY(caller_require(caller, MAY_MANAGE, NULL, err));
-    return vault_ask("secret.remove", caller->tenant, name, NULL, NULL, err);
+    return change_secret(caller, "secret.remove", name, (Message){json_object()}, NULL, err);
 }
 
 int service_bind_secret(const Caller *caller, const char *name, json_t *destinations, Error *err) {
     TRY(require_secret(caller, MAY_USE, name, err));
-    return vault_ask("secret.bind", caller->tenant, name,
-                     json_pack("{sO, ss}", "to", destinations, "key", caller_key_id(caller)), NULL, err);
+    return change_secret(caller, "secret.bind", name, (Message){json_pack("{sO, ss}", "to", destinations, "key", caller_key_id(caller))}, NULL, err);
 }
 
 void service_release_temporary_secrets(const Caller *caller, const json_t *policy) {
@@ -65,21 +91,17 @@ void service_release_temporary_secrets(const Caller *caller, const json_t *polic
         return;
     for (size_t i = 0; i < json_array_size(listed); i++)
         strv_add(&names, json_str(json_array_get(listed, i)));
-    node_release_secrets(caller_node(caller), caller->tenant, &names);
+    backend_release_secrets(caller->service, caller->tenant, &names);
 }
 
 int service_save_profile(const Caller *caller, const char *id, const char *name, json_t *ttl,
                          json_t **description, Error *err) {
-    _sandbox_ Sandbox *sandbox = NULL;
-    TRY(lookup_sandbox(caller, MAY_MANAGE, id, &sandbox, err));
-    json_t *granted = json_object_get(sandbox->spec.policy->document, "secrets");
-    _message_ Message reply = {},
-                      call = {.body = json_pack("{ss, ss, sO*, sO*}", "tenant", sandbox->spec.tenant, "name",
-                                                name, "ttl", ttl, "secrets", granted)};
-    message_add_fd(&call, TRY(part_open(&sandbox->folder, PART_COOKIES, err)));
-    TRY(vault_call("profile.save", &call, &reply, err));
-    sandbox_audit(sandbox, "profile", json_pack("{ss}", "secret", name), NULL);
-    *description = TAKE(reply.body);
+    json_auto_t *granted = NULL;
+    TRY(caller_require(caller, MAY_MANAGE, NULL, err));
+    int jar = TRY(backend_open_cookies(caller, id, &granted, err));
+    TRY(change_secret(caller, "profile.save", name, (Message){json_pack("{sO*, sO*}", "ttl", ttl, "secrets", granted), {jar}, 1},
+                      description, err));
+    backend_audit_profile(caller, id, name, NULL);
     return 0;
 }
 

@@ -17,8 +17,6 @@ typedef struct {
 void template_info_free(TemplateInfo *info);
 #define _template_info_ _cleanup_(template_info_free)
 
-/* These four do not yield. */
-
 int service_get_template(const Caller *caller, const char *name, TemplateInfo *ret, Error *err);
 
 /* The names of those that the caller can use. One that service_get_template() refuses is damaged. */
@@ -44,7 +42,7 @@ int service_warm_template(const Caller *caller, const char *name, const json_t *
 
 /* The build cache holds the tar streams that a plan refers to by key. */
 
-/* Returns 1 if it has that one, and 0 if not. Does not yield. */
+/* Returns 1 if it has that one, and 0 if not. */
 int service_has_upload(const Caller *caller, const char *key, Error *err);
 
 typedef struct CacheUpload CacheUpload;

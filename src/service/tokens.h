@@ -30,11 +30,11 @@ typedef struct {
 int service_issue_token(const Caller *caller, const char *id, TokenScope scope, SandboxToken *ret,
                         Error *err);
 
-/* In the rest, nobody has been authenticated yet, and `id` is never a name. */
+/* In the rest, nobody has been authenticated yet, and `id` is never a name. Each may yield. */
 
 /* For choosing how to answer a request that is addressed to a sandbox. The facts are not for the client to
- * see. False if there is no such sandbox. */
-bool service_peek_sandbox(Service *service, Str id, SandboxInfo *ret);
+ * see. Returns 1, or 0 if there is no such sandbox. */
+int service_peek_sandbox(Service *service, Str id, SandboxInfo *ret, Error *err);
 
 /* Whether `given` was issued for that sandbox and scope. Its API key may have ended since. */
 bool service_check_token(Service *service, Str id, TokenScope scope, Str given, SandboxToken *ret);
@@ -53,5 +53,5 @@ bool service_find_signer(Service *service, const char *only, const UrlSignature 
 int service_authenticate_token(Service *service, const SandboxToken *token, Caller *ret, Error *err);
 
 /* The same with no token, for a port that the sandbox's creator has made public. Fails with -EACCES unless
- * the operator allows public ports, and always for the browser's. Does not yield. */
+ * the operator allows public ports, and always for the browser's. */
 int service_authenticate_public(Service *service, Str id, uint16_t port, Caller *ret, Error *err);

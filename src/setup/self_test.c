@@ -108,7 +108,7 @@ static void serve_https(void *context) {
 static int open_https_server(SelfTest *test, Error *err) {
     _key_pair_ KeyPair ca = {}, server = {};
     _buf_ Buf pem = {};
-    TRY(certificate_create_ca("Airlock self-test CA", &ca, err));
+    TRY(certificate_create_ca("Airlock self-test CA", false, &ca, err));
     TRY(certificate_issue(&ca, ALLOWED_HOST, "DNS:" ALLOWED_HOST ",DNS:" DENIED_HOST, 1, &server, err));
     test->tls = tls_context_new(TLS_server_method());
     if (!SSL_CTX_use_certificate(test->tls, server.certificate) ||

@@ -21,8 +21,7 @@
             "IS NULL OR " HAS_EXPIRY " AS expiry_is_valid"
 
 enum {
-    MAX_PER_TENANT = 10000,
-    MAX_MAKERS = 100,
+    MAX_MAKERS = 100
 };
 
 static json_int_t take_number(json_t *row, const char *column) {
@@ -81,29 +80,41 @@ static json_t *choose_expiry(const KeyRequest *request, usec_t now) {
     return json_incref(latest);
 }
 
-int store_add_key(sqlite3 *database, const KeyRequest *request, Buf *secret, json_t **row, Error *err) {
-    _buf_ Buf policy = {}, makers = {};
+int key_make(const KeyRequest *request, Buf *secret, json_t **row, Error *err) {
+    _buf_ Buf makers = {};
     usec_t now = clock_wall();
-    if (request->policy)
-        json_append(&policy, request->policy);
     if (request->maker)
         TRY(list_makers(request->maker, &makers, err));
     buf_printf(secret, KEY_PREFIX "%s", random_hex(24).text);
-    json_auto_t *added = NULL;
-    TRY(database_query_documents(
-        database,
-        "INSERT OR IGNORE INTO keys (hash, " COLUMNS ") SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9 "
-        "WHERE (SELECT count(*) FROM keys WHERE tenant = ?3) < ?10 RETURNING " COLUMNS,
-        json_pack("[s, s, s, s, s, s, s?, o?, s?, i]", sha256(buf_str(secret)).hex, random_hex(6).text,
-                  request->tenant, request->name, request->role, timestamp_of(now).text,
-                  request->policy ? buf_cstr(&policy) : NULL, choose_expiry(request, now),
-                  request->maker ? buf_cstr(&makers) : NULL, MAX_PER_TENANT),
-        "policy", &added, err));
+    *row = json_pack("{ss, ss, ss, ss, ss, sO*, so*, ss*}", "id", random_hex(6).text, "tenant", request->tenant, "name",
+                     request->name, "role", request->role, "created", timestamp_of(now).text, "policy", request->policy,
+                     "expires", choose_expiry(request, now), "makers", request->maker ? buf_cstr(&makers) : NULL);
+    return 0;
+}
+
+int key_cannot_be_added(const char *name, Error *err) {
+    return fail(err, -EEXIST, "the tenant has a key \"%s\" already, or %d keys; remove one first", name,
+                MAX_KEYS_PER_TENANT);
+}
+
+int store_add_key(sqlite3 *database, const KeyRequest *request, Buf *secret, json_t **row, Error *err) {
+    json_auto_t *made = NULL, *added = NULL;
+    _buf_ Buf policy = {};
+    TRY(key_make(request, secret, &made, err));
+    if (request->policy)
+        json_append(&policy, request->policy);
+    TRY(database_query(database,
+                       "INSERT OR IGNORE INTO keys (hash, " COLUMNS ") SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9 "
+                       "WHERE (SELECT count(*) FROM keys WHERE tenant = ?3) < ?10 RETURNING id",
+                       json_pack("[s, s, s, s, s, s, s?, O?, O?, i]", sha256(buf_str(secret)).hex, json_text(made, "id"),
+                                 request->tenant, request->name, request->role, json_text(made, "created"),
+                                 request->policy ? buf_cstr(&policy) : NULL, json_object_get(made, "expires"),
+                                 json_object_get(made, "makers"), MAX_KEYS_PER_TENANT),
+                       &added, err));
     if (json_array_size(added) == 0)
-        return fail(err, -EEXIST, "the tenant has a key \"%s\" already, or %d keys; remove one first",
-                    request->name, MAX_PER_TENANT);
+        return key_cannot_be_added(request->name, err);
     TRY(database_flush(database, err));
-    *row = json_incref(json_array_get(added, 0));
+    *row = TAKE(made);
     return 0;
 }
 

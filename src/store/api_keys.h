@@ -21,7 +21,15 @@ typedef struct {
     const json_t *maker;  /* the row of the key that creates it, or NULL */
 } KeyRequest;
 
-/* Appends the text of the new key to `secret`. The key expires no later than its maker. */
+enum {
+    MAX_KEYS_PER_TENANT = 10000
+};
+
+/* Makes the row of a new key, and appends its text to `secret`. The key expires no later than its maker. */
+int key_make(const KeyRequest *request, Buf *secret, json_t **row, Error *err);
+int key_cannot_be_added(const char *name, Error *err);
+
+/* Makes a key, and stores it. */
 int store_add_key(sqlite3 *database, const KeyRequest *request, Buf *secret, json_t **row, Error *err);
 
 /* Fails with -ENOENT if the key is unknown or has expired, and with ERR_UNAUTHENTICATED if its row is

@@ -98,20 +98,38 @@ static int find_record(void *argument) {
     return (int)length;
 }
 
+void audit_head_advance(AuditHead *head, Str record) {
+    *head = (AuditHead){head->count + 1, head->length + record.len, sha256_concat(str_from(head->hash.hex), record)};
+}
+
 /* `length` is what find_record() returned. */
 static int take_record(AuditReader *reader, int length, Str *ret, Error *err) {
     if (length <= 0)
         return length < 0 ? fail_code(err, length, "cannot read the audit log") : 0;
-    AuditHead *head = &reader->head;
     *ret = str_head(buf_str(&reader->pending), (size_t)length);
-    *head =
-        (AuditHead){head->count + 1, head->length + ret->len, sha256_concat(str_from(head->hash.hex), *ret)};
+    audit_head_advance(&reader->head, *ret);
     buf_consume(&reader->pending, ret->len);
     return 1;
 }
 
 int audit_reader_take(AuditReader *reader, Str *ret, Error *err) {
     return take_record(reader, find_record(reader), ret, err);
+}
+
+int audit_record_decode(Str text, const AuditHead *head, json_t **ret, Error *err) {
+    json_auto_t *fields = NULL;
+    if (!str_strip_prefix(&text, STR(AUDIT_SEPARATOR)) || json_parse_object(text, &fields, NULL) < 0)
+        fields = json_pack("{ss}", "kind", "damaged");
+    if (head->count == 1)
+        return json_u64(fields, "version") > VERSION
+                   ? fail(err, -EPROTO, "this audit log was written by a newer Airlock; upgrade this one")
+                   : 0;
+    *ret = json_pack("{so?, sI}", "time", json_incref(json_object_get(fields, "time")), "seq",
+                     (json_int_t)head->count - 1);
+    json_object_del(fields, "event"); /* clients would mistake it for an error event of the API */
+    json_object_update_missing(*ret, fields);
+    json_object_set_new(*ret, "hash", json_string(head->hash.hex));
+    return 1;
 }
 
 int audit_reader_next(AuditReader *reader, json_t **ret, Error *err) {
@@ -122,18 +140,7 @@ int audit_reader_next(AuditReader *reader, json_t **ret, Error *err) {
         if (TRY(take_record(reader, length, &text, err)) == 0)
             return 0;
 
-        json_auto_t *fields = NULL;
-        if (!str_strip_prefix(&text, STR(AUDIT_SEPARATOR)) || json_parse_object(text, &fields, NULL) < 0)
-            fields = json_pack("{ss}", "kind", "damaged");
-        if (reader->head.count > 1) {
-            *ret = json_pack("{so?, sI}", "time", json_incref(json_object_get(fields, "time")), "seq",
-                             (json_int_t)reader->head.count - 1);
-            json_object_del(fields, "event"); /* clients would mistake it for an error event of the API */
-            json_object_update_missing(*ret, fields);
-            json_object_set_new(*ret, "hash", json_string(reader->head.hash.hex));
+        if (TRY(audit_record_decode(text, &reader->head, ret, err)))
             return 1;
-        }
-        if (json_integer_value(json_object_get(fields, "version")) > VERSION)
-            return fail(err, -EPROTO, "this audit log was written by a newer Airlock; upgrade this one");
     }
 }

@@ -19,6 +19,11 @@ typedef struct {
     Sha256 hash;
 } AuditHead;
 
+void audit_head_advance(AuditHead *head, Str record);
+
+/* Parses the record that `head` ends with. Returns 0 for the log's first, which callers are not shown. */
+int audit_record_decode(Str text, const AuditHead *head, json_t **ret, Error *err);
+
 typedef struct {
     int fd;
     char id[64];

@@ -16,7 +16,7 @@
 const char *const part_names[] = {"image",   "image-save", "base-disk",    "base-memory", "disk",
                                   "memory",  "state",      "map",          "saved-as",    "changes",
                                   "capture", "whole",      "names",        "spent",       "cookies",
-                                  "save",    "resumed",    "sandbox.json", "unfinished",  "content"};
+                                  "save",    "resumed",    "sandbox.json", "unfinished",  "content", "ahead"};
 
 /* Returns `result`, and describes it in `err` if it is a failure. */
 static int report(int result, const char *path, Error *err) {
@@ -226,7 +226,7 @@ int work_draft_new(Folder *ret, Error *err) {
 bool is_save_file(const char *folder, const char *name) {
     Str path = str_from(folder);
     return streq(name, part_names[PART_SAVE]) || streq(name, part_names[PART_RESUMED]) ||
-           streq(name, part_names[PART_IMAGE_SAVE]) ||
+           streq(name, part_names[PART_IMAGE_SAVE]) || streq(name, part_names[PART_AHEAD]) ||
            (str_strip_prefix(&path, STR(STATE_SANDBOXES "/")) &&
             str_strip_suffix(&path, STR("/" CHECKPOINTS_FOLDER)));
 }

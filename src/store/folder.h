@@ -32,6 +32,7 @@ typedef enum {
     PART_RECORD,      /* see sandboxes.h */
     PART_UNFINISHED,  /* see sandboxes.h */
     PART_CONTENT,     /* see build_cache.h */
+    PART_AHEAD,       /* a save that another node is fetching, before the sandbox moves there */
     PART_COUNT,
 } Part;
 

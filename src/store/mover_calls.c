@@ -122,3 +122,10 @@ int mover_list(const StoreConfig *store, Buf *page, Strv *names, Error *err) {
     buf_append(page, str_from(json_text(reply.body, "next")));
     return json_to_strv(json_object_get(reply.body, "names"), "names", MESSAGE_LARGE, names, err);
 }
+
+int mover_sign(const StoreConfig *store, json_t *request, json_t **ret, Error *err) {
+    _message_ Message reply = {};
+    TRY(call(store, "sign", json_incref(request), -1, &reply, err));
+    *ret = TAKE(reply.body);
+    return 0;
+}

@@ -3,7 +3,7 @@
  * can be cancelled. */
 #pragma once
 
-#include "base/buf.h"
+#include "base/json.h"
 #include "config/config.h"
 
 /* For a few bytes. */
@@ -21,3 +21,6 @@ int mover_remove(const StoreConfig *store, const char *name, Error *err);
 
 /* Adds the names on a page, and replaces `page` with the next. It is empty at the start and at the end. */
 int mover_list(const StoreConfig *store, Buf *page, Strv *names, Error *err);
+
+/* It does not take turns, as it moves nothing. */
+int mover_sign(const StoreConfig *store, json_t *request, json_t **ret, Error *err);

@@ -189,6 +189,14 @@ int object_remove(const ObjectId *id, Error *err) {
     return r < 0 ? fail_code(err, r, "cannot remove from %s/" STATE_OBJECTS, home_path()) : 0;
 }
 
+int objects_claim(const ObjectId *ids, size_t count, Error *err) {
+    _strv_ Strv names = {};
+    FOR_EACH_OF(id, ids, count)
+        if (!object_is_owned(id))
+            STRV_ADD(&names, name_of(id).text);
+    return names.count > 0 ? remote_claim(&names, err) : 0;
+}
+
 static int stop_sharing(void *unused) {
     _object_files_ ObjectFiles files = {};
     TRY(object_files_list(&files));

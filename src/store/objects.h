@@ -4,7 +4,10 @@
  * Objects are in the home, unless config.yaml names a `store`. Either way state/objects/ has one file for
  * each object that this home wrote: the object itself, or an empty file if it is in the store. Only those
  * objects are ever deleted, so homes can share a store. A copy of a home owns none of the objects that the
- * original had put in the store. */
+ * original had put in the store.
+ *
+ * On a node of a fleet, such a file is a claim instead. The control servers keep an object in the store while any node
+ * claims it, or any save in their database lists it. */
 #pragma once
 
 #include "base/buf.h"
@@ -64,6 +67,9 @@ int object_publish(const ObjectId *id, Error *err);
 
 /* The object is no longer owned even if the store fails. Its deletion is then tried again later. */
 int object_remove(const ObjectId *id, Error *err);
+
+/* For a node: makes them its own. The caller must hold them (holds.h). */
+int objects_claim(const ObjectId *ids, size_t count, Error *err);
 
 /* Makes this home the owner of every object in the store. It is for a restored home whose original is gone.
  * The saves of any other home that uses the same store would be collected. */

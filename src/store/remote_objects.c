@@ -10,6 +10,7 @@
 #include "crypto/primitives.h"
 #include "store/layout.h"
 #include "store/mover_calls.h"
+#include "protocol/uplink.h"
 
 #define LABEL_TEXT "An Airlock home knows its store by this file.\n"
 #define LABEL_CHECK_INTERVAL (1 * MINUTE)
@@ -23,45 +24,46 @@ enum {
 };
 
 /* One operation at a time changes an object. */
-typedef struct Claim {
+typedef struct Busy {
     const char *name;
-    LIST_ENTRY(Claim) link;
-} Claim;
+    LIST_ENTRY(Busy) link;
+} Busy;
 
 static struct {
     const StoreConfig *store;
     OwnerRecord record;
     usec_t label_check_time;
     Lock labelling;
-    LIST_HEAD(, Claim) claims;
-    Cond claim_ended;
+    Lock claiming; /* on a node, held while the control servers are told what it needs */
+    LIST_HEAD(, Busy) busy;
+    Cond busy_ended;
     FiberGroup background;
     bool needs_upkeep, is_moving;
     Cond upkeep_needed;
 } remote;
 
-static bool is_claimed(const char *name) {
-    const Claim *claim;
-    LIST_FOREACH(claim, &remote.claims, link)
-        if (streq(claim->name, name))
+static bool is_busy(const char *name) {
+    const Busy *busy;
+    LIST_FOREACH(busy, &remote.busy, link)
+        if (streq(busy->name, name))
             return true;
     return false;
 }
 
-static int claim_take(Claim *claim, const char *name) {
-    while (is_claimed(name))
-        TRY(cond_wait(&remote.claim_ended, NEVER));
-    claim->name = name;
-    LIST_INSERT_HEAD(&remote.claims, claim, link);
+static int busy_begin(Busy *busy, const char *name) {
+    while (is_busy(name))
+        TRY(cond_wait(&remote.busy_ended, NEVER));
+    busy->name = name;
+    LIST_INSERT_HEAD(&remote.busy, busy, link);
     return 0;
 }
 
-static void claim_end(Claim *claim) {
-    if (claim->name)
-        LIST_REMOVE(claim, link);
-    cond_broadcast(&remote.claim_ended);
+static void busy_end(Busy *busy) {
+    if (busy->name)
+        LIST_REMOVE(busy, link);
+    cond_broadcast(&remote.busy_ended);
 }
-#define _claim_ _cleanup_(claim_end)
+#define _busy_ _cleanup_(busy_end)
 
 static int in_home(int (*work)(void *), const void *argument, Error *err) {
     int r = fiber_offload(work, (void *)argument);
@@ -110,7 +112,7 @@ static int put_label(int result, bool is_new_store, Error *err) {
 }
 
 static int check_label(Error *err) {
-    if (clock_now() < remote.label_check_time)
+    if (remote.store->is_fleets || clock_now() < remote.label_check_time)
         return 0;
     const OwnerRecord seen = remote.record;
     bool is_new_store = !streq(seen.store, remote.store->location);
@@ -161,16 +163,16 @@ static int upload(const char *name, int file, bool is_in_home, Error *err) {
 }
 
 int remote_put(const char *name, int file, Error *err) {
-    _claim_ Claim claim = {};
-    TRY(claim_take(&claim, name));
+    _busy_ Busy busy = {};
+    TRY(busy_begin(&busy, name));
     if (object_place(name) != OBJECT_NOT_OWNED)
         return fail(err, -EEXIST, "the object %s exists already", name);
     return upload(name, file, false, err);
 }
 
 int remote_publish(const char *name, Error *err) {
-    _claim_ Claim claim = {};
-    TRY(claim_take(&claim, name));
+    _busy_ Busy busy = {};
+    TRY(busy_begin(&busy, name));
     if (object_place(name) != OBJECT_IN_HOME || object_is_shared(name))
         return 0;
     Folder path = object_path(name, "");
@@ -191,6 +193,17 @@ int remote_fetch(const char *name, uint64_t offset, size_t length, Error *err) {
                 remote.store->location);
 }
 
+/* A node only gives up its claim. The control servers delete an object once nothing needs it. */
+static int delete_from_store(const char *name, Error *err) {
+    if (!remote.store->is_fleets)
+        return check_label(err) ?: mover_remove(remote.store, name, err);
+    TRY(lock_acquire(&remote.claiming, NEVER));
+    _locked_ Lock *held = &remote.claiming;
+    if (object_place(name) == OBJECT_IN_STORE) /* it has been claimed again meanwhile */
+        return 0;
+    return uplink_ask("server.release_objects", json_pack("{s[s], sI}", "objects", name, "at", (json_int_t)clock_wall()), NULL, err);
+}
+
 static int unmark_pending(void *name) {
     return object_file_remove(name, OBJECT_PENDING);
 }
@@ -203,11 +216,11 @@ static int give_up(void *name) {
 }
 
 int remote_remove(const char *name, Error *err) {
-    _claim_ Claim claim = {};
-    TRY(claim_take(&claim, name));
+    _busy_ Busy busy = {};
+    TRY(busy_begin(&busy, name));
     if (TRY(in_home(give_up, name, err)) == 0)
         return 0;
-    int r = check_label(err) ?: mover_remove(remote.store, name, err) ?: in_home(unmark_pending, name, err);
+    int r = delete_from_store(name, err) ?: in_home(unmark_pending, name, err);
     if (r < 0)
         ask_for_upkeep();
     return r;
@@ -215,15 +228,15 @@ int remote_remove(const char *name, Error *err) {
 
 /* A put that was given up a moment ago can still land after the deletion, so it is deleted again later. */
 static int clean_up(const char *name, Error *err) {
-    _claim_ Claim claim = {};
+    _busy_ Busy busy = {};
     struct stat status;
-    if (is_claimed(name) || stat(object_path(name, OBJECT_PENDING).path, &status) < 0)
+    if (is_busy(name) || stat(object_path(name, OBJECT_PENDING).path, &status) < 0)
         return 0;
-    TRY(claim_take(&claim, name));
+    TRY(busy_begin(&busy, name));
     if (object_place(name) == OBJECT_IN_HOME)
         return 0; /* it is about to be put again */
     if (object_place(name) == OBJECT_NOT_OWNED)
-        TRY(check_label(err) ?: mover_remove(remote.store, name, err));
+        TRY(delete_from_store(name, err));
     bool is_recent = clock_wall() - (usec_t)status.st_mtime * SEC < LANDING_TIME;
     remote.needs_upkeep |= is_recent;
     return is_recent ? 0 : in_home(unmark_pending, name, err);
@@ -287,6 +300,20 @@ static int mark_each(void *argument) {
     return sync_path(STATE_OBJECTS);
 }
 
+static int mark_claimed(void *argument) {
+    const Strv *names = argument;
+    FOR_EACH_OF(name, names->items, names->count)
+        TRY(object_file_touch(*name, ""));
+    return sync_path(STATE_OBJECTS);
+}
+
+int remote_claim(const Strv *names, Error *err) {
+    TRY(lock_acquire(&remote.claiming, NEVER));
+    _locked_ Lock *held = &remote.claiming;
+    TRY(uplink_ask("server.claim_objects", json_pack("{so, sI}", "objects", json_from_strv(names), "at", (json_int_t)clock_wall()), NULL, err));
+    return in_home(mark_claimed, names, err);
+}
+
 int remote_take_over(Error *err) {
     _buf_ Buf page = {};
     TRY(check_label(err));
@@ -324,11 +351,13 @@ static int try_object(const char *name, Error *err) {
 }
 
 int remote_check(Error *err) {
-    _claim_ Claim claim = {};
+    _busy_ Busy busy = {};
     RandomHex name = random_hex(16);
+    if (remote.store->is_fleets)
+        return mover_put(remote.store, name.text, STR("check"), false, err) ?: mover_find(remote.store, name.text, err) ?: delete_from_store(name.text, err);
     remote.label_check_time = 0;
     TRY(check_label(err));
-    TRY(claim_take(&claim, name.text));
+    TRY(busy_begin(&busy, name.text));
     TRY(in_home(mark_pending, name.text, err));
     int r = try_object(name.text, err);
     if (r < 0)

@@ -19,5 +19,6 @@ int remote_fetch(const char *name, uint64_t offset, size_t length, Error *err);
 
 int remote_publish(const char *name, Error *err);
 int remote_remove(const char *name, Error *err);
+int remote_claim(const Strv *names, Error *err);
 int remote_take_over(Error *err);
 int remote_check(Error *err);

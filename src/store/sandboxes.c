@@ -63,6 +63,11 @@ int store_list_sandboxes(sqlite3 *database, json_t **ret, Error *err) {
     return 0;
 }
 
+int store_list_removed(sqlite3 *database, json_t **ret, Error *err) {
+    return database_query_documents(database, "SELECT id, spec FROM sandboxes WHERE state = 'removed' AND json_valid(spec)",
+                                    NULL, "spec", ret, err);
+}
+
 int store_find_unknown(json_t **ret, Error *err) {
     json_auto_t *rows = NULL, *known = json_object();
     struct stat status;
@@ -218,6 +223,10 @@ int store_open_budget_usage(const Folder *sandbox, Error *err) {
 
 BudgetUsage store_read_budget_usage(const Folder *sandbox) {
     _close_ int fd = part_open_readonly(sandbox, PART_SPENT);
-    BudgetUsage spent;
-    return pread(fd, &spent, sizeof(spent), 0) == sizeof(spent) ? spent : (BudgetUsage){};
+    LeasedBudget budget = {};
+    if (pread(fd, &budget, sizeof(budget), 0) < (ssize_t)sizeof(BudgetUsage))
+        return (BudgetUsage){};
+    for (BudgetItem item = 0; item < BUDGET_COUNT; item++)
+        budget.spent.of[item] += budget.elsewhere[item];
+    return budget.spent;
 }

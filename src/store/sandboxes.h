@@ -24,6 +24,9 @@ int store_forget_sandbox(sqlite3 *database, const char *id, Error *err);
  * "reason", "spec"}]. A value that cannot be read is left out. */
 int store_list_sandboxes(sqlite3 *database, json_t **ret, Error *err);
 
+/* Lists the others, as [{"id", "spec"}]. */
+int store_list_removed(sqlite3 *database, json_t **ret, Error *err);
+
 /* Lists the folders that have no readable row, as {"unknown": [ID]}. Use it only while no server is
  * running. It blocks. */
 int store_find_unknown(json_t **ret, Error *err);

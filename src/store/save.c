@@ -30,16 +30,13 @@ int save_read_version(int file) {
     return str_number_after(text, STR(MAGIC)) > 2 ? -EPROTO : -ENODATA;
 }
 
-/* `manifest` points into `bytes`. Fails with -ENODATA if the file is damaged. */
-static int read_whole(int file, Buf *bytes, Str *manifest, ObjectUses *objects) {
+/* `manifest` points into `bytes`. Fails with -ENODATA if they are damaged. */
+static int parse_whole(Str bytes, Str *manifest, ObjectUses *objects) {
     uint8_t checksum[SHA256_SIZE];
-    size_t size = layers_of(file).size;
-    if (size > MAX_FILE || size < strlen(FIRST_LINE) + sizeof(checksum))
+    if (bytes.len > MAX_FILE || bytes.len < strlen(FIRST_LINE) + sizeof(checksum) ||
+        memcmp(bytes.ptr, FIRST_LINE, strlen(FIRST_LINE)) != 0)
         return -ENODATA;
-    char *start = buf_reserve(bytes, size);
-    TRY(read_all_at(file, start, size, 0));
-    buf_commit(bytes, size);
-    Str covered = {start, size - sizeof(checksum)};
+    Str covered = str_head(bytes, bytes.len - sizeof(checksum));
     sha256_raw(covered, checksum);
     if (memcmp(checksum, covered.ptr + covered.len, sizeof(checksum)) != 0)
         return -ENODATA;
@@ -53,6 +50,13 @@ static int read_whole(int file, Buf *bytes, Str *manifest, ObjectUses *objects) 
     return reader.failed || objects->items[0].size > MAX_OBJECT_SIZE ? -ENODATA : 0;
 }
 
+static int read_whole(int file, Buf *bytes, Str *manifest, ObjectUses *objects) {
+    size_t size = layers_of(file).size;
+    TRY(size == 0 || size > MAX_FILE ? -ENODATA : read_all_at(file, buf_reserve(bytes, size), size, 0));
+    buf_commit(bytes, size);
+    return parse_whole(buf_str(bytes), manifest, objects);
+}
+
 static uint64_t number_in(const json_t *manifest, const char *key) {
     return (uint64_t)MAX(json_integer_value(json_object_get(manifest, key)), 0);
 }
@@ -60,6 +64,21 @@ static uint64_t number_in(const json_t *manifest, const char *key) {
 static int parse_manifest(Save *save, Str text) {
     save->digest = sha256(text);
     return json_parse_object(text, &save->manifest, NULL) < 0 ? -ENODATA : 0;
+}
+
+static void set_lengths(Save *save) {
+    save->lengths[SAVE_DISK] = number_in(save->manifest, "disk_bytes");
+    save->lengths[SAVE_MEMORY] = number_in(save->manifest, "memory_bytes");
+    save->lengths[SAVE_STATE] = save->objects.items[0].size;
+}
+
+int save_parse(Str bytes, Save *save, Error *err) {
+    Str text;
+    *save = (Save){.file = -1, .version = 2};
+    if (parse_whole(bytes, &text, &save->objects) < 0 || parse_manifest(save, text) < 0)
+        return fail(err, ERR_DAMAGED, "a save is damaged, or was written by a newer Airlock");
+    set_lengths(save);
+    return 0;
 }
 
 static int read_head(Save *save) {
@@ -71,9 +90,7 @@ static int read_head(Save *save) {
     struct stat status;
     TRY(read_whole(save->file, &bytes, &text, &save->objects));
     TRY(parse_manifest(save, text));
-    save->lengths[SAVE_DISK] = number_in(save->manifest, "disk_bytes");
-    save->lengths[SAVE_MEMORY] = number_in(save->manifest, "memory_bytes");
-    save->lengths[SAVE_STATE] = save->objects.items[0].size;
+    set_lengths(save);
     save->hold = hold_new();
     ARRAY_FOR_EACH(use, &save->objects)
         hold_add(save->hold, &use->id);

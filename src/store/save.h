@@ -31,6 +31,10 @@ typedef struct {
 /* Takes ownership of `file`, even on failure, and reads the manifest. Fails with ERR_DAMAGED if that is
  * damaged. */
 int save_open(int file, const char *name, Save *save, Error *err);
+
+/* The same for the bytes of a save of the present version. It has no file, and holds nothing. */
+int save_parse(Str bytes, Save *save, Error *err);
+
 void save_close(Save *save);
 #define _save_ _cleanup_(save_close)
 

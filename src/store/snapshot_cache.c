@@ -87,3 +87,7 @@ void snapshot_cache_trim(uint64_t limit) {
             kept += entry->bytes;
     }
 }
+
+void snapshot_cache_list(Strv *names) {
+    list_folder(AT_FDCWD, WORK_CACHE, names);
+}

@@ -15,6 +15,9 @@ void snapshot_cache_open(const char *name, Files *ret);
 
 void snapshot_cache_remove(const char *name);
 
+/* Does not yield. */
+void snapshot_cache_list(Strv *names);
+
 /* Evicts the least recently used until the rest take no more than `limit` bytes, and no more than the host's
  * disk has free. */
 void snapshot_cache_trim(uint64_t limit);

@@ -9,13 +9,19 @@
  * ends with NULL. */
 extern const char *const store_disposable_paths[];
 
-/* These two are for a home whose server is not running. They block. */
+/* These four are for a home whose server is not running. They block. */
 
 /* Whether some sandbox has neither a save nor a disk outside the work filesystem. */
 bool store_may_have_unsaved_disks(void);
 
 /* Whether any object has been put in a store. */
 bool store_is_in_use(void);
+
+/* Whether it has a sandbox, a tenant's template, a volume or a secret. */
+bool store_has_users_data(void);
+
+/* For a home with none of those: drops its objects, and the caches that refer to them. */
+int store_forget_objects(void);
 
 void list_tenants_with_templates(Strv *tenants);
 

@@ -14,10 +14,6 @@
 #include "store/save_v1.h"
 #include "store/state_folder.h"
 
-enum {
-    MAX_TEMPLATES = 256
-};
-
 /* Held while a template's folder is replaced or removed. */
 static Lock changing;
 
@@ -25,7 +21,7 @@ static Folder folder_of(const char *tenant, const TemplateName *name) {
     return tenant_template_folder(tenant, name->name, name->tag);
 }
 
-static int parse_tenant_name(const char *text, TemplateName *ret, Error *err) {
+int catalogue_parse_name(const char *text, TemplateName *ret, Error *err) {
     TRY(template_name_parse(text, ret, err));
     if (stock_find(ret->name) || path_exists(folder_at(HOME_TEMPLATES "/%s", ret->name).path))
         return fail(err, -EACCES, "the template \"%s\" is common to all tenants, and stays; name another",
@@ -35,11 +31,15 @@ static int parse_tenant_name(const char *text, TemplateName *ret, Error *err) {
 
 int catalogue_check(const char *tenant, const char *name, TemplateName *ret, Error *err) {
     _strv_ Strv names = {};
-    TRY(parse_tenant_name(name, ret, err));
+    TRY(catalogue_parse_name(name, ret, err));
     template_list_names(tenant, &names);
     if (names.count >= MAX_TEMPLATES && !path_exists(folder_of(tenant, ret).path))
-        return fail(err, ERR_LIMIT_REACHED, "the tenant has %d templates already; remove one", MAX_TEMPLATES);
+        return catalogue_is_full(err);
     return 0;
+}
+
+int catalogue_is_full(Error *err) {
+    return fail(err, ERR_LIMIT_REACHED, "the tenant has %d templates already; remove one", MAX_TEMPLATES);
 }
 
 /* A template's snapshots contain its data, so they are deleted once no name refers to it. */
@@ -208,7 +208,7 @@ int catalogue_remove(const char *tenant, const char *name, Error *err) {
     _template_ Template template = TEMPLATE_CLOSED;
     _draft_ Folder draft = {};
     TemplateName label;
-    TRY(parse_tenant_name(name, &label, err));
+    TRY(catalogue_parse_name(name, &label, err));
     int r = template_open(tenant, name, &template, err);
     TRY(r == -ENOENT ? r : 0); /* a damaged one can be removed */
     Folder folder = folder_of(tenant, &label);

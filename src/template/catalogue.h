@@ -26,3 +26,11 @@ int catalogue_remove(const char *tenant, const char *name, Error *err);
 
 /* A new object, as the API shows it. */
 json_t *template_describe(const Template *template);
+
+enum {
+    MAX_TEMPLATES = 256
+};
+
+/* The two halves of catalogue_check(): a name that is no stock template's, and the refusal past that limit. */
+int catalogue_parse_name(const char *text, TemplateName *ret, Error *err);
+int catalogue_is_full(Error *err);

@@ -17,3 +17,7 @@ int ca_issue(const KeyPair *ca, const Host *host, Buf *out, Error *err);
 
 /* Appends the CA's own certificate, as PEM. */
 void ca_export(const KeyPair *ca, Buf *out);
+
+/* The CA that the machines of a fleet trust. No guest does. */
+#define FLEET_CA_FILE HOME_VAULT "/fleet-authority"
+int fleet_ca_load(const MasterKey *master, KeyPair *ret, Error *err);

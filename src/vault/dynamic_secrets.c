@@ -4,7 +4,10 @@
  * it succeeds.
  *
  * An access token is refreshed shortly before it expires. If the refresh fails, the old token is used for
- * as long as it is valid. */
+ * as long as it is valid.
+ *
+ * Where several vaults share the files, one at a time uses a refresh token. It stores the access token too, and the
+ * others take that. */
 #include "vault/dynamic_secrets.h"
 
 #include "base/alloc.h"
@@ -28,6 +31,7 @@ typedef struct CachedValue {
     Secret secret;
     bool is_unsaved; /* its refresh token is newer than the stored one */
     bool is_forgotten, is_fetching, has_fetch_slot;
+    bool owns_refresh; /* see begin_refresh in files.h */
     unsigned users;
 
     Buf text;
@@ -82,34 +86,94 @@ static int read_source(CachedValue *value, json_t *source, Error *err) {
     return 0;
 }
 
+static const char *version_of(const Secret *secret) {
+    return json_text(secret->public, "version");
+}
+
+/* Returns 0 if the secret has been replaced or removed, perhaps through another vault. */
+static int load_if_current(const CachedValue *value, Secret *ret, Error *err) {
+    int r = secret_load(&value->vault->key, id_of(value), ret, err);
+    return r == -ENOENT ? 0 : r ?: streq(version_of(ret), version_of(&value->secret));
+}
+
+static int store_if_current(const CachedValue *value, Error *err) {
+    _vault_locked_ bool held = TRY(vault_lock(err));
+    _secret_ Secret stored = {};
+    if (value->is_forgotten || (vault_is_shared() && !TRY(load_if_current(value, &stored, err))))
+        return 0;
+    return secret_store(&value->vault->key, id_of(value), &value->secret, err);
+}
+
 static int save(CachedValue *value, Error *err) {
-    TRY(lock_acquire(&value->vault->files, NEVER));
-    _locked_ Lock *held = &value->vault->files;
-    int r = value->is_forgotten ? 0 : secret_store(&value->vault->key, id_of(value), &value->secret, err);
+    int r = store_if_current(value, err);
     value->is_unsaved = r < 0;
     cond_broadcast(&value->vault->changed);
     return r;
 }
 
+static void take_token(CachedValue *value, Str token, usec_t obtained, usec_t life) {
+    buf_clear(&value->text);
+    buf_append(&value->text, token);
+    value->valid_until = obtained + life;
+    value->fresh_until = value->valid_until - MIN(life / 4, MAX_MARGIN);
+}
+
+/* Returns 1 if another vault has stored an access token that is still fresh. */
+static int take_turn(CachedValue *value, Error *err) {
+    _secret_ Secret stored = {};
+    json_auto_t *private = NULL;
+    TRY(vault_files->begin_refresh(version_of(&value->secret), err));
+    value->owns_refresh = true;
+    if (!TRY(load_if_current(value, &stored, err)))
+        return fail(err, -EAGAIN, "it has just been replaced; try again");
+    buf_clear(&value->secret.private);
+    buf_append(&value->secret.private, buf_str(&stored.private));
+
+    json_parse_object(buf_str(&stored.private), &private, NULL);
+    usec_t obtained = json_u64(private, "obtained"), life = json_u64(private, "life"), now = clock_wall();
+    usec_t age = now - MIN(now, obtained);
+    if (age + MIN(life / 4, MAX_MARGIN) >= life)
+        return 0;
+    take_token(value, json_str(json_object_get(private, "access_token")), clock_now() - age, life);
+    return 1;
+}
+
+static void end_turn(CachedValue *value) {
+    if (!value->owns_refresh || value->is_unsaved)
+        return;
+    value->owns_refresh = false;
+    vault_files->end_refresh(version_of(&value->secret));
+}
+
+static void share_token(Secret *secret, Str token, usec_t age, usec_t life) {
+    json_auto_t *private = NULL;
+    json_parse_object(buf_str(&secret->private), &private, NULL);
+    json_object_update_new(private, json_pack("{ss%, sI, sI}", "access_token", token.ptr, token.len, "obtained",
+                                              (json_int_t)(clock_wall() - age), "life", (json_int_t)life));
+    buf_clear(&secret->private);
+    json_append(&secret->private, private);
+}
+
 static int refresh_token(CachedValue *value, Error *err) {
     _message_ Message reply = {};
-    usec_t start = clock_now();
     if (value->is_unsaved)
         TRY(save(value, err));
+    if (vault_is_shared() && TRY(take_turn(value, err)))
+        return 0;
+    usec_t start = clock_now();
     TRY(call_launcher("token.request", oauth_request(&value->secret), &reply, err));
 
     OAuthToken grant = {};
     int r = oauth_read_response((unsigned)json_integer_value(json_object_get(reply.body, "status")),
                                 str_from(json_text(reply.body, "body")), &value->secret, &grant, err);
     _buf_ Buf token = grant.token;
-    value->is_unsaved = grant.is_rotated;
+    value->is_unsaved = grant.is_rotated || (r == 0 && vault_is_shared());
+    if (r == 0 && vault_is_shared())
+        share_token(&value->secret, buf_str(&token), clock_now() - start, grant.life);
     if (value->is_unsaved)
         TRY(save(value, err));
     TRY(r);
-    buf_clear(&value->text);
-    buf_move(&value->text, &token);
-    value->valid_until = start + grant.life;
-    value->fresh_until = value->valid_until - MIN(grant.life / 4, MAX_MARGIN);
+    take_token(value, buf_str(&token), start, grant.life);
     return 0;
 }
 
@@ -125,12 +189,14 @@ static void fetch(void *argument) {
                  value->error.message);
         value->fresh_until = after(RETRY_PAUSE);
     }
+    end_turn(value);
     value->is_fetching = value->has_fetch_slot = false;
     cond_broadcast(&value->vault->changed);
 
     /* Keep trying to store the refresh token, without waiting for a guest to ask again. */
     while (value->is_unsaved && !value->is_fetching && fiber_sleep(RETRY_PAUSE) == 0)
-        save(value, NULL);
+        if (save(value, NULL) == 0 && !value->is_fetching)
+            end_turn(value);
 }
 
 static CachedValue *find(const Vault *vault, const Secret *secret) {
@@ -170,8 +236,9 @@ int dynamic_secret_get(Vault *vault, SecretId id, json_t **ret, Error *err) {
     usec_t now = clock_now(), until = MIN(value->fresh_until, value->valid_until);
     if (value->result < 0 && now >= value->valid_until)
         return fail(err, -EIO, "%s", value->error.message);
-    *ret = json_pack("{sO, ss, sI}", "version", json_object_get(value->secret.public, "version"), "value",
-                     buf_cstr(&value->text), "fresh_for", (json_int_t)(until - MIN(until, now)));
+    *ret = json_pack("{sO, ss, sI, sI}", "version", json_object_get(value->secret.public, "version"), "value",
+                     buf_cstr(&value->text), "fresh_for", (json_int_t)(until - MIN(until, now)), "valid_for",
+(json_int_t)(value->valid_until - MIN(value->valid_until, now)));
     return 0;
 }
 
@@ -199,14 +266,13 @@ static bool could_lose_token(const Vault *vault) {
     return false;
 }
 
-/* Taking the lock waits for any write in progress. A refresh may begin meanwhile, hence the outer loop. */
+/* A refresh may begin while a write is waited for, hence the outer loop. */
 void dynamic_secrets_drain(Vault *vault, usec_t deadline) {
     do {
         while (could_lose_token(vault))
             if (cond_wait(&vault->changed, deadline) < 0)
                 return;
-        if (lock_acquire(&vault->files, deadline) < 0)
+        if (vault_await_writes(deadline) < 0)
             return;
-        lock_release(&vault->files);
     } while (could_lose_token(vault));
 }

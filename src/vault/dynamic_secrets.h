@@ -5,7 +5,7 @@
 #include "vault/secrets.h"
 #include "vault/vault.h"
 
-/* Returns {"version", "value", "fresh_for"}, which the caller owns. Concurrent callers share one fetch.
+/* Returns {"version", "value", "fresh_for", "valid_for"}, which the caller owns. Concurrent callers share one fetch.
  * Yields. */
 int dynamic_secret_get(Vault *vault, SecretId id, json_t **ret, Error *err);
 

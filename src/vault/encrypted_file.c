@@ -1,38 +1,29 @@
 #include "vault/encrypted_file.h"
 
-#include "async/fiber.h"
-#include "base/fs.h"
 #include "base/home.h"
 #include "crypto/aead.h"
 #include "crypto/openssl.h"
 #include "crypto/primitives.h"
 
 enum {
-    VERSION = 1,
-    MAX_FILE = 256 * KIB,
+    VERSION = 1
 };
 
-typedef struct {
-    const char *path;
-    Buf text;
-} FileWrite;
-
-static int write_now(void *argument) {
-    FileWrite *writing = argument;
-    return write_file_atomically(writing->path, buf_str(&writing->text), 0600);
-}
-
 int vault_file_write(const char *path, json_t *document, Error *err) {
-    FileWrite writing = {.path = path};
+    _buf_ Buf text = {};
     json_object_set_new(document, "version", json_integer(VERSION));
-    json_append(&writing.text, document);
+    json_append(&text, document);
     json_decref(document);
-    int r = buf_len(&writing.text) > MAX_FILE ? -EFBIG : fiber_offload(write_now, &writing);
-    buf_free(&writing.text);
-    return r < 0 ? fail_code(err, r, "cannot write %s/%s", home_path(), path) : 0;
+    if (buf_len(&text) > MAX_VAULT_FILE)
+        return fail_code(err, -EFBIG, "cannot write %s/%s", home_path(), path);
+    return vault_files->write(path, buf_str(&text), err);
 }
 
 int vault_file_damaged(const char *path, Error *err) {
+    if (vault_is_shared())
+        return fail(err, -EBADMSG,
+                    "%s in the fleet's database belongs with another master key, or is damaged; give every "
+                    "control server the same master_key", path);
     return fail(err, -EBADMSG,
                 "%s/%s is damaged, or belongs with another master key; restore it from a backup", home_path(),
                 path);
@@ -41,9 +32,7 @@ int vault_file_damaged(const char *path, Error *err) {
 int vault_file_read(const char *path, json_t **ret, Error *err) {
     _buf_ Buf text = {};
     json_auto_t *document = NULL;
-    int r = read_file(AT_FDCWD, path, MAX_FILE, &text);
-    if (r < 0)
-        return fail_code(err, r, "cannot read %s/%s", home_path(), path);
+    TRY(vault_files->read(path, &text, err));
     if (json_parse_object(buf_str(&text), &document, NULL) < 0)
         return vault_file_damaged(path, err);
     if (json_integer_value(json_object_get(document, "version")) != VERSION)

@@ -1,9 +1,8 @@
-/* The vault's files: versioned JSON, encrypted with AES-256-GCM under the master key. Paths are relative
- * to Airlock's home. A write is atomic, and yields. A read does not yield, and the caller owns the JSON
- * that it returns. */
+/* The vault's files: versioned JSON, encrypted with AES-256-GCM under the master key. files.h says where
+ * they are kept. The calls may yield, and the caller owns the JSON that they return. */
 #pragma once
 
-#include "base/json.h"
+#include "vault/files.h"
 
 enum {
     MASTER_KEY_SIZE = 32,

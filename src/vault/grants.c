@@ -2,13 +2,8 @@
 
 #include "async/rate_limit.h"
 #include "base/alloc.h"
-#include "base/log.h"
-#include "crypto/primitives.h"
 #include "policy/policy.h"
 #include "protocol/rpc.h"
-#include "secret/secret.h"
-#include "vault/dynamic_secrets.h"
-#include "vault/profiles.h"
 
 #define PUSH_TIMEOUT (30 * SEC)
 #define CERTIFICATE_RATE RATE_LIMIT(50, 250)
@@ -32,7 +27,7 @@ static int issue_certificate(void *context, Message *request, Message *reply, Er
     TRY(rate_limit_wait(&grant->certificates));
 
     _buf_ Buf pem = {};
-    TRY(ca_issue(&grant->vault->ca, &host, &pem, err));
+    TRY(grant->vault->source->issue(grant->vault, &host, &pem, err));
     reply->body = json_pack("{ss}", "pem", buf_cstr(&pem));
     return 0;
 }
@@ -46,15 +41,17 @@ static int find_granted(Grant *grant, const Message *request, SecretId *ret, Err
 }
 
 static int give_value(void *context, Message *request, Message *reply, Error *err) {
+    Grant *grant = context;
     SecretId id;
-    TRY(find_granted(context, request, &id, err));
-    return dynamic_secret_get(((Grant *)context)->vault, id, &reply->body, err);
+    TRY(find_granted(grant, request, &id, err));
+    return grant->vault->source->value(grant->vault, grant->link.sandbox, id, &reply->body, err);
 }
 
 static int note_use(void *context, Message *request, Message *reply, Error *err) {
+    Grant *grant = context;
     SecretId id;
-    TRY(find_granted(context, request, &id, err));
-    secret_note_use(id);
+    TRY(find_granted(grant, request, &id, err));
+    grant->vault->source->note_use(grant->link.sandbox, id);
     return 0;
 }
 
@@ -67,44 +64,14 @@ static const RpcProtocol gateway_protocol = {
     .is_gateway = true,
 };
 
-static bool keeps_cookies(const Secret *secret) {
-    _cleanup_(destinations_free) Destinations destinations = {};
-    destinations_parse(json_object_get(secret->public, "to"), &destinations, NULL);
-    FOR_EACH_OF(destination, destinations.items, destinations.count)
-        if (destination->form == FORM_LOGIN || destination->form == FORM_PROFILE)
-            return true;
-    return false;
-}
-
-/* A removed secret is left out. One that cannot be read is an error, or its requests would be sent without
- * it. */
+/* The names are copied, as the server may replace them while this yields. */
 static int send_secrets(Grant *grant, Error *err) {
-    static const char *const needed[] = {"name", "version", "to", "keep", "expires"};
-    json_auto_t *list = json_array();
-    bool needs_jar = false;
-    for (size_t i = 0; i < grant->names.count; i++) {
-        _secret_ Secret secret = {};
-        int r =
-            secret_load(&grant->vault->key, (SecretId){grant->tenant, grant->names.items[i]}, &secret, err);
-        if (r == -ENOENT || (r == 0 && secret_is_unbound(&secret)))
-            continue;
-        if (r < 0)
-            log_line("%s", err->message);
-        TRY(r);
-        json_t *item =
-            json_pack("{ss*}", "value", secret_is_static(&secret) ? buf_cstr(&secret.private) : NULL);
-        FOR_EACH(key, needed)
-            json_object_set(item, *key, json_object_get(secret.public, *key));
-        json_array_append_new(list, item);
-        needs_jar = needs_jar || keeps_cookies(&secret);
-    }
-
-    _buf_ Buf key = {}, text = {};
-    TRY(needs_jar ? jar_key_derive(grant->vault, grant->tenant, &key, err) : 0);
-    base64_encode(&text, buf_str(&key));
-    return rpc_call(grant->gateway, "secrets",
-                    &(Message){.body = json_pack("{sO, ss}", "secrets", list, "jar_key", buf_cstr(&text))},
-                    NULL, PUSH_TIMEOUT, err);
+    _message_ Message message = {};
+    _strv_ Strv names = {};
+    FOR_EACH_OF(name, grant->names.items, grant->names.count)
+        STRV_ADD(&names, *name);
+    TRY(grant->vault->source->list(grant->vault, grant->link.sandbox, grant->tenant, &names, &message.body, err));
+    return rpc_call(grant->gateway, "secrets", &message, NULL, PUSH_TIMEOUT, err);
 }
 
 /* A gateway that does not accept an update loses its grant, and from then on injects no secret. */
@@ -176,7 +143,7 @@ int grants_change(void *context, Message *request, Message *reply, Error *err) {
 
 static bool has_secret(const GrantLink *link, SecretId id) {
     const Grant *grant = (const Grant *)link;
-    return streq(grant->tenant, id.tenant) && strv_contains(&grant->names, id.name);
+    return !id.tenant ? grant->names.count > 0 : streq(grant->tenant, id.tenant) && strv_contains(&grant->names, id.name);
 }
 
 static bool is_any_behind(const Vault *vault, SecretId id) {

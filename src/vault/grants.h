@@ -13,5 +13,5 @@ int grants_open(void *context, Message *request, Message *reply, Error *err);
 int grants_change(void *context, Message *request, Message *reply, Error *err);
 
 /* Sends a changed secret to each gateway that has it, and returns when all have taken it or been
- * disconnected. Yields. */
+ * disconnected. An empty `id` stands for every secret. Yields. */
 void grants_announce(Vault *vault, SecretId id);

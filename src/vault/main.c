@@ -15,6 +15,10 @@
 #include "vault/profiles.h"
 #include "vault/secret_request.h"
 #include "vault/tenant_keys.h"
+#include "config/membership.h"
+#include "vault/fleet_calls.h"
+#include "vault/node_vault.h"
+#include "vault/own_source.h"
 
 #define DRAIN_TIMEOUT (1 * MINUTE)
 
@@ -27,8 +31,7 @@ static SecretId id_in(const Message *request) {
 }
 
 static int replace_file(Vault *vault, SecretId id, const Secret *successor, Secret *former, Error *err) {
-    TRY(lock_acquire(&vault->files, NEVER));
-    _locked_ Lock *held = &vault->files;
+    _vault_locked_ bool held = TRY(vault_lock(err));
     secret_load(&vault->key, id, former, NULL);
     return successor->public ? secret_store(&vault->key, id, successor, err) : secret_remove(id, err);
 }
@@ -60,8 +63,7 @@ static int set_secret(void *context, Message *request, Message *reply, Error *er
 
 static int bind_stored(Vault *vault, SecretId id, const json_t *body, Error *err) {
     _secret_ Secret secret = {};
-    TRY(lock_acquire(&vault->files, NEVER));
-    _locked_ Lock *held = &vault->files;
+    _vault_locked_ bool held = TRY(vault_lock(err));
     TRY(secret_load(&vault->key, id, &secret, err));
     TRY(secret_bind(&secret, json_object_get(body, "to"), json_text(body, "key"), err));
     return secret_store(&vault->key, id, &secret, err);
@@ -109,20 +111,21 @@ static int export_ca(void *context, Message *request, Message *reply, Error *err
 
 static int rotate_key(void *context, Message *request, Message *reply, Error *err) {
     Vault *vault = context;
+    if (vault_is_shared())
+        return fail(err, -EINVAL,
+                    "a fleet's master key comes from each control server's file; docs/operations/fleet.md says how to "
+                    "change it");
     if (vault->key_is_given)
         return fail(err, -EINVAL,
                     "the master key comes from the operator's file; put a new key on its first line, restart "
                     "the server, and then remove the old line");
-    TRY(lock_acquire(&vault->files, NEVER));
-    _locked_ Lock *held = &vault->files;
+    _vault_locked_ bool held = TRY(vault_lock(err));
     return master_key_rotate(&vault->key, err);
 }
 
 static int derive_save_key(void *context, Message *request, Message *reply, Error *err) {
     Vault *vault = context;
     _buf_ Buf key = {}, text = {};
-    TRY(lock_acquire(&vault->files, NEVER));
-    _locked_ Lock *held = &vault->files;
     TRY(tenant_key_derive(&vault->key, id_in(request).tenant, str_from(json_text(request->body, "salt")),
                           json_is_true(json_object_get(request->body, "create")), &key, err));
     base64_encode(&text, buf_str(&key));
@@ -137,9 +140,13 @@ static void serve_server(void *vault, int fd) {
         {"secret.list", list_secrets},    {"profile.save", save_profile},
         {"authority", export_ca},         {"key.rotate", rotate_key},
         {"grant", grants_open},           {"grant.change", grants_change},
-        {"save.key", derive_save_key},    {},
+        {"save.key", derive_save_key},
+        {"fleet.machine", fleet_certify_machine}, {"fleet.api", fleet_certify_api}, {"fleet.delegate", fleet_delegate},
+        {"fleet.secrets", fleet_list_secrets}, {"fleet.value", fleet_get_value}, {"fleet.used", fleet_note_use},
+        {"fleet.leaf", fleet_issue_leaf}, {},
     };
-    rpc_serve(fd, &(RpcProtocol){"the server", methods, MESSAGE_LARGE}, vault);
+    bool is_node = ((Vault *)vault)->source == &fleet_source;
+    rpc_serve(fd, &(RpcProtocol){"the server", is_node ? node_vault_methods : methods, MESSAGE_LARGE}, vault);
 }
 
 static int load_keys(Vault *vault, Error *err) {
@@ -147,7 +154,8 @@ static int load_keys(Vault *vault, Error *err) {
     TRY(memfd_map(STARTUP_FD_KEYS, &given));
     vault->key_is_given = given.len > 0;
     TRY(master_key_load(given, &vault->key, err));
-    return ca_load(&vault->key, &vault->ca, err);
+    TRY(ca_load(&vault->key, &vault->ca, err));
+    return vault_is_shared() ? fleet_ca_load(&vault->key, &vault->fleet_ca, err) : 0;
 }
 
 static void accept_servers(void *vault) {
@@ -158,7 +166,8 @@ static void accept_servers(void *vault) {
 int vault_main(Error *err) {
     static Vault vault;
     _close_ int signals = TRY(SIGNALS_OPEN(SIGTERM));
-    TRY(load_keys(&vault, err));
+    vault.source = home_is_node() ? &fleet_source : &own_source;
+    TRY(vault.source == &own_source ? load_keys(&vault, err) : 0);
     startup_ready();
     fiber_spawn(&vault.fibers, accept_servers, &vault);
     TRY(fd_wait(signals, POLLIN, NEVER));

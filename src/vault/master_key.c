@@ -65,10 +65,11 @@ static int reencrypt(const MasterKey *key, const char *path, Error *err) {
 
 /* The CA's file goes first, as decrypting it proves that the keys are right. A secret that no key decrypts
  * is already lost, so it is only logged. */
-static int retire_older(MasterKey *key, Error *err) {
+static int reencrypt_all(const MasterKey *key, Error *err) {
     _strv_ Strv paths = {};
-    if (path_exists(CA_FILE))
-        TRY(reencrypt(key, CA_FILE, err));
+    FOR_EACH(path, ((const char *[]){CA_FILE, FLEET_CA_FILE}))
+        if (TRY(vault_file_exists(*path, err)))
+            TRY(reencrypt(key, *path, err));
     TRY(secrets_list_files(&paths, err));
     TRY(tenant_keys_list_files(&paths, err));
     for (size_t i = 0; i < paths.count; i++) {
@@ -78,6 +79,11 @@ static int retire_older(MasterKey *key, Error *err) {
         else
             TRY(r);
     }
+    return 0;
+}
+
+static int retire_older(MasterKey *key, Error *err) {
+    TRY(reencrypt_all(key, err));
     while (key->count > 1)
         explicit_bzero(key->bytes[--key->count], MASTER_KEY_SIZE);
     return 0;
@@ -98,9 +104,17 @@ int master_key_rotate(MasterKey *key, Error *err) {
     return save_own(key, err);
 }
 
+/* Other replicas may still encrypt with an older key, so every key stays in use for reading. */
+static int load_shared(const MasterKey *key, Error *err) {
+    _vault_locked_ bool held = TRY(vault_lock(err));
+    return key->count > 1 ? reencrypt_all(key, err) : 0;
+}
+
 int master_key_load(Str given, MasterKey *ret, Error *err) {
     *ret = (MasterKey){};
     TRY(add_given(ret, given, err));
+    if (vault_is_shared())
+        return ret->count > 0 ? load_shared(ret, err) : -ENOKEY;
     bool is_given = ret->count > 0, has_own = path_exists(OWN_KEY);
     if (has_own)
         TRY(add_own(ret, err));

@@ -13,8 +13,6 @@ enum {
 /* The server chooses the salt for a save's key, but only as text. This salt has a NUL, so the server can
  * never ask for this key. */
 int jar_key_derive(Vault *vault, const char *tenant, Buf *out, Error *err) {
-    TRY(lock_acquire(&vault->files, NEVER));
-    _locked_ Lock *held = &vault->files;
     return tenant_key_derive(&vault->key, tenant, STR("\0cookies"), true, out, err);
 }
 

@@ -1,11 +1,6 @@
 #include "vault/secrets.h"
 
-#include <unistd.h>
-
-#include "async/fiber.h"
-#include "async/flush.h"
 #include "base/alloc.h"
-#include "base/fs.h"
 #include "base/home.h"
 #include "secret/secret.h"
 
@@ -31,20 +26,6 @@ static int locate(SecretId id, char **folder, char **path, Error *err) {
     return 0;
 }
 
-static int unknown(SecretId id, Error *err) {
-    if (secret_name_check(id.name, NULL) < 0)
-        return fail(err, -ENOENT, "there is no profile %s; `airlock profile ls` lists them", id.name);
-    return fail(err, -ENOENT, "there is no secret %s; store it with `airlock secret set %s --to HOST`",
-                id.name, id.name);
-}
-
-static int make_tenant_folder(void *folder) {
-    TRY(make_folder(AT_FDCWD, SECRETS, 0700));
-    TRY(make_folder(AT_FDCWD, folder, 0700));
-    TRY(sync_path(HOME_VAULT));
-    return sync_path(SECRETS);
-}
-
 void secret_free(Secret *secret) {
     json_decref(TAKE(secret->public));
     buf_free(&secret->private);
@@ -68,9 +49,7 @@ int secret_store(const MasterKey *key, SecretId id, const Secret *secret, Error 
     TRY(locate(id, &folder, &path, err));
 
     _strv_ Strv names = {};
-    int r = list_folder(AT_FDCWD, folder, &names) < 0 ? fiber_offload(make_tenant_folder, folder) : 0;
-    if (r < 0)
-        return fail_code(err, r, "cannot make %s/%s", home_path(), folder);
+    TRY(vault_files->list(folder, &names, err));
     if (names.count >= MAX_PER_TENANT && !strv_contains(&names, id.name))
         return fail(err, ERR_LIMIT_REACHED,
                     "there are %d secrets already; remove one with `airlock secret rm`", MAX_PER_TENANT);
@@ -82,7 +61,7 @@ int secret_load(const MasterKey *key, SecretId id, Secret *ret, Error *err) {
     _free_ char *folder = NULL, *path = NULL;
     TRY(locate(id, &folder, &path, err));
     int r = encrypted_file_read(key, path, &ret->public, &ret->private, err);
-    return r == -ENOENT ? unknown(id, err) : MIN(r, 0);
+    return r == -ENOENT ? no_such_secret(id.name, err) : MIN(r, 0);
 }
 
 static char *use_path(SecretId id) {
@@ -93,18 +72,16 @@ int secret_remove(SecretId id, Error *err) {
     _free_ char *folder = NULL, *path = NULL;
     TRY(locate(id, &folder, &path, err));
     _free_ char *use = use_path(id);
-    unlink(use);
-    int r = unlink(path) < 0 ? negative_errno() : flush_path(folder);
+    vault_files->remove(use, NULL);
+    int r = vault_files->remove(path, err);
     if (r == -ENOENT)
         return fail(err, r, "there is no secret %s; `airlock secret ls` lists them", id.name);
-    return r < 0 ? fail_code(err, r, "cannot remove the secret %s", id.name) : 0;
+    return r;
 }
 
-/* The time is kept as the mtime of an empty file, and is not worth an fsync. */
 void secret_note_use(SecretId id) {
     _free_ char *path = use_path(id);
-    if (utimensat(AT_FDCWD, path, NULL, 0) < 0 && make_folder(AT_FDCWD, USES, 0700) == 0)
-        write_file(AT_FDCWD, path, STR(""), 0600);
+    vault_files->touch(path);
 }
 
 static json_t *time_or_null(usec_t wall) {
@@ -113,8 +90,7 @@ static json_t *time_or_null(usec_t wall) {
 
 json_t *secret_describe(SecretId id, const Secret *secret) {
     _free_ char *path = use_path(id);
-    struct stat use = {};
-    stat(path, &use);
+    usec_t last_used = vault_files->touched(path);
     json_t *public = secret->public, *oauth = json_object_get(public, "oauth"),
            *source = json_object_get(public, "source");
     return json_pack(
@@ -127,15 +103,13 @@ json_t *secret_describe(SecretId id, const Secret *secret) {
         "oauth", oauth, SECRET_ANNOTATIONS, json_object_get(public, SECRET_ANNOTATIONS), "updated",
         json_object_get(public, "updated"), "expires",
         time_or_null((usec_t)json_integer_value(json_object_get(public, "expires"))), "last_used",
-        time_or_null((usec_t)use.st_mtim.tv_sec * SEC + (usec_t)use.st_mtim.tv_nsec / 1000));
+        time_or_null(last_used));
 }
 
 /* Leaves out the temporary files of unfinished writes. */
 static int list_names(const char *folder, Strv *ret, Error *err) {
     _strv_ Strv all = {};
-    int r = list_folder(AT_FDCWD, folder, &all);
-    if (r < 0 && r != -ENOENT)
-        return fail_code(err, r, "cannot list the secrets");
+    TRY(vault_files->list(folder, &all, err));
     for (size_t i = 0; i < all.count; i++)
         if (str_is_word(str_from(all.items[i]), "-_"))
             STRV_ADD(ret, all.items[i]);
@@ -154,8 +128,8 @@ int secrets_describe_page(const MasterKey *key, SecretId after, json_t **ret, Er
         const SecretId id = {after.tenant, names.items[i]};
         if (strcmp(id.name, after.name) <= 0)
             continue;
-        TRY(secret_load(key, id, &secret, err));
-        json_array_append_new(list, secret_describe(id, &secret));
+        int r = secret_load(key, id, &secret, err);
+        TRY(r == -ENOENT ? 0 : r ?: json_array_append_new(list, secret_describe(id, &secret)));
     }
     *ret = TAKE(list);
     return 0;

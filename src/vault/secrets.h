@@ -1,5 +1,5 @@
 /* The stored secrets: one encrypted file for each, in a folder for each tenant. Storing and removing
- * yield, and need the vault's lock. Nothing else here yields. */
+ * need vault_lock(). Whatever uses the files may yield. */
 #pragma once
 
 #include "vault/encrypted_file.h"

@@ -1,8 +1,6 @@
 #include "vault/tenant_keys.h"
 
-#include "async/flush.h"
 #include "base/alloc.h"
-#include "base/fs.h"
 #include "config/config.h"
 #include "crypto/primitives.h"
 
@@ -14,22 +12,21 @@ static int owner_check(const char *name, Error *err) {
     return streq(name, INSTALLATION_KEY) ? 0 : tenant_name_check(str_from(name), err);
 }
 
-static int create(const MasterKey *master, const char *path, Error *err) {
+static int create_if_missing(const MasterKey *master, const char *path, Error *err) {
+    _vault_locked_ bool held = TRY(vault_lock(err));
     _buf_ Buf key = {};
     json_auto_t *public = json_object();
     random_fill(buf_reserve(&key, KEY_SIZE), KEY_SIZE);
     buf_commit(&key, KEY_SIZE);
-    int r = make_folder(AT_FDCWD, TENANT_KEYS, 0700) ?: flush_path(HOME_VAULT);
-    return r < 0 ? fail_code(err, r, "cannot make %s/" TENANT_KEYS, home_path())
-                 : encrypted_file_write(master, path, public, buf_str(&key), err);
+    return TRY(vault_file_exists(path, err)) ? 0 : encrypted_file_write(master, path, public, buf_str(&key), err);
 }
 
 int tenant_key_derive(const MasterKey *master, const char *tenant, Str salt, bool may_create, Buf *out,
                       Error *err) {
     TRY(owner_check(tenant, err));
     _free_ char *path = xasprintf(TENANT_KEYS "/%s", tenant);
-    if (may_create && !path_exists(path))
-        TRY(create(master, path, err));
+    if (may_create && !TRY(vault_file_exists(path, err)))
+        TRY(create_if_missing(master, path, err));
 
     _buf_ Buf key = {};
     json_auto_t *public = NULL;
@@ -44,9 +41,9 @@ int tenant_key_derive(const MasterKey *master, const char *tenant, Str salt, boo
 
 int tenant_keys_list_files(Strv *paths, Error *err) {
     _strv_ Strv names = {};
-    int r = list_folder(AT_FDCWD, TENANT_KEYS, &names);
+    TRY(vault_files->list(TENANT_KEYS, &names, err));
     for (size_t i = 0; i < names.count; i++)
         if (owner_check(names.items[i], NULL) == 0)
             strv_addf(paths, TENANT_KEYS "/%s", names.items[i]);
-    return r < 0 && r != -ENOENT ? fail_code(err, r, "cannot read %s/" TENANT_KEYS, home_path()) : 0;
+    return 0;
 }

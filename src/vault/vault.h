@@ -12,14 +12,32 @@
 
 #include "protocol/grant.h"
 #include "vault/ca.h"
+#include "vault/secrets.h"
 
+typedef struct Vault Vault;
+
+/* Where the vault gets what it gives to the gateway of `sandbox`: from its own files, or on a node of a fleet from the
+ * control servers. Each call may yield. */
 typedef struct {
+    /* Gives {"secrets", "jar_key"}. */
+    int (*list)(Vault *vault, const char *sandbox, const char *tenant, const Strv *names, json_t **ret, Error *err);
+
+    /* As dynamic_secret_get(). */
+    int (*value)(Vault *vault, const char *sandbox, SecretId id, json_t **ret, Error *err);
+    void (*note_use)(const char *sandbox, SecretId id);
+
+    /* Appends a key, its certificate for `host`, and any CA between that and the one that guests trust. */
+    int (*issue)(Vault *vault, const Host *host, Buf *pem, Error *err);
+} SecretSource;
+
+struct Vault {
+    const SecretSource *source;
     MasterKey key;
     bool key_is_given; /* it comes from the operator's key file */
     KeyPair ca;
+    KeyPair fleet_ca; /* only on a control server */
     FiberGroup fibers;
     Grants grants;
     LIST_HEAD(, CachedValue) cache;
-    Lock files;   /* held while changing the vault's files, since writing one yields */
     Cond changed; /* the state of a grant or a cached value has changed */
-} Vault;
+};

@@ -93,13 +93,13 @@ static bool differ(const json_t *then, const json_t *now, const char *key) {
  *
  * The list is compared with what KVM offers, not with what the present CPU template leaves of that:
  * Firecracker restores the guest's own view of the processor, whatever the template. */
-static int check_processor(const json_t *then, const json_t *now, Error *err) {
+static int check_processor(const json_t *then, const json_t *now, const char *offered, Error *err) {
     Str needed = json_str(json_object_get(then, "guest_cpu_features"));
     if (differ(then, now, needed.len > 0 ? "cpu_vendor" : "cpu"))
         return fail(err, ERR_INCOMPATIBLE, "it ran on the processor \"%.100s\", and this host has \"%.100s\"",
                     json_text(then, "cpu"), json_text(now, "cpu"));
     _buf_ Buf missing = {};
-    cpu_features_missing(needed, str_from(guest_cpu_get().host_features), &missing);
+    cpu_features_missing(needed, str_from(offered), &missing);
     if (buf_len(&missing) > 0)
         return fail(err, ERR_INCOMPATIBLE, "its guest uses processor features that this host lacks: %.*s",
                     STR_ARG(buf_str(&missing)));
@@ -107,12 +107,16 @@ static int check_processor(const json_t *then, const json_t *now, Error *err) {
 }
 
 int platform_check(const json_t *then, const json_t *now, Error *err) {
+    return platform_check_elsewhere(then, now, guest_cpu_get().host_features, err);
+}
+
+int platform_check_elsewhere(const json_t *then, const json_t *now, const char *offered, Error *err) {
     VmmVersion was = vmm_version_parse(str_from(json_text(then, "vmm_version"))),
                is = vmm_version_parse(str_from(json_text(now, "vmm_version")));
     if (differ(then, now, "vmm") || was.major != is.major || was.minor != is.minor)
         return fail(err, ERR_INCOMPATIBLE, "it ran on %.32s %s, and this host now has %s %s",
                     json_text(then, "vmm"), was.text, json_text(now, "vmm"), is.text);
-    TRY(check_processor(then, now, err));
+    TRY(check_processor(then, now, offered, err));
     if (differ(then, now, "machine"))
         return fail(err, ERR_INCOMPATIBLE,
                     "it ran with other devices than this release of Airlock gives its guests");

@@ -36,6 +36,9 @@ bool platform_has_volume_drives(const json_t *platform);
  * model of the same vendor, if `then` lists the guest's features and KVM offers them all here. */
 int platform_check(const json_t *then, const json_t *now, Error *err);
 
+/* The same for another host, on which KVM offers those features. */
+int platform_check_elsewhere(const json_t *then, const json_t *now, const char *offered, Error *err);
+
 /* The same, against the present host. */
 int platform_check_now(const json_t *then, const VmmDriver *driver, Error *err);
 

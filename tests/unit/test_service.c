@@ -6,7 +6,7 @@
 #include "service/backups.h"
 #include "service/guest.h"
 #include "service/host.h"
-#include "service/instance.h"
+#include "service/local/instance.h"
 #include "service/keys.h"
 #include "service/lifecycle.h"
 #include "service/policy.h"

@@ -1,6 +1,7 @@
 #include "api/console/pages.h"
 
 #include "http/url.h"
+#include "api/forward.h"
 
 static const struct {
     const char *suffix, *type;
@@ -55,12 +56,15 @@ static int send_file(Request *request, const WebFile *file) {
 /* Against DNS rebinding. Under TLS the certificate has vouched for the name already. */
 static bool is_own_name(const Request *request) {
     const Client *client = request->client;
-    return client->conn.tls || host_is_address_or_localhost(&request->head) ||
+    return client_has_tls(client) || host_is_address_or_localhost(&request->head) ||
            console_tokens_have_host(&client->server->console_tokens, &request->head);
 }
 
 int console_serve(Request *request, Error *err) {
     Str name = str_skip(url_path(request->head.target), strlen(CONSOLE_PATH));
+    _free_ char *pin = console_host_pin(http_field(&request->head, STR("Host")));
+    if (!is_own_name(request) && TRY(request_forward(request, pin, err)))
+        return 0;
     if (!str_equal(request->head.method, STR("GET")))
         return fail(err, ERR_METHOD_NOT_ALLOWED, "the console's files do not take that method; use GET");
     if (!is_own_name(request))

@@ -25,7 +25,7 @@ struct ConsoleToken {
 
 static const usec_t lifetimes[] = {
     [CONSOLE_LINK] = 5 * MINUTE,
-    [CONSOLE_SESSION] = 12 * HOUR,
+    [CONSOLE_SESSION] = CONSOLE_SESSION_LIFE,
     [CONSOLE_TICKET] = 30 * SEC,
 };
 
@@ -41,6 +41,7 @@ static const struct {
     {CONSOLE_SESSION, "DELETE", "/v1/console/session"},
     {CONSOLE_SESSION, "POST", "/v1/console/tickets"},
     {CONSOLE_SESSION, "GET", "/v1"},
+    {CONSOLE_SESSION, "GET", "/v1/nodes"},
     {CONSOLE_SESSION, "GET", "/v1/approvals"},
     {CONSOLE_SESSION, "POST", "/v1/approvals/{request}/approve"},
     {CONSOLE_SESSION, "POST", "/v1/approvals/{request}/refuse"},
@@ -142,6 +143,24 @@ static ConsoleToken *find_token(const ConsoleTokens *tokens, const HttpHead *req
     if (streq(token->hash.hex, hash.hex) && (token->kind == CONSOLE_TICKET) == (transport == SENT_IN_QUERY))
         return token->expires > clock_wall() && !caller_has_expired(&token->caller) ? token : NULL;
     return NULL;
+}
+
+bool console_token_is_known(const ConsoleTokens *tokens, const HttpHead *request) {
+    return find_token(tokens, request);
+}
+
+char *console_token_pin(Str token) {
+    return xasprintf("console/%s", sha256(token).hex);
+}
+
+char *console_request_pin(const HttpHead *request) {
+    _buf_ Buf text = {};
+    extract_token(request, &text);
+    return console_token_pin(buf_str(&text));
+}
+
+char *console_host_pin(Str host) {
+    return xasprintf("console-host/%s", sha256(host).hex);
 }
 
 static bool is_allowed(ConsoleTokenKind kind, Str method, const char *route) {

@@ -12,6 +12,8 @@
 #include "api/console/origin.h"
 #include "service/caller.h"
 
+#define CONSOLE_SESSION_LIFE (12 * HOUR)
+
 typedef enum {
     CONSOLE_LINK,
     CONSOLE_SESSION,
@@ -36,6 +38,13 @@ int console_token_issue(ConsoleTokens *tokens, ConsoleTokenKind kind, const Call
                         const ConsoleSession *session, json_t **ret, Error *err);
 
 bool console_token_is_present(const HttpHead *request);
+bool console_token_is_known(const ConsoleTokens *tokens, const HttpHead *request);
+
+/* The keys for api/forward.h: of a token, of the one in a request, and of a Host that a link was made for. The caller
+ * frees them. */
+char *console_token_pin(Str token);
+char *console_request_pin(const HttpHead *request);
+char *console_host_pin(Str host);
 
 /* Gives the caller that the request's token stands for, and spends it if it is a link or a ticket. `route` is
  * the pattern that the request has matched. */

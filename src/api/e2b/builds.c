@@ -8,6 +8,10 @@
 #include "crypto/token.h"
 #include "http/url.h"
 #include "service/templates.h"
+#include "api/forward.h"
+#include "service/fleet.h"
+
+#define PIN_TIME (2 * DAY)
 
 enum {
     MAX_ENTRIES = 1000 /* of the log, in one response */
@@ -31,6 +35,11 @@ static int parse_sizes(json_t *body, json_t *sizes, Error *err) {
     return service_check_size(sizes, &size, err);
 }
 
+/* With no `id`, for the tenant's latest build of that name. */
+static char *pin_of(const char *tenant, const char *name, const char *id) {
+    return id ? xasprintf("e2b-build/%s", sha256(str_from(id)).hex) : xasprintf("e2b-build/%s/%s", tenant, sha256(str_from(name)).hex);
+}
+
 int e2b_create_build(Request *request, Error *err) {
     json_t *body = request->json;
     json_auto_t *tags = json_array(), *sizes = json_object();
@@ -46,16 +55,20 @@ int e2b_create_build(Request *request, Error *err) {
     TRY(parse_sizes(body, sizes, err));
 
     const BuildJob *job = job_new(&request->caller, label.name, tags, sizes);
-    return respond(request, 202,
-                   json_pack("{ss, ss, sb, s[s], s[s], so}", "templateID", job->name, "buildID", job->id.text,
+    json_auto_t *answer = json_pack("{ss, ss, sb, s[s], s[s], so}", "templateID", job->name, "buildID", job->id.text,
                              "public", false, "names", job->name, "aliases", job->name, "tags",
-                             e2b_describe_tags(tags)));
+                             e2b_describe_tags(tags));
+    _free_ char *by_id = pin_of(NULL, NULL, job->id.text), *by_name = pin_of(request->caller.tenant, job->name, NULL);
+    TRY(service_pin(request->service, by_id, PIN_TIME, err) ?: service_pin(request->service, by_name, PIN_TIME, err));
+    return respond(request, 202, TAKE(answer));
 }
 
-/* With no `id`, the latest that is waiting. */
-static int find_job(const Request *request, const char *id, BuildJob **ret, Error *err) {
-    *ret = job_find(request->caller.tenant, request_id(request), id);
-    return *ret ? 0
+/* With no `id`, the latest that is waiting. Returns 0 if another control server has it, and has answered. */
+static int find_job(Request *request, const char *id, BuildJob **ret, Error *err) {
+    _free_ char *pin = pin_of(request->caller.tenant, request_id(request), id);
+    if ((*ret = job_find(request->caller.tenant, request_id(request), id)))
+        return 1;
+    return TRY(request_forward(request, pin, err)) ? 0
                 : fail(err, -ENOENT,
                        "the server knows of no such build, as it forgets old ones, and all when it restarts; "
                        "build again");
@@ -70,13 +83,14 @@ int e2b_get_upload_link(Request *request, Error *err) {
     const char *hash = request->parameters.items[1];
     _free_ char *key = cache_key(hash);
     BuildJob *job;
-    TRY(find_job(request, NULL, &job, err));
-    bool is_present = TRY(service_has_upload(&request->caller, key, err));
-    bool has_tls = request->client->conn.tls ||
+    if (!TRY(find_job(request, NULL, &job, err)))
+        return 0;
+    bool has_tls = client_has_tls(request->client) ||
                    str_equal(http_field(&request->head, STR("X-Forwarded-Proto")), STR("https"));
     _free_ char *url = xasprintf("http%s://%.*s/templates/%s/files/%s?build=%s&permit=%s", has_tls ? "s" : "",
                                  STR_ARG(http_field(&request->head, STR("Host"))), job->name, hash,
                                  job->id.text, token_sign(job->secret.text, str_from(hash)).hex);
+    bool is_present = TRY(service_has_upload(&request->caller, key, err));
     return respond(request, 201,
                    json_pack("{sb, so}", "present", is_present, "url", json_sanitized(str_from(url))));
 }
@@ -92,6 +106,9 @@ int e2b_upload(Request *request, Error *err) {
     url_query_get(request->head.target, STR("build"), &id);
     url_query_get(request->head.target, STR("permit"), &permit);
     const BuildJob *job = job_find(NULL, request_id(request), buf_cstr(&id));
+    _free_ char *pin = pin_of(NULL, NULL, buf_cstr(&id));
+    if (!job && TRY(request_forward(request, pin, err)))
+        return 0;
     if (!job || !token_verify(job->secret.text, str_from(hash), buf_str(&permit)) ||
         clock_now() >= job->expires)
         return refuse_link(err);
@@ -113,7 +130,8 @@ int e2b_start_build(Request *request, Error *err) {
                          err));
     TRY(json_extract(request->json, err, "{s?s, s?s, s?s, s?s, s?b}", "fromImage", &text, "fromTemplate",
                      &text, "startCmd", &text, "readyCmd", &text, "force", &(int){0}));
-    TRY(find_job(request, request->parameters.items[1], &job, err));
+    if (!TRY(find_job(request, request->parameters.items[1], &job, err)))
+        return 0;
     TRY(job_start(job, request->json, &request->client->server->tasks, err));
     return respond(request, 202, NULL);
 }
@@ -123,7 +141,8 @@ int e2b_get_build_status(Request *request, Error *err) {
     BuildJob *job;
     uint64_t offset = 0;
     TRY(query_number(request, "logsOffset", &offset, err));
-    TRY(find_job(request, request->parameters.items[1], &job, err));
+    if (!TRY(find_job(request, request->parameters.items[1], &job, err)))
+        return 0;
     json_t *entries = json_array(), *reason = NULL;
     for (size_t i = offset; i < json_array_size(job->log) && i < offset + MAX_ENTRIES; i++)
         json_array_append(entries, json_array_get(job->log, i));

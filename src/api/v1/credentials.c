@@ -5,6 +5,7 @@
 #include "crypto/primitives.h"
 #include "service/keys.h"
 #include "service/secrets.h"
+#include "service/fleet.h"
 
 int v1_set_secret(Request *request, Error *err) {
     json_t *description;
@@ -56,6 +57,18 @@ int v1_remove_key(Request *request, Error *err) {
     return r;
 }
 
+static int issue_and_pin(Request *request, ConsoleTokenKind kind, const ConsoleSession *session, json_t **ret, Error *err) {
+    json_auto_t *token = NULL;
+    TRY(console_token_issue(&request->client->server->console_tokens, kind, &request->caller, session, &token, err));
+    _free_ char *pin = console_token_pin(str_from(json_text(token, "token"))),
+                *host = console_host_pin(str_from(strstr(session->origin.text, "//") + 2));
+    usec_t ttl = kind == CONSOLE_SESSION ? CONSOLE_SESSION_LIFE : HOUR;
+    TRY(service_pin(request->service, pin, ttl, err));
+    TRY(kind == CONSOLE_TICKET ? 0 : service_pin(request->service, host, CONSOLE_SESSION_LIFE, err));
+    *ret = TAKE(token);
+    return 0;
+}
+
 int v1_make_console_link(Request *request, Error *err) {
     Server *server = request->client->server;
     _buf_ Buf own_url = {};
@@ -67,7 +80,7 @@ int v1_make_console_link(Request *request, Error *err) {
     TRY(origin_parse(url ? str_from(url) : buf_str(&own_url), &session.origin, err));
     STR_COPY(session.id, str_from(random_hex(7).text));
     TRY(server_listen_on_tcp(server, err));
-    TRY(console_token_issue(&server->console_tokens, CONSOLE_LINK, &request->caller, &session, &link, err));
+    TRY(issue_and_pin(request, CONSOLE_LINK, &session, &link, err));
 
     /* A browser does not send a URL's fragment, so the token reaches no proxy's log. */
     return respond(request, 201,
@@ -84,8 +97,7 @@ static int require_console_token(const Request *request, Error *err) {
 static int issue_console_token(Request *request, ConsoleTokenKind kind, Error *err) {
     json_t *token;
     TRY(require_console_token(request, err));
-    TRY(console_token_issue(&request->client->server->console_tokens, kind, &request->caller,
-                            &request->console, &token, err));
+    TRY(issue_and_pin(request, kind, &request->console, &token, err));
     return respond(request, 201, token);
 }
 

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 
 #include "api/v1/v1.h"
+#include "service/fleet.h"
 
 int v1_health(Request *request, Error *err) {
     return respond(request, 200, json_pack("{ss}", "status", "ok"));
@@ -14,7 +15,7 @@ int v1_get_status(Request *request, Error *err) {
     HostStatus status;
     TRY(service_get_status(&request->caller, &status, err));
     return respond(request, 200,
-                   json_pack("{ss, ss, ss, sb, ss, ss}", "version", AIRLOCK_VERSION, "vmm", status.vmm,
+                   json_pack("{ss, so*, ss, ss, sb, ss, ss}", "version", AIRLOCK_VERSION, "fleet", status.is_fleet ? json_true() : NULL, "vmm", status.vmm,
                              "isolation", status.isolation, "background",
                              request->client->server->is_background, "tenant", request->caller.tenant, "role",
                              role_name(request->caller.role)));
@@ -86,16 +87,40 @@ static void put_totals(Buf *out, json_t *counts, const json_t *pools, const Serv
                    server->responses[digit]);
 }
 
+static void put_node_metrics(Buf *out, const json_t *nodes) {
+    static const struct {
+        const char *key, *name, *help;
+    } gauges[] = {
+        {"sandboxes", "node_sandboxes", "Sandboxes on a node."},
+        {"memory", "node_memory_bytes", "Memory that a node can promise to sandboxes."},
+        {"promised_memory", "node_promised_memory_bytes", "Memory that a node has promised."},
+        {"available_memory", "node_available_memory_bytes", "Memory that is free on a node."},
+        {"free_disk", "node_free_disk_bytes", "Disk space that is free on a node."},
+    };
+    size_t i;
+    const json_t *node;
+    declare_metric(out, "node_state", "gauge", "1 for the state that a node is in.");
+    json_array_foreach(nodes, i, node)
+        buf_printf(out, "airlock_node_state{node=\"%s\",state=\"%s\"} 1\n", json_text(node, "name"), json_text(node, "state"));
+    FOR_EACH(gauge, gauges) {
+        declare_metric(out, gauge->name, "gauge", gauge->help);
+        json_array_foreach(nodes, i, node)
+            buf_printf(out, "airlock_%s{node=\"%s\"} %" PRIu64 "\n", gauge->name, json_text(node, "name"), json_u64(node, gauge->key));
+    }
+}
+
 int v1_metrics(Request *request, Error *err) {
     _buf_ Buf totals = {};
     _cleanup_(usage_lines_free) UsageLines lines = {};
-    json_auto_t *counts = NULL, *pools = NULL;
+    json_auto_t *counts = NULL, *pools = NULL, *nodes = NULL;
     for (size_t i = 0; i < COUNT(usage_metrics); i++)
         declare_metric(&lines.of[i], usage_metrics[i].name, usage_metrics[i].type, usage_metrics[i].help);
     TRY(service_measure_sandboxes(&request->caller, add_usage, &lines, &counts, err));
     TRY(service_list_pools(&request->caller, &pools, err));
     put_totals(&totals, counts, pools, request->client->server);
 
+    if (service_list_nodes(&request->caller, &nodes, NULL) == 0)
+        put_node_metrics(&totals, nodes);
     TRY(respond_begin(request, STR("text/plain; version=0.0.4")));
     TRY(respond_bytes(request, buf_str(&totals)));
     FOR_EACH(text, lines.of)

@@ -22,6 +22,13 @@ const Route v1_routes[] = {
     {"POST", "/v1/backups/{backup}/finish", v1_finish_backup, MAY_OPERATE},
     {"DELETE", "/v1/backups/{backup}", v1_forget_backup, MAY_OPERATE},
 
+    {"GET", "/v1/fleet/{ca}", v1_describe_fleet, MAY_ANYONE},
+    {"POST", "/v1/join-tokens", v1_make_join_token, MAY_OPERATE},
+    {"GET", "/v1/nodes", v1_list_nodes, MAY_OPERATE},
+    {"POST", "/v1/nodes/{name}/drain", v1_drain_node, MAY_OPERATE},
+    {"POST", "/v1/nodes/{name}/undrain", v1_undrain_node, MAY_OPERATE},
+    {"DELETE", "/v1/nodes/{name}", v1_remove_node, MAY_OPERATE},
+
     {"GET", "/v1/templates", v1_list_templates, MAY_READ},
     {"GET", "/v1/templates/{name}", v1_get_template, MAY_MANAGE},
     {"PUT", "/v1/templates/{name}", v1_put_template, MAY_MANAGE},
@@ -51,6 +58,7 @@ const Route v1_routes[] = {
     {"DELETE", SANDBOX "/checkpoints/{checkpoint}", v1_remove_checkpoint, MAY_USE},
     {"POST", SANDBOX "/rollback", v1_roll_back, MAY_USE},
     {"POST", SANDBOX "/fork", v1_fork, MAY_USE},
+    {"POST", SANDBOX "/move", v1_move, MAY_OPERATE},
 
     {"GET", SANDBOX "/audit", v1_read_audit, MAY_READ},
     {"GET", SANDBOX "/audit/verify", v1_verify_audit, MAY_READ},

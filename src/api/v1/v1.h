@@ -111,3 +111,12 @@ int v1_shut_down(Request *request, Error *err);
 /* openapi.c. The document is borrowed. */
 int v1_openapi(Request *request, Error *err);
 json_t *v1_openapi_document(void);
+
+/* nodes.c */
+int v1_describe_fleet(Request *request, Error *err);
+int v1_list_nodes(Request *request, Error *err);
+int v1_make_join_token(Request *request, Error *err);
+int v1_drain_node(Request *request, Error *err);
+int v1_undrain_node(Request *request, Error *err);
+int v1_remove_node(Request *request, Error *err);
+int v1_move(Request *request, Error *err);

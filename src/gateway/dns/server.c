@@ -56,10 +56,10 @@ static int authorize_lookup(Gateway *gateway, const DnsQuery *query, Error *err)
     const Rule *rule;
     uint64_t size = QUERY_HEADER_SIZE + query->question.len;
     TRY(policy_check_lookup(&gateway->policy, &query->host, query->type, &rule, err));
+    json_auto_t *fields = json_pack("{ss, so}", "verdict", "allow", "rule", audit_text(str_from(rule->text)));
     TRY(budget_begin(gateway, size, err));
     TRY(budget_spend(gateway, BUDGET_UPLOAD, size, err));
-    int r = log_lookup(gateway, query,
-                       json_pack("{ss, so}", "verdict", "allow", "rule", audit_text(str_from(rule->text))));
+    int r = log_lookup(gateway, query, TAKE(fields));
     return r < 0 ? fail(err, -EIO, "nothing leaves while the audit log cannot be written: %s", error_text(r))
                  : 0;
 }

@@ -177,6 +177,7 @@ static int send_head(Attempt *attempt, Error *err) {
     Injection injection;
     TRY(exchange_prepare_credentials(exchange, &injection, err));
     TRY(upstream_lease_acquire(&exchange->flow->upstreams, exchange->wants_websocket, &attempt->lease, err));
+    TRY(budget_spend(gateway, BUDGET_UPLOAD, http_head_size(exchange->request), err));
     TRY(exchange_prepare_credentials(exchange, &injection, err));
 
     attempt->sent = http_head_borrow(exchange->request);
@@ -186,7 +187,6 @@ static int send_head(Attempt *attempt, Error *err) {
     injection_drop_guest_credentials(&injection, &attempt->sent, &dropped);
     size_t cookies = set_cookies(attempt, &injection, &dropped);
     TRY(injection_apply(&injection, &attempt->sent, buf_str(&exchange->body), &attempt->filled, err));
-    TRY(budget_spend(gateway, BUDGET_UPLOAD, http_head_size(exchange->request), err));
     TRY(record_request(exchange, &injection, cookies, &dropped, err));
     attempt->has_credentials = exchange->secrets.count > 0 || cookies > 0;
     int r = attempt->lease.stream->type->send_head(attempt->lease.stream, &attempt->sent);

@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "base/memfd.h"
 #include "protocol/startup.h"
+#include "crypto/certificate.h"
 
 #define HANDSHAKE_TIMEOUT (2 * MINUTE)
 #define PROBE_TIMEOUT (30 * SEC)
@@ -31,8 +32,9 @@ static int find_leaf(GatewayTls *tls, Rpc *vault, const Host *host, const Leaf *
     free(leaf->name);
     EVP_PKEY_free(leaf->key);
     X509_free(leaf->certificate);
+    X509_free(leaf->issuer);
     *leaf =
-        (Leaf){xstrdup(host->name), tls_parse_key(pem), tls_parse_certificate(pem), clock_wall() + LEAF_LIFE};
+        (Leaf){xstrdup(host->name), tls_parse_key(pem), tls_parse_certificate(pem), certificate_parse_second(pem), clock_wall() + LEAF_LIFE};
     *ret = leaf;
     return 0;
 }
@@ -59,7 +61,8 @@ static int present_certificate(GuestHandshake *handshake, SSL *session) {
 
     const Leaf *leaf;
     TRY(find_leaf(handshake->tls, *handshake->vault, &host, &leaf, handshake->err));
-    if (!SSL_use_certificate(session, leaf->certificate) || !SSL_use_PrivateKey(session, leaf->key))
+    if (!SSL_use_certificate(session, leaf->certificate) || !SSL_use_PrivateKey(session, leaf->key) ||
+ (leaf->issuer && !SSL_add1_chain_cert(session, leaf->issuer)))
         return fail_tls(handshake->err, "cannot use the vault's certificate");
     return 0;
 }

@@ -17,6 +17,7 @@ typedef struct {
     char *name;
     EVP_PKEY *key;
     X509 *certificate;
+    X509 *issuer; /* a node's own CA, or NULL */
     usec_t expires;
 } Leaf;
 

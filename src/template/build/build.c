@@ -115,6 +115,7 @@ static int make_spec(const Build *build, const Stage *stage, SandboxSpec *ret, E
     TRY(spec_from_request(asked, &(Template){.settings = settings}, request->tenant, request->node->driver,
                           ret, err));
     ret->is_builder = true;
+    ret->ticket = request->ticket;
     spec_set_text(&ret->key, request->key);
     _effective_policy_ EffectivePolicy *policy = effective_policy_from_json(request->policy);
     spec_set_policy(ret, policy);

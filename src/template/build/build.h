@@ -11,6 +11,7 @@ typedef struct {
     json_t *policy;     /* the effective policy of the build's sandboxes, in its stored form */
     BuildProgress progress;
     const char *key; /* the id of the API key that asks, or "" */
+    struct Ticket *ticket; /* for the specs of its sandboxes */
 } BuildRequest;
 
 /* Returns 1 once the template is in place. If the cache lacks some uploads, it appends their keys to

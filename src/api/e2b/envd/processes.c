@@ -110,7 +110,7 @@ static int stream_events(const ConnectStream *stream, Command *command, Error *e
 static json_t *e2b_variables(const Request *request) {
     _sandbox_info_ SandboxInfo sandbox = {};
     const char *id = guest_sandbox_id(request->guest);
-    service_peek_sandbox(request->service, str_from(id), &sandbox);
+    service_peek_sandbox(request->service, str_from(id), &sandbox, NULL);
     return json_pack("{ss, ss, ss}", "E2B_SANDBOX", "true", "E2B_SANDBOX_ID", id, "E2B_TEMPLATE_ID",
                      sandbox.template);
 }

@@ -4,6 +4,8 @@
 #include "api/e2b/envd/fields.h"
 #include "base/alloc.h"
 #include "crypto/primitives.h"
+#include "api/forward.h"
+#include "service/fleet.h"
 
 #define IDLE_TIMEOUT (1 * HOUR)
 
@@ -109,6 +111,10 @@ static void end_watcher(Watcher *watcher) {
     fiber_group_cancel(&watcher->expiry);
 }
 
+static char *pin_of(const Request *request, const char *id) {
+    return xasprintf("e2b-watcher/%s/%s", guest_sandbox_id(request->guest), sha256(str_from(id)).hex);
+}
+
 int envd_create_watcher(Request *request, Error *err) {
     size_t count = 0;
     const Watcher *each;
@@ -120,6 +126,8 @@ int envd_create_watcher(Request *request, Error *err) {
     _cleanup_(watcher_freep) Watcher *watcher = NEW(Watcher);
     *watcher = (Watcher){random_hex(16), guest_dup(request->guest)};
     LIST_INSERT_HEAD(&watchers, watcher, link);
+    _free_ char *pin = pin_of(request, watcher->id.text);
+    TRY(service_pin(request->service, pin, 30 * DAY, err));
     TRY(begin(request, &watcher->call, err));
     watcher->expires = after(IDLE_TIMEOUT);
     json_t *answer = json_pack("{ss}", "watcherId", watcher->id.text);
@@ -127,11 +135,15 @@ int envd_create_watcher(Request *request, Error *err) {
     return respond(request, 200, answer);
 }
 
-static int find_watcher(const Request *request, Watcher **ret, Error *err) {
+/* Returns 0 if another control server has it, and has answered. */
+static int find_watcher(Request *request, Watcher **ret, Error *err) {
     LIST_FOREACH(*ret, &watchers, link)
         if (is_in_same_sandbox(*ret, request) && (*ret)->expires &&
             streq((*ret)->id.text, json_text(request->json, "watcherId")))
-            return 0;
+            return 1;
+    _free_ char *pin = pin_of(request, json_text(request->json, "watcherId"));
+    if (TRY(request_forward(request, pin, err)))
+        return 0;
     return fail(err, -ENOENT, "there is no such watcher, or it has ended; watch the folder again");
 }
 
@@ -139,7 +151,8 @@ static int find_watcher(const Request *request, Watcher **ret, Error *err) {
 int envd_poll_watcher(Request *request, Error *err) {
     json_auto_t *events = json_array();
     Watcher *watcher;
-    TRY(find_watcher(request, &watcher, err));
+    if (!TRY(find_watcher(request, &watcher, err)))
+        return 0;
     Call *call = &watcher->call;
     watcher->expires = after(IDLE_TIMEOUT);
     if (call_is_broken(call)) {
@@ -159,7 +172,8 @@ int envd_poll_watcher(Request *request, Error *err) {
 
 int envd_remove_watcher(Request *request, Error *err) {
     Watcher *watcher;
-    TRY(find_watcher(request, &watcher, err));
+    if (!TRY(find_watcher(request, &watcher, err)))
+        return 0;
     end_watcher(watcher);
     return respond(request, 200, json_object());
 }
