@@ -40,6 +40,9 @@ qemu_preload = shared_module('qemu-preload', 'src/vmm/qemu_preload.c', include_d
                              link_args: '-s', override_options: ['b_sanitize=none'])
 host_sources += custom_target(input: qemu_preload, output: 'qemu_preload_bytes.c',
                               command: [find_program('scripts/embed-file'), 'qemu_preload', '@OUTPUT@', '@INPUT@'])
+control_sources += custom_target(input: 'src/control/schema/1.sql', output: 'schema_1.c',
+                                 command: [find_program('scripts/embed-file'), 'schema_1', '@OUTPUT@', '@INPUT@'])
+libpq = dependency('libpq')
 libraries = []
 foreach name : ['jansson', 'libbrotlidec', 'libcares', 'libevent_core', 'libidn2', 'libnghttp2', 'libpsl',
                 'libseccomp', 'libzstd', 'openssl', 'sqlite3', 'threads', 'yaml-0.1', 'zlib']
@@ -56,10 +59,12 @@ if get_option('tests')
   subdir('tests')
 else
   common = static_library('common', common_sources, include_directories: includes)
-  airlock = executable('airlock', 'src/cli/main.c', host_sources, include_directories: includes, link_with: common,
-                       dependencies: libraries)
-  executable('bench-searches', 'bench/searches.c', objects: airlock.extract_objects(host_sources),
-             include_directories: includes, link_with: common, dependencies: libraries, build_by_default: false)
+  host = declare_dependency(include_directories: includes, dependencies: libraries,
+                            link_with: static_library('host', host_sources, include_directories: includes,
+                                                      link_with: common, dependencies: libraries))
+  executable('airlock', 'src/cli/main.c', local_sources, dependencies: host)
+  executable('airlock-control', control_sources, dependencies: [host, libpq])
+  executable('bench-searches', 'bench/searches.c', local_sources, dependencies: host, build_by_default: false)
   executable('airlock-guest', guest_sources, include_directories: includes, link_with: common,
              dependencies: [tar, compiler.find_library('acl', static: true), dependency('zlib', static: true),
                             dependency('nettle', static: true)],

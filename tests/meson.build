@@ -3,14 +3,18 @@ strict = ['-fno-sanitize-recover=all', '-fno-omit-frame-pointer']
 library = static_library('airlock', common_sources, host_sources, '../src/guest/output.c',
                          include_directories: includes, dependencies: libraries,
                          c_args: strict + ['-fsanitize=fuzzer-no-link'])
-under_test = declare_dependency(link_with: library, include_directories: includes, dependencies: libraries,
-                                compile_args: strict)
+shared = declare_dependency(link_with: library, include_directories: includes, dependencies: libraries,
+                            compile_args: strict)
+under_test = declare_dependency(dependencies: shared, link_whole: static_library('local', local_sources, dependencies: shared))
 
 # Built only so that clang-tidy knows how; the guest init that ships is static.
 static_library('rest', guest_sources, '../src/cli/main.c', '../bench/searches.c', dependencies: under_test,
                build_by_default: false)
 
 executable('airlock', '../src/cli/main.c', 'system/peers/sanitizer_hooks.c', dependencies: under_test,
+           c_args: '-DREPORTS_PATH="@0@"'.format(meson.current_build_dir() / 'reports'), build_by_default: false)
+
+executable('airlock-control', control_sources, 'system/peers/sanitizer_hooks.c', dependencies: [shared, libpq],
            c_args: '-DREPORTS_PATH="@0@"'.format(meson.current_build_dir() / 'reports'), build_by_default: false)
 
 executable(

@@ -47,6 +47,10 @@ int home_enter(Error *err) {
         return fail_errno(err, "cannot enter %s", home_path());
 
     /* Root runs programs from here, so whoever could write here would be root. */
+    if (geteuid() != 0 && status.st_uid == geteuid() && !(status.st_mode & (S_IWGRP | S_IWOTH)))
+        return check_format(err);
+    if (geteuid() != 0)
+        return fail(err, -EPERM, "%s is not this user's alone; set AIRLOCK_HOME to a folder that is", path);
     if (status.st_uid != 0 || status.st_mode & (S_IWGRP | S_IWOTH))
         return fail(err, -EPERM,
                     "%s can be changed by users other than root; run `chown root %s` and `chmod go-w %s`",

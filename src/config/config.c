@@ -162,6 +162,11 @@ int listen_address_parse(Str text, ListenAddress *ret, Error *err) {
     return 0;
 }
 
+bool listen_address_is_wildcard(const ListenAddress *listen) {
+    const AddressText address = address_format(&listen->address);
+    return streq(address.text, "0.0.0.0") || streq(address.text, "::");
+}
+
 bool listen_address_is_loopback(const ListenAddress *listen) {
     const Address *address = &listen->address;
     return address_is_ipv4(address) ? address->bytes[12] == IN_LOOPBACKNET

@@ -119,6 +119,7 @@ int s3_region_check(Str text, Error *err);
 
 int listen_address_parse(Str text, ListenAddress *ret, Error *err);
 bool listen_address_is_loopback(const ListenAddress *listen);
+bool listen_address_is_wildcard(const ListenAddress *listen);
 int tenant_name_check(Str name, Error *err);
 
 /* The domain of exposed ports, as it goes into the certificate that Airlock issues. Clients reject a

@@ -57,6 +57,11 @@ static int missing(const char *tenant, const char *name, Error *err) {
     return no_such_template(name, &names, err);
 }
 
+int no_such_digest(const char *reference, Error *err) {
+    return fail(err, -ENOENT, "no tag leads to \"%.150s\" any more; `airlock template ls` shows the digests",
+                reference);
+}
+
 static int open_by_digest(const char *tenant, const char *reference, Template *ret, Error *err) {
     const char *at = strchr(reference, '@');
     _strv_ Strv names = {};
@@ -69,8 +74,7 @@ static int open_by_digest(const char *tenant, const char *reference, Template *r
             return 0;
         template_close(ret);
     }
-    return fail(err, -ENOENT, "no tag leads to \"%.150s\" any more; `airlock template ls` shows the digests",
-                reference);
+    return no_such_digest(reference, err);
 }
 
 /* Returns false if it is damaged. */

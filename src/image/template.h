@@ -49,6 +49,7 @@ void template_close(Template *template);
 
 /* The error for a name that is not among `names`. */
 int no_such_template(const char *name, const Strv *names, Error *err);
+int no_such_digest(const char *reference, Error *err);
 
 /* The length of its image, wherever that is. */
 uint64_t template_image_size(const Template *template);

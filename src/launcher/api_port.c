@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/memfd.h"
 #include "launcher/server_certificate.h"
+#include "base/fd.h"
 
 int api_port_choose(const Config *config, const char *override, bool is_private, ListenAddress *ret,
                     Error *err) {
@@ -23,14 +24,17 @@ bool api_port_has_tls(const Config *config, const ListenAddress *address) {
            (config->tls == TLS_ON || (config->tls == TLS_BEYOND_LOOPBACK && !listen_address_is_loopback(address)));
 }
 
-int api_port_open(const Config *config, ListenAddress wanted, ApiPort *ret, Error *err) {
+int api_port_bind(ListenAddress wanted, Error *err) {
     struct sockaddr_storage address;
-    ret->socket =
-        tcp_bind((struct sockaddr *)&address, address_to_socket(&wanted.address, wanted.port, &address));
-    if (ret->socket < 0 || (wanted.port && listen(ret->socket, SOMAXCONN) < 0))
+    _close_ int fd = tcp_bind((struct sockaddr *)&address, address_to_socket(&wanted.address, wanted.port, &address));
+    if (fd < 0 || (wanted.port && listen(fd, SOMAXCONN) < 0))
         return fail(err, -EIO, "cannot listen on port %u of %s: %s; give another address", wanted.port,
                     address_format(&wanted.address).text, strerror(errno));
+    return fd_take(&fd);
+}
 
+int api_port_open(const Config *config, ListenAddress wanted, ApiPort *ret, Error *err) {
+    ret->socket = TRY(api_port_bind(wanted, err));
     _buf_ Buf pem = {};
     if (api_port_has_tls(config, &wanted)) {
         TRY(server_certificate_get(config, &pem, err));

@@ -17,4 +17,7 @@ int api_port_choose(const Config *config, const char *override, bool is_private,
 
 int api_port_open(const Config *config, ListenAddress wanted, ApiPort *ret, Error *err);
 
+/* Its first step alone. Returns the socket. */
+int api_port_bind(ListenAddress wanted, Error *err);
+
 bool api_port_has_tls(const Config *config, const ListenAddress *address);

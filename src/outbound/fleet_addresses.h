@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/alloc.h"
-#include "http/url.h"
+#include "policy/host.h"
 #include "outbound/addresses.h"
 
 typedef struct {

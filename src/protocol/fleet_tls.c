@@ -42,6 +42,10 @@ int fleet_tls_context_new(Str identity, Str ca, SSL_CTX **ret, Error *err) {
     return 0;
 }
 
+void fleet_address_add(Strv *list, const Address *address, uint16_t port) {
+    strv_addf(list, address_is_ipv4(address) ? "%s:%u" : "[%s]:%u", address_format(address).text, port);
+}
+
 int fleet_address_parse(Str address, Str *host, uint16_t *port, Error *err) {
     const char *colon = address.len ? memrchr(address.ptr, ':', address.len) : NULL;
     Str name = {address.ptr, colon ? (size_t)(colon - address.ptr) : 0};

@@ -7,6 +7,8 @@
 
 #include "async/tls.h"
 #include "crypto/primitives.h"
+#include "base/strv.h"
+#include "policy/address.h"
 
 #define CONTROL_TLS_NAME "control.airlock.invalid"
 #define NODE_TLS_SUFFIX ".node.airlock.invalid"
@@ -24,6 +26,9 @@ int fleet_tls_context_new(Str identity, Str ca, SSL_CTX **ret, Error *err);
 
 /* Splits HOST:PORT, where an IPv6 address is in brackets. `host` points into `address`, without them. */
 int fleet_address_parse(Str address, Str *host, uint16_t *port, Error *err);
+
+/* The reverse: adds ADDRESS:PORT to the list. */
+void fleet_address_add(Strv *list, const Address *address, uint16_t port);
 
 /* Returns a socket that is connected to HOST:PORT. Yields. */
 int fleet_dial(const char *address, Error *err);

@@ -14,9 +14,11 @@ enum {
 };
 
 int browser_require(const Sandbox *sandbox, Error *err) {
-    return browser_is_present(&sandbox->spec)
-               ? 0
-               : fail(err, -EINVAL, "this sandbox has no browser; create one with `--template browser`");
+    return browser_is_present(&sandbox->spec) ? 0 : browser_is_missing(err);
+}
+
+int browser_is_missing(Error *err) {
+    return fail(err, -EINVAL, "this sandbox has no browser; create one with `--template browser`");
 }
 
 static void add_arguments(Strv *argv, const json_t *arguments) {

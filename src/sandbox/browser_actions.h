@@ -10,6 +10,7 @@ enum {
 
 /* Fails unless the sandbox has a browser. */
 int browser_require(const Sandbox *sandbox, Error *err);
+int browser_is_missing(Error *err);
 
 /* Wakes the sandbox, and appends an action's output. `arguments` is an object of plain values, or NULL. */
 int browser_ask(Sandbox *sandbox, const char *action, const json_t *arguments, size_t limit, Buf *out,

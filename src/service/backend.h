@@ -13,6 +13,7 @@
 #include "service/sandbox_info.h"
 #include "store/api_keys.h"
 #include "store/volumes.h"
+#include "service/templates.h"
 
 /* As the functions of store/api_keys.h. The removal returns once the key's connections to other servers have ended. */
 int backend_add_key(Service *service, const KeyRequest *request, Buf *secret, json_t **row, Error *err);
@@ -77,6 +78,12 @@ typedef struct {
 int guest_rights_of(const Caller *caller, const char *id, GuestFlags flags, GuestRights *ret, Error *err);
 int guest_rights_require_waking(const GuestRights *rights, bool is_running, Error *err);
 int guest_rights_require_commands(const GuestRights *rights, Error *err);
+
+TemplateInfo template_info_of(const Caller *caller, const Template *template);
+
+/* Two refusals. */
+int sandbox_has_no_lease(Error *err);
+int no_such_approval(const char *id, Error *err);
 
 /* These two give digests, which are empty if the request has no Idempotency-Key. */
 typedef struct {

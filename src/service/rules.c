@@ -4,10 +4,21 @@
 #include "service/backend.h"
 #include "service/lifecycle.h"
 #include "service/templates.h"
+#include "template/catalogue.h"
 
 enum {
     MAX_IDEMPOTENCY_KEY = 255
 };
+
+TemplateInfo template_info_of(const Caller *caller, const Template *template) {
+    TemplateInfo info = {.label = template->label,
+                         .size = template_size(template),
+                         .is_saved = template_is_saved(template),
+                         .description = template_describe(template),
+                         .settings = caller->role & MAY_MANAGE ? json_incref(template->settings) : NULL};
+    STR_COPY(info.origin, str_from(json_text(template->settings, "origin")));
+    return info;
+}
 
 void template_info_free(TemplateInfo *info) {
     json_decref(TAKE(info->description));
@@ -51,4 +62,12 @@ int guest_rights_require_waking(const GuestRights *rights, bool is_running, Erro
 
 int guest_rights_require_commands(const GuestRights *rights, Error *err) {
     return rights->may_run_commands ? 0 : fail(err, -EACCES, "this caller may not run commands; use an API key");
+}
+
+int sandbox_has_no_lease(Error *err) {
+    return fail(err, -EINVAL, "this sandbox was not created with \"leased\", so it has no lease; it lives without one");
+}
+
+int no_such_approval(const char *id, Error *err) {
+    return fail(err, -ENOENT, "no request \"%.100s\" is waiting; `airlock approvals` lists those that are", id);
 }

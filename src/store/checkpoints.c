@@ -14,11 +14,14 @@ static Folder folder_of(const Folder *sandbox) {
     return folder_at("%s/" CHECKPOINTS_FOLDER, sandbox->path);
 }
 
+int no_such_checkpoint(const char *id, Error *err) {
+    return fail(err, -ENOENT, "the sandbox has no checkpoint \"%.100s\"; `airlock checkpoints` lists them", id);
+}
+
 static int find(const Folder *sandbox, const char *id, Folder *ret, Error *err) {
     *ret = folder_at("%s/%.32s", folder_of(sandbox).path, id);
     if (!str_is_word(str_from(id), "") || !path_exists(ret->path))
-        return fail(err, -ENOENT,
-                    "the sandbox has no checkpoint \"%.100s\"; `airlock checkpoints` lists them", id);
+        return no_such_checkpoint(id, err);
     return 0;
 }
 

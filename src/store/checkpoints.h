@@ -14,6 +14,7 @@ json_t *checkpoint_describe(const char *id, const Save *save);
 
 /* -ENOENT if there is no such checkpoint. */
 int checkpoint_open(const Folder *sandbox, const char *id, Save *ret, Error *err);
+int no_such_checkpoint(const char *id, Error *err);
 
 /* Moves the draft's PART_SAVE into place. This and checkpoint_remove() yield. */
 int checkpoint_add(const Folder *sandbox, const char *id, const Folder *draft, Error *err);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/alloc.h"
+#include "base/strv.h"
 #include "store/folder.h"
 
 /* Moves the snapshot, which must be in the work folder, into the cache. Then trims the cache to `limit`. */

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "http/http1_io.h"
 #include "http/url.h"
+#include "policy/host.h"
 #include "protocol/peer.h"
 
 #define REQUEST_TIMEOUT (10 * SEC)

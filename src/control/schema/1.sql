@@ -61,6 +61,9 @@ CREATE INDEX ON keys (expires) WHERE expires IS NOT NULL;
 CREATE TABLE new_events (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, body json NOT NULL);
 CREATE TABLE events (seq bigint PRIMARY KEY, body json NOT NULL);
 
+CREATE FUNCTION announce_key_end(key_id text) RETURNS void LANGUAGE sql
+AS $$ INSERT INTO new_events (body) VALUES (json_build_object('internal', 'key_ended', 'id', key_id)) $$;
+
 CREATE FUNCTION publish_events(kept bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     last bigint;
@@ -187,6 +190,75 @@ CREATE TABLE templates (
     PRIMARY KEY (owner, name, tag)
 );
 
+CREATE FUNCTION template_folder(owner text, name text, tag text) RETURNS text LANGUAGE sql IMMUTABLE
+AS $$ SELECT 'templates/' || owner || '/' || name || ':' || tag $$;
+
+-- Adds or replaces the row, and deletes the files that it had. Returns false if the owner has `most` others already.
+CREATE FUNCTION replace_template(new templates, most int) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(hashtext('airlock templates'), hashtext(new.owner));
+    IF (SELECT count(*) FROM templates WHERE owner = new.owner AND (name, tag) <> (new.name, new.tag)) >= most THEN
+        RETURN false;
+    END IF;
+    DELETE FROM templates WHERE (owner, name, tag) = (new.owner, new.name, new.tag);
+    DELETE FROM files WHERE folder = template_folder(new.owner, new.name, new.tag);
+    INSERT INTO templates SELECT new.*;
+    RETURN true;
+END $$;
+
+-- Of the nodes that offer a stock template, the first wins.
+CREATE FUNCTION put_template(whose text, its_name text, its_tag text, its_settings json, size bigint, list jsonb,
+                             bytes bytea, most int) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(hashtext('airlock templates'), hashtext(whose));
+    IF whose = '@installation' AND EXISTS (SELECT FROM templates WHERE owner = whose AND name = its_name) THEN
+        RETURN true;
+    ELSIF NOT replace_template((whose, its_name, its_tag, its_settings->>'digest', its_settings, size), most) THEN
+        RETURN false;
+    END IF;
+    PERFORM put_files(template_folder(whose, its_name, its_tag), list, bytes);
+    RETURN true;
+END $$;
+
+CREATE FUNCTION copy_file(original files, place text, file_name text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    copy bigint;
+BEGIN
+    INSERT INTO files (folder, name, content) VALUES (place, file_name, original.content) RETURNING id INTO copy;
+    INSERT INTO object_uses SELECT copy, object FROM object_uses WHERE file = original.id;
+END $$;
+
+-- Returns NULL if the source is gone, and otherwise as replace_template().
+CREATE FUNCTION tag_template(source jsonb, whose text, its_name text, its_tag text, most int)
+RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    t templates;
+BEGIN
+    PERFORM pg_advisory_xact_lock(hashtext('airlock templates'), hashtext(whose));
+    SELECT * INTO t FROM templates WHERE (owner, name, tag) = (source->>'owner', source->>'name', source->>'tag') FOR SHARE;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    ELSIF (t.owner, t.name, t.tag) = (whose, its_name, its_tag) THEN
+        RETURN true;
+    ELSIF NOT replace_template((whose, its_name, its_tag, t.digest, t.settings, t.bytes), most) THEN
+        RETURN false;
+    END IF;
+    PERFORM copy_file(f, template_folder(whose, its_name, its_tag), f.name) FROM files f
+    WHERE folder = template_folder(t.owner, t.name, t.tag);
+    RETURN true;
+END $$;
+
+CREATE FUNCTION remove_template(whose text, its_name text, its_tag text) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(hashtext('airlock templates'), hashtext(whose));
+    DELETE FROM templates WHERE (owner, name, tag) = (whose, its_name, its_tag);
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    DELETE FROM files WHERE folder = template_folder(whose, its_name, its_tag);
+    RETURN true;
+END $$;
+
 CREATE TABLE volumes (
     id text PRIMARY KEY,
     tenant text NOT NULL,
@@ -223,6 +295,7 @@ CREATE TABLE sandboxes (
     -- Its node reports these.
     state text NOT NULL,
     is_removing boolean NOT NULL DEFAULT false,
+    is_moving boolean NOT NULL DEFAULT false, -- it was suspended only to change nodes
     has_vmm boolean NOT NULL,
     cpus bigint NOT NULL,
     memory bigint NOT NULL,
@@ -239,7 +312,9 @@ CREATE UNIQUE INDEX ON sandboxes (tenant, name) WHERE name IS NOT NULL;
 CREATE UNIQUE INDEX ON sandboxes (tenant, key, idempotency_key) WHERE idempotency_key IS NOT NULL AND NOT is_removing;
 CREATE INDEX ON sandboxes USING gin (labels) WHERE labels <> '{}';
 CREATE INDEX ON sandboxes (node) WHERE node IS NOT NULL;
+CREATE INDEX ON sandboxes (id) WHERE node IS NOT NULL;
 CREATE INDEX ON sandboxes (family) WHERE family <> id;
+CREATE INDEX ON sandboxes (id) WHERE is_moving;
 CREATE INDEX ON sandboxes (expires) WHERE expires IS NOT NULL;
 CREATE INDEX ON sandboxes (tenant) WHERE approvals IS NOT NULL;
 CREATE INDEX ON sandboxes (created) WHERE has_guest_tokens;
@@ -259,6 +334,14 @@ CREATE TABLE grants (
     PRIMARY KEY (sandbox, secret)
 );
 CREATE INDEX ON grants (tenant, secret);
+
+-- With `is_known`, the view has the policy that is in force, and the grants that it does not name are dropped.
+CREATE FUNCTION end_policy_change(wanted text, names jsonb, is_known boolean) RETURNS void LANGUAGE sql AS $$
+    UPDATE grants SET changes_under_way = changes_under_way - 1 WHERE sandbox = wanted AND secret = ANY (texts(names));
+    DELETE FROM grants USING sandboxes s
+    WHERE is_known AND sandbox = wanted AND s.id = wanted AND changes_under_way = 0
+        AND NOT coalesce((s.view->'description'->'policy'->'secrets')::jsonb ? secret, false);
+$$;
 
 -- Secrets that a sandbox has stopped using. A temporary one is deleted if no other uses it.
 CREATE TABLE secret_checks (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, tenant text NOT NULL, secret text NOT NULL);
@@ -287,6 +370,17 @@ CREATE TABLE leases (
 );
 CREATE INDEX ON leases (sandbox);
 CREATE INDEX ON leases (replica);
+
+-- Returns the lease's sandbox if that has no other. The row then stays until the sandbox has been removed.
+CREATE FUNCTION end_lease(wanted bigint) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    held text := (SELECT sandbox FROM leases WHERE id = wanted);
+BEGIN
+    PERFORM FROM sandboxes WHERE id = held FOR UPDATE;
+    DELETE FROM leases WHERE id = wanted AND EXISTS (SELECT FROM leases WHERE sandbox = held AND id <> wanted);
+    UPDATE leases SET replica = 0 WHERE id = wanted;
+    RETURN CASE WHEN FOUND THEN held END;
+END $$;
 
 -- What a family's nodes have spent of each item of its budget, or hold for spending.
 CREATE TABLE budgets (family text, item int, taken bigint NOT NULL, PRIMARY KEY (family, item));
@@ -461,11 +555,50 @@ BEGIN
     SELECT jsonb_build_object(
         'sandboxes', coalesce(sum(sandboxes), 0), 'cpus', coalesce(sum(cpus), 0), 'memory', coalesce(sum(memory), 0),
         'logs', coalesce(sum(logs), 0), 'suspensions', coalesce(sum(suspensions), 0),
-        'disk', coalesce(sum(disk + logs), 0) + (SELECT coalesce(sum(bytes), 0) FROM templates WHERE owner = whose)
+        'disk', coalesce(sum(disk + logs), 0) + (SELECT coalesce(sum(bytes), 0) FROM
+                (SELECT DISTINCT digest, bytes FROM templates WHERE owner = whose) each)
             + (SELECT coalesce(sum(size), 0) FROM volumes WHERE tenant = whose))
     INTO used FROM accounts WHERE tenant = whose;
     RETURN (SELECT used FROM jsonb_each_text(wanted) w
             WHERE w.value::bigint > 0 AND (used->>w.key)::bigint + w.value::bigint > (quota->>w.key)::bigint LIMIT 1);
+END $$;
+
+-- `p` has the volume's columns, its "quota", and the "most" that a tenant may have. Returns NULL, or {"used"} or
+-- {"is_taken", "count"}. With no `list`, it only checks.
+CREATE FUNCTION add_volume(p jsonb, list jsonb, bytes bytea) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    over_quota jsonb := check_quota(p->>'tenant', p->'quota', jsonb_build_object('disk', p->'size'));
+    is_taken boolean;
+    others bigint;
+BEGIN
+    PERFORM pg_advisory_xact_lock(hashtext('airlock volumes'), hashtext(p->>'tenant'));
+    SELECT count(*), coalesce(bool_or(name = p->>'name'), false) INTO others, is_taken FROM volumes WHERE tenant = p->>'tenant';
+    IF is_taken OR others >= (p->>'most')::bigint THEN
+        RETURN jsonb_build_object('is_taken', is_taken, 'count', others);
+    ELSIF over_quota IS NOT NULL THEN
+        RETURN jsonb_build_object('used', over_quota);
+    ELSIF list IS NOT NULL THEN
+        INSERT INTO volumes VALUES (p->>'id', p->>'tenant', p->>'name', (p->>'size')::bigint, p->>'created',
+                                    list->0->>'committed', p->>'secret');
+        PERFORM put_files('volumes/' || (p->>'id'), list, bytes);
+    END IF;
+    RETURN NULL;
+END $$;
+
+-- Returns NULL if there is no such volume, '' once it is removed, and otherwise a sandbox that has it.
+CREATE FUNCTION remove_volume(whose text, its_name text) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    wanted text;
+    holder text;
+BEGIN
+    SELECT id INTO wanted FROM volumes WHERE tenant = whose AND name = its_name FOR UPDATE;
+    SELECT sandbox INTO holder FROM mounts WHERE volume = wanted ORDER BY writes DESC LIMIT 1;
+    IF wanted IS NULL OR holder IS NOT NULL THEN
+        RETURN holder;
+    END IF;
+    DELETE FROM volumes WHERE id = wanted;
+    DELETE FROM files WHERE folder = 'volumes/' || wanted;
+    RETURN '';
 END $$;
 
 ---------------------------------------------------------------------------------------------------- A sandbox's life
@@ -606,7 +739,7 @@ BEGIN
     UPDATE sandboxes
     SET sequence = CASE WHEN releases THEN 0 ELSE (p->>'sequence')::bigint END, state = p->>'state',
         is_removing = is_removing OR (p->>'is_removing')::boolean, has_vmm = (p->>'has_vmm')::boolean,
-        disk = (p->>'disk')::bigint, suspension = (p->>'suspension')::bigint,
+        is_moving = (p->>'is_moving')::boolean, disk = (p->>'disk')::bigint, suspension = (p->>'suspension')::bigint,
         approvals = (p->>'approvals')::json, has_guest_tokens = (p->>'has_guest_tokens')::boolean, view = its_view,
         expires = (p->>'expires')::bigint, node = CASE WHEN NOT releases THEN node END, epoch = epoch + releases::int,
         preferred_node = coalesce((p->>'next_node')::bigint, sender)
@@ -673,7 +806,6 @@ DECLARE
     place text := 'sandboxes/' || wanted;
     s sandboxes;
     last files;
-    copy bigint;
 BEGIN
     SELECT * INTO last FROM files
     WHERE folder = place AND (name = chosen OR (chosen IS NULL AND (name = 'save' OR name LIKE 'checkpoints/%')))
@@ -688,10 +820,10 @@ BEGIN
     END IF;
     IF last.name <> 'save' THEN
         DELETE FROM files WHERE folder = place AND name = 'save';
-        INSERT INTO files (folder, name, content) VALUES (place, 'save', last.content) RETURNING id INTO copy;
-        INSERT INTO object_uses SELECT copy, object FROM object_uses WHERE file = last.id;
+        PERFORM copy_file(last, place, 'save');
     END IF;
-    UPDATE sandboxes SET state = 'suspended', lost_on = NULL, is_removing = false, epoch = epoch + 1 WHERE id = wanted;
+    UPDATE sandboxes SET state = 'suspended', lost_on = NULL, is_removing = false, is_moving = false, epoch = epoch + 1
+    WHERE id = wanted;
     PERFORM write_audit(wanted, 'recovery', json_strip_nulls(json_build_object(
         'node', s.lost_on, 'checkpoint', substring(last.name FROM 'checkpoints/(.*)'))));
     PERFORM announce(s, 'suspended', format('it is back at its last save, as its node %s was lost', s.lost_on));
@@ -748,6 +880,19 @@ BEGIN
     RETURN jsonb_build_object(
         'secret_changes', n.secret_changes,
         'sandboxes', (SELECT coalesce(jsonb_object_agg(id, epoch), '{}') FROM sandboxes WHERE node = renewer));
+END $$;
+
+-- Those of a node's "templates", "volumes" and "saves" that the fleet no longer has.
+CREATE FUNCTION find_stale(caches jsonb) RETURNS json LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN json_build_object(
+        'templates', ARRAY(SELECT c FROM jsonb_array_elements(caches->'templates') c WHERE NOT EXISTS (
+            SELECT FROM templates WHERE (owner, name, tag, digest) = (c->>'owner', c->>'name', c->>'tag', c->>'digest'))),
+        'volumes', ARRAY(SELECT c FROM jsonb_array_elements(caches->'volumes') c WHERE NOT EXISTS (
+            SELECT FROM volumes WHERE id = c->>'id')),
+        'saves', ARRAY(SELECT c FROM unnest(texts(caches->'saves')) c
+                       WHERE NOT EXISTS (SELECT FROM sandboxes WHERE id = c)
+                           AND NOT EXISTS (SELECT FROM volumes WHERE id = substring(c FROM '^volume-(.*)'))));
 END $$;
 
 -- Its sandboxes stay its own until someone brings them back or removes them, as it may yet return.

@@ -98,8 +98,7 @@ int service_decide_approval(const Caller *caller, const char *approval, Approval
     TRY(caller_require(caller, MAY_APPROVE, NULL, err));
     Approval *found = find_approval(caller, approval);
     if (!found)
-        return fail(err, -ENOENT,
-                    "no request \"%.100s\" is waiting; `airlock approvals` lists those that are", approval);
+        return no_such_approval(approval, err);
 
     _sandbox_ Sandbox *sandbox = sandbox_ref(found->sandbox);
     if (decision.approves && !approval_is_open_to(sandbox, caller->key))

@@ -224,8 +224,7 @@ int service_take_lease(const Caller *caller, const char *id, Lease **held, Error
     _sandbox_ Sandbox *sandbox = NULL;
     TRY(lookup_sandbox(caller, MAY_USE, id, &sandbox, err));
     if (!sandbox->spec.leased)
-        return fail(err, -EINVAL,
-                    "this sandbox was not created with \"leased\", so it has no lease; it lives without one");
+        return sandbox_has_no_lease(err);
     return take_lease(sandbox, held, err);
 }
 

@@ -15,12 +15,7 @@ int service_get_template(const Caller *caller, const char *name, TemplateInfo *r
     _template_ Template template = TEMPLATE_CLOSED;
     TRY(caller_require(caller, MAY_READ, NULL, err));
     TRY(template_open(caller->tenant, name, &template, err));
-    *ret = (TemplateInfo){.label = template.label,
-                          .size = template_size(&template),
-                          .is_saved = template_is_saved(&template),
-                          .description = template_describe(&template),
-                          .settings = caller->role & MAY_MANAGE ? json_incref(template.settings) : NULL};
-    STR_COPY(ret->origin, str_from(json_text(template.settings, "origin")));
+    *ret = template_info_of(caller, &template);
     return 0;
 }
 

@@ -1,0 +1,28 @@
+/* The calls that a node makes on its uplink; docs/internals/fleet.md lists them. A node may have been taken over, so each
+ * handler checks that what is asked for is that node's. */
+#pragma once
+
+#include "control/control.h"
+
+/* Takes over a connection that has TLS, and returns when it has ended. Yields. */
+void uplink_serve(Service *service, Conn *conn);
+
+/* The rest is for the handlers, whose context is an Uplink. */
+
+typedef struct {
+    Service *service;
+    FleetIdentity identity;
+    FleetNode *node; /* NULL until the node has been found in the table */
+    Address source;  /* of the connection */
+} Uplink;
+
+/* Each table ends with an empty entry. */
+extern const PeerMethod renewal_methods[], sandbox_report_methods[], object_methods[], secret_methods[];
+
+/* The one call of a machine that has no certificate, and that of one which has. */
+int uplink_enrol_node(void *uplink, PeerMessage *request, PeerMessage *reply, Error *err);
+int uplink_certify_node(void *uplink, PeerMessage *request, PeerMessage *reply, Error *err);
+
+static inline json_int_t uplink_node_id(const Uplink *uplink) {
+    return as_integer(uplink->node->id);
+}
