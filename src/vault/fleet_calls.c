@@ -4,6 +4,7 @@
 
 #include "policy/policy.h"
 #include "vault/own_source.h"
+#include "base/alloc.h"
 
 enum {
     CERTIFICATE_DAYS = 30 /* each is renewed daily */

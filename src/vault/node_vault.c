@@ -2,6 +2,7 @@
 
 #include "protocol/uplink.h"
 #include "vault/grants.h"
+#include "base/alloc.h"
 
 #define ISSUER_RENEWAL (1 * DAY)
 #define RETRY_TIME (10 * SEC)

@@ -5,6 +5,7 @@
 #include "node/suspend_all.h"
 #include "protocol/startup.h"
 #include "service/local/instance.h"
+#include "service/service.h"
 
 #define FLEET_TIMEOUT (1 * MINUTE)
 
