@@ -20,7 +20,7 @@
 #define GIB (1024 * MIB)
 
 #define FOR_EACH(item, array) \
-    for (__typeof__(&(array)[0]) item = (array); item < (array) + COUNT(array); item++)
+    for (__typeof__(&(array)[0]) item = (array), item##_end = item + COUNT(array); item < item##_end; item++)
 
 /* For an array on the heap, which is NULL while it is empty. */
 #define FOR_EACH_OF(item, array, count) \

@@ -13,8 +13,10 @@ import pytest
 
 from git_server import make_certificate
 from harness.e2b import Clients
+from harness.fleet import Fleet
 from harness.home import AIRLOCK, BUILD, IS_SANITIZED, Home
 from harness.neighbour import beside
+from harness.postgres import Postgres
 from harness.s3 import Bucket, S3Server, isolate_from_aws
 from harness.servers import NameServer, Recorder, at_port_443, running
 from harness.stock import add_stock, clone_stock
@@ -29,6 +31,10 @@ NAMES = ["api.test", "git.test", "other.test", "a.cdn.test", "b.a.cdn.test", "cd
 
 
 def pytest_generate_tests(metafunc):
+    if "backend" in metafunc.fixturenames and metafunc.definition.get_closest_marker("also_on_fleet"):
+        on_fleet = pytest.param("fleet", marks=pytest.mark.lengthy)
+        is_emulated = metafunc.config.getoption("--only-firecracker")
+        metafunc.parametrize("backend", ["machine"] if is_emulated else ["machine", on_fleet], indirect=True)
     if "vmm" not in metafunc.fixturenames:
         return
     vmms = ["qemu", "firecracker"]
@@ -127,20 +133,62 @@ def shared_home(clone_seed):
     home.destroy()
 
 
-@pytest.fixture
-def home(shared_home):
-    """A running server, shared between tests that do it no harm."""
-    yield shared_home
-    shared_home.remove_sandboxes()
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres.started() as server:
+        yield server
 
 
 @pytest.fixture(scope="session")
-def e2b(clone_seed):
-    """E2B's clients, with an admin's key to a server on TCP: `e2b.home`."""
+def shared_fleet(postgres, s3_server, clone_seed, vmm, egress):
+    settings = {"tenants": {"limited": {"sandboxes": 2}}, "egress": {"groups": egress["groups"]}}
+    with Fleet.started(postgres, s3_server, clone_seed, vmm, 2, ("n1", "n2"), **settings) as fleet:
+        yield fleet
+
+
+@pytest.fixture
+def fleet(shared_fleet):
+    """Two control servers and two nodes, shared between tests that do them no harm."""
+    yield shared_fleet
+    shared_fleet.home.remove_sandboxes()
+    for name, state in shared_fleet.node_states().items():
+        if state != "ready":
+            shared_fleet.home("node", "undrain", name)
+
+
+@pytest.fixture
+def backend(request):
+    """What `home` and `e2b` lead to: "machine" or "fleet"."""
+    return getattr(request, "param", request.config.getoption("--backend"))
+
+
+@pytest.fixture
+def home(request, vmm, backend):
+    """A running server, shared between tests that do it no harm."""
+    home = request.getfixturevalue("fleet").home if backend == "fleet" else request.getfixturevalue("shared_home")
+    yield home
+    home.remove_sandboxes()
+
+
+@pytest.fixture(scope="session")
+def e2b_of_machine(clone_seed):
     home = clone_seed()
     home.listen()
     yield Clients(home)
     home.destroy()
+
+
+@pytest.fixture(scope="session")
+def e2b_of_fleet(shared_fleet):
+    return Clients(shared_fleet.home)
+
+
+@pytest.fixture
+def e2b(request, vmm, backend):
+    """E2B's clients, with an admin's key to a server on TCP: `e2b.home`."""
+    if backend == "fleet":
+        request.getfixturevalue("fleet")
+    return request.getfixturevalue(f"e2b_of_{backend}")
 
 
 @pytest.fixture(scope="session")
