@@ -16,7 +16,9 @@ if threading.current_thread() is threading.main_thread():
 def pytest_addoption(parser):
     parser.addoption("--firecracker", type=Path, help="a folder with `firecracker` and `jailer`")
     parser.addoption("--only-firecracker", action="store_true", help="leave QEMU out")
-    parser.addoption("--backend", default="machine", help="fleet: give every test a fleet in place of a server")
+    parser.addoption(
+        "--backend", default="machine", help="fleet: give every test a fleet in place of a server"
+    )
     parser.addoption("--share", default="1/1", help="I/N: run only the Ith of every N tests")
     parser.addoption("--soak", type=float, default=1, help="the minutes that the soak test takes")
 

@@ -4,12 +4,12 @@
 #include "api/e2b/conventions.h"
 #include "api/e2b/routes.h"
 #include "api/e2b/traffic.h"
+#include "api/forward.h"
 #include "api/port_access.h"
 #include "api/router.h"
 #include "api/v1/v1.h"
 #include "base/log.h"
 #include "http/url.h"
-#include "api/forward.h"
 
 #define IDLE_TIMEOUT (5 * MINUTE)
 #define HEAD_TIMEOUT (10 * SEC)

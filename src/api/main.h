@@ -6,7 +6,7 @@
 typedef struct {
     const Config *config;
     const VmmDriver *driver;
-    bool background; /* a client started it, and it exits once idle */
+    bool background;   /* a client started it, and it exits once idle */
     bool asks_for_tls; /* it speaks TLS, and gets even its first certificate from the service */
 } ServerOptions;
 

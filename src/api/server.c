@@ -23,7 +23,8 @@ static void run_client(Client *client, bool is_remote) {
     int kind = is_remote ? service_identify(server->service, &client->conn) : FROM_CLIENT;
     client->is_forwarded = kind == FROM_REPLICA;
     if (kind == FROM_REPLICA ||
-        (kind == FROM_CLIENT && (!is_remote || !server->tls || server_tls_accept(&server->tls, &client->conn) == 0)))
+        (kind == FROM_CLIENT &&
+         (!is_remote || !server->tls || server_tls_accept(&server->tls, &client->conn) == 0)))
         server->serve(client);
     LIST_REMOVE(client, link);
     service_notify(server->service);
@@ -34,13 +35,14 @@ static void run_client(Client *client, bool is_remote) {
     conn_close(&client->conn);
 }
 
-/* Only root, the group "airlock" and the server's own user can connect to the socket. That user is a person only for a
- * control server. */
+/* Only root, the group "airlock" and the server's own user can connect to the socket. That user is a person
+ * only for a control server. */
 static void run_local_client(void *server, int fd) {
     uid_t peer;
     Client client = {.server = server,
                      .conn.fd = fd,
-                     .role = unix_peer_uid(fd, &peer) == 0 && (peer == 0 || peer == geteuid()) ? ROLE_OPERATOR : ROLE_ADMIN};
+                     .role = unix_peer_uid(fd, &peer) == 0 && (peer == 0 || peer == geteuid()) ? ROLE_OPERATOR
+                                                                                               : ROLE_ADMIN};
     run_client(&client, false);
 }
 

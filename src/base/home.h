@@ -63,8 +63,8 @@
 /* $AIRLOCK_HOME, or the default. */
 const char *home_path(void);
 
-/* Creates the home if it is missing, checks its owner and its format version, and changes into it. Only a control server
- * does so as another user than root. */
+/* Creates the home if it is missing, checks its owner and its format version, and changes into it. Only a
+ * control server does so as another user than root. */
 int home_enter(Error *err);
 
 /* Whether this release can use a home whose HOME_FORMAT has that text. */

@@ -1,5 +1,5 @@
-/* The entry point of each host process: server, vault, dialer, mover, uplink, gateway, puller, resizer and fence. Each
- * starts as root, and all but the last two confine themselves before they read any input. */
+/* The entry point of each host process: server, vault, dialer, mover, uplink, gateway, puller, resizer and
+ * fence. Each starts as root, and all but the last two confine themselves before they read any input. */
 #include <sys/prctl.h>
 
 #include "api/main.h"
@@ -8,21 +8,21 @@
 #include "base/memfd.h"
 #include "cli/commands.h"
 #include "client/autostart.h"
+#include "config/membership.h"
 #include "config/public_suffix_file.h"
 #include "dialer/dialer.h"
 #include "gateway/main.h"
 #include "image/oci/puller.h"
 #include "launcher/confine.h"
+#include "launcher/fence.h"
 #include "launcher/launcher.h"
 #include "launcher/work_resizer.h"
 #include "mover/main.h"
 #include "protocol/startup.h"
+#include "service/local/suspend_all.h"
+#include "uplink/main.h"
 #include "vault/main.h"
 #include "vmm/guest_cpu.h"
-#include "launcher/fence.h"
-#include "uplink/main.h"
-#include "config/membership.h"
-#include "service/local/suspend_all.h"
 
 typedef struct {
     char **arguments;

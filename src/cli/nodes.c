@@ -3,13 +3,14 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/alloc.h"
 #include "cli/commands.h"
 #include "cli/common/print.h"
-#include "base/alloc.h"
 
 /* The control server is a program of its own, beside this one, so that nothing else has to load libpq. */
 static int control(const Args *args, Error *err) {
-    _free_ char *self = realpath("/proc/self/exe", NULL), *program = xasprintf("%s/airlock-control", self ? dirname(self) : "");
+    _free_ char *self = realpath("/proc/self/exe", NULL),
+                *program = xasprintf("%s/airlock-control", self ? dirname(self) : "");
     const char *home = args_get(args, "import");
     if (home && args_get(args, "listen"))
         return fail(err, -EINVAL, "--import does its work and exits; leave --listen out");
@@ -44,7 +45,9 @@ static int list(const Args *args, Error *err) {
     for (size_t i = 0; i < json_array_size(nodes) && !args_get(args, "json"); i++) {
         json_t *node = json_array_get(nodes, i);
         uint64_t memory = json_u64(node, "memory");
-        json_object_set_new(node, "room", readable_size((json_int_t)(memory - MIN(memory, json_u64(node, "promised_memory")))));
+        json_object_set_new(
+            node, "room",
+            readable_size((json_int_t)(memory - MIN(memory, json_u64(node, "promised_memory")))));
         json_object_set_new(node, "disk", readable_size((json_int_t)json_u64(node, "free_disk")));
     }
     print_list(args, nodes, ARGV("name", "state", "sandboxes", "room", "disk", "vmm", "version", "address"));
@@ -63,9 +66,10 @@ static int drain(const Args *args, Error *err) {
         TRY(client_check_event(event, err));
         if (streq(json_text(event, "event"), "drained"))
             return 0;
-        _free_ char *line = json_object_get(event, "node")
-                                ? xasprintf("%s moved to %s\n", json_text(event, "sandbox"), json_text(event, "node"))
-                                : xasprintf("%s is suspended: %s\n", json_text(event, "sandbox"), json_text(event, "reason"));
+        _free_ char *line =
+            json_object_get(event, "node")
+                ? xasprintf("%s moved to %s\n", json_text(event, "sandbox"), json_text(event, "node"))
+                : xasprintf("%s is suspended: %s\n", json_text(event, "sandbox"), json_text(event, "reason"));
         if (args_get(args, "json"))
             print_json_line(event);
         else

@@ -11,7 +11,10 @@
 #include "launcher/launcher.h"
 
 static int serve(const Args *args, Error *err) {
-    return launcher_serve(&(ServeOptions){.listen = args_get(args, "listen"), .join = args_get(args, "join"), .node = args_get(args, "node")}, err);
+    return launcher_serve(&(ServeOptions){.listen = args_get(args, "listen"),
+                                          .join = args_get(args, "join"),
+                                          .node = args_get(args, "node")},
+                          err);
 }
 
 const CliCommand serve_command = {

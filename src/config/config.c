@@ -271,7 +271,9 @@ static int set_master_key(void *target, YamlNode node, Error *err) {
 static int set_database(void *target, YamlNode node, Error *err) {
     Str url = yaml_text(node), rest = url;
     if (!str_strip_prefix(&rest, STR("postgresql://")) && !str_strip_prefix(&rest, STR("postgres://")))
-        return yaml_fail(node, err, "that is not a database's URL; write it like postgresql://airlock@db.example.com/airlock");
+        return yaml_fail(
+            node, err,
+            "that is not a database's URL; write it like postgresql://airlock@db.example.com/airlock");
     ((Config *)target)->database = str_dup(url);
     return 0;
 }
@@ -284,7 +286,9 @@ static int set_advertise(void *target, YamlNode node, Error *err) {
 static int set_node_lease(void *target, YamlNode node, Error *err) {
     usec_t *lease = &((Config *)target)->node_lease;
     TRY(take_duration(node, parse_duration, lease, err));
-    return *lease < 2 * SEC || *lease > DAY ? yaml_fail(node, err, "that lease is out of range; give 2s to 24h") : 0;
+    return *lease < 2 * SEC || *lease > DAY
+               ? yaml_fail(node, err, "that lease is out of range; give 2s to 24h")
+               : 0;
 }
 
 static int set_cpu_template(void *target, YamlNode node, Error *err) {
@@ -504,7 +508,7 @@ int config_parse(Str text, Config *ret, Error *err) {
     _config_ Config config = {.vmm = "auto",
                               .port_domain = {"localhost"},
                               .watchdog = 2 * MINUTE,
-.node_lease = 2 * MINUTE,
+                              .node_lease = 2 * MINUTE,
                               .approval_timeout = 10 * MINUTE,
                               .audit_retention = 90 * DAY,
                               .build_cache = 20 * GIB,

@@ -134,7 +134,6 @@ int config_read(Buf *out, Error *err);
 
 int config_parse(Str text, Config *ret, Error *err);
 
-
 /* For a node, whose own `store` and `s3` do not apply. */
 void config_use_fleets_store(Config *config);
 

@@ -25,7 +25,8 @@ int membership_read(Membership *ret, Error *err) {
         !STR_COPY(membership.name, str_from(json_text(record, "name"))) ||
         !STR_COPY(membership.url, str_from(json_text(record, "url"))) ||
         !STR_COPY(membership.listen, str_from(json_text(record, "listen"))))
-        return fail(err, ERR_DAMAGED, "%s/" HOME_MEMBERSHIP " is damaged, or a newer Airlock's; restore it, or upgrade",
+        return fail(err, ERR_DAMAGED,
+                    "%s/" HOME_MEMBERSHIP " is damaged, or a newer Airlock's; restore it, or upgrade",
                     home_path());
     *ret = membership;
     return 0;

@@ -1,5 +1,5 @@
-/* HOME_MEMBERSHIP, which makes a home a node of a fleet. `airlock serve --join` writes it, so that every later
- * start is a node's too. The calls block. */
+/* HOME_MEMBERSHIP, which makes a home a node of a fleet. `airlock serve --join` writes it, so that every
+ * later start is a node's too. The calls block. */
 #pragma once
 
 #include "base/error.h"

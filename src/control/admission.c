@@ -21,7 +21,8 @@ json_t *quota_to_json(const Service *service, const char *tenant) {
     return resources_to_json(config_quota(service->config, tenant));
 }
 
-int quota_refuse(const Service *service, const char *tenant, const json_t *used, ResourceLimits wanted, Error *err) {
+int quota_refuse(const Service *service, const char *tenant, const json_t *used, ResourceLimits wanted,
+                 Error *err) {
     ResourceLimits amounts;
     for (Resource i = 0; i < RESOURCE_COUNT; i++)
         amounts.of[i] = json_u64(used, resource_names[i]);
@@ -36,13 +37,16 @@ int quota_check_disk(Service *service, const char *tenant, Error *err) {
         return 0;
     TRY(QUERY_ROW(service, &row, err, "SELECT check_quota($1, $2, $3) AS used", "[s, o, o]", tenant,
                   quota_to_json(service, tenant), resources_to_json(wanted)));
-    return json_object_get(row, "used") ? quota_refuse(service, tenant, json_object_get(row, "used"), wanted, err) : 0;
+    return json_object_get(row, "used")
+               ? quota_refuse(service, tenant, json_object_get(row, "used"), wanted, err)
+               : 0;
 }
 
 static bool is_allowed(const NodeCall *call, const char *name, bool writes) {
     const json_t *allowed = call->admissions.volumes;
     for (size_t i = 0; i < json_array_size(allowed); i++)
-        if (streq(json_text(json_array_get(allowed, i), "name"), name) && !(writes && json_flag(json_array_get(allowed, i), "read_only")))
+        if (streq(json_text(json_array_get(allowed, i), "name"), name) &&
+            !(writes && json_flag(json_array_get(allowed, i), "read_only")))
             return caller_require_volume(call->caller, name, writes, NULL) == 0;
     return false;
 }
@@ -53,7 +57,8 @@ static int list_mounts(const NodeCall *call, const json_t *description, json_t *
         const char *name = json_text(json_array_get(mounts, i), "name");
         bool read_only = json_flag(json_array_get(mounts, i), "read_only");
         if (!is_allowed(call, name, !read_only))
-            return fail(err, -EACCES, "this request may not use the volume \"%.100s\" in that way; ask an admin", name);
+            return fail(err, -EACCES,
+                        "this request may not use the volume \"%.100s\" in that way; ask an admin", name);
         json_array_append_new(list, json_pack("{ss, sb}", "name", name, "read_only", read_only));
     }
     return 0;
@@ -74,21 +79,29 @@ static const char *unless_empty(const char *text) {
 }
 
 /* Whose it is, and what it may have, come from the call. The node says only what it is like. */
-static json_t *describe_new(const NodeCall *call, const json_t *description, ResourceLimits wanted, json_t *mounts) {
+static json_t *describe_new(const NodeCall *call, const json_t *description, ResourceLimits wanted,
+                            json_t *mounts) {
     const Admissions *allowed = &call->admissions;
     const Service *service = call->node->service;
     const char *id = json_text(description, "id"), *tenant = call->caller->tenant;
-    json_t *fields = json_pack("{ss, ss, ss, ss*, ss, ss, ss*, ss*, so, sb}", "id", id, "tenant", tenant, "key", caller_key_id(call->caller),
-                     "name", unless_empty(json_text(description, "name")), "created", json_text(description, "created"), "family",
-                     allowed->family ?: id, "idempotency_key", unless_empty(allowed->idempotency.key.hex), "request_digest",
-                     unless_empty(allowed->idempotency.request.hex), "labels", list_labels(description), "is_builder", allowed->are_builders);
-    json_object_update_new(fields, json_pack("{sI, so, so, so, sO, so*, sI}", "node", as_integer(call->node->id), "quota", quota_to_json(service, tenant),
-                                             "wanted", resources_to_json(wanted), "secrets", json_incref(allowed->secrets) ?: json_array(), "volumes", mounts,
-                                             "lease", allowed->lease ? json_integer(as_integer(allowed->lease)) : NULL, "replica", as_integer(service->replica)));
+    json_t *fields =
+        json_pack("{ss, ss, ss, ss*, ss, ss, ss*, ss*, so, sb}", "id", id, "tenant", tenant, "key",
+                  caller_key_id(call->caller), "name", unless_empty(json_text(description, "name")),
+                  "created", json_text(description, "created"), "family", allowed->family ?: id,
+                  "idempotency_key", unless_empty(allowed->idempotency.key.hex), "request_digest",
+                  unless_empty(allowed->idempotency.request.hex), "labels", list_labels(description),
+                  "is_builder", allowed->are_builders);
+    json_object_update_new(
+        fields, json_pack("{sI, so, so, so, sO, so*, sI}", "node", as_integer(call->node->id), "quota",
+                          quota_to_json(service, tenant), "wanted", resources_to_json(wanted), "secrets",
+                          json_incref(allowed->secrets) ?: json_array(), "volumes", mounts, "lease",
+                          allowed->lease ? json_integer(as_integer(allowed->lease)) : NULL, "replica",
+                          as_integer(service->replica)));
     return fields;
 }
 
-static int refuse(NodeCall *call, const json_t *outcome, const char *name, ResourceLimits wanted, Error *err) {
+static int refuse(NodeCall *call, const json_t *outcome, const char *name, ResourceLimits wanted,
+                  Error *err) {
     const char *refusal = json_text(outcome, "refusal");
     if (streq(refusal, "node"))
         return fail(err, ERR_HOST_FULL, "the node %s takes no sandboxes now; try again", call->node->name);
@@ -100,7 +113,8 @@ static int refuse(NodeCall *call, const json_t *outcome, const char *name, Resou
     if (streq(refusal, "writer"))
         return volume_has_writer(json_text(outcome, "volume"), json_text(outcome, "sandbox"), err);
     if (streq(refusal, "quota"))
-        return quota_refuse(call->node->service, call->caller->tenant, json_object_get(outcome, "used"), wanted, err);
+        return quota_refuse(call->node->service, call->caller->tenant, json_object_get(outcome, "used"),
+                            wanted, err);
     return *name ? sandbox_name_is_taken(name, err) : idempotency_key_is_taken(err);
 }
 
@@ -120,8 +134,10 @@ static int add_row(Service *service, json_t *fields, json_t *view, json_t **outc
 int admission_admit(NodeCall *call, json_t *view, Error *err) {
     json_t *description = json_object_get(view, "description");
     json_auto_t *mounts = json_array(), *outcome = NULL;
-    const ResourceLimits wanted = {{[RESOURCE_SANDBOXES] = 1, [RESOURCE_CPUS] = json_u64(description, "cpus"),
-                                    [RESOURCE_MEMORY] = json_u64(description, "memory"), [RESOURCE_DISK] = json_u64(description, "disk")}};
+    const ResourceLimits wanted = {{[RESOURCE_SANDBOXES] = 1,
+                                    [RESOURCE_CPUS] = json_u64(description, "cpus"),
+                                    [RESOURCE_MEMORY] = json_u64(description, "memory"),
+                                    [RESOURCE_DISK] = json_u64(description, "disk")}};
     Str id = json_str(json_object_get(description, "id"));
     if (call->admissions.count == 0 || id.len != SANDBOX_ID_SIZE - 1 || !str_is_word(id, ""))
         return fail(err, -EACCES, "the request did not ask for that sandbox");

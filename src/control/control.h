@@ -1,5 +1,5 @@
-/* A control server: the service of service/, for a fleet. It keeps nothing that matters after a restart. PostgreSQL has
- * the truth (schema/), the store has the saves, and the nodes do the work.
+/* A control server: the service of service/, for a fleet. It keeps nothing that matters after a restart.
+ * PostgreSQL has the truth (schema/), the store has the saves, and the nodes do the work.
  *
  *     process/     the program: its supervisor, and what its vault needs
  *     service/     the calls of service/, which the APIs make
@@ -21,7 +21,7 @@ struct Service {
     bool is_stopping;
     Cond changed;
 
-    uint64_t replica;  /* its id, which is new at each start */
+    uint64_t replica;      /* its id, which is new at each start */
     usec_t in_touch_since; /* with the database, without a break; NEVER while it is not */
     Strv closed_addresses;
     SSL_CTX *tls; /* for the fleet's other machines */
@@ -42,8 +42,10 @@ struct Service {
 };
 
 /* Each is pg_query() or pg_query_row() on the fleet's database, with the parameters as for json_pack(). */
-#define QUERY(service, rows, err, sql, ...) pg_query((service)->database, (sql), json_pack(__VA_ARGS__), (rows), (err))
-#define QUERY_ROW(service, row, err, sql, ...) pg_query_row((service)->database, (sql), json_pack(__VA_ARGS__), (row), (err))
+#define QUERY(service, rows, err, sql, ...) \
+    pg_query((service)->database, (sql), json_pack(__VA_ARGS__), (rows), (err))
+#define QUERY_ROW(service, row, err, sql, ...) \
+    pg_query_row((service)->database, (sql), json_pack(__VA_ARGS__), (row), (err))
 
 /* For an "I" of json_pack(). */
 static inline json_int_t as_integer(uint64_t number) {

@@ -24,11 +24,13 @@ static void take_event(Service *service, uint64_t seq, json_t *event) {
 
 int events_load(Service *service, Error *err) {
     json_auto_t *rows = NULL;
-    TRY(QUERY(service, &rows, err,
-              "SELECT * FROM (SELECT * FROM events WHERE seq >= $1 ORDER BY seq DESC LIMIT $2) latest ORDER BY seq", "[I, i]",
-              as_integer(service->events.next), EVENTS_KEPT));
+    TRY(QUERY(
+        service, &rows, err,
+        "SELECT * FROM (SELECT * FROM events WHERE seq >= $1 ORDER BY seq DESC LIMIT $2) latest ORDER BY seq",
+        "[I, i]", as_integer(service->events.next), EVENTS_KEPT));
     for (size_t i = 0; i < json_array_size(rows); i++)
-        take_event(service, json_u64(json_array_get(rows, i), "seq"), json_object_get(json_array_get(rows, i), "body"));
+        take_event(service, json_u64(json_array_get(rows, i), "seq"),
+                   json_object_get(json_array_get(rows, i), "body"));
     return 0;
 }
 
@@ -50,9 +52,11 @@ static void keep_listening(void *service) {
 
 static void keep_publishing(void *argument) {
     Service *service = argument;
-    while (service->has_new_events || cond_wait(&service->new_events, after(PUBLISH_INTERVAL)) != -ECANCELED) {
+    while (service->has_new_events ||
+           cond_wait(&service->new_events, after(PUBLISH_INTERVAL)) != -ECANCELED) {
         service->has_new_events = false;
-        QUERY(service, NULL, NULL, "SELECT publish_events($1) WHERE EXISTS (SELECT FROM new_events)", "[i]", EVENTS_KEPT);
+        QUERY(service, NULL, NULL, "SELECT publish_events($1) WHERE EXISTS (SELECT FROM new_events)", "[i]",
+              EVENTS_KEPT);
         if (fiber_sleep(PUBLISH_PAUSE) < 0)
             return;
     }

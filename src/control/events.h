@@ -1,5 +1,5 @@
-/* The fleet's events. A transaction adds them to new_events. Any replica then numbers them, and every replica copies them
- * into its ring. So a cursor from one replica holds on every other.
+/* The fleet's events. A transaction adds them to new_events. Any replica then numbers them, and every replica
+ * copies them into its ring. So a cursor from one replica holds on every other.
  *
  * An event with "internal" is for the replicas alone. */
 #pragma once

@@ -21,7 +21,8 @@ static uint64_t describe_save(json_t *entry, Str content) {
             size += use->size;
         }
     }
-    json_object_update_new(entry, json_pack("{so, ss}", "objects", objects, "committed", json_text(save.manifest, "created")));
+    json_object_update_new(
+        entry, json_pack("{so, ss}", "objects", objects, "committed", json_text(save.manifest, "created")));
     return size;
 }
 
@@ -56,19 +57,23 @@ void files_put_rows(const json_t *rows, PeerMessage *message) {
     for (size_t i = 0; i < json_array_size(rows); i++) {
         const json_t *row = json_array_get(rows, i);
         if (json_object_get(row, "content"))
-            file_list_add(list, &message->bytes, json_text(row, "name"), json_str(json_object_get(row, "content")));
+            file_list_add(list, &message->bytes, json_text(row, "name"),
+                          json_str(json_object_get(row, "content")));
     }
 }
 
 int files_put_volumes(Service *service, const char *id, PeerMessage *message, Error *err) {
     json_auto_t *rows = NULL;
-    TRY(QUERY(service, &rows, err,
-              "SELECT v.name AS volume, v.id, v.size, f.content FROM mounts m JOIN volumes v ON v.id = m.volume "
-              "JOIN files f ON f.folder = 'volumes/' || v.id AND f.name = 'save' WHERE m.sandbox = $1",
-              "[s]", id));
+    TRY(QUERY(
+        service, &rows, err,
+        "SELECT v.name AS volume, v.id, v.size, f.content FROM mounts m JOIN volumes v ON v.id = m.volume "
+        "JOIN files f ON f.folder = 'volumes/' || v.id AND f.name = 'save' WHERE m.sandbox = $1",
+        "[s]", id));
     json_t *list = new_list(message, "volumes");
     for (size_t i = 0; i < json_array_size(rows); i++) {
-        json_t *row = json_array_get(rows, i), *entry = file_list_add(list, &message->bytes, "save", json_str(json_object_get(row, "content")));
+        json_t *row = json_array_get(rows, i),
+               *entry =
+                   file_list_add(list, &message->bytes, "save", json_str(json_object_get(row, "content")));
         json_object_del(row, "content");
         json_object_update(entry, row);
     }

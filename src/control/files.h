@@ -4,8 +4,9 @@
 #include "protocol/peer.h"
 #include "service/service.h"
 
-/* Checks a list that a node has sent, and gives each save its "objects" and the time that it was "committed", as
- * put_files() in the schema needs. Returns the bytes of those objects in `*ret_size`, which may be NULL. */
+/* Checks a list that a node has sent, and gives each save its "objects" and the time that it was "committed",
+ * as put_files() in the schema needs. Returns the bytes of those objects in `*ret_size`, which may be NULL.
+ */
 int files_check(json_t *list, Str bytes, uint64_t *ret_size, Error *err);
 
 /* Sets "files" in the message from rows with "name" and "content". */

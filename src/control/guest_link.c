@@ -124,7 +124,8 @@ static void locate(void *argument) {
         if (!needs_node(link))
             break;
         channel_set_asleep(&link->channel, true);
-        if (events_await_sandbox(link->service, row_id(link->row), &cursor, after(r > 0 ? SUSPENDED_POLL : pause)) == -ECANCELED)
+        if (events_await_sandbox(link->service, row_id(link->row), &cursor,
+                                 after(r > 0 ? SUSPENDED_POLL : pause)) == -ECANCELED)
             return;
     }
     cond_broadcast(&link->channel.to_send);
@@ -138,7 +139,9 @@ static void run(void *argument) {
     while (link->references > 0) {
         if (needs_node(link) && link->locating.count == 0 && !link->service->is_stopping)
             fiber_spawn(&link->locating, locate, link);
-        for (Buf *out = &channel->mux.out; link->node && !link->service->is_stopping && (mux_flush(&channel->mux), buf_len(out) > 0); buf_clear(out))
+        for (Buf *out = &channel->mux.out;
+             link->node && !link->service->is_stopping && (mux_flush(&channel->mux), buf_len(out) > 0);
+             buf_clear(out))
             tell(link, NULL, buf_str(out));
         if (may_wait)
             may_wait = cond_wait(&channel->to_send, NEVER) == 0;

@@ -1,7 +1,8 @@
 /* A channel to a guest, through whichever node has it. This is the control server's end of member/relays.h.
  *
- * The link attaches when it first has something to send. When the sandbox leaves its node, the channel sleeps until the
- * sandbox is on a node again, and its calls then carry on. A link never wakes a sandbox. Nothing here yields. */
+ * The link attaches when it first has something to send. When the sandbox leaves its node, the channel sleeps
+ * until the sandbox is on a node again, and its calls then carry on. A link never wakes a sandbox. Nothing
+ * here yields. */
 #pragma once
 
 #include "control/nodes.h"

@@ -23,24 +23,29 @@ static int announce_lost_nodes(Service *service, Error *err) {
         return 0;
     TRY(QUERY(service, &rows, err, "SELECT announce_lost_nodes() AS name", "[]"));
     for (size_t i = 0; i < json_array_size(rows); i++)
-        log_line("the node %s is lost, as it has not renewed its lease", json_text(json_array_get(rows, i), "name"));
+        log_line("the node %s is lost, as it has not renewed its lease",
+                 json_text(json_array_get(rows, i), "name"));
     return 0;
 }
 
 /* A node sees to those that it has. */
 static int remove_expired(Service *service, Error *err) {
     json_auto_t *rows = NULL;
-    TRY(QUERY(service, &rows, err,
-              "SELECT remove_unplaced(id, epoch, 'it has expired') FROM located "
-              "WHERE expires < (SELECT now_usec()) AND (node IS NULL OR node_is_lost) ORDER BY expires LIMIT 1",
-              "[]"));
+    TRY(QUERY(
+        service, &rows, err,
+        "SELECT remove_unplaced(id, epoch, 'it has expired') FROM located "
+        "WHERE expires < (SELECT now_usec()) AND (node IS NULL OR node_is_lost) ORDER BY expires LIMIT 1",
+        "[]"));
     return json_array_size(rows) > 0;
 }
 
 /* The replica that began the move normally does this, unless it has died. */
 static int finish_moves(Service *service, Error *err) {
     json_auto_t *rows = NULL;
-    TRY(QUERY(service, &rows, err, "SELECT " ROW_COLUMNS " FROM located WHERE is_moving AND node IS NULL ORDER BY random() LIMIT 16", "[]"));
+    TRY(QUERY(service, &rows, err,
+              "SELECT " ROW_COLUMNS
+              " FROM located WHERE is_moving AND node IS NULL ORDER BY random() LIMIT 16",
+              "[]"));
     for (size_t i = 0; i < json_array_size(rows); i++) {
         json_auto_t *row = json_incref(json_array_get(rows, i));
         const Caller caller = operator_for(service, json_text(row, "tenant"));
@@ -53,7 +58,9 @@ static int finish_moves(Service *service, Error *err) {
 static int expire_keys(Service *service, Error *err) {
     json_auto_t *rows = NULL;
     TRY(QUERY(service, &rows, err,
-              "WITH ended AS (DELETE FROM keys WHERE expires <= (SELECT now_text()) RETURNING id) SELECT announce_key_end(id) FROM ended", "[]"));
+              "WITH ended AS (DELETE FROM keys WHERE expires <= (SELECT now_text()) RETURNING id) SELECT "
+              "announce_key_end(id) FROM ended",
+              "[]"));
     if (json_array_size(rows) > 0)
         events_publish_soon(service);
     return 0;
@@ -65,7 +72,8 @@ static int release_secrets(Service *service, Error *err) {
     for (size_t i = 0; i < json_array_size(rows); i++) {
         const json_t *row = json_array_get(rows, i);
         TRY(secrets_release(service, json_text(row, "tenant"), json_text(row, "secret"), err));
-        TRY(QUERY(service, NULL, err, "DELETE FROM secret_checks WHERE id = $1", "[O]", json_object_get(row, "id")));
+        TRY(QUERY(service, NULL, err, "DELETE FROM secret_checks WHERE id = $1", "[O]",
+                  json_object_get(row, "id")));
     }
     return json_array_size(rows) == BATCH;
 }
@@ -91,7 +99,8 @@ static int delete_garbage(Service *service, Error *err) {
         TRY(mover_remove(&service->config->store, name, err));
         TRY(json_flag(json_array_get(rows, i), "is_final")
                 ? QUERY(service, NULL, err, "DELETE FROM garbage WHERE object = $1::text::uuid", "[s]", name)
-                : QUERY(service, NULL, err, "UPDATE garbage SET due = signed + $2 WHERE object = $1::text::uuid", "[s, I]", name,
+                : QUERY(service, NULL, err,
+                        "UPDATE garbage SET due = signed + $2 WHERE object = $1::text::uuid", "[s, I]", name,
                         as_integer(SIGNATURE_LIFE)));
     }
     return json_array_size(rows) > 0;
@@ -101,18 +110,22 @@ static int expire_logs(Service *service, Error *err) {
     json_auto_t *row = NULL;
     if (service->config->audit_retention == NEVER)
         return 0;
-    TRY(QUERY_ROW(service, &row, err,
-                  "WITH logs AS (DELETE FROM audit_logs WHERE sandbox IN (SELECT sandbox FROM audit_logs "
-                  "WHERE removed < (SELECT now_usec()) - $1 LIMIT 16 FOR UPDATE SKIP LOCKED) RETURNING sandbox), "
-                  "chunks AS (DELETE FROM audit_chunks WHERE sandbox IN (SELECT sandbox FROM logs)) SELECT count(*) FROM logs",
-                  "[I]", as_integer(service->config->audit_retention)));
+    TRY(QUERY_ROW(
+        service, &row, err,
+        "WITH logs AS (DELETE FROM audit_logs WHERE sandbox IN (SELECT sandbox FROM audit_logs "
+        "WHERE removed < (SELECT now_usec()) - $1 LIMIT 16 FOR UPDATE SKIP LOCKED) RETURNING sandbox), "
+        "chunks AS (DELETE FROM audit_chunks WHERE sandbox IN (SELECT sandbox FROM logs)) SELECT count(*) "
+        "FROM logs",
+        "[I]", as_integer(service->config->audit_retention)));
     return json_u64(row, "count") > 0;
 }
 
 static int expire_the_rest(Service *service, Error *err) {
     return QUERY(service, NULL, err,
-                 "WITH a AS (DELETE FROM pins WHERE expires < now_usec()), b AS (DELETE FROM join_tokens WHERE expires < now_usec()), "
-                 "c AS (DELETE FROM refreshes WHERE expires < now_usec()) DELETE FROM replicas WHERE seen < now_usec() - $1",
+                 "WITH a AS (DELETE FROM pins WHERE expires < now_usec()), b AS (DELETE FROM join_tokens "
+                 "WHERE expires < now_usec()), "
+                 "c AS (DELETE FROM refreshes WHERE expires < now_usec()) DELETE FROM replicas WHERE seen < "
+                 "now_usec() - $1",
                  "[I]", as_integer(REPLICA_MEMORY));
 }
 

@@ -21,7 +21,8 @@ Lease *lease_new(Service *service, const char *sandbox, uint64_t id) {
 
 static int require_free(const Lease *held, Error *err) {
     json_auto_t *row = NULL;
-    if (held && TRY(row_get(held->service, str_from(held->sandbox), &row, err)) && !json_flag(row, "is_removing"))
+    if (held && TRY(row_get(held->service, str_from(held->sandbox), &row, err)) &&
+        !json_flag(row, "is_removing"))
         return fail(err, -EEXIST, "this connection holds a lease already; use another connection");
     return 0;
 }
@@ -35,11 +36,12 @@ int lease_hold(Lease *lease, Lease **held, Error *err) {
 
 /* The leases of replicas that have stopped are dropped, since this is their client, which has come back. */
 static int add_lease(const Lease *lease, Error *err) {
-    int r = QUERY(lease->service, NULL, err,
-                  "WITH dropped AS (DELETE FROM leases WHERE sandbox = $2 AND replica NOT IN "
-                  "(SELECT id FROM replicas WHERE address <> '' AND seen > now_usec() - 3000000) AND replica <> $3) "
-                  "INSERT INTO leases VALUES ($1, $2, $3)",
-                  "[I, s, I]", as_integer(lease->id), lease->sandbox, as_integer(lease->service->replica));
+    int r = QUERY(
+        lease->service, NULL, err,
+        "WITH dropped AS (DELETE FROM leases WHERE sandbox = $2 AND replica NOT IN "
+        "(SELECT id FROM replicas WHERE address <> '' AND seen > now_usec() - 3000000) AND replica <> $3) "
+        "INSERT INTO leases VALUES ($1, $2, $3)",
+        "[I, s, I]", as_integer(lease->id), lease->sandbox, as_integer(lease->service->replica));
     return r == PG_CONFLICT ? fail(err, ERR_NOT_RUNNING, "the sandbox has been removed") : r;
 }
 
@@ -58,7 +60,8 @@ int service_take_lease(const Caller *caller, const char *id, Lease **held, Error
     return 0;
 }
 
-/* The last lease stays until its sandbox has gone, as that of no replica. So any replica finishes the job if this one dies. */
+/* The last lease stays until its sandbox has gone, as that of no replica. So any replica finishes the job if
+ * this one dies. */
 static int end_lease(Service *service, uint64_t id, Error *err) {
     json_auto_t *last = NULL, *row = NULL;
     TRY(QUERY_ROW(service, &last, err, "SELECT end_lease($1) AS sandbox", "[I]", as_integer(id)));
@@ -70,7 +73,8 @@ static int end_lease(Service *service, uint64_t id, Error *err) {
 
 static void release(void *argument) {
     _free_ Lease *lease = argument;
-    while (!lease->service->is_stopping && end_lease(lease->service, lease->id, NULL) == ERR_UNAVAILABLE && fiber_sleep(RETRY_TIME) == 0) {
+    while (!lease->service->is_stopping && end_lease(lease->service, lease->id, NULL) == ERR_UNAVAILABLE &&
+           fiber_sleep(RETRY_TIME) == 0) {
     }
 }
 
@@ -84,7 +88,8 @@ int leases_expire(Service *service, Error *err) {
     if (clock_now() - MIN(clock_now(), service->in_touch_since) < GRACE)
         return 0;
     TRY(QUERY(service, &rows, err,
-              "SELECT id FROM leases WHERE replica NOT IN (SELECT id FROM replicas WHERE seen > now_usec() - $1) ORDER BY random() LIMIT 64",
+              "SELECT id FROM leases WHERE replica NOT IN (SELECT id FROM replicas WHERE seen > now_usec() - "
+              "$1) ORDER BY random() LIMIT 64",
               "[I]", as_integer(GRACE)));
     for (size_t i = 0; i < json_array_size(rows); i++)
         TRY(end_lease(service, json_u64(json_array_get(rows, i), "id"), NULL) == -ECANCELED ? -ECANCELED : 0);

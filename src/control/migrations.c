@@ -21,12 +21,16 @@ static const char prologue[] =
 
 static int check_server(const json_t *state, Error *err) {
     if (json_u64(state, "server") < OLDEST_SERVER)
-        return fail(err, -EINVAL, "the database's server is older than PostgreSQL %d; upgrade it", OLDEST_SERVER / 10000);
+        return fail(err, -EINVAL, "the database's server is older than PostgreSQL %d; upgrade it",
+                    OLDEST_SERVER / 10000);
     if (!streq(json_text(state, "encoding"), "UTF8"))
-        return fail(err, -EINVAL, "the database's encoding is %s; create one with `createdb --encoding=UTF8 --template=template0`",
-                    json_text(state, "encoding"));
+        return fail(
+            err, -EINVAL,
+            "the database's encoding is %s; create one with `createdb --encoding=UTF8 --template=template0`",
+            json_text(state, "encoding"));
     if (json_u64(state, "oldest_reader") > COUNT(versions))
-        return fail(err, -EPROTO, "the fleet's database has been upgraded by a newer Airlock; upgrade this one");
+        return fail(err, -EPROTO,
+                    "the fleet's database has been upgraded by a newer Airlock; upgrade this one");
     return 0;
 }
 
@@ -41,8 +45,9 @@ int migrations_apply(Postgres *database, Error *err) {
                          json_array(), &rows, err));
     TRY(check_server(json_array_get(rows, 0), err));
     for (size_t done = json_u64(json_array_get(rows, 0), "version"); done < COUNT(versions); done++) {
-        _free_ char *sql = xasprintf("%.*s; UPDATE schema_version SET version = %zu", (int)(versions[done].end - versions[done].start),
-                                     versions[done].start, done + 1);
+        _free_ char *sql =
+            xasprintf("%.*s; UPDATE schema_version SET version = %zu",
+                      (int)(versions[done].end - versions[done].start), versions[done].start, done + 1);
         TRY(pg_session_run(session, sql, MIGRATION_TIMEOUT, err));
     }
     return pg_session_run(session, "COMMIT", MIGRATION_TIMEOUT, err);

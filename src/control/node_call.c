@@ -68,7 +68,8 @@ static int commit(void *context, PeerMessage *request, PeerMessage *reply, Error
 }
 
 int node_calls_answer(void *context, const char *name, PeerMessage *request, PeerMessage *reply, Error *err) {
-    static const PeerMethod methods[] = {{"admit", admit}, {"template", give_template}, {"report", report}, {"commit", commit}, {}};
+    static const PeerMethod methods[] = {
+        {"admit", admit}, {"template", give_template}, {"report", report}, {"commit", commit}, {}};
     const FleetNode *node = context;
     NodeCall *call = LIST_FIRST(&node->service->calls);
     while (call && (call->node != node || call->ticket != json_u64(request->body, "ticket")))

@@ -1,8 +1,8 @@
 /* A call to a node, for a caller. service/local/ has the other end.
  *
- * While the node serves it, it may call back with the call's ticket: to add a sandbox, to fetch a template, to report
- * progress, or to commit what it has made. Only what the call allows is done. So a node that has been taken over can do no
- * more for a tenant than that tenant has asked of it. */
+ * While the node serves it, it may call back with the call's ticket: to add a sandbox, to fetch a template,
+ * to report progress, or to commit what it has made. Only what the call allows is done. So a node that has
+ * been taken over can do no more for a tenant than that tenant has asked of it. */
 #pragma once
 
 #include "control/nodes.h"
@@ -35,7 +35,7 @@ struct NodeCall {
 
     /* These are the results. `changed` is broadcast after each admission. */
     PeerMessage reply;
-    json_t *admitted; /* the description of the last */
+    json_t *admitted;  /* the description of the last */
     bool was_conflict; /* an admission found its name or its idempotency key taken */
     char node_name[NODE_NAME_MAX + 1];
     Cond changed;

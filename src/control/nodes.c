@@ -30,7 +30,10 @@ static int compare_id(const void *id, const void *item) {
 }
 
 static FleetNode *find(const Nodes *nodes, uint64_t id) {
-    FleetNode **found = nodes->list.count == 0 ? NULL : (FleetNode **)bsearch(&id, (const void *)nodes->list.items, nodes->list.count, sizeof(FleetNode *), compare_id);
+    FleetNode **found = nodes->list.count == 0
+                            ? NULL
+                            : (FleetNode **)bsearch(&id, (const void *)nodes->list.items, nodes->list.count,
+                                                    sizeof(FleetNode *), compare_id);
     return found ? *found : NULL;
 }
 
@@ -84,7 +87,8 @@ static void replace_addresses(Nodes *nodes, const json_t *of_replicas) {
             json_array_append_new(closed, json_string((*node)->address));
     _buf_ Buf text = {};
     json_decref(nodes->addresses);
-    nodes->addresses = json_pack("{sO, so}", "controls", json_object_get(of_replicas, "controls"), "closed", closed);
+    nodes->addresses =
+        json_pack("{sO, so}", "controls", json_object_get(of_replicas, "controls"), "closed", closed);
     json_append(&text, nodes->addresses);
     json_object_set_new(nodes->addresses, "digest", json_string(sha256(buf_str(&text)).hex));
 }
@@ -102,7 +106,9 @@ int nodes_refresh(Service *service, Error *err) {
     TRY(QUERY(service, &rows, err,
               "SELECT id, name, key, address, renewed, is_draining, fenced_by < now_usec() AS is_lost, "
               "CASE WHEN renewed >= $1 THEN report END AS report FROM nodes ORDER BY id",
-              "[I]", as_integer(nodes->latest_renewal - MIN(nodes->latest_renewal, MIN(COMMIT_SLACK, service->config->node_lease / 16)))));
+              "[I]",
+              as_integer(nodes->latest_renewal -
+                         MIN(nodes->latest_renewal, MIN(COMMIT_SLACK, service->config->node_lease / 16)))));
     TRY(replicas_list_addresses(service, &of_replicas, err));
     replace_list(service, rows);
     replace_addresses(nodes, of_replicas);
@@ -154,8 +160,8 @@ static void keep_connection(void *argument) {
 static int dial(FleetNode *node, Error *err) {
     static const PeerProtocol protocol = {node_calls_answer, guest_links_take_note, MAX_CALLBACKS};
     _conn_ Conn conn = CONN_CLOSED;
-    _free_ char *tls_name = xasprintf("%s" NODE_TLS_SUFFIX, node->name), *name = xasprintf("the node %s", node->name),
-                *address = xstrdup(node->address);
+    _free_ char *tls_name = xasprintf("%s" NODE_TLS_SUFFIX, node->name),
+                *name = xasprintf("the node %s", node->name), *address = xstrdup(node->address);
     TRY(fleet_connect(node->service->tls, address, tls_name, &conn, err));
     if (!streq(fleet_peer_identity(&conn).key.hex, node->key.hex))
         return fail(err, ERR_UNAVAILABLE, "another machine answers at %s", address);
@@ -181,7 +187,8 @@ int node_connect(FleetNode *node, Error *err) {
         TRY(r == -ECANCELED ? r : 0);
         node->avoided_until = r < 0 ? after(AVOIDANCE) : 0;
     }
-    return node->peer ? 0
-                      : fail(err, ERR_UNAVAILABLE, "the node %s cannot be reached (%.400s); try again in a moment", node->name,
-                             node->why_unreachable.message);
+    return node->peer
+               ? 0
+               : fail(err, ERR_UNAVAILABLE, "the node %s cannot be reached (%.400s); try again in a moment",
+                      node->name, node->why_unreachable.message);
 }

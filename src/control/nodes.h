@@ -1,5 +1,6 @@
-/* A replica's copy of the table of nodes, and its connections to them. The copy may be a second old. That is harmless,
- * since the database and the node check each placement again. Every call that takes an Error yields. */
+/* A replica's copy of the table of nodes, and its connections to them. The copy may be a second old. That is
+ * harmless, since the database and the node check each placement again. Every call that takes an Error
+ * yields. */
 #pragma once
 
 #include "base/alloc.h"
@@ -13,12 +14,14 @@ typedef struct {
     uint64_t id;
     char name[NODE_NAME_MAX + 1], address[FLEET_ADDRESS_SIZE];
     Sha256 key;
-    json_t *report; /* {"room", "platform", "cpu_features", "vmm", "isolation", "version", "templates", "own_stock"} */
+    json_t *report;   /* {"room", "platform", "cpu_features", "vmm", "isolation", "version", "templates",
+                         "own_stock"} */
     uint64_t renewed; /* by the database's clock */
     bool is_draining, is_lost, is_removed;
 
-    uint64_t reserved_memory; /* by this replica's calls that are under way, which its report does not show yet */
-    usec_t avoided_until;     /* after it could not be reached */
+    uint64_t
+        reserved_memory;  /* by this replica's calls that are under way, which its report does not show yet */
+    usec_t avoided_until; /* after it could not be reached */
 
     Peer *peer; /* NULL unless it is connected */
     Lock connecting;

@@ -4,8 +4,8 @@
 #include "vmm/platform.h"
 
 enum {
-    /* Only so many of the nodes with room are compared, from a random start. So a choice costs the same in any fleet, and
-     * replicas with the same reports do not all choose the same node. */
+    /* Only so many of the nodes with room are compared, from a random start. So a choice costs the same in
+     * any fleet, and replicas with the same reports do not all choose the same node. */
     SAMPLE_SIZE = 16,
 };
 
@@ -19,7 +19,8 @@ enum {
 int placement_check_platform(const FleetNode *node, const json_t *platform, Error *err) {
     if (json_object_size(platform) == 0)
         return 0;
-    return platform_check_elsewhere(platform, json_object_get(node->report, "platform"), json_text(node->report, "cpu_features"), err);
+    return platform_check_elsewhere(platform, json_object_get(node->report, "platform"),
+                                    json_text(node->report, "cpu_features"), err);
 }
 
 bool is_worth_another_node(int result) {
@@ -30,7 +31,8 @@ static bool has_spare(const json_t *room, const Demand *demand) {
     const json_t *pools = json_object_get(room, "pools");
     for (size_t i = 0; demand->template && i < json_array_size(pools); i++) {
         const json_t *pool = json_array_get(pools, i);
-        if (json_u64(pool, "ready") > 0 && streq(json_text(pool, "tenant"), demand->tenant) && streq(json_text(pool, "template"), demand->template))
+        if (json_u64(pool, "ready") > 0 && streq(json_text(pool, "tenant"), demand->tenant) &&
+            streq(json_text(pool, "template"), demand->template))
             return true;
     }
     return false;
@@ -38,8 +40,10 @@ static bool has_spare(const json_t *room, const Demand *demand) {
 
 /* The part of the scarcest resource that would be left, which is negative if it does not fit. */
 static double room_left(const FleetNode *node, const json_t *room, VmSize size) {
-    const uint64_t wanted[RESOURCE_COUNT] = {[RESOURCE_SANDBOXES] = 1, [RESOURCE_CPUS] = size.cpus,
-                                             [RESOURCE_MEMORY] = size.memory + node->reserved_memory, [RESOURCE_DISK] = size.disk};
+    const uint64_t wanted[RESOURCE_COUNT] = {[RESOURCE_SANDBOXES] = 1,
+                                             [RESOURCE_CPUS] = size.cpus,
+                                             [RESOURCE_MEMORY] = size.memory + node->reserved_memory,
+                                             [RESOURCE_DISK] = size.disk};
     const json_t *capacity = json_object_get(room, "capacity"), *promised = json_object_get(room, "promised");
     double least = json_u64(room, "available_memory") < size.memory ? -1 : 1;
     for (Resource i = 0; i < RESOURCE_COUNT; i++) {
@@ -55,7 +59,8 @@ bool placement_has_room(const FleetNode *node, VmSize size) {
 }
 
 static double score(const FleetNode *node, const Demand *demand) {
-    const json_t *room = json_object_get(node->report, "room"), *templates = json_object_get(node->report, "templates");
+    const json_t *room = json_object_get(node->report, "room"),
+                 *templates = json_object_get(node->report, "templates");
     double left = room_left(node, room, demand->size);
     return left + (left >= 0) * SCORE_FITS + (clock_now() >= node->avoided_until) * SCORE_REACHABLE +
            (node->id == demand->preferred) * SCORE_PREFERRED + has_spare(room, demand) * SCORE_POOL +
@@ -96,14 +101,16 @@ static bool has_compatible(const Nodes *nodes, const json_t *platform) {
 }
 
 static int no_node_is_ready(Error *err) {
-    return fail(err, ERR_HOST_FULL, "no node of the fleet can take that now; see `airlock node ls`, or try again later");
+    return fail(err, ERR_HOST_FULL,
+                "no node of the fleet can take that now; see `airlock node ls`, or try again later");
 }
 
 int placement_choose(Service *service, Demand *demand, FleetNode **ret, Error *err) {
     const Nodes *nodes = &service->nodes;
     Error unreachable = {};
     for (bool is_fresh = false; demand->n_excluded < COUNT(demand->excluded);) {
-        FleetNode *best = find_best(nodes, demand, has_compatible(nodes, demand->platform) ? demand->platform : NULL);
+        FleetNode *best =
+            find_best(nodes, demand, has_compatible(nodes, demand->platform) ? demand->platform : NULL);
         if (!best && is_fresh)
             break;
         if (!best) {
@@ -120,7 +127,8 @@ int placement_choose(Service *service, Demand *demand, FleetNode **ret, Error *e
             return 0;
         }
     }
-    return *unreachable.message ? fail(err, ERR_UNAVAILABLE, "%s", unreachable.message) : no_node_is_ready(err);
+    return *unreachable.message ? fail(err, ERR_UNAVAILABLE, "%s", unreachable.message)
+                                : no_node_is_ready(err);
 }
 
 /* Rendezvous hashing, so that every replica chooses the same one. */

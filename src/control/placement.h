@@ -18,8 +18,9 @@ typedef struct {
     size_t n_excluded;
 } Demand;
 
-/* Gives a reference to the best node that is connected, and adds it to `excluded`. Fails with ERR_HOST_FULL if no node is
- * left to try. A node that cannot restore `platform` is given only if no node can, so that it says why. Yields. */
+/* Gives a reference to the best node that is connected, and adds it to `excluded`. Fails with ERR_HOST_FULL
+ * if no node is left to try. A node that cannot restore `platform` is given only if no node can, so that it
+ * says why. Yields. */
 int placement_choose(Service *service, Demand *demand, FleetNode **ret, Error *err);
 
 /* Fails with ERR_INCOMPATIBLE if the node cannot restore that memory. `platform` may be NULL. */

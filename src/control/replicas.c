@@ -15,11 +15,13 @@ static int beat(Service *service, Error *err) {
     return QUERY(service, NULL, err,
                  "INSERT INTO replicas VALUES ($1, $2, texts($3), now_usec()) "
                  "ON CONFLICT (id) DO UPDATE SET seen = excluded.seen, address = excluded.address",
-                 "[I, s, o]", as_integer(service->replica), service->config->advertise, json_from_strv(&service->closed_addresses));
+                 "[I, s, o]", as_integer(service->replica), service->config->advertise,
+                 json_from_strv(&service->closed_addresses));
 }
 
 int replicas_join(Service *service, Error *err) {
-    TRY(QUERY(service, NULL, err, "UPDATE replicas SET address = '' WHERE address = $1", "[s]", service->config->advertise));
+    TRY(QUERY(service, NULL, err, "UPDATE replicas SET address = '' WHERE address = $1", "[s]",
+              service->config->advertise));
     TRY(beat(service, err));
     service->in_touch_since = clock_now();
     return nodes_refresh(service, err);
@@ -42,15 +44,19 @@ void replicas_start_heartbeat(Service *service) {
 
 void replicas_leave(Service *service) {
     if (service->in_touch_since != NEVER)
-        QUERY(service, NULL, NULL, "UPDATE replicas SET address = '' WHERE id = $1", "[I]", as_integer(service->replica));
+        QUERY(service, NULL, NULL, "UPDATE replicas SET address = '' WHERE id = $1", "[I]",
+              as_integer(service->replica));
 }
 
-/* One that has stopped answering stays listed for nodes to try, as it may only be cut off from the database. */
+/* One that has stopped answering stays listed for nodes to try, as it may only be cut off from the database.
+ */
 int replicas_list_addresses(Service *service, json_t **ret, Error *err) {
-    TRY(QUERY_ROW(service, ret, err,
-                  "SELECT to_json(ARRAY(SELECT DISTINCT address FROM replicas WHERE address <> '' ORDER BY 1)) AS controls, "
-                  "to_json(ARRAY(SELECT DISTINCT unnest(closed_addresses) FROM replicas ORDER BY 1)) AS closed",
-                  "[]"));
+    TRY(QUERY_ROW(
+        service, ret, err,
+        "SELECT to_json(ARRAY(SELECT DISTINCT address FROM replicas WHERE address <> '' ORDER BY 1)) AS "
+        "controls, "
+        "to_json(ARRAY(SELECT DISTINCT unnest(closed_addresses) FROM replicas ORDER BY 1)) AS closed",
+        "[]"));
     return 0;
 }
 
@@ -63,13 +69,15 @@ static int end_key_at(const Service *service, const char *address, const char *i
     _conn_ Conn conn = CONN_CLOSED;
     TRY(connect_to(service, address, &conn, err));
     _peer_ Peer *replica = peer_new(&conn, "it", &protocol, NULL);
-    return peer_call(replica, "end_key", &(PeerMessage){json_pack("{ss}", "id", id)}, NULL, CALL_TIMEOUT, err);
+    return peer_call(replica, "end_key", &(PeerMessage){json_pack("{ss}", "id", id)}, NULL, CALL_TIMEOUT,
+                     err);
 }
 
 int replicas_end_key(Service *service, const char *id, Error *err) {
     json_auto_t *others = NULL;
     _buf_ Buf unconfirmed = {};
-    TRY(QUERY(service, &others, err, "SELECT address FROM replicas WHERE id <> $1 AND address <> '' AND seen > now_usec() - $2",
+    TRY(QUERY(service, &others, err,
+              "SELECT address FROM replicas WHERE id <> $1 AND address <> '' AND seen > now_usec() - $2",
               "[I, I]", as_integer(service->replica), as_integer(REPLICA_TIMEOUT)));
     for (size_t i = 0; i < json_array_size(others); i++) {
         const char *address = json_text(json_array_get(others, i), "address");
@@ -79,7 +87,8 @@ int replicas_end_key(Service *service, const char *id, Error *err) {
     if (buf_len(&unconfirmed) == 0)
         return 0;
     return fail(err, ERR_UNAVAILABLE,
-                "the key is removed, but the control server at %.400s has yet to confirm that it has closed the key's "
+                "the key is removed, but the control server at %.400s has yet to confirm that it has closed "
+                "the key's "
                 "connections; stop that server if it is still running",
                 buf_cstr(&unconfirmed));
 }

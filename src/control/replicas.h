@@ -1,4 +1,5 @@
-/* The control servers, as they know each other: each has a row that it keeps fresh. Every call that takes an Error yields. */
+/* The control servers, as they know each other: each has a row that it keeps fresh. Every call that takes an
+ * Error yields. */
 #pragma once
 
 #include "protocol/peer.h"

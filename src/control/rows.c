@@ -11,7 +11,8 @@ int row_find(const Caller *caller, Role roles, const char *id, json_t **ret, Err
     if (str_is_utf8(str_from(id)))
         TRY(QUERY_ROW(caller->service, &row, err,
                       "SELECT " ROW_COLUMNS " FROM located WHERE tenant = $1 AND id = "
-                      "coalesce((SELECT id FROM sandboxes WHERE id = $2 AND tenant = $1), (SELECT id FROM sandboxes WHERE tenant = $1 AND name = $2))",
+                      "coalesce((SELECT id FROM sandboxes WHERE id = $2 AND tenant = $1), (SELECT id FROM "
+                      "sandboxes WHERE tenant = $1 AND name = $2))",
                       "[s, s]", caller->tenant, id));
     if (!row || !caller_sees(caller, json_text(row, "tenant"), json_text(row, "key")))
         return node_no_such_sandbox(id, err);
@@ -22,7 +23,8 @@ int row_find(const Caller *caller, Role roles, const char *id, json_t **ret, Err
 int row_get(Service *service, Str id, json_t **ret, Error *err) {
     if (id.len != SANDBOX_ID_SIZE - 1 || !str_is_word(id, ""))
         return 0;
-    return QUERY_ROW(service, ret, err, "SELECT " ROW_COLUMNS " FROM located WHERE id = $1", "[s%]", id.ptr, id.len);
+    return QUERY_ROW(service, ret, err, "SELECT " ROW_COLUMNS " FROM located WHERE id = $1", "[s%]", id.ptr,
+                     id.len);
 }
 
 int row_reload(Service *service, json_t **row, Error *err) {
@@ -36,7 +38,8 @@ int row_reload(Service *service, json_t **row, Error *err) {
 
 int row_refuse_lost(const json_t *row, Error *err) {
     return fail(err, ERR_NOT_RUNNING,
-                "its node %s is lost, with all that the sandbox has done since its last save; wait for the node, or go back "
+                "its node %s is lost, with all that the sandbox has done since its last save; wait for the "
+                "node, or go back "
                 "to that save with `airlock resume` or `airlock rollback`",
                 json_text(row, "lost_with"));
 }
@@ -52,13 +55,16 @@ json_t *description_on(json_t *description, const char *node) {
     return description;
 }
 
-/* The view is as the node last reported it. The row knows better whose it is, and what has become of it since. */
+/* The view is as the node last reported it. The row knows better whose it is, and what has become of it
+ * since. */
 json_t *row_describe(const json_t *row) {
-    json_t *reported = row_view(row, "description"), *description = json_is_object(reported) ? json_copy(reported) : json_object();
+    json_t *reported = row_view(row, "description"),
+           *description = json_is_object(reported) ? json_copy(reported) : json_object();
     Error why;
     if (!streq(json_text(description, "state"), row_state(row)))
         json_object_del(description, "reason");
-    json_object_update_new(description, json_pack("{ss, ss, ss}", "id", row_id(row), "tenant", json_text(row, "tenant"), "state", row_state(row)));
+    json_object_update_new(description, json_pack("{ss, ss, ss}", "id", row_id(row), "tenant",
+                                                  json_text(row, "tenant"), "state", row_state(row)));
     if (row_is_lost(row) && row_refuse_lost(row, &why) < 0)
         json_object_set_new(description, "reason", json_string(why.message));
     return description_on(description, json_string_value(json_object_get(row, "node_name")));
@@ -73,7 +79,8 @@ SandboxInfo row_info(const json_t *row) {
         .state = row_state(row),
         .vmm = driver ? driver->name : "",
         .expires = json_u64(more, "expires"),
-        .size = {json_u64(description, "cpus"), json_u64(description, "memory"), json_u64(description, "disk")},
+        .size = {json_u64(description, "cpus"), json_u64(description, "memory"),
+                 json_u64(description, "disk")},
         .labels = json_incref(json_object_get(description, "labels")),
         .annotations = json_incref(json_object_get(more, "annotations")),
         .volumes = json_array_size(volumes) > 0 ? json_incref(volumes) : NULL,

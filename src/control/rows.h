@@ -1,11 +1,12 @@
-/* A sandbox's row, as the view `located` of the schema has it. It is JSON with the members of ROW_COLUMNS, less those that
- * are NULL. Every call that takes an Error yields. */
+/* A sandbox's row, as the view `located` of the schema has it. It is JSON with the members of ROW_COLUMNS,
+ * less those that are NULL. Every call that takes an Error yields. */
 #pragma once
 
 #include "service/sandbox_info.h"
 
-#define ROW_COLUMNS                                                                                                   \
-    "id, tenant, key, family, request_digest, node, epoch, preferred_node, state, is_removing, has_vmm, is_builder, " \
+#define ROW_COLUMNS                                                                                       \
+    "id, tenant, key, family, request_digest, node, epoch, preferred_node, state, is_removing, has_vmm, " \
+    "is_builder, "                                                                                        \
     "is_moving, view, node_name, node_is_lost, lost_with"
 
 /* Finds one that the caller sees, by its id or its name, if the caller has one of `roles`. */

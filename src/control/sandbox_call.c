@@ -9,7 +9,8 @@
 
 Demand row_demand(const json_t *row) {
     const json_t *description = row_view(row, "description");
-    return (Demand){.size = {json_u64(description, "cpus"), json_u64(description, "memory"), json_u64(description, "disk")},
+    return (Demand){.size = {json_u64(description, "cpus"), json_u64(description, "memory"),
+                             json_u64(description, "disk")},
                     .template_digest = json_text(description, "template_digest"),
                     .platform = row_view(row, "platform"),
                     .preferred = json_u64(row, "preferred_node")};
@@ -29,10 +30,11 @@ static int place(Service *service, const json_t *row, Demand *demand, Error *err
     _fleet_node_ FleetNode *node = NULL;
     json_auto_t *outcome = NULL;
     if (json_object_get(row, "node"))
-        return QUERY(service, NULL, err, "SELECT take_from_lost_node($1, $2)", "[s, O]", row_id(row), json_object_get(row, "epoch"));
+        return QUERY(service, NULL, err, "SELECT take_from_lost_node($1, $2)", "[s, O]", row_id(row),
+                     json_object_get(row, "epoch"));
     TRY(placement_choose(service, demand, &node, err));
-    TRY(QUERY_ROW(service, &outcome, err, "SELECT place_sandbox($1, $2, $3) AS is_placed", "[s, O, I]", row_id(row),
-                  json_object_get(row, "epoch"), as_integer(node->id)));
+    TRY(QUERY_ROW(service, &outcome, err, "SELECT place_sandbox($1, $2, $3) AS is_placed", "[s, O, I]",
+                  row_id(row), json_object_get(row, "epoch"), as_integer(node->id)));
     if (json_flag(outcome, "is_placed"))
         return 0;
     demand->n_excluded--;
@@ -100,8 +102,8 @@ int sandbox_remove_anywhere(const Caller *caller, json_t **row, const char *reas
         json_auto_t *outcome = NULL;
         if (TRY(sandbox_call_if_placed(*row, &call, err)))
             return 0;
-        TRY(QUERY_ROW(caller->service, &outcome, err, "SELECT remove_unplaced($1, $2, $3) AS is_removed", "[s, O, s?]", row_id(*row),
-                      json_object_get(*row, "epoch"), reason));
+        TRY(QUERY_ROW(caller->service, &outcome, err, "SELECT remove_unplaced($1, $2, $3) AS is_removed",
+                      "[s, O, s?]", row_id(*row), json_object_get(*row, "epoch"), reason));
         events_publish_soon(caller->service);
         if (json_flag(outcome, "is_removed"))
             return 0;

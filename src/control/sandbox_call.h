@@ -1,5 +1,5 @@
-/* A call about one sandbox, to whichever node has it. A sandbox that is on no node is placed on one first, and one that
- * moves meanwhile is followed. Every call yields. */
+/* A call about one sandbox, to whichever node has it. A sandbox that is on no node is placed on one first,
+ * and one that moves meanwhile is followed. Every call yields. */
 #pragma once
 
 #include "control/node_call.h"

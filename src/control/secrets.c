@@ -29,7 +29,8 @@ int secrets_offer(NodeCall *call, const json_t *policy, json_t **names, Error *e
 
 int secrets_release(Service *service, const char *tenant, const char *name, Error *err) {
     if (!secret_is_temporary(name) ||
-        TRY(QUERY_ROW(service, NULL, err, "SELECT FROM grants WHERE tenant = $1 AND secret = $2 LIMIT 1", "[s, s]", tenant, name)))
+        TRY(QUERY_ROW(service, NULL, err, "SELECT FROM grants WHERE tenant = $1 AND secret = $2 LIMIT 1",
+                      "[s, s]", tenant, name)))
         return 0;
     int r = vault_ask("secret.remove", tenant, name, NULL, NULL, err);
     return r == -ENOENT ? 0 : r;
@@ -53,7 +54,9 @@ void backend_release_secrets(Service *service, const char *tenant, const Strv *n
 }
 
 int backend_check_source(Service *service, Error *err) {
-    return fail(err, -EOPNOTSUPP, "a fleet has no one host to read a secret's file or run its command on; give the value itself");
+    return fail(
+        err, -EOPNOTSUPP,
+        "a fleet has no one host to read a secret's file or run its command on; give the value itself");
 }
 
 typedef struct {
@@ -67,20 +70,25 @@ static void announce_to_one(void *argument) {
     Announcement *announcement = argument;
     json_auto_t *row = json_incref(json_array_get(announcement->nodes, 0));
     _fleet_node_ FleetNode *node = NULL;
-    _node_call_ NodeCall call = {&announcement->caller, "announce_secret", json_pack("{ss}", "name", announcement->name),
+    _node_call_ NodeCall call = {&announcement->caller, "announce_secret",
+                                 json_pack("{ss}", "name", announcement->name),
                                  .timeout = CONFIRMATION_TIMEOUT};
     json_array_remove(announcement->nodes, 0);
-    if (nodes_get(announcement->caller.service, json_u64(row, "id"), &node, NULL) < 0 || node_call(node, &call, NULL) < 0)
-        buf_printf(&announcement->unconfirmed, "%s%s", buf_len(&announcement->unconfirmed) ? ", " : "", json_text(row, "name"));
+    if (nodes_get(announcement->caller.service, json_u64(row, "id"), &node, NULL) < 0 ||
+        node_call(node, &call, NULL) < 0)
+        buf_printf(&announcement->unconfirmed, "%s%s", buf_len(&announcement->unconfirmed) ? ", " : "",
+                   json_text(row, "name"));
 }
 
-/* The count is raised again here, after the change has been committed, for a sandbox that was placed meanwhile. A node
- * whose lease has run out has closed its egress, and hears of the change before it opens that again. */
+/* The count is raised again here, after the change has been committed, for a sandbox that was placed
+ * meanwhile. A node whose lease has run out has closed its egress, and hears of the change before it opens
+ * that again. */
 int backend_announce_secret(Service *service, const char *tenant, const char *name, Error *err) {
     json_auto_t *nodes = NULL;
     TRY(QUERY(service, &nodes, err,
               "WITH told AS (UPDATE nodes SET secret_changes = secret_changes + 1 WHERE id IN "
-              "(SELECT node FROM grants g JOIN sandboxes s ON s.id = g.sandbox WHERE g.tenant = $1 AND g.secret = $2) RETURNING *) "
+              "(SELECT node FROM grants g JOIN sandboxes s ON s.id = g.sandbox WHERE g.tenant = $1 AND "
+              "g.secret = $2) RETURNING *) "
               "SELECT id, name FROM told WHERE fenced_by >= now_usec()",
               "[s, s?]", tenant, name));
     Announcement announcement = {operator_for(service, tenant), name, nodes};
@@ -91,7 +99,8 @@ int backend_announce_secret(Service *service, const char *tenant, const char *na
     fiber_group_stop(&calls);
     if (buf_len(&announcement.unconfirmed) > 0)
         r = fail(err, ERR_UNAVAILABLE,
-                 "the change to the secret is stored, but the node %.400s has yet to confirm it; it is in force there when that "
+                 "the change to the secret is stored, but the node %.400s has yet to confirm it; it is in "
+                 "force there when that "
                  "node next renews its lease, or the lease ends",
                  buf_cstr(&announcement.unconfirmed));
     buf_free(&announcement.unconfirmed);

@@ -3,7 +3,8 @@
 
 #include "control/node_call.h"
 
-/* Gives the call the descriptions of the secrets that `policy` names, as far as they exist and its caller may use them.
+/* Gives the call the descriptions of the secrets that `policy` names, as far as they exist and its caller may
+ * use them.
  * `*names` gets those, as an array. The node refuses a policy that names any other. */
 int secrets_offer(NodeCall *call, const json_t *policy, json_t **names, Error *err);
 

@@ -30,11 +30,14 @@ static bool is_about_to_be_offered(const Service *service, const char *name) {
 }
 
 /* `digest` is empty unless it takes the place of the tag. */
-static int find_once(Service *service, const char *tenant, const TemplateName *label, const char *digest, json_t **row, Error *err) {
-    return QUERY_ROW(service, row, err,
-                     "SELECT owner, name, tag, digest, settings FROM templates WHERE owner IN ($1, '" INSTALLATION_KEY "') "
-                     "AND name = $2 AND CASE WHEN $4 = '' THEN tag = $3 ELSE digest = $4 END ORDER BY owner = $1 LIMIT 1",
-                     "[s, s, s, s]", tenant, label->name, label->tag, digest);
+static int find_once(Service *service, const char *tenant, const TemplateName *label, const char *digest,
+                     json_t **row, Error *err) {
+    return QUERY_ROW(
+        service, row, err,
+        "SELECT owner, name, tag, digest, settings FROM templates WHERE owner IN ($1, '" INSTALLATION_KEY
+        "') "
+        "AND name = $2 AND CASE WHEN $4 = '' THEN tag = $3 ELSE digest = $4 END ORDER BY owner = $1 LIMIT 1",
+        "[s, s, s, s]", tenant, label->name, label->tag, digest);
 }
 
 int templates_find(Service *service, const char *tenant, const char *reference, json_t **row, Error *err) {
@@ -53,19 +56,25 @@ int templates_find(Service *service, const char *tenant, const char *reference, 
         if (!is_about_to_be_offered(service, label.name))
             break;
         if (clock_now() >= deadline)
-            return fail(err, ERR_UNAVAILABLE, "no node has put the template \"%s\" in the store yet; see their logs", label.name);
+            return fail(err, ERR_UNAVAILABLE,
+                        "no node has put the template \"%s\" in the store yet; see their logs", label.name);
         TRY(fiber_sleep(OFFER_POLL));
     }
     if (has_digest)
         return no_such_digest(reference, err);
     if (is_valid && stock_find(reference))
-        return fail(err, -ENOENT, "no node of the fleet has the template \"%s\"; run `sudo airlock setup --template %s` on one", reference, reference);
+        return fail(
+            err, -ENOENT,
+            "no node of the fleet has the template \"%s\"; run `sudo airlock setup --template %s` on one",
+            reference, reference);
     TRY(templates_list_names(service, tenant, &names, err));
     return no_such_template(reference, &names, err);
 }
 
 Template template_of_row(const json_t *row) {
-    Template template = {.is_common = streq(json_text(row, "owner"), INSTALLATION_KEY), .image = -1, .image_save = -1,
+    Template template = {.is_common = streq(json_text(row, "owner"), INSTALLATION_KEY),
+                         .image = -1,
+                         .image_save = -1,
                          .settings = json_object_get(row, "settings")};
     STR_COPY(template.label.name, str_from(json_text(row, "name")));
     STR_COPY(template.label.tag, str_from(json_text(row, "tag")));
@@ -83,7 +92,8 @@ void node_call_add_template(NodeCall *call, const json_t *row) {
 int templates_read(Service *service, const json_t *which, PeerMessage *ret, Error *err) {
     json_auto_t *rows = NULL;
     TRY(QUERY(service, &rows, err,
-              "SELECT t.settings, f.name, f.content FROM templates t JOIN files f ON f.folder = template_folder(t.owner, t.name, t.tag) "
+              "SELECT t.settings, f.name, f.content FROM templates t JOIN files f ON f.folder = "
+              "template_folder(t.owner, t.name, t.tag) "
               "WHERE t.owner = $1 AND t.name = $2 AND t.tag = $3",
               "[s, s, s]", json_text(which, "owner"), json_text(which, "name"), json_text(which, "tag")));
     if (json_array_size(rows) == 0)
@@ -92,13 +102,15 @@ int templates_read(Service *service, const json_t *which, PeerMessage *ret, Erro
     return json_object_set(ret->body, "settings", json_object_get(json_array_get(rows, 0), "settings"));
 }
 
-int templates_put(Service *service, const char *owner, const TemplateName *name, PeerMessage *made, Error *err) {
+int templates_put(Service *service, const char *owner, const TemplateName *name, PeerMessage *made,
+                  Error *err) {
     json_t *files = json_object_get(made->body, "files"), *settings = json_object_get(made->body, "settings");
     json_auto_t *outcome = NULL;
     uint64_t size;
     TRY(json_is_object(settings) ? files_check(files, buf_str(&made->bytes), &size, err) : -EBADMSG);
-    TRY(QUERY_ROW(service, &outcome, err, "SELECT put_template($1, $2, $3, $4, $5, $6, $7, $8) AS fits", "[s, s, s, O, I, O, o, i]", owner,
-                  name->name, name->tag, settings, as_integer(size), files, pg_bytes(buf_str(&made->bytes)), MAX_TEMPLATES));
+    TRY(QUERY_ROW(service, &outcome, err, "SELECT put_template($1, $2, $3, $4, $5, $6, $7, $8) AS fits",
+                  "[s, s, s, O, I, O, o, i]", owner, name->name, name->tag, settings, as_integer(size), files,
+                  pg_bytes(buf_str(&made->bytes)), MAX_TEMPLATES));
     return json_flag(outcome, "fits") ? 0 : catalogue_is_full(err);
 }
 

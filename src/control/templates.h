@@ -1,5 +1,5 @@
-/* The fleet's templates in the database. A template's row is {"owner", "name", "tag", "digest", "settings"}. Every call that
- * takes an Error yields. */
+/* The fleet's templates in the database. A template's row is {"owner", "name", "tag", "digest", "settings"}.
+ * Every call that takes an Error yields. */
 #pragma once
 
 #include "control/node_call.h"
@@ -19,7 +19,8 @@ void node_call_add_template(NodeCall *call, const json_t *row);
 int templates_read(Service *service, const json_t *which, PeerMessage *ret, Error *err);
 
 /* Stores one from the "settings" and "files" that a node has sent. A stock template replaces none. */
-int templates_put(Service *service, const char *owner, const TemplateName *name, PeerMessage *made, Error *err);
+int templates_put(Service *service, const char *owner, const TemplateName *name, PeerMessage *made,
+                  Error *err);
 
 /* The `commit` of a call that makes the tenant's template in its argument "name". */
 int templates_commit(NodeCall *call, PeerMessage *made, Error *err);

@@ -11,9 +11,9 @@ enum {
 };
 
 static json_t *stored_usage(const json_t *row) {
-    return json_pack("{sf, si, si, sI, si, si, so}", "cpu_seconds", 0.0, "memory_bytes", 0, "disk_bytes", 0, "saved_bytes",
-                     json_integer_value(row_view(row, "saved_bytes")), "sent_bytes", 0, "received_bytes", 0, "spent",
-                     json_incref(row_view(row, "spent")) ?: json_object());
+    return json_pack("{sf, si, si, sI, si, si, so}", "cpu_seconds", 0.0, "memory_bytes", 0, "disk_bytes", 0,
+                     "saved_bytes", json_integer_value(row_view(row, "saved_bytes")), "sent_bytes", 0,
+                     "received_bytes", 0, "spent", json_incref(row_view(row, "spent")) ?: json_object());
 }
 
 typedef struct {
@@ -25,7 +25,8 @@ static void ask_node(void *argument) {
     _free_ Survey *survey = argument;
     const Caller caller = operator_for(survey->service, DEFAULT_TENANT);
     json_t *ids = json_array(), *row;
-    _node_call_ NodeCall call = {&caller, "measure", json_pack("{so}", "ids", ids), .timeout = MEASURE_TIMEOUT};
+    _node_call_ NodeCall call = {&caller, "measure", json_pack("{so}", "ids", ids),
+                                 .timeout = MEASURE_TIMEOUT};
     _fleet_node_ FleetNode *node = NULL;
     size_t i;
     json_array_foreach(survey->rows, i, row)

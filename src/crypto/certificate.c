@@ -102,7 +102,8 @@ int certificate_issue_to_machine(const KeyPair *ca, const char *dns_name, int da
     return certify_public_key(ca, "Airlock machine", days, extensions, public_key, out, err);
 }
 
-int certificate_delegate(const KeyPair *ca, const char *name, int days, Str public_key, Buf *out, Error *err) {
+int certificate_delegate(const KeyPair *ca, const char *name, int days, Str public_key, Buf *out,
+                         Error *err) {
     static const Extension extensions[] = {
         {NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
         {NID_key_usage, "critical,keyCertSign,cRLSign"},

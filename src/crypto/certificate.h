@@ -33,8 +33,9 @@ int certificate_create_ca(const char *prefix, bool may_delegate, KeyPair *ret, E
 int certificate_issue(const KeyPair *ca, const char *name, const char *alt_names, int days, KeyPair *ret,
                       Error *err);
 
-/* These two certify a key whose private half stays with its owner, and append the certificate in PEM. The first
- * is for both ends of mutual TLS. The second makes a CA below `ca`, which must have been made to delegate. */
+/* These two certify a key whose private half stays with its owner, and append the certificate in PEM. The
+ * first is for both ends of mutual TLS. The second makes a CA below `ca`, which must have been made to
+ * delegate. */
 int certificate_issue_to_machine(const KeyPair *ca, const char *dns_name, int days, Str public_key, Buf *out,
                                  Error *err);
 int certificate_delegate(const KeyPair *ca, const char *name, int days, Str public_key, Buf *out, Error *err);

@@ -2,17 +2,17 @@
 
 #include "async/rate_limit.h"
 #include "base/alloc.h"
+#include "base/fs.h"
+#include "base/home.h"
+#include "config/membership.h"
 #include "crypto/primitives.h"
 #include "outbound/connect.h"
 #include "outbound/records.h"
 #include "policy/verdict.h"
+#include "protocol/fleet_tls.h"
 #include "protocol/grant.h"
 #include "protocol/rpc.h"
 #include "protocol/startup.h"
-#include "base/fs.h"
-#include "base/home.h"
-#include "config/membership.h"
-#include "protocol/fleet_tls.h"
 
 /* Below the rate at which closed connections would use up the host's ports. */
 #define DIAL_RATE RATE_LIMIT(250, 2000)
@@ -163,8 +163,10 @@ int dialer_main(const Config *config, uint16_t api_port, const char *store_endpo
     WebUrl store;
     if (store_endpoint)
         TRY(url_parse_web(str_from(store_endpoint), &store, err));
-    Dialer dialer = {
-        .egress = &config->egress, .api_port = api_port, .store = store_endpoint ? &store : NULL, .is_node = home_is_node()};
+    Dialer dialer = {.egress = &config->egress,
+                     .api_port = api_port,
+                     .store = store_endpoint ? &store : NULL,
+                     .is_node = home_is_node()};
     _group_ FiberGroup servers = {};
     startup_ready();
     return socket_serve(STARTUP_FD_LISTENER, &servers, MAX_SERVERS, serve_server, &dialer);

@@ -77,8 +77,8 @@ int budget_check(Gateway *gateway, BudgetItem item, uint64_t amount, Error *err)
  * afterwards, as the server may just have lowered it to give a lease back. */
 static bool try_to_count(const Gateway *gateway, BudgetItem item, uint64_t amount) {
     uint64_t *count = &gateway->budget->spent.of[item], spent = LOAD(*count), most = ceiling(gateway, item);
-    if (amount > most - MIN(most, spent) ||
-        !__atomic_compare_exchange_n(count, &spent, spent + amount, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
+    if (amount > most - MIN(most, spent) || !__atomic_compare_exchange_n(count, &spent, spent + amount, false,
+                                                                         __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
         return false;
     if (amount == 0 || !is_leased(gateway, item) || spent + amount <= ceiling(gateway, item))
         return true;

@@ -1,8 +1,8 @@
 /* Enforces the policy's budget of requests and bytes. The counters are in a file that a sandbox shares
  * with its forks. Going over the budget fails with -EACCES.
  *
- * Everything that leaves is counted here first. So on a node of a fleet, this is also where traffic waits while the
- * node has no lease, or needs more of the family's budget. There the calls yield. */
+ * Everything that leaves is counted here first. So on a node of a fleet, this is also where traffic waits
+ * while the node has no lease, or needs more of the family's budget. There the calls yield. */
 #pragma once
 
 #include "gateway/gateway.h"

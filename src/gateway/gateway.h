@@ -28,8 +28,8 @@
 #include "gateway/tls/handshake.h"
 #include "policy/verdict.h"
 #include "protocol/budget_usage.h"
-#include "protocol/rpc.h"
 #include "protocol/node_lease.h"
+#include "protocol/rpc.h"
 
 typedef struct {
     Policy policy;
@@ -43,7 +43,7 @@ typedef struct {
     LeasedBudget *budget;        /* only its `spent` exists outside a fleet */
     const NodeLease *node_lease; /* NULL outside a fleet */
     Cond budget_changed;         /* it is running low, or the policy has changed */
-    RateLimit cheap_events; /* lookups and refusals: free for the guest, but each is logged */
+    RateLimit cheap_events;      /* lookups and refusals: free for the guest, but each is logged */
     Rpc *server, *vault, *dialer;
     GatewayTls tls;
     InFlightSet in_flight;

@@ -90,7 +90,8 @@ static int configure(void *context, Message *request, Message *reply, Error *err
     if (request->n_fds < NODE_LEASE)
         return -EBADF;
     TRY(name_table_open(request->fds[NAMES], err));
-    TRY(budget_open(gateway, request->fds[SPENT], request->n_fds > NODE_LEASE ? request->fds[NODE_LEASE] : -1, err));
+    TRY(budget_open(gateway, request->fds[SPENT], request->n_fds > NODE_LEASE ? request->fds[NODE_LEASE] : -1,
+                    err));
     TRY(set_policy(gateway, request, reply, err));
     replace_fd(&gateway->audit.fd, &request->fds[AUDIT]);
     replace_fd(&gateway->names, &request->fds[NAMES]);

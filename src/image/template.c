@@ -86,7 +86,7 @@ static bool open_files(int folder, bool is_own_stock, Template *template) {
     const Folder stock = stock_image_folder(template_digest(template));
     template->image = image_pin(open_at(folder, TEMPLATE_IMAGE, O_RDONLY, 0));
     template->image_save = is_own_stock ? part_open_readonly(&stock, PART_IMAGE_SAVE)
-                                               : open_at(folder, part_names[PART_IMAGE_SAVE], O_RDONLY, 0);
+                                        : open_at(folder, part_names[PART_IMAGE_SAVE], O_RDONLY, 0);
     return template->image >= 0 || template->image_save >= 0;
 }
 

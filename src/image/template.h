@@ -3,8 +3,8 @@
  * Stock templates, which setup builds, are shared by all tenants ("common"). They hold nothing of the home
  * that they are in, so they can be copied to another. A tenant's own are in folders named NAME:TAG. One that
  * was made from a sandbox also has a save. With a store, the image may be only there; see
- * sandbox/images.h. A node of a fleet keeps the fleet's stock templates as if INSTALLATION_KEY were a tenant, and
- * uses those in place of its own.
+ * sandbox/images.h. A node of a fleet keeps the fleet's stock templates as if INSTALLATION_KEY were a tenant,
+ * and uses those in place of its own.
  *
  * These calls read small files of the home that is the working folder, and never yield. */
 #pragma once

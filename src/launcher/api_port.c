@@ -1,11 +1,11 @@
 #include "launcher/api_port.h"
 
 #include "async/socket.h"
+#include "base/fd.h"
 #include "base/home.h"
 #include "base/log.h"
 #include "base/memfd.h"
 #include "launcher/server_certificate.h"
-#include "base/fd.h"
 
 int api_port_choose(const Config *config, const char *override, bool is_private, ListenAddress *ret,
                     Error *err) {
@@ -20,13 +20,14 @@ int api_port_choose(const Config *config, const char *override, bool is_private,
 }
 
 bool api_port_has_tls(const Config *config, const ListenAddress *address) {
-    return address->port &&
-           (config->tls == TLS_ON || (config->tls == TLS_BEYOND_LOOPBACK && !listen_address_is_loopback(address)));
+    return address->port && (config->tls == TLS_ON ||
+                             (config->tls == TLS_BEYOND_LOOPBACK && !listen_address_is_loopback(address)));
 }
 
 int api_port_bind(ListenAddress wanted, Error *err) {
     struct sockaddr_storage address;
-    _close_ int fd = tcp_bind((struct sockaddr *)&address, address_to_socket(&wanted.address, wanted.port, &address));
+    _close_ int fd =
+        tcp_bind((struct sockaddr *)&address, address_to_socket(&wanted.address, wanted.port, &address));
     if (fd < 0 || (wanted.port && listen(fd, SOMAXCONN) < 0))
         return fail(err, -EIO, "cannot listen on port %u of %s: %s; give another address", wanted.port,
                     address_format(&wanted.address).text, strerror(errno));

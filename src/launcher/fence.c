@@ -24,7 +24,8 @@ pid_t fence_start(uid_t uids, Error *err) {
     const Cgroup cgroup = own_cgroup(uids);
     TRY(cgroup_destroy(&cgroup, err));
     TRY(cgroup_create(&cgroup, &limits, err));
-    return spawn_host_process(&(SpawnOptions){FENCE, uids, (const char *const[]){NULL}, STDERR_FILENO, .cgroup = &cgroup}, err);
+    return spawn_host_process(
+        &(SpawnOptions){FENCE, uids, (const char *const[]){NULL}, STDERR_FILENO, .cgroup = &cgroup}, err);
 }
 
 static bool has_guests(uid_t uids) {

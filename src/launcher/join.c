@@ -19,8 +19,8 @@ static int set_name(const char *given, Membership *membership, Error *err) {
         *at = to_lower(*at);
     const char *name = given ?: *membership->name ? membership->name : own;
     if (*membership->name && !streq(name, membership->name))
-        return fail(err, -EINVAL, "%s has joined as the node %s, and keeps that name; leave --node out", home_path(),
-                    membership->name);
+        return fail(err, -EINVAL, "%s has joined as the node %s, and keeps that name; leave --node out",
+                    home_path(), membership->name);
     TRY(node_name_check(str_from(name), err));
     memmove(membership->name, name, strlen(name) + 1);
     return 0;
@@ -30,18 +30,21 @@ static int set_listen(const char *given, const Config *config, Membership *membe
     ListenAddress address = config->listen;
     TRY(given ? listen_address_parse(str_from(given), &address, err) : 0);
     if (address.port)
-        snprintf(membership->listen, sizeof(membership->listen), address_is_ipv4(&address.address) ? "%s:%u" : "[%s]:%u",
+        snprintf(membership->listen, sizeof(membership->listen),
+                 address_is_ipv4(&address.address) ? "%s:%u" : "[%s]:%u",
                  address_format(&address.address).text, address.port);
-    return *membership->listen ? 0
-                               : fail(err, -EINVAL,
-                                      "the control servers have to reach a node; add --listen, as in --listen 0.0.0.0:7448");
+    return *membership->listen
+               ? 0
+               : fail(err, -EINVAL,
+                      "the control servers have to reach a node; add --listen, as in --listen 0.0.0.0:7448");
 }
 
 /* What is deleted belongs with the home's own master key, or with a fleet that it has left. */
 static int clear_home(Error *err) {
     if (store_has_users_data())
         return fail(err, -EEXIST,
-                    "%s has sandboxes, templates, volumes or secrets of its own; move them into the fleet with `airlock "
+                    "%s has sandboxes, templates, volumes or secrets of its own; move them into the fleet "
+                    "with `airlock "
                     "control --import`, or join from another home",
                     home_path());
     int r = remove_tree(AT_FDCWD, HOME_VAULT) ?: remove_tree(AT_FDCWD, HOME_NODE_CERTIFICATE) ?: store_forget_objects();

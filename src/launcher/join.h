@@ -1,12 +1,13 @@
-/* `airlock serve --join`: making a home a node of a fleet. The uplink does the enrolment itself. The calls block. */
+/* `airlock serve --join`: making a home a node of a fleet. The uplink does the enrolment itself. The calls
+ * block. */
 #pragma once
 
 #include "config/config.h"
 #include "config/membership.h"
 #include "launcher/launcher.h"
 
-/* Writes or updates HOME_MEMBERSHIP as the options say. Returns 1 if the home was not a node before. A home that
- * has anything of users' is refused, since the fleet would not know of it. */
+/* Writes or updates HOME_MEMBERSHIP as the options say. Returns 1 if the home was not a node before. A home
+ * that has anything of users' is refused, since the fleet would not know of it. */
 int join_prepare(const ServeOptions *options, const Config *config, Error *err);
 
 /* For a first start that has failed. */

@@ -21,7 +21,9 @@
 #include "base/signals.h"
 #include "launcher/api_port.h"
 #include "launcher/aws_settings.h"
+#include "launcher/fence.h"
 #include "launcher/jail.h"
+#include "launcher/join.h"
 #include "launcher/mover_requests.h"
 #include "launcher/prepare_home.h"
 #include "launcher/server_requests.h"
@@ -33,8 +35,6 @@
 #include "protocol/startup.h"
 #include "vmm/guest_cpu.h"
 #include "vmm/vmm.h"
-#include "launcher/fence.h"
-#include "launcher/join.h"
 
 #define RESTART_INTERVAL (1 * SEC)
 #define STOP_TIMEOUT (1 * MINUTE)
@@ -66,7 +66,7 @@ typedef struct {
     WorkFs work;
     bool store_is_bucket;
     char *store_endpoint; /* or NULL */
-    int join_token; /* a read-only memfd, for the uplink */
+    int join_token;       /* a read-only memfd, for the uplink */
     bool is_node, has_just_joined;
     Service services[7];
     pid_t workers[MAX_WORKERS];
@@ -123,11 +123,13 @@ static pid_t spawn_service(Supervisor *supervisor, const Service *service, Error
                          : ARGV(port, supervisor->store_endpoint),
         .log = isatty(STDERR_FILENO) ? terminal : STDERR_FILENO,
         .fds = {service->listener, supervisor->launcher.config,
-                is_server ? supervisor->api.socket : service == uplink_of(supervisor) ? supervisor->join_token : supervisor->master_keys, supervisor->api.identity,
-                supervisor->guest_cpu},
-        .n_fds = is_server                          ? 5
+                is_server                          ? supervisor->api.socket
+                : service == uplink_of(supervisor) ? supervisor->join_token
+                                                   : supervisor->master_keys,
+                supervisor->api.identity, supervisor->guest_cpu},
+        .n_fds = is_server                                                              ? 5
                  : service->uid_offset == UID_VAULT || service == uplink_of(supervisor) ? 3
-                                                    : 2,
+                                                                                        : 2,
     };
     return spawn_host_process(&start, err);
 }
@@ -367,7 +369,8 @@ static int choose_address(Supervisor *supervisor, Config *config, ListenAddress 
         return api_port_choose(config, options->listen, options->background || options->suspends, ret, err);
     }
     if (config->master_key || config->database)
-        return fail(err, -EINVAL, "a node must have neither master_key nor database; remove them from %s/" HOME_CONFIG,
+        return fail(err, -EINVAL,
+                    "a node must have neither master_key nor database; remove them from %s/" HOME_CONFIG,
                     home_path());
     config_use_fleets_store(config);
     config->tls = TLS_OFF;
@@ -448,7 +451,10 @@ static int run(const ServeOptions *options, Error *err) {
                 {.name = RESIZER, .socket_path = HOME_RESIZER_SOCKET, .listener = -1},
                 {.name = "mover", .socket_path = HOME_MOVER_SOCKET, .uid_offset = UID_MOVER, .listener = -1},
                 {.name = FENCE, .listener = -1},
-                {.name = "uplink", .socket_path = HOME_UPLINK_SOCKET, .uid_offset = UID_UPLINK, .listener = -1},
+                {.name = "uplink",
+                 .socket_path = HOME_UPLINK_SOCKET,
+                 .uid_offset = UID_UPLINK,
+                 .listener = -1},
                 {.name = "vault", .socket_path = HOME_VAULT_SOCKET, .uid_offset = UID_VAULT, .listener = -1},
                 {.name = "dialer",
                  .socket_path = HOME_DIALER_SOCKET,

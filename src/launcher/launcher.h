@@ -1,6 +1,6 @@
 /* The launcher runs as root. It starts the resizer, the vault, the dialer and the server, and restarts them
- * when they die. On a node of a fleet it starts the uplink and the fence too. It also does the few things for them that need root: see server_requests.h and
- * vault_requests.h.
+ * when they die. On a node of a fleet it starts the uplink and the fence too. It also does the few things for
+ * them that need root: see server_requests.h and vault_requests.h.
  *
  * It parses nothing that a guest wrote, and keeps no state in memory that matters after a restart: jails
  * are found again from their folders and cgroups. It has no fibers. Each request is answered by a forked
@@ -10,10 +10,10 @@
 #include "base/error.h"
 
 typedef struct {
-    const char *listen; /* overrides config.yaml */
+    const char *listen;      /* overrides config.yaml */
     const char *join, *node; /* the URL of a fleet to join, and the name to have there; both may be NULL */
-    bool background;    /* reports on STARTUP_FD_READY, logs to a file, and exits once idle */
-    bool suspends;      /* suspends every sandbox and exits, instead of serving */
+    bool background;         /* reports on STARTUP_FD_READY, logs to a file, and exits once idle */
+    bool suspends;           /* suspends every sandbox and exits, instead of serving */
 } ServeOptions;
 
 /* Runs until the server is shut down. If the host is shutting down, it then suspends the sandboxes. Fails

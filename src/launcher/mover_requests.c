@@ -73,7 +73,8 @@ static int get_folder(void *context, Message *request, Message *reply, Error *er
 }
 
 void launcher_answer_mover(const Launcher *launcher, int fd) {
-    static const RpcMethod methods[] = {{"settings", get_settings}, {"roots", get_roots}, {"folder", get_folder}, {}};
+    static const RpcMethod methods[] = {
+        {"settings", get_settings}, {"roots", get_roots}, {"folder", get_folder}, {}};
     _cleanup_(mapping_free) Str text = {};
     _config_ Config config = {};
     uid_t peer;

@@ -9,9 +9,9 @@
 #include "base/home.h"
 #include "base/memfd.h"
 #include "base/text.h"
+#include "config/membership.h"
 #include "launcher/jail.h"
 #include "launcher/uids.h"
-#include "config/membership.h"
 
 #define SYSTEM_ROOTS "/etc/ssl/certs/ca-certificates.crt"
 #define MASTER_KEY_CREDENTIAL "airlock-master-key"

@@ -5,7 +5,8 @@
 #include "member/view.h"
 #include "protocol/uplink.h"
 
-int ticket_call(const Ticket *ticket, const char *name, PeerMessage *request, PeerMessage *reply, Error *err) {
+int ticket_call(const Ticket *ticket, const char *name, PeerMessage *request, PeerMessage *reply,
+                Error *err) {
     json_object_set_new(request->body, "ticket", json_integer((json_int_t)ticket->id));
     return peer_call(ticket->control, name, request, reply, NEVER, err);
 }
@@ -25,10 +26,13 @@ void ticket_free(Ticket *ticket) {
 }
 
 static int require_lease(const Sandbox *sandbox, Error *err) {
-    return *sandbox->host->lease_has_ended ? fail(err, ERR_HOST_FULL, "the node has to renew its lease first; try again") : 0;
+    return *sandbox->host->lease_has_ended
+               ? fail(err, ERR_HOST_FULL, "the node has to renew its lease first; try again")
+               : 0;
 }
 
-/* The placement is kept even after a refusal. Whether or not the sandbox was admitted, its removal is then reported. */
+/* The placement is kept even after a refusal. Whether or not the sandbox was admitted, its removal is then
+ * reported. */
 int member_admit(Sandbox *sandbox, Error *err) {
     Ticket *ticket = TAKE(sandbox->spec.ticket);
     if (!ticket)
@@ -39,7 +43,8 @@ int member_admit(Sandbox *sandbox, Error *err) {
     placement->users++;
     ARRAY_PUSH(&ticket->admitted, placement_ref(placement));
 
-    int r = ticket_call(ticket, "admit", &(PeerMessage){json_pack("{so}", "view", sandbox_view(sandbox))}, NULL, err);
+    int r = ticket_call(ticket, "admit", &(PeerMessage){json_pack("{so}", "view", sandbox_view(sandbox))},
+                        NULL, err);
     placement->since = clock_now();
     return r ?: caches_refresh_volumes(placement, err);
 }
@@ -55,6 +60,8 @@ int member_admit_wake(Sandbox *sandbox, Error *err) {
 }
 
 int member_admit_save(const Sandbox *sandbox, Error *err) {
-    return uplink_ask("server.admit_save", json_pack("{ss, sI}", "id", sandbox_id(sandbox), "epoch", (json_int_t)sandbox->spec.epoch),
-                      NULL, err);
+    return uplink_ask(
+        "server.admit_save",
+        json_pack("{ss, sI}", "id", sandbox_id(sandbox), "epoch", (json_int_t)sandbox->spec.epoch), NULL,
+        err);
 }

@@ -1,7 +1,8 @@
 /* The admission hooks of sandbox/host.h: the fleet's database decides on quotas, names and volumes' writers.
  *
- * A node cannot add a sandbox by itself, as it could then ask for any tenant's secrets. It asks the control server whose
- * request it is serving, on that request's connection, and that server knows what the request allows. */
+ * A node cannot add a sandbox by itself, as it could then ask for any tenant's secrets. It asks the control
+ * server whose request it is serving, on that request's connection, and that server knows what the request
+ * allows. */
 #pragma once
 
 #include "base/alloc.h"

@@ -33,7 +33,8 @@ static json_t *about(const Placement *placement) {
     return json_pack("{ss, sI}", "id", placement->id, "epoch", (json_int_t)placement->epoch);
 }
 
-static int lease_once(const Placement *placement, int file, BudgetItem item, uint64_t limit, uint64_t need, Error *err) {
+static int lease_once(const Placement *placement, int file, BudgetItem item, uint64_t limit, uint64_t need,
+                      Error *err) {
     TRY(lock_acquire(&leasing, NEVER));
     _locked_ Lock *held = &leasing;
     LeasedBudget budget = read_budget(file);
@@ -45,8 +46,9 @@ static int lease_once(const Placement *placement, int file, BudgetItem item, uin
     json_auto_t *reply = NULL;
     json_t *body = about(placement);
     json_object_set_new(body, "items",
-                        json_pack("[{si, sI, sI, sI}]", "item", item, "change", (json_int_t)(own - MIN(own, budget.leased[item])),
-                                  "limit", (json_int_t)limit, "need", (json_int_t)(need - MIN(need, left))));
+                        json_pack("[{si, sI, sI, sI}]", "item", item, "change",
+                                  (json_int_t)(own - MIN(own, budget.leased[item])), "limit",
+                                  (json_int_t)limit, "need", (json_int_t)(need - MIN(need, left))));
     TRY(uplink_ask("server.budget", body, &reply, err));
     const json_t *lease = json_array_get(json_object_get(reply, "items"), 0);
     uint64_t before = json_u64(lease, "before"), granted = json_u64(lease, "granted");
@@ -55,10 +57,12 @@ static int lease_once(const Placement *placement, int file, BudgetItem item, uin
     int r = write_count(file, offsetof(LeasedBudget, elsewhere), item, budget.elsewhere[item])
                 ?: write_count(file, offsetof(LeasedBudget, leased), item, budget.leased[item])
                 ?: write_count(file, offsetof(LeasedBudget, low), item, granted ? left_of(&budget, item, limit) / 2 : 0);
-    return r < 0 ? fail_code(err, r, "cannot write to %s", home_path()) : left_of(&budget, item, limit) >= need;
+    return r < 0 ? fail_code(err, r, "cannot write to %s", home_path())
+                 : left_of(&budget, item, limit) >= need;
 }
 
-/* The family's other nodes are asked to give back theirs with no lock held here, as one may be asking the same of us. */
+/* The family's other nodes are asked to give back theirs with no lock held here, as one may be asking the
+ * same of us. */
 int budget_lease(Sandbox *sandbox, BudgetItem item, uint64_t limit, uint64_t need, Error *err) {
     _placement_ Placement *placement = sandbox->placement ? placement_ref(sandbox->placement) : NULL;
     if (!placement)
@@ -78,8 +82,8 @@ int budget_lease(Sandbox *sandbox, BudgetItem item, uint64_t limit, uint64_t nee
     return is_enough;
 }
 
-/* A gateway counts first, and then reads the lease again. So whatever it spends under the old lease is seen by the second
- * read here. */
+/* A gateway counts first, and then reads the lease again. So whatever it spends under the old lease is seen
+ * by the second read here. */
 static int64_t shrink_lease(int file, BudgetItem item) {
     LeasedBudget before = read_budget(file);
     if (write_count(file, offsetof(LeasedBudget, leased), item, before.spent.of[item]) < 0)
@@ -93,7 +97,8 @@ static int64_t shrink_lease(int file, BudgetItem item) {
 void budget_give_back(const Placement *placement) {
     _locked_ Lock *held = lock_hold(&leasing);
     json_auto_t *items = json_array();
-    _close_ int in_folder = open_at(AT_FDCWD, part_path(&placement->sandbox->folder, PART_SPENT).path, O_RDWR, 0);
+    _close_ int in_folder =
+        open_at(AT_FDCWD, part_path(&placement->sandbox->folder, PART_SPENT).path, O_RDWR, 0);
     int file = in_folder >= 0 ? in_folder : placement->budget;
     for (BudgetItem item = 0; file >= 0 && item < BUDGET_COUNT; item++) {
         int64_t change = shrink_lease(file, item);

@@ -33,7 +33,8 @@ static bool has_template(const json_t *wanted, const TemplateName *label) {
     const char *owner = json_text(wanted, "owner");
     const Folder folder = tenant_template_folder(owner, label->name, label->tag);
     _template_ Template template = TEMPLATE_CLOSED;
-    return path_exists(folder.path) && template_open(owner, strrchr(folder.path, '/') + 1, &template, NULL) == 0 &&
+    return path_exists(folder.path) &&
+           template_open(owner, strrchr(folder.path, '/') + 1, &template, NULL) == 0 &&
            streq(template_digest(&template), json_text(wanted, "digest"));
 }
 
@@ -52,8 +53,10 @@ int caches_get_template(const json_t *template, TemplateFetch fetch, void *conte
     _draft_ Folder draft = {};
     TRY(fetch(context, template, &fetched, err));
     TRY(draft_new(&draft, err));
-    TRY(shared_files_write(json_object_get(fetched.body, "files"), buf_str(&fetched.bytes), hold, &draft, err));
-    return catalogue_publish(json_text(template, "owner"), &label, json_object_get(fetched.body, "settings"), &draft, err);
+    TRY(shared_files_write(json_object_get(fetched.body, "files"), buf_str(&fetched.bytes), hold, &draft,
+                           err));
+    return catalogue_publish(json_text(template, "owner"), &label, json_object_get(fetched.body, "settings"),
+                             &draft, err);
 }
 
 static int read_template(const Folder *folder, json_t *settings, PeerMessage *ret, Error *err) {
@@ -88,10 +91,12 @@ static bool is_written_here(const Member *member, const char *id) {
 
 /* The node has no need of a volume's secret, so its copy gets another. */
 static int parse_volume(const char *tenant, const json_t *entry, Volume *ret, Error *err) {
-    TRY(tenant_name_check(str_from(tenant), err) ?: volume_name_check(str_from(json_text(entry, "volume")), err));
+    TRY(tenant_name_check(str_from(tenant), err)
+            ?: volume_name_check(str_from(json_text(entry, "volume")), err));
     *ret = volume_new(tenant, json_text(entry, "volume"), json_u64(entry, "size"));
     Str id = str_from(json_text(entry, "id"));
-    return str_is_word(id, "") && STR_COPY(ret->id, id) ? 0 : fail(err, -EBADMSG, "that is not a volume's id");
+    return str_is_word(id, "") && STR_COPY(ret->id, id) ? 0
+                                                        : fail(err, -EBADMSG, "that is not a volume's id");
 }
 
 static int install_volume(const Volume *volume, json_t *entry, Str bytes, Error *err) {
@@ -104,7 +109,8 @@ static int install_volume(const Volume *volume, json_t *entry, Str bytes, Error 
     TRY(file_list_read(entry, bytes, &content, err) ?: save_parse(content, &wanted, err));
     int r = volume_find(volume->tenant, volume->name, &cached, NULL);
     bool is_same = r == 0 && streq(cached.id, volume->id);
-    if (is_same && volume_open_save(&cached, &present, NULL) == 0 && streq(present.digest.hex, wanted.digest.hex))
+    if (is_same && volume_open_save(&cached, &present, NULL) == 0 &&
+        streq(present.digest.hex, wanted.digest.hex))
         return 0;
     TRY(is_same || r == -ENOENT ? 0 : volume_remove(volume->tenant, volume->name, err));
     TRY(draft_new(&draft, err));
@@ -119,8 +125,10 @@ int caches_refresh_volumes(Placement *placement, Error *err) {
         return 0;
     TRY(lock_acquire(&changing_volumes, NEVER));
     _locked_ Lock *held = &changing_volumes;
-    TRY(uplink_call("server.volumes", &(PeerMessage){json_pack("{ss, sI}", "id", placement->id, "epoch", (json_int_t)placement->epoch)},
-                    &fetched, UPLINK_TIMEOUT, err));
+    TRY(uplink_call(
+        "server.volumes",
+        &(PeerMessage){json_pack("{ss, sI}", "id", placement->id, "epoch", (json_int_t)placement->epoch)},
+        &fetched, UPLINK_TIMEOUT, err));
 
     const json_t *list = json_object_get(fetched.body, "volumes");
     FOR_EACH_OF(mount, spec->volumes.items, spec->volumes.count) {
@@ -141,7 +149,8 @@ int caches_refresh_volumes(Placement *placement, Error *err) {
 }
 
 /* The disk is flushed now, as a resume would have to do that while the guest is stopped. */
-static int unpack_ahead(const Folder *from, Part part, const char *tenant, const Files *near, Folder *draft, Error *err) {
+static int unpack_ahead(const Folder *from, Part part, const char *tenant, const Files *near, Folder *draft,
+                        Error *err) {
     _save_ Save save = SAVE_CLOSED;
     TRY(save_open(part_open_readonly(from, part), "a save that was sent ahead", &save, err));
     TRY(save_unlock(&save, tenant, err));
@@ -173,7 +182,8 @@ int caches_prefetch(const Member *member, const PeerMessage *message, Error *err
     _draft_ Folder draft = {}, snapshot = {};
     _files_ Files near = FILES_CLOSED;
     TRY(str_is_word(str_from(id), "") ? draft_new(&draft, err) : -EINVAL);
-    TRY(shared_files_write(json_object_get(message->body, "files"), buf_str(&message->bytes), hold, &draft, err));
+    TRY(shared_files_write(json_object_get(message->body, "files"), buf_str(&message->bytes), hold, &draft,
+                           err));
     _close_ int image = TRY(image_get(&draft, NULL, err));
     snapshot_cache_open(id, &near);
     TRY(unpack_ahead(&draft, PART_AHEAD, tenant, &near, &snapshot, err));
@@ -189,8 +199,9 @@ static void list_templates(const char *owner, json_t *list) {
     FOR_EACH_OF(name, names.items, names.count) {
         _template_ Template template = TEMPLATE_CLOSED;
         if (template_open(owner, *name, &template, NULL) == 0)
-            json_array_append_new(list, json_pack("{ss, ss, ss, ss}", "owner", owner, "name", template.label.name, "tag",
-                                                  template.label.tag, "digest", template_digest(&template)));
+            json_array_append_new(list,
+                                  json_pack("{ss, ss, ss, ss}", "owner", owner, "name", template.label.name,
+                                            "tag", template.label.tag, "digest", template_digest(&template)));
     }
 }
 
@@ -200,7 +211,8 @@ static void list_volumes(const char *tenant, json_t *list) {
     volumes_list_names(tenant, &names);
     FOR_EACH_OF(name, names.items, names.count)
         if (volume_find(tenant, *name, &volume, NULL) == 0)
-            json_array_append_new(list, json_pack("{ss, ss, ss}", "tenant", tenant, "name", *name, "id", volume.id));
+            json_array_append_new(
+                list, json_pack("{ss, ss, ss}", "tenant", tenant, "name", *name, "id", volume.id));
 }
 
 json_t *caches_describe(void) {
@@ -216,15 +228,16 @@ json_t *caches_describe(void) {
     ARRAY_FOR_EACH(image, &stock)
         json_array_append_new(own_stock, json_string(image->name));
     snapshot_cache_list(&saves);
-    return json_pack("{so, so, so, so}", "templates", templates, "volumes", volumes, "saves", json_from_strv(&saves),
-                     "own_stock", own_stock);
+    return json_pack("{so, so, so, so}", "templates", templates, "volumes", volumes, "saves",
+                     json_from_strv(&saves), "own_stock", own_stock);
 }
 
 static void drop_template(const Member *member, const json_t *template) {
     _locked_ Lock *held = lock_hold(&changing_templates);
     const char *owner = json_text(template, "owner");
     TemplateName label;
-    if (member->n_template_users > 0 || parse_template(template, &label, NULL) < 0 || !has_template(template, &label))
+    if (member->n_template_users > 0 || parse_template(template, &label, NULL) < 0 ||
+        !has_template(template, &label))
         return;
     const Folder folder = tenant_template_folder(owner, label.name, label.tag);
     if (is_stock(owner))
@@ -243,8 +256,8 @@ static void drop_volume(const json_t *entry) {
 }
 
 void caches_drop(const Member *member, const json_t *stale) {
-    const json_t *templates = json_object_get(stale, "templates"), *volumes = json_object_get(stale, "volumes"),
-                 *saves = json_object_get(stale, "saves");
+    const json_t *templates = json_object_get(stale, "templates"),
+                 *volumes = json_object_get(stale, "volumes"), *saves = json_object_get(stale, "saves");
     for (size_t i = 0; i < json_array_size(templates); i++)
         drop_template(member, json_array_get(templates, i));
     for (size_t i = 0; i < json_array_size(volumes); i++)

@@ -1,6 +1,6 @@
-/* What a node keeps only as a copy of the fleet's: templates, volumes, and the snapshots of sandboxes that are elsewhere.
- * They are in the folders that one machine would use, so the rest of the node cannot tell. Every call yields, but for
- * caches_describe(). */
+/* What a node keeps only as a copy of the fleet's: templates, volumes, and the snapshots of sandboxes that
+ * are elsewhere. They are in the folders that one machine would use, so the rest of the node cannot tell.
+ * Every call yields, but for caches_describe(). */
 #pragma once
 
 #include "member/placement.h"
@@ -17,8 +17,8 @@ int caches_read_template(const char *owner, const char *name, PeerMessage *ret, 
 /* Fetches the committed state of the sandbox's volumes, and completes their entries in its spec. */
 int caches_refresh_volumes(Placement *placement, Error *err);
 
-/* Unpacks the save of a sandbox that is about to move here into the cache, with its image and its volumes. `message` has
- * its "id", "tenant", "files" and "volumes". */
+/* Unpacks the save of a sandbox that is about to move here into the cache, with its image and its volumes.
+ * `message` has its "id", "tenant", "files" and "volumes". */
 int caches_prefetch(const Member *member, const PeerMessage *message, Error *err);
 
 /* {"templates", "volumes", "saves", "own_stock"} */
@@ -27,5 +27,6 @@ json_t *caches_describe(void);
 /* Drops what the fleet no longer has. `stale` has the first three of those lists. */
 void caches_drop(const Member *member, const json_t *stale);
 
-/* `stock` lists the fleet's stock templates. Fetches those, and offers the node's own that are not among them. */
+/* `stock` lists the fleet's stock templates. Fetches those, and offers the node's own that are not among
+ * them. */
 int caches_exchange_stock(const Member *member, const json_t *stock, Error *err);

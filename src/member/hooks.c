@@ -7,8 +7,8 @@
 #include "member/renewal.h"
 #include "member/sync.h"
 #include "node/node.h"
-#include "protocol/uplink.h"
 #include "protocol/fleet_tls.h"
+#include "protocol/uplink.h"
 
 #define IDENTITY_REFRESH (1 * MINUTE)
 #define IDENTITY_RETRY (100 * MSEC)
@@ -46,7 +46,8 @@ int member_open(Node *node, Error *err) {
 static int refresh_identity(Member *member) {
     _peer_message_ PeerMessage reply = {};
     TRY(uplink_call("server.identity", &(PeerMessage){}, &reply, UPLINK_TIMEOUT, NULL));
-    return fleet_tls_context_new(buf_str(&reply.bytes), str_from(json_text(reply.body, "ca")), &member->tls, NULL);
+    return fleet_tls_context_new(buf_str(&reply.bytes), str_from(json_text(reply.body, "ca")), &member->tls,
+                                 NULL);
 }
 
 static void keep_identity_fresh(void *member) {
@@ -84,7 +85,8 @@ void member_start(Member *member) {
 int member_await_adoption(Member *member, usec_t deadline, Error *err) {
     while (!member->has_adopted)
         if (member->node->stopping || cond_wait(&member->node->changed, deadline) < 0)
-            return fail(err, ERR_UNAVAILABLE, "the node has not renewed its lease yet; try again in a moment");
+            return fail(err, ERR_UNAVAILABLE,
+                        "the node has not renewed its lease yet; try again in a moment");
     return 0;
 }
 

@@ -6,8 +6,8 @@
 /* Call it after node_open(). It needs no other host process. Yields. */
 int member_open(Node *node, Error *err);
 
-/* In place of node_adopt(). If the lease has ended, that is put off until it has been renewed, as some guests may be
- * another node's by now. */
+/* In place of node_adopt(). If the lease has ended, that is put off until it has been renewed, as some guests
+ * may be another node's by now. */
 void member_start(Member *member);
 
 /* Waits for the adoption. Yields. */

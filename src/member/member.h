@@ -1,5 +1,5 @@
-/* A node's part in a fleet. The node runs its sandboxes just as one machine does, and its SQLite is only a journal for
- * adopting them. This folder keeps the fleet's database, which is the truth, in step with that.
+/* A node's part in a fleet. The node runs its sandboxes just as one machine does, and its SQLite is only a
+ * journal for adopting them. This folder keeps the fleet's database, which is the truth, in step with that.
  *
  *     renewal.c     renews the node's lease, and learns which sandboxes are still its own
  *     placement.c   takes a sandbox from the fleet, and lets go of it again

@@ -42,7 +42,10 @@ static int suspend_to_move(Sandbox *sandbox, void *was_running, Error *err) {
     bool is_running = *(bool *)was_running = sandbox->state == SANDBOX_RUNNING || sandbox->awaits_host;
     sandbox->spec.is_moving = is_running;
     int r = sandbox_store_spec(sandbox, err)
-                ?: sandbox_suspend_because(sandbox, is_running ? "it is moving to another node" : "it was paused when it left its node", err);
+                ?: sandbox_suspend_because(sandbox,
+                                           is_running ? "it is moving to another node"
+                                                      : "it was paused when it left its node",
+                                           err);
     if (r < 0 && sandbox_is_live(sandbox)) {
         sandbox->spec.is_moving = false;
         sandbox_store_spec(sandbox, NULL);

@@ -3,6 +3,9 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/fd.h"
+#include "base/fs.h"
+#include "base/home.h"
 #include "base/log.h"
 #include "crypto/aead.h"
 #include "member/shared_files.h"
@@ -13,9 +16,6 @@
 #include "sandbox/save_keys.h"
 #include "store/collector.h"
 #include "store/sandboxes.h"
-#include "base/fd.h"
-#include "base/fs.h"
-#include "base/home.h"
 
 /* Beyond the lease, for a client to find another control server. */
 #define RELAY_GRACE (1 * MINUTE)
@@ -28,13 +28,20 @@ enum {
 static void attach_sandbox(Placement *placement, Sandbox *sandbox) {
     const Member *member = placement->member;
     placement->sandbox = sandbox_ref(sandbox);
-    placement->relays = (Relays){&sandbox->machine.channel, &member->node->stopping, member->lease_duration + RELAY_GRACE};
+    placement->relays =
+        (Relays){&sandbox->machine.channel, &member->node->stopping, member->lease_duration + RELAY_GRACE};
     sandbox->placement = placement;
 }
 
 Placement *placement_new(Member *member, const char *id, uint64_t epoch, Sandbox *sandbox) {
     Placement *placement = NEW(Placement);
-    *placement = (Placement){1, member, .epoch = epoch, .since = NEVER, .budget = -1, .events = json_array(), .sent = json_object()};
+    *placement = (Placement){1,
+                             member,
+                             .epoch = epoch,
+                             .since = NEVER,
+                             .budget = -1,
+                             .events = json_array(),
+                             .sent = json_object()};
     STR_COPY(placement->id, str_from(id));
     LIST_INSERT_HEAD(&member->placements, placement, link);
     if (sandbox)
@@ -103,7 +110,8 @@ int placements_load(Member *member, Error *err) {
         adopt_one(member, sandbox);
     TRY(store_list_removed(member->node->database, &removed, err));
     for (size_t i = 0; i < json_array_size(removed); i++)
-        adopt_removed(member, json_text(json_array_get(removed, i), "id"), json_object_get(json_array_get(removed, i), "spec"));
+        adopt_removed(member, json_text(json_array_get(removed, i), "id"),
+                      json_object_get(json_array_get(removed, i), "spec"));
     return 0;
 }
 
@@ -114,8 +122,8 @@ void placements_free(Member *member) {
     }
 }
 
-/* The relays hold what commands have read and written, so they are encrypted as a save is. The key is followed by its
- * salt, which goes in front of them. */
+/* The relays hold what commands have read and written, so they are encrypted as a save is. The key is
+ * followed by its salt, which goes in front of them. */
 static int key_for_salt(const char *tenant, const char *salt, Buf *key, Error *err) {
     _save_ Save save = SAVE_CLOSED;
     save.manifest = json_pack("{sb, ss}", "encrypted", true, "salt", salt);
@@ -164,7 +172,8 @@ static Str take_file(const PeerMessage *message, const char *name) {
 static int read_spec(const Placement *placement, const PeerMessage *fetched, SandboxSpec *ret, Error *err) {
     json_auto_t *json = NULL;
     if (json_parse_stored(take_file(fetched, part_names[PART_RECORD]), &json, NULL) < 0)
-        return fail(err, ERR_DAMAGED, "the record of the sandbox %s is damaged; remove the sandbox", placement->id);
+        return fail(err, ERR_DAMAGED, "the record of the sandbox %s is damaged; remove the sandbox",
+                    placement->id);
     json_object_del(json, "name");
     json_object_update(json, json_object_get(fetched->body, "spec"));
     json_object_set_new(json, "epoch", json_integer((json_int_t)placement->epoch));
@@ -181,14 +190,17 @@ static int install_budget(const Folder *folder, const json_t *taken, Error *err)
     return r < 0 ? fail_code(err, r, "cannot write to %s", home_path()) : 0;
 }
 
-/* The folder comes before the row. A row alone would look like a sandbox that had never started, and be removed. */
-static int install(const Placement *placement, const PeerMessage *fetched, const SandboxSpec *spec, Error *err) {
+/* The folder comes before the row. A row alone would look like a sandbox that had never started, and be
+ * removed. */
+static int install(const Placement *placement, const PeerMessage *fetched, const SandboxSpec *spec,
+                   Error *err) {
     const Folder folder = sandbox_folder(placement->id);
     json_auto_t *record = spec_to_json(spec);
     _hold_ Hold *hold = hold_new();
     _draft_ Folder draft = {};
     TRY(draft_new(&draft, err));
-    TRY(shared_files_write(json_object_get(fetched->body, "files"), buf_str(&fetched->bytes), hold, &draft, err));
+    TRY(shared_files_write(json_object_get(fetched->body, "files"), buf_str(&fetched->bytes), hold, &draft,
+                           err));
     if (!folder_has(&draft, PART_SAVE))
         return fail(err, ERR_DAMAGED, "the sandbox %s has no save; remove it", placement->id);
     TRY(install_budget(&draft, json_object_get(fetched->body, "spent"), err));
@@ -206,8 +218,10 @@ static int check_out(Placement *placement, Error *err) {
     _peer_message_ PeerMessage fetched = {};
     _spec_ SandboxSpec spec = {};
     _buf_ Buf relays = {};
-    TRY(uplink_call("server.fetch", &(PeerMessage){json_pack("{ss, sI}", "id", placement->id, "epoch", (json_int_t)placement->epoch)},
-                    &fetched, UPLINK_TIMEOUT, err));
+    TRY(uplink_call(
+        "server.fetch",
+        &(PeerMessage){json_pack("{ss, sI}", "id", placement->id, "epoch", (json_int_t)placement->epoch)},
+        &fetched, UPLINK_TIMEOUT, err));
     TRY(read_spec(placement, &fetched, &spec, err));
     Str saved = take_file(&fetched, "channel");
     TRY(saved.len > 0 ? decrypt_relays(placement->id, spec.tenant, saved, &relays, err) : 0);
@@ -215,7 +229,8 @@ static int check_out(Placement *placement, Error *err) {
     if (node->stopping)
         return -ECANCELED;
 
-    Sandbox *sandbox = adoption_register(node, placement->id, &spec, SANDBOX_SUSPENDED, json_text(fetched.body, "reason"));
+    Sandbox *sandbox =
+        adoption_register(node, placement->id, &spec, SANDBOX_SUSPENDED, json_text(fetched.body, "reason"));
     sandbox->has_record = placement->has_run = true;
     attach_sandbox(placement, sandbox);
     channel_set_asleep(&sandbox->machine.channel, true);
@@ -267,7 +282,8 @@ void placement_leave(Placement *placement) {
 
 int placement_stop_guest(Placement *placement, Error *err) {
     Sandbox *sandbox = placement->sandbox;
-    if (sandbox->is_unlisted || (placement->is_leaving && sandbox->dormant_timer && !sandbox->remove_requested))
+    if (sandbox->is_unlisted ||
+        (placement->is_leaving && sandbox->dormant_timer && !sandbox->remove_requested))
         return 0;
     if (!sandbox->is_disowned) {
         log_line("sandbox %s is no longer this node's, so its copy here is deleted", placement->id);
@@ -289,7 +305,8 @@ int placement_remove_sandbox(Placement *placement, Error *err) {
         scheduler_dismiss(sandbox);
     if (sandbox->state == SANDBOX_REMOVED)
         return 0;
-    TRY(store_set_state(sandbox->host->database, placement->id, sandbox_state_name(SANDBOX_REMOVED), NULL, err));
+    TRY(store_set_state(sandbox->host->database, placement->id, sandbox_state_name(SANDBOX_REMOVED), NULL,
+                        err));
     TRY(folder_remove(&sandbox->folder, err));
     collector_request();
     return 0;

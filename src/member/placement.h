@@ -1,9 +1,9 @@
 /* A placement is this node's ownership of one sandbox, at one epoch.
  *
- * It begins when a control server admits a new sandbox here, or gives the node a suspended one, whose small files are
- * then checked out of the database. It ends when the node has reported the sandbox removed, or has released it once it
- * is suspended and nobody is using it. It also ends when the database says that the sandbox is no longer this node's.
- * Whichever it is, the node then deletes its copy.
+ * It begins when a control server admits a new sandbox here, or gives the node a suspended one, whose small
+ * files are then checked out of the database. It ends when the node has reported the sandbox removed, or has
+ * released it once it is suspended and nobody is using it. It also ends when the database says that the
+ * sandbox is no longer this node's. Whichever it is, the node then deletes its copy.
  *
  * Every call that takes an Error yields. */
 #pragma once
@@ -65,14 +65,15 @@ Placement *placement_find(const Member *member, const char *id);
 int placements_load(Member *member, Error *err);
 void placements_free(Member *member);
 
-/* For a request that a control server has sent here: checks the sandbox out if need be, and returns a reference that
- * counts as a user. Fails with ERR_MOVED if the sandbox is not this node's at that epoch. */
+/* For a request that a control server has sent here: checks the sandbox out if need be, and returns a
+ * reference that counts as a user. Fails with ERR_MOVED if the sandbox is not this node's at that epoch. */
 int placement_enter(Member *member, const char *id, uint64_t epoch, Placement **ret, Error *err);
 
 /* Ends the use, but keeps the reference. */
 void placement_leave(Placement *placement);
 
-/* Appends its relays in encrypted form, and ends them. `key` is from placement_relay_key(). Does not yield. */
+/* Appends its relays in encrypted form, and ends them. `key` is from placement_relay_key(). Does not yield.
+ */
 int placement_relay_key(const Placement *placement, Buf *key, Error *err);
 void placement_save_relays(Placement *placement, Str key, Buf *out);
 

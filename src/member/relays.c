@@ -44,7 +44,8 @@ static void tell(Peer *control, uint64_t id, json_t *more, Str frames) {
 static void end_relay(Relays *relays, Relay *relay, const char *end) {
     MuxStream *outer;
     if (relay->control && end)
-        tell(relay->control, relay->id, json_pack("{ss, ss}", "end", end, "why", relays->channel->why_stopped.message), STR(""));
+        tell(relay->control, relay->id,
+             json_pack("{ss, ss}", "end", end, "why", relays->channel->why_stopped.message), STR(""));
     TAILQ_FOREACH(outer, &relay->mux.streams, link)
         close_inner(relays->channel, outer);
     cond_broadcast(&relays->channel->to_send);
@@ -75,7 +76,8 @@ static void pump_stream(Relay *relay, Channel *channel, MuxStream *outer) {
     if (!outer->user && (outer->user = mux_open(&channel->mux)))
         channel->n_calls++;
     else if (!outer->user)
-        fail_stream(channel, outer, EAGAIN, STR("the sandbox has too many requests under way; wait for one to end"));
+        fail_stream(channel, outer, EAGAIN,
+                    STR("the sandbox has too many requests under way; wait for one to end"));
 
     MuxStream *inner = inner_of(outer);
     if (!inner)

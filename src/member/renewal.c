@@ -30,7 +30,7 @@ enum {
 
 typedef struct {
     Member *member;
-    json_t *missing; /* maps what the last renewal listed, and the node does not have, to its epoch */
+    json_t *missing;        /* maps what the last renewal listed, and the node does not have, to its epoch */
     json_t *secret_changes; /* the count that the gateways are known to have seen */
     FiberGroup upkeep;
     json_t *upkeep_reply;
@@ -70,19 +70,21 @@ json_t *member_describe_room(const Member *member) {
     json_t *pools = json_array();
     store_free_space(&free_disk);
     FOR_EACH_OF(pool, node->config->pools, node->config->n_pools)
-        json_array_append_new(pools, json_pack("{ss, ss, sI}", "template", pool->template, "tenant", pool->tenant, "ready",
-                                               (json_int_t)pool_count(node, pool)));
+        json_array_append_new(pools, json_pack("{ss, ss, sI}", "template", pool->template, "tenant",
+                                               pool->tenant, "ready", (json_int_t)pool_count(node, pool)));
     return json_pack("{so, so, sI, sI, so}", "capacity", describe_limits(&room.capacity), "promised",
                      describe_limits(&node->accounts.host.promised), "available_memory",
                      (json_int_t)room.available_memory, "free_disk", (json_int_t)free_disk, "pools", pools);
 }
 
-/* The node may have a guest that its journal has lost, and that has to end before another node can take the sandbox. */
+/* The node may have a guest that its journal has lost, and that has to end before another node can take the
+ * sandbox. */
 static int confirm_missing(const Renewer *renewer, json_t *confirmed, Error *err) {
     const char *id;
     json_t *epoch;
     json_object_foreach(renewer->missing, id, epoch) {
-        if (placement_find(renewer->member, id) || strlen(id) != MACHINE_ID_LENGTH || !str_is_word(str_from(id), ""))
+        if (placement_find(renewer->member, id) || strlen(id) != MACHINE_ID_LENGTH ||
+            !str_is_word(str_from(id), ""))
             continue;
         const Folder folder = sandbox_folder(id);
         if (path_exists(folder.path))
@@ -98,9 +100,10 @@ static int make_request(const Renewer *renewer, json_t **ret, Error *err) {
     json_auto_t *platform = NULL, *missing = json_object();
     TRY(platform_get(node->driver, &platform, err));
     TRY(confirm_missing(renewer, missing, err));
-    *ret = json_pack("{s{so, sO, ss, ss, ss, ss}, so, sO}", "report", "room", member_describe_room(renewer->member),
-                     "platform", platform, "cpu_features", guest_cpu_get().host_features ?: "", "vmm", node->driver->name,
-                     "isolation", node->driver->isolation, "version", AIRLOCK_VERSION, "caches", caches_describe(),
+    *ret = json_pack("{s{so, sO, ss, ss, ss, ss}, so, sO}", "report", "room",
+                     member_describe_room(renewer->member), "platform", platform, "cpu_features",
+                     guest_cpu_get().host_features ?: "", "vmm", node->driver->name, "isolation",
+                     node->driver->isolation, "version", AIRLOCK_VERSION, "caches", caches_describe(),
                      "missing", missing);
     return 0;
 }
@@ -109,7 +112,8 @@ static Placement *find_disowned(const Member *member, const json_t *owned, usec_
     Placement *placement;
     LIST_FOREACH(placement, &member->placements, link)
         if (placement->sandbox && placement->since < asked && !json_object_get(done, placement->id) &&
-            (placement->is_over || json_u64(owned, placement->id) != placement->epoch || placement->epoch == 0))
+            (placement->is_over || json_u64(owned, placement->id) != placement->epoch ||
+             placement->epoch == 0))
             return placement;
     return NULL;
 }
@@ -171,14 +175,17 @@ static int renew(Renewer *renewer, Error *err) {
     TRY(make_request(renewer, &request.body, err));
     json_auto_t *caches = json_incref(json_object_get(request.body, "caches"));
     usec_t asked = clock_now(), start = lease_clock();
-    TRY(uplink_call("server.renew", &request, &reply, MAX(member->lease_duration / RENEWALS_PER_LEASE, MIN_TIMEOUT), err));
+    TRY(uplink_call("server.renew", &request, &reply,
+                    MAX(member->lease_duration / RENEWALS_PER_LEASE, MIN_TIMEOUT), err));
 
-    json_t *owned = json_object_get(reply.body, "sandboxes"), *changes = json_object_get(reply.body, "secret_changes");
+    json_t *owned = json_object_get(reply.body, "sandboxes"),
+           *changes = json_object_get(reply.body, "secret_changes");
     TRY(stop_disowned(member, owned, asked, err));
     if (json_flag(reply.body, "is_removed")) {
         caches_drop(member, caches);
         return fail(err, ERR_UNAUTHENTICATED,
-                    "it has been removed from its fleet; to join again, delete %s/" HOME_MEMBERSHIP " and give a new token",
+                    "it has been removed from its fleet; to join again, delete %s/" HOME_MEMBERSHIP
+                    " and give a new token",
                     home_path());
     }
     note_missing(renewer, owned);
@@ -214,8 +221,8 @@ static void keep_renewing(void *member) {
     } while (fiber_sleep(interval) == 0);
 }
 
-/* The pause is repeated, since a guest that was just being let run may have escaped the first. A wait is never long, as the
- * loop's clock stands still while the host is suspended. */
+/* The pause is repeated, since a guest that was just being let run may have escaped the first. A wait is
+ * never long, as the loop's clock stands still while the host is suspended. */
 static void guard_lease(void *argument) {
     Member *member = argument;
     Node *node = member->node;

@@ -1,11 +1,11 @@
 /* The node's lease: its right to run the sandboxes that the database lists as its own.
  *
- * The lease is measured on the node's own clock, from the moment that a renewal was sent. The database measures it from
- * later than that, and adds a margin. So by the time that a sandbox can be given to another node, this one has paused its
- * guests, or the fence (launcher/fence.h) has stopped them.
+ * The lease is measured on the node's own clock, from the moment that a renewal was sent. The database
+ * measures it from later than that, and adds a margin. So by the time that a sandbox can be given to another
+ * node, this one has paused its guests, or the fence (launcher/fence.h) has stopped them.
  *
- * A renewal says what has changed meanwhile. The node first removes the guests that are no longer its own, and has the
- * gateways take any secret that has changed. Only then does the new lease begin. */
+ * A renewal says what has changed meanwhile. The node first removes the guests that are no longer its own,
+ * and has the gateways take any secret that has changed. Only then does the new lease begin. */
 #pragma once
 
 #include "member/member.h"

@@ -1,4 +1,5 @@
-/* Moves the small files of a folder to and from a message (protocol/file_list.h). Every call that takes an Error yields. */
+/* Moves the small files of a folder to and from a message (protocol/file_list.h). Every call that takes an
+ * Error yields. */
 #pragma once
 
 #include "base/alloc.h"
@@ -6,7 +7,8 @@
 #include "store/folder.h"
 #include "store/holds.h"
 
-/* Files that are open, so that what is read later is the folder as it was at one moment. Zero is the empty set. */
+/* Files that are open, so that what is read later is the folder as it was at one moment. Zero is the empty
+ * set. */
 typedef struct {
     char name[48];
     int file;
@@ -23,6 +25,6 @@ json_t *shared_file_version(const SharedFile *file);
 
 int shared_file_add(const SharedFile *file, json_t *list, Buf *bytes, Error *err);
 
-/* Claims the objects of the saves in `list` for this node, and writes the files into the draft. `hold` keeps the objects
- * until the collector can find the files in their place. */
+/* Claims the objects of the saves in `list` for this node, and writes the files into the draft. `hold` keeps
+ * the objects until the collector can find the files in their place. */
 int shared_files_write(const json_t *list, Str bytes, Hold *hold, const Folder *draft, Error *err);

@@ -1,14 +1,14 @@
 #include "member/sync.h"
 
+#include "base/fd.h"
 #include "base/log.h"
 #include "member/budget.h"
 #include "member/shared_files.h"
 #include "member/view.h"
+#include "node/accounts.h"
 #include "protocol/uplink.h"
 #include "sandbox/approvals.h"
 #include "store/audit_log.h"
-#include "base/fd.h"
-#include "node/accounts.h"
 
 #define CHANGE_DELAY (20 * MSEC)   /* so that the steps of one operation take one report */
 #define RECORDS_DELAY (200 * MSEC) /* longer, as each batch is a flush and a transaction */
@@ -54,10 +54,11 @@ static int read_batch(void *argument) {
     return 0;
 }
 
-/* Returns 1 if more records are waiting. They are flushed first, or after a power cut the local log could be shorter than
- * what has been shipped of it. */
+/* Returns 1 if more records are waiting. They are flushed first, or after a power cut the local log could be
+ * shorter than what has been shipped of it. */
 static int add_records(const Placement *placement, PeerMessage *report, Error *err) {
-    _cleanup_(audit_batch_free) AuditBatch batch = {placement->id, placement->shipped, placement->shipped, json_array()};
+    _cleanup_(audit_batch_free)
+        AuditBatch batch = {placement->id, placement->shipped, placement->shipped, json_array()};
     int r = fiber_offload(read_batch, &batch);
     if (r < 0)
         return fail_code(err, r, "cannot read the audit log of %s", placement->id);
@@ -65,9 +66,9 @@ static int add_records(const Placement *placement, PeerMessage *report, Error *e
     if (batch.to > batch.from && spec_outlasts_client(&sandbox->spec) && !sandbox->is_unlisted)
         TRY(audit_log_flush(placement->id, err));
     json_object_set_new(report->body, "audit",
-                        json_pack("{sI, sI, sI, sI, sO}", "from", (json_int_t)batch.from, "to", (json_int_t)batch.to, "at",
-                                  (json_int_t)buf_len(&report->bytes), "length", (json_int_t)buf_len(&batch.records),
-                                  "sizes", batch.sizes));
+                        json_pack("{sI, sI, sI, sI, sO}", "from", (json_int_t)batch.from, "to",
+                                  (json_int_t)batch.to, "at", (json_int_t)buf_len(&report->bytes), "length",
+                                  (json_int_t)buf_len(&batch.records), "sizes", batch.sizes));
     buf_move(&report->bytes, &batch.records);
     return batch.is_full;
 }
@@ -116,7 +117,8 @@ static json_t *removal_time(const Sandbox *sandbox) {
     return end == NEVER ? NULL : json_integer((json_int_t)end);
 }
 
-/* A report that is being made. Its state is taken without yielding. Its files are read afterwards, from descriptors. */
+/* A report that is being made. Its state is taken without yielding. Its files are read afterwards, from
+ * descriptors. */
 typedef struct {
     PeerMessage message;
     SharedFiles files, volumes; /* the name of each of the latter is the volume's id */
@@ -149,7 +151,8 @@ static bool is_new(const Placement *placement, Report *report, const char *name,
 static void take_files(const Placement *placement, Report *report) {
     const Sandbox *sandbox = placement->sandbox;
     json_t *names = json_array(), *list = json_array();
-    json_object_update_new(report->message.body, json_pack("{so, so, s[]}", "names", names, "files", list, "volumes"));
+    json_object_update_new(report->message.body,
+                           json_pack("{so, so, s[]}", "names", names, "files", list, "volumes"));
     _shared_files_ SharedFiles all = {};
     if (sandbox->state != SANDBOX_REMOVED)
         shared_files_open(&sandbox->folder, &all);
@@ -182,8 +185,9 @@ static void take_volumes(const Placement *placement, Report *report) {
     FOR_EACH_OF(mount, spec->volumes.items, spec->volumes.count) {
         _save_ Save save = SAVE_CLOSED;
         Volume volume;
-        if (mount->read_only || !placement->has_fresh_volumes || volume_find(spec->tenant, mount->name, &volume, NULL) < 0 ||
-            !streq(volume.id, mount->id) || volume_open_save(&volume, &save, NULL) < 0 ||
+        if (mount->read_only || !placement->has_fresh_volumes ||
+            volume_find(spec->tenant, mount->name, &volume, NULL) < 0 || !streq(volume.id, mount->id) ||
+            volume_open_save(&volume, &save, NULL) < 0 ||
             !is_new(placement, report, volume.id, json_string(save.digest.hex)))
             continue;
         SharedFile file = {.file = fd_take(&save.file)};
@@ -197,13 +201,14 @@ static void take_state(const Placement *placement, Report *report) {
     const ResourceShare share = sandbox_share(sandbox);
     json_t *body = report->message.body = about(placement);
     json_object_update_new(
-        body, json_pack("{ss, ss, sb, sb, sb, sI, sI, so*, so*, so, sb, so*}", "tenant", sandbox->spec.tenant, "state",
-                        sandbox_state_name(sandbox->state), "is_removing", sandbox->remove_requested, "has_vmm",
-                        share.promised.of[RESOURCE_MEMORY] > 0, "has_run", placement->has_run, "disk",
-                        (json_int_t)share.promised.of[RESOURCE_DISK], "suspension", (json_int_t)share.suspensions,
-                        "expires", removal_time(sandbox), "approvals", list_approvals(sandbox), "view",
-                        sandbox_view(sandbox), "releases", placement->is_leaving, "next_node",
-                        placement->next_node ? json_integer((json_int_t)placement->next_node) : NULL));
+        body,
+        json_pack("{ss, ss, sb, sb, sb, sI, sI, so*, so*, so, sb, so*}", "tenant", sandbox->spec.tenant,
+                  "state", sandbox_state_name(sandbox->state), "is_removing", sandbox->remove_requested,
+                  "has_vmm", share.promised.of[RESOURCE_MEMORY] > 0, "has_run", placement->has_run, "disk",
+                  (json_int_t)share.promised.of[RESOURCE_DISK], "suspension", (json_int_t)share.suspensions,
+                  "expires", removal_time(sandbox), "approvals", list_approvals(sandbox), "view",
+                  sandbox_view(sandbox), "releases", placement->is_leaving, "next_node",
+                  placement->next_node ? json_integer((json_int_t)placement->next_node) : NULL));
     report->versions = json_object();
     take_files(placement, report);
     take_volumes(placement, report);
@@ -284,7 +289,9 @@ static int send_until_accepted(Placement *placement, Error *err) {
     /* An earlier attempt may have been committed. */
     if (r == ERR_MOVED && is_ending)
         return 0;
-    return r > 0 ? fail(err, ERR_UNAVAILABLE, "the fleet's database keeps refusing the node's report; try again") : r;
+    return r > 0 ? fail(err, ERR_UNAVAILABLE,
+                        "the fleet's database keeps refusing the node's report; try again")
+                 : r;
 }
 
 int sync_now(Placement *placement, Error *err) {
@@ -301,7 +308,8 @@ int sync_commit(Placement *placement, Error *err) {
         if (r >= 0 || r == -ECANCELED)
             return r;
         if (clock_now() >= deadline)
-            return fail_context(err, ERR_UNAVAILABLE, "the sandbox's node has done that, but cannot record it yet");
+            return fail_context(err, ERR_UNAVAILABLE,
+                                "the sandbox's node has done that, but cannot record it yet");
         TRY(fiber_sleep(RETRY_TIME));
     }
 }
@@ -317,7 +325,8 @@ static bool can_leave(const Placement *placement) {
     return is_unused(placement) && sandbox->is_adopted && sandbox->dormant_timer && !sandbox->has_jail;
 }
 
-/* Relays can be added while the key is fetched, so that is done whenever there is one, until the check holds. */
+/* Relays can be added while the key is fetched, so that is done whenever there is one, until the check holds.
+ */
 static int begin_leaving(Placement *placement, Error *err) {
     Sandbox *sandbox = placement->sandbox;
     _buf_ Buf key = {};
@@ -337,7 +346,8 @@ static int begin_leaving(Placement *placement, Error *err) {
 int sync_release(Placement *placement, Error *err) {
     TRY(lock_acquire(&placement->syncing, NEVER));
     _locked_ Lock *held = &placement->syncing;
-    return placement->is_leaving || TRY(begin_leaving(placement, err)) ? send_until_accepted(placement, err) : 0;
+    return placement->is_leaving || TRY(begin_leaving(placement, err)) ? send_until_accepted(placement, err)
+                                                                       : 0;
 }
 
 /* What a guest did before its sandbox was taken from this node still belongs in its log. */
@@ -375,7 +385,8 @@ static int catch_up(Placement *placement, Error *err) {
     placement->has_changes = false;
     if (placement->is_over)
         return clean_up(placement, err);
-    if (placement->since == NEVER || sandbox->state == SANDBOX_STARTING || !(sandbox->is_adopted || sandbox->is_unlisted)) {
+    if (placement->since == NEVER || sandbox->state == SANDBOX_STARTING ||
+        !(sandbox->is_adopted || sandbox->is_unlisted)) {
         placement->has_records = false;
         return 0;
     }

@@ -21,5 +21,5 @@ typedef struct {
 extern const Backend folder_backend, bucket_backend;
 
 /* `download` is NULL for a put, and `checksum` is empty for a get. */
-int bucket_sign(const Config *config, const char *method, const char *name, const Download *download, Str checksum,
-                json_t **ret, Error *err);
+int bucket_sign(const Config *config, const char *method, const char *name, const Download *download,
+                Str checksum, json_t **ret, Error *err);

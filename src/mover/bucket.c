@@ -5,16 +5,16 @@
 #include "async/fiber.h"
 #include "base/alloc.h"
 #include "base/log.h"
+#include "base/memfd.h"
 #include "crypto/primitives.h"
 #include "http/url.h"
 #include "mover/credentials.h"
+#include "mover/launcher_call.h"
 #include "mover/replies.h"
 #include "mover/round_trip.h"
 #include "protocol/mover.h"
-#include "secret/aws_signature.h"
-#include "mover/launcher_call.h"
 #include "protocol/uplink.h"
-#include "base/memfd.h"
+#include "secret/aws_signature.h"
 
 #define OBJECTS STORE_OUTER_FOLDER "/" STORE_INNER_FOLDER "/"
 #define FIRST_PAUSE (200 * MSEC)
@@ -131,9 +131,9 @@ static int prepare_through_control(RoundTrip *trip, Call *call, Error *err) {
     json_auto_t *signed_request = NULL;
     TRY(load_roots(call->config, err));
     int r = uplink_ask("mover.sign",
-                       json_pack("{ss, ss?, sI, sI, ss}", "method", call->method, "name", call->name, "offset",
-                                 (json_int_t)download->offset, "length", (json_int_t)download->length, "checksum",
-                                 buf_cstr(&call->checksum)),
+                       json_pack("{ss, ss?, sI, sI, ss}", "method", call->method, "name", call->name,
+                                 "offset", (json_int_t)download->offset, "length",
+                                 (json_int_t)download->length, "checksum", buf_cstr(&call->checksum)),
                        &signed_request, err);
     TRY(r == ERR_UNAVAILABLE ? -EAGAIN : r);
     TRY(round_trip_begin(trip, call->method, json_text(signed_request, "url"), err));
@@ -306,8 +306,8 @@ static int list(const Config *config, const char *page, Strv *names, Buf *next, 
     return 0;
 }
 
-int bucket_sign(const Config *config, const char *method, const char *name, const Download *download, Str checksum,
-                json_t **ret, Error *err) {
+int bucket_sign(const Config *config, const char *method, const char *name, const Download *download,
+                Str checksum, json_t **ret, Error *err) {
     _cleanup_(call_free) Call call = {config, method, name, .download = download};
     _round_trip_ RoundTrip trip = {};
     json_auto_t *credentials = NULL, *fields = json_object();
@@ -317,7 +317,8 @@ int bucket_sign(const Config *config, const char *method, const char *name, cons
     TRY(prepare(&trip, &call, credentials, err));
     put_url(&url, &call, json_object_get(credentials, "settings"));
     FOR_EACH_OF(field, trip.request.fields, trip.request.n_fields)
-        json_object_setn_new(fields, field->name.ptr, field->name.len, json_stringn(field->value.ptr, field->value.len));
+        json_object_setn_new(fields, field->name.ptr, field->name.len,
+                             json_stringn(field->value.ptr, field->value.len));
     *ret = json_pack("{ss, sO}", "url", buf_cstr(&url), "fields", fields);
     return 0;
 }

@@ -79,12 +79,15 @@ static int sign(void *context, Message *request, Message *reply, Error *err) {
          is_get = streq(method, "GET") && download.length > 0 && checksum.len == 0;
     if (!is_name(name) || mover->backend != &bucket_backend || (!is_put && !is_get))
         return -EINVAL;
-    return conclude(mover, bucket_sign(mover->config, method, name, is_get ? &download : NULL, checksum, &reply->body, err), err);
+    return conclude(
+        mover,
+        bucket_sign(mover->config, method, name, is_get ? &download : NULL, checksum, &reply->body, err),
+        err);
 }
 
 static void serve_server(void *mover, int fd) {
-    static const RpcMethod methods[] = {
-        {"put", put}, {"get", get}, {"remove", remove_object}, {"list", list}, {"sign", sign}, {}};
+    static const RpcMethod methods[] = {{"put", put},   {"get", get},   {"remove", remove_object},
+                                        {"list", list}, {"sign", sign}, {}};
     rpc_serve(fd, &(RpcProtocol){"the server", methods, MESSAGE_SMALL}, mover);
 }
 

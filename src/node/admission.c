@@ -63,7 +63,8 @@ static uint64_t mib_rounded_up(uint64_t bytes) {
     return (bytes + MIB - 1) / MIB;
 }
 
-int quota_check(ResourceLimits quota, ResourceLimits used, uint64_t logs, uint64_t cache, ResourceLimits wanted, Error *err) {
+int quota_check(ResourceLimits quota, ResourceLimits used, uint64_t logs, uint64_t cache,
+                ResourceLimits wanted, Error *err) {
     int r = check_allowance(&quota, used, wanted, ERR_QUOTA_EXCEEDED, "that would exceed the tenant's quota",
                             err);
 
@@ -73,16 +74,16 @@ int quota_check(ResourceLimits quota, ResourceLimits used, uint64_t logs, uint64
         return fail(err, r,
                     "that would exceed the tenant's quota (disk: %" PRIu64 "M), of which its audit logs take "
                     "%" PRIu64 "M and its build cache %" PRIu64 "M; %s",
-                    quota.of[RESOURCE_DISK] / MIB, mib_rounded_up(logs),
-                    mib_rounded_up(cache),
+                    quota.of[RESOURCE_DISK] / MIB, mib_rounded_up(logs), mib_rounded_up(cache),
                     cache > logs ? "run `airlock template prune`, or have the quota raised"
-                                                   : "have the quota raised, or audit_retention shortened");
+                                 : "have the quota raised, or audit_retention shortened");
     return r;
 }
 
 static int check_tenant(Node *node, const char *tenant, ResourceLimits wanted, Error *err) {
     const Account *account = account_of(&node->accounts, tenant);
-    return quota_check(config_quota(node->config, tenant), used_by(account), account->logs, account->cache, wanted, err);
+    return quota_check(config_quota(node->config, tenant), used_by(account), account->logs, account->cache,
+                       wanted, err);
 }
 
 /* A suspend is never refused for its size, so saves can outgrow the quota. The tenant then cannot resume. */

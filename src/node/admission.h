@@ -7,9 +7,10 @@
 
 #include "node/registry.h"
 
-/* The check of a tenant's quota alone. `logs` and `cache` are the parts of the disk that is `used` which no removal of
- * a sandbox would free. */
-int quota_check(ResourceLimits quota, ResourceLimits used, uint64_t logs, uint64_t cache, ResourceLimits wanted, Error *err);
+/* The check of a tenant's quota alone. `logs` and `cache` are the parts of the disk that is `used` which no
+ * removal of a sandbox would free. */
+int quota_check(ResourceLimits quota, ResourceLimits used, uint64_t logs, uint64_t cache,
+                ResourceLimits wanted, Error *err);
 
 typedef struct {
     ResourceLimits capacity; /* what may be promised in all */

@@ -34,7 +34,7 @@ static Sandbox *register_unreadable(Node *node, const char *id, const char *tena
 }
 
 Sandbox *adoption_register(Node *node, const char *id, SandboxSpec *spec, SandboxState state,
-                                const char *reason) {
+                           const char *reason) {
     _sandbox_ Sandbox *sandbox = node_new_sandbox(node, id, spec, state);
     sandbox->remove_requested = state == SANDBOX_STARTING || state == SANDBOX_REMOVING;
     sandbox->has_jail = sandbox->is_frozen = true;

@@ -13,7 +13,8 @@
 int adoption_load(Node *node, Error *err);
 
 /* Lists one stored sandbox, with no owner yet, and takes over `spec`. The result is borrowed. */
-Sandbox *adoption_register(Node *node, const char *id, SandboxSpec *spec, SandboxState state, const char *reason);
+Sandbox *adoption_register(Node *node, const char *id, SandboxSpec *spec, SandboxState state,
+                           const char *reason);
 
 /* Schedules their owners, deletes what was unfinished, and fills in the node's `unknown`. Yields. */
 void adoption_begin(Node *node);

@@ -23,7 +23,8 @@ static int check_after_handover(Node *node, const SandboxSpec *spec, Error *err)
 }
 
 int idempotency_key_is_taken(Error *err) {
-    return fail(err, -EEXIST, "that Idempotency-Key came with another request; use a new key for each sandbox");
+    return fail(err, -EEXIST,
+                "that Idempotency-Key came with another request; use a new key for each sandbox");
 }
 
 int sandbox_name_is_taken(const char *name, Error *err) {

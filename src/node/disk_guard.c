@@ -5,10 +5,10 @@
 
 #include "base/home.h"
 #include "base/log.h"
+#include "node/pause_guests.h"
 #include "node/registry.h"
 #include "store/snapshot_cache.h"
 #include "store/space.h"
-#include "node/pause_guests.h"
 
 /* Airlock's own writes stop at DISK_RESERVE, so they alone never take it this low. */
 #define PAUSE_BELOW (DISK_RESERVE / 2)
@@ -64,9 +64,9 @@ void disk_guard(void *argument) {
         if (is_full != node->disk_is_full) {
             node->disk_is_full = is_full;
             if (is_full)
- node_pause_guests(node);
- else
- node_release_guests(node);
+                node_pause_guests(node);
+            else
+                node_release_guests(node);
             log_line("%s has %" PRIu64 " MiB free, so its guests %s", home_path(), space.total / MIB,
                      is_full ? "are paused until there is room" : "carry on");
             cond_broadcast(&node->changed);

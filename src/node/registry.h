@@ -22,7 +22,7 @@ struct Node {
     sqlite3 *database;
     const Config *config;
     const VmmDriver *driver; /* for new sandboxes */
-    struct Member *member; /* NULL outside a fleet */
+    struct Member *member;   /* NULL outside a fleet */
     SandboxHost host;        /* what its sandboxes see of it */
 
     TAILQ_HEAD(Sandboxes, Sandbox) sandboxes;   /* by the time of creation, and then by id */

@@ -43,5 +43,7 @@ int node_suspend_all(Node *node, Error *err) {
         fiber_spawn(&workers, suspend_from_backlog, &backlog);
     fiber_group_wait_below(&workers, 1, NEVER);
     free(backlog.sandboxes);
-    return backlog.failures > 0 ? fail(err, -EIO, "%zu of the sandboxes could not be suspended", backlog.failures) : 0;
+    return backlog.failures > 0
+               ? fail(err, -EIO, "%zu of the sandboxes could not be suspended", backlog.failures)
+               : 0;
 }

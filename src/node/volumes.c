@@ -29,7 +29,8 @@ void node_count_volumes(Node *node) {
 
 int volume_check_room(const char *name, bool is_taken, size_t count, Error *err) {
     if (is_taken)
-        return fail(err, -EEXIST, "there is a volume \"%s\" already; choose another name, or remove it", name);
+        return fail(err, -EEXIST, "there is a volume \"%s\" already; choose another name, or remove it",
+                    name);
     if (count >= MAX_VOLUMES)
         return fail(err, ERR_LIMIT_REACHED, "the tenant has %d volumes already; remove one", MAX_VOLUMES);
     return 0;
@@ -37,8 +38,10 @@ int volume_check_room(const char *name, bool is_taken, size_t count, Error *err)
 
 int volume_has_writer(const char *name, const char *writer, Error *err) {
     return fail(err, -EEXIST,
-                "the volume %s has a writer already, the sandbox %s; remove that first, or mount the volume read-only "
-                "with :ro", name, writer);
+                "the volume %s has a writer already, the sandbox %s; remove that first, or mount the volume "
+                "read-only "
+                "with :ro",
+                name, writer);
 }
 
 int volume_is_in_use(const char *name, const char *user, Error *err) {
@@ -71,7 +74,8 @@ int volume_define(const char *tenant, const char *name, uint64_t size, Volume *r
     return 0;
 }
 
-int volume_format(const Config *config, const Volume *volume, Folder *snapshot, Folder *draft, Save *save, Error *err) {
+int volume_format(const Config *config, const Volume *volume, Folder *snapshot, Folder *draft, Save *save,
+                  Error *err) {
     TRY(work_draft_new(snapshot, err));
     TRY(draft_new(draft, err));
     TRY(ext4_make_volume(part_path(snapshot, PART_DISK).path, volume->size, GUEST_NO_OWNER, err));

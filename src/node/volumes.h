@@ -17,7 +17,8 @@ void node_count_volumes(Node *node);
 int volume_define(const char *tenant, const char *name, uint64_t size, Volume *ret, Error *err);
 
 /* Makes its empty filesystem in a new `snapshot`, and a save of that in a new `draft`. Yields. */
-int volume_format(const Config *config, const Volume *volume, Folder *snapshot, Folder *draft, Save *save, Error *err);
+int volume_format(const Config *config, const Volume *volume, Folder *snapshot, Folder *draft, Save *save,
+                  Error *err);
 
 /* The refusals, which are the same in a fleet. `count` is the number of volumes that the tenant has. */
 int volume_check_room(const char *name, bool is_taken, size_t count, Error *err);

@@ -29,7 +29,8 @@ static int find_open_addresses(const Outbound *outbound, const Host *host, uint1
                                Error *err) {
     TRY(resolve(outbound->egress, host, ret, err));
     bool is_fleets_port = outbound->fleet && outbound->fleet->count > 0; /* one of them may be on this host */
-    TRY(filter_closed_addresses(outbound->egress, host, port == outbound->api_port || is_fleets_port, ret, err));
+    TRY(filter_closed_addresses(outbound->egress, host, port == outbound->api_port || is_fleets_port, ret,
+                                err));
     if (is_fleets_port)
         TRY(fleet_filter_addresses(outbound->egress, outbound->fleet, host, ret, err));
     if (is_stores_port(outbound, port))

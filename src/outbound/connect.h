@@ -3,14 +3,14 @@
 #pragma once
 
 #include "outbound/addresses.h"
-#include "policy/policy.h"
 #include "outbound/fleet_addresses.h"
+#include "policy/policy.h"
 
 typedef struct {
     const EgressConfig *egress;
     uint16_t api_port;
-    const Policy *policy; /* its denied address ranges apply too; may be NULL */
-    const WebUrl *store;  /* the store's server, which is closed too; may be NULL */
+    const Policy *policy;        /* its denied address ranges apply too; may be NULL */
+    const WebUrl *store;         /* the store's server, which is closed too; may be NULL */
     const FleetAddresses *fleet; /* those on the port that is dialled, which are closed too; may be NULL */
 } Outbound;
 

@@ -1,9 +1,10 @@
-/* The servers of a fleet, which no guest may reach: its control servers, its nodes, its database and its store. */
+/* The servers of a fleet, which no guest may reach: its control servers, its nodes, its database and its
+ * store. */
 #pragma once
 
 #include "base/alloc.h"
-#include "policy/host.h"
 #include "outbound/addresses.h"
+#include "policy/host.h"
 
 typedef struct {
     WebUrl server; /* only its port is set if it is an address */
@@ -19,8 +20,8 @@ void fleet_addresses_add(FleetAddresses *list, Str host, uint16_t port);
 /* Copies the entries for one port, so that the list may change while a check yields. */
 void fleet_addresses_select(const FleetAddresses *list, uint16_t port, FleetAddresses *ret);
 
-/* Both take such a selection, and fail with -EACCES. The second drops addresses, and fails if that leaves none.
- * It yields. */
+/* Both take such a selection, and fail with -EACCES. The second drops addresses, and fails if that leaves
+ * none. It yields. */
 int fleet_check_name(const FleetAddresses *closed, const Host *host, Error *err);
 int fleet_filter_addresses(const EgressConfig *egress, const FleetAddresses *closed, const Host *host,
                            Addresses *addresses, Error *err);

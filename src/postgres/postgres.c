@@ -88,7 +88,8 @@ static Str option_named(const PQconninfoOption *options, const char *keyword, co
 
 void postgres_list_servers(const Postgres *postgres, Strv *addresses) {
     _cleanup_(PQconninfoFreep) PQconninfoOption *options = PQconninfoParse(postgres->url, NULL);
-    const Str lists[] = {option_named(options, "host", "PGHOST"), option_named(options, "hostaddr", "PGHOSTADDR")};
+    const Str lists[] = {option_named(options, "host", "PGHOST"),
+                         option_named(options, "hostaddr", "PGHOSTADDR")};
     FOR_EACH(list, lists) {
         Str hosts = *list, ports = option_named(options, "port", "PGPORT"), host, port = STR("");
         while (str_next(&hosts, ',', &host)) {
@@ -115,8 +116,8 @@ typedef struct {
     PGconn *connection;
 } Connecting;
 
-/* On a thread, as libpq resolves names and reads files even when asked not to block. The URL comes last, so that it
- * overrides the rest. */
+/* On a thread, as libpq resolves names and reads files even when asked not to block. The URL comes last, so
+ * that it overrides the rest. */
 static int connect_now(void *argument) {
     Connecting *connecting = argument;
     connecting->connection = PQconnectdbParams(
@@ -126,10 +127,11 @@ static int connect_now(void *argument) {
     return 0;
 }
 
-/* A commit that Airlock has acknowledged must be on disk, whatever the server's default is. The server is also
- * to notice a client that has been cut off, and end its locks. */
+/* A commit that Airlock has acknowledged must be on disk, whatever the server's default is. The server is
+ * also to notice a client that has been cut off, and end its locks. */
 static const char session_settings[] =
-    "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';"
+    "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = "
+    "'off';"
     "SET default_transaction_isolation = 'read committed'; SET jit = off;"
     "SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 1; SET tcp_user_timeout = 10000";
 
@@ -183,7 +185,10 @@ static int collect(PGconn *connection, bool was_sent, usec_t timeout, PGresult *
     for (usec_t deadline = after(timeout);;) {
         int r = was_sent ? await_result(connection, deadline) : -ECONNRESET;
         if (r < 0)
-            return r == -ECANCELED ? r : unavailable(r == -ETIMEDOUT ? "it does not answer" : PQerrorMessage(connection), err);
+            return r == -ECANCELED
+                       ? r
+                       : unavailable(r == -ETIMEDOUT ? "it does not answer" : PQerrorMessage(connection),
+                                     err);
         PGresult *result = PQgetResult(connection);
         if (!result)
             return failure;
@@ -212,7 +217,8 @@ static json_t *decode(Oid type, Str bytes) {
         return json_real(real);
     case TYPE_JSONB:
     case TYPE_JSON:
-        json_parse(str_skip(bytes, type == TYPE_JSONB), JSON_DECODE_ANY, &value, NULL); /* after its version */
+        json_parse(str_skip(bytes, type == TYPE_JSONB), JSON_DECODE_ANY, &value,
+                   NULL); /* after its version */
         return value;
     default:
         return pg_bytes(bytes);
@@ -227,7 +233,8 @@ static json_t *decode_rows(const PGresult *result) {
             if (!PQgetisnull(result, i, j))
                 json_object_set_new_nocheck(
                     row, PQfname(result, j),
-                    decode(PQftype(result, j), (Str){PQgetvalue(result, i, j), (size_t)PQgetlength(result, i, j)}));
+                    decode(PQftype(result, j),
+                           (Str){PQgetvalue(result, i, j), (size_t)PQgetlength(result, i, j)}));
         json_array_append_new(rows, row);
     }
     return rows;
@@ -280,7 +287,8 @@ static bool send_prepared(const Statement *statement, const char *name) {
             values[i] = texts.items[texts.count - 1];
         }
     }
-    return PQsendQueryPrepared(statement->session->connection, name, (int)count, values, lengths, formats, BINARY);
+    return PQsendQueryPrepared(statement->session->connection, name, (int)count, values, lengths, formats,
+                               BINARY);
 }
 
 static int execute(void *argument) {
@@ -290,8 +298,8 @@ static int execute(void *argument) {
     if (!statement->parameters) /* json_pack() refuses such text */
         return fail(statement->err, -EINVAL, "the request has text that is not valid UTF-8; correct it");
     TRY(prepare(statement, &name));
-    TRY(collect(statement->session->connection, send_prepared(statement, name.text), STATEMENT_TIMEOUT, &result,
-                statement->err));
+    TRY(collect(statement->session->connection, send_prepared(statement, name.text), STATEMENT_TIMEOUT,
+                &result, statement->err));
     if (statement->rows)
         *statement->rows = decode_rows(result);
     return 0;

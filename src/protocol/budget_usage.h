@@ -13,8 +13,9 @@ typedef struct {
 
 _Static_assert(BUDGET_COUNT == 3, "this is a stored format: a new item needs a new version and a migration");
 
-/* In a fleet the file is longer, as a family may be spread over several nodes. Only the server writes the rest.
- * A gateway spends no more of a limited item than is leased, and asks the server for more in good time. */
+/* In a fleet the file is longer, as a family may be spread over several nodes. Only the server writes the
+ * rest. A gateway spends no more of a limited item than is leased, and asks the server for more in good time.
+ */
 typedef struct {
     BudgetUsage spent;
     uint64_t leased[BUDGET_COUNT];    /* to this file, including what it has spent */

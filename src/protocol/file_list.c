@@ -5,8 +5,8 @@ enum {
 };
 
 json_t *file_list_add(json_t *list, Buf *bytes, const char *name, Str content) {
-    json_t *entry =
-        json_pack("{ss, sI, sI}", "name", name, "at", (json_int_t)buf_len(bytes), "length", (json_int_t)content.len);
+    json_t *entry = json_pack("{ss, sI, sI}", "name", name, "at", (json_int_t)buf_len(bytes), "length",
+                              (json_int_t)content.len);
     buf_append(bytes, content);
     json_array_append_new(list, entry);
     return entry;
@@ -25,13 +25,13 @@ bool is_shared_save_name(Str name) {
 }
 
 bool is_shared_file_name(Str name) {
-    return is_shared_save_name(name) ||
-           is_among(name, ARGV("sandbox.json", "names", "cookies", "channel"));
+    return is_shared_save_name(name) || is_among(name, ARGV("sandbox.json", "names", "cookies", "channel"));
 }
 
 int file_list_read(const json_t *entry, Str bytes, Str *ret, Error *err) {
     uint64_t at = json_u64(entry, "at"), length = json_u64(entry, "length");
-    if (!is_shared_file_name(json_str(json_object_get(entry, "name"))) || at > bytes.len || length > bytes.len - at)
+    if (!is_shared_file_name(json_str(json_object_get(entry, "name"))) || at > bytes.len ||
+        length > bytes.len - at)
         return fail(err, -EBADMSG, "a machine of the fleet sent a malformed list of files; upgrade it");
     *ret = str_head(str_skip(bytes, at), length);
     return 0;

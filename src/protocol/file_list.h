@@ -7,7 +7,8 @@
 /* Appends the content to `bytes`, and returns the new entry, which the list owns. */
 json_t *file_list_add(json_t *list, Buf *bytes, const char *name, Str content);
 
-/* Fails with -EBADMSG unless the entry lies within `bytes`, and its name is one that such a folder may have. */
+/* Fails with -EBADMSG unless the entry lies within `bytes`, and its name is one that such a folder may have.
+ */
 int file_list_read(const json_t *entry, Str bytes, Str *ret, Error *err);
 
 bool is_shared_file_name(Str name);

@@ -21,10 +21,12 @@ int node_name_check(Str name, Error *err) {
                     is_alnum(name.ptr[name.len - 1]) && !memmem(name.ptr, name.len, "..", 2);
     for (size_t i = 0; i < name.len; i++)
         is_valid &= to_lower(name.ptr[i]) == name.ptr[i];
-    return is_valid ? 0
-                    : fail(err, -EINVAL,
-                           "\"%.*s\" cannot name a node; use up to %d lower-case letters, digits, hyphens and dots",
-                           STR_ARG(name), NODE_NAME_MAX);
+    return is_valid
+               ? 0
+               : fail(
+                     err, -EINVAL,
+                     "\"%.*s\" cannot name a node; use up to %d lower-case letters, digits, hyphens and dots",
+                     STR_ARG(name), NODE_NAME_MAX);
 }
 
 int fleet_tls_context_new(Str identity, Str ca, SSL_CTX **ret, Error *err) {
@@ -34,8 +36,9 @@ int fleet_tls_context_new(Str identity, Str ca, SSL_CTX **ret, Error *err) {
     SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION);
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
     if (!authority || !X509_STORE_add_cert(SSL_CTX_get_cert_store(context), authority) ||
-        (identity.len > 0 && (!key_pair_parse(identity, &own) || !SSL_CTX_use_certificate(context, own.certificate) ||
-                              !SSL_CTX_use_PrivateKey(context, own.key))))
+        (identity.len > 0 &&
+         (!key_pair_parse(identity, &own) || !SSL_CTX_use_certificate(context, own.certificate) ||
+          !SSL_CTX_use_PrivateKey(context, own.key))))
         return fail_tls(err, "cannot use the fleet's certificates");
     SSL_CTX_free(*ret);
     *ret = TAKE(context);
@@ -53,7 +56,8 @@ int fleet_address_parse(Str address, Str *host, uint16_t *port, Error *err) {
     uint64_t number = 0;
     if (!colon || address.len >= FLEET_ADDRESS_SIZE || is_bracketed != str_strip_suffix(&name, STR("]")) ||
         !str_is_word(name, is_bracketed ? ":." : "-._") ||
-        str_to_u64(str_skip(address, (size_t)(colon + 1 - address.ptr)), UINT16_MAX, &number) < 0 || number == 0)
+        str_to_u64(str_skip(address, (size_t)(colon + 1 - address.ptr)), UINT16_MAX, &number) < 0 ||
+        number == 0)
         return fail(err, -EINVAL, "\"%.*s\" is not an address; write it like host.example.com:7447",
                     STR_ARG(address));
     *host = name;
@@ -98,7 +102,8 @@ int fleet_dial(const char *address, Error *err) {
         fd = tcp_connect(each->ai_addr, each->ai_addrlen, after(CONNECT_TIMEOUT));
     freeaddrinfo(lookup.found);
     if (fd < 0)
-        return fail(err, fd == -ECANCELED ? fd : ERR_UNAVAILABLE, "cannot connect to %s: %s", address, error_text(fd));
+        return fail(err, fd == -ECANCELED ? fd : ERR_UNAVAILABLE, "cannot connect to %s: %s", address,
+                    error_text(fd));
     watch_for_silence(fd);
     return fd;
 }
@@ -175,11 +180,12 @@ int join_token_parse(Str text, JoinToken *ret, Error *err) {
     while (str_strip_suffix(&text, STR("\n")) || str_strip_suffix(&text, STR("\r"))) {
     }
     text = str_trim(text);
-    if (!str_strip_prefix(&text, STR(JOIN_TOKEN_PREFIX)) || !str_cut(text, '.', &token.secret, &token.ca_digest) ||
-        !str_is_word(token.secret, "") || !str_is_word(token.ca_digest, "") ||
-        token.ca_digest.len != (size_t)2 * SHA256_SIZE)
-        return fail(err, -EINVAL,
-                    "AIRLOCK_JOIN_TOKEN is not a whole join token; set it to what `airlock node token` prints");
+    if (!str_strip_prefix(&text, STR(JOIN_TOKEN_PREFIX)) ||
+        !str_cut(text, '.', &token.secret, &token.ca_digest) || !str_is_word(token.secret, "") ||
+        !str_is_word(token.ca_digest, "") || token.ca_digest.len != (size_t)2 * SHA256_SIZE)
+        return fail(
+            err, -EINVAL,
+            "AIRLOCK_JOIN_TOKEN is not a whole join token; set it to what `airlock node token` prints");
     *ret = token;
     return 0;
 }

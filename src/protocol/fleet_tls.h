@@ -6,8 +6,8 @@
 #pragma once
 
 #include "async/tls.h"
-#include "crypto/primitives.h"
 #include "base/strv.h"
+#include "crypto/primitives.h"
 #include "policy/address.h"
 
 #define CONTROL_TLS_NAME "control.airlock.invalid"

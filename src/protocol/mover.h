@@ -8,8 +8,8 @@
  * them
  *     sign {"method", "name", "offset", "length", "checksum"}   is answered with {"url", "fields"}
  *
- * A control server has a request signed for a node. It is valid for a quarter of an hour, and a put for those bytes
- * alone. A node's mover has each of its requests signed that way, and so needs no credentials.
+ * A control server has a request signed for a node. It is valid for a quarter of an hour, and a put for those
+ * bytes alone. A node's mover has each of its requests signed that way, and so needs no credentials.
  *
  * `may_create` lets a put make a folder store's folders. A get fails with -ENODATA if the store has answered
  * that the object is missing or too short. Every other failure is ERR_UNAVAILABLE. */

@@ -87,8 +87,8 @@ void mux_send(MuxStream *stream, uint8_t kind, Str payload);
 bool mux_peek(const MuxStream *stream, MuxMessage *ret);
 void mux_consume(MuxStream *stream);
 
-/* For moving one end to another process: appends all that must outlast a connection, and reads that into a Mux
- * that has no streams yet. The streams come back with no `user`. */
+/* For moving one end to another process: appends all that must outlast a connection, and reads that into a
+ * Mux that has no streams yet. The streams come back with no `user`. */
 void mux_save(const Mux *mux, Buf *out);
 int mux_load(Mux *mux, Reader *reader);
 

@@ -1,5 +1,5 @@
-/* A node's lease, as the file HOME_NODE_LEASE. The server writes it. The gateways and the fence read it, since
- * they have to act when the lease ends even if the server is dead.
+/* A node's lease, as the file HOME_NODE_LEASE. The server writes it. The gateways and the fence read it,
+ * since they have to act when the lease ends even if the server is dead.
  *
  * Times are on CLOCK_BOOTTIME, which nobody can set, and which goes on while the host is suspended. */
 #pragma once

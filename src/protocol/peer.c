@@ -118,10 +118,11 @@ static void run_handler(void *argument) {
     json_int_t id = id_of(incoming->envelope);
     _peer_message_ PeerMessage reply = {};
     Error err = {};
-    int r = peer->protocol->handle ? peer->protocol->handle(peer->context, name, &incoming->request, &reply, &err)
-                                   : peer_no_such_call(name, &err);
-    if (r >= 0 &&
-        queue_frame(peer, json_pack("{sI, sO*}", "id", id, "body", reply.body), buf_str(&reply.bytes)) == -EMSGSIZE)
+    int r = peer->protocol->handle
+                ? peer->protocol->handle(peer->context, name, &incoming->request, &reply, &err)
+                : peer_no_such_call(name, &err);
+    if (r >= 0 && queue_frame(peer, json_pack("{sI, sO*}", "id", id, "body", reply.body),
+                              buf_str(&reply.bytes)) == -EMSGSIZE)
         r = fail(&err, ERR_LIMIT_REACHED, "the answer to %.50s is too large to send between machines", name);
     if (r < 0)
         send_failure(peer, id, r, &err);
@@ -180,14 +181,15 @@ static void take_frame(Peer *peer, json_t *envelope, Str bytes) {
     else if (!json_object_get(envelope, "note"))
         deliver_reply(peer, envelope, bytes);
     else if (peer->protocol->take_note)
-        peer->protocol->take_note(peer->context, json_text(envelope, "note"), json_object_get(envelope, "body"),
-                                  bytes);
+        peer->protocol->take_note(peer->context, json_text(envelope, "note"),
+                                  json_object_get(envelope, "body"), bytes);
 }
 
 int peer_frame_parse(Str input, size_t max_frame, json_t **envelope, Str *bytes) {
     Reader reader = {.rest = input};
     size_t text_length = read_u32(&reader), length = read_u32(&reader);
-    if (text_length > PEER_MAX_JSON || length > PEER_MAX_BYTES || (max_frame && text_length + length > max_frame))
+    if (text_length > PEER_MAX_JSON || length > PEER_MAX_BYTES ||
+        (max_frame && text_length + length > max_frame))
         return -EMSGSIZE;
     Str text = read_bytes(&reader, text_length), attached = read_bytes(&reader, length);
     if (reader.failed)
@@ -230,7 +232,8 @@ Peer *peer_new(Conn *conn, const char *name, const PeerProtocol *protocol, void 
     return peer;
 }
 
-static int exchange(Peer *peer, const char *name, const PeerMessage *request, Outgoing *call, usec_t deadline) {
+static int exchange(Peer *peer, const char *name, const PeerMessage *request, Outgoing *call,
+                    usec_t deadline) {
     while (peer->is_open && buf_len(&peer->unsent) > MAX_QUEUED)
         TRY(cond_wait(&peer->drained, deadline));
     TRY(queue_frame(peer, json_pack("{sI, ss, sO*}", "id", call->id, "call", name, "body", request->body),
@@ -263,7 +266,9 @@ int peer_call(Peer *peer, const char *name, PeerMessage *request, PeerMessage *r
                     r == -ETIMEDOUT ? "did not answer in time" : "hung up before it answered");
     if (json_object_get(answer.body, "errno")) {
         r = rpc_failure_from_json(answer.body, err);
-        return r == -ECANCELED ? fail(err, ERR_UNAVAILABLE, "%s is stopping; try again in a moment", peer->name) : r;
+        return r == -ECANCELED
+                   ? fail(err, ERR_UNAVAILABLE, "%s is stopping; try again in a moment", peer->name)
+                   : r;
     }
     if (reply) {
         peer_message_free(reply);
@@ -297,7 +302,8 @@ void peer_free(Peer *peer) {
 }
 
 int peer_no_such_call(const char *name, Error *err) {
-    return fail(err, -EOPNOTSUPP, "a machine of the fleet does not know the call \"%.50s\"; upgrade it", name);
+    return fail(err, -EOPNOTSUPP, "a machine of the fleet does not know the call \"%.50s\"; upgrade it",
+                name);
 }
 
 int peer_dispatch(const PeerMethod *methods, void *context, const char *name, PeerMessage *request,

@@ -7,8 +7,8 @@
 
 #define UPLINK_TIMEOUT (1 * MINUTE)
 
-/* Control's answer to a call about a sandbox that is no longer this node's at that epoch. A node gives the same
- * answer to a call about a sandbox that it has let go of. */
+/* Control's answer to a call about a sandbox that is no longer this node's at that epoch. A node gives the
+ * same answer to a call about a sandbox that it has let go of. */
 #define ERR_MOVED (-ESTALE)
 
 /* As peer_call(). */

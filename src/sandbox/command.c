@@ -10,8 +10,8 @@ json_t *command_variables(const Sandbox *sandbox) {
 }
 
 /* Arguments stay out of the log, because people put passwords in them. */
-int command_complete(const CommandSpec *spec, json_t *env, const char *user, CommandSpec *ret, json_t **record,
-                     Error *err) {
+int command_complete(const CommandSpec *spec, json_t *env, const char *user, CommandSpec *ret,
+                     json_t **record, Error *err) {
     if (spec->argv.count == 0)
         return fail(err, -EINVAL, "the command is empty; name a program");
     TRY(env_merge(env, spec->env, err));

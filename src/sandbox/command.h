@@ -10,7 +10,7 @@ int command_start(Sandbox *sandbox, const CommandSpec *spec, Command *command, E
 /* A new object with the variables that every command gets. */
 json_t *command_variables(const Sandbox *sandbox);
 
-/* Its first step. It merges the command's variables into `env`, which `*ret` borrows, as it does `user`. `*record` gets
- * the fields for the audit log. Does not yield. */
-int command_complete(const CommandSpec *spec, json_t *env, const char *user, CommandSpec *ret, json_t **record,
-                     Error *err);
+/* Its first step. It merges the command's variables into `env`, which `*ret` borrows, as it does `user`.
+ * `*record` gets the fields for the audit log. Does not yield. */
+int command_complete(const CommandSpec *spec, json_t *env, const char *user, CommandSpec *ret,
+                     json_t **record, Error *err);

@@ -1,13 +1,13 @@
 #include "sandbox/gateway_link.h"
 
 #include "base/fd.h"
+#include "base/fs.h"
+#include "base/home.h"
 #include "base/log.h"
 #include "sandbox/approvals.h"
 #include "sandbox/audit.h"
 #include "sandbox/host_calls.h"
 #include "store/sandboxes.h"
-#include "base/fs.h"
-#include "base/home.h"
 #include <unistd.h>
 
 #define CONFIGURE_TIMEOUT (2 * MINUTE)
@@ -57,8 +57,8 @@ static int lease_budget(void *context, Message *request, Message *reply, Error *
     const json_t *body = request->body;
     if (!sandbox->host->fleet || json_u64(body, "item") >= BUDGET_COUNT)
         return -EINVAL;
-    bool is_enough = TRY(sandbox->host->fleet->lease_budget(sandbox, (BudgetItem)json_u64(body, "item"),
-                                                            json_u64(body, "limit"), json_u64(body, "need"), err));
+    bool is_enough = TRY(sandbox->host->fleet->lease_budget(
+        sandbox, (BudgetItem)json_u64(body, "item"), json_u64(body, "limit"), json_u64(body, "need"), err));
     reply->body = json_pack("{sb}", "is_enough", is_enough);
     return 0;
 }
@@ -76,7 +76,8 @@ static int open_node_lease(Error *err) {
 }
 
 static int connect_gateway(Sandbox *sandbox, Rpc **ret, Error *err) {
-    static const RpcMethod methods[] = {{"ask", approval_await}, {"withdraw", approval_withdraw}, {"budget", lease_budget}, {}};
+    static const RpcMethod methods[] = {
+        {"ask", approval_await}, {"withdraw", approval_withdraw}, {"budget", lease_budget}, {}};
     static const RpcProtocol protocol = {"the gateway", methods, APPROVAL_MAX_MESSAGE, .is_gateway = true,
                                          .on_close = on_gateway_lost};
 

@@ -4,9 +4,9 @@
 
 #include "async/fiber.h"
 #include "config/config.h"
+#include "policy/policy.h"
 #include "store/database.h"
 #include "vmm/vmm.h"
-#include "policy/policy.h"
 
 typedef struct Sandbox Sandbox;
 typedef LIST_HEAD(, Approval) ApprovalList;

@@ -5,12 +5,12 @@
 #include "base/home.h"
 #include "base/log.h"
 #include "sandbox/audit.h"
+#include "sandbox/images.h"
 #include "sandbox/saves.h"
 #include "sandbox/vm_control.h"
 #include "store/failure_point.h"
 #include "store/sandboxes.h"
 #include "store/snapshot_cache.h"
-#include "sandbox/images.h"
 
 #define READY_TIMEOUT (3 * MINUTE)
 #define DISK_SPACE_TIMEOUT (1 * SEC)
@@ -216,7 +216,8 @@ static int resume_from_disk(Sandbox *sandbox, bool boot, Error *err) {
 /* The disk guard may not have seen yet that space has just been freed, so this waits a moment. */
 static int await_host(const Sandbox *sandbox, Error *err) {
     if (*sandbox->host->lease_has_ended)
-        return fail(err, ERR_UNAVAILABLE, "the sandbox is paused until its node has renewed its lease; try again");
+        return fail(err, ERR_UNAVAILABLE,
+                    "the sandbox is paused until its node has renewed its lease; try again");
     for (usec_t deadline = after(DISK_SPACE_TIMEOUT); host_disk_is_full(sandbox);)
         if (cond_wait(sandbox->host->changed, deadline) < 0)
             return fail(
@@ -262,8 +263,8 @@ static int await_lost_vmm_handled(Sandbox *sandbox) {
 }
 
 int sandbox_await_ready(Sandbox *sandbox, Error *err) {
-    for (usec_t deadline = after(READY_TIMEOUT); !sandbox->identity.is_done && !sandbox->is_frozen &&
-                                                 !sandbox->vmm_is_lost && !sandbox->awaits_host;)
+    for (usec_t deadline = after(READY_TIMEOUT);
+         !sandbox->identity.is_done && !sandbox->is_frozen && !sandbox->vmm_is_lost && !sandbox->awaits_host;)
         TRY(wait_for_change(sandbox, deadline, err));
     if (!sandbox->vmm_is_lost)
         return sandbox->identity.is_done && sandbox->mounts.result < 0

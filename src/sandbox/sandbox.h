@@ -85,12 +85,12 @@ struct Sandbox {
     Error reason; /* for the state, which `inspect` shows; may be empty */
     int result;   /* negative if it failed to start */
     bool remove_requested;
-    bool vmm_is_lost;       /* it has exited or hung, and the owner has yet to act on that */
-    bool is_unlisted;       /* it has been removed or the server is stopping, so it has no owner any more */
-    bool is_adopted;        /* this server has started it or taken it over */
-    bool is_unreadable;     /* its stored spec cannot be read, so it can only be removed or recovered */
-    bool awaits_host; /* it is paused, or about to be, while host_must_pause() */
-    bool is_disowned; /* the fleet has given it to another node, so this copy must leave no mark */
+    bool vmm_is_lost;   /* it has exited or hung, and the owner has yet to act on that */
+    bool is_unlisted;   /* it has been removed or the server is stopping, so it has no owner any more */
+    bool is_adopted;    /* this server has started it or taken it over */
+    bool is_unreadable; /* its stored spec cannot be read, so it can only be removed or recovered */
+    bool awaits_host;   /* it is paused, or about to be, while host_must_pause() */
+    bool is_disowned;   /* the fleet has given it to another node, so this copy must leave no mark */
     unsigned failed_resumes, failed_removals;
     Error removal_error;
     Cond changed;

@@ -38,7 +38,9 @@ static const struct TextField {
 };
 
 /* The other stored members that have a field. "terms" is `policy`, and "news" is `identity_flags`. */
-static const char *const other_keys[] = {"epoch", "moving", 
+static const char *const other_keys[] = {
+    "epoch",
+    "moving",
     "version",
     "name",
     "env",
@@ -425,7 +427,8 @@ json_t *spec_to_json(const SandboxSpec *spec) {
                                            spec->leased, "builder", spec->is_builder ? json_true() : NULL));
     json_object_update_new(json, json_pack("{so*, so*}", "news", optional_number(spec->identity_flags),
                                            "revision", optional_number(spec->revision)));
-    json_object_update_new(json, json_pack("{so*, so*}", "epoch", optional_number(spec->epoch), "moving", spec->is_moving ? json_true() : NULL));
+    json_object_update_new(json, json_pack("{so*, so*}", "epoch", optional_number(spec->epoch), "moving",
+                                           spec->is_moving ? json_true() : NULL));
     if (spec->volumes.count > 0)
         json_object_update_new(json,
                                json_pack("{so, so*}", "volumes", volume_mounts_to_json(&spec->volumes, true),

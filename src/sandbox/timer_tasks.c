@@ -10,8 +10,8 @@
 #define IDLE_QUERY_TIMEOUT (10 * SEC)
 #define RETRY_TIME (1 * MINUTE)
 
-/* The node pauses the VMM itself, and sets `awaits_host`. This task makes the state agree with that, and lets the
- * guest run again when it may. */
+/* The node pauses the VMM itself, and sets `awaits_host`. This task makes the state agree with that, and lets
+ * the guest run again when it may. */
 static usec_t host_pause_due(const Sandbox *sandbox) {
     bool is_behind = sandbox_accepts(sandbox, ON_PAUSE) ||
                      (sandbox_accepts(sandbox, ON_UNPAUSE) && !host_must_pause(sandbox));
@@ -22,7 +22,10 @@ static int host_pause_step(Sandbox *sandbox, void *unused, Error *err) {
     if (sandbox_accepts(sandbox, ON_PAUSE)) {
         sandbox->is_stopping_guest = true;
         int r = sandbox_freeze(sandbox, 0, err);
-        sandbox_transition(sandbox, ON_PAUSE, *sandbox->host->lease_has_ended ? "its node has lost touch with the fleet; it carries on when that is back" : "the host's disk is full; it carries on when there is room",
+        sandbox_transition(sandbox, ON_PAUSE,
+                           *sandbox->host->lease_has_ended
+                               ? "its node has lost touch with the fleet; it carries on when that is back"
+                               : "the host's disk is full; it carries on when there is room",
                            NULL);
         return r;
     }

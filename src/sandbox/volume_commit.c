@@ -28,8 +28,8 @@ static int drive_of(const Sandbox *sandbox, size_t index) {
 /* A sandbox that has a save has committed already. Whatever it wrote after that has been undone. */
 static bool needs_commit(const Sandbox *sandbox, size_t index) {
     const Folder copy = copy_of(sandbox, index);
-    return !sandbox->is_disowned && !sandbox->spec.volumes.items[index].read_only && folder_has(&copy, PART_DISK) &&
-           !folder_has(&sandbox->folder, PART_SAVE);
+    return !sandbox->is_disowned && !sandbox->spec.volumes.items[index].read_only &&
+           folder_has(&copy, PART_DISK) && !folder_has(&sandbox->folder, PART_SAVE);
 }
 
 /* Returns 0 if the volume has been removed, which is how a removal that cannot commit is ended. */
@@ -211,7 +211,8 @@ int volumes_flush_for_removal(Sandbox *sandbox, Error *err) {
     if (!any_needs_commit(sandbox) || !sandbox->has_jail || sandbox->vmm_is_lost)
         return 0;
     if (*sandbox->host->lease_has_ended)
-        return fail(err, ERR_UNAVAILABLE, "its guest cannot flush its volumes until its node has renewed its lease");
+        return fail(err, ERR_UNAVAILABLE,
+                    "its guest cannot flush its volumes until its node has renewed its lease");
     if (sandbox->machine.vm.process < 0 && sandbox_attach(sandbox, &(Error){}) < 0)
         return server_is_stopping(sandbox) ? -ECANCELED : 0;
     sandbox_detach(sandbox);

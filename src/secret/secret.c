@@ -249,6 +249,6 @@ void secret_value_normalize(Str text, Buf *out) {
 int no_such_secret(const char *name, Error *err) {
     if (secret_name_check(name, NULL) < 0)
         return fail(err, -ENOENT, "there is no profile %s; `airlock profile ls` lists them", name);
-    return fail(err, -ENOENT, "there is no secret %s; store it with `airlock secret set %s --to HOST`",
-                name, name);
+    return fail(err, -ENOENT, "there is no secret %s; store it with `airlock secret set %s --to HOST`", name,
+                name);
 }

@@ -1,9 +1,10 @@
-/* What the service's shared code needs from whatever runs the sandboxes. There are two backends, and a program is linked
- * with one: local/ for the machine that it runs on, and src/control/ for a fleet.
+/* What the service's shared code needs from whatever runs the sandboxes. There are two backends, and a
+ * program is linked with one: local/ for the machine that it runs on, and src/control/ for a fleet.
  *
- * The files in this folder hold the rules that both follow: roles, keys, secrets, tokens, audit queries and events. A
- * backend implements the calls of the other headers here, and the functions below. A control server has the operations on
- * a sandbox done by that sandbox's node, through local/, so their rules too are written once.
+ * The files in this folder hold the rules that both follow: roles, keys, secrets, tokens, audit queries and
+ * events. A backend implements the calls of the other headers here, and the functions below. A control server
+ * has the operations on a sandbox done by that sandbox's node, through local/, so their rules too are written
+ * once.
  *
  * Every function here may yield. */
 #pragma once
@@ -11,11 +12,12 @@
 #include "node/events.h"
 #include "service/guest.h"
 #include "service/sandbox_info.h"
+#include "service/templates.h"
 #include "store/api_keys.h"
 #include "store/volumes.h"
-#include "service/templates.h"
 
-/* As the functions of store/api_keys.h. The removal returns once the key's connections to other servers have ended. */
+/* As the functions of store/api_keys.h. The removal returns once the key's connections to other servers have
+ * ended. */
 int backend_add_key(Service *service, const KeyRequest *request, Buf *secret, json_t **row, Error *err);
 int backend_find_key(Service *service, Str secret, json_t **row, Error *err);
 int backend_get_key(Service *service, const char *id, json_t **row, Error *err);
@@ -45,14 +47,16 @@ typedef struct {
 int backend_find_subject(Service *service, Str id, TokenSubject *ret, Error *err);
 
 /* Visits those that may have had a TOKEN_FOR_GUEST, until `visit` returns true. Returns whether it did. */
-bool backend_visit_subjects(Service *service, bool (*visit)(void *context, const TokenSubject *subject), void *context);
+bool backend_visit_subjects(Service *service, bool (*visit)(void *context, const TokenSubject *subject),
+                            void *context);
 
 int backend_find_volume(Service *service, const char *tenant, const char *name, Volume *ret, Error *err);
 
-/* Reads the log of a sandbox that the caller sees, even a removed one. `after` is a hint that earlier records are not
- * wanted. The next returns 1 with a record, and 0 at the end. */
+/* Reads the log of a sandbox that the caller sees, even a removed one. `after` is a hint that earlier records
+ * are not wanted. The next returns 1 with a record, and 0 at the end. */
 typedef struct AuditLog AuditLog;
-int backend_open_log(const Caller *caller, const char *id, uint64_t after, bool follows, AuditLog **ret, Error *err);
+int backend_open_log(const Caller *caller, const char *id, uint64_t after, bool follows, AuditLog **ret,
+                     Error *err);
 int backend_log_next(AuditLog *log, json_t **record, Error *err);
 void backend_log_close(AuditLog *log);
 DEFINE_CLEANUP(AuditLog *, backend_log_close)

@@ -43,7 +43,10 @@ static int authenticate_key(Caller *caller, Str key, Error *err) {
 
 int service_authenticate(Service *service, const Credentials *credentials, Caller *ret, Error *err) {
     Str tenant = credentials->tenant;
-    *ret = (Caller){.service = service, .role = credentials->role, .tenant = DEFAULT_TENANT, .is_on_node = service_config(service)->store.is_fleets};
+    *ret = (Caller){.service = service,
+                    .role = credentials->role,
+                    .tenant = DEFAULT_TENANT,
+                    .is_on_node = service_config(service)->store.is_fleets};
     if (credentials->key.ptr)
         TRY(authenticate_key(ret, credentials->key, err));
 
@@ -69,7 +72,8 @@ void caller_free(Caller *caller) {
 
 int caller_require(const Caller *caller, Role roles, const char *cure, Error *err) {
     if (roles & caller->role && caller->is_on_node && roles != MAY_OPERATE && (roles & MAY_READ) != MAY_READ)
-        return fail(err, -EOPNOTSUPP, "this home is a node of a fleet; send that to a control server, by setting AIRLOCK_URL");
+        return fail(err, -EOPNOTSUPP,
+                    "this home is a node of a fleet; send that to a control server, by setting AIRLOCK_URL");
     if (roles & caller->role)
         return 0;
     if (!(caller->role & MAY_READ))
@@ -136,13 +140,15 @@ bool caller_monitors(const Caller *caller, const char *tenant, const char *key_i
 }
 
 json_t *caller_to_json(const Caller *caller) {
-    return json_pack("{si, ss, sO*, s{ss, sb}}", "role", caller->role, "tenant", caller->tenant, "key", caller->key, "token",
-                     "sandbox", caller->token.sandbox, "runs_commands", caller->token.runs_commands);
+    return json_pack("{si, ss, sO*, s{ss, sb}}", "role", caller->role, "tenant", caller->tenant, "key",
+                     caller->key, "token", "sandbox", caller->token.sandbox, "runs_commands",
+                     caller->token.runs_commands);
 }
 
 Caller caller_from_json(Service *service, const json_t *json) {
     const json_t *token = json_object_get(json, "token");
-    Caller caller = {service, (Role)(json_u64(json, "role") & MAY_ANYONE), .key = json_incref(json_object_get(json, "key")),
+    Caller caller = {service, (Role)(json_u64(json, "role") & MAY_ANYONE),
+                     .key = json_incref(json_object_get(json, "key")),
                      .token.runs_commands = json_flag(token, "runs_commands")};
     STR_COPY(caller.tenant, str_from(json_text(json, "tenant")));
     STR_COPY(caller.token.sandbox, str_from(json_text(token, "sandbox")));

@@ -44,8 +44,9 @@ typedef struct {
         bool runs_commands;       /* otherwise it may only connect to ports */
     } token;
 
-    /* On a node of a fleet, a caller has either come to the node's own socket, where it may only read and operate, or is
-     * a control server's. That server then gives the descriptions of the secrets that the request names. */
+    /* On a node of a fleet, a caller has either come to the node's own socket, where it may only read and
+     * operate, or is a control server's. That server then gives the descriptions of the secrets that the
+     * request names. */
     bool is_on_node;
     struct Ticket *ticket;
     const json_t *secrets;

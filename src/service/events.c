@@ -18,7 +18,8 @@ int service_next_event(const Caller *caller, uint64_t *cursor, json_t **ret, Err
             return 0;
         }
         json_t *event = events_get(events, ++*cursor);
-        if (!json_object_get(event, "internal") && caller_monitors(caller, json_text(event, "tenant"), json_text(event, "key"))) {
+        if (!json_object_get(event, "internal") &&
+            caller_monitors(caller, json_text(event, "tenant"), json_text(event, "key"))) {
             *ret = json_incref(event);
             return 0;
         }

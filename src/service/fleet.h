@@ -1,5 +1,6 @@
-/* A fleet's nodes, and the connections between its servers. See service.h for the rules that all calls follow. On one
- * machine, the calls about nodes fail with -EOPNOTSUPP. A node's "description" is what docs/openapi.yaml calls a Node. */
+/* A fleet's nodes, and the connections between its servers. See service.h for the rules that all calls
+ * follow. On one machine, the calls about nodes fail with -EOPNOTSUPP. A node's "description" is what
+ * docs/openapi.yaml calls a Node. */
 #pragma once
 
 #include "async/conn.h"
@@ -15,13 +16,15 @@ int service_undrain_node(const Caller *caller, const char *name, Error *err);
 int service_remove_node(const Caller *caller, const char *name, Error *err);
 
 /* Returns once the node is empty. `report` gets, and consumes, an event for each sandbox that has left it. */
-int service_drain_node(const Caller *caller, const char *name, int (*report)(void *context, json_t *event), void *context,
-                       Error *err);
+int service_drain_node(const Caller *caller, const char *name, int (*report)(void *context, json_t *event),
+                       void *context, Error *err);
 
 /* With no `node`, to the best of the others. */
-int service_move_sandbox(const Caller *caller, const char *id, const char *node, json_t **description, Error *err);
+int service_move_sandbox(const Caller *caller, const char *id, const char *node, json_t **description,
+                         Error *err);
 
-/* For a node that is joining, which knows the digest of the fleet's CA from its token. Gives {"pem", "controls"}. */
+/* For a node that is joining, which knows the digest of the fleet's CA from its token. Gives {"pem",
+ * "controls"}. */
 int service_describe_fleet(Service *service, const char *ca_digest, json_t **ret, Error *err);
 
 typedef enum {
@@ -30,14 +33,15 @@ typedef enum {
     FROM_MACHINE, /* it has TLS, and is for service_serve_machine() */
 } ConnectionKind;
 
-/* Finds out who has connected to the TCP port. Fails if there is nothing more to do with the connection. Yields. */
+/* Finds out who has connected to the TCP port. Fails if there is nothing more to do with the connection.
+ * Yields. */
 int service_identify(Service *service, Conn *conn);
 
 /* Takes over the connection, and returns when it has ended. Yields. */
 void service_serve_machine(Service *service, Conn *conn);
 
-/* Some things that an API has for a client are only in one server's memory, such as a console session. The first call
- * pins such a thing's `key` to this server. The second returns 1 with a connection to the server that has it, or 0 if
- * that is this one or none. */
+/* Some things that an API has for a client are only in one server's memory, such as a console session. The
+ * first call pins such a thing's `key` to this server. The second returns 1 with a connection to the server
+ * that has it, or 0 if that is this one or none. */
 int service_pin(Service *service, const char *key, usec_t ttl, Error *err);
 int service_connect_to_pin(Service *service, const char *key, Conn *ret, Error *err);

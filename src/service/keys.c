@@ -73,8 +73,8 @@ int service_create_key(const Caller *caller, json_t *settings, json_t **descript
 
 int service_list_keys(const Caller *caller, json_t **descriptions, Error *err) {
     TRY(caller_require(caller, MAY_MANAGE, NULL, err));
-    TRY(backend_list_keys(caller->service, caller->sees_all_tenants ? NULL : caller->tenant,
-                        descriptions, err));
+    TRY(backend_list_keys(caller->service, caller->sees_all_tenants ? NULL : caller->tenant, descriptions,
+                          err));
     for (size_t i = 0; i < json_array_size(*descriptions); i++)
         row_to_description(json_array_get(*descriptions, i));
     return 0;

@@ -55,19 +55,23 @@ int guest_rights_of(const Caller *caller, const char *id, GuestFlags flags, Gues
 
 int guest_rights_require_waking(const GuestRights *rights, bool is_running, Error *err) {
     if (!rights->may_wake && !is_running)
-        return fail(err, ERR_NOT_RUNNING, "the sandbox is not running, and an %s may not resume it; ask an admin",
+        return fail(err, ERR_NOT_RUNNING,
+                    "the sandbox is not running, and an %s may not resume it; ask an admin",
                     role_name(rights->role));
     return 0;
 }
 
 int guest_rights_require_commands(const GuestRights *rights, Error *err) {
-    return rights->may_run_commands ? 0 : fail(err, -EACCES, "this caller may not run commands; use an API key");
+    return rights->may_run_commands ? 0
+                                    : fail(err, -EACCES, "this caller may not run commands; use an API key");
 }
 
 int sandbox_has_no_lease(Error *err) {
-    return fail(err, -EINVAL, "this sandbox was not created with \"leased\", so it has no lease; it lives without one");
+    return fail(err, -EINVAL,
+                "this sandbox was not created with \"leased\", so it has no lease; it lives without one");
 }
 
 int no_such_approval(const char *id, Error *err) {
-    return fail(err, -ENOENT, "no request \"%.100s\" is waiting; `airlock approvals` lists those that are", id);
+    return fail(err, -ENOENT, "no request \"%.100s\" is waiting; `airlock approvals` lists those that are",
+                id);
 }

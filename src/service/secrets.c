@@ -1,8 +1,8 @@
 #include "service/secrets.h"
 
 #include "sandbox/host_calls.h"
-#include "service/backend.h"
 #include "sandbox/spec.h"
+#include "service/backend.h"
 
 /* A change that is stored is announced even if the client has gone. */
 typedef struct {
@@ -17,7 +17,8 @@ static int change_now(void *argument) {
     SecretChange *change = argument;
     const Caller *caller = change->caller;
     _message_ Message reply = {};
-    json_object_update_new(change->request.body, json_pack("{ss, ss*}", "tenant", caller->tenant, "name", change->name));
+    json_object_update_new(change->request.body,
+                           json_pack("{ss, ss*}", "tenant", caller->tenant, "name", change->name));
     TRY(vault_call(change->method, &change->request, &reply, change->err));
     TRY(backend_announce_secret(caller->service, caller->tenant, change->name, change->err));
     if (change->description)
@@ -26,8 +27,8 @@ static int change_now(void *argument) {
 }
 
 /* Consumes `request`. */
-static int change_secret(const Caller *caller, const char *method, const char *name, Message request, json_t **description,
-                         Error *err) {
+static int change_secret(const Caller *caller, const char *method, const char *name, Message request,
+                         json_t **description, Error *err) {
     return fiber_shielded(change_now, &(SecretChange){caller, method, name, request, description, err});
 }
 
@@ -40,7 +41,8 @@ int service_set_secret(const Caller *caller, const char *name, json_t *secret, j
                     "server's host");
     TRY(json_object_get(secret, "source") ? backend_check_source(caller->service, err) : 0);
     return change_secret(caller, "secret.set", name,
-                         (Message){json_pack("{sO, sO*}", "secret", secret, ANNOTATIONS_MEMBER, annotations)}, description, err);
+                         (Message){json_pack("{sO, sO*}", "secret", secret, ANNOTATIONS_MEMBER, annotations)},
+                         description, err);
 }
 
 static int require_secret(const Caller *caller, Role roles, const char *name, Error *err) {
@@ -81,7 +83,9 @@ int service_remove_secret(const Caller *caller, const char *name, Error *err) {
 
 int service_bind_secret(const Caller *caller, const char *name, json_t *destinations, Error *err) {
     TRY(require_secret(caller, MAY_USE, name, err));
-    return change_secret(caller, "secret.bind", name, (Message){json_pack("{sO, ss}", "to", destinations, "key", caller_key_id(caller))}, NULL, err);
+    return change_secret(caller, "secret.bind", name,
+                         (Message){json_pack("{sO, ss}", "to", destinations, "key", caller_key_id(caller))},
+                         NULL, err);
 }
 
 void service_release_temporary_secrets(const Caller *caller, const json_t *policy) {
@@ -99,7 +103,8 @@ int service_save_profile(const Caller *caller, const char *id, const char *name,
     json_auto_t *granted = NULL;
     TRY(caller_require(caller, MAY_MANAGE, NULL, err));
     int jar = TRY(backend_open_cookies(caller, id, &granted, err));
-    TRY(change_secret(caller, "profile.save", name, (Message){json_pack("{sO*, sO*}", "ttl", ttl, "secrets", granted), {jar}, 1},
+    TRY(change_secret(caller, "profile.save", name,
+                      (Message){json_pack("{sO*, sO*}", "ttl", ttl, "secrets", granted), {jar}, 1},
                       description, err));
     backend_audit_profile(caller, id, name, NULL);
     return 0;

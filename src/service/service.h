@@ -12,7 +12,8 @@
  *  - Arguments are borrowed. Results belong to the caller, who must not change the JSON nested inside them.
  *  - A handle must be closed before the service is. The functions that close one accept NULL.
  *
- * backend.h says how one interface serves both one machine and a fleet. This header has the life cycle of the service itself, for the process that hosts it. */
+ * backend.h says how one interface serves both one machine and a fleet. This header has the life cycle of the
+ * service itself, for the process that hosts it. */
 #pragma once
 
 #include "async/fiber.h"
@@ -24,7 +25,8 @@ typedef struct Service Service;
 /* Opens the stored state. Needs no other host process. */
 int service_open(const Config *config, const VmmDriver *driver, Service **ret, Error *err);
 
-/* Called with the id of each API key that expires, or that another control server has removed, so that its connections can be closed. Must not yield. */
+/* Called with the id of each API key that expires, or that another control server has removed, so that its
+ * connections can be closed. Must not yield. */
 typedef void (*KeyExpiredHook)(void *context, const char *key_id);
 
 /* Adopts what an earlier server left running, and starts the background work. */

@@ -72,7 +72,8 @@ int service_issue_token(const Caller *caller, const char *id, TokenScope scope, 
     _sandbox_info_ SandboxInfo info = {};
     _subject_ TokenSubject subject = {};
     TRY(caller_require(caller, MAY_USE, NULL, err));
-    TRY(service_get_sandbox(caller, id, scope.kind == TOKEN_FOR_PORT ? FIND_STARTED : FIND_AT_ONCE, &info, err));
+    TRY(service_get_sandbox(caller, id, scope.kind == TOKEN_FOR_PORT ? FIND_STARTED : FIND_AT_ONCE, &info,
+                            err));
     if (scope.kind == TOKEN_FOR_GUEST)
         TRY(remember_holder(caller, &info, err));
     if (!TRY(backend_find_subject(caller->service, str_from(info.id), &subject, err)))
@@ -92,7 +93,8 @@ int service_peek_sandbox(Service *service, Str id, SandboxInfo *ret, Error *err)
 
 bool service_check_token(Service *service, Str id, TokenScope scope, Str given, SandboxToken *ret) {
     _subject_ TokenSubject subject = {};
-    return given.len > 0 && backend_find_subject(service, id, &subject, NULL) > 0 && check_token(&subject, scope, given, ret);
+    return given.len > 0 && backend_find_subject(service, id, &subject, NULL) > 0 &&
+           check_token(&subject, scope, given, ret);
 }
 
 static bool is_signed_with(const UrlSignature *signature, const SandboxToken *token) {
@@ -136,7 +138,8 @@ bool service_find_signer(Service *service, const char *only, const UrlSignature 
     return backend_find_subject(service, str_from(only), &subject, NULL) > 0 && has_signed(&search, &subject);
 }
 
-static Caller bearer_for(Service *service, const TokenSubject *sandbox, const char *holder, bool runs_commands) {
+static Caller bearer_for(Service *service, const TokenSubject *sandbox, const char *holder,
+                         bool runs_commands) {
     Caller caller = {.service = service, .role = ROLE_NOBODY, .token.runs_commands = runs_commands};
     STR_COPY(caller.tenant, str_from(sandbox->info.tenant));
     STR_COPY(caller.token.sandbox, str_from(sandbox->info.id));
@@ -148,7 +151,8 @@ static Caller bearer_for(Service *service, const TokenSubject *sandbox, const ch
 int service_authenticate_token(Service *service, const SandboxToken *token, Caller *ret, Error *err) {
     _subject_ TokenSubject subject = {};
     json_auto_t *key = NULL;
-    if (!TRY(backend_find_subject(service, str_from(token->sandbox), &subject, err)) || !check_token(&subject, token->scope, str_from(token->text), &(SandboxToken){}))
+    if (!TRY(backend_find_subject(service, str_from(token->sandbox), &subject, err)) ||
+        !check_token(&subject, token->scope, str_from(token->text), &(SandboxToken){}))
         return fail(err, ERR_UNAUTHENTICATED, "that token is not valid; get another with an API key");
 
     _free_ char *key_id = str_dup(str_head(str_from(token->text), strcspn(token->text, ".")));
@@ -158,14 +162,15 @@ int service_authenticate_token(Service *service, const SandboxToken *token, Call
         return fail(
             err, ERR_UNAUTHENTICATED,
             "the API key that this token was given to has expired or been removed; connect with another");
-    *ret =
-        bearer_for(service, &subject, *key_id ? key_id : token->sandbox, token->scope.kind == TOKEN_FOR_GUEST);
+    *ret = bearer_for(service, &subject, *key_id ? key_id : token->sandbox,
+                      token->scope.kind == TOKEN_FOR_GUEST);
     return 0;
 }
 
 int service_authenticate_public(Service *service, Str id, uint16_t port, Caller *ret, Error *err) {
     _subject_ TokenSubject subject = {};
-    if (!service_config(service)->public_ports || port == GUEST_BROWSER_PORT || !TRY(backend_find_subject(service, id, &subject, err)))
+    if (!service_config(service)->public_ports || port == GUEST_BROWSER_PORT ||
+        !TRY(backend_find_subject(service, id, &subject, err)))
         return fail(err, -EACCES, "this port is not public; send a token for it");
     *ret = bearer_for(service, &subject, subject.info.id, false);
     return 0;

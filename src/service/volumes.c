@@ -21,8 +21,8 @@ int volume_from_request(const Caller *caller, json_t *settings, Volume *ret, Err
 }
 
 json_t *volume_helper_settings(const char *name, bool writes) {
-    return json_pack("{sb, s{ss}, s[{ss, ss, sb}]}", "leased", true, "labels", "airlock/volume", name, "volumes", "name", name,
-                     "path", VOLUME_HELPER_PATH, "read_only", !writes);
+    return json_pack("{sb, s{ss}, s[{ss, ss, sb}]}", "leased", true, "labels", "airlock/volume", name,
+                     "volumes", "name", name, "path", VOLUME_HELPER_PATH, "read_only", !writes);
 }
 
 /* TENANT.KEY.SIGNATURE, where KEY is the id of an API key, and is empty for a caller on the socket. */
@@ -47,7 +47,8 @@ int service_authenticate_volume_token(Service *service, const char *name, Str to
     Str tenant, key, rest;
     bool is_valid = str_cut(token, '.', &tenant, &rest) && str_cut(rest, '.', &key, &rest) &&
                     tenant_name_check(tenant, NULL) == 0 && STR_COPY(caller.tenant, tenant) &&
-                    STR_COPY(key_id, key) && backend_find_volume(service, caller.tenant, name, &volume, NULL) == 0;
+                    STR_COPY(key_id, key) &&
+                    backend_find_volume(service, caller.tenant, name, &volume, NULL) == 0;
     if (is_valid)
         make_token(&volume, key_id, &expected);
     if (!is_valid || !constant_time_equal(token, buf_str(&expected)) ||

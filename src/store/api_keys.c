@@ -86,9 +86,10 @@ int key_make(const KeyRequest *request, Buf *secret, json_t **row, Error *err) {
     if (request->maker)
         TRY(list_makers(request->maker, &makers, err));
     buf_printf(secret, KEY_PREFIX "%s", random_hex(24).text);
-    *row = json_pack("{ss, ss, ss, ss, ss, sO*, so*, ss*}", "id", random_hex(6).text, "tenant", request->tenant, "name",
-                     request->name, "role", request->role, "created", timestamp_of(now).text, "policy", request->policy,
-                     "expires", choose_expiry(request, now), "makers", request->maker ? buf_cstr(&makers) : NULL);
+    *row = json_pack("{ss, ss, ss, ss, ss, sO*, so*, ss*}", "id", random_hex(6).text, "tenant",
+                     request->tenant, "name", request->name, "role", request->role, "created",
+                     timestamp_of(now).text, "policy", request->policy, "expires",
+                     choose_expiry(request, now), "makers", request->maker ? buf_cstr(&makers) : NULL);
     return 0;
 }
 
@@ -103,14 +104,15 @@ int store_add_key(sqlite3 *database, const KeyRequest *request, Buf *secret, jso
     TRY(key_make(request, secret, &made, err));
     if (request->policy)
         json_append(&policy, request->policy);
-    TRY(database_query(database,
-                       "INSERT OR IGNORE INTO keys (hash, " COLUMNS ") SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9 "
-                       "WHERE (SELECT count(*) FROM keys WHERE tenant = ?3) < ?10 RETURNING id",
-                       json_pack("[s, s, s, s, s, s, s?, O?, O?, i]", sha256(buf_str(secret)).hex, json_text(made, "id"),
-                                 request->tenant, request->name, request->role, json_text(made, "created"),
-                                 request->policy ? buf_cstr(&policy) : NULL, json_object_get(made, "expires"),
-                                 json_object_get(made, "makers"), MAX_KEYS_PER_TENANT),
-                       &added, err));
+    TRY(database_query(
+        database,
+        "INSERT OR IGNORE INTO keys (hash, " COLUMNS ") SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9 "
+        "WHERE (SELECT count(*) FROM keys WHERE tenant = ?3) < ?10 RETURNING id",
+        json_pack("[s, s, s, s, s, s, s?, O?, O?, i]", sha256(buf_str(secret)).hex, json_text(made, "id"),
+                  request->tenant, request->name, request->role, json_text(made, "created"),
+                  request->policy ? buf_cstr(&policy) : NULL, json_object_get(made, "expires"),
+                  json_object_get(made, "makers"), MAX_KEYS_PER_TENANT),
+        &added, err));
     if (json_array_size(added) == 0)
         return key_cannot_be_added(request->name, err);
     TRY(database_flush(database, err));

@@ -99,7 +99,8 @@ static int find_record(void *argument) {
 }
 
 void audit_head_advance(AuditHead *head, Str record) {
-    *head = (AuditHead){head->count + 1, head->length + record.len, sha256_concat(str_from(head->hash.hex), record)};
+    *head = (AuditHead){head->count + 1, head->length + record.len,
+                        sha256_concat(str_from(head->hash.hex), record)};
 }
 
 /* `length` is what find_record() returned. */

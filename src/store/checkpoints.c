@@ -15,7 +15,8 @@ static Folder folder_of(const Folder *sandbox) {
 }
 
 int no_such_checkpoint(const char *id, Error *err) {
-    return fail(err, -ENOENT, "the sandbox has no checkpoint \"%.100s\"; `airlock checkpoints` lists them", id);
+    return fail(err, -ENOENT, "the sandbox has no checkpoint \"%.100s\"; `airlock checkpoints` lists them",
+                id);
 }
 
 static int find(const Folder *sandbox, const char *id, Folder *ret, Error *err) {

@@ -13,10 +13,10 @@
 #include "crypto/primitives.h"
 #include "store/layout.h"
 
-const char *const part_names[] = {"image",   "image-save", "base-disk",    "base-memory", "disk",
-                                  "memory",  "state",      "map",          "saved-as",    "changes",
-                                  "capture", "whole",      "names",        "spent",       "cookies",
-                                  "save",    "resumed",    "sandbox.json", "unfinished",  "content", "ahead"};
+const char *const part_names[] = {
+    "image",   "image-save", "base-disk", "base-memory",  "disk",       "memory",  "state",
+    "map",     "saved-as",   "changes",   "capture",      "whole",      "names",   "spent",
+    "cookies", "save",       "resumed",   "sandbox.json", "unfinished", "content", "ahead"};
 
 /* Returns `result`, and describes it in `err` if it is a failure. */
 static int report(int result, const char *path, Error *err) {

@@ -6,8 +6,8 @@
  * objects are ever deleted, so homes can share a store. A copy of a home owns none of the objects that the
  * original had put in the store.
  *
- * On a node of a fleet, such a file is a claim instead. The control servers keep an object in the store while any node
- * claims it, or any save in their database lists it. */
+ * On a node of a fleet, such a file is a claim instead. The control servers keep an object in the store while
+ * any node claims it, or any save in their database lists it. */
 #pragma once
 
 #include "base/buf.h"

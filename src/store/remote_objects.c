@@ -8,9 +8,9 @@
 #include "base/fs.h"
 #include "base/log.h"
 #include "crypto/primitives.h"
+#include "protocol/uplink.h"
 #include "store/layout.h"
 #include "store/mover_calls.h"
-#include "protocol/uplink.h"
 
 #define LABEL_TEXT "An Airlock home knows its store by this file.\n"
 #define LABEL_CHECK_INTERVAL (1 * MINUTE)
@@ -201,7 +201,8 @@ static int delete_from_store(const char *name, Error *err) {
     _locked_ Lock *held = &remote.claiming;
     if (object_place(name) == OBJECT_IN_STORE) /* it has been claimed again meanwhile */
         return 0;
-    return uplink_ask("server.release_objects", json_pack("{s[s], sI}", "objects", name, "at", (json_int_t)clock_wall()), NULL, err);
+    return uplink_ask("server.release_objects",
+                      json_pack("{s[s], sI}", "objects", name, "at", (json_int_t)clock_wall()), NULL, err);
 }
 
 static int unmark_pending(void *name) {
@@ -310,7 +311,9 @@ static int mark_claimed(void *argument) {
 int remote_claim(const Strv *names, Error *err) {
     TRY(lock_acquire(&remote.claiming, NEVER));
     _locked_ Lock *held = &remote.claiming;
-    TRY(uplink_ask("server.claim_objects", json_pack("{so, sI}", "objects", json_from_strv(names), "at", (json_int_t)clock_wall()), NULL, err));
+    TRY(uplink_ask("server.claim_objects",
+                   json_pack("{so, sI}", "objects", json_from_strv(names), "at", (json_int_t)clock_wall()),
+                   NULL, err));
     return in_home(mark_claimed, names, err);
 }
 

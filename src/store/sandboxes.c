@@ -64,8 +64,9 @@ int store_list_sandboxes(sqlite3 *database, json_t **ret, Error *err) {
 }
 
 int store_list_removed(sqlite3 *database, json_t **ret, Error *err) {
-    return database_query_documents(database, "SELECT id, spec FROM sandboxes WHERE state = 'removed' AND json_valid(spec)",
-                                    NULL, "spec", ret, err);
+    return database_query_documents(
+        database, "SELECT id, spec FROM sandboxes WHERE state = 'removed' AND json_valid(spec)", NULL, "spec",
+        ret, err);
 }
 
 int store_find_unknown(json_t **ret, Error *err) {

@@ -42,14 +42,15 @@ static bool has_entries(const char *path, unsigned depth) {
     _strv_ Strv names = {};
     list_folder(AT_FDCWD, path, &names);
     FOR_EACH_OF(name, names.items, names.count)
-        if (depth == 1 || (!streq(*name, INSTALLATION_KEY) && has_entries(folder_at("%s/%s", path, *name).path, depth - 1)))
+        if (depth == 1 ||
+            (!streq(*name, INSTALLATION_KEY) && has_entries(folder_at("%s/%s", path, *name).path, depth - 1)))
             return true;
     return false;
 }
 
 bool store_has_users_data(void) {
-    return has_entries(STATE_SANDBOXES, 1) || has_entries(STATE_TEMPLATES, 2) || has_entries(STATE_VOLUMES, 2) ||
-           has_entries(HOME_VAULT "/secrets", 2);
+    return has_entries(STATE_SANDBOXES, 1) || has_entries(STATE_TEMPLATES, 2) ||
+           has_entries(STATE_VOLUMES, 2) || has_entries(HOME_VAULT "/secrets", 2);
 }
 
 int store_forget_objects(void) {

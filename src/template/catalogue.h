@@ -31,6 +31,7 @@ enum {
     MAX_TEMPLATES = 256
 };
 
-/* The two halves of catalogue_check(): a name that is no stock template's, and the refusal past that limit. */
+/* The two halves of catalogue_check(): a name that is no stock template's, and the refusal past that limit.
+ */
 int catalogue_parse_name(const char *text, TemplateName *ret, Error *err);
 int catalogue_is_full(Error *err);

@@ -74,8 +74,8 @@ static int enrol_at(Identity *identity, SSL_CTX *tls, const char *address, Str s
     TRY(fleet_connect(tls, address, CONTROL_TLS_NAME, &conn, err));
     _peer_ Peer *control = peer_new(&conn, "the control server", &protocol, NULL);
     public_key_append(&key, identity->own.key);
-    json_t *body = json_pack("{ss%, ss, ss}", "token", secret.ptr, secret.len, "name", identity->membership.name, "key",
-                             buf_cstr(&key));
+    json_t *body = json_pack("{ss%, ss, ss}", "token", secret.ptr, secret.len, "name",
+                             identity->membership.name, "key", buf_cstr(&key));
     TRY(peer_call(control, "enrol", &(PeerMessage){body}, &reply, REQUEST_TIMEOUT, err));
     return identity_set_certificate(identity, reply.body, err);
 }
@@ -95,8 +95,9 @@ static int try_to_enrol(Identity *identity, const JoinToken *token, Error *err) 
 int uplink_enrol(Identity *identity, Str text, Error *err) {
     JoinToken token;
     if (text.len == 0)
-        return fail(err, ERR_UNAUTHENTICATED,
-                    "the node has no certificate, or it has expired; start it with a token in AIRLOCK_JOIN_TOKEN");
+        return fail(
+            err, ERR_UNAUTHENTICATED,
+            "the node has no certificate, or it has expired; start it with a token in AIRLOCK_JOIN_TOKEN");
     TRY(join_token_parse(text, &token, err));
     for (usec_t deadline = after(ENROLMENT_TIME);;) {
         int r = try_to_enrol(identity, &token, err);

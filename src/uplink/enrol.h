@@ -1,8 +1,8 @@
 /* Finding a fleet's control servers by its URL, and enrolling with them.
  *
- * The URL may lead through a proxy that ends TLS, so nothing that comes from it is trusted. It only names the control
- * servers and gives the fleet's CA, whose digest the node knows from its token. The token itself goes to a control
- * server that has proved itself under that CA. Both calls yield. */
+ * The URL may lead through a proxy that ends TLS, so nothing that comes from it is trusted. It only names the
+ * control servers and gives the fleet's CA, whose digest the node knows from its token. The token itself goes
+ * to a control server that has proved itself under that CA. Both calls yield. */
 #pragma once
 
 #include "uplink/identity.h"

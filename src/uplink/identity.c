@@ -47,7 +47,8 @@ static int load_key(Identity *identity, Error *err) {
     if (r != -ENOENT)
         return r == 0 && (identity->own.key = tls_parse_key(buf_str(&pem)))
                    ? 0
-                   : fail(err, ERR_DAMAGED, "%s/" KEY_FILE " cannot be read; delete it, run `airlock node rm`, and join again",
+                   : fail(err, ERR_DAMAGED,
+                          "%s/" KEY_FILE " cannot be read; delete it, run `airlock node rm`, and join again",
                           home_path());
     identity->own.key = key_generate();
     key_pair_append(&pem, &identity->own);
@@ -55,7 +56,8 @@ static int load_key(Identity *identity, Error *err) {
 }
 
 static int use_certificate(Identity *identity, const json_t *issued, Error *err) {
-    _cleanup_(X509_freep) X509 *certificate = tls_parse_certificate(str_from(json_text(issued, "certificate")));
+    _cleanup_(X509_freep) X509 *certificate =
+        tls_parse_certificate(str_from(json_text(issued, "certificate")));
     Str ca = str_from(json_text(issued, "pem"));
     _buf_ Buf pem = {};
     if (!certificate)
@@ -80,7 +82,8 @@ int identity_load(Identity *ret, Error *err) {
 }
 
 bool identity_is_enrolled(const Identity *identity) {
-    return identity->own.certificate && X509_cmp_current_time(X509_get0_notAfter(identity->own.certificate)) > 0;
+    return identity->own.certificate &&
+           X509_cmp_current_time(X509_get0_notAfter(identity->own.certificate)) > 0;
 }
 
 int identity_set_certificate(Identity *identity, const json_t *issued, Error *err) {

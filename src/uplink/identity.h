@@ -1,4 +1,5 @@
-/* What the uplink keeps in HOME_UPLINK: the node's key and certificate, the fleet's CA, and the fleet's addresses. */
+/* What the uplink keeps in HOME_UPLINK: the node's key and certificate, the fleet's CA, and the fleet's
+ * addresses. */
 #pragma once
 
 #include "base/json.h"
@@ -14,12 +15,14 @@ typedef struct {
     json_t *addresses; /* {"controls", "closed", "digest"} */
 } Identity;
 
-/* Makes the key if there is none. It is stored before it is first used, so that an enrolment can be repeated. Blocks. */
+/* Makes the key if there is none. It is stored before it is first used, so that an enrolment can be repeated.
+ * Blocks. */
 int identity_load(Identity *ret, Error *err);
 
 /* Whether the node has a certificate that has not expired. */
 bool identity_is_enrolled(const Identity *identity);
 
-/* Both store what they are given. The first borrows {"certificate", "pem"}, and the second {"controls", ...}. They yield. */
+/* Both store what they are given. The first borrows {"certificate", "pem"}, and the second {"controls", ...}.
+ * They yield. */
 int identity_set_certificate(Identity *identity, const json_t *issued, Error *err);
 int identity_set_addresses(Identity *identity, json_t *addresses, Error *err);

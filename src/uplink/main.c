@@ -42,7 +42,8 @@ static int renew_certificate(Error *err) {
     _peer_message_ PeerMessage request = {}, reply = {};
     public_key_append(&key, uplink.identity.own.key);
     request.body = json_pack("{ss}", "key", buf_cstr(&key));
-    return call_control("uplink.certify", &request, &reply, err) ?: identity_set_certificate(&uplink.identity, reply.body, err);
+    return call_control("uplink.certify", &request, &reply, err)
+               ?: identity_set_certificate(&uplink.identity, reply.body, err);
 }
 
 /* It is also renewed at each start, so that a node which is seldom up for a day stays enrolled. */
@@ -57,7 +58,8 @@ static int connect_to_one(const json_t *addresses, Conn *ret, Error *err) {
     int r = ERR_UNAVAILABLE;
     for (size_t i = 0; i < MIN(count, MAX_ADDRESSES_TRIED) && r < 0 && r != -ECANCELED; i++) {
         conn_close(ret);
-        r = fleet_connect(uplink.identity.tls, json_string_value(json_array_get(addresses, (first + i) % count)) ?: "",
+        r = fleet_connect(uplink.identity.tls,
+                          json_string_value(json_array_get(addresses, (first + i) % count)) ?: "",
                           CONTROL_TLS_NAME, ret, err);
     }
     return r;
@@ -90,10 +92,12 @@ static void stay_connected(void *unused) {
     } while (fiber_sleep(RETRY_TIME / 2 + random_u64() % RETRY_TIME) == 0);
 }
 
-/* The addresses are stored before the server hears of the renewal, so a lease never begins without them. A control
- * server that cannot renew a lease may be cut off from the database, so the next attempt goes to another. */
+/* The addresses are stored before the server hears of the renewal, so a lease never begins without them. A
+ * control server that cannot renew a lease may be cut off from the database, so the next attempt goes to
+ * another. */
 static int renew_lease(PeerMessage *request, PeerMessage *reply, Error *err) {
-    json_object_set_new(request->body, "addresses", json_string(json_text(uplink.identity.addresses, "digest")));
+    json_object_set_new(request->body, "addresses",
+                        json_string(json_text(uplink.identity.addresses, "digest")));
     json_object_set_new(request->body, "listen", json_string(uplink.identity.membership.listen));
     int r = call_control("server.renew", request, reply, err);
     if (r == ERR_UNAVAILABLE || r == -ECANCELED)
@@ -116,21 +120,26 @@ static int handle(void *prefix, const char *name, PeerMessage *request, PeerMess
         return fail(err, -EACCES, "this process may not make that call");
     if (streq(name, "server.identity"))
         return give_identity(reply);
-    return streq(name, "server.renew") ? renew_lease(request, reply, err) : call_control(name, request, reply, err);
+    return streq(name, "server.renew") ? renew_lease(request, reply, err)
+                                       : call_control(name, request, reply, err);
 }
 
 static const char *prefix_for(int fd) {
     uid_t peer, first = geteuid() - UID_UPLINK;
     if (unix_peer_uid(fd, &peer) < 0)
         return NULL;
-    return peer == first + UID_SERVER ? "server." : peer == first + UID_VAULT ? "vault." : peer == first + UID_MOVER ? "mover." : NULL;
+    return peer == first + UID_SERVER  ? "server."
+           : peer == first + UID_VAULT ? "vault."
+           : peer == first + UID_MOVER ? "mover."
+                                       : NULL;
 }
 
 static void serve_process(void *unused, int fd) {
     static const PeerProtocol protocol = {handle, .max_handlers = MAX_CALLS};
     _conn_ Conn conn = {.fd = fd};
     const char *prefix = prefix_for(fd);
-    _peer_ Peer *process = prefix ? peer_new(&conn, "a process of the node", &protocol, (void *)prefix) : NULL;
+    _peer_ Peer *process =
+        prefix ? peer_new(&conn, "a process of the node", &protocol, (void *)prefix) : NULL;
     if (process)
         peer_wait_closed(process, NEVER);
 }

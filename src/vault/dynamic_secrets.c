@@ -6,8 +6,8 @@
  * An access token is refreshed shortly before it expires. If the refresh fails, the old token is used for
  * as long as it is valid.
  *
- * Where several vaults share the files, one at a time uses a refresh token. It stores the access token too, and the
- * others take that. */
+ * Where several vaults share the files, one at a time uses a refresh token. It stores the access token too,
+ * and the others take that. */
 #include "vault/dynamic_secrets.h"
 
 #include "base/alloc.h"
@@ -148,8 +148,9 @@ static void end_turn(CachedValue *value) {
 static void share_token(Secret *secret, Str token, usec_t age, usec_t life) {
     json_auto_t *private = NULL;
     json_parse_object(buf_str(&secret->private), &private, NULL);
-    json_object_update_new(private, json_pack("{ss%, sI, sI}", "access_token", token.ptr, token.len, "obtained",
-                                              (json_int_t)(clock_wall() - age), "life", (json_int_t)life));
+    json_object_update_new(private,
+                           json_pack("{ss%, sI, sI}", "access_token", token.ptr, token.len, "obtained",
+                                     (json_int_t)(clock_wall() - age), "life", (json_int_t)life));
     buf_clear(&secret->private);
     json_append(&secret->private, private);
 }
@@ -238,7 +239,7 @@ int dynamic_secret_get(Vault *vault, SecretId id, json_t **ret, Error *err) {
         return fail(err, -EIO, "%s", value->error.message);
     *ret = json_pack("{sO, ss, sI, sI}", "version", json_object_get(value->secret.public, "version"), "value",
                      buf_cstr(&value->text), "fresh_for", (json_int_t)(until - MIN(until, now)), "valid_for",
-(json_int_t)(value->valid_until - MIN(value->valid_until, now)));
+                     (json_int_t)(value->valid_until - MIN(value->valid_until, now)));
     return 0;
 }
 

@@ -5,8 +5,8 @@
 #include "vault/secrets.h"
 #include "vault/vault.h"
 
-/* Returns {"version", "value", "fresh_for", "valid_for"}, which the caller owns. Concurrent callers share one fetch.
- * Yields. */
+/* Returns {"version", "value", "fresh_for", "valid_for"}, which the caller owns. Concurrent callers share one
+ * fetch. Yields. */
 int dynamic_secret_get(Vault *vault, SecretId id, json_t **ret, Error *err);
 
 /* Drops the cached value of a secret that has been replaced or removed. */

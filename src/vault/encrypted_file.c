@@ -23,7 +23,8 @@ int vault_file_damaged(const char *path, Error *err) {
     if (vault_is_shared())
         return fail(err, -EBADMSG,
                     "%s in the fleet's database belongs with another master key, or is damaged; give every "
-                    "control server the same master_key", path);
+                    "control server the same master_key",
+                    path);
     return fail(err, -EBADMSG,
                 "%s/%s is damaged, or belongs with another master key; restore it from a backup", home_path(),
                 path);

@@ -1,5 +1,5 @@
-/* Where the vault keeps its files: in the home, or for a control server in the fleet's database. A path is the same
- * in both, as it is part of what a file's encryption covers. Any of these calls may yield. */
+/* Where the vault keeps its files: in the home, or for a control server in the fleet's database. A path is
+ * the same in both, as it is part of what a file's encryption covers. Any of these calls may yield. */
 #pragma once
 
 #include "base/clock.h"

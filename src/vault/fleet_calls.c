@@ -2,9 +2,9 @@
 
 #include <openssl/x509v3.h>
 
+#include "base/alloc.h"
 #include "policy/policy.h"
 #include "vault/own_source.h"
-#include "base/alloc.h"
 
 enum {
     CERTIFICATE_DAYS = 30 /* each is renewed daily */
@@ -24,7 +24,8 @@ int fleet_certify_machine(void *context, Message *request, Message *reply, Error
     _buf_ Buf ca = {}, certificate = {};
     TRY(require_fleet(vault, err));
     if (*name)
-        TRY(certificate_issue_to_machine(&vault->fleet_ca, name, CERTIFICATE_DAYS, key_in(request), &certificate, err));
+        TRY(certificate_issue_to_machine(&vault->fleet_ca, name, CERTIFICATE_DAYS, key_in(request),
+                                         &certificate, err));
     ca_export(&vault->fleet_ca, &ca);
     reply->body = json_pack("{ss, ss}", "pem", buf_cstr(&ca), "certificate", buf_cstr(&certificate));
     return 0;
@@ -35,8 +36,8 @@ int fleet_certify_api(void *context, Message *request, Message *reply, Error *er
     _key_pair_ KeyPair server = {};
     _buf_ Buf pem = {};
     TRY(require_fleet(vault, err));
-    TRY(certificate_issue(&vault->fleet_ca, "Airlock server", json_text(request->body, "names"), CERTIFICATE_DAYS,
-                          &server, err));
+    TRY(certificate_issue(&vault->fleet_ca, "Airlock server", json_text(request->body, "names"),
+                          CERTIFICATE_DAYS, &server, err));
     key_pair_append(&pem, &server);
     reply->body = json_pack("{ss}", "pem", buf_cstr(&pem));
     return 0;

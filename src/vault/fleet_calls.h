@@ -1,5 +1,6 @@
-/* What the vault of a control server answers beyond any vault's calls: certificates for the fleet's machines, and
- * what nodes need for their gateways. The server has checked that the node may have it. Their context is the Vault. */
+/* What the vault of a control server answers beyond any vault's calls: certificates for the fleet's machines,
+ * and what nodes need for their gateways. The server has checked that the node may have it. Their context is
+ * the Vault. */
 #pragma once
 
 #include "protocol/rpc.h"

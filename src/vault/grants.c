@@ -70,7 +70,8 @@ static int send_secrets(Grant *grant, Error *err) {
     _strv_ Strv names = {};
     FOR_EACH_OF(name, grant->names.items, grant->names.count)
         STRV_ADD(&names, *name);
-    TRY(grant->vault->source->list(grant->vault, grant->link.sandbox, grant->tenant, &names, &message.body, err));
+    TRY(grant->vault->source->list(grant->vault, grant->link.sandbox, grant->tenant, &names, &message.body,
+                                   err));
     return rpc_call(grant->gateway, "secrets", &message, NULL, PUSH_TIMEOUT, err);
 }
 
@@ -143,7 +144,8 @@ int grants_change(void *context, Message *request, Message *reply, Error *err) {
 
 static bool has_secret(const GrantLink *link, SecretId id) {
     const Grant *grant = (const Grant *)link;
-    return !id.tenant ? grant->names.count > 0 : streq(grant->tenant, id.tenant) && strv_contains(&grant->names, id.name);
+    return !id.tenant ? grant->names.count > 0
+                      : streq(grant->tenant, id.tenant) && strv_contains(&grant->names, id.name);
 }
 
 static bool is_any_behind(const Vault *vault, SecretId id) {

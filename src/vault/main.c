@@ -6,19 +6,19 @@
 #include "base/fd.h"
 #include "base/memfd.h"
 #include "base/signals.h"
+#include "config/membership.h"
 #include "crypto/primitives.h"
 #include "protocol/rpc.h"
 #include "protocol/startup.h"
 #include "vault/dynamic_secrets.h"
+#include "vault/fleet_calls.h"
 #include "vault/grants.h"
 #include "vault/master_key.h"
+#include "vault/node_vault.h"
+#include "vault/own_source.h"
 #include "vault/profiles.h"
 #include "vault/secret_request.h"
 #include "vault/tenant_keys.h"
-#include "config/membership.h"
-#include "vault/fleet_calls.h"
-#include "vault/node_vault.h"
-#include "vault/own_source.h"
 
 #define DRAIN_TIMEOUT (1 * MINUTE)
 
@@ -113,7 +113,8 @@ static int rotate_key(void *context, Message *request, Message *reply, Error *er
     Vault *vault = context;
     if (vault_is_shared())
         return fail(err, -EINVAL,
-                    "a fleet's master key comes from each control server's file; docs/operations/fleet.md says how to "
+                    "a fleet's master key comes from each control server's file; docs/operations/fleet.md "
+                    "says how to "
                     "change it");
     if (vault->key_is_given)
         return fail(err, -EINVAL,
@@ -135,15 +136,25 @@ static int derive_save_key(void *context, Message *request, Message *reply, Erro
 
 static void serve_server(void *vault, int fd) {
     static const RpcMethod methods[] = {
-        {"secret.set", set_secret},       {"secret.bind", bind_secret},
-        {"secret.remove", remove_secret}, {"secret.describe", describe_secret},
-        {"secret.list", list_secrets},    {"profile.save", save_profile},
-        {"authority", export_ca},         {"key.rotate", rotate_key},
-        {"grant", grants_open},           {"grant.change", grants_change},
+        {"secret.set", set_secret},
+        {"secret.bind", bind_secret},
+        {"secret.remove", remove_secret},
+        {"secret.describe", describe_secret},
+        {"secret.list", list_secrets},
+        {"profile.save", save_profile},
+        {"authority", export_ca},
+        {"key.rotate", rotate_key},
+        {"grant", grants_open},
+        {"grant.change", grants_change},
         {"save.key", derive_save_key},
-        {"fleet.machine", fleet_certify_machine}, {"fleet.api", fleet_certify_api}, {"fleet.delegate", fleet_delegate},
-        {"fleet.secrets", fleet_list_secrets}, {"fleet.value", fleet_get_value}, {"fleet.used", fleet_note_use},
-        {"fleet.leaf", fleet_issue_leaf}, {},
+        {"fleet.machine", fleet_certify_machine},
+        {"fleet.api", fleet_certify_api},
+        {"fleet.delegate", fleet_delegate},
+        {"fleet.secrets", fleet_list_secrets},
+        {"fleet.value", fleet_get_value},
+        {"fleet.used", fleet_note_use},
+        {"fleet.leaf", fleet_issue_leaf},
+        {},
     };
     bool is_node = ((Vault *)vault)->source == &fleet_source;
     rpc_serve(fd, &(RpcProtocol){"the server", is_node ? node_vault_methods : methods, MESSAGE_LARGE}, vault);

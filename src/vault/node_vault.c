@@ -1,8 +1,8 @@
 #include "vault/node_vault.h"
 
+#include "base/alloc.h"
 #include "protocol/uplink.h"
 #include "vault/grants.h"
-#include "base/alloc.h"
 
 #define ISSUER_RENEWAL (1 * DAY)
 #define RETRY_TIME (10 * SEC)
@@ -37,12 +37,13 @@ static void keep_issuer_fresh(Vault *vault) {
 }
 
 /* A sandbox with no secrets needs nothing of the control servers. */
-static int list_secrets(Vault *vault, const char *sandbox, const char *tenant, const Strv *names, json_t **ret,
-                        Error *err) {
+static int list_secrets(Vault *vault, const char *sandbox, const char *tenant, const Strv *names,
+                        json_t **ret, Error *err) {
     keep_issuer_fresh(vault);
     if (names->count > 0)
-        return uplink_ask("vault.secrets", json_pack("{ss, so}", "sandbox", sandbox, "names", json_from_strv(names)),
-                          ret, err);
+        return uplink_ask("vault.secrets",
+                          json_pack("{ss, so}", "sandbox", sandbox, "names", json_from_strv(names)), ret,
+                          err);
     *ret = json_pack("{s[], ss}", "secrets", "jar_key", "");
     return 0;
 }
@@ -55,9 +56,9 @@ static void drop_expired_values(void) {
     const char *key;
     json_t *value;
     void *next;
-    json_object_foreach_safe(state.values, next, key, value)
-        if (json_u64(value, "valid_until") <= clock_now())
-            json_object_del(state.values, key);
+    json_object_foreach_safe(state.values, next, key,
+                             value) if (json_u64(value, "valid_until") <= clock_now())
+        json_object_del(state.values, key);
 }
 
 static int get_value(Vault *vault, const char *sandbox, SecretId id, json_t **ret, Error *err) {
@@ -72,7 +73,8 @@ static int get_value(Vault *vault, const char *sandbox, SecretId id, json_t **re
     } else {
         /* If the secrets have changed meanwhile, `values` is no longer in use. */
         TRY(r);
-        json_object_set_new(value, "valid_until", json_integer((json_int_t)(asked + json_u64(value, "valid_for"))));
+        json_object_set_new(value, "valid_until",
+                            json_integer((json_int_t)(asked + json_u64(value, "valid_for"))));
         json_object_set(values, key, value);
     }
     *ret = TAKE(value);
@@ -121,10 +123,12 @@ static int announce(void *context, Message *request, Message *reply, Error *err)
 }
 
 static int refuse(void *context, Message *request, Message *reply, Error *err) {
-    return fail(err, -EOPNOTSUPP, "a node has no secrets or master key of its own; ask the fleet's control server");
+    return fail(err, -EOPNOTSUPP,
+                "a node has no secrets or master key of its own; ask the fleet's control server");
 }
 
 const RpcMethod node_vault_methods[] = {
-    {"authority", export_ca},  {"grant", grants_open},  {"grant.change", grants_change}, {"save.key", derive_save_key},
-    {"announce", announce}, {"secret.describe", refuse}, {"secret.list", refuse}, {"key.rotate", refuse}, {},
+    {"authority", export_ca},      {"grant", grants_open}, {"grant.change", grants_change},
+    {"save.key", derive_save_key}, {"announce", announce}, {"secret.describe", refuse},
+    {"secret.list", refuse},       {"key.rotate", refuse}, {},
 };

@@ -17,14 +17,14 @@ static bool keeps_cookies(const Secret *secret) {
 
 /* A removed secret is left out. One that cannot be read is an error, or its requests would be sent without
  * it. */
-static int list_secrets(Vault *vault, const char *sandbox, const char *tenant, const Strv *names, json_t **ret, Error *err) {
+static int list_secrets(Vault *vault, const char *sandbox, const char *tenant, const Strv *names,
+                        json_t **ret, Error *err) {
     static const char *const needed[] = {"name", "version", "to", "keep", "expires"};
     json_auto_t *list = json_array();
     bool needs_jar = false;
     for (size_t i = 0; i < names->count; i++) {
         _secret_ Secret secret = {};
-        int r =
-            secret_load(&vault->key, (SecretId){tenant, names->items[i]}, &secret, err);
+        int r = secret_load(&vault->key, (SecretId){tenant, names->items[i]}, &secret, err);
         if (r == -ENOENT || (r == 0 && secret_is_unbound(&secret)))
             continue;
         if (r < 0)

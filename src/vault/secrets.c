@@ -93,17 +93,17 @@ json_t *secret_describe(SecretId id, const Secret *secret) {
     usec_t last_used = vault_files->touched(path);
     json_t *public = secret->public, *oauth = json_object_get(public, "oauth"),
            *source = json_object_get(public, "source");
-    return json_pack(
-        "{ss, sO, sO*, sO*, ss, sO*, sO*, sO, so, so}", "name", id.name, "to", json_object_get(public, "to"),
-        "for", json_object_get(public, "for"), "keep", json_object_get(public, "keep"), "from",
-        oauth                       ? "oauth"
-        : source                    ? json_text(source, "kind")
-        : secret_is_profile(secret) ? "profile"
-                                    : "store",
-        "oauth", oauth, SECRET_ANNOTATIONS, json_object_get(public, SECRET_ANNOTATIONS), "updated",
-        json_object_get(public, "updated"), "expires",
-        time_or_null((usec_t)json_integer_value(json_object_get(public, "expires"))), "last_used",
-        time_or_null(last_used));
+    return json_pack("{ss, sO, sO*, sO*, ss, sO*, sO*, sO, so, so}", "name", id.name, "to",
+                     json_object_get(public, "to"), "for", json_object_get(public, "for"), "keep",
+                     json_object_get(public, "keep"), "from",
+                     oauth                       ? "oauth"
+                     : source                    ? json_text(source, "kind")
+                     : secret_is_profile(secret) ? "profile"
+                                                 : "store",
+                     "oauth", oauth, SECRET_ANNOTATIONS, json_object_get(public, SECRET_ANNOTATIONS),
+                     "updated", json_object_get(public, "updated"), "expires",
+                     time_or_null((usec_t)json_integer_value(json_object_get(public, "expires"))),
+                     "last_used", time_or_null(last_used));
 }
 
 /* Leaves out the temporary files of unfinished writes. */

@@ -18,7 +18,8 @@ static int create_if_missing(const MasterKey *master, const char *path, Error *e
     json_auto_t *public = json_object();
     random_fill(buf_reserve(&key, KEY_SIZE), KEY_SIZE);
     buf_commit(&key, KEY_SIZE);
-    return TRY(vault_file_exists(path, err)) ? 0 : encrypted_file_write(master, path, public, buf_str(&key), err);
+    return TRY(vault_file_exists(path, err)) ? 0
+                                             : encrypted_file_write(master, path, public, buf_str(&key), err);
 }
 
 int tenant_key_derive(const MasterKey *master, const char *tenant, Str salt, bool may_create, Buf *out,

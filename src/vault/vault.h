@@ -16,11 +16,12 @@
 
 typedef struct Vault Vault;
 
-/* Where the vault gets what it gives to the gateway of `sandbox`: from its own files, or on a node of a fleet from the
- * control servers. Each call may yield. */
+/* Where the vault gets what it gives to the gateway of `sandbox`: from its own files, or on a node of a fleet
+ * from the control servers. Each call may yield. */
 typedef struct {
     /* Gives {"secrets", "jar_key"}. */
-    int (*list)(Vault *vault, const char *sandbox, const char *tenant, const Strv *names, json_t **ret, Error *err);
+    int (*list)(Vault *vault, const char *sandbox, const char *tenant, const Strv *names, json_t **ret,
+                Error *err);
 
     /* As dynamic_secret_get(). */
     int (*value)(Vault *vault, const char *sandbox, SecretId id, json_t **ret, Error *err);

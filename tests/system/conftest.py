@@ -165,7 +165,11 @@ def backend(request):
 @pytest.fixture
 def home(request, vmm, backend):
     """A running server, shared between tests that do it no harm."""
-    home = request.getfixturevalue("fleet").home if backend == "fleet" else request.getfixturevalue("shared_home")
+    home = (
+        request.getfixturevalue("fleet").home
+        if backend == "fleet"
+        else request.getfixturevalue("shared_home")
+    )
     yield home
     home.remove_sandboxes()
 

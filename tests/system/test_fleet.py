@@ -180,7 +180,13 @@ def test_a_node_holds_no_credential_of_the_fleet_and_no_secret_of_another_nodes(
 
     def held_by(node, wanted):
         roles = [process for process in node.processes() if process.argv[1:2] == ["role"]]
-        return {text for process in roles for piece in process.memory() for text in wanted if text.encode() in piece}
+        return {
+            text
+            for process in roles
+            for piece in process.memory()
+            for text in wanted
+            if text.encode() in piece
+        }
 
     wanted = [token, PASSWORD, fleet.bucket.server.key, (fleet.folder / "key").read_text()]
     assert held_by(own, wanted) == {token}
@@ -192,14 +198,21 @@ def test_a_node_holds_no_credential_of_the_fleet_and_no_secret_of_another_nodes(
 @pytest.mark.any_vmm
 def test_no_policy_opens_the_fleets_own_ports(fleet, http):
     node_port = int(fleet.home.json("node", "ls")[0]["address"].rpartition(":")[2])
-    closed = [*(control.port for control in fleet.controls), node_port, fleet.postgres.port, fleet.bucket.server.port]
+    closed = [
+        *(control.port for control in fleet.controls),
+        node_port,
+        fleet.postgres.port,
+        fleet.bucket.server.port,
+    ]
     sandbox = fleet.home.create("--allow=api.test:*")
     for port in http.port, *closed:
         sandbox.attempt(f"curl -s http://api.test:{port}/health")
     outcomes = {record["port"]: record for record in sandbox.audit(kind="http")}
     assert outcomes.pop(http.port)["status"] == 200
     assert sorted(outcomes) == sorted(closed)
-    assert all("closed" in json.dumps(record) and "address" not in record for record in outcomes.values()), outcomes
+    assert all("closed" in json.dumps(record) and "address" not in record for record in outcomes.values()), (
+        outcomes
+    )
 
 
 @pytest.mark.any_vmm

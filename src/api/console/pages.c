@@ -1,7 +1,7 @@
 #include "api/console/pages.h"
 
-#include "http/url.h"
 #include "api/forward.h"
+#include "http/url.h"
 
 static const struct {
     const char *suffix, *type;

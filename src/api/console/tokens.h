@@ -40,8 +40,8 @@ int console_token_issue(ConsoleTokens *tokens, ConsoleTokenKind kind, const Call
 bool console_token_is_present(const HttpHead *request);
 bool console_token_is_known(const ConsoleTokens *tokens, const HttpHead *request);
 
-/* The keys for api/forward.h: of a token, of the one in a request, and of a Host that a link was made for. The caller
- * frees them. */
+/* The keys for api/forward.h: of a token, of the one in a request, and of a Host that a link was made for.
+ * The caller frees them. */
 char *console_token_pin(Str token);
 char *console_request_pin(const HttpHead *request);
 char *console_host_pin(Str host);

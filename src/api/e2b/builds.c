@@ -4,12 +4,12 @@
 #include "api/e2b/build_steps.h"
 #include "api/e2b/conventions.h"
 #include "api/e2b/templates.h"
+#include "api/forward.h"
 #include "base/alloc.h"
 #include "crypto/token.h"
 #include "http/url.h"
-#include "service/templates.h"
-#include "api/forward.h"
 #include "service/fleet.h"
+#include "service/templates.h"
 
 #define PIN_TIME (2 * DAY)
 
@@ -37,7 +37,8 @@ static int parse_sizes(json_t *body, json_t *sizes, Error *err) {
 
 /* With no `id`, for the tenant's latest build of that name. */
 static char *pin_of(const char *tenant, const char *name, const char *id) {
-    return id ? xasprintf("e2b-build/%s", sha256(str_from(id)).hex) : xasprintf("e2b-build/%s/%s", tenant, sha256(str_from(name)).hex);
+    return id ? xasprintf("e2b-build/%s", sha256(str_from(id)).hex)
+              : xasprintf("e2b-build/%s/%s", tenant, sha256(str_from(name)).hex);
 }
 
 int e2b_create_build(Request *request, Error *err) {
@@ -55,11 +56,13 @@ int e2b_create_build(Request *request, Error *err) {
     TRY(parse_sizes(body, sizes, err));
 
     const BuildJob *job = job_new(&request->caller, label.name, tags, sizes);
-    json_auto_t *answer = json_pack("{ss, ss, sb, s[s], s[s], so}", "templateID", job->name, "buildID", job->id.text,
-                             "public", false, "names", job->name, "aliases", job->name, "tags",
-                             e2b_describe_tags(tags));
-    _free_ char *by_id = pin_of(NULL, NULL, job->id.text), *by_name = pin_of(request->caller.tenant, job->name, NULL);
-    TRY(service_pin(request->service, by_id, PIN_TIME, err) ?: service_pin(request->service, by_name, PIN_TIME, err));
+    json_auto_t *answer =
+        json_pack("{ss, ss, sb, s[s], s[s], so}", "templateID", job->name, "buildID", job->id.text, "public",
+                  false, "names", job->name, "aliases", job->name, "tags", e2b_describe_tags(tags));
+    _free_ char *by_id = pin_of(NULL, NULL, job->id.text),
+                *by_name = pin_of(request->caller.tenant, job->name, NULL);
+    TRY(service_pin(request->service, by_id, PIN_TIME, err)
+            ?: service_pin(request->service, by_name, PIN_TIME, err));
     return respond(request, 202, TAKE(answer));
 }
 
@@ -68,10 +71,11 @@ static int find_job(Request *request, const char *id, BuildJob **ret, Error *err
     _free_ char *pin = pin_of(request->caller.tenant, request_id(request), id);
     if ((*ret = job_find(request->caller.tenant, request_id(request), id)))
         return 1;
-    return TRY(request_forward(request, pin, err)) ? 0
-                : fail(err, -ENOENT,
-                       "the server knows of no such build, as it forgets old ones, and all when it restarts; "
-                       "build again");
+    return TRY(request_forward(request, pin, err))
+               ? 0
+               : fail(err, -ENOENT,
+                      "the server knows of no such build, as it forgets old ones, and all when it restarts; "
+                      "build again");
 }
 
 static char *cache_key(const char *hash) {

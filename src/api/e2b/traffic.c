@@ -57,7 +57,8 @@ bool e2b_is_for_sandbox(const Request *request) {
     if (port_has_token(request, target.id, target.port))
         return false;
     return target.port == ENVD_PORT || http_field(head, TRAFFIC_TOKEN_FIELD).ptr ||
-           (service_peek_sandbox(request->service, target.id, &sandbox, NULL) > 0 && was_created_here(&sandbox));
+           (service_peek_sandbox(request->service, target.id, &sandbox, NULL) > 0 &&
+            was_created_here(&sandbox));
 }
 
 /* Clients look for the words "was not found". */
@@ -67,7 +68,8 @@ static int not_found(Error *err) {
 }
 
 static int peek_sandbox(const Request *request, Str id, SandboxInfo *ret, Error *err) {
-    bool is_there = TRY(service_peek_sandbox(request->service, id, ret, err)) && !ret->is_removing && !ret->has_failed;
+    bool is_there =
+        TRY(service_peek_sandbox(request->service, id, ret, err)) && !ret->is_removing && !ret->has_failed;
     return is_there ? 0 : not_found(err);
 }
 

@@ -3,9 +3,9 @@
 #include "api/pagination.h"
 #include "api/v1/v1.h"
 #include "crypto/primitives.h"
+#include "service/fleet.h"
 #include "service/keys.h"
 #include "service/secrets.h"
-#include "service/fleet.h"
 
 int v1_set_secret(Request *request, Error *err) {
     json_t *description;
@@ -57,9 +57,11 @@ int v1_remove_key(Request *request, Error *err) {
     return r;
 }
 
-static int issue_and_pin(Request *request, ConsoleTokenKind kind, const ConsoleSession *session, json_t **ret, Error *err) {
+static int issue_and_pin(Request *request, ConsoleTokenKind kind, const ConsoleSession *session, json_t **ret,
+                         Error *err) {
     json_auto_t *token = NULL;
-    TRY(console_token_issue(&request->client->server->console_tokens, kind, &request->caller, session, &token, err));
+    TRY(console_token_issue(&request->client->server->console_tokens, kind, &request->caller, session, &token,
+                            err));
     _free_ char *pin = console_token_pin(str_from(json_text(token, "token"))),
                 *host = console_host_pin(str_from(strstr(session->origin.text, "//") + 2));
     usec_t ttl = kind == CONSOLE_SESSION ? CONSOLE_SESSION_LIFE : HOUR;

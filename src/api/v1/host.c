@@ -15,10 +15,10 @@ int v1_get_status(Request *request, Error *err) {
     HostStatus status;
     TRY(service_get_status(&request->caller, &status, err));
     return respond(request, 200,
-                   json_pack("{ss, so*, ss, ss, sb, ss, ss}", "version", AIRLOCK_VERSION, "fleet", status.is_fleet ? json_true() : NULL, "vmm", status.vmm,
-                             "isolation", status.isolation, "background",
-                             request->client->server->is_background, "tenant", request->caller.tenant, "role",
-                             role_name(request->caller.role)));
+                   json_pack("{ss, so*, ss, ss, sb, ss, ss}", "version", AIRLOCK_VERSION, "fleet",
+                             status.is_fleet ? json_true() : NULL, "vmm", status.vmm, "isolation",
+                             status.isolation, "background", request->client->server->is_background, "tenant",
+                             request->caller.tenant, "role", role_name(request->caller.role)));
 }
 
 int v1_follow_events(Request *request, Error *err) {
@@ -101,11 +101,13 @@ static void put_node_metrics(Buf *out, const json_t *nodes) {
     const json_t *node;
     declare_metric(out, "node_state", "gauge", "1 for the state that a node is in.");
     json_array_foreach(nodes, i, node)
-        buf_printf(out, "airlock_node_state{node=\"%s\",state=\"%s\"} 1\n", json_text(node, "name"), json_text(node, "state"));
+        buf_printf(out, "airlock_node_state{node=\"%s\",state=\"%s\"} 1\n", json_text(node, "name"),
+                   json_text(node, "state"));
     FOR_EACH(gauge, gauges) {
         declare_metric(out, gauge->name, "gauge", gauge->help);
         json_array_foreach(nodes, i, node)
-            buf_printf(out, "airlock_%s{node=\"%s\"} %" PRIu64 "\n", gauge->name, json_text(node, "name"), json_u64(node, gauge->key));
+            buf_printf(out, "airlock_%s{node=\"%s\"} %" PRIu64 "\n", gauge->name, json_text(node, "name"),
+                       json_u64(node, gauge->key));
     }
 }
 

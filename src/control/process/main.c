@@ -9,8 +9,9 @@ int main(int argc, char **argv) {
     Error err = {};
     signal(SIGPIPE, SIG_IGN);
     json_setup();
-    int r = argc > 1 && streq(argv[1], "serve") ? control_serve(argv[2], &err)
-                                                : fail(&err, -EINVAL, "this program is for internal use; run `airlock control`");
+    int r = argc > 1 && streq(argv[1], "serve")
+                ? control_serve(argv[2], &err)
+                : fail(&err, -EINVAL, "this program is for internal use; run `airlock control`");
     if (r < 0)
         log_line("%s", error_message(r, &err));
     return r < 0;

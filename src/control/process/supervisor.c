@@ -36,7 +36,12 @@ enum {
     VAULT_CONNECTIONS = 4, /* to the database */
 };
 
-typedef enum { VAULT, MOVER, SERVER, CHILD_COUNT } Child;
+typedef enum {
+    VAULT,
+    MOVER,
+    SERVER,
+    CHILD_COUNT
+} Child;
 
 typedef struct {
     Config config;
@@ -66,7 +71,8 @@ static int run_mover(void *argument) {
 static int run_server(void *argument) {
     Supervisor *supervisor = argument;
     const Config *config = &supervisor->config;
-    return server_main(&(ServerOptions){config, .asks_for_tls = api_port_has_tls(config, &config->listen)}, &supervisor->err);
+    return server_main(&(ServerOptions){config, .asks_for_tls = api_port_has_tls(config, &config->listen)},
+                       &supervisor->err);
 }
 
 static const struct {
@@ -99,13 +105,15 @@ static _Noreturn void run_child(Supervisor *supervisor, Child child, const int *
 
 /* Consumes `own`, which is the child's STARTUP_FD_TCP or STARTUP_FD_KEYS. */
 static int start_child(Supervisor *supervisor, Child child, int own, Error *err) {
-    _close_ int given = own, listener = TRY(listen_at(children[child].socket, err)), no_identity = memfd_create_readonly("tls", STR(""));
+    _close_ int given = own, listener = TRY(listen_at(children[child].socket, err)),
+                no_identity = memfd_create_readonly("tls", STR(""));
     _close_pair_ int ready[2] = {-1, -1};
     pid_t pid = pipe2(ready, O_CLOEXEC) < 0 ? -1 : fork();
     if (pid < 0)
         return fail_errno(err, "cannot start the %s", children[child].name);
     if (pid == 0) {
-        const int fds[] = {-1, -1, STDERR_FILENO, ready[1], listener, -1, given, [STARTUP_FD_TLS] = no_identity};
+        const int fds[] = {-1,       -1, STDERR_FILENO, ready[1],
+                           listener, -1, given,         [STARTUP_FD_TLS] = no_identity};
         run_child(supervisor, child, fds, COUNT(fds));
     }
     supervisor->children[child] = pid;
@@ -141,7 +149,9 @@ static void reap(Supervisor *supervisor) {
 }
 
 static void handle_events(Supervisor *supervisor, usec_t deadline) {
-    struct pollfd fds[] = {{supervisor->signals, POLLIN}, {supervisor->vault_requests, POLLIN}, {supervisor->mover_requests, POLLIN}};
+    struct pollfd fds[] = {{supervisor->signals, POLLIN},
+                           {supervisor->vault_requests, POLLIN},
+                           {supervisor->mover_requests, POLLIN}};
     fds_wait(fds, supervisor->n_workers < MAX_WORKERS ? COUNT(fds) : 1, deadline);
     if (fds[1].revents)
         start_worker(supervisor, supervisor->vault_requests, launcher_answer_vault);
@@ -166,11 +176,17 @@ static void stop(Supervisor *supervisor) {
 }
 
 static int check_config(const Config *config, Error *err) {
-    const char *missing = !config->database ? "database" : !config->store.bucket ? "store, as s3://BUCKET/PREFIX," : NULL;
+    const char *missing = !config->database       ? "database"
+                          : !config->store.bucket ? "store, as s3://BUCKET/PREFIX,"
+                                                  : NULL;
     if (missing)
-        return fail(err, -EINVAL, "a control server needs %s in %s/" HOME_CONFIG "; docs/operations/fleet.md has an example", missing, home_path());
+        return fail(err, -EINVAL,
+                    "a control server needs %s in %s/" HOME_CONFIG
+                    "; docs/operations/fleet.md has an example",
+                    missing, home_path());
     if (config->listen.port == 0)
-        return fail(err, -EINVAL, "a control server needs an address for its nodes; give --listen, such as 0.0.0.0:7447");
+        return fail(err, -EINVAL,
+                    "a control server needs an address for its nodes; give --listen, such as 0.0.0.0:7447");
     return 0;
 }
 
@@ -204,7 +220,10 @@ static int read_master_keys(const Config *config, Error *err) {
     _close_ int keys = TRY(master_keys_read(config, err));
     struct stat status;
     if (fstat(keys, &status) < 0 || status.st_size == 0)
-        return fail(err, -ENOKEY, "a control server needs master_key in %s/" HOME_CONFIG "; docs/operations/fleet.md says how to make one", home_path());
+        return fail(err, -ENOKEY,
+                    "a control server needs master_key in %s/" HOME_CONFIG
+                    "; docs/operations/fleet.md says how to make one",
+                    home_path());
     return fd_take(&keys);
 }
 
@@ -234,10 +253,13 @@ int control_serve(const char *listen, Error *err) {
     int r = start(&supervisor, err);
     if (r == 0) {
         log_set_process("control");
-        log_line("serving %s/" HOME_API_SOCKET " and %s for a fleet", home_path(), supervisor.config.advertise);
+        log_line("serving %s/" HOME_API_SOCKET " and %s for a fleet", home_path(),
+                 supervisor.config.advertise);
     }
     while (r == 0 && !supervisor.is_stopping)
         handle_events(&supervisor, NEVER);
     stop(&supervisor);
-    return r == 0 && supervisor.ended ? fail(err, -EIO, "the %s has ended; start the control server again", supervisor.ended) : r;
+    return r == 0 && supervisor.ended
+               ? fail(err, -EIO, "the %s has ended; start the control server again", supervisor.ended)
+               : r;
 }

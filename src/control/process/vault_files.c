@@ -23,23 +23,27 @@ static json_t *split(const char *path, json_t *more) {
 
 static int read_file(const char *path, Buf *out, Error *err) {
     json_auto_t *row = NULL;
-    if (!TRY(pg_query_row(shared.database, "SELECT content FROM files WHERE folder = $1 AND name = $2", split(path, NULL), &row, err)))
+    if (!TRY(pg_query_row(shared.database, "SELECT content FROM files WHERE folder = $1 AND name = $2",
+                          split(path, NULL), &row, err)))
         return fail(err, -ENOENT, "the fleet's database has no %s", path);
     buf_append(out, json_str(json_object_get(row, "content")));
     return 0;
 }
 
-/* It goes through the lock's session, so it fails if the lock has been lost. Returns whether there was such a file. */
+/* It goes through the lock's session, so it fails if the lock has been lost. Returns whether there was such a
+ * file. */
 static int put_file(const char *path, json_t *content, Error *err) {
     static const char sql[] = "SELECT put_vault_file($1, $2, $3) AS existed";
     json_auto_t *rows = NULL;
     _locked_ Lock *held = lock_hold(&shared.writing);
-    TRY(shared.lock ? pg_session_query(shared.lock, sql, split(path, content), &rows, err) : pg_query(shared.database, sql, split(path, content), &rows, err));
+    TRY(shared.lock ? pg_session_query(shared.lock, sql, split(path, content), &rows, err)
+                    : pg_query(shared.database, sql, split(path, content), &rows, err));
     return json_flag(json_array_get(rows, 0), "existed");
 }
 
 static int remove_file(const char *path, Error *err) {
-    return TRY(put_file(path, json_null(), err)) ? 0 : fail(err, -ENOENT, "the fleet's database has no %s", path);
+    return TRY(put_file(path, json_null(), err)) ? 0
+                                                 : fail(err, -ENOENT, "the fleet's database has no %s", path);
 }
 
 static int write_file(const char *path, Str bytes, Error *err) {
@@ -50,7 +54,8 @@ static int write_file(const char *path, Str bytes, Error *err) {
 static int list_files(const char *folder, Strv *names, Error *err) {
     json_auto_t *rows = NULL;
     TRY(pg_query(shared.database,
-                 "SELECT name FROM files WHERE folder = $1 UNION SELECT split_part(substr(folder, length($1) + 2), '/', 1) FROM files "
+                 "SELECT name FROM files WHERE folder = $1 UNION SELECT split_part(substr(folder, length($1) "
+                 "+ 2), '/', 1) FROM files "
                  "WHERE folder > $1 || '/' AND folder < $1 || '0' ORDER BY 1",
                  json_pack("[s]", folder), &rows, err));
     for (size_t i = 0; i < json_array_size(rows); i++)
@@ -74,7 +79,8 @@ static usec_t touched(const char *path) {
 static int lock(Error *err) {
     _pg_session_ PgSession *session = NULL;
     TRY(pg_session_open(shared.database, &session, err));
-    TRY(pg_session_run(session, "SELECT pg_advisory_lock(hashtext('airlock'), hashtext('vault'))", LOCK_TIMEOUT, err));
+    TRY(pg_session_run(session, "SELECT pg_advisory_lock(hashtext('airlock'), hashtext('vault'))",
+                       LOCK_TIMEOUT, err));
     shared.lock = TAKE(session);
     return 0;
 }
@@ -85,20 +91,24 @@ static void unlock(void) {
 }
 
 static int begin_refresh(const char *version, Error *err) {
-    while (!TRY(pg_query_row(shared.database,
-                             "INSERT INTO refreshes AS r VALUES ($1, $2, now_usec() + $3) ON CONFLICT (secret) DO UPDATE "
-                             "SET holder = $2, expires = excluded.expires WHERE r.expires < now_usec() OR r.holder = $2 RETURNING holder",
-                             json_pack("[s, I, I]", version, shared.id, (json_int_t)REFRESH_TIME), NULL, err)))
+    while (!TRY(pg_query_row(
+        shared.database,
+        "INSERT INTO refreshes AS r VALUES ($1, $2, now_usec() + $3) ON CONFLICT (secret) DO UPDATE "
+        "SET holder = $2, expires = excluded.expires WHERE r.expires < now_usec() OR r.holder = $2 RETURNING "
+        "holder",
+        json_pack("[s, I, I]", version, shared.id, (json_int_t)REFRESH_TIME), NULL, err)))
         TRY(fiber_sleep(REFRESH_POLL));
     return 0;
 }
 
 static void end_refresh(const char *version) {
-    pg_query(shared.database, "DELETE FROM refreshes WHERE secret = $1 AND holder = $2", json_pack("[s, I]", version, shared.id), NULL, NULL);
+    pg_query(shared.database, "DELETE FROM refreshes WHERE secret = $1 AND holder = $2",
+             json_pack("[s, I]", version, shared.id), NULL, NULL);
 }
 
 void vault_files_use_database(Postgres *database) {
-    static const VaultFiles files = {read_file, remove_file, write_file, list_files, touch, touched, lock, unlock, begin_refresh, end_refresh};
+    static const VaultFiles files = {read_file, remove_file, write_file, list_files,    touch,
+                                     touched,   lock,        unlock,     begin_refresh, end_refresh};
     shared.database = database;
     shared.id = (json_int_t)(random_u64() >> 1);
     vault_files = &files;

@@ -1,4 +1,5 @@
-/* Keeps the vault's files in the fleet's database, where every replica's vault shares them. They are encrypted as in a home. */
+/* Keeps the vault's files in the fleet's database, where every replica's vault shares them. They are
+ * encrypted as in a home. */
 #pragma once
 
 #include "postgres/postgres.h"

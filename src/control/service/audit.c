@@ -30,7 +30,8 @@ void backend_log_close(AuditLog *log) {
     free(log);
 }
 
-/* So that a reader sees what has happened up to its request. A node that does not answer is no reason to show nothing. */
+/* So that a reader sees what has happened up to its request. A node that does not answer is no reason to show
+ * nothing. */
 static void ask_for_records(const Caller *caller, const char *id) {
     json_auto_t *row = NULL;
     _node_call_ NodeCall call = {caller, "ship_records", .timeout = SHIP_TIMEOUT};
@@ -55,19 +56,23 @@ static int open_log(const Caller *caller, const char *id, AuditLog **ret, Error 
     if (!row || !caller_sees(caller, caller->tenant, json_text(row, "key")))
         return node_no_such_sandbox(id, err);
     ask_for_records(caller, json_text(row, "sandbox"));
-    TRY(QUERY_ROW(caller->service, &head, err, "SELECT count, hash FROM audit_logs WHERE sandbox = $1", "[s]", json_text(row, "sandbox")));
+    TRY(QUERY_ROW(caller->service, &head, err, "SELECT count, hash FROM audit_logs WHERE sandbox = $1", "[s]",
+                  json_text(row, "sandbox")));
     *ret = NEW(AuditLog);
     **ret = (AuditLog){caller->service, .stored = head_in(head)};
     STR_COPY((*ret)->id, str_from(json_text(row, "sandbox")));
     return 0;
 }
 
-int backend_open_log(const Caller *caller, const char *id, uint64_t after, bool follows, AuditLog **ret, Error *err) {
+int backend_open_log(const Caller *caller, const char *id, uint64_t after, bool follows, AuditLog **ret,
+                     Error *err) {
     _cleanup_(backend_log_closep) AuditLog *log = NULL;
     json_auto_t *start = NULL;
     TRY(open_log(caller, id, &log, err));
     if (after > 0)
-        TRY(QUERY_ROW(log->service, &start, err, "SELECT count, hash FROM audit_chunks WHERE sandbox = $1 AND count <= $2 ORDER BY count DESC LIMIT 1",
+        TRY(QUERY_ROW(log->service, &start, err,
+                      "SELECT count, hash FROM audit_chunks WHERE sandbox = $1 AND count <= $2 ORDER BY "
+                      "count DESC LIMIT 1",
                       "[s, I]", log->id, as_integer(after)));
     log->head = head_in(start);
     log->follows = follows;
@@ -82,7 +87,8 @@ static int read_chunks(AuditLog *log, Error *err) {
     TRY(QUERY(log->service, &log->chunks, err,
               "SELECT count, hash, to_json(lengths) AS lengths, records FROM "
               "(SELECT *, sum(length(records)) OVER (ORDER BY count) - length(records) AS before FROM "
-              "(SELECT * FROM audit_chunks WHERE sandbox = $1 AND count >= $2 ORDER BY count LIMIT 512) next) summed "
+              "(SELECT * FROM audit_chunks WHERE sandbox = $1 AND count >= $2 ORDER BY count LIMIT 512) "
+              "next) summed "
               "WHERE before < 1048576 ORDER BY count",
               "[s, I]", log->id, as_integer(log->head.count)));
     return json_array_size(log->chunks) > 0;
@@ -93,7 +99,8 @@ static int take(AuditLog *log, Str *ret, Error *err) {
     TRY(fiber_maybe_yield());
     if (log->next_chunk == json_array_size(log->chunks) && !TRY(read_chunks(log, err)))
         return 0;
-    const json_t *chunk = json_array_get(log->chunks, log->next_chunk), *lengths = json_object_get(chunk, "lengths");
+    const json_t *chunk = json_array_get(log->chunks, log->next_chunk),
+                 *lengths = json_object_get(chunk, "lengths");
     if (log->next_record == 0) {
         const AuditHead start = head_in(chunk);
         log->is_broken |= start.count != log->head.count || !streq(start.hash.hex, log->head.hash.hex);
@@ -119,7 +126,9 @@ int backend_log_next(AuditLog *log, json_t **record, Error *err) {
             return 0;
         } else {
             TRY(fiber_sleep(FOLLOW_INTERVAL));
-            log->follows = TRY(QUERY_ROW(log->service, NULL, err, "SELECT FROM audit_logs WHERE sandbox = $1 AND removed IS NULL", "[s]", log->id));
+            log->follows = TRY(QUERY_ROW(log->service, NULL, err,
+                                         "SELECT FROM audit_logs WHERE sandbox = $1 AND removed IS NULL",
+                                         "[s]", log->id));
         }
     }
 }
@@ -135,24 +144,31 @@ int service_verify_audit(const Caller *caller, const char *id, json_t **ret, Err
             break;
         sound = starts_chunk && !log->is_broken ? before : sound;
     }
-    bool is_intact = !log->is_broken && log->head.count == log->stored.count && streq(log->head.hash.hex, log->stored.hash.hex);
-    *ret = json_pack("{sb, sI, ss, so*}", "intact", is_intact, "records", as_integer(MAX(log->stored.count, 1) - 1), "hash", log->stored.hash.hex,
-                     "problem", is_intact ? NULL : json_sprintf("record %" PRIu64 " or a later one has been changed or deleted", MAX(sound, 1)));
+    bool is_intact = !log->is_broken && log->head.count == log->stored.count &&
+                     streq(log->head.hash.hex, log->stored.hash.hex);
+    *ret = json_pack("{sb, sI, ss, so*}", "intact", is_intact, "records",
+                     as_integer(MAX(log->stored.count, 1) - 1), "hash", log->stored.hash.hex, "problem",
+                     is_intact ? NULL
+                               : json_sprintf("record %" PRIu64 " or a later one has been changed or deleted",
+                                              MAX(sound, 1)));
     return 0;
 }
 
-int service_scan_denials(const Caller *caller, const char *id, uint64_t window, RecordVisitor visit, void *context, Error *err) {
+int service_scan_denials(const Caller *caller, const char *id, uint64_t window, RecordVisitor visit,
+                         void *context, Error *err) {
     json_auto_t *row = NULL, *start = NULL;
     _cleanup_(backend_log_closep) AuditLog *log = NULL;
     TRY(row_find(caller, MAY_READ, id, &row, err));
     TRY(sandbox_await_started(caller, &row, err));
     TRY(open_log(caller, row_id(row), &log, err));
     TRY(QUERY_ROW(log->service, &start, err,
-                  "SELECT count, hash FROM (SELECT count, hash, sum(length(records)) OVER (ORDER BY count DESC) AS size "
+                  "SELECT count, hash FROM (SELECT count, hash, sum(length(records)) OVER (ORDER BY count "
+                  "DESC) AS size "
                   "FROM audit_chunks WHERE sandbox = $1) latest WHERE size >= $2 LIMIT 1",
                   "[s, I]", log->id, as_integer(window)));
     log->head = head_in(start);
-    for (json_t *record; log->head.count < log->stored.count && TRY(backend_log_next(log, &record, err)); json_decref(record))
+    for (json_t *record; log->head.count < log->stored.count && TRY(backend_log_next(log, &record, err));
+         json_decref(record))
         if (streq(json_text(record, "verdict"), "deny"))
             visit(context, record);
     return json_u64(start, "count") > 0;

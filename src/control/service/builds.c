@@ -1,4 +1,5 @@
-/* The calls of service/templates.h about builds. A tenant's builds all run on one node, which has its build cache. */
+/* The calls of service/templates.h about builds. A tenant's builds all run on one node, which has its build
+ * cache. */
 #include "control/admission.h"
 #include "control/control.h"
 #include "control/placement.h"
@@ -28,7 +29,8 @@ static int remote_open(const Caller *caller, Remote *ret, Error *err) {
 
 static void drop(void *argument) {
     _free_ Remote *remote = argument;
-    _node_call_ NodeCall call = {&remote->caller, "drop", json_pack("{so}", "handle", remote->handle), .timeout = DROP_TIMEOUT};
+    _node_call_ NodeCall call = {&remote->caller, "drop", json_pack("{so}", "handle", remote->handle),
+                                 .timeout = DROP_TIMEOUT};
     if (peer_is_open(remote->node->peer))
         node_call(remote->node, &call, NULL);
     fleet_node_unref(remote->node);
@@ -77,7 +79,8 @@ int service_begin_upload(const Caller *caller, const char *key, CacheUpload **re
 }
 
 static int send_pending(CacheUpload *upload, bool is_last, Error *err) {
-    _node_call_ NodeCall call = {&upload->remote.caller, "write_upload", json_pack("{sO?, sb}", "handle", upload->remote.handle, "is_last", is_last),
+    _node_call_ NodeCall call = {&upload->remote.caller, "write_upload",
+                                 json_pack("{sO?, sb}", "handle", upload->remote.handle, "is_last", is_last),
                                  buf_str(&upload->pending)};
     TRY(node_call(upload->remote.node, &call, err));
     buf_clear(&upload->pending);
@@ -128,7 +131,8 @@ static int call_with_policy(TemplateBuild *build, NodeCall *call, Error *err) {
     return node_call(build->remote.node, call, err);
 }
 
-int service_begin_build(const Caller *caller, json_t *policy, json_t *warnings, TemplateBuild **ret, Error *err) {
+int service_begin_build(const Caller *caller, json_t *policy, json_t *warnings, TemplateBuild **ret,
+                        Error *err) {
     _build_ TemplateBuild *build = NEW(TemplateBuild);
     _node_call_ NodeCall call = {caller, "check_build"};
     build->policy = json_incref(policy);
@@ -163,20 +167,28 @@ static int add_templates(NodeCall *call, const json_t *plan, Error *err) {
     return 0;
 }
 
-int build_run(TemplateBuild *build, const char *name, json_t *plan, BuildListener listener, void *context, json_t *missing, Error *err) {
+int build_run(TemplateBuild *build, const char *name, json_t *plan, BuildListener listener, void *context,
+              json_t *missing, Error *err) {
     const Caller *caller = &build->remote.caller;
     TRY(service_check_template_name(caller, name, &(TemplateName){}, err));
     TRY(quota_check_disk(caller->service, caller->tenant, err));
-    _node_call_ NodeCall call = {caller, "build", json_pack("{ss, sO}", "name", name, "plan", plan),
-                                 .admissions = {MAX_BUILDERS, .are_builders = true}, templates_commit, listener, context};
+    _node_call_ NodeCall call = {caller,
+                                 "build",
+                                 json_pack("{ss, sO}", "name", name, "plan", plan),
+                                 .admissions = {MAX_BUILDERS, .are_builders = true},
+                                 templates_commit,
+                                 listener,
+                                 context};
     TRY(add_templates(&call, plan, err));
     TRY(call_with_policy(build, &call, err));
     json_array_extend(missing, json_object_get(call.reply.body, "missing"));
     return call.commit == NULL;
 }
 
-int build_open_image(TemplateBuild *build, const char *reference, const char *credentials, RegistryImage *ret, Error *err) {
-    _node_call_ NodeCall call = {&build->remote.caller, "open_image", json_pack("{ss, ss}", "reference", reference, "credentials", credentials)};
+int build_open_image(TemplateBuild *build, const char *reference, const char *credentials, RegistryImage *ret,
+                     Error *err) {
+    _node_call_ NodeCall call = {&build->remote.caller, "open_image",
+                                 json_pack("{ss, ss}", "reference", reference, "credentials", credentials)};
     build_close_image(build);
     TRY(call_with_policy(build, &call, err));
     build->remote.handle = node_call_result(&call, "handle");
@@ -188,8 +200,10 @@ int build_open_image(TemplateBuild *build, const char *reference, const char *cr
 int build_pull_layer(TemplateBuild *build, size_t index, uint64_t limit, Error *err) {
     const Remote *remote = &build->remote;
     _node_call_ NodeCall call = {&remote->caller, "pull_layer",
-                                 json_pack("{sO?, sI, sI}", "handle", remote->handle, "index", as_integer(index), "limit", as_integer(limit))};
-    return quota_check_disk(remote->caller.service, remote->caller.tenant, err) ?: node_call(remote->node, &call, err);
+                                 json_pack("{sO?, sI, sI}", "handle", remote->handle, "index",
+                                           as_integer(index), "limit", as_integer(limit))};
+    return quota_check_disk(remote->caller.service, remote->caller.tenant, err)
+               ?: node_call(remote->node, &call, err);
 }
 
 void build_close_image(TemplateBuild *build) {

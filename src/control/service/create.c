@@ -1,12 +1,12 @@
-/* The calls of service/sandboxes.h that create a sandbox. It takes one call to a node, which calls back to have the sandbox
- * admitted, and answers once it has started. */
+/* The calls of service/sandboxes.h that create a sandbox. It takes one call to a node, which calls back to
+ * have the sandbox admitted, and answers once it has started. */
+#include "node/create.h"
 #include "control/control.h"
 #include "control/leases.h"
 #include "control/sandbox_call.h"
 #include "control/secrets.h"
 #include "control/templates.h"
 #include "image/stock.h"
-#include "node/create.h"
 #include "sandbox/spec.h"
 
 struct Creation {
@@ -43,11 +43,15 @@ static int find_earlier(Creation *creation, Error *err) {
     const Idempotency *idempotency = &creation->call.admissions.idempotency;
     const Caller *caller = &creation->caller;
     if (!*idempotency->key.hex ||
-        !TRY(QUERY_ROW(caller->service, &creation->earlier, err,
-                       "SELECT " ROW_COLUMNS " FROM located WHERE tenant = $1 AND key = $2 AND idempotency_key = $3 AND NOT is_removing",
-                       "[s, s, s]", caller->tenant, caller_key_id(caller), idempotency->key.hex)))
+        !TRY(QUERY_ROW(
+            caller->service, &creation->earlier, err,
+            "SELECT " ROW_COLUMNS
+            " FROM located WHERE tenant = $1 AND key = $2 AND idempotency_key = $3 AND NOT is_removing",
+            "[s, s, s]", caller->tenant, caller_key_id(caller), idempotency->key.hex)))
         return 0;
-    return streq(json_text(creation->earlier, "request_digest"), idempotency->request.hex) ? 1 : idempotency_key_is_taken(err);
+    return streq(json_text(creation->earlier, "request_digest"), idempotency->request.hex)
+               ? 1
+               : idempotency_key_is_taken(err);
 }
 
 static void run_call(void *argument) {
@@ -71,8 +75,11 @@ static int try_node(Creation *creation, uint64_t memory, Error *err) {
     /* Until its next report, the node's room has to show the sandbox. */
     json_t *promised = json_object_get(json_object_get(creation->node->report, "room"), "promised");
     if (creation->call.admitted && !creation->has_ended)
-        json_object_set_new(promised, "memory", json_integer(as_integer(json_u64(promised, "memory") + memory)));
-    return r < 0 || creation->call.admitted ? r : fail(err, creation->result ?: -EPROTO, "%s", creation->why.message);
+        json_object_set_new(promised, "memory",
+                            json_integer(as_integer(json_u64(promised, "memory") + memory)));
+    return r < 0 || creation->call.admitted
+               ? r
+               : fail(err, creation->result ?: -EPROTO, "%s", creation->why.message);
 }
 
 static int place(Creation *creation, Demand *demand, Error *err) {
@@ -107,7 +114,8 @@ static int begin(Creation *creation, const CreateRequest *request, Error *err) {
     call->admissions.lease = json_flag(request->settings, "leased") ? random_u64() >> 1 | 1 : 0;
 
     const Template described = template_of_row(template);
-    Demand demand = {template_size(&described), caller->tenant, name, json_text(template, "digest"), json_object_get(described.settings, "platform")};
+    Demand demand = {template_size(&described), caller->tenant, name, json_text(template, "digest"),
+                     json_object_get(described.settings, "platform")};
     TRY(size_from_request(request->settings, &demand.size, err));
     int r = place(creation, &demand, err);
     if (call->admitted && call->admissions.lease)
@@ -121,9 +129,10 @@ int service_create_sandbox(const Caller *caller, const CreateRequest *request, C
     Idempotency *idempotency = &creation->call.admissions.idempotency;
     *creation = (Creation){caller_copy(caller), {&creation->caller, "create"}, .warnings = json_array()};
     TRY(idempotency_of(request->idempotency_key, request->original, idempotency, err));
-    creation->call.arguments = json_pack("{sO, ss*, si, sO*, sb}", "settings", request->settings, "idempotency_key",
-                                         *idempotency->key.hex ? idempotency->key.hex : NULL, "on_timeout", request->on_timeout,
-                                         "annotations", request->annotations, "is_helper", request->is_helper);
+    creation->call.arguments =
+        json_pack("{sO, ss*, si, sO*, sb}", "settings", request->settings, "idempotency_key",
+                  *idempotency->key.hex ? idempotency->key.hex : NULL, "on_timeout", request->on_timeout,
+                  "annotations", request->annotations, "is_helper", request->is_helper);
     TRY(find_earlier(creation, err) ?: begin(creation, request, err));
     *ret = TAKE(creation);
     return 0;
@@ -137,7 +146,8 @@ json_t *creation_describe(const Creation *creation) {
     const NodeCall *call = &creation->call;
     if (creation->earlier)
         return row_describe(creation->earlier);
-    return description_on(json_copy(json_object_get(call->reply.body, "result") ?: call->admitted), call->node_name);
+    return description_on(json_copy(json_object_get(call->reply.body, "result") ?: call->admitted),
+                          call->node_name);
 }
 
 json_t *creation_warnings(const Creation *creation) {
@@ -163,7 +173,8 @@ static void abandon(void *argument) {
     _cleanup_(creation_freep) Creation *creation = argument;
     json_auto_t *row = NULL;
     fiber_group_stop(&creation->calling);
-    if (!*creation->call.admissions.idempotency.key.hex && row_get(creation->caller.service, str_from(creation_id(creation)), &row, NULL) > 0)
+    if (!*creation->call.admissions.idempotency.key.hex &&
+        row_get(creation->caller.service, str_from(creation_id(creation)), &row, NULL) > 0)
         sandbox_remove_anywhere(&creation->caller, &row, NULL, NULL);
 }
 

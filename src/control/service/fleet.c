@@ -10,24 +10,28 @@
 
 /* A node renews eight times in a lease, so one that has missed two renewals is "late". */
 static const char *state_of(const Service *service, const json_t *row) {
-    return json_u64(row, "renewed") == 0                                 ? "joining"
-           : json_flag(row, "is_lost")                                   ? "lost"
+    return json_u64(row, "renewed") == 0                                ? "joining"
+           : json_flag(row, "is_lost")                                  ? "lost"
            : json_u64(row, "silence") > service->config->node_lease / 3 ? "late"
-           : !json_flag(row, "is_draining")                              ? "ready"
-           : json_u64(row, "sandboxes") > 0                              ? "draining"
-                                                                         : "drained";
+           : !json_flag(row, "is_draining")                             ? "ready"
+           : json_u64(row, "sandboxes") > 0                             ? "draining"
+                                                                        : "drained";
 }
 
 static json_t *describe(const Service *service, const json_t *row) {
     const json_t *report = json_object_get(row, "report"), *room = json_object_get(report, "room");
-    json_t *description = json_pack("{ss, ss, ss, sI, ss?}", "name", json_text(row, "name"), "state", state_of(service, row), "address",
-                                    json_text(row, "address"), "sandboxes", as_integer(json_u64(row, "sandboxes")), "renewed",
-                                    json_u64(row, "renewed") ? timestamp_of(json_u64(row, "renewed")).text : NULL);
+    json_t *description =
+        json_pack("{ss, ss, ss, sI, ss?}", "name", json_text(row, "name"), "state", state_of(service, row),
+                  "address", json_text(row, "address"), "sandboxes", as_integer(json_u64(row, "sandboxes")),
+                  "renewed", json_u64(row, "renewed") ? timestamp_of(json_u64(row, "renewed")).text : NULL);
     FOR_EACH(key, ((const char *[]){"vmm", "isolation", "version"}))
         json_object_set_new(description, *key, json_string(json_text(report, *key)));
-    json_object_update_new(description, json_pack("{sI, sI, sI, sI}", "memory", as_integer(json_u64(json_object_get(room, "capacity"), "memory")),
-                                                  "promised_memory", as_integer(json_u64(row, "promised_memory")), "available_memory",
-                                                  as_integer(json_u64(room, "available_memory")), "free_disk", as_integer(json_u64(room, "free_disk"))));
+    json_object_update_new(description,
+                           json_pack("{sI, sI, sI, sI}", "memory",
+                                     as_integer(json_u64(json_object_get(room, "capacity"), "memory")),
+                                     "promised_memory", as_integer(json_u64(row, "promised_memory")),
+                                     "available_memory", as_integer(json_u64(room, "available_memory")),
+                                     "free_disk", as_integer(json_u64(room, "free_disk"))));
     return description;
 }
 
@@ -35,8 +39,10 @@ int service_list_nodes(const Caller *caller, json_t **descriptions, Error *err) 
     json_auto_t *rows = NULL;
     TRY(caller_require(caller, MAY_OPERATE, NULL, err));
     TRY(QUERY(caller->service, &rows, err,
-              "SELECT name, address, report, renewed, is_draining, fenced_by < now_usec() AS is_lost, now_usec() - renewed AS silence, used.* "
-              "FROM nodes n, LATERAL (SELECT count(*) AS sandboxes, sum(memory * has_vmm::int)::bigint AS promised_memory "
+              "SELECT name, address, report, renewed, is_draining, fenced_by < now_usec() AS is_lost, "
+              "now_usec() - renewed AS silence, used.* "
+              "FROM nodes n, LATERAL (SELECT count(*) AS sandboxes, sum(memory * has_vmm::int)::bigint AS "
+              "promised_memory "
               "FROM sandboxes WHERE node = n.id) used ORDER BY name",
               "[]"));
     *descriptions = json_array();
@@ -49,16 +55,19 @@ int service_issue_join_token(const Caller *caller, usec_t ttl, json_t **ret, Err
     const RandomHex secret = random_hex(24);
     json_auto_t *row = NULL;
     TRY(caller_require(caller, MAY_OPERATE, NULL, err));
-    TRY(QUERY_ROW(caller->service, &row, err, "INSERT INTO join_tokens VALUES ($1, now_usec() + $2) RETURNING expires", "[s, I]",
+    TRY(QUERY_ROW(caller->service, &row, err,
+                  "INSERT INTO join_tokens VALUES ($1, now_usec() + $2) RETURNING expires", "[s, I]",
                   sha256(str_from(secret.text)).hex, as_integer(ttl)));
-    *ret = json_pack("{so, ss}", "token", json_sprintf(JOIN_TOKEN_PREFIX "%s.%s", secret.text, caller->service->ca_digest.hex), "expires",
-                     timestamp_of(json_u64(row, "expires")).text);
+    *ret = json_pack("{so, ss}", "token",
+                     json_sprintf(JOIN_TOKEN_PREFIX "%s.%s", secret.text, caller->service->ca_digest.hex),
+                     "expires", timestamp_of(json_u64(row, "expires")).text);
     return 0;
 }
 
 int service_undrain_node(const Caller *caller, const char *name, Error *err) {
     TRY(caller_require(caller, MAY_OPERATE, NULL, err));
-    if (!TRY(QUERY_ROW(caller->service, NULL, err, "UPDATE nodes SET is_draining = false WHERE name = $1 RETURNING id", "[s]", name)))
+    if (!TRY(QUERY_ROW(caller->service, NULL, err,
+                       "UPDATE nodes SET is_draining = false WHERE name = $1 RETURNING id", "[s]", name)))
         return no_such_node(name, err);
     return nodes_refresh(caller->service, err);
 }
@@ -71,14 +80,19 @@ int service_remove_node(const Caller *caller, const char *name, Error *err) {
     if (!json_object_get(row, "remaining"))
         return no_such_node(name, err);
     if (json_u64(row, "remaining") > 0)
-        return fail(err, -EEXIST, "the node %s still has sandboxes; run `airlock node drain %s`, or stop it and wait until it is lost", name, name);
+        return fail(err, -EEXIST,
+                    "the node %s still has sandboxes; run `airlock node drain %s`, or stop it and wait until "
+                    "it is lost",
+                    name, name);
     return nodes_refresh(caller->service, err);
 }
 
 int service_describe_fleet(Service *service, const char *ca_digest, json_t **ret, Error *err) {
     if (!streq(ca_digest, service->ca_digest.hex))
-        return fail(err, -ENOENT, "this is not the fleet that the join token is for; check the URL and the token");
-    *ret = json_pack("{ss, sO}", "pem", buf_cstr(&service->ca), "controls", json_object_get(service->nodes.addresses, "controls"));
+        return fail(err, -ENOENT,
+                    "this is not the fleet that the join token is for; check the URL and the token");
+    *ret = json_pack("{ss, sO}", "pem", buf_cstr(&service->ca), "controls",
+                     json_object_get(service->nodes.addresses, "controls"));
     return 0;
 }
 

@@ -23,13 +23,19 @@ static int find(const Caller *caller, const char *id, json_t **row, Error *err) 
     return TRY(row_get(caller->service, str_from(id), row, err)) ? 0 : node_no_such_sandbox(id, err);
 }
 
-int service_open_guest(const Caller *caller, const char *id, GuestFlags flags, GuestHandle **ret, Error *err) {
+int service_open_guest(const Caller *caller, const char *id, GuestFlags flags, GuestHandle **ret,
+                       Error *err) {
     GuestRights rights;
     json_t *row;
     TRY(guest_rights_of(caller, id, flags, &rights, err));
     TRY(find(caller, id, &row, err));
     _guest_ GuestHandle *guest = NEW(GuestHandle);
-    *guest = (GuestHandle){caller_copy(caller), flags & ~GUEST_WAKE, rights, row, json_incref(row), guest_link_new(caller->service, row)};
+    *guest = (GuestHandle){caller_copy(caller),
+                           flags & ~GUEST_WAKE,
+                           rights,
+                           row,
+                           json_incref(row),
+                           guest_link_new(caller->service, row)};
     TRY(flags & GUEST_WAKE ? guest_wake(guest, err) : 0);
     *ret = TAKE(guest);
     return 0;
@@ -37,7 +43,11 @@ int service_open_guest(const Caller *caller, const char *id, GuestFlags flags, G
 
 GuestHandle *guest_dup(const GuestHandle *guest) {
     GuestHandle *copy = NEW(GuestHandle);
-    *copy = (GuestHandle){caller_copy(&guest->caller), guest->flags, guest->rights, json_incref(guest->row), json_incref(guest->first_row),
+    *copy = (GuestHandle){caller_copy(&guest->caller),
+                          guest->flags,
+                          guest->rights,
+                          json_incref(guest->row),
+                          json_incref(guest->first_row),
                           guest_link_ref(guest->link)};
     return copy;
 }
@@ -98,7 +108,8 @@ int guest_start_command(GuestHandle *guest, const CommandSpec *spec, Command *co
     CommandSpec complete;
     TRY(guest_rights_require_commands(&guest->rights, err));
     TRY(command_complete(spec, env, guest_default_user(guest), &complete, &record, err));
-    _node_call_ NodeCall call = {&guest->caller, "record", json_pack("{ss, so}", "kind", "command", "fields", record)};
+    _node_call_ NodeCall call = {&guest->caller, "record",
+                                 json_pack("{ss, so}", "kind", "command", "fields", record)};
     TRY(call_node(guest, &call, err));
     return guest_exec(guest_channel(guest), &complete, command, err);
 }
@@ -120,8 +131,11 @@ int guest_require_browser(const GuestHandle *guest, Error *err) {
 }
 
 /* With no `action`, a screenshot. With no `limit` either, the endpoint. */
-static int use_browser(GuestHandle *guest, const char *action, const json_t *arguments, size_t limit, Buf *out, Error *err) {
-    _node_call_ NodeCall call = {&guest->caller, "browser", json_pack("{ss*, sO*, sI}", "action", action, "arguments", arguments, "limit", as_integer(limit))};
+static int use_browser(GuestHandle *guest, const char *action, const json_t *arguments, size_t limit,
+                       Buf *out, Error *err) {
+    _node_call_ NodeCall call = {
+        &guest->caller, "browser",
+        json_pack("{ss*, sO*, sI}", "action", action, "arguments", arguments, "limit", as_integer(limit))};
     TRY(limit ? guest_rights_require_commands(&guest->rights, err) : 0);
     TRY(guest_require_browser(guest, err));
     TRY(call_node(guest, &call, err));
@@ -130,11 +144,13 @@ static int use_browser(GuestHandle *guest, const char *action, const json_t *arg
     return 0;
 }
 
-int guest_browser_action(GuestHandle *guest, const char *action, const json_t *arguments, size_t limit, Buf *out, Error *err) {
+int guest_browser_action(GuestHandle *guest, const char *action, const json_t *arguments, size_t limit,
+                         Buf *out, Error *err) {
     return use_browser(guest, action, arguments, limit, out, err);
 }
 
-int guest_browser_screenshot(GuestHandle *guest, const json_t *arguments, size_t limit, Buf *png, Error *err) {
+int guest_browser_screenshot(GuestHandle *guest, const json_t *arguments, size_t limit, Buf *png,
+                             Error *err) {
     return use_browser(guest, NULL, arguments, limit, png, err);
 }
 

@@ -18,7 +18,8 @@ enum {
 };
 
 static json_t *monitored(const Caller *caller, json_t *more) {
-    return json_pack("[s?, s?, o*]", caller->sees_all_tenants ? NULL : caller->tenant, caller->role == ROLE_AGENT ? caller_key_id(caller) : NULL, more);
+    return json_pack("[s?, s?, o*]", caller->sees_all_tenants ? NULL : caller->tenant,
+                     caller->role == ROLE_AGENT ? caller_key_id(caller) : NULL, more);
 }
 
 int service_get_status(const Caller *caller, HostStatus *ret, Error *err) {
@@ -37,7 +38,8 @@ static int report_usage(const Caller *caller, UsageReporter report, void *contex
     for (char last[SANDBOX_ID_SIZE] = "";;) {
         json_auto_t *rows = NULL;
         TRY(pg_query(caller->service->database,
-                     "SELECT " ROW_COLUMNS " FROM located WHERE node IS NOT NULL AND " MONITORED " AND id > $3 ORDER BY id LIMIT 500",
+                     "SELECT " ROW_COLUMNS " FROM located WHERE node IS NOT NULL AND " MONITORED
+                     " AND id > $3 ORDER BY id LIMIT 500",
                      monitored(caller, json_string(last)), &rows, err));
         TRY(usage_measure(caller->service, rows));
         for (size_t i = 0; i < json_array_size(rows); i++) {
@@ -50,24 +52,31 @@ static int report_usage(const Caller *caller, UsageReporter report, void *contex
     }
 }
 
-int service_measure_sandboxes(const Caller *caller, UsageReporter report, void *context, json_t **counts, Error *err) {
+int service_measure_sandboxes(const Caller *caller, UsageReporter report, void *context, json_t **counts,
+                              Error *err) {
     json_auto_t *row = NULL;
     TRY(caller_require(caller, MAY_READ, NULL, err));
     TRY(report_usage(caller, report, context, err));
     TRY(pg_query_row(caller->service->database,
-                     "SELECT json_object_agg(shown, count) AS counts FROM (SELECT CASE WHEN lost_with IS NULL THEN state ELSE 'failed' END AS shown, "
+                     "SELECT json_object_agg(shown, count) AS counts FROM (SELECT CASE WHEN lost_with IS "
+                     "NULL THEN state ELSE 'failed' END AS shown, "
                      "count(*) FROM located WHERE " MONITORED " GROUP BY 1) each",
                      monitored(caller, NULL), &row, err));
     *counts = json_object();
     for (SandboxState state = 0; state < SANDBOX_REMOVED; state++)
-        json_object_set_new(*counts, sandbox_state_name(state), json_integer(as_integer(json_u64(json_object_get(row, "counts"), sandbox_state_name(state)))));
+        json_object_set_new(
+            *counts, sandbox_state_name(state),
+            json_integer(as_integer(json_u64(json_object_get(row, "counts"), sandbox_state_name(state)))));
     return 0;
 }
 
 static void add_pool(json_t *sums, const json_t *pool) {
     _free_ char *key = xasprintf("%s/%s", json_text(pool, "tenant"), json_text(pool, "template"));
-    json_object_set_new(sums, key, json_pack("{ss, ss, sI}", "template", json_text(pool, "template"), "tenant", json_text(pool, "tenant"), "ready",
-                                             as_integer(json_u64(json_object_get(sums, key), "ready") + json_u64(pool, "ready"))));
+    json_object_set_new(
+        sums, key,
+        json_pack("{ss, ss, sI}", "template", json_text(pool, "template"), "tenant",
+                  json_text(pool, "tenant"), "ready",
+                  as_integer(json_u64(json_object_get(sums, key), "ready") + json_u64(pool, "ready"))));
 }
 
 int service_list_pools(const Caller *caller, json_t **ret, Error *err) {
@@ -91,14 +100,19 @@ int service_list_pools(const Caller *caller, json_t **ret, Error *err) {
 int service_measure_space(const Caller *caller, Buf *json, Error *err) {
     json_auto_t *row = NULL;
     TRY(caller_require(caller, MAY_MANAGE, NULL, err));
-    TRY(QUERY_ROW(caller->service, &row, err,
-                  "SELECT json_build_object('items', coalesce(json_agg(largest), '[]'))::text AS report FROM (SELECT * FROM ("
-                  "SELECT 'save' AS kind, tenant, id AS sandbox, NULL AS name, (view->>'saved_bytes')::bigint AS bytes FROM sandboxes "
-                  "UNION ALL SELECT 'audit', tenant, sandbox, NULL, length FROM audit_logs WHERE removed IS NULL "
-                  "UNION ALL SELECT 'audit', tenant, NULL, 'removed sandboxes', sum(length) FROM audit_logs WHERE removed IS NOT NULL GROUP BY tenant "
-                  "UNION ALL SELECT 'template', nullif(owner, '" INSTALLATION_KEY "'), NULL, name || ':' || tag, bytes FROM templates) each "
-                  "WHERE bytes > 0 AND ($1::text IS NULL OR tenant = $1) ORDER BY bytes DESC LIMIT $2) largest",
-                  "[s?, i]", caller->sees_all_tenants ? NULL : caller->tenant, MAX_SPACE_ROWS));
+    TRY(QUERY_ROW(
+        caller->service, &row, err,
+        "SELECT json_build_object('items', coalesce(json_agg(largest), '[]'))::text AS report FROM (SELECT * "
+        "FROM ("
+        "SELECT 'save' AS kind, tenant, id AS sandbox, NULL AS name, (view->>'saved_bytes')::bigint AS bytes "
+        "FROM sandboxes "
+        "UNION ALL SELECT 'audit', tenant, sandbox, NULL, length FROM audit_logs WHERE removed IS NULL "
+        "UNION ALL SELECT 'audit', tenant, NULL, 'removed sandboxes', sum(length) FROM audit_logs WHERE "
+        "removed IS NOT NULL GROUP BY tenant "
+        "UNION ALL SELECT 'template', nullif(owner, '" INSTALLATION_KEY
+        "'), NULL, name || ':' || tag, bytes FROM templates) each "
+        "WHERE bytes > 0 AND ($1::text IS NULL OR tenant = $1) ORDER BY bytes DESC LIMIT $2) largest",
+        "[s?, i]", caller->sees_all_tenants ? NULL : caller->tenant, MAX_SPACE_ROWS));
     buf_append(json, json_str(json_object_get(row, "report")));
     return 0;
 }
@@ -113,7 +127,9 @@ int service_list_lost_sandboxes(const Caller *caller, json_t **ret, Error *err) 
 
 int service_recover_sandboxes(const Caller *caller, json_t **ret, Error *err) {
     return caller_require(caller, MAY_OPERATE, NULL, err)
-               ?: fail(err, -EOPNOTSUPP, "a fleet's sandboxes are all in its database; `airlock resume` brings back one whose node is lost");
+               ?: fail(err, -EOPNOTSUPP,
+                       "a fleet's sandboxes are all in its database; `airlock resume` brings back one whose "
+                       "node is lost");
 }
 
 int service_check_store(const Caller *caller, const char **ret, Error *err) {
@@ -132,10 +148,13 @@ int service_shut_down(const Caller *caller, Error *err) {
 
 static int refuse_backups(const Caller *caller, Error *err) {
     return caller_require(caller, MAY_OPERATE, NULL, err)
-               ?: fail(err, -EOPNOTSUPP, "a fleet is backed up with the tools of its database and its store; see docs/operations/fleet.md");
+               ?: fail(err, -EOPNOTSUPP,
+                       "a fleet is backed up with the tools of its database and its store; see "
+                       "docs/operations/fleet.md");
 }
 
-int service_stage_backup(const Caller *caller, usec_t ttl, int (*report)(void *context, json_t *event), void *context, Error *err) {
+int service_stage_backup(const Caller *caller, usec_t ttl, int (*report)(void *context, json_t *event),
+                         void *context, Error *err) {
     return refuse_backups(caller, err);
 }
 

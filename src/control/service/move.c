@@ -14,8 +14,11 @@ enum {
 
 static int prefetch(const Caller *caller, const json_t *row, FleetNode *target, Error *err) {
     json_auto_t *files = NULL;
-    _peer_message_ PeerMessage message = {json_pack("{ss, ss}", "id", row_id(row), "tenant", json_text(row, "tenant"))};
-    TRY(QUERY(caller->service, &files, err, "SELECT name, content FROM files WHERE folder = 'sandboxes/' || $1 AND name IN ('ahead', 'image-save')",
+    _peer_message_ PeerMessage message = {
+        json_pack("{ss, ss}", "id", row_id(row), "tenant", json_text(row, "tenant"))};
+    TRY(QUERY(caller->service, &files, err,
+              "SELECT name, content FROM files WHERE folder = 'sandboxes/' || $1 AND name IN ('ahead', "
+              "'image-save')",
               "[s]", row_id(row)));
     if (json_array_size(files) < 2)
         return 0; /* it is not in memory */
@@ -55,14 +58,17 @@ static int call_off(void *argument) {
 
 static int hand_over(void *argument) {
     const Handover *handover = argument;
-    _node_call_ NodeCall leave = {handover->caller, "hand_over", json_pack("{sI}", "next_node", as_integer(handover->target))},
+    _node_call_ NodeCall leave = {handover->caller, "hand_over",
+                                  json_pack("{sI}", "next_node", as_integer(handover->target))},
                          wake = {handover->caller, "wake"};
     int r = sandbox_call(handover->row, &leave, handover->err);
     if (r < 0)
         call_off(argument);
     TRY(r);
     TRY(row_reload(handover->caller->service, handover->row, handover->err));
-    return json_flag(leave.reply.body, "was_running") && handover->target ? sandbox_call(handover->row, &wake, handover->err) : 0;
+    return json_flag(leave.reply.body, "was_running") && handover->target
+               ? sandbox_call(handover->row, &wake, handover->err)
+               : 0;
 }
 
 static int move_to(const Caller *caller, json_t **row, FleetNode *target, Error *err) {
@@ -70,7 +76,8 @@ static int move_to(const Caller *caller, json_t **row, FleetNode *target, Error 
     if (json_u64(*row, "node") == target->id)
         return 0;
     if (!json_object_get(*row, "node"))
-        return QUERY(caller->service, NULL, err, "UPDATE sandboxes SET preferred_node = $2 WHERE id = $1", "[s, I]", row_id(*row), as_integer(target->id));
+        return QUERY(caller->service, NULL, err, "UPDATE sandboxes SET preferred_node = $2 WHERE id = $1",
+                     "[s, I]", row_id(*row), as_integer(target->id));
     int r = send_ahead(caller, row, target, err);
     if (r < 0)
         fiber_shielded(call_off, &handover);
@@ -86,19 +93,25 @@ static int choose_target(Service *service, const json_t *row, const char *name, 
     if ((*ret)->id == json_u64(row, "node"))
         return 0;
     if (!node_is_ready(*ret))
-        return fail(err, ERR_HOST_FULL, "the node %s takes no sandboxes now; see `airlock node ls`", (*ret)->name);
+        return fail(err, ERR_HOST_FULL, "the node %s takes no sandboxes now; see `airlock node ls`",
+                    (*ret)->name);
     TRY(placement_check_platform(*ret, demand.platform, err));
-    return placement_has_room(*ret, demand.size) ? 0 : fail(err, ERR_HOST_FULL, "the node %s has no room for the sandbox; try again later", (*ret)->name);
+    return placement_has_room(*ret, demand.size)
+               ? 0
+               : fail(err, ERR_HOST_FULL, "the node %s has no room for the sandbox; try again later",
+                      (*ret)->name);
 }
 
-int service_move_sandbox(const Caller *caller, const char *id, const char *node, json_t **description, Error *err) {
+int service_move_sandbox(const Caller *caller, const char *id, const char *node, json_t **description,
+                         Error *err) {
     json_auto_t *row = NULL;
     _fleet_node_ FleetNode *target = NULL;
     TRY(row_find(caller, MAY_OPERATE, id, &row, err));
     TRY(sandbox_await_started(caller, &row, err));
     TRY(row_is_lost(row) ? row_refuse_lost(row, err) : 0);
     if (json_flag(row, "is_builder"))
-        return fail(err, -EINVAL, "that sandbox is running a build, which stays on its node; wait for it to end");
+        return fail(err, -EINVAL,
+                    "that sandbox is running a build, which stays on its node; wait for it to end");
     TRY(choose_target(caller->service, row, node, &target, err));
     TRY(move_to(caller, &row, target, err));
     TRY(row_reload(caller->service, &row, err));
@@ -130,8 +143,9 @@ static int evict(Drain *drain, json_t **row, Error *err) {
 
     const char *node = json_string_value(json_object_get(*row, "node_name"));
     _locked_ Lock *held = lock_hold(&drain->reporting);
-    return drain->report(drain->context, json_pack("{ss, ss, ss*, ss*}", "event", node ? "moved" : "suspended", "sandbox", row_id(*row), "node", node,
-                                                   "reason", node ? NULL : why.message));
+    return drain->report(drain->context,
+                         json_pack("{ss, ss, ss*, ss*}", "event", node ? "moved" : "suspended", "sandbox",
+                                   row_id(*row), "node", node, "reason", node ? NULL : why.message));
 }
 
 static void evict_each(void *argument) {
@@ -147,30 +161,40 @@ static void evict_each(void *argument) {
     }
 }
 
-/* Those that are starting, building or being removed are waited for. Returns whether the node has any at all. */
+/* Those that are starting, building or being removed are waited for. Returns whether the node has any at all.
+ */
 static int drain_once(Drain *drain, uint64_t node, const char *name, Error *err) {
     json_auto_t *rows = NULL, *movable = drain->rows = json_array();
     _group_ FiberGroup moves = {};
-    TRY(QUERY(drain->service, &rows, err, "SELECT " ROW_COLUMNS " FROM located WHERE node = $1 ORDER BY created", "[I]", as_integer(node)));
+    TRY(QUERY(drain->service, &rows, err,
+              "SELECT " ROW_COLUMNS " FROM located WHERE node = $1 ORDER BY created", "[I]",
+              as_integer(node)));
     for (size_t i = 0; i < json_array_size(rows); i++) {
         json_t *row = json_array_get(rows, i);
         if (json_flag(row, "node_is_lost"))
-            return fail(err, ERR_UNAVAILABLE, "the node %s is lost; wait for it, or give up what is on it with `airlock node rm %s`", name, name);
-        if (!streq(row_state(row), "starting") && !json_flag(row, "is_builder") && !json_flag(row, "is_removing"))
+            return fail(
+                err, ERR_UNAVAILABLE,
+                "the node %s is lost; wait for it, or give up what is on it with `airlock node rm %s`", name,
+                name);
+        if (!streq(row_state(row), "starting") && !json_flag(row, "is_builder") &&
+            !json_flag(row, "is_removing"))
             json_array_append(movable, row);
     }
     for (unsigned i = 0; i < MOVES_AT_ONCE; i++)
         fiber_spawn(&moves, evict_each, drain);
     TRY(fiber_group_wait_below(&moves, 1, NEVER));
     TRY(drain->result < 0 ? fail(err, drain->result, "%s", drain->why.message) : 0);
-    return QUERY_ROW(drain->service, NULL, err, "SELECT FROM sandboxes WHERE node = $1 LIMIT 1", "[I]", as_integer(node));
+    return QUERY_ROW(drain->service, NULL, err, "SELECT FROM sandboxes WHERE node = $1 LIMIT 1", "[I]",
+                     as_integer(node));
 }
 
-int service_drain_node(const Caller *caller, const char *name, int (*report)(void *context, json_t *event), void *context, Error *err) {
+int service_drain_node(const Caller *caller, const char *name, int (*report)(void *context, json_t *event),
+                       void *context, Error *err) {
     Drain drain = {caller->service, .report = report, .context = context};
     json_auto_t *row = NULL;
     TRY(caller_require(caller, MAY_OPERATE, NULL, err));
-    if (!TRY(QUERY_ROW(caller->service, &row, err, "UPDATE nodes SET is_draining = true WHERE name = $1 RETURNING id", "[s]", name)))
+    if (!TRY(QUERY_ROW(caller->service, &row, err,
+                       "UPDATE nodes SET is_draining = true WHERE name = $1 RETURNING id", "[s]", name)))
         return no_such_node(name, err);
     TRY(nodes_refresh(caller->service, err));
     while (TRY(drain_once(&drain, json_u64(row, "id"), name, err)))

@@ -24,8 +24,8 @@ typedef struct {
     Error *err;
 } PolicyChange;
 
-/* The node needs the new policy's secrets before it can apply it, and the old one's until it has. If it is not known which
- * is in force, the sandbox keeps both. */
+/* The node needs the new policy's secrets before it can apply it, and the old one's until it has. If it is
+ * not known which is in force, the sandbox keeps both. */
 static int change_with_grants(void *argument) {
     const PolicyChange *change = argument;
     Service *service = change->call->caller->service;
@@ -35,18 +35,21 @@ static int change_with_grants(void *argument) {
                   "[s, s, O]", row_id(*change->row), json_text(*change->row, "tenant"), change->secrets);
     TRY(r == PG_CONFLICT ? fail(change->err, ERR_NOT_RUNNING, "the sandbox has been removed") : r);
     r = sandbox_call(change->row, change->call, change->err);
-    QUERY(service, NULL, NULL, "SELECT end_policy_change($1, $2, $3)", "[s, O, b]", row_id(*change->row), change->secrets, r != ERR_UNAVAILABLE);
+    QUERY(service, NULL, NULL, "SELECT end_policy_change($1, $2, $3)", "[s, O, b]", row_id(*change->row),
+          change->secrets, r != ERR_UNAVAILABLE);
     return r;
 }
 
-static int change_policy(const Caller *caller, const char *id, json_t *whole, json_t *rule, json_t **ret, Error *err) {
+static int change_policy(const Caller *caller, const char *id, json_t *whole, json_t *rule, json_t **ret,
+                         Error *err) {
     json_auto_t *row = NULL, *secrets = NULL;
     _node_call_ NodeCall call = {caller, "policy", json_pack("{sO*, sO*}", "policy", whole, "rule", rule)};
     TRY(row_find(caller, MAY_USE, id, &row, err));
     TRY(secrets_offer(&call, rule ? policy_of(row) : whole, &secrets, err));
 
     /* A rule adds no secret. The policy in the row is the node's word, and so must not grant one. */
-    TRY(rule ? sandbox_call(&row, &call, err) : fiber_shielded(change_with_grants, &(PolicyChange){&call, &row, secrets, err}));
+    TRY(rule ? sandbox_call(&row, &call, err)
+             : fiber_shielded(change_with_grants, &(PolicyChange){&call, &row, secrets, err}));
     *ret = node_call_result(&call, "result");
     return 0;
 }
@@ -60,12 +63,15 @@ int service_allow_rule(const Caller *caller, const char *id, json_t *rule, json_
 }
 
 /* Gives rows with "id" and "approval". */
-static int select_approvals(const Caller *caller, const char *sandbox, const char *approval, json_t **rows, Error *err) {
-    return QUERY(caller->service, rows, err,
-                 "SELECT id, approval FROM located, json_array_elements(approvals) approval "
-                 "WHERE tenant = $1 AND approvals IS NOT NULL AND NOT node_is_lost AND ($2::text IS NULL OR key = $2) "
-                 "AND ($3::text IS NULL OR id = $3) AND ($4::text IS NULL OR approval->>'id' = $4)",
-                 "[s, s?, s?, s?]", caller->tenant, caller->role == ROLE_AGENT ? caller_key_id(caller) : NULL, sandbox, approval);
+static int select_approvals(const Caller *caller, const char *sandbox, const char *approval, json_t **rows,
+                            Error *err) {
+    return QUERY(
+        caller->service, rows, err,
+        "SELECT id, approval FROM located, json_array_elements(approvals) approval "
+        "WHERE tenant = $1 AND approvals IS NOT NULL AND NOT node_is_lost AND ($2::text IS NULL OR key = $2) "
+        "AND ($3::text IS NULL OR id = $3) AND ($4::text IS NULL OR approval->>'id' = $4)",
+        "[s, s?, s?, s?]", caller->tenant, caller->role == ROLE_AGENT ? caller_key_id(caller) : NULL, sandbox,
+        approval);
 }
 
 int service_list_approvals(const Caller *caller, const char *id, json_t **ret, Error *err) {
@@ -81,13 +87,16 @@ int service_list_approvals(const Caller *caller, const char *id, json_t **ret, E
     return 0;
 }
 
-int service_decide_approval(const Caller *caller, const char *approval, ApprovalDecision decision, Error *err) {
+int service_decide_approval(const Caller *caller, const char *approval, ApprovalDecision decision,
+                            Error *err) {
     json_auto_t *rows = NULL;
     TRY(caller_require(caller, MAY_APPROVE, NULL, err));
     TRY(str_is_utf8(str_from(approval)) ? select_approvals(caller, NULL, approval, &rows, err) : 0);
     if (json_array_size(rows) != 1)
         return no_such_approval(approval, err);
-    _node_call_ NodeCall call = {caller, "decide", json_pack("{ss, sb, sb}", "approval", approval, "approves", decision.approves, "for_task", decision.for_task)};
+    _node_call_ NodeCall call = {caller, "decide",
+                                 json_pack("{ss, sb, sb}", "approval", approval, "approves",
+                                           decision.approves, "for_task", decision.for_task)};
     return sandbox_find_and_call(MAY_APPROVE, row_id(json_array_get(rows, 0)), &call, err);
 }
 
@@ -102,6 +111,7 @@ int backend_open_cookies(const Caller *caller, const char *id, json_t **secrets,
 }
 
 int backend_audit_profile(const Caller *caller, const char *id, const char *name, Error *err) {
-    _node_call_ NodeCall call = {caller, "record", json_pack("{ss, s{ss}}", "kind", "profile", "fields", "secret", name)};
+    _node_call_ NodeCall call = {caller, "record",
+                                 json_pack("{ss, s{ss}}", "kind", "profile", "fields", "secret", name)};
     return sandbox_find_and_call(MAY_MANAGE, id, &call, err);
 }

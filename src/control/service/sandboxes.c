@@ -39,25 +39,29 @@ int service_describe_sandbox(const Caller *caller, const char *id, json_t **ret,
 }
 
 /* Each is a statement of its own, so that its plan can use the right index. */
-#define PAGE(condition) \
-    "SELECT " ROW_COLUMNS ", created FROM located WHERE tenant = $1 AND " condition " AND (created, id) > ($4, $5) ORDER BY created, id LIMIT $6"
+#define PAGE(condition)                                                             \
+    "SELECT " ROW_COLUMNS ", created FROM located WHERE tenant = $1 AND " condition \
+    " AND (created, id) > ($4, $5) ORDER BY created, id LIMIT $6"
 #define ANY_KEY "$2::text IS NULL"
 #define ONE_KEY "key = $2 AND key <> ''"
 #define ANY_LABELS " AND $3::jsonb IS NULL"
 #define WITH_LABELS " AND labels @> texts($3) AND labels <> '{}'"
 
-static int read_page(const Caller *caller, const json_t *labels, Str after, size_t count, json_t **rows, Error *err) {
+static int read_page(const Caller *caller, const json_t *labels, Str after, size_t count, json_t **rows,
+                     Error *err) {
     static const char *const statements[2][2] = {{PAGE(ANY_KEY ANY_LABELS), PAGE(ANY_KEY WITH_LABELS)},
                                                  {PAGE(ONE_KEY ANY_LABELS), PAGE(ONE_KEY WITH_LABELS)}};
     bool has_key = caller->role == ROLE_AGENT, has_labels = json_array_size(labels) > 0;
     Str created, id = STR("");
     str_cut(after, ',', &created, &id);
-    return QUERY(caller->service, rows, err, statements[has_key][has_labels], "[s, s?, O?, o, o, I]", caller->tenant,
-                 has_key ? caller_key_id(caller) : NULL, has_labels ? labels : NULL, pg_bytes(created), pg_bytes(id), as_integer(count));
+    return QUERY(caller->service, rows, err, statements[has_key][has_labels], "[s, s?, O?, o, o, I]",
+                 caller->tenant, has_key ? caller_key_id(caller) : NULL, has_labels ? labels : NULL,
+                 pg_bytes(created), pg_bytes(id), as_integer(count));
 }
 
 /* `take` gets each page of rows, and may yield. */
-static int select_pages(const Caller *caller, const SandboxQuery *query, int (*take)(void *context, json_t *rows), void *context, Error *err) {
+static int select_pages(const Caller *caller, const SandboxQuery *query,
+                        int (*take)(void *context, json_t *rows), void *context, Error *err) {
     _buf_ Buf after = {};
     TRY(caller_require(caller, MAY_READ, NULL, err));
     buf_append(&after, str_from(query->after));
@@ -88,7 +92,8 @@ static int visit_page(void *argument, json_t *rows) {
     return 0;
 }
 
-int service_list_sandboxes(const Caller *caller, const SandboxQuery *query, SandboxVisitor visit, void *context, Error *err) {
+int service_list_sandboxes(const Caller *caller, const SandboxQuery *query, SandboxVisitor visit,
+                           void *context, Error *err) {
     return select_pages(caller, query, visit_page, &(Listing){visit, context}, err);
 }
 
@@ -106,7 +111,8 @@ static int describe_page(void *argument, json_t *rows) {
     return 0;
 }
 
-int service_describe_sandboxes(const Caller *caller, const SandboxQuery *query, bool with_usage, json_t **ret, Error *err) {
+int service_describe_sandboxes(const Caller *caller, const SandboxQuery *query, bool with_usage, json_t **ret,
+                               Error *err) {
     json_auto_t *list = json_array();
     TRY(select_pages(caller, query, describe_page, &(Descriptions){caller->service, with_usage, list}, err));
     *ret = TAKE(list);
@@ -119,7 +125,8 @@ int service_remove_sandbox(const Caller *caller, const char *id, Error *err) {
     return sandbox_remove_anywhere(caller, &row, NULL, err);
 }
 
-int service_extend_sandbox(const Caller *caller, const char *id, usec_t more, json_t **description, Error *err) {
+int service_extend_sandbox(const Caller *caller, const char *id, usec_t more, json_t **description,
+                           Error *err) {
     _node_call_ NodeCall call = {caller, "extend", json_pack("{sI}", "more", as_integer(more))};
     return sandbox_find_and_call(MAY_USE, id, &call, err) ?: node_call_describe(&call, description);
 }

@@ -12,9 +12,9 @@
 #include "control/janitor.h"
 #include "control/replicas.h"
 #include "crypto/certificate.h"
-#include "policy/host.h"
 #include "launcher/aws_settings.h"
 #include "launcher/server_certificate.h"
+#include "policy/host.h"
 #include "sandbox/host_calls.h"
 
 #define CERTIFICATE_RENEWAL (1 * DAY)
@@ -29,7 +29,9 @@ static int renew_certificate(Service *service, Error *err) {
     _buf_ Buf public_key = {}, identity = {};
     _message_ Message reply = {};
     public_key_append(&public_key, own.key);
-    TRY(vault_call("fleet.machine", &(Message){json_pack("{ss, ss}", "name", CONTROL_TLS_NAME, "key", buf_cstr(&public_key))}, &reply, err));
+    TRY(vault_call("fleet.machine",
+                   &(Message){json_pack("{ss, ss}", "name", CONTROL_TLS_NAME, "key", buf_cstr(&public_key))},
+                   &reply, err));
     Str pem = str_from(json_text(reply.body, "pem"));
     _cleanup_(X509_freep) X509 *ca = tls_parse_certificate(pem);
     own.certificate = tls_parse_certificate(str_from(json_text(reply.body, "certificate")));
@@ -73,7 +75,8 @@ DEFINE_CLEANUP(Service *, service_close)
 
 int service_open(const Config *config, const VmmDriver *driver, Service **ret, Error *err) {
     _cleanup_(service_closep) Service *service = NEW(Service);
-    *service = (Service){config, .replica = random_u64() >> 1 | 1, .in_touch_since = NEVER, .events = {.first = 1, .next = 1}};
+    *service = (Service){config, .replica = random_u64() >> 1 | 1, .in_touch_since = NEVER,
+                         .events = {.first = 1, .next = 1}};
     TRY(postgres_new(config->database, MAX_CONNECTIONS, &service->database, err));
     list_closed_addresses(service);
     TRY(renew_certificate(service, err));
@@ -157,8 +160,10 @@ static int prepare_identity(void *argument) {
     const Config *config = job->service->config;
     if (config->tls_key)
         return server_certificate_get(config, &job->out, job->err);
-    int r = make_folder(AT_FDCWD, HOME_TLS, 0755) ?: write_file_atomically(HOME_TLS_CA, buf_str(&job->service->ca), 0644);
-    return r < 0 ? fail_code(job->err, r, "cannot write %s/" HOME_TLS_CA, home_path()) : server_certificate_list_names(config, &job->out, job->err);
+    int r = make_folder(AT_FDCWD, HOME_TLS, 0755)
+                ?: write_file_atomically(HOME_TLS_CA, buf_str(&job->service->ca), 0644);
+    return r < 0 ? fail_code(job->err, r, "cannot write %s/" HOME_TLS_CA, home_path())
+                 : server_certificate_list_names(config, &job->out, job->err);
 }
 
 static int renew_api_identity(Service *service, Error *err) {
@@ -168,11 +173,13 @@ static int renew_api_identity(Service *service, Error *err) {
     _buf_ Buf prepared = job.out;
     TRY(r);
     if (!service->config->tls_key) {
-        TRY(vault_call("fleet.api", &(Message){json_pack("{ss}", "names", buf_cstr(&prepared))}, &reply, err));
+        TRY(vault_call("fleet.api", &(Message){json_pack("{ss}", "names", buf_cstr(&prepared))}, &reply,
+                       err));
         service->api_identity_renewal = clock_wall() + CERTIFICATE_RENEWAL;
     }
     buf_clear(&service->api_identity);
-    buf_append(&service->api_identity, reply.body ? str_from(json_text(reply.body, "pem")) : buf_str(&prepared));
+    buf_append(&service->api_identity,
+               reply.body ? str_from(json_text(reply.body, "pem")) : buf_str(&prepared));
     return 0;
 }
 

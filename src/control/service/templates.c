@@ -19,7 +19,8 @@ int service_get_template(const Caller *caller, const char *name, TemplateInfo *r
 }
 
 int service_list_templates(const Caller *caller, Strv *names, Error *err) {
-    return caller_require(caller, MAY_READ, NULL, err) ?: templates_list_names(caller->service, caller->tenant, names, err);
+    return caller_require(caller, MAY_READ, NULL, err)
+               ?: templates_list_names(caller->service, caller->tenant, names, err);
 }
 
 int service_check_template_name(const Caller *caller, const char *name, TemplateName *ret, Error *err) {
@@ -31,13 +32,16 @@ int service_check_template_name(const Caller *caller, const char *name, Template
     return names.count >= MAX_TEMPLATES && !strv_contains(&names, whole) ? catalogue_is_full(err) : 0;
 }
 
-int service_save_template(const Caller *caller, const char *id, const char *checkpoint, bool with_memory, const char *name, Error *err) {
+int service_save_template(const Caller *caller, const char *id, const char *checkpoint, bool with_memory,
+                          const char *name, Error *err) {
     json_auto_t *row = NULL;
     TRY(row_find(caller, MAY_MANAGE, id, &row, err));
     TRY(service_check_template_name(caller, name, &(TemplateName){}, err));
     TRY(quota_check_disk(caller->service, caller->tenant, err));
-    _node_call_ NodeCall call = {caller, "save_template", json_pack("{ss*, sb, ss}", "checkpoint", checkpoint, "with_memory", with_memory, "name", name),
-                                 .commit = templates_commit};
+    _node_call_ NodeCall call = {
+        caller, "save_template",
+        json_pack("{ss*, sb, ss}", "checkpoint", checkpoint, "with_memory", with_memory, "name", name),
+        .commit = templates_commit};
     return sandbox_call(&row, &call, err);
 }
 
@@ -47,14 +51,15 @@ int service_tag_template(const Caller *caller, const char *source, const char *n
     TRY(service_check_template_name(caller, name, &label, err));
     TRY(templates_find(caller->service, caller->tenant, source, &row, err));
     json_object_del(row, "settings");
-    TRY(QUERY_ROW(caller->service, &outcome, err, "SELECT tag_template($1, $2, $3, $4, $5) AS fits", "[O, s, s, s, i]", row, caller->tenant,
-                  label.name, label.tag, MAX_TEMPLATES));
+    TRY(QUERY_ROW(caller->service, &outcome, err, "SELECT tag_template($1, $2, $3, $4, $5) AS fits",
+                  "[O, s, s, s, i]", row, caller->tenant, label.name, label.tag, MAX_TEMPLATES));
     if (!json_object_get(outcome, "fits"))
         return fail(err, -ENOENT, "the template \"%s\" has just been removed", source);
     return json_flag(outcome, "fits") ? 0 : catalogue_is_full(err);
 }
 
-/* The operator may remove the fleet's copy of a stock template. The next node to renew its lease then offers its own. */
+/* The operator may remove the fleet's copy of a stock template. The next node to renew its lease then offers
+ * its own. */
 int service_remove_template(const Caller *caller, const char *name, Error *err) {
     json_auto_t *outcome = NULL;
     _strv_ Strv names = {};
@@ -62,15 +67,17 @@ int service_remove_template(const Caller *caller, const char *name, Error *err) 
     bool is_stock = caller->role == ROLE_OPERATOR && stock_find(name);
     TRY(caller_require(caller, MAY_MANAGE, NULL, err));
     TRY(is_stock ? template_name_parse(name, &label, err) : catalogue_parse_name(name, &label, err));
-    TRY(QUERY_ROW(caller->service, &outcome, err, "SELECT remove_template($1, $2, $3) AS existed", "[s, s, s]",
-                  is_stock ? INSTALLATION_KEY : caller->tenant, label.name, label.tag));
+    TRY(QUERY_ROW(caller->service, &outcome, err, "SELECT remove_template($1, $2, $3) AS existed",
+                  "[s, s, s]", is_stock ? INSTALLATION_KEY : caller->tenant, label.name, label.tag));
     if (json_flag(outcome, "existed"))
         return 0;
-    return templates_list_names(caller->service, caller->tenant, &names, err) ?: no_such_template(name, &names, err);
+    return templates_list_names(caller->service, caller->tenant, &names, err)
+               ?: no_such_template(name, &names, err);
 }
 
 /* On every node that is ready, one after the other. */
-int service_warm_template(const Caller *caller, const char *name, const json_t *sizes, json_t **ret, Error *err) {
+int service_warm_template(const Caller *caller, const char *name, const json_t *sizes, json_t **ret,
+                          Error *err) {
     json_auto_t *row = NULL, *ids = json_array();
     TRY(caller_require(caller, MAY_OPERATE, NULL, err));
     TRY(templates_find(caller->service, caller->tenant, name, &row, err));
@@ -81,7 +88,8 @@ int service_warm_template(const Caller *caller, const char *name, const json_t *
     if (json_array_size(ids) == 0)
         return fail(err, ERR_HOST_FULL, "no node of the fleet is ready; see `airlock node ls`");
 
-    _node_call_ NodeCall call = {caller, "warm_template", json_pack("{ss, sO*}", "name", name, "sizes", sizes)};
+    _node_call_ NodeCall call = {caller, "warm_template",
+                                 json_pack("{ss, sO*}", "name", name, "sizes", sizes)};
     node_call_add_template(&call, row);
     for (size_t i = 0; i < json_array_size(ids); i++) {
         _fleet_node_ FleetNode *node = NULL;

@@ -22,10 +22,13 @@ int backend_find_subject(Service *service, Str id, TokenSubject *ret, Error *err
     return 1;
 }
 
-bool backend_visit_subjects(Service *service, bool (*visit)(void *context, const TokenSubject *subject), void *context) {
+bool backend_visit_subjects(Service *service, bool (*visit)(void *context, const TokenSubject *subject),
+                            void *context) {
     json_auto_t *rows = NULL;
     bool is_found = false;
-    QUERY(service, &rows, NULL, "SELECT " ROW_COLUMNS " FROM located WHERE has_guest_tokens ORDER BY created DESC LIMIT $1", "[i]", MAX_SUBJECTS_TRIED);
+    QUERY(service, &rows, NULL,
+          "SELECT " ROW_COLUMNS " FROM located WHERE has_guest_tokens ORDER BY created DESC LIMIT $1", "[i]",
+          MAX_SUBJECTS_TRIED);
     for (size_t i = 0; i < json_array_size(rows) && !is_found; i++) {
         TokenSubject subject = subject_of(json_array_get(rows, i));
         is_found = visit(context, &subject);

@@ -14,7 +14,10 @@ static int read_key(const PeerMessage *request, Sha256 *ret, Error *err) {
 
 static int certify(const char *name, const PeerMessage *request, PeerMessage *reply, Error *err) {
     _message_ Message issued = {};
-    TRY(vault_call("fleet.machine", &(Message){json_pack("{ss+, ss}", "name", name, NODE_TLS_SUFFIX, "key", json_text(request->body, "key"))}, &issued, err));
+    TRY(vault_call("fleet.machine",
+                   &(Message){json_pack("{ss+, ss}", "name", name, NODE_TLS_SUFFIX, "key",
+                                        json_text(request->body, "key"))},
+                   &issued, err));
     reply->body = TAKE(issued.body);
     return 0;
 }
@@ -24,15 +27,22 @@ int uplink_enrol_node(void *context, PeerMessage *request, PeerMessage *reply, E
     const char *name = json_text(request->body, "name");
     json_auto_t *row = NULL;
     Sha256 key;
-    if (!TRY(QUERY_ROW(uplink->service, NULL, err, "SELECT FROM join_tokens WHERE hash = $1 AND expires > now_usec()", "[s]",
+    if (!TRY(QUERY_ROW(uplink->service, NULL, err,
+                       "SELECT FROM join_tokens WHERE hash = $1 AND expires > now_usec()", "[s]",
                        sha256(str_from(json_text(request->body, "token"))).hex)))
-        return fail(err, ERR_UNAUTHENTICATED, "the join token is not valid, or has expired; get another with `airlock node token`");
+        return fail(err, ERR_UNAUTHENTICATED,
+                    "the join token is not valid, or has expired; get another with `airlock node token`");
     TRY(node_name_check(str_from(name), err));
     TRY(read_key(request, &key, err));
     TRY(QUERY_ROW(uplink->service, &row, err,
-                  "INSERT INTO nodes (name, key) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET name = excluded.name RETURNING key", "[s, s]", name, key.hex));
+                  "INSERT INTO nodes (name, key) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET name = "
+                  "excluded.name RETURNING key",
+                  "[s, s]", name, key.hex));
     if (!streq(json_text(row, "key"), key.hex))
-        return fail(err, -EEXIST, "the fleet has another node \"%s\"; give --node another name, or run `airlock node rm %s`", name, name);
+        return fail(
+            err, -EEXIST,
+            "the fleet has another node \"%s\"; give --node another name, or run `airlock node rm %s`", name,
+            name);
     log_line("the node %s has enrolled from %s", name, address_format(&uplink->source).text);
     return certify(name, request, reply, err);
 }
@@ -41,5 +51,6 @@ int uplink_certify_node(void *context, PeerMessage *request, PeerMessage *reply,
     const Uplink *uplink = context;
     Sha256 key;
     TRY(read_key(request, &key, err));
-    return streq(key.hex, uplink->identity.key.hex) ? certify(uplink->identity.node, request, reply, err) : -EACCES;
+    return streq(key.hex, uplink->identity.key.hex) ? certify(uplink->identity.node, request, reply, err)
+                                                    : -EACCES;
 }

@@ -1,5 +1,5 @@
-/* What a node's vault asks for; vault/node_vault.c has the other end. It gets a secret only while a sandbox that is placed on
- * it has a grant for it. */
+/* What a node's vault asks for; vault/node_vault.c has the other end. It gets a secret only while a sandbox
+ * that is placed on it has a grant for it. */
 #include "control/uplinks/uplink.h"
 #include "sandbox/host_calls.h"
 
@@ -8,12 +8,15 @@ enum {
 };
 
 /* Gives {"tenant", "names"}, with those of `names` that are granted. Consumes `names`. */
-static int find_grants(const Uplink *uplink, const PeerMessage *request, json_t *names, json_t **ret, Error *err) {
-    if (!TRY(QUERY_ROW(uplink->service, ret, err,
-                       "SELECT tenant, to_json(ARRAY(SELECT name FROM unnest(texts($3)) WITH ORDINALITY AS asked(name, place) "
-                       "WHERE name IN (SELECT secret FROM grants WHERE sandbox = id) ORDER BY place)) AS names "
-                       "FROM sandboxes WHERE id = $1 AND node = $2",
-                       "[s, I, o?]", json_text(request->body, "sandbox"), uplink_node_id(uplink), names)))
+static int find_grants(const Uplink *uplink, const PeerMessage *request, json_t *names, json_t **ret,
+                       Error *err) {
+    if (!TRY(QUERY_ROW(
+            uplink->service, ret, err,
+            "SELECT tenant, to_json(ARRAY(SELECT name FROM unnest(texts($3)) WITH ORDINALITY AS asked(name, "
+            "place) "
+            "WHERE name IN (SELECT secret FROM grants WHERE sandbox = id) ORDER BY place)) AS names "
+            "FROM sandboxes WHERE id = $1 AND node = $2",
+            "[s, I, o?]", json_text(request->body, "sandbox"), uplink_node_id(uplink), names)))
         return fail(err, -EACCES, "the sandbox is not this node's");
     return 0;
 }
@@ -32,13 +35,15 @@ static int list_secrets(void *uplink, PeerMessage *request, PeerMessage *reply, 
     return ask_vault("fleet.secrets", granted, reply, err);
 }
 
-static int use_secret(const Uplink *uplink, const char *method, const PeerMessage *request, PeerMessage *reply, Error *err) {
+static int use_secret(const Uplink *uplink, const char *method, const PeerMessage *request,
+                      PeerMessage *reply, Error *err) {
     const char *name = json_text(request->body, "name");
     json_auto_t *granted = NULL;
     TRY(find_grants(uplink, request, json_pack("[s]", name), &granted, err));
     if (json_array_size(json_object_get(granted, "names")) == 0)
         return fail(err, -EACCES, "the sandbox's policy does not name that secret");
-    return ask_vault(method, json_pack("{ss, ss}", "tenant", json_text(granted, "tenant"), "name", name), reply, err);
+    return ask_vault(method, json_pack("{ss, ss}", "tenant", json_text(granted, "tenant"), "name", name),
+                     reply, err);
 }
 
 static int get_value(void *uplink, PeerMessage *request, PeerMessage *reply, Error *err) {
@@ -51,7 +56,10 @@ static int note_use(void *uplink, PeerMessage *request, PeerMessage *reply, Erro
 
 static int delegate(void *context, PeerMessage *request, PeerMessage *reply, Error *err) {
     const Uplink *uplink = context;
-    return ask_vault("fleet.delegate", json_pack("{ss, ss}", "name", uplink->node->name, "key", json_text(request->body, "key")), reply, err);
+    return ask_vault(
+        "fleet.delegate",
+        json_pack("{ss, ss}", "name", uplink->node->name, "key", json_text(request->body, "key")), reply,
+        err);
 }
 
 static int issue_leaf(void *uplink, PeerMessage *request, PeerMessage *reply, Error *err) {
@@ -62,16 +70,25 @@ static int export_ca(void *uplink, PeerMessage *request, PeerMessage *reply, Err
     return ask_vault("authority", json_object(), reply, err);
 }
 
-/* A save's salt is 128 random bits that are only in the save. So a node gets the keys of the saves that it has made or been
- * given, and of no others. */
+/* A save's salt is 128 random bits that are only in the save. So a node gets the keys of the saves that it
+ * has made or been given, and of no others. */
 static int derive_save_key(void *uplink, PeerMessage *request, PeerMessage *reply, Error *err) {
     const char *salt = json_text(request->body, "salt");
     if (strlen(salt) < MIN_SALT)
         return fail(err, ERR_DAMAGED, "the save has no salt for its key");
-    return ask_vault("save.key", json_pack("{ss, ss, sb}", "tenant", json_text(request->body, "tenant"), "salt", salt, "create", json_flag(request->body, "create")), reply, err);
+    return ask_vault("save.key",
+                     json_pack("{ss, ss, sb}", "tenant", json_text(request->body, "tenant"), "salt", salt,
+                               "create", json_flag(request->body, "create")),
+                     reply, err);
 }
 
 const PeerMethod secret_methods[] = {
-    {"vault.secrets", list_secrets},   {"vault.value", get_value},     {"vault.used", note_use},           {"vault.delegate", delegate},
-    {"vault.certificate", issue_leaf}, {"vault.authority", export_ca}, {"vault.save_key", derive_save_key}, {},
+    {"vault.secrets", list_secrets},
+    {"vault.value", get_value},
+    {"vault.used", note_use},
+    {"vault.delegate", delegate},
+    {"vault.certificate", issue_leaf},
+    {"vault.authority", export_ca},
+    {"vault.save_key", derive_save_key},
+    {},
 };

@@ -10,7 +10,8 @@ enum {
     MAX_ENROLLING = 256, /* connections at once */
 };
 
-static int handle_stranger(void *uplink, const char *name, PeerMessage *request, PeerMessage *reply, Error *err) {
+static int handle_stranger(void *uplink, const char *name, PeerMessage *request, PeerMessage *reply,
+                           Error *err) {
     return streq(name, "enrol") ? uplink_enrol_node(uplink, request, reply, err) : -EACCES;
 }
 
@@ -44,11 +45,14 @@ static int check_member(Uplink *uplink, Error *err) {
 static int handle_node(void *uplink, const char *name, PeerMessage *request, PeerMessage *reply, Error *err) {
     if (!TRY(check_member(uplink, err))) {
         reply->body = json_pack("{sb, s{}}", "is_removed", true, "sandboxes");
-        return streq(name, "server.renew") ? 0 : fail(err, ERR_UNAUTHENTICATED, "this node has been removed from its fleet");
+        return streq(name, "server.renew")
+                   ? 0
+                   : fail(err, ERR_UNAUTHENTICATED, "this node has been removed from its fleet");
     }
     if (streq(name, "uplink.certify"))
         return uplink_certify_node(uplink, request, reply, err);
-    FOR_EACH(table, ((const PeerMethod *[]){sandbox_report_methods, object_methods, secret_methods, renewal_methods}))
+    FOR_EACH(table, ((const PeerMethod *[]){sandbox_report_methods, object_methods, secret_methods,
+                                            renewal_methods}))
         for (const PeerMethod *method = *table; method->name; method++)
             if (streq(method->name, name))
                 return method->handle(uplink, request, reply, err);

@@ -2,8 +2,8 @@
 
 #include "base/alloc.h"
 #include "base/memfd.h"
-#include "protocol/startup.h"
 #include "crypto/certificate.h"
+#include "protocol/startup.h"
 
 #define HANDSHAKE_TIMEOUT (2 * MINUTE)
 #define PROBE_TIMEOUT (30 * SEC)
@@ -33,8 +33,8 @@ static int find_leaf(GatewayTls *tls, Rpc *vault, const Host *host, const Leaf *
     EVP_PKEY_free(leaf->key);
     X509_free(leaf->certificate);
     X509_free(leaf->issuer);
-    *leaf =
-        (Leaf){xstrdup(host->name), tls_parse_key(pem), tls_parse_certificate(pem), certificate_parse_second(pem), clock_wall() + LEAF_LIFE};
+    *leaf = (Leaf){xstrdup(host->name), tls_parse_key(pem), tls_parse_certificate(pem),
+                   certificate_parse_second(pem), clock_wall() + LEAF_LIFE};
     *ret = leaf;
     return 0;
 }
@@ -62,7 +62,7 @@ static int present_certificate(GuestHandshake *handshake, SSL *session) {
     const Leaf *leaf;
     TRY(find_leaf(handshake->tls, *handshake->vault, &host, &leaf, handshake->err));
     if (!SSL_use_certificate(session, leaf->certificate) || !SSL_use_PrivateKey(session, leaf->key) ||
- (leaf->issuer && !SSL_add1_chain_cert(session, leaf->issuer)))
+        (leaf->issuer && !SSL_add1_chain_cert(session, leaf->issuer)))
         return fail_tls(handshake->err, "cannot use the vault's certificate");
     return 0;
 }

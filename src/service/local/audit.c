@@ -26,7 +26,8 @@ static int find_log(const Caller *caller, const char *id, char **ret, Error *err
     return 0;
 }
 
-int backend_open_log(const Caller *caller, const char *id, uint64_t after, bool follows, AuditLog **ret, Error *err) {
+int backend_open_log(const Caller *caller, const char *id, uint64_t after, bool follows, AuditLog **ret,
+                     Error *err) {
     _free_ char *name = NULL;
     TRY(find_log(caller, id, &name, err));
     _cleanup_(backend_log_closep) AuditLog *log = NEW(AuditLog);

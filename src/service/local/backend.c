@@ -65,9 +65,11 @@ int backend_find_subject(Service *service, Str id, TokenSubject *ret, Error *err
     return sandbox != NULL;
 }
 
-bool backend_visit_subjects(Service *service, bool (*visit)(void *context, const TokenSubject *subject), void *context) {
+bool backend_visit_subjects(Service *service, bool (*visit)(void *context, const TokenSubject *subject),
+                            void *context) {
     bool is_found = false;
-    for (const Sandbox *each = TAILQ_FIRST(&service->node.sandboxes); each && !is_found; each = TAILQ_NEXT(each, link)) {
+    for (const Sandbox *each = TAILQ_FIRST(&service->node.sandboxes); each && !is_found;
+         each = TAILQ_NEXT(each, link)) {
         if (!sandbox_annotations(each))
             continue;
         TokenSubject subject = subject_of(each);

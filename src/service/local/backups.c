@@ -41,7 +41,9 @@ int service_stage_backup(const Caller *caller, usec_t ttl, int (*report)(void *c
     Service *service = caller->service;
     TRY(caller_require(caller, MAY_OPERATE, NULL, err));
     if (service->node.member)
-        return fail(err, -EOPNOTSUPP, "a node has nothing of its own to back up; docs/operations/fleet.md says how to back up a fleet");
+        return fail(
+            err, -EOPNOTSUPP,
+            "a node has nothing of its own to back up; docs/operations/fleet.md says how to back up a fleet");
     TRY(lock_acquire(&service->backup_lock, NEVER));
     _cleanup_(staged_free) StagedBackup backup = {
         service, .plan = {ttl ? clock_wall() + ttl : 0, report, context, json_array()}};

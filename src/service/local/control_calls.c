@@ -93,7 +93,8 @@ static int run_with_templates(const ControlMethod *method, ControlCall *call, Er
 static int run(const ControlMethod *method, ControlCall *call, Error *err) {
     Kept *kept = find_kept(call->link, call->arguments);
     _locked_ Lock *held = kept ? lock_hold(&kept->in_use) : NULL;
-    TRY(method->flags & CALL_USES_TEMPLATES ? run_with_templates(method, call, err) : method->handle(call, err));
+    TRY(method->flags & CALL_USES_TEMPLATES ? run_with_templates(method, call, err)
+                                            : method->handle(call, err));
     if (method->flags & CALL_COMMITS && call->placement)
         TRY(sync_commit(call->placement, err));
     return ticket_commit(&call->ticket, err);
@@ -124,8 +125,12 @@ static int handle(void *context, const char *name, PeerMessage *request, PeerMes
         return peer_no_such_call(name, err);
     TRY(member_await_adoption(member, after(ADOPTION_TIMEOUT), err));
 
-    ControlCall call = {link, {member, link->peer, json_u64(arguments, "ticket")},
-                        .id = json_text(arguments, "sandbox"), arguments, request, reply};
+    ControlCall call = {link,
+                        {member, link->peer, json_u64(arguments, "ticket")},
+                        .id = json_text(arguments, "sandbox"),
+                        arguments,
+                        request,
+                        reply};
     if (method->flags & CALL_ON_SANDBOX)
         TRY(placement_enter(member, call.id, json_u64(arguments, "epoch"), &call.placement, err));
     call.caller = caller_from_json(link->service, json_object_get(arguments, "caller"));

@@ -9,7 +9,9 @@
 static int refuse(const Service *service, Error *err) {
     if (service->node.member)
         return fail(err, -EOPNOTSUPP, "this home is a node; run that in a control server's home");
-    return fail(err, -EOPNOTSUPP, "this server is one machine, and has no nodes; docs/operations/fleet.md says how to make a fleet");
+    return fail(
+        err, -EOPNOTSUPP,
+        "this server is one machine, and has no nodes; docs/operations/fleet.md says how to make a fleet");
 }
 
 int service_list_nodes(const Caller *caller, json_t **descriptions, Error *err) {
@@ -28,12 +30,13 @@ int service_remove_node(const Caller *caller, const char *name, Error *err) {
     return refuse(caller->service, err);
 }
 
-int service_drain_node(const Caller *caller, const char *name, int (*report)(void *context, json_t *event), void *context,
-                       Error *err) {
+int service_drain_node(const Caller *caller, const char *name, int (*report)(void *context, json_t *event),
+                       void *context, Error *err) {
     return refuse(caller->service, err);
 }
 
-int service_move_sandbox(const Caller *caller, const char *id, const char *node, json_t **description, Error *err) {
+int service_move_sandbox(const Caller *caller, const char *id, const char *node, json_t **description,
+                         Error *err) {
     return refuse(caller->service, err);
 }
 

@@ -56,7 +56,8 @@ void guest_close(GuestHandle *guest) {
 
 int guest_wake(GuestHandle *guest, Error *err) {
     Sandbox *sandbox = guest->sandbox;
-    TRY(guest_rights_require_waking(&guest->rights, sandbox->state == SANDBOX_RUNNING && !sandbox->is_stopping_guest, err));
+    TRY(guest_rights_require_waking(&guest->rights,
+                                    sandbox->state == SANDBOX_RUNNING && !sandbox->is_stopping_guest, err));
     return sandbox_wake(sandbox, err);
 }
 

@@ -93,6 +93,7 @@ int service_fork(const Caller *caller, const char *id, const char *checkpoint, j
     TRY(fork_check_count(count, err));
     TRY(lookup_sandbox(caller, MAY_USE, id, &sandbox, err));
     json_auto_t *key_policy = caller_key_policy(caller);
-    return sandbox_fork(sandbox, &(ForkRequest){caller_key_id(caller), key_policy, checkpoint, (size_t)count, caller->ticket},
-                        children, err);
+    return sandbox_fork(
+        sandbox, &(ForkRequest){caller_key_id(caller), key_policy, checkpoint, (size_t)count, caller->ticket},
+        children, err);
 }

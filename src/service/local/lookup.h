@@ -2,8 +2,8 @@
  * values. Private to this folder. */
 #pragma once
 
-#include "service/local/instance.h"
 #include "service/backend.h"
+#include "service/local/instance.h"
 
 static inline Node *caller_node(const Caller *caller) {
     return &caller->service->node;

@@ -43,7 +43,8 @@ static int try_change(const Caller *caller, Sandbox *sandbox, json_t *whole, jso
     if (!key_policy && rule)
         key_policy = with_rule(previous->key_policy, rule);
 
-    const PolicyRequest request = {sandbox->spec.tenant, document, key_policy, previous, warnings, caller->secrets};
+    const PolicyRequest request = {sandbox->spec.tenant, document, key_policy, previous, warnings,
+                                   caller->secrets};
     TRY(effective_policy_resolve(caller_node(caller)->config, &request, &policy, err));
     TRY(sandbox_await_start(sandbox, err));
     if (!TRY(sandbox_set_policy(sandbox, previous, policy, caller_name(caller), err)))

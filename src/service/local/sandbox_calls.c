@@ -38,12 +38,13 @@ static int finish_create(ControlCall *call, Creation *creation, Error *err) {
 
 static int create(ControlCall *call, Error *err) {
     const char *key = optional_text(call, "idempotency_key");
-    const CreateRequest request = {argument(call, "settings"),
-                                   key ? str_from(key) : (Str){},
-                                   argument(call, "settings"),
-                                   (OnTimeout)MIN(json_u64(call->arguments, "on_timeout"), ON_TIMEOUT_SUSPEND),
-                                   argument(call, "annotations"),
-                                   json_flag(call->arguments, "is_helper")};
+    const CreateRequest request = {
+        argument(call, "settings"),
+        key ? str_from(key) : (Str){},
+        argument(call, "settings"),
+        (OnTimeout)MIN(json_u64(call->arguments, "on_timeout"), ON_TIMEOUT_SUSPEND),
+        argument(call, "annotations"),
+        json_flag(call->arguments, "is_helper")};
     Creation *creation;
     TRY(service_create_sandbox(&call->caller, &request, &creation, err));
     return creation_finish(creation, finish_create(call, creation, err));
@@ -55,8 +56,9 @@ static int await_start(ControlCall *call, Error *err) {
 
 static void add_usage(void *list, const Sandbox *sandbox, json_t *usage) {
     json_auto_t *description = sandbox_describe(sandbox);
-    json_object_set_new(list, sandbox_id(sandbox),
-                        json_pack("{sO, sO}", "usage", usage, "transfer", json_object_get(description, "transfer")));
+    json_object_set_new(
+        list, sandbox_id(sandbox),
+        json_pack("{sO, sO}", "usage", usage, "transfer", json_object_get(description, "transfer")));
 }
 
 /* Gives what changes too often to be reported, for those of the "ids" that are here. */
@@ -64,7 +66,8 @@ static int measure(ControlCall *call, Error *err) {
     const json_t *ids = argument(call, "ids");
     _usage_survey_ UsageSurvey survey = {};
     for (size_t i = 0; i < json_array_size(ids); i++) {
-        _sandbox_ Sandbox *sandbox = node_find_by_id(caller_node(&call->caller), json_str(json_array_get(ids, i)));
+        _sandbox_ Sandbox *sandbox =
+            node_find_by_id(caller_node(&call->caller), json_str(json_array_get(ids, i)));
         if (sandbox)
             usage_survey_add(&survey, sandbox);
     }
@@ -80,7 +83,10 @@ static int remove_sandbox(ControlCall *call, Error *err) {
 
 static int extend(ControlCall *call, Error *err) {
     json_t *result;
-    return answer_with(call, service_extend_sandbox(&call->caller, call->id, json_u64(call->arguments, "more"), &result, err), &result);
+    return answer_with(
+        call,
+        service_extend_sandbox(&call->caller, call->id, json_u64(call->arguments, "more"), &result, err),
+        &result);
 }
 
 static int set_expiry(ControlCall *call, Error *err) {
@@ -97,13 +103,15 @@ static int pause_sandbox(ControlCall *call, Error *err) {
 }
 
 static int suspend(ControlCall *call, Error *err) {
-    const SuspendOptions options = {json_flag(call->arguments, "fails_if_suspended"), argument(call, "annotations")};
+    const SuspendOptions options = {json_flag(call->arguments, "fails_if_suspended"),
+                                    argument(call, "annotations")};
     json_t *result;
     return answer_with(call, service_suspend(&call->caller, call->id, options, &result, err), &result);
 }
 
 static int resume(ControlCall *call, Error *err) {
-    const ResumeOptions options = {json_flag(call->arguments, "boot"), json_flag(call->arguments, "may_be_running"),
+    const ResumeOptions options = {json_flag(call->arguments, "boot"),
+                                   json_flag(call->arguments, "may_be_running"),
                                    argument(call, "annotations")};
     json_t *result;
     return answer_with(call, service_resume(&call->caller, call->id, options, &result, err), &result);
@@ -137,32 +145,37 @@ static int fork_sandbox(ControlCall *call, Error *err) {
 
 static int change_policy(ControlCall *call, Error *err) {
     json_t *result, *rule = argument(call, "rule");
-    return answer_with(call,
-                       rule ? service_allow_rule(&call->caller, call->id, rule, &result, err)
-                            : service_set_policy(&call->caller, call->id, argument(call, "policy"), &result, err),
-                       &result);
+    return answer_with(
+        call,
+        rule ? service_allow_rule(&call->caller, call->id, rule, &result, err)
+             : service_set_policy(&call->caller, call->id, argument(call, "policy"), &result, err),
+        &result);
 }
 
 static int decide_approval(ControlCall *call, Error *err) {
-    const ApprovalDecision decision = {json_flag(call->arguments, "approves"), json_flag(call->arguments, "for_task")};
+    const ApprovalDecision decision = {json_flag(call->arguments, "approves"),
+                                       json_flag(call->arguments, "for_task")};
     return service_decide_approval(&call->caller, json_text(call->arguments, "approval"), decision, err);
 }
 
 static int open_guest(const ControlCall *call, GuestFlags more, GuestHandle **ret, Error *err) {
-    return service_open_guest(&call->caller, call->id, (GuestFlags)json_u64(call->arguments, "flags") | more, ret, err);
+    return service_open_guest(&call->caller, call->id, (GuestFlags)json_u64(call->arguments, "flags") | more,
+                              ret, err);
 }
 
 /* A request to a guest that is running changes nothing, so it need not wait for the database. */
 static int wake(ControlCall *call, Error *err) {
     const Sandbox *sandbox = call->placement->sandbox;
-    bool was_ready = sandbox->state == SANDBOX_RUNNING && !sandbox->is_stopping_guest && sandbox->identity.is_done;
+    bool was_ready =
+        sandbox->state == SANDBOX_RUNNING && !sandbox->is_stopping_guest && sandbox->identity.is_done;
     _guest_ GuestHandle *guest = NULL;
     TRY(open_guest(call, GUEST_WAKE, &guest, err));
     return was_ready ? 0 : sync_commit(call->placement, err);
 }
 
 static int write_record(ControlCall *call, Error *err) {
-    return sandbox_audit(call->placement->sandbox, json_text(call->arguments, "kind"), json_incref(argument(call, "fields")), err);
+    return sandbox_audit(call->placement->sandbox, json_text(call->arguments, "kind"),
+                         json_incref(argument(call, "fields")), err);
 }
 
 static int use_browser(ControlCall *call, Error *err) {
@@ -193,7 +206,9 @@ static int give_back_budget(ControlCall *call, Error *err) {
 }
 
 static int announce_secret(ControlCall *call, Error *err) {
-    return vault_call("announce", &(Message){json_pack("{ss, ss}", "tenant", call->caller.tenant, "name", json_text(call->arguments, "name"))},
+    return vault_call("announce",
+                      &(Message){json_pack("{ss, ss}", "tenant", call->caller.tenant, "name",
+                                           json_text(call->arguments, "name"))},
                       NULL, err);
 }
 

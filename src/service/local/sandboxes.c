@@ -150,7 +150,7 @@ int service_create_sandbox(const Caller *caller, const CreateRequest *request, C
                                   .document = json_object_get(request->settings, "policy"),
                                   .key_policy = key_policy,
                                   .warnings = warnings,
-.secrets = caller->secrets};
+                                  .secrets = caller->secrets};
     TRY(effective_policy_resolve(node->config, &wanted, &policy, err));
 
     /* The template is read after the policy, since it could be replaced while that waits for the vault. */

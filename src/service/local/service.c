@@ -2,12 +2,12 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
+#include "member/hooks.h"
 #include "sandbox/host_calls.h"
 #include "service/local/instance.h"
 #include "service/local/store_tasks.h"
 #include "store/api_keys.h"
 #include "store/objects.h"
-#include "member/hooks.h"
 
 #define EXPIRY_RETRY (10 * SEC)
 

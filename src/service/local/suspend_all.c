@@ -20,7 +20,8 @@ static bool has_suspended(const Member *member) {
 static int await_releases(Member *member, Error *err) {
     for (usec_t deadline = after(FLEET_TIMEOUT); has_suspended(member);)
         if (cond_wait(&member->placement_ended, deadline) < 0)
-            return fail(err, ERR_UNAVAILABLE, "some saves are not in the fleet's database; they will be when this node is back");
+            return fail(err, ERR_UNAVAILABLE,
+                        "some saves are not in the fleet's database; they will be when this node is back");
     return 0;
 }
 

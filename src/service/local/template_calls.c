@@ -1,5 +1,5 @@
-/* A control server's calls about templates, builds and new volumes. What such a call makes is committed to the database
- * through its ticket, while this node still has it. */
+/* A control server's calls about templates, builds and new volumes. What such a call makes is committed to
+ * the database through its ticket, while this node still has it. */
 #include "member/caches.h"
 #include "member/shared_files.h"
 #include "node/volumes.h"
@@ -19,19 +19,22 @@ static int commit_template(ControlCall *call, Error *err) {
 }
 
 static int save_template(ControlCall *call, Error *err) {
-    TRY(service_save_template(&call->caller, call->id, json_string_value(json_object_get(call->arguments, "checkpoint")),
+    TRY(service_save_template(&call->caller, call->id,
+                              json_string_value(json_object_get(call->arguments, "checkpoint")),
                               json_flag(call->arguments, "with_memory"), text_of(call, "name"), err));
     return commit_template(call, err);
 }
 
 static int warm_template(ControlCall *call, Error *err) {
     json_t *result;
-    TRY(service_warm_template(&call->caller, text_of(call, "name"), json_object_get(call->arguments, "sizes"), &result, err));
+    TRY(service_warm_template(&call->caller, text_of(call, "name"), json_object_get(call->arguments, "sizes"),
+                              &result, err));
     return call_answer(call, "result", result);
 }
 
 static int has_upload(ControlCall *call, Error *err) {
-    return call_answer(call, "result", json_boolean(TRY(service_has_upload(&call->caller, text_of(call, "key"), err))));
+    return call_answer(call, "result",
+                       json_boolean(TRY(service_has_upload(&call->caller, text_of(call, "key"), err))));
 }
 
 static void close_upload(void *upload) {
@@ -76,8 +79,8 @@ static int run_build(ControlCall *call, Error *err) {
     json_t *missing = json_array();
     call_answer(call, "missing", missing);
     TRY(begin_build(call, &build, err));
-    bool is_built = TRY(build_run(build, text_of(call, "name"), json_object_get(call->arguments, "plan"), report_event,
-                                  &call->ticket, missing, err));
+    bool is_built = TRY(build_run(build, text_of(call, "name"), json_object_get(call->arguments, "plan"),
+                                  report_event, &call->ticket, missing, err));
     return is_built ? commit_template(call, err) : 0;
 }
 
@@ -101,7 +104,8 @@ static int open_image(ControlCall *call, Error *err) {
 static int pull_layer(ControlCall *call, Error *err) {
     void *build;
     TRY(call_find_kept(call, close_build, &build, err));
-    return build_pull_layer(build, json_u64(call->arguments, "index"), json_u64(call->arguments, "limit"), err);
+    return build_pull_layer(build, json_u64(call->arguments, "index"), json_u64(call->arguments, "limit"),
+                            err);
 }
 
 static int format_volume(ControlCall *call, Error *err) {
@@ -111,8 +115,11 @@ static int format_volume(ControlCall *call, Error *err) {
     _shared_files_ SharedFiles files = {};
     _peer_message_ PeerMessage formatted = {json_pack("{s[]}", "files")};
     Volume volume;
-    TRY(volume_define(call->caller.tenant, text_of(call, "name"), json_u64(call->arguments, "size"), &volume, err));
-    TRY(str_is_word(str_from(text_of(call, "id")), "") && STR_COPY(volume.id, str_from(text_of(call, "id"))) ? 0 : -EINVAL);
+    TRY(volume_define(call->caller.tenant, text_of(call, "name"), json_u64(call->arguments, "size"), &volume,
+                      err));
+    TRY(str_is_word(str_from(text_of(call, "id")), "") && STR_COPY(volume.id, str_from(text_of(call, "id")))
+            ? 0
+            : -EINVAL);
     TRY(volume_format(config, &volume, &snapshot, &draft, &save, err));
     shared_files_open(&draft, &files);
     ARRAY_FOR_EACH(file, &files)

@@ -125,7 +125,8 @@ int service_begin_build(const Caller *caller, json_t *policy, json_t *warnings, 
     TRY(caller_require(caller, MAY_MANAGE, NULL, err));
     _build_ TemplateBuild *build = NEW(TemplateBuild);
     *build = (TemplateBuild){caller_copy(caller), .pull = PULL_CLOSED};
-    const PolicyRequest request = {.tenant = caller->tenant, .document = policy, .warnings = warnings, .secrets = caller->secrets};
+    const PolicyRequest request = {
+        .tenant = caller->tenant, .document = policy, .warnings = warnings, .secrets = caller->secrets};
     TRY(effective_policy_resolve(caller_node(caller)->config, &request, &build->policy, err));
     *ret = TAKE(build);
     return 0;
@@ -144,7 +145,7 @@ int build_run(TemplateBuild *build, const char *name, json_t *plan, BuildListene
               json_t *missing, Error *err) {
     const Caller *caller = &build->caller;
     json_auto_t *policy = effective_policy_to_json(build->policy);
-    const BuildRequest request = {caller_node(caller), caller->tenant,       name, plan, policy,
+    const BuildRequest request = {caller_node(caller), caller->tenant,        name,          plan, policy,
                                   {listener, context}, caller_key_id(caller), caller->ticket};
     return template_build(&request, missing, err);
 }

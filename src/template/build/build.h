@@ -10,7 +10,7 @@ typedef struct {
     json_t *definition; /* see definition.h */
     json_t *policy;     /* the effective policy of the build's sandboxes, in its stored form */
     BuildProgress progress;
-    const char *key; /* the id of the API key that asks, or "" */
+    const char *key;       /* the id of the API key that asks, or "" */
     struct Ticket *ticket; /* for the specs of its sandboxes */
 } BuildRequest;
 

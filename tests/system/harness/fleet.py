@@ -56,12 +56,20 @@ class Control(Home):
         children = [process for process in host.processes() if process.parent == self.server.pid]
         self.server.send_signal(how)
         self.server.wait(seconds(90))
-        wait_for(lambda: not any(process.argv for process in children), "the control server's processes to end")
+        wait_for(
+            lambda: not any(process.argv for process in children), "the control server's processes to end"
+        )
 
 
 class Fleet:
     def __init__(self, folder, postgres, bucket, clone_seed, vmm, settings):
-        self.folder, self.postgres, self.bucket, self.clone_seed, self.vmm = folder, postgres, bucket, clone_seed, vmm
+        self.folder, self.postgres, self.bucket, self.clone_seed, self.vmm = (
+            folder,
+            postgres,
+            bucket,
+            clone_seed,
+            vmm,
+        )
         self.database = postgres.new_database()
         self.controls, self.nodes = [], {}
         for name in "airlock", "airlock-control":

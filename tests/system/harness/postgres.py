@@ -35,7 +35,13 @@ class Postgres:
         (folder / "password").write_text(PASSWORD)
         options = ["--username=airlock", "--encoding=UTF8", "--locale=C", "--no-sync", "--auth-local=trust"]
         subprocess.run(
-            [program("initdb"), *options, "--auth-host=scram-sha-256", f"--pwfile={folder}/password", folder / "data"],
+            [
+                program("initdb"),
+                *options,
+                "--auth-host=scram-sha-256",
+                f"--pwfile={folder}/password",
+                folder / "data",
+            ],
             check=True,
             stdout=subprocess.DEVNULL,
             **AS_NOBODY,
@@ -55,7 +61,9 @@ class Postgres:
     def start(self):
         options = ["-D", self.folder / "data", "-k", self.folder, "-h", "127.0.0.1", "-p", str(self.port)]
         with open(self.folder / "log", "ab") as log:
-            self.process = subprocess.Popen([program("postgres"), *options], stdout=log, stderr=log, **AS_NOBODY)
+            self.process = subprocess.Popen(
+                [program("postgres"), *options], stdout=log, stderr=log, **AS_NOBODY
+            )
         wait_for(lambda: self.attempt("postgres", "SELECT").returncode == 0, "PostgreSQL")
 
     def crash(self):

@@ -2,9 +2,9 @@
 
 #include "api/e2b/envd/connect.h"
 #include "api/e2b/envd/fields.h"
+#include "api/forward.h"
 #include "base/alloc.h"
 #include "crypto/primitives.h"
-#include "api/forward.h"
 #include "service/fleet.h"
 
 #define IDLE_TIMEOUT (1 * HOUR)
