@@ -96,6 +96,7 @@ components:
         name: &maybe {type: [string, "null"]}
         state: &state {type: string, enum: [starting, running, paused, suspended, failed, removing, removed]}
         reason: *text
+        node: {type: [string, "null"], description: "Only in a fleet: the node that has the sandbox, or null if none does"}
         tenant: *text
         template: *text
         vmm: *text
@@ -343,6 +344,22 @@ components:
         e2b_policy: *policy
         damaged: {type: boolean, description: "The stored key is damaged, so it is not accepted. Other fields may be missing"}
         key: {type: string, description: The key itself. It is shown only when it is created.}
+    Node:
+      type: object
+      required: [name, state, address, sandboxes, renewed, vmm, isolation, version, memory, promised_memory, available_memory, free_disk]
+      properties:
+        name: *text
+        state: {type: string, enum: [joining, ready, late, lost, draining, drained]}
+        address: {type: string, description: Where the control servers reach it}
+        sandboxes: *number
+        renewed: {type: [string, "null"], description: When it last renewed its lease}
+        vmm: *text
+        isolation: *text
+        version: *text
+        memory: {type: integer, description: The bytes that it can promise to sandboxes}
+        promised_memory: *number
+        available_memory: *number
+        free_disk: *number
 
   responses:
     error: &error
@@ -386,7 +403,14 @@ paths:
             application/json:
               schema:
                 type: object
-                properties: {version: *text, vmm: *text, isolation: *text, background: *flag, tenant: *text, role: *text}
+                properties:
+                  version: *text
+                  fleet: {type: boolean, description: "True on a fleet's control server, and otherwise absent"}
+                  vmm: *text
+                  isolation: *text
+                  background: *flag
+                  tenant: *text
+                  role: *text
         default: *error
   /v1/openapi.json:
     get:
@@ -515,6 +539,59 @@ paths:
                     type: array
                     items: {type: object, properties: {kind: *text, tenant: *maybe, sandbox: *maybe, name: *maybe, bytes: *number}}
         default: *error
+
+  /v1/fleet/{ca}:
+    get:
+      summary: Get the fleet's CA and its control servers, for a node that is joining
+      x-roles: anyone
+      security: []
+      parameters: [{name: ca, in: path, required: true, description: "The digest of the CA's key, which ends a join token", schema: *text}]
+      responses:
+        "200":
+          description: The CA's certificate, and each control server as HOST:PORT
+          content: {application/json: {schema: {type: object, required: [pem, controls], properties: {pem: *text, controls: *texts}}}}
+        default: *error
+  /v1/join-tokens:
+    post:
+      summary: Create a token with which any number of nodes can join the fleet
+      x-roles: operator
+      requestBody: {content: {application/json: {schema: {type: object, additionalProperties: false, properties: {ttl: *duration}}}}}
+      responses:
+        "201":
+          description: The token, which by default lasts 24 hours
+          content: {application/json: {schema: {type: object, required: [token, expires], properties: {token: *text, expires: *text}}}}
+        default: *error
+  /v1/nodes:
+    get:
+      summary: List the fleet's nodes
+      x-roles: operator
+      parameters: [*limit, *after]
+      responses:
+        "200":
+          description: A page
+          content:
+            application/json:
+              schema: {type: object, properties: {nodes: {type: array, items: {$ref: "#/components/schemas/Node"}}, next: *maybe}}
+        default: *error
+  /v1/nodes/{name}:
+    delete: {summary: Remove a node that is empty or lost, x-roles: operator, parameters: [*name], responses: {"204": *done, default: *error}}
+  /v1/nodes/{name}/drain:
+    post:
+      summary: Move every sandbox off a node, and place none there
+      x-roles: operator
+      parameters: [*name]
+      responses:
+        "200":
+          description: One event for each sandbox that has left. The last event is drained or error.
+          content:
+            application/x-ndjson:
+              schema:
+                type: object
+                required: [event]
+                properties: {event: {type: string, enum: [moved, suspended, drained, error]}, sandbox: *text, node: *text, reason: *text}
+        default: *error
+  /v1/nodes/{name}/undrain:
+    post: {summary: Let a node take sandboxes again, x-roles: operator, parameters: [*name], responses: {"204": *done, default: *error}}
 
   /v1/templates:
     get:
@@ -662,6 +739,13 @@ paths:
       parameters: [*id]
       requestBody: {content: {application/json: {schema: {type: object, properties: {boot: *flag}}}}}
       responses: {"200": *sandbox, default: *error}
+  /v1/sandboxes/{id}/move:
+    post:
+      summary: Move a sandbox to another node of the fleet, by default the best one
+      x-roles: operator
+      parameters: [*id]
+      requestBody: {content: {application/json: {schema: {type: object, additionalProperties: false, properties: {node: *text}}}}}
+      responses: {"200": *sandbox, default: *error}
   /v1/sandboxes/{id}/checkpoints:
     post:
       summary: Take a checkpoint
@@ -718,7 +802,7 @@ paths:
         - {name: host, in: query, description: A host name or a wildcard, schema: *text}
       responses:
         "200":
-          description: One record per line
+          description: One record per line. In a fleet, the kinds include gap, late and recovery, which follow the loss of a node.
           content: {application/x-ndjson: {schema: {type: object, required: [time, seq, kind, hash]}}}
         default: *error
   /v1/sandboxes/{id}/audit/verify:
