@@ -11,6 +11,7 @@ export const session = {
 
 export const mayUse = () => session.status.role !== "approver";
 export const mayApprove = () => session.status.role !== "agent";
+export const maySeeNodes = () => session.status.fleet === true && session.status.role === "operator";
 
 /** @param {string} method @param {string} path @param {RequestInit} options */
 async function send(method, path, options, token = sessionStorage.getItem(TOKEN)) {

@@ -1,11 +1,12 @@
-// The layout, and routing by the URL's fragment: #approvals, or #SANDBOX/TAB.
+// The layout, and routing by the URL's fragment: #approvals, #nodes, or #SANDBOX/TAB.
 
-import { session, signOut } from "./api.js";
+import { maySeeNodes, session, signOut } from "./api.js";
 import { approvalsPage } from "./approvals.js";
 import { button, notices } from "./controls.js";
 import { arrange, div, fill, h, say, span } from "./dom.js";
 import { tenantState, keepPolling } from "./state.js";
 import { nameOf } from "./format.js";
+import { nodesPage } from "./nodes.js";
 import { makeSandboxList } from "./sandbox_list.js";
 import { sandboxPage } from "./sandbox.js";
 import { listenForShortcuts } from "./shortcuts.js";
@@ -21,6 +22,7 @@ let current;
 const sandboxList = makeSandboxList();
 const count = span("count");
 const waiting = h("a", { href: "#approvals", className: "entry" }, "Approvals", count);
+const nodes = h("a", { href: "#nodes", className: "entry" }, "Nodes");
 const connectionError = h("div", { className: "connection-error", role: "alert" });
 const main = h("main", { tabIndex: -1 });
 
@@ -37,6 +39,7 @@ function sidebar() {
     {},
     div("brand", h("img", { src: "/console/icon.svg", alt: "", width: 24 }), "Airlock"),
     waiting,
+    maySeeNodes() && nodes,
     sandboxList.element,
     h(
       "footer",
@@ -57,7 +60,7 @@ function showPage(place, tab) {
   current?.show(tab);
 
   for (const [id, page] of pages) {
-    if (page === current || id === "approvals" || tenantState.sandboxes.has(id)) continue;
+    if (page === current || id === "approvals" || id === "nodes" || tenantState.sandboxes.has(id)) continue;
     page.close?.();
     pages.delete(id);
   }
@@ -73,6 +76,7 @@ function render() {
   const sandbox = tenantState.sandboxes.get(place);
   const held = tenantState.approvals.length;
   waiting.ariaCurrent = place === "approvals" ? "page" : null;
+  nodes.ariaCurrent = place === "nodes" ? "page" : null;
   say(count, held ? String(held) : "");
   say(connectionError, tenantState.error && `Cannot reach the server; retrying: ${tenantState.error}`);
   document.title = `${held ? `(${held}) ` : ""}${sandbox ? `${nameOf(sandbox)} · ` : ""}Airlock`;
@@ -81,6 +85,7 @@ function render() {
 export function run() {
   const { signal } = session.life;
   pages.set("approvals", approvalsPage());
+  if (maySeeNodes()) pages.set("nodes", nodesPage());
   fill(document.body, sidebar(), div("stage", connectionError, main), notices);
   tenantState.onchange = render;
   addEventListener("hashchange", render, { signal });

@@ -10,7 +10,7 @@ host_sources += custom_target(
   input: [
     xterm,
     'api.js', 'app.js', 'approvals.js', 'audit.js', 'browser.js', 'cdp.js', 'checkpoints.js', 'console.css',
-    'controls.js', 'dom.js', 'format.js', 'icon.svg', 'index.html', 'main.js', 'policy.js',
+    'controls.js', 'dom.js', 'format.js', 'icon.svg', 'index.html', 'main.js', 'nodes.js', 'policy.js',
     'sandbox.js', 'sandbox_list.js', 'screen.js', 'shortcuts.js', 'state.js', 'tabs.js', 'terminal.js',
   ],
   output: 'web_files.c',

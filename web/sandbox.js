@@ -70,9 +70,14 @@ function makeActions(path, name) {
   return [...changes, { states: ["running", "paused", "suspended", "failed"], element: remove }];
 }
 
+/** @param {Sandbox} sandbox */
+const factsOf = ({ id, template, isolation, node }) =>
+  `${id} · ${template} · ${isolation}${node ? ` · on ${node}` : ""}`;
+
 /** @param {Sandbox} first @param {string} path */
 function makeHeader(first, path) {
   const [state, reason, buttons] = [span(""), h("p", { className: "reason" }), div("bar push")];
+  const facts = h("p", { className: "dim" });
   const badge = span("badge", span("dot"), state);
   const actions = mayUse() ? makeActions(path, nameOf(first)) : [];
   const gauges = Object.keys(GAUGES).map(makeGauge);
@@ -81,7 +86,7 @@ function makeHeader(first, path) {
       "header",
       {},
       div("bar", h("h1", {}, nameOf(first)), badge, buttons),
-      h("p", { className: "dim" }, `${first.id} · ${first.template} · ${first.isolation}`),
+      facts,
       reason,
       div("gauges", ...gauges.map((gauge) => gauge.element)),
     ),
@@ -89,6 +94,7 @@ function makeHeader(first, path) {
     update(sandbox) {
       badge.dataset.state = sandbox.state;
       say(state, sandbox.state);
+      say(facts, factsOf(sandbox));
       say(reason, sandbox.reason ?? "");
       arrange(
         buttons,

@@ -10,9 +10,9 @@ function summary({ state, load, usage }) {
 }
 
 /** @param {Sandbox} sandbox */
-function keywords({ id, name, state, template, labels }) {
+function keywords({ id, name, state, template, node, labels }) {
   const labelled = Object.entries(labels).map((pair) => pair.join("="));
-  return [id, name, state, template, ...labelled].join(" ").toLowerCase();
+  return [id, name, state, template, node, ...labelled].join(" ").toLowerCase();
 }
 
 /** @param {Sandbox} sandbox */

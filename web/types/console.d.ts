@@ -3,6 +3,7 @@
 interface Status {
   tenant: string;
   role: "agent" | "approver" | "admin" | "operator";
+  fleet?: boolean;
 }
 
 type Rule = string | { host: string; [condition: string]: unknown };
@@ -21,6 +22,7 @@ interface Sandbox {
   name: string | null;
   state: "starting" | "running" | "paused" | "suspended" | "failed" | "removing" | "removed";
   reason?: string;
+  node?: string | null;
   template: string;
   isolation: string;
   browser: boolean;
@@ -39,6 +41,20 @@ interface Sandbox {
   };
   /** The average number of busy CPUs since the last poll. The console computes it. */
   load: number;
+}
+
+interface FleetNode {
+  name: string;
+  state: "joining" | "ready" | "late" | "lost" | "draining" | "drained";
+  address: string;
+  sandboxes: number;
+  renewed: string | null;
+  vmm: string;
+  version: string;
+  memory: number;
+  promised_memory: number;
+  available_memory: number;
+  free_disk: number;
 }
 
 interface Checkpoint {
