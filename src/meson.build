@@ -90,7 +90,7 @@ host_sources = files(
   'template/build/pull.c',
   'template/dockerfile/compile.c', 'template/dockerfile/dockerignore.c', 'template/dockerfile/inputs.c',
   'template/dockerfile/parse.c',
-  'service/audit.c', 'service/caller.c', 'service/events.c', 'service/keys.c', 'service/rules.c', 'service/secrets.c',
+  'service/audit.c', 'service/authenticate.c', 'service/caller.c', 'service/events.c', 'service/keys.c', 'service/rules.c', 'service/secrets.c',
   'service/tokens.c', 'service/volumes.c',
   'api/dispatch.c', 'api/forward.c', 'api/main.c', 'api/pagination.c', 'api/port_access.c', 'api/port_token.c',
   'api/request.c', 'api/router.c', 'api/server.c', 'api/server_tls.c', 'api/tunnel.c',
@@ -133,7 +133,7 @@ local_sources = files(
 
 control_sources = files(
   'postgres/postgres.c',
-  'control/admission.c', 'control/events.c', 'control/files.c', 'control/guest_link.c', 'control/janitor.c',
+  'control/admission.c', 'control/callbacks.c', 'control/events.c', 'control/files.c', 'control/guest_link.c', 'control/janitor.c',
   'control/leases.c', 'control/migrations.c', 'control/node_call.c', 'control/nodes.c', 'control/placement.c',
   'control/replicas.c', 'control/rows.c', 'control/sandbox_call.c', 'control/secrets.c', 'control/templates.c',
   'control/usage.c',

@@ -24,12 +24,11 @@ pid_t home_lock_holder(void) {
     return is_held ? (pid_t)holder.l_len : 0;
 }
 
-static bool store_is_bucket(void) {
+void config_peek(Config *ret) {
     _free_ char *path = xasprintf("%s/" HOME_CONFIG, home_path());
     _buf_ Buf text = {};
-    _config_ Config config = {};
-    return text_read_file(path, 1 * MIB, &text, NULL) == 0 &&
-           config_parse(buf_str(&text), &config, NULL) == 0 && config.store.bucket;
+    if (text_read_file(path, 1 * MIB, &text, NULL) == 0)
+        config_parse(buf_str(&text), ret, NULL);
 }
 
 static void add_aws_variables(Strv *environment) {
@@ -55,8 +54,12 @@ int autostart_server(Error *err) {
     if (home_lock_holder())
         return 0;
     _strv_ Strv environment = {};
+    _config_ Config config = {};
+    config_peek(&config);
+    if (config.database)
+        return fail(err, ERR_CANNOT_START, "the control server of %s is not running; start it with `airlock control`", home_path());
     strv_addf(&environment, "AIRLOCK_HOME=%s", home_path());
-    if (store_is_bucket())
+    if (config.store.bucket)
         add_aws_variables(&environment);
 
     _close_pair_ int ready[2] = {-1, -1};

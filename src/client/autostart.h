@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include "base/error.h"
+#include "config/config.h"
 
 /* A client starts a server by running `airlock role` with this name. */
 #define BACKGROUND_LAUNCHER "launcher"
@@ -19,3 +20,6 @@ pid_t home_lock_holder(void);
 /* Returns 0 once `holder` has let go of the lock, or 1 as soon as `or_until`, which may be NULL, returns
  * true. Another client may have started a new server by then. Yields. */
 int await_server_exit(pid_t holder, bool (*or_until)(void *), void *argument, Error *err);
+
+/* Reads the home's settings, as far as it can. The server reports what is wrong with them. */
+void config_peek(Config *ret);

@@ -5,6 +5,7 @@
 #include "node/admission.h"
 #include "node/create.h"
 #include "node/volumes.h"
+#include "control/rows.h"
 
 #define HANDOVER_TIMEOUT (5 * MINUTE)
 #define HANDOVER_POLL (100 * MSEC)
@@ -142,6 +143,7 @@ int admission_admit(NodeCall *call, json_t *view, Error *err) {
     if (call->admissions.count == 0 || id.len != SANDBOX_ID_SIZE - 1 || !str_is_word(id, ""))
         return fail(err, -EACCES, "the request did not ask for that sandbox");
     call->admissions.count--;
+    TRY(view_check(view, err));
     TRY(list_mounts(call, description, mounts, err));
     json_auto_t *fields = describe_new(call, description, wanted, mounts);
     TRY(add_row(call->node->service, fields, view, &outcome, err));

@@ -9,7 +9,7 @@
 #pragma once
 
 #include "async/tls.h"
-#include "control/nodes.h"
+#include "control/node_table.h"
 #include "node/events.h"
 #include "postgres/postgres.h"
 #include "service/caller.h"
@@ -17,6 +17,7 @@
 struct Service {
     const Config *config;
     Postgres *database;
+    Postgres *renewals; /* the same, with connections of its own, so that no load can make a node's lease run out */
     FiberGroup tasks;
     bool is_stopping;
     Cond changed;

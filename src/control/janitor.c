@@ -10,6 +10,7 @@
 
 #define SIGNATURE_LIFE (20 * MINUTE) /* a node may still put an object that long after it was signed */
 #define DELETION_TIME (5 * MINUTE)   /* after which another replica tries */
+#define WAKE_TIMEOUT (1 * MINUTE) /* the node carries on with it afterwards */
 #define REPLICA_MEMORY (1 * HOUR)
 
 enum {
@@ -49,7 +50,7 @@ static int finish_moves(Service *service, Error *err) {
     for (size_t i = 0; i < json_array_size(rows); i++) {
         json_auto_t *row = json_incref(json_array_get(rows, i));
         const Caller caller = operator_for(service, json_text(row, "tenant"));
-        _node_call_ NodeCall call = {&caller, "wake"};
+        _node_call_ NodeCall call = {&caller, "wake", .timeout = WAKE_TIMEOUT};
         TRY(sandbox_call(&row, &call, NULL) == -ECANCELED ? -ECANCELED : 0);
     }
     return 0;

@@ -8,6 +8,9 @@
 #include "control/nodes.h"
 #include "service/backend.h"
 
+/* Long enough to send the largest sandbox to the store. A call ends sooner if its node is lost. */
+#define NODE_CALL_TIMEOUT (2 * HOUR)
+
 typedef struct NodeCall NodeCall;
 
 /* The sandboxes that a call may add. */
@@ -26,7 +29,7 @@ struct NodeCall {
     const char *method;
     json_t *arguments; /* owned; may be NULL */
     Str bytes;
-    usec_t timeout; /* 0 to wait as long as the node holds its lease */
+    usec_t timeout; /* 0 for NODE_CALL_TIMEOUT */
 
     Admissions admissions;
     int (*commit)(NodeCall *call, PeerMessage *made, Error *err);
@@ -57,6 +60,3 @@ int node_call(FleetNode *node, NodeCall *call, Error *err);
 
 /* A new reference to a member of the reply. */
 json_t *node_call_result(const NodeCall *call, const char *key);
-
-/* The handler of a FleetNode's connection. */
-int node_calls_answer(void *node, const char *name, PeerMessage *request, PeerMessage *reply, Error *err);

@@ -1,16 +1,9 @@
 #include "control/nodes.h"
 
 #include "control/control.h"
-#include "control/guest_link.h"
-#include "control/node_call.h"
-#include "control/replicas.h"
 
 #define AVOIDANCE (3 * SEC)
 #define COMMIT_SLACK (30 * SEC) /* a renewal may be committed that long after the time that it records */
-
-enum {
-    MAX_CALLBACKS = 4096
-};
 
 FleetNode *fleet_node_ref(FleetNode *node) {
     node->references++;
@@ -80,6 +73,18 @@ static void replace_list(Service *service, const json_t *rows) {
     nodes->list = fresh.list;
 }
 
+/* A replica that has stopped answering stays listed for nodes to try, as it may only be cut off from the database.
+ */
+static int list_replicas(Service *service, json_t **ret, Error *err) {
+    TRY(QUERY_ROW(
+        service, ret, err,
+        "SELECT to_json(ARRAY(SELECT DISTINCT address FROM replicas WHERE address <> '' ORDER BY 1)) AS "
+        "controls, "
+        "to_json(ARRAY(SELECT DISTINCT unnest(closed_addresses) FROM replicas ORDER BY 1)) AS closed",
+        "[]"));
+    return 0;
+}
+
 static void replace_addresses(Nodes *nodes, const json_t *of_replicas) {
     json_t *closed = json_copy(json_object_get(of_replicas, "closed"));
     ARRAY_FOR_EACH(node, &nodes->list)
@@ -109,7 +114,7 @@ int nodes_refresh(Service *service, Error *err) {
               "[I]",
               as_integer(nodes->latest_renewal -
                          MIN(nodes->latest_renewal, MIN(COMMIT_SLACK, service->config->node_lease / 16)))));
-    TRY(replicas_list_addresses(service, &of_replicas, err));
+    TRY(list_replicas(service, &of_replicas, err));
     replace_list(service, rows);
     replace_addresses(nodes, of_replicas);
     nodes->refreshed = start;
@@ -153,12 +158,11 @@ static void keep_connection(void *argument) {
     _peer_ Peer *peer = node->peer;
     peer_wait_closed(peer, NEVER);
     node->peer = NULL;
-    guest_links_detach(node);
+    node->service->nodes.on_disconnect(node);
 }
 
 /* The key is compared too, since a node that was removed still has a certificate for its name. */
 static int dial(FleetNode *node, Error *err) {
-    static const PeerProtocol protocol = {node_calls_answer, guest_links_take_note, MAX_CALLBACKS};
     _conn_ Conn conn = CONN_CLOSED;
     _free_ char *tls_name = xasprintf("%s" NODE_TLS_SUFFIX, node->name),
                 *name = xasprintf("the node %s", node->name), *address = xstrdup(node->address);
@@ -167,7 +171,7 @@ static int dial(FleetNode *node, Error *err) {
         return fail(err, ERR_UNAVAILABLE, "another machine answers at %s", address);
     if (node->service->is_stopping)
         return -ECANCELED;
-    node->peer = peer_new(&conn, name, &protocol, node);
+    node->peer = peer_new(&conn, name, node->service->nodes.protocol, node);
     fiber_spawn(&node->service->tasks, keep_connection, fleet_node_ref(node));
     return 0;
 }

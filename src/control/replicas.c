@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "control/control.h"
 #include "service/fleet.h"
+#include "control/nodes.h"
 
 #define HEARTBEAT_INTERVAL (1 * SEC)
 #define CALL_TIMEOUT (5 * SEC)
@@ -46,18 +47,6 @@ void replicas_leave(Service *service) {
     if (service->in_touch_since != NEVER)
         QUERY(service, NULL, NULL, "UPDATE replicas SET address = '' WHERE id = $1", "[I]",
               as_integer(service->replica));
-}
-
-/* One that has stopped answering stays listed for nodes to try, as it may only be cut off from the database.
- */
-int replicas_list_addresses(Service *service, json_t **ret, Error *err) {
-    TRY(QUERY_ROW(
-        service, ret, err,
-        "SELECT to_json(ARRAY(SELECT DISTINCT address FROM replicas WHERE address <> '' ORDER BY 1)) AS "
-        "controls, "
-        "to_json(ARRAY(SELECT DISTINCT unnest(closed_addresses) FROM replicas ORDER BY 1)) AS closed",
-        "[]"));
-    return 0;
 }
 
 static int connect_to(const Service *service, const char *address, Conn *ret, Error *err) {

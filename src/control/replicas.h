@@ -17,9 +17,6 @@ void replicas_start_heartbeat(Service *service);
 /* The row stays, since the leases of its clients last a while longer. Yields. */
 void replicas_leave(Service *service);
 
-/* {"controls", "closed"}: where they are, and the addresses that guests may not reach because of them. */
-int replicas_list_addresses(Service *service, json_t **ret, Error *err);
-
 /* Returns once every other replica has closed the connections of that key. */
 int replicas_end_key(Service *service, const char *id, Error *err);
 

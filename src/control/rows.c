@@ -5,6 +5,18 @@
 #include "service/backend.h"
 #include "service/sandboxes.h"
 
+enum {
+    MAX_VIEW = 6 * MIB /* more than the largest policy and variables together */
+};
+
+int view_check(const json_t *view, Error *err) {
+    const json_t *description = json_object_get(view, "description");
+    bool is_sound = is_amount(json_object_get(view, "saved_bytes")) && json_dumpb(view, NULL, 0, JSON_COMPACT) <= MAX_VIEW;
+    FOR_EACH(key, ((const char *[]){"cpus", "memory", "disk"}))
+        is_sound &= is_amount(json_object_get(description, *key));
+    return is_sound ? 0 : fail(err, -EBADMSG, "a node sent a malformed description of a sandbox; upgrade it");
+}
+
 int row_find(const Caller *caller, Role roles, const char *id, json_t **ret, Error *err) {
     json_auto_t *row = NULL;
     TRY(caller_require(caller, roles, NULL, err));

@@ -9,6 +9,14 @@
     "is_builder, "                                                                                        \
     "is_moving, view, node_name, node_is_lost, lost_with"
 
+/* Whether it is a number that a tenant's totals can take. */
+static inline bool is_amount(const json_t *value) {
+    return json_is_integer(value) && json_integer_value(value) >= 0 && json_integer_value(value) < (json_int_t)1 << 50;
+}
+
+/* Fails with -EBADMSG unless what a node has sent is within bounds. */
+int view_check(const json_t *view, Error *err);
+
 /* Finds one that the caller sees, by its id or its name, if the caller has one of `roles`. */
 int row_find(const Caller *caller, Role roles, const char *id, json_t **ret, Error *err);
 

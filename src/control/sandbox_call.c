@@ -5,6 +5,7 @@
 #include "protocol/uplink.h"
 
 #define FOLLOW_TIMEOUT (1 * MINUTE)
+#define REMOVAL_TIMEOUT (10 * MINUTE) /* the node carries on with it afterwards */
 #define FOLLOW_PAUSE (10 * MSEC)
 
 Demand row_demand(const json_t *row) {
@@ -100,6 +101,7 @@ int sandbox_remove_anywhere(const Caller *caller, json_t **row, const char *reas
     for (usec_t deadline = after(FOLLOW_TIMEOUT); clock_now() < deadline;) {
         _node_call_ NodeCall call = {caller, "remove", json_pack("{ss*}", "reason", reason)};
         json_auto_t *outcome = NULL;
+        call.timeout = REMOVAL_TIMEOUT;
         if (TRY(sandbox_call_if_placed(*row, &call, err)))
             return 0;
         TRY(QUERY_ROW(caller->service, &outcome, err, "SELECT remove_unplaced($1, $2, $3) AS is_removed",

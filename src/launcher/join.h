@@ -4,7 +4,7 @@
 
 #include "config/config.h"
 #include "config/membership.h"
-#include "launcher/launcher.h"
+#include "launcher/options.h"
 
 /* Writes or updates HOME_MEMBERSHIP as the options say. Returns 1 if the home was not a node before. A home
  * that has anything of users' is refused, since the fleet would not know of it. */

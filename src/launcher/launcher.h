@@ -8,13 +8,7 @@
 #pragma once
 
 #include "base/error.h"
-
-typedef struct {
-    const char *listen;      /* overrides config.yaml */
-    const char *join, *node; /* the URL of a fleet to join, and the name to have there; both may be NULL */
-    bool background;         /* reports on STARTUP_FD_READY, logs to a file, and exits once idle */
-    bool suspends;           /* suspends every sandbox and exits, instead of serving */
-} ServeOptions;
+#include "launcher/options.h"
 
 /* Runs until the server is shut down. If the host is shutting down, it then suspends the sandboxes. Fails
  * with -EBUSY if the home already has a launcher. */

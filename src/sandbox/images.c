@@ -68,6 +68,18 @@ static json_int_t number_in(const Save *save, const char *key) {
     return json_integer_value(json_object_get(save->manifest, key));
 }
 
+/* A save chooses its own entry, and in a fleet it may come from a node that has been taken over. So the entry must have
+ * the very same save. */
+static int open_cached(const Save *save) {
+    const Folder entry = image_cache_entry(save->manifest);
+    _save_ Save cached = SAVE_CLOSED;
+    bool is_same = open_save_in(&entry, &cached, NULL) == 0 && streq(cached.digest.hex, save->digest.hex) &&
+                   cached.objects.count == save->objects.count;
+    for (size_t i = 0; is_same && i < save->objects.count; i++)
+        is_same = memcmp(&cached.objects.items[i].id, &save->objects.items[i].id, sizeof(ObjectId)) == 0;
+    return is_same ? image_cache_open(&entry) : -ENOENT;
+}
+
 static int add_to_cache(const Save *save, int image, Error *err) {
     const Folder entry = image_cache_entry(save->manifest);
     _draft_ Folder draft = {};
@@ -193,8 +205,7 @@ void image_release(const Folder *folder) {
     _close_ int image = objects_are_remote() ? image_pin(part_open_readonly(folder, PART_IMAGE)) : -1;
     if (image < 0 || !try_save_in(folder, &save))
         return;
-    const Folder entry = image_cache_entry(save.manifest);
-    _close_ int cached = image_cache_open(&entry);
+    _close_ int cached = open_cached(&save);
     if ((cached >= 0 || add_to_cache(&save, image, NULL) == 0) && folder_flush(folder, NULL) == 0)
         part_remove(folder, PART_IMAGE, NULL);
     collector_request();
@@ -234,7 +245,7 @@ static int fetch(Save *save, Transfer *transfer, Error *err) {
     const Folder entry = image_cache_entry(save->manifest);
     _claim_ Claim claim = {};
     TRY(claim_take(&claim, &entry, transfer));
-    int image = image_cache_open(&entry);
+    int image = open_cached(save);
     if (image < 0)
         image = open_stock(save);
     if (image >= 0)

@@ -66,12 +66,6 @@ Events *backend_events(Service *service);
 
 /* The rest is the other way: rules for the backends to apply. None of it yields. */
 
-/* A caller sees what belongs to its tenant, and an agent only what its own key created. */
-bool caller_sees(const Caller *caller, const char *tenant, const char *key_id);
-
-/* The same, except that the operator, when naming no tenant, sees everything. */
-bool caller_monitors(const Caller *caller, const char *tenant, const char *key_id);
-
 /* What a handle on a guest allows. */
 typedef struct {
     Role role;

@@ -75,6 +75,12 @@ int caller_require(const Caller *caller, Role roles, const char *cure, Error *er
 bool caller_has_expired(const Caller *caller);
 bool caller_is_still_valid(const Caller *caller);
 
+/* A caller sees what belongs to its tenant, and an agent only what its own key created. */
+bool caller_sees(const Caller *caller, const char *tenant, const char *key_id);
+
+/* The same, except that the operator, when naming no tenant, sees everything. */
+bool caller_monitors(const Caller *caller, const char *tenant, const char *key_id);
+
 /* Empty if the caller has no key. */
 const char *caller_key_id(const Caller *caller);
 

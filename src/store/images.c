@@ -16,8 +16,11 @@ int image_pin(int image) {
     return image;
 }
 
+/* In a fleet, another node has written the manifest. */
 Folder image_cache_entry(const json_t *manifest) {
-    return folder_at(IMAGE_CACHE "/%.64s.%.32s", json_text(manifest, "owner"), json_text(manifest, "id"));
+    const char *owner = json_text(manifest, "owner"), *id = json_text(manifest, "id");
+    bool is_name = str_is_word(str_from(owner), "@-_.") && str_is_word(str_from(id), "");
+    return is_name ? folder_at(IMAGE_CACHE "/%.64s.%.32s", owner, id) : folder_at(IMAGE_CACHE "/damaged");
 }
 
 int image_cache_open(const Folder *entry) {

@@ -1,6 +1,5 @@
 """A fleet that is in good health: placing, moving, and what holds across its machines."""
 
-import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -76,11 +75,11 @@ def test_a_suspended_sandbox_is_on_no_node_and_wakes_on_another(fleet, https, to
     assert fleet.node_of(sandbox) is None
     wait_for(lambda: not fleet.on_its_node(sandbox, first).folder.exists(), "its node to let go of it")
     fleet.home("node", "drain", first)
-    assert sandbox(f"{fetch}; {fetch}") == "200 429 "
+    assert sandbox(f"{fetch}; {fetch}") == "200 403 "
     assert fleet.node_of(sandbox) not in (None, first)
     assert sandbox.counted() > 0
     assert [request.headers["Authorization"] for request in https.requests] == [f"Bearer {token}"] * 3
-    assert len(sandbox.audit(kind="http")) == 4
+    assert len(sandbox.audit(kind="request")) == 4
     assert fleet.home.json("audit", sandbox.id, "--verify")["intact"]
 
 
@@ -141,7 +140,7 @@ def test_a_volume_and_a_template_made_on_one_node_serve_on_the_other(fleet):
     fleet.home("volume", "create", "carried", "--size=64M")
     sandbox = fleet.home.create("--volume=carried:/data")
     sandbox("echo volume >/data/file; echo template >/root/file", "--user=root")
-    fleet.home("template", "save", sandbox.id, "carried")
+    fleet.home("template", "save", "carried", sandbox.id)
     first = fleet.node_of(sandbox)
     sandbox.do("rm")
 
@@ -205,14 +204,9 @@ def test_no_policy_opens_the_fleets_own_ports(fleet, http):
         fleet.bucket.server.port,
     ]
     sandbox = fleet.home.create("--allow=api.test:*")
-    for port in http.port, *closed:
-        sandbox.attempt(f"curl -s http://api.test:{port}/health")
-    outcomes = {record["port"]: record for record in sandbox.audit(kind="http")}
-    assert outcomes.pop(http.port)["status"] == 200
-    assert sorted(outcomes) == sorted(closed)
-    assert all("closed" in json.dumps(record) and "address" not in record for record in outcomes.values()), (
-        outcomes
-    )
+    answers = [sandbox.attempt(f"curl -s http://api.test:{port}/health").stdout for port in (http.port, *closed)]
+    assert len(http.requests) == 1
+    assert all("is closed" in answer for answer in answers[1:]), answers
 
 
 @pytest.mark.any_vmm

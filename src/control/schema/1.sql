@@ -295,6 +295,7 @@ CREATE TABLE sandboxes (
     -- Its node reports these.
     state text NOT NULL,
     is_removing boolean NOT NULL DEFAULT false,
+    has_run boolean NOT NULL DEFAULT false, -- otherwise its removal leaves no audit log
     is_moving boolean NOT NULL DEFAULT false, -- it was suspended only to change nodes
     has_vmm boolean NOT NULL,
     cpus bigint NOT NULL,
@@ -331,16 +332,21 @@ CREATE TABLE grants (
     tenant text NOT NULL,
     secret text,
     changes_under_way int NOT NULL DEFAULT 0,
+    changed bigint NOT NULL DEFAULT 0, -- when the last change that named it ended
     PRIMARY KEY (sandbox, secret)
 );
 CREATE INDEX ON grants (tenant, secret);
 
--- With `is_known`, the view has the policy that is in force, and the grants that it does not name are dropped.
-CREATE FUNCTION end_policy_change(wanted text, names jsonb, is_known boolean) RETURNS void LANGUAGE sql AS $$
-    UPDATE grants SET changes_under_way = changes_under_way - 1 WHERE sandbox = wanted AND secret = ANY (texts(names));
+-- For a change that `began` then, and gave those `names`. `succeeded` is NULL if that is not known. The view has the
+-- policy that is in force, but is the node's word. So after a success it decides only about changes that overlapped.
+CREATE FUNCTION end_policy_change(wanted text, names jsonb, began bigint, succeeded boolean)
+RETURNS void LANGUAGE sql AS $$
+    UPDATE grants SET changes_under_way = changes_under_way - 1, changed = now_usec()
+    WHERE sandbox = wanted AND secret = ANY (texts(names));
     DELETE FROM grants USING sandboxes s
-    WHERE is_known AND sandbox = wanted AND s.id = wanted AND changes_under_way = 0
-        AND NOT coalesce((s.view->'description'->'policy'->'secrets')::jsonb ? secret, false);
+    WHERE succeeded IS NOT NULL AND sandbox = wanted AND s.id = wanted AND changes_under_way = 0
+        AND ((succeeded AND changed < began)
+             OR NOT coalesce((s.view->'description'->'policy'->'secrets')::jsonb ? secret, false));
 $$;
 
 -- Secrets that a sandbox has stopped using. A temporary one is deleted if no other uses it.
@@ -418,6 +424,7 @@ CREATE TABLE former_placements (
     epoch bigint,
     node bigint NOT NULL REFERENCES nodes ON DELETE CASCADE,
     shipped bigint NOT NULL,
+    room bigint NOT NULL DEFAULT 64 * 2 ^ 20, -- for what it may still send
     PRIMARY KEY (sandbox, epoch)
 );
 
@@ -473,7 +480,7 @@ BEGIN
         SELECT shipped INTO stored FROM audit_logs WHERE sandbox = wanted;
     ELSE
         SELECT shipped INTO stored FROM former_placements
-        WHERE sandbox = wanted AND epoch = its_epoch AND node = sender FOR UPDATE;
+        WHERE sandbox = wanted AND epoch = its_epoch AND node = sender AND room >= (batch->>'length')::bigint FOR UPDATE;
     END IF;
     IF stored IS NULL OR stored <> (batch->>'from')::bigint OR stored >= (batch->>'to')::bigint THEN
         RETURN stored;
@@ -481,7 +488,8 @@ BEGIN
 
     stored := batch->>'to';
     IF NOT is_current THEN
-        UPDATE former_placements SET shipped = stored WHERE sandbox = wanted AND epoch = its_epoch;
+        UPDATE former_placements SET shipped = stored, room = room - (batch->>'length')::bigint - 1024
+        WHERE sandbox = wanted AND epoch = its_epoch;
         PERFORM write_audit(wanted, 'late', json_build_object(
             'node', (SELECT name FROM nodes WHERE id = sender), 'records', jsonb_array_length(batch->'sizes')));
     END IF;
@@ -642,6 +650,8 @@ BEGIN
     END LOOP;
     IF over_quota IS NOT NULL THEN
         RETURN jsonb_build_object('refusal', 'quota', 'used', over_quota);
+    ELSIF EXISTS (SELECT FROM sandboxes WHERE tenant = p->>'tenant' AND name = p->>'id') THEN
+        RETURN '{"refusal": "node"}'; -- as requests for that name would then go to this sandbox
     END IF;
 
     INSERT INTO sandboxes (id, tenant, key, name, created, family, idempotency_key, request_digest, labels, is_builder, node,
@@ -724,7 +734,7 @@ BEGIN
         PERFORM announce(s, entry->>'state', entry->>'reason');
     END LOOP;
     IF p->>'state' = 'removed' THEN
-        PERFORM forget_sandbox(s, (p->>'has_run')::boolean);
+        PERFORM forget_sandbox(s, s.has_run OR (p->>'has_run')::boolean);
         RETURN jsonb_build_object('shipped', stored);
     END IF;
 
@@ -736,9 +746,13 @@ BEGIN
                                            EXCEPT SELECT name FROM files WHERE folder = place));
     END IF;
     PERFORM put_files(place, p->'files', bytes);
+    IF p->'files' <> '[]' AND (SELECT sum(length(content) + 4096) FROM files WHERE folder = place) > 64 * 2 ^ 20 THEN
+        RAISE 'the records of the sandbox''s saves would take more than 64 MiB';
+    END IF;
     UPDATE sandboxes
     SET sequence = CASE WHEN releases THEN 0 ELSE (p->>'sequence')::bigint END, state = p->>'state',
         is_removing = is_removing OR (p->>'is_removing')::boolean, has_vmm = (p->>'has_vmm')::boolean,
+        has_run = has_run OR (p->>'has_run')::boolean OR p->>'state' NOT IN ('starting', 'removing'),
         is_moving = (p->>'is_moving')::boolean, disk = (p->>'disk')::bigint, suspension = (p->>'suspension')::bigint,
         approvals = (p->>'approvals')::json, has_guest_tokens = (p->>'has_guest_tokens')::boolean, view = its_view,
         expires = (p->>'expires')::bigint, node = CASE WHEN NOT releases THEN node END, epoch = epoch + releases::int,
@@ -770,9 +784,9 @@ BEGIN
     SELECT * INTO s FROM sandboxes WHERE id = wanted AND epoch = its_epoch AND node = holder.id FOR UPDATE;
     IF NOT FOUND THEN
         RETURN;
-    ELSIF s.state = 'starting' OR s.is_builder THEN
+    ELSIF NOT s.has_run OR s.is_builder THEN
         PERFORM announce(s, 'removed', format('its node %s was lost', holder.name));
-        PERFORM forget_sandbox(s, s.state <> 'starting');
+        PERFORM forget_sandbox(s, s.has_run);
         RETURN;
     END IF;
     is_lost := s.has_vmm OR s.state <> 'suspended';

@@ -8,9 +8,11 @@
 #include "service/templates.h"
 
 #define DROP_TIMEOUT (10 * SEC)
+#define BUILD_TIMEOUT (1 * DAY)
 
 enum {
     UPLOAD_PIECE = 1 * MIB,
+    MAX_TEXTS = 65536,
     MAX_BUILDERS = 4096, /* the sandboxes of one build */
 };
 
@@ -123,6 +125,13 @@ struct TemplateBuild {
     json_t *image; /* the reply that opened it */
 };
 
+static int check_texts(const json_t *reply, const char *key, Error *err) {
+    _strv_ Strv texts = {};
+    return json_to_strv(json_object_get(reply, key), key, MAX_TEXTS, &texts, NULL) < 0
+               ? fail(err, -EBADMSG, "the node that builds has sent a malformed reply; upgrade it")
+               : 0;
+}
+
 static int call_with_policy(TemplateBuild *build, NodeCall *call, Error *err) {
     json_auto_t *secrets = NULL;
     TRY(secrets_offer(call, build->policy, &secrets, err));
@@ -138,6 +147,7 @@ int service_begin_build(const Caller *caller, json_t *policy, json_t *warnings, 
     build->policy = json_incref(policy);
     TRY(remote_open(caller, &build->remote, err));
     TRY(call_with_policy(build, &call, err));
+    TRY(check_texts(call.reply.body, "warnings", err));
     json_array_extend(warnings, json_object_get(call.reply.body, "warnings"));
     *ret = TAKE(build);
     return 0;
@@ -179,8 +189,10 @@ int build_run(TemplateBuild *build, const char *name, json_t *plan, BuildListene
                                  templates_commit,
                                  listener,
                                  context};
+    call.timeout = BUILD_TIMEOUT;
     TRY(add_templates(&call, plan, err));
     TRY(call_with_policy(build, &call, err));
+    TRY(check_texts(call.reply.body, "missing", err));
     json_array_extend(missing, json_object_get(call.reply.body, "missing"));
     return call.commit == NULL;
 }
@@ -193,6 +205,7 @@ int build_open_image(TemplateBuild *build, const char *reference, const char *cr
     TRY(call_with_policy(build, &call, err));
     build->remote.handle = node_call_result(&call, "handle");
     build->image = json_incref(call.reply.body);
+    TRY(check_texts(build->image, "layers", err) ?: check_texts(build->image, "env", err));
     *ret = (RegistryImage){json_object_get(build->image, "layers"), json_object_get(build->image, "env")};
     return 0;
 }

@@ -9,6 +9,8 @@
 #include "image/stock.h"
 #include "sandbox/spec.h"
 
+#define ADMISSION_TIMEOUT (1 * MINUTE) /* for the node to ask */
+
 struct Creation {
     Caller caller;
     NodeCall call;
@@ -68,8 +70,15 @@ static int try_node(Creation *creation, uint64_t memory, Error *err) {
     creation->node->reserved_memory += memory;
     fiber_spawn(&creation->calling, run_call, creation);
     int r = 0;
-    while (r == 0 && !creation->call.admitted && !creation->has_ended)
-        r = cond_wait(&creation->call.changed, NEVER);
+    while (r == 0 && !creation->call.admitted && !creation->has_ended) {
+        r = cond_wait(&creation->call.changed, after(ADMISSION_TIMEOUT));
+        r = r == -ETIMEDOUT && creation->call.admissions.count == 0 && creation->call.n_callbacks > 0 ? 0 : r;
+    }
+    if (r == -ETIMEDOUT) {
+        fiber_group_stop(&creation->calling);
+        creation->node->avoided_until = after(ADMISSION_TIMEOUT);
+        r = fail(err, ERR_UNAVAILABLE, "the node %s does not answer; try again", creation->node->name);
+    }
     creation->node->reserved_memory -= memory;
 
     /* Until its next report, the node's room has to show the sandbox. */

@@ -6,6 +6,8 @@
 #include "control/sandbox_call.h"
 #include "control/secrets.h"
 
+#define CHANGE_TIMEOUT (5 * MINUTE)
+
 static json_t *policy_of(const json_t *row) {
     return json_object_get(row_view(row, "description"), "policy");
 }
@@ -29,14 +31,16 @@ typedef struct {
 static int change_with_grants(void *argument) {
     const PolicyChange *change = argument;
     Service *service = change->call->caller->service;
-    int r = QUERY(service, NULL, change->err,
-                  "INSERT INTO grants AS g SELECT $1, $2, unnest(texts($3)), 1 "
-                  "ON CONFLICT (sandbox, secret) DO UPDATE SET changes_under_way = g.changes_under_way + 1",
+    json_auto_t *start = NULL;
+    int r = QUERY_ROW(service, &start, change->err,
+                  "WITH added AS (INSERT INTO grants AS g SELECT $1, $2, unnest(texts($3)), 1 "
+                  "ON CONFLICT (sandbox, secret) DO UPDATE SET changes_under_way = g.changes_under_way + 1) SELECT now_usec() AS time",
                   "[s, s, O]", row_id(*change->row), json_text(*change->row, "tenant"), change->secrets);
     TRY(r == PG_CONFLICT ? fail(change->err, ERR_NOT_RUNNING, "the sandbox has been removed") : r);
+    change->call->timeout = CHANGE_TIMEOUT;
     r = sandbox_call(change->row, change->call, change->err);
-    QUERY(service, NULL, NULL, "SELECT end_policy_change($1, $2, $3)", "[s, O, b]", row_id(*change->row),
-          change->secrets, r != ERR_UNAVAILABLE);
+    QUERY(service, NULL, NULL, "SELECT end_policy_change($1, $2, $3, $4)", "[s, O, O, o]", row_id(*change->row), change->secrets,
+          json_object_get(start, "time"), r == ERR_UNAVAILABLE ? json_null() : json_boolean(r == 0));
     return r;
 }
 

@@ -16,12 +16,16 @@
 #include "launcher/server_certificate.h"
 #include "policy/host.h"
 #include "sandbox/host_calls.h"
+#include "control/callbacks.h"
+#include "control/guest_link.h"
 
 #define CERTIFICATE_RENEWAL (1 * DAY)
 #define CERTIFICATE_RETRY (1 * MINUTE)
 
 enum {
-    MAX_CONNECTIONS = 16 /* to the database */
+    MAX_CONNECTIONS = 16, /* to the database */
+    RENEWAL_CONNECTIONS = 4,
+    MAX_CALLBACKS = 4096, /* of one node at once */
 };
 
 static int renew_certificate(Service *service, Error *err) {
@@ -74,10 +78,13 @@ static void list_closed_addresses(Service *service) {
 DEFINE_CLEANUP(Service *, service_close)
 
 int service_open(const Config *config, const VmmDriver *driver, Service **ret, Error *err) {
+    static const PeerProtocol from_nodes = {callbacks_answer, guest_links_take_note, MAX_CALLBACKS};
     _cleanup_(service_closep) Service *service = NEW(Service);
     *service = (Service){config, .replica = random_u64() >> 1 | 1, .in_touch_since = NEVER,
                          .events = {.first = 1, .next = 1}};
+    service->nodes = (Nodes){.protocol = &from_nodes, .on_disconnect = guest_links_detach};
     TRY(postgres_new(config->database, MAX_CONNECTIONS, &service->database, err));
+    TRY(postgres_new(config->database, RENEWAL_CONNECTIONS, &service->renewals, err));
     list_closed_addresses(service);
     TRY(renew_certificate(service, err));
     TRY(events_load(service, err));
@@ -111,6 +118,7 @@ void service_close(Service *service) {
     nodes_free(&service->nodes);
     events_free(&service->events);
     postgres_free(service->database);
+    postgres_free(service->renewals);
     SSL_CTX_free(service->tls);
     strv_free(&service->closed_addresses);
     buf_free(&service->ca);

@@ -3,6 +3,8 @@
 #include "control/rows.h"
 #include "service/backend.h"
 
+#define SEARCH_WAIT (10 * SEC)
+
 enum {
     /* A signed URL that does not name its sandbox has to be tried against each, so only the newest are. */
     MAX_SUBJECTS_TRIED = 1000
@@ -24,11 +26,17 @@ int backend_find_subject(Service *service, Str id, TokenSubject *ret, Error *err
 
 bool backend_visit_subjects(Service *service, bool (*visit)(void *context, const TokenSubject *subject),
                             void *context) {
+    static Lock searching; /* as anyone can ask for this */
     json_auto_t *rows = NULL;
     bool is_found = false;
+    if (lock_acquire(&searching, after(SEARCH_WAIT)) < 0)
+        return false;
+    _locked_ Lock *held = &searching;
     QUERY(service, &rows, NULL,
-          "SELECT " ROW_COLUMNS " FROM located WHERE has_guest_tokens ORDER BY created DESC LIMIT $1", "[i]",
-          MAX_SUBJECTS_TRIED);
+          "SELECT id, tenant, state, json_build_object('port_secret', view->'port_secret', 'info', json_build_object("
+          "'annotations', json_build_object('holders', view->'info'->'annotations'->'holders'))) AS view "
+          "FROM sandboxes WHERE has_guest_tokens ORDER BY created DESC LIMIT $1",
+          "[i]", MAX_SUBJECTS_TRIED);
     for (size_t i = 0; i < json_array_size(rows) && !is_found; i++) {
         TokenSubject subject = subject_of(json_array_get(rows, i));
         is_found = visit(context, &subject);

@@ -17,7 +17,10 @@ static int sign(void *context, PeerMessage *request, PeerMessage *reply, Error *
                       "[I, s, s]", uplink_node_id(uplink), name, json_text(request->body, "checksum")));
         TRY(json_flag(row, "is_allowed") ? 0 : fail(err, -EACCES, "the object %s exists already", name));
     }
-    return mover_sign(&uplink->service->config->store, json_incref(request->body), &reply->body, err);
+    json_auto_t *signed_part = json_object();
+    FOR_EACH(key, ((const char *[]){"method", "name", "offset", "length", "checksum"}))
+        json_object_set(signed_part, *key, json_object_get(request->body, *key));
+    return mover_sign(&uplink->service->config->store, signed_part, &reply->body, err);
 }
 
 static int claim(void *context, PeerMessage *request, PeerMessage *reply, Error *err) {

@@ -12,7 +12,9 @@
 #define RECLAIM_TIMEOUT (5 * SEC)
 
 enum {
-    MAX_RELATIVES = 64 /* nodes that are asked to give back a budget */
+    MAX_EVENTS = 64, /* in one report */
+    MAX_APPROVALS = 1 * MIB,
+    MAX_RELATIVES = 64, /* nodes that are asked to give back a budget */
 };
 
 static int has_left(Error *err) {
@@ -74,6 +76,22 @@ static int take_audit(void *context, PeerMessage *request, PeerMessage *reply, E
     return json_object_get(reply->body, "shipped") ? 0 : has_left(err);
 }
 
+/* Only the last events are kept of those that an outage has held up, as every replica keeps them in memory. */
+static int check_report(json_t *report, Error *err) {
+    json_t *events = json_object_get(report, "events"), *approvals = json_object_get(report, "approvals"), *kept = json_array();
+    bool is_sound = sandbox_state_parse(json_text(report, "state")) >= 0 && is_amount(json_object_get(report, "disk")) &&
+                    is_amount(json_object_get(report, "suspension")) && (!approvals || json_dumpb(approvals, NULL, 0, JSON_COMPACT) <= MAX_APPROVALS);
+    for (size_t i = json_array_size(events) - MIN(json_array_size(events), MAX_EVENTS); i < json_array_size(events); i++) {
+        const json_t *event = json_array_get(events, i);
+        Error reason;
+        error_format(&reason, "%s", json_text(event, "reason"));
+        is_sound &= sandbox_state_parse(json_text(event, "state")) >= 0;
+        json_array_append_new(kept, json_pack("{ss, ss}", "state", json_text(event, "state"), "reason", reason.message));
+    }
+    json_object_set_new(report, "events", kept);
+    return is_sound ? 0 : fail(err, -EBADMSG, "a node sent a malformed report; upgrade it");
+}
+
 /* Adds what sync_sandbox() in the schema needs besides. */
 static void complete_report(const Service *service, json_t *report, const json_t *view,
                             ResourceLimits wanted) {
@@ -98,9 +116,7 @@ static int take_report(void *context, PeerMessage *request, PeerMessage *reply, 
     const ResourceLimits wanted = {{[RESOURCE_CPUS] = json_u64(description, "cpus"),
                                     [RESOURCE_MEMORY] = json_u64(description, "memory")}};
     Str bytes = buf_str(&request->bytes);
-    TRY(json_is_object(description) && sandbox_state_parse(json_text(report, "state")) >= 0
-            ? check_audit(request, err)
-            : -EBADMSG);
+    TRY(view_check(view, err) ?: check_report(report, err) ?: check_audit(request, err));
     TRY(files_check(json_object_get(report, "files"), bytes, NULL, err));
     TRY(files_check(json_object_get(report, "volumes"), bytes, NULL, err));
     json_object_del(report, "view");

@@ -4,7 +4,8 @@
 #include "sandbox/host_calls.h"
 
 enum {
-    MIN_SALT = 32 /* hex digits */
+    MIN_SALT = 32, /* hex digits */
+    MAX_REQUEST = 1 * MIB,
 };
 
 /* Gives {"tenant", "names"}, with those of `names` that are granted. Consumes `names`. */
@@ -24,6 +25,10 @@ static int find_grants(const Uplink *uplink, const PeerMessage *request, json_t 
 /* Consumes `body`. */
 static int ask_vault(const char *method, json_t *body, PeerMessage *reply, Error *err) {
     _message_ Message answer = {};
+    if (json_dumpb(body, NULL, 0, JSON_COMPACT) > MAX_REQUEST) {
+        json_decref(body);
+        return -E2BIG;
+    }
     TRY(vault_call(method, &(Message){body}, &answer, err));
     reply->body = TAKE(answer.body);
     return 0;

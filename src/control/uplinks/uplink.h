@@ -3,6 +3,7 @@
 #pragma once
 
 #include "control/control.h"
+#include "control/nodes.h"
 
 /* Takes over a connection that has TLS, and returns when it has ended. Yields. */
 void uplink_serve(Service *service, Conn *conn);
@@ -12,7 +13,7 @@ void uplink_serve(Service *service, Conn *conn);
 typedef struct {
     Service *service;
     FleetIdentity identity;
-    FleetNode *node; /* NULL until the node has been found in the table */
+    FleetNode *node; /* NULL for a machine that is not one */
     Address source;  /* of the connection */
 } Uplink;
 

@@ -1,0 +1,11 @@
+/* How the launcher was asked to run. */
+#pragma once
+
+#include <stdbool.h>
+
+typedef struct {
+    const char *listen;      /* overrides config.yaml */
+    const char *join, *node; /* the URL of a fleet to join, and the name to have there; both may be NULL */
+    bool background;         /* reports on STARTUP_FD_READY, logs to a file, and exits once idle */
+    bool suspends;           /* suspends every sandbox and exits, instead of serving */
+} ServeOptions;
