@@ -13,7 +13,7 @@ ROOTS := build/hosts
 # Warnings are errors in CI alone, as a newer compiler always finds more. Meson's errors go to its log.
 CONFIGURE = meson setup -Dwerror=$(if $(CI),true,false) $(1) $(2) >/dev/null || { grep ERROR $(1)/meson-logs/meson-log.txt; exit 1; }
 
-.PHONY: all bench clean deb demo format fuzz images install lint sanitized soak test test-firecracker test-full \
+.PHONY: all bench clean deb demo demo-fleet format fuzz images install lint sanitized soak test test-firecracker test-full \
 	test-hosts test-sanitized test-system test-unit tools
 .NOTPARALLEL:
 
@@ -38,12 +38,16 @@ images: all
 demo: images
 	@$(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/home PATH="$(CURDIR)/build:/usr/bin:/bin" examples/demo
 
+demo-fleet: images build/peers/seaweedfs
+	@scripts/install-packages fleet
+	@$(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/home PATH="$(CURDIR)/build:/usr/bin:/bin:$(CURDIR)/build/peers/seaweedfs/bin" examples/demo-fleet
+
 SANITIZED_OPTIONS := -Dtests=true -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=1
 
 sanitized:
 	@scripts/install-packages build test
 	@test -f build/sanitized/build.ninja || CC=clang $(call CONFIGURE,build/sanitized,$(SANITIZED_OPTIONS))
-	@ninja -C build/sanitized all tests/airlock
+	@ninja -C build/sanitized all tests/airlock tests/airlock-control
 	@ln -sf ../../airlock-guest build/sanitized/tests
 
 build/venv/installed: scripts/lint-requirements.txt
@@ -114,7 +118,7 @@ format: build/venv/installed build/node/installed
 # With the host processes under ASan and UBSan. pytest exits with 5 if ONLY leaves it no test.
 SANITIZED_PYTEST = AIRLOCK_TEST_SANITIZED=1 $(PYTEST) tests/system $(1) $(if $(ONLY),|| [ $$? = 5 ])
 
-test: lint images tools
+test: lint images tools build/peers/seaweedfs
 	@$(call SANITIZED_PYTEST,-m 'sanitized and not slow and not lengthy')
 	@$(PYTEST) -m 'not slow and not lengthy' tests
 

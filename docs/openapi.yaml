@@ -574,7 +574,13 @@ paths:
               schema: {type: object, properties: {nodes: {type: array, items: {$ref: "#/components/schemas/Node"}}, next: *maybe}}
         default: *error
   /v1/nodes/{name}:
-    delete: {summary: Remove a node that is empty or lost, x-roles: operator, parameters: [*name], responses: {"204": *done, default: *error}}
+    delete:
+      summary: Remove a node that is empty or lost
+      x-roles: operator
+      parameters:
+        - *name
+        - {name: force, in: query, description: Shut it out even if it has sandboxes, schema: {type: boolean}}
+      responses: {"204": *done, default: *error}
   /v1/nodes/{name}/drain:
     post:
       summary: Move every sandbox off a node, and place none there

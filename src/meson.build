@@ -83,7 +83,7 @@ host_sources = files(
   'node/accounts.c', 'node/admission.c', 'node/adoption.c', 'node/audit_sealer.c', 'node/backup.c', 'node/create.c',
   'node/disk_guard.c', 'node/events.c', 'node/fork.c', 'node/node.c', 'node/pause_guests.c', 'node/pool.c',
   'node/registry.c', 'node/scheduler.c', 'node/suspend_all.c', 'node/volumes.c',
-  'member/admission.c', 'member/budget.c', 'member/caches.c', 'member/hooks.c', 'member/move.c', 'member/placement.c',
+  'member/admission.c', 'member/budget.c', 'member/budget_file.c', 'member/caches.c', 'member/hooks.c', 'member/move.c', 'member/placement.c',
   'member/relays.c', 'member/renewal.c', 'member/shared_files.c', 'member/sync.c', 'member/view.c',
   'template/catalogue.c',
   'template/build/build.c', 'template/build/builder.c', 'template/build/definition.c', 'template/build/output.c',

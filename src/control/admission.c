@@ -25,6 +25,8 @@ json_t *quota_to_json(const Service *service, const char *tenant) {
 int quota_refuse(const Service *service, const char *tenant, const json_t *used, ResourceLimits wanted,
                  Error *err) {
     ResourceLimits amounts;
+    if (json_flag(used, "has_too_many_suspensions"))
+        return quota_refuse_suspensions(err);
     for (Resource i = 0; i < RESOURCE_COUNT; i++)
         amounts.of[i] = json_u64(used, resource_names[i]);
     return quota_check(config_quota(service->config, tenant), amounts, json_u64(used, "logs"), 0, wanted, err)

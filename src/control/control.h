@@ -53,6 +53,11 @@ static inline json_int_t as_integer(uint64_t number) {
     return (json_int_t)MIN(number, INT64_MAX);
 }
 
+/* After an outage every lease looks old, so the nodes get time to renew theirs before any is given up. */
+static inline bool nodes_have_had_time(const Service *service) {
+    return clock_now() - MIN(clock_now(), service->in_touch_since) >= service->config->node_lease / 4;
+}
+
 /* Whom the control server acts as when nobody has asked. */
 static inline Caller operator_for(Service *service, const char *tenant) {
     Caller caller = {service, ROLE_OPERATOR};

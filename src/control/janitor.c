@@ -17,10 +17,9 @@ enum {
     BATCH = 256
 };
 
-/* After an outage every lease looks old, so the nodes get time to renew theirs first. */
 static int announce_lost_nodes(Service *service, Error *err) {
     json_auto_t *rows = NULL;
-    if (clock_now() - MIN(clock_now(), service->in_touch_since) < service->config->node_lease / 4)
+    if (!nodes_have_had_time(service))
         return 0;
     TRY(QUERY(service, &rows, err, "SELECT announce_lost_nodes() AS name", "[]"));
     for (size_t i = 0; i < json_array_size(rows); i++)
@@ -35,7 +34,7 @@ static int remove_expired(Service *service, Error *err) {
     TRY(QUERY(
         service, &rows, err,
         "SELECT remove_unplaced(id, epoch, 'it has expired') FROM located "
-        "WHERE expires < (SELECT now_usec()) AND (node IS NULL OR node_is_lost) ORDER BY expires LIMIT 1",
+        "WHERE expires < start_usec() AND (node IS NULL OR node_is_lost) ORDER BY expires LIMIT 1",
         "[]"));
     return json_array_size(rows) > 0;
 }
@@ -92,7 +91,7 @@ static int delete_garbage(Service *service, Error *err) {
     json_auto_t *rows = NULL;
     TRY(QUERY(service, &rows, err,
               "UPDATE garbage SET due = now_usec() + $1 WHERE object IN "
-              "(SELECT object FROM garbage WHERE due < (SELECT now_usec()) LIMIT 16 FOR UPDATE SKIP LOCKED) "
+              "(SELECT object FROM garbage WHERE due < start_usec() LIMIT 16 FOR UPDATE SKIP LOCKED) "
               "RETURNING replace(object::text, '-', '') AS name, signed + $2 < now_usec() AS is_final",
               "[I, I]", as_integer(DELETION_TIME), as_integer(SIGNATURE_LIFE)));
     for (size_t i = 0; i < json_array_size(rows); i++) {
@@ -114,7 +113,7 @@ static int expire_logs(Service *service, Error *err) {
     TRY(QUERY_ROW(
         service, &row, err,
         "WITH logs AS (DELETE FROM audit_logs WHERE sandbox IN (SELECT sandbox FROM audit_logs "
-        "WHERE removed < (SELECT now_usec()) - $1 LIMIT 16 FOR UPDATE SKIP LOCKED) RETURNING sandbox), "
+        "WHERE removed < start_usec() - $1 LIMIT 16 FOR UPDATE SKIP LOCKED) RETURNING sandbox), "
         "chunks AS (DELETE FROM audit_chunks WHERE sandbox IN (SELECT sandbox FROM logs)) SELECT count(*) "
         "FROM logs",
         "[I]", as_integer(service->config->audit_retention)));

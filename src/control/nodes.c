@@ -34,12 +34,12 @@ static FleetNode *node_new(Service *service, const json_t *row) {
     FleetNode *node = NEW(FleetNode);
     *node = (FleetNode){1, service, json_u64(row, "id")};
     STR_COPY(node->name, str_from(json_text(row, "name")));
-    STR_COPY(node->key.hex, str_from(json_text(row, "key")));
     return node;
 }
 
 static void node_update(FleetNode *node, const json_t *row) {
-    node->is_removed = false;
+    STR_COPY(node->key.hex, str_from(json_text(row, "key")));
+    node->is_removed = !*node->key.hex;
     node->is_draining = json_flag(row, "is_draining");
     node->is_lost = json_flag(row, "is_lost");
     STR_COPY(node->address, str_from(json_text(row, "address")));

@@ -56,7 +56,9 @@ int member_admit_wake(Sandbox *sandbox, Error *err) {
         return fail(err, ERR_MOVED, "the sandbox has left this node");
     TRY(require_lease(sandbox, err));
     TRY(sync_now(placement, err));
-    return caches_refresh_volumes(placement, err);
+    uint64_t before = sandbox->spec.volumes_epoch;
+    TRY(caches_refresh_volumes(placement, err));
+    return sandbox->spec.volumes_epoch == before ? 0 : sandbox_store_spec(sandbox, err);
 }
 
 int member_admit_save(const Sandbox *sandbox, Error *err) {

@@ -8,21 +8,12 @@
 #include "base/home.h"
 #include "protocol/uplink.h"
 #include "store/sandboxes.h"
+#include "member/budget_file.h"
 
 #define REFUSAL_MEMORY (500 * MSEC) /* so that a guest which is out of budget costs the fleet little */
 
 /* Forks on one node share a file. */
 static Lock leasing;
-
-/* The file is not mapped, since a gateway can write to it. */
-static LeasedBudget read_budget(int file) {
-    LeasedBudget budget = {};
-    return pread(file, &budget, sizeof(budget), 0) < (ssize_t)sizeof(BudgetUsage) ? (LeasedBudget){} : budget;
-}
-
-static int write_count(int file, size_t array, BudgetItem item, uint64_t count) {
-    return write_all_at(file, (Str){(const char *)&count, sizeof(count)}, array + item * sizeof(count));
-}
 
 static uint64_t left_of(const LeasedBudget *budget, BudgetItem item, uint64_t limit) {
     uint64_t most = MIN(budget->leased[item], limit - MIN(limit, budget->elsewhere[item]));
@@ -37,7 +28,7 @@ static int lease_once(const Placement *placement, int file, BudgetItem item, uin
                       Error *err) {
     TRY(lock_acquire(&leasing, NEVER));
     _locked_ Lock *held = &leasing;
-    LeasedBudget budget = read_budget(file);
+    LeasedBudget budget = budget_file_read(file);
     uint64_t left = left_of(&budget, item, limit);
     if (left >= MAX(need, 1) && left >= budget.low[item])
         return 1;
@@ -54,9 +45,9 @@ static int lease_once(const Placement *placement, int file, BudgetItem item, uin
     uint64_t before = json_u64(lease, "before"), granted = json_u64(lease, "granted");
     budget.leased[item] = own + granted;
     budget.elsewhere[item] = before - MIN(before, own);
-    int r = write_count(file, offsetof(LeasedBudget, elsewhere), item, budget.elsewhere[item])
-                ?: write_count(file, offsetof(LeasedBudget, leased), item, budget.leased[item])
-                ?: write_count(file, offsetof(LeasedBudget, low), item, granted ? left_of(&budget, item, limit) / 2 : 0);
+    int r = budget_file_write(file, offsetof(LeasedBudget, elsewhere), item, budget.elsewhere[item])
+                ?: budget_file_write(file, offsetof(LeasedBudget, leased), item, budget.leased[item])
+                ?: budget_file_write(file, offsetof(LeasedBudget, low), item, granted ? left_of(&budget, item, limit) / 2 : 0);
     return r < 0 ? fail_code(err, r, "cannot write to %s", home_path())
                  : left_of(&budget, item, limit) >= need;
 }
@@ -85,13 +76,18 @@ int budget_lease(Sandbox *sandbox, BudgetItem item, uint64_t limit, uint64_t nee
 /* A gateway counts first, and then reads the lease again. So whatever it spends under the old lease is seen
  * by the second read here. */
 static int64_t shrink_lease(int file, BudgetItem item) {
-    LeasedBudget before = read_budget(file);
-    if (write_count(file, offsetof(LeasedBudget, leased), item, before.spent.of[item]) < 0)
+    LeasedBudget before = budget_file_read(file);
+    if (budget_file_write(file, offsetof(LeasedBudget, leased), item, before.spent.of[item]) < 0)
         return 0;
-    uint64_t spent = MIN(MAX(before.spent.of[item], read_budget(file).spent.of[item]), INT64_MAX);
-    write_count(file, offsetof(LeasedBudget, leased), item, spent);
-    write_count(file, offsetof(LeasedBudget, low), item, 0);
+    uint64_t spent = MIN(MAX(before.spent.of[item], budget_file_read(file).spent.of[item]), INT64_MAX);
+    budget_file_write(file, offsetof(LeasedBudget, leased), item, spent);
+    budget_file_write(file, offsetof(LeasedBudget, low), item, 0);
     return (int64_t)spent - (int64_t)MIN(before.leased[item], INT64_MAX);
+}
+
+/* Or after a power cut the node could spend what it has given back. */
+static int flush(void *file) {
+    return fdatasync(*(int *)file) < 0 ? negative_errno() : 0;
 }
 
 void budget_give_back(const Placement *placement) {
@@ -105,7 +101,7 @@ void budget_give_back(const Placement *placement) {
         if (change != 0)
             json_array_append_new(items, json_pack("{si, sI}", "item", item, "change", (json_int_t)change));
     }
-    if (json_array_size(items) == 0)
+    if (json_array_size(items) == 0 || fiber_offload(flush, &file) < 0)
         return;
     json_t *body = about(placement);
     json_object_set(body, "items", items);

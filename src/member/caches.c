@@ -79,7 +79,7 @@ int caches_read_template(const char *owner, const char *name, PeerMessage *ret, 
 static bool is_written_here(const Member *member, const char *id) {
     const Placement *placement;
     LIST_FOREACH(placement, &member->placements, link) {
-        if (!placement->has_fresh_volumes || placement->is_over || placement->is_leaving)
+        if (!placement->has_fresh_volumes || placement->is_over)
             continue;
         const VolumeMounts *mounts = &placement->sandbox->spec.volumes;
         FOR_EACH_OF(mount, mounts->items, mounts->count)
@@ -145,6 +145,7 @@ int caches_refresh_volumes(Placement *placement, Error *err) {
         mount->size = volume.size;
     }
     placement->has_fresh_volumes = true;
+    spec->volumes_epoch = placement->epoch;
     return 0;
 }
 

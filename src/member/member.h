@@ -25,6 +25,11 @@ typedef struct Member {
     Cond placement_ended;
     bool has_adopted; /* the node's `changed` is broadcast when it is set */
 
+    /* Maps what the last renewal listed, and the node does not have, to its epoch. `given_up` has those that it has said so
+     * of, and so must never run. */
+    json_t *missing, *given_up;
+
+    bool is_new_boot;      /* the host has been restarted since the node last held a lease */
     NodeLease *lease;      /* the file, mapped */
     usec_t lease_duration; /* as the control servers last gave it */
     SSL_CTX *tls;          /* for their connections; NULL until the uplink has given the node's certificate */

@@ -16,6 +16,7 @@
 #include "sandbox/save_keys.h"
 #include "store/collector.h"
 #include "store/sandboxes.h"
+#include "member/budget_file.h"
 
 /* Beyond the lease, for a client to find another control server. */
 #define RELAY_GRACE (1 * MINUTE)
@@ -87,8 +88,12 @@ static void unlist(Placement *placement) {
 
 static void adopt_one(Member *member, Sandbox *sandbox) {
     Placement *placement = placement_new(member, sandbox_id(sandbox), sandbox->spec.epoch, sandbox);
+    sandbox->spec.is_moving &= sandbox->state == SANDBOX_SUSPENDED;
     placement->since = clock_now();
-    placement->has_run = placement->has_fresh_volumes = sandbox->state != SANDBOX_STARTING;
+    placement->has_run = placement->reports_files = sandbox->state != SANDBOX_STARTING;
+    placement->has_fresh_volumes = sandbox->spec.volumes_epoch == sandbox->spec.epoch;
+    if (member->is_new_boot)
+        budget_forfeit(sandbox);
 }
 
 /* The journal has dropped the variables of such a sandbox. */
@@ -175,6 +180,7 @@ static int read_spec(const Placement *placement, const PeerMessage *fetched, San
         return fail(err, ERR_DAMAGED, "the record of the sandbox %s is damaged; remove the sandbox",
                     placement->id);
     json_object_del(json, "name");
+    json_object_del(json, "volumes_epoch");
     json_object_update(json, json_object_get(fetched->body, "spec"));
     json_object_set_new(json, "epoch", json_integer((json_int_t)placement->epoch));
     return spec_from_json(json, ret, err);
@@ -231,7 +237,7 @@ static int check_out(Placement *placement, Error *err) {
 
     Sandbox *sandbox =
         adoption_register(node, placement->id, &spec, SANDBOX_SUSPENDED, json_text(fetched.body, "reason"));
-    sandbox->has_record = placement->has_run = true;
+    sandbox->has_record = placement->has_run = placement->reports_files = true;
     attach_sandbox(placement, sandbox);
     channel_set_asleep(&sandbox->machine.channel, true);
     if (buf_len(&relays) > 0)
@@ -248,6 +254,8 @@ static bool is_usable(const Placement *placement) {
 int placement_enter(Member *member, const char *id, uint64_t epoch, Placement **ret, Error *err) {
     for (usec_t deadline = after(ENTER_TIMEOUT);;) {
         _placement_ Placement *placement = placement_find(member, id);
+        if (!placement && json_u64(member->given_up, id) == epoch)
+            return fail(err, ERR_MOVED, "the sandbox has left this node");
         if (!placement) {
             placement = placement_ref(placement_new(member, id, epoch, NULL));
             int r = check_out(placement, err);

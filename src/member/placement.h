@@ -40,6 +40,7 @@ struct Placement {
 
     /* The rest is for sync.h. */
     bool has_changes, has_records, has_keeper;
+    bool reports_files; /* from its first save on */
     Lock syncing;
     json_t *events;     /* that have yet to be reported */
     json_t *sent;       /* maps each file and volume to the version that the database has */

@@ -30,7 +30,6 @@ enum {
 
 typedef struct {
     Member *member;
-    json_t *missing;        /* maps what the last renewal listed, and the node does not have, to its epoch */
     json_t *secret_changes; /* the count that the gateways are known to have seen */
     FiberGroup upkeep;
     json_t *upkeep_reply;
@@ -45,12 +44,16 @@ int renewal_open(Member *member, Error *err) {
     if (lease == MAP_FAILED)
         return fail_errno(err, "cannot map %s/" HOME_NODE_LEASE, home_path());
     member->lease = lease;
+    member->is_new_boot = stored.ends == 0;
+    member->given_up = json_object();
     member->lease_duration = FIRST_LEASE;
     member->node->lease_has_ended = !node_lease_holds(lease);
     return 0;
 }
 
 void renewal_close(Member *member) {
+    json_decref(member->missing);
+    json_decref(member->given_up);
     if (member->lease)
         munmap(member->lease, sizeof(NodeLease));
 }
@@ -82,15 +85,17 @@ json_t *member_describe_room(const Member *member) {
 static int confirm_missing(const Renewer *renewer, json_t *confirmed, Error *err) {
     const char *id;
     json_t *epoch;
-    json_object_foreach(renewer->missing, id, epoch) {
+    json_object_foreach(renewer->member->missing, id, epoch) {
         if (placement_find(renewer->member, id) || strlen(id) != MACHINE_ID_LENGTH ||
             !str_is_word(str_from(id), ""))
             continue;
         const Folder folder = sandbox_folder(id);
         if (path_exists(folder.path))
             TRY(machine_remove_jail(id, err));
-        if (!placement_find(renewer->member, id))
-            json_object_set(confirmed, id, epoch);
+        if (placement_find(renewer->member, id))
+            continue;
+        json_object_set(confirmed, id, epoch);
+        json_object_set(renewer->member->given_up, id, epoch);
     }
     return 0;
 }
@@ -134,10 +139,16 @@ static int stop_disowned(Member *member, const json_t *owned, usec_t asked, Erro
 
 static void note_missing(Renewer *renewer, json_t *owned) {
     const Placement *placement;
-    json_decref(renewer->missing);
-    renewer->missing = json_copy(owned);
+    const char *id;
+    json_t *epoch;
+    void *next;
+    json_object_foreach_safe(renewer->member->given_up, next, id, epoch)
+        if (!json_equal(epoch, json_object_get(owned, id)))
+            json_object_del(renewer->member->given_up, id);
+    json_decref(renewer->member->missing);
+    renewer->member->missing = json_copy(owned);
     LIST_FOREACH(placement, &renewer->member->placements, link)
-        json_object_del(renewer->missing, placement->id);
+        json_object_del(renewer->member->missing, placement->id);
 }
 
 static void begin_lease(Member *member, usec_t ends) {
@@ -202,7 +213,6 @@ static int renew(Renewer *renewer, Error *err) {
 
 static void renewer_free(Renewer *renewer) {
     fiber_group_stop(&renewer->upkeep);
-    json_decref(renewer->missing);
     json_decref(renewer->secret_changes);
 }
 

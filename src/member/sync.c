@@ -148,7 +148,7 @@ static bool is_new(const Placement *placement, Report *report, const char *name,
 }
 
 /* Until a sandbox has a save, it could not be brought back anyway, so the database is spared its files. */
-static void take_files(const Placement *placement, Report *report) {
+static void take_files(Placement *placement, Report *report) {
     const Sandbox *sandbox = placement->sandbox;
     json_t *names = json_array(), *list = json_array();
     json_object_update_new(report->message.body,
@@ -156,7 +156,8 @@ static void take_files(const Placement *placement, Report *report) {
     _shared_files_ SharedFiles all = {};
     if (sandbox->state != SANDBOX_REMOVED)
         shared_files_open(&sandbox->folder, &all);
-    if (sandbox->state == SANDBOX_REMOVED || (placement->epoch == 1 && !has_any_save(&all)))
+    placement->reports_files |= has_any_save(&all);
+    if (sandbox->state == SANDBOX_REMOVED || !placement->reports_files)
         return;
 
     const char *record = part_names[PART_RECORD];
@@ -196,7 +197,7 @@ static void take_volumes(const Placement *placement, Report *report) {
     }
 }
 
-static void take_state(const Placement *placement, Report *report) {
+static void take_state(Placement *placement, Report *report) {
     const Sandbox *sandbox = placement->sandbox;
     const ResourceShare share = sandbox_share(sandbox);
     json_t *body = report->message.body = about(placement);
@@ -354,7 +355,7 @@ int sync_release(Placement *placement, Error *err) {
 static int clean_up(Placement *placement, Error *err) {
     _locked_ Lock *held = lock_hold(&placement->syncing);
     TRY(placement_remove_sandbox(placement, err));
-    int r = placement->sandbox->is_disowned ? ship_all_records(placement, err) : 0;
+    int r = ship_all_records(placement, err);
     TRY(r == ERR_MOVED || r == ERR_UNAUTHENTICATED ? 0 : r);
     placement_end(placement);
     return 1;

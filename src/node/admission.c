@@ -86,6 +86,10 @@ static int check_tenant(Node *node, const char *tenant, ResourceLimits wanted, E
                        wanted, err);
 }
 
+int quota_refuse_suspensions(Error *err) {
+    return fail(err, ERR_QUOTA_EXCEEDED, "the tenant's suspended sandboxes exceed its disk quota; remove one");
+}
+
 /* A suspend is never refused for its size, so saves can outgrow the quota. The tenant then cannot resume. */
 static int check_suspensions(const Sandbox *sandbox, Error *err) {
     Node *node = sandbox->node;
@@ -93,8 +97,7 @@ static int check_suspensions(const Sandbox *sandbox, Error *err) {
     uint64_t others =
         account_of(&node->accounts, tenant)->sandboxes.suspensions - sandbox->counted.suspensions;
     return others > config_quota(node->config, tenant).of[RESOURCE_DISK]
-               ? fail(err, ERR_QUOTA_EXCEEDED,
-                      "the tenant's suspended sandboxes exceed its disk quota; remove one")
+               ? quota_refuse_suspensions(err)
                : 0;
 }
 

@@ -12,6 +12,8 @@
 int quota_check(ResourceLimits quota, ResourceLimits used, uint64_t logs, uint64_t cache,
                 ResourceLimits wanted, Error *err);
 
+int quota_refuse_suspensions(Error *err);
+
 typedef struct {
     ResourceLimits capacity; /* what may be promised in all */
     uint64_t available_memory;

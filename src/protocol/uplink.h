@@ -1,6 +1,6 @@
 /* How a node's processes call the control servers: through the uplink, which has the node's key and the
  * network. The uplink passes on a call only if its name begins with the name of the process that makes it, so
- * the server cannot ask for what the vault may. docs/internals/fleet.md lists the calls. */
+ * the server cannot ask for what the vault may. docs/internals/fleet-design.md lists the calls. */
 #pragma once
 
 #include "protocol/peer.h"

@@ -40,6 +40,7 @@ static const struct TextField {
 /* The other stored members that have a field. "terms" is `policy`, and "news" is `identity_flags`. */
 static const char *const other_keys[] = {
     "epoch",
+    "volumes_epoch",
     "moving",
     "version",
     "name",
@@ -314,6 +315,7 @@ SandboxSpec spec_for_fork(const SandboxSpec *parent, const char *parent_id) {
 
     spec.name = NULL;
     spec.leased = spec.is_helper = spec.is_moving = false;
+    spec.volumes_epoch = 0;
     spec.volumes = volume_mounts_for_fork(&parent->volumes);
     spec_set_text(&spec.idempotency_key, "");
     spec_set_text(&spec.request_digest, "");
@@ -399,6 +401,7 @@ int spec_from_json(json_t *json, SandboxSpec *ret, Error *err) {
     spec.identity_flags = stored_number(json, "news");
     spec.revision = stored_number(json, "revision");
     spec.epoch = stored_number(json, "epoch");
+    spec.volumes_epoch = stored_number(json, "volumes_epoch");
     spec.is_moving = json_flag(json, "moving");
     read_approval_state(json, &spec);
     *ret = spec_take(&spec);
@@ -427,7 +430,7 @@ json_t *spec_to_json(const SandboxSpec *spec) {
                                            spec->leased, "builder", spec->is_builder ? json_true() : NULL));
     json_object_update_new(json, json_pack("{so*, so*}", "news", optional_number(spec->identity_flags),
                                            "revision", optional_number(spec->revision)));
-    json_object_update_new(json, json_pack("{so*, so*}", "epoch", optional_number(spec->epoch), "moving",
+    json_object_update_new(json, json_pack("{so*, so*, so*}", "epoch", optional_number(spec->epoch), "volumes_epoch", optional_number(spec->volumes_epoch), "moving",
                                            spec->is_moving ? json_true() : NULL));
     if (spec->volumes.count > 0)
         json_object_update_new(json,

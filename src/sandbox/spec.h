@@ -72,6 +72,7 @@ typedef struct {
 
     /* These three are for a fleet. */
     uint64_t epoch;        /* of its placement on this node */
+    uint64_t volumes_epoch; /* at which the node last fetched its volumes; its copies are stale at any later one */
     bool is_moving;        /* it was suspended only to wake on another node, so its timeout runs on */
     struct Ticket *ticket; /* the control server's request that it is being created for; never stored */
 

@@ -21,6 +21,7 @@ typedef struct {
     bool boot;           /* from its disk, without its memory */
     bool may_be_running; /* otherwise `boot` fails with -EEXIST for a guest that is in memory */
     json_t *annotations; /* members to set once it has resumed; may be NULL */
+    bool may_rewind;     /* to its last save, if its node is lost */
 } ResumeOptions;
 
 /* Returns when the guest can take a command, or has been stopped again. So does service_roll_back(). */

@@ -7,6 +7,10 @@
 CREATE FUNCTION now_usec() RETURNS bigint LANGUAGE sql
 AS $$ SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint $$;
 
+-- The same when the statement began. Unlike now_usec(), it lets the planner use indexes and merge views.
+CREATE FUNCTION start_usec() RETURNS bigint LANGUAGE sql STABLE
+AS $$ SELECT (extract(epoch FROM statement_timestamp()) * 1000000)::bigint $$;
+
 CREATE FUNCTION now_text() RETURNS text LANGUAGE sql
 AS $$ SELECT to_char(clock_timestamp() AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"') $$;
 
@@ -34,7 +38,7 @@ CREATE TABLE join_tokens (hash text PRIMARY KEY, expires bigint NOT NULL);
 CREATE TABLE nodes (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     name text COLLATE "C" NOT NULL UNIQUE,
-    key text NOT NULL, -- the digest of its public key
+    key text NOT NULL, -- the digest of its public key, or empty once it has been shut out
     address text NOT NULL DEFAULT '',
     report json NOT NULL DEFAULT '{}', -- its room, its platform and what it has cached
     renewed bigint NOT NULL DEFAULT 0,
@@ -314,6 +318,7 @@ CREATE UNIQUE INDEX ON sandboxes (tenant, key, idempotency_key) WHERE idempotenc
 CREATE INDEX ON sandboxes USING gin (labels) WHERE labels <> '{}';
 CREATE INDEX ON sandboxes (node) WHERE node IS NOT NULL;
 CREATE INDEX ON sandboxes (id) WHERE node IS NOT NULL;
+CREATE INDEX ON sandboxes (id) WHERE lost_on IS NOT NULL;
 CREATE INDEX ON sandboxes (family) WHERE family <> id;
 CREATE INDEX ON sandboxes (id) WHERE is_moving;
 CREATE INDEX ON sandboxes (expires) WHERE expires IS NOT NULL;
@@ -322,8 +327,8 @@ CREATE INDEX ON sandboxes (created) WHERE has_guest_tokens;
 
 -- As callers see it. A sandbox is lost if what it has done since its last save is on a node that does not answer.
 CREATE VIEW located AS
-SELECT s.*, n.name AS node_name, coalesce(n.fenced_by < now_usec(), false) AS node_is_lost,
-    coalesce(s.lost_on, CASE WHEN n.fenced_by < now_usec() AND (s.has_vmm OR s.state <> 'suspended') THEN n.name END) AS lost_with
+SELECT s.*, n.name AS node_name, coalesce(n.fenced_by < start_usec(), false) AS node_is_lost,
+    coalesce(s.lost_on, CASE WHEN n.fenced_by < start_usec() AND (s.has_vmm OR s.state <> 'suspended') THEN n.name END) AS lost_with
 FROM sandboxes s LEFT JOIN nodes n ON n.id = s.node;
 
 -- The secrets that a sandbox's node may have. Only a caller's request adds one, never a node's.
@@ -708,6 +713,10 @@ DECLARE
 BEGIN
     IF wakes THEN
         over_quota := check_quota(p->>'tenant', p->'quota', p->'wanted');
+        IF p->'quota' ? 'disk' AND (SELECT sum(suspensions) FROM accounts WHERE tenant = p->>'tenant')
+            - (SELECT suspension FROM sandboxes WHERE id = p->>'id') > (p->'quota'->>'disk')::bigint THEN
+            over_quota := coalesce(over_quota, '{"has_too_many_suspensions": true}');
+        END IF;
     END IF;
     SELECT * INTO s FROM sandboxes
     WHERE id = p->>'id' AND tenant = p->>'tenant' AND node = sender AND epoch = (p->>'epoch')::bigint FOR UPDATE;
@@ -814,7 +823,8 @@ BEGIN
     END IF;
 END $$;
 
--- Makes a lost sandbox suspended, at that file or else at its last save. Returns false if it has none.
+-- Makes a lost sandbox suspended, at that file or else at its last save. Returns NULL if it has none, and false if
+-- it is no longer lost.
 CREATE FUNCTION bring_back(wanted text, its_epoch bigint, chosen text) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     place text := 'sandboxes/' || wanted;
@@ -825,12 +835,12 @@ BEGIN
     WHERE folder = place AND (name = chosen OR (chosen IS NULL AND (name = 'save' OR name LIKE 'checkpoints/%')))
     ORDER BY id DESC LIMIT 1;
     IF NOT FOUND THEN
-        RETURN false;
+        RETURN NULL;
     END IF;
     PERFORM take_from_lost_node(wanted, its_epoch);
     SELECT * INTO s FROM sandboxes WHERE id = wanted AND lost_on IS NOT NULL AND epoch IN (its_epoch, its_epoch + 1) FOR UPDATE;
     IF NOT FOUND THEN
-        RETURN true;
+        RETURN false;
     END IF;
     IF last.name <> 'save' THEN
         DELETE FROM files WHERE folder = place AND name = 'save';
@@ -873,7 +883,7 @@ DECLARE
     n nodes;
     s sandboxes;
 BEGIN
-    SELECT * INTO n FROM nodes WHERE id = renewer FOR NO KEY UPDATE;
+    SELECT * INTO n FROM nodes WHERE id = renewer AND key <> '' FOR NO KEY UPDATE;
     IF NOT FOUND THEN
         RETURN NULL;
     END IF;
@@ -943,7 +953,7 @@ BEGIN
 END $$;
 
 -- Adds `change` to what the family has taken, and then gives the node half of what is left below `ceiling`, or `need` if
--- that is more. So a lost node never refills a budget, and takes at most half of what was left with it.
+-- that is more. So a lost node never refills a budget, and leaves some of it.
 CREATE FUNCTION lease_budget(whose text, which int, change bigint, ceiling bigint, need bigint,
                              OUT before bigint, OUT granted bigint) LANGUAGE plpgsql AS $$
 BEGIN

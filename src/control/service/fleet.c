@@ -67,23 +67,32 @@ int service_issue_join_token(const Caller *caller, usec_t ttl, json_t **ret, Err
 int service_undrain_node(const Caller *caller, const char *name, Error *err) {
     TRY(caller_require(caller, MAY_OPERATE, NULL, err));
     if (!TRY(QUERY_ROW(caller->service, NULL, err,
-                       "UPDATE nodes SET is_draining = false WHERE name = $1 RETURNING id", "[s]", name)))
+                       "UPDATE nodes SET is_draining = key = '' WHERE name = $1 RETURNING id", "[s]", name)))
         return no_such_node(name, err);
     return nodes_refresh(caller->service, err);
 }
 
-int service_remove_node(const Caller *caller, const char *name, Error *err) {
+/* With no key in its row, no replica answers the node, so its lease runs out. It may have a join token, so all are revoked. */
+static int shut_out(Service *service, const char *name, Error *err) {
+    json_auto_t *row = NULL;
+    TRY(QUERY_ROW(service, &row, err,
+                  "WITH shut AS (UPDATE nodes SET key = '', is_draining = true WHERE name = $1 RETURNING fenced_by), "
+                  "revoked AS (DELETE FROM join_tokens WHERE EXISTS (TABLE shut)) SELECT fenced_by - now_usec() AS left FROM shut",
+                  "[s]", name));
+    return nodes_refresh(service, err) ?: fiber_sleep(json_u64(row, "left") + 10 * MSEC);
+}
+
+int service_remove_node(const Caller *caller, const char *name, bool force, Error *err) {
     json_auto_t *row = NULL;
     TRY(caller_require(caller, MAY_OPERATE, NULL, err));
+    TRY(force ? shut_out(caller->service, name, err) : 0);
     TRY(QUERY_ROW(caller->service, &row, err, "SELECT remove_node($1) AS remaining", "[s]", name));
     events_publish_soon(caller->service);
     if (!json_object_get(row, "remaining"))
         return no_such_node(name, err);
     if (json_u64(row, "remaining") > 0)
         return fail(err, -EEXIST,
-                    "the node %s still has sandboxes; run `airlock node drain %s`, or stop it and wait until "
-                    "it is lost",
-                    name, name);
+                    "the node %s still has sandboxes; run `airlock node drain %s`, or give them up with --force", name, name);
     return nodes_refresh(caller->service, err);
 }
 

@@ -1,4 +1,4 @@
-/* The calls that a node makes on its uplink; docs/internals/fleet.md lists them. A node may have been taken
+/* The calls that a node makes on its uplink; docs/internals/fleet-design.md lists them. A node may have been taken
  * over, so each handler checks that what is asked for is that node's. */
 #pragma once
 

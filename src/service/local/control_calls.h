@@ -1,5 +1,5 @@
 /* How a node serves a control server's connection. Each call names the caller that it is for, and is done
- * through the same service as on one machine. docs/internals/fleet.md lists the calls. */
+ * through the same service as on one machine. docs/internals/fleet-design.md lists the calls. */
 #pragma once
 
 #include "member/admission.h"

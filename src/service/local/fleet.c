@@ -26,7 +26,7 @@ int service_undrain_node(const Caller *caller, const char *name, Error *err) {
     return refuse(caller->service, err);
 }
 
-int service_remove_node(const Caller *caller, const char *name, Error *err) {
+int service_remove_node(const Caller *caller, const char *name, bool force, Error *err) {
     return refuse(caller->service, err);
 }
 

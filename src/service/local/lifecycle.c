@@ -30,6 +30,10 @@ static int suspend_and_annotate(Sandbox *sandbox, void *argument, Error *err) {
     const SuspendOptions *options = argument;
     if (options->fails_if_suspended && sandbox->state == SANDBOX_SUSPENDED)
         return fail(err, -EEXIST, "the sandbox is paused already");
+    if (sandbox->spec.is_moving) { /* or it would be woken to finish the move */
+        sandbox->spec.is_moving = false;
+        TRY(sandbox_store_spec(sandbox, err));
+    }
     TRY(sandbox_suspend(sandbox, NULL, err));
     return sandbox_annotate(sandbox, options->annotations, err);
 }

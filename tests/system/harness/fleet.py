@@ -9,10 +9,17 @@ import signal
 import subprocess
 
 from harness import host
-from harness.home import AIRLOCK, Home, Sandbox
+from harness.home import AIRLOCK, IMAGES, Home, Sandbox
+from harness.network import HUB
 from harness.postgres import AS_NOBODY, NOBODY, folder_for_nobody
 from harness.s3 import REGION, Bucket
 from harness.timing import seconds, wait_for
+
+
+def print_log(home):
+    with contextlib.suppress(FileNotFoundError):
+        lines = (home.path / "test.log").read_text().splitlines()
+        print(home.path.name, *(line for line in lines if '"message":"request"' not in line), sep="\n")
 
 
 class Control(Home):
@@ -21,9 +28,11 @@ class Control(Home):
     def __init__(self, fleet, name):
         super().__init__(fleet.folder / name, fleet.vmm)
         os.chown(self.path, NOBODY.pw_uid, NOBODY.pw_gid)
+        (self.path / "images").mkdir()
+        shutil.copy(IMAGES / "public_suffix_list.dat", self.path / "images")
         self.fleet = fleet
         self.port = host.free_port()
-        self.configure(**fleet.settings)
+        self.configure(**fleet.settings, advertise=f"{fleet.hub}:{self.port}")
 
     @property
     def url(self):
@@ -62,7 +71,7 @@ class Control(Home):
 
 
 class Fleet:
-    def __init__(self, folder, postgres, bucket, clone_seed, vmm, settings):
+    def __init__(self, folder, postgres, bucket, clone_seed, vmm, settings, network=None):
         self.folder, self.postgres, self.bucket, self.clone_seed, self.vmm = (
             folder,
             postgres,
@@ -71,7 +80,8 @@ class Fleet:
             vmm,
         )
         self.database = postgres.new_database()
-        self.controls, self.nodes = [], {}
+        self.controls, self.nodes, self.addresses = [], {}, {}
+        self.network, self.hub = network, HUB if network else "127.0.0.1"
         for name in "airlock", "airlock-control":
             shutil.copy(AIRLOCK.with_name(name), folder)
         (folder / "key").write_bytes(base64.b64encode(os.urandom(32)))
@@ -79,15 +89,16 @@ class Fleet:
             "database": postgres.url(self.database),
             "master_key": str(folder / "key"),
             "store": bucket.store,
-            "s3": {"endpoint": f"http://127.0.0.1:{bucket.server.port}", "region": REGION},
+            "s3": {"endpoint": f"http://{self.hub}:{bucket.server.port}", "region": REGION},
             **settings,
         }
 
     @classmethod
     @contextlib.contextmanager
-    def started(cls, postgres, s3_server, clone_seed, vmm, controls=1, nodes=("n1",), **settings):
+    def started(cls, postgres, s3_server, clone_seed, vmm, controls=1, nodes=("n1",), network=None, **settings):
+        """With a `network`, each node is a host of its own there."""
         with folder_for_nobody() as folder, Bucket.behind_proxy(s3_server) as bucket:
-            fleet = cls(folder, postgres, bucket, clone_seed, vmm, settings)
+            fleet = cls(folder, postgres, bucket, clone_seed, vmm, settings, network)
             try:
                 fleet.add_controls(controls)
                 for name in nodes:
@@ -109,16 +120,24 @@ class Fleet:
         for control in added:
             control.await_ready()
 
+    def join_options(self, name):
+        listen = f"{self.addresses[name]}:{host.free_port()}"
+        return f"--join=http://{self.hub}:{self.home.port}", f"--node={name}", f"--listen={listen}"
+
     def add_node(self, name, **settings):
         node = self.nodes[name] = self.clone_seed()
-        node.configure(**node.settings | settings)
-        options = f"--join={self.home.url}", f"--node={name}", f"--listen=127.0.0.1:{host.free_port()}"
-        node.serve(*options, env={"AIRLOCK_JOIN_TOKEN": self.home("node", "token").strip()})
+        self.addresses[name], prefix = self.network.add_host() if self.network else (self.hub, [])
+        node.program = [*prefix, AIRLOCK]
+        hosts = dict.fromkeys(node.settings["egress"]["hosts"], self.hub)
+        node.configure(egress=node.settings["egress"] | {"hosts": hosts, "private": [f"{self.hub}/32"]}, **settings)
+        node.serve(*self.join_options(name), env={"AIRLOCK_JOIN_TOKEN": self.home("node", "token").strip()})
         self.await_node(name, "ready")
         return node
 
     def node_states(self):
-        return {node["name"]: node["state"] for node in self.home.json("node", "ls")}
+        """It is empty while the control server cannot say."""
+        listed = json.loads(self.home.attempt("node", "ls", "--json").stdout or "[]")
+        return {node["name"]: node["state"] for node in listed}
 
     def await_node(self, name, state, limit=60):
         wait_for(lambda: self.node_states().get(name) == state, f"{name} to be {state}", limit)
@@ -142,12 +161,9 @@ class Fleet:
             if node.server and node.server.poll() is None:
                 node.power_off()
                 node.server.wait(seconds(30))
+            print_log(node)
             shutil.rmtree(node.path)
         for control in self.controls:
             if control.server.poll() is None:
                 control.stop()
-            print(*(line for line in control.log.splitlines(True) if '"request"' not in line), sep="")
-
-
-def records(text):
-    return [json.loads(line) for line in text.splitlines()]
+            print_log(control)
