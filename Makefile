@@ -161,6 +161,8 @@ bench: images $(addprefix build/tools/,haproxy nginx runsc) build/peers/seaweedf
 	@$(BENCH) bench/store.py
 	@$(BENCH) bench/saves.py
 	@$(BENCH) bench/disk.py
+	@$(BENCH) bench/fleet.py
+	@$(BENCH) bench/fleet_scale.py
 	@$(BENCH) bench/rebuild.py build/airlock
 	@$(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/bench-home build/airlock setup --template browser
 	@$(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/bench-home $(PYTHON) bench/first_screenshot.py build/airlock
