@@ -161,3 +161,36 @@ TEST(a_store_is_a_folder_or_a_bucket) {
         assert_null(strstr(err.message, "hunter2"));
     }
 }
+
+TEST(a_control_server_has_a_database_an_address_and_a_lease) {
+    static const struct {
+        const char *text, *database, *advertise;
+        usec_t lease;
+    } cases[] = {
+        {"", NULL, NULL, 2 * MINUTE},
+        {"database: postgresql://a@db.test/b\nnode_lease: 2s", "postgresql://a@db.test/b", NULL, 2 * SEC},
+        {"database: postgres:///b\nadvertise: '[::2]:1'\nnode_lease: 24h", "postgres:///b", "[::2]:1", DAY},
+    };
+    FOR_EACH(one, cases) {
+        _config_ Config config = {};
+        assert_ok(config_parse(str_from(one->text), &config, NULL));
+        assert_string_equal(config.database ?: "none", one->database ?: "none");
+        assert_string_equal(config.advertise ?: "none", one->advertise ?: "none");
+        assert_int_equal(config.node_lease, one->lease);
+    }
+    static const char *const wrong[] = {
+        "database:",
+        "database: mysql://a:hunter2@db.test/b",
+        "database: host=db.test password=hunter2",
+        "database: [postgres:///b]",
+        "node_lease: 1s",
+        "node_lease: 24h1s",
+        "node_lease: forever",
+    };
+    FOR_EACH(text, wrong) {
+        Error err;
+        assert_fails(config_parse(str_from(*text), &(Config){}, &err), -EINVAL);
+        assert_mentions(err, "config.yaml: line 1: ");
+        assert_null(strstr(err.message, "hunter2"));
+    }
+}

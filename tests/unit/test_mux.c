@@ -71,6 +71,17 @@ static void work(Mux *mux, Tally *tally, bool keep_sending) {
     }
 }
 
+static void finish(Link *link, Tally *tally) {
+    for (int round = 0; round < 10; round++) {
+        if (!link->host.established)
+            mux_repeat_hello(&link->host);
+        settle(link);
+        work(&link->host, tally, false);
+        work(&link->guest, tally, false);
+    }
+    assert_memory_equal(tally->sent, tally->received, sizeof(tally->sent));
+}
+
 TEST(each_message_arrives_once_and_in_order_wherever_the_link_is_cut) {
     FOR_EACH_CASE(60) {
         _cleanup_(link_free) Link link;
@@ -92,14 +103,74 @@ TEST(each_message_arrives_once_and_in_order_wherever_the_link_is_cut) {
                 mux_repeat_hello(&link.host);
             }
         }
-        for (int round = 0; round < 10; round++) {
-            if (!link.host.established)
-                mux_repeat_hello(&link.host);
-            settle(&link);
-            work(&link.host, &tally, false);
-            work(&link.guest, &tally, false);
+        finish(&link, &tally);
+    }
+}
+
+/* As when the end goes to another process. */
+static void save_and_load(Mux *mux) {
+    _buf_ Buf saved = {};
+    bool is_host = mux->is_host;
+    mux_save(mux, &saved);
+    mux_free(mux);
+    if (is_host)
+        mux_init_host(mux, 99);
+    else
+        mux_init_guest(mux);
+    Reader reader = {.rest = buf_str(&saved)};
+    assert_ok(mux_load(mux, &reader));
+    assert_int_equal(reader.rest.len, 0);
+}
+
+TEST(each_message_arrives_once_and_in_order_wherever_an_end_is_saved_and_loaded) {
+    FOR_EACH_CASE(30) {
+        _cleanup_(link_free) Link link;
+        Tally tally = {};
+        link_open(&link);
+        for (int step = 0; step < 300; step++) {
+            if (link.host.n_streams < STREAMS && any_below(20) == 0)
+                mux_open(&link.host);
+            work(&link.host, &tally, true);
+            work(&link.guest, &tally, true);
+            carry(&link.host, &link.guest, any_below(any_below(2) ? 100 : 60000));
+            carry(&link.guest, &link.host, any_below(any_below(2) ? 100 : 60000));
+            if (any_below(25) == 0) {
+                save_and_load(any_below(2) ? &link.host : &link.guest);
+                mux_hello(&link.host, ++link.marker);
+                mux_disconnect(&link.guest);
+            }
         }
-        assert_memory_equal(tally.sent, tally.received, sizeof(tally.sent));
+        finish(&link, &tally);
+    }
+}
+
+TEST(a_close_survives_a_save_and_no_id_is_used_again) {
+    _cleanup_(link_free) Link link;
+    link_open(&link);
+    MuxStream *first = mux_open(&link.host), *last = mux_open(&link.host);
+    settle(&link);
+    mux_close(&link.host, last);
+    settle(&link);
+    mux_close(&link.host, first);
+    save_and_load(&link.host);
+    mux_hello(&link.host, ++link.marker);
+    settle(&link);
+    assert_null(mux_find(&link.guest, 1));
+    assert_int_equal(link.host.n_streams, 0);
+    assert_int_equal(mux_open(&link.host)->id, 3);
+}
+
+TEST(no_part_of_a_saved_mux_passes_for_the_whole) {
+    _cleanup_(link_free) Link link;
+    _buf_ Buf saved = {};
+    link_open(&link);
+    mux_send(mux_open(&link.host), MSG_DATA, STR("request"));
+    mux_open(&link.host);
+    mux_save(&link.host, &saved);
+    for (size_t length = 0; length < buf_len(&saved); length++) {
+        _cleanup_(mux_free) Mux mux;
+        mux_init_host(&mux, 1);
+        assert_fails(mux_load(&mux, &(Reader){.rest = str_head(buf_str(&saved), length)}), -EPROTO);
     }
 }
 
