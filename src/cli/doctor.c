@@ -5,15 +5,15 @@
 #include <unistd.h>
 
 #include "async/subprocess.h"
+#include "base/alloc.h"
 #include "base/home.h"
 #include "cli/commands.h"
 #include "cli/common/print.h"
+#include "client/autostart.h"
 #include "config/config.h"
-#include "setup/self_test.h"
-#include "base/alloc.h"
 #include "config/membership.h"
 #include "protocol/node_lease.h"
-#include "client/autostart.h"
+#include "setup/self_test.h"
 
 static ServerStatus ask_server(void) {
     _client_ ApiClient client = API_CLIENT_CLOSED;
@@ -32,7 +32,8 @@ static int self_test(const Args *args, Error *err) {
 }
 
 static void add_row(json_t *rows, const char *check, const char *result, const char *detail) {
-    json_array_append_new(rows, json_pack("{ss, ss, ss}", "check", check, "result", result, "detail", detail));
+    json_array_append_new(rows,
+                          json_pack("{ss, ss, ss}", "check", check, "result", result, "detail", detail));
 }
 
 /* Only the server can say whether its own variables and files give it access, so this starts one if need be.
@@ -52,10 +53,12 @@ static int check_node(const json_t *node, json_t *rows) {
     uint64_t memory = json_u64(node, "memory");
     bool is_lost = streq(state, "lost"), is_silent = streq(state, "late") || streq(state, "joining");
     _free_ char *check = xasprintf("node %s", json_text(node, "name")),
-                *detail = is_lost || is_silent
-                              ? xasprintf("it is %s, and is not renewing its lease; run `airlock doctor` on it", state)
-                              : xasprintf("it is %s, with room for %" PRIu64 " MiB more", state,
-                                          (memory - MIN(memory, json_u64(node, "promised_memory"))) / MIB);
+                *detail =
+                    is_lost || is_silent
+                        ? xasprintf("it is %s, and is not renewing its lease; run `airlock doctor` on it",
+                                    state)
+                        : xasprintf("it is %s, with room for %" PRIu64 " MiB more", state,
+                                    (memory - MIN(memory, json_u64(node, "promised_memory"))) / MIB);
     add_row(rows, check, is_lost ? "problem" : is_silent ? "warning" : "ok", detail);
     return is_lost;
 }
@@ -69,7 +72,8 @@ static int check_fleet(json_t *rows) {
     if (r < 0)
         return 1;
     if (status)
-        add_row(rows, "nodes", "problem", "the fleet has none; join one with a token from `airlock node token`");
+        add_row(rows, "nodes", "problem",
+                "the fleet has none; join one with a token from `airlock node token`");
     for (size_t i = 0; i < json_array_size(nodes); i++)
         status |= check_node(json_array_get(nodes, i), rows);
     return status | check_store(rows, true);
@@ -79,7 +83,8 @@ static int check_lease(json_t *rows) {
     const NodeLease lease = node_lease_read();
     bool holds = node_lease_holds(&lease);
     add_row(rows, "fleet", holds ? "ok" : "problem",
-            holds ? "this node holds its lease" : "this node holds no lease, so its guests are paused; its log says why");
+            holds ? "this node holds its lease"
+                  : "this node holds no lease, so its guests are paused; its log says why");
     return !holds;
 }
 

@@ -84,7 +84,8 @@ static int undrain(const Args *args, Error *err) {
 }
 
 static int remove_nodes(const Args *args, Error *err) {
-    return api_delete_each(args_get(args, "force") ? "/v1/nodes/{}?force=true" : "/v1/nodes/{}", &args->operands, err);
+    return api_delete_each(args_get(args, "force") ? "/v1/nodes/{}?force=true" : "/v1/nodes/{}",
+                           &args->operands, err);
 }
 
 static int move(const Args *args, Error *err) {
@@ -136,7 +137,8 @@ const CliCommand node_commands[] = {
         .operands = "NAME...",
         .summary = "Remove nodes that are empty or lost from the fleet",
         .example = "airlock node rm n1",
-        .options = {(const Option[]){{"force", 0, NULL, "shut it out even if it has sandboxes, and revoke every join token"}, {}}},
+        .options = {(const Option[]){
+            {"force", 0, NULL, "shut it out even if it has sandboxes, and revoke every join token"}, {}}},
         .run = remove_nodes,
     },
     {

@@ -57,7 +57,8 @@ int autostart_server(Error *err) {
     _config_ Config config = {};
     config_peek(&config);
     if (config.database)
-        return fail(err, ERR_CANNOT_START, "the control server of %s is not running; start it with `airlock control`", home_path());
+        return fail(err, ERR_CANNOT_START,
+                    "the control server of %s is not running; start it with `airlock control`", home_path());
     strv_addf(&environment, "AIRLOCK_HOME=%s", home_path());
     if (config.store.bucket)
         add_aws_variables(&environment);

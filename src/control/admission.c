@@ -2,10 +2,10 @@
 
 #include "control/control.h"
 #include "control/events.h"
+#include "control/rows.h"
 #include "node/admission.h"
 #include "node/create.h"
 #include "node/volumes.h"
-#include "control/rows.h"
 
 #define HANDOVER_TIMEOUT (5 * MINUTE)
 #define HANDOVER_POLL (100 * MSEC)

@@ -17,7 +17,8 @@
 struct Service {
     const Config *config;
     Postgres *database;
-    Postgres *renewals; /* the same, with connections of its own, so that no load can make a node's lease run out */
+    Postgres *
+        renewals; /* the same, with connections of its own, so that no load can make a node's lease run out */
     FiberGroup tasks;
     bool is_stopping;
     Cond changed;

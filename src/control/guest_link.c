@@ -5,6 +5,7 @@
 #include "control/rows.h"
 
 #define FIRST_PAUSE (10 * MSEC)
+#define STOP_WAIT (3 * SEC)
 #define MAX_PAUSE (500 * MSEC)
 #define SUSPENDED_POLL (10 * SEC) /* an event normally comes first */
 
@@ -16,8 +17,10 @@ struct GuestLink {
     Channel channel;
 
     uint64_t relay;
-    bool has_relay;  /* the node has answered for it */
-    FleetNode *node; /* that it is attached to, or NULL */
+    bool has_relay;       /* the node has answered for it */
+    FleetNode *node;      /* that it is attached to, or NULL */
+    usec_t stop_deadline; /* 0 unless the node has said that the guest has stopped */
+    Error why_stopped;
     FiberGroup locating;
     LIST_ENTRY(GuestLink) link;
 };
@@ -47,15 +50,22 @@ void guest_links_detach(FleetNode *node) {
 static void start_afresh(GuestLink *link, int result, const char *why) {
     link->relay = random_u64() >> 1;
     link->has_relay = false;
+    link->stop_deadline = 0;
     link->channel.reset_result = result;
     channel_reset(&link->channel, why);
+}
+
+/* The calls fail only once the database shows why, since that is where their clients look next. */
+static void note_stop(GuestLink *link, const char *why) {
+    error_format(&link->why_stopped, "%s", why);
+    link->stop_deadline = after(STOP_WAIT);
 }
 
 /* -ECANCELED makes the API hang up, as a server that is restarted does, and so its client attaches again. */
 static void end_relay(GuestLink *link, const char *end, const char *why) {
     detach(link);
     if (streq(end, "stopped"))
-        channel_stop(&link->channel, why);
+        note_stop(link, why);
     else if (streq(end, "reset"))
         start_afresh(link, ERR_NOT_RUNNING, why);
     else if (!streq(end, "moved"))
@@ -102,6 +112,12 @@ static int try_to_attach(GuestLink *link) {
     int r = link->is_row_stale ? row_reload(link->service, &link->row, &why) : 0;
     r = r < 0 || !row_is_lost(link->row) ? r : row_refuse_lost(link->row, &why);
     link->is_row_stale = true;
+    if (link->stop_deadline) {
+        if (r < 0 || json_flag(link->row, "is_removing") || streq(row_state(link->row), "failed") ||
+            clock_now() >= link->stop_deadline)
+            channel_stop(&link->channel, link->why_stopped.message);
+        return 0;
+    }
     if (r == ERR_NOT_RUNNING)
         channel_stop(&link->channel, why.message);
     TRY(r);
@@ -181,7 +197,7 @@ Channel *guest_link_channel(GuestLink *link) {
 }
 
 void guest_link_note_waking(GuestLink *link, json_t *row) {
-    if (link->channel.stopped)
+    if (link->channel.stopped || link->stop_deadline)
         start_afresh(link, ERR_NOT_RUNNING, "");
     if (link->node || link->locating.count > 0)
         return;

@@ -10,7 +10,7 @@
 
 #define SIGNATURE_LIFE (20 * MINUTE) /* a node may still put an object that long after it was signed */
 #define DELETION_TIME (5 * MINUTE)   /* after which another replica tries */
-#define WAKE_TIMEOUT (1 * MINUTE) /* the node carries on with it afterwards */
+#define WAKE_TIMEOUT (1 * MINUTE)    /* the node carries on with it afterwards */
 #define REPLICA_MEMORY (1 * HOUR)
 
 enum {
@@ -31,11 +31,10 @@ static int announce_lost_nodes(Service *service, Error *err) {
 /* A node sees to those that it has. */
 static int remove_expired(Service *service, Error *err) {
     json_auto_t *rows = NULL;
-    TRY(QUERY(
-        service, &rows, err,
-        "SELECT remove_unplaced(id, epoch, 'it has expired') FROM located "
-        "WHERE expires < start_usec() AND (node IS NULL OR node_is_lost) ORDER BY expires LIMIT 1",
-        "[]"));
+    TRY(QUERY(service, &rows, err,
+              "SELECT remove_unplaced(id, epoch, 'it has expired') FROM located "
+              "WHERE expires < start_usec() AND (node IS NULL OR node_is_lost) ORDER BY expires LIMIT 1",
+              "[]"));
     return json_array_size(rows) > 0;
 }
 
@@ -67,15 +66,7 @@ static int expire_keys(Service *service, Error *err) {
 }
 
 static int release_secrets(Service *service, Error *err) {
-    json_auto_t *rows = NULL;
-    TRY(QUERY(service, &rows, err, "SELECT * FROM secret_checks ORDER BY id LIMIT $1", "[i]", BATCH));
-    for (size_t i = 0; i < json_array_size(rows); i++) {
-        const json_t *row = json_array_get(rows, i);
-        TRY(secrets_release(service, json_text(row, "tenant"), json_text(row, "secret"), err));
-        TRY(QUERY(service, NULL, err, "DELETE FROM secret_checks WHERE id = $1", "[O]",
-                  json_object_get(row, "id")));
-    }
-    return json_array_size(rows) == BATCH;
+    return secrets_release_unused(service, NULL, err);
 }
 
 /* It fails if an object gains a user just then, and is simply repeated. */

@@ -29,7 +29,8 @@ int node_call(FleetNode *node, NodeCall *call, Error *err) {
     peer_message_free(&call->reply);
 
     LIST_INSERT_HEAD(&node->service->calls, call, link);
-    int r = peer_call(node->peer, call->method, &request, &call->reply, call->timeout ?: NODE_CALL_TIMEOUT, err);
+    int r =
+        peer_call(node->peer, call->method, &request, &call->reply, call->timeout ?: NODE_CALL_TIMEOUT, err);
     LIST_REMOVE(call, link);
     while (call->n_callbacks > 0)
         cond_wait_shielded(&call->changed);

@@ -36,7 +36,7 @@ typedef struct {
     json_t *addresses;          /* {"controls", "closed", "digest"} */
     uint64_t latest_renewal;
     Lock refreshing;
-    const PeerProtocol *protocol;         /* of the connections, whose context is the node */
+    const PeerProtocol *protocol; /* of the connections, whose context is the node */
     void (*on_disconnect)(FleetNode *node);
     usec_t refreshed; /* when the last refresh that succeeded began */
 } Nodes;

@@ -3,7 +3,8 @@
 #include "control/control.h"
 
 #define AVOIDANCE (3 * SEC)
-#define COMMIT_SLACK (30 * SEC) /* a renewal may be committed that long after the time that it records */
+#define COMMIT_SLACK (2 * SEC) /* a report that is committed later than that is missed, until the next one \
+                                */
 
 FleetNode *fleet_node_ref(FleetNode *node) {
     node->references++;
@@ -73,7 +74,8 @@ static void replace_list(Service *service, const json_t *rows) {
     nodes->list = fresh.list;
 }
 
-/* A replica that has stopped answering stays listed for nodes to try, as it may only be cut off from the database.
+/* A replica that has stopped answering stays listed for nodes to try, as it may only be cut off from the
+ * database.
  */
 static int list_replicas(Service *service, json_t **ret, Error *err) {
     TRY(QUERY_ROW(
@@ -111,9 +113,7 @@ int nodes_refresh(Service *service, Error *err) {
     TRY(QUERY(service, &rows, err,
               "SELECT id, name, key, address, renewed, is_draining, fenced_by < now_usec() AS is_lost, "
               "CASE WHEN renewed >= $1 THEN report END AS report FROM nodes ORDER BY id",
-              "[I]",
-              as_integer(nodes->latest_renewal -
-                         MIN(nodes->latest_renewal, MIN(COMMIT_SLACK, service->config->node_lease / 16)))));
+              "[I]", as_integer(nodes->latest_renewal - MIN(nodes->latest_renewal, COMMIT_SLACK))));
     TRY(list_replicas(service, &of_replicas, err));
     replace_list(service, rows);
     replace_addresses(nodes, of_replicas);

@@ -2,8 +2,8 @@
 
 #include "base/log.h"
 #include "control/control.h"
-#include "service/fleet.h"
 #include "control/nodes.h"
+#include "service/fleet.h"
 
 #define HEARTBEAT_INTERVAL (1 * SEC)
 #define CALL_TIMEOUT (5 * SEC)

@@ -11,7 +11,8 @@ enum {
 
 int view_check(const json_t *view, Error *err) {
     const json_t *description = json_object_get(view, "description");
-    bool is_sound = is_amount(json_object_get(view, "saved_bytes")) && json_dumpb(view, NULL, 0, JSON_COMPACT) <= MAX_VIEW;
+    bool is_sound = is_amount(json_object_get(view, "saved_bytes")) &&
+                    json_dumpb(view, NULL, 0, JSON_COMPACT) <= MAX_VIEW;
     FOR_EACH(key, ((const char *[]){"cpus", "memory", "disk"}))
         is_sound &= is_amount(json_object_get(description, *key));
     return is_sound ? 0 : fail(err, -EBADMSG, "a node sent a malformed description of a sandbox; upgrade it");

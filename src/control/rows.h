@@ -11,7 +11,8 @@
 
 /* Whether it is a number that a tenant's totals can take. */
 static inline bool is_amount(const json_t *value) {
-    return json_is_integer(value) && json_integer_value(value) >= 0 && json_integer_value(value) < (json_int_t)1 << 50;
+    return json_is_integer(value) && json_integer_value(value) >= 0 &&
+           json_integer_value(value) < (json_int_t)1 << 50;
 }
 
 /* Fails with -EBADMSG unless what a node has sent is within bounds. */

@@ -7,6 +7,10 @@
 
 #define CONFIRMATION_TIMEOUT (10 * SEC)
 
+enum {
+    BATCH = 256
+};
+
 int secrets_offer(NodeCall *call, const json_t *policy, json_t **names, Error *err) {
     const json_t *wanted = json_object_get(policy, "secrets");
     json_auto_t *descriptions = json_object(), *found = json_array();
@@ -27,13 +31,27 @@ int secrets_offer(NodeCall *call, const json_t *policy, json_t **names, Error *e
     return 0;
 }
 
-int secrets_release(Service *service, const char *tenant, const char *name, Error *err) {
+static int secrets_release(Service *service, const char *tenant, const char *name, Error *err) {
     if (!secret_is_temporary(name) ||
         TRY(QUERY_ROW(service, NULL, err, "SELECT FROM grants WHERE tenant = $1 AND secret = $2 LIMIT 1",
                       "[s, s]", tenant, name)))
         return 0;
     int r = vault_ask("secret.remove", tenant, name, NULL, NULL, err);
     return r == -ENOENT ? 0 : r;
+}
+
+int secrets_release_unused(Service *service, const char *tenant, Error *err) {
+    json_auto_t *rows = NULL;
+    TRY(QUERY(service, &rows, err,
+              "SELECT * FROM secret_checks WHERE $1::text IS NULL OR tenant = $1 ORDER BY id LIMIT $2",
+              "[s?, i]", tenant, BATCH));
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const json_t *row = json_array_get(rows, i);
+        TRY(secrets_release(service, json_text(row, "tenant"), json_text(row, "secret"), err));
+        TRY(QUERY(service, NULL, err, "DELETE FROM secret_checks WHERE id = $1", "[O]",
+                  json_object_get(row, "id")));
+    }
+    return json_array_size(rows) == BATCH;
 }
 
 typedef struct {

@@ -8,5 +8,6 @@
  * `*names` gets those, as an array. The node refuses a policy that names any other. */
 int secrets_offer(NodeCall *call, const json_t *policy, json_t **names, Error *err);
 
-/* Deletes the secret if it is temporary, and no sandbox has it. */
-int secrets_release(Service *service, const char *tenant, const char *name, Error *err);
+/* Deletes the temporary secrets that sandboxes have stopped using: the tenant's, or with NULL anyone's.
+ * Returns 1 if there may be more. */
+int secrets_release_unused(Service *service, const char *tenant, Error *err);

@@ -3,6 +3,7 @@
 #include "control/control.h"
 #include "control/files.h"
 #include "image/stock.h"
+#include "store/mover_calls.h"
 #include "template/catalogue.h"
 
 #define OFFER_TIMEOUT (10 * MINUTE)
@@ -29,6 +30,12 @@ static bool is_about_to_be_offered(const Service *service, const char *name) {
     return false;
 }
 
+/* No offer can come while the store is out of order. */
+static int check_store(const Service *service, Error *err) {
+    int r = mover_find(&service->config->store, random_hex(16).text, err);
+    return r == -ENODATA ? 0 : r;
+}
+
 /* `digest` is empty unless it takes the place of the tag. */
 static int find_once(Service *service, const char *tenant, const TemplateName *label, const char *digest,
                      json_t **row, Error *err) {
@@ -47,6 +54,7 @@ int templates_find(Service *service, const char *tenant, const char *reference, 
     bool has_digest = str_cut(str_from(reference), '@', &before, &digest);
     _free_ char *name = str_dup(before);
     bool is_valid = template_name_parse(name, &label, NULL) == 0 && (!has_digest || str_is_word(digest, ":"));
+    bool has_checked = false;
     for (usec_t deadline = after(OFFER_TIMEOUT); is_valid;) {
         if (TRY(find_once(service, tenant, &label, has_digest ? digest.ptr : "", row, err)))
             return 0;
@@ -55,6 +63,8 @@ int templates_find(Service *service, const char *tenant, const char *reference, 
         TRY(nodes_refresh(service, err));
         if (!is_about_to_be_offered(service, label.name))
             break;
+        TRY(has_checked ? 0 : check_store(service, err));
+        has_checked = true;
         if (clock_now() >= deadline)
             return fail(err, ERR_UNAVAILABLE,
                         "no node has put the template \"%s\" in the store yet; see their logs", label.name);

@@ -365,7 +365,9 @@ static int choose_address(Supervisor *supervisor, Config *config, ListenAddress 
     supervisor->join_token = TRY(join_take_token(err));
     supervisor->is_node = home_is_node();
     if (!supervisor->is_node && config->database)
-        return fail(err, -EINVAL, "%s/" HOME_CONFIG " has `database`, which is for a control server; run `airlock control`", home_path());
+        return fail(err, -EINVAL,
+                    "%s/" HOME_CONFIG " has `database`, which is for a control server; run `airlock control`",
+                    home_path());
     if (!supervisor->is_node) {
         fence_of(supervisor)->next_start = uplink_of(supervisor)->next_start = NEVER;
         return api_port_choose(config, options->listen, options->background || options->suspends, ret, err);

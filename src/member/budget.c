@@ -6,9 +6,9 @@
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/home.h"
+#include "member/budget_file.h"
 #include "protocol/uplink.h"
 #include "store/sandboxes.h"
-#include "member/budget_file.h"
 
 #define REFUSAL_MEMORY (500 * MSEC) /* so that a guest which is out of budget costs the fleet little */
 

@@ -25,8 +25,8 @@ typedef struct Member {
     Cond placement_ended;
     bool has_adopted; /* the node's `changed` is broadcast when it is set */
 
-    /* Maps what the last renewal listed, and the node does not have, to its epoch. `given_up` has those that it has said so
-     * of, and so must never run. */
+    /* Maps what the last renewal listed, and the node does not have, to its epoch. `given_up` has those that
+     * it has said so of, and so must never run. */
     json_t *missing, *given_up;
 
     bool is_new_boot;      /* the host has been restarted since the node last held a lease */

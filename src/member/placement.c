@@ -8,6 +8,7 @@
 #include "base/home.h"
 #include "base/log.h"
 #include "crypto/aead.h"
+#include "member/budget_file.h"
 #include "member/shared_files.h"
 #include "node/adoption.h"
 #include "node/audit_sealer.h"
@@ -16,7 +17,6 @@
 #include "sandbox/save_keys.h"
 #include "store/collector.h"
 #include "store/sandboxes.h"
-#include "member/budget_file.h"
 
 /* Beyond the lease, for a client to find another control server. */
 #define RELAY_GRACE (1 * MINUTE)

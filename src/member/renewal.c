@@ -142,9 +142,9 @@ static void note_missing(Renewer *renewer, json_t *owned) {
     const char *id;
     json_t *epoch;
     void *next;
-    json_object_foreach_safe(renewer->member->given_up, next, id, epoch)
-        if (!json_equal(epoch, json_object_get(owned, id)))
-            json_object_del(renewer->member->given_up, id);
+    json_object_foreach_safe(renewer->member->given_up, next, id,
+                             epoch) if (!json_equal(epoch, json_object_get(owned, id)))
+        json_object_del(renewer->member->given_up, id);
     json_decref(renewer->member->missing);
     renewer->member->missing = json_copy(owned);
     LIST_FOREACH(placement, &renewer->member->placements, link)

@@ -87,7 +87,8 @@ static int check_tenant(Node *node, const char *tenant, ResourceLimits wanted, E
 }
 
 int quota_refuse_suspensions(Error *err) {
-    return fail(err, ERR_QUOTA_EXCEEDED, "the tenant's suspended sandboxes exceed its disk quota; remove one");
+    return fail(err, ERR_QUOTA_EXCEEDED,
+                "the tenant's suspended sandboxes exceed its disk quota; remove one");
 }
 
 /* A suspend is never refused for its size, so saves can outgrow the quota. The tenant then cannot resume. */
@@ -96,9 +97,7 @@ static int check_suspensions(const Sandbox *sandbox, Error *err) {
     const char *tenant = sandbox->spec.tenant;
     uint64_t others =
         account_of(&node->accounts, tenant)->sandboxes.suspensions - sandbox->counted.suspensions;
-    return others > config_quota(node->config, tenant).of[RESOURCE_DISK]
-               ? quota_refuse_suspensions(err)
-               : 0;
+    return others > config_quota(node->config, tenant).of[RESOURCE_DISK] ? quota_refuse_suspensions(err) : 0;
 }
 
 HostRoom admission_room(const Node *node) {

@@ -68,8 +68,8 @@ static json_int_t number_in(const Save *save, const char *key) {
     return json_integer_value(json_object_get(save->manifest, key));
 }
 
-/* A save chooses its own entry, and in a fleet it may come from a node that has been taken over. So the entry must have
- * the very same save. */
+/* A save chooses its own entry, and in a fleet it may come from a node that has been taken over. So the entry
+ * must have the very same save. */
 static int open_cached(const Save *save) {
     const Folder entry = image_cache_entry(save->manifest);
     _save_ Save cached = SAVE_CLOSED;

@@ -430,7 +430,8 @@ json_t *spec_to_json(const SandboxSpec *spec) {
                                            spec->leased, "builder", spec->is_builder ? json_true() : NULL));
     json_object_update_new(json, json_pack("{so*, so*}", "news", optional_number(spec->identity_flags),
                                            "revision", optional_number(spec->revision)));
-    json_object_update_new(json, json_pack("{so*, so*, so*}", "epoch", optional_number(spec->epoch), "volumes_epoch", optional_number(spec->volumes_epoch), "moving",
+    json_object_update_new(json, json_pack("{so*, so*, so*}", "epoch", optional_number(spec->epoch),
+                                           "volumes_epoch", optional_number(spec->volumes_epoch), "moving",
                                            spec->is_moving ? json_true() : NULL));
     if (spec->volumes.count > 0)
         json_object_update_new(json,

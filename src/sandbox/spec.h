@@ -71,9 +71,10 @@ typedef struct {
     bool is_helper;  /* it serves one request about the files of a volume */
 
     /* These three are for a fleet. */
-    uint64_t epoch;        /* of its placement on this node */
-    uint64_t volumes_epoch; /* at which the node last fetched its volumes; its copies are stale at any later one */
-    bool is_moving;        /* it was suspended only to wake on another node, so its timeout runs on */
+    uint64_t epoch; /* of its placement on this node */
+    uint64_t
+        volumes_epoch; /* at which the node last fetched its volumes; its copies are stale at any later one */
+    bool is_moving;    /* it was suspended only to wake on another node, so its timeout runs on */
     struct Ticket *ticket; /* the control server's request that it is being created for; never stored */
 
     Strv forked_by; /* the ids of the keys, other than `key`, that forked it or an ancestor */

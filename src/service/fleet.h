@@ -14,7 +14,8 @@ int service_list_nodes(const Caller *caller, json_t **descriptions, Error *err);
 int service_issue_join_token(const Caller *caller, usec_t ttl, json_t **ret, Error *err);
 int service_undrain_node(const Caller *caller, const char *name, Error *err);
 
-/* With `force`, even one that has sandboxes and holds its lease. It then returns once that lease has ended. */
+/* With `force`, even one that has sandboxes and holds its lease. It then returns once that lease has ended.
+ */
 int service_remove_node(const Caller *caller, const char *name, bool force, Error *err);
 
 /* Returns once the node is empty. `report` gets, and consumes, an event for each sandbox that has left it. */

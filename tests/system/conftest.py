@@ -141,7 +141,7 @@ def postgres():
 
 @pytest.fixture(scope="session")
 def shared_fleet(postgres, s3_server, clone_seed, vmm, egress):
-    settings = {"tenants": {"limited": {"sandboxes": 2}}, "egress": {"groups": egress["groups"]}}
+    settings = {"tenants": {"limited": {"sandboxes": 2}}, "egress": egress}
     with Fleet.started(postgres, s3_server, clone_seed, vmm, 2, ("n1", "n2"), **settings) as fleet:
         yield fleet
 

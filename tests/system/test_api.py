@@ -10,6 +10,8 @@ import pytest
 from harness.api import Api, connect_unix
 from harness.timing import wait_for
 
+pytestmark = pytest.mark.also_on_fleet
+
 
 @pytest.fixture
 def api(home):

@@ -9,7 +9,7 @@ from harness.e2b import Clients
 from harness.servers import Greeter, running
 from harness.timing import seconds, wait_for
 
-pytestmark = pytest.mark.any_vmm
+pytestmark = [pytest.mark.any_vmm, pytest.mark.also_on_fleet]
 
 
 def waiting(home, count=1):

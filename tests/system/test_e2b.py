@@ -7,7 +7,7 @@ import pytest
 
 from harness.timing import wait_for
 
-pytestmark = pytest.mark.any_vmm
+pytestmark = [pytest.mark.any_vmm, pytest.mark.also_on_fleet]
 
 PROGRAMS = Path(__file__).parent / "peers"
 

@@ -9,7 +9,7 @@ from harness.e2b import client_environment
 from harness.home import Sandbox
 from harness.timing import seconds, wait_for
 
-pytestmark = pytest.mark.any_vmm
+pytestmark = [pytest.mark.any_vmm, pytest.mark.also_on_fleet]
 
 CLOSED = {"denyOut": ["0.0.0.0/0"]}
 ECHO_HEAD = r"""perl -MIO::Socket::INET -e '

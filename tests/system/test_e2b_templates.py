@@ -14,7 +14,7 @@ from harness.e2b import Clients
 from harness.images import Image, busybox, entry, layer, link
 from harness.servers import Recorder, running
 
-pytestmark = pytest.mark.any_vmm
+pytestmark = [pytest.mark.any_vmm, pytest.mark.also_on_fleet]
 
 SCENARIOS = Path(__file__).with_name("peers") / "e2b_builds.py"
 

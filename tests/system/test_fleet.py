@@ -1,5 +1,7 @@
 """A fleet that is in good health: placing, moving, and what holds across its machines."""
 
+import json
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,7 +9,10 @@ import pytest
 
 from harness import host
 from harness.api import Api
-from harness.home import Sandbox
+from harness.console import Visitor
+from harness.fleet import Control
+from harness.home import ROOT, Sandbox
+from harness.oauth import Issuer
 from harness.postgres import PASSWORD
 from harness.timing import seconds, wait_for
 
@@ -178,14 +183,12 @@ def test_a_node_holds_no_credential_of_the_fleet_and_no_secret_of_another_nodes(
     own, other = fleet.nodes[fleet.node_of(sandbox)], fleet.nodes[fleet.other_node(sandbox)]
 
     def held_by(node, wanted):
-        roles = [process for process in node.processes() if process.argv[1:2] == ["role"]]
-        return {
-            text
-            for process in roles
-            for piece in process.memory()
-            for text in wanted
-            if text.encode() in piece
-        }
+        held = set()
+        for process in node.processes():
+            if process.argv[1:2] == ["role"]:
+                with process.frozen():
+                    held |= {text for piece in process.memory() for text in wanted if text.encode() in piece}
+        return held
 
     wanted = [token, PASSWORD, fleet.bucket.server.key, (fleet.folder / "key").read_text()]
     assert held_by(own, wanted) == {token}
@@ -204,7 +207,9 @@ def test_no_policy_opens_the_fleets_own_ports(fleet, http):
         fleet.bucket.server.port,
     ]
     sandbox = fleet.home.create("--allow=api.test:*")
-    answers = [sandbox.attempt(f"curl -s http://api.test:{port}/health").stdout for port in (http.port, *closed)]
+    answers = [
+        sandbox.attempt(f"curl -s http://api.test:{port}/health").stdout for port in (http.port, *closed)
+    ]
     assert len(http.requests) == 1
     assert all("is closed" in answer for answer in answers[1:]), answers
 
@@ -237,3 +242,119 @@ def test_objects_that_nothing_needs_are_deleted(fleet):
     assert added
     sandbox.do("rm")
     wait_for(lambda: not added & set(fleet.bucket.objects()), "its objects to be deleted", 120)
+
+
+@pytest.mark.any_vmm
+def test_a_refresh_token_has_one_owner_among_the_replicas(fleet, https, other_https):
+    issuer, place = Issuer(other_https), f"api.test:{https.port}"
+    issuer.life = seconds(4)
+    fleet.home("secret", "set", "TOKEN", f"--to={place}", *issuer.options, "--refresh", input="refresh-0")
+    sandboxes = [fleet.home.create(f"--allow={place}", "--secret=TOKEN") for _ in fleet.nodes]
+    for sandbox, node in zip(sandboxes, fleet.nodes, strict=True):
+        fleet.home("move", sandbox.id, node)
+    fleet.spread_uplinks()
+
+    def fetch_until_refreshed(sandbox):
+        while issuer.count < 4:
+            assert sandbox(f"curl -s -o /dev/null -w '%{{http_code}}' https://{place}/") == "200"
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(fetch_until_refreshed, sandboxes))
+    assert len(other_https.requests) == issuer.count
+    fleet.home("secret", "rm", "TOKEN")
+
+
+@pytest.mark.any_vmm
+def test_a_console_session_and_an_events_cursor_hold_on_every_replica(fleet):
+    first, second = fleet.controls
+    visitor = Visitor(first("console"), second.port).sign_in()
+    assert [node["name"] for node in visitor.json("GET", "/v1/nodes")["nodes"]] == ["n1", "n2"]
+
+    with Api(first) as api:
+        events = api.lines("GET", "/v1/events")
+        sandbox = second.create()
+        starting = next(event for event in events if event["sandbox"] == sandbox.id)
+    with Api(second) as api:
+        events = api.lines("GET", f"/v1/events?after={starting['seq']}")
+        running = next(event for event in events if event["sandbox"] == sandbox.id)
+    assert (starting["state"], running["state"]) == ("starting", "running")
+
+
+@pytest.mark.any_vmm
+def test_a_suspended_sandbox_expires_with_no_node_to_watch_it(fleet):
+    sandbox = fleet.home.create(f"--ttl={seconds(8):.0f}s")
+    sandbox.do("suspend")
+    wait_for(lambda: fleet.home.json("ls") == [], "it to expire")
+    assert [record["state"] for record in sandbox.audit(kind="lifecycle")][-2:] == ["suspended", "removed"]
+
+
+@pytest.mark.any_vmm
+def test_an_audit_record_that_is_changed_in_the_database_is_noticed(fleet):
+    sandbox = fleet.home.create()
+    sandbox("true")
+    sandbox.do("rm")
+    assert fleet.home.json("audit", sandbox.id, "--verify")["intact"]
+    fleet.query(
+        "UPDATE audit_chunks SET records = convert_to(replace(convert_from(records, 'UTF8'), '\"sh\"', '\"ls\"'), 'UTF8')"
+        f" WHERE sandbox = '{sandbox.id}'"
+    )
+    result = fleet.home.attempt("audit", sandbox.id, "--verify")
+    assert result.returncode == 1 and "has been changed" in result.stdout + result.stderr
+
+
+@pytest.mark.any_vmm
+def test_doctor_checks_the_fleet_from_a_control_server_and_the_lease_on_a_node(fleet):
+    checks = {row["check"]: row["result"] for row in fleet.home.json("doctor")}
+    assert checks == dict.fromkeys(["server", "node n1", "node n2", "store"], "ok")
+    on_node = json.loads(fleet.nodes["n1"].attempt("doctor", "--json").stdout)
+    assert [row["result"] for row in on_node if row["check"] in ("fleet", "store")] == ["ok", "ok"]
+
+
+@pytest.mark.any_vmm
+def test_a_control_server_speaks_tls_under_the_fleets_ca(fleet):
+    control = Control(fleet, "with-tls")
+    control.configure(**control.settings, tls={"names": ["airlock.test"]})
+    control.serve()
+    try:
+        key = control("key", "create", "over-tls", "--role=admin").strip()
+        remote = {"AIRLOCK_URL": f"https://localhost:{control.port}", "AIRLOCK_API_KEY": key}
+        assert "certificate" in fleet.home.refuse("ls", env=remote)
+        assert fleet.home.json("ls", env=remote | {"AIRLOCK_CA_FILE": str(control.path / "tls/ca.pem")}) == []
+    finally:
+        control.stop()
+
+
+@pytest.mark.any_vmm
+def test_a_control_server_that_cannot_start_says_why(fleet):
+    control = Control(fleet, "refused")
+    usual = control.settings
+
+    def refusal(**changes):
+        control.configure(**{name: value for name, value in (usual | changes).items() if value})
+        (control.path / "test.log").write_text("")
+        control.launch()
+        assert control.server.wait(seconds(30)) == 1
+        assert PASSWORD not in control.log
+        return control.log
+
+    (fleet.folder / "other-key").write_text("A" * 43 + "=")
+    assert "needs database" in refusal(database=None)
+    assert "needs store" in refusal(store=None, s3=None)
+    assert "needs master_key" in refusal(master_key=None)
+    assert "master key" in refusal(master_key=str(fleet.folder / "other-key"))
+    assert "database is unavailable" in refusal(database=fleet.postgres.url("missing"))
+    fleet.query("UPDATE schema_version SET oldest_reader = 1000")
+    try:
+        assert "newer Airlock" in refusal()
+    finally:
+        fleet.query("UPDATE schema_version SET oldest_reader = 1")
+    assert "airlock control" in control.refuse("ls")
+
+
+@pytest.mark.slow
+@pytest.mark.any_vmm
+def test_the_demo_shows_one_process_on_both_nodes(s3_server):
+    shown = subprocess.run(["make", "-s", "demo-fleet"], cwd=ROOT, capture_output=True, text=True)
+    assert shown.returncode == 0, shown
+    before, after = re.findall(r"^On (\w+): process (\d+) has counted to (\d+)$", shown.stdout, re.M)
+    assert before[0] != after[0] and before[1] == after[1] and int(before[2]) < int(after[2])

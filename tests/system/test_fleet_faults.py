@@ -43,7 +43,9 @@ class Witness(LoopbackServer):
     class Handler(Handler):
         def do_GET(self):
             token = self.headers.get("Authorization", "").removeprefix("Bearer ")
-            self.server.beats.append(Beat(time.monotonic(), self.path.split("/")[1], self.client_address[0], token))
+            self.server.beats.append(
+                Beat(time.monotonic(), self.path.split("/")[1], self.client_address[0], token)
+            )
             self.reply(200, b"")
 
     def __init__(self, certificate):
@@ -107,7 +109,11 @@ class Lab:
 
     def check_audit(self, sandbox):
         seen = len(self.witness.of(sandbox))
-        wait_for(lambda: len(sandbox.audit(kind="request", verdict="allow")) >= seen, "a record of each request", 60)
+        wait_for(
+            lambda: len(sandbox.audit(kind="request", verdict="allow")) >= seen,
+            "a record of each request",
+            60,
+        )
         assert self.fleet.home.json("audit", sandbox.id, "--verify")["intact"]
 
 
@@ -223,7 +229,11 @@ class Workload:
         time.sleep(0.1)
 
     def settle(self, model):
-        wait_for(lambda: self.write(model) or self.resume(model) and self.write(model), f"{model.id} to answer", 180)
+        wait_for(
+            lambda: self.write(model) or self.resume(model) and self.write(model),
+            f"{model.id} to answer",
+            180,
+        )
 
 
 def inject_faults(lab, rng, count, done):
@@ -279,7 +289,9 @@ def test_random_faults_lose_no_save_and_break_no_rule(lab):
         work.settle(model)
         lab.await_beat(sandbox)
         lab.check_audit(sandbox)
-        names = fleet.query(f"SELECT name FROM seen_placements JOIN nodes ON id = node WHERE sandbox = '{model.id}' ORDER BY n")
+        names = fleet.query(
+            f"SELECT name FROM seen_placements JOIN nodes ON id = node WHERE sandbox = '{model.id}' ORDER BY n"
+        )
         assert_one_copy(lab.witness.of(sandbox), [fleet.addresses[name] for name in names.split()])
         for acknowledged, number in work.rotations:
             tokens = {beat.token for beat in lab.witness.of(sandbox, acknowledged + IN_FLIGHT)}
@@ -332,7 +344,9 @@ def test_a_lost_sandbox_comes_back_elsewhere_only_when_asked(lab):
     with lab.cut(name):
         assert f"the node {name} has yet to confirm" in lab.set_token(fleet.home, "token-number-1").stderr
         fleet.await_node(name, "lost")
-        connect = f"import e2b\ntry: e2b.Sandbox.connect('{sandbox.id}')\nexcept Exception as error: print(error)"
+        connect = (
+            f"import e2b\ntry: e2b.Sandbox.connect('{sandbox.id}')\nexcept Exception as error: print(error)"
+        )
         assert "is lost" in Clients(fleet.home).python("-", input=connect)
         assert sandbox.state == "failed"
 
@@ -341,7 +355,9 @@ def test_a_lost_sandbox_comes_back_elsewhere_only_when_asked(lab):
         assert lab.await_beat(sandbox).token == "token-number-1"
         resumed = time.monotonic()
     wait_for(lambda: not fleet.on_its_node(sandbox, name).folder.exists(), "the old copy to be deleted", 60)
-    assert {beat.source for beat in lab.witness.of(sandbox, resumed)} <= {fleet.addresses[fleet.node_of(sandbox)]}
+    assert {beat.source for beat in lab.witness.of(sandbox, resumed)} <= {
+        fleet.addresses[fleet.node_of(sandbox)]
+    }
     lab.check_audit(sandbox)
     kinds = [record["kind"] for record in sandbox.audit() if record["kind"] in ("gap", "recovery", "late")]
     assert kinds[:3] == ["gap", "recovery", "late"]

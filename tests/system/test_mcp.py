@@ -11,7 +11,7 @@ from harness.home import AIRLOCK, Sandbox
 from harness.mcp import STATELESS, call, request, sdk, stdio, text_of
 from harness.timing import wait_for
 
-pytestmark = pytest.mark.any_vmm
+pytestmark = [pytest.mark.any_vmm, pytest.mark.also_on_fleet]
 
 VERSIONS = {"legacy": "2025-11-25", "auto": STATELESS}
 

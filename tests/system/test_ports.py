@@ -14,6 +14,8 @@ from websockets.legacy.client import connect as connect_websocket
 from harness.api import Api
 from harness.timing import seconds
 
+pytestmark = pytest.mark.also_on_fleet
+
 # On the guest's loopback. It answers with the request that it saw, and echoes one WebSocket message.
 SERVICE = r"""
 import base64, hashlib, socket, threading

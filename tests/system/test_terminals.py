@@ -17,6 +17,8 @@ from harness.api import connect_unix
 from harness.home import BUILD
 from harness.timing import seconds, wait_for
 
+pytestmark = pytest.mark.also_on_fleet
+
 
 class Screen:
     """The far side of the terminal that Airlock runs on."""

@@ -42,7 +42,8 @@ int v1_undrain_node(Request *request, Error *err) {
 }
 
 int v1_remove_node(Request *request, Error *err) {
-    return service_remove_node(&request->caller, request->parameters.items[0], query_flag(request, "force"), err);
+    return service_remove_node(&request->caller, request->parameters.items[0], query_flag(request, "force"),
+                               err);
 }
 
 int v1_move(Request *request, Error *err) {

@@ -97,8 +97,8 @@ int v1_resume(Request *request, Error *err) {
     int boot = false;
     json_t *description;
     TRY(json_extract(request->json, err, "{s?b !}", "boot", &boot));
-    TRY(service_resume(&request->caller, request_id(request), (ResumeOptions){.boot = boot, .may_rewind = true}, &description,
-                       err));
+    TRY(service_resume(&request->caller, request_id(request),
+                       (ResumeOptions){.boot = boot, .may_rewind = true}, &description, err));
     return respond(request, 200, description);
 }
 

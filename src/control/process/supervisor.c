@@ -76,12 +76,12 @@ static int run_server(void *argument) {
 }
 
 static const struct {
-    const char *name, *socket;
+    const char *name, *title, *socket;
     int (*run)(void *supervisor);
 } children[CHILD_COUNT] = {
-    [VAULT] = {"vault", HOME_VAULT_SOCKET, run_vault},
-    [MOVER] = {"mover", HOME_MOVER_SOCKET, run_mover},
-    [SERVER] = {"server", HOME_API_SOCKET, run_server},
+    [VAULT] = {"vault", "airlock-vault", HOME_VAULT_SOCKET, run_vault},
+    [MOVER] = {"mover", "airlock-mover", HOME_MOVER_SOCKET, run_mover},
+    [SERVER] = {"server", "airlock-server", HOME_API_SOCKET, run_server},
 };
 
 static int listen_at(const char *path, Error *err) {
@@ -95,6 +95,7 @@ static _Noreturn void run_child(Supervisor *supervisor, Child child, const int *
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (fd_arrange(fds, count) < 0 || close_range((unsigned)count, UINT_MAX, 0) < 0)
         _exit(1);
+    prctl(PR_SET_NAME, children[child].title);
     log_set_process(children[child].name);
     suffix_file_open();
     int r = fiber_main(children[child].run, supervisor);

@@ -65,6 +65,9 @@ CREATE INDEX ON keys (expires) WHERE expires IS NOT NULL;
 CREATE TABLE new_events (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, body json NOT NULL);
 CREATE TABLE events (seq bigint PRIMARY KEY, body json NOT NULL);
 
+-- They start at the time, as on one machine, so that a cursor from before the fleet is seen to be old.
+INSERT INTO events VALUES (now_usec(), '{"internal": "start"}');
+
 CREATE FUNCTION announce_key_end(key_id text) RETURNS void LANGUAGE sql
 AS $$ INSERT INTO new_events (body) VALUES (json_build_object('internal', 'key_ended', 'id', key_id)) $$;
 
@@ -330,6 +333,16 @@ CREATE VIEW located AS
 SELECT s.*, n.name AS node_name, coalesce(n.fenced_by < start_usec(), false) AS node_is_lost,
     coalesce(s.lost_on, CASE WHEN n.fenced_by < start_usec() AND (s.has_vmm OR s.state <> 'suspended') THEN n.name END) AS lost_with
 FROM sandboxes s LEFT JOIN nodes n ON n.id = s.node;
+
+-- It is planned at each call, since the best index depends on how common the labels are.
+CREATE FUNCTION page_with_labels(whose text, its_key text, wanted text[], after_time text, after_id text, most bigint)
+RETURNS SETOF located LANGUAGE plpgsql STABLE SET plan_cache_mode = force_custom_plan AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM located
+    WHERE tenant = whose AND (its_key IS NULL OR key = its_key) AND labels @> wanted AND labels <> '{}'
+        AND (created, id) > (after_time, after_id)
+    ORDER BY created, id LIMIT most;
+END $$;
 
 -- The secrets that a sandbox's node may have. Only a caller's request adds one, never a node's.
 CREATE TABLE grants (

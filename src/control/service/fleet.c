@@ -72,13 +72,16 @@ int service_undrain_node(const Caller *caller, const char *name, Error *err) {
     return nodes_refresh(caller->service, err);
 }
 
-/* With no key in its row, no replica answers the node, so its lease runs out. It may have a join token, so all are revoked. */
+/* With no key in its row, no replica answers the node, so its lease runs out. It may have a join token, so
+ * all are revoked. */
 static int shut_out(Service *service, const char *name, Error *err) {
     json_auto_t *row = NULL;
-    TRY(QUERY_ROW(service, &row, err,
-                  "WITH shut AS (UPDATE nodes SET key = '', is_draining = true WHERE name = $1 RETURNING fenced_by), "
-                  "revoked AS (DELETE FROM join_tokens WHERE EXISTS (TABLE shut)) SELECT fenced_by - now_usec() AS left FROM shut",
-                  "[s]", name));
+    TRY(QUERY_ROW(
+        service, &row, err,
+        "WITH shut AS (UPDATE nodes SET key = '', is_draining = true WHERE name = $1 RETURNING fenced_by), "
+        "revoked AS (DELETE FROM join_tokens WHERE EXISTS (TABLE shut)) SELECT fenced_by - now_usec() AS "
+        "left FROM shut",
+        "[s]", name));
     return nodes_refresh(service, err) ?: fiber_sleep(json_u64(row, "left") + 10 * MSEC);
 }
 
@@ -91,8 +94,10 @@ int service_remove_node(const Caller *caller, const char *name, bool force, Erro
     if (!json_object_get(row, "remaining"))
         return no_such_node(name, err);
     if (json_u64(row, "remaining") > 0)
-        return fail(err, -EEXIST,
-                    "the node %s still has sandboxes; run `airlock node drain %s`, or give them up with --force", name, name);
+        return fail(
+            err, -EEXIST,
+            "the node %s still has sandboxes; run `airlock node drain %s`, or give them up with --force",
+            name, name);
     return nodes_refresh(caller->service, err);
 }
 

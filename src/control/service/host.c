@@ -57,15 +57,18 @@ int service_measure_sandboxes(const Caller *caller, UsageReporter report, void *
     json_auto_t *row = NULL;
     TRY(caller_require(caller, MAY_READ, NULL, err));
     TRY(report_usage(caller, report, context, err));
-    TRY(pg_query_row(caller->service->database,
-                     "WITH active AS (SELECT CASE WHEN lost_with IS NULL THEN state ELSE 'failed' END AS shown FROM located "
-                     "WHERE (node IS NOT NULL OR lost_on IS NOT NULL) AND " MONITORED "), "
-                     "awake AS (SELECT shown, count(*) FROM active WHERE shown <> 'suspended' GROUP BY 1), "
-                     "total AS (SELECT CASE WHEN $2 IS NULL THEN (SELECT sum(sandboxes) FROM accounts WHERE $1 IS NULL OR tenant = $1) "
-                     "ELSE (SELECT count(*) FROM sandboxes WHERE key = $2 AND key <> '') END AS count) "
-                     "SELECT json_object_agg(shown, count) AS counts FROM (TABLE awake UNION ALL "
-                     "SELECT 'suspended', count - (SELECT coalesce(sum(count), 0) FROM awake) FROM total) each",
-                     monitored(caller, NULL), &row, err));
+    TRY(pg_query_row(
+        caller->service->database,
+        "WITH active AS (SELECT CASE WHEN lost_with IS NULL THEN state ELSE 'failed' END AS shown FROM "
+        "located "
+        "WHERE (node IS NOT NULL OR lost_on IS NOT NULL) AND " MONITORED "), "
+        "awake AS (SELECT shown, count(*) FROM active WHERE shown <> 'suspended' GROUP BY 1), "
+        "total AS (SELECT CASE WHEN $2 IS NULL THEN (SELECT sum(sandboxes) FROM accounts WHERE $1 IS NULL OR "
+        "tenant = $1) "
+        "ELSE (SELECT count(*) FROM sandboxes WHERE key = $2 AND key <> '') END AS count) "
+        "SELECT json_object_agg(shown, count) AS counts FROM (TABLE awake UNION ALL "
+        "SELECT 'suspended', count - (SELECT coalesce(sum(count), 0) FROM awake) FROM total) each",
+        monitored(caller, NULL), &row, err));
     *counts = json_object();
     for (SandboxState state = 0; state < SANDBOX_REMOVED; state++)
         json_object_set_new(

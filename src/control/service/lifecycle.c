@@ -20,22 +20,26 @@ int service_suspend(const Caller *caller, const char *id, SuspendOptions options
     return sandbox_find_and_call(MAY_USE, id, &call, err) ?: node_call_describe(&call, description);
 }
 
-/* Only `resume` and `rollback` do this, so that work is never rewound unasked. `checkpoint` may be NULL. Returns whether
- * it did. */
+/* Only `resume` and `rollback` do this, so that work is never rewound unasked. `checkpoint` may be NULL.
+ * Returns whether it did. */
 static int bring_back_if_lost(Service *service, json_t **row, const char *checkpoint, Error *err) {
     json_auto_t *outcome = NULL;
     if (!row_is_lost(*row))
         return 0;
     if (json_flag(*row, "node_is_lost") && !nodes_have_had_time(service))
-        return fail(err, ERR_UNAVAILABLE, "the fleet is just back from an outage, and the node %s may yet renew its lease; try again",
-                    json_text(*row, "lost_with"));
-    TRY(QUERY_ROW(service, &outcome, err, "SELECT bring_back($1, $2, '" CHECKPOINTS "' || $3) AS was_lost", "[s, O, s?]", row_id(*row),
-                  json_object_get(*row, "epoch"), checkpoint));
+        return fail(
+            err, ERR_UNAVAILABLE,
+            "the fleet is just back from an outage, and the node %s may yet renew its lease; try again",
+            json_text(*row, "lost_with"));
+    TRY(QUERY_ROW(service, &outcome, err, "SELECT bring_back($1, $2, '" CHECKPOINTS "' || $3) AS was_lost",
+                  "[s, O, s?]", row_id(*row), json_object_get(*row, "epoch"), checkpoint));
     events_publish_soon(service);
     if (json_object_get(outcome, "was_lost"))
         return row_reload(service, row, err) ?: json_flag(outcome, "was_lost");
     return checkpoint ? no_such_checkpoint(checkpoint, err)
-                      : fail(err, ERR_NOT_RUNNING, "its node %s is lost, and the sandbox was never saved; wait for the node, or remove the sandbox",
+                      : fail(err, ERR_NOT_RUNNING,
+                             "its node %s is lost, and the sandbox was never saved; wait for the node, or "
+                             "remove the sandbox",
                              json_text(*row, "lost_with"));
 }
 

@@ -33,14 +33,17 @@ static int change_with_grants(void *argument) {
     Service *service = change->call->caller->service;
     json_auto_t *start = NULL;
     int r = QUERY_ROW(service, &start, change->err,
-                  "WITH added AS (INSERT INTO grants AS g SELECT $1, $2, unnest(texts($3)), 1 "
-                  "ON CONFLICT (sandbox, secret) DO UPDATE SET changes_under_way = g.changes_under_way + 1) SELECT now_usec() AS time",
-                  "[s, s, O]", row_id(*change->row), json_text(*change->row, "tenant"), change->secrets);
+                      "WITH added AS (INSERT INTO grants AS g SELECT $1, $2, unnest(texts($3)), 1 "
+                      "ON CONFLICT (sandbox, secret) DO UPDATE SET changes_under_way = g.changes_under_way + "
+                      "1) SELECT now_usec() AS time",
+                      "[s, s, O]", row_id(*change->row), json_text(*change->row, "tenant"), change->secrets);
     TRY(r == PG_CONFLICT ? fail(change->err, ERR_NOT_RUNNING, "the sandbox has been removed") : r);
     change->call->timeout = CHANGE_TIMEOUT;
     r = sandbox_call(change->row, change->call, change->err);
-    QUERY(service, NULL, NULL, "SELECT end_policy_change($1, $2, $3, $4)", "[s, O, O, o]", row_id(*change->row), change->secrets,
-          json_object_get(start, "time"), r == ERR_UNAVAILABLE ? json_null() : json_boolean(r == 0));
+    QUERY(service, NULL, NULL, "SELECT end_policy_change($1, $2, $3, $4)", "[s, O, O, o]",
+          row_id(*change->row), change->secrets, json_object_get(start, "time"),
+          r == ERR_UNAVAILABLE ? json_null() : json_boolean(r == 0));
+    secrets_release_unused(service, change->call->caller->tenant, NULL);
     return r;
 }
 

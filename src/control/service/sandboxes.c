@@ -3,6 +3,7 @@
 
 #include "control/control.h"
 #include "control/sandbox_call.h"
+#include "control/secrets.h"
 #include "control/usage.h"
 #include "node/registry.h"
 
@@ -38,25 +39,23 @@ int service_describe_sandbox(const Caller *caller, const char *id, json_t **ret,
     return 0;
 }
 
-/* Each is a statement of its own, so that its plan can use the right index. */
-#define PAGE(condition)                                                             \
-    "SELECT " ROW_COLUMNS ", created FROM located WHERE tenant = $1 AND " condition \
-    " AND (created, id) > ($4, $5) ORDER BY created, id LIMIT $6"
-#define ANY_KEY "$2::text IS NULL"
-#define ONE_KEY "key = $2 AND key <> ''"
-#define ANY_LABELS " AND $3::jsonb IS NULL"
-#define WITH_LABELS " AND labels @> texts($3) AND labels <> '{}'"
+#define PAGE(key)                                                                                       \
+    "SELECT " ROW_COLUMNS ", created FROM located WHERE tenant = $1 AND " key " AND $3::jsonb IS NULL " \
+    "AND (created, id) > ($4, $5) ORDER BY created, id LIMIT $6"
 
+/* Each case is a statement of its own, so that its plan can use the right index. */
 static int read_page(const Caller *caller, const json_t *labels, Str after, size_t count, json_t **rows,
                      Error *err) {
-    static const char *const statements[2][2] = {{PAGE(ANY_KEY ANY_LABELS), PAGE(ANY_KEY WITH_LABELS)},
-                                                 {PAGE(ONE_KEY ANY_LABELS), PAGE(ONE_KEY WITH_LABELS)}};
     bool has_key = caller->role == ROLE_AGENT, has_labels = json_array_size(labels) > 0;
+    const char *sql = has_labels ? "SELECT " ROW_COLUMNS
+                                   ", created FROM page_with_labels($1, $2, texts($3), $4, $5, $6)"
+                      : has_key ? PAGE("key = $2 AND key <> ''")
+                                : PAGE("$2::text IS NULL");
     Str created, id = STR("");
     str_cut(after, ',', &created, &id);
-    return QUERY(caller->service, rows, err, statements[has_key][has_labels], "[s, s?, O?, o, o, I]",
-                 caller->tenant, has_key ? caller_key_id(caller) : NULL, has_labels ? labels : NULL,
-                 pg_bytes(created), pg_bytes(id), as_integer(count));
+    return QUERY(caller->service, rows, err, sql, "[s, s?, O?, o, o, I]", caller->tenant,
+                 has_key ? caller_key_id(caller) : NULL, has_labels ? labels : NULL, pg_bytes(created),
+                 pg_bytes(id), as_integer(count));
 }
 
 /* `take` gets each page of rows, and may yield. */
@@ -122,7 +121,11 @@ int service_describe_sandboxes(const Caller *caller, const SandboxQuery *query, 
 int service_remove_sandbox(const Caller *caller, const char *id, Error *err) {
     json_auto_t *row = NULL;
     TRY(row_find(caller, MAY_USE, id, &row, err));
-    return sandbox_remove_anywhere(caller, &row, NULL, err);
+    TRY(sandbox_remove_anywhere(caller, &row, NULL, err));
+    if (json_array_size(json_object_get(json_object_get(row_view(row, "description"), "policy"), "secrets")) >
+        0)
+        secrets_release_unused(caller->service, caller->tenant, NULL);
+    return 0;
 }
 
 int service_extend_sandbox(const Caller *caller, const char *id, usec_t more, json_t **description,

@@ -7,8 +7,10 @@
 #include "base/home.h"
 #include "base/log.h"
 #include "base/memfd.h"
+#include "control/callbacks.h"
 #include "control/control.h"
 #include "control/events.h"
+#include "control/guest_link.h"
 #include "control/janitor.h"
 #include "control/replicas.h"
 #include "crypto/certificate.h"
@@ -16,8 +18,6 @@
 #include "launcher/server_certificate.h"
 #include "policy/host.h"
 #include "sandbox/host_calls.h"
-#include "control/callbacks.h"
-#include "control/guest_link.h"
 
 #define CERTIFICATE_RENEWAL (1 * DAY)
 #define CERTIFICATE_RETRY (1 * MINUTE)

@@ -33,7 +33,8 @@ bool backend_visit_subjects(Service *service, bool (*visit)(void *context, const
         return false;
     _locked_ Lock *held = &searching;
     QUERY(service, &rows, NULL,
-          "SELECT id, tenant, state, json_build_object('port_secret', view->'port_secret', 'info', json_build_object("
+          "SELECT id, tenant, state, json_build_object('port_secret', view->'port_secret', 'info', "
+          "json_build_object("
           "'annotations', json_build_object('holders', view->'info'->'annotations'->'holders'))) AS view "
           "FROM sandboxes WHERE has_guest_tokens ORDER BY created DESC LIMIT $1",
           "[i]", MAX_SUBJECTS_TRIED);

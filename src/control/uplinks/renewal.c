@@ -19,8 +19,11 @@ static int choose_address(const Uplink *uplink, const PeerMessage *request, Strv
     const char *kind;
 
     /* Otherwise a node could have any site closed to the whole fleet's guests. */
-    if (memcmp(address, &uplink->source, sizeof(*address)) != 0 && address_classify(address, &(AddressContext){}, &kind) == ADDRESS_OPEN)
-        return fail(err, -EINVAL, "the node listens on a public address, and calls from another; give --listen 0.0.0.0:%u", listen.port);
+    if (memcmp(address, &uplink->source, sizeof(*address)) != 0 &&
+        address_classify(address, &(AddressContext){}, &kind) == ADDRESS_OPEN)
+        return fail(err, -EINVAL,
+                    "the node listens on a public address, and calls from another; give --listen 0.0.0.0:%u",
+                    listen.port);
     fleet_address_add(ret, address, listen.port);
     return 0;
 }
@@ -52,12 +55,14 @@ static int renew(void *context, PeerMessage *request, PeerMessage *reply, Error 
     _strv_ Strv address = {};
     TRY(choose_address(uplink, request, &address, err));
     TRY(make_report(request, &report, err));
-    TRY(pg_query_row(service->renewals,
-                  "SELECT renew_node($1, $2, $3, $4, $5) AS renewal, find_stale($6) AS stale, (SELECT "
-                  "coalesce(json_agg(t), '[]') FROM "
-                  "(SELECT owner, name, tag, digest FROM templates WHERE owner = '" INSTALLATION_KEY
-                  "') t) AS stock",
-                  json_pack("[I, s, O, I, O?, O?]", uplink_node_id(uplink), address.items[0], report, as_integer(duration + margin), missing, json_object_get(request->body, "caches")), &row, err));
+    TRY(pg_query_row(
+        service->renewals,
+        "SELECT renew_node($1, $2, $3, $4, $5) AS renewal, find_stale($6) AS stale, (SELECT "
+        "coalesce(json_agg(t), '[]') FROM "
+        "(SELECT owner, name, tag, digest FROM templates WHERE owner = '" INSTALLATION_KEY "') t) AS stock",
+        json_pack("[I, s, O, I, O?, O?]", uplink_node_id(uplink), address.items[0], report,
+                  as_integer(duration + margin), missing, json_object_get(request->body, "caches")),
+        &row, err));
     if (!json_object_get(row, "renewal"))
         return fail(err, ERR_UNAVAILABLE, "the node has just been removed");
     if (json_object_size(missing) > 0 || uplink->node->is_lost)

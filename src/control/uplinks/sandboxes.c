@@ -76,17 +76,23 @@ static int take_audit(void *context, PeerMessage *request, PeerMessage *reply, E
     return json_object_get(reply->body, "shipped") ? 0 : has_left(err);
 }
 
-/* Only the last events are kept of those that an outage has held up, as every replica keeps them in memory. */
+/* Only the last events are kept of those that an outage has held up, as every replica keeps them in memory.
+ */
 static int check_report(json_t *report, Error *err) {
-    json_t *events = json_object_get(report, "events"), *approvals = json_object_get(report, "approvals"), *kept = json_array();
-    bool is_sound = sandbox_state_parse(json_text(report, "state")) >= 0 && is_amount(json_object_get(report, "disk")) &&
-                    is_amount(json_object_get(report, "suspension")) && (!approvals || json_dumpb(approvals, NULL, 0, JSON_COMPACT) <= MAX_APPROVALS);
-    for (size_t i = json_array_size(events) - MIN(json_array_size(events), MAX_EVENTS); i < json_array_size(events); i++) {
+    json_t *events = json_object_get(report, "events"), *approvals = json_object_get(report, "approvals"),
+           *kept = json_array();
+    bool is_sound = sandbox_state_parse(json_text(report, "state")) >= 0 &&
+                    is_amount(json_object_get(report, "disk")) &&
+                    is_amount(json_object_get(report, "suspension")) &&
+                    (!approvals || json_dumpb(approvals, NULL, 0, JSON_COMPACT) <= MAX_APPROVALS);
+    for (size_t i = json_array_size(events) - MIN(json_array_size(events), MAX_EVENTS);
+         i < json_array_size(events); i++) {
         const json_t *event = json_array_get(events, i);
         Error reason;
         error_format(&reason, "%s", json_text(event, "reason"));
         is_sound &= sandbox_state_parse(json_text(event, "state")) >= 0;
-        json_array_append_new(kept, json_pack("{ss, ss}", "state", json_text(event, "state"), "reason", reason.message));
+        json_array_append_new(
+            kept, json_pack("{ss, ss}", "state", json_text(event, "state"), "reason", reason.message));
     }
     json_object_set_new(report, "events", kept);
     return is_sound ? 0 : fail(err, -EBADMSG, "a node sent a malformed report; upgrade it");

@@ -37,16 +37,22 @@ static FleetNode *find_member(const Uplink *uplink) {
 }
 
 /* A node that has been removed learns that from its next renewal, and then deletes its sandboxes. */
-static int handle_removed(void *uplink, const char *name, PeerMessage *request, PeerMessage *reply, Error *err) {
+static int handle_removed(void *uplink, const char *name, PeerMessage *request, PeerMessage *reply,
+                          Error *err) {
     reply->body = json_pack("{sb, s{}}", "is_removed", true, "sandboxes");
-    return streq(name, "server.renew") ? 0 : fail(err, ERR_UNAUTHENTICATED, "this node has been removed from its fleet");
+    return streq(name, "server.renew")
+               ? 0
+               : fail(err, ERR_UNAUTHENTICATED, "this node has been removed from its fleet");
 }
 
-/* So that one node cannot take all the connections to the database. A call that waits for other nodes takes no turn. */
+/* So that one node cannot take all the connections to the database. A call that waits for other nodes takes
+ * no turn. */
 static Lock *take_turn(FleetNode *node, const char *name) {
     if (streq(name, "server.renew"))
         return lock_hold(&node->renewing);
-    return streq(name, "server.reclaim_budget") || streq(name, "vault.value") ? NULL : lock_hold_shared(&node->reporting, MAX_CALLS_SERVED);
+    return streq(name, "server.reclaim_budget") || streq(name, "vault.value")
+               ? NULL
+               : lock_hold_shared(&node->reporting, MAX_CALLS_SERVED);
 }
 
 static int dispatch(Uplink *uplink, const char *name, PeerMessage *request, PeerMessage *reply, Error *err) {
@@ -54,21 +60,25 @@ static int dispatch(Uplink *uplink, const char *name, PeerMessage *request, Peer
     TRY(fiber_maybe_yield()); /* its caller may have given up meanwhile */
     if (streq(name, "uplink.certify"))
         return uplink_certify_node(uplink, request, reply, err);
-    FOR_EACH(table, ((const PeerMethod *[]){sandbox_report_methods, object_methods, secret_methods, renewal_methods}))
+    FOR_EACH(table, ((const PeerMethod *[]){sandbox_report_methods, object_methods, secret_methods,
+                                            renewal_methods}))
         for (const PeerMethod *method = *table; method->name; method++)
             if (streq(method->name, name))
                 return method->handle(uplink, request, reply, err);
     return peer_no_such_call(name, err);
 }
 
-static int handle_node(void *context, const char *name, PeerMessage *request, PeerMessage *reply, Error *err) {
+static int handle_node(void *context, const char *name, PeerMessage *request, PeerMessage *reply,
+                       Error *err) {
     Uplink *uplink = context;
     FleetNode *node = uplink->node;
     size_t size = buf_len(&request->bytes) + json_dumpb(request->body, NULL, 0, JSON_COMPACT);
     if (node->is_removed)
         return handle_removed(uplink, name, request, reply, err);
-    if (node->bytes_under_way > MAX_BYTES_UNDER_WAY && (!streq(name, "server.renew") || node->renewing.holders > 0))
-        return fail(err, ERR_UNAVAILABLE, "the control server has too much of this node's in hand; try again");
+    if (node->bytes_under_way > MAX_BYTES_UNDER_WAY &&
+        (!streq(name, "server.renew") || node->renewing.holders > 0))
+        return fail(err, ERR_UNAVAILABLE,
+                    "the control server has too much of this node's in hand; try again");
     node->bytes_under_way += size;
     int r = dispatch(uplink, name, request, reply, err);
     node->bytes_under_way -= size;

@@ -1,5 +1,5 @@
-/* The calls that a node makes on its uplink; docs/internals/fleet-design.md lists them. A node may have been taken
- * over, so each handler checks that what is asked for is that node's. */
+/* The calls that a node makes on its uplink; docs/internals/fleet-design.md lists them. A node may have been
+ * taken over, so each handler checks that what is asked for is that node's. */
 #pragma once
 
 #include "control/control.h"

@@ -61,6 +61,17 @@ class Control(Home):
     def log(self):
         return (self.path / "test.log").read_text()
 
+    def processes(self):
+        """Those of the fleet's nodes, so that a Sandbox finds its VMM and its gateway."""
+        return [process for node in self.fleet.nodes.values() for process in node.processes()]
+
+    def role(self, name):
+        return next(
+            p
+            for p in host.processes()
+            if p.parent == self.server.pid and p.status["Name"] == f"airlock-{name}"
+        )
+
     def stop(self, how=signal.SIGTERM):
         children = [process for process in host.processes() if process.parent == self.server.pid]
         self.server.send_signal(how)
@@ -92,10 +103,14 @@ class Fleet:
             "s3": {"endpoint": f"http://{self.hub}:{bucket.server.port}", "region": REGION},
             **settings,
         }
+        if egress := settings.get("egress"):
+            self.settings["egress"] = egress | {"ca_file": shutil.copy(egress["ca_file"], folder)}
 
     @classmethod
     @contextlib.contextmanager
-    def started(cls, postgres, s3_server, clone_seed, vmm, controls=1, nodes=("n1",), network=None, **settings):
+    def started(
+        cls, postgres, s3_server, clone_seed, vmm, controls=1, nodes=("n1",), network=None, **settings
+    ):
         """With a `network`, each node is a host of its own there."""
         with folder_for_nobody() as folder, Bucket.behind_proxy(s3_server) as bucket:
             fleet = cls(folder, postgres, bucket, clone_seed, vmm, settings, network)
@@ -129,7 +144,9 @@ class Fleet:
         self.addresses[name], prefix = self.network.add_host() if self.network else (self.hub, [])
         node.program = [*prefix, AIRLOCK]
         hosts = dict.fromkeys(node.settings["egress"]["hosts"], self.hub)
-        node.configure(egress=node.settings["egress"] | {"hosts": hosts, "private": [f"{self.hub}/32"]}, **settings)
+        node.configure(
+            egress=node.settings["egress"] | {"hosts": hosts, "private": [f"{self.hub}/32"]}, **settings
+        )
         node.serve(*self.join_options(name), env={"AIRLOCK_JOIN_TOKEN": self.home("node", "token").strip()})
         self.await_node(name, "ready")
         return node
@@ -151,6 +168,28 @@ class Fleet:
 
     def other_node(self, sandbox):
         return next(name for name in self.nodes if name != self.node_of(sandbox))
+
+    def spread_uplinks(self):
+        """Each node calls a replica of its own afterwards. An uplink picks one at random when it starts."""
+        for node, control in zip(self.nodes.values(), self.controls, strict=True):
+
+            def calls_it(node=node, control=control):
+                uplink = node.role("uplink")
+                command = ["ss", "--no-header", "--tcp", "--processes", "--numeric", "state", "established"]
+                own = wait_for(
+                    lambda: [
+                        line
+                        for line in subprocess.check_output(command, text=True).splitlines()
+                        if f"pid={uplink.pid}," in line
+                    ],
+                    "the uplink to connect",
+                )
+                if f":{control.port} " in own[0]:
+                    return True
+                uplink.kill()
+                return False
+
+            wait_for(calls_it, "the node to choose that replica", 120)
 
     def query(self, sql):
         return self.postgres.query(self.database, sql)

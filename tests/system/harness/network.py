@@ -43,8 +43,28 @@ class Network:
         holder = self.stack.enter_context(started(*holding, stdout=subprocess.PIPE))
         assert holder.stdout.readline()
         prefix = ["nsenter", f"--target={holder.pid}", "--net"]
-        run("ip", "link", "add", link, "up", "master", "hub", "type", "veth", "peer", "eth0", "netns", holder.pid)
-        run(*prefix, "ip", "-batch", "-", input=f"link set lo up\nlink set eth0 up\naddress add {address}/24 dev eth0\n")
+        run(
+            "ip",
+            "link",
+            "add",
+            link,
+            "up",
+            "master",
+            "hub",
+            "type",
+            "veth",
+            "peer",
+            "eth0",
+            "netns",
+            holder.pid,
+        )
+        run(
+            *prefix,
+            "ip",
+            "-batch",
+            "-",
+            input=f"link set lo up\nlink set eth0 up\naddress add {address}/24 dev eth0\n",
+        )
         return address, prefix
 
     @contextlib.contextmanager
@@ -74,7 +94,12 @@ def own_network():
         assert libc.unshare(CLONE_NEWNET) == 0
         stack.callback(libc.setns, former.fileno(), CLONE_NEWNET)
         assert not os.path.samestat(os.fstat(former.fileno()), os.stat("/proc/thread-self/ns/net"))
-        run("ip", "-batch", "-", input=f"link set lo up\nlink add hub up type bridge\naddress add {HUB}/24 dev hub\n")
+        run(
+            "ip",
+            "-batch",
+            "-",
+            input=f"link set lo up\nlink add hub up type bridge\naddress add {HUB}/24 dev hub\n",
+        )
         run("sh", "-c", "echo 1 >/proc/sys/net/ipv4/conf/hub/route_localnet")
         run("nft", "-f", "-", input=RULES)
         yield Network(stack)
