@@ -1,17 +1,13 @@
 """Who gets into the console, and from where. test_console.py has what needs a browser."""
 
-import http.client
-import json
 import re
 import subprocess
-from urllib.parse import urlsplit
 
 import pytest
 
 from git_server import make_certificate
 from harness.api import Api
 from harness.console import Visitor
-from harness.timing import seconds
 
 pytestmark = pytest.mark.any_vmm
 

@@ -295,7 +295,8 @@ def test_an_audit_record_that_is_changed_in_the_database_is_noticed(fleet):
     sandbox.do("rm")
     assert fleet.home.json("audit", sandbox.id, "--verify")["intact"]
     fleet.query(
-        "UPDATE audit_chunks SET records = convert_to(replace(convert_from(records, 'UTF8'), '\"sh\"', '\"ls\"'), 'UTF8')"
+        "UPDATE audit_chunks SET records ="
+        " convert_to(replace(convert_from(records, 'UTF8'), '\"sh\"', '\"ls\"'), 'UTF8')"
         f" WHERE sandbox = '{sandbox.id}'"
     )
     result = fleet.home.attempt("audit", sandbox.id, "--verify")

@@ -1,4 +1,4 @@
-"""A fleet whose machines, links, database and store fail. Each node is a host of its own on a test network."""
+"""A fleet whose machines, links, database and store fail. Each node is a host of its own."""
 
 import contextlib
 import itertools
@@ -16,7 +16,7 @@ from git_server import Handler, LoopbackServer
 from harness.e2b import Clients
 from harness.fleet import Fleet
 from harness.home import Sandbox
-from harness.network import HUB, own_network
+from harness.network import own_network
 from harness.postgres import Postgres
 from harness.s3 import S3Server
 from harness.servers import running
@@ -69,7 +69,8 @@ class Lab:
         return control.attempt("secret", "set", "TOKEN", f"--to={self.place}", input=token)
 
     def beating(self, sandbox):
-        return f"(while :; do curl -s --rate 3/s 'https://{self.place}/{sandbox.id}/[1-99999]'; sleep 1; done >/dev/null 2>&1 &)"
+        calls = f"curl -s --rate 3/s 'https://{self.place}/{sandbox.id}/[1-99999]'"
+        return f"(while :; do {calls}; sleep 1; done >/dev/null 2>&1 &)"
 
     def create(self):
         sandbox = self.fleet.home.create(*self.options)
@@ -254,7 +255,7 @@ def inject_faults(lab, rng, count, done):
 
 
 def assert_one_copy(beats, placements):
-    """A node that goes on after another has begun shows as a change of source with no new placement to explain it."""
+    """A node that goes on after another has begun is a change of source that no placement explains."""
     sources = [source for source, _ in itertools.groupby(beat.source for beat in beats)]
     remaining = iter(placements)
     assert all(source in remaining for source in sources), (sources, placements)
@@ -267,7 +268,8 @@ def test_random_faults_lose_no_save_and_break_no_rule(lab):
         "CREATE TABLE seen_placements (n serial, sandbox text, node bigint);"
         "CREATE FUNCTION see_placement() RETURNS trigger LANGUAGE plpgsql AS"
         " $$ BEGIN INSERT INTO seen_placements VALUES (DEFAULT, NEW.id, NEW.node); RETURN NULL; END $$;"
-        "CREATE TRIGGER see AFTER INSERT OR UPDATE OF epoch ON sandboxes FOR EACH ROW EXECUTE FUNCTION see_placement()"
+        "CREATE TRIGGER see AFTER INSERT OR UPDATE OF epoch ON sandboxes"
+        " FOR EACH ROW EXECUTE FUNCTION see_placement()"
     )
     work = Workload(lab, random.Random(seed))
     count = int(os.environ.get("AIRLOCK_TEST_FAULTS", "5"))
@@ -290,7 +292,8 @@ def test_random_faults_lose_no_save_and_break_no_rule(lab):
         lab.await_beat(sandbox)
         lab.check_audit(sandbox)
         names = fleet.query(
-            f"SELECT name FROM seen_placements JOIN nodes ON id = node WHERE sandbox = '{model.id}' ORDER BY n"
+            "SELECT name FROM seen_placements JOIN nodes ON id = node"
+            f" WHERE sandbox = '{model.id}' ORDER BY n"
         )
         assert_one_copy(lab.witness.of(sandbox), [fleet.addresses[name] for name in names.split()])
         for acknowledged, number in work.rotations:

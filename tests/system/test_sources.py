@@ -1,7 +1,6 @@
 """Secrets that come from a token endpoint, a file or a command."""
 
 import base64
-import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qsl

@@ -11,6 +11,7 @@ import struct
 import subprocess
 import termios
 
+import pytest
 from websockets.legacy.client import connect as connect_websocket
 
 from harness.api import connect_unix

@@ -39,7 +39,7 @@ class Control(Home):
         return f"http://127.0.0.1:{self.port}"
 
     def launch(self):
-        """Returns before it is ready. The programs are copies, since `nobody` may be unable to reach the build."""
+        """Returns before it is ready. It runs a copy, as `nobody` may be unable to reach the build."""
         with open(self.path / "test.log", "ab") as log:
             self.server = subprocess.Popen(
                 [self.fleet.folder / "airlock", "control", f"--listen=127.0.0.1:{self.port}"],

@@ -3,7 +3,9 @@
 import contextlib
 import errno
 import glob
+import itertools
 import os
+import random
 import signal
 import socket
 from pathlib import Path
@@ -135,6 +137,11 @@ def fill(path):
                 assert error.errno == errno.ENOSPC
 
 
+# The kernel hands out none of these, and a process goes through them in turn, from a start of its own.
+PORTS = map(lambda n: 10000 + n % 20000, itertools.count(random.SystemRandom().randrange(20000)))
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    while True:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", next(PORTS))) as probe:
+            return probe.getsockname()[1]

@@ -110,7 +110,10 @@ def seaweedfs(folder, certificate, key_id, key):
     flags = [f"-{name}={value}" for name, value in options.items()]
     with (
         open(folder / "log", "wb") as log,
-        started(PEERS / "seaweedfs/bin/weed", "server", "-s3", *flags, cwd=folder, stdout=log, stderr=log),
+        started(
+            PEERS / "seaweedfs/bin/weed", "server", "-s3", *flags, cwd=folder, stdout=log, stderr=log
+        ) as weed,
     ):
-        wait_for(lambda: is_listening(ports["s3.port"]), "SeaweedFS", 120)
+        wait_for(lambda: weed.poll() is not None or is_listening(ports["s3.port"]), "SeaweedFS", 120)
+        assert weed.poll() is None, (folder / "log").read_text()[-3000:]
         yield ports["s3.port"]
