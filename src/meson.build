@@ -34,8 +34,8 @@ host_sources = files(
   'outbound/address_filter.c', 'outbound/addresses.c', 'outbound/company_proxy.c', 'outbound/connect.c',
   'outbound/fleet_addresses.c', 'outbound/records.c', 'outbound/resolver.c', 'outbound/token_request.c',
   'protocol/audit_record.c', 'protocol/cookie_jar_file.c', 'protocol/file_list.c', 'protocol/fleet_tls.c',
-  'protocol/grant.c', 'protocol/message.c', 'protocol/node_lease.c', 'protocol/peer.c', 'protocol/rpc.c',
-  'protocol/startup.c', 'protocol/uplink.c',
+  'protocol/grant.c', 'protocol/home_export.c', 'protocol/message.c', 'protocol/node_lease.c', 'protocol/peer.c',
+  'protocol/rpc.c', 'protocol/startup.c', 'protocol/uplink.c',
   'gateway/approval.c', 'gateway/audit_writer.c', 'gateway/budget.c', 'gateway/connection.c', 'gateway/flow.c',
   'gateway/in_flight.c', 'gateway/main.c', 'gateway/probe.c', 'gateway/sniff.c', 'gateway/tunnel.c',
   'gateway/upstream.c',
@@ -125,6 +125,7 @@ host_sources = files(
 # A program is linked with one of the service's two backends; see service/backend.h.
 local_sources = files(
   'service/local/audit.c', 'service/local/backend.c', 'service/local/backups.c', 'service/local/control_calls.c',
+  'service/local/export.c', 'service/local/export_records.c',
   'service/local/fleet.c', 'service/local/guest.c', 'service/local/host.c', 'service/local/lifecycle.c',
   'service/local/lookup.c', 'service/local/policy.c', 'service/local/sandbox_calls.c', 'service/local/sandboxes.c',
   'service/local/service.c', 'service/local/store_tasks.c', 'service/local/suspend_all.c',
@@ -137,6 +138,8 @@ control_sources = files(
   'control/leases.c', 'control/migrations.c', 'control/node_call.c', 'control/nodes.c', 'control/placement.c',
   'control/replicas.c', 'control/rows.c', 'control/sandbox_call.c', 'control/secrets.c', 'control/templates.c',
   'control/usage.c',
+  'control/import/export.c', 'control/import/import.c', 'control/import/movers.c', 'control/import/objects.c',
+  'control/import/rows.c', 'control/import/seal.c', 'control/import/vault.c',
   'control/service/audit.c', 'control/service/builds.c', 'control/service/create.c', 'control/service/fleet.c',
   'control/service/guest.c', 'control/service/host.c', 'control/service/keys.c', 'control/service/lifecycle.c',
   'control/service/move.c', 'control/service/policy.c', 'control/service/sandboxes.c', 'control/service/service.c',

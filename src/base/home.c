@@ -29,6 +29,11 @@ static int check_format(Error *err) {
     int r = read_file(AT_FDCWD, HOME_FORMAT, 256, &format);
     if (r == -ENOENT)
         r = write_file_atomically(HOME_FORMAT, STR(FORMAT), 0644);
+    else if (r >= 0 && strncmp(buf_cstr(&format), HOME_SEAL, strlen(HOME_SEAL)) == 0)
+        return fail(err, HOME_IS_SEALED,
+                    "%s has been moved into a fleet; use the fleet, or if `airlock control --import` failed, "
+                    "run it again",
+                    home_path());
     else if (r >= 0 && !home_format_is_known(buf_str(&format)))
         return fail(err, -EPROTO, "%s was written by a newer Airlock; upgrade this one", home_path());
     return r < 0 ? fail_code(err, r, "cannot use %s/" HOME_FORMAT, home_path()) : 0;
@@ -70,4 +75,9 @@ int home_upgrade(Error *err) {
         r = file < 0 ? file : write_all(file, STR(FORMAT));
     }
     return r < 0 ? fail_code(err, r, "cannot upgrade %s/" HOME_FORMAT, home_path()) : 0;
+}
+
+int home_unseal(Error *err) {
+    int r = write_file_atomically(HOME_FORMAT, STR(FORMAT), 0644);
+    return r < 0 ? fail_code(err, r, "cannot write %s/" HOME_FORMAT, home_path()) : 0;
 }

@@ -63,6 +63,10 @@
 /* $AIRLOCK_HOME, or the default. */
 const char *home_path(void);
 
+/* HOME_FORMAT begins with this once the home has been imported into a fleet, so that no release runs it. */
+#define HOME_SEAL "airlock-home imported "
+#define HOME_IS_SEALED (-EREMOTE) /* home_enter() then fails with this, from inside the home */
+
 /* Creates the home if it is missing, checks its owner and its format version, and changes into it. Only a
  * control server does so as another user than root. */
 int home_enter(Error *err);
@@ -73,6 +77,9 @@ bool home_format_is_known(Str text);
 /* Marks the home as one of the present version, which earlier releases refuse. Call it with the home's lock
  * held, before anything is written in the present layout. */
 int home_upgrade(Error *err);
+
+/* Takes the place of HOME_SEAL, for an import that did not happen. */
+int home_unseal(Error *err);
 
 /* `action` completes "... needs root". */
 int require_root(const char *action, Error *err);

@@ -1,5 +1,6 @@
 /* The entry point of each host process: server, vault, dialer, mover, uplink, gateway, puller, resizer and
  * fence. Each starts as root, and all but the last two confine themselves before they read any input. */
+#include <stdio.h>
 #include <sys/prctl.h>
 
 #include "api/main.h"
@@ -19,6 +20,7 @@
 #include "launcher/work_resizer.h"
 #include "mover/main.h"
 #include "protocol/startup.h"
+#include "service/local/export.h"
 #include "service/local/suspend_all.h"
 #include "uplink/main.h"
 #include "vault/main.h"
@@ -44,6 +46,8 @@ static int run_server(void *argument) {
     TRY(load_guest_cpu(&start->err));
     if (streq(start->arguments[1], "suspending"))
         return service_suspend_all(&start->config, driver, &start->err);
+    if (streq(start->arguments[1], "exporting"))
+        return service_export(&start->config, driver, &start->err);
     return server_main(&(ServerOptions){&start->config, driver, streq(start->arguments[1], "background")},
                        &start->err);
 }
@@ -135,10 +139,21 @@ static int start_by_name(char **argv, Start *start) {
                 "`airlock role` is for internal use; see `airlock --help` for the commands");
 }
 
+/* Its stderr becomes the home's log, so it says on stdout why it has failed. */
+static int export_home(void) {
+    Error err = {};
+    int r = launcher_export(&err);
+    if (r < 0)
+        fputs(error_message(r, &err), stdout);
+    return r < 0;
+}
+
 int host_process_main(char **argv) {
     Start start = {.err = {"it could not start"}};
     prctl(PR_SET_NAME, "airlock"); /* not "exe" */
     log_set_process(argv[0]);
+    if (streq(argv[0], EXPORTING_LAUNCHER))
+        return export_home();
     int r = start_by_name(argv, &start);
     if (r < 0)
         startup_failed(&start.err);

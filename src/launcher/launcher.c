@@ -106,7 +106,8 @@ static pid_t spawn_service(Supervisor *supervisor, const Service *service, Error
     bool is_server = service == server_of(supervisor);
     _free_ char *port = xasprintf("%u", supervisor->launcher.api_port);
     const char *const *server_arguments =
-        ARGV(supervisor->driver->name, supervisor->options->suspends     ? "suspending"
+        ARGV(supervisor->driver->name, supervisor->options->exports      ? "exporting"
+                                       : supervisor->options->suspends   ? "suspending"
                                        : supervisor->options->background ? "background"
                                                                          : "foreground");
 
@@ -420,9 +421,9 @@ static int start(Supervisor *supervisor, Error *err) {
 
     TRY(require_root("`airlock serve`", err));
     TRY(home_enter(err));
-    supervisor->lock = TRY(home_lock(err));
+    supervisor->lock = supervisor->options->exports ? -1 : TRY(home_lock(err));
     TRY(home_upgrade(err));
-    if (supervisor->options->background)
+    if (supervisor->options->background || supervisor->options->exports)
         log_to_file();
     TRY(configure(supervisor, err));
     supervisor->signals = TRY(SIGNALS_OPEN(SIGCHLD, SIGTERM, SIGINT, SIGHUP));
@@ -471,6 +472,8 @@ static int run(const ServeOptions *options, Error *err) {
     if (options->background)
         startup_ready();
     supervise(&supervisor);
+    if (options->exports && supervisor.server_status != 0)
+        return fail(err, -EIO, "its server has failed; %s/" HOME_LOG " says why", home_path());
     if (options->suspends && supervisor.server_status != 0)
         return fail(err, -EIO, "not every sandbox was suspended; the lines above say why");
     return 0;
@@ -481,6 +484,10 @@ int launcher_suspend_all(Error *err) {
     TRY(home_enter(err));
     jails_list(&jails);
     return jails.count > 0 ? run(&(ServeOptions){.suspends = true}, err) : 0;
+}
+
+int launcher_export(Error *err) {
+    return run(&(ServeOptions){.suspends = true, .exports = true}, err);
 }
 
 /* systemd stops a service with the same signal whether or not the host is going down, so it has to be asked.

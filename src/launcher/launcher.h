@@ -14,6 +14,7 @@ typedef struct {
     const char *join, *node; /* the URL of a fleet to join, and the name to have there; both may be NULL */
     bool background;         /* reports on STARTUP_FD_READY, logs to a file, and exits once idle */
     bool suspends;           /* suspends every sandbox and exits, instead of serving */
+    bool exports;            /* it then writes protocol/home_export.h too; its stdin is the home's lock */
 } ServeOptions;
 
 /* Runs until the server is shut down. If the host is shutting down, it then suspends the sandboxes. Fails
@@ -22,3 +23,7 @@ int launcher_serve(const ServeOptions *options, Error *err);
 
 /* Suspends every sandbox that is in memory. No server may be running. */
 int launcher_suspend_all(Error *err);
+
+/* For `airlock control --import`, which holds the home's lock, and passes that as stdin. */
+#define EXPORTING_LAUNCHER "exporter"
+int launcher_export(Error *err);

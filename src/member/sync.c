@@ -108,15 +108,6 @@ static json_t *list_approvals(const Sandbox *sandbox) {
     return json_array_size(list) > 0 ? TAKE(list) : NULL;
 }
 
-/* For a sandbox that no node will be watching. Its timeout, if it has one, stands still. */
-static json_t *removal_time(const Sandbox *sandbox) {
-    const SandboxSpec *spec = &sandbox->spec;
-    usec_t end = sandbox_has_timeout(sandbox) || !spec->expires ? NEVER : spec->expires;
-    if (spec->idle.remove && sandbox->state == SANDBOX_SUSPENDED)
-        end = MIN(end, sandbox->last_active + spec->idle.remove);
-    return end == NEVER ? NULL : json_integer((json_int_t)end);
-}
-
 /* A report that is being made. Its state is taken without yielding. Its files are read afterwards, from
  * descriptors. */
 typedef struct {
@@ -206,7 +197,7 @@ static void take_state(const Placement *placement, Report *report) {
                   "state", sandbox_state_name(sandbox->state), "is_removing", sandbox->remove_requested,
                   "has_vmm", share.promised.of[RESOURCE_MEMORY] > 0, "has_run", placement->has_run, "disk",
                   (json_int_t)share.promised.of[RESOURCE_DISK], "suspension", (json_int_t)share.suspensions,
-                  "expires", removal_time(sandbox), "approvals", list_approvals(sandbox), "view",
+                  "expires", sandbox_removal_time(sandbox), "approvals", list_approvals(sandbox), "view",
                   sandbox_view(sandbox), "releases", placement->is_leaving, "next_node",
                   placement->next_node ? json_integer((json_int_t)placement->next_node) : NULL));
     report->versions = json_object();

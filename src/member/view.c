@@ -30,3 +30,11 @@ json_t *sandbox_view(const Sandbox *sandbox) {
                      (json_int_t)(sandbox->saves.checkpoints + sandbox->saves.suspension), "spent",
                      describe_spending(sandbox));
 }
+
+json_t *sandbox_removal_time(const Sandbox *sandbox) {
+    const SandboxSpec *spec = &sandbox->spec;
+    usec_t end = sandbox_has_timeout(sandbox) || !spec->expires ? NEVER : spec->expires;
+    if (spec->idle.remove && sandbox->state == SANDBOX_SUSPENDED)
+        end = MIN(end, sandbox->last_active + spec->idle.remove);
+    return end == NEVER ? NULL : json_integer((json_int_t)end);
+}

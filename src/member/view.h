@@ -10,3 +10,7 @@
 #include "sandbox/sandbox.h"
 
 json_t *sandbox_view(const Sandbox *sandbox);
+
+/* For a sandbox that no node will be watching, or NULL for never. Its timeout, if it has one, stands still.
+ */
+json_t *sandbox_removal_time(const Sandbox *sandbox);

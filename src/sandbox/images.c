@@ -159,7 +159,7 @@ static int store(const Upload *upload, const Folder *folder, Transfer *transfer,
 int image_store(const Config *config, const Folder *folder, const char *tenant, Transfer *transfer,
                 Error *err) {
     _save_ Save existing = SAVE_CLOSED;
-    if (!objects_are_remote() || !folder_has(folder, PART_IMAGE) || try_save_in(folder, &existing))
+    if (!objects_are_for_store() || !folder_has(folder, PART_IMAGE) || try_save_in(folder, &existing))
         return 0;
     _close_ int image = image_pin(part_open_readonly(folder, PART_IMAGE));
     Upload upload = {config, image, .owner = tenant};

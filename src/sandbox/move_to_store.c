@@ -28,7 +28,7 @@ static int convert(const Config *config, const Folder *folder, const char *path,
 int old_saves_convert(const Config *config, const Folder *folder, const char *tenant, Transfer *transfer,
                       Error *err) {
     _strv_ Strv paths = {};
-    if (!objects_are_remote())
+    if (!objects_are_for_store())
         return 0;
     old_saves_list(folder, &paths);
     FOR_EACH_OF(path, paths.items, paths.count) {
@@ -45,7 +45,7 @@ int old_saves_convert(const Config *config, const Folder *folder, const char *te
 int sandbox_move_to_store(Sandbox *sandbox, void *unused, Error *err) {
     const Config *config = sandbox->host->config;
     const Folder *folder = &sandbox->folder;
-    if (!objects_are_remote() || (sandbox_is_live(sandbox) && !has_saves(folder)))
+    if (!objects_are_for_store() || (sandbox_is_live(sandbox) && !has_saves(folder)))
         return 0;
     TRY(image_store(config, folder, sandbox->spec.tenant, &sandbox->transfer, err));
     if (!sandbox->has_jail)

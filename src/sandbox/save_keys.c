@@ -20,9 +20,9 @@ int save_unlock(Save *save, const char *tenant, Error *err) {
 }
 
 int save_choose_key(Save *save, const Config *config, const char *tenant, Error *err) {
-    json_object_update_new(save->manifest,
-                           json_pack("{sb, ss}", "encrypted", config->encrypt_saves || objects_are_remote(),
-                                     "salt", random_hex(16).text));
+    json_object_update_new(save->manifest, json_pack("{sb, ss}", "encrypted",
+                                                     config->encrypt_saves || objects_are_for_store(), "salt",
+                                                     random_hex(16).text));
     return fetch_key(save, tenant, true, err);
 }
 

@@ -12,7 +12,7 @@
 #include "store/space.h"
 #include "store/sparse.h"
 
-static bool is_remote;
+static bool is_remote, is_exporting;
 
 /* The store that this home once used, if config.yaml now names none. */
 static char dropped_store[sizeof(((OwnerRecord *)NULL)->store)];
@@ -33,6 +33,14 @@ void objects_close(void) {
 
 bool objects_are_remote(void) {
     return is_remote;
+}
+
+bool objects_are_for_store(void) {
+    return is_remote || is_exporting;
+}
+
+void objects_begin_export(void) {
+    is_exporting = true;
 }
 
 bool objects_are_moving(void) {

@@ -33,6 +33,11 @@ void objects_close(void);
 /* Whether config.yaml names a store. */
 bool objects_are_remote(void);
 
+/* Whether saves and images must be fit for a store: there is one, or objects_begin_export() has been called.
+ */
+bool objects_are_for_store(void);
+void objects_begin_export(void);
+
 /* Whether objects that were written before there was a store are being moved to it, in the background. */
 bool objects_are_moving(void);
 

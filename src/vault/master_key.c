@@ -110,6 +110,12 @@ static int load_shared(const MasterKey *key, Error *err) {
     return key->count > 1 ? reencrypt_all(key, err) : 0;
 }
 
+int master_key_peek(Str given, bool with_own, MasterKey *ret, Error *err) {
+    *ret = (MasterKey){};
+    TRY(add_given(ret, given, err));
+    return with_own && path_exists(OWN_KEY) ? add_own(ret, err) : 0;
+}
+
 int master_key_load(Str given, MasterKey *ret, Error *err) {
     *ret = (MasterKey){};
     TRY(add_given(ret, given, err));

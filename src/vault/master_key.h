@@ -11,5 +11,8 @@
  * Yields. */
 int master_key_load(Str given, MasterKey *ret, Error *err);
 
+/* Only reads the keys in `given`, and with `with_own` those of the home's own file too, if it has one. */
+int master_key_peek(Str given, bool with_own, MasterKey *ret, Error *err);
+
 /* Replaces the vault's own key. It is not for a key that the operator supplies. Yields. */
 int master_key_rotate(MasterKey *key, Error *err);

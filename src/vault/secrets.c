@@ -5,7 +5,6 @@
 #include "secret/secret.h"
 
 #define SECRETS HOME_VAULT "/secrets"
-#define USES HOME_VAULT "/used"
 
 enum {
     MAX_PER_TENANT = 4096,
@@ -65,7 +64,7 @@ int secret_load(const MasterKey *key, SecretId id, Secret *ret, Error *err) {
 }
 
 static char *use_path(SecretId id) {
-    return xasprintf(USES "/%s.%s", id.tenant, id.name);
+    return xasprintf(SECRET_USES "/%s.%s", id.tenant, id.name);
 }
 
 int secret_remove(SecretId id, Error *err) {

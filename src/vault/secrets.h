@@ -2,7 +2,11 @@
  * need vault_lock(). Whatever uses the files may yield. */
 #pragma once
 
+#include "base/home.h"
 #include "vault/encrypted_file.h"
+
+/* The time of each one's last use. */
+#define SECRET_USES HOME_VAULT "/used"
 
 /* The key of a secret's annotations: an object that the API which stored the secret keeps with it. The
  * vault reads only its "key", the id of the API key that was used. The name is part of the stored format. */

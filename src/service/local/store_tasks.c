@@ -30,7 +30,7 @@ static void retry(Service *service, int (*step)(Service *service, Error *err)) {
 int move_templates_to_store(const Config *config, Error *err) {
     _strv_ Strv tenants = {};
     int result = 0;
-    if (objects_are_remote())
+    if (objects_are_for_store())
         list_tenants_with_templates(&tenants);
     FOR_EACH_OF(tenant, tenants.items, tenants.count) {
         _strv_ Strv names = {};
