@@ -5,6 +5,7 @@
 #include "node/admission.h"
 #include "node/create.h"
 #include "node/volumes.h"
+#include "control/rows.h"
 
 #define HANDOVER_TIMEOUT (5 * MINUTE)
 #define HANDOVER_POLL (100 * MSEC)
@@ -24,6 +25,8 @@ json_t *quota_to_json(const Service *service, const char *tenant) {
 int quota_refuse(const Service *service, const char *tenant, const json_t *used, ResourceLimits wanted,
                  Error *err) {
     ResourceLimits amounts;
+    if (json_flag(used, "has_too_many_suspensions"))
+        return quota_refuse_suspensions(err);
     for (Resource i = 0; i < RESOURCE_COUNT; i++)
         amounts.of[i] = json_u64(used, resource_names[i]);
     return quota_check(config_quota(service->config, tenant), amounts, json_u64(used, "logs"), 0, wanted, err)
@@ -142,6 +145,7 @@ int admission_admit(NodeCall *call, json_t *view, Error *err) {
     if (call->admissions.count == 0 || id.len != SANDBOX_ID_SIZE - 1 || !str_is_word(id, ""))
         return fail(err, -EACCES, "the request did not ask for that sandbox");
     call->admissions.count--;
+    TRY(view_check(view, err));
     TRY(list_mounts(call, description, mounts, err));
     json_auto_t *fields = describe_new(call, description, wanted, mounts);
     TRY(add_row(call->node->service, fields, view, &outcome, err));

@@ -9,7 +9,7 @@
 #pragma once
 
 #include "async/tls.h"
-#include "control/nodes.h"
+#include "control/node_table.h"
 #include "node/events.h"
 #include "postgres/postgres.h"
 #include "service/caller.h"
@@ -17,6 +17,7 @@
 struct Service {
     const Config *config;
     Postgres *database;
+    Postgres *renewals; /* the same, with connections of its own, so that no load can make a node's lease run out */
     FiberGroup tasks;
     bool is_stopping;
     Cond changed;
@@ -50,6 +51,11 @@ struct Service {
 /* For an "I" of json_pack(). */
 static inline json_int_t as_integer(uint64_t number) {
     return (json_int_t)MIN(number, INT64_MAX);
+}
+
+/* After an outage every lease looks old, so the nodes get time to renew theirs before any is given up. */
+static inline bool nodes_have_had_time(const Service *service) {
+    return clock_now() - MIN(clock_now(), service->in_touch_since) >= service->config->node_lease / 4;
 }
 
 /* Whom the control server acts as when nobody has asked. */

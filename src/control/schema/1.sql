@@ -7,6 +7,10 @@
 CREATE FUNCTION now_usec() RETURNS bigint LANGUAGE sql
 AS $$ SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint $$;
 
+-- The same when the statement began. Unlike now_usec(), it lets the planner use indexes and merge views.
+CREATE FUNCTION start_usec() RETURNS bigint LANGUAGE sql STABLE
+AS $$ SELECT (extract(epoch FROM statement_timestamp()) * 1000000)::bigint $$;
+
 CREATE FUNCTION now_text() RETURNS text LANGUAGE sql
 AS $$ SELECT to_char(clock_timestamp() AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"') $$;
 
@@ -34,7 +38,7 @@ CREATE TABLE join_tokens (hash text PRIMARY KEY, expires bigint NOT NULL);
 CREATE TABLE nodes (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     name text COLLATE "C" NOT NULL UNIQUE,
-    key text NOT NULL, -- the digest of its public key
+    key text NOT NULL, -- the digest of its public key, or empty once it has been shut out
     address text NOT NULL DEFAULT '',
     report json NOT NULL DEFAULT '{}', -- its room, its platform and what it has cached
     renewed bigint NOT NULL DEFAULT 0,
@@ -295,6 +299,7 @@ CREATE TABLE sandboxes (
     -- Its node reports these.
     state text NOT NULL,
     is_removing boolean NOT NULL DEFAULT false,
+    has_run boolean NOT NULL DEFAULT false, -- otherwise its removal leaves no audit log
     is_moving boolean NOT NULL DEFAULT false, -- it was suspended only to change nodes
     has_vmm boolean NOT NULL,
     cpus bigint NOT NULL,
@@ -313,6 +318,7 @@ CREATE UNIQUE INDEX ON sandboxes (tenant, key, idempotency_key) WHERE idempotenc
 CREATE INDEX ON sandboxes USING gin (labels) WHERE labels <> '{}';
 CREATE INDEX ON sandboxes (node) WHERE node IS NOT NULL;
 CREATE INDEX ON sandboxes (id) WHERE node IS NOT NULL;
+CREATE INDEX ON sandboxes (id) WHERE lost_on IS NOT NULL;
 CREATE INDEX ON sandboxes (family) WHERE family <> id;
 CREATE INDEX ON sandboxes (id) WHERE is_moving;
 CREATE INDEX ON sandboxes (expires) WHERE expires IS NOT NULL;
@@ -321,8 +327,8 @@ CREATE INDEX ON sandboxes (created) WHERE has_guest_tokens;
 
 -- As callers see it. A sandbox is lost if what it has done since its last save is on a node that does not answer.
 CREATE VIEW located AS
-SELECT s.*, n.name AS node_name, coalesce(n.fenced_by < now_usec(), false) AS node_is_lost,
-    coalesce(s.lost_on, CASE WHEN n.fenced_by < now_usec() AND (s.has_vmm OR s.state <> 'suspended') THEN n.name END) AS lost_with
+SELECT s.*, n.name AS node_name, coalesce(n.fenced_by < start_usec(), false) AS node_is_lost,
+    coalesce(s.lost_on, CASE WHEN n.fenced_by < start_usec() AND (s.has_vmm OR s.state <> 'suspended') THEN n.name END) AS lost_with
 FROM sandboxes s LEFT JOIN nodes n ON n.id = s.node;
 
 -- The secrets that a sandbox's node may have. Only a caller's request adds one, never a node's.
@@ -331,16 +337,21 @@ CREATE TABLE grants (
     tenant text NOT NULL,
     secret text,
     changes_under_way int NOT NULL DEFAULT 0,
+    changed bigint NOT NULL DEFAULT 0, -- when the last change that named it ended
     PRIMARY KEY (sandbox, secret)
 );
 CREATE INDEX ON grants (tenant, secret);
 
--- With `is_known`, the view has the policy that is in force, and the grants that it does not name are dropped.
-CREATE FUNCTION end_policy_change(wanted text, names jsonb, is_known boolean) RETURNS void LANGUAGE sql AS $$
-    UPDATE grants SET changes_under_way = changes_under_way - 1 WHERE sandbox = wanted AND secret = ANY (texts(names));
+-- For a change that `began` then, and gave those `names`. `succeeded` is NULL if that is not known. The view has the
+-- policy that is in force, but is the node's word. So after a success it decides only about changes that overlapped.
+CREATE FUNCTION end_policy_change(wanted text, names jsonb, began bigint, succeeded boolean)
+RETURNS void LANGUAGE sql AS $$
+    UPDATE grants SET changes_under_way = changes_under_way - 1, changed = now_usec()
+    WHERE sandbox = wanted AND secret = ANY (texts(names));
     DELETE FROM grants USING sandboxes s
-    WHERE is_known AND sandbox = wanted AND s.id = wanted AND changes_under_way = 0
-        AND NOT coalesce((s.view->'description'->'policy'->'secrets')::jsonb ? secret, false);
+    WHERE succeeded IS NOT NULL AND sandbox = wanted AND s.id = wanted AND changes_under_way = 0
+        AND ((succeeded AND changed < began)
+             OR NOT coalesce((s.view->'description'->'policy'->'secrets')::jsonb ? secret, false));
 $$;
 
 -- Secrets that a sandbox has stopped using. A temporary one is deleted if no other uses it.
@@ -418,6 +429,7 @@ CREATE TABLE former_placements (
     epoch bigint,
     node bigint NOT NULL REFERENCES nodes ON DELETE CASCADE,
     shipped bigint NOT NULL,
+    room bigint NOT NULL DEFAULT 64 * 2 ^ 20, -- for what it may still send
     PRIMARY KEY (sandbox, epoch)
 );
 
@@ -473,7 +485,7 @@ BEGIN
         SELECT shipped INTO stored FROM audit_logs WHERE sandbox = wanted;
     ELSE
         SELECT shipped INTO stored FROM former_placements
-        WHERE sandbox = wanted AND epoch = its_epoch AND node = sender FOR UPDATE;
+        WHERE sandbox = wanted AND epoch = its_epoch AND node = sender AND room >= (batch->>'length')::bigint FOR UPDATE;
     END IF;
     IF stored IS NULL OR stored <> (batch->>'from')::bigint OR stored >= (batch->>'to')::bigint THEN
         RETURN stored;
@@ -481,7 +493,8 @@ BEGIN
 
     stored := batch->>'to';
     IF NOT is_current THEN
-        UPDATE former_placements SET shipped = stored WHERE sandbox = wanted AND epoch = its_epoch;
+        UPDATE former_placements SET shipped = stored, room = room - (batch->>'length')::bigint - 1024
+        WHERE sandbox = wanted AND epoch = its_epoch;
         PERFORM write_audit(wanted, 'late', json_build_object(
             'node', (SELECT name FROM nodes WHERE id = sender), 'records', jsonb_array_length(batch->'sizes')));
     END IF;
@@ -642,6 +655,8 @@ BEGIN
     END LOOP;
     IF over_quota IS NOT NULL THEN
         RETURN jsonb_build_object('refusal', 'quota', 'used', over_quota);
+    ELSIF EXISTS (SELECT FROM sandboxes WHERE tenant = p->>'tenant' AND name = p->>'id') THEN
+        RETURN '{"refusal": "node"}'; -- as requests for that name would then go to this sandbox
     END IF;
 
     INSERT INTO sandboxes (id, tenant, key, name, created, family, idempotency_key, request_digest, labels, is_builder, node,
@@ -698,6 +713,10 @@ DECLARE
 BEGIN
     IF wakes THEN
         over_quota := check_quota(p->>'tenant', p->'quota', p->'wanted');
+        IF p->'quota' ? 'disk' AND (SELECT sum(suspensions) FROM accounts WHERE tenant = p->>'tenant')
+            - (SELECT suspension FROM sandboxes WHERE id = p->>'id') > (p->'quota'->>'disk')::bigint THEN
+            over_quota := coalesce(over_quota, '{"has_too_many_suspensions": true}');
+        END IF;
     END IF;
     SELECT * INTO s FROM sandboxes
     WHERE id = p->>'id' AND tenant = p->>'tenant' AND node = sender AND epoch = (p->>'epoch')::bigint FOR UPDATE;
@@ -724,7 +743,7 @@ BEGIN
         PERFORM announce(s, entry->>'state', entry->>'reason');
     END LOOP;
     IF p->>'state' = 'removed' THEN
-        PERFORM forget_sandbox(s, (p->>'has_run')::boolean);
+        PERFORM forget_sandbox(s, s.has_run OR (p->>'has_run')::boolean);
         RETURN jsonb_build_object('shipped', stored);
     END IF;
 
@@ -736,9 +755,13 @@ BEGIN
                                            EXCEPT SELECT name FROM files WHERE folder = place));
     END IF;
     PERFORM put_files(place, p->'files', bytes);
+    IF p->'files' <> '[]' AND (SELECT sum(length(content) + 4096) FROM files WHERE folder = place) > 64 * 2 ^ 20 THEN
+        RAISE 'the records of the sandbox''s saves would take more than 64 MiB';
+    END IF;
     UPDATE sandboxes
     SET sequence = CASE WHEN releases THEN 0 ELSE (p->>'sequence')::bigint END, state = p->>'state',
         is_removing = is_removing OR (p->>'is_removing')::boolean, has_vmm = (p->>'has_vmm')::boolean,
+        has_run = has_run OR (p->>'has_run')::boolean OR p->>'state' NOT IN ('starting', 'removing'),
         is_moving = (p->>'is_moving')::boolean, disk = (p->>'disk')::bigint, suspension = (p->>'suspension')::bigint,
         approvals = (p->>'approvals')::json, has_guest_tokens = (p->>'has_guest_tokens')::boolean, view = its_view,
         expires = (p->>'expires')::bigint, node = CASE WHEN NOT releases THEN node END, epoch = epoch + releases::int,
@@ -770,9 +793,9 @@ BEGIN
     SELECT * INTO s FROM sandboxes WHERE id = wanted AND epoch = its_epoch AND node = holder.id FOR UPDATE;
     IF NOT FOUND THEN
         RETURN;
-    ELSIF s.state = 'starting' OR s.is_builder THEN
+    ELSIF NOT s.has_run OR s.is_builder THEN
         PERFORM announce(s, 'removed', format('its node %s was lost', holder.name));
-        PERFORM forget_sandbox(s, s.state <> 'starting');
+        PERFORM forget_sandbox(s, s.has_run);
         RETURN;
     END IF;
     is_lost := s.has_vmm OR s.state <> 'suspended';
@@ -800,7 +823,8 @@ BEGIN
     END IF;
 END $$;
 
--- Makes a lost sandbox suspended, at that file or else at its last save. Returns false if it has none.
+-- Makes a lost sandbox suspended, at that file or else at its last save. Returns NULL if it has none, and false if
+-- it is no longer lost.
 CREATE FUNCTION bring_back(wanted text, its_epoch bigint, chosen text) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     place text := 'sandboxes/' || wanted;
@@ -811,12 +835,12 @@ BEGIN
     WHERE folder = place AND (name = chosen OR (chosen IS NULL AND (name = 'save' OR name LIKE 'checkpoints/%')))
     ORDER BY id DESC LIMIT 1;
     IF NOT FOUND THEN
-        RETURN false;
+        RETURN NULL;
     END IF;
     PERFORM take_from_lost_node(wanted, its_epoch);
     SELECT * INTO s FROM sandboxes WHERE id = wanted AND lost_on IS NOT NULL AND epoch IN (its_epoch, its_epoch + 1) FOR UPDATE;
     IF NOT FOUND THEN
-        RETURN true;
+        RETURN false;
     END IF;
     IF last.name <> 'save' THEN
         DELETE FROM files WHERE folder = place AND name = 'save';
@@ -859,7 +883,7 @@ DECLARE
     n nodes;
     s sandboxes;
 BEGIN
-    SELECT * INTO n FROM nodes WHERE id = renewer FOR NO KEY UPDATE;
+    SELECT * INTO n FROM nodes WHERE id = renewer AND key <> '' FOR NO KEY UPDATE;
     IF NOT FOUND THEN
         RETURN NULL;
     END IF;
@@ -929,7 +953,7 @@ BEGIN
 END $$;
 
 -- Adds `change` to what the family has taken, and then gives the node half of what is left below `ceiling`, or `need` if
--- that is more. So a lost node never refills a budget, and takes at most half of what was left with it.
+-- that is more. So a lost node never refills a budget, and leaves some of it.
 CREATE FUNCTION lease_budget(whose text, which int, change bigint, ceiling bigint, need bigint,
                              OUT before bigint, OUT granted bigint) LANGUAGE plpgsql AS $$
 BEGIN
