@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 
 import pytest
 
@@ -29,6 +30,7 @@ def attempt_import(fleet, home):
     before = sorted(os.listdir(control.path))
     result = control.attempt("control", "--import", home.path, env=fleet.bucket.variables, limit=600)
     assert sorted(os.listdir(control.path)) == before
+    shutil.rmtree(control.path)
     return result
 
 
@@ -117,7 +119,7 @@ def test_a_home_with_one_of_everything_carries_on_in_the_fleet(own_home, new_fle
     work, fork, member = (Sandbox(home, each.id) for each in (work, fork, member))
     assert work.counted() and fork.counted()
     assert work("cat /data/file /root/file", "--user=root") == "volume\nlate\n"
-    assert fork(fetch) + work(f"{fetch}; {fetch}") == "200 200 429 "
+    assert fork(fetch) + work(f"{fetch}; {fetch}") == "200 200 403 "
     assert https.requests[-1].headers["Authorization"] == f"Bearer {token}"
     member(f"{CURL} https://{place}/me")
     assert https.requests[-1].headers["Cookie"] == "session=a-session-that-the-gateway-keeps-7"
@@ -132,8 +134,11 @@ def test_an_import_that_is_refused_or_fails_loses_nothing_and_can_be_repeated(ow
     old.configure(**old.settings, store=str(tmp_path / "store"))
     (tmp_path / "value").write_text("a-value-from-the-host")
     old("secret", "set", "HOSTS", "--to=api.test", f"--file={tmp_path}/value")
-    sandbox, edited = old.create(*SMALL), old.create(*SMALL)
+    sandbox, failed, edited = (old.create(*SMALL) for _ in range(3))
     sandbox.count()
+    failed("echo kept >file; sync")
+    failed.vmm.kill()
+    failed.await_state("failed")
     edited.do("rm")
     old("shutdown", "--suspend")
     log = old.path / "state/audit" / edited.id
@@ -159,6 +164,8 @@ def test_an_import_that_is_refused_or_fails_loses_nothing_and_can_be_repeated(ow
     fleet.settings = settings
     home = import_and_start(fleet, old)
     assert Sandbox(home, sandbox.id).counted()
+    home("resume", failed.id, "--boot")
+    assert Sandbox(home, failed.id)("cat file") == "kept\n"
     assert not json.loads(home.attempt("audit", edited.id, "--verify", "--json").stdout)["intact"]
 
     other = fleet.clone_seed()

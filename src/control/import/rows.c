@@ -77,9 +77,11 @@ static int add_sandbox(PgSession *session, json_t *sandbox, Str bytes, Error *er
     TRY(RUN(session, err,
             "INSERT INTO sandboxes (id, tenant, key, name, created, family, idempotency_key, request_digest, "
             "labels, "
-            "is_builder, state, has_vmm, cpus, memory, disk, suspension, expires, has_guest_tokens, view) "
+            "is_builder, has_run, state, has_vmm, cpus, memory, disk, suspension, expires, has_guest_tokens, "
+            "view) "
             "SELECT p->>'id', p->>'tenant', p->>'key', p->>'name', p->>'created', p->>'family', "
             "nullif(p->>'idempotency_key', ''), nullif(p->>'request_digest', ''), texts(p->'labels'), false, "
+            "true, "
             "'suspended', false, (p->>'cpus')::bigint, (p->>'memory')::bigint, (p->>'disk')::bigint, "
             "(p->>'suspension')::bigint, (p->>'expires')::bigint, (p->>'has_guest_tokens')::boolean, $2 "
             "FROM (SELECT $1::jsonb AS p) given",
