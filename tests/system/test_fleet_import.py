@@ -53,7 +53,8 @@ def failing(fleet, table, when=""):
     """Every row that is added to the table fails."""
     fleet.query(
         "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'on purpose'; END $$;"
-        f"CREATE CONSTRAINT TRIGGER refuse AFTER INSERT ON {table} {when} FOR EACH ROW EXECUTE FUNCTION refuse()"
+        f"CREATE CONSTRAINT TRIGGER refuse AFTER INSERT ON {table} {when} "
+        "FOR EACH ROW EXECUTE FUNCTION refuse()"
     )
     yield
     fleet.query("DROP FUNCTION refuse CASCADE")
