@@ -16,3 +16,7 @@ int launcher_serve(const ServeOptions *options, Error *err);
 
 /* Suspends every sandbox that is in memory. No server may be running. */
 int launcher_suspend_all(Error *err);
+
+/* For `airlock control --import`, which holds the home's lock, and passes that as stdin. */
+#define EXPORTING_LAUNCHER "exporter"
+int launcher_export(Error *err);
