@@ -111,7 +111,9 @@ def test_grpc_with_trailers_two_way_streams_and_a_secret(home, certificate, toke
         host = f"api.test:{server.port}"
         home("secret", "set", "TOKEN", f"--to={host}", input=token)
         denied = [{"host": host, "paths": ["/test/Forbidden"]}]
-        sandbox = home.create_with(f"--copy={PEERS}/guest/grpc:lib", allow=[host], deny=denied, secrets=["TOKEN"])
+        sandbox = home.create_with(
+            f"--copy={PEERS}/guest/grpc:lib", allow=[host], deny=denied, secrets=["TOKEN"]
+        )
         opening = (
             f"secure_channel('{host}', grpc.ssl_channel_credentials())"
             if is_tls

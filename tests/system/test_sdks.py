@@ -46,7 +46,9 @@ def test_the_anthropic_sdk_gets_each_event_before_the_next_is_sent(home, https, 
     home(
         "secret", "set", "ANTHROPIC_API_KEY", "--for=anthropic", f"--to={place}=header:x-api-key", input=token
     )
-    sandbox = home.create(f"--copy={PEERS}/guest/anthropic:lib", f"--allow={place}", "--secret=ANTHROPIC_API_KEY")
+    sandbox = home.create(
+        f"--copy={PEERS}/guest/anthropic:lib", f"--allow={place}", "--secret=ANTHROPIC_API_KEY"
+    )
     source = """
 import anthropic
 messages = [{"role": "user", "content": "Count"}]
