@@ -3,8 +3,9 @@
 #include "control/control.h"
 
 #define AVOIDANCE (3 * SEC)
-#define COMMIT_SLACK (2 * SEC) /* a report that is committed later than that is missed, until the next one \
-                                */
+#define COMMIT_SLACK                                                                      \
+    (2 * SEC) /* a report that is committed later than that is missed, until the next one \
+               */
 
 FleetNode *fleet_node_ref(FleetNode *node) {
     node->references++;

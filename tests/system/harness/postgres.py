@@ -8,16 +8,19 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from harness.host import free_port
 from harness.timing import seconds, wait_for
 
+PROGRAMS = Path("/usr/lib/postgresql")
 NOBODY = pwd.getpwnam("nobody")
 AS_NOBODY = {"user": NOBODY.pw_uid, "group": NOBODY.pw_gid, "extra_groups": [], "cwd": "/"}
 PASSWORD = "database-password-7f3a"
 
 
 def program(name):
-    return max(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), key=lambda path: int(path.parts[4]))
+    return max(PROGRAMS.glob(f"*/bin/{name}"), key=lambda path: int(path.parts[4]))
 
 
 @contextlib.contextmanager
@@ -50,6 +53,8 @@ class Postgres:
     @classmethod
     @contextlib.contextmanager
     def started(cls):
+        if not any(PROGRAMS.glob("*/bin/postgres")):
+            pytest.skip("PostgreSQL is not installed; run `scripts/install-packages fleet`")
         with folder_for_nobody() as folder:
             server = cls(folder)
             server.start()
