@@ -140,7 +140,9 @@ void public_key_append(Buf *out, const EVP_PKEY *key) {
 EVP_PKEY *public_key_parse(Str pem) {
     _cleanup_(BIO_freep) BIO *input = BIO_new_mem_buf(pem.ptr, (int)MIN(pem.len, INT_MAX));
     _cleanup_(EVP_PKEY_freep) EVP_PKEY *key = input ? PEM_read_bio_PUBKEY(input, NULL, NULL, "") : NULL;
-    return key && EVP_PKEY_is_a(key, "EC") && EVP_PKEY_get_bits(key) == 256 ? TAKE(key) : NULL;
+    char curve[32];
+    bool has_curve = key && EVP_PKEY_get_group_name(key, curve, sizeof(curve), NULL);
+    return has_curve && streq(curve, SN_X9_62_prime256v1) ? TAKE(key) : NULL;
 }
 
 X509 *certificate_parse_second(Str pem) {

@@ -105,11 +105,8 @@ static bool was_reset(const Relay *relay, const Channel *channel) {
     return false;
 }
 
-/* A server that is stopping leaves every stream open, since closing one would end its command. */
-static void pump(Relays *relays, Relay *relay) {
+static void pump_now(Relays *relays, Relay *relay) {
     Channel *channel = relays->channel;
-    if (*relays->is_stopping)
-        return;
     bool is_reset = was_reset(relay, channel);
     relay->guest_epoch = channel->mux.epoch;
     FOR_EACH_SAFE(outer, &relay->mux.streams, link)
@@ -122,6 +119,12 @@ static void pump(Relays *relays, Relay *relay) {
         end_relay(relays, relay, channel->stopped ? "stopped" : "reset");
     else if (!relay->control && clock_now() >= relay->expires)
         end_relay(relays, relay, NULL);
+}
+
+/* A server that is stopping leaves every stream open, since closing one would end its command. */
+static void pump(Relays *relays, Relay *relay) {
+    if (!*relays->is_stopping)
+        pump_now(relays, relay);
 }
 
 static void keep_pumping(void *argument) {
@@ -201,7 +204,7 @@ static void end_all(Relays *relays, const char *end) {
 void relays_save(Relays *relays, Buf *out) {
     for (Relay *relay = LIST_FIRST(&relays->list), *next; relay; relay = next) {
         next = LIST_NEXT(relay, link);
-        pump(relays, relay);
+        pump_now(relays, relay);
     }
     buf_put_uint(out, VERSION, 1);
     mux_save(&relays->channel->mux, out);

@@ -27,7 +27,7 @@ json_t *sandbox_view(const Sandbox *sandbox) {
     return json_pack("{so, so, s{ss, so}, ss, sO*, sI, so*}", "description", description, "info", info,
                      "guest", "user", spec->user, "env", command_variables(sandbox), "port_secret",
                      spec->port_secret, "platform", spec->platform, "saved_bytes",
-                     (json_int_t)(sandbox->saves.checkpoints + sandbox->saves.suspension), "spent",
+                     (json_int_t)sandbox->saves.checkpoints + (json_int_t)sandbox->saves.suspension, "spent",
                      describe_spending(sandbox));
 }
 

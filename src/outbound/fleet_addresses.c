@@ -4,8 +4,10 @@
 
 void fleet_addresses_add(FleetAddresses *list, Str host, uint16_t port) {
     FleetAddress entry = {.server.port = port};
-    if (address_parse(host, &entry.address) == 0 || host_parse(host, &entry.server.host, NULL) == 0)
+    if (address_parse(host, &entry.address) == 0 || host_parse(host, &entry.server.host, NULL) == 0) {
+        entry.address = address_unwrap(&entry.address);
         ARRAY_PUSH(list, entry);
+    }
 }
 
 void fleet_addresses_select(const FleetAddresses *list, uint16_t port, FleetAddresses *ret) {

@@ -13,7 +13,8 @@ const VaultFiles *vault_files = &home_files;
 static Lock changing;
 
 static char *folder_of(const char *path) {
-    return str_dup((Str){path, (size_t)(strrchr(path, '/') - path)});
+    const char *slash = strrchr(path, '/');
+    return str_dup(slash ? (Str){path, (size_t)(slash - path)} : STR("."));
 }
 
 static int read_from_home(const char *path, Buf *out, Error *err) {

@@ -74,7 +74,7 @@ static int get_value(Vault *vault, const char *sandbox, SecretId id, json_t **re
         /* If the secrets have changed meanwhile, `values` is no longer in use. */
         TRY(r);
         json_object_set_new(value, "valid_until",
-                            json_integer((json_int_t)(asked + json_u64(value, "valid_for"))));
+                            json_integer((json_int_t)asked + (json_int_t)json_u64(value, "valid_for")));
         json_object_set(values, key, value);
     }
     *ret = TAKE(value);

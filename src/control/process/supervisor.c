@@ -185,6 +185,8 @@ static int check_config(const Config *config, Error *err) {
                     "a control server needs %s in %s/" HOME_CONFIG
                     "; docs/operations/fleet.md has an example",
                     missing, home_path());
+    if (config->advertise && fleet_address_parse(str_from(config->advertise), &(Str){}, &(uint16_t){0}, err) < 0)
+        return fail_context(err, -EINVAL, "cannot use `advertise` in %s/" HOME_CONFIG, home_path());
     if (config->listen.port == 0)
         return fail(err, -EINVAL,
                     "a control server needs an address for its nodes; give --listen, such as 0.0.0.0:7447");
@@ -236,7 +238,8 @@ static int start(Supervisor *supervisor, Error *err) {
     supervisor->signals = TRY(SIGNALS_OPEN(SIGCHLD, SIGTERM, SIGINT, SIGHUP));
     supervisor->vault_requests = TRY(listen_at(HOME_HELPER_SOCKET, err));
     supervisor->mover_requests = TRY(listen_at(HOME_MOVER_REQUESTS_SOCKET, err));
-    TRY(start_child(supervisor, VAULT, TRY(read_master_keys(config, err)), err));
+    int keys = TRY(read_master_keys(config, err));
+    TRY(start_child(supervisor, VAULT, keys, err));
     TRY(start_child(supervisor, MOVER, -1, err));
     return start_child(supervisor, SERVER, fd_take(&port), err);
 }

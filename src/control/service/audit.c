@@ -45,7 +45,7 @@ static AuditHead head_in(const json_t *row) {
     return head;
 }
 
-static int open_log(const Caller *caller, const char *id, AuditLog **ret, Error *err) {
+static int open_log(const Caller *caller, const char *id, AuditLog *log, Error *err) {
     json_auto_t *row = NULL, *head = NULL;
     TRY(caller_require(caller, MAY_READ, NULL, err));
     if (str_is_utf8(str_from(id)))
@@ -58,17 +58,16 @@ static int open_log(const Caller *caller, const char *id, AuditLog **ret, Error 
     ask_for_records(caller, json_text(row, "sandbox"));
     TRY(QUERY_ROW(caller->service, &head, err, "SELECT count, hash FROM audit_logs WHERE sandbox = $1", "[s]",
                   json_text(row, "sandbox")));
-    *ret = NEW(AuditLog);
-    **ret = (AuditLog){caller->service, .stored = head_in(head)};
-    STR_COPY((*ret)->id, str_from(json_text(row, "sandbox")));
+    *log = (AuditLog){caller->service, .stored = head_in(head)};
+    STR_COPY(log->id, str_from(json_text(row, "sandbox")));
     return 0;
 }
 
 int backend_open_log(const Caller *caller, const char *id, uint64_t after, bool follows, AuditLog **ret,
                      Error *err) {
-    _cleanup_(backend_log_closep) AuditLog *log = NULL;
+    _cleanup_(backend_log_closep) AuditLog *log = NEW(AuditLog);
     json_auto_t *start = NULL;
-    TRY(open_log(caller, id, &log, err));
+    TRY(open_log(caller, id, log, err));
     if (after > 0)
         TRY(QUERY_ROW(log->service, &start, err,
                       "SELECT count, hash FROM audit_chunks WHERE sandbox = $1 AND count <= $2 ORDER BY "
@@ -134,9 +133,9 @@ int backend_log_next(AuditLog *log, json_t **record, Error *err) {
 }
 
 int service_verify_audit(const Caller *caller, const char *id, json_t **ret, Error *err) {
-    _cleanup_(backend_log_closep) AuditLog *log = NULL;
+    _cleanup_(backend_log_closep) AuditLog *log = NEW(AuditLog);
     uint64_t sound = 0; /* records up to the last stored hash that matched */
-    TRY(open_log(caller, id, &log, err));
+    TRY(open_log(caller, id, log, err));
     for (Str text; !log->is_broken && log->head.count < log->stored.count;) {
         uint64_t before = log->head.count;
         bool starts_chunk = log->next_record == 0;
@@ -157,10 +156,10 @@ int service_verify_audit(const Caller *caller, const char *id, json_t **ret, Err
 int service_scan_denials(const Caller *caller, const char *id, uint64_t window, RecordVisitor visit,
                          void *context, Error *err) {
     json_auto_t *row = NULL, *start = NULL;
-    _cleanup_(backend_log_closep) AuditLog *log = NULL;
+    _cleanup_(backend_log_closep) AuditLog *log = NEW(AuditLog);
     TRY(row_find(caller, MAY_READ, id, &row, err));
     TRY(sandbox_await_started(caller, &row, err));
-    TRY(open_log(caller, row_id(row), &log, err));
+    TRY(open_log(caller, row_id(row), log, err));
     TRY(QUERY_ROW(log->service, &start, err,
                   "SELECT count, hash FROM (SELECT count, hash, sum(length(records)) OVER (ORDER BY count "
                   "DESC) AS size "
