@@ -74,7 +74,7 @@ int save_v1_unpack(int file, const char *name, Str key, const Folder *beside, bo
                  .start = FIXED_SIZE + buf_len(&text),
                  .owner = sha256(buf_str(&text)),
                  .key = key.len == PACK_KEY_SIZE ? (const uint8_t *)key.ptr : NULL};
-    for (; pack.number < (disk_only ? SAVE_DISK + 1 : SAVE_PARTS); pack.number++) {
+    for (; pack.number < SAVE_PARTS && !(disk_only && pack.number > SAVE_DISK); pack.number++) {
         pack.length = lengths[pack.number];
         pack.base = pack.number == SAVE_STATE ? -1 : bases.of[parts[pack.number].base];
         TRY(unpack(pack, name, manifest, draft, err));
