@@ -132,23 +132,18 @@ int placement_choose(Service *service, Demand *demand, FleetNode **ret, Error *e
 }
 
 /* Rendezvous hashing, so that every replica chooses the same one. */
-static FleetNode *find_builder(const Nodes *nodes, const char *tenant) {
+int placement_choose_builder(Service *service, const char *tenant, FleetNode **ret, Error *err) {
     FleetNode *best = NULL;
     Sha256 highest = {};
-    ARRAY_FOR_EACH(node, &nodes->list) {
+    TRY(nodes_refresh(service, err));
+    ARRAY_FOR_EACH(node, &service->nodes.list) {
         const Sha256 own = sha256_concat(str_from(tenant), str_from((*node)->key.hex));
         if (node_is_ready(*node) && strcmp(own.hex, highest.hex) > 0) {
             best = *node;
             highest = own;
         }
     }
-    return best;
-}
-
-int placement_choose_builder(Service *service, const char *tenant, FleetNode **ret, Error *err) {
-    TRY(nodes_refresh(service, err));
-    FleetNode *best = find_builder(&service->nodes, tenant);
-    if (!best)
+    if (!*highest.hex)
         return no_node_is_ready(err);
     *ret = fleet_node_ref(best);
     return 0;

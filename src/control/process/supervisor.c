@@ -185,7 +185,8 @@ static int check_config(const Config *config, Error *err) {
                     "a control server needs %s in %s/" HOME_CONFIG
                     "; docs/operations/fleet.md has an example",
                     missing, home_path());
-    if (config->advertise && fleet_address_parse(str_from(config->advertise), &(Str){}, &(uint16_t){0}, err) < 0)
+    if (config->advertise &&
+        fleet_address_parse(str_from(config->advertise), &(Str){}, &(uint16_t){0}, err) < 0)
         return fail_context(err, -EINVAL, "cannot use `advertise` in %s/" HOME_CONFIG, home_path());
     if (config->listen.port == 0)
         return fail(err, -EINVAL,
