@@ -137,13 +137,15 @@ int placement_choose_builder(Service *service, const char *tenant, FleetNode **r
     Sha256 highest = {};
     TRY(nodes_refresh(service, err));
     ARRAY_FOR_EACH(node, &service->nodes.list) {
+        if (!node_is_ready(*node))
+            continue;
         const Sha256 own = sha256_concat(str_from(tenant), str_from((*node)->key.hex));
-        if (node_is_ready(*node) && strcmp(own.hex, highest.hex) > 0) {
+        if (strcmp(own.hex, highest.hex) > 0) {
             best = *node;
             highest = own;
         }
     }
-    if (!*highest.hex)
+    if (!best)
         return no_node_is_ready(err);
     *ret = fleet_node_ref(best);
     return 0;
