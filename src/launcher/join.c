@@ -42,11 +42,12 @@ static int set_listen(const char *given, const Config *config, Membership *membe
 /* What is deleted belongs with the home's own master key, or with a fleet that it has left. */
 static int clear_home(Error *err) {
     if (store_has_users_data())
-        return fail(err, -EEXIST,
-                    "%s has sandboxes, templates, volumes or secrets of its own; move them into the fleet "
-                    "with `airlock "
-                    "control --import`, or join from another home",
-                    home_path());
+        return fail(
+            err, -EEXIST,
+            "%s has sandboxes, templates, volumes, secrets or backups of its own; move them into the fleet "
+            "with `airlock "
+            "control --import`, or join from another home",
+            home_path());
     int r = remove_tree(AT_FDCWD, HOME_VAULT) ?: remove_tree(AT_FDCWD, HOME_NODE_CERTIFICATE) ?: store_forget_objects();
     return r < 0 ? fail_code(err, r, "cannot clear %s", home_path()) : 0;
 }

@@ -362,6 +362,10 @@ static int describe_guest_cpu(const VmmDriver *driver, const Config *config, Err
 static int choose_address(Supervisor *supervisor, Config *config, ListenAddress *ret, Error *err) {
     const ServeOptions *options = supervisor->options;
     Membership membership;
+    if ((options->join || home_is_node()) && (config->master_key || config->database))
+        return fail(err, -EINVAL,
+                    "a node must have neither master_key nor database; remove them from %s/" HOME_CONFIG,
+                    home_path());
     supervisor->has_just_joined = TRY(join_prepare(options, config, err));
     supervisor->join_token = TRY(join_take_token(err));
     supervisor->is_node = home_is_node();
@@ -373,10 +377,6 @@ static int choose_address(Supervisor *supervisor, Config *config, ListenAddress 
         fence_of(supervisor)->next_start = uplink_of(supervisor)->next_start = NEVER;
         return api_port_choose(config, options->listen, options->background || options->suspends, ret, err);
     }
-    if (config->master_key || config->database)
-        return fail(err, -EINVAL,
-                    "a node must have neither master_key nor database; remove them from %s/" HOME_CONFIG,
-                    home_path());
     config_use_fleets_store(config);
     config->tls = TLS_OFF;
     TRY(membership_read(&membership, err));

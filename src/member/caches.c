@@ -61,7 +61,7 @@ int caches_get_template(const json_t *template, TemplateFetch fetch, void *conte
 
 static int read_template(const Folder *folder, json_t *settings, PeerMessage *ret, Error *err) {
     _shared_files_ SharedFiles files = {};
-    shared_files_open(folder, &files);
+    TRY(shared_files_open(folder, &files, err));
     ret->body = json_pack("{sO, s[]}", "settings", settings, "files");
     ARRAY_FOR_EACH(file, &files)
         TRY(shared_file_add(file, json_object_get(ret->body, "files"), &ret->bytes, err));

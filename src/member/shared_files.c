@@ -12,22 +12,29 @@
 
 #define DELETION_POLL (10 * MSEC)
 
-static void add_if_present(const Folder *folder, const char *name, SharedFiles *files) {
+static int add_if_present(const Folder *folder, const char *name, SharedFiles *files) {
     SharedFile file = {.file = open_at(AT_FDCWD, folder_at("%s/%s", folder->path, name).path, O_RDONLY, 0)};
     STR_COPY(file.name, str_from(name));
     if (file.file >= 0)
         ARRAY_PUSH(files, file);
+    return file.file == -ENOENT ? 0 : MIN(file.file, 0);
 }
 
-void shared_files_open(const Folder *folder, SharedFiles *ret) {
+static int open_all(const Folder *folder, SharedFiles *ret) {
     static const Part parts[] = {PART_IMAGE_SAVE, PART_NAMES, PART_COOKIES, PART_AHEAD, PART_SAVE};
     _strv_ Strv checkpoints = {};
-    checkpoints_list_paths(folder, &checkpoints);
+    TRY(checkpoints_list_paths(folder, &checkpoints));
     FOR_EACH_OF(path, checkpoints.items, checkpoints.count)
-        if (is_shared_file_name(str_from(*path)))
-            add_if_present(folder, *path, ret);
+        TRY(is_shared_file_name(str_from(*path)) ? add_if_present(folder, *path, ret) : 0);
     FOR_EACH(part, parts)
-        add_if_present(folder, part_names[*part], ret);
+        TRY(add_if_present(folder, part_names[*part], ret));
+    return 0;
+}
+
+/* A file that was left out would be taken to have been deleted. */
+int shared_files_open(const Folder *folder, SharedFiles *ret, Error *err) {
+    int r = open_all(folder, ret);
+    return r < 0 ? fail_code(err, r, "cannot read %s/%s", home_path(), folder->path) : 0;
 }
 
 void shared_files_close(SharedFiles *files) {

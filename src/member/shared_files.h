@@ -16,7 +16,7 @@ typedef struct {
 typedef ARRAY_OF(SharedFile) SharedFiles;
 
 /* Opens those that the folder has, with its checkpoints, the oldest first. It does not yield. */
-void shared_files_open(const Folder *folder, SharedFiles *ret);
+int shared_files_open(const Folder *folder, SharedFiles *ret, Error *err);
 void shared_files_close(SharedFiles *files);
 #define _shared_files_ _cleanup_(shared_files_close)
 

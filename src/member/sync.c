@@ -139,17 +139,17 @@ static bool is_new(const Placement *placement, Report *report, const char *name,
 }
 
 /* Until a sandbox has a save, it could not be brought back anyway, so the database is spared its files. */
-static void take_files(Placement *placement, Report *report) {
+static int take_files(Placement *placement, Report *report, Error *err) {
     const Sandbox *sandbox = placement->sandbox;
     json_t *names = json_array(), *list = json_array();
     json_object_update_new(report->message.body,
                            json_pack("{so, so, s[]}", "names", names, "files", list, "volumes"));
     _shared_files_ SharedFiles all = {};
     if (sandbox->state != SANDBOX_REMOVED)
-        shared_files_open(&sandbox->folder, &all);
+        TRY(shared_files_open(&sandbox->folder, &all, err));
     placement->reports_files |= has_any_save(&all);
     if (sandbox->state == SANDBOX_REMOVED || !placement->reports_files)
-        return;
+        return 0;
 
     const char *record = part_names[PART_RECORD];
     json_array_append_new(names, json_string(record));
@@ -170,25 +170,30 @@ static void take_files(Placement *placement, Report *report) {
         json_array_append_new(names, json_string("channel"));
         file_list_add(list, &report->message.bytes, "channel", buf_str(&placement->saved_relays));
     }
+    return 0;
 }
 
-static void take_volumes(const Placement *placement, Report *report) {
+/* A commit that cannot be read fails the report, or a release could leave it behind. */
+static int take_volumes(const Placement *placement, Report *report, Error *err) {
     const SandboxSpec *spec = &placement->sandbox->spec;
     FOR_EACH_OF(mount, spec->volumes.items, spec->volumes.count) {
         _save_ Save save = SAVE_CLOSED;
-        Volume volume;
-        if (mount->read_only || !placement->has_fresh_volumes ||
-            volume_find(spec->tenant, mount->name, &volume, NULL) < 0 || !streq(volume.id, mount->id) ||
-            volume_open_save(&volume, &save, NULL) < 0 ||
+        Volume volume = {};
+        if (mount->read_only || !placement->has_fresh_volumes)
+            continue;
+        int r = volume_find(spec->tenant, mount->name, &volume, err) ?: volume_open_save(&volume, &save, err);
+        TRY(r == -ENOENT || r == ERR_DAMAGED ? 0 : r);
+        if (r < 0 || !streq(volume.id, mount->id) ||
             !is_new(placement, report, volume.id, json_string(save.digest.hex)))
             continue;
         SharedFile file = {.file = fd_take(&save.file)};
         STR_COPY(file.name, str_from(volume.id));
         ARRAY_PUSH(&report->volumes, file);
     }
+    return 0;
 }
 
-static void take_state(Placement *placement, Report *report) {
+static int take_state(Placement *placement, Report *report, Error *err) {
     const Sandbox *sandbox = placement->sandbox;
     const ResourceShare share = sandbox_share(sandbox);
     json_t *body = report->message.body = about(placement);
@@ -202,8 +207,8 @@ static void take_state(Placement *placement, Report *report) {
                   sandbox_view(sandbox), "releases", placement->is_leaving, "next_node",
                   placement->next_node ? json_integer((json_int_t)placement->next_node) : NULL));
     report->versions = json_object();
-    take_files(placement, report);
-    take_volumes(placement, report);
+    TRY(take_files(placement, report, err));
+    TRY(take_volumes(placement, report, err));
 
     _buf_ Buf text = {};
     json_auto_t *compared = json_copy(body);
@@ -212,6 +217,7 @@ static void take_state(Placement *placement, Report *report) {
     report->digest = sha256(buf_str(&text));
     report->n_events = json_array_size(placement->events);
     json_object_set_new(body, "events", json_copy(placement->events));
+    return 0;
 }
 
 static int read_files(Report *report, Error *err) {
@@ -243,7 +249,7 @@ static int send_report(Placement *placement, Error *err) {
     }
     _cleanup_(report_free) Report report = {};
     _peer_message_ PeerMessage reply = {};
-    take_state(placement, &report);
+    TRY(take_state(placement, &report, err));
     if (report.n_events == 0 && streq(report.digest.hex, placement->last_report.hex))
         return 0;
     TRY(read_files(&report, err));

@@ -66,11 +66,12 @@ int checkpoints_list(const Folder *sandbox, json_t **ret, Error *err) {
     return 0;
 }
 
-void checkpoints_list_paths(const Folder *sandbox, Strv *paths) {
+int checkpoints_list_paths(const Folder *sandbox, Strv *paths) {
     _strv_ Strv ids = {};
-    list_folder(AT_FDCWD, folder_of(sandbox).path, &ids);
+    int r = list_folder(AT_FDCWD, folder_of(sandbox).path, &ids);
     FOR_EACH_OF(id, ids.items, ids.count)
         strv_addf(paths, CHECKPOINTS_FOLDER "/%s", *id);
+    return r == -ENOENT ? 0 : r;
 }
 
 int checkpoint_add(const Folder *sandbox, const char *id, const Folder *draft, Error *err) {

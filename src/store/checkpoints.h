@@ -8,7 +8,7 @@
  * whose manifest cannot be read has only "id", "created" and "damaged". */
 int checkpoints_list(const Folder *sandbox, json_t **ret, Error *err);
 /* Adds their paths from the sandbox's folder, oldest first. */
-void checkpoints_list_paths(const Folder *sandbox, Strv *paths);
+int checkpoints_list_paths(const Folder *sandbox, Strv *paths);
 
 json_t *checkpoint_describe(const char *id, const Save *save);
 

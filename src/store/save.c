@@ -251,6 +251,20 @@ bool save_is_of(const Save *save, const Files *snapshot) {
            streq(label.hex, save->digest.hex);
 }
 
+/* It becomes the first of the save's objects. */
+static int put_map(Save *save, MapObjectJob *job, Error *err) {
+    int r = fiber_offload(encrypt_map, job);
+    if (r < 0)
+        return fail_code(err, r, "cannot encode the save's map");
+    ObjectUse of_map = {.size = (uint32_t)buf_len(&job->sealed)};
+    random_fill(&of_map.id, sizeof(of_map.id));
+    hold_add(save->hold, &of_map.id);
+    TRY(object_put(&of_map.id, buf_str(&job->sealed), err));
+    save->lengths[SAVE_STATE] = of_map.size;
+    ARRAY_PUSH(&save->objects, of_map);
+    return 0;
+}
+
 int save_write(Save *save, const Folder *snapshot, const Folder *draft, Error *err) {
     _cleanup_(map_job_free) MapObjectJob job = {save};
     _files_ Files files = FILES_CLOSED;
@@ -260,16 +274,7 @@ int save_write(Save *save, const Folder *snapshot, const Folder *draft, Error *e
     TRY(snapshot_store(&files, save->hold, save->lengths, save->transfer, &job.map, err));
 
     finish_manifest(save, &job.map);
-    int r = fiber_offload(encrypt_map, &job);
-    if (r < 0)
-        return fail_code(err, r, "cannot encode the save's map");
-    ObjectUse of_map = {.size = (uint32_t)buf_len(&job.sealed)};
-    random_fill(&of_map.id, sizeof(of_map.id));
-    hold_add(save->hold, &of_map.id);
-    TRY(object_put(&of_map.id, buf_str(&job.sealed), err));
-    save->lengths[SAVE_STATE] = of_map.size;
-
-    ARRAY_PUSH(&save->objects, of_map);
+    TRY(put_map(save, &job, err));
     ARRAY_FOR_EACH(object, &job.map.objects)
         ARRAY_PUSH(&save->objects, object->use);
     TRY(save_write_list(save, draft, err));
@@ -287,6 +292,22 @@ static int fetch_map(MapObjectJob *job, Error *err) {
             return 0;
     }
     return fail(err, ERR_DAMAGED, "its map fails its checksum");
+}
+
+int save_write_copy(const Save *original, Save *copy, const Folder *draft, Error *err) {
+    _cleanup_(map_job_free) MapObjectJob job = {original};
+    _buf_ Buf manifest = {};
+    TRY(fetch_map(&job, err));
+    buf_clear(&job.sealed);
+    job.save = copy;
+    json_append(&manifest, copy->manifest);
+    copy->digest = sha256(buf_str(&manifest));
+    copy->version = original->version;
+    copy->hold = hold_new();
+    TRY(put_map(copy, &job, err));
+    for (size_t i = 1; i < original->objects.count; i++)
+        ARRAY_PUSH(&copy->objects, original->objects.items[i]);
+    return save_write_list(copy, draft, err);
 }
 
 int save_unpack(const Save *save, const Folder *beside, const Files *near, bool disk_only,

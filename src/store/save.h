@@ -42,6 +42,10 @@ void save_close(Save *save);
  * open on. The caller sets `manifest` beforehand, and `key` if the manifest says "encrypted". Yields. */
 int save_write(Save *save, const Folder *snapshot, const Folder *draft, Error *err);
 
+/* The same, with the content of `original`, but another manifest and key. Only the map is stored again.
+ * Yields. */
+int save_write_copy(const Save *original, Save *copy, const Folder *draft, Error *err);
+
 /* Only writes the folder's PART_SAVE, from `manifest` and `objects`, of which there must be at least one.
  * Such a file keeps those from being collected. Yields. */
 int save_write_list(Save *save, const Folder *folder, Error *err);

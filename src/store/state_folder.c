@@ -50,7 +50,8 @@ static bool has_entries(const char *path, unsigned depth) {
 
 bool store_has_users_data(void) {
     return has_entries(STATE_SANDBOXES, 1) || has_entries(STATE_TEMPLATES, 2) ||
-           has_entries(STATE_VOLUMES, 2) || has_entries(HOME_VAULT "/secrets", 2);
+           has_entries(STATE_VOLUMES, 2) || has_entries(STATE_BACKUPS, 1) ||
+           has_entries(HOME_VAULT "/secrets", 2);
 }
 
 int store_forget_objects(void) {

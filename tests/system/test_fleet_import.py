@@ -115,7 +115,7 @@ def test_a_home_with_one_of_everything_carries_on_in_the_fleet(own_home, new_fle
     assert home("run", "--template=saved", "--user=root", "--", "cat", "/root/file") == "early\n"
     assert home("run", *SMALL, "--volume=data:/data:ro", "--", "cat", "/data/file") == "volume\n"
     assert {kind: home.json(kind, "ls") for kind in listings} == listings
-    assert home.json("checkpoints", "work") == checkpoints
+    assert home.json("checkpoints", "work") == [each | {"encrypted": True} for each in checkpoints]
 
     work, fork, member = (Sandbox(home, each.id) for each in (work, fork, member))
     assert work.counted() and fork.counted()
@@ -127,6 +127,8 @@ def test_a_home_with_one_of_everything_carries_on_in_the_fleet(own_home, new_fle
     work.do("rollback", checkpoint)
     assert work("cat /root/file", "--user=root") == "early\n"
     assert home.json("audit", "work", "--verify")["intact"]
+    saves = "SELECT count(*) FROM files WHERE name ~ 'save$|^checkpoints/' AND position('{}' IN content) > 0"
+    assert new_fleet.query(saves.format('"key":')) == "0" != new_fleet.query(saves.format('"encrypted":true'))
     assert home.audit("work")[: len(logs["work"][1])] == logs["work"][1]
 
 

@@ -10,6 +10,7 @@
 #include "base/home.h"
 #include "base/log.h"
 #include "base/memfd.h"
+#include "base/text.h"
 #include "config/membership.h"
 #include "control/import/export.h"
 #include "control/import/objects.h"
@@ -22,6 +23,7 @@
 #include "vault/ca.h"
 #include "vault/master_key.h"
 
+#define UNIT_KEY "/etc/airlock/key" /* which airlock-control.service passes to its server */
 #define LOCK_TIMEOUT (30 * SEC)
 #define COMMIT_TIMEOUT (1 * HOUR)
 
@@ -56,11 +58,29 @@ static void import_free(Import *import) {
     fd_close(&import->lock);
 }
 
+/* Root acts on these settings, and the control server's user could have replaced the file. */
+static int read_roots_config(Buf *out, Error *err) {
+    _close_ int file = open_beneath(AT_FDCWD, HOME_CONFIG, O_RDONLY | O_NONBLOCK);
+    struct stat status;
+    if (file == -ENOENT)
+        return 0;
+    if (fstat(file, &status) < 0 || !S_ISREG(status.st_mode) || status.st_uid != 0 ||
+        status.st_mode & (S_IWGRP | S_IWOTH))
+        return fail(
+            err, -EPERM,
+            "%s/" HOME_CONFIG
+            " can be changed by others than root; check it, and run `chown root` and `chmod go-w` on it",
+            home_path());
+    return text_read_file(fd_path(file).text, 1 * MIB, out, err);
+}
+
 /* It is of the home that is the working folder. */
 static int side_read(Side *side, bool with_own_key, Error *err) {
     _cleanup_(mapping_free) Str given = {};
-    TRY(config_read(&side->text, err));
+    TRY(with_own_key ? config_read(&side->text, err) : read_roots_config(&side->text, err));
     TRY(config_parse(buf_str(&side->text), &side->config, err));
+    if (!with_own_key && !side->config.master_key && path_exists(UNIT_KEY))
+        side->config.master_key = xstrdup(UNIT_KEY);
     _close_ int keys = TRY(master_keys_read(&side->config, err));
     TRY(memfd_map(keys, &given));
     return master_key_peek(given, with_own_key, &side->key, err);

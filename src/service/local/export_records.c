@@ -1,10 +1,13 @@
 #include "service/local/export_records.h"
 
+#include "base/fs.h"
+#include "base/home.h"
 #include "member/caches.h"
 #include "member/shared_files.h"
 #include "member/view.h"
 #include "node/accounts.h"
 #include "protocol/home_export.h"
+#include "sandbox/save_keys.h"
 #include "store/api_keys.h"
 #include "store/audit_chain.h"
 #include "store/audit_log.h"
@@ -20,6 +23,7 @@ typedef struct {
     int file;
     json_t *objects;  /* the id set of those that have a record */
     json_t *families; /* from the inode of a budget's file to the first sandbox that has it */
+    json_t *copies;   /* from the digest of a save that is not encrypted to the bytes of a copy that is */
 } Export;
 
 static int add_objects(Export *export, const Save *save, const char *user, Error *err) {
@@ -37,8 +41,46 @@ static int add_objects(Export *export, const Save *save, const char *user, Error
     return 0;
 }
 
+/* The copy's hold is never ended, since nothing in the home refers to its map. */
+static int encrypt_save(Export *export, const Save *save, const char *tenant, Error *err) {
+    _save_ Save copy = SAVE_CLOSED;
+    _draft_ Folder draft = {};
+    _buf_ Buf bytes = {};
+    copy.manifest = json_copy(save->manifest);
+    json_object_del(copy.manifest, "key");
+    TRY(save_choose_key(&copy, &(Config){.encrypt_saves = true},
+                        json_string_value(json_object_get(save->manifest, "owner")) ?: tenant, err));
+    TRY(draft_new(&draft, err));
+    TRY(save_write_copy(save, &copy, &draft, err));
+    copy.hold = NULL;
+    int r = read_file(AT_FDCWD, part_path(&draft, PART_SAVE).path, PEER_MAX_BYTES, &bytes);
+    if (r < 0)
+        return fail_code(err, r, "cannot read a save in %s", home_path());
+    return json_object_set_new(export->copies, save->digest.hex,
+                               json_stringn_nocheck(buf_str(&bytes).ptr, buf_len(&bytes)));
+}
+
+/* A save that is not encrypted has the key to its data, which must not get into the fleet's database. So
+ * `entry` and `save` are replaced with a copy that is. */
+static int replace_if_plain(Export *export, PeerMessage *message, json_t *entry, Save *save, Error *err) {
+    if (json_flag(save->manifest, "encrypted"))
+        return 0;
+    const Sha256 digest = save->digest;
+    TRY(json_object_get(export->copies, digest.hex)
+            ? 0
+            : encrypt_save(export, save, json_text(message->body, "tenant"), err));
+    Str copy = json_str(json_object_get(export->copies, digest.hex));
+    explicit_bzero((char *)buf_str(&message->bytes).ptr + json_u64(entry, "at"), json_u64(entry, "length"));
+    json_object_update_new(entry, json_pack("{sI, sI}", "at", (json_int_t)buf_len(&message->bytes), "length",
+                                            (json_int_t)copy.len));
+    buf_append(&message->bytes, copy);
+    save_close(save);
+    *save = SAVE_CLOSED;
+    return save_parse(copy, save, err);
+}
+
 /* `user` names it in errors. A save of version 1 is left only if it was too damaged to convert. */
-static int add_with_files(Export *export, const char *kind, const char *user, const PeerMessage *message,
+static int add_with_files(Export *export, const char *kind, const char *user, PeerMessage *message,
                           Error *err) {
     const json_t *files = json_object_get(message->body, "files");
     bool has_image = streq(kind, "volume");
@@ -52,6 +94,7 @@ static int add_with_files(Export *export, const char *kind, const char *user, co
         if (save_parse(content, &save, NULL) < 0)
             return fail(err, ERR_DAMAGED,
                         "the file %s of %s is damaged; remove it, or restore it from a backup", name, user);
+        TRY(replace_if_plain(export, message, json_array_get(files, i), &save, err));
         TRY(add_objects(export, &save, user, err));
         has_image |= streq(name, part_names[PART_IMAGE_SAVE]);
     }
@@ -163,7 +206,7 @@ static int add_sandbox(Export *export, const Sandbox *sandbox, Error *err) {
     _buf_ Buf text = {};
     json_append(&text, spec);
     file_list_add(list, &message.bytes, part_names[PART_RECORD], buf_str(&text));
-    shared_files_open(&sandbox->folder, &files);
+    TRY(shared_files_open(&sandbox->folder, &files, err));
     ARRAY_FOR_EACH(file, &files)
         TRY(shared_file_add(file, list, &message.bytes, err));
     return add_with_files(export, "sandbox", user, &message, err);
@@ -228,8 +271,8 @@ static int add_logs(Export *export, Error *err) {
 
 /* The volumes come before the sandboxes that mount them. */
 int export_records(sqlite3 *database, const ExportedSandboxes *sandboxes, int file, Error *err) {
-    json_auto_t *objects = json_object(), *families = json_object();
-    Export export = {database, file, objects, families};
+    json_auto_t *objects = json_object(), *families = json_object(), *copies = json_object();
+    Export export = {database, file, objects, families, copies};
     TRY(add_keys(&export, err));
     TRY(add_each(&export, list_tenants_with_templates, template_list_names, add_template, err));
     TRY(add_each(&export, volumes_list_tenants, volumes_list_names, add_volume, err));

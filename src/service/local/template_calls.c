@@ -121,7 +121,7 @@ static int format_volume(ControlCall *call, Error *err) {
             ? 0
             : -EINVAL);
     TRY(volume_format(config, &volume, &snapshot, &draft, &save, err));
-    shared_files_open(&draft, &files);
+    TRY(shared_files_open(&draft, &files, err));
     ARRAY_FOR_EACH(file, &files)
         TRY(shared_file_add(file, json_object_get(formatted.body, "files"), &formatted.bytes, err));
     TRY(ticket_call(&call->ticket, "commit", &formatted, NULL, err));
