@@ -206,7 +206,13 @@ static int restore(const Vm *vm, int state, bool run, Error *err) {
     if (r < 0 && r != -EPIPE && r != -ECONNRESET)
         return fail_code(err, r, "QEMU did not accept the guest's state");
     shutdown(stream, SHUT_WR);
-    return qmp_await_migration(&qmp, err);
+    TRY(qmp_await_migration(&qmp, err));
+
+    /* From version 10, the drives of a paused guest stay inactive, and so cannot be resized. Earlier versions
+     * lack both that and this command. */
+    if (!run)
+        qmp_call(&qmp, "blockdev-set-active", json_pack("{sb}", "active", true), -1, NULL);
+    return 0;
 }
 
 /* Runs one command on a connection of its own. Frees `arguments`, which may be NULL. */

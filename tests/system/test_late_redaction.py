@@ -91,7 +91,7 @@ def test_a_body_that_asks_for_trace_gets_no_echo_of_the_request(holder, https, t
 
     https.routes["/trace"] = lambda handler: handler.reply(200, b"echo", {"Content-Type": "message/http"})
     assert guest(f"{curl}/trace -d _method=TRACE") == "echo"
-    assert "as if to TRACE" in guest(f"{curl}/trace -d _method=TRACE -H Transfer-Encoding:chunked")
+    assert "as if to TRACE" in guest(f"{curl}/trace -d _method=TRACE --http1.1 -H Transfer-Encoding:chunked")
 
 
 def test_a_policy_that_changes_while_a_body_is_read_judges_its_method(holder, https, neighbour, tmp_path):

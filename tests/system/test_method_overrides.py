@@ -116,6 +116,7 @@ def test_a_new_rule_cuts_a_body_that_is_going_out_unread(home, neighbour, http):
     sandbox = home.create_with(allow=[host])
     curl = f"curl -s -XPOST -H Expect: -H Content-Type:{FORM} -T- {host}"
     with neighbour(sandbox).start(curl, stdin=subprocess.PIPE) as client:
+        print("a=1&", end="", file=client.stdin, flush=True)  # newer curls send nothing before that
         wait_for(lambda: sandbox.audit(kind="request", verdict="allow"), "the request")
         sandbox.set_policy(allow=[host], deny=[{"host": host, "methods": ["DELETE"]}])
         assert "must now be checked" in client.communicate("_method=DELETE")[0]

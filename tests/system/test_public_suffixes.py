@@ -6,6 +6,7 @@ import time
 import pytest
 
 from git_server import make_certificate
+from harness.api import Api
 from harness.home import IMAGES
 from harness.servers import Recorder, running
 
@@ -54,11 +55,13 @@ def test_a_wildcard_over_a_recent_public_suffix_is_refused(home, suffix, token):
     assert f"line 1: {cause}" in home.refuse("key", "create", "wide", "--policy=-", input=policy)
 
 
-def test_the_server_refuses_it_for_a_client_that_has_no_list(e2b, tmp_path):
-    remote = e2b.home.key("remote", "--role=admin") | {"AIRLOCK_HOME": str(tmp_path / "absent")}
-    for command in ["create"], ["key", "create", "wide"]:
-        message = e2b.home.refuse(*command, "--policy=-", input="allow: '*.ngrok-free.app'", env=remote)
-        assert "allow rule 1: anyone can get a name" in message
+def test_the_server_refuses_it_for_a_client_that_has_no_list(home):
+    """It is sent by the API, since the CLI falls back on the list in the host's libpsl."""
+    policy = {"policy": {"allow": ["*.ngrok-free.app"]}}
+    with Api(home) as api:
+        for path, body in ("/v1/sandboxes", policy), ("/v1/keys", policy | {"name": "wide"}):
+            status, reply = api.call("POST", path, body)
+            assert status == 400 and "allow rule 1: anyone can get a name" in reply["error"]["message"]
 
 
 def test_a_secret_that_was_stored_under_an_older_list_reaches_no_stranger(own_home, site, token, tmp_path):
