@@ -33,6 +33,7 @@ def cautious(home, https):
     return home.create_with(allow=[host], ask=[{"host": host, "methods": ["POST"]}])
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("version", ["--http1.1", "--http2"])
 def test_an_approval_shows_the_request_and_covers_it_once(home, cautious, https, url, version):
     assert cautious(f"curl -s {url}") == "hello\n"
@@ -64,6 +65,7 @@ def test_an_approval_shows_the_request_and_covers_it_once(home, cautious, https,
     assert cautious.audit(kind="request", verdict="allow", approval=held["id"])
 
 
+@pytest.mark.lengthy
 def test_an_answer_can_stand_for_one_method_host_and_path(home, cautious, https, url):
     large = f"head -c 200000 /dev/zero | curl -s --data-binary @- {url}/same"
     clients = [cautious.start(large), cautious.start(large)]

@@ -250,6 +250,7 @@ def test_a_home_without_its_database_is_backed_up_with_every_disk(own_home, new_
     sandbox.do("audit", "--verify")
 
 
+@pytest.mark.lengthy
 @pytest.mark.any_vmm
 @pytest.mark.parametrize("victim", ["client", "server"])
 def test_a_backup_that_is_cut_short_leaves_nothing_and_cannot_be_restored(

@@ -62,6 +62,7 @@ def test_a_checkpoint_holds_only_what_changed_and_df_shows_it(home, sandbox):
     assert sandbox("md5sum </dev/shm/noise") == digest
 
 
+@pytest.mark.lengthy
 def test_a_rollback_brings_back_no_older_policy_and_no_spent_budget(home, http):
     rules = [{"host": f"{name}.test:{http.port}", "inspect": True} for name in ("api", "other")]
     sandbox = home.create_with(allow=rules, budget={"requests": 2})
@@ -77,6 +78,7 @@ def test_a_rollback_brings_back_no_older_policy_and_no_spent_budget(home, http):
     home("audit", sandbox.id, "--verify")
 
 
+@pytest.mark.lengthy
 def test_rolling_checkpoints_keep_the_newest_and_bring_back_a_dead_vmm(home):
     sandbox = home.create(f"--checkpoint-every={seconds(1)}s", "--checkpoint-keep=2")
     sandbox.count()
@@ -93,6 +95,7 @@ def test_rolling_checkpoints_keep_the_newest_and_bring_back_a_dead_vmm(home):
     assert sandbox.counted() and "reason" not in home.json("inspect", sandbox.id)
 
 
+@pytest.mark.lengthy
 def test_a_sandbox_that_was_running_at_a_reboot_can_be_booted_from_its_disk(own_home):
     sandbox = own_home.create()
     sandbox("echo kept >note; sync")

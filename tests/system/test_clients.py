@@ -104,6 +104,7 @@ print(answer.rstrip(b"-\\0").decode(), "/", call.trailing_metadata()[0][1])
 """
 
 
+@pytest.mark.lengthy
 @pytest.mark.any_vmm
 @pytest.mark.parametrize("is_tls", [True, False], ids=["tls", "cleartext"])
 def test_grpc_with_trailers_two_way_streams_and_a_secret(home, certificate, token, is_tls):

@@ -65,6 +65,7 @@ def test_user_folder_and_environment(home):
     assert sandbox(script, "--user=root", "--cwd=/tmp", "--env=REPLACED=a=b") == "root /tmp /root 1 a=b\n"
 
 
+@pytest.mark.lengthy
 def test_the_base_template_has_its_tools(sandbox):
     sandbox("for tool in bash sudo git curl python3 pip node npm ps ip; do command -v $tool || exit; done")
     assert sandbox("python3 -c 'import venv, ensurepip; print(1)' && node -p 1+1") == "1\n2\n"
@@ -140,6 +141,7 @@ def test_a_detached_command_keeps_a_bounded_tail_and_reports_the_gap(home, sandb
     assert f"{3000004 - (2 << 20)} bytes of output are no longer kept" in logs.stderr
 
 
+@pytest.mark.lengthy
 def test_running_out_of_memory_or_processes_is_reported_and_survived(home):
     sandbox = home.create("--memory=256M", "--disk=256M")
     greedy = sandbox.attempt("exec tail /dev/zero")

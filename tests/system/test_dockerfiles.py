@@ -185,6 +185,7 @@ def test_steps_are_cached_and_a_failed_build_changes_nothing(own_home, small, tm
     ]
 
 
+@pytest.mark.lengthy
 def test_a_run_has_a_policy_and_secrets_and_none_ends_up_in_the_image(home, https, http, token, tmp_path):
     home("secret", "set", "BUILD_TOKEN", f"--to=api.test:{https.port}", input=token)
     https.routes["/echo"] = lambda handler: handler.reply(200, handler.headers["Authorization"].encode())
@@ -209,6 +210,7 @@ def test_a_run_has_a_policy_and_secrets_and_none_ends_up_in_the_image(home, http
     home("secret", "rm", "BUILD_TOKEN")
 
 
+@pytest.mark.lengthy
 @pytest.mark.any_vmm
 def test_output_streams_and_an_interrupted_build_leaves_nothing(home, small, tmp_path):
     clean = home.footprint()

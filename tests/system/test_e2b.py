@@ -16,6 +16,7 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     "scenario",
     [

@@ -86,6 +86,7 @@ def test_a_key_that_is_given_is_used_unless_an_option_asks_for_another(e2b):
     assert digits not in e2b.home("e2b", "env", "--allow=api.test", env=holder)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("role", [[], ["--role=admin"]], ids=["agent", "admin"])
 def test_the_network_is_closed_until_an_option_opens_it(own_home, http, role):
     own_home.listen()

@@ -135,6 +135,7 @@ def model(https, token):
     return https
 
 
+@pytest.mark.lengthy
 def test_an_agent_works_inside_with_its_key_outside(home, model, token, tmp_path):
     task = 'cat /proc/sys/kernel/random/uuid | tee note; env; curl -s "$ANTHROPIC_BASE_URL/v1/files"; exit 3'
     out = f"--out=note:{tmp_path}/note"
@@ -158,6 +159,7 @@ def test_an_agent_works_inside_with_its_key_outside(home, model, token, tmp_path
     assert "deny" in refused and "/v1/files" in refused
 
 
+@pytest.mark.lengthy
 def test_an_agent_with_the_wrong_key_fails_and_says_why(home, model):
     status, output = run_example(
         home, "agent-inside/run", "true", secret="not-the-right-key", **model.variables

@@ -153,6 +153,7 @@ def test_create(home, point, outcome):
     assert Sandbox(home, "new")("echo alive") == "alive\n"
 
 
+@pytest.mark.lengthy
 @at_each_point("suspend")
 def test_suspend(home, sandbox, http, point, outcome):
     write_second_and_tighten(sandbox, http)

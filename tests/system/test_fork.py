@@ -45,6 +45,7 @@ def test_the_parents_attached_command_loses_nothing_and_its_copy_runs_on(sandbox
     wait_for(lambda: child("ls") == "finished\n", "the child's copy")
 
 
+@pytest.mark.lengthy
 def test_children_inherit_the_policy_and_draw_on_the_same_budget(home, https, http, token):
     home("secret", "set", "FORKED", f"--to=api.test:{https.port}", input=token)
     parent = home.create_with(allow=[f"api.test:{https.port}"], secrets=["FORKED"], budget={"requests": 3})

@@ -31,6 +31,7 @@ def clone(home, forge, **policy):
     return sandbox
 
 
+@pytest.mark.lengthy
 def test_only_the_named_repositories_and_branches(home, forge):
     rule = {"host": forge.host, "git": {"repos": ["private"], "push": ["agent/*"]}}
     sandbox, before = clone(home, forge, allow=["*:*", rule]), forge.refs()
@@ -85,6 +86,7 @@ def test_a_push_that_hides_its_refs_is_refused(home, forge, neighbour):
     assert forge.refs() == before
 
 
+@pytest.mark.lengthy
 @pytest.mark.any_vmm
 def test_a_push_can_wait_for_approval(home, forge):
     fetch = {"host": forge.host, "git": {"repos": ["private"]}}

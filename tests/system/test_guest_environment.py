@@ -36,6 +36,7 @@ with Sandbox.create(envs={{"PATH": {PATH!r}}}) as sandbox:
     assert e2b.python("-", input=program).startswith(PATH + ":")
 
 
+@pytest.mark.lengthy
 def test_file_watchers_get_what_large_projects_need(sandbox):
     made = sandbox.python("""
 import ctypes, os

@@ -16,6 +16,7 @@ def states(sandbox):
     return [record["state"] for record in sandbox.audit(kind="lifecycle")]
 
 
+@pytest.mark.lengthy
 def test_an_idle_sandbox_is_paused_then_suspended_then_removed(home):
     clean = home.footprint()
     sandbox = home.create(f"--idle-pause={IDLE}s", f"--idle={3 * IDLE}s", f"--idle-remove={8 * IDLE}s")
@@ -49,6 +50,7 @@ def test_a_command_a_file_call_and_a_port_request_each_wake_it(home):
     assert sandbox.state == "suspended"
 
 
+@pytest.mark.lengthy
 @pytest.mark.any_vmm
 @pytest.mark.parametrize("activity", ["attached", "detached", "watch", "connection"])
 def test_what_keeps_a_sandbox_awake(home, activity):

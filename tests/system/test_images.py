@@ -86,6 +86,7 @@ def assert_equal_to_umoci(home, template, image, tmp_path, *also_fitted):
     return theirs
 
 
+@pytest.mark.lengthy
 @pytest.mark.any_vmm
 def test_the_root_is_what_umoci_unpacks(home, tmp_path):
     layers = [busybox(), *awkward_layers()]
@@ -95,6 +96,7 @@ def test_the_root_is_what_umoci_unpacks(home, tmp_path):
     assert "/opaque/both/new" in files and not {"/opaque/both/old", "/data/gone", "/data/tree"} & set(files)
 
 
+@pytest.mark.lengthy
 def test_a_musl_image_with_no_shell_keeps_its_user_workdir_and_env(home, tmp_path):
     loader = next(Path("/lib").glob("ld-musl-*.so.1"), None) or pytest.skip("this host has no musl")
     files = layer(
@@ -151,6 +153,7 @@ def test_a_pull_with_basic_auth_picks_this_platform(home, tmp_path):
     ) and "foreign" not in found
 
 
+@pytest.mark.lengthy
 @pytest.mark.any_vmm
 def test_a_pull_with_a_token_over_tls_and_a_registry_that_lies(home, tmp_path):
     certificate = make_certificate(tmp_path, "localhost")
@@ -216,6 +219,7 @@ def test_credentials_follow_no_redirect(home, tmp_path):
     assert [(seen.path, seen.headers["Authorization"]) for seen in storage.requests] == [("/config", None)]
 
 
+@pytest.mark.lengthy
 @pytest.mark.any_vmm
 def test_no_layer_touches_the_host_or_fills_its_disk(small_disk, tmp_path):
     home = small_disk("1800M")

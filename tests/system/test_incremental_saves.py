@@ -27,6 +27,7 @@ def used_by(home, sandboxes):
     return sum(row["bytes"] for row in home.json("df") if row["sandbox"] in ids) / MIB
 
 
+@pytest.mark.lengthy
 def test_each_save_stores_what_changed_and_any_can_be_removed(own_home):
     sandbox = own_home.create()
     sandbox.count()

@@ -102,6 +102,7 @@ def test_the_disk_fills(small_disk, operation, rounds):
     interrupt_at_random(home, operation, rounds, home.fill, recover)
 
 
+@pytest.mark.lengthy
 @pytest.mark.any_vmm
 def test_a_checkpoint_that_would_not_fit_takes_no_space_from_the_others(small_disk):
     home = small_disk("1500M")
@@ -112,6 +113,7 @@ def test_a_checkpoint_that_would_not_fit_takes_no_space_from_the_others(small_di
     assert (sandbox.work / "changes").stat().st_blocks == 0 and sandbox("echo fine") == "fine\n"
 
 
+@pytest.mark.lengthy
 @pytest.mark.any_vmm
 def test_a_jail_that_could_not_be_removed_at_a_suspension_goes_later(own_home):
     sandbox = own_home.create()

@@ -28,6 +28,7 @@ def test_thirty_restores_each_run_their_first_command_exactly_once(home):
     assert snapshots(home) == before
 
 
+@pytest.mark.lengthy
 def test_a_new_size_boots_once_and_is_restored_from_then_on(own_home):
     size = ["--cpus=2", "--memory=384M", "--disk=1G"]
     before = snapshots(own_home)

@@ -37,6 +37,7 @@ def test_cpu_memory_and_disk_are_bounded_outside_the_guest(home):
     assert all(after[figure] > before[figure] for figure in after), (before, after)
 
 
+@pytest.mark.lengthy
 def test_the_disk_rate_holds_a_writer_back(home):
     """A limit, not a speed: the write cannot end before its bytes have been let through."""
     sandbox = home.create("--disk-rate=1M")
@@ -68,6 +69,7 @@ def test_a_time_that_deletes_needs_a_unit(home):
     assert "has no unit" in home.refuse("extend", sandbox.id, "90")
 
 
+@pytest.mark.lengthy
 def test_a_guest_with_several_cpus_survives_patching_its_kernel(home):
     sandbox = home.create("--cpus=2", "--memory=384M", "--disk=1G")
     script = """

@@ -143,6 +143,7 @@ def test_beside_another_secret_only_the_kept_cookies_are_sent(home, site, passwo
     assert "theme=dark" in headers["Cookie"] and "X-CSRF-Token" in headers and "Authorization" not in headers
 
 
+@pytest.mark.lengthy
 def test_a_session_stays_outside_and_lasts_through_a_suspend_a_fork_and_a_crash(holder, site, token):
     sign_in(holder, site)
     assert "theme\tdark" in holder("cat jar")

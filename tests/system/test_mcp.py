@@ -130,6 +130,7 @@ def test_a_tool_wakes_a_suspended_sandbox(work, tools):
     assert tools.run("echo awake") == "awake\n"
 
 
+@pytest.mark.lengthy
 def test_running_out_of_memory_is_named(team):
     with stdio(team, "--memory=256M") as server:
         answer = server.ask(call("run_command", command="tail /dev/zero"))

@@ -87,6 +87,7 @@ def private(tmp_path):
     return make_certificate(tmp_path / "private", "cdn.test")
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("deny", [[], [ADMIN]], ids=["bare", "with a condition"])
 def test_no_handshake_keeps_a_web_server_from_being_inspected(home, neighbour, https, deny):
     """This server negotiates no ALPN."""

@@ -36,6 +36,7 @@ def test_a_counter_and_unsynced_files_survive_twenty_rounds(home):
     assert [record["state"] for record in sandbox.audit(kind="lifecycle")][-2:] == ["suspended", "removed"]
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(("action", "state"), [("pause", "paused"), ("suspend", "suspended")])
 def test_the_clock_is_right_for_the_command_that_wakes_it(sandbox, action, state):
     sandbox.do(action)

@@ -74,6 +74,7 @@ def test_spares_are_replaced_and_leave_nothing_behind(own_home):
     assert not (left["processes"] or left["cgroups"] or list(own_home.path.glob("state/sandboxes/*")))
 
 
+@pytest.mark.lengthy
 @pytest.mark.any_vmm
 def test_spares_give_way_when_the_host_is_full(own_home):
     serve(own_home, pool={"base": 5}, capacity={"memory": "2G"})
@@ -82,6 +83,7 @@ def test_spares_give_way_when_the_host_is_full(own_home):
     assert await_spares(own_home, 1) < ready
 
 
+@pytest.mark.lengthy
 @pytest.mark.any_vmm
 def test_a_tenants_template_is_kept_for_it_alone_and_never_stale(own_home):
     serve(own_home, pool={"default/mine": 1})

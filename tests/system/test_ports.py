@@ -185,6 +185,7 @@ def test_a_token_ends_with_the_key_that_asked_for_it(own_home):
     assert fetch(web["url"], Airlock_Token=web["token"])[0] == 401
 
 
+@pytest.mark.lengthy
 def test_a_client_that_reads_nothing_does_not_outlive_its_sandbox(home, sandbox):
     start_service(
         home, sandbox, REVERSER.replace('connection.makefile("rb").read()[::-1]', "bytes(50_000_000)")

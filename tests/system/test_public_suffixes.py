@@ -64,6 +64,7 @@ def test_the_server_refuses_it_for_a_client_that_has_no_list(home):
             assert status == 400 and "allow rule 1: anyone can get a name" in reply["error"]["message"]
 
 
+@pytest.mark.lengthy
 def test_a_secret_that_was_stored_under_an_older_list_reaches_no_stranger(own_home, site, token, tmp_path):
     (older := tmp_path / "older").write_text((IMAGES / LIST).read_text().replace("\nngrok-free.app\n", "\n"))
     own_home("setup", "--suffix-list", older)
@@ -76,6 +77,7 @@ def test_a_secret_that_was_stored_under_an_older_list_reaches_no_stranger(own_ho
     assert receivers(create(own_home, site), site) == OWN
 
 
+@pytest.mark.lengthy
 def test_an_upgraded_home_is_closed_until_setup_has_run_and_needs_no_restart(own_home, site, token):
     own_home("secret", "set", "WIDE", f"--to=*.amazonaws.com:{site.port}", input=token)
     own_home.shutdown()

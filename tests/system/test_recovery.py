@@ -215,6 +215,7 @@ def wait_until_idle(process):
     wait_for(is_idle, f"process {process.pid} to be idle", 60)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("loss", ["the VMM", "the host"])
 def test_a_resume_keeps_the_save_until_the_guest_has_answered(own_home, loss):
     home = own_home

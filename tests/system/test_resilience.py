@@ -115,6 +115,7 @@ def test_a_hung_vmm_makes_its_sandbox_failed(own_home):
     assert own_home.footprint() == clean
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("behaviour", ["garbage", "flood", "overrun", "stall"])
 def test_a_hostile_agent_harms_only_its_own_sandbox(own_home, behaviour):
     home = own_home

@@ -163,6 +163,7 @@ def test_no_secret_is_in_what_a_suspended_guest_is_restored_from(home, https, to
     home("secret", "rm", "SAVED")
 
 
+@pytest.mark.lengthy
 @pytest.mark.any_vmm
 def test_a_filesystem_whose_holes_are_not_exact(small_disk):
     home = small_disk("4G", tmpfs="huge=always")

@@ -254,6 +254,7 @@ def test_the_end_of_a_secret_cuts_what_it_had_opened(home, https, token, neighbo
         assert "has expired" in guest(f"curl -s https://{place}") and len(https.requests) == 1
 
 
+@pytest.mark.lengthy
 @pytest.mark.any_vmm
 def test_the_master_key_can_be_rotated_and_kept_elsewhere(own_home, https, token, tmp_path, egress):
     home, place = own_home, f"api.test:{https.port}"

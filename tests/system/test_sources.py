@@ -154,6 +154,7 @@ def test_only_the_operator_may_name_a_source(own_home):
         assert "not a source's id" in api.call("PUT", "/v1/secrets/A", secret)[1]["warnings"][0]
 
 
+@pytest.mark.lengthy
 def test_a_shutdown_waits_for_a_refresh_token_that_is_on_its_way(own_home, https, issuer):
     issuer.delay = seconds(2)
     sandbox, fetch = holder(own_home, https, *issuer.options, "--refresh", input="refresh-0")

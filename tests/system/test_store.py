@@ -163,6 +163,7 @@ def test_a_transfer_shows_its_progress_and_outlives_the_mover(own_home, bucket):
     assert sandbox(DIGEST) == digest
 
 
+@pytest.mark.lengthy
 def test_earlier_saves_move_to_a_folder_and_a_changed_setting_loses_nothing(own_home, tmp_path):
     def serve(**settings):
         own_home.shutdown()
