@@ -89,7 +89,8 @@ def test_a_tenant_sees_only_its_own(team):
         assert len(routes) > 20
         for method, path in routes:
             target = path.format(id=mine, pid=1, port=80, checkpoint="c1") + "?path=a&to=b"
-            assert api.call(method, target, bodies.get(path.rpartition("/")[2]), headers)[0] == 404, path
+            refusal = 403 if paths[path][method.lower()].get("x-roles") == "operator" else 404
+            assert api.call(method, target, bodies.get(path.rpartition("/")[2]), headers)[0] == refusal, path
             api.close()
         assert mine not in api.open("GET", "/metrics", headers=headers).read().decode()
         events = map(json.loads, api.open("GET", "/v1/events?after=1", headers=headers))
