@@ -6,15 +6,10 @@ project(
   default_options: ['c_std=gnu17', 'buildtype=debugoptimized', 'warning_level=2', 'b_pie=true'],
 )
 
-fs = import('fs')
-fs.read('docs/openapi.yaml') # configure again when it changes
 compiler = meson.get_compiler('c')
 add_project_arguments(
   '-D_GNU_SOURCE',
   '-DAIRLOCK_VERSION="@0@"'.format(meson.project_version()),
-  '-DOPENAPI_PATH="@0@"'.format(meson.project_source_root() / 'docs/openapi.yaml'),
-  # Nothing else tells the build that the assembler reads that file.
-  '-DOPENAPI_DIGEST=' + fs.hash('docs/openapi.yaml', 'md5'),
   compiler.get_supported_arguments(
     '-Wformat=2', '-Wimplicit-fallthrough', '-Wmissing-prototypes', '-Wshadow', '-Wstrict-prototypes', '-Wvla',
     '-Wno-missing-field-initializers', '-Wno-unused-parameter',
@@ -40,6 +35,8 @@ qemu_preload = shared_module('qemu-preload', 'src/vmm/qemu_preload.c', include_d
                              link_args: '-s', override_options: ['b_sanitize=none'])
 host_sources += custom_target(input: qemu_preload, output: 'qemu_preload_bytes.c',
                               command: [find_program('scripts/embed-file'), 'qemu_preload', '@OUTPUT@', '@INPUT@'])
+host_sources += custom_target(input: 'docs/openapi.yaml', output: 'openapi_text.c',
+                              command: [find_program('scripts/embed-file'), 'openapi_text', '@OUTPUT@', '@INPUT@'])
 control_sources += custom_target(input: 'src/control/schema/1.sql', output: 'schema_1.c',
                                  command: [find_program('scripts/embed-file'), 'schema_1', '@OUTPUT@', '@INPUT@'])
 libpq = dependency('libpq')

@@ -2,12 +2,7 @@
 #include "api/v1/v1.h"
 #include "config/yaml.h"
 
-/* The build gives the path of docs/openapi.yaml. */
-__asm__(".pushsection .rodata\n"
-        "openapi_text: .incbin \"" OPENAPI_PATH "\"\n"
-        ".byte 0\n"
-        ".popsection");
-extern const char openapi_text[] __attribute__((visibility("hidden")));
+extern const char openapi_text[], openapi_text_end[];
 
 static int convert(void *document, YamlNode root, Error *err) {
     *(json_t **)document = yaml_to_json(root);
@@ -17,7 +12,7 @@ static int convert(void *document, YamlNode root, Error *err) {
 json_t *v1_openapi_document(void) {
     static json_t *document;
     if (!document)
-        yaml_parse(str_from(openapi_text), convert, &document, NULL);
+        yaml_parse((Str){openapi_text, openapi_text_end - openapi_text}, convert, &document, NULL);
     return document;
 }
 
