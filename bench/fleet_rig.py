@@ -15,8 +15,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from s3_rig import WEED, free_port, s3_server
+
 from rig import AIRLOCK, BUILD, Home, started, wait_for
-from store import WEED, free_port, s3_server
 
 NOBODY = pwd.getpwnam("nobody")
 AS_NOBODY: dict[str, Any] = {"user": NOBODY.pw_uid, "group": NOBODY.pw_gid, "extra_groups": [], "cwd": "/"}

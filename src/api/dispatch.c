@@ -102,6 +102,7 @@ static bool serve_request(Client *client) {
     /* Only a client that has been authenticated may keep its connection. */
     request.head.keep_alive &= request.guest || request.caller.role & MAY_READ;
     int sent = respond_end(&request, r, &err);
+    client->server->refusals += r == ERR_HOST_FULL;
     log_request(&request, r < 0 ? &err : NULL);
     if (sent >= 0 && !request.head.keep_alive)
         conn_linger(&client->conn);

@@ -5,11 +5,14 @@
 #include <sys/socket.h>
 
 #include "api/dispatch.h"
+#include "api/metrics_port.h"
 #include "api/server_tls.h"
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/signals.h"
+#include "protocol/node_lease.h"
 #include "protocol/startup.h"
+#include "service/fleet.h"
 
 #define IDLE_EXIT (30 * SEC)
 #define CERTIFICATE_REFRESH (1 * MINUTE)
@@ -38,10 +41,20 @@ static void keep_certificate_fresh(void *server) {
         refresh_certificate(server);
 }
 
-static void stop_on_signal(void *argument) {
+static void leave_fleet(void *service) {
+    service_leave_fleet(service);
+}
+
+static void handle_signals(void *argument) {
     ServerProcess *process = argument;
-    if (fd_wait(process->signals, POLLIN, NEVER) == 0)
-        service_stop(process->server.service);
+    _group_ FiberGroup leaving = {};
+    while (fd_wait(process->signals, POLLIN, NEVER) == 0) {
+        int number = signals_read(process->signals);
+        if (number == SIGTERM)
+            service_stop(process->server.service);
+        else if (number == SIGNAL_LEAVE && leaving.count == 0)
+            fiber_spawn(&leaving, leave_fleet, process->server.service);
+    }
 }
 
 static void disconnect_expired_key(void *server, const char *key_id) {
@@ -77,7 +90,7 @@ static int run(ServerProcess *process, Error *err) {
     }
     if (tcp_socket_is_listening())
         TRY(server_listen_on_tcp(server, err));
-    fiber_spawn(&server->tasks, stop_on_signal, process);
+    fiber_spawn(&server->tasks, handle_signals, process);
     server_listen_on_socket(server);
 
     while (!service_is_stopping(server->service))
@@ -97,7 +110,7 @@ static void fix_malloc_thresholds(void) {
 
 int server_main(const ServerOptions *options, Error *err) {
     fix_malloc_thresholds();
-    _close_ int signals = TRY(SIGNALS_OPEN(SIGTERM));
+    _close_ int signals = TRY(SIGNALS_OPEN(SIGTERM, SIGNAL_LEAVE));
     ServerProcess process = {
         {.serve = dispatch_requests, .is_background = options->background, .request_log = REQUEST_LOG_LIMIT},
         signals};
@@ -105,6 +118,7 @@ int server_main(const ServerOptions *options, Error *err) {
     TRY(server_tls_load(&server->tls, STARTUP_FD_TLS, err));
     TRY(service_open(options->config, options->driver, &server->service, err));
     TRY(options->asks_for_tls ? load_certificate(server, err) : 0);
+    TRY(metrics_port_open(server, options->config->metrics_listen, err));
 
     /* Starting the service needs the launcher, which is waiting for this. */
     startup_ready();

@@ -39,6 +39,7 @@ struct Server {
     ExpiryTimer console_expiry;
 
     uint64_t responses[6]; /* by the first digit of their status */
+    uint64_t refusals;     /* for want of room */
     RateLimit request_log;
 };
 

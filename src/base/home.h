@@ -23,6 +23,7 @@
 #define HOME_MOVER_SOCKET HOME_RUN "/mover.sock"
 #define HOME_MOVER_REQUESTS_SOCKET HOME_RUN "/mover-requests.sock"
 #define HOME_UPLINK_SOCKET HOME_RUN "/uplink.sock"
+#define HOME_OWN_CGROUP HOME_RUN "/cgroup" /* exists only in a pod */
 #define HOME_EMPTY HOME_RUN "/empty"
 #define HOME_JAILS "jails"
 #define HOME_WORK_IMAGE "work.xfs"

@@ -4,17 +4,23 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/home.h"
 #include "cli/commands.h"
 #include "cli/common/print.h"
+#include "config/membership.h"
+#include "protocol/node_lease.h"
 
 /* The control server is a program of its own, beside this one, so that nothing else has to load libpq. */
 static int control(const Args *args, Error *err) {
     _free_ char *self = realpath("/proc/self/exe", NULL),
                 *program = xasprintf("%s/airlock-control", self ? dirname(self) : "");
     const char *home = args_get(args, "import");
-    if (home && args_get(args, "listen"))
-        return fail(err, -EINVAL, "--import does its work and exits; leave --listen out");
-    execv(program, (char *const *)ARGV(program, home ? "import" : "serve", home ?: args_get(args, "listen")));
+    const char *listen = args_get(args, "listen"), *advertise = args_get(args, "advertise");
+    if (home && (listen || advertise))
+        return fail(err, -EINVAL, "--import does its work and exits; leave --%s out",
+                    listen ? "listen" : "advertise");
+    execv(program, (char *const *)(home ? ARGV(program, "import", home)
+                                        : ARGV(program, "serve", listen ?: "", advertise ?: "")));
     return fail(err, -ENOENT, "cannot run %s: %s; install Airlock again", program, strerror(errno));
 }
 
@@ -25,6 +31,7 @@ const CliCommand control_command = {
     .example = "airlock control --listen 0.0.0.0:7447",
     .options = {(const Option[]){
         {"listen", 0, "ADDR", "the address and port for clients and nodes; uses TLS beyond loopback"},
+        {"advertise", 0, "ADDR", "the host and port at which the fleet's other machines reach this one"},
         {"import", 0, "HOME", "instead, move a single machine's home into the fleet, with all that it has"},
         {}}},
     .run = control,
@@ -52,6 +59,19 @@ static int list(const Args *args, Error *err) {
     }
     print_list(args, nodes, ARGV("name", "state", "sandboxes", "room", "disk", "vmm", "version", "address"));
     return 0;
+}
+
+/* It asks no server, so that a probe costs little and never starts one. */
+static int check_ready(const Args *args, Error *err) {
+    TRY(require_root("`airlock node ready`", err));
+    if (chdir(home_path()) < 0 || !home_is_node())
+        return fail(err, -ENOENT, "%s is not a node's home; run this on a node that has joined a fleet",
+                    home_path());
+    const NodeLease lease = node_lease_read();
+    return node_lease_holds(&lease) && !lease.has_left
+               ? 0
+               : fail(err, ERR_UNAVAILABLE,
+                      "the node holds no lease; check that it can reach a control server");
 }
 
 static int drain(const Args *args, Error *err) {
@@ -116,6 +136,13 @@ const CliCommand node_commands[] = {
         .example = "airlock node ls --json",
         .options = {json_options},
         .run = list,
+    },
+    {
+        .name = "node ready",
+        .operands = "",
+        .summary = "On a node, succeed only if it holds its lease",
+        .example = "sudo airlock node ready",
+        .run = check_ready,
     },
     {
         .name = "node drain",

@@ -13,7 +13,8 @@
 static int serve(const Args *args, Error *err) {
     return launcher_serve(&(ServeOptions){.listen = args_get(args, "listen"),
                                           .join = args_get(args, "join"),
-                                          .node = args_get(args, "node")},
+                                          .node = args_get(args, "node"),
+                                          .service_account = args_get(args, "service-account")},
                           err);
 }
 
@@ -27,6 +28,8 @@ const CliCommand serve_command = {
          "also listen on this address and port; needs an API key, and uses TLS beyond loopback"},
         {"join", 0, "URL", "be a node of the fleet at this URL; the first start needs AIRLOCK_JOIN_TOKEN"},
         {"node", 0, "NAME", "the node's name in the fleet (default: the host's)"},
+        {"service-account", 0, "DIR",
+         "run as a Kubernetes pod: enrol with the token there, and drain on SIGTERM"},
         {}}},
     .run = serve,
     .without_fibers = true,

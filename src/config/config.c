@@ -58,11 +58,24 @@ static int set_resolver(void *target, YamlNode node, Error *err) {
     return 0;
 }
 
-static int add_private(void *target, YamlNode node, Error *err) {
-    EgressConfig *egress = target;
-    if (range_parse(yaml_text(node), APPEND(egress->opened, egress->n_opened)) < 0)
+static int take_range(YamlNode node, AddressRange *ret, Error *err) {
+    if (range_parse(yaml_text(node), ret) < 0)
         return yaml_fail(node, err, "this is not an address range; write it like 10.0.0.0/8");
     return 0;
+}
+
+static int add_private(void *target, YamlNode node, Error *err) {
+    EgressConfig *egress = target;
+    return take_range(node, APPEND(egress->opened, egress->n_opened), err);
+}
+
+static int add_closed(void *target, YamlNode node, Error *err) {
+    EgressConfig *egress = target;
+    return take_range(node, APPEND(egress->closed, egress->n_closed), err);
+}
+
+static int set_closed(void *target, YamlNode node, Error *err) {
+    return yaml_each_item(node, add_closed, target, err);
 }
 
 static int set_private(void *target, YamlNode node, Error *err) {
@@ -126,13 +139,10 @@ static int set_groups(void *target, YamlNode node, Error *err) {
 
 static int egress_config_apply(YamlNode node, EgressConfig *egress, Error *err) {
     static const YamlKey keys[] = {
-        {"hosts", set_hosts},
-        {"resolver", set_resolver},
-        {"private", set_private},
-        {"ca_file", set_ca_file},
-        {"proxy", set_proxy},
-        {"groups", set_groups},
-        {},
+        {"hosts", set_hosts},     {"resolver", set_resolver},
+        {"private", set_private}, {"closed_ranges", set_closed},
+        {"ca_file", set_ca_file}, {"proxy", set_proxy},
+        {"groups", set_groups},   {},
     };
     return yaml_apply(node, keys, egress, err);
 }
@@ -140,6 +150,7 @@ static int egress_config_apply(YamlNode node, EgressConfig *egress, Error *err) 
 static void egress_config_free(EgressConfig *egress) {
     free(egress->hosts);
     free(egress->opened);
+    free(egress->closed);
     free(egress->ca_file);
     free_wiped(egress->proxy.authorization);
     json_decref(egress->groups);
@@ -289,6 +300,44 @@ static int set_node_lease(void *target, YamlNode node, Error *err) {
     return *lease < 2 * SEC || *lease > DAY
                ? yaml_fail(node, err, "that lease is out of range; give 2s to 24h")
                : 0;
+}
+
+static int set_metrics_listen(void *target, YamlNode node, Error *err) {
+    return yaml_place(node, listen_address_parse(yaml_text(node), &((Config *)target)->metrics_listen, err),
+                      err);
+}
+
+static int take_object_name(YamlNode node, char **ret, Error *err) {
+    if (!str_is_word(yaml_text(node), "-."))
+        return yaml_fail(node, err,
+                         "this is not a name in Kubernetes; use letters, digits, hyphens and dots");
+    *ret = str_dup(yaml_text(node));
+    return 0;
+}
+
+static int set_node_service_account(void *target, YamlNode node, Error *err) {
+    return take_object_name(node, &((KubernetesConfig *)target)->node_service_account, err);
+}
+
+static int set_ca_config_map(void *target, YamlNode node, Error *err) {
+    return take_object_name(node, &((KubernetesConfig *)target)->ca_config_map, err);
+}
+
+static int set_credentials(void *target, YamlNode node, Error *err) {
+    return yaml_take_path(node, &((KubernetesConfig *)target)->credentials, err);
+}
+
+static int set_kubernetes(void *target, YamlNode node, Error *err) {
+    static const YamlKey keys[] = {{"node_service_account", set_node_service_account},
+                                   {"ca_config_map", set_ca_config_map},
+                                   {"credentials", set_credentials},
+                                   {}};
+    KubernetesConfig *kubernetes = &((Config *)target)->kubernetes;
+    TRY(yaml_apply(node, keys, kubernetes, err));
+    if (!kubernetes->node_service_account || !kubernetes->ca_config_map)
+        return yaml_fail(node, err,
+                         "a name is missing; give both `node_service_account` and `ca_config_map`");
+    return 0;
 }
 
 static int set_cpu_template(void *target, YamlNode node, Error *err) {
@@ -477,6 +526,8 @@ static int set_all(void *target, YamlNode node, Error *err) {
         {"database", set_database},
         {"advertise", set_advertise},
         {"node_lease", set_node_lease},
+        {"metrics_listen", set_metrics_listen},
+        {"kubernetes", set_kubernetes},
         {},
     };
     const StoreConfig *store = &((Config *)target)->store;
@@ -535,6 +586,9 @@ void config_free(Config *config) {
     free(config->registry);
     free_wiped(config->database);
     free(config->advertise);
+    free(config->kubernetes.node_service_account);
+    free(config->kubernetes.ca_config_map);
+    free(config->kubernetes.credentials);
     free(config->cpu_template);
     free(config->tls_certificate);
     free(config->tls_key);

@@ -23,6 +23,8 @@ typedef struct {
     char resolver[64]; /* "address:port", or empty for the host's */
     AddressRange *opened;
     size_t n_opened;
+    AddressRange *closed; /* even where `opened` covers them */
+    size_t n_closed;
     char *ca_file;
     CompanyProxy proxy;
     json_t *groups;
@@ -80,6 +82,12 @@ typedef struct {
     char *endpoint, *region, *addressing_style; /* NULL where AWS's variables and files decide */
 } StoreConfig;
 
+/* The `kubernetes` section. The names are in the control server's own namespace, and NULL without it. */
+typedef struct {
+    char *node_service_account, *ca_config_map;
+    char *credentials; /* a folder, or NULL for the one that every pod has */
+} KubernetesConfig;
+
 typedef struct {
     char vmm[16]; /* a driver's name, or "auto" */
     EgressConfig egress;
@@ -104,10 +112,12 @@ typedef struct {
     PoolConfig *pools;
     size_t n_pools;
 
-    /* These three are for a control server. */
+    /* The rest are for a control server. */
     char *database;  /* a URL for libpq, or NULL */
     char *advertise; /* HOST:PORT at which nodes and other control servers reach this one, or NULL */
     usec_t node_lease;
+    ListenAddress metrics_listen;
+    KubernetesConfig kubernetes;
 } Config;
 
 /* Parses http://[USER:PASSWORD@]HOST[:PORT]. The caller frees `authorization`. */

@@ -28,13 +28,15 @@ int membership_read(Membership *ret, Error *err) {
         return fail(err, ERR_DAMAGED,
                     "%s/" HOME_MEMBERSHIP " is damaged, or a newer Airlock's; restore it, or upgrade",
                     home_path());
+    membership.is_pod = json_flag(record, "is_pod");
     *ret = membership;
     return 0;
 }
 
 int membership_write(const Membership *membership, Error *err) {
-    json_auto_t *record = json_pack("{si, ss, ss, ss}", "version", VERSION, "name", membership->name, "url",
-                                    membership->url, "listen", membership->listen);
+    json_auto_t *record =
+        json_pack("{si, ss, ss, ss, sb}", "version", VERSION, "name", membership->name, "url",
+                  membership->url, "listen", membership->listen, "is_pod", membership->is_pod);
     _buf_ Buf text = {};
     json_append(&text, record);
     if (write_file_atomically(HOME_MEMBERSHIP, buf_str(&text), 0644) < 0 || chmod(HOME_MEMBERSHIP, 0644) < 0)

@@ -8,6 +8,7 @@ typedef struct {
     char name[64];
     char url[1024];  /* at which the fleet was joined, and its control servers can be found again */
     char listen[64]; /* ADDRESS:PORT */
+    bool is_pod;
 } Membership;
 
 bool home_is_node(void);

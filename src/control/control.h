@@ -29,6 +29,7 @@ struct Service {
     SSL_CTX *tls; /* for the fleet's other machines */
     Buf ca;
     Sha256 ca_digest;
+    usec_t ca_publication_due; /* see kubernetes.h */
     Buf api_identity;
     usec_t api_identity_renewal;
 

@@ -4,7 +4,7 @@
 #include "service/backend.h"
 
 #define PUBLISH_INTERVAL (1 * SEC) /* for those of a replica that has died */
-#define PUBLISH_PAUSE (5 * MSEC)   /* so that a busy replica numbers many at a time */
+#define PUBLISH_PAUSE (20 * MSEC)  /* so that a busy replica numbers many at a time */
 #define RETRY_TIME (250 * MSEC)
 #define LISTEN_TIMEOUT (10 * SEC)
 

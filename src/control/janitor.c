@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "control/control.h"
 #include "control/events.h"
+#include "control/kubernetes.h"
 #include "control/leases.h"
 #include "control/sandbox_call.h"
 #include "control/secrets.h"
@@ -26,6 +27,18 @@ static int announce_lost_nodes(Service *service, Error *err) {
         log_line("the node %s is lost, as it has not renewed its lease",
                  json_text(json_array_get(rows, i), "name"));
     return 0;
+}
+
+/* A pod that was killed never returns under its name. Its row stays while it has lost sandboxes. */
+static int remove_lost_pods(Service *service, Error *err) {
+    if (!nodes_have_had_time(service))
+        return 0;
+    return QUERY(
+        service, NULL, err,
+        "DELETE FROM nodes WHERE id IN (SELECT id FROM nodes n WHERE is_pod AND greatest(fenced_by, "
+        "enrolled) < "
+        "now_usec() - $1 AND NOT EXISTS (SELECT FROM sandboxes WHERE node = n.id) FOR UPDATE SKIP LOCKED)",
+        "[I]", as_integer(service->config->node_lease));
 }
 
 /* A node sees to those that it has. */
@@ -124,10 +137,12 @@ typedef struct {
     const char *what;
     int (*step)(Service *service, Error *err); /* returns 1 if there is more to do at once */
     usec_t interval;
-} Chore;
+} TimerTask;
 
-static const Chore chores[] = {
+static const TimerTask tasks[] = {
     {"look for lost nodes", announce_lost_nodes, 1 * SEC},
+    {"remove the nodes of lost pods", remove_lost_pods, 5 * SEC},
+    {"publish the fleet's CA in Kubernetes", kubernetes_publish_ca, 2 * SEC},
     {"remove expired sandboxes", remove_expired, 1 * SEC},
     {"finish moves", finish_moves, 5 * SEC},
     {"end the leases of a control server that is gone", leases_expire, 5 * SEC},
@@ -141,26 +156,26 @@ static const Chore chores[] = {
 
 typedef struct {
     Service *service;
-    const Chore *chore;
+    const TimerTask *task;
 } Worker;
 
 /* The heartbeat reports an outage of the database. */
 static void keep_doing(void *argument) {
     _free_ Worker *worker = argument;
     Error last = {};
-    for (int r = 0; fiber_sleep(r > 0 ? 0 : worker->chore->interval) == 0;) {
+    for (int r = 0; fiber_sleep(r > 0 ? 0 : worker->task->interval) == 0;) {
         Error err = {};
-        r = worker->service->in_touch_since == NEVER ? 0 : worker->chore->step(worker->service, &err);
+        r = worker->service->in_touch_since == NEVER ? 0 : worker->task->step(worker->service, &err);
         if (r < 0 && r != -ECANCELED && !streq(err.message, last.message))
-            log_line("cannot %s yet: %s", worker->chore->what, error_message(r, &err));
+            log_line("cannot %s yet: %s", worker->task->what, error_message(r, &err));
         last = r < 0 ? err : (Error){};
     }
 }
 
 void janitor_start(Service *service) {
-    FOR_EACH(chore, chores) {
+    FOR_EACH(task, tasks) {
         Worker *worker = NEW(Worker);
-        *worker = (Worker){service, chore};
+        *worker = (Worker){service, task};
         fiber_spawn(&service->tasks, keep_doing, worker);
     }
 }

@@ -23,7 +23,7 @@ typedef struct {
 
     /* What its uplinks are taking of this replica. */
     size_t n_uplinks, bytes_under_way;
-    Lock reporting, renewing;
+    Lock reporting, renewing, leaving;
 
     Peer *peer; /* NULL unless it is connected */
     Lock connecting;

@@ -1,6 +1,5 @@
 /* Control groups, v1 or v2. A cgroup limits a process, and is also how we find it again: no pid is ever
- * stored. Our cgroups are outside the launcher's own, so sandboxes keep running when its service stops.
- * All calls block. */
+ * stored. cgroup_layout.h says where they are. All calls block. */
 #pragma once
 
 #include <sys/types.h>

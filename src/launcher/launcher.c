@@ -21,6 +21,7 @@
 #include "base/signals.h"
 #include "launcher/api_port.h"
 #include "launcher/aws_settings.h"
+#include "launcher/cgroup_layout.h"
 #include "launcher/fence.h"
 #include "launcher/jail.h"
 #include "launcher/join.h"
@@ -32,6 +33,7 @@
 #include "launcher/vault_requests.h"
 #include "launcher/work_fs.h"
 #include "launcher/work_resizer.h"
+#include "protocol/node_lease.h"
 #include "protocol/startup.h"
 #include "vmm/guest_cpu.h"
 #include "vmm/vmm.h"
@@ -68,6 +70,7 @@ typedef struct {
     char *store_endpoint; /* or NULL */
     int join_token;       /* a read-only memfd, for the uplink */
     bool is_node, has_just_joined;
+    bool is_leaving; /* it is a pod that has been told to stop */
     Service services[7];
     pid_t workers[MAX_WORKERS];
     size_t n_workers;
@@ -139,6 +142,8 @@ static int start_service(Supervisor *supervisor, Service *service, Error *err) {
     service->next_start = after(RESTART_INTERVAL);
     service->pid = TRY(spawn_service(supervisor, service, err));
     service->started = clock_now();
+    if (supervisor->is_leaving && service == server_of(supervisor))
+        kill(service->pid, SIGNAL_LEAVE);
     return 0;
 }
 
@@ -218,6 +223,15 @@ static void on_child_exited(Supervisor *supervisor, pid_t pid, int status) {
     }
 }
 
+/* A pod's guests end with it, so the server first has them moved, and then exits. The kubelet limits the
+ * time.
+ */
+static void leave_fleet(Supervisor *supervisor) {
+    supervisor->is_leaving = true;
+    if (server_of(supervisor)->pid)
+        kill(server_of(supervisor)->pid, SIGNAL_LEAVE);
+}
+
 static void handle_signals(Supervisor *supervisor) {
     for (int number, status; (number = signals_read(supervisor->signals)) > 0;) {
         for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
@@ -226,6 +240,10 @@ static void handle_signals(Supervisor *supervisor) {
         if (number == SIGCHLD || supervisor->stop_deadline != NEVER ||
             (supervisor->options->suspends && number != SIGINT))
             continue;
+        if (number == SIGTERM && supervisor->options->service_account) {
+            leave_fleet(supervisor);
+            continue;
+        }
         supervisor->stop_deadline = after(STOP_TIMEOUT);
         if (server_of(supervisor)->pid)
             kill(server_of(supervisor)->pid, SIGTERM);
@@ -318,6 +336,8 @@ static void stop(Supervisor *supervisor) {
     if (supervisor->has_just_joined && !uplink_of(supervisor)->started)
         join_undo();
     work_fs_stop(&supervisor->work, supervisor->launcher.uids, resizer_of(supervisor)->pid);
+    if (supervisor->stopped && supervisor->options->service_account && node_lease_read().has_left)
+        join_forget_fleet();
     close_all(supervisor);
 }
 
@@ -366,13 +386,16 @@ static int choose_address(Supervisor *supervisor, Config *config, ListenAddress 
         return fail(err, -EINVAL,
                     "a node must have neither master_key nor database; remove them from %s/" HOME_CONFIG,
                     home_path());
-    supervisor->has_just_joined = TRY(join_prepare(options, config, err));
-    supervisor->join_token = TRY(join_take_token(err));
+    supervisor->join_token = TRY(join_take_token(options, supervisor->signals, err));
+    supervisor->has_just_joined = TRY(join_prepare(options, config, supervisor->join_token, err));
     supervisor->is_node = home_is_node();
-    if (!supervisor->is_node && config->database)
+    if (config->database || config->metrics_listen.port || config->kubernetes.ca_config_map)
         return fail(err, -EINVAL,
-                    "%s/" HOME_CONFIG " has `database`, which is for a control server; run `airlock control`",
-                    home_path());
+                    "%s/" HOME_CONFIG " has `%s`, which is for a control server; run `airlock control`",
+                    home_path(),
+                    config->database              ? "database"
+                    : config->metrics_listen.port ? "metrics_listen"
+                                                  : "kubernetes");
     if (!supervisor->is_node) {
         fence_of(supervisor)->next_start = uplink_of(supervisor)->next_start = NEVER;
         return api_port_choose(config, options->listen, options->background || options->suspends, ret, err);
@@ -417,6 +440,10 @@ static void log_to_file(void) {
         dup2(log, STDERR_FILENO);
 }
 
+static int open_signals(void) {
+    return SIGNALS_OPEN(SIGCHLD, SIGTERM, SIGINT, SIGHUP);
+}
+
 static int start(Supervisor *supervisor, Error *err) {
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
@@ -429,8 +456,13 @@ static int start(Supervisor *supervisor, Error *err) {
     TRY(home_upgrade(err));
     if (supervisor->options->background || supervisor->options->exports)
         log_to_file();
+    TRY(cgroup_choose_layout(supervisor->options->service_account, err));
+
+    /* A pod's first process would lose a signal that came before this, and it may wait long to join. */
+    supervisor->signals = supervisor->options->service_account ? TRY(open_signals()) : -1;
     TRY(configure(supervisor, err));
-    supervisor->signals = TRY(SIGNALS_OPEN(SIGCHLD, SIGTERM, SIGINT, SIGHUP));
+    if (supervisor->signals < 0)
+        supervisor->signals = TRY(open_signals());
     TRY(open_listeners(supervisor, err));
     FOR_EACH(service, supervisor->services)
         if (service->next_start != NEVER)

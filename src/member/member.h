@@ -29,6 +29,8 @@ typedef struct Member {
      * it has said so of, and so must never run. */
     json_t *missing, *given_up;
 
+    bool is_pod;
+    Cond renewal_wanted;
     bool is_new_boot;      /* the host has been restarted since the node last held a lease */
     NodeLease *lease;      /* the file, mapped */
     usec_t lease_duration; /* as the control servers last gave it */

@@ -7,9 +7,11 @@
 #include "base/fs.h"
 #include "base/home.h"
 #include "base/log.h"
+#include "config/membership.h"
 #include "member/caches.h"
 #include "member/sync.h"
 #include "node/admission.h"
+#include "node/node.h"
 #include "node/pause_guests.h"
 #include "node/pool.h"
 #include "protocol/uplink.h"
@@ -36,6 +38,8 @@ typedef struct {
 } Renewer;
 
 int renewal_open(Member *member, Error *err) {
+    Membership membership;
+    TRY(membership_read(&membership, err));
     const NodeLease stored = node_lease_read();
     _close_ int file = open_at(AT_FDCWD, HOME_NODE_LEASE, O_RDWR | O_CREAT, 0600);
     if (file < 0 || write_all_at(file, (Str){(const char *)&stored, sizeof(stored)}, 0) < 0)
@@ -44,6 +48,7 @@ int renewal_open(Member *member, Error *err) {
     if (lease == MAP_FAILED)
         return fail_errno(err, "cannot map %s/" HOME_NODE_LEASE, home_path());
     member->lease = lease;
+    member->is_pod = membership.is_pod;
     member->is_new_boot = stored.ends == 0;
     member->given_up = json_object();
     member->lease_duration = FIRST_LEASE;
@@ -75,9 +80,10 @@ json_t *member_describe_room(const Member *member) {
     FOR_EACH_OF(pool, node->config->pools, node->config->n_pools)
         json_array_append_new(pools, json_pack("{ss, ss, sI}", "template", pool->template, "tenant",
                                                pool->tenant, "ready", (json_int_t)pool_count(node, pool)));
-    return json_pack("{so, so, sI, sI, so}", "capacity", describe_limits(&room.capacity), "promised",
-                     describe_limits(&node->accounts.host.promised), "available_memory",
-                     (json_int_t)room.available_memory, "free_disk", (json_int_t)free_disk, "pools", pools);
+    return json_pack("{so, so, sI, sI, sI, so}", "capacity", describe_limits(&room.capacity), "promised",
+                     describe_limits(&node->accounts.host.promised), "total_memory",
+                     (json_int_t)room.total_memory, "available_memory", (json_int_t)room.available_memory,
+                     "free_disk", (json_int_t)free_disk, "pools", pools);
 }
 
 /* The node may have a guest that its journal has lost, and that has to end before another node can take the
@@ -180,6 +186,21 @@ static void start_upkeep(Renewer *renewer, json_t *reply) {
     fiber_spawn(&renewer->upkeep, do_upkeep, renewer);
 }
 
+/* A pod stops, and its launcher empties the home. If it is started again, it joins as a new node. */
+static int accept_removal(Member *member, json_t *caches, Error *err) {
+    if (member->is_pod) {
+        log_line("the node has left its fleet");
+        member->lease->has_left = true;
+        node_stop(member->node);
+        return -ECANCELED;
+    }
+    caches_drop(member, caches);
+    return fail(err, ERR_UNAUTHENTICATED,
+                "it has been removed from its fleet; to join again, delete %s/" HOME_MEMBERSHIP
+                " and give a new token",
+                home_path());
+}
+
 static int renew(Renewer *renewer, Error *err) {
     Member *member = renewer->member;
     _peer_message_ PeerMessage request = {}, reply = {};
@@ -192,13 +213,8 @@ static int renew(Renewer *renewer, Error *err) {
     json_t *owned = json_object_get(reply.body, "sandboxes"),
            *changes = json_object_get(reply.body, "secret_changes");
     TRY(stop_disowned(member, owned, asked, err));
-    if (json_flag(reply.body, "is_removed")) {
-        caches_drop(member, caches);
-        return fail(err, ERR_UNAUTHENTICATED,
-                    "it has been removed from its fleet; to join again, delete %s/" HOME_MEMBERSHIP
-                    " and give a new token",
-                    home_path());
-    }
+    if (json_flag(reply.body, "is_removed"))
+        return accept_removal(member, caches, err);
     note_missing(renewer, owned);
     if (!json_equal(changes, renewer->secret_changes))
         TRY(vault_call("announce", &(Message){}, NULL, err));
@@ -228,7 +244,7 @@ static void keep_renewing(void *member) {
         last = r < 0 ? err : (Error){};
         interval = renewer.member->lease_duration / RENEWALS_PER_LEASE;
         interval = r < 0 && r != ERR_UNAUTHENTICATED ? MIN(interval, RETRY_TIME) : interval;
-    } while (fiber_sleep(interval) == 0);
+    } while (cond_wait(&renewer.member->renewal_wanted, after(interval)) != -ECANCELED);
 }
 
 /* The pause is repeated, since a guest that was just being let run may have escaped the first. A wait is
@@ -252,4 +268,25 @@ static void guard_lease(void *argument) {
 void renewal_start(Member *member) {
     fiber_spawn(&member->tasks, keep_renewing, member);
     fiber_spawn(&member->tasks, guard_lease, member);
+}
+
+/* Only a control server can take a sandbox, so a node that has one waits for as long as it is let. The
+ * renewal that follows learns that the node has been removed, and stops it. */
+void renewal_leave(Member *member) {
+    Error last = {};
+    log_line("draining the node before it stops");
+    do {
+        Error err = {};
+        _peer_message_ PeerMessage reply = {};
+        int r = uplink_call("server.leave", &(PeerMessage){json_object()}, &reply, NEVER, &err);
+        if (r == 0 || r == ERR_UNAUTHENTICATED) {
+            cond_broadcast(&member->renewal_wanted);
+            continue;
+        }
+        if (r != -ECANCELED && !streq(err.message, last.message))
+            log_line("cannot leave the fleet yet: %s", error_message(r, &err));
+        last = err;
+        if (LIST_EMPTY(&member->placements))
+            node_stop(member->node);
+    } while (fiber_sleep(RETRY_TIME) == 0);
 }

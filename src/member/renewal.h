@@ -16,5 +16,8 @@ void renewal_close(Member *member);
 
 void renewal_start(Member *member);
 
+/* Has the node drained and removed from its fleet, and then stops it. Yields until it is cancelled. */
+void renewal_leave(Member *member);
+
 /* What the node has promised to sandboxes, and what it can. */
 json_t *member_describe_room(const Member *member);

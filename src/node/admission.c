@@ -4,6 +4,7 @@
 
 #include "base/fs.h"
 #include "base/home.h"
+#include "launcher/cgroup_layout.h"
 #include "store/disk_usage.h"
 #include "store/space.h"
 
@@ -13,9 +14,12 @@
 /* What a sandbox that is still starting is about to take. */
 #define STARTING_COST (64 * MIB)
 
-/* Guests use a small part of what they are promised, and share the rest with their template. */
 enum {
-    DEFAULT_OVERCOMMIT = 4
+    /* Guests use a small part of what they are promised, and share the rest with their template. */
+    DEFAULT_OVERCOMMIT = 4,
+
+    /* They wait for a model most of the time. This applies only under a cgroup's CPU limit. */
+    DEFAULT_CPU_OVERCOMMIT = 16,
 };
 
 static int check_allowance(const ResourceLimits *limit, ResourceLimits used, ResourceLimits wanted, int code,
@@ -103,11 +107,20 @@ static int check_suspensions(const Sandbox *sandbox, Error *err) {
 HostRoom admission_room(const Node *node) {
     _buf_ Buf memory = {};
     read_file(AT_FDCWD, "/proc/meminfo", 64 * KIB, &memory);
-    ResourceLimits capacity = node->config->capacity;
-    if (capacity.of[RESOURCE_MEMORY] == UNLIMITED)
-        capacity.of[RESOURCE_MEMORY] =
-            DEFAULT_OVERCOMMIT * str_number_after(buf_str(&memory), STR("MemTotal:")) * KIB;
-    return (HostRoom){capacity, str_number_after(buf_str(&memory), STR("MemAvailable:")) * KIB};
+    const CgroupLayout layout = cgroup_layout();
+    const CgroupRoom limits = cgroup_room(&layout);
+    HostRoom room = {
+        node->config->capacity,
+        .total_memory = MIN(limits.memory, str_number_after(buf_str(&memory), STR("MemTotal:")) * KIB),
+        .available_memory =
+            MIN(limits.available_memory, str_number_after(buf_str(&memory), STR("MemAvailable:")) * KIB),
+    };
+    uint64_t *capacity = room.capacity.of;
+    if (capacity[RESOURCE_MEMORY] == UNLIMITED)
+        capacity[RESOURCE_MEMORY] = DEFAULT_OVERCOMMIT * room.total_memory;
+    if (capacity[RESOURCE_CPUS] == UNLIMITED && limits.cpu_percent != UINT64_MAX)
+        capacity[RESOURCE_CPUS] = MAX(DEFAULT_CPU_OVERCOMMIT * limits.cpu_percent / 100, 1);
+    return room;
 }
 
 static int check_host(const Node *node, const VmSize *size, ResourceLimits wanted, Error *err) {

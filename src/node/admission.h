@@ -16,7 +16,7 @@ int quota_refuse_suspensions(Error *err);
 
 typedef struct {
     ResourceLimits capacity; /* what may be promised in all */
-    uint64_t available_memory;
+    uint64_t total_memory, available_memory;
 } HostRoom;
 
 HostRoom admission_room(const Node *node);

@@ -17,6 +17,18 @@ static int list_own_addresses(Address **ret, size_t *count) {
     return 0;
 }
 
+static AddressClass classify(const EgressConfig *egress, const Address *address, const AddressContext *around,
+                             const char **kind) {
+    const Address inner = address_unwrap(address);
+    FOR_EACH_OF(range, egress->closed, egress->n_closed) {
+        if (range_contains(range, &inner) || range_contains(range, address)) {
+            *kind = "an address in the operator's egress.closed_ranges";
+            return ADDRESS_FORBIDDEN;
+        }
+    }
+    return address_classify(address, around, kind);
+}
+
 /* The reason names the kind of address and not the address, since the guest gets to read it. */
 int filter_closed_addresses(const EgressConfig *egress, const Host *host, bool is_our_port,
                             Addresses *addresses, Error *err) {
@@ -32,7 +44,7 @@ int filter_closed_addresses(const EgressConfig *egress, const Host *host, bool i
     const char *kind = NULL;
     AddressClass class = ADDRESS_CLOSED;
     for (size_t i = 0; i < addresses->count; i++)
-        if ((class = address_classify(&addresses->items[i], &around, &kind)) == ADDRESS_OPEN)
+        if ((class = classify(egress, &addresses->items[i], &around, &kind)) == ADDRESS_OPEN)
             addresses->items[kept++] = addresses->items[i];
     addresses->count = kept;
     if (kept > 0)

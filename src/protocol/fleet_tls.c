@@ -180,9 +180,14 @@ int join_token_parse(Str text, JoinToken *ret, Error *err) {
     while (str_strip_suffix(&text, STR("\n")) || str_strip_suffix(&text, STR("\r"))) {
     }
     text = str_trim(text);
-    if (!str_strip_prefix(&text, STR(JOIN_TOKEN_PREFIX)) ||
-        !str_cut(text, '.', &token.secret, &token.ca_digest) || !str_is_word(token.secret, "") ||
-        !str_is_word(token.ca_digest, "") || token.ca_digest.len != (size_t)2 * SHA256_SIZE)
+    const char *dot =
+        str_strip_prefix(&text, STR(JOIN_TOKEN_PREFIX)) ? memrchr(text.ptr, '.', text.len) : NULL;
+    if (dot) {
+        token.secret = str_head(text, (size_t)(dot - text.ptr));
+        token.ca_digest = str_skip(text, token.secret.len + 1);
+    }
+    if (!str_is_word(token.secret, "-_.") || !str_is_word(token.ca_digest, "") ||
+        token.ca_digest.len != (size_t)2 * SHA256_SIZE)
         return fail(
             err, -EINVAL,
             "AIRLOCK_JOIN_TOKEN is not a whole join token; set it to what `airlock node token` prints");

@@ -54,7 +54,8 @@ FleetIdentity fleet_peer_identity(const Conn *conn);
 /* The SHA-256 of a public key in DER. */
 Sha256 public_key_digest(const EVP_PKEY *key);
 
-/* A join token is this prefix, a secret, a dot, and the public_key_digest() of the fleet's CA. */
+/* A join token is this prefix, a secret, a dot, and the public_key_digest() of the fleet's CA. The secret of
+ * a pod is its service account's token, which has dots of its own. */
 #define JOIN_TOKEN_PREFIX "airlock-join-"
 
 typedef struct {

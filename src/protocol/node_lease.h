@@ -4,13 +4,19 @@
  * Times are on CLOCK_BOOTTIME, which nobody can set, and which goes on while the host is suspended. */
 #pragma once
 
+#include <signal.h>
+
 #include "base/clock.h"
 
 typedef struct {
     char boot_id[40]; /* the times mean nothing after a reboot */
     uint64_t ends;
     uint64_t paused_for; /* equals `ends` once the server has paused every guest because of that */
+    uint64_t has_left;   /* it is a pod, and no longer in the fleet, so its next start joins again */
 } NodeLease;
+
+/* With this, the launcher tells a pod's server to have the node drained and removed. */
+#define SIGNAL_LEAVE SIGUSR1
 
 /* How long after the end the fence waits for the server to have paused the guests. */
 #define FENCE_DELAY (1 * SEC)

@@ -22,6 +22,12 @@ int service_remove_node(const Caller *caller, const char *name, bool force, Erro
 int service_drain_node(const Caller *caller, const char *name, int (*report)(void *context, json_t *event),
                        void *context, Error *err);
 
+/* For the operator's metrics: {"load", "nodes_in_use", "waiting_sandboxes", "lost_sandboxes"}. */
+int service_measure_fleet(const Caller *caller, json_t **ret, Error *err);
+
+/* On a node, has it drained and removed, and then stops the service. Yields until it is cancelled. */
+void service_leave_fleet(Service *service);
+
 /* With no `node`, to the best of the others. */
 int service_move_sandbox(const Caller *caller, const char *id, const char *node, json_t **description,
                          Error *err);

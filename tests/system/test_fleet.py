@@ -3,6 +3,8 @@
 import json
 import re
 import subprocess
+import urllib.error
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -309,6 +311,8 @@ def test_doctor_checks_the_fleet_from_a_control_server_and_the_lease_on_a_node(f
     assert checks == dict.fromkeys(["server", "node n1", "node n2", "store"], "ok")
     on_node = json.loads(fleet.nodes["n1"].attempt("doctor", "--json").stdout)
     assert [row["result"] for row in on_node if row["check"] in ("fleet", "store")] == ["ok", "ok"]
+    assert fleet.nodes["n1"]("node", "ready") == ""
+    assert "not a node's home" in fleet.home.refuse("node", "ready")
 
 
 @pytest.mark.any_vmm
@@ -321,6 +325,41 @@ def test_a_control_server_speaks_tls_under_the_fleets_ca(fleet):
         remote = {"AIRLOCK_URL": f"https://localhost:{control.port}", "AIRLOCK_API_KEY": key}
         assert "certificate" in fleet.home.refuse("ls", env=remote)
         assert fleet.home.json("ls", env=remote | {"AIRLOCK_CA_FILE": str(control.path / "tls/ca.pem")}) == []
+    finally:
+        control.stop()
+
+
+@pytest.mark.any_vmm
+def test_the_metrics_port_shows_the_fleets_load_and_no_tenant(fleet):
+    control, port = Control(fleet, "with-metrics"), host.free_port()
+    control.configure(**control.settings, metrics_listen=f"127.0.0.1:{port}")
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def scrape():
+        text = opener.open(f"http://127.0.0.1:{port}/metrics").read().decode()
+        assert sandbox.id not in text and "tenant=" not in text
+        return {name: float(value) for name, value in re.findall(r"^airlock_(\w+) (.*)", text, re.M)}
+
+    sandbox = fleet.home.create()
+    control.serve()
+    try:
+        calm = scrape()
+        assert (calm["database_up"], calm["fleet_waiting_sandboxes"], calm["fleet_lost_sandboxes"]) == (
+            1,
+            0,
+            0,
+        )
+        assert 0 < calm["fleet_load"] < 1
+        assert calm["fleet_nodes_in_use"] == pytest.approx(2 * calm["fleet_load"], abs=0.001)
+        with pytest.raises(urllib.error.HTTPError, match="404"):
+            opener.open(f"http://127.0.0.1:{port}/v1/sandboxes")
+
+        for name in fleet.other_node(sandbox), fleet.node_of(sandbox):
+            control("node", "drain", name)
+        control.refuse("create")
+        full = scrape()
+        assert (full["fleet_waiting_sandboxes"], full["fleet_refusals_total"]) == (1, 1)
+        assert full["fleet_load"] >= 1
     finally:
         control.stop()
 

@@ -30,7 +30,7 @@ def inside(tmp_path):
 
 def check_unit(shell):
     """Systemd finds it where it was put, knows each of its settings, and has the units that it names."""
-    assert shell("systemd-analyze verify airlock.service 2>&1") == ""
+    assert shell("systemd-analyze verify airlock.service airlock-control.service 2>&1") == ""
     wanted = " ".join(shell(f"sed -n 's/^Wants=//p' '{ROOT}/packaging/airlock.service'").split())
     assert shell(f"systemd-analyze verify --man=no {wanted} 2>&1") == ""
 
@@ -53,6 +53,7 @@ def test_installed_it_does_its_main_job_and_outlasts_an_upgrade(inside, own_home
     home.program = [*inside, shell("command -v airlock").strip()]
     try:
         home("setup")
+        assert "a control server needs database" in home.refuse("control")
         home("secret", "set", "TOKEN", f"--to={host}", input=token)
         sandbox = home.create(f"--allow={host}", "--secret=TOKEN")
         sandbox.count()

@@ -109,3 +109,21 @@ TEST(the_dialer_keeps_only_open_addresses_of_a_name) {
     assert_mentions(err, "a.test leads to a loopback address");
     assert_mentions(err, "egress.private");
 }
+
+TEST(a_closed_range_outweighs_an_opened_one_in_any_form) {
+    AddressRange opened, closed[2];
+    Error err;
+    assert_ok(range_parse(STR("10.0.0.0/8"), &opened));
+    assert_ok(range_parse(STR("10.96.0.0/12"), &closed[0]));
+    assert_ok(range_parse(STR("203.0.113.0/24"), &closed[1]));
+    const EgressConfig egress = {.opened = &opened, .n_opened = 1, .closed = closed, .n_closed = 2};
+
+    FOR_EACH(text, ((const char *[]){"10.96.0.1", "203.0.113.9", "::ffff:10.96.0.1", "64:ff9b::cb00:7109"})) {
+        Addresses addresses = {{address_of(*text)}, 1};
+        assert_fails(filter_closed_addresses(&egress, &(Host){"a.test"}, false, &addresses, &err), -EACCES);
+        assert_mentions(err, "egress.closed_ranges, which is closed; nothing opens it");
+    }
+    Addresses beside = {{address_of("10.95.255.255"), address_of("203.0.114.1")}, 2};
+    assert_ok(filter_closed_addresses(&egress, &(Host){"a.test"}, false, &beside, &err));
+    assert_int_equal(beside.count, 2);
+}

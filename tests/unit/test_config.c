@@ -41,6 +41,9 @@ TEST(nothing_in_a_configuration_is_ignored) {
         "---\n--- vmm\n",
         "egress:\n  hosts: {a: b}\n",
         "egress:\n  resolver: dns.test\n",
+        "egress:\n  closed_ranges: [pods]\n",
+        "\nkubernetes: {ca_config_map: ca}\n",
+        "\nkubernetes: {ca_config_map: ../secrets/key, node_service_account: node}\n",
         "egress:\n  private: [[10.0.0.0/8]]\n",
         "vmm: auto\n\tegress: {}\n",
     };

@@ -113,7 +113,7 @@ TEST(a_join_token_survives_pasting_and_is_refused_unquoted_if_it_is_cut) {
         _buf_ Buf secret = {}, text = {};
         JoinToken token;
         Error err;
-        any_text(&secret, 16, 64, "0123456789abcdef");
+        any_text(&secret, 16, 60, any_below(2) ? "0123456789abcdef" : "abcXYZ019-_.");
         const Sha256 digest = sha256(buf_str(&secret));
         buf_printf(&text, "%s" JOIN_TOKEN_PREFIX "%s.%s", any_below(2) ? " " : "", buf_cstr(&secret),
                    digest.hex);

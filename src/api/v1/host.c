@@ -1,11 +1,7 @@
-/* The routes about the installation as a whole: health, events, metrics, disk space, recovery and shutdown.
- */
+/* The routes about the installation as a whole: health, events, disk space, recovery and shutdown. */
 #include "service/host.h"
 
-#include <inttypes.h>
-
 #include "api/v1/v1.h"
-#include "service/fleet.h"
 
 int v1_health(Request *request, Error *err) {
     return respond(request, 200, json_pack("{ss}", "status", "ok"));
@@ -30,104 +26,6 @@ int v1_follow_events(Request *request, Error *err) {
         TRY(service_next_event(&request->caller, &cursor, &event, err));
         TRY(respond_line(request, event));
     }
-}
-
-static void declare_metric(Buf *out, const char *name, const char *type, const char *help) {
-    buf_printf(out, "# HELP airlock_%s %s\n# TYPE airlock_%s %s\n", name, help, name, type);
-}
-
-static const struct {
-    const char *key, *name, *type, *help;
-} usage_metrics[] = {
-    {"cpu_seconds", "sandbox_cpu_seconds_total", "counter", "CPU time that a sandbox's VMM has used."},
-    {"memory_bytes", "sandbox_memory_bytes", "gauge", "Memory that a sandbox does not share with others."},
-    {"disk_bytes", "sandbox_disk_bytes", "gauge", "Host disk space that a sandbox's disk takes."},
-    {"saved_bytes", "sandbox_saved_bytes", "gauge",
-     "Host disk space that a sandbox's checkpoints and suspended state take."},
-    {"sent_bytes", "sandbox_sent_bytes_total", "counter", "Bytes that a sandbox has sent to its gateway."},
-    {"received_bytes", "sandbox_received_bytes_total", "counter",
-     "Bytes that a sandbox has received from its gateway."},
-};
-
-/* Prometheus wants all the lines of one metric together. */
-typedef struct {
-    Buf of[COUNT(usage_metrics)];
-} UsageLines;
-
-static void usage_lines_free(UsageLines *lines) {
-    FOR_EACH(text, lines->of)
-        buf_free(text);
-}
-
-/* Ids and tenants' names hold nothing that a label would have to escape. */
-static void add_usage(void *context, const SandboxInfo *sandbox, const json_t *usage) {
-    UsageLines *lines = context;
-    for (size_t i = 0; i < COUNT(usage_metrics); i++)
-        buf_printf(&lines->of[i], "airlock_%s{sandbox=\"%s\",tenant=\"%s\"} %.15g\n", usage_metrics[i].name,
-                   sandbox->id, sandbox->tenant,
-                   json_number_value(json_object_get(usage, usage_metrics[i].key)));
-}
-
-static void put_totals(Buf *out, json_t *counts, const json_t *pools, const Server *server) {
-    const char *state;
-    size_t i;
-    json_t *count, *pool;
-    declare_metric(out, "sandboxes", "gauge", "Sandboxes in each state.");
-    json_object_foreach(counts, state, count)
-        buf_printf(out, "airlock_sandboxes{state=\"%s\"} %lld\n", state, json_integer_value(count));
-
-    declare_metric(out, "spares", "gauge", "Sandboxes that the pool has ready.");
-    json_array_foreach(pools, i, pool)
-        buf_printf(out, "airlock_spares{template=\"%s\",tenant=\"%s\"} %lld\n", json_text(pool, "template"),
-                   json_text(pool, "tenant"), json_integer_value(json_object_get(pool, "ready")));
-
-    declare_metric(out, "responses_total", "counter", "The API's responses, to all tenants together.");
-    for (size_t digit = 1; digit < COUNT(server->responses); digit++)
-        buf_printf(out, "airlock_responses_total{status=\"%zuxx\"} %" PRIu64 "\n", digit,
-                   server->responses[digit]);
-}
-
-static void put_node_metrics(Buf *out, const json_t *nodes) {
-    static const struct {
-        const char *key, *name, *help;
-    } gauges[] = {
-        {"sandboxes", "node_sandboxes", "Sandboxes on a node."},
-        {"memory", "node_memory_bytes", "Memory that a node can promise to sandboxes."},
-        {"promised_memory", "node_promised_memory_bytes", "Memory that a node has promised."},
-        {"available_memory", "node_available_memory_bytes", "Memory that is free on a node."},
-        {"free_disk", "node_free_disk_bytes", "Disk space that is free on a node."},
-    };
-    size_t i;
-    const json_t *node;
-    declare_metric(out, "node_state", "gauge", "1 for the state that a node is in.");
-    json_array_foreach(nodes, i, node)
-        buf_printf(out, "airlock_node_state{node=\"%s\",state=\"%s\"} 1\n", json_text(node, "name"),
-                   json_text(node, "state"));
-    FOR_EACH(gauge, gauges) {
-        declare_metric(out, gauge->name, "gauge", gauge->help);
-        json_array_foreach(nodes, i, node)
-            buf_printf(out, "airlock_%s{node=\"%s\"} %" PRIu64 "\n", gauge->name, json_text(node, "name"),
-                       json_u64(node, gauge->key));
-    }
-}
-
-int v1_metrics(Request *request, Error *err) {
-    _buf_ Buf totals = {};
-    _cleanup_(usage_lines_free) UsageLines lines = {};
-    json_auto_t *counts = NULL, *pools = NULL, *nodes = NULL;
-    for (size_t i = 0; i < COUNT(usage_metrics); i++)
-        declare_metric(&lines.of[i], usage_metrics[i].name, usage_metrics[i].type, usage_metrics[i].help);
-    TRY(service_measure_sandboxes(&request->caller, add_usage, &lines, &counts, err));
-    TRY(service_list_pools(&request->caller, &pools, err));
-    put_totals(&totals, counts, pools, request->client->server);
-
-    if (service_list_nodes(&request->caller, &nodes, NULL) == 0)
-        put_node_metrics(&totals, nodes);
-    TRY(respond_begin(request, STR("text/plain; version=0.0.4")));
-    TRY(respond_bytes(request, buf_str(&totals)));
-    FOR_EACH(text, lines.of)
-        TRY(respond_bytes(request, buf_str(text)));
-    return 0;
 }
 
 int v1_measure_space(Request *request, Error *err) {

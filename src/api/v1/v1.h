@@ -120,3 +120,8 @@ int v1_drain_node(Request *request, Error *err);
 int v1_undrain_node(Request *request, Error *err);
 int v1_remove_node(Request *request, Error *err);
 int v1_move(Request *request, Error *err);
+
+#define METRICS_TYPE "text/plain; version=0.0.4"
+
+/* The operator's metrics that name no tenant and no sandbox. Yields. */
+void v1_put_fleet_metrics(Buf *out, const Server *server);

@@ -10,7 +10,8 @@ int main(int argc, char **argv) {
     Error err = {};
     signal(SIGPIPE, SIG_IGN);
     json_setup();
-    int r = argc > 1 && streq(argv[1], "serve") ? control_serve(argv[2], &err)
+    int r = argc > 3 && streq(argv[1], "serve")
+                ? control_serve(*argv[2] ? argv[2] : NULL, *argv[3] ? argv[3] : NULL, &err)
             : argc > 2 && streq(argv[1], "import")
                 ? control_import(argv[2], &err)
                 : fail(&err, -EINVAL, "this program is for internal use; run `airlock control`");

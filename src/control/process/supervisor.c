@@ -205,12 +205,17 @@ static void choose_advertised(Config *config) {
     config->advertise = config->advertise ?: xstrdup(address.items[0]);
 }
 
-static int configure(Supervisor *supervisor, const char *listen, Error *err) {
+static int configure(Supervisor *supervisor, const char *listen, const char *advertise, Error *err) {
     Config *config = &supervisor->config;
     _buf_ Buf text = {};
     TRY(config_read(&text, err));
     TRY(config_parse(buf_str(&text), config, err));
     TRY(listen ? listen_address_parse(str_from(listen), &config->listen, err) : 0);
+    if (advertise) {
+        TRY(fleet_address_parse(str_from(advertise), &(Str){}, &(uint16_t){0}, err));
+        free(config->advertise);
+        config->advertise = xstrdup(advertise);
+    }
     TRY(check_config(config, err));
     choose_advertised(config);
     supervisor->launcher = (Launcher){.roots = TRY(trusted_roots_load(&config->egress, NULL, err)),
@@ -245,7 +250,7 @@ static int start(Supervisor *supervisor, Error *err) {
     return start_child(supervisor, SERVER, fd_take(&port), err);
 }
 
-int control_serve(const char *listen, Error *err) {
+int control_serve(const char *listen, const char *advertise, Error *err) {
     static Supervisor supervisor = {.signals = -1};
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
@@ -253,7 +258,7 @@ int control_serve(const char *listen, Error *err) {
     prctl(PR_SET_DUMPABLE, 0);
     TRY(home_enter(err));
     _close_ int lock = TRY(home_lock(err));
-    TRY(configure(&supervisor, listen, err));
+    TRY(configure(&supervisor, listen, advertise, err));
 
     int r = start(&supervisor, err);
     if (r == 0) {

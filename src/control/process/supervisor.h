@@ -7,5 +7,5 @@
 
 #include "base/error.h"
 
-/* `listen` overrides config.yaml, and may be NULL. */
-int control_serve(const char *listen, Error *err);
+/* `listen` and `advertise` override config.yaml, and may be NULL. */
+int control_serve(const char *listen, const char *advertise, Error *err);

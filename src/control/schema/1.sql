@@ -14,8 +14,14 @@ AS $$ SELECT (extract(epoch FROM statement_timestamp()) * 1000000)::bigint $$;
 CREATE FUNCTION now_text() RETURNS text LANGUAGE sql
 AS $$ SELECT to_char(clock_timestamp() AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"') $$;
 
-CREATE FUNCTION texts(list jsonb) RETURNS text[] LANGUAGE sql IMMUTABLE
-AS $$ SELECT ARRAY(SELECT jsonb_array_elements_text(list)) $$;
+-- In SQL, it would be planned again in each transaction.
+CREATE FUNCTION texts(list jsonb) RETURNS text[] LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    IF list = '[]' THEN
+        RETURN '{}';
+    END IF;
+    RETURN ARRAY(SELECT jsonb_array_elements_text(list));
+END $$;
 
 ---------------------------------------------------------------------------------------------------- Machines
 
@@ -41,8 +47,10 @@ CREATE TABLE nodes (
     key text NOT NULL, -- the digest of its public key, or empty once it has been shut out
     address text NOT NULL DEFAULT '',
     report json NOT NULL DEFAULT '{}', -- its room, its platform and what it has cached
+    enrolled bigint NOT NULL DEFAULT now_usec(),
     renewed bigint NOT NULL DEFAULT 0,
     fenced_by bigint NOT NULL DEFAULT 0, -- unless it renews, its guests have stopped by then
+    is_pod boolean NOT NULL DEFAULT false, -- so its row is deleted once it is lost and empty
     is_draining boolean NOT NULL DEFAULT false,
     is_announced_lost boolean NOT NULL DEFAULT false,
     secret_changes bigint NOT NULL DEFAULT 0 -- of secrets that its sandboxes have

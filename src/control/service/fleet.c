@@ -51,6 +51,48 @@ int service_list_nodes(const Caller *caller, json_t **descriptions, Error *err) 
     return 0;
 }
 
+/* The part of its scarcest resource that a node has given away. */
+static double load_of(const json_t *room) {
+    const json_t *capacity = json_object_get(room, "capacity"), *promised = json_object_get(room, "promised");
+    double load =
+        1 - (double)json_u64(room, "available_memory") / (double)MAX(json_u64(room, "total_memory"), 1);
+    FOR_EACH(name, resource_names)
+        if (json_object_get(capacity, *name))
+            load = MAX(load, (double)json_u64(promised, *name) / (double)MAX(json_u64(capacity, *name), 1));
+    return MIN(MAX(load, 0), 1);
+}
+
+/* What is on a draining node counts, since another has to take it. Sandboxes that wait for room count as a
+ * whole node, as no part of one is enough for them. */
+int service_measure_fleet(const Caller *caller, json_t **ret, Error *err) {
+    json_auto_t *row = NULL;
+    double in_use = 0;
+    size_t ready = 0;
+    TRY(caller_require(caller, MAY_OPERATE, NULL, err));
+    TRY(QUERY_ROW(
+        caller->service, &row, err,
+        "SELECT (SELECT count(*) FROM sandboxes WHERE is_moving AND node IS NULL) AS waiting_sandboxes, "
+        "(SELECT count(*) FROM sandboxes WHERE lost_on IS NOT NULL) + (SELECT count(*) FROM located WHERE "
+        "node IN (SELECT id FROM nodes WHERE fenced_by < start_usec()) AND lost_with IS NOT NULL) AS "
+        "lost_sandboxes",
+        "[]"));
+    ARRAY_FOR_EACH(node, &caller->service->nodes.list) {
+        const json_t *room = json_object_get((*node)->report, "room");
+        ready += node_is_ready(*node);
+        if (room && !(*node)->is_lost &&
+            (!(*node)->is_draining || json_u64(json_object_get(room, "promised"), "sandboxes") > 0))
+            in_use += load_of(room);
+    }
+    in_use += json_u64(row, "waiting_sandboxes") > 0;
+    json_object_update_new(
+        row, json_pack("{sf, sf}", "nodes_in_use", in_use, "load", in_use / (double)MAX(ready, 1)));
+    *ret = TAKE(row);
+    return 0;
+}
+
+void service_leave_fleet(Service *service) {
+}
+
 int service_issue_join_token(const Caller *caller, usec_t ttl, json_t **ret, Error *err) {
     const RandomHex secret = random_hex(24);
     json_auto_t *row = NULL;

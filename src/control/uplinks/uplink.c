@@ -50,6 +50,8 @@ static int handle_removed(void *uplink, const char *name, PeerMessage *request, 
 static Lock *take_turn(FleetNode *node, const char *name) {
     if (streq(name, "server.renew"))
         return lock_hold(&node->renewing);
+    if (streq(name, "server.leave"))
+        return lock_hold(&node->leaving);
     return streq(name, "server.reclaim_budget") || streq(name, "vault.value")
                ? NULL
                : lock_hold_shared(&node->reporting, MAX_CALLS_SERVED);
@@ -60,6 +62,8 @@ static int dispatch(Uplink *uplink, const char *name, PeerMessage *request, Peer
     TRY(fiber_maybe_yield()); /* its caller may have given up meanwhile */
     if (streq(name, "uplink.certify"))
         return uplink_certify_node(uplink, request, reply, err);
+    if (streq(name, "server.leave"))
+        return uplink_remove_node(uplink, request, reply, err);
     FOR_EACH(table, ((const PeerMethod *[]){sandbox_report_methods, object_methods, secret_methods,
                                             renewal_methods}))
         for (const PeerMethod *method = *table; method->name; method++)

@@ -24,6 +24,9 @@ extern const PeerMethod renewal_methods[], sandbox_report_methods[], object_meth
 int uplink_enrol_node(void *uplink, PeerMessage *request, PeerMessage *reply, Error *err);
 int uplink_certify_node(void *uplink, PeerMessage *request, PeerMessage *reply, Error *err);
 
+/* Drains the calling node first. */
+int uplink_remove_node(void *uplink, PeerMessage *request, PeerMessage *reply, Error *err);
+
 static inline json_int_t uplink_node_id(const Uplink *uplink) {
     return as_integer(uplink->node->id);
 }

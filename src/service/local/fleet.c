@@ -1,7 +1,7 @@
 /* service/fleet.h, for one machine and for a node. Only control servers connect to a node's port. */
 #include "service/fleet.h"
 
-#include "member/member.h"
+#include "member/renewal.h"
 #include "protocol/fleet_tls.h"
 #include "service/local/control_calls.h"
 #include "service/local/instance.h"
@@ -33,6 +33,15 @@ int service_remove_node(const Caller *caller, const char *name, bool force, Erro
 int service_drain_node(const Caller *caller, const char *name, int (*report)(void *context, json_t *event),
                        void *context, Error *err) {
     return refuse(caller->service, err);
+}
+
+int service_measure_fleet(const Caller *caller, json_t **ret, Error *err) {
+    return refuse(caller->service, err);
+}
+
+void service_leave_fleet(Service *service) {
+    if (service->node.member)
+        renewal_leave(service->node.member);
 }
 
 int service_move_sandbox(const Caller *caller, const char *id, const char *node, json_t **description,
