@@ -13,6 +13,7 @@
 
 #include "base/fd.h"
 #include "base/fs.h"
+#include "base/home.h"
 #include "base/signals.h"
 #include "launcher/confine.h"
 #include "launcher/network.h"
@@ -88,6 +89,10 @@ static int exec_vmm(const Jail *jail, const VmmDriver *driver, const VmLaunch *l
     signals_reset();
     setsid();
     TRY(cgroup_join(&jail->vmm_cgroup, err));
+
+    /* If a pod runs out of memory, the kernel is to kill one guest, not the launcher and with it all. */
+    if (path_exists(HOME_OWN_CGROUP))
+        write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "1000");
     if (unshare(CLONE_NEWIPC | CLONE_NEWUTS) < 0 || setrlimit(RLIMIT_CORE, &(struct rlimit){}) < 0 ||
         setrlimit(RLIMIT_FSIZE, &(struct rlimit){largest_file, largest_file}) < 0)
         return fail_errno(err, "cannot confine the VMM");

@@ -75,9 +75,10 @@ static int check_tun(Findings *findings, Error *note) {
 static int check_tools(Findings *findings, Error *note) {
     static const struct {
         const char *program, *package;
+        bool is_for_server;
     } tools[] = {
-        {"nft", "nftables"},
-        {"mkfs.ext4", "e2fsprogs"},
+        {"nft", "nftables", true},
+        {"mkfs.ext4", "e2fsprogs", true},
         {"mmdebstrap", "mmdebstrap"},
         {"unshare", "util-linux"},
         {"xz", "xz-utils"},
@@ -86,13 +87,15 @@ static int check_tools(Findings *findings, Error *note) {
         {"git", "git"},
         {"python3", "python3"},
     };
+    _free_ char *own_cgroup = xasprintf("%s/" HOME_OWN_CGROUP, home_path());
+    bool runs_setup = !path_exists(own_cgroup); /* a pod never does */
     _buf_ Buf missing = {};
     FOR_EACH(tool, tools) {
         _free_ char *path = program_find(tool->program);
-        if (!path)
+        if (!path && (runs_setup || tool->is_for_server))
             buf_printf(&missing, " %s", tool->package);
     }
-    if (!path_exists(DEBIAN_KEYRING))
+    if (runs_setup && !path_exists(DEBIAN_KEYRING))
         buf_printf(&missing, " debian-archive-keyring");
     if (buf_len(&missing))
         return fail(note, ERR_NOT_SET_UP, "some are missing; run `sudo apt-get install%s`",
