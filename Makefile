@@ -106,7 +106,7 @@ build/tools/vim:
 
 lint: sanitized build/venv/installed build/node/installed
 	@scripts/install-packages lint
-	scripts/lint
+	scripts/lint $(LINT_OPTIONS)
 
 format: build/venv/installed build/node/installed
 	@scripts/install-packages lint
@@ -118,6 +118,7 @@ format: build/venv/installed build/node/installed
 # With the host processes under ASan and UBSan. pytest exits with 5 if ONLY leaves it no test.
 SANITIZED_PYTEST = AIRLOCK_TEST_SANITIZED=1 $(PYTEST) tests/system $(1) $(if $(ONLY),|| [ $$? = 5 ])
 
+test: LINT_OPTIONS := --quick
 test: lint images tools build/peers/seaweedfs
 	@$(call SANITIZED_PYTEST,-m 'sanitized and not slow and not lengthy')
 	@$(PYTEST) -m 'not slow and not lengthy' tests
