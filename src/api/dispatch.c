@@ -10,6 +10,7 @@
 #include "api/v1/v1.h"
 #include "base/log.h"
 #include "http/url.h"
+#include "service/oversight/otlp.h"
 
 #define IDLE_TIMEOUT (5 * MINUTE)
 #define HEAD_TIMEOUT (10 * SEC)
@@ -70,6 +71,7 @@ static int dispatch(Request *request, Error *err) {
     }
 
     TRY(router_find(request, e2b_select_routes(request) ?: v1_routes, &route, err));
+    request->route = route;
     TRY(authorize(request, route, err));
     return router_run(request, route, err);
 }
@@ -89,19 +91,33 @@ static void log_request(const Request *request, const Error *failure) {
                          "error", failure ? failure->message : NULL));
 }
 
+static void trace_request(const Request *request, usec_t start) {
+    if (!request->route)
+        return;
+    const char *path = request->route->path;
+    bool names_sandbox = strstr(path, "/sandboxes/{") && request->parameters.count > 0;
+    otlp_add_span(&request->caller,
+                  &(ApiSpan){http_field(&request->head, STR("traceparent")), request->head.method, path,
+                             names_sandbox ? request_id(request) : NULL, request->status, start});
+}
+
 /* Returns whether the connection can carry another request. */
 static bool serve_request(Client *client) {
     _cleanup_(request_free) Request request = {.client = client, .service = client->server->service};
     Error err = {};
+    usec_t start = clock_wall();
     int r = dispatch(&request, &err);
 
     /* A server that is stopping just hangs up, which tells a client to come back. */
-    if (r == -ECANCELED || (r < 0 && service_is_stopping(request.service)))
+    if (r == -ECANCELED || (r < 0 && service_is_stopping(request.service))) {
+        trace_request(&request, start);
         return false;
+    }
 
     /* Only a client that has been authenticated may keep its connection. */
     request.head.keep_alive &= request.guest || request.caller.role & MAY_READ;
     int sent = respond_end(&request, r, &err);
+    trace_request(&request, start);
     client->server->refusals += r == ERR_HOST_FULL;
     log_request(&request, r < 0 ? &err : NULL);
     if (sent >= 0 && !request.head.keep_alive)

@@ -13,6 +13,7 @@
 #include "protocol/node_lease.h"
 #include "protocol/startup.h"
 #include "service/fleet.h"
+#include "service/oversight/oversight.h"
 
 #define IDLE_EXIT (30 * SEC)
 #define CERTIFICATE_REFRESH (1 * MINUTE)
@@ -83,6 +84,10 @@ static bool tcp_socket_is_listening(void) {
 static int run(ServerProcess *process, Error *err) {
     Server *server = &process->server;
     TRY(service_start(server->service, disconnect_expired_key, server, err));
+    _buf_ Buf url = {};
+    server_put_url(&url, server);
+    oversight_start(server->service, service_config(server->service)->url
+                                         ?: (tcp_socket_is_listening() ? buf_cstr(&url) : NULL));
     if (server->tls) {
         /* A restarted server inherits the certificate that the launcher began with, which may be old. */
         refresh_certificate(server);
@@ -125,6 +130,7 @@ int server_main(const ServerOptions *options, Error *err) {
     int r = run(&process, err);
     fiber_group_stop(&server->tasks);
     console_tokens_expire(&server->console_tokens, NEVER);
+    oversight_stop(server->service);
     service_close(server->service);
     SSL_CTX_free(server->tls);
     return r;

@@ -22,8 +22,9 @@ typedef struct {
 
     HttpHead head;
     HttpBody body;
-    Strv parameters; /* the decoded {parts} of the route's path */
-    json_t *json;    /* the body, unless the route streams it */
+    const struct Route *route; /* once it has been found */
+    Strv parameters;           /* the decoded {parts} of the route's path */
+    json_t *json;              /* the body, unless the route streams it */
 
     unsigned status; /* once it has been answered */
     bool streaming, streams_lines;
@@ -38,7 +39,7 @@ typedef enum {
 
 /* If a handler fails, its error is sent as the response. If it succeeds without answering, the response is
  * 204. It is cancelled if the client hangs up. */
-typedef struct {
+typedef struct Route {
     const char *method, *path;
     int (*handle)(Request *request, Error *err);
     Role roles;

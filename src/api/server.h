@@ -19,8 +19,10 @@ typedef struct Client {
     Role role;                                     /* that the connection itself proves */
     char key[KEY_ID_SIZE], tenant[TENANT_MAX + 1]; /* that it counts against */
     char session[16];                              /* of the console, if its latest request came from one */
-    bool is_forwarded; /* by another control server, so its TLS is not the client's */
-    Lease *lease;      /* released when the connection ends */
+    bool is_forwarded;                      /* by another control server, so its TLS is not the client's */
+    Lease *lease;                           /* released when the connection ends */
+    char recorded_sandbox[SANDBOX_ID_SIZE]; /* of its last tunnel */
+    uint16_t recorded_port;
     LIST_ENTRY(Client) link;
 } Client;
 

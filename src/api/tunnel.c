@@ -186,12 +186,22 @@ static int run_tunnel(Tunnel *tunnel) {
     return tunnel->result;
 }
 
+/* A client's connection may carry many requests to one port, which get one record. */
+static int connect_to_port(Tunnel *tunnel, GuestHandle *guest, uint16_t port, Error *err) {
+    Client *client = tunnel->request->client;
+    if (client->recorded_port != port || !streq(client->recorded_sandbox, guest_sandbox_id(guest)))
+        TRY(guest_record(guest, "tunnel", json_pack("{si}", "port", port), err));
+    client->recorded_port = port;
+    STR_COPY(client->recorded_sandbox, str_from(guest_sandbox_id(guest)));
+    return guest_connect(guest_channel(guest), port, &tunnel->call, err);
+}
+
 int tunnel_tcp(Request *request, GuestHandle *guest, uint16_t port, Error *err) {
     if (!str_equal_nocase(http_field(&request->head, STR("Upgrade")), STR("tcp")))
         return fail(err, -EINVAL, "this route switches protocols; send \"Upgrade: tcp\"");
     _cleanup_(tunnel_free)
         Tunnel tunnel = {.request = request, .is_raw = true, .status_passed = true, .err = err};
-    TRY(guest_connect(guest_channel(guest), port, &tunnel.call, err));
+    TRY(connect_to_port(&tunnel, guest, port, err));
 
     _head_ HttpHead head = {.status = 101};
     http_add_field(&head, STR("Connection"), STR("Upgrade"));
@@ -225,7 +235,7 @@ int tunnel_websocket(Request *request, GuestHandle *guest, uint16_t port, Str pa
     http_add_field(&head, STR("Sec-WebSocket-Key"), http_field(&request->head, STR("Sec-WebSocket-Key")));
     http_write_head(&handshake, &head);
 
-    TRY(guest_connect(guest_channel(guest), port, &tunnel.call, err));
+    TRY(connect_to_port(&tunnel, guest, port, err));
     TRY(call_write(&tunnel.call, buf_str(&handshake), NEVER, err));
     TRY(skip_handshake(&tunnel, &answer));
     TRY(request_accept_websocket(request, err));
@@ -255,7 +265,7 @@ int tunnel_http(Request *request, GuestHandle *guest, uint16_t port, Str cookies
     _cleanup_(tunnel_free) Tunnel tunnel = {.request = request, .err = err};
     _buf_ Buf head = {};
     TRY(guest_wake(guest, err));
-    TRY(guest_connect(guest_channel(guest), port, &tunnel.call, err));
+    TRY(connect_to_port(&tunnel, guest, port, err));
     TRY(request_continue(request));
     strip_credentials(&request->head, cookies);
     http_write_head(&head, &request->head);

@@ -16,3 +16,6 @@ int rate_limit_wait(RateLimit *limit);
 
 /* Counts an event only if it is allowed now. */
 bool rate_limit_try(RateLimit *limit);
+
+/* The same for events that have times of their own, on any one clock. */
+bool rate_limit_try_at(RateLimit *limit, usec_t time);

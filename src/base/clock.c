@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <time.h>
 
+#include "base/str.h"
+
 static usec_t read_clock(clockid_t clock) {
     struct timespec now;
     clock_gettime(clock, &now);
@@ -42,4 +44,18 @@ Timestamp timestamp_of(usec_t wall) {
     size_t length = strftime(stamp.text, sizeof(stamp.text), "%FT%T", gmtime_r(&seconds, &fields));
     snprintf(stamp.text + length, sizeof(stamp.text) - length, ".%03uZ", (unsigned)(wall % SEC / MSEC));
     return stamp;
+}
+
+usec_t timestamp_parse(const char *text) {
+    struct tm parts = {};
+    const char *rest = strptime(text, "%Y-%m-%d", &parts);
+    if (!rest || parts.tm_year < 70)
+        return 0;
+    FOR_EACH(format, ((const char *[]){"T%H", ":%M", ":%S"}))
+        rest = strptime(rest, *format, &parts) ?: "";
+    usec_t time = (usec_t)timegm(&parts) * SEC;
+    uint64_t milliseconds = 0;
+    if (*rest == '.' && strlen(rest) >= 4)
+        str_to_u64((Str){rest + 1, 3}, 999, &milliseconds);
+    return time + milliseconds * MSEC;
 }

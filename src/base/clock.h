@@ -29,3 +29,6 @@ typedef struct {
 
 Timestamp timestamp_of(usec_t wall);
 Timestamp timestamp_now(void);
+
+/* The reverse. The text may stop after any part, as "2026-01-31T12" does. Gives 0 if it has no date. */
+usec_t timestamp_parse(const char *text);

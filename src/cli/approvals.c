@@ -73,7 +73,8 @@ static int answer(const Args *args, Error *err) {
 }
 
 static const Option scope_options[] = {
-    {"task", 0, NULL, "apply the answer to this method, host and path for the rest of the sandbox's life"},
+    {"task", 0, NULL,
+     "also answer later requests with this method, host and path, whatever their query and body"},
     {}};
 
 const CliCommand approval_commands[] = {

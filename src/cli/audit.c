@@ -6,6 +6,8 @@
 #include "cli/common/print.h"
 #include "client/client.h"
 
+#define FEED "/v1/audit"
+
 enum {
     MAX_SUMMARIZED = 5
 };
@@ -21,8 +23,13 @@ static void print_record(json_t *record) {
     _free_ char *time = take_text(record, "time"), *seq = take_text(record, "seq"),
                 *kind = take_text(record, "kind");
     _free_ char *verdict = take_text(record, "verdict");
+    bool is_of_feed = json_object_get(record, "cursor");
+    _free_ char *place = take_text(record, json_object_get(record, "sandbox") ? "sandbox" : "tenant");
     json_object_del(record, "hash");
-    printf("%s %3s %-10s %-5s", time, seq, kind, verdict);
+    json_object_del(record, "cursor");
+    if (json_is_null(json_object_get(record, "name")))
+        json_object_del(record, "name");
+    printf("%s %s%s%3s %-10s %-5s", time, is_of_feed ? place : "", is_of_feed ? " " : "", seq, kind, verdict);
 
     if (json_object_get(record, "host")) {
         _free_ char *host = take_text(record, "host"), *port = take_text(record, "port");
@@ -44,24 +51,33 @@ static void print_record(json_t *record) {
     putchar('\n');
 }
 
-int audit_each(const char *sandbox, const char *query, void (*visit)(void *context, json_t *record),
-               void *context, Error *err) {
+/* It carries on after a server's restart: from the last record's cursor, or in one sandbox's log from its
+ * number. */
+static int read_records(const char *path, const char *query, const char *start,
+                        void (*visit)(void *context, json_t *record), void *context, Error *err) {
     _client_ ApiClient client = API_CLIENT_CLOSED;
-    _free_ char *path = api_path("/v1/sandboxes/{}/audit", sandbox);
-    json_int_t last = 0;
+    _free_ char *last = xstrdup(start);
     TRY(client_connect(&client, err));
     for (;;) {
-        _free_ char *target = xasprintf("%s?%s&after=%lld", path, query, last);
+        _free_ char *after = api_path("after={}", last), *target = xasprintf("%s?%s&%s", path, after, query);
         int r = client_send(&client, "GET", target, STR(""), err);
         for (json_t *record; r >= 0 && !ferror(stdout) && (r = client_read_line(&client, &record, err)) > 0;
              json_decref(record)) {
-            last = json_integer_value(json_object_get(record, "seq"));
+            free(last);
+            last = display_text(
+                json_object_get(record, strncmp(path, FEED, strlen(FEED)) == 0 ? "cursor" : "seq"));
             visit(context, record);
         }
         if (r != -ECONNRESET)
             return MIN(r, 0);
         TRY(client_reconnect(&client, err));
     }
+}
+
+int audit_each(const char *sandbox, const char *query, void (*visit)(void *context, json_t *record),
+               void *context, Error *err) {
+    _free_ char *path = api_path("/v1/sandboxes/{}/audit", sandbox);
+    return read_records(path, query, "0", visit, context, err);
 }
 
 typedef struct {
@@ -113,9 +129,9 @@ void audit_summarize_refusals(const char *sandbox) {
     strv_free(&refusals.flags);
 }
 
-static int verify(const Args *args, Error *err) {
+static int verify(const Args *args, const char *log, Error *err) {
     json_auto_t *result = NULL;
-    _free_ char *path = api_path("/v1/sandboxes/{}/audit/verify", args->operands.items[0]);
+    _free_ char *path = xasprintf("%s/verify", log);
     TRY(api_call("GET", path, NULL, &result, err));
     bool is_intact = json_is_true(json_object_get(result, "intact"));
     _free_ char *hash = display_text(json_object_get(result, "hash"));
@@ -141,17 +157,30 @@ static void show(void *context, json_t *record) {
 
 static int audit(const Args *args, Error *err) {
     _buf_ Buf query = {};
+    bool is_all = args_get(args, "all"), is_admin = args_get(args, "admin");
+    if (args->operands.count + is_all + is_admin != 1)
+        return fail(err, -EINVAL, "that names no one log; give a sandbox's ID, or --all, or --admin");
+    if (is_all && args_get(args, "verify"))
+        return fail(err, -EINVAL, "each log has a chain of its own; give --verify an ID, or --admin");
+    _free_ char *path = is_all     ? xstrdup(FEED)
+                        : is_admin ? xstrdup(FEED "/admin")
+                                   : api_path("/v1/sandboxes/{}/audit", args->operands.items[0]);
     if (args_get(args, "verify"))
-        return verify(args, err);
+        return verify(args, path, err);
     for (size_t i = 0; i < args->names.count; i++) {
         _free_ char *pair = api_path("{}={}&", args->names.items[i], args->values.items[i]);
-        buf_append(&query, str_from(pair));
+        buf_append(&query, streq(args->names.items[i], "after") ? STR("") : str_from(pair));
     }
-    return audit_each(args->operands.items[0], buf_cstr(&query), show, (void *)args, err);
+    return read_records(path, buf_cstr(&query), args_get(args, "after") ?: "0", show, (void *)args, err);
 }
 
 static const Option audit_options[] = {
-    {"follow", 'f', NULL, "keep printing new records until the sandbox is removed"},
+    {"all", 0, NULL, "the records of every sandbox, in one feed"},
+    {"admin", 0, NULL,
+     "who changed keys, secrets, templates, volumes, policies and webhooks, and who signed in"},
+    {"follow", 'f', NULL, "keep printing new records; those of one sandbox, until it is removed"},
+    {"after", 0, "CURSOR",
+     "only records after the one with this `cursor`, or in one sandbox's log this `seq`"},
     {"kind", 0, "KIND", "only records of this kind; repeatable"},
     {"verdict", 0, "VERDICT", "only records with this verdict: allow or deny"},
     {"host", 0, "HOST", "only records about this host, or *.DOMAIN"},
@@ -162,8 +191,8 @@ static const Option audit_options[] = {
 
 const CliCommand audit_command = {
     .name = "audit",
-    .operands = "ID",
-    .summary = "Show a sandbox's audit log, even after the sandbox is removed",
+    .operands = "[ID]",
+    .summary = "Show an audit log, even that of a sandbox that has been removed",
     .example = "airlock audit work --verdict deny --follow",
     .options = {audit_options, json_options},
     .run = audit,

@@ -41,6 +41,8 @@ static const struct {
     {volume_commands, true},
     {&df_command},
     {key_commands, true},
+    {login_commands, true},
+    {webhook_commands, true},
     {&serve_command},
     {&control_command},
     {node_commands, true},

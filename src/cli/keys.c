@@ -38,7 +38,7 @@ static int list(const Args *args, Error *err) {
         if (json_object_get(json_array_get(keys, i), "damaged"))
             log_line("the key %s is refused, as its record is damaged; remove it, and make a new one",
                      json_text(json_array_get(keys, i), "name"));
-    print_list(args, keys, ARGV("name", "tenant", "role", "created", "expires"));
+    print_list(args, keys, ARGV("name", "tenant", "role", "created", "expires", "last_used", "person"));
     return 0;
 }
 

@@ -16,12 +16,36 @@ enum {
     EXIT_BAD_FILE = 2
 };
 
+/* As comments, so that the output can still be given to `policy set`. */
+static void add_standing_answers(Buf *out, const json_t *answers) {
+    if (json_array_size(answers) > 0)
+        buf_append(
+            out,
+            STR("# Answered for the rest of the task, with any body; `airlock policy withdraw` ends one:\n"));
+    for (size_t i = 0; i < json_array_size(answers); i++) {
+        const json_t *answer = json_array_get(answers, i);
+        _free_ char *line =
+            xasprintf("#   %s %s %s", json_text(answer, "id"),
+                      json_flag(answer, "approved") ? "approved" : "refused", json_text(answer, "request"));
+        text_sanitize(line);
+        buf_printf(out, "%s%s%s\n", line, *json_text(answer, "by") ? ", by " : "", json_text(answer, "by"));
+    }
+}
+
+static int withdraw(const Args *args, Error *err) {
+    _free_ char *path =
+        api_path("/v1/sandboxes/{}/policy/approvals/{}", args->operands.items[0], args->operands.items[1]);
+    return api_call("DELETE", path, NULL, NULL, err);
+}
+
 static int get(const Args *args, Error *err) {
-    _free_ char *path = api_path("/v1/sandboxes/{}/policy", args->operands.items[0]);
-    json_auto_t *policy = NULL;
+    _free_ char *path = api_path("/v1/sandboxes/{}", args->operands.items[0]);
+    json_auto_t *sandbox = NULL;
     _buf_ Buf text = {};
-    TRY(api_call("GET", path, NULL, &policy, err));
+    TRY(api_call("GET", path, NULL, &sandbox, err));
+    json_t *policy = json_object_get(sandbox, "policy");
     policy_file_write(&text, policy);
+    add_standing_answers(&text, json_object_get(sandbox, "standing_answers"));
     if (args_get(args, "json"))
         print_json(policy);
     else
@@ -149,7 +173,7 @@ static const Option check_options[] = {
 const CliCommand policy_commands[] = {
     {"policy get",
      "ID",
-     "Print a sandbox's policy",
+     "Print a sandbox's policy, and the answers that stand for the rest of its task",
      "airlock policy get work > policy.yaml",
      {json_options},
      get},
@@ -165,6 +189,12 @@ const CliCommand policy_commands[] = {
      "airlock policy allow work docs.example.com",
      {},
      allow},
+    {"policy withdraw",
+     "ID REQUEST",
+     "End an answer that was given for the rest of a task",
+     "airlock policy withdraw work 3f9c2a81b07d",
+     {},
+     withdraw},
     {"policy check",
      "FILE METHOD URL",
      "Test a request against a policy file; exit with 0 if allowed, 1 if not, 2 on error",

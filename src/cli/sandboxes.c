@@ -105,7 +105,7 @@ static int events(const Args *args, Error *err) {
     _client_ ApiClient client = API_CLIENT_CLOSED;
     TRY(client_connect(&client, err));
     TRY(client_send(&client, "GET", "/v1/events", STR(""), err));
-    return print_stream(args, &client, ARGV("time", "sandbox", "name", "state", "reason"), err);
+    return print_stream(args, &client, ARGV("time", "sandbox", "name", "state", "reason", "approval"), err);
 }
 
 const CliCommand events_command = {

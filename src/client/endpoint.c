@@ -7,6 +7,7 @@
 #include "async/tls.h"
 #include "base/alloc.h"
 #include "base/home.h"
+#include "client/saved_keys.h"
 #include "client/trust.h"
 
 #define CONNECT_TIMEOUT (30 * SEC)
@@ -97,11 +98,21 @@ int endpoint_connect(Conn *conn, Error *err) {
     return conn->fd < 0 ? fail_code(err, conn->fd, "cannot connect to %s", path) : 0;
 }
 
+static bool sends_no_key;
+
+void endpoint_send_no_key(void) {
+    sends_no_key = true;
+}
+
 int endpoint_add_headers(HttpHead *request, Buf *storage, Error *err) {
     const char *key = getenv_nonempty("AIRLOCK_API_KEY"), *tenant = getenv_nonempty("AIRLOCK_TENANT");
     Url url = {.authority = STR("localhost")};
+    _buf_ Buf saved = {};
     if (endpoint_url())
         TRY(parse_url(&url, err));
+    if (endpoint_url() && !key)
+        saved_key_find(endpoint_url(), &saved);
+    key = sends_no_key ? NULL : buf_len(&saved) ? buf_cstr(&saved) : key;
     if (str_has_control(str_from(key)) || str_has_control(str_from(tenant)))
         return fail(err, -EINVAL,
                     "AIRLOCK_API_KEY or AIRLOCK_TENANT holds a line break or a control character; remove it");

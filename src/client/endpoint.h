@@ -15,3 +15,6 @@ int endpoint_connect(Conn *conn, Error *err);
 
 /* Adds Host, and the key and the tenant from the environment. `storage` must outlive `request`. */
 int endpoint_add_headers(HttpHead *request, Buf *storage, Error *err);
+
+/* For signing in, when the key at hand may have expired. */
+void endpoint_send_no_key(void);

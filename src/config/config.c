@@ -500,11 +500,34 @@ static int set_pool(void *target, YamlNode node, Error *err) {
     return str_equal(yaml_text(node), STR("0")) ? 0 : yaml_each_pair(node, add_pool, target, err);
 }
 
+static int set_url(void *target, YamlNode node, Error *err) {
+    char **url = &((Config *)target)->url;
+    TRY(config_take_base_url(node, url, err));
+    return strchr(strstr(*url, "//") + 2, '/')
+               ? yaml_fail(node, err, "the server cannot be under a path; leave that out")
+               : 0;
+}
+
+static int set_otlp(void *target, YamlNode node, Error *err) {
+    return otlp_config_apply(node, &((Config *)target)->otlp, err);
+}
+
+static int set_sso(void *target, YamlNode node, Error *err) {
+    SsoConfig *sso = &((Config *)target)->sso;
+    TRY(sso_config_apply(node, sso, err));
+    FOR_EACH_OF(group, sso->groups, sso->n_groups)
+        TRY(yaml_place(node, tenant_name_check(str_from(group->tenant), err), err));
+    return 0;
+}
+
 static int set_all(void *target, YamlNode node, Error *err) {
     static const YamlKey keys[] = {
         {"vmm", set_vmm},
         {"listen", set_listen},
+        {"url", set_url},
         {"tls", set_tls},
+        {"sso", set_sso},
+        {"otlp", set_otlp},
         {"port_domain", set_port_domain},
         {"public_ports", set_public_ports},
         {"watchdog", set_watchdog},
@@ -582,6 +605,9 @@ void config_use_fleets_store(Config *config) {
 void config_free(Config *config) {
     egress_config_free(&config->egress);
     store_config_free(&config->store);
+    otlp_config_free(&config->otlp);
+    sso_config_free(&config->sso);
+    free(config->url);
     free(config->master_key);
     free(config->registry);
     free_wiped(config->database);

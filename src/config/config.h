@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/json.h"
+#include "config/oversight.h"
 #include "policy/host.h"
 
 typedef struct {
@@ -111,6 +112,9 @@ typedef struct {
     size_t n_tenants;
     PoolConfig *pools;
     size_t n_pools;
+    char *url; /* at which people reach the server, or NULL */
+    OtlpConfig otlp;
+    SsoConfig sso;
 
     /* The rest are for a control server. */
     char *database;  /* a URL for libpq, or NULL */

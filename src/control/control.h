@@ -40,6 +40,7 @@ struct Service {
     bool has_new_events;
     Cond new_events;
 
+    struct Oversight *oversight;
     Nodes nodes;
     LIST_HEAD(, NodeCall) calls;
 };

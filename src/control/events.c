@@ -18,6 +18,8 @@ static void take_event(Service *service, uint64_t seq, json_t *event) {
     FOR_EACH(key, ((const char *[]){"reason", "key"}))
         if (!*json_text(event, *key))
             json_object_del(event, *key);
+    if (json_is_null(json_object_get(event, "approval")))
+        json_object_del(event, "approval");
     events_skip_to(&service->events, seq);
     events_add(&service->events, json_incref(event));
 }

@@ -118,10 +118,15 @@ static int expire_logs(Service *service, Error *err) {
         service, &row, err,
         "WITH logs AS (DELETE FROM audit_logs WHERE sandbox IN (SELECT sandbox FROM audit_logs "
         "WHERE removed < start_usec() - $1 LIMIT 16 FOR UPDATE SKIP LOCKED) RETURNING sandbox), "
+        "entries AS (DELETE FROM feed WHERE sandbox IN (SELECT sandbox FROM logs)), "
         "chunks AS (DELETE FROM audit_chunks WHERE sandbox IN (SELECT sandbox FROM logs)) SELECT count(*) "
         "FROM logs",
         "[I]", as_integer(service->config->audit_retention)));
     return json_u64(row, "count") > 0;
+}
+
+static int number_feed(Service *service, Error *err) {
+    return QUERY(service, NULL, err, "SELECT number_feed()", "[]");
 }
 
 static int expire_the_rest(Service *service, Error *err) {
@@ -144,6 +149,7 @@ static const TimerTask tasks[] = {
     {"remove the nodes of lost pods", remove_lost_pods, 5 * SEC},
     {"publish the fleet's CA in Kubernetes", kubernetes_publish_ca, 2 * SEC},
     {"remove expired sandboxes", remove_expired, 1 * SEC},
+    {"number the feed's new entries", number_feed, 200 * MSEC},
     {"finish moves", finish_moves, 5 * SEC},
     {"end the leases of a control server that is gone", leases_expire, 5 * SEC},
     {"delete expired keys", expire_keys, 1 * SEC},

@@ -128,3 +128,23 @@ int base64_decode(Buf *out, Str text) {
     buf_commit(out, (size_t)length - (text.len - digits.len));
     return 0;
 }
+
+static void append_translated(Buf *out, Str text, const char from[2], const char to[2]) {
+    for (const char *at = text.ptr; at < text.ptr + text.len && *at != '='; at++)
+        buf_append(out, (Str){*at == from[0] ? &to[0] : *at == from[1] ? &to[1] : at, 1});
+}
+
+void base64url_encode(Buf *out, Str bytes) {
+    _buf_ Buf standard = {};
+    base64_encode(&standard, bytes);
+    append_translated(out, buf_str(&standard), "+/", "-_");
+}
+
+int base64url_decode(Buf *out, Str text) {
+    _buf_ Buf standard = {};
+    if (text.len > 0 && !str_is_word(text, "-_"))
+        return -EINVAL;
+    append_translated(&standard, text, "-_", "+/");
+    buf_append(&standard, str_head(STR("==="), -text.len % 4));
+    return base64_decode(out, buf_str(&standard));
+}

@@ -49,3 +49,7 @@ bool constant_time_equal(Str a, Str b);
 /* Both append to `out`. The alphabet is the standard one, and padding is required (RFC 4648 §4). */
 void base64_encode(Buf *out, Str bytes);
 int base64_decode(Buf *out, Str text);
+
+/* The same with the alphabet for URLs, and no padding (RFC 4648 §5). */
+void base64url_encode(Buf *out, Str bytes);
+int base64url_decode(Buf *out, Str text);

@@ -9,7 +9,6 @@
 #include "outbound/connect.h"
 #include "outbound/records.h"
 #include "policy/verdict.h"
-#include "protocol/fleet_tls.h"
 #include "protocol/grant.h"
 #include "protocol/rpc.h"
 #include "protocol/startup.h"
@@ -25,6 +24,7 @@ enum {
 };
 
 typedef struct {
+    const Config *config;
     const EgressConfig *egress;
     uint16_t api_port;
     const WebUrl *store;
@@ -54,20 +54,10 @@ static int refresh_fleet_addresses(Dialer *dialer, Error *err) {
         json_parse_object(buf_str(&text), &record, NULL) < 0)
         return fail(err, -EHOSTUNREACH, "the node does not know the addresses of its fleet yet; try again");
 
-    const json_t *closed = json_object_get(record, "closed");
     dialer->fleet.count = 0;
     dialer->fleet_file = status;
-    for (size_t i = 0; i < json_array_size(closed); i++) {
-        Str host;
-        uint16_t port;
-        if (fleet_address_parse(json_str(json_array_get(closed, i)), &host, &port, NULL) == 0)
-            fleet_addresses_add(&dialer->fleet, host, port);
-    }
+    fleet_addresses_add_all(&dialer->fleet, json_object_get(record, "closed"));
     return 0;
-}
-
-static void fleet_addresses_free(FleetAddresses *list) {
-    free(list->items);
 }
 
 static int dial(void *context, Message *request, Message *reply, Error *err) {
@@ -154,8 +144,33 @@ static int change_grant(void *context, Message *request, Message *reply, Error *
     return 0;
 }
 
+static bool is_server_of(const char *url, const Host *host, uint16_t port) {
+    WebUrl parsed;
+    return url && url_parse_web(str_from(url), &parsed, NULL) >= 0 && streq(parsed.host.name, host->name) &&
+           parsed.port == port;
+}
+
+/* For the server's own requests. The collector and the issuer in config.yaml may be at closed addresses. */
+static int dial_for_server(void *context, Message *request, Message *reply, Error *err) {
+    const Dialer *dialer = context;
+    const Config *config = dialer->config;
+    Host host;
+    uint16_t port;
+    TRY(authority_parse(str_from(json_text(request->body, "to")), 0, &host, &port, err));
+    TRY(dialer->is_node ? -EACCES : 0);
+    bool is_operators =
+        json_flag(request->body, "is_operators") &&
+        (is_server_of(config->otlp.endpoint, &host, port) || is_server_of(config->sso.issuer, &host, port));
+    const Outbound outbound = {dialer->egress, dialer->api_port, .store = dialer->store};
+    message_add_fd(reply,
+                   TRY(is_operators ? outbound_connect_for_operator(dialer->egress, &host, port, err)
+                                    : outbound_connect(&outbound, &host, port, &(AddressText){}, err)));
+    return 0;
+}
+
 static void serve_server(void *dialer, int fd) {
-    static const RpcMethod methods[] = {{"grant", grant_policy}, {"grant.change", change_grant}, {}};
+    static const RpcMethod methods[] = {
+        {"grant", grant_policy}, {"grant.change", change_grant}, {"dial", dial_for_server}, {}};
     rpc_serve(fd, &(RpcProtocol){"the server", methods, MESSAGE_LARGE}, dialer);
 }
 
@@ -163,7 +178,8 @@ int dialer_main(const Config *config, uint16_t api_port, const char *store_endpo
     WebUrl store;
     if (store_endpoint)
         TRY(url_parse_web(str_from(store_endpoint), &store, err));
-    Dialer dialer = {.egress = &config->egress,
+    Dialer dialer = {.config = config,
+                     .egress = &config->egress,
                      .api_port = api_port,
                      .store = store_endpoint ? &store : NULL,
                      .is_node = home_is_node()};

@@ -230,18 +230,19 @@ static int renew_certificate(void *context, Message *request, Message *reply, Er
     return 0;
 }
 
+static int give_roots(void *context, Message *request, Message *reply, Error *err) {
+    int roots = fcntl(((Worker *)context)->launcher->roots, F_DUPFD_CLOEXEC, 0);
+    message_add_fd(reply, TRY(roots < 0 ? negative_errno() : roots));
+    return 0;
+}
+
 static const RpcMethod methods[] = {
-    {"vmm.start", start_vmm},
-    {"vmm.open", open_vmm},
-    {"vmm.view", open_vmm_proc_files},
-    {"image.keep", link_image},
-    {"gateway.open", open_gateway},
-    {"gateway.stop", stop_gateway},
-    {"jail.remove", remove_jail},
-    {"jail.list", list_jails},
-    {"puller.start", start_puller},
-    {"tls.identity", renew_certificate},
-    {},
+    {"vmm.start", start_vmm},          {"vmm.open", open_vmm},
+    {"vmm.view", open_vmm_proc_files}, {"image.keep", link_image},
+    {"gateway.open", open_gateway},    {"gateway.stop", stop_gateway},
+    {"jail.remove", remove_jail},      {"jail.list", list_jails},
+    {"puller.start", start_puller},    {"tls.identity", renew_certificate},
+    {"tls.roots", give_roots},         {},
 };
 
 void launcher_answer_server(const Launcher *launcher, int fd) {

@@ -33,8 +33,17 @@ static void note_records(const Sandbox *sandbox) {
         sync_records_soon(sandbox->placement);
 }
 
+static void note_approval(const Sandbox *sandbox, json_t *approval) {
+    if (!sandbox->placement)
+        return;
+    json_array_append_new(
+        sandbox->placement->events,
+        json_pack("{ss, sO}", "state", sandbox_state_name(sandbox->state), "approval", approval));
+    sync_soon(sandbox->placement);
+}
+
 static const FleetHooks hooks = {member_admit, member_admit_wake, member_admit_save, note_change,
-                                 note_state,   note_records,      budget_lease};
+                                 note_state,   note_records,      note_approval,     budget_lease};
 
 int member_open(Node *node, Error *err) {
     Member *member = node->member = NEW(Member);

@@ -40,12 +40,23 @@ static void recount(Sandbox *sandbox) {
     sandbox_note_change(sandbox);
 }
 
-static void announce(const Sandbox *sandbox) {
+static json_t *event_of(const Sandbox *sandbox, const char *reason) {
     const SandboxSpec *spec = &sandbox->spec;
-    json_t *event = json_pack("{ss, ss?, ss, ss*, ss, ss*}", "sandbox", sandbox_id(sandbox), "name",
-                              spec->name, "state", sandbox_state_name(sandbox->state), "reason",
-                              sandbox->reason.message[0] ? sandbox->reason.message : NULL, "tenant",
-                              spec->tenant, "key", *spec->key ? spec->key : NULL);
+    return json_pack("{ss, ss?, ss, ss*, ss, ss*}", "sandbox", sandbox_id(sandbox), "name", spec->name,
+                     "state", sandbox_state_name(sandbox->state), "reason", reason, "tenant", spec->tenant,
+                     "key", *spec->key ? spec->key : NULL);
+}
+
+static void announce_approval(const Sandbox *sandbox, json_t *approval) {
+    json_t *event = event_of(sandbox, NULL);
+    json_object_set(event, "approval", approval);
+    events_add(&sandbox->node->events, event);
+    if (sandbox->host->fleet)
+        sandbox->host->fleet->note_approval(sandbox, approval);
+}
+
+static void announce(const Sandbox *sandbox) {
+    json_t *event = event_of(sandbox, sandbox->reason.message[0] ? sandbox->reason.message : NULL);
     log_record("sandbox", json_incref(event));
     events_add(&sandbox->node->events, event);
     if (sandbox->host->fleet)
@@ -81,6 +92,7 @@ static SandboxHost host_for_sandboxes(Node *node) {
         .end_dormancy = scheduler_wake,
         .recount = recount,
         .announce = announce,
+        .announce_approval = announce_approval,
         .admit_wake = admit_wake,
         .admit_save = admit_save,
         .is_over_disk_quota = is_over_disk_quota,

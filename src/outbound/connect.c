@@ -74,3 +74,15 @@ int outbound_connect(const Outbound *outbound, const Host *host, uint16_t port, 
     return fd < 0 ? fail(err, -EHOSTUNREACH, "cannot connect to %s:%u: %s", host->name, port, error_text(fd))
                   : fd;
 }
+
+int outbound_connect_for_operator(const EgressConfig *egress, const Host *host, uint16_t port, Error *err) {
+    Addresses addresses = {};
+    int r = resolve(egress, host, &addresses, err);
+    if (egress->proxy.port && (r < 0 || address_classify(&addresses.items[0], &(AddressContext){},
+                                                         &(const char *){NULL}) == ADDRESS_OPEN))
+        return connect_through_proxy(&(Outbound){egress}, host, port, err);
+    TRY(r);
+    int fd = connect_to_any(&addresses, port, &(AddressText){});
+    return fd < 0 ? fail(err, -EHOSTUNREACH, "cannot connect to %s:%u: %s", host->name, port, error_text(fd))
+                  : fd;
+}

@@ -20,3 +20,7 @@ int outbound_connect(const Outbound *outbound, const Host *host, uint16_t port, 
 
 /* Tries each address in turn, whether or not it is closed. Returns a socket, and its address. Yields. */
 int connect_to_any(const Addresses *addresses, uint16_t port, AddressText *ret);
+
+/* For a server that the operator has named, so no address is closed. One on a private network is reached
+ * directly, and any other through the company proxy. Yields. */
+int outbound_connect_for_operator(const EgressConfig *egress, const Host *host, uint16_t port, Error *err);

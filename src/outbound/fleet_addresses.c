@@ -53,3 +53,21 @@ int fleet_filter_addresses(const EgressConfig *egress, const FleetAddresses *clo
             r = filter_store_addresses(egress, &entry->server, host, addresses, err);
     return r == -EACCES ? refuse(host, err) : r;
 }
+
+void fleet_addresses_add_all(FleetAddresses *list, const json_t *addresses) {
+    for (size_t i = 0; i < json_array_size(addresses); i++) {
+        Str text = json_str(json_array_get(addresses, i));
+        const char *colon = memrchr(text.ptr, ':', text.len);
+        Str host = str_head(text, colon ? (size_t)(colon - text.ptr) : 0);
+        uint16_t port;
+        if (port_parse(str_skip(text, host.len + 1), &port, NULL) < 0)
+            continue;
+        if (str_strip_prefix(&host, STR("[")))
+            str_strip_suffix(&host, STR("]"));
+        fleet_addresses_add(list, host, port);
+    }
+}
+
+void fleet_addresses_free(FleetAddresses *list) {
+    free(list->items);
+}

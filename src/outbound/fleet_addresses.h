@@ -11,11 +11,15 @@ typedef struct {
     Address address;
 } FleetAddress;
 
-/* Zero is the empty list. The owner frees `items`. */
+/* Zero is the empty list. */
 typedef ARRAY_OF(FleetAddress) FleetAddresses;
 
 /* `host` is a name or an address. One that is neither is left out, as no guest could name it. */
 void fleet_addresses_add(FleetAddresses *list, Str host, uint16_t port);
+
+/* The same for a list of HOST:PORT, where an IPv6 address is in brackets. */
+void fleet_addresses_add_all(FleetAddresses *list, const json_t *addresses);
+void fleet_addresses_free(FleetAddresses *list);
 
 /* Copies the entries for one port, so that the list may change while a check yields. */
 void fleet_addresses_select(const FleetAddresses *list, uint16_t port, FleetAddresses *ret);

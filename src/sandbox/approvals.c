@@ -2,9 +2,13 @@
 
 #include "base/alloc.h"
 #include "crypto/primitives.h"
+#include "policy/rule.h"
 #include "protocol/audit_record.h"
 #include "sandbox/audit.h"
 #include "store/api_keys.h"
+
+/* A guest can ask and give up at any rate, and the ring of events is every tenant's. */
+#define ANNOUNCEMENT_RATE RATE_LIMIT(1, 2 * MAX_WAITING)
 
 enum {
     MAX_WAITING = 64,
@@ -27,8 +31,7 @@ static Sha256 subject_of(const json_t *description) {
 }
 
 /* Consumes `more`. */
-static int record(const Sandbox *sandbox, const Approval *approval, const char *state, json_t *more,
-                  Error *err) {
+static int record(Sandbox *sandbox, Approval *approval, const char *state, json_t *more, Error *err) {
     json_t *fields =
         json_pack("{sO, ss}", "approval", json_object_get(approval->description, "id"), "state", state);
     FOR_EACH(key, subject_keys) {
@@ -39,7 +42,18 @@ static int record(const Sandbox *sandbox, const Approval *approval, const char *
                                                       : json_integer(json_integer_value(value)));
     }
     json_object_update_new(fields, more);
-    return sandbox_audit(sandbox, "approval", fields, err);
+    json_auto_t *event = json_pack("{sO}", "id", json_object_get(fields, "approval"));
+    json_object_update(event, fields);
+    json_object_del(event, "approval");
+    TRY(sandbox_audit(sandbox, "approval", fields, err));
+
+    if (!sandbox->approval_events.interval)
+        sandbox->approval_events = ANNOUNCEMENT_RATE;
+    if (streq(state, "waiting"))
+        approval->is_announced = rate_limit_try(&sandbox->approval_events);
+    if (approval->is_announced)
+        sandbox->host->announce_approval(sandbox, event);
+    return 0;
 }
 
 static void deliver_answer(Approval *approval, bool approves) {
@@ -85,6 +99,11 @@ static int hold(Sandbox *sandbox, Approval *approval, Error *err) {
     return 0;
 }
 
+static Sha256 digest_of_rule(const char *text) {
+    json_auto_t *as_recorded = audit_text(str_from(text));
+    return sha256(json_str(as_recorded));
+}
+
 static TaskAnswer *find_task_answer(const SandboxSpec *spec, const json_t *description) {
     Sha256 subject = subject_of(description);
     FOR_EACH_OF(answer, spec->answers, spec->n_answers)
@@ -103,6 +122,9 @@ int approval_await(void *context, Message *request, Message *reply, Error *err) 
     json_decref(TAKE(request->body));
 
     const TaskAnswer *earlier = find_task_answer(&sandbox->spec, description);
+    if (earlier && *earlier->rule_digest &&
+        !streq(earlier->rule_digest, digest_of_rule(json_text(description, "rule")).hex))
+        earlier = NULL; /* a newer rule asks for it */
     if (earlier)
         approval.is_approved = earlier->is_approved;
     else
@@ -122,7 +144,7 @@ int approval_withdraw(void *context, Message *request, Message *reply, Error *er
     return 0;
 }
 
-static int store_task_answer(Sandbox *sandbox, const json_t *description, bool approves, Error *err) {
+static int store_task_answer(Sandbox *sandbox, const json_t *description, ApprovalAnswer given, Error *err) {
     SandboxSpec *spec = &sandbox->spec;
     if (spec->n_answers == MAX_TASK_ANSWERS)
         return fail(err, ERR_LIMIT_REACHED,
@@ -132,7 +154,16 @@ static int store_task_answer(Sandbox *sandbox, const json_t *description, bool a
     TaskAnswer *answer = find_task_answer(spec, description) ?: APPEND(spec->answers, spec->n_answers);
     STR_COPY(answer->subject, str_from(subject_of(description).hex));
     STR_COPY(answer->approval_id, str_from(json_text(description, "id")));
-    answer->is_approved = approves;
+    answer->is_approved = given.approves;
+    STR_COPY(answer->rule_digest, str_from(digest_of_rule(json_text(description, "rule")).hex));
+    STR_COPY(answer->time, str_from(timestamp_now().text));
+    STR_COPY(answer->rule, str_from(json_text(description, "rule")));
+    STR_COPY(answer->by, str_from(given.by));
+    const char *method = json_text(description, "method");
+    _free_ char *request =
+        xasprintf("%s%s%s:%u%s", method, *method ? " " : "", json_text(description, "host"),
+                  (unsigned)json_u64(description, "port"), json_text(description, "path"));
+    STR_COPY(answer->request, str_from(request));
 
     int r = sandbox_store_spec(sandbox, err);
     answer = r < 0 ? find_task_answer(spec, description) : NULL; /* the array may have moved meanwhile */
@@ -144,13 +175,15 @@ static int store_task_answer(Sandbox *sandbox, const json_t *description, bool a
 int approval_answer(Sandbox *sandbox, Approval *approval, ApprovalAnswer answer, Error *err) {
     json_auto_t *description = json_incref(approval->description);
     if (answer.is_for_task)
-        TRY(store_task_answer(sandbox, description, answer.approves, err));
+        TRY(store_task_answer(sandbox, description, answer, err));
+
+    /* The approver has seen only this one's body, so others that wait already are not approved with it. */
     Sha256 subject = subject_of(description);
     Approval *other;
     LIST_FOREACH(other, &sandbox->approvals, link) {
         if (other->is_answered ||
-            (other->description != description &&
-             !(answer.is_for_task && streq(subject_of(other->description).hex, subject.hex))))
+            (other->description != description && !(answer.is_for_task && !answer.approves &&
+                                                    streq(subject_of(other->description).hex, subject.hex))))
             continue;
         TRY(record(sandbox, other, answer.approves ? "approved" : "refused",
                    json_pack("{ss, ss}", "by", answer.by, "scope", answer.is_for_task ? "task" : "once"),
@@ -158,6 +191,47 @@ int approval_answer(Sandbox *sandbox, Approval *approval, ApprovalAnswer answer,
         deliver_answer(other, answer.approves);
     }
     return 0;
+}
+
+static void end_task_answer(Sandbox *sandbox, TaskAnswer *answer, const char *by, const char *reason) {
+    SandboxSpec *spec = &sandbox->spec;
+    sandbox_audit(sandbox, "approval",
+                  json_pack("{ss, ss, ss, ss*, ss}", "approval", answer->approval_id, "state", "ended",
+                            "scope", "task", "by", by, "reason", reason),
+                  NULL);
+    *answer = spec->answers[--spec->n_answers];
+}
+
+int approval_withdraw_answer(Sandbox *sandbox, const char *id, const char *by, Error *err) {
+    FOR_EACH_OF(answer, sandbox->spec.answers, sandbox->spec.n_answers) {
+        if (!streq(answer->approval_id, id))
+            continue;
+        end_task_answer(sandbox, answer, by, "it was withdrawn");
+        return sandbox_store_spec(sandbox, err);
+    }
+    return fail(err, -ENOENT,
+                "the sandbox has no standing answer \"%.100s\"; `airlock policy get` lists them", id);
+}
+
+static void add_ask_rules(json_t *digests, const Policy *policy) {
+    for (; policy; policy = policy->key_policy)
+        FOR_EACH_OF(rule, policy->rules, policy->n_rules)
+            if ((*rule)->action == ACTION_ASK)
+                json_object_set_new(digests, digest_of_rule((*rule)->text).hex, json_true());
+}
+
+/* It is not known which rule an answer of release 0.1.0 was for, so any change ends it. */
+void approvals_end_outdated(Sandbox *sandbox, const char *by) {
+    SandboxSpec *spec = &sandbox->spec;
+    if (spec->n_answers == 0)
+        return;
+    json_auto_t *stored = effective_policy_to_json(spec->policy), *digests = json_object();
+    _policy_ Policy policy = {};
+    if (policy_load_stored(stored, &policy, NULL) == 0)
+        add_ask_rules(digests, &policy);
+    for (size_t i = spec->n_answers; i-- > 0;)
+        if (!json_object_get(digests, spec->answers[i].rule_digest))
+            end_task_answer(sandbox, &spec->answers[i], by, "its rule has changed");
 }
 
 bool approval_is_open_to(const Sandbox *sandbox, const json_t *key) {

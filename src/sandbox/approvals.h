@@ -15,7 +15,7 @@ typedef struct Approval {
     Sandbox *sandbox;
     json_t *description; /* as the API shows it */
     char ticket[33];     /* the gateway's id for it */
-    bool is_answered, is_approved;
+    bool is_answered, is_approved, is_announced;
     Error refusal; /* what the guest is told if it is not approved */
     Cond answered;
     LIST_ENTRY(Approval) link, node_link;
@@ -33,6 +33,12 @@ typedef struct {
 
 /* Yields, so the caller must hold a reference to the sandbox, and `approval` may be gone afterwards. */
 int approval_answer(Sandbox *sandbox, Approval *approval, ApprovalAnswer answer, Error *err);
+
+/* Ends an answer for the task. Yields. */
+int approval_withdraw_answer(Sandbox *sandbox, const char *id, const char *by, Error *err);
+
+/* Ends those whose rules are not in the spec's policy. The caller stores the spec. */
+void approvals_end_outdated(Sandbox *sandbox, const char *by);
 
 /* Nobody may approve their own requests. So this is false for a key that created or forked the sandbox or one
  * of its ancestors, and for every key that such a key has made. `key` is a row of the store, or NULL for a

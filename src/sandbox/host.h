@@ -22,6 +22,7 @@ typedef struct {
     void (*note_change)(const Sandbox *sandbox);
     void (*note_state)(const Sandbox *sandbox);
     void (*note_records)(const Sandbox *sandbox);
+    void (*note_approval)(const Sandbox *sandbox, json_t *approval);
 
     /* Leases more of its family's budget, up to `limit`. Returns whether `need` is left then. Yields. */
     int (*lease_budget)(Sandbox *sandbox, BudgetItem item, uint64_t limit, uint64_t need, Error *err);
@@ -46,6 +47,9 @@ typedef struct {
 
     /* Tells the log, and the clients that follow events, of the sandbox's present state. */
     void (*announce)(const Sandbox *sandbox);
+
+    /* Tells those clients that a request has begun or ceased to wait for approval. Borrows `approval`. */
+    void (*announce_approval)(const Sandbox *sandbox, json_t *approval);
 
     /* Reserves the memory and the processors for a VMM, until the present operation ends. */
     int (*admit_wake)(Sandbox *sandbox, Error *err);

@@ -174,6 +174,12 @@ json_t *sandbox_describe(const Sandbox *sandbox) {
                   (json_int_t)spec->disk_rate, "user", spec->user, "labels", spec->labels));
     json_object_update_new(description, spec_describe_timers(spec));
     json_object_set(description, "policy", spec->policy->document);
+    json_object_set(description, "key_policy", spec->policy->key_policy);
+    json_auto_t *answers = json_array();
+    FOR_EACH_OF(answer, spec->answers, spec->n_answers)
+        json_array_append_new(answers, task_answer_describe(answer));
+    if (spec->n_answers > 0)
+        json_object_set(description, "standing_answers", answers);
     json_object_set_new(description, "volumes", volume_mounts_to_json(&spec->volumes, false));
     json_object_set_new(description, "browser", json_boolean(browser_is_present(spec)));
     const Transfer *transfer = &sandbox->transfer;

@@ -5,6 +5,7 @@
  * sandbox_perform(). lifecycle.h, checkpoints.h and start.h have the operations. */
 #pragma once
 
+#include "async/rate_limit.h"
 #include "protocol/rpc.h"
 #include "sandbox/host.h"
 #include "sandbox/machine.h"
@@ -78,6 +79,7 @@ struct Sandbox {
     Machine machine;
     GatewayLink gateway;
     ApprovalList approvals;
+    RateLimit approval_events;
     Cond audit_grew; /* also broadcast when `is_unlisted` is set */
 
     /* `changed` is broadcast when any of these changes. */

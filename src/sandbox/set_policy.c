@@ -2,6 +2,7 @@
 
 #include "policy/rule.h"
 #include "protocol/audit_record.h"
+#include "sandbox/approvals.h"
 #include "sandbox/audit.h"
 #include "sandbox/gateway_link.h"
 
@@ -67,6 +68,7 @@ static int compare_and_store(Sandbox *sandbox, EffectivePolicy *previous, Effect
     if (sandbox->spec.policy != previous)
         return 0;
     put_in_spec(sandbox, policy);
+    approvals_end_outdated(sandbox, by);
     int r = sandbox_store_spec(sandbox, err);
     if (r < 0) {
         put_in_spec(sandbox, previous);

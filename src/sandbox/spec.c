@@ -345,17 +345,34 @@ static void read_approval_state(const json_t *json, SandboxSpec *spec) {
         STR_COPY(answer->subject, str_from(key));
         STR_COPY(answer->approval_id, str_from(json_text(value, "id")));
         answer->is_approved = json_is_true(json_object_get(value, "approved"));
+        STR_COPY(answer->rule_digest, str_from(json_text(value, "rule_digest")));
+        STR_COPY(answer->time, str_from(json_text(value, "time")));
+        STR_COPY(answer->request, str_from(json_text(value, "request")));
+        STR_COPY(answer->rule, str_from(json_text(value, "rule")));
+        STR_COPY(answer->by, str_from(json_text(value, "by")));
     }
+}
+
+json_t *task_answer_describe(const TaskAnswer *answer) {
+    json_t *description = json_pack("{ss, sb}", "id", answer->approval_id, "approved", answer->is_approved);
+    if (*answer->time)
+        json_object_update_new(
+            description, json_pack("{so, so, so, ss}", "request", json_sanitized(str_from(answer->request)),
+                                   "rule", json_sanitized(str_from(answer->rule)), "by",
+                                   json_sanitized(str_from(answer->by)), "time", answer->time));
+    return description;
 }
 
 static void write_approval_state(const SandboxSpec *spec, json_t *json) {
     json_auto_t *keys = json_object(), *answers = json_object();
     FOR_EACH_OF(key, spec->forked_by.items, spec->forked_by.count)
         json_object_set_new(keys, *key, json_true());
-    FOR_EACH_OF(answer, spec->answers, spec->n_answers)
-        json_object_set_new(
-            answers, answer->subject,
-            json_pack("{ss, sb}", "id", answer->approval_id, "approved", answer->is_approved));
+    FOR_EACH_OF(answer, spec->answers, spec->n_answers) {
+        json_t *stored = task_answer_describe(answer);
+        if (*answer->rule_digest)
+            json_object_set_new(stored, "rule_digest", json_string(answer->rule_digest));
+        json_object_set_new(answers, answer->subject, stored);
+    }
     if (spec->forked_by.count > 0)
         json_object_set(json, "forked_by", keys);
     if (spec->n_answers > 0)

@@ -39,7 +39,16 @@ typedef struct {
     char subject[65];     /* a digest of those */
     char approval_id[33]; /* of the request that was answered */
     bool is_approved;
+
+    /* These are empty for an answer that release 0.1.0 stored. The last three are only shown, and may be cut.
+     */
+    char rule_digest[65]; /* of the `ask` rule, with which it ends */
+    char time[32];
+    char request[320], rule[200], by[128];
 } TaskAnswer;
+
+/* What docs/openapi.yaml calls a StandingAnswer. */
+json_t *task_answer_describe(const TaskAnswer *answer);
 
 typedef struct {
     /* These strings are never NULL. One that does not apply is empty. */

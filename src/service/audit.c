@@ -2,10 +2,15 @@
 
 #include "base/alloc.h"
 #include "service/backend.h"
+#include "service/oversight/feed.h"
 
 struct AuditStream {
     AuditQuery query;
-    AuditLog *log;
+    AuditLog *log; /* or NULL for the feed */
+
+    Caller caller;
+    FeedReader feed;
+    uint64_t feed_end;
 };
 
 static bool is_among(const char *value, const json_t *accepted) {
@@ -55,8 +60,48 @@ int service_open_audit(const Caller *caller, const char *id, const AuditQuery *q
     return 0;
 }
 
+static bool is_wanted(void *context, const json_t *entry) {
+    const AuditStream *stream = context;
+    return stream->feed.range.only_admin ||
+           (json_object_get(entry, "sandbox") &&
+            caller_monitors(&stream->caller, json_text(entry, "tenant"), json_text(entry, "key")));
+}
+
+int service_open_feed(const Caller *caller, Str cursor, bool only_admin, const AuditQuery *query,
+                      AuditStream **ret, Error *err) {
+    FeedCursor start, end;
+    TRY(caller_require(caller, only_admin ? MAY_MANAGE : MAY_READ, NULL, err));
+    TRY(feed_cursor_parse(cursor, &start, err));
+    TRY(feed_cursor_at_end(caller->service, only_admin ? NULL : caller->tenant, &end, err));
+    AuditStream *stream = *ret = NEW(AuditStream);
+    *stream = (AuditStream){*query, .caller = caller_copy(caller),
+                            .feed_end = query->follows ? UINT64_MAX : end.position};
+    json_incref(query->kinds);
+    json_incref(query->verdicts);
+    const FeedRange range = {caller->sees_all_tenants ? NULL : stream->caller.tenant,
+                             .since = timestamp_parse(query->since.text), .only_admin = only_admin};
+    stream->feed = (FeedReader){caller->service, range, start, is_wanted, .context = stream};
+    return 0;
+}
+
+/* A stream that does not follow ends where the feed did when it was opened, however fast that grows. */
+static int next_of_feed(AuditStream *stream, json_t **record, Error *err) {
+    json_auto_t *next = NULL;
+    while (!TRY(feed_reader_next(&stream->feed, &next, err))) {
+        if (!stream->query.follows)
+            return 0;
+        TRY(feed_reader_wait(&stream->feed, err));
+    }
+    if (stream->feed.cursor.position > stream->feed_end)
+        return 0;
+    *record = TAKE(next);
+    return 1;
+}
+
 int audit_stream_next(AuditStream *stream, json_t **record, Error *err) {
-    for (json_t *next; TRY(backend_log_next(stream->log, &next, err)); json_decref(next)) {
+    for (json_t *next;
+         TRY(stream->log ? backend_log_next(stream->log, &next, err) : next_of_feed(stream, &next, err));
+         json_decref(next)) {
         if (matches(&stream->query, next)) {
             *record = next;
             return 1;
@@ -69,6 +114,8 @@ void audit_stream_close(AuditStream *stream) {
     if (!stream)
         return;
     backend_log_close(stream->log);
+    feed_reader_close(&stream->feed);
+    caller_free(&stream->caller);
     json_decref(stream->query.kinds);
     json_decref(stream->query.verdicts);
     free(stream);

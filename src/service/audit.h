@@ -20,6 +20,11 @@ typedef struct AuditStream AuditStream;
 int service_open_audit(const Caller *caller, const char *id, const AuditQuery *query, AuditStream **ret,
                        Error *err);
 
+/* The records of every sandbox that the caller monitors, or with `only_admin` those of the admin log. They
+ * start after `cursor`, which is empty for the start. The query's `after` and `last` do not apply. */
+int service_open_feed(const Caller *caller, Str cursor, bool only_admin, const AuditQuery *query,
+                      AuditStream **ret, Error *err);
+
 /* Returns 1 with a record, and 0 at the end. */
 int audit_stream_next(AuditStream *stream, json_t **record, Error *err);
 void audit_stream_close(AuditStream *stream);

@@ -21,6 +21,7 @@
 int backend_add_key(Service *service, const KeyRequest *request, Buf *secret, json_t **row, Error *err);
 int backend_find_key(Service *service, Str secret, json_t **row, Error *err);
 int backend_get_key(Service *service, const char *id, json_t **row, Error *err);
+int backend_note_key_use(Service *service, const char *id, const char *time, Error *err);
 int backend_list_keys(Service *service, const char *tenant, json_t **rows, Error *err);
 int backend_remove_key(Service *service, const char *tenant, const char *name, json_t **row, Error *err);
 
@@ -36,6 +37,16 @@ int backend_check_source(Service *service, Error *err);
 /* Returns a descriptor of the sandbox's cookie jar, and gives the "secrets" of its policy. */
 int backend_open_cookies(const Caller *caller, const char *id, json_t **secrets, Error *err);
 int backend_audit_profile(const Caller *caller, const char *id, const char *name, Error *err);
+
+/* As the calls of the service with these names, which add the record in the admin log. */
+int backend_save_template(const Caller *caller, const char *id, const char *checkpoint, bool with_memory,
+                          const char *name, Error *err);
+int backend_tag_template(const Caller *caller, const char *source, const char *name, Error *err);
+int backend_remove_template(const Caller *caller, const char *name, Error *err);
+int backend_create_volume(const Caller *caller, json_t *settings, json_t **description, Error *err);
+int backend_remove_volume(const Caller *caller, const char *name, Error *err);
+int backend_set_policy(const Caller *caller, const char *id, json_t *policy, json_t **ret, Error *err);
+int backend_allow_rule(const Caller *caller, const char *id, json_t *rule, json_t **ret, Error *err);
 
 /* What it takes to make and check the tokens of one sandbox. */
 typedef struct {
@@ -71,6 +82,9 @@ typedef struct {
     Role role;
     bool may_wake, may_run_commands;
 } GuestRights;
+
+/* This one is a backend's. */
+const GuestRights *backend_guest_rights(const GuestHandle *guest);
 
 /* A caller with a sandbox's token can open that sandbox alone, and needs no role. */
 int guest_rights_of(const Caller *caller, const char *id, GuestFlags flags, GuestRights *ret, Error *err);

@@ -62,7 +62,9 @@ const char *caller_key_id(const Caller *caller) {
 }
 
 const char *caller_name(const Caller *caller) {
-    return caller->key ? json_text(caller->key, "name") : role_name(caller->role);
+    return caller->key                ? key_holder_name(caller->key)
+           : caller->token.sandbox[0] ? "token"
+                                      : role_name(caller->role);
 }
 
 json_t *caller_key_policy(const Caller *caller) {

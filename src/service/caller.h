@@ -84,8 +84,12 @@ bool caller_monitors(const Caller *caller, const char *tenant, const char *key_i
 /* Empty if the caller has no key. */
 const char *caller_key_id(const Caller *caller);
 
-/* For the audit log: the key's name, or else the role. */
+/* For the audit log: the person who has signed in, or the key's name, or else the role. */
 const char *caller_name(const Caller *caller);
+
+/* The same as "by", and the key's id as "by_key". For a token, it finds the key that it was issued to.
+ * Yields. */
+json_t *caller_describe(const Caller *caller);
 
 /* A new reference to the policy that limits an agent, or NULL for any other role. */
 json_t *caller_key_policy(const Caller *caller);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "guest_client/command.h"
+#include "guest_client/files.h"
 #include "service/caller.h"
 
 /* It stays valid after the sandbox has been removed; calls on it then fail. */
@@ -39,6 +40,13 @@ const char *guest_default_user(const GuestHandle *guest);
 
 /* A new object with the environment variables that every command gets. */
 json_t *guest_environment(const GuestHandle *guest);
+
+/* Adds a record to the sandbox's audit log, with who the caller is. Consumes `fields`. Call it before what it
+ * records. */
+int guest_record(GuestHandle *guest, const char *kind, json_t *fields, Error *err);
+
+/* The same for a file or a folder that is about to be copied in or out. */
+int guest_record_copy(GuestHandle *guest, bool is_in, const FileRequest *file, Error *err);
 
 /* Starts a command with that environment and the default user, and records it in the audit log. */
 int guest_start_command(GuestHandle *guest, const CommandSpec *spec, Command *command, Error *err);

@@ -5,6 +5,7 @@
 #include "config/public_suffix_file.h"
 #include "policy/policy.h"
 #include "service/backend.h"
+#include "service/oversight/admin_log.h"
 
 enum {
     MAX_NAME = 63
@@ -58,16 +59,25 @@ static int parse_key(const Caller *caller, json_t *settings, KeyRequest *key, Er
     return parse_policy(service_config(caller->service), settings, role, &key->policy, err);
 }
 
+static int record_act(const Caller *caller, const char *action, const json_t *row, Error *err) {
+    return admin_log_record(caller, action,
+                            json_pack("{ss, ss, ss, sO*}", "key", json_text(row, "name"), "key_id",
+                                      json_text(row, "id"), "role", json_text(row, "role"), "expires",
+                                      json_object_get(row, "expires")),
+                            err);
+}
+
 int service_create_key(const Caller *caller, json_t *settings, json_t **description, Error *err) {
     _buf_ Buf secret = {};
     KeyRequest key;
-    json_t *row;
+    json_auto_t *row = NULL;
     TRY(caller_require(caller, MAY_MANAGE, NULL, err));
     TRY(parse_key(caller, settings, &key, err));
     TRY(backend_add_key(caller->service, &key, &secret, &row, err));
+    TRY(record_act(caller, "key.create", row, err));
     row_to_description(row);
     json_object_set_new(row, "key", json_string(buf_cstr(&secret)));
-    *description = row;
+    *description = TAKE(row);
     return 0;
 }
 
@@ -84,8 +94,10 @@ int service_remove_key(const Caller *caller, const char *name, char removed_id[K
     json_auto_t *row = NULL;
     TRY(caller_require(caller, MAY_MANAGE, NULL, err));
     int r = backend_remove_key(caller->service, caller->tenant, name, &row, err);
-    if (row)
+    if (row) {
         str_copy(removed_id, KEY_ID_SIZE, str_from(json_text(row, "id")));
+        TRY(record_act(caller, "key.remove", row, err));
+    }
     return r == -ENOENT ? fail(err, r, "the tenant %s has no key \"%.100s\"; `airlock key ls` lists them",
                                caller->tenant, name)
                         : r;

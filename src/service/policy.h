@@ -21,3 +21,6 @@ typedef struct {
 
 int service_decide_approval(const Caller *caller, const char *approval, ApprovalDecision decision,
                             Error *err);
+
+/* Ends an answer for the task, by the id of the request that it answered. */
+int service_withdraw_answer(const Caller *caller, const char *id, const char *approval, Error *err);

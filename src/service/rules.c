@@ -1,6 +1,8 @@
 /* The small checks that both backends make; see backend.h. */
 #include "node/fork.h"
 #include "node/registry.h"
+#include "protocol/audit_record.h"
+#include "sandbox/command.h"
 #include "service/backend.h"
 #include "service/lifecycle.h"
 #include "service/templates.h"
@@ -74,4 +76,21 @@ int sandbox_has_no_lease(Error *err) {
 int no_such_approval(const char *id, Error *err) {
     return fail(err, -ENOENT, "no request \"%.100s\" is waiting; `airlock approvals` lists those that are",
                 id);
+}
+
+int guest_record_copy(GuestHandle *guest, bool is_in, const FileRequest *file, Error *err) {
+    return guest_record(guest, "copy",
+                        json_pack("{ss, so, so}", "direction", is_in ? "in" : "out", "path",
+                                  audit_text(file->path), "user", audit_text(file->user)),
+                        err);
+}
+
+int guest_start_command(GuestHandle *guest, const CommandSpec *spec, Command *command, Error *err) {
+    TRY(guest_rights_require_commands(backend_guest_rights(guest), err));
+    json_auto_t *env = guest_environment(guest);
+    json_t *record;
+    CommandSpec complete;
+    TRY(command_complete(spec, env, guest_default_user(guest), &complete, &record, err));
+    TRY(guest_record(guest, "command", record, err));
+    return guest_exec(guest_channel(guest), &complete, command, err);
 }

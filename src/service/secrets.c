@@ -3,6 +3,7 @@
 #include "sandbox/host_calls.h"
 #include "sandbox/spec.h"
 #include "service/backend.h"
+#include "service/oversight/admin_log.h"
 
 /* A change that is stored is announced even if the client has gone. */
 typedef struct {
@@ -20,7 +21,10 @@ static int change_now(void *argument) {
     json_object_update_new(change->request.body,
                            json_pack("{ss, ss*}", "tenant", caller->tenant, "name", change->name));
     TRY(vault_call(change->method, &change->request, &reply, change->err));
-    TRY(backend_announce_secret(caller->service, caller->tenant, change->name, change->err));
+    int r = backend_announce_secret(caller->service, caller->tenant, change->name, change->err);
+    json_t *fields = admin_log_subject("secret", change->name);
+    json_object_set(fields, "to", json_object_get(reply.body, "to"));
+    TRY(admin_log_record(caller, change->method, fields, change->err) ?: r);
     if (change->description)
         *change->description = TAKE(reply.body);
     return 0;
@@ -112,5 +116,6 @@ int service_save_profile(const Caller *caller, const char *id, const char *name,
 
 int service_rotate_master_key(const Caller *caller, Error *err) {
     TRY(caller_require(caller, MAY_OPERATE, NULL, err));
-    return vault_call("key.rotate", &(Message){}, NULL, err);
+    return vault_call("key.rotate", &(Message){}, NULL, err)
+               ?: admin_log_record(caller, "master_key.rotate", NULL, err);
 }

@@ -3,7 +3,7 @@
 #include "crypto/primitives.h"
 #include "protocol/api_key.h"
 
-#define COLUMNS "id, tenant, name, role, created, policy, expires, makers"
+#define COLUMNS "id, tenant, name, role, created, policy, expires, makers, person, last_used"
 
 /* Timestamps have one form, so they compare as text: 19 characters up to the seconds, then a dot, the
  * milliseconds and a Z. */
@@ -16,8 +16,9 @@
 
 /* A result row omits any value that has the wrong type, so the query also counts how many values there
  * should be. Do not use this with RETURNING, where SQLite 3.40 evaluates IS NULL wrongly. */
-#define ROW                                                                                                \
-    COLUMNS ", 5 + (policy IS NOT NULL) + (expires IS NOT NULL) + (makers IS NOT NULL) AS count, expires " \
+#define ROW                                                                                               \
+    COLUMNS ", 5 + (policy IS NOT NULL) + (expires IS NOT NULL) + (makers IS NOT NULL) + (person IS NOT " \
+            "NULL) + (last_used IS NOT NULL) AS count, expires "                                          \
             "IS NULL OR " HAS_EXPIRY " AS expiry_is_valid"
 
 enum {
@@ -86,10 +87,11 @@ int key_make(const KeyRequest *request, Buf *secret, json_t **row, Error *err) {
     if (request->maker)
         TRY(list_makers(request->maker, &makers, err));
     buf_printf(secret, KEY_PREFIX "%s", random_hex(24).text);
-    *row = json_pack("{ss, ss, ss, ss, ss, sO*, so*, ss*}", "id", random_hex(6).text, "tenant",
-                     request->tenant, "name", request->name, "role", request->role, "created",
-                     timestamp_of(now).text, "policy", request->policy, "expires",
-                     choose_expiry(request, now), "makers", request->maker ? buf_cstr(&makers) : NULL);
+    *row =
+        json_pack("{ss, ss, ss, ss, ss, sO*, so*, ss*, ss*}", "id", request->id ?: random_hex(6).text,
+                  "tenant", request->tenant, "name", request->name, "role", request->role, "created",
+                  timestamp_of(now).text, "policy", request->policy, "expires", choose_expiry(request, now),
+                  "makers", request->maker ? buf_cstr(&makers) : NULL, "person", request->person);
     return 0;
 }
 
@@ -106,12 +108,15 @@ int store_add_key(sqlite3 *database, const KeyRequest *request, Buf *secret, jso
         json_append(&policy, request->policy);
     TRY(database_query(
         database,
-        "INSERT OR IGNORE INTO keys (hash, " COLUMNS ") SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9 "
-        "WHERE (SELECT count(*) FROM keys WHERE tenant = ?3) < ?10 RETURNING id",
-        json_pack("[s, s, s, s, s, s, s?, O?, O?, i]", sha256(buf_str(secret)).hex, json_text(made, "id"),
+        "INSERT OR IGNORE INTO keys (hash, " COLUMNS ") SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?11, NULL "
+        "WHERE (SELECT count(*) FROM keys WHERE tenant = ?3) < ?10 "
+        "ON CONFLICT (id) DO UPDATE SET hash = ?1, role = ?5, policy = ?7, expires = ?8, person = ?11 WHERE "
+        "person IS NOT NULL AND tenant = ?3 "
+        "RETURNING id",
+        json_pack("[s, s, s, s, s, s, s?, O?, O?, i, s?]", sha256(buf_str(secret)).hex, json_text(made, "id"),
                   request->tenant, request->name, request->role, json_text(made, "created"),
                   request->policy ? buf_cstr(&policy) : NULL, json_object_get(made, "expires"),
-                  json_object_get(made, "makers"), MAX_KEYS_PER_TENANT),
+                  json_object_get(made, "makers"), MAX_KEYS_PER_TENANT, request->person),
         &added, err));
     if (json_array_size(added) == 0)
         return key_cannot_be_added(request->name, err);
@@ -146,12 +151,17 @@ bool store_has_key(sqlite3 *database, const char *id) {
     return store_get_key(database, id, &row) == 0;
 }
 
+int store_note_key_use(sqlite3 *database, const char *id, const char *time, Error *err) {
+    return database_query(database, "UPDATE keys SET last_used = ? WHERE id = ?",
+                          json_pack("[s, s]", time, id), NULL, err);
+}
+
 int store_remove_key(sqlite3 *database, const char *tenant, const char *name, json_t **row, Error *err) {
     json_auto_t *removed = NULL;
     TRY(database_query(
         database,
         "DELETE FROM keys WHERE rowid = (SELECT rowid FROM keys WHERE tenant = ?1 AND ?2 IN (name, id) "
-        "ORDER BY name = ?2 DESC LIMIT 1) RETURNING id",
+        "ORDER BY name = ?2 DESC LIMIT 1) RETURNING id, name, role",
         json_pack("[s, s]", tenant, name), &removed, err));
     *row = json_incref(json_array_get(removed, 0));
     return *row ? database_flush(database, err) : -ENOENT;
@@ -193,4 +203,8 @@ bool key_descends_from(const json_t *row, const char *id) {
         if (str_equal(maker, str_from(id)))
             return true;
     return row && streq(json_text(row, "id"), id);
+}
+
+const char *key_holder_name(const json_t *row) {
+    return json_text(row, json_object_get(row, "person") ? "person" : "name");
 }

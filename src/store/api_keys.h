@@ -5,9 +5,9 @@
 #include "base/clock.h"
 #include "store/database.h"
 
-/* A key's row is {"id", "tenant", "name", "role", "created"}, and optionally "policy", "expires" and
- * "makers". "makers" lists the id of the key that created it, then of the key that created that one, and
- * so on, separated by spaces. The list stays when those keys are removed.
+/* A key's row is {"id", "tenant", "name", "role", "created"}, and optionally "policy", "expires",
+ * "last_used", "person" and "makers". "makers" lists the id of the key that created it, then of the key that
+ * created that one, and so on, separated by spaces. The list stays when those keys are removed.
  *
  * A row that cannot be read completely has "damaged", and its key is refused. If its name is lost, its id
  * is shown instead. */
@@ -19,6 +19,9 @@ typedef struct {
     const json_t *policy; /* may be NULL */
     usec_t ttl;           /* 0 to expire when its maker does */
     const json_t *maker;  /* the row of the key that creates it, or NULL */
+
+    /* For a sign-in. A key that has that id already gets a new secret, role, policy and expiry. */
+    const char *id, *person;
 } KeyRequest;
 
 enum {
@@ -38,7 +41,9 @@ int store_find_key(sqlite3 *database, Str secret, json_t **row, Error *err);
 int store_get_key(sqlite3 *database, const char *id, json_t **row);
 bool store_has_key(sqlite3 *database, const char *id);
 
-/* `name` is a name or an id. `*row` holds only the "id". */
+int store_note_key_use(sqlite3 *database, const char *id, const char *time, Error *err);
+
+/* `name` is a name or an id. `*row` holds only the "id", the "name" and the "role". */
 int store_remove_key(sqlite3 *database, const char *tenant, const char *name, json_t **row, Error *err);
 
 /* If `tenant` is NULL, lists every tenant's keys. */
@@ -56,3 +61,6 @@ bool key_has_expired(const json_t *row);
 
 /* Whether `row` is the key `id`, or was created by that key, directly or through other keys. */
 bool key_descends_from(const json_t *row, const char *id);
+
+/* The person, or else the key's name. */
+const char *key_holder_name(const json_t *row);

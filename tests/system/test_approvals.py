@@ -69,9 +69,11 @@ def test_an_approval_shows_the_request_and_covers_it_once(home, cautious, https,
 def test_an_answer_can_stand_for_one_method_host_and_path(home, cautious, https, url):
     large = f"head -c 200000 /dev/zero | curl -s --data-binary @- {url}/same"
     clients = [cautious.start(large), cautious.start(large)]
-    first, _ = waiting(home, 2)
+    first, second = waiting(home, 2)
     assert first["body_size"] == 200000 and "body" not in first
     home("approve", first["id"], "--task")
+    assert waiting(home) == [second]  # nobody has seen its body
+    home("approve", second["id"])
     assert [*map(outcome, clients), cautious(large, text=False)] == [b"hello\n"] * 3
 
     client = cautious.start(f"curl -sdx {url}/same?_method=DELETE")
@@ -83,6 +85,33 @@ def test_an_answer_can_stand_for_one_method_host_and_path(home, cautious, https,
     home("refuse", waiting(home)[0]["id"], "--task")
     assert b"refused" in outcome(client) and "refused" in cautious(f"curl -sdx {url}/other")
     assert [len(seen.body) for seen in https.requests] == [200000] * 3
+
+
+@pytest.mark.lengthy
+def test_a_standing_answer_is_listed_can_be_withdrawn_and_ends_with_its_rule(home, cautious, https, url):
+    host, post = f"api.test:{https.port}", f"curl -sdx {url}/pay"
+
+    def approve_for_the_task():
+        client = cautious.start(post)
+        (held,) = waiting(home)
+        home("approve", held["id"], "--task")
+        assert outcome(client) == b"hello\n" and cautious(post) == "hello\n"
+        return held["id"]
+
+    first = approve_for_the_task()
+    assert f"#   {first} approved POST {host}/pay, by operator" in home("policy", "get", cautious.id)
+    home("policy", "allow", cautious.id, "other.test")
+    assert cautious(post) == "hello\n"
+    home("policy", "withdraw", cautious.id, first)
+    assert "no standing answer" in home.refuse("policy", "withdraw", cautious.id, first)
+
+    approve_for_the_task()
+    for methods in ["POST", "PUT"], ["POST"]:
+        cautious.set_policy(allow=[host], ask=[{"host": host, "methods": methods}])
+    assert "standing_answers" not in home.json("inspect", cautious.id)
+    ended = [record["reason"] for record in cautious.audit(kind="approval", state="ended")]
+    assert ended == ["it was withdrawn", "its rule has changed"]
+    approve_for_the_task()
 
 
 def test_a_request_is_withdrawn_when_its_client_leaves_or_a_rule_denies_it(home, cautious, https, url):

@@ -56,7 +56,11 @@ static int send_file(Request *request, const WebFile *file) {
 /* Against DNS rebinding. Under TLS the certificate has vouched for the name already. */
 static bool is_own_name(const Request *request) {
     const Client *client = request->client;
-    return client_has_tls(client) || host_is_address_or_localhost(&request->head) ||
+    const char *url = service_config(request->service)->url;
+    Origin named;
+    return (url && origin_parse(str_from(url), &named, NULL) == 0 &&
+            origin_is_addressed(&named, &request->head)) ||
+           client_has_tls(client) || host_is_address_or_localhost(&request->head) ||
            console_tokens_have_host(&client->server->console_tokens, &request->head);
 }
 

@@ -54,6 +54,8 @@ static const struct {
     {CONSOLE_SESSION, "GET", SANDBOX "/policy"},
     {CONSOLE_SESSION, "PUT", SANDBOX "/policy"},
     {CONSOLE_SESSION, "POST", SANDBOX "/policy/allow"},
+    {CONSOLE_SESSION, "DELETE", SANDBOX "/policy/approvals/{request}"},
+    {CONSOLE_SESSION, "GET", "/v1/audit/admin"},
     {CONSOLE_SESSION, "GET", SANDBOX "/checkpoints"},
     {CONSOLE_SESSION, "POST", SANDBOX "/checkpoints"},
     {CONSOLE_SESSION, "DELETE", SANDBOX "/checkpoints/{checkpoint}"},

@@ -5,6 +5,7 @@
 #include "crypto/primitives.h"
 #include "service/fleet.h"
 #include "service/keys.h"
+#include "service/oversight/admin_log.h"
 #include "service/secrets.h"
 
 int v1_set_secret(Request *request, Error *err) {
@@ -57,11 +58,10 @@ int v1_remove_key(Request *request, Error *err) {
     return r;
 }
 
-static int issue_and_pin(Request *request, ConsoleTokenKind kind, const ConsoleSession *session, json_t **ret,
-                         Error *err) {
+int v1_issue_console_token(Request *request, const Caller *caller, ConsoleTokenKind kind,
+                           const ConsoleSession *session, json_t **ret, Error *err) {
     json_auto_t *token = NULL;
-    TRY(console_token_issue(&request->client->server->console_tokens, kind, &request->caller, session, &token,
-                            err));
+    TRY(console_token_issue(&request->client->server->console_tokens, kind, caller, session, &token, err));
     _free_ char *pin = console_token_pin(str_from(json_text(token, "token"))),
                 *host = console_host_pin(str_from(strstr(session->origin.text, "//") + 2));
     usec_t ttl = kind == CONSOLE_SESSION ? CONSOLE_SESSION_LIFE : HOUR;
@@ -74,7 +74,7 @@ static int issue_and_pin(Request *request, ConsoleTokenKind kind, const ConsoleS
 int v1_make_console_link(Request *request, Error *err) {
     Server *server = request->client->server;
     _buf_ Buf own_url = {};
-    const char *url = NULL;
+    const char *url = service_config(request->service)->url;
     json_auto_t *link = NULL;
     ConsoleSession session;
     TRY(json_extract(request->json, err, "{s?s !}", "url", &url));
@@ -82,7 +82,7 @@ int v1_make_console_link(Request *request, Error *err) {
     TRY(origin_parse(url ? str_from(url) : buf_str(&own_url), &session.origin, err));
     STR_COPY(session.id, str_from(random_hex(7).text));
     TRY(server_listen_on_tcp(server, err));
-    TRY(issue_and_pin(request, CONSOLE_LINK, &session, &link, err));
+    TRY(v1_issue_console_token(request, &request->caller, CONSOLE_LINK, &session, &link, err));
 
     /* A browser does not send a URL's fragment, so the token reaches no proxy's log. */
     return respond(request, 201,
@@ -99,11 +99,15 @@ static int require_console_token(const Request *request, Error *err) {
 static int issue_console_token(Request *request, ConsoleTokenKind kind, Error *err) {
     json_t *token;
     TRY(require_console_token(request, err));
-    TRY(issue_and_pin(request, kind, &request->console, &token, err));
+    TRY(v1_issue_console_token(request, &request->caller, kind, &request->console, &token, err));
     return respond(request, 201, token);
 }
 
 int v1_start_console_session(Request *request, Error *err) {
+    TRY(require_console_token(request, err));
+    TRY(admin_log_record(&request->caller, "sign_in",
+                         json_pack("{ss, ss}", "to", "console", "role", role_name(request->caller.role)),
+                         err));
     return issue_console_token(request, CONSOLE_SESSION, err);
 }
 

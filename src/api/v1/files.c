@@ -78,6 +78,7 @@ static int stream_bytes(Request *request, Call *call, Str content_type, Error *e
 int v1_read_file(Request *request, Error *err) {
     _file_operation_ FileOperation file = {};
     TRY(begin(request, &file, err));
+    TRY(guest_record_copy(file.guest, false, &file.target, err));
     TRY(guest_read_file(file.channel, &file.target, &file.call, err));
     return stream_bytes(request, &file.call, STR("application/octet-stream"), err);
 }
@@ -85,6 +86,7 @@ int v1_read_file(Request *request, Error *err) {
 int v1_read_archive(Request *request, Error *err) {
     _file_operation_ FileOperation file = {};
     TRY(begin(request, &file, err));
+    TRY(guest_record_copy(file.guest, false, &file.target, err));
     TRY(guest_read_archive(file.channel, &file.target, &file.call, err));
     return stream_bytes(request, &file.call, STR("application/x-tar"), err);
 }
@@ -127,6 +129,7 @@ int v1_write_file(Request *request, Error *err) {
     int mode = FILE_MODE_KEEP;
     TRY(query_mode(request, &mode, err));
     TRY(begin(request, &file, err));
+    TRY(guest_record_copy(file.guest, true, &file.target, err));
     TRY(guest_write_file(file.channel, &file.target, mode, NULL, &file.call, err));
     TRY(request_pass_body(request, &file.call, err));
     TRY(guest_finish_write(&file.call, &file.info, NEVER, err));
@@ -138,6 +141,7 @@ int v1_write_archive(Request *request, Error *err) {
     _buf_ Buf name = {};
     TRY(query_text(request, "name", "", &name, err));
     TRY(begin(request, &file, err));
+    TRY(guest_record_copy(file.guest, true, &file.target, err));
     TRY(guest_write_archive(file.channel, &file.target, buf_str(&name), &file.call, err));
     TRY(request_pass_body(request, &file.call, err));
     return guest_finish_write(&file.call, NULL, NEVER, err);

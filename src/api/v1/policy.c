@@ -1,4 +1,4 @@
-/* The routes for a sandbox's traffic: its policy, the requests that wait for approval, and its audit log. */
+/* The routes for a sandbox's traffic: its policy, the requests that wait for approval, and the audit logs. */
 #include "service/policy.h"
 
 #include "api/pagination.h"
@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "http/url.h"
 #include "service/audit.h"
+#include "service/oversight/admin_log.h"
 
 enum {
     MAX_LAST = 10000
@@ -53,6 +54,10 @@ int v1_refuse(Request *request, Error *err) {
     return decide(request, false, err);
 }
 
+int v1_withdraw_answer(Request *request, Error *err) {
+    return service_withdraw_answer(&request->caller, request_id(request), request->parameters.items[1], err);
+}
+
 static int parse_since(Str text, Timestamp *ret, Error *err) {
     /* Times in UTC compare as text, however many of their digits are given. */
     Str time = text;
@@ -71,10 +76,6 @@ static int parse_since(Str text, Timestamp *ret, Error *err) {
 
 static int parse_audit_query(const Request *request, AuditQuery *query, Error *err) {
     _buf_ Buf since = {}, host = {};
-    TRY(query_number(request, "after", &query->after, err));
-    TRY(query_number(request, "last", &query->last, err));
-    if (query->last > MAX_LAST)
-        return fail(err, -EINVAL, "\"last\" is out of range; give up to %d", MAX_LAST);
     if (url_query_get(request->head.target, STR("host"), &host))
         TRY(pattern_parse(buf_str(&host), &query->hosts, err));
     if (url_query_get(request->head.target, STR("since"), &since))
@@ -82,16 +83,52 @@ static int parse_audit_query(const Request *request, AuditQuery *query, Error *e
     return 0;
 }
 
-int v1_read_audit(Request *request, Error *err) {
+static int open_log(const Request *request, AuditQuery *query, AuditStream **ret, Error *err) {
+    TRY(query_number(request, "after", &query->after, err));
+    TRY(query_number(request, "last", &query->last, err));
+    if (query->last > MAX_LAST)
+        return fail(err, -EINVAL, "\"last\" is out of range; give up to %d", MAX_LAST);
+    return service_open_audit(&request->caller, request_id(request), query, ret, err);
+}
+
+typedef enum {
+    OF_SANDBOX,
+    OF_ALL_SANDBOXES,
+    OF_ADMINS,
+} Records;
+
+static int send_records(Request *request, Records which, Error *err) {
     json_auto_t *kinds = query_values(request, "kind"), *verdicts = query_values(request, "verdict");
     AuditQuery query = {.kinds = kinds, .verdicts = verdicts, .follows = query_flag(request, "follow")};
     _audit_stream_ AuditStream *stream = NULL;
+    _buf_ Buf cursor = {};
+    url_query_get(request->head.target, STR("after"), &cursor);
     TRY(parse_audit_query(request, &query, err));
-    TRY(service_open_audit(&request->caller, request_id(request), &query, &stream, err));
+    TRY(which == OF_SANDBOX ? open_log(request, &query, &stream, err)
+                            : service_open_feed(&request->caller, buf_str(&cursor), which == OF_ADMINS,
+                                                &query, &stream, err));
     TRY(respond_begin(request, STR(JSON_LINES)));
     for (json_t *record; TRY(audit_stream_next(stream, &record, err));)
         TRY(respond_line(request, record));
     return 0;
+}
+
+int v1_read_audit(Request *request, Error *err) {
+    return send_records(request, OF_SANDBOX, err);
+}
+
+int v1_read_feed(Request *request, Error *err) {
+    return send_records(request, OF_ALL_SANDBOXES, err);
+}
+
+int v1_read_admin_log(Request *request, Error *err) {
+    return send_records(request, OF_ADMINS, err);
+}
+
+int v1_verify_admin_log(Request *request, Error *err) {
+    json_t *result;
+    TRY(service_verify_admin_log(&request->caller, &result, err));
+    return respond(request, 200, result);
 }
 
 int v1_verify_audit(Request *request, Error *err) {

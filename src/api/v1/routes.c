@@ -60,11 +60,15 @@ const Route v1_routes[] = {
     {"POST", SANDBOX "/fork", v1_fork, MAY_USE},
     {"POST", SANDBOX "/move", v1_move, MAY_OPERATE},
 
+    {"GET", "/v1/audit", v1_read_feed, MAY_READ},
+    {"GET", "/v1/audit/admin", v1_read_admin_log, MAY_MANAGE},
+    {"GET", "/v1/audit/admin/verify", v1_verify_admin_log, MAY_MANAGE},
     {"GET", SANDBOX "/audit", v1_read_audit, MAY_READ},
     {"GET", SANDBOX "/audit/verify", v1_verify_audit, MAY_READ},
     {"GET", SANDBOX "/policy", v1_get_policy, MAY_READ},
     {"PUT", SANDBOX "/policy", v1_set_policy, MAY_USE},
     {"POST", SANDBOX "/policy/allow", v1_allow_rule, MAY_USE},
+    {"DELETE", SANDBOX "/policy/approvals/{request}", v1_withdraw_answer, MAY_APPROVE},
     {"GET", "/v1/approvals", v1_list_approvals, MAY_READ},
     {"POST", "/v1/approvals/{request}/approve", v1_approve, MAY_APPROVE},
     {"POST", "/v1/approvals/{request}/refuse", v1_refuse, MAY_APPROVE},
@@ -108,6 +112,15 @@ const Route v1_routes[] = {
     {"GET", "/v1/keys", v1_list_keys, MAY_MANAGE},
     {"POST", "/v1/keys", v1_create_key, MAY_MANAGE},
     {"DELETE", "/v1/keys/{name}", v1_remove_key, MAY_MANAGE},
+
+    {"GET", "/v1/webhooks", v1_list_webhooks, MAY_MANAGE},
+    {"POST", "/v1/webhooks", v1_add_webhook, MAY_MANAGE},
+    {"DELETE", "/v1/webhooks/{name}", v1_remove_webhook, MAY_MANAGE},
+    {"POST", "/v1/webhooks/{name}/test", v1_test_webhook, MAY_MANAGE},
+
+    {"GET", "/v1/sso", v1_describe_sso, MAY_ANYONE},
+    {"POST", "/v1/sso/sessions", v1_sign_in, MAY_ANYONE, ROUTE_STREAMS_BODY},
+    {"DELETE", "/v1/sso/session", v1_sign_out, MAY_READ},
 
     {"POST", "/v1/console/links", v1_make_console_link, MAY_READ},
     {"POST", "/v1/console/sessions", v1_start_console_session, MAY_READ},

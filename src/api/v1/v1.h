@@ -125,3 +125,22 @@ int v1_move(Request *request, Error *err);
 
 /* The operator's metrics that name no tenant and no sandbox. Yields. */
 void v1_put_fleet_metrics(Buf *out, const Server *server);
+
+/* Gives {"token", "expires"}, for `caller`. Yields. */
+int v1_issue_console_token(Request *request, const Caller *caller, ConsoleTokenKind kind,
+                           const ConsoleSession *session, json_t **ret, Error *err);
+
+/* oversight.c */
+int v1_add_webhook(Request *request, Error *err);
+int v1_list_webhooks(Request *request, Error *err);
+int v1_remove_webhook(Request *request, Error *err);
+int v1_test_webhook(Request *request, Error *err);
+int v1_describe_sso(Request *request, Error *err);
+int v1_sign_in(Request *request, Error *err);
+int v1_sign_out(Request *request, Error *err);
+
+/* policy.c */
+int v1_read_feed(Request *request, Error *err);
+int v1_read_admin_log(Request *request, Error *err);
+int v1_verify_admin_log(Request *request, Error *err);
+int v1_withdraw_answer(Request *request, Error *err);

@@ -119,10 +119,25 @@ static int add_log(PgSession *session, json_t *log, Str bytes, Error *err) {
 
 static int add_chunk(PgSession *session, json_t *chunk, Str bytes, Error *err) {
     return RUN(session, err,
-               "INSERT INTO audit_chunks (sandbox, count, hash, lengths, records) VALUES ($1, $2, $3, "
-               "texts($4)::int[], $5)",
+               "WITH chunk AS (INSERT INTO audit_chunks (sandbox, count, hash, lengths, records) VALUES ($1, "
+               "$2, $3, texts($4)::int[], $5)) "
+               "INSERT INTO new_feed (tenant, sandbox, count) SELECT tenant, sandbox, $2 FROM audit_logs "
+               "WHERE sandbox = $1",
                "[s, I, s, O?, o]", json_text(chunk, "id"), as_integer(json_u64(chunk, "count")),
                json_text(chunk, "hash"), json_object_get(chunk, "lengths"), pg_bytes(bytes));
+}
+
+static int add_act(PgSession *session, json_t *act, Str bytes, Error *err) {
+    return RUN(session, err, "INSERT INTO admin_log SELECT * FROM json_populate_record(NULL::admin_log, $1)",
+               "[O]", act);
+}
+
+/* They come last, and start after all that has been imported. */
+static int add_subscription(PgSession *session, json_t *subscription, Str bytes, Error *err) {
+    return RUN(session, err,
+               "INSERT INTO subscriptions SELECT p->>'id', p->>'tenant', p->>'name', p->'settings', "
+               "json_build_object('start', (number_feed() + 1) || '-0') FROM (SELECT $1::json AS p) given",
+               "[O]", subscription);
 }
 
 static int add_vault(PgSession *session, const json_t *vault, Error *err) {
@@ -142,7 +157,7 @@ int rows_add(PgSession *session, Str records, const json_t *vault, Error *err) {
         int (*add)(PgSession *session, json_t *fields, Str bytes, Error *err);
     } kinds[] = {{"object", add_object}, {"key", add_key},         {"template", add_template},
                  {"volume", add_volume}, {"sandbox", add_sandbox}, {"log", add_log},
-                 {"chunk", add_chunk}};
+                 {"chunk", add_chunk},   {"act", add_act},         {"subscription", add_subscription}};
     for (Str bytes;;) {
         json_auto_t *fields = NULL;
         if (!TRY(home_export_next(&records, &fields, &bytes, err)))

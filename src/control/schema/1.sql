@@ -482,6 +482,7 @@ BEGIN
     END LOOP;
     IF at > 1 THEN
         INSERT INTO audit_chunks VALUES (id, log.count, log.hash, sizes, bytes);
+        INSERT INTO new_feed (tenant, sandbox, count) VALUES (log.tenant, id, log.count);
     END IF;
     UPDATE audit_logs
     SET count = count + cardinality(sizes), length = length + at - 1, hash = head, shipped = coalesce(now_shipped, shipped)
@@ -524,6 +525,73 @@ BEGIN
                          CASE WHEN is_current THEN stored END);
     RETURN stored;
 END $$;
+
+---------------------------------------------------------------------------------------------------- Oversight
+
+-- service/oversight/backend.h describes these. An entry of the feed is a chunk, or with no sandbox a row of admin_log.
+-- As with events, it gets its position after its transaction has committed. Positions are times, so none is used twice
+-- even after the last entry has been deleted, or the database restored.
+CREATE TABLE new_feed (id bigint GENERATED ALWAYS AS IDENTITY, tenant text NOT NULL, sandbox text NOT NULL, count bigint NOT NULL);
+CREATE TABLE feed (
+    position bigint PRIMARY KEY,
+    time bigint NOT NULL,
+    tenant text NOT NULL,
+    sandbox text COLLATE "C" NOT NULL,
+    count bigint NOT NULL
+);
+CREATE INDEX ON feed (tenant, position);
+CREATE INDEX ON feed (sandbox, position);
+
+-- Returns the last position.
+CREATE FUNCTION number_feed() RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    last bigint;
+BEGIN
+    IF EXISTS (SELECT FROM new_feed) THEN
+        PERFORM pg_advisory_xact_lock(hashtext('airlock'), hashtext('feed'));
+        last := greatest(now_usec(), (SELECT max(position) FROM feed));
+        WITH taken AS (DELETE FROM new_feed RETURNING *)
+        INSERT INTO feed SELECT last + row_number() OVER (ORDER BY id), now_usec(), tenant, sandbox, count FROM taken;
+    END IF;
+    RETURN (SELECT coalesce(max(position), 0) FROM feed);
+END $$;
+
+CREATE TABLE admin_log (
+    tenant text,
+    count bigint,
+    hash text NOT NULL,
+    hash_after text NOT NULL,
+    record text NOT NULL,
+    PRIMARY KEY (tenant, count)
+);
+
+CREATE FUNCTION enter_act() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO new_feed (tenant, sandbox, count) VALUES (NEW.tenant, '', NEW.count);
+    RETURN NULL;
+END $$;
+CREATE TRIGGER enter_act AFTER INSERT ON admin_log FOR EACH ROW EXECUTE FUNCTION enter_act();
+
+CREATE TABLE subscriptions (
+    id text PRIMARY KEY,
+    tenant text NOT NULL,
+    name text COLLATE "C" NOT NULL,
+    settings json NOT NULL,
+    progress json NOT NULL,
+    holder bigint NOT NULL DEFAULT 0, -- the replica that runs it
+    held_until bigint NOT NULL DEFAULT 0,
+    UNIQUE (tenant, name)
+);
+
+CREATE FUNCTION add_subscription(p json, most int) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(hashtext('airlock subscriptions'), hashtext(p->>'tenant'));
+    INSERT INTO subscriptions SELECT p->>'id', p->>'tenant', p->>'name', p->'settings', p->'progress'
+    WHERE (SELECT count(*) FROM subscriptions WHERE tenant = p->>'tenant') < most ON CONFLICT DO NOTHING;
+    RETURN FOUND;
+END $$;
+
+CREATE TABLE spans (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, spans text NOT NULL);
 
 ---------------------------------------------------------------------------------------------------- Quotas
 
@@ -637,11 +705,11 @@ END $$;
 
 ---------------------------------------------------------------------------------------------------- A sandbox's life
 
-CREATE FUNCTION announce(s sandboxes, new_state text, reason text) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION announce(s sandboxes, new_state text, reason text, approval jsonb DEFAULT NULL) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO new_events (body)
     VALUES (json_build_object('time', now_text(), 'sandbox', s.id, 'name', s.name, 'state', new_state, 'reason', reason,
-                              'tenant', s.tenant, 'key', s.key));
+                              'tenant', s.tenant, 'key', s.key, 'approval', approval));
 END $$;
 
 -- Whether a node may be given a sandbox. It cannot begin to drain until this transaction has ended.
@@ -714,6 +782,8 @@ BEGIN
     IF has_run THEN
         UPDATE audit_logs SET removed = now_usec() WHERE sandbox = s.id;
     ELSE
+        DELETE FROM new_feed WHERE sandbox = s.id;
+        DELETE FROM feed WHERE sandbox = s.id;
         DELETE FROM audit_chunks WHERE sandbox = s.id;
         DELETE FROM audit_logs WHERE sandbox = s.id;
     END IF;
@@ -761,7 +831,7 @@ BEGIN
         END IF;
     END LOOP;
     FOR entry IN SELECT jsonb_array_elements(p->'events') LOOP
-        PERFORM announce(s, entry->>'state', entry->>'reason');
+        PERFORM announce(s, entry->>'state', entry->>'reason', entry->'approval');
     END LOOP;
     IF p->>'state' = 'removed' THEN
         PERFORM forget_sandbox(s, s.has_run OR (p->>'has_run')::boolean);

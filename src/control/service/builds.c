@@ -5,6 +5,7 @@
 #include "control/placement.h"
 #include "control/secrets.h"
 #include "control/templates.h"
+#include "service/oversight/admin_log.h"
 #include "service/templates.h"
 
 #define DROP_TIMEOUT (10 * SEC)
@@ -191,7 +192,10 @@ int build_run(TemplateBuild *build, const char *name, json_t *plan, BuildListene
                                  context};
     call.timeout = BUILD_TIMEOUT;
     TRY(add_templates(&call, plan, err));
-    TRY(call_with_policy(build, &call, err));
+    int r = call_with_policy(build, &call, err);
+    TRY(call.commit ? 0
+                    : admin_log_record(caller, "template.build", admin_log_subject("template", name), err));
+    TRY(r);
     TRY(check_texts(call.reply.body, "missing", err));
     json_array_extend(missing, json_object_get(call.reply.body, "missing"));
     return call.commit == NULL;

@@ -102,16 +102,15 @@ json_t *guest_environment(const GuestHandle *guest) {
     return json_copy(json_object_get(row_view(guest->row, "guest"), "env")) ?: json_object();
 }
 
-int guest_start_command(GuestHandle *guest, const CommandSpec *spec, Command *command, Error *err) {
-    json_auto_t *env = guest_environment(guest);
-    json_t *record;
-    CommandSpec complete;
-    TRY(guest_rights_require_commands(&guest->rights, err));
-    TRY(command_complete(spec, env, guest_default_user(guest), &complete, &record, err));
+int guest_record(GuestHandle *guest, const char *kind, json_t *fields, Error *err) {
+    json_object_update_new(fields, caller_describe(&guest->caller));
     _node_call_ NodeCall call = {&guest->caller, "record",
-                                 json_pack("{ss, so}", "kind", "command", "fields", record)};
-    TRY(call_node(guest, &call, err));
-    return guest_exec(guest_channel(guest), &complete, command, err);
+                                 json_pack("{ss, so}", "kind", kind, "fields", fields)};
+    return call_node(guest, &call, err);
+}
+
+const GuestRights *backend_guest_rights(const GuestHandle *guest) {
+    return &guest->rights;
 }
 
 int guest_await_removal(GuestHandle *guest, usec_t deadline) {

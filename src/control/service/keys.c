@@ -13,7 +13,14 @@ int backend_add_key(Service *service, const KeyRequest *request, Buf *secret, js
               "DELETE FROM keys WHERE tenant = $1 AND name = $2 AND NOT " NOT_EXPIRED
               " RETURNING announce_key_end(id)",
               "[s, s]", request->tenant, request->name));
-    if (!TRY(QUERY_ROW(service, NULL, err,
+    bool is_renewed =
+        request->id &&
+        TRY(QUERY_ROW(service, NULL, err,
+                      "UPDATE keys SET hash = $1, expires = $2::json->>'expires', content = $2 WHERE id = $3 "
+                      "AND tenant = $4 AND content->>'person' IS NOT NULL RETURNING id",
+                      "[s, O, s, s]", sha256(buf_str(secret)).hex, made, request->id, request->tenant));
+    if (!is_renewed &&
+        !TRY(QUERY_ROW(service, NULL, err,
                        "INSERT INTO keys SELECT $1, k->>'id', k->>'tenant', k->>'name', k->>'expires', k "
                        "FROM (SELECT $2::json AS k) made "
                        "WHERE (SELECT count(*) FROM keys WHERE tenant = k->>'tenant') < $3 ON CONFLICT DO "
@@ -45,6 +52,13 @@ int backend_get_key(Service *service, const char *id, json_t **row, Error *err) 
                         &selected, row);
 }
 
+int backend_note_key_use(Service *service, const char *id, const char *time, Error *err) {
+    return QUERY(service, NULL, err,
+                 "UPDATE keys SET content = (content::jsonb || jsonb_build_object('last_used', "
+                 "$2::text))::json WHERE id = $1",
+                 "[s, s]", id, time);
+}
+
 int backend_list_keys(Service *service, const char *tenant, json_t **rows, Error *err) {
     json_auto_t *selected = NULL;
     TRY(QUERY(service, &selected, err,
@@ -62,7 +76,7 @@ int backend_remove_key(Service *service, const char *tenant, const char *name, j
     TRY(QUERY_ROW(service, row, err,
                   "DELETE FROM keys WHERE hash = (SELECT hash FROM keys WHERE tenant = $1 AND $2 IN (name, "
                   "id) ORDER BY name = $2 DESC LIMIT 1) "
-                  "RETURNING id, announce_key_end(id)",
+                  "RETURNING id, name, content->>'role' AS role, announce_key_end(id)",
                   "[s, s]", tenant, name)
             ?: -ENOENT);
     events_publish_soon(service);

@@ -61,11 +61,11 @@ static int change_policy(const Caller *caller, const char *id, json_t *whole, js
     return 0;
 }
 
-int service_set_policy(const Caller *caller, const char *id, json_t *policy, json_t **ret, Error *err) {
+int backend_set_policy(const Caller *caller, const char *id, json_t *policy, json_t **ret, Error *err) {
     return change_policy(caller, id, policy, NULL, ret, err);
 }
 
-int service_allow_rule(const Caller *caller, const char *id, json_t *rule, json_t **ret, Error *err) {
+int backend_allow_rule(const Caller *caller, const char *id, json_t *rule, json_t **ret, Error *err) {
     return change_policy(caller, id, NULL, rule, ret, err);
 }
 
@@ -105,6 +105,12 @@ int service_decide_approval(const Caller *caller, const char *approval, Approval
                                  json_pack("{ss, sb, sb}", "approval", approval, "approves",
                                            decision.approves, "for_task", decision.for_task)};
     return sandbox_find_and_call(MAY_APPROVE, row_id(json_array_get(rows, 0)), &call, err);
+}
+
+int service_withdraw_answer(const Caller *caller, const char *id, const char *approval, Error *err) {
+    _node_call_ NodeCall call = {caller, "withdraw_answer",
+                                 json_pack("{so}", "approval", json_sanitized(str_from(approval)))};
+    return sandbox_find_and_call(MAY_APPROVE, id, &call, err);
 }
 
 int backend_open_cookies(const Caller *caller, const char *id, json_t **secrets, Error *err) {

@@ -7,6 +7,7 @@
 #include "control/templates.h"
 #include "image/stock.h"
 #include "sandbox/spec.h"
+#include "service/backend.h"
 #include "template/catalogue.h"
 
 int service_get_template(const Caller *caller, const char *name, TemplateInfo *ret, Error *err) {
@@ -32,7 +33,7 @@ int service_check_template_name(const Caller *caller, const char *name, Template
     return names.count >= MAX_TEMPLATES && !strv_contains(&names, whole) ? catalogue_is_full(err) : 0;
 }
 
-int service_save_template(const Caller *caller, const char *id, const char *checkpoint, bool with_memory,
+int backend_save_template(const Caller *caller, const char *id, const char *checkpoint, bool with_memory,
                           const char *name, Error *err) {
     json_auto_t *row = NULL;
     TRY(row_find(caller, MAY_MANAGE, id, &row, err));
@@ -45,7 +46,7 @@ int service_save_template(const Caller *caller, const char *id, const char *chec
     return sandbox_call(&row, &call, err);
 }
 
-int service_tag_template(const Caller *caller, const char *source, const char *name, Error *err) {
+int backend_tag_template(const Caller *caller, const char *source, const char *name, Error *err) {
     json_auto_t *row = NULL, *outcome = NULL;
     TemplateName label;
     TRY(service_check_template_name(caller, name, &label, err));
@@ -60,7 +61,7 @@ int service_tag_template(const Caller *caller, const char *source, const char *n
 
 /* The operator may remove the fleet's copy of a stock template. The next node to renew its lease then offers
  * its own. */
-int service_remove_template(const Caller *caller, const char *name, Error *err) {
+int backend_remove_template(const Caller *caller, const char *name, Error *err) {
     json_auto_t *outcome = NULL;
     _strv_ Strv names = {};
     TemplateName label;

@@ -6,6 +6,7 @@
 #include "control/placement.h"
 #include "control/rows.h"
 #include "node/volumes.h"
+#include "service/backend.h"
 #include "service/sandboxes.h"
 
 int backend_find_volume(Service *service, const char *tenant, const char *name, Volume *ret, Error *err) {
@@ -74,7 +75,7 @@ static int commit_volume(NodeCall *call, PeerMessage *made, Error *err) {
     return add_volume(call->caller->service, call->context, files, buf_str(&made->bytes), err);
 }
 
-int service_create_volume(const Caller *caller, json_t *settings, json_t **description, Error *err) {
+int backend_create_volume(const Caller *caller, json_t *settings, json_t **description, Error *err) {
     _fleet_node_ FleetNode *node = NULL;
     Volume volume;
     TRY(volume_from_request(caller, settings, &volume, err));
@@ -87,7 +88,7 @@ int service_create_volume(const Caller *caller, json_t *settings, json_t **descr
     return node_call(node, &call, err) ?: service_get_volume(caller, volume.name, description, err);
 }
 
-int service_remove_volume(const Caller *caller, const char *name, Error *err) {
+int backend_remove_volume(const Caller *caller, const char *name, Error *err) {
     json_auto_t *row = NULL;
     TRY(caller_require(caller, MAY_MANAGE, NULL, err));
     if (volume_name_check(str_from(name), NULL) == 0)

@@ -5,6 +5,7 @@
 #include "control/files.h"
 #include "control/sandbox_call.h"
 #include "control/uplinks/uplink.h"
+#include "protocol/audit_record.h"
 #include "protocol/budget_usage.h"
 #include "protocol/uplink.h"
 #include "sandbox/state.h"
@@ -91,8 +92,11 @@ static int check_report(json_t *report, Error *err) {
         Error reason;
         error_format(&reason, "%s", json_text(event, "reason"));
         is_sound &= sandbox_state_parse(json_text(event, "state")) >= 0;
-        json_array_append_new(
-            kept, json_pack("{ss, ss}", "state", json_text(event, "state"), "reason", reason.message));
+        json_t *approval = json_object_get(event, "approval");
+        is_sound &= !approval || (json_is_object(approval) &&
+                                  json_dumpb(approval, NULL, 0, JSON_COMPACT) <= AUDIT_MAX_RECORD);
+        json_array_append_new(kept, json_pack("{ss, ss, sO*}", "state", json_text(event, "state"), "reason",
+                                              reason.message, "approval", approval));
     }
     json_object_set_new(report, "events", kept);
     return is_sound ? 0 : fail(err, -EBADMSG, "a node sent a malformed report; upgrade it");

@@ -18,6 +18,10 @@ int backend_get_key(Service *service, const char *id, json_t **row, Error *err) 
     return store_get_key(service->node.database, id, row);
 }
 
+int backend_note_key_use(Service *service, const char *id, const char *time, Error *err) {
+    return store_note_key_use(service->node.database, id, time, err);
+}
+
 int backend_list_keys(Service *service, const char *tenant, json_t **rows, Error *err) {
     return store_list_keys(service->node.database, tenant, rows, err);
 }

@@ -13,6 +13,7 @@
 #include "store/audit_log.h"
 #include "store/sandboxes.h"
 #include "store/state_folder.h"
+#include "store/subscriptions.h"
 
 enum {
     CHUNK_SIZE = 256 * KIB /* of audit records */
@@ -269,6 +270,18 @@ static int add_logs(Export *export, Error *err) {
     return 0;
 }
 
+static int add_oversight(Export *export, Error *err) {
+    json_auto_t *acts = NULL, *subscriptions = NULL;
+    TRY(database_query(export->database, "SELECT * FROM admin_log ORDER BY tenant, count", NULL, &acts, err));
+    TRY(store_list_subscriptions(export->database, NULL, &subscriptions, err));
+    for (size_t i = 0; i < json_array_size(acts); i++)
+        TRY(home_export_write(export->file, "act", json_incref(json_array_get(acts, i)), STR(""), err));
+    for (size_t i = 0; i < json_array_size(subscriptions); i++)
+        TRY(home_export_write(export->file, "subscription", json_incref(json_array_get(subscriptions, i)),
+                              STR(""), err));
+    return 0;
+}
+
 /* The volumes come before the sandboxes that mount them. */
 int export_records(sqlite3 *database, const ExportedSandboxes *sandboxes, int file, Error *err) {
     json_auto_t *objects = json_object(), *families = json_object(), *copies = json_object();
@@ -278,5 +291,5 @@ int export_records(sqlite3 *database, const ExportedSandboxes *sandboxes, int fi
     TRY(add_each(&export, volumes_list_tenants, volumes_list_names, add_volume, err));
     ARRAY_FOR_EACH(sandbox, sandboxes)
         TRY(add_sandbox(&export, *sandbox, err));
-    return add_logs(&export, err);
+    return add_logs(&export, err) ?: add_oversight(&export, err);
 }

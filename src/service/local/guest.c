@@ -1,6 +1,7 @@
 #include "service/guest.h"
 
 #include "base/alloc.h"
+#include "sandbox/audit.h"
 #include "sandbox/browser_actions.h"
 #include "sandbox/command.h"
 #include "sandbox/lifecycle.h"
@@ -12,6 +13,7 @@ static_assert((int)GUEST_BROWSER_PORT == (int)BROWSER_PORT, "the same port");
 struct GuestHandle {
     Sandbox *sandbox;
     GuestRights rights;
+    Caller caller;
 };
 
 static int open_guest(const Caller *caller, const char *id, GuestFlags flags, GuestHandle *guest,
@@ -28,6 +30,7 @@ int service_open_guest(const Caller *caller, const char *id, GuestFlags flags, G
                        Error *err) {
     for (;;) {
         _guest_ GuestHandle *guest = NEW(GuestHandle);
+        guest->caller = caller_copy(caller);
         int r = open_guest(caller, id, flags, guest, err);
         if (r >= 0) {
             *ret = TAKE(guest);
@@ -44,13 +47,16 @@ int service_open_guest(const Caller *caller, const char *id, GuestFlags flags, G
 GuestHandle *guest_dup(const GuestHandle *guest) {
     GuestHandle *copy = NEW(GuestHandle);
     *copy = *guest;
+    copy->caller = caller_copy(&guest->caller);
     sandbox_ref(copy->sandbox);
     return copy;
 }
 
 void guest_close(GuestHandle *guest) {
-    if (guest)
-        sandbox_unref(guest->sandbox);
+    if (!guest)
+        return;
+    sandbox_unref(guest->sandbox);
+    caller_free(&guest->caller);
     free(guest);
 }
 
@@ -81,9 +87,13 @@ json_t *guest_environment(const GuestHandle *guest) {
     return command_variables(guest->sandbox);
 }
 
-int guest_start_command(GuestHandle *guest, const CommandSpec *spec, Command *command, Error *err) {
-    TRY(guest_rights_require_commands(&guest->rights, err));
-    return command_start(guest->sandbox, spec, command, err);
+int guest_record(GuestHandle *guest, const char *kind, json_t *fields, Error *err) {
+    json_object_update_new(fields, caller_describe(&guest->caller));
+    return sandbox_audit(guest->sandbox, kind, fields, err);
+}
+
+const GuestRights *backend_guest_rights(const GuestHandle *guest) {
+    return &guest->rights;
 }
 
 int guest_await_removal(GuestHandle *guest, usec_t deadline) {

@@ -10,6 +10,7 @@ typedef struct StagedBackup StagedBackup;
 struct Service {
     Node node;
     FiberGroup tasks;
+    struct Oversight *oversight;
     unsigned busy_tasks; /* the server is not idle while there are any */
 
     StagedBackup *backup;

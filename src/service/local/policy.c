@@ -63,11 +63,11 @@ static int change_policy(const Caller *caller, const char *id, json_t *whole, js
     return 0;
 }
 
-int service_set_policy(const Caller *caller, const char *id, json_t *policy, json_t **ret, Error *err) {
+int backend_set_policy(const Caller *caller, const char *id, json_t *policy, json_t **ret, Error *err) {
     return change_policy(caller, id, policy, NULL, ret, err);
 }
 
-int service_allow_rule(const Caller *caller, const char *id, json_t *rule, json_t **ret, Error *err) {
+int backend_allow_rule(const Caller *caller, const char *id, json_t *rule, json_t **ret, Error *err) {
     return change_policy(caller, id, NULL, rule, ret, err);
 }
 
@@ -108,4 +108,10 @@ int service_decide_approval(const Caller *caller, const char *approval, Approval
                     "approve with another key, or on the server's socket");
     return approval_answer(sandbox, found,
                            (ApprovalAnswer){decision.approves, decision.for_task, caller_name(caller)}, err);
+}
+
+int service_withdraw_answer(const Caller *caller, const char *id, const char *approval, Error *err) {
+    _sandbox_ Sandbox *sandbox = NULL;
+    TRY(lookup_sandbox(caller, MAY_APPROVE, id, &sandbox, err));
+    return approval_withdraw_answer(sandbox, approval, caller_name(caller), err);
 }

@@ -158,6 +158,10 @@ static int decide_approval(ControlCall *call, Error *err) {
     return service_decide_approval(&call->caller, json_text(call->arguments, "approval"), decision, err);
 }
 
+static int withdraw_answer(ControlCall *call, Error *err) {
+    return service_withdraw_answer(&call->caller, call->id, json_text(call->arguments, "approval"), err);
+}
+
 static int open_guest(const ControlCall *call, GuestFlags more, GuestHandle **ret, Error *err) {
     return service_open_guest(&call->caller, call->id, (GuestFlags)json_u64(call->arguments, "flags") | more,
                               ret, err);
@@ -248,6 +252,7 @@ const ControlMethod sandbox_methods[] = {
     {"fork", fork_sandbox, CALL_CHANGES_SANDBOX},
     {"policy", change_policy, CALL_CHANGES_SANDBOX},
     {"decide", decide_approval, CALL_CHANGES_SANDBOX},
+    {"withdraw_answer", withdraw_answer, CALL_CHANGES_SANDBOX},
     {"wake", wake, CALL_ON_SANDBOX},
     {"record", write_record, CALL_ON_SANDBOX},
     {"browser", use_browser, CALL_ON_SANDBOX},

@@ -5,6 +5,7 @@
 #include "sandbox/images.h"
 #include "sandbox/template_snapshot.h"
 #include "service/local/lookup.h"
+#include "service/oversight/admin_log.h"
 #include "store/build_cache.h"
 #include "store/collector.h"
 #include "template/build/build.h"
@@ -30,19 +31,19 @@ int service_check_template_name(const Caller *caller, const char *name, Template
     return catalogue_check(caller->tenant, name, ret, err);
 }
 
-int service_save_template(const Caller *caller, const char *id, const char *checkpoint, bool with_memory,
+int backend_save_template(const Caller *caller, const char *id, const char *checkpoint, bool with_memory,
                           const char *name, Error *err) {
     _sandbox_ Sandbox *sandbox = NULL;
     TRY(lookup_sandbox(caller, MAY_MANAGE, id, &sandbox, err));
     return catalogue_save(sandbox, checkpoint, with_memory, name, err);
 }
 
-int service_tag_template(const Caller *caller, const char *source, const char *name, Error *err) {
+int backend_tag_template(const Caller *caller, const char *source, const char *name, Error *err) {
     TRY(caller_require(caller, MAY_MANAGE, NULL, err));
     return catalogue_tag(caller_node(caller)->config, caller->tenant, source, name, err);
 }
 
-int service_remove_template(const Caller *caller, const char *name, Error *err) {
+int backend_remove_template(const Caller *caller, const char *name, Error *err) {
     TRY(caller_require(caller, MAY_MANAGE, NULL, err));
     return catalogue_remove(caller->tenant, name, err);
 }
@@ -147,7 +148,9 @@ int build_run(TemplateBuild *build, const char *name, json_t *plan, BuildListene
     json_auto_t *policy = effective_policy_to_json(build->policy);
     const BuildRequest request = {caller_node(caller), caller->tenant,        name,          plan, policy,
                                   {listener, context}, caller_key_id(caller), caller->ticket};
-    return template_build(&request, missing, err);
+    if (!TRY(template_build(&request, missing, err)))
+        return 0;
+    return admin_log_record(caller, "template.build", admin_log_subject("template", name), err) ?: 1;
 }
 
 int build_open_image(TemplateBuild *build, const char *reference, const char *credentials, RegistryImage *ret,

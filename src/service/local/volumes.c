@@ -29,7 +29,7 @@ int service_get_volume(const Caller *caller, const char *name, json_t **descript
     return 0;
 }
 
-int service_create_volume(const Caller *caller, json_t *settings, json_t **description, Error *err) {
+int backend_create_volume(const Caller *caller, json_t *settings, json_t **description, Error *err) {
     Volume volume;
     TRY(volume_from_request(caller, settings, &volume, err));
     TRY(node_create_volume(caller_node(caller), &volume, err));
@@ -53,7 +53,7 @@ int service_list_volumes(const Caller *caller, json_t **descriptions, Error *err
     return 0;
 }
 
-int service_remove_volume(const Caller *caller, const char *name, Error *err) {
+int backend_remove_volume(const Caller *caller, const char *name, Error *err) {
     TRY(caller_require(caller, MAY_MANAGE, NULL, err));
     return node_remove_volume(caller_node(caller), caller->tenant, name, err);
 }

@@ -21,6 +21,7 @@ int envd_download(Request *request, Error *err) {
     Str piece;
     url_query_get(request->head.target, STR("path"), &path);
     TRY(envd_file_request(request, buf_str(&path), &user, &file, err));
+    TRY(guest_record_copy(request->guest, false, &file, err));
     TRY(guest_read_file(guest_channel(request->guest), &file, &call, err));
 
     /* Clients recognise an empty file by a Content-Length of 0, which a streamed response lacks. */
@@ -93,6 +94,7 @@ static int begin_file(Upload *upload, Str filename, Error *err) {
     if (json_array_size(upload->written) == MAX_FILES || upload->reply_size > MAX_REPLY)
         return fail(err, -E2BIG, "the request holds too many files; send up to %d at a time", MAX_FILES);
     TRY(envd_file_request(upload->request, is_named ? buf_str(&upload->path) : filename, &user, &file, err));
+    TRY(guest_record_copy(upload->request->guest, true, &file, err));
     return guest_write_file(guest_channel(upload->request->guest), &file, FILE_MODE_KEEP, &upload->metadata,
                             &upload->file, err);
 }

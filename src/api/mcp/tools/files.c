@@ -53,6 +53,7 @@ static void download_close(Download *download) {
 static int download_open(const McpTarget *target, const char *path, Download *download, Error *err) {
     FileRequest request = file_request(target, path);
     download->deadline = after(GUEST_REPLY_TIMEOUT);
+    TRY(guest_record_copy(target->guest, false, &request, err));
     return guest_read_file(guest_channel(target->guest), &request, &download->call, err);
 }
 
@@ -267,6 +268,7 @@ static int write_whole(const McpTarget *target, const char *path, Str content, E
     _call_ Call call = {};
     FileRequest request = file_request(target, path);
     usec_t deadline = after(GUEST_REPLY_TIMEOUT);
+    TRY(guest_record_copy(target->guest, true, &request, err));
     TRY(guest_write_file(guest_channel(target->guest), &request, FILE_MODE_KEEP, NULL, &call, err));
     int r = call_write(&call, content, deadline, err);
     TRY(r == -ETIMEDOUT ? fail(err, r, "the sandbox did not take the file in time; try again") : r);
