@@ -79,6 +79,12 @@ build/peers/%: tests/system/peers/%.txt | build/venv/installed
 build/peers/seaweedfs:
 	if command -v micromamba; then micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge seaweedfs; fi
 
+build/peers/full/collector: tests/system/peers/full/collector.yaml
+	@scripts/install-packages full
+	rm -rf $@ && mkdir -p $@.new
+	env 'dist.output_path=$@.new' go run go.opentelemetry.io/collector/cmd/builder@v0.166.0 --config $<
+	@mv $@.new $@
+
 build/tools/nginx:
 	$(AS_ROOT) scripts/unpack-tool nginx nginx $@
 
@@ -123,7 +129,7 @@ test: lint images tools build/peers/seaweedfs
 	@$(call SANITIZED_PYTEST,-m 'sanitized and not slow and not lengthy')
 	@$(PYTEST) -m 'not slow and not lengthy' tests
 
-test-full: lint images tools $(FULL_PEERS) build/peers/seaweedfs
+test-full: lint images tools $(FULL_PEERS) build/peers/full/collector build/peers/seaweedfs
 	@scripts/install-packages full
 	@$(call SANITIZED_PYTEST,-m sanitized)
 	@$(PYTEST) tests

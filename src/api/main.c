@@ -59,7 +59,7 @@ static void handle_signals(void *argument) {
 }
 
 static void disconnect_expired_key(void *server, const char *key_id) {
-    server_disconnect_key(server, key_id, NULL);
+    server_disconnect_key(server, key_id);
 }
 
 static bool is_idle(const Server *server) {

@@ -113,13 +113,13 @@ int client_count_against(Client *client, const char *tenant, const char *key, Er
     return 0;
 }
 
-void server_disconnect_key(Server *server, const char *key, const Client *except) {
+void server_disconnect_key(Server *server, const char *key) {
     if (!*key) /* a damaged row may have no id, and that would match every client with no key */
         return;
     console_tokens_end_key(&server->console_tokens, key);
     const Client *client;
     LIST_FOREACH(client, &server->clients, link)
-        if (client != except && streq(client->key, key))
+        if (streq(client->key, key))
             shutdown(client->conn.fd, SHUT_RDWR);
 }
 

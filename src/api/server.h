@@ -59,7 +59,7 @@ int server_listen_on_tcp(Server *server, Error *err);
 int client_count_against(Client *client, const char *tenant, const char *key, Error *err);
 
 /* Ends the connections and the console sessions of a key that has been removed, or has expired. */
-void server_disconnect_key(Server *server, const char *key, const Client *except);
+void server_disconnect_key(Server *server, const char *key);
 
 void server_disconnect_ended_sessions(Server *server);
 

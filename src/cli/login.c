@@ -156,7 +156,7 @@ static int login(const Args *args, Error *err) {
     _buf_ Buf code = {};
     TRY(require_url(err));
     bool has_other_key = getenv_nonempty("AIRLOCK_API_KEY");
-    endpoint_send_no_key();
+    endpoint_be_anonymous();
     TRY(api_call("GET", "/v1/sso", NULL, &provider, err));
     sign_in.listener = TRY(listen_on_loopback(args, err));
     _free_ char *redirect_uri = xasprintf("http://127.0.0.1:%u/", tcp_local_port(sign_in.listener));

@@ -180,6 +180,8 @@ int client_call(ApiClient *client, const char *method, const char *path, json_t 
 static int connect_and_check(ApiClient *client, Error *err) {
     json_auto_t *status = NULL;
     TRY(endpoint_connect(&client->conn, err));
+    if (endpoint_is_anonymous())
+        return 0; /* such a connection carries only one request */
     _head_ HttpHead request = {.method = STR("GET"), .target = STR("/v1"), .framing = HTTP_SIZED};
     int r = client_begin(client, &request, err) ?: await_response(client, after(START_TIMEOUT), err) ?: client_read_json(client, &status, err);
     if (r >= 0)

@@ -98,10 +98,14 @@ int endpoint_connect(Conn *conn, Error *err) {
     return conn->fd < 0 ? fail_code(err, conn->fd, "cannot connect to %s", path) : 0;
 }
 
-static bool sends_no_key;
+static bool is_anonymous;
 
-void endpoint_send_no_key(void) {
-    sends_no_key = true;
+void endpoint_be_anonymous(void) {
+    is_anonymous = true;
+}
+
+bool endpoint_is_anonymous(void) {
+    return is_anonymous;
 }
 
 int endpoint_add_headers(HttpHead *request, Buf *storage, Error *err) {
@@ -112,7 +116,7 @@ int endpoint_add_headers(HttpHead *request, Buf *storage, Error *err) {
         TRY(parse_url(&url, err));
     if (endpoint_url() && !key)
         saved_key_find(endpoint_url(), &saved);
-    key = sends_no_key ? NULL : buf_len(&saved) ? buf_cstr(&saved) : key;
+    key = is_anonymous ? NULL : buf_len(&saved) ? buf_cstr(&saved) : key;
     if (str_has_control(str_from(key)) || str_has_control(str_from(tenant)))
         return fail(err, -EINVAL,
                     "AIRLOCK_API_KEY or AIRLOCK_TENANT holds a line break or a control character; remove it");

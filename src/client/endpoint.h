@@ -17,4 +17,5 @@ int endpoint_connect(Conn *conn, Error *err);
 int endpoint_add_headers(HttpHead *request, Buf *storage, Error *err);
 
 /* For signing in, when the key at hand may have expired. */
-void endpoint_send_no_key(void);
+void endpoint_be_anonymous(void);
+bool endpoint_is_anonymous(void);

@@ -108,7 +108,7 @@ def test_the_admin_log_says_who_changed_what(home, token):
     home("volume", "create", "logged", "--size=64M")
     home("volume", "rm", "logged")
     home("policy", "allow", sandbox.id, "api.test")
-    home("template", "save", sandbox.id, "logged")
+    home("template", "save", "logged", sandbox.id)
     home("template", "rm", "logged")
     home.refuse("volume", "rm", "missing")
 

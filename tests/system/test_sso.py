@@ -35,6 +35,7 @@ class Company:
         """Gives the exit status, what was printed, and where the provider sent the browser."""
         arguments = "login", "--json", f"--port={self.port}", *options
         with self.home.start(*arguments, env=self.environment(login), text=True) as process:
+            assert (first := process.stderr.readline()).startswith("Sign in"), first
             url = next(line for line in process.stderr if line.startswith("http"))
             returned = fill_in_forms(url.strip(), login)
             stdout, stderr = process.communicate(timeout=seconds(30))

@@ -90,9 +90,7 @@ def test_what_is_unsent_outlasts_a_crash_and_the_url_is_not_stored_as_text(own_h
 def test_a_guest_cannot_flood_a_webhook(home, hook):
     receiver = hook("noisy", "--events=refusal,lifecycle")
     sandbox = home.create()
-    sandbox(
-        "python3 -c \"import socket\nfor n in range(150):\n try: socket.gethostbyname(f'h{n}.test')\n except OSError: pass\""
-    )
+    sandbox.attempt("curl -s 'http://h[1-150].test/'")
     refused = len(sandbox.audit(verdict="deny"))
     sandbox.do("rm")
     receiver.await_messages("lifecycle.removed")

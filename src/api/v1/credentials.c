@@ -53,8 +53,9 @@ int v1_list_keys(Request *request, Error *err) {
 /* A key may remove itself, so this connection stays open for the answer. */
 int v1_remove_key(Request *request, Error *err) {
     char id[KEY_ID_SIZE] = "";
+    request->client->key[0] = '\0';
     int r = service_remove_key(&request->caller, request_id(request), id, err);
-    server_disconnect_key(request->client->server, id, request->client);
+    server_disconnect_key(request->client->server, id);
     return r;
 }
 

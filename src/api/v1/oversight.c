@@ -74,7 +74,8 @@ int v1_sign_in(Request *request, Error *err) {
 
 int v1_sign_out(Request *request, Error *err) {
     char id[KEY_ID_SIZE] = "";
+    request->client->key[0] = '\0'; /* so that this connection stays open for the answer */
     int r = service_sign_out(&request->caller, id, err);
-    server_disconnect_key(request->client->server, id, request->client);
+    server_disconnect_key(request->client->server, id);
     return r;
 }

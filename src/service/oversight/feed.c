@@ -81,7 +81,7 @@ static int read_chunk(FeedReader *reader, Error *err) {
     if (reader->head.count < json_u64(reader->entry, "end") && record)
         reader->chunk =
             json_pack("{s[I], sO}", "lengths", (json_int_t)json_string_length(record), "records", record);
-    else if (reader->head.count < json_u64(reader->entry, "end"))
+    else if (reader->head.count < json_u64(reader->entry, "end") && json_object_get(reader->entry, "sandbox"))
         TRY(backend_read_entry(reader->service, reader->entry, &reader->head, &reader->chunk, err));
     reader->rest = json_str(json_object_get(reader->chunk, "records"));
     if (json_array_size(json_object_get(reader->chunk, "lengths")) == 0)
