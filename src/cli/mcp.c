@@ -6,11 +6,12 @@
 #include "cli/common/new_sandbox.h"
 #include "cli/common/print.h"
 #include "cli/common/session.h"
-#include "cli/copy.h"
+#include "cli/workspace.h"
 
 typedef struct {
     const Args *args;
     char *id;
+    WorkspaceUpload *workspace; /* until it has been sent */
     ApiClient lease;
     McpRelay relay;
     Session session; /* for its signals */
@@ -21,6 +22,7 @@ typedef struct {
 
 static void service_free(Service *service) {
     client_close(&service->lease);
+    workspace_upload_free(service->workspace);
     free(service->id);
 }
 
@@ -46,11 +48,17 @@ static int find_sandbox(Service *service, json_t **ret, Error *err) {
     return client_call(&service->lease, "GET", path, NULL, ret, err);
 }
 
+/* A workspace holds work that must outlive a crash of the client. */
+static bool is_leased(const Args *args) {
+    return !args_get(args, "keep") && !args_get(args, "workspace");
+}
+
 /* Returns once the server has accepted the options, and leaves the rest of its answer to finish_sandbox(). */
 static int begin_sandbox(Service *service, json_t **ret, Error *err) {
     json_auto_t *request = NULL;
     TRY(sandbox_request(service->args, &request, err));
-    json_object_set_new(request, "leased", json_boolean(!args_get(service->args, "keep")));
+    json_object_set_new(request, "leased", json_boolean(is_leased(service->args)));
+    TRY(workspace_from_options(service->args, request, &service->workspace, err));
     TRY(client_connect(&service->lease, err));
     TRY(client_send_json(&service->lease, "POST", "/v1/sandboxes?follow", TAKE(request), err));
     return TRY(client_read_line(&service->lease, ret, err)) ? 0 : client_connection_lost(0, err);
@@ -60,7 +68,7 @@ static int finish_sandbox(Service *service, Error *err) {
     json_auto_t *rest = NULL;
     TRY(client_read_lines(&service->lease, &rest, err));
     print_warnings(json_array_get(rest, 0));
-    return copy_options_in(service->args, service->id, err);
+    return sandbox_fill(service->args, &service->workspace, service->id, err);
 }
 
 static void prepare_and_hold_sandbox(void *argument) {
@@ -72,10 +80,10 @@ static void prepare_and_hold_sandbox(void *argument) {
         return;
     }
     mcp_relay_set_ready(&service->relay);
-    if (args_get(service->args, "keep"))
-        log_line("keeping the sandbox %s", service->id);
-    else
+    if (is_leased(service->args))
         sandbox_hold_lease(&service->lease, service->id);
+    else if (args_get(service->args, "keep"))
+        log_line("keeping the sandbox %s", service->id);
 }
 
 static void relay_messages(void *argument) {
@@ -106,6 +114,11 @@ static int mcp(const Args *args, Error *err) {
     _cleanup_(service_free) Service service = {.args = args, .lease = API_CLIENT_CLOSED, .err = err};
     int status = session_run_interruptible(&service.session, serve, &service, err);
     bool stays = args_get(args, "sandbox") || (args_get(args, "keep") && service.relay.is_ready);
+    if (!stays && args_get(args, "workspace") && service.relay.is_ready &&
+        workspace_may_have_changes(service.id)) {
+        log_line("keeping the sandbox for its changes; see `airlock diff %s`", service.id);
+        stays = true;
+    }
     if (service.id && !stays)
         sandbox_discard(service.id);
     return status;
@@ -115,7 +128,7 @@ const CliCommand mcp_command = {
     .name = "mcp",
     .operands = "",
     .summary = "Serve MCP on stdin and stdout, with tools that run in a new sandbox",
-    .example = "airlock mcp --allow group:packages --copy ./app:app",
+    .example = "airlock mcp --allow group:packages --workspace .",
     .options = {SANDBOX_OPTIONS, env_options,
                 (const Option[]){
                     {"keep", 0, NULL, "leave the sandbox running afterwards"},

@@ -9,12 +9,13 @@
 #include "cli/common/terminal.h"
 #include "cli/copy.h"
 #include "cli/setup.h"
+#include "cli/workspace.h"
 
 static const Option exec_options[] = {
     {"interactive", 'i', NULL, "pass stdin to the command"},
     {"tty", 't', NULL, "run the command on a terminal; implies -i"},
     {"detach", 'd', NULL, "run the command in the background, and print its pid"},
-    {"cwd", 0, "DIR", "the command's working folder (default: the user's home)"},
+    {"cwd", 0, "DIR", "the command's working folder (default: the workspace, or the user's home)"},
     {"timeout", 0, "DURATION", "kill the command and its descendants after this long, and exit with 124"},
     {},
 };
@@ -25,6 +26,7 @@ typedef struct {
     Session session;
     json_t *command, *sandbox; /* the bodies of the requests */
     char *id;
+    bool is_filled; /* with its workspace and the files of --copy */
     ApiClient lease;
     FiberGroup lease_holder;
 } Job;
@@ -130,15 +132,18 @@ static void hold_lease(void *argument) {
 static int create_and_execute(void *argument, Error *err) {
     Job *job = argument;
     bool keep = keeps_sandbox(job->args);
-    json_object_set_new(job->sandbox, "leased", json_boolean(!keep));
+    _workspace_upload_ WorkspaceUpload *workspace = NULL;
+    json_object_set_new(job->sandbox, "leased", json_boolean(!keep && !args_get(job->args, "apply")));
+    TRY(workspace_from_options(job->args, job->sandbox, &workspace, err));
     TRY(client_connect(&job->lease, err));
     TRY(sandbox_create(&job->lease, TAKE(job->sandbox), &job->id, err));
     job->session.sandbox = job->id;
     if (keep)
         log_line("keeping the sandbox %s", job->id);
-    else
+    else if (!args_get(job->args, "apply"))
         fiber_spawn(&job->lease_holder, hold_lease, job);
-    TRY(copy_options_in(job->args, job->id, err));
+    TRY(sandbox_fill(job->args, &workspace, job->id, err));
+    job->is_filled = true;
     return execute(job, err);
 }
 
@@ -147,9 +152,21 @@ static int collect_results(void *argument, Error *err) {
     return copy_options_out(job->args, job->id, err);
 }
 
+/* Returns the exit status, which is 0 only if the checkout has all of the work. The sandbox is kept
+ * otherwise. */
+static int apply_changes(const Job *job, int status, Error *err) {
+    if (status == 0)
+        status = workspace_apply_to_source(job->id, err);
+    if (status != 0)
+        log_line("keeping the sandbox %s, as not all of its changes were applied", job->id);
+    return status;
+}
+
 static int run(const Args *args, Error *err) {
     _cleanup_(job_free) Job job;
     TRY(describe_command(args, &args->rest, args_get(args, "tty"), &job, err));
+    if (args_get(args, "apply") && (!args_get(args, "workspace") || args_get(args, "detach")))
+        return fail(err, -EINVAL, "--apply needs --workspace, and cannot be combined with --detach");
     TRY(sandbox_request(args, &job.sandbox, err));
     TRY(setup_missing_template(job.sandbox, err));
     int status = session_run_interruptible(&job.session, create_and_execute, &job, err);
@@ -165,7 +182,10 @@ static int run(const Args *args, Error *err) {
         status = collected < 0 ? fail(err, collected, "%s", why.message) : collected;
     if (job.id && status >= 0 && !args_get(args, "detach"))
         audit_summarize_refusals(job.id);
-    if (job.id && !keeps_sandbox(args))
+    bool applies = job.is_filled && args_get(args, "apply");
+    if (applies)
+        status = apply_changes(&job, status, err);
+    if (job.id && !keeps_sandbox(args) && (!applies || status == 0))
         sandbox_discard(job.id);
     return status;
 }
@@ -179,6 +199,8 @@ const CliCommand run_command = {
     .options = {SANDBOX_OPTIONS, env_options, exec_options, user_options,
                 (const Option[]){
                     {"keep", 0, NULL, "leave the sandbox running afterwards"},
+                    {"apply", 0, NULL,
+                     "if the command succeeds, apply its changes to the folder of --workspace"},
                     {"out", 0, "GUEST:HOST",
                      "copy a file or folder out at the end, even if the command fails; repeatable"},
                     {}}},

@@ -1,28 +1,63 @@
 /* `airlock create`, `ls`, `inspect`, `extend`, `events` and `rm`. */
+#include <unistd.h>
+
 #include "base/alloc.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "cli/commands.h"
+#include "cli/common/cancel.h"
 #include "cli/common/new_sandbox.h"
 #include "cli/common/print.h"
 #include "cli/copy.h"
 #include "cli/setup.h"
 
-static int create(const Args *args, Error *err) {
-    _client_ ApiClient client = API_CLIENT_CLOSED;
-    json_auto_t *request = NULL;
-    _free_ char *id = NULL;
-    TRY(sandbox_request(args, &request, err));
-    TRY(setup_missing_template(request, err));
-    TRY(client_connect(&client, err));
-    TRY(sandbox_create(&client, TAKE(request), &id, err));
+#define MAX_REQUEST (2 * MIB)
 
-    int r = copy_options_in(args, id, err);
-    _free_ char *path = api_path("/v1/sandboxes/{}", id);
-    if (r < 0)
-        client_call(&client, "DELETE", path, NULL, NULL, NULL);
-    else
+/* For programs, which have the API's JSON at hand and need this one only to read a checkout. */
+static int read_request(const Args *args, json_t **ret, Error *err) {
+    const char *file = args_get(args, "request");
+    _buf_ Buf text = {};
+    FOR_EACH_OF(name, args->names.items, args->names.count)
+        if (!streq(*name, "request") && !streq(*name, "workspace") && !streq(*name, "copy"))
+            return fail(err, -EINVAL, "--%s cannot be combined with --request; put it in the request", *name);
+    int r = streq(file, "-") ? text_read(STDIN_FILENO, MAX_REQUEST, &text, err)
+                             : text_read_file(file, MAX_REQUEST, &text, err);
+    if ((r = r ?: json_parse_object(buf_str(&text), ret, err)) < 0)
+        return fail_context(err, r, "cannot read the request");
+    if (json_flag(*ret, "leased"))
+        return fail(err, -EINVAL, "a lease would end with this command; give a \"ttl\" instead");
+    return copy_options_check(args, err);
+}
+
+typedef struct {
+    const Args *args;
+    json_t *request;
+    char *id;
+} NewSandbox;
+
+static int create_and_fill(void *argument, Error *err) {
+    NewSandbox *sandbox = argument;
+    _client_ ApiClient client = API_CLIENT_CLOSED;
+    _workspace_upload_ WorkspaceUpload *workspace = NULL;
+    TRY(workspace_from_options(sandbox->args, sandbox->request, &workspace, err));
+    TRY(client_connect(&client, err));
+    TRY(sandbox_create(&client, json_incref(sandbox->request), &sandbox->id, err));
+    return sandbox_fill(sandbox->args, &workspace, sandbox->id, err);
+}
+
+static int create(const Args *args, Error *err) {
+    json_auto_t *request = NULL;
+    TRY((args_get(args, "request") ? read_request : sandbox_request)(args, &request, err));
+    TRY(setup_missing_template(request, err));
+
+    NewSandbox sandbox = {args, request};
+    int status = run_until_signal(create_and_fill, &sandbox, err);
+    _free_ char *id = sandbox.id;
+    if (id && status != 0)
+        sandbox_discard(id);
+    else if (id)
         puts(id);
-    return r;
+    return status;
 }
 
 const CliCommand create_command = {
@@ -30,7 +65,10 @@ const CliCommand create_command = {
     .operands = "",
     .summary = "Create a sandbox, and print its id once it is ready",
     .example = "airlock create --name work --allow github.com",
-    .options = {SANDBOX_OPTIONS, env_options},
+    .options = {SANDBOX_OPTIONS, env_options,
+                (const Option[]){{"request", 0, "FILE",
+                                  "take the settings from the API's JSON in this file, or - for stdin"},
+                                 {}}},
     .run = create,
 };
 

@@ -209,9 +209,8 @@ static bool name_matches(const char *pattern, const char *path, bool is_link) {
     return false;
 }
 
-bool autorun_covers(Autorun *autorun, const char *path, mode_t type) {
-    if (!autorun->paths)
-        load_global_paths(autorun);
+/* Names count from the slash at `first_name` in the folded path on. */
+static bool covers(Autorun *autorun, const char *path, mode_t type, size_t first_name) {
     examine_folders_above(autorun, path);
 
     _free_ char *folded = file_name_fold(str_from(path));
@@ -221,6 +220,8 @@ bool autorun_covers(Autorun *autorun, const char *path, mode_t type) {
     for (const char *slash = folded; slash; slash = strchr(slash + 1, '/')) {
         if (json_is_true(json_object_getn(autorun->paths, folded, (size_t)(slash - folded))))
             return true;
+        if (slash < folded + first_name)
+            continue;
         FOR_EACH(pattern, names_anywhere)
             if (name_matches(*pattern, slash + 1, type == S_IFLNK))
                 return true;
@@ -230,6 +231,27 @@ bool autorun_covers(Autorun *autorun, const char *path, mode_t type) {
                 return true;
     }
     return false;
+}
+
+bool autorun_covers(Autorun *autorun, const char *path, mode_t type) {
+    if (!autorun->paths)
+        load_global_paths(autorun);
+    return covers(autorun, path, type, 0);
+}
+
+bool autorun_covers_below(Autorun *autorun, const char *top, const char *path, mode_t type) {
+    if (!autorun->paths) {
+        load_global_paths(autorun);
+        FOR_EACH(name, names_anywhere)
+            if (!strchr(*name, '*'))
+                add_hooks(autorun, top, str_from(*name));
+    }
+    _free_ char *folded = file_name_fold(str_from(top));
+    return covers(autorun, path, type, strlen(folded));
+}
+
+bool autorun_has_name(const char *folded) {
+    return file_name_matches_any(folded, names_anywhere, COUNT(names_anywhere));
 }
 
 void autorun_free(Autorun *autorun) {

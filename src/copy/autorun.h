@@ -17,4 +17,12 @@ typedef struct {
  * is from st_mode. Yields. */
 bool autorun_covers(Autorun *autorun, const char *path, mode_t type);
 
+/* The same, for a path in the checkout `top`. It also covers the files that the checkout's own links lead to,
+ * as when .envrc is a link. Names above `top` do not count, so a checkout may be in a folder such as .idea.
+ * Yields. */
+bool autorun_covers_below(Autorun *autorun, const char *top, const char *path, mode_t type);
+
+/* Whether a folded path is such a file by its name alone. */
+bool autorun_has_name(const char *folded);
+
 void autorun_free(Autorun *autorun);

@@ -1,5 +1,7 @@
 #include "copy/file_name.h"
 
+#include <fnmatch.h>
+
 #include "base/buf.h"
 
 bool is_invisible(uint32_t point) {
@@ -56,4 +58,12 @@ char *file_name_fold(Str path) {
     }
     fold_part(part, &folded);
     return str_dup(buf_str(&folded));
+}
+
+bool file_name_matches_any(const char *folded, const char *const *patterns, size_t count) {
+    for (const char *rest = folded; *rest; rest += strcspn(rest, "/"), rest += *rest == '/')
+        FOR_EACH_OF(pattern, patterns, count)
+            if (fnmatch(*pattern, rest, FNM_PATHNAME | FNM_LEADING_DIR) == 0)
+                return true;
+    return false;
 }

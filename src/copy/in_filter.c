@@ -17,17 +17,6 @@ static bool folder_has(const char *folder, const char *name) {
     return path_exists(path);
 }
 
-/* A ".git" may be empty, or point to a folder that has gone. */
-static int is_work_tree(const char *folder, Error *err) {
-    _free_ char *git_dir = xasprintf("%s/.git", folder);
-    _buf_ Buf unused = {};
-    if (!path_exists(git_dir))
-        return false;
-    int r = git_run((GitRepository){GIT_NO_REPOSITORY}, ARGV("rev-parse", "--resolve-git-dir", git_dir),
-                    &unused, err);
-    return r == -EIO ? false : r ?: true;
-}
-
 /* Notes what git ignores in `below`, which is a path from the top of the work tree. */
 static int list_ignored(CopyInFilter *filter, GitRepository repository, const char *below, Error *err) {
     _free_ char *pathspec = xasprintf(":(literal)%s", below);
@@ -93,14 +82,14 @@ static bool is_covered(const CopyInFilter *filter, const char *path) {
 
 /* Returns 1 if the rules for all of `folder` have now been read. Repositories inside it have their own. */
 static int read_rules(CopyInFilter *filter, const char *folder, bool is_named, Error *err) {
-    if (TRY(is_work_tree(folder, err)))
+    if (TRY(git_is_work_tree(folder, err)))
         return read_work_tree(filter, folder, folder, err) ?: 1;
     if (is_named && ignores_itself(folder))
         return 1;
 
     _free_ char *above = xstrdup(folder);
     while (is_named && !streq(above, "/"))
-        if (TRY(is_work_tree(dirname(above), err)))
+        if (TRY(git_is_work_tree(dirname(above), err)))
             return read_work_tree(filter, above, folder, err) ?: 1;
     if (is_covered(filter, folder) || !folder_has(folder, ".gitignore"))
         return 0;
@@ -124,7 +113,9 @@ static int read_private_list(CopyInFilter *filter, const char *folder, Error *er
     return 0;
 }
 
-static int enter_folder(CopyInFilter *filter, const char *folder, bool is_named, Error *err) {
+int copy_in_enter_folder(CopyInFilter *filter, const char *folder, bool is_named, Error *err) {
+    if (!filter->ignored)
+        filter->ignored = json_object();
     TRY(read_private_list(filter, folder, err));
     int r = read_rules(filter, folder, is_named, err);
     if (r < 0)
@@ -168,8 +159,6 @@ static int clean_log(CopyInFilter *filter, TarEntry *entry, Error *err) {
 int copy_in_judge(void *context, TarEntry *entry, Error *err) {
     CopyInFilter *filter = context;
     bool is_folder = entry->type == S_IFDIR;
-    if (!filter->ignored)
-        filter->ignored = json_object();
     if (entry->is_named && !is_folder)
         return TAR_PASS;
 
@@ -179,7 +168,7 @@ int copy_in_judge(void *context, TarEntry *entry, Error *err) {
         return TAR_LEAVE_OUT;
     }
     if (is_folder && part == GIT_NONE)
-        return enter_folder(filter, entry->path, entry->is_named, err);
+        return copy_in_enter_folder(filter, entry->path, entry->is_named, err);
     if (entry->type == S_IFREG && part == GIT_CONFIG)
         return clean_config(filter, entry, err);
     if (entry->type == S_IFREG && part == GIT_LOG)

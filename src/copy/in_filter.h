@@ -19,7 +19,10 @@ typedef struct {
 /* For a TreeFilter. Yields. */
 int copy_in_judge(void *context, TarEntry *entry, Error *err);
 
-/* Valid only once copy_in_judge() has seen the folder that holds `path`. */
+/* Reads the rules that begin in `folder`, as copy_in_judge() does. Folders above it come first. Yields. */
+int copy_in_enter_folder(CopyInFilter *filter, const char *folder, bool is_named, Error *err);
+
+/* Valid only once the folder that holds `path` has been entered. */
 bool copy_in_is_ignored(const CopyInFilter *filter, const char *path);
 
 /* Tells the user what was left out. */

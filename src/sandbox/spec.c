@@ -2,8 +2,10 @@
 
 #include "base/alloc.h"
 #include "base/units.h"
+#include "copy/diff.h"
 #include "crypto/token.h"
 #include "protocol/guest.h"
+#include "protocol/workspace.h"
 
 enum {
     SPEC_VERSION = 1,
@@ -11,6 +13,7 @@ enum {
     MAX_VARIABLES = 4096,
     MAX_LABELS = 64,
     MAX_LABEL_TEXT = 256,
+    MAX_WORKSPACE = 8 * KIB,
     MAX_STORED = 1 * MIB,
     DEFAULT_CHECKPOINTS_KEPT = 5,
 };
@@ -64,6 +67,7 @@ static const char *const other_keys[] = {
     "builder",
     "helper",
     "volumes",
+    "workspace",
     "forked_by",
     "answers",
     "news",
@@ -204,13 +208,50 @@ static int check_keys(json_t *request, Error *err) {
                                             "idle_remove",
                                             "checkpoint_every",
                                             "checkpoint_keep",
-                                            "volumes"};
+                                            "volumes",
+                                            "workspace"};
     json_auto_t *rest = json_copy(request);
     FOR_EACH(key, elsewhere)
         json_object_del(rest, *key);
     return json_extract(rest, err, "{s?s, s?s, s?o, s?o, s?b !}", "name", &(const char *){NULL}, "template",
                         &(const char *){NULL}, "env", &(json_t *){NULL}, "labels", &(json_t *){NULL},
                         "leased", &(int){0});
+}
+
+/* Its folder is emptied before the files are sent, and that must not delete a volume's. */
+static int check_apart_from_workspace(const VolumeMount *mount, Error *err) {
+    static const char *const folders[] = {WORKSPACE_PATH "/", WORKSPACE_STORE "/"};
+    _free_ char *path = xasprintf("%s/", mount->path);
+    FOR_EACH(folder, folders)
+        if (strncmp(path, *folder, MIN(strlen(path), strlen(*folder))) == 0)
+            return fail(err, -EINVAL, "a volume at %s would overlap the workspace's %s; mount it elsewhere",
+                        mount->path, *folder);
+    return 0;
+}
+
+static int take_workspace(json_t *workspace, SandboxSpec *spec, Error *err) {
+    const char *base, *head = NULL, *text;
+    if (!workspace)
+        return 0;
+    TRY(json_extract(workspace, err, "{ss, s?s, s?s, s?s, s?s !}", "base", &base, "head", &head, "source",
+                     &text, "origin", &text, "user", &text));
+    if (!git_id_parse(str_from(base), NULL) || (head && !git_id_parse(str_from(head), NULL)) ||
+        json_dumpb(workspace, NULL, 0, JSON_COMPACT) > MAX_WORKSPACE)
+        return fail(err, -EINVAL,
+                    "\"workspace\" is malformed; have `airlock create --workspace DIR` make it");
+    FOR_EACH_OF(mount, spec->volumes.items, spec->volumes.count)
+        TRY(check_apart_from_workspace(mount, err));
+    spec->workspace = json_incref(workspace);
+    spec_set_text(&spec->workdir, WORKSPACE_PATH);
+    return 0;
+}
+
+json_t *spec_describe_workspace(const SandboxSpec *spec) {
+    if (!spec->workspace)
+        return json_null();
+    json_t *description = json_pack("{ss}", "path", WORKSPACE_PATH);
+    json_object_update(description, spec->workspace);
+    return description;
 }
 
 static char **text_slot(const SandboxSpec *spec, const struct TextField *field) {
@@ -284,6 +325,7 @@ int spec_from_request(json_t *request, const Template *template, const char *ten
     spec_set_text(&spec.template_digest, template_digest(template));
     spec_set_text(&spec.user, json_text(template->settings, "user"));
     spec_set_text(&spec.workdir, json_text(template->settings, "workdir"));
+    TRY(take_workspace(json_object_get(request, "workspace"), &spec, err));
     json_object_update(spec.labels, labels);
     spec.disk_rate = MIN(spec.disk_rate, VM_MAX_DISK);
     spec.expires = ttl ? clock_wall() + ttl : 0;
@@ -303,6 +345,7 @@ SandboxSpec spec_for_fork(const SandboxSpec *parent, const char *parent_id) {
     json_incref(spec.env);
     json_incref(spec.labels);
     json_incref(spec.platform);
+    json_incref(spec.workspace);
     effective_policy_ref(spec.policy);
     spec.extensions = json_deep_copy(parent->extensions);
     spec.forked_by = (Strv){};
@@ -389,6 +432,7 @@ int spec_from_json(json_t *json, SandboxSpec *ret, Error *err) {
     spec.labels = json_incref(json_object_get(json, "labels")) ?: json_object();
     spec.policy = effective_policy_from_json(json_object_get(json, "terms"));
     spec.platform = json_incref(json_object_get(json, "platform"));
+    spec.workspace = json_incref(json_object_get(json, "workspace"));
     spec.disk_rate = stored_number(json, "disk_rate");
     spec.expires = stored_number(json, "expires");
     if (json_object_get(json, "on_timeout"))
@@ -437,6 +481,8 @@ json_t *spec_to_json(const SandboxSpec *spec) {
         json_object_update_new(json,
                                json_pack("{so, so*}", "volumes", volume_mounts_to_json(&spec->volumes, true),
                                          "helper", spec->is_helper ? json_true() : NULL));
+    if (spec->workspace)
+        json_object_set(json, "workspace", spec->workspace);
     write_approval_state(spec, json);
     json_object_update_missing(json, spec->extensions);
     return json;
@@ -450,6 +496,7 @@ void spec_free(SandboxSpec *spec) {
     json_decref(spec->labels);
     effective_policy_unref(spec->policy);
     json_decref(spec->platform);
+    json_decref(spec->workspace);
     strv_free(&spec->forked_by);
     free(spec->answers);
     free(spec->volumes.items);

@@ -60,6 +60,7 @@ typedef struct {
     VmSize size;
     uint64_t disk_rate; /* 0 for no limit */
     VolumeMounts volumes;
+    json_t *workspace; /* see protocol/workspace.h; NULL if it has none */
 
     usec_t expires; /* on the wall clock; 0 for never */
     ExpiryKind expiry;
@@ -106,6 +107,9 @@ json_t *spec_to_json(const SandboxSpec *spec);
 
 /* The idle policy and the checkpoint settings, as both the store and the API have them. */
 json_t *spec_describe_timers(const SandboxSpec *spec);
+
+/* Its "workspace" as the API has it, which may be null. */
+json_t *spec_describe_workspace(const SandboxSpec *spec);
 
 void spec_free(SandboxSpec *spec);
 #define _spec_ _cleanup_(spec_free)

@@ -24,6 +24,8 @@ const Option size_options[] = {
 
 const Option sandbox_options[] = {
     {"template", 0, "NAME", "the template to start from (default: base)"},
+    {"workspace", 0, "DIR",
+     "give it this checkout, without ignored files or credentials; commands start there"},
     {"copy", 0, "HOST:GUEST", "copy a file or folder into the new sandbox; repeatable"},
     {"volume", 0, "NAME:PATH[:ro]",
      "mount a volume at this path, or with :ro a read-only view of it; repeatable"},
@@ -111,6 +113,17 @@ int sandbox_request(const Args *args, json_t **ret, Error *err) {
     TRY(option_to_number(args, "checkpoint-keep", request, "checkpoint_keep", err));
     *ret = TAKE(request);
     return 0;
+}
+
+int workspace_from_options(const Args *args, json_t *request, WorkspaceUpload **ret, Error *err) {
+    const char *folder = args_get(args, "workspace");
+    return folder ? workspace_prepare(folder, args_get(args, "user"), request, ret, err) : 0;
+}
+
+int sandbox_fill(const Args *args, WorkspaceUpload **workspace, const char *id, Error *err) {
+    int r = workspace_send(*workspace, id, err);
+    workspace_upload_free(TAKE(*workspace));
+    return r ?: copy_options_in(args, id, err);
 }
 
 int sandbox_create(ApiClient *client, json_t *request, char **id, Error *err) {

@@ -4,6 +4,7 @@
 
 #include "cli/common/args.h"
 #include "client/client.h"
+#include "workspace/send.h"
 
 #define SANDBOX_OPTIONS sandbox_options, policy_options, size_options
 extern const Option sandbox_options[], policy_options[], size_options[], env_options[];
@@ -13,6 +14,12 @@ int policy_from_options(const Args *args, json_t **ret, Error *err);
 
 /* The body of a create request. */
 int sandbox_request(const Args *args, json_t **ret, Error *err);
+
+/* As workspace_prepare(), for --workspace. Without that option, `*ret` is left alone. */
+int workspace_from_options(const Args *args, json_t *request, WorkspaceUpload **ret, Error *err);
+
+/* Sends the workspace, if there is one, and then the files of --copy. Consumes `*workspace`. */
+int sandbox_fill(const Args *args, WorkspaceUpload **workspace, const char *id, Error *err);
 
 /* Consumes `request`, and shows the server's warnings. The caller frees the id. */
 int sandbox_create(ApiClient *client, json_t *request, char **id, Error *err);
