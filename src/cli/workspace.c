@@ -255,7 +255,14 @@ const CliCommand apply_command = {
     .run = apply,
 };
 
+/* A guest that has had the terminal can make it type an answer, by asking it for a report. */
+static void discard_typed_input(void) {
+    if (can_ask())
+        tcflush(STDIN_FILENO, TCIFLUSH);
+}
+
 int workspace_apply_to_source(const char *sandbox, Error *err) {
+    discard_typed_input();
     return run_until_signal(apply_request, &(ApplyRequest){sandbox}, err);
 }
 
@@ -289,9 +296,7 @@ static int review(void *argument, Error *err) {
     }
     TRY(show_diff(&fetched.scratch, result->base.hex, result->tree.hex, SHOW_STAT, stderr, err));
 
-    /* The guest may have made the terminal type an answer, by asking it for a report. */
-    if (can_ask())
-        tcflush(STDIN_FILENO, TCIFLUSH);
+    discard_typed_input();
     if (can_ask() && TRY(offer(result, &branch, err)))
         return apply_request(
             &(ApplyRequest){sandbox, NULL, buf_len(&branch) ? buf_cstr(&branch) : NULL, result->tree.hex},

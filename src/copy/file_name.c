@@ -63,7 +63,8 @@ char *file_name_fold(Str path) {
 bool file_name_matches_any(const char *folded, const char *const *patterns, size_t count) {
     for (const char *rest = folded; *rest; rest += strcspn(rest, "/"), rest += *rest == '/')
         FOR_EACH_OF(pattern, patterns, count)
-            if (fnmatch(*pattern, rest, FNM_PATHNAME | FNM_LEADING_DIR) == 0)
+            if ((**pattern == '*' || **pattern == *rest) &&
+                fnmatch(*pattern, rest, FNM_PATHNAME | FNM_LEADING_DIR) == 0)
                 return true;
     return false;
 }

@@ -7,7 +7,8 @@
 /* One spelling for all paths that may name the same file. The caller frees it. */
 char *file_name_fold(Str path);
 
-/* Whether one of the `patterns` matches some consecutive parts of a folded path. */
+/* Whether one of the `patterns` matches some consecutive parts of a folded path. A pattern begins with "*" or
+ * with a plain character. */
 bool file_name_matches_any(const char *folded, const char *const *patterns, size_t count);
 
 /* Whether the character only shapes or reorders the text around it. */

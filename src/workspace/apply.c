@@ -28,6 +28,7 @@ typedef struct {
     Diff changes, earlier;
     ARRAY_OF(Step) steps;
     PrivateFiles private_files;
+    json_t *removed; /* in a dry run, the set of files that would be gone, and of the folders above them */
 } Application;
 
 static void application_free(Application *application) {
@@ -36,6 +37,7 @@ static void application_free(Application *application) {
     diff_free(&application->earlier);
     free(application->steps.items);
     private_files_free(&application->private_files);
+    json_decref(application->removed);
 }
 
 static void list_steps(Application *application) {
@@ -75,6 +77,8 @@ static const FileVersion *ancestor_of(const Step *step, const LocalFile *local) 
 
 static int read_local(const Application *application, const Step *step, LocalFile *ret) {
     size_t largest = MAX(step->change.before.content.len, step->change.after.content.len);
+    if (json_object_get(application->removed, step->change.path))
+        return 0;
     return work_tree_read(application->top, step->change.path, MAX(largest, MERGE_MAX_SIZE), ret);
 }
 
@@ -108,10 +112,28 @@ static int plan(Application *application, Step *step, Error *err) {
     return 0;
 }
 
+/* Fails as put() would if a file or a link is in place of a folder. */
+static int pretend_to_put(Application *application, const char *path, const FileVersion *version) {
+    if (!application->removed)
+        application->removed = json_object();
+    for (const char *end = path; *end; end += *end == '/') {
+        end = strchrnul(end, '/');
+        _free_ char *part = str_dup((Str){path, (size_t)(end - path)});
+        _local_file_ LocalFile above = {};
+        if (!version->mode)
+            json_object_set_new_nocheck(application->removed, part, json_true());
+        else if (*end && !json_object_get(application->removed, part))
+            TRY(work_tree_read(application->top, part, 0, &above));
+        if (above.version.mode && above.version.mode != S_IFDIR)
+            return above.version.mode == MODE_LINK ? -ELOOP : -ENOTDIR;
+    }
+    return 0;
+}
+
 /* A version with no mode removes the file. */
 static int put(Application *application, const char *path, const FileVersion *version, const LocalFile *old) {
     if (application->is_dry_run)
-        return 0;
+        return pretend_to_put(application, path, version);
     _free_ char *whole = xasprintf("%s/%s", application->screen->top, path);
     private_files_expect(&application->private_files,
                          &(TarEntry){whole, S_IFREG, .destination = application->screen->top});

@@ -17,13 +17,14 @@ def git(*arguments, input=b""):
     return subprocess.check_output(["git", "--git-dir=/var/lib/airlock-workspace", *arguments], input=input)
 
 def store(kind, content):
-    return bytes.fromhex(git("hash-object", "-w", "--literally", "--stdin", "-t", kind, input=content).decode())
+    name = git("hash-object", "-w", "--literally", "--stdin", "-t", kind, input=content)
+    return bytes.fromhex(name.decode())
+
+def store_entry(mode, what):
+    return store("tree", encode(what)) if mode == 40000 else store("blob", what.encode())
 
 def encode(entries):
-    return b"".join(
-        f"{mode} {name}\\0".encode() + (store("tree", encode(what)) if mode == 40000 else store("blob", what.encode()))
-        for mode, name, what in entries
-    )
+    return b"".join(f"{mode} {name}\\0".encode() + store_entry(mode, what) for mode, name, what in entries)
 
 base, entries = json.loads(sys.argv[1])
 print(store("tree", git("cat-file", "tree", base) + encode(entries)).hex())
@@ -31,7 +32,7 @@ print(store("tree", git("cat-file", "tree", base) + encode(entries)).hex())
 
 
 @pytest.fixture(autouse=True)
-def own_git(monkeypatch, tmp_path):
+def own_git(home, monkeypatch, tmp_path):
     isolate_git(monkeypatch, tmp_path / "home")
 
 
@@ -152,7 +153,8 @@ def test_the_hosts_git_runs_nothing_that_the_guest_chose(home, project, tmp_path
     sandbox = project.sandbox(home)
     sandbox(
         f"""echo '* filter=x diff=x merge=x' >.gitattributes; echo task >>a.txt; git add -A; git commit -qm x
-        for folder in .git /var/lib/airlock-workspace; do git --git-dir=$folder config core.pager 'touch {ran}'; done
+        for folder in .git /var/lib/airlock-workspace; do
+            git --git-dir=$folder config core.pager 'touch {ran}'; done
         printf 'more\\r\\n' >>a.txt"""
     )
     project("sed -i 's/^line 1$/mine/' a.txt")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -11,6 +12,7 @@ import pytest
 
 from harness import mcp
 from harness.api import Api
+from harness.manual import examples, follow
 from harness.timing import seconds, wait_for
 from harness.workspaces import LINES, Checkout, apply, changed, isolate_git
 
@@ -19,7 +21,9 @@ lengthy = pytest.mark.lengthy
 
 
 @pytest.fixture(autouse=True)
-def temporary_files(monkeypatch, tmp_path):
+def temporary_files(request, monkeypatch, tmp_path):
+    if "home" in request.fixturenames:  # its servers are shared, so they start in the usual environment
+        request.getfixturevalue("home")
     folder = isolate_git(monkeypatch, tmp_path / "home")
     yield folder
     assert list(folder.iterdir()) == []
@@ -29,6 +33,11 @@ def temporary_files(monkeypatch, tmp_path):
 def project(tmp_path):
     files = {".gitignore": "*.log\nbuild/\n", "a.txt": LINES, "b.txt": LINES.upper(), "src/old.txt": "old\n"}
     return Checkout(tmp_path / "my project", files)
+
+
+def has_spare(home):
+    with Api(home) as api:
+        return re.search(r"^airlock_spares\S+ [1-9]", api.open("GET", "/metrics").read().decode(), re.M)
 
 
 @pytest.mark.also_on_fleet
@@ -108,7 +117,7 @@ def test_the_guest_has_what_git_sees_and_no_credentials(home, project, tmp_path)
         ("git clone -q --shared . ../copy; git -C ../copy checkout -q --detach", 2),
         ('git clone -q --filter=blob:none --sparse "file://$PWD" ../copy', 2),
         (
-            "git init -q --object-format=sha256 ../copy; cp a.txt ../copy; cd ../copy; git add .; git commit -qm 1",
+            "git init -q --object-format=sha256 ../copy; cd ../copy; git commit --allow-empty -qm 1",
             1,
         ),
         ("git init -q ../copy; cp a.txt ../copy", 0),
@@ -192,10 +201,11 @@ def test_a_conflict_loses_nothing(home, project):
     project(r"sed -i 's/^line 5$/mine/' a.txt; printf '\0mine' >image.bin; echo mine >>b.txt; rm gone.txt")
     project.write({"both.txt": "mine\n", "blocked": "mine\n"})
     before = project.state()
-    apply(sandbox, "--dry-run", status=3)
+    foreseen = apply(sandbox, "--dry-run", status=3)
     assert project.state() == before
 
     outcomes = apply(sandbox, status=3)
+    assert outcomes == foreseen
     assert sorted(path for path in outcomes if outcomes[path] == "conflict") == [
         *("a.txt", "b.txt", "blocked/file", "both.txt", "gone.txt", "image.bin")
     ]
@@ -267,7 +277,8 @@ def test_a_template_needs_no_git(home, project, tmp_path):
     outside = Checkout(tmp_path / "outside", {"old.txt": "the host's own\n"}, is_repository=False)
     sandbox = project.sandbox(home)
     sandbox(
-        f"""echo task | tee -a a.txt notes.txt new.txt x.log; mv b.txt c.txt; rm -r src; ln -s {outside.path} src
+        f"""echo task | tee -a a.txt notes.txt new.txt x.log; mv b.txt c.txt
+        rm -r src; ln -s {outside.path} src
         echo '* filter=x text eol=crlf' >.gitattributes; git init -q inner; echo x >inner/x"""
     )
     with_git = home.json("diff", sandbox.id)
@@ -342,6 +353,24 @@ def test_a_request_in_json_and_an_interrupted_create(home, project, temporary_fi
         process.send_signal(signal.SIGINT)
         assert process.wait(seconds(30)) == 130
     assert len(home.json("ls")) == 1
+
+
+@lengthy
+def test_a_spare_takes_a_workspace_and_a_saved_template_leaves_no_files_in_it(own_home, project):
+    own_home.configure(**own_home.settings, pool={"base": 1})
+    own_home.serve()
+    wait_for(lambda: has_spare(own_home), "a spare", 120)
+    sandbox = project.sandbox(own_home)
+    assert sandbox("pwd; echo stale >stale") == "/workspace\n"
+    own_home("template", "save", "saved", sandbox.id)
+    assert changed(project.sandbox(own_home, "--template=saved")) == {}
+
+
+@lengthy
+def test_the_manuals_examples_run(home, tmp_path):
+    output = follow(home, tmp_path, *examples("workspaces"), XDG_STATE_HOME=tmp_path / "state")
+    assert "+Fixed." in output and "-one way\n+another way" in output
+    assert (tmp_path / "app/plan.txt").read_text() == "another way\n"
 
 
 def test_mistakes_are_explained(home, project):

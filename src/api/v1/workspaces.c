@@ -112,6 +112,21 @@ static int read_output(WorkspaceOperation *operation, Str *ret, Error *err) {
     return event.status == 0 ? 0 : report_failure(operation, &event, err);
 }
 
+typedef struct {
+    const Diff *diff;
+    const char *base, *result;
+    Buf *json;
+} Rendering;
+
+/* A large diff takes too long for the event loop. */
+static int render(void *argument) {
+    const Rendering *rendering = argument;
+    json_auto_t *described =
+        diff_to_json(rendering->diff, rendering->base, rendering->result, MAX_LISTED_FILES);
+    json_append(rendering->json, described);
+    return 0;
+}
+
 int v1_read_workspace_diff(Request *request, Error *err) {
     _operation_ WorkspaceOperation operation = {};
     _diff_ Diff diff = {};
@@ -128,8 +143,12 @@ int v1_read_workspace_diff(Request *request, Error *err) {
         return call_protocol_error(err);
     buf_consume(&diff.text, line.len + 1);
     TRY(diff_parse(&diff, err));
-    return respond(request, 200,
-                   diff_to_json(&diff, json_text(operation.workspace, "base"), result.hex, MAX_LISTED_FILES));
+
+    _buf_ Buf json = {};
+    TRY(fiber_offload(render,
+                      &(Rendering){&diff, json_text(operation.workspace, "base"), result.hex, &json}));
+    TRY(respond_begin(request, STR("application/json")));
+    return respond_bytes(request, buf_str(&json));
 }
 
 int v1_read_workspace_changes(Request *request, Error *err) {
