@@ -4,6 +4,7 @@
 #include "base/fs.h"
 #include "copy/private_files.h"
 #include "workspace/applied.h"
+#include "workspace/checkout.h"
 #include "workspace/merge.h"
 #include "workspace/work_tree.h"
 
@@ -28,6 +29,7 @@ typedef struct {
     Diff changes, earlier;
     ARRAY_OF(Step) steps;
     PrivateFiles private_files;
+    json_t *shared;  /* the set of files whose bytes a new workspace would get; NULL until it is needed */
     json_t *removed; /* in a dry run, the set of files that would be gone, and of the folders above them */
 } Application;
 
@@ -37,6 +39,7 @@ static void application_free(Application *application) {
     diff_free(&application->earlier);
     free(application->steps.items);
     private_files_free(&application->private_files);
+    json_decref(application->shared);
     json_decref(application->removed);
 }
 
@@ -135,8 +138,11 @@ static int put(Application *application, const char *path, const FileVersion *ve
     if (application->is_dry_run)
         return pretend_to_put(application, path, version);
     _free_ char *whole = xasprintf("%s/%s", application->screen->top, path);
-    private_files_expect(&application->private_files,
-                         &(TarEntry){whole, S_IFREG, .destination = application->screen->top});
+
+    /* A file that was there may still have the user's lines, so it must not count as the guest's own. */
+    const TarEntry entry = {whole, old->version.mode ? S_IFDIR : S_IFREG,
+                            .destination = application->screen->top};
+    private_files_expect(&application->private_files, &entry);
     return version->mode ? work_tree_write(application->top, path, version, old)
                          : work_tree_remove(application->top, path);
 }
@@ -188,6 +194,19 @@ static int merge_into(Application *application, Step *step, const FileVersion *a
     return 1;
 }
 
+/* Returns 0 if the user's version of the file is kept from sandboxes. */
+static int is_shared(Application *application, const char *path, Error *err) {
+    if (!application->shared) {
+        _cleanup_(checkout_free) Checkout checkout = {};
+        TRY(checkout_read(&checkout, application->screen->top, err));
+        application->shared = json_object();
+        ARRAY_FOR_EACH(file, &checkout.files)
+            json_object_set_new_nocheck(application->shared, file->path,
+                                        json_boolean(!json_object_get(checkout.concealed, file->path)));
+    }
+    return json_flag(application->shared, path);
+}
+
 /* Carries the user's changes to a file over to its new name. Any other rename is just its two steps. */
 static int follow_rename(Application *application, Step *deletion, Step *addition, Error *err) {
     _local_file_ LocalFile local = {}, target = {};
@@ -200,8 +219,11 @@ static int follow_rename(Application *application, Step *deletion, Step *additio
         read_local(application, addition, &target) < 0 || target.version.mode)
         return 0;
     const FileVersion *ancestor = ancestor_of(deletion, &local);
-    if (!is_same(&local.version, ancestor) && TRY(merge_into(application, addition, ancestor, &local, err)) &&
-        addition->is_done)
+
+    /* Under a name of the guest's choice, a password that git hid would go to the next sandbox. */
+    if (is_same(&local.version, ancestor) || !TRY(is_shared(application, deletion->change.path, err)))
+        return 0;
+    if (TRY(merge_into(application, addition, ancestor, &local, err)) && addition->is_done)
         put_and_finish(application, deletion, &deletion->change.after, &local, OUTCOME_APPLIED, NULL);
     return 0;
 }

@@ -142,6 +142,18 @@ def test_what_tools_run_on_sight_needs_consent(home, project):
     assert project.sandbox(home)("ls -d secret venv/lib.py 2>/dev/null; true") == ""
 
 
+def test_a_task_cannot_move_what_the_user_hides_to_where_the_next_sandbox_gets_it(home, project):
+    project.write({"config": LINES.upper(), "later": LINES.title()})
+    project("git add config; git commit -qm config; git update-index --skip-worktree config")
+    project("echo HUSH >>config")
+    sandbox = project.sandbox(home)
+    sandbox("mv config moved; sed -i '1s/^/task /' later; echo '!later' >>.gitignore")
+    project("echo HUSH >>later; echo later >.git/info/exclude")
+    outcomes = apply(sandbox, status=3)
+    assert outcomes == {".gitignore": "applied", "config": "conflict", "moved": "applied", "later": "merged"}
+    assert project.sandbox(home)("grep -rl HUSH .; true") == ""
+
+
 def test_the_hosts_git_runs_nothing_that_the_guest_chose(home, project, tmp_path):
     ran = tmp_path / "ran"
     project(
