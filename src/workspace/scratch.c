@@ -24,7 +24,7 @@ int git_dir_create(const char *path, bool is_sha256, Error *err) {
 
     /* Names that are unsafe on other systems are kept, so that screen.h can report them. */
     _free_ char *config = xasprintf("[core]\n\trepositoryformatversion = %d\n\tcompression = 1\n"
-                                    "\tprotectNTFS = false\n%s",
+                                    "\tprotectNTFS = false\n\tfsync = none\n%s",
                                     is_sha256, is_sha256 ? "[extensions]\n\tobjectformat = sha256\n" : "");
     TRY(write_in_folder(path, "HEAD", STR("ref: refs/heads/main\n"), err));
     return write_in_folder(path, "config", str_from(config), err);

@@ -67,7 +67,7 @@ static int stage_store(WorkspaceUpload *upload, Error *err) {
                 err));
     _free_ char *packed = xasprintf("%s/base", upload->scratch.path);
     TRY(git_dir_create(packed, upload->scratch.is_sha256, err));
-    TRY(history_write_pack(upload->scratch.git, ARGV("--no-reuse-delta"), buf_str(&ids), packed, err));
+    TRY(history_write_pack(upload->scratch.git, ARGV("--local"), buf_str(&ids), packed, err));
     TRY(link_pack(packed, store, "base", err));
 
     history_append_excludes(upload->checkout.top, &excludes);

@@ -21,7 +21,7 @@ typedef ARRAY_OF(TreeFile) TreeFiles;
 void tree_files_add(TreeFiles *files, const char *top, const char *path, const struct stat *status);
 void tree_files_free(TreeFiles *files);
 
-/* Finds the id of each file that `listing` has too, and whether it is the listed one. */
+/* Finds the id of each regular file that `listing` has too, and whether it is the listed one. */
 int tree_files_compare(const Scratch *scratch, TreeFiles *files, const json_t *listing, Error *err);
 
 /* Stores the trees, and the files that are not known. */
