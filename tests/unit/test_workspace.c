@@ -71,8 +71,8 @@ TEST(a_damaged_or_truncated_diff_is_refused_or_described_in_printable_text) {
 
 TEST(only_what_could_drive_a_terminal_or_hide_text_is_escaped) {
     _buf_ Buf out = {};
-    text_append_printable(&out, STR("é\t\r\n\r\033\x7f\xc2\x9b\xe2\x80\xae\xff\0"));
-    assert_str(buf_str(&out), "é\t\r\n\\x0d\\x1b\\x7f\\xc2\\x9b\\xe2\\x80\\xae\\xff\\x00");
+    text_append_printable(&out, STR("é\t\r\n\r\033\x7f\xc2\x9b\xe2\x80\xa8\xff\0"));
+    assert_str(buf_str(&out), "é\t\r\n\\x0d\\x1b\\x7f\\xc2\\x9b\\xe2\\x80\\xa8\\xff\\x00");
 }
 
 TEST(paths_that_leave_a_checkout_or_enter_git_are_refused) {

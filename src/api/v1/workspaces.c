@@ -132,7 +132,7 @@ int v1_read_workspace_diff(Request *request, Error *err) {
     _diff_ Diff diff = {};
     TRY(begin(request, &operation, err));
     TRY(start_script(&operation, query_flag(request, "stat") ? "stat" : "patch", err));
-    for (Str bytes; !diff.is_truncated && TRY(read_output(&operation, &bytes, err));) {
+    for (Str bytes = STR(""); !diff.is_truncated && TRY(read_output(&operation, &bytes, err));) {
         buf_append(&diff.text, bytes);
         diff.is_truncated = buf_len(&diff.text) > DIFF_MAX_SHOWN;
     }
@@ -153,7 +153,7 @@ int v1_read_workspace_diff(Request *request, Error *err) {
 
 int v1_read_workspace_changes(Request *request, Error *err) {
     _operation_ WorkspaceOperation operation = {};
-    Str bytes;
+    Str bytes = STR("");
     TRY(begin(request, &operation, err));
     TRY(start_script(&operation, query_flag(request, "commits") ? "commits" : "objects", err));
     int more = TRY(read_output(&operation, &bytes, err));
