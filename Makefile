@@ -161,6 +161,7 @@ bench: images $(addprefix build/tools/,haproxy nginx runsc) build/peers/seaweedf
 	@$(BENCH) bench/store.py
 	@$(BENCH) bench/saves.py
 	@$(BENCH) bench/disk.py
+	@$(BENCH) bench/workspace.py
 	@$(BENCH) bench/fleet.py
 	@$(BENCH) bench/fleet_scale.py
 	@$(BENCH) bench/rebuild.py build/airlock

@@ -114,6 +114,10 @@ int subprocess_run(const Subprocess *child, Error *err) {
     int status = finish(child, pid, errors[0], &tail);
     if (status < 0)
         return fail_code(err, status, "%s did not finish", name);
+    if (child->exit_status && WIFEXITED(status)) {
+        *child->exit_status = WEXITSTATUS(status);
+        status = 0;
+    }
     if (child->may_exit_with_1 && WIFEXITED(status) && WEXITSTATUS(status) == 1)
         status = 0;
     if (status != 0 && strstr(buf_cstr(&tail), strerror(ENOSPC)))

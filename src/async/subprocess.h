@@ -15,6 +15,7 @@ typedef struct {
     void (*on_line)(Str line); /* sees each line of stderr as it comes */
     usec_t timeout;
     bool may_exit_with_1;            /* that counts as success too */
+    int *exit_status;                /* if given, any exit counts as success, and this gets its status */
     const int *input_fd, *output_fd; /* for streaming, instead of `input` and `output` */
 } Subprocess;
 

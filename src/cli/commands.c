@@ -23,6 +23,8 @@ static const struct {
     {&ps_command},
     {&logs_command},
     {&kill_command},
+    {&diff_command},
+    {&apply_command},
     {&cp_command},
     {file_commands, true},
     {&port_command},

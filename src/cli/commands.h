@@ -9,6 +9,7 @@ extern const CliCommand console_command, control_command, node_commands[];
 extern const CliCommand cp_command, port_command, extend_command, events_command, completion_command;
 extern const CliCommand create_command, ls_command, inspect_command, rm_command, audit_command, df_command;
 extern const CliCommand e2b_env_command;
+extern const CliCommand diff_command, apply_command;
 extern const CliCommand browser_command, mcp_command, template_build_command;
 
 extern const CliCommand file_commands[], key_commands[], secret_commands[], profile_commands[],

@@ -175,6 +175,7 @@ json_t *sandbox_describe(const Sandbox *sandbox) {
     json_object_update_new(description, spec_describe_timers(spec));
     json_object_set(description, "policy", spec->policy->document);
     json_object_set_new(description, "volumes", volume_mounts_to_json(&spec->volumes, false));
+    json_object_set_new(description, "workspace", spec_describe_workspace(spec));
     json_object_set_new(description, "browser", json_boolean(browser_is_present(spec)));
     const Transfer *transfer = &sandbox->transfer;
     json_object_set_new(description, "transfer",

@@ -192,6 +192,8 @@ int sandbox_configure_spare(Sandbox *sandbox, Error *err) {
     gateway_link_start(sandbox);
     if (sandbox->spec.disk_rate)
         TRY(machine->driver->limit_disk(&machine->vm, sandbox->spec.disk_rate, err));
+    if (sandbox->spec.workspace) /* commands start there, and not in the template's folder */
+        TRY(send_identity(sandbox, err));
     TRY(volumes_mount_on_spare(sandbox, err));
     return gateway_link_await(&sandbox->gateway, err);
 }

@@ -51,6 +51,7 @@ static const struct {
     {CONSOLE_SESSION, "POST", SANDBOX "/suspend"},
     {CONSOLE_SESSION, "POST", SANDBOX "/resume"},
     {CONSOLE_SESSION, "GET", SANDBOX "/audit"},
+    {CONSOLE_SESSION, "GET", SANDBOX "/workspace/diff"},
     {CONSOLE_SESSION, "GET", SANDBOX "/policy"},
     {CONSOLE_SESSION, "PUT", SANDBOX "/policy"},
     {CONSOLE_SESSION, "POST", SANDBOX "/policy/allow"},

@@ -87,6 +87,10 @@ const Route v1_routes[] = {
     {"GET", SANDBOX "/archive", v1_read_archive, MAY_USE},
     {"PUT", SANDBOX "/archive", v1_write_archive, MAY_USE, ROUTE_STREAMS_BODY},
 
+    {"PUT", SANDBOX "/workspace", v1_write_workspace, MAY_USE, ROUTE_STREAMS_BODY},
+    {"GET", SANDBOX "/workspace/diff", v1_read_workspace_diff, MAY_USE},
+    {"GET", SANDBOX "/workspace/changes", v1_read_workspace_changes, MAY_USE},
+
     {"POST", SANDBOX "/mcp", mcp_serve, MAY_USE, ROUTE_STREAMS_BODY},
 
     {"GET", SANDBOX "/browser", v1_describe_browser, MAY_USE},

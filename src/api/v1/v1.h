@@ -23,6 +23,11 @@ int v1_remove_checkpoint(Request *request, Error *err);
 int v1_roll_back(Request *request, Error *err);
 int v1_fork(Request *request, Error *err);
 
+/* workspaces.c */
+int v1_write_workspace(Request *request, Error *err);
+int v1_read_workspace_diff(Request *request, Error *err);
+int v1_read_workspace_changes(Request *request, Error *err);
+
 /* backups.c */
 int v1_stage_backup(Request *request, Error *err);
 int v1_finish_backup(Request *request, Error *err);
