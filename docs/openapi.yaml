@@ -7,7 +7,10 @@ info:
     Sandboxes for AI agents. Each route's x-roles says who may call it: anyone (no key is needed), readers (every role),
     users (agent and admin), approvers (approver and admin), admins, or operator (root on the server's socket).
     The operator may call every route. Over TCP, send an API key as a bearer token.
+    The schema of an application/x-ndjson response is that of each line. A client that accepts only
+    application/octet-stream gets any stream under that type, with the same bytes.
   license: {name: Apache-2.0, identifier: Apache-2.0}
+servers: [{url: /}]
 security: [{key: []}]
 
 components:
@@ -31,28 +34,36 @@ components:
       type: object
       required: [error]
       properties:
-        error:
-          type: object
-          required: [code, message, retryable]
-          properties: {code: *text, message: *text, retryable: *flag}
-    Rule: &rule
+        error: &failure {$ref: "#/components/schemas/Failure"}
+    Failure:
+      type: object
+      required: [code, message, retryable]
+      properties: {code: *text, message: *text, retryable: *flag}
+    Rule:
       oneOf:
         - *text
-        - type: object
-          required: [host]
-          additionalProperties: false
-          properties:
-            host: *text
-            port: {type: [integer, string]}
-            methods: &texts {type: array, items: *text}
-            paths: *texts
-            git: {type: object, additionalProperties: false, properties: {repos: *texts, push: *texts}}
-            inspect: *flag
-    Policy: &policy
+        - $ref: "#/components/schemas/NarrowRule"
+    NarrowRule:
+      type: object
+      required: [host]
+      additionalProperties: false
+      properties:
+        host: *text
+        port: {type: [integer, string]}
+        methods: &texts {type: array, items: *text}
+        paths: *texts
+        git: {type: object, additionalProperties: false, properties: {repos: *texts, push: *texts}}
+        inspect: *flag
+    Mount: {type: object, required: [name, path], additionalProperties: false, properties: {name: *text, path: *text, read_only: *flag}}
+    McpMessage:
+      description: A JSON-RPC message, or a batch of them
+      type: [object, array]
+      items: {}
+    Policy:
       type: object
       additionalProperties: false
       properties:
-        allow: &rules {type: array, items: {$ref: "#/components/schemas/Rule"}}
+        allow: &rules {type: array, items: &rule {$ref: "#/components/schemas/Rule"}}
         ask: *rules
         deny: *rules
         secrets: *texts
@@ -77,11 +88,11 @@ components:
         volumes: &mounts
           type: array
           maxItems: 4
-          items: {type: object, required: [name, path], additionalProperties: false, properties: {name: *text, path: *text, read_only: {type: boolean}}}
+          items: {$ref: "#/components/schemas/Mount"}
         ttl: &duration {type: [number, string], description: 'Seconds, or text such as "5m"'}
         env: &pairs {type: object, additionalProperties: *text}
         labels: *pairs
-        policy: *policy
+        policy: &policy {$ref: "#/components/schemas/Policy"}
         leased: {type: boolean, description: Remove the sandbox when the connection that created it closes}
         idle: &interval {type: [number, string], description: A duration; 0 or "never" for never}
         idle_pause: *interval
@@ -250,11 +261,12 @@ components:
         timed_out: *flag
         out_of_memory: *flag
         out_of_processes: *flag
+        error: *failure
     Process:
       type: object
       required: [pid, state, user, started, argv]
       properties: {pid: *number, state: {enum: [running, exited]}, user: *text, started: *text, argv: *texts, status: *number}
-    File:
+    FileInfo:
       type: object
       required: [name, type, size, mode, modified, uid, gid]
       properties:
@@ -266,6 +278,11 @@ components:
         uid: *number
         gid: *number
         target: *text
+    AuditRecord:
+      type: object
+      description: Each kind has further fields. A record of the kind damaged has no time.
+      required: [time, seq, kind, hash]
+      properties: {time: *maybe, seq: *number, kind: *text, hash: *text, verdict: {type: string, enum: [allow, deny]}, host: *text, port: *number}
     Approval:
       type: object
       required: [id, sandbox, time, expires, host, port, rule]
@@ -370,10 +387,12 @@ components:
       content: {application/json: {schema: &Sandbox {$ref: "#/components/schemas/Sandbox"}}}
     file: &file
       description: The file
-      content: {application/json: {schema: &File {$ref: "#/components/schemas/File"}}}
+      content: {application/json: {schema: &File {$ref: "#/components/schemas/FileInfo"}}}
     events: &events
       description: One event per line
-      content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/CommandEvent"}}}
+      content:
+        application/x-ndjson: {schema: {$ref: "#/components/schemas/CommandEvent"}}
+        application/octet-stream: &raw {schema: {type: string, format: binary}}
     changed: &changed
       description: The policy is in force, and connections that it forbids have been closed
       content: {application/json: {schema: {type: object, required: [policy], properties: {policy: *policy, warnings: *texts}}}}
@@ -383,17 +402,20 @@ components:
 paths:
   /healthz:
     get:
+      operationId: checkHealth
       summary: Check that the server is up
       x-roles: anyone
       security: []
       responses: {"200": {description: The server is up, content: {application/json: {schema: {type: object}}}}}
   /metrics:
     get:
+      operationId: getMetrics
       summary: Get metrics for Prometheus
       x-roles: readers
       responses: {"200": {description: The metrics, content: {text/plain: {schema: *text}}}, default: *error}
   /v1:
     get:
+      operationId: getStatus
       summary: Get the version, the VMM, and the caller's tenant and role
       x-roles: readers
       responses:
@@ -414,12 +436,14 @@ paths:
         default: *error
   /v1/openapi.json:
     get:
+      operationId: getOpenapi
       summary: Get this document
       x-roles: anyone
       security: []
       responses: {"200": {description: The document, content: {application/json: {schema: {type: object}}}}}
   /v1/events:
     get:
+      operationId: followEvents
       summary: Stream the state changes of sandboxes
       x-roles: readers
       parameters: [{name: after, in: query, description: Start after the item with this seq, schema: *number}]
@@ -427,6 +451,7 @@ paths:
         "200":
           description: One event per line
           content:
+            application/octet-stream: *raw
             application/x-ndjson:
               schema:
                 type: object
@@ -434,9 +459,10 @@ paths:
                 properties: {seq: *number, time: *text, sandbox: *text, name: *maybe, state: *state, reason: *text, gap: *flag}
         default: *error
   /v1/shutdown:
-    post: {summary: Stop the server, x-roles: operator, responses: {"204": *done, default: *error}}
+    post: {operationId: shutDown, summary: Stop the server, x-roles: operator, responses: {"204": *done, default: *error}}
   /v1/recovery:
     get:
+      operationId: listLostSandboxes
       summary: List the sandboxes whose database rows are missing or damaged
       x-roles: operator
       responses:
@@ -445,6 +471,7 @@ paths:
           content: {application/json: {schema: {type: object, required: [unknown, unreadable], properties: {unknown: *texts, unreadable: *texts}}}}
         default: *error
     post:
+      operationId: recoverSandboxes
       summary: Rebuild missing and damaged rows from the sandboxes' folders
       x-roles: operator
       responses:
@@ -454,6 +481,7 @@ paths:
         default: *error
   /v1/store/check:
     post:
+      operationId: checkStore
       summary: Write, read and delete an object in the store
       x-roles: operator
       responses:
@@ -463,6 +491,7 @@ paths:
         default: *error
   /v1/backups:
     get:
+      operationId: listBackups
       summary: List the backups whose objects are kept in the store
       x-roles: operator
       responses:
@@ -479,15 +508,17 @@ paths:
                     items: {type: object, required: [id], properties: {id: *text, created: *text, expires: *maybe, bytes: *number, damaged: *flag}}
         default: *error
     post:
+      operationId: stageBackup
       summary: Stage a copy of the server's state, for `airlock backup` to archive
       x-roles: operator
       requestBody:
         content:
-          application/json: {schema: {type: object, properties: {ttl: {type: string, description: When to forget the backup. By default never.}}}}
+          application/json: {schema: {type: object, additionalProperties: false, properties: {ttl: {type: string, description: When to forget the backup. By default never.}}}}
       responses:
         "200":
           description: Events, of which the last is "staged". Its folder lasts until the backup is finished, or the client hangs up.
           content:
+            application/octet-stream: *raw
             application/x-ndjson:
               schema:
                 type: object
@@ -505,14 +536,16 @@ paths:
         default: *error
   /v1/backups/{backup}/finish:
     post:
+      operationId: finishBackup
       summary: Report that a staged backup has been archived, so that its objects are kept
       x-roles: operator
       parameters: [&backup {name: backup, in: path, required: true, schema: *text}]
       responses: {"204": *done, default: *error}
   /v1/backups/{backup}:
-    delete: {summary: Forget a backup, x-roles: operator, parameters: [*backup], responses: {"204": *done, default: *error}}
+    delete: {operationId: forgetBackup, summary: Forget a backup, x-roles: operator, parameters: [*backup], responses: {"204": *done, default: *error}}
   /v1/e2b:
     post:
+      operationId: startE2b
       summary: Start listening for E2B's clients, and keep an automatically started server from exiting when idle
       x-roles: readers
       responses:
@@ -521,8 +554,10 @@ paths:
           content:
             application/json:
               schema: {type: object, required: [url, domain], properties: {url: *text, domain: *text}}
+        default: *error
   /v1/space:
     get:
+      operationId: measureSpace
       summary: Show disk usage
       x-roles: admins
       responses:
@@ -542,6 +577,7 @@ paths:
 
   /v1/fleet/{ca}:
     get:
+      operationId: getFleet
       summary: Get the fleet's CA and its control servers, for a node that is joining
       x-roles: anyone
       security: []
@@ -553,6 +589,7 @@ paths:
         default: *error
   /v1/join-tokens:
     post:
+      operationId: createJoinToken
       summary: Create a token with which any number of nodes can join the fleet
       x-roles: operator
       requestBody: {content: {application/json: {schema: {type: object, additionalProperties: false, properties: {ttl: *duration}}}}}
@@ -563,6 +600,7 @@ paths:
         default: *error
   /v1/nodes:
     get:
+      operationId: listNodes
       summary: List the fleet's nodes
       x-roles: operator
       parameters: [*limit, *after]
@@ -575,6 +613,7 @@ paths:
         default: *error
   /v1/nodes/{name}:
     delete:
+      operationId: removeNode
       summary: Remove a node that is empty or lost
       x-roles: operator
       parameters:
@@ -583,6 +622,7 @@ paths:
       responses: {"204": *done, default: *error}
   /v1/nodes/{name}/drain:
     post:
+      operationId: drainNode
       summary: Move every sandbox off a node, and place none there
       x-roles: operator
       parameters: [*name]
@@ -590,6 +630,7 @@ paths:
         "200":
           description: One event for each sandbox that has left. The last event is drained or error.
           content:
+            application/octet-stream: *raw
             application/x-ndjson:
               schema:
                 type: object
@@ -597,10 +638,11 @@ paths:
                 properties: {event: {type: string, enum: [moved, suspended, drained, error]}, sandbox: *text, node: *text, reason: *text}
         default: *error
   /v1/nodes/{name}/undrain:
-    post: {summary: Let a node take sandboxes again, x-roles: operator, parameters: [*name], responses: {"204": *done, default: *error}}
+    post: {operationId: undrainNode, summary: Let a node take sandboxes again, x-roles: operator, parameters: [*name], responses: {"204": *done, default: *error}}
 
   /v1/templates:
     get:
+      operationId: listTemplates
       summary: List the templates
       x-roles: readers
       parameters: [*limit, *after]
@@ -613,28 +655,32 @@ paths:
         default: *error
   /v1/templates/{name}:
     get:
+      operationId: getTemplate
       summary: Show a template and its variables
       x-roles: admins
       parameters: [*name]
       responses: {"200": &template {description: The template, content: {application/json: {schema: *Template}}}, default: *error}
     put:
+      operationId: putTemplate
       summary: Create a template from a sandbox or a checkpoint, or tag an existing template
       x-roles: admins
       parameters: [*name]
       requestBody:
-        content: {application/json: {schema: {type: object, properties: {sandbox: *text, checkpoint: *text, template: *text}}}}
+        content: {application/json: {schema: {type: object, additionalProperties: false, properties: {sandbox: *text, checkpoint: *text, template: *text}}}}
       responses: {"200": *template, default: *error}
-    delete: {summary: Remove a template, x-roles: admins, parameters: [*name], responses: {"204": *done, default: *error}}
+    delete: {operationId: removeTemplate, summary: Remove a template, x-roles: admins, parameters: [*name], responses: {"204": *done, default: *error}}
   /v1/templates/{name}/builds:
     post:
+      operationId: buildTemplate
       summary: Build a template, and stream its progress
       x-roles: admins
       parameters: [*name]
-      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Build"}}}}
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Build"}}}}
       responses:
         "200":
           description: One event per line. The last one is built, missing or error.
           content:
+            application/octet-stream: *raw
             application/x-ndjson:
               schema:
                 type: object
@@ -654,20 +700,22 @@ paths:
         default: *error
   /v1/build-cache/{key}:
     put:
+      operationId: uploadToBuildCache
       summary: Upload an uncompressed tar stream to the build cache
       x-roles: admins
       parameters: [{name: key, in: path, required: true, schema: *text}]
-      requestBody: {content: {application/x-tar: {}}}
+      requestBody: &bytes {required: true, content: {application/octet-stream: *raw}}
       responses: {"204": *done, default: *error}
   /v1/build-cache:
-    delete: {summary: Empty the build cache, x-roles: admins, responses: {"204": *done, default: *error}}
+    delete: {operationId: emptyBuildCache, summary: Empty the build cache, x-roles: admins, responses: {"204": *done, default: *error}}
   /v1/templates/{name}/snapshots:
     post:
+      operationId: snapshotTemplate
       summary: Boot a template and snapshot it, so that its first sandbox starts quickly
       x-roles: operator
       parameters: [*name]
       requestBody:
-        content: {application/json: {schema: {type: object, properties: {cpus: *number, memory: *size, disk: *size}}}}
+        content: {application/json: {schema: {type: object, additionalProperties: false, properties: {cpus: *number, memory: *size, disk: *size}}}}
       responses:
         "200":
           description: The snapshot
@@ -676,13 +724,15 @@ paths:
 
   /v1/volumes:
     post:
+      operationId: createVolume
       summary: Create a volume
       x-roles: admins
-      requestBody: {content: {application/json: {schema: {type: object, required: [name], additionalProperties: false, properties: {name: *text, size: *size}}}}}
+      requestBody: {required: true, content: {application/json: {schema: {type: object, required: [name], additionalProperties: false, properties: {name: *text, size: *size}}}}}
       responses:
         "201": &volume {description: The volume, content: {application/json: {schema: &Volume {$ref: "#/components/schemas/Volume"}}}}
         default: *error
     get:
+      operationId: listVolumes
       summary: List the volumes. An agent sees those that its key's policy names.
       x-roles: readers
       parameters: [*limit, *after]
@@ -692,20 +742,22 @@ paths:
           content: {application/json: {schema: {type: object, properties: {volumes: {type: array, items: *Volume}, next: *maybe}}}}
         default: *error
   /v1/volumes/{name}:
-    get: {summary: Describe a volume, x-roles: readers, parameters: [*name], responses: {"200": *volume, default: *error}}
-    delete: {summary: Remove a volume that no sandbox has, x-roles: admins, parameters: [*name], responses: {"204": *done, default: *error}}
+    get: {operationId: getVolume, summary: Describe a volume, x-roles: readers, parameters: [*name], responses: {"200": *volume, default: *error}}
+    delete: {operationId: removeVolume, summary: Remove a volume that no sandbox has, x-roles: admins, parameters: [*name], responses: {"204": *done, default: *error}}
 
   /v1/sandboxes:
     post:
+      operationId: createSandbox
       summary: Create a sandbox, and wait until it is ready
       x-roles: users
       parameters: [{name: Idempotency-Key, in: header, schema: {type: string, maxLength: 255}}, {name: follow, in: query, schema: *flag}]
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/NewSandbox"}}}}
       responses:
-        "200": {description: "With follow: the sandbox at once, and again when it is ready", content: {application/x-ndjson: {schema: *Sandbox}}}
+        "200": {description: "With follow: the sandbox at once, and again when it is ready", content: {application/octet-stream: *raw, application/x-ndjson: {schema: *Sandbox}}}
         "201": *sandbox
         default: *error
     get:
+      operationId: listSandboxes
       summary: List the sandboxes, oldest first
       x-roles: readers
       parameters:
@@ -723,30 +775,33 @@ paths:
             text/tab-separated-values: {schema: *text}
         default: *error
   /v1/sandboxes/{id}:
-    get: {summary: Show a sandbox and its usage, x-roles: readers, parameters: [*id], responses: {"200": *sandbox, default: *error}}
-    delete: {summary: Remove a sandbox, x-roles: users, parameters: [*id], responses: {"204": *done, default: *error}}
+    get: {operationId: getSandbox, summary: Show a sandbox and its usage, x-roles: readers, parameters: [*id], responses: {"200": *sandbox, default: *error}}
+    delete: {operationId: removeSandbox, summary: Remove a sandbox, x-roles: users, parameters: [*id], responses: {"204": *done, default: *error}}
   /v1/sandboxes/{id}/extend:
     post:
+      operationId: extendSandbox
       summary: Extend a sandbox's time to live
       x-roles: users
       parameters: [*id]
-      requestBody: {content: {application/json: {schema: {type: object, required: [by], properties: {by: *duration}}}}}
+      requestBody: {required: true, content: {application/json: {schema: {type: object, required: [by], additionalProperties: false, properties: {by: *duration}}}}}
       responses: {"200": *sandbox, default: *error}
   /v1/sandboxes/{id}/lease:
-    post: {summary: Keep a sandbox that was created with leased alive until this connection closes, x-roles: users, parameters: [*id], responses: {"204": *done, default: *error}}
+    post: {operationId: leaseSandbox, summary: Keep a sandbox that was created with leased alive until this connection closes, x-roles: users, parameters: [*id], responses: {"204": *done, default: *error}}
   /v1/sandboxes/{id}/pause:
-    post: {summary: Pause a sandbox and keep it in memory, x-roles: users, parameters: [*id], responses: {"200": *sandbox, default: *error}}
+    post: {operationId: pauseSandbox, summary: Pause a sandbox and keep it in memory, x-roles: users, parameters: [*id], responses: {"200": *sandbox, default: *error}}
   /v1/sandboxes/{id}/suspend:
-    post: {summary: Save a sandbox to disk and free its memory, x-roles: users, parameters: [*id], responses: {"200": *sandbox, default: *error}}
+    post: {operationId: suspendSandbox, summary: Save a sandbox to disk and free its memory, x-roles: users, parameters: [*id], responses: {"200": *sandbox, default: *error}}
   /v1/sandboxes/{id}/resume:
     post:
+      operationId: resumeSandbox
       summary: Resume a sandbox, or boot it from its disk
       x-roles: users
       parameters: [*id]
-      requestBody: {content: {application/json: {schema: {type: object, properties: {boot: *flag}}}}}
+      requestBody: {content: {application/json: {schema: {type: object, additionalProperties: false, properties: {boot: *flag}}}}}
       responses: {"200": *sandbox, default: *error}
   /v1/sandboxes/{id}/move:
     post:
+      operationId: moveSandbox
       summary: Move a sandbox to another node of the fleet, by default the best one
       x-roles: operator
       parameters: [*id]
@@ -754,6 +809,7 @@ paths:
       responses: {"200": *sandbox, default: *error}
   /v1/sandboxes/{id}/checkpoints:
     post:
+      operationId: takeCheckpoint
       summary: Take a checkpoint
       x-roles: users
       parameters: [*id]
@@ -761,6 +817,7 @@ paths:
         "201": {description: The checkpoint, content: {application/json: {schema: &Checkpoint {$ref: "#/components/schemas/Checkpoint"}}}}
         default: *error
     get:
+      operationId: listCheckpoints
       summary: List a sandbox's checkpoints, oldest first
       x-roles: readers
       parameters: [*id, *limit, *after]
@@ -771,23 +828,26 @@ paths:
         default: *error
   /v1/sandboxes/{id}/checkpoints/{checkpoint}:
     delete:
+      operationId: removeCheckpoint
       summary: Remove a checkpoint
       x-roles: users
       parameters: [*id, {name: checkpoint, in: path, required: true, schema: *text}]
       responses: {"204": *done, default: *error}
   /v1/sandboxes/{id}/rollback:
     post:
+      operationId: rollBackSandbox
       summary: Roll back to a checkpoint, by default the latest
       x-roles: users
       parameters: [*id]
-      requestBody: {content: {application/json: {schema: {type: object, properties: {checkpoint: *text, boot: *flag}}}}}
+      requestBody: {content: {application/json: {schema: {type: object, additionalProperties: false, properties: {checkpoint: *text, boot: *flag}}}}}
       responses: {"200": *sandbox, default: *error}
   /v1/sandboxes/{id}/fork:
     post:
+      operationId: forkSandbox
       summary: Fork a sandbox from its current state or from a checkpoint
       x-roles: users
       parameters: [*id]
-      requestBody: {content: {application/json: {schema: {type: object, properties: {count: *number, checkpoint: *text}}}}}
+      requestBody: {content: {application/json: {schema: {type: object, additionalProperties: false, properties: {count: *number, checkpoint: *text}}}}}
       responses:
         "201":
           description: The children, all running
@@ -795,6 +855,7 @@ paths:
         default: *error
   /v1/sandboxes/{id}/audit:
     get:
+      operationId: readAudit
       summary: Read a sandbox's audit log
       x-roles: readers
       parameters:
@@ -809,10 +870,11 @@ paths:
       responses:
         "200":
           description: One record per line. In a fleet, the kinds include gap, late and recovery, which follow the loss of a node.
-          content: {application/x-ndjson: {schema: {type: object, required: [time, seq, kind, hash]}}}
+          content: {application/octet-stream: *raw, application/x-ndjson: {schema: {$ref: "#/components/schemas/AuditRecord"}}}
         default: *error
   /v1/sandboxes/{id}/audit/verify:
     get:
+      operationId: verifyAudit
       summary: Verify a sandbox's audit log against its hash chain
       x-roles: readers
       parameters: [*id]
@@ -825,11 +887,13 @@ paths:
         default: *error
   /v1/sandboxes/{id}/policy:
     get:
+      operationId: getPolicy
       summary: Show a sandbox's policy
       x-roles: readers
       parameters: [*id]
       responses: {"200": {description: The policy, content: {application/json: {schema: *policy}}}, default: *error}
     put:
+      operationId: setPolicy
       summary: Replace a sandbox's policy
       x-roles: users
       parameters: [*id]
@@ -837,14 +901,16 @@ paths:
       responses: {"200": *changed, default: *error}
   /v1/sandboxes/{id}/policy/allow:
     post:
+      operationId: allowRule
       summary: Add an allow rule to a sandbox's policy
       x-roles: users
       parameters: [*id]
-      requestBody: {content: {application/json: {schema: {type: object, required: [rule], properties: {rule: *rule}}}}}
+      requestBody: {required: true, content: {application/json: {schema: {type: object, required: [rule], additionalProperties: false, properties: {rule: *rule}}}}}
       responses: {"200": *changed, default: *error}
 
   /v1/approvals:
     get:
+      operationId: listApprovals
       summary: List the requests that are waiting for approval, oldest first
       x-roles: readers
       parameters: [*limit, *after]
@@ -857,36 +923,40 @@ paths:
         default: *error
   /v1/approvals/{request}/approve:
     post:
+      operationId: approveRequest
       summary: Approve a waiting request
       description: The key that created or forked the sandbox may not approve, nor may any key that it created
       x-roles: approvers
       parameters: [&request {name: request, in: path, required: true, schema: *text}]
-      requestBody: &scope {content: {application/json: {schema: {type: object, properties: {scope: {enum: [once, task]}}}}}}
+      requestBody: &scope {content: {application/json: {schema: {type: object, additionalProperties: false, properties: {scope: {enum: [once, task]}}}}}}
       responses: {"204": *done, default: *error}
   /v1/approvals/{request}/refuse:
-    post: {summary: Refuse a waiting request, x-roles: approvers, parameters: [*request], requestBody: *scope, responses: {"204": *done, default: *error}}
+    post: {operationId: refuseRequest, summary: Refuse a waiting request, x-roles: approvers, parameters: [*request], requestBody: *scope, responses: {"204": *done, default: *error}}
 
   /v1/sandboxes/{id}/exec:
     post:
+      operationId: runCommand
       summary: Run a command, and stream its events
       x-roles: users
       parameters: [*id]
-      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Command"}}}}
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Command"}}}}
       responses: {"200": *events, default: *error}
   /v1/sandboxes/{id}/mcp:
     post:
+      operationId: sendMcpMessage
       summary: Send a Model Context Protocol message, over Streamable HTTP
       x-roles: users
       parameters: [*id]
-      requestBody: {description: A JSON-RPC message, content: {application/json: {schema: {type: [object, array]}}}}
+      requestBody: {required: true, content: {application/json: &mcp {schema: {$ref: "#/components/schemas/McpMessage"}}}}
       responses:
-        "200": {description: The JSON-RPC response, content: {application/json: {schema: {type: [object, array]}}, text/event-stream: {}}}
+        "200": {description: The JSON-RPC response, content: {application/json: *mcp, text/event-stream: {schema: *text}}}
         "202": {description: The message needs no response}
         default: {description: An error of JSON-RPC or of this API, content: {application/json: {schema: {type: object, required: [error]}}}}
   /v1/sandboxes/{id}/terminal:
-    get: {summary: Open a terminal over a WebSocket, x-roles: users, parameters: [*id], responses: {"101": *upgraded, default: *error}}
+    get: {operationId: openTerminal, summary: Open a terminal over a WebSocket, x-roles: users, parameters: [*id], responses: {"101": *upgraded, default: *error}}
   /v1/sandboxes/{id}/processes:
     get:
+      operationId: listProcesses
       summary: List a sandbox's running and recent commands
       x-roles: readers
       parameters: [*id]
@@ -899,16 +969,18 @@ paths:
         default: *error
   /v1/sandboxes/{id}/processes/{pid}/output:
     get:
+      operationId: readOutput
       summary: Stream a command's events from an offset
       x-roles: users
       parameters: [*id, *pid, *offset, {name: follow, in: query, schema: *flag}, {name: own, in: query, schema: *flag}]
       responses: {"200": *events, default: *error}
   /v1/sandboxes/{id}/processes/{pid}/stdin:
     post:
+      operationId: writeStdin
       summary: Write to a command's stdin
       x-roles: users
       parameters: [*id, *pid, *offset, {name: close, in: query, schema: *flag}]
-      requestBody: &bytes {content: {application/octet-stream: {}}}
+      requestBody: *bytes
       responses:
         "200":
           description: The number of bytes written to stdin so far
@@ -916,39 +988,45 @@ paths:
         default: *error
   /v1/sandboxes/{id}/processes/{pid}/signal:
     post:
+      operationId: sendSignal
       summary: Send a command a signal
       x-roles: users
       parameters: [*id, *pid]
-      requestBody: {content: {application/json: {schema: {type: object, required: [signal], properties: {signal: *number}}}}}
+      requestBody: {required: true, content: {application/json: {schema: {type: object, required: [signal], additionalProperties: false, properties: {signal: *number}}}}}
       responses: {"204": *done, default: *error}
 
   /v1/sandboxes/{id}/files:
     get:
+      operationId: readFile
       summary: Read a file
       x-roles: users
       parameters: [*id, *path, *user]
-      responses: {"200": {description: The file's contents, content: {application/octet-stream: {}}}, default: *error}
+      responses: {"200": {description: The file's contents, content: {application/octet-stream: *raw}}, default: *error}
     put:
+      operationId: writeFile
       summary: Create or replace a file atomically
       x-roles: users
       parameters: [*id, *path, *user, {name: mode, in: query, description: In octal, schema: *text}]
       requestBody: *bytes
       responses: {"200": *file, default: *error}
     delete:
+      operationId: removeFile
       summary: Remove a file or a folder
       x-roles: users
       parameters: [*id, *path, *user, *recursive]
       responses: {"204": *done, default: *error}
   /v1/sandboxes/{id}/files/stat:
-    get: {summary: Describe a file, x-roles: users, parameters: [*id, *path, *user], responses: {"200": *file, default: *error}}
+    get: {operationId: statFile, summary: Describe a file, x-roles: users, parameters: [*id, *path, *user], responses: {"200": *file, default: *error}}
   /v1/sandboxes/{id}/files/list:
     get:
+      operationId: listFiles
       summary: List a folder
       x-roles: users
       parameters: [*id, *path, *user]
-      responses: {"200": {description: One file per line, content: {application/x-ndjson: {schema: *File}}}, default: *error}
+      responses: {"200": {description: One file per line, content: {application/octet-stream: *raw, application/x-ndjson: {schema: *File}}}, default: *error}
   /v1/sandboxes/{id}/files/watch:
     get:
+      operationId: watchFiles
       summary: Follow changes to a file or a folder
       x-roles: users
       parameters: [*id, *path, *user, *recursive]
@@ -956,6 +1034,7 @@ paths:
         "200":
           description: One change per line
           content:
+            application/octet-stream: *raw
             application/x-ndjson:
               schema:
                 type: object
@@ -963,19 +1042,22 @@ paths:
         default: *error
   /v1/sandboxes/{id}/files/move:
     post:
+      operationId: moveFile
       summary: Move a file or a folder
       x-roles: users
       parameters: [*id, *path, *user, {name: to, in: query, required: true, schema: *text}]
       responses: {"200": *file, default: *error}
   /v1/sandboxes/{id}/files/mkdir:
-    post: {summary: Make a folder, x-roles: users, parameters: [*id, *path, *user], responses: {"200": *file, default: *error}}
+    post: {operationId: makeFolder, summary: Make a folder, x-roles: users, parameters: [*id, *path, *user], responses: {"200": *file, default: *error}}
   /v1/sandboxes/{id}/archive:
     get:
+      operationId: readArchive
       summary: Read a file or a folder as a tar stream
       x-roles: users
       parameters: [*id, *path, *user]
-      responses: {"200": {description: The stream, content: {application/x-tar: {}}}, default: *error}
+      responses: {"200": {description: The stream, content: {application/octet-stream: *raw, application/x-tar: *raw}}, default: *error}
     put:
+      operationId: writeArchive
       summary: Unpack a tar stream into a folder
       x-roles: users
       parameters:
@@ -984,11 +1066,12 @@ paths:
         - *user
         - {name: name, in: query, description: Treat the stream as one file or folder of this name and place it as cp would, schema: *text}
         - {name: merge, in: query, description: If name is given and is a folder then unpack its contents directly into path, schema: *flag}
-      requestBody: {content: {application/x-tar: {}}}
+      requestBody: *bytes
       responses: {"204": *done, default: *error}
 
   /v1/sandboxes/{id}/browser:
     get:
+      operationId: getBrowser
       summary: Get the URL at which Playwright or Puppeteer can drive the sandbox's browser
       x-roles: users
       parameters: [*id]
@@ -999,18 +1082,21 @@ paths:
         default: *error
   /v1/sandboxes/{id}/browser/screenshot:
     get:
+      operationId: takeScreenshot
       summary: Take a screenshot of the browser's current tab
       x-roles: users
       parameters: [*id, {name: full_page, in: query, schema: *flag}]
-      responses: {"200": {description: The screenshot, content: {image/png: {}}}, default: *error}
+      responses: {"200": {description: The screenshot, content: {application/octet-stream: *raw, image/png: *raw}}, default: *error}
   /v1/sandboxes/{id}/browser/cdp:
     get:
+      operationId: openCdp
       summary: Open a Chrome DevTools Protocol WebSocket to the browser
       x-roles: users
       parameters: [*id]
       responses: {"101": *upgraded, default: *error}
   /v1/cdp/{sandbox}:
     get:
+      operationId: openCdpByToken
       summary: Open that WebSocket with a token instead of an API key. This is the route in cdp_url.
       x-roles: anyone
       security: []
@@ -1021,6 +1107,7 @@ paths:
 
   /v1/sandboxes/{id}/ports/{port}:
     get:
+      operationId: getPort
       summary: Get the URL and the token for a port in the sandbox
       x-roles: users
       parameters: [*id, *port]
@@ -1033,6 +1120,7 @@ paths:
         default: *error
   /v1/sandboxes/{id}/ports/{port}/tunnel:
     get:
+      operationId: openTunnel
       summary: 'Open a raw TCP tunnel to a port in the sandbox, with "Upgrade: tcp"'
       x-roles: users
       parameters: [*id, *port]
@@ -1040,6 +1128,7 @@ paths:
 
   /v1/secrets:
     get:
+      operationId: listSecrets
       summary: List the secrets, without their values
       x-roles: readers
       parameters: [*limit, *after]
@@ -1052,26 +1141,29 @@ paths:
         default: *error
   /v1/secrets/{name}:
     put:
+      operationId: setSecret
       summary: Store a secret
       x-roles: admins
       parameters: [*name]
-      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/NewSecret"}}}}
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/NewSecret"}}}}
       responses: {"200": {description: The secret without its value, content: {application/json: {schema: *Secret}}}, default: *error}
-    delete: {summary: Remove a secret, x-roles: admins, parameters: [*name], responses: {"204": *done, default: *error}}
+    delete: {operationId: removeSecret, summary: Remove a secret, x-roles: admins, parameters: [*name], responses: {"204": *done, default: *error}}
 
   /v1/sandboxes/{id}/profile:
     post:
+      operationId: saveProfile
       summary: Save a sandbox's cookies as a profile, which is listed, granted and removed like a secret
       x-roles: admins
       parameters: [*id]
-      requestBody: {content: {application/json: {schema: {type: object, required: [name], properties: {name: *text, ttl: *duration}}}}}
+      requestBody: {required: true, content: {application/json: {schema: {type: object, required: [name], additionalProperties: false, properties: {name: *text, ttl: *duration}}}}}
       responses: {"200": {description: The profile without its cookies, content: {application/json: {schema: *Secret}}}, default: *error}
 
   /v1/master-key/rotate:
-    post: {summary: Replace the master key, x-roles: operator, responses: {"204": *done, default: *error}}
+    post: {operationId: rotateMasterKey, summary: Replace the master key, x-roles: operator, responses: {"204": *done, default: *error}}
 
   /v1/keys:
     get:
+      operationId: listKeys
       summary: List the API keys
       x-roles: admins
       parameters: [*limit, *after]
@@ -1083,22 +1175,25 @@ paths:
               schema: {type: object, properties: {keys: {type: array, items: &Key {$ref: "#/components/schemas/Key"}}, next: *maybe}}
         default: *error
     post:
+      operationId: createKey
       summary: Create an API key
       x-roles: admins
       requestBody:
+        required: true
         content:
-          application/json: {schema: {type: object, required: [name], properties: {name: *text, role: *role, ttl: *duration, policy: *policy, e2b_policy: *policy}}}
+          application/json: {schema: {type: object, required: [name], additionalProperties: false, properties: {name: *text, role: *role, ttl: *duration, policy: *policy, e2b_policy: *policy}}}
       responses: {"201": {description: The key, content: {application/json: {schema: *Key}}}, default: *error}
   /v1/keys/{name}:
-    delete: {summary: Remove an API key, x-roles: admins, parameters: [*name], responses: {"204": *done, default: *error}}
+    delete: {operationId: removeKey, summary: Remove an API key, x-roles: admins, parameters: [*name], responses: {"204": *done, default: *error}}
 
   /v1/console/links:
     post:
+      operationId: createConsoleLink
       summary: Create a link that signs the caller in to the console
       x-roles: readers
       requestBody:
         content:
-          application/json: {schema: {type: object, properties: {url: {type: string, description: The server's URL as the browser will see it}}}}
+          application/json: {schema: {type: object, additionalProperties: false, properties: {url: {type: string, description: The server's URL as the browser will see it}}}}
       responses:
         "201":
           description: The link. Its fragment is a token that works once.
@@ -1106,6 +1201,7 @@ paths:
         default: *error
   /v1/console/sessions:
     post:
+      operationId: startConsoleSession
       summary: Exchange a link's token, sent as the bearer token, for a session token
       x-roles: readers
       responses: &pass
@@ -1114,6 +1210,6 @@ paths:
           content: {application/json: {schema: {type: object, required: [token, expires], properties: {token: *text, expires: *text}}}}
         default: *error
   /v1/console/session:
-    delete: {summary: Sign out, x-roles: readers, responses: {"204": *done, default: *error}}
+    delete: {operationId: endConsoleSession, summary: Sign out, x-roles: readers, responses: {"204": *done, default: *error}}
   /v1/console/tickets:
-    post: {summary: "Get a single-use token for a WebSocket, to be sent as console_ticket in its query", x-roles: readers, responses: *pass}
+    post: {operationId: createConsoleTicket, summary: "Get a single-use token for a WebSocket, to be sent as console_ticket in its query", x-roles: readers, responses: *pass}
