@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+from unittest.mock import ANY
 
 import pytest
 
@@ -115,6 +116,33 @@ def test_a_slow_answer_is_an_event_stream_that_the_sdk_reads(team, key, work):
         response = api.getresponse()
         assert response.headers["Content-Type"] == "text/event-stream"
         assert re.fullmatch(rb"(:\n\n)+event: message\ndata: \{.*late.*\}\n\n", response.read())
+
+
+@pytest.mark.lengthy
+@pytest.mark.parametrize(("mode", "transport"), [("legacy", "stdio"), ("auto", "stdio"), ("auto", "http")])
+def test_a_long_command_reports_its_progress(team, key, work, mode, transport):
+    server = AIRLOCK, "mcp", "--sandbox", work.id
+    if transport == "http":
+        server = f"http://127.0.0.1:{team.port}/v1/sandboxes/{work.id}/mcp", key
+    script = r"""rm -f on; printf 'old\n1%%\r 2%% \033[2J\n\n'; until [ -e on ]; do sleep 0.1; done
+        rm on; printf a; yes € | head -99 | tr -d '\n'; until [ -e on ]; do sleep 0.1; done"""
+    with sdk(team, mode, *server) as client:
+        client.send(["run_command", {"command": script}, "with progress"])
+        seen = []
+        for expected in "2% ?[2J", "a" + "€" * 66:
+            while not seen or seen[-1]["message"] != expected:
+                seen.append(client.receive())
+            work("touch on")
+        while "progress" in (answer := client.receive()):
+            seen.append(answer)
+        assert answer["text"].startswith("old\n") and answer["failed"] is False
+        numbers = [note["progress"] for note in seen]
+        assert numbers == sorted(set(numbers))
+
+        client.send(["run_command", {"command": "sleep 777"}, "with progress"])
+        assert client.receive() == {"progress": ANY, "message": None}
+        client.send("cancel")
+        wait_for(lambda: not is_running(work, "777"), "the command to be killed")
 
 
 def test_a_command_tells_how_it_ended(tools):

@@ -44,6 +44,11 @@ static json_t *tool_of(const json_t *message) {
     return mcp_has_method(message, "tools/call") ? mcp_parameter(message, "name") : NULL;
 }
 
+json_t *mcp_progress_token(const json_t *message) {
+    json_t *token = json_object_get(mcp_parameter(message, "_meta"), "progressToken");
+    return tool_of(message) && (json_is_string(token) || json_is_integer(token)) ? token : NULL;
+}
+
 static const struct MirroredHeader {
     const char *header;
     json_t *(*source)(const json_t *message);

@@ -26,6 +26,9 @@ json_t *mcp_own_version(const json_t *message);
 /* For a cancellation, the id of the request to cancel. Otherwise NULL. */
 json_t *mcp_cancelled_id(const json_t *message);
 
+/* The token of a tool call whose client wants progress notifications. Otherwise NULL. */
+json_t *mcp_progress_token(const json_t *message);
+
 /* Adds the headers that the stateless revision asks for. */
 void mcp_add_headers(HttpHead *head, const json_t *message);
 

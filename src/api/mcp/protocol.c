@@ -12,6 +12,7 @@
 
 enum {
     MAX_BATCH = 32,
+    MAX_PROGRESS_MESSAGE = 200,
     CACHE_MILLISECONDS = 60 * 60 * 1000,
 };
 
@@ -243,6 +244,14 @@ McpReply mcp_answer(const McpTarget *target, const HttpHead *head, const json_t 
         json_array_append_new(replies, answer_one(target, head, json_array_get(message, i)).body);
     replies = unless_empty(replies);
     return (McpReply){replies ? 200 : 202, replies};
+}
+
+/* A client may show the message on a terminal, so it has no control characters. */
+json_t *mcp_progress(const json_t *request, uint64_t seconds, Str output) {
+    Str line = text_head(text_last_line(output), MAX_PROGRESS_MESSAGE);
+    return json_pack("{ss, ss, s{sO, sI, so*}}", "jsonrpc", "2.0", "method", "notifications/progress",
+                     "params", "progressToken", mcp_progress_token(request), "progress", (json_int_t)seconds,
+                     "message", line.len ? json_sanitized(line) : NULL);
 }
 
 McpReply mcp_parse_error(const Error *why) {

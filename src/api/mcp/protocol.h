@@ -14,6 +14,9 @@ typedef struct {
 /* `message` may be a batch. Yields. */
 McpReply mcp_answer(const McpTarget *target, const HttpHead *head, const json_t *message);
 
+/* A new progress notification for `request`, with the last line of the `output` so far. */
+json_t *mcp_progress(const json_t *request, uint64_t seconds, Str output);
+
 McpReply mcp_parse_error(const Error *why);
 
 /* The reply to a message that never reached the server, for `airlock mcp`. NULL if it needs no reply. */

@@ -33,6 +33,20 @@ Str text_head(Str bytes, size_t limit) {
     return str_head(bytes, straddling(bytes, limit).start);
 }
 
+static bool is_line_end(char byte) {
+    return byte == '\n' || byte == '\r';
+}
+
+Str text_last_line(Str bytes) {
+    size_t end = bytes.len;
+    while (end > 0 && (is_line_end(bytes.ptr[end - 1]) || str_has(STR(" \t"), bytes.ptr[end - 1])))
+        end--;
+    size_t start = end;
+    while (start > 0 && !is_line_end(bytes.ptr[start - 1]))
+        start--;
+    return str_trim(str_skip(str_head(bytes, end), start));
+}
+
 void text_note(Buf *out, const char *format, ...) {
     Str before = buf_str(out);
     buf_append(out, before.len == 0 || before.ptr[before.len - 1] == '\n' ? STR("[") : STR("\n["));

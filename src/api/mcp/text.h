@@ -14,6 +14,9 @@ size_t text_append(Buf *out, Str bytes);
 /* The first `limit` bytes, or fewer if that would split a character. */
 Str text_head(Str bytes, size_t limit);
 
+/* The last line that is not blank, trimmed. A carriage return ends a line too, as progress bars use it. */
+Str text_last_line(Str bytes);
+
 /* Appends a remark in brackets, on a line of its own. */
 void text_note(Buf *out, const char *format, ...) _printf_(2, 3);
 

@@ -10,11 +10,12 @@
 #include "api/mcp/text.h"
 #include "service/guest.h"
 
-/* The sandbox that a client's tools act on, and who is asking. The transport owns both. */
+/* The sandbox that a client's tools act on, and who is asking. The transport owns all of it. */
 typedef struct {
     const Caller *caller;
     GuestHandle *guest;
     bool has_browser;
+    Excerpt *progress; /* takes a command's output as it comes; NULL unless the client wants progress */
 } McpTarget;
 
 static inline const char *mcp_target_id(const McpTarget *target) {

@@ -4,12 +4,14 @@
 #include "api/router.h"
 
 #define HEARTBEAT (5 * SEC)
+#define PROGRESS_INTERVAL (2 * SEC)
 
 typedef struct Post {
     Request *request;
     McpTarget target;
     json_t *message;
     McpReply reply;
+    Excerpt output; /* the end of it, for progress notifications */
     FiberGroup worker;
     LIST_ENTRY(Post) link;
 } Post;
@@ -20,6 +22,7 @@ static void post_free(Post *post) {
     guest_close(post->target.guest);
     json_decref(post->message);
     json_decref(post->reply.body);
+    excerpt_free(&post->output);
 }
 
 static bool is_cancelled_by(const Post *post, const Post *notice) {
@@ -51,30 +54,39 @@ static void answer_post(void *argument) {
     LIST_REMOVE(post, link);
 }
 
+static int send_event(Request *request, const json_t *message) {
+    _buf_ Buf event = {};
+    buf_append(&event, STR("event: message\ndata: "));
+    json_append(&event, message);
+    buf_append(&event, STR("\n\n"));
+    return respond_bytes(request, buf_str(&event));
+}
+
+static int send_progress(const Post *post, usec_t began) {
+    json_auto_t *notification =
+        mcp_progress(post->message, (clock_now() - began) / SEC, buf_str(&post->output.last));
+    return send_event(post->request, notification);
+}
+
 /* Clients and proxies give up on a silent response, so a slow one becomes a stream of events. */
 static int await_reply(Post *post) {
     Request *request = post->request;
     bool may_stream = http_field_lists(&request->head, STR("Accept"), STR("text/event-stream"));
+    usec_t began = clock_now(), interval = post->target.progress ? PROGRESS_INTERVAL : HEARTBEAT;
     for (;;) {
-        int r = fiber_group_wait_below(&post->worker, 1, may_stream ? after(HEARTBEAT) : NEVER);
+        int r = fiber_group_wait_below(&post->worker, 1, may_stream ? after(interval) : NEVER);
         if (r != -ETIMEDOUT)
             return r;
         if (!request->streaming)
             TRY(respond_begin(request, STR("text/event-stream")));
-        TRY(respond_bytes(request, STR(":\n\n")));
+        TRY(post->target.progress ? send_progress(post, began) : respond_bytes(request, STR(":\n\n")));
     }
 }
 
 static int send_reply(Request *request, McpReply *reply) {
-    _buf_ Buf event = {};
     if (!request->streaming)
         return respond(request, reply->status, TAKE(reply->body));
-    if (!reply->body)
-        return 0;
-    buf_append(&event, STR("event: message\ndata: "));
-    json_append(&event, reply->body);
-    buf_append(&event, STR("\n\n"));
-    return respond_bytes(request, buf_str(&event));
+    return reply->body ? send_event(request, reply->body) : 0;
 }
 
 /* If the body is not JSON, this sets the reply and leaves the message NULL. */
@@ -88,7 +100,9 @@ static int read_message(Post *post, Error *err) {
 }
 
 int mcp_serve(Request *request, Error *err) {
-    _cleanup_(post_free) Post post = {.request = request, .target.caller = &request->caller};
+    _cleanup_(post_free) Post post = {.request = request,
+                                      .target.caller = &request->caller,
+                                      .output = {.head_limit = TEXT_LOOKAHEAD, .tail_limit = KIB}};
 
     /* Browsers send an Origin, and no web page needs MCP, not even the console. */
     if (http_field(&request->head, STR("Origin")).ptr)
@@ -96,6 +110,7 @@ int mcp_serve(Request *request, Error *err) {
     TRY(read_message(&post, err));
     TRY(service_open_guest(&request->caller, request_id(request), 0, &post.target.guest, err));
     post.target.has_browser = guest_require_browser(post.target.guest, NULL) == 0;
+    post.target.progress = mcp_progress_token(post.message) ? &post.output : NULL;
     if (mcp_cancelled_id(post.message))
         honour_cancellation(&post);
     if (post.message)

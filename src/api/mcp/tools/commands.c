@@ -40,17 +40,21 @@ static int report_exit(const CommandEvent *exit, Buf *out, Error *err) {
 }
 
 /* Leaves the last event in `event`. */
-static int collect_output(Command *command, Excerpt *output, CommandEvent *event, Error *err) {
-    while (TRY(command_next(command, event, err)))
+static int collect_output(Command *command, Excerpt *output, Excerpt *progress, CommandEvent *event,
+                          Error *err) {
+    while (TRY(command_next(command, event, err))) {
         excerpt_add(output, event->data);
+        if (progress)
+            excerpt_add(progress, event->data);
+    }
     return 0;
 }
 
-static int report(Command *command, Buf *out, Error *err) {
+static int report(Command *command, Excerpt *progress, Buf *out, Error *err) {
     _excerpt_ Excerpt output = {.head_limit = OUTPUT_HEAD, .tail_limit = OUTPUT_TAIL};
     CommandEvent last;
     uint64_t start = command->offset;
-    int r = collect_output(command, &output, &last, err);
+    int r = collect_output(command, &output, progress, &last, err);
     uint64_t missed = command->offset - start - output.total;
     if (r >= 0 && missed > 0)
         text_note(out, "%" PRIu64 " bytes of its output are no longer kept", missed);
@@ -65,7 +69,7 @@ static int report(Command *command, Buf *out, Error *err) {
 
 static int report_so_far(Command *command, Buf *out, Error *err) {
     command_expect_end(command);
-    return report(command, out, err);
+    return report(command, NULL, out, err);
 }
 
 static int run_command(const McpTarget *target, const json_t *arguments, Buf *out, Error *err) {
@@ -82,7 +86,7 @@ static int run_command(const McpTarget *target, const json_t *arguments, Buf *ou
         .flags = in_background ? 0 : FLAG_OWN | FLAG_FOLLOW,
     };
     TRY(guest_start_command(target->guest, &spec, &command, err));
-    return (in_background ? report_so_far : report)(&command, out, err);
+    return in_background ? report_so_far(&command, out, err) : report(&command, target->progress, out, err);
 }
 
 const McpTool run_command_tool = {
