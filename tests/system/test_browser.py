@@ -1,5 +1,6 @@
 """The browser template, and CDP."""
 
+import asyncio
 import base64
 import contextlib
 import json
@@ -7,10 +8,14 @@ import os
 import socket
 import subprocess
 import urllib.parse
+import uuid
 from pathlib import Path
 
 import pytest
+import websockets
 
+import harness.sdk  # isort: skip
+from airlock import Airlock
 from harness.api import Api
 from harness.browser import PATIENCE, cdp_url, connected, driven, png_size, serve_page
 from harness.chromium import playwright
@@ -156,6 +161,91 @@ def test_playwright_and_puppeteer_download_and_upload(browser_sandbox, https, tm
     assert '"Papers"' in sandbox(f"airlock-browser navigate url={site}")
     assert names_looked_up(sandbox) == {"api.test"}
     assert sandbox.audit(verdict="deny") == []
+
+
+@pytest.mark.slow
+@pytest.mark.any_vmm
+def test_playwright_saves_a_download_through_the_relay(browser_sandbox, https, tmp_path, monkeypatch):
+    sandbox, report = browser_sandbox(), os.urandom(3_000_000)
+    sandbox.set_policy(allow=[allow(https)])
+    serve_page(https, "/", FORM)
+    attachment = {"Content-Disposition": "attachment; filename=report.bin"}
+    https.routes["/report"] = lambda handler: handler.reply(200, report, attachment)
+    monkeypatch.setenv("PATH", harness.sdk.PATH)
+    monkeypatch.setenv("TMPDIR", str(sandbox.home.path))  # a folder that the guest's user could not make
+
+    box = Airlock(home=sandbox.home.path).get(sandbox.id)
+    with box.cdp_relay() as url, playwright().sync_playwright() as driver:
+        browser = driver.chromium.connect_over_cdp(url, timeout=seconds(PATIENCE * 1000))
+        for number, context in enumerate([browser.contexts[0], browser.new_context()]):
+            context.set_default_timeout(seconds(PATIENCE * 1000))
+            page = context.new_page()
+            page.goto(f"https://api.test:{https.port}/")
+            with page.expect_download() as download:
+                page.click("a")
+            download.value.save_as(tmp_path / str(number))
+            assert (tmp_path / str(number)).read_bytes() == report
+        assert page.evaluate("text => text + text", "x" * 5_000_000) == "x" * 10_000_000
+        browser.close()
+    assert sandbox("cat Downloads/report.bin", text=False) == report
+
+
+# Answers each message with its own text, so that the test can speak for the browser.
+ECHO = """
+import asyncio, websockets
+async def echo(socket, *_):
+    async for message in socket:
+        await socket.send(message)
+async def main():
+    async with websockets.serve(echo, "127.0.0.1", 9222):
+        await asyncio.Future()
+asyncio.run(main())
+"""
+
+
+@pytest.mark.lengthy
+@pytest.mark.any_vmm
+@pytest.mark.also_on_fleet
+def test_the_relay_writes_only_new_files_under_their_ids(home, tmp_path):
+    assert "--template browser" in home.refuse("browser", home.create().id, "relay")
+    sandbox = home.create("--env=AIRLOCK_CDP_URL=x", f"--copy={Path(websockets.__file__).parent}:websockets")
+    sandbox(
+        "cd /usr/local/bin; echo '#!/bin/sh\nprintf /path' >airlock-browser; chmod +x airlock-browser",
+        "-uroot",
+    )
+    home("exec", sandbox.id, "--detach", "--", "python3", "-c", ECHO)
+    good, taken, absent = (str(uuid.uuid4()) for _ in range(3))
+    sandbox(f"d=/tmp/airlock-downloads; mkdir $d; cd $d; echo guest | tee {good} {taken} .envrc ../out")
+    sandbox("until grep -q :2406 /proc/net/tcp; do sleep 0.1; done")
+    (folder := tmp_path / "downloads").mkdir()
+    (folder / taken).symlink_to(tmp_path / "target")
+
+    async def converse(url):
+        with pytest.raises(websockets.InvalidHandshake, match="401"):
+            await websockets.connect(url[:-1])
+        async with websockets.connect(url, open_timeout=seconds(PATIENCE)) as connection:
+
+            async def echoed(method, **params):
+                await connection.send(json.dumps({"method": f"Browser.{method}", "params": params}))
+                return json.loads(await asyncio.wait_for(connection.recv(), seconds(PATIENCE)))["params"]
+
+            async def outcome(guid):
+                return (await echoed("downloadProgress", guid=guid, state="completed"))["state"]
+
+            await echoed("setDownloadBehavior", behavior="allow", downloadPath=str(folder))
+            assert await outcome(good) == "completed" and not (folder / good).exists()
+            await echoed("setDownloadBehavior", behavior="allowAndName", downloadPath=str(folder))
+            assert await outcome(good) == "completed" and (folder / good).read_text() == "guest\n"
+            for guid in "../out", ".envrc", "", 7, taken, absent:
+                assert await outcome(guid) == "canceled"
+
+    with home.start("browser", sandbox.id, "relay", text=True) as relay:
+        try:
+            asyncio.run(converse(relay.stdout.readline().strip()))
+        finally:
+            relay.kill()
+        assert relay.stderr.read().count("cannot bring a download here") == 6
+    assert {path.name for path in tmp_path.rglob("*")} == {"downloads", good, taken}
 
 
 def fonts_of(page, selector):
