@@ -406,7 +406,7 @@ paths:
       summary: Check that the server is up
       x-roles: anyone
       security: []
-      responses: {"200": {description: The server is up, content: {application/json: {schema: {type: object}}}}}
+      responses: {"200": {description: The server is up, content: {application/json: {schema: {type: object}}}}, default: *error}
   /metrics:
     get:
       operationId: getMetrics
@@ -440,7 +440,7 @@ paths:
       summary: Get this document
       x-roles: anyone
       security: []
-      responses: {"200": {description: The document, content: {application/json: {schema: {type: object}}}}}
+      responses: {"200": {description: The document, content: {application/json: {schema: {type: object}}}}, default: *error}
   /v1/events:
     get:
       operationId: followEvents
@@ -704,7 +704,7 @@ paths:
       summary: Upload an uncompressed tar stream to the build cache
       x-roles: admins
       parameters: [{name: key, in: path, required: true, schema: *text}]
-      requestBody: &bytes {required: true, content: {application/octet-stream: *raw}}
+      requestBody: &bytes {content: {application/octet-stream: *raw}}
       responses: {"204": *done, default: *error}
   /v1/build-cache:
     delete: {operationId: emptyBuildCache, summary: Empty the build cache, x-roles: admins, responses: {"204": *done, default: *error}}
