@@ -89,6 +89,12 @@ components:
           type: array
           maxItems: 4
           items: {$ref: "#/components/schemas/Mount"}
+        workspace:
+          type: object
+          description: Set by `airlock create --workspace`, which then sends the files
+          required: [base]
+          additionalProperties: false
+          properties: {base: *text, head: *text, source: *text, origin: *text, user: *text}
         ttl: &duration {type: [number, string], description: 'Seconds, or text such as "5m"'}
         env: &pairs {type: object, additionalProperties: *text}
         labels: *pairs
@@ -119,6 +125,16 @@ components:
         disk: *number
         disk_rate: *number
         volumes: *mounts
+        workspace:
+          type: [object, "null"]
+          required: [path, base]
+          properties:
+            path: {type: string, description: Where the checkout is in the sandbox}
+            base: {type: string, description: The git tree of the files as they were sent}
+            head: {type: string, description: The commit that was checked out}
+            source: {type: string, description: The folder that it came from}
+            origin: {type: string, description: A digest by which the CLI knows that folder again}
+            user: {type: string, description: "Who owns the files, if not the template's user"}
         template_digest: *text
         workdir: *text
         browser: {type: boolean, description: Whether the sandbox has a browser}
@@ -1068,6 +1084,61 @@ paths:
         - {name: merge, in: query, description: If name is given and is a folder then unpack its contents directly into path, schema: *flag}
       requestBody: *bytes
       responses: {"204": *done, default: *error}
+
+  /v1/sandboxes/{id}/workspace:
+    put:
+      operationId: writeWorkspace
+      summary: Replace the workspace's files, with the tar stream that `airlock create --workspace` makes
+      x-roles: users
+      parameters: [*id]
+      requestBody: *bytes
+      responses: {"204": *done, default: *error}
+  /v1/sandboxes/{id}/workspace/diff:
+    get:
+      operationId: getWorkspaceDiff
+      summary: Get what the task has changed in its workspace; 501 if the sandbox has no git
+      x-roles: users
+      parameters: [*id, {name: stat, in: query, description: Leave the patch empty, schema: *flag}]
+      responses:
+        "200":
+          description: The sandbox's own account. In paths and the patch, control characters are escaped.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [base, result, files, patch, truncated]
+                properties:
+                  base: *text
+                  result: {type: string, description: The git tree of the files as they are now}
+                  patch: *text
+                  truncated: *flag
+                  files:
+                    type: array
+                    items:
+                      type: object
+                      required: [path, old_path, status, old_mode, mode, binary, additions, deletions, caution]
+                      properties:
+                        path: *text
+                        old_path: *maybe
+                        status: {type: string, enum: [added, modified, deleted, renamed]}
+                        old_mode: *maybe
+                        mode: *maybe
+                        binary: *flag
+                        additions: *number
+                        deletions: *number
+                        caution: {type: [string, "null"], description: "autorun, ci or scripts, for a file that deserves a closer look"}
+        default: *error
+  /v1/sandboxes/{id}/workspace/changes:
+    get:
+      operationId: readWorkspaceChanges
+      summary: Get the git objects that `airlock diff` and `airlock apply` read; 501 if the sandbox has no git
+      x-roles: users
+      parameters: [*id, {name: commits, in: query, description: Add the task's commits, schema: *flag}]
+      responses:
+        "200":
+          description: A line with the id of the files' tree and perhaps that of the last commit, and then a git pack
+          content: {application/octet-stream: *raw}
+        default: *error
 
   /v1/sandboxes/{id}/browser:
     get:

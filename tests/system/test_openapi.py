@@ -77,12 +77,15 @@ def test_schemathesis_finds_nothing(own_home, tmp_path):
 
 
 @pytest.mark.lengthy
-def test_what_schemathesis_leaves_out_fits_too(api, sandbox):
+def test_what_schemathesis_leaves_out_fits_too(api, home, tmp_path):
+    sandbox = home.create(f"--workspace={tmp_path}")
+    sandbox("echo new >file")
     document = api.call("GET", "/v1/openapi.json")[1]
     operations = {
         about["operationId"]: (method, path, about) for method, path, about in operations_of(document)
     }
     for name, query, body in [
+        ("getWorkspaceDiff", "", None),
         ("takeCheckpoint", "", None),
         ("rollBackSandbox", "", None),
         ("forkSandbox", "", None),

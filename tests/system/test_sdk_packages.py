@@ -32,6 +32,8 @@ def repository(tmp_path_factory):
     shutil.copytree(
         ROOT / "sdk", folder / "sdk", ignore=shutil.ignore_patterns("node_modules", "dist", "__pycache__")
     )
+    for name in "package.json", ".gitignore":
+        shutil.copy(ROOT / name, folder)
     shell("git init -q; git add .; git -c user.name=A -c user.email=a@example.com commit -qm SDKs", folder)
     return folder
 
@@ -44,8 +46,6 @@ def project(request, repository, tmp_path):
         shutil.copytree(
             ROOT / "build/sdk", tmp_path / "build/sdk", ignore=shutil.ignore_patterns("typescript")
         )
-    elif int(shell("npm --version", tmp_path).split(".")[0]) < 11:
-        pytest.skip("this npm cannot install a folder of a git repository")
     install = from_git if request.param == "git" else from_package
     shell(
         f"{sys.executable} -m venv venv; npm init --yes; {install}",
