@@ -13,7 +13,7 @@ ROOTS := build/hosts
 # Warnings are errors in CI alone, as a newer compiler always finds more. Meson's errors go to its log.
 CONFIGURE = meson setup -Dwerror=$(if $(CI),true,false) $(1) $(2) >/dev/null || { grep ERROR $(1)/meson-logs/meson-log.txt; exit 1; }
 
-.PHONY: all bench clean deb demo demo-fleet format fuzz images install lint sanitized soak test test-firecracker test-full \
+.PHONY: all bench clean deb demo demo-fleet format fuzz images install lint sanitized sdk soak test test-firecracker test-full \
 	test-hosts test-sanitized test-system test-unit tools
 .NOTPARALLEL:
 
@@ -29,6 +29,12 @@ install: all
 deb: all
 	@scripts/install-packages deb
 	@packaging/make-deb
+
+sdk: build/venv/installed
+	rm -rf build/sdk
+	build/venv/bin/pip wheel --quiet --no-deps --wheel-dir build/sdk sdk/python
+	cp -r sdk/typescript build/sdk
+	cd build/sdk/typescript && npm install --no-audit --no-fund --loglevel=error && npm pack --loglevel=error --pack-destination ..
 
 # A home whose kernel and template the demo, the tests and the benchmarks share.
 images: all
@@ -56,7 +62,7 @@ build/venv/installed: scripts/lint-requirements.txt
 	build/venv/bin/pip install --quiet --requirement $<
 	@touch $@
 
-build/node/installed: package-lock.json
+build/node/installed: scripts/npm/package-lock.json
 	@scripts/install-packages build
 	scripts/install-npm build/node
 	@touch $@
@@ -113,7 +119,8 @@ format: build/venv/installed build/node/installed
 	clang-format-19 -i $$(find bench src tests -name '*.[ch]')
 	build/venv/bin/ruff check --quiet --select I --fix
 	build/venv/bin/ruff format --quiet
-	build/node/node_modules/.bin/prettier --log-level=warn --write web eslint.config.js
+	build/venv/bin/python -B sdk/python/generate_sync.py
+	build/node/node_modules/.bin/prettier --log-level=warn --write web sdk/typescript/src tests/system/peers/*.ts eslint.config.js
 
 # With the host processes under ASan and UBSan. pytest exits with 5 if ONLY leaves it no test.
 SANITIZED_PYTEST = AIRLOCK_TEST_SANITIZED=1 $(PYTEST) tests/system $(1) $(if $(ONLY),|| [ $$? = 5 ])
@@ -155,7 +162,7 @@ bench: images $(addprefix build/tools/,haproxy nginx runsc) build/peers/seaweedf
 	@scripts/install-packages bench
 	@$(BENCH) bench/first_output.py
 	@$(BENCH) bench/gateway.py
-	@ninja -C build bench-searches >/dev/null && build/bench-searches package-lock.json
+	@ninja -C build bench-searches >/dev/null && build/bench-searches scripts/npm/package-lock.json
 	@$(BENCH) bench/density.py
 	@$(BENCH) bench/checkpoints.py build/airlock
 	@$(BENCH) bench/store.py

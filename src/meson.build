@@ -118,6 +118,7 @@ host_sources = files(
   'cli/host_process.c', 'cli/keys.c', 'cli/lifecycle.c', 'cli/mcp.c', 'cli/nodes.c', 'cli/policy.c', 'cli/port.c',
   'cli/processes.c', 'cli/profiles.c', 'cli/recover.c', 'cli/run.c', 'cli/sandboxes.c', 'cli/secrets.c',
   'cli/server.c', 'cli/setup.c', 'cli/template_build.c', 'cli/templates.c', 'cli/volumes.c',
+  'cli/common/cdp_relay.c',
   'cli/common/args.c', 'cli/common/mcp_relay.c', 'cli/common/new_sandbox.c', 'cli/common/print.c',
   'cli/common/progress.c', 'cli/common/session.c', 'cli/common/stdio.c', 'cli/common/terminal.c',
 )

@@ -1,7 +1,7 @@
 xterm = custom_target(
   'xterm.js',
   output: ['addon-fit.mjs', 'licences.txt', 'xterm.css', 'xterm.mjs'],
-  depend_files: files('../package-lock.json'),
+  depend_files: files('../scripts/npm/package-lock.json'),
   command: [find_program('../scripts/fetch-xterm'), '@OUTDIR@'],
 )
 

@@ -71,6 +71,7 @@ static int dispatch(Request *request, Error *err) {
 
     TRY(router_find(request, e2b_select_routes(request) ?: v1_routes, &route, err));
     TRY(authorize(request, route, err));
+    TRY(request->error_shape ? 0 : v1_check_flags(request, route, err));
     return router_run(request, route, err);
 }
 

@@ -130,9 +130,12 @@ static HttpFraming stream_framing(const Request *request) {
     return request->head.is_http10 ? HTTP_UNTIL_CLOSE : HTTP_CHUNKED;
 }
 
+/* Some generated clients read no other type of stream than plain bytes, so a client may ask for that. */
 int respond_begin(Request *request, Str content_type) {
     _head_ HttpHead head = {.status = 200, .framing = stream_framing(request)};
-    fill_head(request, &head, content_type);
+    Str bytes = STR("application/octet-stream");
+    bool wants_bytes = str_equal(http_field(&request->head, STR("Accept")), bytes);
+    fill_head(request, &head, wants_bytes ? bytes : content_type);
     request->streaming = true;
     return http_send_head(&request->client->conn, &head, after(WRITE_TIMEOUT));
 }
@@ -236,7 +239,7 @@ int query_number(const Request *request, const char *name, uint64_t *ret, Error 
 bool query_flag(const Request *request, const char *name) {
     _buf_ Buf text = {};
     return url_query_get(request->head.target, str_from(name), &text) &&
-           !str_equal(buf_str(&text), STR("false")) && !str_equal(buf_str(&text), STR("0"));
+           !str_equal_nocase(buf_str(&text), STR("false")) && !str_equal(buf_str(&text), STR("0"));
 }
 
 json_t *query_values(const Request *request, const char *name) {

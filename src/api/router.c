@@ -31,7 +31,7 @@ static bool path_matches(Str pattern, Str path, Strv *parameters) {
 
 int router_find(Request *request, const Route *routes, const Route **ret, Error *err) {
     Str path = url_path(request->head.target);
-    _buf_ Buf methods = {};
+    _buf_ Buf methods = {}, allowed = {};
     for (const Route *route = routes; route->method; route++) {
         if (!path_matches(str_from(route->path), path, &request->parameters))
             continue;
@@ -40,10 +40,13 @@ int router_find(Request *request, const Route *routes, const Route **ret, Error 
             return 0;
         }
         buf_printf(&methods, "%s%s", buf_len(&methods) ? " or " : "", route->method);
+        buf_printf(&allowed, "%s%s", buf_len(&allowed) ? ", " : "", route->method);
     }
-    if (buf_len(&methods))
+    if (buf_len(&methods)) {
+        http_add_field(&request->extra, STR("Allow"), http_keep(&request->extra, buf_str(&allowed)));
         return fail(err, ERR_METHOD_NOT_ALLOWED, "%.*s does not take that method; use %s", STR_ARG(path),
                     buf_cstr(&methods));
+    }
     if (request->error_shape)
         return fail(err, -EOPNOTSUPP, "Airlock does not support %.*s; docs/guides/e2b.md lists what it does",
                     STR_ARG(path));

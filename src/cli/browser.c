@@ -5,6 +5,7 @@
 #include "base/fs.h"
 #include "base/sudo.h"
 #include "cli/commands.h"
+#include "cli/common/cdp_relay.h"
 #include "cli/common/print.h"
 #include "cli/common/stdio.h"
 #include "client/client.h"
@@ -51,15 +52,18 @@ static int browser(const Args *args, Error *err) {
     const char *action = args->operands.items[1], *file = args->operands.items[2];
     if (streq(action, "cdp") && !file && !args_get(args, "full-page"))
         return print_cdp_url(args, err);
+    if (streq(action, "relay") && !file && !args_get(args, "full-page") && !args_get(args, "json"))
+        return cdp_relay_run(args->operands.items[0], err);
     if (streq(action, "screenshot") && file && !args_get(args, "json"))
         return save_screenshot(args, file, err);
-    return fail(err, -EINVAL, "after the sandbox, write `cdp [--json]` or `screenshot FILE [--full-page]`");
+    return fail(err, -EINVAL,
+                "after the sandbox, write `cdp [--json]`, `relay` or `screenshot FILE [--full-page]`");
 }
 
 const CliCommand browser_command = {
     .name = "browser",
-    .operands = "ID cdp|screenshot [FILE]",
-    .summary = "Print the browser's CDP URL for Playwright or Puppeteer, or save a screenshot",
+    .operands = "ID cdp|relay|screenshot [FILE]",
+    .summary = "Print the browser's CDP URL, relay CDP and downloads to this machine, or save a screenshot",
     .example = "airlock browser web screenshot page.png --full-page",
     .options = {(const Option[]){{"full-page", 0, NULL, "capture the whole page, not just the visible part"},
                                  {}},

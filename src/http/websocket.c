@@ -74,6 +74,10 @@ void websocket_start(WebSocket *socket, Conn *conn, bool is_client) {
     wslay_event_config_set_max_recv_msg_length(socket->context, WEBSOCKET_MAX_MESSAGE);
 }
 
+void websocket_set_limit(WebSocket *socket, uint32_t max_message) {
+    wslay_event_config_set_max_recv_msg_length(socket->context, max_message);
+}
+
 static int flush(WebSocket *socket) {
     if (!wslay_event_want_write(socket->context))
         return 0;

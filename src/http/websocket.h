@@ -28,6 +28,9 @@ void websocket_accept_value(Str key, Buf *out);
 /* Call after the handshake. Borrows `conn`. The WebSocket must not be moved in memory. */
 void websocket_start(WebSocket *socket, Conn *conn, bool is_client);
 
+/* Replaces WEBSOCKET_MAX_MESSAGE. */
+void websocket_set_limit(WebSocket *socket, uint32_t max_message);
+
 /* Returns 1 with a message that is valid until the next call, or 0 once the peer has closed. This and the
  * next three yield. */
 int websocket_receive(WebSocket *socket, bool *is_text, Str *ret, usec_t deadline);

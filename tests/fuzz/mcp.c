@@ -11,6 +11,7 @@ static void as_output(Str input) {
     excerpt_add(&excerpt, input);
     excerpt_write(&excerpt, &text);
     assert(str_is_utf8(buf_str(&text)));
+    assert(!str_has(text_last_line(input), '\n') && !str_has(text_last_line(input), '\r'));
 }
 
 static void as_message(const json_t *message) {

@@ -77,6 +77,18 @@ TEST(an_excerpt_keeps_every_whole_character_that_fits_however_the_bytes_arrive) 
     }
 }
 
+TEST(the_last_line_is_found_whatever_blank_lines_follow_it) {
+    FOR_EACH_CASE(300) {
+        _buf_ Buf bytes = {};
+        Str line = any_below(4) ? STR("50% done") : STR("");
+        buf_append(&bytes, line.len && any_below(2) ? STR("earlier\n49%\r ") : STR(""));
+        buf_append(&bytes, line);
+        for (size_t blanks = any_below(8); blanks > 0; blanks--)
+            buf_append(&bytes, (Str){&" \t\r\n"[any_below(4)], 1});
+        assert_true(str_equal(text_last_line(buf_str(&bytes)), line));
+    }
+}
+
 TEST(an_excerpt_of_any_bytes_is_text_and_takes_bounded_memory) {
     FOR_EACH_CASE(300) {
         _excerpt_ Excerpt excerpt = {.head_limit = 3 + any_below(30), .tail_limit = 3 + any_below(30)};

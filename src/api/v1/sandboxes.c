@@ -44,13 +44,13 @@ static int respond_table(Request *request, const SandboxQuery *query, Error *err
 
 int v1_list_sandboxes(Request *request, Error *err) {
     json_auto_t *labels = query_values(request, "label");
+    _buf_ Buf after = {};
+    uint64_t limit;
+    TRY(page_from_query(request, &after, &limit, err));
     if (query_flag(request, "table"))
         return respond_table(request, &(SandboxQuery){labels}, err);
 
-    _buf_ Buf after = {};
-    uint64_t limit;
     json_t *list;
-    TRY(page_from_query(request, &after, &limit, err));
     const SandboxQuery query = {labels, buf_cstr(&after), limit + 1}; /* one more shows that a page follows */
     TRY(service_describe_sandboxes(&request->caller, &query, query_flag(request, "usage"), &list, err));
     return respond_page(request, "sandboxes", list, "created", "id", err);

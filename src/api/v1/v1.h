@@ -112,6 +112,10 @@ int v1_shut_down(Request *request, Error *err);
 int v1_openapi(Request *request, Error *err);
 json_t *v1_openapi_document(void);
 
+/* Fails if a query parameter that the document calls a boolean is not one. "recursive=no" must not mean yes.
+ */
+int v1_check_flags(const Request *request, const Route *route, Error *err);
+
 /* nodes.c */
 int v1_describe_fleet(Request *request, Error *err);
 int v1_list_nodes(Request *request, Error *err);

@@ -21,7 +21,7 @@ typedef struct PendingCall {
     Buf line;
     json_t *message; /* NULL if the line is not JSON, which the server reports */
     bool is_cancelled;
-    bool is_answering; /* too late to cancel: half a line would corrupt the next */
+    bool is_writing; /* so its fiber must not be cancelled: half a line would corrupt the next */
     FiberGroup fiber;
     LIST_ENTRY(PendingCall) link;
 } PendingCall;
@@ -47,25 +47,62 @@ static int reach_server(const McpRelay *relay, ApiClient *client, Error *err) {
     return r == -ENOENT ? client_reconnect(client, err) : r;
 }
 
+/* Passes a notification on at once. Any other event is the answer. */
+static int take_event(PendingCall *call, Str data, Buf *answer) {
+    json_auto_t *message = NULL;
+    if (mcp_parse(data, &message, NULL) < 0 || !mcp_has_method(message, "notifications/progress")) {
+        buf_append(answer, data);
+        return 0;
+    }
+    call->is_writing = true;
+    write_reply(call->relay, TAKE(message));
+    call->is_writing = false;
+    return call->is_cancelled ? -ECANCELED : 0;
+}
+
+/* The server puts the data of each event on one line. */
+static int read_events(ApiClient *client, PendingCall *call, Buf *answer) {
+    Buf *lines = &client->lines;
+    for (Str piece; TRY(http_read_piece(&client->conn, &client->body, &piece, NEVER, NULL));) {
+        buf_append(lines, piece);
+        if (buf_len(lines) + buf_len(answer) > MAX_ANSWER)
+            return -EFBIG;
+        for (Str line, rest; str_has(piece, '\n') && str_cut(buf_str(lines), '\n', &line, &rest);) {
+            if (str_strip_prefix(&line, STR("data: ")))
+                TRY(take_event(call, line, answer));
+            buf_consume(lines, buf_len(lines) - rest.len);
+        }
+    }
+    return 0;
+}
+
+static int read_answer(ApiClient *client, PendingCall *call, Buf *answer) {
+    return str_equal(http_field(&client->response, STR("Content-Type")), STR("text/event-stream"))
+               ? read_events(client, call, answer)
+               : http_read_body(&client->conn, &client->body, MAX_ANSWER, answer, NEVER, NULL);
+}
+
 /* MCP's own errors come with any status, so this reads the response whatever that is. */
-static int exchange(ApiClient *client, const PendingCall *call, Buf *answer, Error *err) {
+static int exchange(ApiClient *client, PendingCall *call, Buf *answer, Error *err) {
     _free_ char *path = api_path("/v1/sandboxes/{}/mcp", call->relay->sandbox);
     _head_ HttpHead head = {.method = STR("POST"),
                             .target = str_from(path),
                             .framing = HTTP_SIZED,
                             .length = buf_len(&call->line)};
     mcp_add_headers(&head, call->message);
+    if (mcp_progress_token(call->message))
+        http_add_field(&head, STR("Accept"), STR("application/json, text/event-stream"));
     TRY(client_begin(client, &head, err));
     conn_write(&client->conn, buf_str(&call->line), NEVER); /* it may have refused before the end */
 
     int r = http_read_response(&client->conn, head.method, &client->response, NEVER, NULL);
     client->body = http_body_start(&client->response);
-    if (r < 0 || http_read_body(&client->conn, &client->body, MAX_ANSWER, answer, NEVER, NULL) < 0)
+    if (r < 0 || read_answer(client, call, answer) < 0)
         return fail(err, -ECONNRESET, "the connection to Airlock's server was lost; " MCP_OUTCOME_UNKNOWN);
     return 0;
 }
 
-static int post(const PendingCall *call, json_t **ret, Error *err) {
+static int post(PendingCall *call, json_t **ret, Error *err) {
     McpRelay *relay = call->relay;
     _client_ ApiClient client = API_CLIENT_CLOSED;
     _buf_ Buf text = {};
@@ -92,7 +129,7 @@ static void run_call(void *argument) {
         reply = mcp_failure(call->message, &err);
     if (call->is_cancelled)
         json_decref(TAKE(reply));
-    call->is_answering = true;
+    call->is_writing = true;
     write_reply(call->relay, reply);
     buf_free(&call->line);
     json_decref(TAKE(call->message));
@@ -110,10 +147,11 @@ static void call_free(PendingCall *call) {
 static void cancel(const McpRelay *relay, const json_t *id) {
     PendingCall *call;
     LIST_FOREACH(call, &relay->calls, link) {
-        if (call->is_answering || !json_equal(mcp_id(call->message), id))
+        if (!json_equal(mcp_id(call->message), id))
             continue;
         call->is_cancelled = true;
-        fiber_group_cancel(&call->fiber);
+        if (!call->is_writing)
+            fiber_group_cancel(&call->fiber);
     }
 }
 

@@ -17,9 +17,15 @@ def say(**fields):
     print(json.dumps(fields), flush=True)
 
 
-async def call(client, tool, arguments):
+async def say_progress(progress, total, message):
+    say(progress=progress, message=message)
+
+
+async def call(client, tool, arguments, with_progress=False):
     try:
-        result = await client.call_tool(tool, arguments)
+        result = await client.call_tool(
+            tool, arguments, progress_callback=say_progress if with_progress else None
+        )
         text = "".join(block.text for block in result.content if block.type == "text")
         images = {block.mime_type: block.data for block in result.content if block.type == "image"}
         say(text=text, failed=result.is_error, **images)
