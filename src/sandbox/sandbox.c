@@ -181,6 +181,7 @@ json_t *sandbox_describe(const Sandbox *sandbox) {
     if (spec->n_answers > 0)
         json_object_set(description, "standing_answers", answers);
     json_object_set_new(description, "volumes", volume_mounts_to_json(&spec->volumes, false));
+    json_object_set_new(description, "workspace", spec_describe_workspace(spec));
     json_object_set_new(description, "browser", json_boolean(browser_is_present(spec)));
     const Transfer *transfer = &sandbox->transfer;
     json_object_set_new(description, "transfer",

@@ -23,6 +23,11 @@ int v1_remove_checkpoint(Request *request, Error *err);
 int v1_roll_back(Request *request, Error *err);
 int v1_fork(Request *request, Error *err);
 
+/* workspaces.c */
+int v1_write_workspace(Request *request, Error *err);
+int v1_read_workspace_diff(Request *request, Error *err);
+int v1_read_workspace_changes(Request *request, Error *err);
+
 /* backups.c */
 int v1_stage_backup(Request *request, Error *err);
 int v1_finish_backup(Request *request, Error *err);
@@ -111,6 +116,10 @@ int v1_shut_down(Request *request, Error *err);
 /* openapi.c. The document is borrowed. */
 int v1_openapi(Request *request, Error *err);
 json_t *v1_openapi_document(void);
+
+/* Fails if a query parameter that the document calls a boolean is not one. "recursive=no" must not mean yes.
+ */
+int v1_check_flags(const Request *request, const Route *route, Error *err);
 
 /* nodes.c */
 int v1_describe_fleet(Request *request, Error *err);
