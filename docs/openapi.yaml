@@ -147,6 +147,8 @@ components:
         user: *text
         labels: *pairs
         policy: *policy
+        key_policy: *policy
+        standing_answers: {type: array, items: {$ref: "#/components/schemas/StandingAnswer"}}
         warnings: *texts
         transfer:
           type: [object, "null"]
@@ -299,6 +301,29 @@ components:
       description: Each kind has further fields. A record of the kind damaged has no time.
       required: [time, seq, kind, hash]
       properties: {time: *maybe, seq: *number, kind: *text, hash: *text, verdict: {type: string, enum: [allow, deny]}, host: *text, port: *number}
+    FeedRecord:
+      type: object
+      description: A record of a sandbox's audit log, or of the admin log, whose kind is admin. Each kind has further fields.
+      required: [kind, tenant, cursor]
+      properties: {time: *maybe, seq: *number, kind: *text, hash: *text, sandbox: *text, name: *maybe, tenant: *text, action: *text, by: *text, cursor: *text}
+    StandingAnswer:
+      type: object
+      description: An answer that covers later requests too. One given under release 0.1.0 has only the required fields.
+      required: [id, approved]
+      properties: {id: *text, approved: *flag, request: *text, rule: *text, by: *text, time: *text}
+    Webhook:
+      type: object
+      required: [name, url, events, format, created]
+      properties:
+        name: *text
+        url: {type: string, description: Only its origin}
+        events: &subscribed {type: array, items: {type: string, enum: [approval, refusal, lifecycle, admin]}}
+        format: &format {type: string, enum: [json, slack]}
+        created: *text
+        delivered: *maybe
+        error: *maybe
+        dropped: *number
+        secret: {type: string, description: The signing secret. It is shown only when the webhook is added.}
     Approval:
       type: object
       required: [id, sandbox, time, expires, host, port, rule]
@@ -373,6 +398,8 @@ components:
         role: &role {type: string, enum: [agent, approver, admin]}
         created: *text
         expires: *text
+        last_used: *text
+        person: {type: string, description: "Who signed in, if the key is from a sign-in"}
         policy: *policy
         e2b_policy: *policy
         damaged: {type: boolean, description: "The stored key is damaged, so it is not accepted. Other fields may be missing"}
@@ -460,7 +487,7 @@ paths:
   /v1/events:
     get:
       operationId: followEvents
-      summary: Stream the state changes of sandboxes
+      summary: Stream the state changes of sandboxes and of their approvals
       x-roles: readers
       parameters: [{name: after, in: query, description: Start after the item with this seq, schema: *number}]
       responses:
@@ -472,7 +499,7 @@ paths:
               schema:
                 type: object
                 required: [seq]
-                properties: {seq: *number, time: *text, sandbox: *text, name: *maybe, state: *state, reason: *text, gap: *flag}
+                properties: {seq: *number, time: *text, sandbox: *text, name: *maybe, state: *state, reason: *text, approval: {type: object}, gap: *flag}
         default: *error
   /v1/shutdown:
     post: {operationId: shutDown, summary: Stop the server, x-roles: operator, responses: {"204": *done, default: *error}}
@@ -869,6 +896,37 @@ paths:
           description: The children, all running
           content: {application/json: {schema: {type: object, required: [sandboxes], properties: {sandboxes: {type: array, items: *Sandbox}}}}}
         default: *error
+  /v1/audit:
+    get:
+      operationId: readFeed
+      summary: Read the audit records of every sandbox that the caller sees
+      x-roles: readers
+      parameters: &feed
+        - {name: follow, in: query, schema: *flag}
+        - {name: after, in: query, description: Start after the record with this cursor, schema: *text}
+        - {name: since, in: query, description: A duration or a time in UTC, schema: *text}
+        - {name: kind, in: query, schema: *texts}
+        - {name: verdict, in: query, schema: *texts}
+        - {name: host, in: query, description: A host name or a wildcard, schema: *text}
+      responses: &fed
+        "200":
+          description: One record per line
+          content: {application/octet-stream: *raw, application/x-ndjson: {schema: {$ref: "#/components/schemas/FeedRecord"}}}
+        default: *error
+  /v1/audit/admin:
+    get: {operationId: readAdminLog, summary: Read the admin log, x-roles: admins, parameters: *feed, responses: *fed}
+  /v1/audit/admin/verify:
+    get:
+      operationId: verifyAdminLog
+      summary: Verify the admin log against its hash chain
+      x-roles: admins
+      responses: &verified
+        "200":
+          description: The result
+          content:
+            application/json:
+              schema: {type: object, required: [intact], properties: {intact: *flag, records: *number, hash: *text, problem: *text}}
+        default: *error
   /v1/sandboxes/{id}/audit:
     get:
       operationId: readAudit
@@ -894,13 +952,7 @@ paths:
       summary: Verify a sandbox's audit log against its hash chain
       x-roles: readers
       parameters: [*id]
-      responses:
-        "200":
-          description: The result
-          content:
-            application/json:
-              schema: {type: object, required: [intact], properties: {intact: *flag, records: *number, hash: *text, problem: *text}}
-        default: *error
+      responses: *verified
   /v1/sandboxes/{id}/policy:
     get:
       operationId: getPolicy
@@ -912,7 +964,7 @@ paths:
       operationId: setPolicy
       summary: Replace a sandbox's policy
       x-roles: users
-      parameters: [*id]
+      parameters: [*id, {name: keep_key_limits, in: query, description: Otherwise an admin's policy also replaces that of the sandbox's key, schema: *flag}]
       requestBody: {content: {application/json: {schema: *policy}}}
       responses: {"200": *changed, default: *error}
   /v1/sandboxes/{id}/policy/allow:
@@ -948,6 +1000,8 @@ paths:
       responses: {"204": *done, default: *error}
   /v1/approvals/{request}/refuse:
     post: {operationId: refuseRequest, summary: Refuse a waiting request, x-roles: approvers, parameters: [*request], requestBody: *scope, responses: {"204": *done, default: *error}}
+  /v1/sandboxes/{id}/policy/approvals/{request}:
+    delete: {operationId: withdrawAnswer, summary: End a standing answer, x-roles: approvers, parameters: [*id, *request], responses: {"204": *done, default: *error}}
 
   /v1/sandboxes/{id}/exec:
     post:
@@ -1256,6 +1310,71 @@ paths:
       responses: {"201": {description: The key, content: {application/json: {schema: *Key}}}, default: *error}
   /v1/keys/{name}:
     delete: {operationId: removeKey, summary: Remove an API key, x-roles: admins, parameters: [*name], responses: {"204": *done, default: *error}}
+
+  /v1/webhooks:
+    get:
+      operationId: listWebhooks
+      summary: List the webhooks
+      x-roles: admins
+      parameters: [*limit, *after]
+      responses:
+        "200":
+          description: A page
+          content:
+            application/json:
+              schema: {type: object, properties: {webhooks: {type: array, items: &Webhook {$ref: "#/components/schemas/Webhook"}}, next: *maybe}}
+        default: *error
+    post:
+      operationId: addWebhook
+      summary: Add a webhook
+      x-roles: admins
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {type: object, required: [name, url], additionalProperties: false, properties: {name: *text, url: *text, events: *subscribed, format: *format}}}
+      responses: {"201": {description: The webhook, content: {application/json: {schema: *Webhook}}}, default: *error}
+  /v1/webhooks/{name}:
+    delete: {operationId: removeWebhook, summary: Remove a webhook, x-roles: admins, parameters: [*name], responses: {"204": *done, default: *error}}
+  /v1/webhooks/{name}/test:
+    post: {operationId: testWebhook, summary: Send a webhook a test message, x-roles: admins, parameters: [*name], responses: {"204": *done, default: *error}}
+
+  /v1/sso:
+    get:
+      operationId: getSso
+      summary: Say where people sign in
+      x-roles: anyone
+      security: []
+      responses:
+        "200":
+          description: What a client needs to begin OpenID Connect's authorization code flow, with PKCE
+          content:
+            application/json:
+              schema: {type: object, required: [authorization_endpoint, client_id, scope], properties: {authorization_endpoint: *text, client_id: *text, scope: *text}}
+        default: *error
+  /v1/sso/sessions:
+    post:
+      operationId: signIn
+      summary: Exchange the provider's code for a key, or for a console session
+      x-roles: anyone
+      security: []
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [code, code_verifier, redirect_uri, nonce]
+              additionalProperties: false
+              properties: {code: *text, code_verifier: *text, redirect_uri: *text, nonce: *text, tenant: *text, console: *flag}
+      responses:
+        "201":
+          description: A key, or for the console a token
+          content:
+            application/json:
+              schema: {type: object, required: [person, tenant, role, expires], properties: {person: *text, tenant: *text, role: *role, expires: *text, key: *text, token: *text}}
+        default: *error
+  /v1/sso/session:
+    delete: {operationId: signOut, summary: Remove the key that a sign-in gave the caller, x-roles: readers, responses: {"204": *done, default: *error}}
 
   /v1/console/links:
     post:

@@ -11,12 +11,15 @@ export const session = {
 
 export const mayUse = () => session.status.role !== "approver";
 export const mayApprove = () => session.status.role !== "agent";
+export const mayManage = () => mayUse() && mayApprove();
 export const maySeeNodes = () => session.status.fleet === true && session.status.role === "operator";
 
 /** @param {string} method @param {string} path @param {RequestInit} options */
 async function send(method, path, options, token = sessionStorage.getItem(TOKEN)) {
-  const headers = { Authorization: `Bearer ${token}` };
-  const response = await fetch(`/v1${path}`, { method, headers, cache: "no-store", ...options });
+  const headers = new Headers(token ? { Authorization: `Bearer ${token}` } : {});
+  const response = await fetch(`/v1${path}`, { method, headers, cache: "no-store", ...options }).catch(() => {
+    throw new Error("the server does not answer; if it was restarted, run `airlock console` for a new link");
+  });
   if (response.ok) return response;
   const answer = await response.json().catch(() => null);
   const error = new Error(answer?.error?.message ?? `the server answered ${response.status}`);
@@ -69,15 +72,21 @@ export async function connect(path) {
 /** @param {string} link the token in one */
 export async function signIn(link) {
   const response = await send("POST", "/console/sessions", {}, link);
-  sessionStorage.setItem(TOKEN, (await response.json()).token);
+  keepToken((await response.json()).token);
 }
+
+/** @param {string} token */
+export const keepToken = (token) => sessionStorage.setItem(TOKEN, token);
 
 export const hasSignedIn = () => sessionStorage.getItem(TOKEN) !== null;
 
 export async function signOut() {
-  await call("DELETE", "/console/session");
-  sessionStorage.removeItem(TOKEN);
-  session.life.abort(new Error("you have signed out"));
+  const outcome = await call("DELETE", "/console/session").then(
+    () => "you have signed out",
+    () => "this tab has forgotten its session, but the server could not be told to end it",
+  );
+  sessionStorage.clear();
+  session.life.abort(new Error(outcome));
 }
 
 /** @param {number} milliseconds */

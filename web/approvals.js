@@ -3,20 +3,34 @@
 // A guest decides when its requests come and go, and could use that to slide one under the pointer. So a card
 // never moves by itself: new ones go last, and one that has ended stays in place until the user clears it.
 
-import { call, mayApprove } from "./api.js";
-import { button } from "./controls.js";
+import { call, follow, mayApprove } from "./api.js";
+import { button, notify } from "./controls.js";
 import { div, h, say, span } from "./dom.js";
 import { tenantState, refresh } from "./state.js";
 import { address, brief, moment } from "./format.js";
 
 const MAX_CARDS = 200;
+const UNKNOWN_OUTCOME = "No longer waiting";
 
 /** @param {Approval} approval @returns {[string, string | undefined]} */
 function bodyOf({ body, body_base64, body_size }) {
   if (body_size === null) return ["Body: a stream of unknown size, not shown", undefined];
   if (!body_size) return ["", undefined];
-  if (body_base64) return [`Body: ${body_size} bytes, in base64`, body_base64];
-  return [`Body: ${body_size} bytes${body ? "" : ", not shown"}`, body];
+  const size = `Body: ${body_size} ${body_size === 1 ? "byte" : "bytes"}`;
+  if (body_base64) return [`${size}, in base64`, body_base64];
+  return [body ? size : `${size}, not shown`, body];
+}
+
+/** @type {Record<string, string>} */
+const OUTCOMES = { approved: "Approved", refused: "Refused", expired: "Expired", withdrawn: "Withdrawn" };
+
+/** How a request ceased to wait, from its sandbox's log. @param {Approval} approval @returns {Promise<string>} */
+async function findOutcome({ id, sandbox }) {
+  const path = `/sandboxes/${sandbox}/audit?kind=approval&last=${MAX_CARDS * 2}`;
+  for await (const records of follow(path, new AbortController().signal))
+    for (const { approval, state, by } of records)
+      if (approval === id && OUTCOMES[state]) return by ? `${OUTCOMES[state]} by ${by}` : OUTCOMES[state];
+  return UNKNOWN_OUTCOME;
 }
 
 /** @param {Approval} approval */
@@ -53,7 +67,7 @@ function makeCard(approval) {
     { className: "bar", disabled: !mayApprove() },
     button("Approve", () => answer("approve", "Approved"), "primary"),
     button("Refuse", () => answer("refuse", "Refused"), "danger"),
-    h("label", {}, forTask, "Also for this method, host and path from now on"),
+    h("label", {}, forTask, "Also for this method, host and path from now on, with any query or body"),
   );
   const element = h(
     "article",
@@ -62,7 +76,9 @@ function makeCard(approval) {
     h("h2", {}, address(approval)),
     h("dl", {}, ...facts(approval)),
     ...contents(approval),
-    div("bar answer", controls, outcome),
+    // A long body puts the heading out of view.
+    div("bar line", span("field subject", address(approval)), outcome),
+    controls,
   );
 
   /** @param {string} how */
@@ -80,7 +96,13 @@ function makeCard(approval) {
     await refresh();
   }
 
-  return { element, end, hasEnded: () => element.className === "ended" };
+  async function endElsewhere() {
+    end(UNKNOWN_OUTCOME);
+    const found = await findOutcome(approval).catch(() => UNKNOWN_OUTCOME);
+    if (outcome.textContent === UNKNOWN_OUTCOME) say(outcome, found);
+  }
+
+  return { element, endElsewhere, hasEnded: () => element.className === "ended" };
 }
 
 /** @returns {import("./app.js").Page} */
@@ -89,15 +111,22 @@ export function approvalsPage() {
   const cards = new Map();
   const [pile, status] = [div("cards"), span("dim")];
 
-  function show() {
+  let linked = "";
+
+  /** @param {string} wanted the request that a link named, if any */
+  function show(wanted = linked) {
     const waiting = new Set(tenantState.approvals.map(({ id }) => id));
-    for (const [id, card] of cards) if (!waiting.has(id) && !card.hasEnded()) card.end("No longer waiting");
+    for (const [id, card] of cards) if (!waiting.has(id) && !card.hasEnded()) card.endElsewhere();
     const fresh = tenantState.approvals.filter(({ id }) => !cards.has(id));
     for (const approval of fresh.slice(0, MAX_CARDS - cards.size)) {
       const card = makeCard(approval);
       cards.set(approval.id, card);
       pile.append(card.element);
     }
+    if (wanted !== linked) cards.get(wanted)?.element.focus();
+    if (wanted !== linked && wanted && !waiting.has(wanted))
+      notify("That request is no longer waiting.", "warn");
+    linked = wanted;
     const unseen = [...waiting].filter((id) => !cards.has(id)).length;
     say(
       status,

@@ -1,4 +1,4 @@
-// The panel that follows a sandbox's audit log.
+// The panel that follows a sandbox's audit log, and the page that follows the admin log.
 
 import { follow, mayUse, sleep } from "./api.js";
 import { button, confirmed, messageOf } from "./controls.js";
@@ -10,7 +10,9 @@ const MAX_ROWS = 1000;
 const RETRY_MS = 2000;
 
 /** Fields that have their own column, or are not shown. */
-const PLACED = new Set("time seq hash kind verdict method host port path reason allow".split(" "));
+const PLACED = new Set(
+  "time seq hash kind verdict method host port path reason allow cursor tenant".split(" "),
+);
 
 /** @param {AuditRecord} record */
 function details(record) {
@@ -55,7 +57,7 @@ function makeRow(path, record) {
   );
 }
 
-/** @param {string} path @returns {Panel} */
+/** @param {string} path a sandbox's, or empty for the admin log @returns {Panel} */
 export function auditPanel(path) {
   const rows = h("tbody");
   const scroller = h(
@@ -78,14 +80,15 @@ export function auditPanel(path) {
   async function read() {
     reading.abort();
     const { signal } = (reading = new AbortController());
-    const query = `follow&last=${MAX_ROWS}${onlyRefusals.checked ? "&verdict=deny" : ""}`;
+    const filter = onlyRefusals.checked ? "&verdict=deny" : "";
+    const source = path ? `${path}/audit?last=${MAX_ROWS}${filter}&follow` : "/audit/admin?follow";
     rows.replaceChildren();
-    for (let after = 0; !signal.aborted; await sleep(RETRY_MS)) {
+    for (let after = ""; !signal.aborted; await sleep(RETRY_MS)) {
       try {
-        for await (const records of follow(`${path}/audit?${query}&after=${after}`, signal)) {
+        for await (const records of follow(after ? `${source}&after=${after}` : source, signal)) {
           signal.throwIfAborted();
           append(records);
-          after = records.at(-1)?.seq ?? after;
+          after = records.at(-1)?.cursor ?? records.at(-1)?.seq ?? after;
           say(status, rows.childElementCount < MAX_ROWS ? "Live" : `Live; the latest ${MAX_ROWS} records`);
         }
         return say(status, "The log has ended");
@@ -97,10 +100,34 @@ export function auditPanel(path) {
 
   onlyRefusals.onchange = read;
   return {
-    element: div("panel", div("bar", h("label", {}, onlyRefusals, "Refusals only"), status), scroller),
+    element: div(
+      "panel",
+      div("bar", path && h("label", {}, onlyRefusals, "Refusals only"), status),
+      scroller,
+    ),
     show(hidden) {
       hidden.onabort = () => reading.abort();
       read();
     },
+  };
+}
+
+/** A page that is only a log. @param {string} title @param {string} path as for auditPanel
+ * @returns {import("./app.js").Page} */
+export function logPage(title, path) {
+  const panel = auditPanel(path);
+  /** @type {AbortController | undefined} */
+  let showing;
+
+  function hide() {
+    showing?.abort();
+    showing = undefined;
+  }
+
+  return {
+    element: div("page", h("header", {}, h("h1", {}, title)), panel.element),
+    show: () => showing ?? panel.show?.((showing = new AbortController()).signal),
+    hide,
+    close: hide,
   };
 }

@@ -21,9 +21,10 @@ async function goBack(tabs) {
 function makeToolbar(current) {
   const picker = h("select", { ariaLabel: "Tab" });
   const address = h("input", { className: "address", ariaLabel: "Address", spellcheck: false });
-  const go = button("Go", () => {
+  const go = button("Go", async () => {
     const url = /^[a-z]+:(?!\d)/i.test(address.value) ? address.value : `https://${address.value}`;
-    current()?.send("Page.navigate", { url });
+    const problem = textOf((await current()?.call("Page.navigate", { url }))?.errorText, 100);
+    if (problem) throw new Error(`the page did not load: ${problem}`);
   });
   const back = button("Back", () => {
     const tabs = current();
@@ -83,7 +84,14 @@ export function browserPanel(path) {
   const toggle = button("Take over", () => drive(!isDriving), "primary");
   const [status, hint] = [h("span", { className: "dim", role: "status" }), leaveHint()];
   const toolbar = makeToolbar(() => tabs);
-  const dialog = makeDialogBar((answer) => tabs?.send("Page.handleJavaScriptDialog", answer));
+  const dialog = makeDialogBar((answer) => {
+    tabs?.send("Page.handleJavaScriptDialog", answer);
+    screen.pad.focus();
+  });
+  const paste = button("Paste from my clipboard", async () => {
+    tabs?.send("Input.insertText", { text: await navigator.clipboard.readText() });
+    screen.pad.focus();
+  });
   const screen = makeScreen(
     (method, params) => tabs?.send(method, params),
     () => toggle.focus(),
@@ -97,7 +105,7 @@ export function browserPanel(path) {
     drawnTab = tabs?.watched ?? "";
     toolbar.update(isDriving);
     toggle.disabled = !tabs;
-    screen.pad.hidden = hint.hidden = dialog.controls.disabled = !isDriving;
+    screen.pad.hidden = paste.hidden = hint.hidden = dialog.controls.disabled = !isDriving;
     say(toggle, isDriving ? "Hand back" : "Take over");
     if (tabs) say(status, isDriving ? "The sandbox can read what you type" : "Watching");
   }
@@ -140,10 +148,10 @@ export function browserPanel(path) {
   return {
     element: div(
       "panel",
-      div("bar line", toggle, ...toolbar.parts),
+      div("bar", toggle, ...toolbar.parts),
       screen.element,
       dialog.element,
-      div("bar", status, hint),
+      div("bar", status, paste, hint),
     ),
     show(hidden) {
       hidden.onabort = () => viewing?.abort();

@@ -1,10 +1,10 @@
 // A sandbox's policy, and changes to it.
 
-import { call, mayUse } from "./api.js";
+import { call, mayApprove, mayManage, mayUse } from "./api.js";
 import { button, messageOf, notify, submitOnEnter } from "./controls.js";
 import { arrange, div, fill, h, say, span } from "./dom.js";
 import { refresh } from "./state.js";
-import { bytes, pairs } from "./format.js";
+import { bytes, moment, pairs } from "./format.js";
 
 const SECTIONS = /** @type {const} */ ([
   ["deny", "Deny"],
@@ -16,7 +16,7 @@ const SECTIONS = /** @type {const} */ ([
 /** @param {string} method @param {string} path @param {unknown} body */
 async function change(method, path, body) {
   const { warnings } = await call(method, path, body);
-  notify("The new policy is in force.");
+  if (!warnings.length) notify("The new policy is in force.");
   for (const warning of warnings) notify(warning, "warn");
   await refresh();
 }
@@ -39,6 +39,35 @@ function sections(policy) {
   });
 }
 
+/** @param {Policy | undefined} limits those of the key that made the sandbox */
+function keyLimits(limits) {
+  if (!limits) return [];
+  const budget = pairs(limits.budget ?? {}).join("\n") || "unlimited";
+  const all = h(
+    "dl",
+    { ariaLabel: "The key's limits" },
+    ...sections(limits),
+    h("dt", {}, "Budget"),
+    h("dd", {}, budget),
+  );
+  return [h("dt", {}, "Its key's limits"), h("dd", {}, all)];
+}
+
+/** @param {string} path @param {StandingAnswer[]} answers */
+function standingAnswers(path, answers) {
+  const items = answers.map(({ id, approved, request = id, by, time = "" }) =>
+    h(
+      "li",
+      {},
+      span("field", `${approved ? "Approved" : "Refused"}: ${request}`),
+      by && span("field dim", `by ${by}, ${moment(time)}`),
+      mayApprove() &&
+        button("Withdraw", () => call("DELETE", `${path}/policy/approvals/${id}`).then(refresh)),
+    ),
+  );
+  return items.length ? [h("dt", {}, "Standing answers"), h("dd", {}, h("ul", {}, ...items))] : [];
+}
+
 /** @param {Sandbox} sandbox */
 function budgetUsage({ policy, usage }) {
   const items = /** @type {BudgetItem[]} */ (Object.keys(policy.budget ?? {}));
@@ -59,10 +88,21 @@ function checkJson(text) {
   }
 }
 
-/** @param {string} path @param {() => void} done */
+/** The draft is kept in the tab's storage, so that it survives a reload.
+ * @param {string} path @param {() => void} done */
 function makeEditor(path, done) {
   const text = h("textarea", { className: "scroller", ariaLabel: "Policy as JSON", spellcheck: false });
+  const lifts = h("input", { type: "checkbox" });
+  const lifting = h("label", { hidden: true }, lifts, "Also lift its key's limits");
+  const slot = `airlock-draft:${path}`;
   let original = "";
+
+  const keepDraft = () => sessionStorage.setItem(slot, JSON.stringify([original, text.value]));
+
+  function close() {
+    sessionStorage.removeItem(slot);
+    done();
+  }
 
   async function save() {
     // It is sent as it was typed, since JSON.parse keeps only the last of a repeated key.
@@ -73,17 +113,25 @@ function makeEditor(path, done) {
       original = now;
       throw new Error("The policy has changed since you began. Save again to overwrite that change.");
     }
-    await change("PUT", `${path}/policy`, policy);
-    done();
+    await change("PUT", `${path}/policy?keep_key_limits=${!lifts.checked}`, policy);
+    close();
   }
 
+  text.oninput = keepDraft;
   return {
-    parts: [div("bar", button("Save", save, "primary"), button("Cancel", done)), text],
+    parts: [div("bar", button("Save", save, "primary"), button("Cancel", close), lifting), text],
+    lifting,
     /** @param {Policy} policy */
     begin(policy) {
-      original = JSON.stringify(policy);
-      text.value = JSON.stringify(policy, null, 2);
+      [original, text.value] = [JSON.stringify(policy), JSON.stringify(policy, null, 2)];
+      lifts.checked = false;
       text.focus();
+    },
+    /** Returns whether there was a draft. */
+    restore() {
+      const draft = sessionStorage.getItem(slot);
+      if (draft) [original, text.value] = JSON.parse(draft);
+      return draft !== null;
     },
   };
 }
@@ -109,13 +157,24 @@ export function policyPanel(path) {
   }
 
   submitOnEnter(field, add);
+  if (mayUse() && editor.restore()) arrange(element, editor.parts);
   return {
     element,
     update(sandbox) {
       say(budget, budgetUsage(sandbox));
-      if (shown === JSON.stringify(sandbox.policy)) return;
-      shown = JSON.stringify(sandbox.policy);
-      fill(rules, ...sections(sandbox.policy), h("dt", {}, "Budget"), budget);
+      const { policy, key_policy, standing_answers = [] } = sandbox;
+      const latest = JSON.stringify([policy, key_policy, standing_answers]);
+      if (shown === latest) return;
+      shown = latest;
+      editor.lifting.hidden = !key_policy || !mayManage();
+      fill(
+        rules,
+        ...sections(policy),
+        h("dt", {}, "Budget"),
+        budget,
+        ...standingAnswers(path, standing_answers),
+        ...keyLimits(key_policy),
+      );
     },
   };
 }

@@ -3,10 +3,11 @@
 import { call, mayUse } from "./api.js";
 import { auditPanel } from "./audit.js";
 import { browserPanel } from "./browser.js";
+import { changesPanel } from "./changes.js";
 import { checkpointsPanel } from "./checkpoints.js";
 import { button, confirmed } from "./controls.js";
-import { arrange, div, h, say, span } from "./dom.js";
-import { tenantState, refresh } from "./state.js";
+import { arrange, div, fill, h, say, span } from "./dom.js";
+import { linkTo, tenantState, refresh } from "./state.js";
 import { bytes, nameOf, percent } from "./format.js";
 import { policyPanel } from "./policy.js";
 import { terminalPanel } from "./terminal.js";
@@ -18,22 +19,33 @@ const TABS = [
   { label: "Policy", make: policyPanel },
   { label: "Checkpoints", make: checkpointsPanel },
   { label: "Browser", make: browserPanel, isOffered: ({ browser }) => browser && mayUse() },
+  { label: "Changes", make: changesPanel, isOffered: ({ workspace }) => Boolean(workspace) && mayUse() },
 ];
 
 /** The states in which each action is offered. */
-const ACTIONS = { Resume: ["paused", "suspended"], Pause: ["running"], Suspend: ["running", "paused"] };
+const ACTIONS = {
+  Resume: ["paused", "suspended", "failed"],
+  Pause: ["running"],
+  Suspend: ["running", "paused"],
+  Fork: ["running", "paused", "suspended"],
+};
+
+/** @param {Sandbox["state"]} state */
+const hasGuest = (state) => state === "running" || state === "paused";
+
+/** @param {number} used @param {number} limit @returns {[string, string, number]} */
+const sizeGauge = (used, limit) => [bytes(used), `of ${bytes(limit)}`, used / limit];
 
 /** Each returns its value, its limit, and the fraction used if there is one.
  * @type {Record<string, (sandbox: Sandbox) => [string, string, number?]>} */
 const GAUGES = {
-  CPU: ({ load, cpus }) => [percent(load), `of ${percent(cpus)}`, load / cpus],
-  Memory: ({ usage, memory }) => [
-    bytes(usage.memory_bytes),
-    `of ${bytes(memory)}`,
-    usage.memory_bytes / memory,
-  ],
-  Disk: ({ usage, disk }) => [bytes(usage.disk_bytes), `of ${bytes(disk)}`, usage.disk_bytes / disk],
-  Network: ({ usage }) => [`↓ ${bytes(usage.received_bytes)}`, `↑ ${bytes(usage.sent_bytes)}`],
+  CPU: ({ state, load, cpus }) =>
+    hasGuest(state) ? [percent(load), `of ${percent(cpus)}`, load / cpus] : ["–", ""],
+  Memory: ({ state, usage, memory }) => (hasGuest(state) ? sizeGauge(usage.memory_bytes, memory) : ["–", ""]),
+  Disk: ({ state, usage, disk }) =>
+    hasGuest(state) ? sizeGauge(usage.disk_bytes, disk) : [bytes(usage.saved_bytes ?? 0), "saved"],
+  // What is spent counts from the sandbox's start, and the other figures from its last resume.
+  Network: ({ usage }) => [`↓ ${bytes(usage.spent.download)}`, `↑ ${bytes(usage.spent.upload)}`],
 };
 
 /** @param {string} label */
@@ -74,10 +86,29 @@ function makeActions(path, name) {
 const factsOf = ({ id, template, isolation, node }) =>
   `${id} · ${template} · ${isolation}${node ? ` · on ${node}` : ""}`;
 
+function makeFamily() {
+  const element = h("p", { className: "dim" });
+  let shown = "";
+  return {
+    element,
+    /** @param {Sandbox} sandbox */
+    update({ id, parent }) {
+      const forks = [...tenantState.sandboxes.values()]
+        .filter((other) => other.parent === id)
+        .map((fork) => fork.id);
+      if (shown === String([parent, forks])) return;
+      shown = String([parent, forks]);
+      const before = parent ? ["Forked from ", linkTo(parent), ". "] : [];
+      fill(element, ...before, forks.length > 0 && "Forks:", ...forks.flatMap((fork) => [" ", linkTo(fork)]));
+    },
+  };
+}
+
 /** @param {Sandbox} first @param {string} path */
 function makeHeader(first, path) {
   const [state, reason, buttons] = [span(""), h("p", { className: "reason" }), div("bar push")];
   const facts = h("p", { className: "dim" });
+  const family = makeFamily();
   const badge = span("badge", span("dot"), state);
   const actions = mayUse() ? makeActions(path, nameOf(first)) : [];
   const gauges = Object.keys(GAUGES).map(makeGauge);
@@ -87,6 +118,7 @@ function makeHeader(first, path) {
       {},
       div("bar", h("h1", {}, nameOf(first)), badge, buttons),
       facts,
+      family.element,
       reason,
       div("gauges", ...gauges.map((gauge) => gauge.element)),
     ),
@@ -95,6 +127,7 @@ function makeHeader(first, path) {
       badge.dataset.state = sandbox.state;
       say(state, sandbox.state);
       say(facts, factsOf(sandbox));
+      family.update(sandbox);
       say(reason, sandbox.reason ?? "");
       arrange(
         buttons,

@@ -21,13 +21,13 @@ function typedBy(event) {
   return event.key === "Enter" ? "\r" : [...event.key].length === 1 ? event.key : "";
 }
 
-/** A text area, so that pasting and input methods work. @param {HTMLTextAreaElement} pad
+/** A text area, so that input methods work. Control+V pastes the guest's own clipboard, never the person's.
+ * @param {HTMLTextAreaElement} pad
  * @param {Send} send @param {() => void} leave */
 function passKeys(pad, send, leave) {
   pad.onkeydown = pad.onkeyup = (event) => {
     const { key, code, keyCode, isComposing } = event;
-    const isPaste = key.toLowerCase() === "v" && (event.ctrlKey || event.metaKey);
-    if (isPaste || isComposing || ["Dead", "Process", "Unidentified"].includes(key)) return;
+    if (isComposing || ["Dead", "Process", "Unidentified"].includes(key)) return;
     event.preventDefault();
     if (isLeaveKey(event)) return leave();
     const text = event.type === "keydown" ? typedBy(event) : "";
@@ -40,6 +40,7 @@ function passKeys(pad, send, leave) {
     if (pad.value) send("Input.insertText", { text: pad.value });
     pad.value = "";
   }
+  pad.onpaste = (event) => event.preventDefault();
   pad.addEventListener("compositionend", insert);
   pad.addEventListener("input", (event) => /** @type {InputEvent} */ (event).isComposing || insert());
 }

@@ -27,7 +27,7 @@ const SHORTCUTS = new Map([
   ["a", showApprovals],
   ["/", () => visit(all(".sandbox-list input")[0])],
 ]);
-for (let tab = 1; tab <= 5; tab++) SHORTCUTS.set(String(tab), () => visit(all(".tabs a")[tab - 1]));
+for (let tab = 1; tab <= 6; tab++) SHORTCUTS.set(String(tab), () => visit(all(".tabs a")[tab - 1]));
 
 /** @param {KeyboardEvent} event */
 function onKey(event) {

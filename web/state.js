@@ -2,6 +2,7 @@
 
 import { list, session, sleep } from "./api.js";
 import { messageOf } from "./controls.js";
+import { h } from "./dom.js";
 
 const INTERVAL_MS = 1500;
 
@@ -14,6 +15,9 @@ export const tenantState = {
   error: "",
   onchange() {},
 };
+
+/** @param {string} id a sandbox's */
+export const linkTo = (id) => h("a", { href: `#${id}` }, tenantState.sandboxes.get(id)?.name ?? id);
 
 let polledAt = 0;
 let latest = Promise.resolve();

@@ -1,8 +1,10 @@
 // The tabs of a guest's browser, and the one that is being watched.
 
+import { sleep } from "./api.js";
 import { textOf } from "./cdp.js";
 
 const MAX_TABS = 100;
+const RETRY_MS = 500;
 const SCREENCAST = { format: "jpeg", quality: 70, maxWidth: 1920, maxHeight: 1920 };
 
 export class Tabs {
@@ -79,7 +81,15 @@ export class Tabs {
     }
     this.#session = sessionId;
     this.send("Page.enable");
-    this.send("Page.startScreencast", SCREENCAST);
+    this.#startScreencast(sessionId);
+  }
+
+  /** The browser refuses while the page navigates. @param {string} sessionId */
+  async #startScreencast(sessionId) {
+    while (this.#session === sessionId && this.cdp.socket.readyState === WebSocket.OPEN) {
+      if (await this.call("Page.startScreencast", SCREENCAST).catch(() => null)) return;
+      await sleep(RETRY_MS);
+    }
   }
 
   /** Listens to the watched tab. @param {string} name @param {(event: any) => void} listener */

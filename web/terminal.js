@@ -88,6 +88,7 @@ export function terminalPanel(path) {
     xterm ??= await openXterm(screen, () => toggle.focus());
     socket = await connect(`${path}/terminal`);
     xterm.reset();
+    xterm.options.disableStdin = false;
     xterm.focus();
     say(toggle, "Close the shell");
     say(status, "");
@@ -100,7 +101,12 @@ export function terminalPanel(path) {
 
   return {
     element: div("panel", div("bar", toggle, status, leaveHint()), div("terminal-frame", screen)),
-    update: ({ state }) => (isRunning = state === "running"),
+    update({ state }) {
+      isRunning = state === "running";
+      if (!socket || !xterm) return;
+      xterm.options.disableStdin = !isRunning;
+      say(status, isRunning ? "" : `The sandbox is ${state}; resume it to type`);
+    },
     show() {
       // Viewing this tab must not resume the sandbox.
       if (socket) xterm?.focus();

@@ -43,6 +43,7 @@ int saved_key_store(const char *url, const char *key, Error *err) {
         json_object_set_new(keys, name, json_string(key));
     else
         json_object_del(keys, name);
+    json_object_set_new(keys, "version", json_integer(1));
     json_append(&text, keys);
     int r = make_folders(folder, 0700) ?: write_file_atomically(path, buf_str(&text), 0600);
     return r < 0 ? fail_code(err, r, "cannot write %s", path) : 0;

@@ -90,6 +90,28 @@ void policy_add_warnings(const Policy *policy, json_t *warnings) {
     }
 }
 
+static bool denies_all_of(const Rule *denial, const Rule *rule) {
+    if (denial->action != ACTION_DENY || rule_has_conditions(denial) ||
+        !pattern_covers(&denial->pattern, &rule->pattern))
+        return false;
+    if (rule->ports == PORTS_WEB)
+        return rule_has_port(denial, 80) && rule_has_port(denial, 443);
+    return denial->ports == PORTS_ANY || (rule->ports == PORTS_ONE && rule_has_port(denial, rule->port));
+}
+
+void policy_warn_if_denied(const Policy *policy, const Rule *rule, json_t *warnings) {
+    for (; policy; policy = policy->key_policy)
+        FOR_EACH_OF(denial, policy->rules, policy->n_rules)
+            if (denies_all_of(*denial, rule)) {
+                json_array_append_new(
+                    warnings,
+                    json_sprintf(
+                        "%s is still refused, as the rule %s denies it; remove that rule to allow it",
+                        rule->text, (*denial)->text));
+                return;
+            }
+}
+
 /* Consumes `rule`. */
 static int insert(Policy *policy, Rule *rule, Error *err) {
     rule->next = policy_find(policy, &rule->pattern);
@@ -261,10 +283,26 @@ int policy_set_budget(Policy *policy, const char *name, const json_t *value, Err
     return fail(err, -EINVAL, "\"%.100s\" is not a key of a budget; use requests, upload, download", name);
 }
 
+static int check_keys(json_t *document, Error *err) {
+    static const char *const known[] = {"allow", "ask", "deny", "secrets", "budget", "volumes"};
+    const char *key;
+    json_t *value;
+    json_object_foreach(document, key, value) {
+        bool is_known = false;
+        FOR_EACH(each, known)
+            is_known |= streq(*each, key);
+        if (!is_known)
+            return fail(err, -EINVAL,
+                        "\"%.100s\" is not a key of a policy; use allow, ask, deny, secrets, budget", key);
+    }
+    return 0;
+}
+
 static int fill(Policy *policy, json_t *document, const json_t *groups, Error *err) {
     json_t *lists[ACTION_COUNT] = {}, *secrets = NULL, *budget = NULL, *volumes = NULL, *value;
     if (!document)
         return 0;
+    TRY(check_keys(document, err));
     TRY(json_extract(document, err, "{s?o, s?o, s?o, s?o, s?o, s?o !}", "allow", &lists[ACTION_ALLOW], "ask",
                      &lists[ACTION_ASK], "deny", &lists[ACTION_DENY], "secrets", &secrets, "budget", &budget,
                      "volumes", &volumes));

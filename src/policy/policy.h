@@ -66,6 +66,9 @@ int policy_check_conflicts(const Policy *policy, size_t *position, Error *err);
  * another rule opens. */
 void policy_add_warnings(const Policy *policy, json_t *warnings);
 
+/* Adds a warning if a deny rule leaves the allow rule `rule` without effect. */
+void policy_warn_if_denied(const Policy *policy, const Rule *rule, json_t *warnings);
+
 /* Like rule_parse_lenient(), but for a new rule: it also refuses a likely typo, or a wildcard that opens a
  * public suffix. */
 int policy_parse_rule(const json_t *item, const char *hosts, Action action, Rule **ret, Error *err);

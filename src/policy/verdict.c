@@ -347,6 +347,15 @@ int verdict_explain(const Verdict *verdict, const PolicyQuery *query, Buf *sugge
     if (query->push && query->push->unreadable && !verdict->is_closed)
         return fail(err, -EACCES, "the refs of %s cannot be read, as %s; use an ordinary `git push`", what,
                     query->push->unreadable);
+
+    json_auto_t *rule = verdict->rule ? NULL : missing_rule(verdict, query);
+    if (json_is_string(rule))
+        buf_append(&text, str_from(json_string_value(rule)));
+    else if (rule)
+        rule_write(&text, rule);
+    if (suggestion)
+        buf_append(suggestion, buf_str(&text));
+
     if (verdict->by_key_policy && verdict->is_closed && !verdict->rule)
         return fail(err, -EACCES,
                     "the policy of this sandbox's key does not allow %s; ask an admin for a key made with a "
@@ -360,16 +369,8 @@ int verdict_explain(const Verdict *verdict, const PolicyQuery *query, Buf *sugge
     if (verdict->rule)
         return fail(err, -EACCES, "the rule %.300s denies %s; only a policy without it would allow that",
                     verdict->rule->text, what);
-
-    json_auto_t *rule = missing_rule(verdict, query);
     if (!rule)
         return fail(err, -EACCES, "no rule allows %s; add one to the policy", what);
-    if (json_is_string(rule))
-        buf_append(&text, str_from(json_string_value(rule)));
-    else
-        rule_write(&text, rule);
-    if (suggestion)
-        buf_append(suggestion, buf_str(&text));
     return fail(err, -EACCES,
                 json_is_string(rule) ? "no rule allows %s; allow it with --allow %s"
                                      : "no rule allows %s; allow it with --allow '%s'",

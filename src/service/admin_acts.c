@@ -14,7 +14,7 @@ struct Act {
     json_t *fields; /* of its record; consumed */
     int (*run)(const Act *act);
     const char *name, *source, *checkpoint;
-    bool with_memory;
+    bool with_memory, keeps_limits;
     json_t *settings, **ret;
     Error *err;
 };
@@ -99,11 +99,13 @@ static int change_policy(Act act, const char *id) {
 }
 
 static int set_policy(const Act *act) {
-    return backend_set_policy(act->caller, act->name, act->settings, act->ret, act->err);
+    return backend_set_policy(act->caller, act->name, act->settings, act->keeps_limits, act->ret, act->err);
 }
 
-int service_set_policy(const Caller *caller, const char *id, json_t *policy, json_t **ret, Error *err) {
-    return change_policy((Act){caller, "policy.set", json_object(), set_policy, .settings = policy, ret, err},
+int service_set_policy(const Caller *caller, const char *id, json_t *policy, bool keeps_limits, json_t **ret,
+                       Error *err) {
+    return change_policy((Act){caller, "policy.set", json_object(), set_policy, .keeps_limits = keeps_limits,
+                               policy, ret, err},
                          id);
 }
 

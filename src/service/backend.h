@@ -45,7 +45,8 @@ int backend_tag_template(const Caller *caller, const char *source, const char *n
 int backend_remove_template(const Caller *caller, const char *name, Error *err);
 int backend_create_volume(const Caller *caller, json_t *settings, json_t **description, Error *err);
 int backend_remove_volume(const Caller *caller, const char *name, Error *err);
-int backend_set_policy(const Caller *caller, const char *id, json_t *policy, json_t **ret, Error *err);
+int backend_set_policy(const Caller *caller, const char *id, json_t *policy, bool keeps_limits, json_t **ret,
+                       Error *err);
 int backend_allow_rule(const Caller *caller, const char *id, json_t *rule, json_t **ret, Error *err);
 
 /* What it takes to make and check the tokens of one sandbox. */

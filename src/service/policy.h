@@ -7,8 +7,10 @@
 int service_get_policy(const Caller *caller, const char *id, json_t **ret, Error *err);
 
 /* Each returns once the change is in force, and gives {"policy", "warnings"}. An agent stays within its key's
- * policy. An admin's new policy lifts that limit, and an admin's rule is added to the limit too. */
-int service_set_policy(const Caller *caller, const char *id, json_t *policy, json_t **ret, Error *err);
+ * policy. An admin's new policy lifts that limit unless it `keeps_limits`, and an admin's rule is added to
+ * the limit too. */
+int service_set_policy(const Caller *caller, const char *id, json_t *policy, bool keeps_limits, json_t **ret,
+                       Error *err);
 int service_allow_rule(const Caller *caller, const char *id, json_t *rule, json_t **ret, Error *err);
 
 /* Those that are waiting in one sandbox, or with no `id` in all that the caller sees. */

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from git_server import make_certificate
+from harness.chromium import launched
 from harness.e2b import Clients
 from harness.fleet import Fleet
 from harness.home import AIRLOCK, BUILD, IS_SANITIZED, Home
@@ -20,6 +22,7 @@ from harness.postgres import Postgres
 from harness.s3 import Bucket, S3Server, isolate_from_aws
 from harness.servers import NameServer, Recorder, at_port_443, running
 from harness.stock import add_stock, clone_stock
+from harness.timing import seconds
 
 isolate_from_aws()
 
@@ -331,3 +334,27 @@ def http():
 def example_site(tmp_path):
     with at_port_443(Recorder, tmp_path, "example.com", "api.example.com", "shop.example.com") as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    with launched() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(chromium):
+    """Fails its test on an uncaught error, a breach of the page's policy, or an outside request."""
+    faults = []
+    with chromium.new_context(viewport={"width": 1200, "height": 720}) as context:
+        context.set_default_timeout(seconds(30_000))
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("dialog", faults.append)
+        page.on("popup", faults.append)
+        page.on(
+            "console", lambda line: re.search("Security Policy|Trusted", line.text) and faults.append(line)
+        )
+        page.on("request", lambda sent: sent.url.startswith("http://127.0.0.1:") or faults.append(sent))
+        yield page
+    assert faults == []

@@ -8,63 +8,13 @@ import shlex
 import pytest
 
 from harness.browser import serve_page
-from harness.chromium import expect, launched
+from harness.chromium import expect
+from harness.console_page import button, confirm, open_shell, open_tab, outcome, sign_in
 from harness.timing import seconds, wait_for
 
 pytestmark = pytest.mark.any_vmm
 
 MARKUP = "<img/src=x/onerror=alert(1)>"
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    with launched() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(chromium):
-    """Fails its test on an uncaught error, a breach of the page's policy, or an outside request."""
-    faults = []
-    with chromium.new_context(viewport={"width": 1200, "height": 720}) as context:
-        context.set_default_timeout(seconds(30_000))
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("dialog", faults.append)
-        page.on("popup", faults.append)
-        page.on(
-            "console", lambda line: re.search("Security Policy|Trusted", line.text) and faults.append(line)
-        )
-        page.on("request", lambda sent: sent.url.startswith("http://127.0.0.1:") or faults.append(sent))
-        yield page
-    assert faults == []
-
-
-def sign_in(page, home, **options):
-    page.goto(home("console", **options).strip())
-    expect(button(page, "Sign out")).to_be_visible()
-
-
-def button(within, name):
-    return within.get_by_role("button", name=name, exact=True)
-
-
-def confirm(page, verb):
-    button(page.get_by_role("dialog"), verb).click()
-
-
-def open_tab(page, name):
-    page.get_by_role("link", name=name, exact=True).click()
-
-
-def open_shell(page):
-    open_tab(page, "Terminal")
-    expect(page.locator(".xterm-rows")).to_contain_text("user@")
-    return page.locator(".xterm-rows")
-
-
-def outcome(client):
-    return client.communicate(timeout=seconds(60))[0].decode()
 
 
 def test_watching_a_sandbox_and_answering_it_by_keyboard(page, home, https):
@@ -121,7 +71,7 @@ def test_no_card_moves_under_the_pointer_and_a_refusal_can_stand(page, home, htt
         expect(cards).to_have_count(2)
         place = button(cards.last, "Approve").bounding_box()
         decoy.kill()
-    expect(cards.first).to_contain_text("No longer waiting")
+    expect(cards.first).to_contain_text("Withdrawn")
     expect(button(cards.first, "Approve")).to_be_disabled()
     assert button(cards.last, "Approve").bounding_box() == place
 
@@ -308,16 +258,26 @@ def test_a_person_takes_the_browser_over_for_a_second_factor(page, browser_home,
     page.keyboard.type("12x")
     page.keyboard.press("Backspace")
     page.keyboard.insert_text("3é")
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.evaluate("navigator.clipboard.writeText('mine')")
+    for keys in "Control+a", "Control+c", "End", "Control+v":
+        page.keyboard.press(keys)
+    button(page, "Paste from my clipboard").click()
+    expect(page.get_by_label("Input for")).to_be_focused()
     page.keyboard.press("Enter")
     expect(page.get_by_text("The page says: <b>Sure?</b>")).to_be_visible()
     button(page, "OK").click()
+    expect(page.get_by_label("Input for")).to_be_focused()
     await_colour(page, 0, 255, 0)
-    assert "/verify?code=123%C3%A9" in [seen.path for seen in https.requests]
+    assert "/verify?code=123%C3%A9123%C3%A9mine" in [seen.path for seen in https.requests]
 
     button(page, "Back").click()
     await_colour(page, 0, 0, 255)
     page.get_by_label("Tab", exact=True).select_option(index=0)
     await_colour(page, 255, 255, 255)
+    page.get_by_label("Address").fill("https://not an address:x")
+    page.keyboard.press("Enter")
+    expect(page.locator(".notices .bad")).to_contain_text("invalid URL")
     page.get_by_label("Address").fill(f"{site}/verify")
     page.keyboard.press("Enter")
     await_colour(page, 0, 255, 0)

@@ -30,17 +30,47 @@ interface Sandbox {
   memory: number;
   disk: number;
   labels: Record<string, string>;
+  parent?: string;
+  workspace?: object | null;
   policy: Policy;
+  key_policy?: Policy;
+  standing_answers?: StandingAnswer[];
   usage: {
     cpu_seconds: number;
     memory_bytes: number;
     disk_bytes: number;
-    sent_bytes: number;
-    received_bytes: number;
+    saved_bytes?: number;
     spent: Record<BudgetItem, number>;
   };
   /** The average number of busy CPUs since the last poll. The console computes it. */
   load: number;
+}
+
+interface StandingAnswer {
+  id: string;
+  approved: boolean;
+  request?: string;
+  by?: string;
+  time?: string;
+}
+
+interface ChangedFile {
+  status: string;
+  path: string;
+  old_path: string | null;
+  binary: boolean;
+  additions: number;
+  deletions: number;
+  caution: string | null;
+}
+
+interface Volume {
+  name: string;
+  size?: number;
+  committed?: string;
+  writer?: string | null;
+  readers?: string[];
+  damaged?: boolean;
 }
 
 interface FleetNode {

@@ -61,6 +61,8 @@ static const struct {
     {CONSOLE_SESSION, "POST", SANDBOX "/checkpoints"},
     {CONSOLE_SESSION, "DELETE", SANDBOX "/checkpoints/{checkpoint}"},
     {CONSOLE_SESSION, "POST", SANDBOX "/rollback"},
+    {CONSOLE_SESSION, "POST", SANDBOX "/fork"},
+    {CONSOLE_SESSION, "GET", "/v1/volumes"},
     {CONSOLE_TICKET, "GET", SANDBOX "/terminal"},
     {CONSOLE_TICKET, "GET", SANDBOX "/browser/cdp"},
 };

@@ -337,7 +337,7 @@ int e2b_set_network(Request *request, Error *err) {
                          err));
     TRY(e2b_find_sandbox(request, &sandbox, err));
     TRY(network_for_update(request, &network, err));
-    TRY(e2b_advise(service_set_policy(&request->caller, sandbox.id, network.policy, &outcome, err),
+    TRY(e2b_advise(service_set_policy(&request->caller, sandbox.id, network.policy, false, &outcome, err),
                    E2B_GET_WIDER_KEY, err));
 
     json_t *settings = network.settings;

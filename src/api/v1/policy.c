@@ -4,6 +4,7 @@
 #include "api/pagination.h"
 #include "api/v1/v1.h"
 #include "base/units.h"
+#include "config/policy_file.h"
 #include "http/url.h"
 #include "service/audit.h"
 #include "service/oversight/admin_log.h"
@@ -20,14 +21,19 @@ int v1_get_policy(Request *request, Error *err) {
 
 int v1_set_policy(Request *request, Error *err) {
     json_t *outcome;
-    TRY(service_set_policy(&request->caller, request_id(request), request->json, &outcome, err));
+    TRY(service_set_policy(&request->caller, request_id(request), request->json,
+                           query_flag(request, "keep_key_limits"), &outcome, err));
     return respond(request, 200, outcome);
 }
 
 int v1_allow_rule(Request *request, Error *err) {
     json_t *rule, *outcome;
     TRY(json_extract(request->json, err, "{so !}", "rule", &rule));
-    TRY(service_allow_rule(&request->caller, request_id(request), rule, &outcome, err));
+
+    /* A record's "allow" is text, even where the rule has conditions. */
+    json_auto_t *parsed = NULL;
+    TRY(json_is_string(rule) ? policy_file_parse_rule(json_string_value(rule), &parsed, err) : 0);
+    TRY(service_allow_rule(&request->caller, request_id(request), parsed ?: rule, &outcome, err));
     return respond(request, 200, outcome);
 }
 

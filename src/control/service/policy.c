@@ -47,10 +47,12 @@ static int change_with_grants(void *argument) {
     return r;
 }
 
-static int change_policy(const Caller *caller, const char *id, json_t *whole, json_t *rule, json_t **ret,
-                         Error *err) {
+static int change_policy(const Caller *caller, const char *id, json_t *whole, bool keeps_limits, json_t *rule,
+                         json_t **ret, Error *err) {
     json_auto_t *row = NULL, *secrets = NULL;
-    _node_call_ NodeCall call = {caller, "policy", json_pack("{sO*, sO*}", "policy", whole, "rule", rule)};
+    _node_call_ NodeCall call = {
+        caller, "policy",
+        json_pack("{sO*, sb, sO*}", "policy", whole, "keeps_limits", keeps_limits, "rule", rule)};
     TRY(row_find(caller, MAY_USE, id, &row, err));
     TRY(secrets_offer(&call, rule ? policy_of(row) : whole, &secrets, err));
 
@@ -61,12 +63,13 @@ static int change_policy(const Caller *caller, const char *id, json_t *whole, js
     return 0;
 }
 
-int backend_set_policy(const Caller *caller, const char *id, json_t *policy, json_t **ret, Error *err) {
-    return change_policy(caller, id, policy, NULL, ret, err);
+int backend_set_policy(const Caller *caller, const char *id, json_t *policy, bool keeps_limits, json_t **ret,
+                       Error *err) {
+    return change_policy(caller, id, policy, keeps_limits, NULL, ret, err);
 }
 
 int backend_allow_rule(const Caller *caller, const char *id, json_t *rule, json_t **ret, Error *err) {
-    return change_policy(caller, id, NULL, rule, ret, err);
+    return change_policy(caller, id, NULL, true, rule, ret, err);
 }
 
 /* Gives rows with "id" and "approval". */

@@ -25,23 +25,24 @@ static json_t *with_rule(const json_t *policy, json_t *rule) {
     return copy;
 }
 
-/* A new rule is checked on its own. Once added to the key's policy it would be taken for a stored rule, and
- * those are checked less strictly. */
-static int check_rule(const json_t *rule, Error *err) {
-    _policy_ Policy alone = {};
-    suffix_file_refresh();
-    return policy_add_rule(&alone, ACTION_ALLOW, rule, NULL, err);
-}
+/* Either one more rule or a whole policy. */
+typedef struct {
+    json_t *rule, *whole;
+    bool keeps_limits;
+    const Rule *parsed; /* that rule, unless it names a group */
+} Change;
 
-/* Adds `rule` if there is one, and otherwise replaces the policy with `whole`. Returns 0, having changed
- * nothing, if another change came first. */
-static int try_change(const Caller *caller, Sandbox *sandbox, json_t *whole, json_t *rule, json_t **ret,
+/* Returns 0, having changed nothing, if another change came first. */
+static int try_change(const Caller *caller, Sandbox *sandbox, const Change *change, json_t **ret,
                       Error *err) {
     _effective_policy_ EffectivePolicy *previous = effective_policy_ref(sandbox->spec.policy), *policy = NULL;
-    json_auto_t *document = rule ? with_rule(previous->document, rule) : json_incref(whole);
+    json_auto_t *document =
+        change->rule ? with_rule(previous->document, change->rule) : json_incref(change->whole);
     json_auto_t *key_policy = caller_key_policy(caller), *warnings = json_array();
-    if (!key_policy && rule)
-        key_policy = with_rule(previous->key_policy, rule);
+    if (!key_policy && change->rule)
+        key_policy = with_rule(previous->key_policy, change->rule);
+    else if (!key_policy && change->keeps_limits)
+        key_policy = json_incref(previous->key_policy);
 
     const PolicyRequest request = {sandbox->spec.tenant, document, key_policy, previous, warnings,
                                    caller->secrets};
@@ -49,26 +50,38 @@ static int try_change(const Caller *caller, Sandbox *sandbox, json_t *whole, jso
     TRY(sandbox_await_start(sandbox, err));
     if (!TRY(sandbox_set_policy(sandbox, previous, policy, caller_name(caller), err)))
         return 0;
+
+    json_auto_t *stored = change->parsed ? effective_policy_to_json(policy) : NULL;
+    _policy_ Policy in_force = {};
+    if (stored && policy_load_stored(stored, &in_force, NULL) == 0)
+        policy_warn_if_denied(&in_force, change->parsed, warnings);
     *ret = json_pack("{sO, sO}", "policy", document, "warnings", warnings);
     return 1;
 }
 
-static int change_policy(const Caller *caller, const char *id, json_t *whole, json_t *rule, json_t **ret,
-                         Error *err) {
+/* A new rule is checked on its own. Once added to the key's policy it would be taken for a stored rule, and
+ * those are checked less strictly. */
+static int change_policy(const Caller *caller, const char *id, Change change, json_t **ret, Error *err) {
     _sandbox_ Sandbox *sandbox = NULL;
+    _policy_ Policy alone = {};
     TRY(lookup_started_sandbox(caller, MAY_USE, id, &sandbox, err));
-    TRY(rule ? check_rule(rule, err) : 0);
-    while (!TRY(try_change(caller, sandbox, whole, rule, ret, err))) {
+    if (change.rule) {
+        suffix_file_refresh();
+        TRY(policy_add_rule(&alone, ACTION_ALLOW, change.rule, NULL, err));
+        change.parsed = alone.n_rules > 0 ? alone.rules[0] : NULL;
+    }
+    while (!TRY(try_change(caller, sandbox, &change, ret, err))) {
     }
     return 0;
 }
 
-int backend_set_policy(const Caller *caller, const char *id, json_t *policy, json_t **ret, Error *err) {
-    return change_policy(caller, id, policy, NULL, ret, err);
+int backend_set_policy(const Caller *caller, const char *id, json_t *policy, bool keeps_limits, json_t **ret,
+                       Error *err) {
+    return change_policy(caller, id, (Change){.whole = policy, keeps_limits}, ret, err);
 }
 
 int backend_allow_rule(const Caller *caller, const char *id, json_t *rule, json_t **ret, Error *err) {
-    return change_policy(caller, id, NULL, rule, ret, err);
+    return change_policy(caller, id, (Change){rule}, ret, err);
 }
 
 static bool is_waiting_for(const Caller *caller, const Approval *approval) {

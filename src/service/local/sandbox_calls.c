@@ -145,11 +145,11 @@ static int fork_sandbox(ControlCall *call, Error *err) {
 
 static int change_policy(ControlCall *call, Error *err) {
     json_t *result, *rule = argument(call, "rule");
-    return answer_with(
-        call,
-        rule ? service_allow_rule(&call->caller, call->id, rule, &result, err)
-             : service_set_policy(&call->caller, call->id, argument(call, "policy"), &result, err),
-        &result);
+    return answer_with(call,
+                       rule ? service_allow_rule(&call->caller, call->id, rule, &result, err)
+                            : service_set_policy(&call->caller, call->id, argument(call, "policy"),
+                                                 json_is_true(argument(call, "keeps_limits")), &result, err),
+                       &result);
 }
 
 static int decide_approval(ControlCall *call, Error *err) {

@@ -16,4 +16,9 @@ const provider = new Provider(`http://127.0.0.1:${port}`, {
     return { accountId: login, claims: () => ({ sub: login, email: `${name}@example.com`, email_verified: true, groups }) };
   },
 });
+// Its forms would fetch a font from the internet.
+provider.use(async (context, next) => {
+  await next();
+  if (typeof context.body === "string") context.body = context.body.replace(/@import url\(.*?\);/g, "");
+});
 provider.listen(Number(port), "127.0.0.1");
