@@ -8,6 +8,8 @@
 #include <unistd.h>
 
 #include "archive/copy_sources.h"
+#include "archive/dockerignore.h"
+#include "archive/mode_change.h"
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/fs.h"
@@ -17,13 +19,22 @@
 #define WHITEOUT ".wh."
 #define OPAQUE ".wh..wh..opq"
 
-/* A worker ends with its one request, so none of this is freed. */
+enum {
+    MAX_PROBED = 16 * MIB, /* of a file, to find an archive's first header; bzip2's blocks are under 1 MiB */
+};
+
+DEFINE_CLEANUP(struct archive *, archive_free)
+
 typedef struct {
     struct archive *reader, *writer;
-    Str fields;
     Error *err;
-    void *written;        /* for a layer: a search tree of the paths made, and the folders above them */
-    const Account *owner; /* for a copy with --chown */
+    void *written; /* for a layer: a search tree of the paths made, and the folders above them */
+
+    /* For a copy. */
+    const char *destination;
+    const Account *owner; /* NULL to keep each file's */
+    Str fields;           /* the request's; none for the members of an archive that ADD unpacks */
+    bool replaces;        /* a file may take the place of a folder, and a folder that of a file */
 } Extraction;
 
 typedef int (*Visit)(Extraction *extraction, struct archive_entry *entry);
@@ -42,43 +53,65 @@ static int failure(const Extraction *extraction, struct archive *archive, const 
                 archive_error_string(archive) ?: "it ends early");
 }
 
+static int begin_file(Extraction *extraction, struct archive_entry *entry, const char *path) {
+    archive_entry_copy_pathname(entry, path);
+    return archive_write_header(extraction->writer, entry) < ARCHIVE_WARN
+               ? failure(extraction, extraction->writer, path)
+               : 0;
+}
+
+static int end_file(Extraction *extraction, const char *path) {
+    return archive_write_finish_entry(extraction->writer) < ARCHIVE_WARN
+               ? failure(extraction, extraction->writer, path)
+               : 0;
+}
+
 static int extract(Extraction *extraction, struct archive_entry *entry, const char *path) {
     const void *bytes;
     size_t count;
     la_int64_t offset;
-    archive_entry_copy_pathname(entry, path);
-    if (archive_write_header(extraction->writer, entry) < ARCHIVE_WARN)
-        return failure(extraction, extraction->writer, path);
+    TRY(begin_file(extraction, entry, path));
     for (int r; (r = archive_read_data_block(extraction->reader, &bytes, &count, &offset)) != ARCHIVE_EOF;) {
         if (r < ARCHIVE_WARN)
             return failure(extraction, extraction->reader, path);
         if (archive_write_data_block(extraction->writer, bytes, count, offset) < ARCHIVE_OK)
             return failure(extraction, extraction->writer, path);
     }
-    return archive_write_finish_entry(extraction->writer) < ARCHIVE_WARN
-               ? failure(extraction, extraction->writer, path)
-               : 0;
+    return end_file(extraction, path);
 }
 
+/* Returns 1 with the next entry, or 0 at the end. */
+static int next_entry(const Extraction *extraction, struct archive_entry **ret) {
+    int r = archive_read_next_header(extraction->reader, ret);
+    if (r == ARCHIVE_EOF)
+        return 0;
+    return r < ARCHIVE_WARN || r == ARCHIVE_RETRY || !archive_entry_pathname(*ret)
+               ? failure(extraction, extraction->reader, "the tar stream")
+               : 1;
+}
+
+/* Visits `entry`, which has just been read, and all that follow it. */
+static int extract_from(Extraction *extraction, struct archive_entry *entry, Visit visit) {
+    _cleanup_(archive_freep) struct archive *writer = extraction->writer = archive_write_disk_new();
+    archive_write_disk_set_options(writer, ARCHIVE_EXTRACT_OWNER | ARCHIVE_EXTRACT_PERM |
+                                               ARCHIVE_EXTRACT_TIME | ARCHIVE_EXTRACT_XATTR);
+    do
+        TRY(visit(extraction, entry));
+    while (TRY(next_entry(extraction, &entry)));
+    return archive_write_close(writer) < ARCHIVE_WARN ? failure(extraction, writer, "a folder") : 0;
+}
+
+/* Reads the request's stream. A worker ends with its one request, so the reader is not freed. */
 static int extract_all(Extraction *extraction, Visit visit) {
-    struct archive *reader = extraction->reader = archive_read_new(),
-                   *writer = extraction->writer = archive_write_disk_new();
+    struct archive *reader = extraction->reader = archive_read_new();
+    struct archive_entry *entry;
     archive_read_support_format_tar(reader);
     archive_read_support_format_empty(reader);
     if (field_get(extraction->fields, TAG_TARGET).len)
         archive_read_support_filter_gzip(reader);
-    archive_write_disk_set_options(writer, ARCHIVE_EXTRACT_OWNER | ARCHIVE_EXTRACT_PERM |
-                                               ARCHIVE_EXTRACT_TIME | ARCHIVE_EXTRACT_XATTR);
-    int r = archive_read_open(reader, NULL, NULL, on_read, NULL);
-    for (struct archive_entry *entry;
-         r >= ARCHIVE_WARN && (r = archive_read_next_header(reader, &entry)) != ARCHIVE_EOF;) {
-        if (r < ARCHIVE_WARN || r == ARCHIVE_RETRY || !archive_entry_pathname(entry))
-            return failure(extraction, reader, "the tar stream");
-        TRY(visit(extraction, entry));
-    }
-    if (r < ARCHIVE_WARN)
+    if (archive_read_open(reader, NULL, NULL, on_read, NULL) < ARCHIVE_WARN)
         return failure(extraction, reader, "the tar stream");
-    return archive_write_close(writer) < ARCHIVE_WARN ? failure(extraction, writer, "a folder") : 0;
+    return TRY(next_entry(extraction, &entry)) ? extract_from(extraction, entry, visit) : 0;
 }
 
 static char *join_path(const char *folder, const char *name) {
@@ -175,11 +208,21 @@ static int make_owned_folders(const char *path, const Account *owner) {
     return mkdir(path, 0755) < 0 || (owner && chown(path, owner->uid, owner->gid) < 0) ? negative_errno() : 0;
 }
 
-/* A bare name is a file that was named itself, and becomes the destination unless that is a folder. */
+static int make_destination(const Extraction *extraction, const char *path) {
+    int r = make_owned_folders(path, extraction->owner);
+    return r < 0 ? fail_code(extraction->err, r, "cannot make the folder %.200s", path) : 0;
+}
+
+/* A bare name is a file that the instruction named itself, and not a folder above it. */
+static bool is_named_file(const char *name) {
+    return !strchr(name, '/') && !streq(name, ".");
+}
+
+/* Such a file becomes the destination, unless that is a folder. */
 static char *destination_of(const Extraction *extraction, const char *name) {
-    _free_ char *destination = field_text(extraction->fields, TAG_PATH);
-    return strchr(name, '/') || streq(name, ".") || is_folder(destination) ? join_path(destination, name)
-                                                                           : TAKE(destination);
+    return is_named_file(name) && !is_folder(extraction->destination)
+               ? xstrdup(extraction->destination)
+               : join_path(extraction->destination, name);
 }
 
 /* What an entry would be called if the member that is wanted had been packed alone. NULL for any other. */
@@ -195,58 +238,158 @@ static char *name_within(const Extraction *extraction, const char *name, bool na
     return is_inside ? xasprintf("./%s", rest.ptr) : NULL;
 }
 
-static int copy_entry(Extraction *extraction, struct archive_entry *entry) {
+/* Returns 0 if what is at `path` stays as it is, and 1 if the entry is to be written there. */
+static int make_room(const Extraction *extraction, struct archive_entry *entry, const char *name,
+                     const char *path) {
+    _free_ char *clean = path_clean(str_from(name)), *copy = xstrdup(path);
+    bool makes_folder = archive_entry_filetype(entry) == AE_IFDIR;
+    struct stat old;
+    if (lstat(path, &old) < 0)
+        return make_destination(extraction, dirname(copy)) ?: 1;
+
+    /* Below the destination, a folder that exists takes the new one's owner and mode. */
+    if (is_folder(path) && (makes_folder || !*clean))
+        return *clean && S_ISDIR(old.st_mode) && !field_get(extraction->fields, TAG_TARGET).len;
+    if (makes_folder == S_ISDIR(old.st_mode) || field_get(extraction->fields, TAG_TARGET).len)
+        return 1;
+    if (!extraction->replaces)
+        return fail(extraction->err, -EEXIST, "a %s cannot replace the %s %.200s; remove that first",
+                    makes_folder ? "folder" : "file", makes_folder ? "file" : "folder", path);
+    remove_tree(AT_FDCWD, path);
+    return 1;
+}
+
+static void set_owner_and_mode(const Extraction *extraction, struct archive_entry *entry) {
+    _free_ char *change = field_text(extraction->fields, TAG_TEXT);
+    mode_t mode = archive_entry_mode(entry);
+    if (extraction->owner || field_uint(extraction->fields, TAG_FLAGS) & FLAG_UNPACK) {
+        archive_entry_set_uid(entry, extraction->owner ? extraction->owner->uid : 0);
+        archive_entry_set_gid(entry, extraction->owner ? extraction->owner->gid : 0);
+    }
+    if (field_get(extraction->fields, TAG_MODE).len)
+        archive_entry_set_perm(entry, (mode_t)field_uint(extraction->fields, TAG_MODE));
+    else if (*change && mode_change(change, &mode) == 0)
+        archive_entry_set_perm(entry, mode);
+}
+
+/* Returns 1 with the path at which to write the entry, or 0 if nothing is to be written. */
+static int place_entry(const Extraction *extraction, struct archive_entry *entry, char **path) {
     _free_ char *name =
         name_within(extraction, archive_entry_pathname(entry), archive_entry_filetype(entry) == AE_IFDIR);
     if (!name)
         return fail(extraction->err, -EINVAL,
                     "%.200s is not part of what is being copied; leave it out of the upload",
                     archive_entry_pathname(entry));
-    _free_ char *path = destination_of(extraction, name), *copy = xstrdup(path);
-    if (archive_entry_filetype(entry) == AE_IFDIR && is_folder(path))
-        return 0;
-    int r = make_owned_folders(dirname(copy), extraction->owner);
-    if (r < 0)
-        return fail_code(extraction->err, r, "cannot make the folder for %.200s", path);
-
+    *path = destination_of(extraction, name);
     if (archive_entry_hardlink(entry)) {
         _free_ char *first = name_within(extraction, archive_entry_hardlink(entry), false);
         _free_ char *target = destination_of(extraction, first ?: ".");
+        if (streq(target, *path)) /* two sources have the same file */
+            return 0;
         archive_entry_copy_hardlink(entry, target);
     }
-    if (extraction->owner) {
-        archive_entry_set_uid(entry, extraction->owner->uid);
-        archive_entry_set_gid(entry, extraction->owner->gid);
+    set_owner_and_mode(extraction, entry);
+    return make_room(extraction, entry, name, *path);
+}
+
+static int copy_entry(Extraction *extraction, struct archive_entry *entry) {
+    _free_ char *path = NULL;
+    return TRY(place_entry(extraction, entry, &path)) ? extract(extraction, entry, path) : 0;
+}
+
+/* Reads a file of the stream as an archive. What it has read is kept until that is known to be one. */
+typedef struct {
+    struct archive *outer;
+    Buf seen;
+    bool is_archive;
+} Probe;
+
+static void probe_free(Probe *probe) {
+    buf_free(&probe->seen);
+}
+
+static la_ssize_t on_read_file(struct archive *archive, void *context, const void **bytes) {
+    static char block[64 * KIB];
+    Probe *probe = context;
+    if (!probe->is_archive && buf_len(&probe->seen) > MAX_PROBED)
+        return -1;
+    la_ssize_t n = archive_read_data(probe->outer, block, sizeof(block));
+    if (n > 0 && !probe->is_archive)
+        buf_append(&probe->seen, (Str){block, (size_t)n});
+    *bytes = block;
+    return n;
+}
+
+static int copy_probed_file(Extraction *extraction, struct archive_entry *entry, Buf *seen) {
+    _free_ char *path = NULL;
+    if (!TRY(place_entry(extraction, entry, &path)))
+        return 0;
+    TRY(begin_file(extraction, entry, path));
+    while (buf_len(seen) > 0) {
+        if (archive_write_data(extraction->writer, buf_str(seen).ptr, buf_len(seen)) < 0)
+            return failure(extraction, extraction->writer, path);
+        buf_clear(seen);
+        la_ssize_t n = archive_read_data(extraction->reader, buf_reserve(seen, MIB), MIB);
+        if (n < 0)
+            return failure(extraction, extraction->reader, path);
+        buf_commit(seen, (size_t)n);
     }
-    if (field_get(extraction->fields, TAG_MODE).len)
-        archive_entry_set_perm(entry, (mode_t)field_uint(extraction->fields, TAG_MODE));
-    return extract(extraction, entry, path);
+    return end_file(extraction, path);
+}
+
+/* ADD tells an archive by its content alone. The members keep their modes, and without --chown their owners.
+ */
+static int add_entry(Extraction *extraction, struct archive_entry *entry) {
+    if (!is_named_file(archive_entry_pathname(entry)) || archive_entry_size(entry) == 0)
+        return copy_entry(extraction, entry);
+
+    _cleanup_(probe_free) Probe probe = {extraction->reader};
+    _cleanup_(archive_freep) struct archive *reader = archive_read_new();
+    Extraction inner = {reader, .destination = extraction->destination, .owner = extraction->owner,
+                        .replaces = true};
+    struct archive_entry *first;
+    archive_read_support_format_tar(reader);
+    archive_read_support_filter_gzip(reader);
+    archive_read_support_filter_bzip2(reader);
+    archive_read_support_filter_xz(reader);
+    archive_read_support_filter_zstd(reader);
+    if (archive_read_open(reader, &probe, NULL, on_read_file, NULL) < ARCHIVE_WARN ||
+        next_entry(&inner, &first) <= 0)
+        return copy_probed_file(extraction, entry, &probe.seen);
+
+    probe.is_archive = true;
+    inner.err = extraction->err;
+    int r = make_destination(&inner, inner.destination) ?: extract_from(&inner, first, copy_entry);
+    return r < 0 ? fail_context(inner.err, r, "%.200s", archive_entry_pathname(entry)) : 0;
 }
 
 static int copy_into_image(Str fields, Buf *result, Error *err) {
     _free_ char *name = field_text(fields, TAG_NAME), *destination = field_text(fields, TAG_PATH);
+    uint64_t flags = field_uint(fields, TAG_FLAGS);
     Account owner;
-    Extraction extraction = {.fields = fields, .err = err, .owner = *name ? &owner : NULL};
+    Extraction extraction = {.err = err,
+                             .destination = destination,
+                             .owner = *name ? &owner : NULL,
+                             .fields = fields,
+                             .replaces = flags & FLAG_REPLACE};
     TRY(*name ? account_find(name, &owner, err) : 0);
-    int r = str_strip_suffix(&(Str){destination, strlen(destination)}, STR("/"))
-                ? make_owned_folders(destination, extraction.owner)
-                : 0;
-    return r < 0 ? fail_code(err, r, "cannot make %.200s", destination)
-                 : extract_all(&extraction, copy_entry);
-}
-
-static TarChoice choose_in_image(const void *unused, const char *path) {
-    return streq(path, "//dev") || streq(path, "//proc") || streq(path, "//sys") ? TAR_SKIP : TAR_KEEP;
+    if (str_strip_suffix(&(Str){destination, strlen(destination)}, STR("/")))
+        TRY(make_destination(&extraction, destination));
+    return extract_all(&extraction, flags & FLAG_UNPACK ? add_entry : copy_entry);
 }
 
 static int export_from_image(Str fields, Buf *result, Error *err) {
-    _cleanup_(tar_sources_free) TarSources sources = {};
-    for (Str each; field_next(&fields, TAG_ARG, &each);) {
+    _copy_sources_ CopySources sources = {.root = field_text(fields, TAG_PATH),
+                                          .keeps_parents = field_uint(fields, TAG_FLAGS) & FLAG_PARENTS};
+    if (streq(sources.root, "/"))
+        dockerignore_parse(STR("dev\nproc\nsys"), &sources.ignored);
+    for (Str rest = fields, each; field_next(&rest, TAG_EXCLUDED, &each);)
+        dockerignore_add(each, &sources.excluded);
+    for (Str rest = fields, each; field_next(&rest, TAG_ARG, &each);) {
         _free_ char *pattern = str_dup(each);
-        TRY(copy_sources_add(&sources, "/", pattern, err));
+        TRY(copy_sources_add(&sources, pattern, err));
     }
-    sources.choose = choose_in_image;
-    return tar_pack_sources(&sources, stream_to_host, err);
+    return copy_sources_pack(&sources, false, stream_to_host, err);
 }
 
 const Worker build_layer_worker = WORKER(REQ_BUILD_LAYER, apply_layer);

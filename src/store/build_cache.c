@@ -36,6 +36,16 @@ bool cache_has(const Folder *entry) {
     return utimensat(AT_FDCWD, entry->path, NULL, 0) == 0;
 }
 
+int cache_open_content(const Folder *entry, Error *err) {
+    int file = cache_has(entry) ? part_open_readonly(entry, PART_CONTENT) : -ENOENT;
+    return file < 0 ? fail(err, -EAGAIN, "the build cache has lost an upload; build again") : file;
+}
+
+void cache_drop(const Folder *entry) {
+    _draft_ Folder dropped = {};
+    folder_move_to_drafts(entry, &dropped, NULL);
+}
+
 typedef struct {
     const char *name;
     usec_t used;
@@ -80,9 +90,8 @@ int cache_trim(const char *tenant, uint64_t limit, bool (*is_building)(const cha
         /* Nothing yields between this check and the rename, so no build can have started to use the entry. */
         if (is_building(tenant))
             return -EAGAIN;
-        _draft_ Folder dropped = {};
         Folder entry = cache_entry(tenant, surplus.items[i]);
-        folder_move_to_drafts(&entry, &dropped, NULL);
+        cache_drop(&entry);
     }
     return 0;
 }

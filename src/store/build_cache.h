@@ -1,7 +1,8 @@
 /* The cache of a tenant's template builds. Each entry is a folder, named by a key that covers everything
  * it depends on. It holds one of these:
  *
- *     PART_CONTENT alone            a tar stream: an image layer, or the files of a COPY
+ *     PART_CONTENT alone            a tar stream: an image layer, the files of a COPY, or those of a
+ *                                   cache mount, whose entry each build that uses it replaces
  *     PART_IMAGE alone              the image after some build step
  *     PART_IMAGE and PART_CONTENT   the same, as an earlier image and a pack of the changes to it
  *
@@ -17,6 +18,12 @@ Folder cache_entry(const char *tenant, const char *key);
 
 /* Also marks the entry as recently used. */
 bool cache_has(const Folder *entry);
+
+/* Opens the entry's tar stream, and marks it as used. */
+int cache_open_content(const Folder *entry, Error *err);
+
+/* Deletes the entry, if there is one. Yields. */
+void cache_drop(const Folder *entry);
 
 /* Deletes the least recently used entries until the rest take no more than `limit`. Stops with -EAGAIN as
  * soon as the tenant starts a build. Yields. */

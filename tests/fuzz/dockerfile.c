@@ -1,10 +1,11 @@
-/* Dockerfiles and .dockerignore files, and the plans that come of them. */
+/* Dockerfiles, .dockerignore files and modes, and the plans that come of them. */
 #include "fuzz.h"
 
+#include "archive/dockerignore.h"
+#include "archive/mode_change.h"
 #include "base/alloc.h"
 #include "template/build/definition.h"
 #include "template/dockerfile/compile.h"
-#include "template/dockerfile/dockerignore.h"
 
 static int find_template(const char *name, json_t **ret, Error *err) {
     *ret = json_pack("{ss, s{ss}}", "user", "user", "env", "PATH", "/bin");
@@ -28,4 +29,7 @@ static void fuzz(Str input) {
 
     dockerignore_parse(input, &inputs.ignored);
     dockerignore_choose(&inputs.ignored, "src/a/b.c");
+
+    _free_ char *mode = str_dup(input);
+    mode_change(mode, &(mode_t){0644});
 }

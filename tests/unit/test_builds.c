@@ -1,14 +1,24 @@
 #include "test.h"
 
-#include "base/alloc.h"
+#include <fnmatch.h>
+#include <unistd.h>
 
+#include "archive/copy_sources.h"
+#include "archive/dockerignore.h"
+#include "archive/mode_change.h"
+#include "base/alloc.h"
+#include "base/fs.h"
 #include "base/text.h"
 #include "image/oci/registry.h"
-#include "template/dockerfile/dockerignore.h"
+#include "template/build/definition.h"
+#include "template/dockerfile/compile.h"
 #include "template/dockerfile/parse.h"
+#include "template/dockerfile/words.h"
+#include "vmm/arch.h"
 
 static int expand(const char *word, Buf *out) {
-    json_auto_t *variables = json_pack("{ss, ss}", "A", "one $B", "EMPTY", "");
+    json_auto_t *variables =
+        json_pack("{ss, ss, ss, ss}", "A", "one $B", "EMPTY", "", "V", "v1.22.3-rc", "P", "né/*/x");
     return word_expand(str_from(word), '\\', variables, out, NULL);
 }
 
@@ -19,13 +29,20 @@ TEST(words_expand_as_a_dockerfiles_do) {
         {"\"a\\b\\\"\\\\\" c\\d", "a\\b\"\\ cd"},
         {"${EMPTY:-x}|${EMPTY-x}|${NONE-${A:+y}}|${NONE:+z}|${EMPTY+z}", "x||y||z"},
         {"cost: 5$", "cost: 5$"},
+        {"a$1x$$b$@", "axb"},
+        {"${V#v} ${V#*.} ${V##*.} ${V%.*} ${V%%.*} ${V#x} ${NONE%x}",
+         "1.22.3-rc 22.3-rc 3-rc v1.22 v1 v1.22.3-rc "},
+        {"${V/./_} ${V//./_} ${V/2*3/$A} ${V//?/} ${V///x}",
+         "v1_22.3-rc v1_22_3-rc v1.one $B-rc  v1.22.3-rc"},
+        {"${P//\\//-} ${P#??} ${P%?/?/x} ${P/\\*/y} \"${P%\\*/x}\"", "né-*-x /*/x n né/y/x né/"},
     };
     FOR_EACH(each, cases) {
         _buf_ Buf out = {};
         assert_ok(expand((*each)[0], &out));
         assert_string_equal(buf_cstr(&out), (*each)[1]);
     }
-    static const char *const bad[] = {"${A", "'a", "${A#o}", "${NONE:?needed}", "${A:-\"}"};
+    static const char *const bad[] = {
+        "${A", "'a", "${}", "${A:#o}", "${A/o}", "${A:=o}", "${NONE:?needed}", "${A:-\"}"};
     FOR_EACH(word, bad) {
         _buf_ Buf out = {};
         assert_fails(expand(*word, &out), -EINVAL);
@@ -65,6 +82,244 @@ TEST(any_words_survive_quoting_continuation_and_comments) {
             assert_string_equal(buf_cstr(&out), words.items[i]);
         }
     }
+}
+
+/* What fnmatch() says is the shortest or the longest match at one end. */
+static Str without_match(const char *value, const char *pattern, bool at_back, bool is_longest) {
+    size_t total = strlen(value);
+    for (size_t i = 0; i <= total; i++) {
+        size_t length = is_longest ? total - i : i;
+        _free_ char *part = str_dup((Str){at_back ? value + total - length : value, length});
+        if (fnmatch(pattern, part, 0) == 0)
+            return (Str){at_back ? value : value + length, total - length};
+    }
+    return str_from(value);
+}
+
+TEST(a_modifier_removes_what_fnmatch_would_match) {
+    static const char *const modifiers[] = {"#", "##", "%", "%%"};
+    FOR_EACH_CASE(3000) {
+        _buf_ Buf value = {}, pattern = {}, out = {};
+        any_text(&value, 0, 8, "ab.");
+        any_text(&pattern, 0, 5, "ab.**?");
+        const char *modifier = ANY_OF(modifiers);
+        json_auto_t *variables = json_pack("{ss}", "V", buf_cstr(&value));
+        _free_ char *word = xasprintf("${V%s%s}", modifier, buf_cstr(&pattern));
+        assert_ok(word_expand(str_from(word), '\\', variables, &out, NULL));
+        assert_true(str_equal(buf_str(&out), without_match(buf_cstr(&value), buf_cstr(&pattern),
+                                                           modifier[0] == '%', modifier[1])));
+    }
+}
+
+TEST(any_text_survives_a_here_document_and_onbuild) {
+    static const char *const markers[] = {"<<END", "<< END", "3<<END", "<<'END'", "<<\"E\"ND", "<<-END"};
+    FOR_EACH_CASE(1000) {
+        _buf_ Buf text = {};
+        _strv_ Strv bodies = {};
+        const char *used[3];
+        size_t count = 1 + any_below(COUNT(used));
+        buf_append(&text, STR("ONBUILD run cat \"<<NOT\" $((1 << 2)) <<<no"));
+        for (size_t i = 0; i < count; i++)
+            buf_printf(&text, " \\\n %s", used[i] = ANY_OF(markers));
+        for (size_t i = 0; i < count; i++) {
+            _buf_ Buf body = {};
+            any_text(&body, 0, 20, "EN \t\n\n#\\\"'$<");
+            strv_addf(&bodies, "%s\n END\n", buf_cstr(&body));
+            buf_printf(&text, "\n%s%sEND", bodies.items[i], strchr(used[i], '-') ? "\t" : "");
+        }
+        buf_append(&text, STR("\nUSER last"));
+
+        _cleanup_(dockerfile_free) Dockerfile file = {}, again = {};
+        assert_ok(dockerfile_parse(buf_str(&text), &file, NULL));
+        assert_int_equal(file.count, 2);
+        assert_string_equal(file.instructions[1].rest, "last");
+        assert_ok(dockerfile_parse(str_from(file.instructions->trigger), &again, NULL));
+        assert_int_equal(again.count, 1);
+        assert_string_equal(again.instructions->keyword, "RUN");
+        assert_int_equal(again.instructions->n_documents, count);
+        for (size_t i = 0; i < count; i++) {
+            assert_string_equal(again.instructions->documents[i].body, bodies.items[i]);
+            assert_int_equal(again.instructions->documents[i].is_quoted, strpbrk(used[i], "'\"") != NULL);
+        }
+    }
+}
+
+TEST(directives_count_only_at_the_top) {
+    static const char *const cases[][2] = {
+        {"# syntax = a\n#ESCAPE=`\n# check=skip=all\nRUN a`\nb\\", "ab\\"},
+        {"# unknown=a\n# escape=`\nRUN a\\\nb`", "ab`"},
+        {"\n# escape=`\nRUN a\\\nb`", "ab`"},
+        {"RUN a\\\\\nRUN b", "a\\\\"},
+        {"RUN --network=none -- --a", "--a"},
+    };
+    FOR_EACH(each, cases) {
+        _cleanup_(dockerfile_free) Dockerfile file = {};
+        assert_ok(dockerfile_parse(str_from((*each)[0]), &file, NULL));
+        assert_string_equal(file.instructions->rest, (*each)[1]);
+    }
+    _cleanup_(dockerfile_free) Dockerfile twice = {};
+    assert_fails(dockerfile_parse(STR("# escape=`\n# escape=`\nFROM a"), &twice, NULL), -EINVAL);
+}
+
+TEST(a_symbolic_mode_changes_what_chmod_would) {
+    static const struct {
+        const char *text;
+        mode_t before, after;
+    } cases[] = {
+        {"+x", 0644, 0755},          {"u=rwX,go=rX", 0600, 0644},
+        {"u=rwX,go=rX", 0700, 0755}, {"a=X", S_IFDIR, S_IFDIR | 0111},
+        {"g=u", 0751, 0771},         {"go=u-w", 0700, 0755},
+        {"ug+s,+t", 0755, 07755},    {"o=", 0777, 0770},
+        {"u-s,o+s", 06755, 02755},
+    };
+    FOR_EACH(each, cases) {
+        mode_t mode = each->before;
+        assert_ok(mode_change(each->text, &mode));
+        assert_int_equal(mode, each->after);
+    }
+    static const char *const bad[] = {"", "u", "u+x,", "789", "u+q", ",+x"};
+    FOR_EACH(text, bad)
+        assert_fails(mode_change(*text, &(mode_t){0}), -EINVAL);
+}
+
+TEST(parents_keep_a_path_and_follow_no_link) {
+    static const char *const cases[][2] = {
+        {"a/b/one.txt", " ./a/ ./a/b/ ./a/b/one.txt"},
+        {"./a/./b", " ./b"},
+        {"/*/./*/*.txt", " ./b/ ./b/one.txt"},
+        {"a/**/*.txt", " ./a/ ./a/b/ ./a/b/one.txt ./a/two.txt"},
+        {"**/b", " ./a/ ./a/b"},
+        {"**/passwd", ""},
+        {"out", " ./out"},
+        {"out/./*", ""},
+    };
+    enter_scratch_folder();
+    assert_ok(make_folders("a/b", 0755) ?: make_folders("a/empty", 0755) ?: symlink("/etc", "out"));
+    assert_ok(write_file(AT_FDCWD, "a/b/one.txt", STR(""), 0644)
+                  ?: write_file(AT_FDCWD, "a/two.txt", STR(""), 0644));
+    FOR_EACH(each, cases) {
+        _copy_sources_ CopySources sources = {realpath(".", NULL), .keeps_parents = true};
+        _buf_ Buf names = {};
+        assert_ok(copy_sources_add(&sources, (*each)[0], NULL));
+        for (size_t i = 0; i < sources.found.names.count; i++)
+            buf_printf(&names, " %s%s", sources.found.names.items[i], sources.is_parent.items[i] ? "/" : "");
+        assert_string_equal(buf_cstr(&names), (*each)[1]);
+    }
+}
+
+static int find_any_template(const char *name, json_t **ret, Error *err) {
+    *ret = json_object();
+    return 0;
+}
+
+static int refuse_to_connect(const WebUrl *url, bool with_tls, Conn *ret, Error *err) {
+    return fail(err, -ENETUNREACH, "there is no network");
+}
+
+/* It has no folder, and any name without a slash is a template. */
+static int compile(Str text, const char *arguments, json_t *definition, Error *err) {
+    _cleanup_(build_inputs_free) BuildInputs inputs = {};
+    json_auto_t *given = json_loads(arguments, 0, NULL), *warnings = json_array();
+    const CompileOptions options = {&inputs, &(RegistryAccess){.connect = refuse_to_connect}, given,
+                                    .find_template = find_any_template, .warnings = warnings};
+    return compile_dockerfile(&options, "Dockerfile", text, definition, err);
+}
+
+static json_t *last_of(const json_t *object, const char *key) {
+    return json_array_get(json_object_get(object, key), json_array_size(json_object_get(object, key)) - 1);
+}
+
+static json_t *last_step(const json_t *definition) {
+    return last_of(last_of(definition, "stages"), "steps");
+}
+
+TEST(a_stage_that_nothing_needs_is_not_compiled) {
+    json_auto_t *definition = json_object();
+    assert_ok(compile(STR("FROM --platform=windows/amd64 example.com/none AS for-windows\n"
+                          "COPY absent /\n"
+                          "FROM --platform=$BUILDPLATFORM scratch AS for-linux\n"
+                          "ARG TARGETARCH TARGETVARIANT TARGETSTAGE GIVEN=${GIVEN:?} NEXT=$GIVEN\n"
+                          "ENV SEEN=$TARGETARCH/${TARGETVARIANT-unset}/$TARGETSTAGE/$NEXT/${BUILDOS-unset}\n"
+                          "FROM for-$TARGETOS AS last\n"
+                          "RUN true"),
+                      "{\"GIVEN\": \"1\", \"HTTP_PROXY\": \"p\", \"OTHER\": \"2\"}", definition, NULL));
+    _free_ char *expected = xasprintf("%s//last/1/unset", arch.debian_name),
+                *uncached =
+                    json_dumps(json_object_get(last_step(definition), "uncached_env"), JSON_SORT_KEYS);
+    assert_string_equal(json_text(json_object_get(definition, "env"), "SEEN"), expected);
+    assert_string_equal(uncached, "{\"HTTP_PROXY\": \"p\", \"http_proxy\": \"p\"}");
+    assert_null(json_object_get(json_object_get(last_step(definition), "env"), "OTHER"));
+    assert_int_equal(json_array_size(json_object_get(definition, "stages")), 1);
+}
+
+TEST(an_address_gives_the_arguments_of_its_download) {
+    static const char *const cases[][2] = {
+        {"https://h/d/a%20b.tgz?x=/y#z", "|https://h/d/a%20b.tgz?x=/y#z|a b.tgz|"},
+        {"http://h.git", "|http://h.git|__unnamed__|"},
+        {"https://h/a/%2E%2E", "|https://h/a/%2E%2E|a|"},
+        {"--checksum=be1 https://h/r.git#v1:docs/a", "|https://h/r.git|v1|docs/a|be1||"},
+        {"--keep-git-dir git@h:o/r#:a", "|git@h:o/r||a||true|"},
+        {"ssh://h/r?branch=b&subdir=a&submodules=false&commit=0f", "|ssh://h/r|refs/heads/b|a|0f||false"},
+    };
+    FOR_EACH(each, cases) {
+        json_auto_t *definition = json_object();
+        _free_ char *text = xasprintf("FROM scratch\nADD %s /to", (*each)[0]);
+        _buf_ Buf arguments = {};
+        assert_ok(compile(str_from(text), "{}", definition, NULL));
+        const json_t *argv = json_object_get(json_object_get(last_step(definition), "download"), "argv");
+        for (size_t i = 4; i < json_array_size(argv); i++)
+            buf_printf(&arguments, "|%s", json_string_value(json_array_get(argv, i)));
+        assert_string_equal(buf_cstr(&arguments), (*each)[1]);
+    }
+}
+
+#define MANY_CONSTRUCTS                                                                            \
+    "FROM scratch AS a\n"                                                                          \
+    "ONBUILD COPY --chmod=u+x <<A /a\n$B\nA\n"                                                     \
+    "FROM a AS b\n"                                                                                \
+    "FROM scratch\n"                                                                               \
+    "COPY --from=b --parents --exclude=*.c --link a/./b /\n"                                       \
+    "RUN --network=none --mount=from=a,dst=x,rw --mount=type=tmpfs,dst=/t,size=1MB \\\n"           \
+    " --mount=type=cache,dst=/c,uid=1,mode=700,from=b --mount=type=secret,id=s,env=S <<B\n#!\nB\n" \
+    "VOLUME /v\n"
+
+TEST(the_server_takes_whatever_compiles) {
+    size_t n_taken = 0;
+    FOR_EACH_CASE(2000) {
+        _cleanup_(build_definition_free) BuildDefinition definition = {};
+        json_auto_t *request = json_object();
+        _buf_ Buf text = {};
+        Error err;
+        buf_append(&text, STR(MANY_CONSTRUCTS));
+        mutate(&text);
+        if (compile(buf_str(&text), "{}", request, &err) < 0) {
+            assert_mentions(err, "Dockerfile ");
+            continue;
+        }
+        _free_ char *sent = json_dumps(request, 0);
+        if (strstr(sent, "\"template\"")) /* there is no home to find it in */
+            continue;
+        assert_ok(build_definition_parse(request, NULL, STR(""), &definition, &err));
+        n_taken++;
+    }
+    assert_true(n_taken > 200);
+}
+
+static Sha256 last_key(const char *text, const char *arguments) {
+    _cleanup_(build_definition_free) BuildDefinition definition = {};
+    json_auto_t *request = json_object();
+    assert_ok(compile(str_from(text), arguments, request, NULL));
+    assert_ok(build_definition_parse(request, NULL, STR(""), &definition, NULL));
+    const Stage *last = &definition.stages[definition.n_stages - 1];
+    return stage_key(last, last->n_steps);
+}
+
+TEST(a_key_covers_what_is_mounted_and_no_proxy) {
+    const Sha256 usual = last_key(MANY_CONSTRUCTS, "{}");
+    assert_string_equal(last_key("# moved\n" MANY_CONSTRUCTS, "{\"https_proxy\": \"p\"}").hex, usual.hex);
+    assert_string_not_equal(
+        last_key("FROM scratch AS a\nWORKDIR /1\nFROM scratch\nRUN --mount=from=a,dst=/m x", "{}").hex,
+        last_key("FROM scratch AS a\nWORKDIR /2\nFROM scratch\nRUN --mount=from=a,dst=/m x", "{}").hex);
 }
 
 static TarChoice choice_of(const char *file, const char *path) {

@@ -4,20 +4,26 @@
  *
  * The last step of a stage is stored as a whole image. Most others are stored as the difference from the
  * image before them. What a COPY --from takes is first exported from the other stage into the cache, as if a
- * client had uploaded it. So a build runs one sandbox at a time. */
+ * client had uploaded it. So a build runs one sandbox at a time.
+ *
+ * What an ADD downloads goes into the cache in the same way. Unless a checksum pins it, its content is part
+ * of the step's key, so the downloads come before all other work. */
 #include "template/build/build.h"
 
 #include <unistd.h>
 
+#include "base/alloc.h"
 #include "base/fd.h"
 #include "base/fs.h"
 #include "image/ext4.h"
 #include "node/admission.h"
+#include "sandbox/cold_boot.h"
 #include "sandbox/host_calls.h"
 #include "sandbox/images.h"
 #include "sandbox/template_snapshot.h"
 #include "sandbox/transfer_events.h"
 #include "store/collector.h"
+#include "template/build/mounts.h"
 #include "template/catalogue.h"
 
 typedef struct Build {
@@ -54,20 +60,24 @@ static size_t count_cached(const Build *build, const Stage *stage) {
     return count;
 }
 
-/* The key in the cache of what a COPY --from takes. */
-static Sha256 export_key(const Build *build, const Step *step) {
-    const Stage *source = &build->definition.stages[step->from];
-    _buf_ Buf text = {};
-    json_append(&text, step->sources ?: json_null());
-    return sha256_concat(str_from(stage_key(source, source->n_steps).hex), buf_str(&text));
+static bool must_export(const Build *build, const StepFiles *files) {
+    return files->from >= 0 && !files->download &&
+           (build->definition.ignores_cache || !is_cached(build, files->key.hex));
 }
 
-static bool must_export(const Build *build, const Step *step) {
-    return step->from >= 0 &&
-           (build->definition.ignores_cache || !is_cached(build, export_key(build, step).hex));
+static void find_missing_of(const Build *build, const Step *step, bool *is_needed, json_t *missing) {
+    const StepFiles *files;
+    for (size_t n = 0; (files = step_files(step, n)); n++) {
+        if (must_export(build, files))
+            is_needed[files->from] = true;
+        for (size_t i = 0; i < json_array_size(files->uploads); i++)
+            if (!is_cached(build, json_string_value(json_array_get(files->uploads, i))))
+                json_array_append(missing, json_array_get(files->uploads, i));
+    }
 }
 
-/* Stages depend only on earlier ones, so one pass from the last finds all that are needed. */
+/* Stages depend only on earlier ones, so one pass from the last finds all that are needed. A step that
+ * follows a download that has not run yet counts as not cached. */
 static void find_missing(const Build *build, json_t *missing) {
     bool is_needed[MAX_STAGES] = {};
     is_needed[build->definition.n_stages - 1] = true;
@@ -76,13 +86,8 @@ static void find_missing(const Build *build, json_t *missing) {
         size_t first = is_needed[index] ? count_cached(build, stage) : stage->n_steps;
         if (is_needed[index] && first == 0 && stage->parent >= 0)
             is_needed[stage->parent] = true;
-        for (const Step *step = stage->steps + first; first < stage->n_steps; first++, step++) {
-            if (must_export(build, step))
-                is_needed[step->from] = true;
-            for (size_t i = 0; i < json_array_size(step->uploads); i++)
-                if (!is_cached(build, json_string_value(json_array_get(step->uploads, i))))
-                    json_array_append(missing, json_array_get(step->uploads, i));
-        }
+        for (size_t i = first; i < stage->n_steps; i++)
+            find_missing_of(build, &stage->steps[i], is_needed, missing);
     }
 }
 
@@ -122,12 +127,16 @@ static int make_spec(const Build *build, const Stage *stage, SandboxSpec *ret, E
     return 0;
 }
 
-/* Starts a sandbox on the stage's image as it is after `count` steps, whose files are `state`. */
+/* Starts a sandbox on the stage's image as it is after `count` steps, whose files are `state`. One that is
+ * offline has the policy that allows nothing, so not even root in it can reach anything. */
 static int start_builder(const Build *build, const Stage *stage, size_t count, const Files *state,
-                         Builder *builder, Error *err) {
+                         bool is_offline, Builder *builder, Error *err) {
     _draft_ Folder draft = {};
     _spec_ SandboxSpec spec = {};
+    _effective_policy_ EffectivePolicy *closed = effective_policy_from_json(NULL);
     TRY(make_spec(build, stage, &spec, err));
+    if (is_offline)
+        spec_set_policy(&spec, closed);
     TRY(draft_new(&draft, err));
     Folder disk = part_path(&draft, PART_DISK);
     TRY(state->of[PART_IMAGE] < 0
@@ -137,27 +146,35 @@ static int start_builder(const Build *build, const Stage *stage, size_t count, c
     return builder_start(builder, build->request->node, &spec, &draft, err);
 }
 
-static int open_content(const Build *build, const char *key, Error *err) {
-    Folder entry = entry_of(build, key);
-    int file = open_at(AT_FDCWD, part_path(&entry, PART_CONTENT).path, O_RDONLY, 0);
-    return file < 0 ? fail(err, -EAGAIN, "the build cache has lost an upload; build again") : file;
-}
-
-static int run_step(const Build *build, Builder *builder, const Step *step, Error *err) {
-    if (step->kind == STEP_RUN)
-        return builder_run(builder, step, build->definition.step_timeout, err);
-    if (step->from >= 0 || !step->uploads) {
-        _close_ int content =
-            step->from < 0 ? -1 : TRY(open_content(build, export_key(build, step).hex, err));
-        return builder_copy(builder, step, content, err);
-    }
-    for (size_t i = 0; i < json_array_size(step->uploads); i++) {
-        _close_ int content =
-            TRY(open_content(build, json_string_value(json_array_get(step->uploads, i)), err));
-        TRY(step->kind == STEP_LAYERS ? builder_apply_layer(builder, content, err)
-                                      : builder_copy(builder, step, content, err));
+static int apply_layers(const Build *build, Builder *builder, const json_t *uploads, Error *err) {
+    for (size_t i = 0; i < json_array_size(uploads); i++) {
+        Folder entry = entry_of(build, json_string_value(json_array_get(uploads, i)));
+        _close_ int content = TRY(cache_open_content(&entry, err));
+        TRY(builder_apply_layer(builder, content, err));
     }
     return 0;
+}
+
+static int copy_files(const Build *build, Builder *builder, const Step *step, Error *err) {
+    const char *key = step_files_key(&step->files);
+    const CopyDestination destination = {
+        step->to,          step->owner,
+        step->within,      step->mode,
+        step->mode_change, (step->unpacks ? FLAG_UNPACK : 0) | (step->replaces ? FLAG_REPLACE : 0)};
+    Folder entry = entry_of(build, key ?: "");
+    _close_ int content = key ? TRY(cache_open_content(&entry, err)) : -1;
+    return builder_copy(builder, &destination, content, err);
+}
+
+static int run_step(const Build *build, Mounts *mounts, const Step *step, Error *err) {
+    switch (step->kind) {
+    case STEP_LAYERS:
+        return apply_layers(build, mounts->builder, step->files.uploads, err);
+    case STEP_COPY:
+        return copy_files(build, mounts->builder, step, err);
+    default:
+        return mounts_run_step(mounts, step, build->definition.step_timeout, err);
+    }
 }
 
 static int make_read_only(const Folder *draft, Error *err) {
@@ -176,38 +193,101 @@ static int store_image(const Build *build, Builder *builder, const Step *step, i
     return folder_commit(&draft, &entry, err);
 }
 
-static int run_steps(const Build *build, const Stage *stage, size_t first, Error *err) {
-    _files_ Files state = FILES_CLOSED;
-    _builder_ Builder builder = {};
-    TRY(open_image_after(build, stage, first, &state, err));
-    TRY(start_builder(build, stage, first, &state, &builder, err));
-    if (state.of[PART_IMAGE] >= 0)
-        close(TRY(builder_flush(&builder, err)));
+static int report_step(const Build *build, const Step *step, bool is_in_cache) {
+    return report(build, json_pack("{ss, ss, sb, sI, sI}", "event", "step", "text", step->text, "cached",
+                                   is_in_cache, "number", (json_int_t)step->number, "count",
+                                   (json_int_t)build->definition.n_steps));
+}
 
-    for (size_t i = first; i < stage->n_steps; i++) {
+/* Runs the steps from `first` up to `end`. `state` is the image before them, and moves along. */
+static int run_steps(const Build *build, const Stage *stage, size_t first, size_t end, Files *state,
+                     Mounts *mounts, Error *err) {
+    Builder *builder = mounts->builder;
+    if (state->of[PART_IMAGE] >= 0 && !stage->holds_files_only)
+        TRY(builder_trust_gateway(builder, err));
+
+    for (size_t i = first; i < end; i++) {
         const Step *step = &stage->steps[i];
-        int base = i + 1 == stage->n_steps ? -1 : state.of[PART_IMAGE];
-        TRY(report(build, json_pack("{ss, ss, sb}", "event", "step", "text", step->text, "cached", false)));
-        int r = run_step(build, &builder, step, err) ?: store_image(build, &builder, step, base, err);
+        int base = i + 1 == stage->n_steps ? -1 : state->of[PART_IMAGE];
+        usec_t started = clock_now();
+        TRY(report_step(build, step, false));
+        int r = run_step(build, mounts, step, err)
+                    ?: (stage->holds_files_only ? 0 : builder_trust_gateway(builder, err))
+                    ?: store_image(build, builder, step, base, err);
         if (r < 0)
             return fail_context(err, r, "%.200s", step->text);
-        files_close(&state);
-        TRY(open_image_after(build, stage, i + 1, &state, err));
+        TRY(report(build, json_pack("{ss, sf}", "event", "done", "seconds",
+                                    (double)((clock_now() - started) / MSEC) / 1000)));
+        files_close(state);
+        TRY(open_image_after(build, stage, i + 1, state, err));
     }
     return 0;
 }
 
-static int export_files(const Build *build, const Step *step, Error *err) {
-    const Stage *source = &build->definition.stages[step->from];
+/* The first step from `first` on that needs another sandbox: a RUN that differs from the one before it in
+ * having a network. */
+static size_t end_of_sandbox(const Stage *stage, size_t first, bool *is_offline) {
+    const Step *last_run = NULL;
+    size_t end = first;
+    for (; end < stage->n_steps; end++) {
+        const Step *step = &stage->steps[end];
+        if (step->kind == STEP_RUN && last_run && step->is_offline != last_run->is_offline)
+            break;
+        last_run = step->kind == STEP_RUN ? step : last_run;
+    }
+    *is_offline = last_run && last_run->is_offline;
+    return end;
+}
+
+/* Runs as many steps from `*next` on as one sandbox can. As in BuildKit, the cache mounts keep what a step
+ * that failed has put there. It is not inlined, as build_stage() recurses and this frame is large. */
+__attribute__((noinline)) static int run_in_sandbox(const Build *build, const Stage *stage, size_t *next,
+                                                    Error *err) {
+    const BuildRequest *request = build->request;
     _files_ Files state = FILES_CLOSED;
     _builder_ Builder builder = {};
+    _effective_policy_ EffectivePolicy *policy = effective_policy_from_json(request->policy);
+    _mounts_ Mounts mounts = {&builder, request->node, request->tenant, policy};
+    bool is_offline;
+    size_t first = *next;
+    *next = end_of_sandbox(stage, first, &is_offline);
+    TRY(open_image_after(build, stage, first, &state, err));
+    TRY(start_builder(build, stage, first, &state, is_offline, &builder, err));
+    int r = run_steps(build, stage, first, *next, &state, &mounts, err);
+    int kept = r == -ECANCELED ? 0 : mounts_keep_caches(&mounts);
+    return r ?: kept;
+}
+
+/* Twice its disk is more than an honest guest could send. */
+static int store_files(const Build *build, Builder *builder, const char *root, const StepFiles *files,
+                       Error *err) {
     _upload_ Upload upload = UPLOAD_CLOSED;
-    Folder entry = entry_of(build, export_key(build, step).hex);
-    TRY(open_image_after(build, source, source->n_steps, &state, err));
-    TRY(start_builder(build, source, source->n_steps, &state, &builder, err));
+    Folder entry = entry_of(build, files->key.hex);
     TRY(upload_begin(&upload, err));
-    int r = builder_export(&builder, step->sources, &upload, err);
-    return r < 0 ? fail_context(err, r, "%.200s", step->text) : upload_commit(&upload, &entry, err);
+    TRY(builder_export(builder, root, files, 2 * builder->sandbox->spec.size.disk, &upload, err));
+    return upload_commit(&upload, &entry, err);
+}
+
+/* One sandbox exports all that the steps from `first` on take from the stage `from`. */
+__attribute__((noinline)) static int export_files(const Build *build, const Stage *stage, size_t first,
+                                                  int from, Error *err) {
+    const Stage *source = &build->definition.stages[from];
+    _files_ Files state = FILES_CLOSED;
+    _builder_ Builder builder = {};
+    TRY(open_image_after(build, source, source->n_steps, &state, err));
+    TRY(start_builder(build, source, source->n_steps, &state, false, &builder, err));
+    for (const Step *step = stage->steps + first; step < stage->steps + stage->n_steps; step++) {
+        const StepFiles *files;
+        for (size_t n = 0; (files = step_files(step, n)); n++) {
+            if (files->from != from || !must_export(build, files))
+                continue;
+            TRY(build_progress_note(&builder.progress, "reading the files for %s", step->text));
+            int r = store_files(build, &builder, "/", files, err);
+            if (r < 0)
+                return fail_context(err, r, "%.200s", step->text);
+        }
+    }
+    return 0;
 }
 
 static int fetch_template(const BuildRequest *request, Stage *stage, Error *err) {
@@ -226,9 +306,57 @@ static int store_template(const BuildRequest *request, const Folder *draft, Erro
     return image_store(request->node->config, draft, request->tenant, &transfer, err);
 }
 
+/* The sandbox has the template as its read-only image, which saves copying that. */
+static int start_downloader(const Build *build, Stage *tools, Builder *builder, Error *err) {
+    _draft_ Folder draft = {};
+    _spec_ SandboxSpec spec = {};
+    TRY(fetch_template(build->request, tools, err));
+    TRY(make_spec(build, tools, &spec, err));
+    TRY(draft_new(&draft, err));
+    TRY(link_image(&draft, tools->template.image, err));
+    TRY(ext4_make_disk(part_path(&draft, PART_DISK).path, tools->disk, err));
+    builder->progress = build->request->progress;
+    TRY(builder_start(builder, build->request->node, &spec, &draft, err));
+    return install_gateway_ca(&builder->sandbox->machine.channel, false, err);
+}
+
+static int download(const Build *build, Builder *builder, Step *step, Error *err) {
+    _free_ char *folder = xasprintf("/download-%zu/", step->number);
+    _hasher_ Hasher printed = {};
+    StepFiles *files = &step->files;
+    const BuildCommand command = {files->download, NULL, "root", folder, build->definition.step_timeout,
+                                  &printed};
+    TRY(build_progress_note(&builder->progress, "downloading for %s", step->text));
+    TRY(builder_copy(builder, &(CopyDestination){folder, .mode = -1}, -1, err));
+    TRY(builder_run(builder, &command, err));
+    files->printed = hasher_finish(&printed);
+    download_make_key(files);
+    folder[strlen(folder) - 1] = '\0';
+    return is_cached(build, files->key.hex) ? 0 : store_files(build, builder, folder, files, err);
+}
+
+/* Runs the downloads that use the template of the stage `from`. */
+static int download_all(Build *build, int from, Error *err) {
+    _builder_ Builder builder = {};
+    FOR_EACH_OF(stage, build->definition.stages, build->definition.n_stages)
+        FOR_EACH_OF(step, stage->steps, stage->n_steps) {
+            const StepFiles *files = &step->files;
+            if (!files->download || files->from != from ||
+                (files->is_pinned && is_cached(build, files->key.hex)))
+                continue;
+            TRY(builder.sandbox ? 0
+                                : start_downloader(build, &build->definition.stages[from], &builder, err));
+            int r = download(build, &builder, step, err);
+            if (r < 0)
+                return fail_context(err, r, "%.200s", step->text);
+        }
+    return 0;
+}
+
 /* Builds the stages that this one needs first, so that their sandboxes are gone before its own starts. */
 static int build_stage(Build *build, size_t index, Error *err) {
     Stage *stage = &build->definition.stages[index];
+    bool is_exported[MAX_STAGES] = {};
     if (build->is_done[index])
         return 0;
     size_t first = count_cached(build, stage);
@@ -237,14 +365,19 @@ static int build_stage(Build *build, size_t index, Error *err) {
     else if (first == 0 && stage->template.settings)
         TRY(fetch_template(build->request, stage, err));
     for (size_t i = first; i < stage->n_steps; i++) {
-        const Step *step = &stage->steps[i];
-        if (must_export(build, step))
-            TRY(build_stage(build, (size_t)step->from, err) ?: export_files(build, step, err));
+        const StepFiles *files;
+        for (size_t n = 0; (files = step_files(&stage->steps[i], n)); n++) {
+            if (!must_export(build, files) || is_exported[files->from])
+                continue;
+            TRY(build_stage(build, (size_t)files->from, err)
+                    ?: export_files(build, stage, i, files->from, err));
+            is_exported[files->from] = true;
+        }
     }
     for (size_t i = 0; i < first; i++)
-        TRY(report(build,
-                   json_pack("{ss, ss, sb}", "event", "step", "text", stage->steps[i].text, "cached", true)));
-    TRY(first < stage->n_steps ? run_steps(build, stage, first, err) : 0);
+        TRY(report_step(build, &stage->steps[i], true));
+    while (first < stage->n_steps)
+        TRY(run_in_sandbox(build, stage, &first, err));
     build->is_done[index] = true;
     return 0;
 }
@@ -312,6 +445,12 @@ static int run_build(Build *build, json_t *missing, Error *err) {
     find_missing(build, missing);
     if (json_array_size(missing) > 0)
         return 0;
+
+    for (int from = 0; from < (int)build->definition.n_stages; from++)
+        TRY(download_all(build, from, err));
+    build_definition_make_keys(&build->definition);
+    if (build->definition.ignores_cache)
+        mounts_drop_caches(&build->definition, request->tenant);
     return build_stage(build, build->definition.n_stages - 1, err) ?: publish(build, &name, err) ?: 1;
 }
 

@@ -1,5 +1,6 @@
 #include "template/build/builder.h"
 
+#include <inttypes.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -7,17 +8,34 @@
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/home.h"
-#include "guest_client/build.h"
 #include "guest_client/system.h"
+#include "guest_client/volumes.h"
+#include "image/ext4.h"
 #include "node/admission.h"
 #include "node/create.h"
 #include "sandbox/cold_boot.h"
 #include "sandbox/command.h"
 #include "sandbox/lifecycle.h"
+#include "store/sandboxes.h"
 #include "store/space.h"
+#include "store/volume_copies.h"
 
 #define GUARD_INTERVAL (100 * MSEC)
 #define GUEST_TIMEOUT (30 * MINUTE) /* for one reply, while it unpacks or flushes */
+
+enum {
+    SCRATCH_DRIVE = 0 /* a builder has no volumes */
+};
+
+int build_progress_note(const BuildProgress *progress, const char *format, ...) {
+    _buf_ Buf text = {};
+    va_list args;
+    va_start(args, format);
+    buf_vprintf(&text, format, args);
+    va_end(args);
+    return progress->report(progress->context,
+                            json_pack("{ss, so}", "event", "note", "text", json_sanitized(buf_str(&text))));
+}
 
 /* A build can simply be run again, so it is stopped well before a full disk would pause other sandboxes. */
 static void guard_disk(void *argument) {
@@ -30,8 +48,10 @@ static void guard_disk(void *argument) {
 }
 
 static int boot_draft(const Node *node, VmSize size, const Folder *draft, Error *err) {
-    _close_ int image = TRY(part_new(draft, PART_IMAGE, err));
-    if (ftruncate(image, GUEST_NO_IMAGE) < 0)
+    bool has_image = folder_has(draft, PART_IMAGE);
+    _close_ int image =
+        has_image ? part_open_readonly(draft, PART_IMAGE) : TRY(part_new(draft, PART_IMAGE, err));
+    if (image < 0 || (!has_image && ftruncate(image, GUEST_NO_IMAGE) < 0))
         return fail_errno(err, "cannot write to %s", home_path());
     return cold_boot(&(ColdBoot){node->driver, size, image}, draft, err);
 }
@@ -91,12 +111,41 @@ int builder_apply_layer(Builder *builder, int content, Error *err) {
     return send_content(&call, content, err);
 }
 
-int builder_copy(Builder *builder, const Step *step, int content, Error *err) {
+int builder_copy(Builder *builder, const CopyDestination *destination, int content, Error *err) {
     _call_ Call call = {};
-    const CopyDestination destination = {step->to, step->owner, step->within, step->mode};
     TRY(sandbox_wake(builder->sandbox, err));
-    TRY(guest_copy_in(channel_of(builder), &destination, &call, err));
+    TRY(guest_copy_in(channel_of(builder), destination, &call, err));
     return send_content(&call, content, err);
+}
+
+/* It goes into the drive as a volume's copy would, and is deleted with the sandbox. */
+int builder_add_scratch(Builder *builder, Error *err) {
+    Sandbox *sandbox = builder->sandbox;
+    const Machine *machine = &sandbox->machine;
+    const Folder work = sandbox_new_work_folder(&sandbox->folder);
+    const GuestMount mount = {SCRATCH_DRIVE, sandbox->spec.size.disk, GUEST_BUILD_SCRATCH, "root"};
+    _draft_ Folder draft = {};
+    if (builder->has_scratch)
+        return 0;
+    TRY(work_draft_new(&draft, err));
+    TRY(ext4_make_empty_image(part_path(&draft, PART_DISK).path, mount.size, err));
+    TRY(volume_copy_move_to_drive(&work, &draft, mount.drive, err));
+    TRY(sandbox_wake(sandbox, err));
+    TRY(machine->driver->resize_volume(&machine->vm, mount.drive, mount.size, err));
+    TRY(guest_mount_volume(channel_of(builder), &mount, err));
+    builder->has_scratch = true;
+    return 0;
+}
+
+int builder_mount(Builder *builder, const Buf *list, Call *call, Error *err) {
+    TRY(sandbox_wake(builder->sandbox, err));
+    return guest_mount_for_build(channel_of(builder), list, call, err);
+}
+
+int builder_unmount(Builder *builder, Call *call, Error *err) {
+    TRY(sandbox_wake(builder->sandbox, err));
+    TRY(call_end_input(call, after(GUEST_TIMEOUT), err));
+    return call_wait_done(call, after(GUEST_TIMEOUT), err);
 }
 
 static int check_exit(const CommandEvent *end, Error *err) {
@@ -107,43 +156,67 @@ static int check_exit(const CommandEvent *end, Error *err) {
     return end->status == 0 ? 0 : fail(err, -EINVAL, "it exited with %d", end->status);
 }
 
-int builder_run(Builder *builder, const Step *step, usec_t timeout, Error *err) {
+static int report_output(const Builder *builder, Str data) {
+    _buf_ Buf text = {};
+    base64_encode(&text, data);
+    return builder->progress.report(builder->progress.context,
+                                    json_pack("{ss, ss}", "event", "output", "data", buf_cstr(&text)));
+}
+
+int builder_run(Builder *builder, const BuildCommand *what, Error *err) {
     _strv_ Strv argv = {};
     _command_ Command command = {};
-    TRY(json_to_strv(step->argv, "argv", SIZE_MAX, &argv, err));
-    const CommandSpec spec = {argv, step->env, step->user, step->cwd, timeout, FLAG_OWN | FLAG_FOLLOW};
+    TRY(json_to_strv(what->argv, "argv", SIZE_MAX, &argv, err));
+    const CommandSpec spec = {argv, what->env, what->user, what->cwd, what->timeout, FLAG_OWN | FLAG_FOLLOW};
     TRY(sandbox_wake(builder->sandbox, err));
     TRY(command_start(builder->sandbox, &spec, &command, err));
 
     CommandEvent event;
     while (TRY(command_next(&command, &event, err))) {
-        _buf_ Buf text = {};
-        base64_encode(&text, event.data);
-        if (event.data.len > 0)
-            TRY(builder->progress.report(builder->progress.context,
-                                         json_pack("{ss, ss}", "event", "output", "data", buf_cstr(&text))));
+        if (event.kind == COMMAND_STDOUT && what->printed)
+            hasher_add(what->printed, event.data);
+        else if (event.data.len > 0)
+            TRY(report_output(builder, event.data));
     }
-    TRY(check_exit(&event, err));
-    return guest_signal(channel_of(builder), command.pid, SIGKILL, err);
+    int r = guest_signal(channel_of(builder), command.pid, SIGKILL, err);
+    return check_exit(&event, err) ?: r;
 }
 
-int builder_export(Builder *builder, const json_t *sources, Upload *upload, Error *err) {
-    _strv_ Strv patterns = {};
+static void selection_free(CopySelection *selection) {
+    strv_free(&selection->patterns);
+    strv_free(&selection->excluded);
+}
+
+int builder_export(Builder *builder, const char *root, const StepFiles *files, uint64_t limit, Upload *upload,
+                   Error *err) {
+    _cleanup_(selection_free)
+        CopySelection selection = {root, .keeps_parents = files && files->keeps_parents};
     _call_ Call call = {};
-    TRY(json_to_strv(sources, "sources", SIZE_MAX, &patterns, err));
+    if (files) {
+        TRY(json_to_strv(files->sources, "sources", SIZE_MAX, &selection.patterns, err));
+        TRY(json_to_strv(files->excluded, "exclude", SIZE_MAX, &selection.excluded, err));
+    } else {
+        STRV_ADD(&selection.patterns, ".");
+    }
     TRY(sandbox_wake(builder->sandbox, err));
-    TRY(guest_copy_out(channel_of(builder), &patterns, &call, err));
+    TRY(guest_copy_out(channel_of(builder), &selection, &call, err));
+    uint64_t size = 0;
     for (Str piece; TRY(call_read(&call, &piece, after(GUEST_TIMEOUT), err));) {
-        if (upload->size > 2 * builder->sandbox->spec.size.disk) /* more than an honest guest could have */
-            return call_protocol_error(err);
+        if ((size += piece.len) > limit)
+            return fail(err, -EFBIG, "it takes more than %" PRIu64 " MiB; give the build a larger --disk",
+                        limit / MIB);
         TRY(upload_add(upload, piece, err));
     }
     return 0;
 }
 
+int builder_trust_gateway(Builder *builder, Error *err) {
+    TRY(sandbox_wake(builder->sandbox, err));
+    return install_gateway_ca(channel_of(builder), true, err);
+}
+
 int builder_flush(Builder *builder, Error *err) {
     TRY(sandbox_wake(builder->sandbox, err));
-    TRY(install_gateway_ca(channel_of(builder), FLAG_RECURSIVE, err));
     TRY(guest_sync(channel_of(builder), GUEST_TIMEOUT, err));
     return part_open(&builder->sandbox->folder, PART_DISK, err);
 }

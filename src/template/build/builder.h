@@ -3,6 +3,7 @@
  * filesystem. Every function yields. */
 #pragma once
 
+#include "guest_client/build.h"
 #include "node/node.h"
 #include "store/build_cache.h"
 #include "template/build/definition.h"
@@ -13,14 +14,19 @@ typedef struct {
     void *context;
 } BuildProgress;
 
+/* Reports a line of text that belongs to no step's output. */
+int build_progress_note(const BuildProgress *progress, const char *format, ...) _printf_(2, 3);
+
 /* Starts zeroed, but for `progress`. */
 typedef struct {
     Sandbox *sandbox;
     FiberGroup disk_guard;
     BuildProgress progress;
+    bool has_scratch;
 } Builder;
 
-/* Boots from the draft's PART_DISK, which becomes the sandbox's. `spec` is left empty. */
+/* Boots from the draft's PART_DISK, which becomes the sandbox's. If the draft also has a PART_IMAGE, the disk
+ * is only a layer over that, as in other sandboxes. `spec` is left empty. */
 int builder_start(Builder *builder, Node *node, SandboxSpec *spec, const Folder *draft, Error *err);
 
 /* Removes the sandbox, if there is one. */
@@ -29,14 +35,34 @@ void builder_stop(Builder *builder);
 
 /* `content` is a file that holds a tar stream. For a copy that only makes its folder, it is -1. */
 int builder_apply_layer(Builder *builder, int content, Error *err);
-int builder_copy(Builder *builder, const Step *step, int content, Error *err);
+int builder_copy(Builder *builder, const CopyDestination *destination, int content, Error *err);
 
-/* Runs a RUN step, and then kills whatever that has left running. */
-int builder_run(Builder *builder, const Step *step, usec_t timeout, Error *err);
+/* Mounts an empty drive of the disk's size at GUEST_BUILD_SCRATCH, unless that has been done. What is written
+ * there is no part of the image, not even as free blocks. */
+int builder_add_scratch(Builder *builder, Error *err);
 
-/* Writes a tar stream of the files that the patterns in `sources` match, for another stage's COPY --from. */
-int builder_export(Builder *builder, const json_t *sources, Upload *upload, Error *err);
+/* As guest_mount_for_build(). The second removes the mounts. */
+int builder_mount(Builder *builder, const Buf *list, Call *call, Error *err);
+int builder_unmount(Builder *builder, Call *call, Error *err);
 
-/* Adds the gateway's CA to any new trust stores in the image, and flushes it. Returns a descriptor for the
- * image, which the caller closes. */
+typedef struct {
+    const json_t *argv;
+    json_t *env;
+    const char *user, *cwd;
+    usec_t timeout;
+    Hasher *printed; /* gets its stdout, which is otherwise reported; may be NULL */
+} BuildCommand;
+
+/* Runs a command, and then kills whatever that has left running. */
+int builder_run(Builder *builder, const BuildCommand *command, Error *err);
+
+/* Writes a tar stream of the files below `root` that `files` selects, or of all if that is NULL. Fails with
+ * -EFBIG beyond `limit` bytes. */
+int builder_export(Builder *builder, const char *root, const StepFiles *files, uint64_t limit, Upload *upload,
+                   Error *err);
+
+/* Adds the gateway's CA to any new trust stores in the image. */
+int builder_trust_gateway(Builder *builder, Error *err);
+
+/* Returns a descriptor for the image, which the caller closes. */
 int builder_flush(Builder *builder, Error *err);

@@ -16,9 +16,13 @@ typedef struct {
     /* Gives the template's description, or -ENOENT. */
     int (*find_template)(const char *name, json_t **ret, Error *err);
     json_t *warnings; /* an array, which gets a line for each */
+
+    /* Named contexts; may be NULL. Each is a folder, docker-image://REFERENCE or oci-layout://DIR[:TAG]. */
+    const json_t *contexts;
 } CompileOptions;
 
-/* Each adds "stages", "user", "workdir" and "env" to `definition`. `name` is the file's, for messages. */
+/* Each adds "stages", "user", "workdir" and "env" to `definition`, and "onbuild" if there are triggers.
+ * `name` is the file's, for messages. */
 int compile_dockerfile(const CompileOptions *options, const char *name, Str text, json_t *definition,
                        Error *err);
 int compile_image(const CompileOptions *options, const char *reference, json_t *definition, Error *err);

@@ -28,10 +28,19 @@ void build_inputs_free(BuildInputs *inputs);
 int build_inputs_add_image(BuildInputs *inputs, const char *reference, const RegistryAccess *access,
                            json_t *uploads, const json_t **config, Error *err);
 
-/* Appends one key for all the files that match, if any do. For ADD, `archives` is not NULL, and each file
- * that is a tar archive gets a key of its own there instead. */
-int build_inputs_add_files(BuildInputs *inputs, const Strv *patterns, json_t *uploads, json_t *archives,
-                           Error *err);
+/* Which files a COPY takes; see archive/copy_sources.h. */
+typedef struct {
+    const Strv *patterns, *excluded;
+    bool keeps_parents;
+} FileSelection;
+
+/* Appends one key for all the files that match, if any do. `folder` is NULL for the build's own context.
+ * Another has its own .dockerignore. */
+int build_inputs_add_files(BuildInputs *inputs, const char *folder, const FileSelection *selection,
+                           json_t *uploads, Error *err);
+
+/* Appends the key of one file with that name and content, for a here-document. */
+int build_inputs_add_text(BuildInputs *inputs, const char *name, Str content, json_t *uploads, Error *err);
 
 /* What a key stands for, for a progress message. */
 const char *build_inputs_describe(const BuildInputs *inputs, const char *key);

@@ -1,21 +1,114 @@
 #include "template/dockerfile/parse.h"
 
 #include "base/alloc.h"
+#include "template/dockerfile/words.h"
 
 enum {
     MAX_INSTRUCTIONS = 10000,
-    MAX_WORD = 1 * MIB,
-    MAX_LOOKED_UP = 4 * MAX_WORD,
-    MAX_NESTING = 16,
+    MAX_FLAGS = 1024, /* of one instruction, and so is the next */
+    MAX_DOCUMENTS = 256,
 };
 
-static Str take_word(Str *text) {
+typedef struct {
+    Dockerfile *file;
+    Str rest;
+    unsigned line; /* the number of the last one taken */
+} Parser;
+
+static bool take_line(Parser *parser, Str *ret) {
+    parser->line++;
+    return str_next(&parser->rest, '\n', ret);
+}
+
+static int check_text(Str text, Error *err) {
+    return str_is_utf8(text) && !str_has(text, '\0')
+               ? 0
+               : fail(err, -EINVAL, "this is not text; save the file as UTF-8");
+}
+
+static Str without_tabs(Str line) {
+    while (str_strip_prefix(&line, STR("\t"))) {
+    }
+    return line;
+}
+
+void here_document_text(const HereDocument *document, Buf *out) {
+    for (Str rest = str_from(document->body), line; str_next(&rest, '\n', &line);) {
+        buf_append(out, document->strips_tabs ? without_tabs(line) : line);
+        buf_append(out, STR("\n"));
+    }
+}
+
+static int read_body(Parser *parser, HereDocument *document, Error *err) {
+    Str start = parser->rest;
+    for (Str line; take_line(parser, &line);) {
+        if (!str_equal(document->strips_tabs ? without_tabs(line) : line, str_from(document->name)))
+            continue;
+        Str body = str_head(start, (size_t)(line.ptr - start.ptr));
+        document->body = str_dup(body);
+        return check_text(body, err);
+    }
+    return fail(err, -EINVAL, "the here-document has no end; add a line with nothing but %.50s",
+                document->name);
+}
+
+/* Does nothing unless `word` opens a here-document: [N]<<[-]NAME. */
+static int add_here_document(Parser *parser, Instruction *instruction, Str word, Error *err) {
+    Str name = word;
+    while (name.len > 0 && is_digit(name.ptr[0]))
+        name = str_skip(name, 1);
+    if (!str_strip_prefix(&name, STR("<<")))
+        return 0;
+    bool strips_tabs = str_strip_prefix(&name, STR("-"));
+    name = str_trim(name);
+    if (name.len == 0 || str_has(name, '<'))
+        return 0;
+    if (instruction->n_documents == MAX_DOCUMENTS)
+        return fail(err, -E2BIG, "it has more than %d here-documents; use fewer", MAX_DOCUMENTS);
+
+    _buf_ Buf plain = {};
+    word_unquote(name, '\\', &plain);
+    HereDocument *document = APPEND(instruction->documents, instruction->n_documents);
+    *document = (HereDocument){str_dup(word), str_dup(buf_str(&plain)), .strips_tabs = strips_tabs,
+                               .is_quoted = str_has(name, '"') || str_has(name, '\'')};
+    return read_body(parser, document, err);
+}
+
+static int add_here_documents(Parser *parser, Instruction *instruction, Error *err) {
+    const char *keyword = instruction->keyword;
+    if (instruction->list || !(streq(keyword, "RUN") || streq(keyword, "COPY") || streq(keyword, "ADD")))
+        return 0;
+    bool is_arithmetic = false; /* in $((1 << 20)), "<<" is a shift */
+    for (Str rest = str_from(instruction->rest), word; word_next(&rest, '\\', &word);) {
+        TRY(is_arithmetic ? 0 : add_here_document(parser, instruction, word, err));
+        is_arithmetic =
+            (is_arithmetic || memmem(word.ptr, word.len, "$((", 3)) && !memmem(word.ptr, word.len, "))", 2);
+    }
+    return 0;
+}
+
+static void take_keyword(Str *text, Instruction *instruction) {
+    _buf_ Buf keyword = {};
     size_t length = 0;
     while (length < text->len && !is_blank(text->ptr[length]))
         length++;
-    Str word = str_head(*text, length);
+    buf_append_upper(&keyword, str_head(*text, length));
+    STR_COPY(instruction->keyword, buf_str(&keyword));
+    text_sanitize(instruction->keyword);
     *text = str_trim(str_skip(*text, length));
-    return word;
+}
+
+/* A bare "--" ends the flags. */
+static int take_flags(Str *text, char escape, Strv *flags, Error *err) {
+    for (Str word;
+         str_equal(str_head(*text, 2), STR("--")) && word_next(text, escape, &word) && word.len > 2;) {
+        _buf_ Buf flag = {};
+        if (flags->count == MAX_FLAGS)
+            return fail(err, -E2BIG, "it has more than %d flags; use fewer", MAX_FLAGS);
+        word_unquote(str_skip(word, 2), escape, &flag);
+        strv_add(flags, buf_str(&flag));
+    }
+    return 0;
 }
 
 static json_t *as_list(const char *text) {
@@ -27,164 +120,122 @@ static json_t *as_list(const char *text) {
     return json_is_array(list) ? TAKE(list) : NULL;
 }
 
-static int add_instruction(Dockerfile *file, unsigned line, Str text, Error *err) {
-    if (!str_is_utf8(text) || str_has(text, '\0'))
-        return fail(err, -EINVAL, "line %u: this is not text; save the file as UTF-8", line);
+static char *trigger_text(Str line, const Instruction *instruction) {
+    _buf_ Buf text = {};
+    buf_append(&text, line);
+    FOR_EACH_OF(document, instruction->documents, instruction->n_documents)
+        buf_printf(&text, "\n%s%s", document->body, document->name);
+    return str_dup(buf_str(&text));
+}
+
+static int add_instruction(Parser *parser, unsigned line, Str text, Error *err) {
+    Dockerfile *file = parser->file;
+    TRY(check_text(text, err));
     if (file->count == MAX_INSTRUCTIONS)
-        return fail(err, -E2BIG, "line %u: there are more than %d instructions; use fewer", line,
-                    MAX_INSTRUCTIONS);
+        return fail(err, -E2BIG, "there are more than %d instructions; use fewer", MAX_INSTRUCTIONS);
     Instruction *instruction = APPEND(file->instructions, file->count);
-    _buf_ Buf keyword = {};
-    text = str_trim(text);
-    buf_append_upper(&keyword, take_word(&text));
     instruction->line = line;
-    STR_COPY(instruction->keyword, buf_str(&keyword));
-    while (str_strip_prefix(&text, STR("--")))
-        strv_add(&instruction->flags, take_word(&text));
+    take_keyword(&text, instruction);
+
+    Str trigger = streq(instruction->keyword, "ONBUILD") ? text : STR("");
+    if (trigger.len > 0)
+        take_keyword(&text, instruction);
+    TRY(take_flags(&text, file->escape, &instruction->flags, err));
     instruction->rest = str_dup(text);
     instruction->list = as_list(instruction->rest);
+    TRY(add_here_documents(parser, instruction, err));
+    instruction->trigger = trigger.len > 0 ? trigger_text(trigger, instruction) : NULL;
     return 0;
 }
 
-/* Returns 1 if the line is a parser directive. Those come first, even before comments and blank lines. Only
- * `escape` has any effect. */
-static int parse_directive(Dockerfile *file, unsigned number, Str line, Error *err) {
+/* Returns 1 if the line is a parser directive. Any other line, even an unknown directive, ends them. */
+static int parse_directive(Dockerfile *file, Str line, unsigned *seen, Error *err) {
+    static const char *const names[] = {"syntax", "escape", "check"};
     Str name, value;
-    if (!str_strip_prefix(&line, STR("#")) || !str_cut(line, '=', &name, &value) ||
-        !str_is_word(str_trim(name), ""))
+    size_t kind = 0;
+    if (!str_strip_prefix(&line, STR("#")) || !str_cut(line, '=', &name, &value))
         return 0;
+    while (kind < COUNT(names) && !str_equal_nocase(str_trim(name), str_from(names[kind])))
+        kind++;
     value = str_trim(value);
-    if (!str_equal_nocase(str_trim(name), STR("escape")))
+    if (kind == COUNT(names) || value.len == 0)
+        return 0;
+    if (*seen >> kind & 1)
+        return fail(err, -EINVAL, "the %s directive is given twice; keep one", names[kind]);
+    *seen |= 1U << kind;
+
+    if (streq(names[kind], "syntax"))
+        file->syntax = str_dup(value);
+    if (!streq(names[kind], "escape"))
         return 1;
     if (!str_equal(value, STR("\\")) && !str_equal(value, STR("`")))
-        return fail(err, -EINVAL, "line %u: the escape must be a backslash or a backtick", number);
+        return fail(err, -EINVAL, "the escape must be a backslash or a backtick");
     file->escape = value.ptr[0];
     return 1;
 }
 
-int dockerfile_parse(Str text, Dockerfile *file, Error *err) {
+/* Cuts off the escape that continues a line. One that is itself escaped does not. */
+static bool strip_continuation(Str *line, char escape) {
+    Str bare = str_trim(*line), mark = {&escape, 1};
+    if (!str_strip_suffix(&bare, mark) || str_strip_suffix(&bare, mark))
+        return false;
+    line->len = (size_t)(bare.ptr - line->ptr) + bare.len;
+    return true;
+}
+
+/* `*first` is the number of the line at which the current instruction or directive begins. */
+static int parse_lines(Parser *parser, unsigned *first, Error *err) {
     _buf_ Buf joined = {};
-    unsigned number = 0, first = 0;
-    bool allows_directives = true;
-    file->escape = '\\';
-    for (Str line; str_next(&text, '\n', &line);) {
-        number++;
+    unsigned directives = 0;
+    bool allows_directives = true, continues = false;
+    for (Str line; take_line(parser, &line);) {
         Str bare = str_trim(line);
-        allows_directives = allows_directives && TRY(parse_directive(file, number, bare, err));
+        *first = continues ? *first : parser->line;
+        allows_directives = allows_directives && TRY(parse_directive(parser->file, bare, &directives, err));
         if (bare.len == 0 || bare.ptr[0] == '#')
             continue;
 
-        bool continues = bare.ptr[bare.len - 1] == file->escape;
-        first = first ?: number;
-        buf_append(&joined, continues ? (Str){line.ptr, (size_t)(bare.ptr - line.ptr) + bare.len - 1} : line);
+        continues = strip_continuation(&line, parser->file->escape);
+        buf_append(&joined, line);
         if (continues)
             continue;
-        TRY(add_instruction(file, first, buf_str(&joined), err));
+        TRY(add_instruction(parser, *first, str_trim(buf_str(&joined)), err));
         buf_clear(&joined);
-        first = 0;
     }
-    return str_trim(buf_str(&joined)).len > 0 ? add_instruction(file, first, buf_str(&joined), err) : 0;
+    Str last = str_trim(buf_str(&joined));
+    return last.len > 0 ? add_instruction(parser, *first, last, err) : 0;
+}
+
+int dockerfile_parse(Str text, Dockerfile *file, Error *err) {
+    unsigned line = 0;
+    file->escape = '\\';
+    int r = parse_lines(&(Parser){file, text}, &line, err);
+    return r < 0 ? fail_context(err, r, "line %u", line) : 0;
 }
 
 void dockerfile_free(Dockerfile *file) {
     FOR_EACH_OF(instruction, file->instructions, file->count) {
+        FOR_EACH_OF(document, instruction->documents, instruction->n_documents) {
+            free(document->marker);
+            free(document->name);
+            free(document->body);
+        }
+        free(instruction->documents);
         strv_free(&instruction->flags);
         free(instruction->rest);
+        free(instruction->trigger);
         json_decref(instruction->list);
     }
     free(file->instructions);
+    free(file->syntax);
 }
 
-void words_split(Str text, char escape, Strv *out) {
-    for (size_t end; (text = str_trim(text)).len > 0; text = str_skip(text, end)) {
-        char quote = 0;
-        for (end = 0; end < text.len && (quote || !is_blank(text.ptr[end])); end++) {
-            char c = text.ptr[end];
-            if (c == escape && quote != '\'')
-                end++;
-            else if (quote ? c == quote : c == '"' || c == '\'')
-                quote = (char)(quote ? 0 : c);
-        }
-        strv_add(out, str_head(text, end));
+const char *instruction_next_flag(const Instruction *instruction, const char *name, size_t *index) {
+    while (*index < instruction->flags.count) {
+        Str given, value;
+        bool has_value = str_cut(str_from(instruction->flags.items[(*index)++]), '=', &given, &value);
+        if (str_equal(given, str_from(name)))
+            return has_value ? value.ptr : "true";
     }
-}
-
-typedef struct {
-    Str rest;
-    char escape;
-    const json_t *variables;
-    unsigned depth;
-    Error *err;
-    size_t looked_up; /* bytes of values, used or not */
-} Expansion;
-
-static char take_char(Expansion *expansion) {
-    char c = (char)(expansion->rest.len ? expansion->rest.ptr[0] : 0);
-    expansion->rest = str_skip(expansion->rest, 1);
-    return c;
-}
-
-static void put_char(Buf *out, char c) {
-    buf_append(out, (Str){&c, c != 0});
-}
-
-static int expand_until(Expansion *expansion, char end, Buf *out);
-
-/* ${NAME-word}, ${NAME+word} and ${NAME?word}. With a colon, an empty variable counts as one that is not set.
- */
-static int apply_modifier(Expansion *expansion, Str name, const char *value, Buf *out) {
-    _buf_ Buf word = {};
-    bool is_set = str_strip_prefix(&expansion->rest, STR(":")) ? value && *value : value != NULL;
-    char modifier = take_char(expansion);
-    if (!modifier || !strchr("-+?", modifier) || ++expansion->depth > MAX_NESTING)
-        return fail(expansion->err, -EINVAL, "that form of ${%.*s} is not supported; use :-, :+ or :?",
-                    STR_ARG(name));
-    TRY(expand_until(expansion, '}', &word));
-    expansion->depth--;
-    if (modifier == '?' && !is_set)
-        return fail(expansion->err, -EINVAL, "%.*s is not set: %.200s", STR_ARG(name), buf_cstr(&word));
-    buf_append(out, (modifier == '+') == is_set ? buf_str(&word) : str_from(is_set ? value : NULL));
-    return 0;
-}
-
-static int expand_variable(Expansion *expansion, Buf *out) {
-    bool has_braces = str_strip_prefix(&expansion->rest, STR("{"));
-    Str name = str_head(expansion->rest, 0);
-    while (name.len < expansion->rest.len && (is_alnum(name.ptr[name.len]) || name.ptr[name.len] == '_'))
-        name.len++;
-    expansion->rest = str_skip(expansion->rest, name.len);
-    const char *value = json_string_value(json_object_getn(expansion->variables, name.ptr, name.len));
-    if ((expansion->looked_up += str_from(value).len) > MAX_LOOKED_UP)
-        return fail(expansion->err, -E2BIG, "a word grows beyond 1 MiB; shorten it");
-    if (has_braces && !str_strip_prefix(&expansion->rest, STR("}")))
-        return apply_modifier(expansion, name, value, out);
-    buf_append(out, name.len > 0 || has_braces ? str_from(value) : STR("$"));
-    return 0;
-}
-
-/* Within double quotes an escape counts only before what is special there, and within single ones nothing is.
- */
-static int expand_until(Expansion *expansion, char end, Buf *out) {
-    for (char c; (c = take_char(expansion)) != end;) {
-        const char *next = expansion->rest.len ? expansion->rest.ptr : "";
-        if (c == 0 || buf_len(out) > MAX_WORD)
-            return c ? fail(expansion->err, -E2BIG, "a word grows beyond 1 MiB; shorten it")
-                     : fail(expansion->err, -EINVAL, "a closing %c is missing; add it", end);
-        if (end != '\'' && c == '$')
-            TRY(expand_variable(expansion, out));
-        else if (end != '\'' && c == expansion->escape &&
-                 (end != '"' || *next == '"' || *next == '$' || *next == c))
-            put_char(out, take_char(expansion));
-        else if (end != '\'' && end != '"' && (c == '"' || c == '\''))
-            TRY(expand_until(expansion, c, out));
-        else
-            put_char(out, c);
-    }
-    return 0;
-}
-
-int word_expand(Str word, char escape, const json_t *variables, Buf *out, Error *err) {
-    Expansion expansion = {word, escape, variables, 0, err};
-    TRY(expand_until(&expansion, 0, out));
-    return (int)expansion.looked_up;
+    return NULL;
 }

@@ -1,22 +1,24 @@
-#include "template/dockerfile/dockerignore.h"
+#include "archive/dockerignore.h"
 
 #include <fnmatch.h>
 
 #include "base/alloc.h"
 #include "base/fs.h"
 
+void dockerignore_add(Str pattern, Strv *patterns) {
+    pattern = str_trim(pattern);
+    bool is_exception = str_strip_prefix(&pattern, STR("!"));
+    _free_ char *clean = path_clean(str_trim(pattern));
+    /* A leading "**" crosses folders even when it is not a whole part, as in "**.log". */
+    bool crosses = strncmp(clean, "**", 2) == 0 && clean[2] && clean[2] != '/';
+    if (*clean)
+        strv_addf(patterns, "%c%s%s", is_exception ? '!' : ' ', crosses ? "**/" : "", clean + crosses);
+}
+
 void dockerignore_parse(Str text, Strv *patterns) {
-    for (Str line; str_next(&text, '\n', &line);) {
-        if (line.len > 0 && line.ptr[0] == '#')
-            continue;
-        line = str_trim(line);
-        bool is_exception = str_strip_prefix(&line, STR("!"));
-        _free_ char *clean = path_clean(str_trim(line));
-        /* A leading "**" crosses folders even when it is not a whole part, as in "**.log". */
-        bool crosses = strncmp(clean, "**", 2) == 0 && clean[2] && clean[2] != '/';
-        if (*clean)
-            strv_addf(patterns, "%c%s%s", is_exception ? '!' : ' ', crosses ? "**/" : "", clean + crosses);
-    }
+    for (Str line; str_next(&text, '\n', &line);)
+        if (line.len > 0 && line.ptr[0] != '#')
+            dockerignore_add(line, patterns);
 }
 
 static size_t count_parts(Str text) {
