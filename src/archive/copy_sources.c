@@ -3,10 +3,12 @@
 #include <fnmatch.h>
 
 #include "archive/dockerignore.h"
+#include "base/alloc.h"
 #include "base/fd.h"
 #include "base/fs.h"
 
 #define WILDCARDS "*?["
+#define PARENT_SUFFIX "/./"
 
 /* The search for one pattern. */
 typedef struct {
@@ -31,8 +33,11 @@ static bool is_left_out(TarChoice choice, const struct stat *status) {
 
 static void add_source(CopySources *sources, const char *path, const char *name, bool is_parent) {
     STRV_ADD(&sources->found.paths, path);
-    STRV_ADD(&sources->found.names, name);
-    ARRAY_PUSH(&sources->is_parent, is_parent);
+    strv_addf(&sources->found.names, "%s%s", name, is_parent ? PARENT_SUFFIX : "");
+}
+
+bool copy_name_is_parent(const char *name) {
+    return str_strip_suffix(&(Str){name, strlen(name)}, STR(PARENT_SUFFIX));
 }
 
 static void drop_last(Strv *list) {
@@ -60,12 +65,11 @@ static void add_with_parents(Search *search, const char *path, const char *name)
         search->has_match |= choice == TAR_KEEP;
         if (choice == TAR_KEEP)
             continue;
-        size_t count = sources->is_parent.count;
+        size_t count = sources->found.paths.count;
         add_with_parents(search, inner_path, inner_name);
-        if (sources->is_parent.count == count) {
+        if (sources->found.paths.count == count) {
             drop_last(&sources->found.paths);
             drop_last(&sources->found.names);
-            sources->is_parent.count--;
         }
     }
 }
@@ -141,7 +145,7 @@ int copy_sources_add(CopySources *sources, const char *pattern, Error *err) {
 static TarChoice choose(const void *context, size_t index, const char *path) {
     const CopySources *sources = context;
     const char *below = path + strlen(sources->found.paths.items[index]);
-    if (*below && sources->is_parent.items[index])
+    if (*below && copy_name_is_parent(sources->found.names.items[index]))
         return TAR_SKIP;
     _free_ char *name = xasprintf("%s%s", sources->found.names.items[index], below);
     TarChoice by_path = choose_by_path(sources, path),
@@ -164,5 +168,4 @@ void copy_sources_free(CopySources *sources) {
     strv_free(&sources->ignored);
     strv_free(&sources->excluded);
     tar_sources_free(&sources->found);
-    free(sources->is_parent.items);
 }

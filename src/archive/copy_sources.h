@@ -3,7 +3,6 @@
 #pragma once
 
 #include "archive/pack.h"
-#include "base/alloc.h"
 
 /* Fill in the first group, and leave the rest zero. It owns all that it points to. */
 typedef struct {
@@ -13,13 +12,16 @@ typedef struct {
     bool keeps_parents; /* COPY --parents */
 
     TarSources found;
-    ARRAY_OF(bool) is_parent; /* for each that was found: it is a folder that goes without its contents */
 } CopySources;
 
 /* Adds what `pattern` matches. A folder gets the name ".", so that its contents are copied, and a file gets
  * its base name. With `keeps_parents` each gets its path instead: from the root, or from the pattern's "/./".
  * Only a pattern with wildcards may match nothing. */
 int copy_sources_add(CopySources *sources, const char *pattern, Error *err);
+
+/* Whether that is the name, in a stream, of a folder that only leads to what was matched. It goes without its
+ * other contents, and leaves alone a folder that is already at its destination. */
+bool copy_name_is_parent(const char *name);
 
 /* `is_for_digest` is as in TarSources. */
 int copy_sources_pack(const CopySources *sources, bool is_for_digest, TarStream out, Error *err);

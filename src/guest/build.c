@@ -249,7 +249,8 @@ static int make_room(const Extraction *extraction, struct archive_entry *entry, 
 
     /* Below the destination, a folder that exists takes the new one's owner and mode. */
     if (is_folder(path) && (makes_folder || !*clean))
-        return *clean && S_ISDIR(old.st_mode) && !field_get(extraction->fields, TAG_TARGET).len;
+        return *clean && !copy_name_is_parent(name) && S_ISDIR(old.st_mode) &&
+               !field_get(extraction->fields, TAG_TARGET).len;
     if (makes_folder == S_ISDIR(old.st_mode) || field_get(extraction->fields, TAG_TARGET).len)
         return 1;
     if (!extraction->replaces)

@@ -158,6 +158,7 @@ COPY --from=files --link --exclude=x/y / whole/
 COPY --exclude=*.txt --exclude=z hom* x/y excluded/
 RUN mkdir -p modes/z && mkdir clash && touch clash/z
 COPY --chmod=u=rwX,g=rX,o= --chown=1200 x/y modes/
+COPY --parents x/y/./z/d.txt modes/
 COPY --link x/y clash/
 COPY --from=other note other
 ADD archives/* unpacked/
@@ -222,7 +223,8 @@ USER 4321
         "excluded/home.c": "0:0 644 home.c",
         "excluded/c.md": "0:0 644 x/y/c.md",
         "modes/z": "1200:1200 750",
-        **{f"modes/{name}": f"1200:1200 640 x/y/{name}" for name in ("b.txt", "c.md", "z/d.txt")},
+        **{f"modes/{name}": f"1200:1200 640 x/y/{name}" for name in ("b.txt", "c.md")},
+        "modes/z/d.txt": "0:0 644 x/y/z/d.txt",
         **{f"clash/{name}": f"0:0 644 x/y/{name}" for name in ("b.txt", "c.md", "z/d.txt")},
         "other": "0:0 644 named",
         **{f"unpacked/in{name}": "9:0 640 packed" for name in codings},
@@ -364,6 +366,8 @@ def repository(tmp_path, certificate, token):
     for command in ("init -q -b main", "add .", "commit -qm First", "tag -am Release v1"):
         git(command)
     write(work, README="newest")
+    git("clone -q --bare . ../library.git")
+    git("-c protocol.file.allow=always submodule -q add ../library.git library")
     git("commit -qam Second")
     with running(GitServer(work.parent, certificate, "bot", token)) as server:
         yield f"git.test:{server.port}", git
@@ -405,9 +409,10 @@ ADD {site}/version {site}/redirect?/version /out/
         "docs/run.sh": "1200:1300 755 script",
         **dict.fromkeys(["version", "redirect"], "0:0 600 first"),
     }
-    assert sandbox(
-        "stat -c %Y /out/version; ls -A /out/tagged; cat /kept/.git/HEAD /kept/README"
-    ).split() == [*("1000000000", "README", git("rev-parse main"), "newest")]
+    assert sandbox("stat -c %Y /out/version; ls -A /out/tagged") == "1000000000\nREADME\n"
+    assert (
+        sandbox("cd /kept; cat .git/HEAD README library/README") == git("rev-parse main") + "\nnewesttagged"
+    )
 
     # Only what no checksum pins is fetched again, and only a change of content runs a step.
     https.requests.clear()

@@ -184,11 +184,11 @@ TEST(a_symbolic_mode_changes_what_chmod_would) {
 
 TEST(parents_keep_a_path_and_follow_no_link) {
     static const char *const cases[][2] = {
-        {"a/b/one.txt", " ./a/ ./a/b/ ./a/b/one.txt"},
+        {"a/b/one.txt", " ./a/./ ./a/b/./ ./a/b/one.txt"},
         {"./a/./b", " ./b"},
-        {"/*/./*/*.txt", " ./b/ ./b/one.txt"},
-        {"a/**/*.txt", " ./a/ ./a/b/ ./a/b/one.txt ./a/two.txt"},
-        {"**/b", " ./a/ ./a/b"},
+        {"/*/./*/*.txt", " ./b/./ ./b/one.txt"},
+        {"a/**/*.txt", " ./a/./ ./a/b/./ ./a/b/one.txt ./a/two.txt"},
+        {"**/b", " ./a/./ ./a/b"},
         {"**/passwd", ""},
         {"out", " ./out"},
         {"out/./*", ""},
@@ -202,7 +202,7 @@ TEST(parents_keep_a_path_and_follow_no_link) {
         _buf_ Buf names = {};
         assert_ok(copy_sources_add(&sources, (*each)[0], NULL));
         for (size_t i = 0; i < sources.found.names.count; i++)
-            buf_printf(&names, " %s%s", sources.found.names.items[i], sources.is_parent.items[i] ? "/" : "");
+            buf_printf(&names, " %s", sources.found.names.items[i]);
         assert_string_equal(buf_cstr(&names), (*each)[1]);
     }
 }

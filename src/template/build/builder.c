@@ -56,6 +56,20 @@ static int boot_draft(const Node *node, VmSize size, const Folder *draft, Error 
     return cold_boot(&(ColdBoot){node->driver, size, image}, draft, err);
 }
 
+static Channel *channel_of(const Builder *builder) {
+    return &builder->sandbox->machine.channel;
+}
+
+/* After an upgrade, and until `airlock setup` has run, the guest init is the old one. That would skip the
+ * fields that it does not know, and so make a wrong image. But it refuses an empty list of mounts. */
+static int check_guest_init(Builder *builder, Error *err) {
+    _call_ Call call = {};
+    int r = builder_mount(builder, &(Buf){}, &call, err) ?: builder_unmount(builder, &call, err);
+    return r == -EOPNOTSUPP
+               ? fail(err, ERR_NOT_SET_UP, "the guest init is too old for builds; run `sudo airlock setup`")
+               : r;
+}
+
 int builder_start(Builder *builder, Node *node, SandboxSpec *spec, const Folder *draft, Error *err) {
     TRY(admission_check(node, spec, 1, err));
     TRY(boot_draft(node, spec->size, draft, err));
@@ -63,6 +77,7 @@ int builder_start(Builder *builder, Node *node, SandboxSpec *spec, const Folder 
     builder->sandbox->origin = builder->sandbox->origin_snapshot = *draft;
     fiber_spawn(&builder->disk_guard, guard_disk, builder->sandbox);
     TRY(sandbox_await_start(builder->sandbox, err));
+    TRY(check_guest_init(builder, err));
     return builder->progress.report(
         builder->progress.context,
         json_pack("{ss, ss}", "event", "sandbox", "sandbox", sandbox_id(builder->sandbox)));
@@ -73,10 +88,6 @@ void builder_stop(Builder *builder) {
     if (builder->sandbox)
         sandbox_remove(builder->sandbox, NULL);
     sandbox_unref(TAKE(builder->sandbox));
-}
-
-static Channel *channel_of(const Builder *builder) {
-    return &builder->sandbox->machine.channel;
 }
 
 typedef struct {

@@ -1,7 +1,6 @@
 #include "template/dockerfile/parse.h"
 
 #include "base/alloc.h"
-#include "template/dockerfile/words.h"
 
 enum {
     MAX_INSTRUCTIONS = 10000,

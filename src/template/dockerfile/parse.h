@@ -2,7 +2,7 @@
  * gives them their meaning. Nothing here does I/O. */
 #pragma once
 
-#include "base/json.h"
+#include "template/dockerfile/words.h"
 
 typedef struct {
     char *marker;     /* the word that opens it, like <<-"EOF" */
