@@ -216,8 +216,8 @@ static int run_steps(const Build *build, const Stage *stage, size_t first, size_
                     ?: store_image(build, builder, step, base, err);
         if (r < 0)
             return fail_context(err, r, "%.200s", step->text);
-        TRY(report(build, json_pack("{ss, sf}", "event", "done", "seconds",
-                                    (double)((clock_now() - started) / MSEC) / 1000)));
+        TRY(report(build,
+                   json_pack("{ss, sf}", "event", "done", "seconds", (double)(clock_now() - started) / SEC)));
         files_close(state);
         TRY(open_image_after(build, stage, i + 1, state, err));
     }
