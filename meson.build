@@ -64,6 +64,8 @@ else
   executable('bench-searches', 'bench/searches.c', local_sources, dependencies: host, build_by_default: false)
   executable('airlock-guest', guest_sources, include_directories: includes, link_with: common,
              dependencies: [tar, compiler.find_library('acl', static: true), dependency('zlib', static: true),
+                            dependency('liblzma', static: true), compiler.find_library('bz2', static: true),
+                            dependency('libzstd', static: true),
                             dependency('nettle', static: true)],
              link_args: ['-static', '-s'], pie: false)
 endif

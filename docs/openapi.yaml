@@ -162,6 +162,7 @@ components:
         user: *text
         workdir: *text
         env: *pairs
+        onbuild: *texts
         start: *texts
         ready: *texts
         cpus: *number
@@ -189,13 +190,46 @@ components:
         to: {type: string, description: An absolute path. If it ends in a slash it is a folder that is created if missing.}
         from: {type: integer, description: The index of an earlier stage to copy the sources from}
         sources: *texts
+        exclude: {type: array, items: *text, description: Patterns for what to leave out of the sources}
+        parents: {type: boolean, description: The sources keep the folders that lead to them}
+        download:
+          type: object
+          description: >-
+            A command to run on the template of the stage `from`, which has no steps. The sources are taken from its working folder.
+            The step is cached by what the command prints. A pinned command always gives the same files, so it runs only once.
+          properties: {argv: *texts, pinned: *flag}
+        unpack: {type: boolean, description: "Each named file that is a tar archive is unpacked, and the others become root's"}
+        replace: {type: boolean, description: "A file may replace a folder, and a folder a file"}
         within: {type: string, description: "The one file or folder to take from the upload, which may be gzipped"}
         owner: *text
-        mode: *number
+        mode: {type: [integer, string], description: "The bits, or a symbolic mode like u=rwX,go=rX"}
         argv: *texts
         env: *pairs
+        uncached_env: *pairs
         user: *text
         cwd: *text
+        offline: {type: boolean, description: The command runs under a policy that allows nothing}
+        mounts:
+          type: array
+          items:
+            type: object
+            required: [type]
+            description: A bind mount needs an upload, or `from` and one source. A cache may have those as its first content.
+            properties:
+              type: {type: string, enum: [bind, cache, tmpfs, secret, file]}
+              target: {type: string, description: An absolute path. Only a secret may have none.}
+              read_only: *flag
+              uploads: *texts
+              from: *number
+              sources: *texts
+              id: {type: string, description: The name of a cache or a secret}
+              env: {type: string, description: A variable that gets a secret's placeholder}
+              required: *flag
+              content: {type: string, description: The text of a file}
+              size: *number
+              uid: *number
+              gid: *number
+              mode: *number
     Build:
       type: object
       required: [stages]
@@ -218,6 +252,7 @@ components:
         user: *text
         workdir: *text
         env: *pairs
+        onbuild: {type: array, items: *text, description: Instructions for each Dockerfile that builds on the template}
         start: *texts
         ready: *texts
         ready_timeout: *duration
@@ -640,13 +675,16 @@ paths:
                 type: object
                 required: [event]
                 properties:
-                  event: {type: string, enum: [sandbox, step, output, transfer, boot, built, missing, error]}
+                  event: {type: string, enum: [sandbox, step, output, done, note, transfer, boot, built, missing, error]}
                   direction: *text
                   done_bytes: *number
                   total_bytes: *number
                   sandbox: *text
                   text: *text
                   cached: *flag
+                  number: {type: integer, description: "The step's place among all the build's steps, from 1"}
+                  count: {type: integer, description: The number of those steps}
+                  seconds: {type: number, description: How long the step took}
                   data: {type: string, contentEncoding: base64}
                   uploads: *texts
                   template: *Template

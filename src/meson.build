@@ -3,6 +3,7 @@ common_sources = files(
   'base/alloc.c', 'base/buf.c', 'base/clock.c', 'base/error.c', 'base/fd.c', 'base/fs.c', 'base/net_interface.c',
   'base/signals.c', 'base/str.c', 'base/strv.c',
   'protocol/frame.c', 'protocol/guest.c', 'protocol/mux.c',
+  'archive/dockerignore.c', 'archive/mode_change.c',
   'archive/copy_sources.c', 'archive/pack.c', 'archive/tar.c', 'archive/unpack.c',
 )
 
@@ -10,6 +11,7 @@ guest_sources = files(
   'guest/account.c', 'guest/boot.c', 'guest/build.c', 'guest/cgroup.c', 'guest/exec.c', 'guest/file_details.c',
   'guest/files.c', 'guest/identity.c', 'guest/image_setup.c', 'guest/loop.c', 'guest/main.c', 'guest/metrics.c',
   'guest/output.c', 'guest/process.c', 'guest/request.c', 'guest/spawn.c', 'guest/tcp.c', 'guest/transport.c',
+  'guest/build_mounts.c',
   'guest/free_space.c',
   'guest/volume_files.c', 'guest/volumes.c', 'guest/watch.c', 'guest/worker.c',
 )
@@ -87,9 +89,12 @@ host_sources = files(
   'member/relays.c', 'member/renewal.c', 'member/shared_files.c', 'member/sync.c', 'member/view.c',
   'template/catalogue.c',
   'template/build/build.c', 'template/build/builder.c', 'template/build/definition.c', 'template/build/output.c',
+  'template/build/mounts.c',
   'template/build/pull.c',
-  'template/dockerfile/compile.c', 'template/dockerfile/dockerignore.c', 'template/dockerfile/inputs.c',
+  'template/dockerfile/compile.c', 'template/dockerfile/copy.c', 'template/dockerfile/inputs.c',
   'template/dockerfile/parse.c',
+  'template/dockerfile/remote.c', 'template/dockerfile/run.c', 'template/dockerfile/scope.c',
+  'template/dockerfile/words.c',
   'service/audit.c', 'service/authenticate.c', 'service/caller.c', 'service/events.c', 'service/keys.c', 'service/rules.c', 'service/secrets.c',
   'service/tokens.c', 'service/volumes.c',
   'api/dispatch.c', 'api/forward.c', 'api/main.c', 'api/pagination.c', 'api/port_access.c', 'api/port_token.c',

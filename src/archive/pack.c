@@ -178,7 +178,7 @@ static TarChoice choose(const Packing *packing, const char *label) {
     if (!sources->choose)
         return TAR_KEEP;
     _free_ char *path = path_of(packing, label);
-    return sources->choose(sources->context, path);
+    return sources->choose(sources->context, packing->current, path);
 }
 
 /* Returns 1 if the entry's content has to follow. `extents` is NULL unless it is a sparse file. */

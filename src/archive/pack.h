@@ -14,8 +14,10 @@ typedef enum {
 
 typedef struct {
     Strv paths;
-    Strv names;                                                 /* what each is called in the stream */
-    TarChoice (*choose)(const void *context, const char *path); /* may be NULL */
+    Strv names; /* what each is called in the stream */
+
+    /* May be NULL. `path` is the item `source` of `paths`, or lies below that. */
+    TarChoice (*choose)(const void *context, size_t source, const char *path);
     const void *context;
     bool is_for_digest;      /* the same content gives the same bytes: no times, no owners, no holes */
     bool keeps_named_links;  /* otherwise a link in `paths` is followed */

@@ -105,6 +105,7 @@ static int make_plan(Job *job, const RegistryAccess *access, Error *err) {
     TRY(sandbox_request(args, &job->definition, err));
     TRY(args_get(args, "disk") ? parse_size(str_from(args_get(args, "disk")), &job->disk, err) : 0);
     TRY(option_to_pairs(args, "build-arg", given, "arguments", err));
+    TRY(option_to_pairs(args, "build-context", given, "contexts", err));
     TRY(option_to_text(args, "timeout", job->definition, "timeout", err));
     TRY(option_to_text(args, "ready-timeout", job->definition, "ready_timeout", err));
     TRY(sign_in(args, access, err));
@@ -115,7 +116,8 @@ static int make_plan(Job *job, const RegistryAccess *access, Error *err) {
                                     json_object_get(given, "arguments"),
                                     args_get(args, "target"),
                                     find_template,
-                                    json_object_get(notes, "warnings")};
+                                    json_object_get(notes, "warnings"),
+                                    json_object_get(given, "contexts")};
     TRY(compile_source(job, &options, err));
     print_warnings(notes);
     json_object_update(json_object_get(job->definition, "env"), json_object_get(given, "env"));
@@ -174,8 +176,12 @@ static void show_event(Job *job, const json_t *event) {
     if (streq(kind, "sandbox"))
         STR_COPY(job->sandbox, str_from(json_text(event, "sandbox")));
     if (streq(kind, "step"))
-        log_line("%s%s", json_text(event, "text"),
-                 json_is_true(json_object_get(event, "cached")) ? " (cached)" : "");
+        log_line("[%d/%d] %s%s", (int)json_u64(event, "number"), (int)json_u64(event, "count"),
+                 json_text(event, "text"), json_flag(event, "cached") ? " (cached)" : "");
+    if (streq(kind, "done") && json_number_value(json_object_get(event, "seconds")) >= 1)
+        log_line("that took %.1f s", json_number_value(json_object_get(event, "seconds")));
+    if (streq(kind, "note"))
+        log_line("%s", json_text(event, "text"));
     if (streq(kind, "transfer"))
         print_transfer(event);
     if (streq(kind, "boot"))
@@ -253,6 +259,7 @@ const CliCommand template_build_command = {
                     {"username", 0, "USER", "log in to the image's registry, with the password on stdin"},
                     {"file", 'f', "DOCKERFILE", "the Dockerfile to build (default: CONTEXT/Dockerfile)"},
                     {"build-arg", 0, "K=V", "set a build argument; repeatable"},
+                    {"build-context", 0, "NAME=DIR", "another folder for --from=NAME; repeatable"},
                     {"target", 0, "STAGE", "the stage to build (default: the last)"},
                     {"no-cache", 0, NULL, "run every step, even if it is cached"},
                     {"timeout", 0, "DURATION", "time limit for each RUN step (default: 1h)"},

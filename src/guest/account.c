@@ -19,7 +19,7 @@ static char *starting_folder;
 static int find_user(const char *user, Account *ret, Error *err) {
     uint64_t number = 0;
     bool numeric = streq(user, "root") || str_to_u64(str_from(user), UINT32_MAX - 1, &number) == 0;
-    Account account = {.uid = (uid_t)number, .gid = (gid_t)number, .home = "/", .shell = "/bin/sh"};
+    Account account = {.uid = (uid_t)number, .home = "/", .shell = "/bin/sh"};
     STR_COPY(account.name, str_from(user));
 
     _cleanup_(fclosep) FILE *file = fopen("/etc/passwd", "re");

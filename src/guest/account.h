@@ -13,7 +13,8 @@ typedef struct {
     char name[64], home[256], shell[256];
 } Account;
 
-/* USER or USER:GROUP, each by name or by number. A number need not be listed. */
+/* USER or USER:GROUP, each by name or by number. A number need not be listed; as in Docker, such a
+ * user has root's group. */
 int account_find(const char *user, Account *ret, Error *err);
 
 /* Sets the folder in which commands and relative paths start. If it is empty, each user's home is used. */

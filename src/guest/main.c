@@ -11,6 +11,7 @@
 
 #include "guest/boot.h"
 #include "guest/build.h"
+#include "guest/build_mounts.h"
 #include "guest/cgroup.h"
 #include "guest/exec.h"
 #include "guest/file_details.h"
@@ -49,6 +50,7 @@ static const Handler *const handlers[] = {
     &build_layer_worker.handler,
     &build_copy_worker.handler,
     &build_export_worker.handler,
+    &build_mount_worker.handler,
     &idle_time_handler,
     &stat_detailed_worker.handler,
     &list_detailed_worker.handler,

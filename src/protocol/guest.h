@@ -17,6 +17,10 @@
 #define GUEST_NETMASK "255.255.255.252"
 #define GUEST_FIRST_NAME "localhost" /* until it has an identity */
 
+/* In a build: where the drive for RUN --mount is, and the folder on it that is emptied after each step. */
+#define GUEST_BUILD_SCRATCH "/dev/.build"
+#define GUEST_BUILD_STEP_FILES GUEST_BUILD_SCRATCH "/step"
+
 #define GUEST_CA_FILE "/usr/local/share/ca-certificates/airlock.crt"
 #define GUEST_CA_BUNDLE "/etc/ssl/certs/ca-certificates.crt"
 
@@ -24,6 +28,7 @@ enum {
     GUEST_MAX_REQUEST = 2 * MIB,
     GUEST_SEED_SIZE = 64,
     GUEST_MAX_SAMPLES = 720,
+    GUEST_MAX_BUILD_MOUNTS = 256, /* of one step */
     GUEST_MIN_FREE_RANGE = 64 * KIB,
     GUEST_MAX_FREE_RANGES = 1000000,
     GUEST_MAX_METADATA = 4 * KIB, /* of a process, or of a file */
@@ -80,9 +85,12 @@ typedef enum {
     REQ_IDLE_TIME, /* DONE with TIMEOUT: for how long no command has run */
 
     /* For builds. Each has USER. The first two take a tar stream as DATA and END. */
-    REQ_BUILD_LAYER,  /* applies a layer of an OCI image */
-    REQ_BUILD_COPY,   /* PATH, MODE, the owner as NAME, perhaps one member to take as TARGET: does a COPY */
-    REQ_BUILD_EXPORT, /* ARG...: DATA..., a tar stream of what those patterns match, for COPY --from */
+    REQ_BUILD_LAYER, /* applies a layer of an OCI image */
+    /* PATH, FLAGS, MODE or a symbolic one as TEXT, the owner as NAME, perhaps one member to take as TARGET:
+     * does a COPY */
+    REQ_BUILD_COPY,
+    /* PATH, ARG..., EXCLUDED..., FLAGS: DATA..., a tar stream of what those patterns match below PATH */
+    REQ_BUILD_EXPORT,
 
     /* Each has USER and PATH, and answers with a file's detailed fields. Those are its fields, its PATH, its
      * USER and GROUP by name, and METADATA... in the form KEY=VALUE. For a link, MODE is that of the file
@@ -120,6 +128,10 @@ typedef enum {
     REQ_VOLUME_MKDIR,  /* UID, GID, MODE, FLAGS: DONE with the entry */
     REQ_VOLUME_CHANGE, /* UID, GID, MODE: DONE with the entry */
     REQ_VOLUME_REMOVE, /* with all that is in it */
+
+    /* USER, MOUNT...: STARTED once all are mounted, and after END, DONE once they are gone. Each MOUNT holds
+     * fields: its type as NAME, PATH, FLAGS, and the source as TARGET, TEXT, SIZE, UID, GID and MODE. */
+    REQ_BUILD_MOUNT = 139,
 } GuestMessage;
 
 typedef enum {
@@ -173,6 +185,8 @@ typedef enum {
     TAG_DRIVES,
     TAG_ACCESSED, /* as TAG_TIME, and so is the next */
     TAG_CHANGED,
+    TAG_MOUNT,
+    TAG_EXCLUDED,
 } GuestTag;
 
 enum {
@@ -197,7 +211,10 @@ enum {
     FLAG_DESCRIBE = 1 << 18,        /* REQ_WATCH: add the file's detailed fields to each change */
     FLAG_FOLDER = 1 << 19,          /* REQ_WATCH: fail unless PATH is a folder */
     FLAG_MOVED = 1 << 20,           /* of a change: it was a rename */
-    FLAG_READ_ONLY = 1 << 24,       /* REQ_VOLUME_MOUNT */
+    FLAG_UNPACK = 1 << 21,          /* REQ_BUILD_COPY: unpack each named file that is a tar archive */
+    FLAG_REPLACE = 1 << 22,         /* REQ_BUILD_COPY: a file may replace a folder, and a folder a file */
+    FLAG_PARENTS = 1 << 23,         /* REQ_BUILD_EXPORT: as COPY --parents */
+    FLAG_READ_ONLY = 1 << 24,       /* REQ_VOLUME_MOUNT, REQ_BUILD_MOUNT */
     FLAG_FORCE =
         1 << 25, /* REQ_VOLUME_WRITE, REQ_VOLUME_MKDIR: the path may exist, and its parents need not */
 };

@@ -172,13 +172,13 @@ TEST(urls_lose_their_credentials_and_nothing_else) {
 }
 
 TEST(a_path_with_too_many_parts_is_refused) {
-    _cleanup_(tar_sources_free) TarSources sources = {};
+    CopySources sources = {.root = (char *)"."};
     _buf_ Buf path = {};
     Error err;
     enter_scratch_folder();
     for (int i = 0; i < TAR_MAX_DEPTH + 2; i++)
         buf_append(&path, STR("a/"));
-    assert_fails(copy_sources_add(&sources, ".", buf_cstr(&path), &err), -EINVAL);
+    assert_fails(copy_sources_add(&sources, buf_cstr(&path), &err), -EINVAL);
     assert_mentions(err, "too many parts");
     assert_fails(COPY_BACK({buf_cstr(&path)}), -EINVAL);
 }

@@ -4,7 +4,7 @@
 #include "base/fs.h"
 #include "image/stock.h"
 #include "template/dockerfile/compile.h"
-#include "template/dockerfile/parse.h"
+#include "template/dockerfile/words.h"
 
 #define DEFAULT_USER "user"
 #define WILDCARDS "*?[{"
@@ -113,11 +113,15 @@ static int translate_copy(Translation *translation, const Strv *arguments, Error
                               mode ? json_integer(strtol(mode, NULL, 8)) : NULL));
 }
 
-/* Expands variables as a Dockerfile would, except that quotes are ordinary characters. */
+/* Expands variables as a Dockerfile would, except that quotes, "$$" and the like are ordinary characters. */
 static int expand(const char *value, const json_t *known, size_t *handled, Buf *out, Error *err) {
     _buf_ Buf word = {};
-    for (const char *c = value; *c; c++)
-        buf_printf(&word, *c == '"' || *c == '\'' || (*c == '\\' && c[1] != '$') ? "\\%c" : "%c", *c);
+    for (const char *c = value; *c; c++) {
+        bool is_plain =
+            *c == '$' && c[1] && strchr(SPECIAL_PARAMETERS, c[1]) && (c == value || c[-1] != '\\');
+        buf_printf(&word, is_plain || *c == '"' || *c == '\'' || (*c == '\\' && c[1] != '$') ? "\\%c" : "%c",
+                   *c);
+    }
     *handled += (size_t)TRY(word_expand(buf_str(&word), '\\', known, out, err));
     return 0;
 }

@@ -19,11 +19,12 @@ int v1_list_templates(Request *request, Error *err) {
     return respond_page(request, "templates", list, "name", "tag", err);
 }
 
-/* With its variables, which a Dockerfile may build on. */
+/* With its variables and ONBUILD triggers, which a Dockerfile may build on. */
 int v1_get_template(Request *request, Error *err) {
     _template_info_ TemplateInfo template = {};
     TRY(service_get_template(&request->caller, request_id(request), &template, err));
     json_object_set(template.description, "env", json_object_get(template.settings, "env"));
+    json_object_set(template.description, "onbuild", json_object_get(template.settings, "onbuild"));
     return respond(request, 200, TAKE(template.description));
 }
 
