@@ -191,7 +191,7 @@ static const char *path_below(const char *folder, const char *path) {
 }
 
 /* Only what is in the base is sent. */
-static TarChoice choose(const void *context, const char *path) {
+static TarChoice choose(const void *context, size_t source, const char *path) {
     const WorkspaceUpload *upload = context;
     const char *below = path_below(upload->checkout.top, path);
     bool is_sent = !below || path_below(upload->scratch.path, path) ||

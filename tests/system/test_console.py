@@ -10,7 +10,7 @@ import pytest
 from harness.browser import serve_page
 from harness.chromium import expect
 from harness.console_page import button, confirm, open_shell, open_tab, outcome, sign_in
-from harness.timing import seconds, wait_for
+from harness.timing import wait_for
 
 pytestmark = pytest.mark.any_vmm
 
