@@ -14,7 +14,6 @@ enum {
     MAX_NESTING = 4,
     MAX_LAYERS = 256,
     TAR_HEADER = 512,
-    TAR_MAGIC_AT = 257,
 };
 
 DEFINE_CLEANUP(HttpSource *, decoder_free)
@@ -281,25 +280,4 @@ int image_read_layer(const Image *image, size_t index, TarStream out, Error *err
     int r = image->store->open(image->store, false, json_text(layer, "name"), &raw, err)
                 ?: decompress(raw, layer, out, err);
     return r < 0 ? fail_context(err, r, "layer %zu (%.80s)", index + 1, json_text(layer, "name")) : 0;
-}
-
-int archive_file_read(const char *path, TarStream out, Error *err) {
-    _close_ int file = open_at(AT_FDCWD, path, O_RDONLY | O_NONBLOCK, 0);
-    _free_ FileSource *source = NEW(FileSource);
-    file_source_start(source, file, 0, UINT64_MAX);
-    int r =
-        file < 0 ? fail_code(err, file, "cannot read the file") : decompress(&source->source, NULL, out, err);
-    return r < 0 ? fail_context(err, r, "%s", path) : 0;
-}
-
-static int keep_header(void *header, Str *piece, Error *err) {
-    buf_append(header, *piece);
-    return buf_len(header) < TAR_HEADER ? 0 : fail(err, -ECANCELED, "stopped after the header");
-}
-
-int archive_file_check(const char *path, Error *err) {
-    _buf_ Buf header = {};
-    int r = archive_file_read(path, (TarStream){keep_header, &header}, err);
-    return r == -EOPNOTSUPP ? r
-                            : str_equal(str_head(str_skip(buf_str(&header), TAR_MAGIC_AT), 5), STR("ustar"));
 }

@@ -23,9 +23,3 @@ void image_close(Image *image);
 
 /* Writes a layer as a plain tar stream. The digests are checked last, so discard the stream if this fails. */
 int image_read_layer(const Image *image, size_t index, TarStream out, Error *err);
-
-/* Writes a local archive, which may be compressed with gzip or zstd, as a plain tar stream. */
-int archive_file_read(const char *path, TarStream out, Error *err);
-
-/* Returns 1 if the file is such an archive, and 0 if it is not. */
-int archive_file_check(const char *path, Error *err);
