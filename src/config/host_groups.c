@@ -3,6 +3,32 @@
 #include "base/fs.h"
 #include "base/home.h"
 
+/* Each registry, its token service, and the hosts to which it redirects downloads. Google's registries are
+ * missing on purpose: anyone can have a project there and read its log of requests, which is a way out. */
+static const char *const registries[] = {
+    /* Docker Hub */
+    "docker.io",
+    "index.docker.io",
+    "registry-1.docker.io",
+    "auth.docker.io",
+    "production.cloudflare.docker.com",
+    "production.cloudfront.docker.com",
+    "docker-images-prod.6aa30f8b08e16409b46e0173d6de2f56.r2.cloudflarestorage.com",
+    /* GitHub */
+    "ghcr.io",
+    "pkg-containers.githubusercontent.com",
+    /* Quay */
+    "quay.io",
+    "*.quay.io",
+    /* Microsoft */
+    "mcr.microsoft.com",
+    "*.data.mcr.microsoft.com",
+    /* Amazon's public registry */
+    "public.ecr.aws",
+    "d2glxqk2uabbnd.cloudfront.net",
+    "d5l0dvt14r5h8.cloudfront.net",
+};
+
 /* From the name of each of setup's groups to its {"hosts", "env"}. */
 static json_t *load_recorded(const Config *config) {
     _buf_ Buf text = {};
@@ -23,7 +49,10 @@ static json_t *load_recorded(const Config *config) {
 
 json_t *groups_load(const Config *config) {
     json_auto_t *recorded = load_recorded(config);
-    json_t *groups = json_object();
+    json_t *groups = json_pack("{s[]}", REGISTRIES_GROUP);
+    FOR_EACH(host, registries)
+        json_array_append_new(json_object_get(groups, REGISTRIES_GROUP), json_string(*host));
+
     const char *name;
     const json_t *group;
     json_object_foreach(recorded, name, group)

@@ -1,5 +1,6 @@
-/* Named lists of hosts, which a rule names as group:NAME. They are those of config.yaml, and `packages` and
- * `go`, which setup records. One in config.yaml replaces setup's of the same name. These calls read a small
+/* Named lists of hosts, which a rule names as group:NAME. They are those of config.yaml, `packages` and
+ * `go`, which setup records, and `container-registries`, which is built in. One in config.yaml replaces any
+ * other of the same name. These calls read a small
  * file of the home that is the working folder, and the caller owns what they return. */
 #pragma once
 

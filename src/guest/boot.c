@@ -5,7 +5,6 @@
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -13,6 +12,8 @@
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/net_interface.h"
+#include "guest/modules.h"
+#include "guest/programs.h"
 #include "guest/volumes.h"
 #include "protocol/guest.h"
 
@@ -64,10 +65,14 @@ static const struct {
     {"/proc/sys/vm/max_map_count", "1048576"},
 };
 
-static char writable_disk[32] = "/";
+static char writable_disk[32] = "/", image_top[32];
 
 const char *writable_disk_path(void) {
     return writable_disk;
+}
+
+const char *image_path(void) {
+    return *image_top ? image_top : NULL;
 }
 
 static int mount_from(const char *source, const Mount *what, Error *err) {
@@ -85,20 +90,6 @@ int open_device(const char *path, int flags, Error *err) {
         if (clock_now() > deadline)
             return fail_code(err, fd, "cannot open %s", path);
     }
-}
-
-/* The files are named so that each module sorts after those that it needs. */
-static int load_modules(Error *err) {
-    _strv_ Strv names = {};
-    _close_ int folder = open_folder(AT_FDCWD, "/modules");
-    if (folder < 0 || list_folder(folder, ".", &names) < 0)
-        return fail_errno(err, "cannot list the modules");
-    for (size_t i = 0; i < names.count; i++) {
-        _close_ int module = open_at(folder, names.items[i], O_RDONLY, 0);
-        if (syscall(SYS_finit_module, module, "", 0) < 0 && errno != EEXIST)
-            return fail_errno(err, "cannot load %s", names.items[i]);
-    }
-    return 0;
 }
 
 /* A build changes the image itself, which first grows to fill its disk. */
@@ -135,6 +126,7 @@ static int mount_disks(Error *err) {
     TRY(mount_from(image.device, &(Mount){"ext4", "/image", MS_RDONLY, NULL}, err));
     TRY(mount_from(disk.device, &(Mount){"ext4", "/disk", MS_NOATIME, "noinit_itable"}, err));
     snprintf(writable_disk, sizeof(writable_disk), "/proc/1/fd/%d", open_folder(AT_FDCWD, "/disk"));
+    snprintf(image_top, sizeof(image_top), "/proc/1/fd/%d", open_folder(AT_FDCWD, "/image"));
     make_folder(AT_FDCWD, "/disk/upper", 0755);
     make_folder(AT_FDCWD, "/disk/work", 0755);
     return mount_from("overlay",
@@ -144,7 +136,7 @@ static int mount_disks(Error *err) {
 }
 
 static int enter_root(Error *err) {
-    remove_tree(AT_FDCWD, "/modules");
+    _close_ int own_folder = TRY(own_folder_prepare(err));
     if (chdir("/root") < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0)
         return fail_errno(err, "cannot enter the root filesystem");
     FOR_EACH(entry, kernel_mounts)
@@ -152,6 +144,9 @@ static int enter_root(Error *err) {
     FOR_EACH(link, device_links)
         if (symlink(link->target, link->path) < 0)
             return fail_errno(err, "cannot make %s", link->path);
+    if (mkdir(OWN_FOLDER, 0755) < 0 ||
+        move_mount(own_folder, "", AT_FDCWD, OWN_FOLDER, MOVE_MOUNT_F_EMPTY_PATH) < 0)
+        return fail_errno(err, "cannot mount " OWN_FOLDER);
     return 0;
 }
 
@@ -175,9 +170,15 @@ int boot(Error *err) {
         return fail_errno(err, "cannot set the host name");
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){65536, 1048576});
     TRY(mount_from("devtmpfs", &kernel_mounts[0], err));
-    TRY(load_modules(err));
+    TRY(modules_load_for_boot(err));
     TRY(mount_disks(err));
     TRY(enter_root(err));
+    modules_enable();
+    if (image_path()) {
+        modules_mount();
+        /* As under systemd. Containers rely on it to see mounts that are made after they start. */
+        mount(NULL, "/", NULL, MS_REC | MS_SHARED, NULL);
+    }
 
     FOR_EACH(setting, kernel_settings)
         write_setting(AT_FDCWD, setting->path, setting->value);

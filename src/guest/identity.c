@@ -11,6 +11,7 @@
 #include "base/fd.h"
 #include "base/fs.h"
 #include "guest/account.h"
+#include "guest/containers.h"
 #include "guest/image_setup.h"
 #include "guest/process.h"
 #include "guest/tcp.h"
@@ -64,6 +65,8 @@ static int start_identity(Request *request, Error *err) {
     account_set_folder(field_get(request->fields, TAG_PATH));
     if (flags & FLAG_NEW_GATEWAY)
         tcp_reset_outbound();
+    if (flags & FLAG_NEW_GATEWAY && containers_may_exist())
+        tcp_reset_outbound_of_containers();
     if (flags & FLAG_DISOWN)
         processes_disown();
 

@@ -1,13 +1,12 @@
 #include "guest/image_setup.h"
 
 #include <dirent.h>
-#include <nettle/base64.h>
-#include <nettle/sha1.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/fs.h"
+#include "guest/certificates.h"
 #include "protocol/guest.h"
 
 #define HOSTS "127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n"
@@ -39,9 +38,8 @@ enum {
 
 DEFINE_CLEANUP(DIR *, closedir)
 
-/* Where other distributions keep what Debian has in GUEST_CA_BUNDLE. */
-static const char *const other_bundles[] = {"/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem",
-                                            "/etc/ssl/cert.pem"};
+const char *const system_bundles[] = {GUEST_CA_BUNDLE, "/etc/pki/tls/certs/ca-bundle.crt",
+                                      "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem", NULL};
 
 static bool file_contains(int dir, const char *path, Str text) {
     _buf_ Buf content = {};
@@ -88,7 +86,7 @@ static int set_up_login_shells(void) {
 
 static int trust_in_system(Str certificate) {
     _buf_ Buf roots = {};
-    FOR_EACH(bundle, other_bundles)
+    for (const char *const *bundle = system_bundles + 1; *bundle; bundle++)
         if (append_once(AT_FDCWD, *bundle, certificate) == 0 && buf_len(&roots) == 0)
             read_file(AT_FDCWD, *bundle, MAX_FILE, &roots);
 
@@ -101,53 +99,6 @@ static int trust_in_system(Str certificate) {
         return append_once(AT_FDCWD, GUEST_CA_BUNDLE, certificate);
     return make_folders("/etc/ssl/certs", 0755)
                ?: replace(GUEST_CA_BUNDLE, buf_len(&roots) ? buf_str(&roots) : certificate);
-}
-
-static void put_java_text(Buf *out, const char *text) {
-    buf_put_uint(out, strlen(text), 2);
-    buf_append(out, str_from(text));
-}
-
-static bool add_java_entry(Buf *entries, size_t number, Str base64) {
-    struct base64_decode_ctx decoder;
-    _buf_ Buf der = {};
-    size_t length;
-    base64_decode_init(&decoder);
-    if (!base64_decode_update(&decoder, &length, (uint8_t *)buf_reserve(&der, base64.len + 1), base64.len,
-                              base64.ptr))
-        return false;
-    buf_commit(&der, length);
-
-    _free_ char *alias = xasprintf("root-%zu", number);
-    buf_put_uint(entries, 2, 4); /* a trusted certificate */
-    put_java_text(entries, alias);
-    buf_put_uint(entries, 0, 8); /* its date */
-    put_java_text(entries, "X.509");
-    buf_put_blob(entries, buf_str(&der));
-    return true;
-}
-
-/* The system's bundle as a JKS file, which every Java reads, checksummed with the customary password. */
-static void make_java_store(Buf *store) {
-    static const char begin[] = "-----BEGIN CERTIFICATE-----";
-    static const Str password = {"\0c\0h\0a\0n\0g\0e\0i\0tMighty Aphrodite", 32};
-    _buf_ Buf bundle = {}, entries = {};
-    size_t count = 0;
-    read_file(AT_FDCWD, GUEST_CA_BUNDLE, MAX_FILE, &bundle);
-    for (const char *at = buf_cstr(&bundle); (at = strstr(at, begin));) {
-        at += strlen(begin);
-        count += add_java_entry(&entries, count, (Str){at, strcspn(at, "-")});
-    }
-    buf_put_uint(store, UINT64_C(0xfeedfeed00000002), 8);
-    buf_put_uint(store, count, 4);
-    buf_append(store, buf_str(&entries));
-
-    struct sha1_ctx checksum;
-    sha1_init(&checksum);
-    sha1_update(&checksum, password.len, (const uint8_t *)password.ptr);
-    sha1_update(&checksum, buf_len(store), (const uint8_t *)buf_str(store).ptr);
-    sha1_digest(&checksum, SHA1_DIGEST_SIZE, (uint8_t *)buf_reserve(store, SHA1_DIGEST_SIZE));
-    buf_commit(store, SHA1_DIGEST_SIZE);
 }
 
 /* Java reads jssecacerts in preference to the cacerts beside it, whose format depends on its version. */
@@ -166,10 +117,11 @@ static void search_below(int parent, const char *name, Str certificate, Str java
 }
 
 int image_setup(Str certificate, bool search) {
-    _buf_ Buf java_store = {};
+    _buf_ Buf bundle = {}, java_store = {};
     TRY(set_up_name_lookup() ?: set_up_login_shells() ?: trust_in_system(certificate));
     if (search) {
-        make_java_store(&java_store);
+        read_file(AT_FDCWD, GUEST_CA_BUNDLE, MAX_FILE, &bundle);
+        java_store_make(buf_str(&bundle), &java_store);
         search_below(AT_FDCWD, "/", certificate, buf_str(&java_store), 0);
     }
     return 0;

@@ -3,7 +3,9 @@
  *
  * It is one thread with one event loop (loop.h), and has no fibers. Each request from the host is a stream on
  * the channel, served by the handler for its kind (request.h). A handler must not block, so whatever would,
- * such as work on files, runs in a child process (worker.h). protocol/guest.h lists the requests. */
+ * such as work on files, runs in a child process (worker.h). protocol/guest.h lists the requests.
+ *
+ * Under other names, the same file is a few small programs that the kernel and container engines run. */
 #include <signal.h>
 #include <stdio.h>
 #include <sys/reboot.h>
@@ -12,13 +14,17 @@
 #include "guest/boot.h"
 #include "guest/build.h"
 #include "guest/cgroup.h"
+#include "guest/container_trust.h"
+#include "guest/containers.h"
 #include "guest/exec.h"
 #include "guest/file_details.h"
 #include "guest/files.h"
 #include "guest/free_space.h"
 #include "guest/identity.h"
 #include "guest/metrics.h"
+#include "guest/modules.h"
 #include "guest/process.h"
+#include "guest/runtime.h"
 #include "guest/tcp.h"
 #include "guest/transport.h"
 #include "guest/volume_files.h"
@@ -76,6 +82,7 @@ static int serve(Error *err) {
     TRY(commands_cgroup_init(err));
     if (loop_init() < 0 || processes_init() < 0)
         return fail_errno(err, "cannot start the event loop");
+    containers_init();
 
     /* The kernel passes on the boot arguments that it does not know, as variables. */
     TRY(transport_open(getenv("airlock_channel"), err));
@@ -87,16 +94,30 @@ static int serve(Error *err) {
         transport_read(&mux);
         processes_step();
         metrics_step();
+        containers_step();
         requests_step(&mux, handlers);
         transport_write(&mux);
     }
 }
 
-int main(void) {
-    if (getpid() != 1) {
-        fputs("airlock-guest runs only as a sandbox's first process\n", stderr);
-        return 1;
-    }
+static int run_program(char **argv) {
+    static const struct {
+        const char *name;
+        int (*main)(char **argv);
+    } programs[] = {{"modprobe", modprobe_main},
+                    {"runc", runtime_main},
+                    {"crun", runtime_main},
+                    {"untrust", untrust_main}};
+    FOR_EACH(program, programs)
+        if (argv[0] && streq(basename(argv[0]), program->name))
+            return program->main(argv);
+    fputs("airlock-guest runs only as a sandbox's first process\n", stderr);
+    return 1;
+}
+
+int main(int argc, char **argv) {
+    if (getpid() != 1)
+        return run_program(argv);
     Error err;
     serve(&err);
     fprintf(stderr, "airlock-guest: %s\n", err.message);

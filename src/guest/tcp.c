@@ -6,9 +6,17 @@
 #include <linux/sock_diag.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <sched.h>
 #include <unistd.h>
 
+#include "base/alloc.h"
 #include "base/fd.h"
+#include "base/fs.h"
+
+#define CONNECTED_STATES (~(1U << TCP_LISTEN | 1U << TCP_TIME_WAIT | 1U << TCP_CLOSE))
+
+/* The gateway answers every name with an address in 198.18.0.0/16. */
+#define SYNTHETIC_PREFIX (198 << 8 | 18)
 
 /* A TCP socket, as sock_diag(7) describes it. */
 typedef struct inet_diag_msg SocketInfo;
@@ -46,19 +54,50 @@ static int each_socket(uint32_t states, int (*visit)(const SocketInfo *info, voi
     return 0;
 }
 
-static int reset_if_outbound(const SocketInfo *info, void *netlink) {
-    size_t word = info->idiag_family == AF_INET6 ? 3 : 0; /* where an IPv4 address would be */
-    uint32_t own = inet_addr(GUEST_ADDRESS);
-    if (info->id.idiag_src[word] != own || info->id.idiag_dst[word] == own)
-        return 0;
-    return diag_send(*(int *)netlink, SOCK_DESTROY, 0,
+static uint32_t ipv4_of(const SocketInfo *info, const uint32_t address[4]) {
+    return address[info->idiag_family == AF_INET6 ? 3 : 0];
+}
+
+static int reset(const SocketInfo *info, int netlink) {
+    return diag_send(netlink, SOCK_DESTROY, 0,
                      (struct inet_diag_req_v2){.sdiag_family = info->idiag_family, .id = info->id});
+}
+
+static int reset_if_outbound(const SocketInfo *info, void *netlink) {
+    uint32_t own = inet_addr(GUEST_ADDRESS);
+    return ipv4_of(info, info->id.idiag_src) == own && ipv4_of(info, info->id.idiag_dst) != own
+               ? reset(info, *(int *)netlink)
+               : 0;
 }
 
 int tcp_reset_outbound(void) {
     _close_ int netlink = diag_open();
-    return each_socket(~(1U << TCP_LISTEN | 1U << TCP_TIME_WAIT | 1U << TCP_CLOSE), reset_if_outbound,
-                       &netlink);
+    return each_socket(CONNECTED_STATES, reset_if_outbound, &netlink);
+}
+
+/* Any other address may be that of another container. */
+static int reset_if_to_name(const SocketInfo *info, void *netlink) {
+    return ntohl(ipv4_of(info, info->id.idiag_dst)) >> 16 == SYNTHETIC_PREFIX ? reset(info, *(int *)netlink)
+                                                                              : 0;
+}
+
+void tcp_reset_outbound_of_containers(void) {
+    _strv_ Strv processes = {}, seen = {};
+    _close_ int own = open_at(AT_FDCWD, "/proc/self/ns/net", O_RDONLY, 0);
+    list_folder(AT_FDCWD, "/proc", &processes);
+    for (size_t i = 0; own >= 0 && i < processes.count; i++) {
+        _free_ char *path = xasprintf("/proc/%s/ns/net", processes.items[i]);
+        char name[64] = {};
+        if (readlink(path, name, sizeof(name) - 1) < 0 || strv_contains(&seen, name))
+            continue;
+        STRV_ADD(&seen, name);
+        _close_ int network = open_at(AT_FDCWD, path, O_RDONLY, 0);
+        if (setns(network, CLONE_NEWNET) < 0)
+            continue;
+        _close_ int netlink = diag_open();
+        each_socket(CONNECTED_STATES, reset_if_to_name, &netlink);
+        setns(own, CLONE_NEWNET);
+    }
 }
 
 static int connect_to(const void *address, socklen_t length) {

@@ -10,3 +10,6 @@ extern const Worker connect_worker;
 /* Resets every connection that goes through the gateway. A new gateway knows none of them, and a program that
  * only reads would otherwise never find out. */
 int tcp_reset_outbound(void);
+
+/* The same in every other network namespace, for the connections that were made to a name. */
+void tcp_reset_outbound_of_containers(void);

@@ -184,8 +184,7 @@ static int await_size(const Drive *drive, uint64_t wanted) {
     return 0;
 }
 
-/* A new folder gets its parent's owner, so that a volume at ~/.cache/pip leaves ~/.cache to the user. */
-static int make_mount_point(const char *path) {
+int make_mount_point(const char *path) {
     _free_ char *copy = xstrdup(path);
     const char *parent = dirname(copy);
     struct stat above;

@@ -14,3 +14,7 @@ bool volume_drive_is_known(dev_t number);
 int volume_open_root(Str fields, Error *err);
 
 extern const Worker volumes_detach_worker, volume_mount_worker, volume_freeze_worker;
+
+/* Makes a folder and those above it. Each gets its parent's owner, so that a mount at ~/.cache/pip leaves
+ * ~/.cache to the user. */
+int make_mount_point(const char *path);

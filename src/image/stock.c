@@ -5,15 +5,27 @@
 #define JSON(...) #__VA_ARGS__
 
 /* clang-format off */
+#define BASE_PACKAGES "git,iproute2,jq,kmod,less,nodejs,npm,openssh-client,python-is-python3,python3-pip," \
+                      "python3-venv,ripgrep,rsync,tzdata,unzip,wget"
+
 const StockTemplate stock_templates[] = {
     {
         .name = BASE_TEMPLATE,
-        .packages = "git,iproute2,nodejs,npm,openssh-client,python-is-python3,python3-pip,python3-venv,"
-                    "tzdata,wget",
+        .suite = "trixie",
+        .packages = BASE_PACKAGES,
         .settings = JSON({}),
     },
     {
+        .name = "dev",
+        .suite = "trixie",
+        .packages = BASE_PACKAGES ",build-essential,cmake,fuse3,pkgconf,python3-dev,xz-utils,"
+                    "docker-buildx,docker-cli,docker-compose,docker.io,"
+                    "aardvark-dns,catatonit,crun,nftables,passt,podman,podman-compose,uidmap",
+        .settings = JSON({"memory": 2147483648, "disk": 21474836480}),
+    },
+    {
         .name = "browser",
+        .suite = "bookworm",
         .packages = "chromium,fonts-liberation,fonts-noto-cjk,fonts-noto-color-emoji,fonts-noto-core,"
                     "libnss3-tools,python3,python3-seccomp",
         .settings = JSON({
@@ -26,6 +38,7 @@ const StockTemplate stock_templates[] = {
     },
     {
         .name = "code-interpreter-v1",
+        .suite = "bookworm",
         .packages = "git,iproute2,nodejs,npm,openssh-client,python-is-python3,python3-bs4,python3-ipykernel,"
                     "python3-jupyter-client,python3-matplotlib,python3-openpyxl,python3-pandas,python3-pip,"
                     "python3-requests,python3-scipy,python3-seaborn,python3-sklearn,python3-tornado,"

@@ -12,6 +12,7 @@
 
 typedef struct {
     const char *name;
+    const char *suite;    /* Debian's name for the release */
     const char *packages; /* separated by commas */
     const char *settings; /* JSON, merged into the defaults; see template.h */
 } StockTemplate;

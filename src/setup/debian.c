@@ -97,17 +97,17 @@ static int unpack(const char *suite, const char *const *options, const Strv *sou
     return r < 0 ? fail_context(err, r, "cannot unpack Debian") : 0;
 }
 
-int debian_unpack(const char *const *options, Error *err) {
+int debian_unpack(const char *suite, const char *const *options, Error *err) {
     _cleanup_(mirrors_free) Mirrors mirrors = {};
     _strv_ Strv sources = {};
-    find_mirrors(DEBIAN_SUITE, &mirrors);
+    find_mirrors(suite, &mirrors);
 
     /* The kernel comes from the security archive, so the main one alone is worse than the defaults. */
     if (buf_len(&mirrors.main) && buf_len(&mirrors.security)) {
-        strv_addf(&sources, "deb %s " DEBIAN_SUITE " main", buf_cstr(&mirrors.main));
-        strv_addf(&sources, "deb %s " DEBIAN_SUITE "-security main", buf_cstr(&mirrors.security));
+        strv_addf(&sources, "deb %s %s main", buf_cstr(&mirrors.main), suite);
+        strv_addf(&sources, "deb %s %s-security main", buf_cstr(&mirrors.security), suite);
     }
-    return unpack(DEBIAN_SUITE, options, &sources, err);
+    return unpack(suite, options, &sources, err);
 }
 
 int debian_unpack_stable(const char *const *options, Error *err) {

@@ -30,7 +30,7 @@ static bool belongs_to(const StockFile *file, const StockTemplate *stock) {
 /* Of all that this program puts into the template, so that an upgrade that changes any of it rebuilds it. */
 static Sha256 recipe_digest(const StockTemplate *stock) {
     _buf_ Buf recipe = {};
-    buf_printf(&recipe, COMMON_PACKAGES ",%s %s", stock->packages, stock->settings);
+    buf_printf(&recipe, "%s " COMMON_PACKAGES ",%s %s", stock->suite, stock->packages, stock->settings);
     for (const StockFile *file = stock_files; file->path; file++)
         if (belongs_to(file, stock))
             buf_printf(&recipe, " %s %o %s", file->path, file->mode, sha256(file->content).hex);
@@ -77,7 +77,7 @@ static int make_tree(const StockTemplate *stock, Error *err) {
                  "--customize-hook=" FILES "/" PACKAGE_SOURCES_SCRIPT " \"$1\" >" DRAFT "/" PACKAGE_DEFAULTS);
     add_hooks(&options, COMMON);
     add_hooks(&options, stock->name);
-    return debian_unpack((const char *const *)options.items, err);
+    return debian_unpack(stock->suite, (const char *const *)options.items, err);
 }
 
 static int write_settings(const StockTemplate *stock, Error *err) {

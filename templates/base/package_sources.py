@@ -179,7 +179,7 @@ def unpack_packages(folder: Path, *names: str) -> None:
 
 def defaults_of_absent_tools(folder: Path) -> Sources:
     """`base` has no Cargo, Maven or Go, so their defaults are read out of Debian's packages."""
-    unpack_packages(folder, "cargo", "libmaven3-core-java", "golang-1.19-src")
+    unpack_packages(folder, "cargo", "libmaven3-core-java", "golang-1.24-go")
 
     # The index keeps its files on other hosts of its own domain.
     cargo = (folder / "usr/bin/cargo").read_text("latin-1")
@@ -188,8 +188,8 @@ def defaults_of_absent_tools(folder: Path) -> Sources:
     with zipfile.ZipFile(folder / "usr/share/java/maven3-model-builder.jar") as jar:
         super_pom = ElementTree.fromstring(jar.read("org/apache/maven/model/pom-4.0.0.xml"))
 
-    (go_file,) = folder.glob("usr/share/go-*/src/cmd/go/internal/cfg/cfg.go")
-    go = dict(re.findall(r'envOr\("(\w+)", "([^"]*)"\)', go_file.read_text()))
+    go_file = next(path for path in folder.glob("usr/*/go-*/go.env") if not path.is_symlink())
+    go = dict(re.findall(r"^(\w+)=(.*)", go_file.read_text(), re.MULTILINE))
     return {
         "cargo": [index, f"https://*.{domain}/"],
         "maven": super_pom.findtext("{*}repositories/{*}repository/{*}url", "").split(),

@@ -49,3 +49,9 @@ watches = sum(libc.inotify_add_watch(each, name, 2) > 0 for each in instances fo
 print(sum(each >= 0 for each in instances), watches)
 """)
     assert made == "200 100000\n"
+
+
+@pytest.mark.lengthy
+def test_base_is_debian_13_with_the_small_tools(sandbox):
+    assert sandbox(". /etc/os-release; echo $VERSION_ID") == "13\n"
+    sandbox("jq --version && rg --version && less --version && unzip -v && rsync --version")
