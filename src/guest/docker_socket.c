@@ -77,11 +77,13 @@ static void start_daemon(void) {
 }
 
 static void refuse_client(void) {
+    static const char reason[] = "dockerd does not start; see " LOG_PATH "\n";
     _close_ int client = accept4(listener.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-    write_all(client, STR("HTTP/1.1 503 Service Unavailable\r\nContent-Type: text/plain\r\n"
-                          "Connection: close\r\n\r\ndockerd does not start; see " LOG_PATH "\n"));
-    if (client >= 0)
-        loop_progress();
+    if (client < 0)
+        return;
+    dprintf(client, "HTTP/1.1 503 Service Unavailable\r\nContent-Length: %zu\r\nConnection: close\r\n\r\n%s",
+            strlen(reason), reason);
+    loop_progress();
 }
 
 void docker_socket_step(void) {
