@@ -38,9 +38,11 @@ static const char *const runtimes[] = {"crun", "runc"};
 static const struct {
     const char *folder, *pattern;
 } boot_state[] = {
-    {"/var/run", "docker*"},   {"/run", "containerd"},   {"/run", "containers"},
-    {"/run", "libpod"},        {"/run", "crun"},         {"/run", "runc"},
-    {"/tmp", "storage-run-*"}, {"/tmp", "podman-run-*"}, {"/tmp", "containers-user-*"},
+    {"/var/run", "docker"},   {"/var/run", "docker.pid"},
+    {"/run", "containerd"},   {"/run", "containers"},
+    {"/run", "libpod"},       {"/run", "crun"},
+    {"/run", "runc"},         {"/tmp", "storage-run-*"},
+    {"/tmp", "podman-run-*"}, {"/tmp", "containers-user-*"},
 };
 
 static LoopFd changes = {.fd = -1};
@@ -117,7 +119,6 @@ static void prepare(void) {
 void containers_init(void) {
     if (!image_path())
         return;
-    remove_boot_state();
     int watcher = inotify_init1(IN_CLOEXEC);
     for (Str rest = STR(SYSTEM_PATH ":/etc"), each; str_next(&rest, ':', &each);) {
         _free_ char *folder = str_dup(each);
@@ -126,6 +127,8 @@ void containers_init(void) {
     if (watcher >= 0)
         loop_fd_start(&changes, watcher);
     prepare();
+    if (has_engine)
+        remove_boot_state();
 }
 
 /* The group `docker` is made after the program is installed, and a user may be added at any time. */

@@ -32,6 +32,7 @@ static int start_listening(void) {
     const struct sockaddr_un address = {AF_UNIX, SOCKET_PATH};
     _close_ int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     make_folders("/var/run", 0755);
+    unlink(SOCKET_PATH);
     if (bind(fd, (const struct sockaddr *)&address, sizeof(address)) < 0 || chmod(SOCKET_PATH, 0660) < 0 ||
         listen(fd, SOMAXCONN) < 0)
         return negative_errno();

@@ -53,7 +53,7 @@ CLIENTS = {
     "curl": "curl -sSf $URL",
     "curl-with-no-variables": "env -i /usr/bin/curl -sSf $URL",
     "wget": "wget -qO- $URL",
-    "git": "git ls-remote $URL; true",
+    "git": "git ls-remote $URL || true",
     "apt": "env -i /usr/lib/apt/apt-helper -oAPT::Sandbox::User=root download-file $URL /tmp/file",
     "python": "python3 -c 'import sys, urllib.request as r; r.urlopen(sys.argv[1])' $URL",
     "node": "node -e 'require(\"https\").get(process.argv[1], answer => answer.resume())' $URL",
@@ -186,11 +186,11 @@ def test_every_client_in_a_container_trusts_the_gateway(dev, publish, https, cer
     )
     script += 'grep -c BEGIN "$AWS_CA_BUNDLE"; od -An -tx1 -N4 /jdk/lib/security/jssecacerts; cat /etc/dnf/*'
     write(dev, "job/run", script)
-    output = run(dev, f"{engine} run --name c -v /usr:/usr:ro -v ~/job:/job {image} sh -e /job/run")
+    output = run(dev, f"{engine} run --name job -v /usr:/usr:ro -v ~/job:/job {image} sh -e /job/run")
     assert output.split()[:6] == ["2", "fe", "ed", "fe", "ed", "[main]"] and "\nsslcacert=/dev/" in output
     assert {request.path.split("/")[1] for request in https.requests} == set(CLIENTS)
 
-    left = run(dev, f"{engine} export c >c.tar; tar -tvf c.tar; tar -xOf c.tar etc/dnf/dnf.conf")
+    left = run(dev, f"{engine} export job >c.tar; tar -tvf c.tar; tar -xOf c.tar etc/dnf/dnf.conf")
     assert "airlock" not in left and left.endswith("\n[main]\n")
 
 
