@@ -68,8 +68,8 @@ tools: $(addprefix build/tools/,busybox docker-registry nginx survey survey-musl
 	@scripts/install-packages test
 
 # Other people's clients and servers, each in a folder. Those with compiled code that tests copy into a guest
-# are for the Python of the stock template, which may be older than the host's.
-build/peers/guest/%: PIP_OPTIONS := --python-version 3.11 --only-binary :all:
+# are for the Python of the stock template, which may differ from the host's.
+build/peers/guest/%: PIP_OPTIONS := --python-version 3.13 --only-binary :all:
 build/peers/%: tests/system/peers/%.txt | build/venv/installed
 	rm -rf $@ $@.new
 	build/venv/bin/pip install --quiet $(PIP_OPTIONS) --target $@.new --requirement $<

@@ -64,6 +64,6 @@ else
   executable('bench-searches', 'bench/searches.c', local_sources, dependencies: host, build_by_default: false)
   executable('airlock-guest', guest_sources, include_directories: includes, link_with: common,
              dependencies: [tar, compiler.find_library('acl', static: true), dependency('zlib', static: true),
-                            dependency('nettle', static: true)],
+                            dependency('nettle', static: true), dependency('jansson', static: true)],
              link_args: ['-static', '-s'], pie: false)
 endif

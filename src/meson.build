@@ -1,7 +1,7 @@
-# What guest init shares with the host. It needs nothing but libc and libarchive.
+# What guest init shares with the host. It needs nothing but libc, libarchive and Jansson.
 common_sources = files(
   'base/alloc.c', 'base/buf.c', 'base/clock.c', 'base/error.c', 'base/fd.c', 'base/fs.c', 'base/net_interface.c',
-  'base/signals.c', 'base/str.c', 'base/strv.c',
+  'base/json.c', 'base/signals.c', 'base/str.c', 'base/strv.c',
   'protocol/frame.c', 'protocol/guest.c', 'protocol/mux.c',
   'archive/copy_sources.c', 'archive/pack.c', 'archive/tar.c', 'archive/unpack.c',
 )
@@ -11,11 +11,14 @@ guest_sources = files(
   'guest/files.c', 'guest/identity.c', 'guest/image_setup.c', 'guest/loop.c', 'guest/main.c', 'guest/metrics.c',
   'guest/output.c', 'guest/process.c', 'guest/request.c', 'guest/spawn.c', 'guest/tcp.c', 'guest/transport.c',
   'guest/free_space.c',
+  'guest/certificates.c', 'guest/container_storage.c', 'guest/container_trust.c', 'guest/containers.c',
+  'guest/docker_socket.c', 'guest/module_index.c', 'guest/modules.c', 'guest/oci_config.c', 'guest/programs.c',
+  'guest/runtime.c',
   'guest/volume_files.c', 'guest/volumes.c', 'guest/watch.c', 'guest/worker.c',
 )
 
 host_sources = files(
-  'base/home.c', 'base/json.c', 'base/log.c', 'base/log_queue.c', 'base/memfd.c', 'base/sudo.c', 'base/text.c',
+  'base/home.c', 'base/log.c', 'base/log_queue.c', 'base/memfd.c', 'base/sudo.c', 'base/text.c',
   'base/units.c',
   'crypto/aead.c', 'crypto/certificate.c', 'crypto/openssl.c', 'crypto/primitives.c', 'crypto/token.c',
   'crypto/trust_store.c',

@@ -1,6 +1,7 @@
 # Built with clang, ASan and UBSan; see `make sanitized`.
 strict = ['-fno-sanitize-recover=all', '-fno-omit-frame-pointer']
 library = static_library('airlock', common_sources, host_sources, '../src/guest/output.c',
+                         '../src/guest/module_index.c', '../src/guest/oci_config.c',
                          include_directories: includes, dependencies: libraries,
                          c_args: strict + ['-fsanitize=fuzzer-no-link'])
 shared = declare_dependency(link_with: library, include_directories: includes, dependencies: libraries,
@@ -24,6 +25,7 @@ executable(
   'unit/test_cookies.c', 'unit/test_copy.c', 'unit/test_crypto.c', 'unit/test_depth.c', 'unit/test_dns.c',
   'unit/test_e2b.c', 'unit/test_e2b_steps.c', 'unit/test_fiber.c', 'unit/test_forms.c', 'unit/test_guest_client.c',
   'unit/test_http.c', 'unit/test_http2.c', 'unit/test_keys.c', 'unit/test_log.c', 'unit/test_mcp.c',
+  'unit/test_guest_formats.c',
   'unit/test_mover.c', 'unit/test_objects.c',
   'unit/test_mux.c', 'unit/test_overrides.c', 'unit/test_paths.c', 'unit/test_platform.c', 'unit/test_policy.c',
   'unit/test_qemu.c', 'unit/test_redact.c', 'unit/test_redact_range.c', 'unit/test_routes.c', 'unit/test_rpc.c',
@@ -37,6 +39,7 @@ executable(
 foreach target : ['audit', 'aws_file', 'aws_reply',
                   'backup', 'channel', 'client_hello', 'config', 'console', 'cookie', 'cpu_template',
                   'dns', 'dockerfile', 'e2b_steps', 'envelope', 'form', 'git', 'git_config', 'guest_reply', 'http',
+                  'guest_formats',
                   'http2', 'image', 'json', 'launch', 'mcp', 'message', 'multipart', 'override', 'peer', 'policy', 'port',
                   'piece_map', 'range', 'redact', 'relays', 'save', 'secret', 'sniff', 'spec', 'tar', 'text', 'token',
                   'websocket']

@@ -34,7 +34,8 @@ static bool allows_all(const Rule *rule) {
     return rule->action == ACTION_ALLOW && !rule_has_conditions(rule);
 }
 
-/* group:packages is left out, since a rule for the host is the intended way to allow more than downloads. */
+/* The groups for downloads are left out, since a rule for the host is the intended way to allow more than
+ * downloads. */
 static bool allows_some(const Rule *rule) {
     return rule->action == ACTION_ALLOW && rule_has_conditions(rule) && !rule->only_downloads;
 }
@@ -163,10 +164,31 @@ static int add(Policy *policy, const Source *source, Error *err) {
     return source->is_stored && source->action != ACTION_ALLOW ? add_widened(policy, source, err) : 0;
 }
 
-/* pip and apt install by GET alone. npm, Yarn and pnpm also POST the names of packages to be audited, below a
- * registry's URL, which may have a path. */
-static int add_downloads(Policy *policy, const Source *source, Error *err) {
-    Rule *reads, *audits;
+/* The groups that allow only downloads: GET, HEAD, and a POST to one of a few paths. */
+typedef struct {
+    const char *name;
+    const char *posts[4];
+} DownloadGroup;
+
+static const DownloadGroup download_groups[] = {
+    /* npm, Yarn and pnpm POST the names of packages to be audited, below a registry's URL, which may have a
+     * path. */
+    {PACKAGES_GROUP,
+     {"/**/-/npm/v1/security/advisories/bulk", "/**/-/npm/v1/security/audits",
+      "/**/-/npm/v1/security/audits/quick"}},
+    /* A client that has signed in asks for its token by POST. */
+    {REGISTRIES_GROUP, {"/token"}},
+};
+
+static const DownloadGroup *find_download_group(const char *name) {
+    FOR_EACH(group, download_groups)
+        if (streq(group->name, name))
+            return group;
+    return NULL;
+}
+
+static int add_downloads(Policy *policy, const Source *source, const DownloadGroup *group, Error *err) {
+    Rule *reads, *posts;
     TRY(parse(source, &reads, err));
     reads->only_downloads = reads->paths.count == 0;
     reads->is_tightened = source->is_stored;
@@ -176,14 +198,13 @@ static int add_downloads(Policy *policy, const Source *source, Error *err) {
     if (!reads->only_downloads)
         return 0;
 
-    TRY(parse(source, &audits, err));
-    audits->only_downloads = true;
-    audits->is_tightened = source->is_stored;
-    audits->inspection = INSPECT_UNSAID;
-    STRV_ADD(&audits->methods, "POST");
-    STRV_ADD(&audits->paths, "/**/-/npm/v1/security/advisories/bulk", "/**/-/npm/v1/security/audits",
-             "/**/-/npm/v1/security/audits/quick");
-    return insert(policy, audits, err);
+    TRY(parse(source, &posts, err));
+    posts->only_downloads = true;
+    posts->is_tightened = source->is_stored;
+    posts->inspection = INSPECT_UNSAID;
+    STRV_ADD(&posts->methods, "POST");
+    strv_extend(&posts->paths, group->posts);
+    return insert(policy, posts, err);
 }
 
 static const char *rule_key(Action action, const json_t *item, Buf *out) {
@@ -203,12 +224,14 @@ int policy_add_rule(Policy *policy, Action action, const json_t *item, const jso
 
     _cleanup_(rule_freep) Rule *checked = NULL;
     TRY(parse(&(Source){action, item, is_stored, "*"}, &checked, err));
-    bool only_downloads = action == ACTION_ALLOW && streq(name.ptr, PACKAGES_GROUP) &&
-                          checked->methods.count == 0 && checked->repositories.count == 0;
-    if (only_downloads && forbids_inspection(checked) && !is_stored)
+    bool names_requests = checked->methods.count > 0 || checked->repositories.count > 0;
+    const DownloadGroup *downloads =
+        action == ACTION_ALLOW && !names_requests ? find_download_group(name.ptr) : NULL;
+    if (downloads && forbids_inspection(checked) && !is_stored)
         return fail(err, -EINVAL,
-                    "group:packages allows only downloads, so its requests must be inspected; remove "
-                    "`inspect`, or name the hosts themselves");
+                    "group:%s allows only downloads, so its requests must be inspected; remove "
+                    "`inspect`, or name the hosts themselves",
+                    downloads->name);
     if (!groups)
         return 0;
 
@@ -221,7 +244,7 @@ int policy_add_rule(Policy *policy, Action action, const json_t *item, const jso
     json_object_set(policy->groups, name.ptr, members);
     for (size_t i = 0; i < json_array_size(members); i++) {
         const Source source = {action, item, is_stored, json_string_value(json_array_get(members, i)) ?: ""};
-        if ((only_downloads ? add_downloads : add)(policy, &source, err) < 0)
+        if ((downloads ? add_downloads(policy, &source, downloads, err) : add(policy, &source, err)) < 0)
             return fail_context(err, -EINVAL, "in the group %.*s", STR_ARG(name));
     }
     return 0;

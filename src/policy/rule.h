@@ -13,6 +13,7 @@ enum {
 
 #define GROUP_PREFIX "group:"
 #define PACKAGES_GROUP "packages"
+#define REGISTRIES_GROUP "container-registries"
 
 /* From the most lenient to the strictest. */
 typedef enum {
@@ -45,7 +46,7 @@ typedef struct Rule {
     uint16_t port;
     Inspection inspection;
     Strv methods, paths, repositories, pushes; /* a git rule has repositories */
-    bool only_downloads;                       /* its conditions come from the group `packages` */
+    bool only_downloads;                       /* its conditions come from one of those two groups */
     bool is_tightened;                         /* it is stricter than when it was stored */
     size_t position;                           /* in its policy */
     const struct Rule *next;                   /* with the same pattern */

@@ -143,15 +143,15 @@ def is_allowed(home, group, url):
 def test_a_guest_gets_the_mirrors_that_a_cloud_images_lists_lead_to(host, suite):
     host.add_cloud_sources(suite)
     assert host.mmdebstrap_arguments()[-2:] == [
-        f"deb {host.url}/debian bookworm main",
-        f"deb {host.url}/debian-security bookworm-security main",
+        f"deb {host.url}/debian trixie main",
+        f"deb {host.url}/debian-security trixie-security main",
     ]
 
 
 def test_a_mirror_that_is_known_to_have_the_guests_release_is_preferred(host):
-    host.add_cloud_sources("trixie")
-    host.add_source(f"{host.url}/old", "/old", "bookworm")
-    assert host.mmdebstrap_arguments()[-2] == f"deb {host.url}/old/ bookworm main"
+    host.add_cloud_sources("bookworm")
+    host.add_source(f"{host.url}/new", "/new", "trixie")
+    assert host.mmdebstrap_arguments()[-2] == f"deb {host.url}/new/ trixie main"
 
 
 def test_on_ubuntu_a_guest_gets_debians_keys_and_archives(host):
@@ -159,7 +159,7 @@ def test_on_ubuntu_a_guest_gets_debians_keys_and_archives(host):
     assert f"127.0.0.1:{host.server.port}" not in host.record_groups()["hosts"]
     assert all(is_allowed(host.home, "packages", url) for url in defaults()["guest-apt"])
     arguments = host.mmdebstrap_arguments()
-    assert f"--keyring={KEYRING}" in arguments and arguments[-2:] == ["bookworm", "setup.tmp/tree"]
+    assert f"--keyring={KEYRING}" in arguments and arguments[-2:] == ["trixie", "setup.tmp/tree"]
 
     host.mounts.append("mount -t tmpfs tmpfs /usr/share/keyrings")
     assert "install debian-archive-keyring" in host.setup("--rebuild").stderr.splitlines()[-1]

@@ -75,7 +75,7 @@ def assert_equal_to_umoci(home, template, image, tmp_path, *also_fitted):
         return {
             path: facts
             for path, facts in lines.items()
-            if path not in FITTED and not path.endswith(also_fitted)
+            if path not in FITTED and not path.endswith(also_fitted) and "/lib/modules" not in path
         }
 
     theirs = files(subprocess.check_output([TOOLS / "survey", tmp_path / "bundle/rootfs"], text=True))
@@ -329,7 +329,8 @@ def test_a_debian_image_is_what_umoci_unpacks_and_all_its_clients_trust_the_gate
     )
     image = Image((tmp_path / "debian.tar").read_bytes(), clients, codings=["+gzip"])
     home.build("debian", "--image", image.write_layout(tmp_path / "layout"))
-    files = assert_equal_to_umoci(home, "debian", image, tmp_path, "/security", "/jssecacerts", "/cacert.pem")
+    fitted = "/security", "/jssecacerts", "/cacert.pem", "/usr/lib"
+    files = assert_equal_to_umoci(home, "debian", image, tmp_path, *fitted)
     assert len(files) > 5000
 
     url = f"https://api.test:{https.port}"
