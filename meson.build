@@ -66,6 +66,6 @@ else
              dependencies: [tar, compiler.find_library('acl', static: true), dependency('zlib', static: true),
                             dependency('liblzma', static: true), compiler.find_library('bz2', static: true),
                             dependency('libzstd', static: true),
-                            dependency('nettle', static: true)],
+                            dependency('nettle', static: true), dependency('jansson', static: true)],
              link_args: ['-static', '-s'], pie: false)
 endif
