@@ -1,15 +1,17 @@
 #include "client/registry_access.h"
 
 #include <netdb.h>
+#include <unistd.h>
 
+#include "async/fiber.h"
 #include "async/socket.h"
-#include "async/subprocess.h"
 #include "async/tls.h"
 #include "base/alloc.h"
+#include "base/log.h"
 #include "base/text.h"
+#include "client/docker_login.h"
 #include "client/trust.h"
 #include "config/config.h"
-#include "crypto/primitives.h"
 #include "outbound/company_proxy.h"
 
 #define CONNECT_TIMEOUT (30 * SEC)
@@ -70,67 +72,36 @@ static int connect_to(const WebUrl *url, bool with_tls, Conn *ret, Error *err) {
     return with_tls ? start_tls(ret, url->host.name, err) : 0;
 }
 
-/* A credential helper that has nothing for this registry fails, and the pull is then anonymous. */
-static void ask_credential_helper(const char *helper, const char *registry, Buf *out) {
-    _free_ char *path = xasprintf("PATH=%s", getenv("PATH") ?: "/usr/bin"),
-                *program = xasprintf("docker-credential-%s", helper);
-    _buf_ Buf text = {};
-    json_auto_t *answer = NULL;
-    const Subprocess tool = {.argv = ARGV("env", path, program, "get"),
-                             .input = str_from(registry),
-                             .output = &text,
-                             .timeout = MINUTE};
-    if (str_is_word(str_from(helper), "-_") && subprocess_run(&tool, NULL) == 0 &&
-        json_parse_object(buf_str(&text), &answer, NULL) == 0)
-        buf_printf(out, "%s:%s", json_text(answer, "Username"), json_text(answer, "Secret"));
-}
-
-/* The keys in Docker's config.json are host names or URLs. */
-static const json_t *find_entry(json_t *entries, const char *authority) {
-    const char *key;
-    const json_t *entry;
-    json_object_foreach(entries, key, entry) {
-        const char *host = strstr(key, "://") ? strstr(key, "://") + 3 : key;
-        if (str_equal_nocase((Str){host, strcspn(host, "/")}, str_from(authority)))
-            return entry;
-    }
-    return NULL;
-}
-
-static int find_credentials(const char *authority, Buf *out, Error *err) {
-    if (signed_in.authority && streq(signed_in.authority, authority)) {
-        buf_append(out, str_from(signed_in.credentials));
-        return 0;
-    }
-    const char *folder = getenv("DOCKER_CONFIG");
-    _free_ char *path = xasprintf("%s%s/config.json", folder ?: getenv("HOME") ?: "", folder ? "" : "/.docker");
-    _buf_ Buf text = {};
-    json_auto_t *config = NULL;
-    int r = text_read_file(path, MIB, &text, err);
-    if (r < 0 || buf_len(&text) == 0)
-        return r == -EILSEQ ? fail_context(err, r, "cannot read %s", path) : 0;
-    Error why;
-    if (json_parse_object(buf_str(&text), &config, &why) < 0)
-        return fail(err, -EINVAL, "%s is malformed (%s); correct it, or sign in with --username", path,
-                    why.message);
-    if (base64_decode(
-            out, str_from(json_text(find_entry(json_object_get(config, "auths"), authority), "auth"))) < 0)
-        return fail(err, -EINVAL,
-                    "the \"auth\" for %s in %s is not base64; correct it, or sign in with --username",
-                    authority, path);
-    if (buf_len(out) == 0)
-        ask_credential_helper(json_string_value(find_entry(json_object_get(config, "credHelpers"), authority))
-                                  ?: json_text(config, "credsStore"),
-                              authority, out);
+static int find_login(const char *authority, RegistryLogin *login, Error *err) {
+    if (!signed_in.authority || !streq(signed_in.authority, authority))
+        return docker_login_find(authority, login, err);
+    buf_append(&login->password, str_from(signed_in.credentials));
     return 0;
 }
 
-RegistryAccess registry_access(void) {
-    return (RegistryAccess){getenv("AIRLOCK_REGISTRY"), connect_to, find_credentials,
-                            "sign in with --username or `docker login`"};
+static int wait_to_retry(usec_t delay, const char *why) {
+    log_line("%s; trying again in %u s", why, (unsigned)(delay / SEC));
+    return fiber_sleep(delay);
 }
 
-void registry_sign_in(const char *authority, const char *user, Str password) {
-    signed_in.authority = xstrdup(authority);
+RegistryAccess registry_access(void) {
+    return (RegistryAccess){
+        getenv_nonempty("AIRLOCK_REGISTRY"),         connect_to,        find_login, wait_to_retry,
+        "sign in with --username or `docker login`", .reads_disk = true};
+}
+
+int registry_sign_in(const char *image, const char *user, Error *err) {
+    _buf_ Buf input = {};
+    ImageReference reference;
+    TRY(image_reference_parse(image, registry_access().mirror, &reference, err));
+    int r = isatty(STDIN_FILENO) ? 0 : text_read(STDIN_FILENO, 64 * KIB, &input, err);
+    if (r < 0)
+        return fail_context(err, r, "cannot read the password from stdin");
+    if (buf_len(&input) == 0)
+        return fail(err, -EINVAL, "--username needs the password on stdin; pipe it in");
+    Str password = buf_str(&input);
+    str_strip_suffix(&password, STR("\n"));
+    signed_in.authority = xstrdup(reference.authority);
     signed_in.credentials = xasprintf("%s:%.*s", user, (int)password.len, password.ptr);
+    return 0;
 }

@@ -6,5 +6,6 @@
 
 RegistryAccess registry_access(void);
 
-/* Uses these credentials for that one registry, in place of Docker's. It copies them. */
-void registry_sign_in(const char *authority, const char *user, Str password);
+/* Reads a password from stdin, and uses it with `user` for that image's registry, in place of Docker's login.
+ */
+int registry_sign_in(const char *image, const char *user, Error *err);

@@ -24,8 +24,13 @@ static int connect_to_input(const WebUrl *url, bool with_tls, Conn *ret, Error *
     return 0;
 }
 
-static int give_credentials(const char *authority, Buf *out, Error *err) {
-    buf_append(out, STR("a:b"));
+/* One kind of login or the other, by how much input is left. */
+static int find_login(const char *authority, RegistryLogin *login, Error *err) {
+    buf_append(responses.len % 2 ? &login->password : &login->identity_token, STR("a:b"));
+    return 0;
+}
+
+static int skip_wait(usec_t delay, const char *why) {
     return 0;
 }
 
@@ -34,10 +39,13 @@ static int discard(void *context, Str *piece, Error *err) {
 }
 
 static void fuzz(Str input) {
-    const RegistryAccess access = {"example.com", connect_to_input, give_credentials};
+    const RegistryAccess access = {"example.com", connect_to_input, find_login, skip_wait};
     _cleanup_(image_close) Image image = {};
     Error err;
     responses = input;
     if (image_open("app", &access, &image, &err) == 0 && json_array_size(image.layers) > 0)
         image_read_layer(&image, 0, (TarStream){discard}, &err);
+
+    responses = input;
+    artifact_read(&(ImageReference){"example.com", "feature", "1"}, &access, "", (TarStream){discard}, &err);
 }

@@ -3,8 +3,8 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/fs.h"
-#include "crypto/primitives.h"
 #include "http/content_coding.h"
+#include "image/oci/download.h"
 #include "vmm/arch.h"
 
 #define SHA256 "sha256:"
@@ -13,6 +13,7 @@ enum {
     MAX_DOCUMENT = 8 * MIB,
     MAX_NESTING = 4,
     MAX_LAYERS = 256,
+    MAX_ZSTD_WINDOW_LOG = 29, /* 512 MiB, as in Docker */
     TAR_HEADER = 512,
     TAR_MAGIC_AT = 257,
 };
@@ -100,8 +101,7 @@ static int read_config(Image *image, const char *name, json_t *layers, Error *er
         return wrong_platform(err);
     const json_t *diff_ids = json_object_get(json_object_get(document, "rootfs"), "diff_ids");
     if (json_array_size(diff_ids) != json_array_size(layers) || json_array_size(layers) > MAX_LAYERS)
-        return fail(err, -EBADMSG,
-                    "it has more than %d layers, or not those that its configuration array_contains",
+        return fail(err, -EBADMSG, "it has more than %d layers, or not those that its configuration lists",
                     MAX_LAYERS);
     for (size_t i = 0; i < json_array_size(layers); i++) {
         TRY(check_digest_form(json_string_value(json_array_get(diff_ids, i)) ?: "", err));
@@ -158,29 +158,28 @@ static int read_docker_manifest(Image *image, const char *tag, Error *err) {
     return read_config(image, json_text(chosen, "Config"), layers, err);
 }
 
-static int open_in_registry(const char *reference, const RegistryAccess *access, Image *image, Error *err) {
+static int open_in_registry(const char *reference, Image *image, Error *err) {
     ImageReference parsed;
-    TRY(image_reference_parse(reference, access->default_registry, &parsed, err));
-    image->store = registry_new(&parsed, access);
+    TRY(image_reference_parse(reference, image->access->mirror, &parsed, err));
+    image->store = registry_new(&parsed, image->access);
     return read_manifest(image, parsed.version, NULL, 0, err);
 }
 
-static int open_reference(const char *reference, const RegistryAccess *access, Image *image, Error *err) {
-    Str rest = str_from(reference), path, tag = {};
-    bool is_layout = str_strip_prefix(&rest, STR("oci:"));
-    if (!is_layout && !str_strip_prefix(&rest, STR("docker-archive:")))
-        return open_in_registry(reference, access, image, err);
+static int open_on_disk(const char *reference, Image *image, Error *err) {
+    if (!image->access->reads_disk)
+        return fail(err, -EACCES, "this build reads no image from a folder or a file; push it to a registry");
+    Str kind, rest, path, tag = {};
+    str_cut(str_from(reference), ':', &kind, &rest);
     bool has_tag = !path_exists(rest.ptr) && str_cut(rest, ':', &path, &tag);
     _free_ char *place = str_dup(has_tag ? path : rest);
     TRY(image_store_on_disk(place, &image->store, err));
-    return is_layout ? read_manifest(image, "index.json", has_tag ? tag.ptr : NULL, 0, err)
-                     : read_docker_manifest(image, has_tag ? tag.ptr : NULL, err);
+    return str_equal(kind, STR("oci")) ? read_manifest(image, "index.json", has_tag ? tag.ptr : NULL, 0, err)
+                                       : read_docker_manifest(image, has_tag ? tag.ptr : NULL, err);
 }
 
-static int open_with(__typeof__(open_reference) *open, const char *reference, const RegistryAccess *access,
-                     Image *ret, Error *err) {
-    _cleanup_(image_close) Image image = {};
-    int r = open(reference, access, &image, err);
+int image_open(const char *reference, const RegistryAccess *access, Image *ret, Error *err) {
+    _cleanup_(image_close) Image image = {.access = access};
+    int r = (image_is_on_disk(reference) ? open_on_disk : open_in_registry)(reference, &image, err);
     if (r < 0)
         return fail_context(err, r, "cannot use the image %.200s", reference);
     *ret = image;
@@ -188,12 +187,12 @@ static int open_with(__typeof__(open_reference) *open, const char *reference, co
     return 0;
 }
 
-int image_open(const char *reference, const RegistryAccess *access, Image *ret, Error *err) {
-    return open_with(open_reference, reference, access, ret, err);
-}
-
-int image_open_in_registry(const char *reference, const RegistryAccess *access, Image *ret, Error *err) {
-    return open_with(open_in_registry, reference, access, ret, err);
+Sha256 image_identity(const Image *image) {
+    _buf_ Buf text = {};
+    json_append(&text, image->config ?: json_null());
+    for (size_t i = 0; i < json_array_size(image->layers); i++)
+        buf_append(&text, str_from(json_text(json_array_get(image->layers, i), "diff_id")));
+    return sha256(buf_str(&text));
 }
 
 void image_close(Image *image) {
@@ -207,6 +206,7 @@ void image_close(Image *image) {
 typedef struct {
     HttpSource source, *inner;
     uint64_t left;
+    PullProgress *progress;
     Buf start;
     bool gave_start, is_at_end;
     Hasher hasher;
@@ -228,6 +228,7 @@ static int read_verified(HttpSource *source, Str *ret, usec_t deadline, Error *e
         return fail(err, -EBADMSG,
                     "it is longer than its manifest says; get the image again, from a source that you trust");
     verified->left -= ret->len;
+    verified->progress->done += ret->len;
     hasher_add(&verified->hasher, *ret);
     return 1;
 }
@@ -253,17 +254,23 @@ static int find_coding(Str start, const char **ret, Error *err) {
                : 0;
 }
 
-/* `layer` has the size and the digests to verify, and may be NULL. */
-static int decompress(HttpSource *raw, const json_t *layer, TarStream out, Error *err) {
+/* `layer` has the size and the digests to verify, if it has any. It and `progress` may be NULL. */
+static int decompress(HttpSource *raw, const json_t *layer, PullProgress *progress, TarStream out,
+                      Error *err) {
     const json_t *size = json_object_get(layer, "size");
+    PullProgress unused;
+    progress = progress ?: &unused;
+    *progress = (PullProgress){.total = json_u64(layer, "size")};
     _cleanup_(verified_source_free) VerifiedSource verified = {
-        {read_verified}, raw, size ? (uint64_t)json_integer_value(size) : UINT64_MAX};
+        {read_verified}, raw, size ? (uint64_t)json_integer_value(size) : UINT64_MAX, progress};
     const char *coding;
     verified.is_at_end = TRY(http_source_read_all(raw, &verified.start, TAR_HEADER, NEVER, err));
     TRY(find_coding(buf_str(&verified.start), &coding, err));
 
     _cleanup_(decoder_freep) HttpSource *decoder =
         coding ? decoder_new(str_from(coding), &verified.source) : NULL;
+    if (decoder)
+        decoder_allow_window(decoder, MAX_ZSTD_WINDOW_LOG);
     HttpSource *plain = decoder ?: &verified.source;
     _hasher_ Hasher hasher = {};
     for (Str piece; TRY(plain->read(plain, &piece, NEVER, err));) {
@@ -272,23 +279,49 @@ static int decompress(HttpSource *raw, const json_t *layer, TarStream out, Error
     }
     if (json_object_get(layer, "digest"))
         TRY(check_digest(hasher_finish(&verified.hasher), json_text(layer, "digest"), err));
-    return layer ? check_digest(hasher_finish(&hasher), json_text(layer, "diff_id"), err) : 0;
+    return json_object_get(layer, "diff_id")
+               ? check_digest(hasher_finish(&hasher), json_text(layer, "diff_id"), err)
+               : 0;
 }
 
 int image_read_layer(const Image *image, size_t index, TarStream out, Error *err) {
     const json_t *layer = json_array_get(image->layers, index);
     HttpSource *raw;
     int r = image->store->open(image->store, false, json_text(layer, "name"), &raw, err)
-                ?: decompress(raw, layer, out, err);
+                ?: decompress(raw, layer, image->access->progress, out, err);
     return r < 0 ? fail_context(err, r, "layer %zu (%.80s)", index + 1, json_text(layer, "name")) : 0;
+}
+
+int artifact_read(const ImageReference *reference, const RegistryAccess *access, const char *type,
+                  TarStream out, Error *err) {
+    _cleanup_(image_close) Image artifact = {registry_new(reference, access)};
+    json_auto_t *manifest = NULL;
+    HttpSource *raw;
+    TRY(read_document(artifact.store, true, reference->version, &manifest, err));
+    if (!streq(json_text(json_object_get(manifest, "config"), "mediaType"), type))
+        return fail(err, -EBADMSG, "it is not of the type %s; check its name", type);
+    const json_t *layer = json_array_get(json_object_get(manifest, "layers"), 0);
+    TRY(check_digest_form(json_text(layer, "digest"), err));
+    TRY(artifact.store->open(artifact.store, false, json_text(layer, "digest"), &raw, err));
+    return decompress(raw, layer, NULL, out, err);
+}
+
+int archive_url_read(const char *url, const char *digest, const RegistryAccess *access, TarStream out,
+                     Error *err) {
+    _cleanup_(download_close) Download download = DOWNLOAD_CLOSED;
+    json_auto_t *expected = json_pack("{ss*}", "digest", *digest ? digest : NULL);
+    TRY(download_start(&download, access, &(DownloadRequest){url}, err));
+    if (download.response.status != 200)
+        return fail(err, -EIO, "%s answered %u; check the URL", download.host.name, download.response.status);
+    return decompress(&download.content, expected, NULL, out, err);
 }
 
 int archive_file_read(const char *path, TarStream out, Error *err) {
     _close_ int file = open_at(AT_FDCWD, path, O_RDONLY | O_NONBLOCK, 0);
     _free_ FileSource *source = NEW(FileSource);
     file_source_start(source, file, 0, UINT64_MAX);
-    int r =
-        file < 0 ? fail_code(err, file, "cannot read the file") : decompress(&source->source, NULL, out, err);
+    int r = file < 0 ? fail_code(err, file, "cannot read the file")
+                     : decompress(&source->source, NULL, NULL, out, err);
     return r < 0 ? fail_context(err, r, "%s", path) : 0;
 }
 

@@ -1,5 +1,6 @@
 #include "image/oci/puller.h"
 
+#include "async/fiber.h"
 #include "async/tls.h"
 #include "base/fd.h"
 #include "base/memfd.h"
@@ -25,13 +26,17 @@ static int connect_to(const WebUrl *url, bool with_tls, Conn *ret, Error *err) {
     return r < 0 ? fail_context(err, -EPROTO, "%s", url->host.name) : 0;
 }
 
-static int give_credentials(const char *authority, Buf *out, Error *err) {
-    buf_append(out, str_from(json_text(puller.first_request, "credentials")));
+static int find_login(const char *authority, RegistryLogin *login, Error *err) {
+    buf_append(&login->password, str_from(json_text(puller.first_request, "credentials")));
     return 0;
 }
 
+static int wait_to_retry(usec_t delay, const char *why) {
+    return fiber_sleep(delay);
+}
+
 static int open_image(const RegistryAccess *access, Image *image, json_t *answer, Error *err) {
-    TRY(image_open_in_registry(json_text(puller.first_request, "reference"), access, image, err));
+    TRY(image_open(json_text(puller.first_request, "reference"), access, image, err));
     json_t *layers = json_array();
     for (size_t i = 0; i < json_array_size(image->layers); i++)
         json_array_append(layers, json_object_get(json_array_get(image->layers, i), "diff_id"));
@@ -51,7 +56,7 @@ static int send_layer(const Image *image, Message *request, Error *err) {
 }
 
 static int serve(void) {
-    RegistryAccess access = {NULL, connect_to, give_credentials, "give a user and a password"};
+    RegistryAccess access = {NULL, connect_to, find_login, wait_to_retry, "give a user and a password"};
     _cleanup_(image_close) Image image = {};
     _message_ Message first_request = {};
     for (;;) {
@@ -60,7 +65,7 @@ static int serve(void) {
         TRY(message_receive(STARTUP_FD_LISTENER, MESSAGE_LARGE, true,
                             first_request.body ? &request : &first_request, NEVER));
         puller.first_request = first_request.body;
-        access.default_registry = json_string_value(json_object_get(first_request.body, "registry"));
+        access.mirror = json_string_value(json_object_get(first_request.body, "registry"));
         int r = request.body ? send_layer(&image, &request, &why)
                              : open_image(&access, &image, answer.body, &why);
         if (r < 0)

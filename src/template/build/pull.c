@@ -16,16 +16,10 @@ enum {
 
 static int check_reference(const Config *config, const char *text, Error *err) {
     ImageReference reference;
-    Str rest = str_from(text);
-    if (str_strip_prefix(&rest, STR("oci:")) || str_strip_prefix(&rest, STR("docker-archive:")))
+    if (image_is_on_disk(text))
         return fail(err, -EINVAL,
                     "the server reads no image from a folder or a file; push it to a registry, or use "
                     "`airlock template build`");
-    if (!config->registry && image_reference_parse(text, NULL, &reference, NULL) < 0)
-        return fail(err, -EINVAL,
-                    "\"%.200s\" is not an image with a registry's host in front; write it like "
-                    "registry.example.com/team/app:1.0, or ask the operator to set `registry` in config.yaml",
-                    text);
     return image_reference_parse(text, config->registry, &reference, err);
 }
 

@@ -7,6 +7,7 @@ import hashlib
 import http.client
 import io
 import json
+import os
 import platform
 import socket
 import subprocess
@@ -26,6 +27,12 @@ TOOLS = BUILD / "tools"
 ARCHITECTURE, FOREIGN = ("arm64", "amd64") if platform.machine() == "aarch64" else ("amd64", "arm64")
 OCI = "application/vnd.oci.image."
 CODINGS = {"": bytes, "+gzip": lambda data: gzip.compress(data, 1), "+zstd": zstandard.compress}
+
+
+def keep_from_docker_hub():
+    """A mirror that is malformed makes the CLI refuse a name with no host, before it connects to anything."""
+    os.environ["AIRLOCK_REGISTRY"] = "none in tests"
+    os.environ.pop("DOCKER_AUTH_CONFIG", None)
 
 
 def entry(name, content=b"", **fields):
@@ -136,6 +143,24 @@ class Image:
         return f"docker-archive:{path}"
 
 
+class Feature(Image):
+    """A dev container's feature, as its specification's CLI publishes one."""
+
+    def __init__(self, install, **metadata):
+        self.blobs, self.manifests = {}, {}
+        self.archive = layer(
+            entry("./"),
+            entry("./devcontainer-feature.json", json.dumps(metadata).encode()),
+            entry("./install.sh", f"#!/bin/sh\n{install}\n".encode()),
+        )
+        kind = "application/vnd.devcontainers"
+        self.top = self.add_manifest(
+            "manifest",
+            config={**self.add(self.blobs, "", b"{}"), "mediaType": kind},
+            layers=[{**self.add(self.blobs, "", self.archive), "mediaType": f"{kind}.layer.v1+tar"}],
+        )
+
+
 def unpadded(data):
     return base64.urlsafe_b64encode(data if isinstance(data, bytes) else json.dumps(data).encode()).rstrip(
         b"="
@@ -147,7 +172,9 @@ def basic(credentials):
 
 
 class TokenService(LoopbackServer):
-    """Signs whatever scope is asked for, for one user."""
+    """Signs whatever scope is asked for, for one user, who has a password and an identity token."""
+
+    IDENTITY_TOKEN = "refresh+me/="
 
     class Handler(Handler):
         def do_GET(self):
@@ -155,6 +182,14 @@ class TokenService(LoopbackServer):
                 return self.reply(401)
             _, name, actions = parse_qs(urlsplit(self.path).query)["scope"][0].split(":")
             self.reply(200, json.dumps({"token": self.server.sign(name, actions.split(","))}).encode())
+
+        def do_POST(self):
+            form = {name: value for name, (value,) in parse_qs(self.read_body().decode()).items()}
+            _, name, actions = form.pop("scope").split(":")
+            wanted = {"grant_type": "refresh_token", "refresh_token": self.server.IDENTITY_TOKEN}
+            if form != {**wanted, "service": "registry", "client_id": "airlock"}:
+                return self.reply(400)
+            self.reply(200, json.dumps({"access_token": self.server.sign(name, actions.split(","))}).encode())
 
     def __init__(self, folder, credentials, certificate):
         super().__init__(self.Handler, certificate)
@@ -199,13 +234,13 @@ class Registry:
             assert response.status < 300, response.read()
             return response.headers
 
-    def push(self, image):
+    def push(self, image, repository="team/app", tag="v1"):
         for name, data in image.blobs.items():
-            place = urlsplit(self.request("POST", "/v2/team/app/blobs/uploads/")["Location"])
+            place = urlsplit(self.request("POST", f"/v2/{repository}/blobs/uploads/")["Location"])
             self.request("PUT", f"{place.path}?{place.query}&digest={name}", data)
-        for name, data in [*image.manifests.items(), ("v1", image.manifests[image.top["digest"]])]:
-            self.request("PUT", f"/v2/team/app/manifests/{name}", data, json.loads(data)["mediaType"])
-        return f"localhost:{self.port}/team/app:v1"
+        for name, data in [*image.manifests.items(), (tag, image.manifests[image.top["digest"]])]:
+            self.request("PUT", f"/v2/{repository}/manifests/{name}", data, json.loads(data)["mediaType"])
+        return f"localhost:{self.port}/{repository}:{tag}"
 
 
 @contextlib.contextmanager
