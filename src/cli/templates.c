@@ -1,9 +1,20 @@
 /* `airlock template ...`, except for `build`, which is in template_build.c. */
 #include "base/alloc.h"
 #include "cli/commands.h"
+#include "cli/common/image_template.h"
 #include "cli/common/print.h"
 #include "cli/common/progress.h"
 #include "client/client.h"
+#include "client/registry_access.h"
+
+static int pull(const Args *args, Error *err) {
+    const char *image = args->operands.items[0], *user = args_get(args, "username");
+    _free_ char *name = NULL;
+    TRY(user ? registry_sign_in(image, user, err) : 0);
+    TRY(image_template_pull(image, args_get(args, "disk"), &name, err));
+    puts(name);
+    return 0;
+}
 
 static int save(const Args *args, Error *err) {
     char **operands = args->operands.items;
@@ -36,6 +47,17 @@ static int remove_templates(const Args *args, Error *err) {
 }
 
 const CliCommand template_commands[] = {
+    {
+        .name = "template pull",
+        .operands = "IMAGE",
+        .summary = "Make or update the template that --image uses for an image, and print its name",
+        .example = "airlock template pull python:3.12",
+        .options = {(const Option[]){
+            {"username", 0, "USER", "log in to the image's registry, with the password on stdin"},
+            {"disk", 0, "SIZE", "room for the image, if it needs more than 10G"},
+            {}}},
+        .run = pull,
+    },
     {
         .name = "template save",
         .operands = "NAME ID [CHECKPOINT]",

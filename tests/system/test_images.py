@@ -4,17 +4,21 @@ import base64
 import gzip
 import json
 import os
+import pty
+import re
 import ssl
 import struct
 import subprocess
 import tarfile
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import zstandard
 
 from git_server import make_certificate
-from harness import images
+from harness import images, mcp
 from harness.home import BUILD
 from harness.images import TOOLS, Image, busybox, entry, layer, link, program
 from harness.servers import Recorder, running
@@ -147,7 +151,6 @@ def test_a_pull_with_basic_auth_picks_this_platform(home, tmp_path):
         (tmp_path / "config.json").write_text(json.dumps({"auths": auths}))
         usual = {**nobody, "AIRLOCK_REGISTRY": f"localhost:{registry.port}"}
         assert home.build("pulled", "--image", f"team/app@{image.top['digest']}", env=usual) == first
-    assert "AIRLOCK_REGISTRY" in home.refuse_build("pulled", "--image", "team/app")
     assert {"zstd", "plain"} <= (
         found := set(home("run", "--template=pulled", "--", "ls").split())
     ) and "foreign" not in found
@@ -189,7 +192,16 @@ def test_a_pull_with_a_token_over_tls_and_a_registry_that_lies(home, tmp_path):
                     "token", "--image", name, env=env
                 )
                 stored.write_bytes(whole)
-            home.build("token", "--image", name, env=env)
+            first = home.build("token", "--image", name, env=env)
+
+            def store(**login):
+                (tmp_path / "config.json").write_text(json.dumps({"auths": {name.split("/")[0]: login}}))
+
+            store(identitytoken="expired")
+            assert "refuses your identity token" in home.refuse_build("token", "--image", name, env=env)
+            for login in {"identitytoken": tokens.IDENTITY_TOKEN}, {"registrytoken": pusher.split()[1]}:
+                store(**login)
+                assert home.build("token", "--image", name, env=env) == first
     assert "token" in home("run", "--template=token", "--", "ls").split()
 
 
@@ -217,6 +229,141 @@ def test_credentials_follow_no_redirect(home, tmp_path):
         )
     assert f"nothing for linux/{images.ARCHITECTURE}" in refusal
     assert [(seen.path, seen.headers["Authorization"]) for seen in storage.requests] == [("/config", None)]
+
+
+def serve_image(server, image):
+    """Returns its name."""
+    documents = {f"blobs/{name}": data for name, data in image.blobs.items()}
+    for path, data in {**documents, "manifests/latest": image.manifests[image.top["digest"]]}.items():
+        server.routes[f"/v2/app/{path}"] = lambda handler, data=data: handler.reply(200, data)
+    return f"http://localhost:{server.port}/app"
+
+
+def in_turn(*answers):
+    """The last one is repeated."""
+    left = list(answers)
+    return lambda handler: (left.pop(0) if len(left) > 1 else left[0])(handler)
+
+
+def busy(status, seconds=None):
+    return lambda handler: handler.reply(status, headers={} if seconds is None else {"Retry-After": seconds})
+
+
+@pytest.mark.any_vmm
+def test_a_busy_registry_is_asked_again_but_not_for_ever(home, http):
+    name = serve_image(http, Image(layer(entry("empty")), architecture=images.FOREIGN))
+    path = "/v2/app/manifests/latest"
+    for answers, count, outcome in (
+        ([busy(429, "0"), busy(500), busy(503, "0"), http.routes[path]], 4, "nothing for linux"),
+        ([busy(502, "0")], 6, "answered 502; try again later"),
+        ([busy(429, "3600")], 1, "try again later, or sign in"),
+        ([busy(404)], 1, "check the name and the tag"),
+    ):
+        http.requests.clear()
+        http.routes[path] = in_turn(*answers)
+        assert outcome in home.refuse_build("busy", "--image", name)
+        assert [seen.path for seen in http.requests].count(path) == count
+
+
+@pytest.mark.lengthy
+@pytest.mark.any_vmm
+def test_a_layer_that_breaks_off_is_resumed_and_its_progress_is_shown(home, http):
+    noise = os.urandom(3 << 20)
+    image = Image(busybox(), layer(entry("noise", noise)), codings=["+gzip"])
+    name, digest = serve_image(http, image), image.parts[1]["digest"]
+    blob, third = image.blobs[digest], len(image.blobs[digest]) // 3
+
+    def part(status, start, end):
+        def answer(handler):
+            handler.reply(status, blob[start:end], {"Content-Length": str(len(blob) - start)})
+            handler.close_connection = True
+
+        return answer
+
+    # The second answer ignores the range, as some servers do.
+    answers = part(200, 0, third), part(200, 0, 2 * third), part(206, 2 * third, len(blob))
+    http.routes[f"/v2/app/blobs/{digest}"] = in_turn(*answers)
+    screen, terminal = pty.openpty()
+    with open(screen, "rb", buffering=0) as shown, open(terminal, "wb") as stderr:
+        home.build("resumed", "--image", name, stderr=stderr)
+        text = shown.read(1 << 16).decode()
+    assert re.search(r"  [12] of 4 MiB +\r", text) and text.count("broke off; trying again") == 2, text
+    ranges = [seen.headers["Range"] for seen in http.requests if digest in seen.path]
+    assert ranges == [None, f"bytes={third}-", f"bytes={2 * third}-"]
+    assert home("run", "--template=resumed", "--", "cat", "/noise", text=False) == noise
+
+
+@pytest.mark.lengthy
+@pytest.mark.any_vmm
+def test_a_zstd_layer_may_have_a_window_as_large_as_docker_takes(home, tmp_path, monkeypatch):
+    def layout(window_log):
+        parameters = zstandard.ZstdCompressionParameters(window_log=window_log)
+        stream = zstandard.ZstdCompressor(compression_params=parameters).compressobj()
+        monkeypatch.setitem(images.CODINGS, "+zstd", lambda data: stream.compress(data) + stream.flush())
+        image = Image(busybox(), layer(entry("wide", os.urandom(8).hex().encode())))
+        return image.write_layout(tmp_path / str(window_log))
+
+    assert len(home("run", "--image", layout(29), "--", "cat", "/wide", limit=600)) == 16
+    assert "a window of more than 512 MiB" in home.refuse_build("wide", "--image", layout(30))
+
+
+def saying(word):
+    return Image(busybox(), layer(entry("word", word.encode())), User="app", Env=["FROM=the image"])
+
+
+@pytest.mark.lengthy
+@pytest.mark.any_vmm
+@pytest.mark.also_on_fleet
+def test_an_image_runs_in_one_step_and_keeps_its_tag_until_it_is_pulled(home, tmp_path):
+    script = "--", "sh", "-c", 'cat /word; echo " $FROM $USER $ONCE"'
+    with images.registry(tmp_path, {}, "") as registry:
+        env = {"AIRLOCK_REGISTRY": f"localhost:{registry.port}"}
+        registry.push(saying("old"), "library/tool", "1.0")
+        first = home.attempt("run", "--image=tool:1.0", "-eONCE=1", "--cpus=1", *script, env=env, limit=600)
+        assert first.stdout == "old the image app 1\n" and "sending layer 2 of 2" in first.stderr, first
+
+        registry.push(saying("new"), "library/tool", "1.0")
+        again = home.attempt("run", "--image=docker.io/library/tool:1.0", *script, env=env)
+        assert (again.stdout, again.stderr) == ("old the image app \n", "")
+        name = home("template", "pull", "tool:1.0", env=env, limit=600).strip()
+        assert re.fullmatch(r"image-tool:1\.0-\w{16}", name)
+        assert "check the name and the tag" in home.attempt("run", "--image=tool:2", *script, env=env).stderr
+
+    # The registry has gone.
+    sandbox = home("create", "--image=tool:1.0", env=env).strip()
+    assert home("exec", sandbox, "--", "cat", "/word") == "new"
+    with mcp.stdio(home, f"--image=localhost:{registry.port}/library/tool:1.0") as client:
+        assert "new" in mcp.text_of(
+            client.ask(mcp.call("run_command", 1, mcp.STATELESS, command="cat /word"))
+        )
+    assert "contradict" in home.refuse("create", "--image=tool:1.0", "--template=base")
+    home("template", "rm", name)
+
+
+@pytest.mark.lengthy
+@pytest.mark.any_vmm
+def test_an_agent_uses_only_the_images_that_an_admin_has_pulled(own_home, http, tmp_path):
+    own_home.listen()
+    agent, admin = own_home.key("agent"), own_home.key("admin", "--role=admin")
+    stranger = own_home.key("stranger", "--tenant=other")
+    name = serve_image(http, saying("shared"))
+    command = "run", "--image", name, "--", "cat", "/word"
+    assert f"`airlock template pull {name}:latest`" in own_home.refuse(*command, env=agent)
+    assert http.requests == []
+    own_home("template", "pull", name, env=admin, limit=600)
+    assert own_home(*command, env=agent) == "shared"
+    assert "only an admin" in own_home.refuse(*command, env=stranger)
+
+
+@pytest.mark.lengthy
+@pytest.mark.any_vmm
+def test_an_image_on_disk_is_followed_as_it_changes_and_two_runs_may_build_it_at_once(home, tmp_path):
+    name = saying("first").write_docker_archive(tmp_path / "saved.tar")
+    with ThreadPoolExecutor() as pool:
+        runs = pool.map(lambda _: home("run", "--image", name, "--", "cat", "/word", limit=600), range(2))
+        assert list(runs) == ["first", "first"]
+    saying("second").write_docker_archive(tmp_path / "saved.tar")
+    assert home("run", "--image", name, "--", "cat", "/word", limit=600) == "second"
 
 
 @pytest.mark.lengthy
