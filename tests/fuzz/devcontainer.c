@@ -1,58 +1,40 @@
-/* A dev container's files. The input is its devcontainer.json, a Compose file, an env file and a feature's
- * metadata, separated by NULs. Its Dockerfile is fixed, and nothing can be fetched. */
+/* A dev container's files. Each input is tried as a feature's archive, an env file, a Compose file and a
+ * devcontainer.json. The checkout is a folder that does not exist, so nothing is read. */
 #include "fuzz.h"
 
-#include <unistd.h>
-
-#include "base/alloc.h"
-#include "base/fs.h"
-#include "template/devcontainer/devcontainer.h"
+#include "template/devcontainer/compose.h"
 #include "template/devcontainer/features.h"
+#include "template/devcontainer/jsonc.h"
+#include "template/devcontainer/scripts.h"
+#include "template/devcontainer/settings.h"
 
-static int find_template(const char *name, json_t **ret, Error *err) {
-    *ret = json_pack("{ss, s{}}", "user", "user", "env");
+static int use_settings(Checkout *checkout, Str text, const json_t *env, Error *err) {
+    json_auto_t *written = NULL, *settings = NULL, *from_arguments = NULL, *mounts = json_object();
+    const Substitution with = {checkout, env, env, checkout->path, "/code"};
+    const DevUsers users = {"0:0", "user"};
+    _buf_ Buf script = {};
+    TRY(jsonc_parse(text, &written, err));
+    TRY(settings_check(checkout, written, err));
+    TRY(substitute(&with, written, &settings, err));
+
+    json_auto_t *sources = json_as_list(settings), *given = json_as_list(json_object_get(settings, "mounts"));
+    lifecycle_script_write(&(Lifecycle){sources, json_object_get(settings, "remoteEnv"), "", "/code", users},
+                           &script);
+    feature_script_write(json_object_get(settings, "options"), users, &script);
+    TRY(settings_from_run_args(&with, json_object_get(settings, "runArgs"), &from_arguments, err));
+    json_array_extend(given, json_object_get(from_arguments, "mounts"));
+    for (size_t i = 0; i < json_array_size(given); i++)
+        TRY(mounts_add(mounts, checkout->path, json_array_get(given, i), err));
     return 0;
 }
 
-static int refuse(const WebUrl *url, bool with_tls, Conn *ret, Error *err) {
-    return fail(err, -ENETUNREACH, "there is no network");
-}
-
-static char folder[] = "/tmp/airlock-fuzz-XXXXXX";
-
-static void remove_folder(void) {
-    remove_tree(AT_FDCWD, folder);
-}
-
-static void put(const char *name, Str content) {
-    _free_ char *path = xasprintf("%s/%s", folder, name);
-    unlink(path);
-    int r = write_file(AT_FDCWD, path, content, 0644);
-    assert(r == 0);
-}
-
 static void fuzz(Str input) {
-    static const char *const names[] = {".devcontainer.json", "compose.yml", ".env",
-                                        "devcontainer-feature.json"};
-    static bool has_folder;
-    if (!has_folder) {
-        has_folder = mkdtemp(folder) && atexit(remove_folder) == 0;
-        put("Dockerfile", STR("FROM base\n"));
-    }
-    json_auto_t *metadata = NULL, *definition = json_object(), *warnings = json_array();
+    json_auto_t *metadata = NULL, *document = NULL, *env = json_object(), *warnings = json_array();
+    Checkout checkout = {(char[]){"/nonexistent"}, (char[]){"/workspaces/app"}, .warnings = warnings};
     Error err;
-    feature_read_metadata(input, &metadata, &err);
-    FOR_EACH(name, names) {
-        Str content;
-        str_cut(input, '\0', &content, &input);
-        put(*name, content);
-    }
-
-    _cleanup_(build_inputs_free) BuildInputs inputs = {};
-    _cleanup_(devcontainer_free) DevContainer container = {};
-    const CompileOptions options = {&inputs, &(RegistryAccess){.connect = refuse},
-                                    .find_template = find_template, .warnings = warnings};
-    devcontainer_compile(&container, &(DevContainerOptions){folder}, &options, definition, &err);
-    for (size_t i = 0; i < container.uploads.count; i++)
-        assert(path_below(container.uploads.items[i]->path, container.checkout.root));
+    if (input.len >= 512)
+        feature_read_metadata(input, &metadata, &err);
+    env_file_parse(&(Interpolation){&checkout}, input, false, env, &err);
+    compose_parse(input, &document, &err);
+    use_settings(&checkout, input, env, &err);
 }

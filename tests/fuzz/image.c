@@ -43,9 +43,8 @@ static void fuzz(Str input) {
     _cleanup_(image_close) Image image = {};
     Error err;
     responses = input;
-    if (image_open("app", &access, &image, &err) == 0 && json_array_size(image.layers) > 0)
+    if (input.len % 4 == 0)
+        artifact_read("feature", "", "", &access, (TarStream){discard}, &err);
+    else if (image_open("app", &access, &image, &err) == 0 && json_array_size(image.layers) > 0)
         image_read_layer(&image, 0, (TarStream){discard}, &err);
-
-    responses = input;
-    artifact_read(&(ImageReference){"example.com", "feature", "1"}, &access, "", (TarStream){discard}, &err);
 }

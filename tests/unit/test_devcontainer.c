@@ -302,6 +302,7 @@ TEST(a_features_old_name_leads_to_its_present_one) {
         {"ghcr.io/devcontainers-contrib/features/Tool",
          "/v2/devcontainers-extra/features/tool/manifests/latest"},
         {"owner/repository/tool@v1", "deprecated"},
+        {"http://ghcr.io/owner/features/tool", "only over TLS"},
     };
     _result_ Result result = {};
     enter_project();
@@ -398,6 +399,7 @@ TEST(a_dev_container_reads_nothing_outside_its_checkout) {
 TEST(a_wrong_dev_container_gets_its_cause_and_its_cure) {
     static const char *const cases[][2] = {
         {"{`image`: `${localEnv:IMAGE}`}", "names no image"},
+        {"{`image`: `http://example.com/app`}", "only over TLS"},
         {"[]", "not a JSON object"},
         {"{\n`image`: x}", ".devcontainer/devcontainer.json: invalid JSON at line 2"},
         {"{" BUILD ", `postCreateCommand`: [1]}", "\"postCreateCommand\" has the wrong type"},

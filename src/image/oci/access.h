@@ -35,5 +35,6 @@ typedef struct {
 
     const char *how_to_sign_in; /* the cure in the message for a refusal */
     bool reads_disk;            /* whether oci: and docker-archive: may name a folder or a file */
+    bool refuses_http;          /* a name may not begin with http://, which could send a login in the clear */
     PullProgress *progress;     /* kept up to date, unless it is NULL */
 } RegistryAccess;

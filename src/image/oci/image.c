@@ -158,9 +158,15 @@ static int read_docker_manifest(Image *image, const char *tag, Error *err) {
     return read_config(image, json_text(chosen, "Config"), layers, err);
 }
 
+static int parse_reference(const char *text, const RegistryAccess *access, ImageReference *ret, Error *err) {
+    if (access->refuses_http && strncmp(text, "http://", strlen("http://")) == 0)
+        return fail(err, -EACCES, "this build pulls only over TLS; remove the http://");
+    return image_reference_parse(text, access->mirror, ret, err);
+}
+
 static int open_in_registry(const char *reference, Image *image, Error *err) {
     ImageReference parsed;
-    TRY(image_reference_parse(reference, image->access->mirror, &parsed, err));
+    TRY(parse_reference(reference, image->access, &parsed, err));
     image->store = registry_new(&parsed, image->access);
     return read_manifest(image, parsed.version, NULL, 0, err);
 }
@@ -292,12 +298,18 @@ int image_read_layer(const Image *image, size_t index, TarStream out, Error *err
     return r < 0 ? fail_context(err, r, "layer %zu (%.80s)", index + 1, json_text(layer, "name")) : 0;
 }
 
-int artifact_read(const ImageReference *reference, const RegistryAccess *access, const char *type,
+int artifact_read(const char *name, const char *digest, const char *type, const RegistryAccess *access,
                   TarStream out, Error *err) {
-    _cleanup_(image_close) Image artifact = {registry_new(reference, access)};
+    ImageReference reference;
+    TRY(parse_reference(name, access, &reference, err));
+    if (*digest) {
+        TRY(check_digest_form(digest, err));
+        STR_COPY(reference.version, str_from(digest));
+    }
+    _cleanup_(image_close) Image artifact = {registry_new(&reference, access)};
     json_auto_t *manifest = NULL;
     HttpSource *raw;
-    TRY(read_document(artifact.store, true, reference->version, &manifest, err));
+    TRY(read_document(artifact.store, true, reference.version, &manifest, err));
     if (!streq(json_text(json_object_get(manifest, "config"), "mediaType"), type))
         return fail(err, -EBADMSG, "it is not of the type %s; check its name", type);
     const json_t *layer = json_array_get(json_object_get(manifest, "layers"), 0);

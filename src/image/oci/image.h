@@ -29,8 +29,8 @@ Sha256 image_identity(const Image *image);
 int image_read_layer(const Image *image, size_t index, TarStream out, Error *err);
 
 /* Writes the first layer of an OCI artifact, whose config must have the media type `type`, as a plain tar
- * stream. Discard that if this fails. Yields. */
-int artifact_read(const ImageReference *reference, const RegistryAccess *access, const char *type,
+ * stream. Discard that if this fails. Unless `digest` is empty, it replaces the tag in `name`. Yields. */
+int artifact_read(const char *name, const char *digest, const char *type, const RegistryAccess *access,
                   TarStream out, Error *err);
 
 /* The same for the archive at an https URL. Its `digest` is checked unless it is empty. Yields. */

@@ -50,7 +50,10 @@ static bool is_repository(Str name) {
 }
 
 static bool is_authority(Str text) {
-    return str_is_word(text, "-_.:") && is_alnum(text.ptr[0]);
+    Str host, port;
+    bool has_port = str_cut(text, ':', &host, &port);
+    return str_is_word(host, "-_.") && is_alnum(host.ptr[0]) &&
+           (!has_port || str_to_u64(port, UINT16_MAX, &(uint64_t){0}) == 0);
 }
 
 static int parse_mirror(const char *text, Location *ret, Error *err) {

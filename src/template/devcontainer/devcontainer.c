@@ -500,6 +500,7 @@ int devcontainer_compile(DevContainer *container, const DevContainerOptions *opt
     CompileOptions confined = *compile;
     container->registries = *compile->registries;
     container->registries.reads_disk = false;
+    container->registries.refuses_http = true;
     confined.registries = &container->registries;
     container->uploads = (DevUploads){&container->checkout, options->filter};
     TRY(checkout_open(&container->checkout, options->folder, compile->warnings, err));

@@ -80,14 +80,17 @@ static char *name_of(const Resolver *resolver, const char *id) {
     return name;
 }
 
+static bool is_readable(int status) {
+    return status == ARCHIVE_OK || status == ARCHIVE_WARN;
+}
+
 int feature_read_metadata(Str archive, json_t **ret, Error *err) {
     _cleanup_(archive_freep) struct archive *reader = archive_read_new();
     archive_read_support_format_tar(reader);
+    struct archive_entry *entry;
     int r = archive_read_open_memory(reader, archive.ptr, archive.len);
-    for (struct archive_entry *entry;
-         r >= ARCHIVE_WARN && (r = archive_read_next_header(reader, &entry)) <= ARCHIVE_OK;) {
-        _free_ char *name = path_clean(
-            str_from(r >= ARCHIVE_WARN && r != ARCHIVE_RETRY ? archive_entry_pathname(entry) : ""));
+    while (is_readable(r) && is_readable(r = archive_read_next_header(reader, &entry))) {
+        _free_ char *name = path_clean(str_from(archive_entry_pathname(entry)));
         if (!streq(name, METADATA_FILE))
             continue;
         _free_ char *text = xcalloc(1, MAX_METADATA + 1);
@@ -120,16 +123,11 @@ static int keep_piece(void *context, Str *piece, Error *err) {
 static int read_artifact(const char *id, const char *digest, const RegistryAccess *access, TarStream out,
                          Error *err) {
     _free_ char *text = reference_of(id);
-    ImageReference reference;
     if (!image_reference_has_host(text))
         return fail(err, -EINVAL,
                     "features in GitHub's releases are deprecated, and not supported; name it in a registry, "
                     "like " OFFICIAL "node:1");
-    TRY(image_reference_parse(text, access->mirror, &reference, err));
-    if (*digest && (!strchr(digest, ':') || !STR_COPY(reference.version, str_from(digest))))
-        return fail(err, -EINVAL,
-                    "its \"integrity\" in the lock file is not a digest; write that file again");
-    return artifact_read(&reference, access, ARTIFACT_TYPE, out, err);
+    return artifact_read(text, digest, ARTIFACT_TYPE, access, out, err);
 }
 
 static int fetch_remote(Resolver *resolver, const char *id, const DevUpload **upload, json_t **metadata,
