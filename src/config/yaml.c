@@ -204,6 +204,7 @@ typedef struct {
     Extent anchors[YAML_MAX_ANCHORS];
     size_t n_anchors;
     json_t *anchor_numbers; /* by name */
+    bool allows_tags;
 } LimitCheck;
 
 static int add_extent(LimitCheck *check, Extent extent, Error *err) {
@@ -220,7 +221,7 @@ static int add_extent(LimitCheck *check, Extent extent, Error *err) {
 static int begin_value(LimitCheck *check, const yaml_char_t *name, const yaml_char_t *tag, Extent extent,
                        Error *err) {
     /* `deny: !a.test` would be an empty list with a tag. */
-    if (tag && tag[0] == '!')
+    if (tag && tag[0] == '!' && !check->allows_tags)
         return fail(err, -EINVAL, "YAML takes \"%.100s\" for a tag; remove the !, or put the value in quotes",
                     tag);
     if (name && check->n_anchors == YAML_MAX_ANCHORS)
@@ -284,11 +285,12 @@ static int take_event(LimitCheck *check, const yaml_event_t *event, Error *err) 
 
 /* libyaml's loader has no limits, and its time grows with the square of the depth. Its events come one by
  * one, so a pass over those can stop in time. */
-static int check_limits(Str text, Error *err) {
+static int check_limits(Str text, bool allows_tags, Error *err) {
     _cleanup_(yaml_parser_delete) yaml_parser_t parser = {};
     json_auto_t *anchor_numbers = json_object();
     _free_ LimitCheck *check = NEW(LimitCheck);
     check->anchor_numbers = anchor_numbers;
+    check->allows_tags = allows_tags;
     TRY(open_parser(&parser, text, err));
     for (;;) {
         _cleanup_(yaml_event_delete) yaml_event_t event = {};
@@ -316,11 +318,19 @@ static int refuse_second_document(void *target, YamlNode node, Error *err) {
     return is_null(node) ? 0 : yaml_fail(node, err, "a second document begins; remove the `---` above");
 }
 
-int yaml_parse(Str text, YamlVisitor visit, void *target, Error *err) {
+static int parse(Str text, bool allows_tags, YamlVisitor visit, void *target, Error *err) {
     _cleanup_(yaml_parser_delete) yaml_parser_t parser = {};
-    TRY(check_limits(text, err));
+    TRY(check_limits(text, allows_tags, err));
     TRY(open_parser(&parser, text, err));
     for (int more = TRY(visit_next(&parser, text, visit, target, err)); more;)
         more = TRY(visit_next(&parser, text, refuse_second_document, NULL, err));
     return 0;
+}
+
+int yaml_parse(Str text, YamlVisitor visit, void *target, Error *err) {
+    return parse(text, false, visit, target, err);
+}
+
+int yaml_parse_with_tags(Str text, YamlVisitor visit, void *target, Error *err) {
+    return parse(text, true, visit, target, err);
 }

@@ -28,6 +28,9 @@ typedef struct {
  * visitor may recurse. */
 int yaml_parse(Str text, YamlVisitor visit, void *target, Error *err);
 
+/* The same, but values may have tags such as !reset, which are otherwise taken for a mistake. */
+int yaml_parse_with_tags(Str text, YamlVisitor visit, void *target, Error *err);
+
 /* Calls the setter for each key of a mapping. `keys` ends with an empty entry, and any other key is an
  * error. */
 int yaml_apply(YamlNode node, const YamlKey *keys, void *target, Error *err);

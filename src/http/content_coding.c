@@ -4,6 +4,7 @@
 #include <brotli/decode.h>
 #include <zlib.h>
 #include <zstd.h>
+#include <zstd_errors.h>
 
 #include "async/fiber.h"
 #include "base/alloc.h"
@@ -32,6 +33,7 @@ struct Decoder {
     z_stream zlib;
     BrotliDecoderState *brotli;
     ZSTD_DStream *zstd;
+    int zstd_window_log;
     char piece[PIECE_SIZE];
 };
 
@@ -85,13 +87,15 @@ static int step_zstd(Decoder *decoder) {
         return 0;
     if (!decoder->zstd &&
         (!(decoder->zstd = ZSTD_createDStream()) ||
-         ZSTD_isError(ZSTD_DCtx_setParameter(decoder->zstd, ZSTD_d_windowLogMax, ZSTD_WINDOW_LOG))))
+         ZSTD_isError(ZSTD_DCtx_setParameter(decoder->zstd, ZSTD_d_windowLogMax, decoder->zstd_window_log))))
         return -ENOMEM;
     ZSTD_inBuffer in = {decoder->input.ptr, decoder->input.len, 0};
     ZSTD_outBuffer out = {decoder->piece, PIECE_SIZE, 0};
     size_t wanted = ZSTD_decompressStream(decoder->zstd, &out, &in);
     decoder->input = str_skip(decoder->input, in.pos);
     decoder->is_midway = wanted != 0;
+    if (ZSTD_getErrorCode(wanted) == ZSTD_error_frameParameter_windowTooLarge)
+        return -E2BIG;
     return ZSTD_isError(wanted) ? -EBADMSG : (int)out.pos;
 }
 
@@ -124,6 +128,9 @@ static int read_decoded(HttpSource *source, Str *ret, usec_t deadline, Error *er
             decoder->input = input;
         }
         int made = decoder->coding->step(decoder);
+        if (made == -E2BIG)
+            return fail(err, -EBADMSG, "the zstd content has a window of more than %d MiB",
+                        1 << (decoder->zstd_window_log - 20));
         if (made < 0)
             return fail(err, made, "the %s content is damaged", decoder->coding->name);
         decoder->is_full = made == PIECE_SIZE;
@@ -139,7 +146,12 @@ HttpSource *decoder_new(Str name, HttpSource *coded) {
     decoder->source.read = read_decoded;
     decoder->coding = find(name);
     decoder->coded = coded;
+    decoder->zstd_window_log = ZSTD_WINDOW_LOG;
     return &decoder->source;
+}
+
+void decoder_allow_window(HttpSource *decoder, int log) {
+    ((Decoder *)decoder)->zstd_window_log = log;
 }
 
 void decoder_free(HttpSource *source) {

@@ -15,6 +15,7 @@ from git_server import make_certificate
 from harness.e2b import Clients
 from harness.fleet import Fleet
 from harness.home import AIRLOCK, BUILD, IS_SANITIZED, Home
+from harness.images import keep_from_docker_hub
 from harness.neighbour import beside
 from harness.postgres import Postgres
 from harness.s3 import Bucket, S3Server, isolate_from_aws
@@ -22,6 +23,7 @@ from harness.servers import NameServer, Recorder, at_port_443, running
 from harness.stock import add_stock, clone_stock
 
 isolate_from_aws()
+keep_from_docker_hub()
 
 # Or the CLI would act for the user who ran `make test`, and read that user's settings.
 for variable in "SUDO_UID", "SUDO_GID":

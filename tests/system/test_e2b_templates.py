@@ -72,8 +72,7 @@ def test_an_image_name_leads_to_no_host_path_and_no_closed_address(own_home, egr
             *(SCENARIOS, "refusals"),
             *(image.write_layout(tmp_path / "layout"), "no image from a folder or a file"),
             *(image.write_docker_archive(tmp_path / "saved.tar"), "no image from a folder or a file"),
-            *(str(tmp_path / "layout"), "not an image with a registry's host"),
-            *("python:3", "set `registry` in config.yaml"),
+            *(str(tmp_path / "layout"), "does not name an image"),
             *(f"http://127.0.0.1:{server.port}/team/app", "closed"),
             *(f"http://api.test:{server.port}/team/app", "closed"),
         )

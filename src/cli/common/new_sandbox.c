@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
+#include "cli/common/image_template.h"
 #include "cli/common/print.h"
 #include "cli/common/progress.h"
 #include "cli/copy.h"
@@ -24,6 +25,7 @@ const Option size_options[] = {
 
 const Option sandbox_options[] = {
     {"template", 0, "NAME", "the template to start from (default: base)"},
+    {"image", 0, "REF", "start from this container image, which is pulled the first time"},
     {"copy", 0, "HOST:GUEST", "copy a file or folder into the new sandbox; repeatable"},
     {"volume", 0, "NAME:PATH[:ro]",
      "mount a volume at this path, or with :ro a read-only view of it; repeatable"},
@@ -109,6 +111,7 @@ int sandbox_request(const Args *args, json_t **ret, Error *err) {
     TRY(option_to_pairs(args, "env", request, "env", err));
     TRY(option_to_number(args, "cpus", request, "cpus", err));
     TRY(option_to_number(args, "checkpoint-keep", request, "checkpoint_keep", err));
+    TRY(image_template_from_options(args, request, err));
     *ret = TAKE(request);
     return 0;
 }

@@ -11,7 +11,7 @@ extern const Option sandbox_options[], policy_options[], size_options[], env_opt
 /* The policy that the given policy_options describe. */
 int policy_from_options(const Args *args, json_t **ret, Error *err);
 
-/* The body of a create request. */
+/* The body of a create request. With --image, this first makes its template if that is missing. */
 int sandbox_request(const Args *args, json_t **ret, Error *err);
 
 /* Consumes `request`, and shows the server's warnings. The caller frees the id. */
