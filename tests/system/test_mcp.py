@@ -18,7 +18,17 @@ VERSIONS = {"legacy": "2025-11-25", "auto": STATELESS}
 
 
 @pytest.fixture(scope="module")
-def team(clone_seed):
+def backend(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def team(request, clone_seed, backend):
+    if backend == "fleet":
+        home = request.getfixturevalue("shared_fleet").home
+        yield home
+        home.remove_sandboxes()
+        return
     home = clone_seed()
     home.listen()
     yield home
@@ -279,7 +289,9 @@ def test_no_tool_widens_the_policy_or_approves(team, https):
     sandbox.do("rm")
 
 
-def test_refusals_come_from_the_end_of_a_large_log(team, work, tools):
+def test_refusals_come_from_the_end_of_a_large_log(team, work, tools, backend):
+    if backend == "fleet":
+        pytest.skip("it writes to the log's file, and a fleet's logs are in PostgreSQL")
     with open(team.path / "state/audit" / work.id, "a") as file:
         for n in range(40000):
             record = {
