@@ -88,7 +88,7 @@ static int check_ignore_file(const Checkout *checkout, const char *located, cons
     _free_ char *path = xasprintf("%s%s", checkout->path, located + strlen(checkout->root));
     _free_ char *file = xasprintf("%s%s", path, suffix);
     _buf_ Buf unused = {};
-    int r = checkout_read(checkout, file, &unused, err);
+    int r = project_read(checkout, file, &unused, err);
     return r == -ENOENT ? 0 : r;
 }
 
@@ -102,7 +102,7 @@ static int compile_build(const Checkout *checkout, const json_t *build, const Co
     _buf_ Buf text = {};
     buf_append(&text, json_str(inline_text));
     TRY(checkout_locate(checkout, context, &folder, err));
-    TRY(inline_text ? 0 : checkout_read(checkout, file, &text, err) ?: checkout_locate(checkout, file, &located, err));
+    TRY(inline_text ? 0 : project_read(checkout, file, &text, err) ?: checkout_locate(checkout, file, &located, err));
     located = located ?: xasprintf("%s/Dockerfile", folder);
     TRY(check_ignore_file(checkout, folder, "/.dockerignore", err));
     TRY(check_ignore_file(checkout, located, ".dockerignore", err));

@@ -21,7 +21,7 @@ int checkout_open(Checkout *checkout, const char *folder, json_t *warnings, Erro
     return 0;
 }
 
-void checkout_free(Checkout *checkout) {
+void project_free(Checkout *checkout) {
     free(checkout->root);
     free(checkout->path);
     json_decref(checkout->ignored);
@@ -71,7 +71,7 @@ bool checkout_ignores(const Checkout *checkout, const char *located) {
     return false;
 }
 
-int checkout_read(const Checkout *checkout, const char *path, Buf *out, Error *err) {
+int project_read(const Checkout *checkout, const char *path, Buf *out, Error *err) {
     _free_ char *located = NULL;
     struct stat status;
     TRY(checkout_locate(checkout, path, &located, err));

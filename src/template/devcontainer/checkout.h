@@ -17,7 +17,7 @@ typedef struct {
 
 /* Free `checkout` even if this fails. */
 int checkout_open(Checkout *checkout, const char *folder, json_t *warnings, Error *err);
-void checkout_free(Checkout *checkout);
+void project_free(Checkout *checkout);
 
 /* These work on the text alone. The caller frees what the first two return. */
 char *path_resolve(const char *folder, const char *path);
@@ -36,7 +36,7 @@ int checkout_locate(const Checkout *checkout, const char *path, char **ret, Erro
 bool checkout_ignores(const Checkout *checkout, const char *located);
 
 /* Appends a text file of up to 4 MiB. */
-int checkout_read(const Checkout *checkout, const char *path, Buf *out, Error *err);
+int project_read(const Checkout *checkout, const char *path, Buf *out, Error *err);
 
 /* Adds a warning, unless it is there already. */
 void checkout_warn(const Checkout *checkout, const char *format, ...) _printf_(2, 3);

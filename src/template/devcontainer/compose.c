@@ -168,7 +168,7 @@ static int normalise(const Scope *scope, const json_t *from, json_t *service, Er
 static int read_file_at(const Scope *scope, const char *path, json_t **ret, Error *err) {
     const Checkout *checkout = scope->variables.checkout;
     _buf_ Buf text = {};
-    TRY(checkout_read(checkout, path, &text, err));
+    TRY(project_read(checkout, path, &text, err));
     int r = compose_parse(buf_str(&text), ret, err);
     return r < 0 ? fail_context(err, r, "%.200s", checkout_label(checkout, path)) : 0;
 }

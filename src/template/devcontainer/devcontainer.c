@@ -56,7 +56,7 @@ static void compiler_free(Compiler *compiler) {
 
 void devcontainer_free(DevContainer *container) {
     dev_uploads_free(&container->uploads);
-    checkout_free(&container->checkout);
+    project_free(&container->checkout);
 }
 
 static bool checkout_has(const Checkout *checkout, const char *path) {
@@ -105,7 +105,7 @@ static int find_config(const Checkout *checkout, char **ret, Error *err) {
 
 static int read_settings(const Checkout *checkout, const char *path, json_t **ret, Error *err) {
     _buf_ Buf text = {};
-    TRY(checkout_read(checkout, path, &text, err));
+    TRY(project_read(checkout, path, &text, err));
     int r = jsonc_parse(buf_str(&text), ret, err) ?: settings_check(checkout, *ret, err);
     return r < 0 ? fail_context(err, r, "%s", checkout_label(checkout, path)) : 0;
 }
@@ -162,7 +162,7 @@ static int add_feature_sources(Compiler *compiler, Error *err) {
         path_resolve(compiler->folder, *name == '.' ? ".devcontainer-lock.json" : "devcontainer-lock.json");
     json_auto_t *lock = NULL;
     _buf_ Buf text = {};
-    TRY(checkout_has(compiler->checkout, path) ? checkout_read(compiler->checkout, path, &text, err) : 0);
+    TRY(checkout_has(compiler->checkout, path) ? project_read(compiler->checkout, path, &text, err) : 0);
     int r = buf_len(&text) > 1 ? jsonc_parse(buf_str(&text), &lock, err)
                                : 0; /* an empty one asks to be written */
     if (r < 0)

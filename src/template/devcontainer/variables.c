@@ -256,7 +256,7 @@ int env_file_read(const Interpolation *with, const char *path, bool is_raw, json
                                   : "git ignores it");
         return 0;
     }
-    TRY(checkout_read(checkout, path, &text, err));
+    TRY(project_read(checkout, path, &text, err));
     r = env_file_parse(with, buf_str(&text), is_raw, env, err);
     return r < 0 ? fail_context(err, r, "%.200s", label) : 0;
 }
