@@ -22,7 +22,7 @@ pytestmark = pytest.mark.any_vmm
 
 
 class OpenSsh:
-    """A user whose settings end with those of `airlock ssh-config`, and whose shell knows nothing of Airlock."""
+    """A user whose settings end with those of `airlock ssh-config`, and who has no AIRLOCK_ variable."""
 
     def __init__(self, home, folder, *options, earlier="", env=None):
         self.folder, self.config = folder, folder / "ssh_config"
