@@ -31,9 +31,16 @@ sign_in:
     to: api.anthropic.com=header:x-api-key
     allow: api.anthropic.com
 
+  - name: token
+    variable: ANTHROPIC_AUTH_TOKEN
+    url_variable: ANTHROPIC_BASE_URL
+    to: api.anthropic.com
+    allow: api.anthropic.com
+
   - name: subscription
     help: set CLAUDE_CODE_OAUTH_TOKEN to what `claude setup-token` prints
     variable: CLAUDE_CODE_OAUTH_TOKEN
+    url_variable: ANTHROPIC_BASE_URL
     to: api.anthropic.com
     allow: api.anthropic.com
 

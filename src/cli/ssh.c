@@ -20,7 +20,7 @@ enum {
 /* The host key is new each time, and comes from a process that ssh has started itself, so any is accepted.
  * KnownHostsCommand does that even where an earlier section of the user's file asks for strict checks. */
 static const char *const settings[] = {
-    "User " SSH_DEFAULT_USER,   "KnownHostsCommand /bin/echo %H %t %K",
+    ("User " SSH_DEFAULT_USER), "KnownHostsCommand /bin/echo %H %t %K",
     "StrictHostKeyChecking no", "UserKnownHostsFile /dev/null",
     "UpdateHostKeys no",        "CheckHostIP no",
     "ForwardAgent no",          "ForwardX11 no",

@@ -1,15 +1,17 @@
 """Claude Code, Codex and Gemini CLI, installed by their presets from npm's packages."""
 
 import json
-import subprocess
 import time
 
 import pytest
 
+from harness import host
 from harness.agents import Checkout, publish_agents
 from harness.home import Sandbox
 from harness.models import HOSTS, LAST_WORDS, ModelServer
 from harness.servers import Recorder, at_port_443, running
+from harness.terminal import on_terminal
+from harness.timing import seconds
 
 pytestmark = [pytest.mark.slow, pytest.mark.any_vmm]
 
@@ -48,12 +50,18 @@ def use_registry(home, url):
     )
 
 
-def find_in_guest(sandbox, *texts):
-    """Those that are in its memory or on its disk, as the host has them while it is suspended."""
-    sandbox.do("suspend")
-    patterns = [f"--regexp={text}" for text in texts]
-    command = ["grep", "-rahoF", *patterns, sandbox.work]
-    return set(subprocess.run(command, stdout=subprocess.PIPE, text=True, env={"LC_ALL": "C"}).stdout.split())
+def converse_with_claude(home, checkout, model):
+    """On a terminal it asks nothing before it works."""
+    model.command = "touch typed"
+    with on_terminal(home, "agent", "claude", checkout.path, "--", PROMPT, env=checkout.env) as screen:
+        screen.expect("done.")
+        screen.type("/exit")
+        screen.expect("exit")
+        screen.type("\r")
+        screen.expect("[a]pply")
+        screen.type("a\r")
+        assert screen.process.wait(seconds(60)) == 0
+    assert checkout.read("typed") == ""
 
 
 @pytest.mark.parametrize("name", AGENTS)
@@ -83,8 +91,14 @@ def test_a_tool_call_changes_the_checkout_with_a_key_and_with_a_subscription(own
         seen = run("two", "--sign-in=subscription")
         assert {headers["Authorization"] for headers in seen} == {f"Bearer {access}"}
         assert not any(key in str(headers) for headers in seen)
+        if name == "claude":
+            converse_with_claude(own_home, checkout, model)
 
     assert checkout.read("notes") == "first\none\ntwo\n"
     (sandbox,) = (Sandbox(own_home, each["id"]) for each in own_home.json("ls"))
     assert {record["host"] for record in sandbox.audit(verdict="deny")} <= {"www.googleapis.com"}
-    assert find_in_guest(sandbox, token, "airlock-placeholder") == {"airlock-placeholder"}
+
+    # The marker shows that the search would find a credential.
+    sandbox("echo control-$((6 * 7)) >~/marker && sync")
+    for place in sandbox.vmm.memory(), host.file_pieces(sandbox.work / "disk"):
+        assert host.found_in(place, {token.encode(), b"control-42"}) == {b"control-42"}

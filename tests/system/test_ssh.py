@@ -7,13 +7,14 @@ import random
 import shutil
 import socket
 import subprocess
+import sys
 
 import pytest
 
 from harness import host, images
 from harness.home import Sandbox
 from harness.manual import examples, follow
-from harness.peers import started
+from harness.peers import PEERS, started
 from harness.servers import Greeter, running
 from harness.terminal import on_terminal
 from harness.timing import seconds, wait_for
@@ -268,6 +269,28 @@ def test_one_connection_serves_an_editor(sandbox, ssh, http, tmp_path):
         ssh("ssh", shared, "-Ocancel", f"-R0:127.0.0.1:{http.port}", target)
         wait_for(lambda: sandbox("ss -Hltn") == "", "the sandbox to stop listening")
     assert len(sandbox.audit(action="login")) == 1
+
+
+ANOTHER_CLIENT = """
+import asyncio, sys, asyncssh
+
+async def main():
+    async with asyncssh.connect(sys.argv[1], config=sys.argv[2], known_hosts=None) as ssh:
+        async with ssh.start_sftp_client() as sftp, sftp.open("sparse", "w+b") as file:
+            await file.write(b"end", 5 << 30)
+            print(await file.read(5, (5 << 30) - 2), (await file.stat()).size >> 30)
+        results = await asyncio.gather(*(ssh.run(f"echo {n}") for n in range(10)))
+        print(*(result.stdout.strip() for result in results))
+
+asyncio.run(main())
+"""
+
+
+@pytest.mark.lengthy
+def test_a_client_that_is_not_openssh_uses_the_same_settings(sandbox, ssh):
+    command = sys.executable, "-BS", "-c", ANOTHER_CLIENT, f"{sandbox.id}.airlock", ssh.config
+    output = subprocess.check_output(command, env={"PYTHONPATH": PEERS / "host"}, timeout=seconds(120))
+    assert output == b"b'\\x00\\x00end' 5\n0 1 2 3 4 5 6 7 8 9\n"
 
 
 @pytest.mark.lengthy
