@@ -88,9 +88,11 @@ static int read_key(const char *path, Buf *key, Error *err) {
 static int print_config(const Args *args, Error *err) {
     _buf_ Buf options = {}, proxy_command = {}, key = {};
     const char *key_file = args_get(args, "key-file");
-    FOR_EACH(setting, server_settings)
-        if (getenv_nonempty(setting->variable))
-            put_option(&options, setting->option, getenv(setting->variable), setting->is_path);
+    FOR_EACH(setting, server_settings) {
+        const char *value = getenv_nonempty(setting->variable);
+        if (value)
+            put_option(&options, setting->option, value, setting->is_path);
+    }
     if (key_file) {
         TRY(read_key(key_file, &key, err));
         put_option(&options, "key-file", key_file, true);
