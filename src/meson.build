@@ -96,7 +96,7 @@ host_sources = files(
   'template/dockerfile/compile.c', 'template/dockerfile/copy.c', 'template/dockerfile/inputs.c',
   'template/dockerfile/parse.c', 'template/dockerfile/remote.c', 'template/dockerfile/run.c',
   'template/dockerfile/scope.c', 'template/dockerfile/words.c',
-  'template/devcontainer/base_image.c', 'template/devcontainer/checkout.c', 'template/devcontainer/compose.c',
+  'template/devcontainer/base_image.c', 'template/devcontainer/project.c', 'template/devcontainer/compose.c',
   'template/devcontainer/devcontainer.c', 'template/devcontainer/features.c', 'template/devcontainer/jsonc.c',
   'template/devcontainer/scripts.c', 'template/devcontainer/settings.c', 'template/devcontainer/uploads.c',
   'template/devcontainer/variables.c',

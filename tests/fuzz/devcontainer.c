@@ -8,7 +8,7 @@
 #include "template/devcontainer/scripts.h"
 #include "template/devcontainer/settings.h"
 
-static int use_settings(Checkout *checkout, Str text, const json_t *env, Error *err) {
+static int use_settings(Project *checkout, Str text, const json_t *env, Error *err) {
     json_auto_t *written = NULL, *settings = NULL, *from_arguments = NULL, *mounts = json_object();
     const Substitution with = {checkout, env, env, checkout->path, "/code"};
     const DevUsers users = {"0:0", "user"};
@@ -30,7 +30,7 @@ static int use_settings(Checkout *checkout, Str text, const json_t *env, Error *
 
 static void fuzz(Str input) {
     json_auto_t *metadata = NULL, *document = NULL, *env = json_object(), *warnings = json_array();
-    Checkout checkout = {(char[]){"/nonexistent"}, (char[]){"/workspaces/app"}, .warnings = warnings};
+    Project checkout = {(char[]){"/nonexistent"}, (char[]){"/workspaces/app"}, .warnings = warnings};
     Error err;
     if (input.len >= 512)
         feature_read_metadata(input, &metadata, &err);

@@ -104,7 +104,7 @@ TEST(variables_are_interpolated_as_compose_does_it) {
         {"${}"},
     };
     json_auto_t *known = parsed("{`SET`: `a`, `EMPTY`: ``}");
-    const Interpolation with = {&(Checkout){}, known};
+    const Interpolation with = {&(Project){}, known};
     FOR_EACH(each, cases) {
         _buf_ Buf out = {};
         assert_int_equal(interpolate(&with, str_from((*each)[0]), &out, NULL), (*each)[1] ? 0 : -EINVAL);
@@ -122,7 +122,7 @@ TEST(an_env_files_values_come_out_as_they_went_in) {
         for (const char *c = buf_cstr(&value); *c; c++)
             buf_printf(&file, "%s%c", strchr("\"\\$", *c) ? "\\" : "", *c);
         buf_append(&file, STR("\" # three\nLITERAL='$FIRST'\nLAST=${FIRST}#4"));
-        assert_ok(env_file_parse(&(Interpolation){&(Checkout){}}, buf_str(&file), false, env, NULL));
+        assert_ok(env_file_parse(&(Interpolation){&(Project){}}, buf_str(&file), false, env, NULL));
         assert_string_equal(json_text(env, "QUOTED"), buf_cstr(&value));
         json_object_del(env, "QUOTED");
         assert_json(env, "{`FIRST`: `one`, `LITERAL`: `$FIRST`, `LAST`: `one#4`}");

@@ -15,7 +15,7 @@ static bool does_real_work(const json_t *command) {
            !strstr(buf_cstr(&text), "/dev/null");
 }
 
-static void warn_about_services(const Checkout *checkout, const json_t *service) {
+static void warn_about_services(const Project *checkout, const json_t *service) {
     _buf_ Buf names = {};
     const char *name;
     const json_t *other;
@@ -31,7 +31,7 @@ static void warn_about_services(const Checkout *checkout, const json_t *service)
                       "left out the Compose service's command; give --start for a service that should be up");
 }
 
-static int describe_service(Checkout *checkout, const char *folder, const json_t *config, const json_t *given,
+static int describe_service(Project *checkout, const char *folder, const json_t *config, const json_t *given,
                             json_t **ret, Error *err) {
     json_auto_t *files = json_as_list(json_object_get(config, "dockerComposeFile"));
     _strv_ Strv paths = {};
@@ -45,7 +45,7 @@ static int describe_service(Checkout *checkout, const char *folder, const json_t
 }
 
 /* With no "context", the specification's CLI builds in the Dockerfile's folder. */
-static json_t *describe_build(const Checkout *checkout, const char *folder, const json_t *config,
+static json_t *describe_build(const Project *checkout, const char *folder, const json_t *config,
                               const char *dockerfile) {
     const json_t *build = json_object_get(config, "build");
     const char *context = json_text(*json_text(config, "context") ? config : build, "context");
@@ -57,7 +57,7 @@ static json_t *describe_build(const Checkout *checkout, const char *folder, cons
                      json_object_get(build, "target"), "args", json_object_get(build, "args"));
 }
 
-int base_image_describe(Checkout *checkout, const char *folder, const json_t *config, const json_t *given,
+int base_image_describe(Project *checkout, const char *folder, const json_t *config, const json_t *given,
                         json_t **ret, Error *err) {
     const char *dockerfile = *json_text(config, "dockerFile")
                                  ? json_text(config, "dockerFile")
@@ -72,7 +72,7 @@ int base_image_describe(Checkout *checkout, const char *folder, const json_t *co
     return 0;
 }
 
-json_t *base_image_default(const Checkout *checkout, const json_t *written) {
+json_t *base_image_default(const Project *checkout, const json_t *written) {
     static const char *const keys[] = {"image", "build", "dockerFile", "dockerComposeFile"};
     FOR_EACH(key, keys)
         if (json_object_get(written, *key))
@@ -84,7 +84,7 @@ json_t *base_image_default(const Checkout *checkout, const json_t *written) {
 }
 
 /* The Dockerfile's compiler reads these files itself, so they must not be links that lead out either. */
-static int check_ignore_file(const Checkout *checkout, const char *located, const char *suffix, Error *err) {
+static int check_ignore_file(const Project *checkout, const char *located, const char *suffix, Error *err) {
     _free_ char *path = xasprintf("%s%s", checkout->path, located + strlen(checkout->root));
     _free_ char *file = xasprintf("%s%s", path, suffix);
     _buf_ Buf unused = {};
@@ -92,7 +92,7 @@ static int check_ignore_file(const Checkout *checkout, const char *located, cons
     return r == -ENOENT ? 0 : r;
 }
 
-static int compile_build(const Checkout *checkout, const json_t *build, const CompileOptions *given,
+static int compile_build(const Project *checkout, const json_t *build, const CompileOptions *given,
                          json_t *definition, Error *err) {
     const char *context = json_text(build, "context"), *name;
     const json_t *inline_text = json_object_get(build, "dockerfile_inline"), *value;
@@ -101,8 +101,8 @@ static int compile_build(const Checkout *checkout, const json_t *build, const Co
     _free_ char *folder = NULL, *located = NULL;
     _buf_ Buf text = {};
     buf_append(&text, json_str(inline_text));
-    TRY(checkout_locate(checkout, context, &folder, err));
-    TRY(inline_text ? 0 : project_read(checkout, file, &text, err) ?: checkout_locate(checkout, file, &located, err));
+    TRY(project_locate(checkout, context, &folder, err));
+    TRY(inline_text ? 0 : project_read(checkout, file, &text, err) ?: project_locate(checkout, file, &located, err));
     located = located ?: xasprintf("%s/Dockerfile", folder);
     TRY(check_ignore_file(checkout, folder, "/.dockerignore", err));
     TRY(check_ignore_file(checkout, located, ".dockerignore", err));
@@ -115,7 +115,7 @@ static int compile_build(const Checkout *checkout, const json_t *build, const Co
     CompileOptions options = *given;
     options.arguments = arguments;
     options.target = given->target ?: *json_text(build, "target") ? json_text(build, "target") : NULL;
-    return compile_dockerfile(&options, checkout_label(checkout, file), buf_str(&text), definition, err);
+    return compile_dockerfile(&options, project_label(checkout, file), buf_str(&text), definition, err);
 }
 
 static bool has_layers(const Image *image, const json_t *uploads) {
@@ -141,7 +141,7 @@ static const Image *find_base(const BuildInputs *inputs, const json_t *definitio
     return NULL;
 }
 
-int base_image_compile(const Checkout *checkout, const json_t *service, const CompileOptions *options,
+int base_image_compile(const Project *checkout, const json_t *service, const CompileOptions *options,
                        json_t *definition, json_t **metadata, Error *err) {
     const json_t *build = json_object_get(service, "build");
     if (!build && !*json_text(service, "image"))

@@ -166,11 +166,11 @@ static int normalise(const Scope *scope, const json_t *from, json_t *service, Er
 }
 
 static int read_file_at(const Scope *scope, const char *path, json_t **ret, Error *err) {
-    const Checkout *checkout = scope->variables.checkout;
+    const Project *checkout = scope->variables.checkout;
     _buf_ Buf text = {};
     TRY(project_read(checkout, path, &text, err));
     int r = compose_parse(buf_str(&text), ret, err);
-    return r < 0 ? fail_context(err, r, "%.200s", checkout_label(checkout, path)) : 0;
+    return r < 0 ? fail_context(err, r, "%.200s", project_label(checkout, path)) : 0;
 }
 
 static int merge_service(const Scope *scope, const json_t *document, const char *name, unsigned depth,
@@ -229,13 +229,13 @@ static int read_env_files(const Scope *scope, json_t *service, Error *err) {
 static int read_variables(const Scope *scope, json_t *known, Error *err) {
     const Interpolation *given = &scope->variables;
     _free_ char *path = path_resolve(scope->folder, ".env"), *located = NULL;
-    if (checkout_locate(given->checkout, path, &located, NULL) != -ENOENT)
+    if (project_locate(given->checkout, path, &located, NULL) != -ENOENT)
         TRY(env_file_read(given, path, false, known, err));
     json_object_update(known, (json_t *)given->known);
     return 0;
 }
 
-int compose_read_service(Checkout *checkout, const Strv *paths, const char *name, const json_t *given,
+int compose_read_service(Project *checkout, const Strv *paths, const char *name, const json_t *given,
                          json_t **ret, Error *err) {
     if (paths->count == 0 || paths->count > MAX_FILES)
         return fail(err, -EINVAL, "\"dockerComposeFile\" must name 1 to %d files", MAX_FILES);
@@ -249,7 +249,7 @@ int compose_read_service(Checkout *checkout, const Strv *paths, const char *name
         TRY(read_file_at(&scope, paths->items[i], &document, err));
         int r = merge_service(&scope, document, name, 0, service, err);
         if (r < 0)
-            return fail_context(err, r, "%.200s", checkout_label(checkout, paths->items[i]));
+            return fail_context(err, r, "%.200s", project_label(checkout, paths->items[i]));
         json_object_update(names, json_object_get(document, "services"));
     }
     if (json_object_del(names, name) < 0)

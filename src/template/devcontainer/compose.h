@@ -11,7 +11,7 @@
  *     "environment"   {NAME: VALUE}, with those of its env files
  *     "volumes"       as mounts_add() makes them
  *     "others"        the set of the other services' names */
-int compose_read_service(Checkout *checkout, const Strv *paths, const char *name, const json_t *given,
+int compose_read_service(Project *checkout, const Strv *paths, const char *name, const json_t *given,
                          json_t **ret, Error *err);
 
 /* A file's content, in which every scalar is a string or null. For a service's KEY that is tagged !reset or

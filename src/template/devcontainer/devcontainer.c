@@ -21,7 +21,7 @@ enum {
 typedef struct {
     const DevContainerOptions *options;
     const CompileOptions *compile;
-    Checkout *checkout;
+    Project *checkout;
     DevUploads *uploads;
     json_t *definition;
 
@@ -59,12 +59,12 @@ void devcontainer_free(DevContainer *container) {
     project_free(&container->checkout);
 }
 
-static bool checkout_has(const Checkout *checkout, const char *path) {
+static bool checkout_has(const Project *checkout, const char *path) {
     _free_ char *located = NULL;
-    return checkout_locate(checkout, path, &located, NULL) != -ENOENT;
+    return project_locate(checkout, path, &located, NULL) != -ENOENT;
 }
 
-static int find_named_config(const Checkout *checkout, const char *file, char **ret, Error *err) {
+static int find_named_config(const Project *checkout, const char *file, char **ret, Error *err) {
     _free_ char *real = realpath(file, NULL);
     const char *rest = real ? path_below(real, checkout->root) : NULL;
     if (!rest || !str_is_utf8(str_from(rest)))
@@ -75,7 +75,7 @@ static int find_named_config(const Checkout *checkout, const char *file, char **
 }
 
 /* A project with several has each in a folder of its own, below .devcontainer. */
-static int find_config(const Checkout *checkout, char **ret, Error *err) {
+static int find_config(const Project *checkout, char **ret, Error *err) {
     static const char *const usual[] = {".devcontainer/" CONFIG_NAME, "." CONFIG_NAME};
     FOR_EACH(name, usual) {
         _free_ char *path = path_resolve(checkout->path, *name);
@@ -86,7 +86,7 @@ static int find_config(const Checkout *checkout, char **ret, Error *err) {
     }
     _free_ char *folder = path_resolve(checkout->path, ".devcontainer"), *located = NULL;
     _strv_ Strv names = {}, found = {};
-    if (checkout_locate(checkout, folder, &located, NULL) == 0)
+    if (project_locate(checkout, folder, &located, NULL) == 0)
         list_folder(AT_FDCWD, located, &names);
     for (size_t i = 0; i < names.count; i++) {
         _free_ char *path = xasprintf("%s/%s/" CONFIG_NAME, folder, names.items[i]);
@@ -98,22 +98,22 @@ static int find_config(const Checkout *checkout, char **ret, Error *err) {
                     checkout->root, usual[0]);
     if (found.count > 1)
         return fail(err, -EINVAL, "there are %zu dev containers; pick one, as in --file %s/%s", found.count,
-                    checkout->root, checkout_label(checkout, found.items[0]));
+                    checkout->root, project_label(checkout, found.items[0]));
     *ret = xstrdup(found.items[0]);
     return 0;
 }
 
-static int read_settings(const Checkout *checkout, const char *path, json_t **ret, Error *err) {
+static int read_settings(const Project *checkout, const char *path, json_t **ret, Error *err) {
     _buf_ Buf text = {};
     TRY(project_read(checkout, path, &text, err));
     int r = jsonc_parse(buf_str(&text), ret, err) ?: settings_check(checkout, *ret, err);
-    return r < 0 ? fail_context(err, r, "%s", checkout_label(checkout, path)) : 0;
+    return r < 0 ? fail_context(err, r, "%s", project_label(checkout, path)) : 0;
 }
 
 /* Gives devcontainer.json as it was written. Its working folder comes first, since the rest may refer to
  * that. */
 static int read_config(Compiler *compiler, json_t **ret, Error *err) {
-    Checkout *checkout = compiler->checkout;
+    Project *checkout = compiler->checkout;
     const char *named = compiler->options->file;
     json_auto_t *workspace = NULL;
     TRY(named ? find_named_config(checkout, named, &compiler->file, err)
@@ -166,7 +166,7 @@ static int add_feature_sources(Compiler *compiler, Error *err) {
     int r = buf_len(&text) > 1 ? jsonc_parse(buf_str(&text), &lock, err)
                                : 0; /* an empty one asks to be written */
     if (r < 0)
-        return fail_context(err, r, "%s", checkout_label(compiler->checkout, path));
+        return fail_context(err, r, "%s", project_label(compiler->checkout, path));
 
     const FeatureSources from = {compiler->uploads, compiler->compile->registries, compiler->folder,
                                  json_object_get(lock, "features")};
@@ -296,11 +296,11 @@ static void add_preparation(Compiler *compiler, const char *command, const char 
  * copy's destination to `copies`. */
 static int copy_for_mount(Compiler *compiler, const char *source, const char *target, Strv *copies,
                           Error *err) {
-    Checkout *checkout = compiler->checkout;
+    Project *checkout = compiler->checkout;
     const char *name = path_below(checkout->path, source);
     _free_ char *located = NULL, *to = path_resolve(target, name && *name ? name + 1 : ".");
-    int r = checkout_locate(checkout, name ? checkout->path : source, &located, NULL);
-    if (r < 0 || checkout_ignores(checkout, located) || streq(to, "/")) {
+    int r = project_locate(checkout, name ? checkout->path : source, &located, NULL);
+    if (r < 0 || project_ignores(checkout, located) || streq(to, "/")) {
         checkout_warn(checkout, "left out the mount at %.200s, as %s", target,
                       r == -EXDEV ? "its source is on the host"
                       : r < 0     ? "its source is missing"
@@ -311,7 +311,7 @@ static int copy_for_mount(Compiler *compiler, const char *source, const char *ta
     const DevUpload *upload;
     TRY(dev_uploads_add_path(compiler->uploads, located, true, &upload, err));
     _free_ char *text =
-        xasprintf("copy %s to %s", name ? "the checkout" : checkout_label(checkout, source), to);
+        xasprintf("copy %s to %s", name ? "the checkout" : project_label(checkout, source), to);
     add_step(compiler, "copy", text,
              json_pack("{s[s], ss, sO}", "uploads", upload->key, "to", to, "owner", compiler->remote_user));
     if (name && !compiler->checkout_copy)
@@ -503,7 +503,7 @@ int devcontainer_compile(DevContainer *container, const DevContainerOptions *opt
     container->registries.refuses_http = true;
     confined.registries = &container->registries;
     container->uploads = (DevUploads){&container->checkout, options->filter};
-    TRY(checkout_open(&container->checkout, options->folder, compile->warnings, err));
+    TRY(project_open(&container->checkout, options->folder, compile->warnings, err));
 
     _cleanup_(compiler_free) Compiler compiler = {
         options, &confined, &container->checkout, &container->uploads, definition, .sources = json_array()};

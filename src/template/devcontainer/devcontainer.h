@@ -22,7 +22,7 @@ typedef struct {
 
 /* What has to last until the uploads have been sent. Zero is a valid initial state, and it must not move. */
 typedef struct {
-    Checkout checkout;
+    Project checkout;
     DevUploads uploads;
     RegistryAccess registries;
 } DevContainer;

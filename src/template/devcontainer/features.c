@@ -148,7 +148,7 @@ static int fetch_local(Resolver *resolver, const char *id, const DevUpload **upl
     DevUploads *uploads = resolver->sources->uploads;
     _free_ char *folder = name_of(resolver, id), *file = path_resolve(folder, METADATA_FILE), *located = NULL;
     _buf_ Buf text = {};
-    TRY(checkout_locate(uploads->checkout, folder, &located, err));
+    TRY(project_locate(uploads->checkout, folder, &located, err));
     TRY(project_read(uploads->checkout, file, &text, err));
     int r = jsonc_parse(buf_str(&text), metadata, err);
     return r < 0 ? fail_context(err, r, METADATA_FILE)

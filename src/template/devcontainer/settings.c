@@ -82,7 +82,7 @@ static bool is_empty(const json_t *value) {
            !json_is_number(value);
 }
 
-int settings_check(const Checkout *checkout, json_t *settings, Error *err) {
+int settings_check(const Project *checkout, json_t *settings, Error *err) {
     FOR_EACH(type, types)
         for (const char *const *key = type->keys; *key; key++) {
             const json_t *value = json_object_get(settings, *key);

@@ -6,7 +6,7 @@
 
 /* Fails if a property that we use has the wrong type. Deletes those that are null, and those that have no
  * meaning in a template, with a warning for each of the latter. */
-int settings_check(const Checkout *checkout, json_t *settings, Error *err);
+int settings_check(const Project *checkout, json_t *settings, Error *err);
 
 /* Turns "runArgs" into settings: "containerEnv", "containerUser" and "mounts". */
 int settings_from_run_args(const Substitution *with, const json_t *arguments, json_t **ret, Error *err);

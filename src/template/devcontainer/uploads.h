@@ -3,7 +3,7 @@
 #pragma once
 
 #include "archive/tar.h"
-#include "template/devcontainer/checkout.h"
+#include "template/devcontainer/project.h"
 
 typedef struct {
     char key[80];
@@ -14,7 +14,7 @@ typedef struct {
 } DevUpload;
 
 typedef struct {
-    Checkout *checkout;
+    Project *checkout;
     const TarFilter *filter; /* says what a copy from the checkout leaves out; may be NULL */
     DevUpload **items;
     size_t count;
@@ -25,7 +25,7 @@ void dev_uploads_free(DevUploads *uploads);
 /* Takes the content out of `archive`. */
 const DevUpload *dev_uploads_add_archive(DevUploads *uploads, const char *description, Buf *archive);
 
-/* `located` is from checkout_locate(). What the filter leaves out is added to the checkout's `ignored`. */
+/* `located` is from project_locate(). What the filter leaves out is added to the checkout's `ignored`. */
 int dev_uploads_add_path(DevUploads *uploads, const char *located, bool is_filtered, const DevUpload **ret,
                          Error *err);
 

@@ -9,14 +9,14 @@ enum {
     ID_LENGTH = 52, /* as the specification has it */
 };
 
-static int append_value(Checkout *checkout, Str value, Buf *out, Error *err) {
+static int append_value(Project *checkout, Str value, Buf *out, Error *err) {
     if ((checkout->expanded += value.len) > MAX_EXPANDED)
         return fail(err, -E2BIG, "the dev container's variables expand to more than 16 MiB; shorten them");
     buf_append(out, value);
     return 0;
 }
 
-static void warn_not_read(const Checkout *checkout, Str name) {
+static void warn_not_read(const Project *checkout, Str name) {
     checkout_warn(checkout,
                   "the host's variable %.*s is not read; give a value with --build-arg, or use --secret",
                   STR_ARG(name));
@@ -243,12 +243,12 @@ int env_file_parse(const Interpolation *with, Str text, bool is_raw, json_t *env
 }
 
 int env_file_read(const Interpolation *with, const char *path, bool is_raw, json_t *env, Error *err) {
-    const Checkout *checkout = with->checkout;
-    const char *label = checkout_label(checkout, path);
+    const Project *checkout = with->checkout;
+    const char *label = project_label(checkout, path);
     _free_ char *located = NULL;
     _buf_ Buf text = {};
-    int r = checkout_locate(checkout, path, &located, NULL);
-    if (r < 0 || checkout_ignores(checkout, located)) {
+    int r = project_locate(checkout, path, &located, NULL);
+    if (r < 0 || project_ignores(checkout, located)) {
         checkout_warn(checkout, "left out the variables of %.200s, as %s; give them with --env or --secret",
                       label,
                       r == -EXDEV ? "it lies outside the checkout"

@@ -6,11 +6,11 @@
  * empty variable hides no secret's placeholder. */
 #pragma once
 
-#include "template/devcontainer/checkout.h"
+#include "template/devcontainer/project.h"
 
 /* A variable is left as it is if its source here is NULL. */
 typedef struct {
-    Checkout *checkout;
+    Project *checkout;
     const json_t *given;          /* ${localEnv:NAME}; never left as it is */
     const json_t *container_env;  /* ${containerEnv:NAME} */
     const char *local_folder;     /* ${localWorkspaceFolder} */
@@ -21,7 +21,7 @@ typedef struct {
 int substitute(const Substitution *with, const json_t *value, json_t **ret, Error *err);
 
 typedef struct {
-    Checkout *checkout;
+    Project *checkout;
     const json_t *known;
     bool stands_for_host; /* so a missing variable gets a warning */
 } Interpolation;

@@ -1,4 +1,4 @@
-#include "template/devcontainer/checkout.h"
+#include "template/devcontainer/project.h"
 
 #include "base/alloc.h"
 #include "base/fs.h"
@@ -9,9 +9,9 @@ enum {
     MAX_WARNINGS = 200,
 };
 
-int checkout_open(Checkout *checkout, const char *folder, json_t *warnings, Error *err) {
+int project_open(Project *checkout, const char *folder, json_t *warnings, Error *err) {
     struct stat status;
-    *checkout = (Checkout){realpath(folder, NULL), .ignored = json_object(), .warnings = warnings};
+    *checkout = (Project){realpath(folder, NULL), .ignored = json_object(), .warnings = warnings};
     if (!checkout->root || streq(checkout->root, "/") || stat(checkout->root, &status) < 0 ||
         !S_ISDIR(status.st_mode))
         return fail(err, -ENOENT, "%s is not a project's folder; name the one that has .devcontainer in it",
@@ -21,7 +21,7 @@ int checkout_open(Checkout *checkout, const char *folder, json_t *warnings, Erro
     return 0;
 }
 
-void project_free(Checkout *checkout) {
+void project_free(Project *checkout) {
     free(checkout->root);
     free(checkout->path);
     json_decref(checkout->ignored);
@@ -43,13 +43,13 @@ const char *path_below(const char *path, const char *folder) {
                                                                                         : NULL;
 }
 
-const char *checkout_label(const Checkout *checkout, const char *path) {
+const char *project_label(const Project *checkout, const char *path) {
     const char *rest = path_below(path, checkout->path);
     return !rest ? path : *rest ? rest + 1 : ".";
 }
 
-int checkout_locate(const Checkout *checkout, const char *path, char **ret, Error *err) {
-    const char *rest = path_below(path, checkout->path), *label = checkout_label(checkout, path);
+int project_locate(const Project *checkout, const char *path, char **ret, Error *err) {
+    const char *rest = path_below(path, checkout->path), *label = project_label(checkout, path);
     _free_ char *joined = xasprintf("%s%s", checkout->root, rest ?: ""), *real = realpath(joined, NULL);
     if (!real)
         return fail(err, -ENOENT, "cannot find %.200s in %s; check the path", label, checkout->root);
@@ -63,7 +63,7 @@ int checkout_locate(const Checkout *checkout, const char *path, char **ret, Erro
     return 0;
 }
 
-bool checkout_ignores(const Checkout *checkout, const char *located) {
+bool project_ignores(const Project *checkout, const char *located) {
     for (size_t length = strlen(located); length > strlen(checkout->root); length--)
         if ((!located[length] || located[length] == '/') &&
             json_object_getn(checkout->ignored, located, length))
@@ -71,17 +71,17 @@ bool checkout_ignores(const Checkout *checkout, const char *located) {
     return false;
 }
 
-int project_read(const Checkout *checkout, const char *path, Buf *out, Error *err) {
+int project_read(const Project *checkout, const char *path, Buf *out, Error *err) {
     _free_ char *located = NULL;
     struct stat status;
-    TRY(checkout_locate(checkout, path, &located, err));
+    TRY(project_locate(checkout, path, &located, err));
     int r = stat(located, &status) == 0 && S_ISREG(status.st_mode)
                 ? text_read_file(located, MAX_FILE, out, err)
                 : fail(err, -EINVAL, "it is not a file; check the path");
-    return r < 0 ? fail_context(err, r, "cannot read %.200s", checkout_label(checkout, path)) : 0;
+    return r < 0 ? fail_context(err, r, "cannot read %.200s", project_label(checkout, path)) : 0;
 }
 
-void checkout_warn(const Checkout *checkout, const char *format, ...) {
+void checkout_warn(const Project *checkout, const char *format, ...) {
     _buf_ Buf text = {};
     va_list args;
     va_start(args, format);
