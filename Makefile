@@ -53,7 +53,7 @@ SANITIZED_OPTIONS := -Dtests=true -Db_sanitize=address,undefined -Db_lundef=fals
 sanitized:
 	@scripts/install-packages build test
 	@test -f build/sanitized/build.ninja || CC=clang $(call CONFIGURE,build/sanitized,$(SANITIZED_OPTIONS))
-	@ninja -C build/sanitized all tests/airlock tests/airlock-control
+	@ninja -C build/sanitized all tests/airlock tests/airlock-control tests/airlock-ssh-proxy
 	@ln -sf ../../airlock-guest build/sanitized/tests
 
 build/venv/installed: scripts/lint-requirements.txt
@@ -89,6 +89,12 @@ build/peers/full/collector: tests/system/peers/full/collector.yaml
 	@scripts/install-packages full
 	rm -rf $@ && mkdir -p $@.new
 	env 'dist.output_path=$@.new' go run go.opentelemetry.io/collector/cmd/builder@v0.166.0 --config $<
+	@mv $@.new $@
+
+# The coding agents, as npm publishes them.
+build/peers/agents: tests/system/peers/full/agents.npm
+	rm -rf $@ $@.new && mkdir -p $@.new
+	cd $@.new && sed "s/ARCH/$$(node -p process.arch)/" $(CURDIR)/$< | xargs npm pack --silent >/dev/null
 	@mv $@.new $@
 
 build/tools/nginx:
@@ -136,7 +142,7 @@ test: lint images tools build/peers/seaweedfs
 	@$(call SANITIZED_PYTEST,-m 'sanitized and not slow and not lengthy')
 	@$(PYTEST) -m 'not slow and not lengthy' tests
 
-test-full: lint images tools $(FULL_PEERS) build/peers/full/collector build/peers/seaweedfs
+test-full: lint images tools $(FULL_PEERS) build/peers/agents build/peers/full/collector build/peers/seaweedfs
 	@scripts/install-packages full
 	@$(call SANITIZED_PYTEST,-m sanitized)
 	@$(PYTEST) tests

@@ -29,6 +29,9 @@ subdir('src')
 host_sources += custom_target(output: 'stock_files.c', depfile: 'stock_files.d',
                               command: [find_program('scripts/embed-templates'),
                                         meson.project_source_root() / 'templates', '@OUTPUT@', '@DEPFILE@'])
+host_sources += custom_target(output: 'agent_files.c', depfile: 'agent_files.d',
+                              command: [find_program('scripts/embed-templates'),
+                                        meson.project_source_root() / 'agents', '@OUTPUT@', '@DEPFILE@', 'agent_files'])
 subdir('web')
 includes = include_directories('src')
 qemu_preload = shared_module('qemu-preload', 'src/vmm/qemu_preload.c', include_directories: includes,
@@ -61,6 +64,7 @@ else
                                                       link_with: common, dependencies: libraries))
   executable('airlock', 'src/cli/main.c', local_sources, dependencies: host)
   executable('airlock-control', control_sources, dependencies: [host, libpq])
+  executable('airlock-ssh-proxy', ssh_proxy_sources, dependencies: [host, dependency('libssh')])
   executable('bench-searches', 'bench/searches.c', local_sources, dependencies: host, build_by_default: false)
   executable('airlock-guest', guest_sources, include_directories: includes, link_with: common,
              dependencies: [tar, compiler.find_library('acl', static: true), dependency('zlib', static: true),

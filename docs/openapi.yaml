@@ -1102,6 +1102,14 @@ paths:
       parameters: [*id, *pid]
       requestBody: {required: true, content: {application/json: {schema: {type: object, required: [signal], additionalProperties: false, properties: {signal: *number}}}}}
       responses: {"204": *done, default: *error}
+  /v1/sandboxes/{id}/processes/{pid}/resize:
+    post:
+      operationId: resizeTerminal
+      summary: Change the size of a command's terminal
+      x-roles: users
+      parameters: [*id, *pid]
+      requestBody: {content: {application/json: {schema: {type: object, properties: {rows: *number, columns: *number}}}}}
+      responses: {"204": *done, default: *error}
 
   /v1/sandboxes/{id}/files:
     get:
@@ -1287,6 +1295,31 @@ paths:
       summary: 'Open a raw TCP tunnel to a port in the sandbox, with "Upgrade: tcp"'
       x-roles: users
       parameters: [*id, *port]
+      responses: {"101": *upgraded, default: *error}
+
+  /v1/sandboxes/{id}/ssh:
+    post:
+      operationId: logInForSsh
+      summary: Wake the sandbox, record an SSH login, and find the user's shell
+      x-roles: users
+      parameters: [*id]
+      requestBody: {content: {application/json: {schema: {type: object, properties: {user: *text}}}}}
+      responses:
+        "200":
+          description: The login. `shell` is null if the image has none.
+          content: {application/json: {schema: {type: object, properties: {id: *text, user: *text, shell: *maybe}}}}
+        default: *error
+  /v1/sandboxes/{id}/ssh/{stream}:
+    get:
+      operationId: openSshStream
+      summary: 'Record and open a stream for `airlock ssh-proxy`, with "Upgrade: tcp"'
+      x-roles: users
+      parameters:
+        - *id
+        - {name: stream, in: path, required: true, schema: {type: string, enum: [sftp, connect, listen, accept]}}
+        - *user
+        - {name: port, in: query, schema: *number}
+        - {name: listener, in: query, schema: *number}
       responses: {"101": *upgraded, default: *error}
 
   /v1/secrets:

@@ -2,7 +2,7 @@
 common_sources = files(
   'base/alloc.c', 'base/buf.c', 'base/clock.c', 'base/error.c', 'base/fd.c', 'base/fs.c', 'base/json.c',
   'base/net_interface.c', 'base/signals.c', 'base/str.c', 'base/strv.c',
-  'protocol/frame.c', 'protocol/guest.c', 'protocol/mux.c',
+  'protocol/file_calls.c', 'protocol/frame.c', 'protocol/guest.c', 'protocol/mux.c',
   'archive/copy_sources.c', 'archive/dockerignore.c', 'archive/mode_change.c', 'archive/pack.c', 'archive/tar.c',
   'archive/unpack.c',
 )
@@ -10,11 +10,11 @@ common_sources = files(
 guest_sources = files(
   'guest/account.c', 'guest/boot.c', 'guest/build.c', 'guest/build_mounts.c', 'guest/certificates.c',
   'guest/cgroup.c', 'guest/container_storage.c', 'guest/container_trust.c', 'guest/containers.c',
-  'guest/docker_socket.c', 'guest/exec.c', 'guest/file_details.c', 'guest/files.c', 'guest/free_space.c',
-  'guest/identity.c', 'guest/image_setup.c', 'guest/loop.c', 'guest/main.c', 'guest/metrics.c',
+  'guest/docker_socket.c', 'guest/exec.c', 'guest/file_details.c', 'guest/file_server.c', 'guest/files.c',
+  'guest/free_space.c', 'guest/identity.c', 'guest/image_setup.c', 'guest/loop.c', 'guest/main.c', 'guest/metrics.c',
   'guest/module_index.c', 'guest/modules.c', 'guest/oci_config.c', 'guest/output.c', 'guest/process.c',
-  'guest/programs.c', 'guest/request.c', 'guest/runtime.c', 'guest/spawn.c', 'guest/tcp.c', 'guest/transport.c',
-  'guest/volume_files.c', 'guest/volumes.c', 'guest/watch.c', 'guest/worker.c',
+  'guest/programs.c', 'guest/request.c', 'guest/runtime.c', 'guest/spawn.c', 'guest/ssh.c', 'guest/tcp.c',
+  'guest/transport.c', 'guest/volume_files.c', 'guest/volumes.c', 'guest/watch.c', 'guest/worker.c',
 )
 
 host_sources = files(
@@ -76,7 +76,8 @@ host_sources = files(
   'launcher/vmm_process.c', 'launcher/work_fs.c', 'launcher/work_loop.c', 'launcher/work_resizer.c',
   'launcher/work_space.c',
   'guest_client/build.c', 'guest_client/call.c', 'guest_client/channel.c', 'guest_client/command.c',
-  'guest_client/files.c', 'guest_client/port.c', 'guest_client/system.c', 'guest_client/volumes.c',
+  'guest_client/files.c', 'guest_client/port.c', 'guest_client/ssh.c', 'guest_client/system.c',
+  'guest_client/volumes.c',
   'sandbox/approvals.c', 'sandbox/audit.c', 'sandbox/browser_actions.c', 'sandbox/capture.c', 'sandbox/checkpoints.c',
   'sandbox/cold_boot.c', 'sandbox/command.c', 'sandbox/effective_policy.c', 'sandbox/gateway_link.c',
   'sandbox/host_calls.c', 'sandbox/images.c', 'sandbox/lifecycle.c', 'sandbox/machine.c', 'sandbox/move_to_store.c',
@@ -96,8 +97,8 @@ host_sources = files(
   'template/dockerfile/compile.c', 'template/dockerfile/copy.c', 'template/dockerfile/inputs.c',
   'template/dockerfile/parse.c', 'template/dockerfile/remote.c', 'template/dockerfile/run.c',
   'template/dockerfile/scope.c', 'template/dockerfile/words.c',
-  'template/devcontainer/base_image.c', 'template/devcontainer/project.c', 'template/devcontainer/compose.c',
-  'template/devcontainer/devcontainer.c', 'template/devcontainer/features.c', 'template/devcontainer/jsonc.c',
+  'template/devcontainer/base_image.c', 'template/devcontainer/compose.c', 'template/devcontainer/devcontainer.c',
+  'template/devcontainer/features.c', 'template/devcontainer/jsonc.c', 'template/devcontainer/project.c',
   'template/devcontainer/scripts.c', 'template/devcontainer/settings.c', 'template/devcontainer/uploads.c',
   'template/devcontainer/variables.c',
   'service/admin_acts.c', 'service/audit.c', 'service/authenticate.c', 'service/caller.c', 'service/events.c',
@@ -115,7 +116,8 @@ host_sources = files(
   'api/mcp/message.c', 'api/mcp/protocol.c', 'api/mcp/text.c', 'api/mcp/tools.c', 'api/mcp/transport.c',
   'api/v1/backups.c', 'api/v1/commands.c', 'api/v1/credentials.c', 'api/v1/files.c', 'api/v1/host.c',
   'api/v1/metrics.c', 'api/v1/nodes.c', 'api/v1/openapi.c', 'api/v1/oversight.c', 'api/v1/policy.c', 'api/v1/ports.c',
-  'api/v1/routes.c', 'api/v1/sandboxes.c', 'api/v1/templates.c', 'api/v1/volumes.c', 'api/v1/workspaces.c',
+  'api/v1/routes.c', 'api/v1/sandboxes.c', 'api/v1/ssh.c', 'api/v1/templates.c', 'api/v1/volumes.c',
+  'api/v1/workspaces.c',
   'api/e2b/envd/connect.c', 'api/e2b/envd/fields.c', 'api/e2b/envd/filesystem.c', 'api/e2b/envd/processes.c',
   'api/e2b/envd/routes.c', 'api/e2b/envd/transfers.c', 'api/e2b/envd/watches.c',
   'api/mcp/tools/browser.c', 'api/mcp/tools/checkpoints.c', 'api/mcp/tools/commands.c', 'api/mcp/tools/files.c',
@@ -138,8 +140,9 @@ host_sources = files(
   'cli/console.c', 'cli/copy.c', 'cli/df.c', 'cli/doctor.c', 'cli/e2b_env.c', 'cli/files.c', 'cli/help.c',
   'cli/host_process.c', 'cli/keys.c', 'cli/lifecycle.c', 'cli/login.c', 'cli/mcp.c', 'cli/nodes.c', 'cli/policy.c',
   'cli/port.c', 'cli/processes.c', 'cli/profiles.c', 'cli/recover.c', 'cli/run.c', 'cli/sandboxes.c', 'cli/secrets.c',
-  'cli/server.c', 'cli/setup.c', 'cli/template_build.c', 'cli/templates.c', 'cli/volumes.c', 'cli/webhooks.c',
-  'cli/workspace.c',
+  'cli/server.c', 'cli/setup.c', 'cli/ssh.c', 'cli/template_build.c', 'cli/templates.c', 'cli/volumes.c',
+  'cli/webhooks.c', 'cli/workspace.c',
+  'cli/agent/command.c', 'cli/agent/preset.c', 'cli/agent/sign_in.c', 'cli/agent/template.c',
 )
 
 # A program is linked with one of the service's two backends; see service/backend.h.
@@ -150,6 +153,11 @@ local_sources = files(
   'service/local/policy.c', 'service/local/sandbox_calls.c', 'service/local/sandboxes.c', 'service/local/service.c',
   'service/local/store_tasks.c', 'service/local/suspend_all.c', 'service/local/template_calls.c',
   'service/local/templates.c', 'service/local/volumes.c',
+)
+
+ssh_proxy_sources = files(
+  'cli/ssh_proxy/connection.c', 'cli/ssh_proxy/forward.c', 'cli/ssh_proxy/main.c', 'cli/ssh_proxy/sftp.c',
+  'cli/ssh_proxy/shell.c',
 )
 
 control_sources = files(

@@ -196,19 +196,33 @@ static int connect_to_port(Tunnel *tunnel, GuestHandle *guest, uint16_t port, Er
     return guest_connect(guest_channel(guest), port, &tunnel->call, err);
 }
 
-int tunnel_tcp(Request *request, GuestHandle *guest, uint16_t port, Error *err) {
+int tunnel_require_upgrade(const Request *request, Error *err) {
     if (!str_equal_nocase(http_field(&request->head, STR("Upgrade")), STR("tcp")))
         return fail(err, -EINVAL, "this route switches protocols; send \"Upgrade: tcp\"");
-    _cleanup_(tunnel_free)
-        Tunnel tunnel = {.request = request, .is_raw = true, .status_passed = true, .err = err};
-    TRY(connect_to_port(&tunnel, guest, port, err));
+    return 0;
+}
 
+static int upgrade_and_run(Tunnel *tunnel) {
     _head_ HttpHead head = {.status = 101};
     http_add_field(&head, STR("Connection"), STR("Upgrade"));
     http_add_field(&head, STR("Upgrade"), STR("tcp"));
-    request_take_over(request);
-    TRY(http_send_head(&request->client->conn, &head, NEVER));
-    return run_tunnel(&tunnel);
+    tunnel->is_raw = tunnel->status_passed = true;
+    request_take_over(tunnel->request);
+    TRY(http_send_head(&tunnel->request->client->conn, &head, NEVER));
+    return run_tunnel(tunnel);
+}
+
+int tunnel_tcp(Request *request, GuestHandle *guest, uint16_t port, Error *err) {
+    _cleanup_(tunnel_free) Tunnel tunnel = {.request = request, .err = err};
+    TRY(tunnel_require_upgrade(request, err));
+    TRY(connect_to_port(&tunnel, guest, port, err));
+    return upgrade_and_run(&tunnel);
+}
+
+int tunnel_ssh(Request *request, GuestHandle *guest, const SshStream *stream, Error *err) {
+    _cleanup_(tunnel_free) Tunnel tunnel = {.request = request, .err = err};
+    TRY(guest_open_ssh_stream(guest_channel(guest), stream, &tunnel.call, err));
+    return upgrade_and_run(&tunnel);
 }
 
 /* Waits for the end of the guest's handshake, and leaves what follows it in `answer`. */

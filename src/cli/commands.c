@@ -11,6 +11,7 @@ static const struct {
 } table[] = {
     {&setup_command},
     {&doctor_command},
+    {&agent_command},
     {&run_command},
     {&create_command},
     {&ls_command},
@@ -20,6 +21,7 @@ static const struct {
     {lifecycle_commands, true},
     {&exec_command},
     {&shell_command},
+    {ssh_commands, true},
     {&ps_command},
     {&logs_command},
     {&kill_command},

@@ -10,6 +10,7 @@ extern const CliCommand cp_command, port_command, extend_command, events_command
 extern const CliCommand create_command, ls_command, inspect_command, rm_command, audit_command, df_command;
 extern const CliCommand e2b_env_command;
 extern const CliCommand diff_command, apply_command;
+extern const CliCommand agent_command, ssh_commands[];
 extern const CliCommand browser_command, mcp_command, template_build_command;
 
 extern const CliCommand file_commands[], key_commands[], login_commands[], webhook_commands[],

@@ -13,21 +13,12 @@ enum {
     MAX_CONNECTIONS = 256
 };
 
-static int open_tunnel(ApiClient *client, const char *path, Error *err) {
-    _head_ HttpHead request = {.method = STR("GET"), .target = str_from(path)};
-    http_add_field(&request, STR("Connection"), STR("Upgrade"));
-    http_add_field(&request, STR("Upgrade"), STR("tcp"));
-    TRY(client_connect_existing(client, err));
-    TRY(client_begin(client, &request, err));
-    return client_await_response(client, err);
-}
-
 static void forward(void *path, int fd) {
     _conn_ Conn local = {.fd = fd};
     _client_ ApiClient client = API_CLIENT_CLOSED;
     Error err;
     tcp_tune(fd);
-    if (open_tunnel(&client, path, &err) < 0)
+    if (client_open_tunnel(&client, path, &err) < 0)
         log_line("%s", err.message);
     else
         relay_both_ways(&local, &client.conn, NULL);

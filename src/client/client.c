@@ -218,6 +218,15 @@ int client_reconnect(ApiClient *client, Error *err) {
     }
 }
 
+int client_open_tunnel(ApiClient *client, const char *path, Error *err) {
+    _head_ HttpHead request = {.method = STR("GET"), .target = str_from(path)};
+    http_add_field(&request, STR("Connection"), STR("Upgrade"));
+    http_add_field(&request, STR("Upgrade"), STR("tcp"));
+    TRY(client_connect_existing(client, err));
+    TRY(client_begin(client, &request, err));
+    return client_await_response(client, err);
+}
+
 int client_stop_server(ApiClient *client, Error *err) {
     pid_t holder = home_lock_holder();
     TRY(client_call(client, "POST", "/v1/shutdown", NULL, NULL, err));

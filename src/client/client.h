@@ -51,6 +51,9 @@ int client_check_event(const json_t *event, Error *err);
 int client_begin(ApiClient *client, HttpHead *request, Error *err);
 int client_await_response(ApiClient *client, Error *err);
 
+/* Connects, and upgrades the connection. From then on `conn` carries the raw bytes. */
+int client_open_tunnel(ApiClient *client, const char *path, Error *err);
+
 /* A request whose body is streamed. Sending fails with the server's reason if it has refused early. */
 int client_begin_upload(ApiClient *client, const char *method, const char *path, Error *err);
 int client_send_piece(ApiClient *client, Str piece, Error *err);

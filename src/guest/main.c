@@ -19,6 +19,7 @@
 #include "guest/containers.h"
 #include "guest/exec.h"
 #include "guest/file_details.h"
+#include "guest/file_server.h"
 #include "guest/files.h"
 #include "guest/free_space.h"
 #include "guest/identity.h"
@@ -26,6 +27,7 @@
 #include "guest/modules.h"
 #include "guest/process.h"
 #include "guest/runtime.h"
+#include "guest/ssh.h"
 #include "guest/tcp.h"
 #include "guest/transport.h"
 #include "guest/volume_files.h"
@@ -52,6 +54,10 @@ static const Handler *const handlers[] = {
     &pack_worker.handler,
     &unpack_worker.handler,
     &connect_worker.handler,
+    &login_shell_worker.handler,
+    &file_calls_worker.handler,
+    &listen_worker.handler,
+    &accept_worker.handler,
     &sync_worker.handler,
     &build_layer_worker.handler,
     &build_copy_worker.handler,

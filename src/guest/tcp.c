@@ -197,6 +197,10 @@ static int run_relay(Relay *relay) {
     return 0;
 }
 
+int tcp_relay(int fd) {
+    return run_relay(&(Relay){.fd = fd});
+}
+
 static int forward(Str fields, Buf *result, Error *err) {
     uint16_t port = (uint16_t)field_uint(fields, TAG_PORT);
     Relay relay = {.fd = connect_locally(port)};

@@ -7,6 +7,9 @@
 /* Connects to one of the guest's own ports, whichever of its addresses that is bound to. */
 extern const Worker connect_worker;
 
+/* In a worker: relays between the host and a non-blocking socket, until both directions have ended. */
+int tcp_relay(int fd);
+
 /* Resets every connection that goes through the gateway. A new gateway knows none of them, and a program that
  * only reads would otherwise never find out. */
 int tcp_reset_outbound(void);

@@ -132,6 +132,15 @@ typedef enum {
     /* USER, MOUNT...: STARTED once all are mounted, and after END, DONE once they are gone. Each MOUNT holds
      * fields: its type as NAME, PATH, FLAGS, and the source as TARGET, TEXT, SIZE, UID, GID and MODE. */
     REQ_BUILD_MOUNT = 139,
+
+    /* For SSH. Each has USER. All but the first go on as REQ_CONNECT does. */
+    REQ_LOGIN_SHELL = 158, /* DONE with the shell's PATH, if there is one */
+    REQ_FILE_CALLS,        /* the data is that of protocol/file_calls.h */
+
+    /* PORT, or 0 for any. The guest sends the port in 2 bytes and its listener's pid in 4. It then sends a
+     * byte for each connection, which waits for REQ_ACCEPT until the host sends a byte back. */
+    REQ_LISTEN,
+    REQ_ACCEPT, /* the listener's PID */
 } GuestMessage;
 
 typedef enum {

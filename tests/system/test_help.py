@@ -13,7 +13,7 @@ pytestmark = pytest.mark.any_vmm
 
 
 def test_every_command_has_help_whose_example_uses_real_options(empty_home):
-    commands = re.findall(r"^  ([a-z0-9]+(?: [a-z]+)?) +[A-Z]", empty_home("--help"), re.M)
+    commands = re.findall(r"^  ([a-z0-9][a-z0-9-]*(?: [a-z]+)?) +[A-Z]", empty_home("--help"), re.M)
     assert len(commands) > 30
     for command in commands:
         usage, example = empty_home(*command.split(), "--help").split("Example:\n")

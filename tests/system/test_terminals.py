@@ -1,66 +1,18 @@
 """Terminals, from a real one and from a WebSocket client."""
 
 import asyncio
-import contextlib
-import fcntl
 import json
-import os
-import pty
-import select
-import struct
 import subprocess
-import termios
 
 import pytest
 from websockets.legacy.client import connect as connect_websocket
 
 from harness.api import connect_unix
 from harness.home import BUILD
+from harness.terminal import on_terminal
 from harness.timing import seconds, wait_for
 
 pytestmark = pytest.mark.also_on_fleet
-
-
-class Screen:
-    """The far side of the terminal that Airlock runs on."""
-
-    def __init__(self):
-        self.master, self.slave = pty.openpty()
-        self.unread = b""
-        self.resize(30, 100)
-
-    def resize(self, rows, columns):
-        fcntl.ioctl(self.master, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
-
-    def type(self, keys):
-        os.write(self.master, keys.encode())
-
-    def expect(self, text):
-        while text.encode() not in self.unread:
-            assert select.select([self.master], [], [], seconds(30))[0], f"no {text!r} in {self.unread!r}"
-            self.unread += os.read(self.master, 65536)
-        self.unread = self.unread.partition(text.encode())[2]
-
-
-@contextlib.contextmanager
-def on_terminal(home, *arguments):
-    screen = Screen()
-    before = termios.tcgetattr(screen.slave)
-    streams = dict.fromkeys(["stdin", "stdout", "stderr"], screen.slave)
-    with home.start(
-        *arguments,
-        **streams,
-        env={"TERM": "xterm"},
-        start_new_session=True,
-        preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
-    ) as screen.process:
-        try:
-            yield screen
-            assert termios.tcgetattr(screen.slave) == before
-        finally:
-            screen.process.kill()
-            os.close(screen.master)
-            os.close(screen.slave)
 
 
 def test_a_shell_follows_its_size_takes_ctrl_c_and_outlives_the_server(own_home):

@@ -148,6 +148,15 @@ int v1_signal(Request *request, Error *err) {
     return guest_signal(guest_channel(guest), pid, signal, err);
 }
 
+int v1_resize(Request *request, Error *err) {
+    _guest_ GuestHandle *guest = NULL;
+    uint64_t pid;
+    TerminalSize size;
+    TRY(request_parse_terminal_size(request->json, &size, err));
+    TRY(open_process(request, 0, &guest, &pid, err));
+    return guest_resize(guest_channel(guest), pid, size, err);
+}
+
 /* On its WebSocket, binary messages are the terminal's bytes, and text messages are JSON. One fiber carries
  * each direction, and whichever ends first cancels the other. */
 typedef struct {

@@ -79,6 +79,7 @@ const Route v1_routes[] = {
     {"GET", PROCESS "/output", v1_read_output, MAY_USE},
     {"POST", PROCESS "/stdin", v1_write_stdin, MAY_USE, ROUTE_STREAMS_BODY},
     {"POST", PROCESS "/signal", v1_signal, MAY_USE},
+    {"POST", PROCESS "/resize", v1_resize, MAY_USE},
 
     {"GET", SANDBOX "/files", v1_read_file, MAY_USE},
     {"PUT", SANDBOX "/files", v1_write_file, MAY_USE, ROUTE_STREAMS_BODY},
@@ -104,6 +105,9 @@ const Route v1_routes[] = {
 
     {"GET", SANDBOX "/ports/{port}", v1_describe_port, MAY_USE},
     {"GET", SANDBOX "/ports/{port}/tunnel", v1_tunnel, MAY_USE, ROUTE_HALF_CLOSES},
+
+    {"POST", SANDBOX "/ssh", v1_ssh_login, MAY_USE},
+    {"GET", SANDBOX "/ssh/{stream}", v1_ssh_stream, MAY_USE, ROUTE_HALF_CLOSES},
 
     {"POST", "/v1/e2b", e2b_get_address, MAY_READ},
 

@@ -9,11 +9,10 @@
 #include "protocol/audit_record.h"
 
 /* Leaves out a `user` that is NULL, and a `port` that is 0. */
-static int record(const Request *request, GuestHandle *guest, const char *action, const char *user,
-                  uint16_t port, Error *err) {
+static int record(GuestHandle *guest, const char *action, const char *user, uint16_t port, Error *err) {
     return guest_record(guest, "ssh",
-                        json_pack("{ss, ss, so*, so*}", "action", action, "by", caller_name(&request->caller),
-                                  "user", user ? audit_text(str_from(user)) : NULL, "port",
+                        json_pack("{ss, so*, so*}", "action", action, "user",
+                                  user ? audit_text(str_from(user)) : NULL, "port",
                                   port ? json_integer(port) : NULL),
                         err);
 }
@@ -25,7 +24,7 @@ int v1_ssh_login(Request *request, Error *err) {
     TRY(json_extract(request->json, err, "{s?s !}", "user", &user));
     TRY(request_guest(request, &guest, err));
     user = user ?: guest_default_user(guest);
-    TRY(record(request, guest, "login", user, 0, err));
+    TRY(record(guest, "login", user, 0, err));
     TRY(guest_login_shell(guest_channel(guest), user, &shell, err));
     return respond(request, 200,
                    json_pack("{ss, ss, so?}", "id", guest_sandbox_id(guest), "user", user, "shell",
@@ -64,7 +63,6 @@ int v1_ssh_stream(Request *request, Error *err) {
     url_query_get(request->head.target, STR("user"), &user);
     if (is_for_files)
         stream.user = buf_len(&user) ? buf_cstr(&user) : guest_default_user(guest);
-    TRY(record(request, guest, request->parameters.items[1], is_for_files ? stream.user : NULL, stream.port,
-               err));
+    TRY(record(guest, request->parameters.items[1], is_for_files ? stream.user : NULL, stream.port, err));
     return tunnel_ssh(request, guest, &stream, err);
 }

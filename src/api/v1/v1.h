@@ -49,6 +49,7 @@ int v1_exec(Request *request, Error *err);
 int v1_read_output(Request *request, Error *err);
 int v1_write_stdin(Request *request, Error *err);
 int v1_signal(Request *request, Error *err);
+int v1_resize(Request *request, Error *err);
 int v1_list_processes(Request *request, Error *err);
 int v1_terminal(Request *request, Error *err);
 
@@ -67,6 +68,8 @@ int v1_write_archive(Request *request, Error *err);
 /* ports.c */
 int v1_describe_port(Request *request, Error *err);
 int v1_tunnel(Request *request, Error *err);
+int v1_ssh_login(Request *request, Error *err);
+int v1_ssh_stream(Request *request, Error *err);
 int v1_describe_browser(Request *request, Error *err);
 int v1_take_screenshot(Request *request, Error *err);
 int v1_cdp(Request *request, Error *err);

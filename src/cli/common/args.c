@@ -6,7 +6,7 @@ bool command_takes_rest(const CliCommand *command) {
 
 static void count_operands(const CliCommand *command, size_t *least, size_t *most) {
     *least = *most = 0;
-    for (Str rest = str_from(command->operands), word; str_next(&rest, ' ', &word) && word.ptr[0] != '-';) {
+    for (Str rest = str_from(command->operands), word; str_next(&rest, ' ', &word) && !str_has(word, '-');) {
         *least += word.ptr[0] != '[';
         *most = memmem(word.ptr, word.len, "...", 3) ? SIZE_MAX : *most + 1;
     }
@@ -72,7 +72,8 @@ static int parse(Args *args, char **argv, Error *err) {
         else /* not quoted, as it may be a secret that belongs on stdin */
             return fail(err, -EINVAL, "there are too many arguments");
     }
-    if (!args->wants_help && (args->operands.count < least || (takes_rest && args->rest.count == 0)))
+    bool needs_rest = takes_rest && !strstr(args->command->operands, "[-- ");
+    if (!args->wants_help && (args->operands.count < least || (needs_rest && args->rest.count == 0)))
         return fail(err, -EINVAL, "missing arguments; expected %s", args->command->operands);
     return 0;
 }

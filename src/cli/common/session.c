@@ -42,7 +42,8 @@ static void pass_stdin(void *argument) {
     _client_ ApiClient client = API_CLIENT_CLOSED;
     _buf_ Buf piece = {};
     for (uint64_t offset = 0;; offset += buf_len(&piece), buf_clear(&piece)) {
-        int n = stdio_read(STDIN_FILENO, INPUT_PIECE, &piece);
+        int n = session->streams.read ? session->streams.read(session->streams.context, &piece)
+                                      : stdio_read(STDIN_FILENO, INPUT_PIECE, &piece);
         if (n < 0 && n != -ECANCELED)
             log_line("cannot read stdin: %s", error_text(n));
         _free_ char *path = process_path(session, n > 0 ? "stdin?" : "stdin?close&", offset);
@@ -93,7 +94,10 @@ int session_on_event(Session *session, const json_t *event, Error *err) {
         _buf_ Buf bytes = {};
         if (base64_decode(&bytes, str_from(json_text(event, "data"))) < 0)
             return fail(err, -EPROTO, "the server sent malformed output");
-        return session_show(streq(kind, "stdout") ? STDOUT_FILENO : STDERR_FILENO, buf_str(&bytes), err);
+        int fd = streq(kind, "stdout") ? STDOUT_FILENO : STDERR_FILENO;
+        if (session->streams.write)
+            return session->streams.write(session->streams.context, fd, buf_str(&bytes)) ?: SESSION_RUNNING;
+        return session_show(fd, buf_str(&bytes), err);
     }
     if (streq(kind, "gap"))
         log_line("%" PRIu64 " bytes of output are no longer kept", session->offset - before);

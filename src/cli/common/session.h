@@ -9,8 +9,16 @@ enum {
     SESSION_RUNNING = 256 /* not an exit status */
 };
 
+/* Takes the place of our stdin, stdout and stderr. The functions return as those of stdio.h do. */
+typedef struct {
+    int (*read)(void *context, Buf *out);
+    int (*write)(void *context, int fd, Str bytes);
+    void *context;
+} SessionStreams;
+
 typedef struct {
     const char *sandbox;
+    SessionStreams streams; /* optional */
     bool passes_stdin;
     bool owns;       /* the command is killed when we exit */
     bool follows;    /* we stay until the command ends */
