@@ -16,10 +16,7 @@ const ERROR_CODES: [typeof errors.AirlockError, string][] = [
   [errors.TooLargeError, "too_large"],
   [errors.QuotaExceededError, "quota_exceeded"],
   [errors.UnsupportedError, "unsupported"],
-  [
-    errors.UnavailableError,
-    "unavailable busy host_full disk_full not_set_up timeout request_timeout",
-  ],
+  [errors.UnavailableError, "unavailable busy host_full disk_full not_set_up timeout request_timeout"],
 ];
 
 export interface Failure {
