@@ -1417,10 +1417,12 @@ paths:
       security: []
       responses:
         "200":
-          description: What a client needs to begin OpenID Connect's authorization code flow, with PKCE
+          description: >-
+            What a client needs to begin OpenID Connect's authorization code flow, with PKCE. Check that `url` is the server that you
+            dialled. The provider's nonce is the SHA-256, in hex, of `url`, a space, and the nonce that you give signIn.
           content:
             application/json:
-              schema: {type: object, required: [authorization_endpoint, client_id, scope], properties: {authorization_endpoint: *text, client_id: *text, scope: *text}}
+              schema: {type: object, required: [url, authorization_endpoint, client_id, scope], properties: {url: *text, authorization_endpoint: *text, client_id: *text, scope: *text}}
         default: *error
   /v1/sso/sessions:
     post:

@@ -4,7 +4,7 @@ import { call, keepToken } from "./api.js";
 
 const ATTEMPT = "airlock-sign-in";
 
-/** @typedef {{ authorization_endpoint: string, client_id: string, scope: string }} Provider */
+/** @typedef {{ url: string, authorization_endpoint: string, client_id: string, scope: string }} Provider */
 
 /** @param {Uint8Array} bytes */
 const base64url = (bytes) =>
@@ -14,6 +14,10 @@ const base64url = (bytes) =>
     .replaceAll("=", "");
 
 const random = () => base64url(crypto.getRandomValues(new Uint8Array(32)));
+/** @param {string} text */
+const sha256 = async (text) =>
+  new Uint8Array(await crypto.subtle.digest("SHA-256", new TextEncoder().encode(text)));
+
 const redirectUri = () => `${location.origin}/console/`;
 
 /** Null if the server has no single sign-on. @returns {Promise<Provider | null>} */
@@ -24,14 +28,21 @@ export const findProvider = () =>
   );
 
 /** @param {Provider} provider */
-export async function leaveForProvider({ authorization_endpoint, client_id, scope }) {
+export async function leaveForProvider({ url: server, authorization_endpoint, client_id, scope }) {
   const [state, nonce, code_verifier] = [random(), random(), random()];
-  const digest = await crypto.subtle.digest("SHA-256", new TextEncoder().encode(code_verifier));
+  const bound = Array.from(await sha256(`${server} ${nonce}`), (byte) => byte.toString(16).padStart(2, "0"));
   sessionStorage.setItem(ATTEMPT, JSON.stringify({ state, nonce, code_verifier, place: location.hash }));
 
   const url = new URL(authorization_endpoint);
-  const challenge = { code_challenge: base64url(new Uint8Array(digest)), code_challenge_method: "S256" };
-  const query = { response_type: "code", redirect_uri: redirectUri(), client_id, scope, state, nonce };
+  const challenge = { code_challenge: base64url(await sha256(code_verifier)), code_challenge_method: "S256" };
+  const query = {
+    response_type: "code",
+    redirect_uri: redirectUri(),
+    client_id,
+    scope,
+    state,
+    nonce: bound.join(""),
+  };
   for (const [name, value] of Object.entries({ ...query, ...challenge })) url.searchParams.set(name, value);
   location.assign(url);
 }

@@ -103,6 +103,19 @@ static int listen_on_loopback(const Args *args, Error *err) {
     return fd_take(&fd);
 }
 
+/* Or this server could take the code to the one that it names. */
+static int check_own_url(const char *url, Error *err) {
+    WebUrl named, dialled;
+    int is_tls = url_parse_web(str_from(url), &named, NULL);
+    if (is_tls < 0 || is_tls != url_parse_web(str_from(endpoint_url()), &dialled, NULL) ||
+        named.port != dialled.port || !streq(named.host.name, dialled.host.name))
+        return fail(err, -EACCES,
+                    "the server signs people in only as %.200s; if you trust that address put it in "
+                    "AIRLOCK_URL, or ask the operator to set `url` in config.yaml",
+                    url);
+    return 0;
+}
+
 static int make_authorization_url(SignIn *sign_in, const json_t *provider, const char *redirect_uri,
                                   Error *err) {
     const char *endpoint = json_text(provider, "authorization_endpoint");
@@ -110,13 +123,15 @@ static int make_authorization_url(SignIn *sign_in, const json_t *provider, const
     _buf_ Buf challenge = {};
     if (url_parse_web(str_from(endpoint), &(WebUrl){}, NULL) < 0 || str_has_control(str_from(endpoint)))
         return fail(err, -EPROTO, "the server names no provider to sign in at; upgrade it");
+    TRY(check_own_url(json_text(provider, "url"), err));
+    _free_ char *bound = xasprintf("%s %s", json_text(provider, "url"), sign_in->nonce.text);
     sha256_raw(str_from(sign_in->verifier.text), digest);
     base64url_encode(&challenge, (Str){(const char *)digest, sizeof(digest)});
     _free_ char *query =
         api_path("response_type=code&client_id={}&scope={}&redirect_uri={}&state={}&nonce={}&code_challenge={"
                  "}&code_challenge_method=S256",
                  json_text(provider, "client_id"), json_text(provider, "scope"), redirect_uri,
-                 sign_in->state.text, sign_in->nonce.text, buf_cstr(&challenge));
+                 sign_in->state.text, sha256(str_from(bound)).hex, buf_cstr(&challenge));
     buf_printf(&sign_in->authorization_url, "%s%c%s", endpoint, strchr(endpoint, '?') ? '&' : '?', query);
     return 0;
 }

@@ -161,7 +161,7 @@ def fleet(shared_fleet):
             shared_fleet.home("node", "undrain", name)
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def backend(request):
     """What `home` and `e2b` lead to: "machine" or "fleet"."""
     return getattr(request, "param", request.config.getoption("--backend"))

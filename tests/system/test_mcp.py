@@ -18,11 +18,6 @@ VERSIONS = {"legacy": "2025-11-25", "auto": STATELESS}
 
 
 @pytest.fixture(scope="module")
-def backend(request):
-    return request.param
-
-
-@pytest.fixture(scope="module")
 def team(request, clone_seed, backend):
     if backend == "fleet":
         home = request.getfixturevalue("shared_fleet").home

@@ -23,8 +23,9 @@ class Collector:
     @contextlib.contextmanager
     def running(self):
         pipeline = {"receivers": ["otlp"], "exporters": ["file"]}
+        http = {"endpoint": f"127.0.0.1:{self.port}", "max_request_body_size": 12000}  # less than the backlog
         settings = {
-            "receivers": {"otlp": {"protocols": {"http": {"endpoint": f"127.0.0.1:{self.port}"}}}},
+            "receivers": {"otlp": {"protocols": {"http": http}}},
             "exporters": {
                 "file": {"path": str(self.folder / "out"), "append": True, "flush_interval": "100ms"}
             },

@@ -51,7 +51,7 @@ def company(request, vmm, tmp_path):
             sso |= {"client_id": "confidential", "client_secret": "s3cret &+%"}
         if request.param == "fleet":
             home = Control(request.getfixturevalue("fleet"), f"with-sso-{port}")
-            home.configure(**home.settings, sso=sso)
+            home.configure(**home.settings, sso=sso, url=home.url)
             home.serve()
             stack.callback(home.stop)
         else:
@@ -112,8 +112,27 @@ def test_an_agent_keeps_its_sandboxes_and_its_limits_from_one_sign_in_to_the_nex
     company.log_in(login)
     sandbox = home("create", "--allow=api.test", env=bob).strip()
     assert home.refuse("create", "--allow=other.test", env=bob)
-    assert company.log_in(login)[0] == 0
+    with home.start("audit", "--all", "--follow", env=bob) as stream:
+        assert stream.stdout.readline()
+        assert company.log_in(login)[0] == 0
+        assert stream.wait(seconds(30)) != 0
     home("exec", sandbox, "--", "true", env=bob)
     assert json.loads(home("audit", sandbox, "--json", "--kind=command", env=bob))["by"] == "bob@example.com"
     company.log_in("carol:developers")
     assert home.json("ls", env=company.environment("carol:developers")) == []
+
+
+@pytest.mark.parametrize("company", ["machine"], indirect=True)
+def test_a_sign_in_is_for_one_server_and_the_next_ends_the_oldest(company):
+    home, login = company.home, "ada:platform"
+    ada = company.environment(login)
+    elsewhere = ada | {"AIRLOCK_URL": f"http://localhost:{home.port}"}
+    assert f"only as {ada['AIRLOCK_URL']}" in home.refuse("login", f"--port={company.port}", env=elsewhere)
+
+    company.log_in(login)
+    with home.start("audit", "--admin", "--follow", env=ada) as stream:
+        assert stream.stdout.readline()
+        for _ in range(20):
+            assert company.log_in(login)[0] == 0
+        assert stream.wait(seconds(30)) != 0
+    assert len(home.json("key", "ls", env=ada)) == 20

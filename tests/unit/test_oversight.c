@@ -4,6 +4,7 @@
 #include "service/oversight/id_token.h"
 #include "service/oversight/otlp.h"
 #include "service/oversight/webhook_message.h"
+#include "service/source_limit.h"
 
 TEST(any_cursor_survives_being_written_and_any_text_is_one_or_is_refused) {
     FOR_EACH_CASE(2000) {
@@ -142,4 +143,17 @@ TEST(sso_and_otlp_settings_name_what_is_wrong) {
         assert_fails(config_parse(str_from(each->text), &(Config){}, &err), -EINVAL);
         assert_mentions(err, each->problem);
     }
+}
+
+TEST(one_source_cannot_use_up_the_limit_of_another) {
+    SourceLimits limits = {};
+    const RateLimit rate = {HOUR, 2};
+    Address first, neighbour, other;
+    assert_int_equal(address_parse(STR("2001:db8::1"), &first), 0);
+    assert_int_equal(address_parse(STR("2001:db8::2"), &neighbour), 0);
+    assert_int_equal(address_parse(STR("2001:db8:1::1"), &other), 0);
+    for (int i = 0; i < 10; i++)
+        source_limit_try(&limits, rate, &first);
+    assert_false(source_limit_try(&limits, rate, &neighbour));
+    assert_true(source_limit_try(&limits, rate, &other));
 }

@@ -49,6 +49,15 @@ static int find_console(const Request *request, Origin *ret, Error *err) {
     return 0;
 }
 
+/* All zeroes on the Unix socket. */
+static Address find_source(const Request *request) {
+    struct sockaddr_storage peer;
+    Address source = {};
+    if (getpeername(request->client->conn.fd, (struct sockaddr *)&peer, &(socklen_t){sizeof(peer)}) == 0)
+        address_from_socket((struct sockaddr *)&peer, &source);
+    return source;
+}
+
 int v1_sign_in(Request *request, Error *err) {
     _buf_ Buf body = {}, key = {};
     _caller_ Caller person = {};
@@ -57,7 +66,13 @@ int v1_sign_in(Request *request, Error *err) {
     TRY(json_parse_object(buf_str(&body), &request->json, err));
     bool is_for_console = json_flag(request->json, "console");
     TRY(is_for_console ? find_console(request, &session.origin, err) : 0);
-    TRY(service_sign_in(request->service, request->json, is_for_console ? NULL : &key, &person, err));
+
+    char ended_id[KEY_ID_SIZE] = "";
+    const Address source = find_source(request);
+    int r = service_sign_in(request->service, &source, request->json, is_for_console ? NULL : &key, ended_id,
+                            &person, err);
+    server_disconnect_key(request->client->server, ended_id);
+    TRY(r);
 
     json_auto_t *answer = NULL;
     if (is_for_console) {

@@ -27,6 +27,8 @@ int backend_add_key(Service *service, const KeyRequest *request, Buf *secret, js
                        "NOTHING RETURNING id",
                        "[s, O, i]", sha256(buf_str(secret)).hex, made, MAX_KEYS_PER_TENANT)))
         return key_cannot_be_added(request->name, err);
+    if (is_renewed)
+        replicas_end_key(service, request->id, NULL); /* what the old secret opened */
     *row = TAKE(made);
     return 0;
 }

@@ -6,6 +6,7 @@
 #include "crypto/certificate.h"
 #include "sandbox/host_calls.h"
 #include "service/fleet.h"
+#include "service/source_limit.h"
 
 static int read_key(const PeerMessage *request, Sha256 *ret, Error *err) {
     _cleanup_(EVP_PKEY_freep) EVP_PKEY *key = public_key_parse(str_from(json_text(request->body, "key")));
@@ -33,6 +34,20 @@ static int check_join_token(Service *service, const char *token, Error *err) {
     return 0;
 }
 
+/* Anyone may ask, and each review is a call to Kubernetes. Its failure is for the operator to read. */
+static int check_pod(const Uplink *uplink, const char *token, const char *name, Error *err) {
+    static SourceLimits limits;
+    if (!source_limit_try(&limits, RATE_LIMIT(1, 30), &uplink->source))
+        return fail(err, ERR_UNAVAILABLE,
+                    "too many enrolments come from this address; try again in a moment");
+    Error why = {};
+    int r = kubernetes_check_pod(uplink->service, token, name, &why);
+    if (r != ERR_UNAVAILABLE)
+        return r < 0 ? fail(err, r, "%s", error_message(r, &why)) : 0;
+    log_line("cannot check the token of the node %s: %s", name, why.message);
+    return fail(err, r, "the control server cannot use Kubernetes's API; read its log");
+}
+
 int uplink_enrol_node(void *context, PeerMessage *request, PeerMessage *reply, Error *err) {
     const Uplink *uplink = context;
     const char *name = json_text(request->body, "name"), *token = json_text(request->body, "token");
@@ -40,8 +55,7 @@ int uplink_enrol_node(void *context, PeerMessage *request, PeerMessage *reply, E
     json_auto_t *row = NULL;
     Sha256 key;
     TRY(node_name_check(str_from(name), err));
-    TRY(is_pod ? kubernetes_check_pod(uplink->service, token, name, err)
-               : check_join_token(uplink->service, token, err));
+    TRY(is_pod ? check_pod(uplink, token, name, err) : check_join_token(uplink->service, token, err));
     TRY(read_key(request, &key, err));
     TRY(QUERY_ROW(
         uplink->service, &row, err,

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/alloc.h"
+#include "base/strv.h"
 #include "service/oversight/state.h"
 #include "service/oversight/web_client.h"
 
@@ -16,7 +17,7 @@ enum {
     SPAN_BATCH = 16 * KIB,
     MAX_SPAN_BATCHES = 250000,
     MAX_SPANS_IN_MEMORY = 64 * MIB, /* while the database is down */
-    LOG_BATCH = 1 * MIB,
+    LOG_BATCH = 512 * KIB,          /* proxies often refuse a body of 1 MiB */
 
     /* From OTLP's definitions. */
     SPAN_KIND_SERVER = 2,
@@ -162,17 +163,50 @@ static int post(WebClient *client, const char *signal, Str body, WebResponse *re
                       ret->status, signal);
 }
 
-/* OTLP has a client give up on most errors. But a wrong URL or a wrong token can be corrected, so only a
- * batch that is itself refused is dropped. */
-static int export(Lane *lane, WebClient *client, const char *signal, Str body, uint64_t count) {
+typedef struct {
+    Lane *lane;
+    WebClient client;
+    const char *signal, *opening; /* the JSON before a list of items */
+    uint64_t dropped;
+    Error why;
+} Export;
+
+/* OTLP has a client give up on most errors. But a wrong URL or a wrong token can be corrected, and a batch
+ * mixes tenants. So one that is refused is sent in halves, and only an item that is refused alone is dropped.
+ */
+static int send_items(Export *export, char *const *items, size_t count) {
+    _buf_ Buf body = {};
+    buf_append(&body, str_from(export->opening));
+    for (size_t i = 0; i < count; i++)
+        buf_printf(&body, "%s%s", i ? "," : "", items[i]);
+    buf_append(&body, STR("]}]}]}"));
     for (;;) {
         _web_response_ WebResponse response = {};
         Error why = {};
-        int r = post(client, signal, body, &response, &why);
-        if (r == 0 || response.status == 400 || response.status == 413)
-            return lane_note_done(lane, r < 0 ? count : 0, why.message);
-        TRY(lane_note_failure(lane, error_message(r, &why), response.retry_after));
+        int r = post(&export->client, export->signal, buf_str(&body), &response, &why);
+        if (r == 0)
+            return 0;
+        if (response.status == 400 || response.status == 413) {
+            export->why = why;
+            break;
+        }
+        TRY(lane_note_failure(export->lane, error_message(r, &why), response.retry_after));
     }
+    if (count > 1)
+        return send_items(export, items, count / 2)
+                   ?: send_items(export, items + count / 2, count - count / 2);
+    export->dropped++;
+    return 0;
+}
+
+static int send_batch(Export *export, const Strv *items) {
+    export->dropped = 0;
+    TRY(send_items(export, items->items, items->count));
+    return lane_note_done(export->lane, export->dropped, export->dropped ? export->why.message : "");
+}
+
+static void export_free(Export *export) {
+    web_client_close(&export->client);
 }
 
 static json_t *log_record_of(json_t *record, usec_t sealed) {
@@ -189,36 +223,39 @@ static json_t *log_record_of(json_t *record, usec_t sealed) {
 
 static int export_logs(Subscriber *subscriber) {
     _lane_ Lane lane = lane_open(subscriber, "logs");
-    _web_client_ WebClient client = WEB_CLIENT(subscriber->service, true);
+    _cleanup_(export_free)
+        Export export = {&lane, WEB_CLIENT(subscriber->service, true), "logs",
+                         "{\"resourceLogs\":[{" RESOURCE ",\"scopeLogs\":[{" SCOPE ",\"logRecords\":["};
     for (;;) {
-        _buf_ Buf list = {}, body = {};
-        uint64_t count = 0;
-        for (json_t *record; buf_len(&list) < LOG_BATCH && TRY(lane_next(&lane, &record));
-             json_decref(record), count++)
-            append_item(&list, log_record_of(record, feed_reader_time(&lane.feed)));
-        buf_printf(&body,
-                   "{\"resourceLogs\":[{" RESOURCE ",\"scopeLogs\":[{" SCOPE ",\"logRecords\":[%s]}]}]}",
-                   buf_cstr(&list));
-        TRY(count > 0 ? export(&lane, &client, "logs", buf_str(&body), count) : lane_wait(&lane));
+        _strv_ Strv items = {};
+        size_t size = 0;
+        for (json_t *record; size < LOG_BATCH && TRY(lane_next(&lane, &record)); json_decref(record)) {
+            _buf_ Buf item = {};
+            append_item(&item, log_record_of(record, feed_reader_time(&lane.feed)));
+            strv_add(&items, buf_str(&item));
+            size += buf_len(&item);
+        }
+        TRY(items.count > 0 ? send_batch(&export, &items) : lane_wait(&lane));
     }
 }
 
 static int export_traces(Subscriber *subscriber) {
     _lane_ Lane lane = lane_open(subscriber, "traces");
-    _web_client_ WebClient client = WEB_CLIENT(subscriber->service, true);
+    _cleanup_(export_free)
+        Export export = {&lane, WEB_CLIENT(subscriber->service, true), "traces",
+                         "{\"resourceSpans\":[{" RESOURCE ",\"scopeSpans\":[{" SCOPE ",\"spans\":["};
     for (;;) {
         json_auto_t *rows = NULL, *ids = json_array();
-        _buf_ Buf list = {}, body = {};
+        _strv_ Strv items = {};
         backend_list_spans(subscriber->service, &rows, NULL);
-        for (size_t i = 0; i < json_array_size(rows) && buf_len(&list) < LOG_BATCH; i++) {
-            buf_printf(&list, "%s%s", i ? "," : "", json_text(json_array_get(rows, i), "spans"));
+        for (size_t i = 0, size = 0; i < json_array_size(rows) && size < LOG_BATCH; i++) {
+            Str spans = json_str(json_object_get(json_array_get(rows, i), "spans"));
+            strv_add(&items, spans);
+            size += spans.len;
             json_array_append(ids, json_object_get(json_array_get(rows, i), "id"));
         }
-        buf_printf(&body, "{\"resourceSpans\":[{" RESOURCE ",\"scopeSpans\":[{" SCOPE ",\"spans\":[%s]}]}]}",
-                   buf_cstr(&list));
-        if (buf_len(&list) > 0)
-            TRY(export(&lane, &client, "traces", buf_str(&body), json_array_size(ids)));
-        if (buf_len(&list) == 0 || backend_remove_spans(subscriber->service, ids, NULL) < 0)
+        TRY(items.count > 0 ? send_batch(&export, &items) : 0);
+        if (items.count == 0 || backend_remove_spans(subscriber->service, ids, NULL) < 0)
             TRY(fiber_sleep(QUEUE_INTERVAL));
     }
 }

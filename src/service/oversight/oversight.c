@@ -5,11 +5,12 @@
 #include "service/oversight/state.h"
 #include "service/oversight/subscriptions.h"
 
-#define SIGN_IN_RATE RATE_LIMIT(5, 100)
+#define DISCOVERY_RATE RATE_LIMIT(1, 20)
 
 void oversight_start(Service *service, const char *url) {
     Oversight *oversight = *backend_oversight(service) = NEW(Oversight);
-    *oversight = (Oversight){url ? xasprintf("%s/console/", url) : NULL, .sign_ins = SIGN_IN_RATE};
+    *oversight = (Oversight){url ? xstrdup(url) : NULL, url ? xasprintf("%s/console/", url) : NULL,
+                             .discoveries = DISCOVERY_RATE};
 
     /* A node's records go to its control servers, which send them on. */
     if (service_config(service)->store.is_fleets)
@@ -28,6 +29,7 @@ void oversight_stop(Service *service) {
     json_decref(oversight->growth.latest);
     json_decref(oversight->provider);
     buf_free(&oversight->spans);
+    free(oversight->url);
     free(oversight->console_url);
     free(TAKE(*backend_oversight(service)));
 }

@@ -12,6 +12,7 @@
 #include "service/oversight/web_client.h"
 
 #define PROVIDER_MEMORY (10 * MINUTE)
+#define SIGN_INS_OF_SOURCE RATE_LIMIT(2, 100)
 
 enum {
     MAX_KEYS_PER_PERSON = 20 /* in a tenant; the oldest go */
@@ -41,10 +42,10 @@ static int ask_provider(Service *service, const char *url, HttpHead *request, St
 static int discover(Service *service, json_t **ret, Error *err) {
     Oversight *oversight = oversight_of(service);
     const char *issuer = config_of(service)->issuer;
-    if (!issuer)
+    if (!issuer || !oversight->url)
         return fail(err, -ENOENT, "this server has no single sign-on; ask an admin for an API key");
     if (clock_now() >= oversight->provider_expires) {
-        if (!rate_limit_try(&oversight->sign_ins))
+        if (!rate_limit_try(&oversight->discoveries))
             return fail(err, ERR_UNAVAILABLE,
                         "the provider of sign-ins keeps failing; try again in a moment");
         _free_ char *url = xasprintf("%s/.well-known/openid-configuration", issuer);
@@ -79,9 +80,9 @@ static const char *choose_scope(const SsoConfig *config, const json_t *provider)
 int service_describe_sso(Service *service, json_t **ret, Error *err) {
     json_auto_t *provider = NULL;
     TRY(discover(service, &provider, err));
-    *ret = json_pack("{ss, ss, ss}", "authorization_endpoint", json_text(provider, "authorization_endpoint"),
-                     "client_id", config_of(service)->client_id, "scope",
-                     choose_scope(config_of(service), provider));
+    *ret = json_pack("{ss, ss, ss, ss}", "url", oversight_of(service)->url, "authorization_endpoint",
+                     json_text(provider, "authorization_endpoint"), "client_id",
+                     config_of(service)->client_id, "scope", choose_scope(config_of(service), provider));
     return 0;
 }
 
@@ -136,18 +137,21 @@ static int add_user_info(Service *service, const json_t *provider, const json_t 
     return 0;
 }
 
-static int identify(Service *service, const json_t *sign_in, json_t **claims, Error *err) {
+static int identify(Service *service, const Address *source, const json_t *sign_in, json_t **claims,
+                    Error *err) {
     json_auto_t *provider = NULL, *tokens = NULL;
     TRY(discover(service, &provider, err));
-    if (!rate_limit_try(&oversight_of(service)->sign_ins))
-        return fail(err, ERR_UNAVAILABLE, "too many people are signing in; try again in a moment");
+    if (!source_limit_try(&oversight_of(service)->sign_ins, SIGN_INS_OF_SOURCE, source))
+        return fail(err, ERR_UNAVAILABLE, "too many sign-ins come from your address; try again in a moment");
+    _free_ char *bound = xasprintf("%s %s", oversight_of(service)->url, json_text(sign_in, "nonce"));
     TRY(redeem_code(service, provider, sign_in, &tokens, err));
     TRY(id_token_read(str_from(json_text(tokens, "id_token")), json_text(provider, "issuer"),
-                      config_of(service)->client_id, json_text(sign_in, "nonce"), clock_wall(), claims, err));
+                      config_of(service)->client_id, sha256(str_from(bound)).hex, clock_wall(), claims, err));
     return add_user_info(service, provider, tokens, *claims, err);
 }
 
-static int remove_oldest_key(Service *service, const char *tenant, const char *person, Error *err) {
+static int remove_oldest_key(Service *service, const char *tenant, const char *person,
+                             char ended_id[KEY_ID_SIZE], Error *err) {
     json_auto_t *keys = NULL, *removed = NULL;
     const json_t *oldest = NULL;
     size_t count = 0;
@@ -162,13 +166,21 @@ static int remove_oldest_key(Service *service, const char *tenant, const char *p
     }
     if (count >= MAX_KEYS_PER_PERSON)
         backend_remove_key(service, tenant, json_text(oldest, "id"), &removed, NULL);
+    str_copy(ended_id, KEY_ID_SIZE, str_from(json_text(removed, "id")));
     return 0;
 }
 
+static bool has_policy_of(const json_t *key, const SsoGroup *group) {
+    const json_t *policy = json_object_get(key, "policy");
+    return json_equal(policy, group->policy) ||
+           json_object_size(policy) + json_object_size(group->policy) == 0;
+}
+
 /* An agent sees only the sandboxes of its own key. So a person with that role has one key, whose id never
- * changes. The console needs no secret, and leaves the one that `airlock login` has. */
-static int get_key(Service *service, const SsoGroup *group, const json_t *claims, Buf *secret, json_t **ret,
-                   Error *err) {
+ * changes. The console needs no secret, and leaves the one that `airlock login` has unless the group's policy
+ * is another. */
+static int get_key(Service *service, const SsoGroup *group, const json_t *claims, Buf *secret,
+                   char ended_id[KEY_ID_SIZE], json_t **ret, Error *err) {
     const SsoConfig *config = config_of(service);
     json_auto_t *person = json_sanitized(str_head(str_from(claims_person(claims)), 255)),
                 *groups = groups_load(service_config(service));
@@ -176,8 +188,12 @@ static int get_key(Service *service, const SsoGroup *group, const json_t *claims
     bool is_agent = streq(group->role, role_name(ROLE_AGENT));
     _free_ char *id = xasprintf("%.12s", is_agent ? sha256(str_from(identity)).hex : random_hex(6).text),
                 *name = xasprintf("sso-%s", id);
-    if (is_agent && !secret && backend_get_key(service, id, ret, NULL) == 0)
+    json_auto_t *earlier = NULL;
+    if (is_agent && !secret && backend_get_key(service, id, &earlier, NULL) == 0 &&
+        has_policy_of(earlier, group)) {
+        *ret = TAKE(earlier);
         return 0;
+    }
 
     _policy_ Policy checked = {};
     _buf_ Buf unused = {};
@@ -185,7 +201,10 @@ static int get_key(Service *service, const SsoGroup *group, const json_t *claims
         return fail_context(err, ERR_UNAVAILABLE,
                             "the operator has to correct the policy of the group %s in config.yaml",
                             group->name);
-    TRY(remove_oldest_key(service, group->tenant, json_string_value(person), err));
+    if (is_agent)
+        str_copy(ended_id, KEY_ID_SIZE, str_from(id));
+    else
+        TRY(remove_oldest_key(service, group->tenant, json_string_value(person), ended_id, err));
     const KeyRequest request = {group->tenant,
                                 name,
                                 group->role,
@@ -196,12 +215,13 @@ static int get_key(Service *service, const SsoGroup *group, const json_t *claims
     return backend_add_key(service, &request, secret ?: &unused, ret, err);
 }
 
-int service_sign_in(Service *service, json_t *request, Buf *secret, Caller *ret, Error *err) {
+int service_sign_in(Service *service, const Address *source, json_t *request, Buf *secret,
+                    char ended_id[KEY_ID_SIZE], Caller *ret, Error *err) {
     const char *unused, *tenant = NULL;
     json_auto_t *claims = NULL;
     TRY(json_extract(request, err, "{ss, ss, ss, ss, s?s, s?b !}", "code", &unused, "code_verifier", &unused,
                      "redirect_uri", &unused, "nonce", &unused, "tenant", &tenant, "console", &(int){0}));
-    TRY(identify(service, request, &claims, err));
+    TRY(identify(service, source, request, &claims, err));
     const SsoGroup *group = claims_find_group(config_of(service), claims, tenant);
     if (!group)
         return fail(err, -EACCES,
@@ -211,11 +231,13 @@ int service_sign_in(Service *service, json_t *request, Buf *secret, Caller *ret,
     _caller_ Caller caller = {service};
     STR_COPY(caller.tenant, str_from(group->tenant));
     TRY(role_parse(group->role, &caller.role, err));
-    TRY(get_key(service, group, claims, secret, &caller.key, err));
+    TRY(get_key(service, group, claims, secret, ended_id, &caller.key, err));
     TRY(admin_log_record(&caller, "sign_in",
-                         json_pack("{ss, ss, ss, ss, so}", "to", secret ? "cli" : "console", "key",
-                                   json_text(caller.key, "name"), "role", group->role, "group", group->name,
-                                   "subject", audit_text(str_from(json_text(claims, "sub")))),
+                         json_pack("{ss*, ss, ss, ss, ss, so}", "ended_key",
+                                   *ended_id && !streq(ended_id, caller_key_id(&caller)) ? ended_id : NULL,
+                                   "to", secret ? "cli" : "console", "key", json_text(caller.key, "name"),
+                                   "role", group->role, "group", group->name, "subject",
+                                   audit_text(str_from(json_text(claims, "sub")))),
                          err));
     *ret = caller_copy(&caller);
     return 0;

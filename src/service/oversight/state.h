@@ -4,9 +4,10 @@
 #include "async/rate_limit.h"
 #include "async/tls.h"
 #include "service/oversight/backend.h"
+#include "service/source_limit.h"
 
 struct Oversight {
-    char *console_url; /* NULL if the server does not know where browsers reach it */
+    char *url, *console_url; /* NULL if the server does not know where people reach it */
     FiberGroup tasks;
     SSL_CTX *tls; /* for its own requests; made at the first */
 
@@ -30,7 +31,8 @@ struct Oversight {
     /* sso.c */
     json_t *provider;
     usec_t provider_expires;
-    RateLimit sign_ins;
+    RateLimit discoveries;
+    SourceLimits sign_ins;
 };
 
 static inline Oversight *oversight_of(Service *service) {

@@ -15,8 +15,11 @@
 /* A guest decides how many refusals and approvals there are, so only so many become messages. These limits go
  * by the records' own times, so a backlog does not count as a burst. */
 #define REFUSALS_OF_SANDBOX ((RateLimit){10 * SEC, 10})
-#define REFUSALS_OF_TENANT ((RateLimit){2 * SEC, 100})
 #define APPROVALS_OF_SANDBOX ((RateLimit){5 * SEC, 64})
+#define EITHER_OF_TENANT ((RateLimit){2 * SEC, 100})
+
+/* After this long without one, a sandbox's approval is sent whatever other guests have done. */
+#define QUIET_TIME MINUTE
 
 enum {
     MAX_SANDBOXES = 10000 /* that those limits remember */
@@ -100,7 +103,7 @@ typedef struct {
 
 typedef struct {
     json_t *sandboxes; /* {"spent_until", "suppressed"} for each */
-    RateLimit refusals;
+    RateLimit together;
 } GuestLimits;
 
 static void guest_limits_free(GuestLimits *limits) {
@@ -116,8 +119,9 @@ static bool is_within_limits(GuestLimits *limits, WebhookEvents event, json_t *r
     RateLimit own = event == EVENT_REFUSAL ? REFUSALS_OF_SANDBOX : APPROVALS_OF_SANDBOX;
     own.spent_until = json_u64(state, "spent_until");
     json_int_t suppressed = (json_int_t)json_u64(state, "suppressed");
-    bool is_sent = rate_limit_try_at(&own, time) &&
-                   (event != EVENT_REFUSAL || rate_limit_try_at(&limits->refusals, time));
+    bool is_first_approval = event == EVENT_APPROVAL && own.spent_until + QUIET_TIME <= time;
+    bool is_sent =
+        rate_limit_try_at(&own, time) && (is_first_approval || rate_limit_try_at(&limits->together, time));
     if (!state && json_object_size(limits->sandboxes) == MAX_SANDBOXES)
         json_object_clear(limits->sandboxes);
     json_object_set_new(limits->sandboxes, id,
@@ -163,7 +167,7 @@ static int follow(const LanePlan *plan) {
     WebhookEvents events = plan->events & delivery->events;
     _lane_ Lane lane = lane_open(delivery->subscriber, plan->name);
     _web_client_ WebClient client = WEB_CLIENT(delivery->subscriber->service, false);
-    _cleanup_(guest_limits_free) GuestLimits limits = {json_object(), REFUSALS_OF_TENANT};
+    _cleanup_(guest_limits_free) GuestLimits limits = {json_object(), EITHER_OF_TENANT};
     lane.feed.wants_entry = wants_entry;
     lane.feed.keywords = plan->keywords;
     lane.feed.context = &events;
