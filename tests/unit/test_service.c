@@ -88,7 +88,7 @@ TEST(each_operation_checks_the_role_itself) {
     assert_only_for(MAY_USE, service_remove_checkpoint(caller, FIRST, "x", NULL));
     assert_only_for(MAY_USE, service_roll_back(caller, FIRST, NULL, false, NULL, NULL));
     assert_only_for(MAY_USE, service_fork(caller, FIRST, NULL, 1, &out, NULL));
-    assert_only_for(MAY_USE, service_set_policy(caller, FIRST, object, &out, NULL));
+    assert_only_for(MAY_USE, service_set_policy(caller, FIRST, object, false, &out, NULL));
     assert_only_for(MAY_USE, service_allow_rule(caller, FIRST, object, &out, NULL));
     assert_only_for(MAY_USE, service_open_guest(caller, FIRST, 0, NULL, NULL));
     assert_only_for(MAY_USE, service_issue_token(caller, FIRST, (TokenScope){}, NULL, NULL));
