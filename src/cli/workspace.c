@@ -34,10 +34,22 @@ static bool can_ask(void) {
     return isatty(STDIN_FILENO) && isatty(STDERR_FILENO);
 }
 
+/* What follows must be legible, and an answer the user's. A guest reaches the terminal even through a pipe to
+ * `tee`. So this undoes what it may have left on: an unfinished sequence, colours, another character set, a
+ * hidden cursor, and reports of the mouse, focus, pastes and keys. It also drops what was typed ahead, which
+ * may be the terminal's reply to the guest. */
+static void reclaim_terminal(void) {
+    fflush(stdout);
+    if (isatty(STDERR_FILENO))
+        fputs("\030\033[0m\033(B\017\033[?25h\033[?1000;1002;1003;1004;1006;2004l\033[<u", stderr);
+    if (can_ask())
+        tcflush(STDIN_FILENO, TCIFLUSH);
+}
+
 /* Appends the user's next line, without blanks around it. Returns 0 at the end of the input. */
 static int ask(const char *question, Buf *answer, Error *err) {
     char line[MAX_ANSWER];
-    fflush(stdout);
+    reclaim_terminal();
     fputs(question, stderr);
     if (fd_wait(STDIN_FILENO, POLLIN, NEVER) < 0)
         return fail(err, -EINTR, "interrupted");
@@ -52,6 +64,7 @@ static int ask_for_consent(Consent *consent, const char *path, const char *reaso
     _buf_ Buf answer = {};
     _cleanup_(left_out_free) LeftOut name = {};
     left_out_add(&name, path);
+    reclaim_terminal();
     log_line("%s needs your consent: %s", left_out_names(&name), reason);
     bool has_answer = TRY(ask("Apply it? [y]es, [N]o, [a]ll such files, or [s]kip them all: ", &answer, err));
     char letter = to_lower(*buf_cstr(&answer));
@@ -255,14 +268,8 @@ const CliCommand apply_command = {
     .run = apply,
 };
 
-/* A guest that has had the terminal can make it type an answer, by asking it for a report. */
-static void discard_typed_input(void) {
-    if (can_ask())
-        tcflush(STDIN_FILENO, TCIFLUSH);
-}
-
 int workspace_apply_to_source(const char *sandbox, Error *err) {
-    discard_typed_input();
+    reclaim_terminal();
     return run_until_signal(apply_request, &(ApplyRequest){sandbox}, err);
 }
 
@@ -290,13 +297,13 @@ static int review(void *argument, Error *err) {
     const TaskResult *result = &fetched.result;
     _buf_ Buf branch = {};
     TRY(result_fetch(&fetched.scratch, sandbox, false, &fetched.result, err));
+    reclaim_terminal();
     if (!result_has_changes(result)) {
         log_line("the task has changed no files");
         return 0;
     }
     TRY(show_diff(&fetched.scratch, result->base.hex, result->tree.hex, SHOW_STAT, stderr, err));
 
-    discard_typed_input();
     if (can_ask() && TRY(offer(result, &branch, err)))
         return apply_request(
             &(ApplyRequest){sandbox, NULL, buf_len(&branch) ? buf_cstr(&branch) : NULL, result->tree.hex},

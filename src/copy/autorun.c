@@ -1,5 +1,6 @@
 #include "copy/autorun.h"
 
+#include <dirent.h>
 #include <fnmatch.h>
 #include <libgen.h>
 #include <limits.h>
@@ -162,6 +163,17 @@ static void read_settings(Autorun *autorun, const char *git_dir, const char *top
     }
 }
 
+/* A linked work tree or a submodule has its hooks elsewhere than in `git_dir`. Unlike `--git-path hooks`,
+ * this leaves core.hooksPath to add_setting(). */
+static void add_default_hooks(Autorun *autorun, const char *git_dir) {
+    _buf_ Buf output = {};
+    int r = git_run((GitRepository){git_dir}, ARGV("rev-parse", "--path-format=absolute", "--git-common-dir"),
+                    &output, NULL);
+    Str line = buf_str(&output);
+    _free_ char *common = r >= 0 && str_strip_suffix(&line, STR("\n")) ? str_dup(line) : NULL;
+    add_hooks(autorun, common && *common == '/' ? common : git_dir, STR("hooks"));
+}
+
 static void examine_folder(Autorun *autorun, const char *folder) {
     _free_ char *dot_git = xasprintf("%s/.git", folder), *head = xasprintf("%s/HEAD", folder),
                 *config = xasprintf("%s/config", folder);
@@ -171,7 +183,7 @@ static void examine_folder(Autorun *autorun, const char *folder) {
     if (!git_dir || json_object_get(autorun->repositories, git_dir))
         return;
     json_object_set_new_nocheck(autorun->repositories, git_dir, json_true());
-    add_hooks(autorun, git_dir, STR("hooks"));
+    add_default_hooks(autorun, git_dir);
     read_settings(autorun, git_dir, folder);
 }
 
@@ -209,28 +221,80 @@ static bool name_matches(const char *pattern, const char *path, bool is_link) {
     return false;
 }
 
-/* Names count from the slash at `first_name` in the folded path on. */
+/* Names count from the slash at `first_name` on. */
+static bool has_autorun_name(const Autorun *autorun, const char *folded, size_t first_name, bool is_link) {
+    for (const char *slash = folded + first_name; slash; slash = strchr(slash + 1, '/')) {
+        FOR_EACH(pattern, names_anywhere)
+            if (name_matches(*pattern, slash + 1, is_link))
+                return true;
+        for (size_t i = 0; i < autorun->hook_folders.count; i++)
+            if (*autorun->hook_folders.items[i] &&
+                name_matches(autorun->hook_folders.items[i], slash + 1, is_link))
+                return true;
+    }
+    return false;
+}
+
+static bool is_below_marked(const Autorun *autorun, const char *folded) {
+    for (const char *slash = folded; slash; slash = strchr(slash + 1, '/'))
+        if (json_is_true(json_object_getn(autorun->paths, folded, (size_t)(slash - folded))))
+            return true;
+    return false;
+}
+
 static bool covers(Autorun *autorun, const char *path, mode_t type, size_t first_name) {
     examine_folders_above(autorun, path);
 
     _free_ char *folded = file_name_fold(str_from(path));
     const json_t *own = json_object_get(autorun->paths, folded);
-    if (json_is_true(own) || (own && type != S_IFDIR))
-        return true;
-    for (const char *slash = folded; slash; slash = strchr(slash + 1, '/')) {
-        if (json_is_true(json_object_getn(autorun->paths, folded, (size_t)(slash - folded))))
-            return true;
-        if (slash < folded + first_name)
+    return json_is_true(own) || (own && type != S_IFDIR) || is_below_marked(autorun, folded) ||
+           has_autorun_name(autorun, folded, first_name, type == S_IFLNK);
+}
+
+static mode_t type_of(const struct dirent *entry, const char *path) {
+    struct stat status;
+    if (entry->d_type != DT_UNKNOWN)
+        return DTTOIF(entry->d_type);
+    return lstat(path, &status) == 0 ? status.st_mode & S_IFMT : 0;
+}
+
+/* This looks in what git ignores too, as that is where people keep their own settings. */
+static void list_links(const char *top, Strv *links) {
+    _strv_ Strv folders = {};
+    STRV_ADD(&folders, top);
+    for (size_t i = 0; i < folders.count; i++) {
+        DIR *folder = opendir(folders.items[i]);
+        if (!folder)
             continue;
-        FOR_EACH(pattern, names_anywhere)
-            if (name_matches(*pattern, slash + 1, type == S_IFLNK))
-                return true;
-        for (size_t i = 0; i < autorun->hook_folders.count; i++)
-            if (*autorun->hook_folders.items[i] &&
-                name_matches(autorun->hook_folders.items[i], slash + 1, type == S_IFLNK))
-                return true;
+        for (const struct dirent *entry; (entry = readdir(folder));) {
+            if (streq(entry->d_name, ".") || streq(entry->d_name, "..") || streq(entry->d_name, ".git"))
+                continue;
+            _free_ char *path = xasprintf("%s/%s", folders.items[i], entry->d_name);
+            mode_t type = type_of(entry, path);
+            if (type == S_IFDIR || type == S_IFLNK)
+                strv_add(type == S_IFDIR ? &folders : links, str_from(path));
+        }
+        closedir(folder);
     }
-    return false;
+}
+
+/* Marks where each link with an autorun name leads. That may be a folder, whose own links then count too. */
+static void add_links(Autorun *autorun, const char *top, size_t first_name) {
+    _strv_ Strv links = {};
+    list_links(top, &links);
+    _free_ bool *is_added = xcalloc(links.count + 1, sizeof(bool));
+    bool has_added = true;
+    for (unsigned round = 0; has_added && round < MAX_LINKS; round++) {
+        has_added = false;
+        for (size_t i = 0; i < links.count; i++) {
+            _free_ char *folded = file_name_fold(str_from(links.items[i]));
+            if (is_added[i] || !(is_below_marked(autorun, folded) ||
+                                 (round == 0 && has_autorun_name(autorun, folded, first_name, true))))
+                continue;
+            add_hooks(autorun, top, str_from(links.items[i]));
+            has_added = is_added[i] = true;
+        }
+    }
 }
 
 bool autorun_covers(Autorun *autorun, const char *path, mode_t type) {
@@ -240,13 +304,11 @@ bool autorun_covers(Autorun *autorun, const char *path, mode_t type) {
 }
 
 bool autorun_covers_below(Autorun *autorun, const char *top, const char *path, mode_t type) {
+    _free_ char *folded = file_name_fold(str_from(top));
     if (!autorun->paths) {
         load_global_paths(autorun);
-        FOR_EACH(name, names_anywhere)
-            if (!strchr(*name, '*'))
-                add_hooks(autorun, top, str_from(*name));
+        add_links(autorun, top, strlen(folded));
     }
-    _free_ char *folded = file_name_fold(str_from(top));
     return covers(autorun, path, type, strlen(folded));
 }
 

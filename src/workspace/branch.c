@@ -1,5 +1,6 @@
 #include "workspace/branch.h"
 
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -29,6 +30,11 @@ typedef struct {
     json_t *committed; /* a listing of `head` */
     json_t *filters;   /* the name of the filter or conversion of each path that has one */
     Buf entries;       /* of the last commit */
+
+    /* Sets of paths in the workspace, which only the outermost branch has. */
+    json_t *sparse;       /* the files that a sparse checkout leaves out */
+    json_t *kept;         /* those, and the user's files whose changes were rejected */
+    json_t *kept_folders; /* the folders above any of them */
 } Branch;
 
 static void branch_free(Branch *branch) {
@@ -36,6 +42,9 @@ static void branch_free(Branch *branch) {
     json_decref(branch->committed);
     json_decref(branch->filters);
     buf_free(&branch->entries);
+    json_decref(branch->sparse);
+    json_decref(branch->kept);
+    json_decref(branch->kept_folders);
 }
 
 static GitRepository user_git(const Branch *branch) {
@@ -104,19 +113,72 @@ static int fetch_lfs_object(const Branch *branch, const char *path, Str pointer,
                         (Subprocess){.input_fd = &fd}, err);
 }
 
-/* Keeps the changes that may go on the branch. */
-static int screen_changes(const TaskResult *result, Screen *screen, const char *from, const char *to,
-                          Diff *ret, Error *err) {
-    TRY(scratch_diff(result->scratch, from, to, NULL, ret, err));
-    TRY(scratch_load_contents(result->scratch, ret, err));
-    size_t n_kept = 0;
+static void keep(Branch *branch, const char *path) {
+    json_object_set_new_nocheck(branch->kept, path, json_true());
+    for (const char *slash = path; (slash = strchr(slash + 1, '/'));)
+        json_object_setn_new_nocheck(branch->kept_folders, path, (size_t)(slash - path), json_true());
+}
+
+/* To make way for a file, git silently drops one that is above or below it. */
+static bool displaces_kept(const Branch *branch, const char *path) {
+    for (const char *slash = path; (slash = strchr(slash + 1, '/'));)
+        if (json_object_getn(branch->kept, path, (size_t)(slash - path)))
+            return true;
+    return json_object_get(branch->kept_folders, path);
+}
+
+static bool is_on_disk(const Branch *branch, const char *path) {
+    _free_ char *whole = xasprintf("%s/%s", branch->screen->top, path);
+    struct stat status;
+    return lstat(whole, &status) == 0 && !S_ISDIR(status.st_mode);
+}
+
+/* Each entry is "TAG PATH", and the tag is S for skip-worktree. */
+static int find_sparse(Branch *branch, Error *err) {
+    _buf_ Buf entries = {};
+    TRY(git_run(user_git(branch), ARGV("ls-files", "-z", "-t"), &entries, err));
+    for (Str rest = buf_str(&entries), entry; str_next(&rest, '\0', &entry);) {
+        if (!str_strip_prefix(&entry, STR("S ")) || !str_strip_prefix(&entry, str_from(branch->subfolder)))
+            continue;
+        _free_ char *path = str_dup(entry);
+        if (is_on_disk(branch, path))
+            continue;
+        json_object_set_new_nocheck(branch->sparse, path, json_true());
+        keep(branch, path);
+    }
+    return 0;
+}
+
+static void hold_displacing(Branch *branch, Diff *changes) {
+    size_t n_passed = 0;
+    ARRAY_FOR_EACH(change, &changes->files) {
+        if (change->after.mode && displaces_kept(branch, change->path))
+            screen_report(branch->screen, change->path, OUTCOME_HELD,
+                          "it would take the place of a file that stays");
+        else
+            changes->files.items[n_passed++] = *change;
+    }
+    changes->files.count = n_passed;
+}
+
+/* Gives the changes that may go on the branch. `from` is the base, or the parent of one of the task's
+ * commits. */
+static int screen_changes(Branch *branch, const char *from, const char *to, Diff *ret, Error *err) {
+    Screen *screen = branch->screen;
+    bool is_from_base = streq(from, branch->result->base.hex);
+    TRY(scratch_diff(branch->result->scratch, from, to, NULL, ret, err));
+    TRY(scratch_load_contents(branch->result->scratch, ret, err));
+    size_t n_passed = 0;
     ARRAY_FOR_EACH(change, &ret->files) {
         /* A submodule's commit is only in the guest. Its files are among the changes from the base. */
         bool is_submodule = change->before.mode == MODE_SUBMODULE || change->after.mode == MODE_SUBMODULE;
         if (!is_submodule && screen_is_safe(screen, change) && TRY(screen_has_consent(screen, change, err)))
-            ret->files.items[n_kept++] = *change;
+            ret->files.items[n_passed++] = *change;
+        else if (change->before.mode && (is_from_base || json_object_get(branch->committed, change->path)))
+            keep(branch, change->path);
     }
-    ret->files.count = n_kept;
+    ret->files.count = n_passed;
+    hold_displacing(branch, ret);
     return 0;
 }
 
@@ -151,7 +213,7 @@ static int copy_commit(Branch *branch, const char *parent, const char *commit, E
     const Scratch *scratch = branch->result->scratch;
     _diff_ Diff changes = {};
     _buf_ Buf entries = {}, details = {};
-    TRY(screen_changes(branch->result, branch->screen, parent, commit, &changes, err));
+    TRY(screen_changes(branch, parent, commit, &changes, err));
     TRY(find_filters(branch, &changes, err));
     ARRAY_FOR_EACH(change, &changes.files) {
         const char *filter = json_text(branch->filters, change->path);
@@ -211,8 +273,12 @@ static int undo_unshown(Branch *branch, Error *err) {
     TRY(git_list_tree(scratch->git, branch->result->base.hex, &base, err));
     ARRAY_FOR_EACH(file, &committed.files) {
         const FileVersion given = listed_version(base, file->path);
+
+        /* The base lacks the files that the user had deleted, but also those that were not sent. */
         bool is_users =
-            given.mode == file->after.mode && (!given.mode || streq(given.id.hex, file->after.id.hex));
+            given.mode == file->after.mode &&
+            (given.mode ? streq(given.id.hex, file->after.id.hex)
+                        : !json_object_get(branch->sparse, file->path) && !is_on_disk(branch, file->path));
         if (!is_users || file->before.mode == MODE_SUBMODULE)
             git_append_entry(&branch->entries, &file->before, file->path);
     }
@@ -377,13 +443,20 @@ int apply_to_branch(const TaskResult *result, Screen *screen, const char *name, 
         return fail(err, -EINVAL, "%.200s is not the top of a git repository; leave out --branch",
                     screen->top);
     _free_ char *below = xasprintf("%s/", screen->top + strlen(top));
-    _cleanup_(branch_free) Branch branch = {result, screen, name, .subfolder = below + 1};
+    _cleanup_(branch_free) Branch branch = {result,
+                                            screen,
+                                            name,
+                                            .subfolder = below + 1,
+                                            .sparse = json_object(),
+                                            .kept = json_object(),
+                                            .kept_folders = json_object()};
     TRY(repository_open(top, "", &branch.repository, err));
     TRY(check_name(&branch, err));
     branch.head = *result->head.hex ? result->head : branch.repository.head;
 
     _diff_ Diff changes = {};
-    TRY(screen_changes(result, screen, result->base.hex, result->tree.hex, &changes, err));
+    TRY(find_sparse(&branch, err));
+    TRY(screen_changes(&branch, result->base.hex, result->tree.hex, &changes, err));
     if (is_dry_run) {
         ARRAY_FOR_EACH(change, &changes.files)
             screen_report(screen, change->path, OUTCOME_APPLIED, NULL);

@@ -51,27 +51,51 @@ static void put(json_t *map, const char *prefix, Str path, json_t *value) {
     json_object_set_new_nocheck(map, key, value);
 }
 
-/* Each entry is "TAG MODE ID STAGE\tPATH". The tag is S for skip-worktree, and in lower case for
+/* The filters of git-crypt and of transcrypt. With a named key, that name follows. */
+static bool is_encrypting(Str filter) {
+    return str_strip_prefix(&filter, STR("git-crypt")) || str_strip_prefix(&filter, STR("crypt"));
+}
+
+/* `part` is as for read_index(). */
+static int find_encrypted(Checkout *checkout, const Repository *repository, const char *part, Error *err) {
+    _buf_ Buf paths = {}, answers = {};
+    _free_ char *pathspec = xasprintf(":(literal)./%s", part);
+    TRY(git_run(repository_git(repository),
+                ARGV("ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", pathspec), &paths,
+                err));
+    TRY(git_run_with(repository_git(repository), ARGV("check-attr", "-z", "--stdin", "filter"),
+                     (Subprocess){.input = buf_str(&paths), .output = &answers}, err));
+    Str rest = buf_str(&answers), path, attribute, value;
+    while (str_next(&rest, '\0', &path) && str_next(&rest, '\0', &attribute) && str_next(&rest, '\0', &value))
+        if (is_encrypting(value) && str_strip_prefix(&path, str_from(part)))
+            put(checkout->concealed, repository->prefix, path, json_true());
+    return 0;
+}
+
+/* `part` is the folder of the repository that the checkout has: empty for all of it, or ending with a slash.
+ *
+ * Each entry is "TAG MODE ID STAGE\tPATH". The tag is S for skip-worktree, and in lower case for
  * assume-unchanged. */
-static int read_index(Checkout *checkout, const Repository *repository, Error *err) {
-    _buf_ Buf entries = {}, encrypted = {};
+static int read_index(Checkout *checkout, const Repository *repository, const char *part, Error *err) {
+    _buf_ Buf entries = {};
     TRY(git_run(repository_git(repository), ARGV("ls-files", "-z", "-v", "--stage"), &entries, err));
     for (Str rest = buf_str(&entries), entry, path; str_next(&rest, '\0', &entry);) {
-        if (!str_cut(entry, '\t', &entry, &path) || entry.len < 4)
+        if (!str_cut(entry, '\t', &entry, &path) || entry.len < 4 || !str_strip_prefix(&path, str_from(part)))
             continue;
         put(checkout->tracked, repository->prefix, path, json_stringn(entry.ptr + 2, entry.len - 4));
         if (entry.ptr[0] == 'S' || entry.ptr[0] == to_lower(entry.ptr[0]))
             put(checkout->concealed, repository->prefix, path, json_true());
     }
+    return find_encrypted(checkout, repository, part, err);
+}
 
-    /* The filters of git-crypt and of transcrypt. */
-    TRY(git_run(repository_git(repository),
-                ARGV("ls-files", "-z", "--cached", "--others", "--exclude-standard", "--",
-                     ":(attr:filter=git-crypt)", ":(attr:filter=crypt)"),
-                &encrypted, err));
-    for (Str rest = buf_str(&encrypted), path; str_next(&rest, '\0', &path);)
-        put(checkout->concealed, repository->prefix, path, json_true());
-    return 0;
+static int read_enclosing(Checkout *checkout, Error *err) {
+    _free_ char *top = repository_find_top(checkout->top);
+    if (!top || streq(top, checkout->top))
+        return 0;
+    _free_ char *part = xasprintf("%s/", checkout->top + strlen(top) + 1);
+    TRY(repository_open(top, "", &checkout->enclosing, err));
+    return read_index(checkout, &checkout->enclosing, part, err);
 }
 
 static int add_repository(Checkout *checkout, const char *folder, const char *prefix, Error *err) {
@@ -82,7 +106,7 @@ static int add_repository(Checkout *checkout, const char *folder, const char *pr
     if (checkout->repositories.count == MAX_REPOSITORIES)
         return fail(err, -E2BIG, "%.200s holds over %d repositories; name one of them", checkout->top,
                     MAX_REPOSITORIES);
-    TRY(read_index(checkout, &found, err));
+    TRY(read_index(checkout, &found, "", err));
     TRY(git_list_tree(repository_git(&found), found.head.hex, &listing, err));
 
     const char *path;
@@ -159,6 +183,7 @@ int checkout_read(Checkout *checkout, const char *folder, Error *err) {
     checkout->committed = json_object();
     checkout->tracked = json_object();
     checkout->concealed = json_object();
+    TRY(read_enclosing(checkout, err));
     return walk(checkout, checkout->top, "", false, err);
 }
 
@@ -167,6 +192,7 @@ void checkout_free(Checkout *checkout) {
     ARRAY_FOR_EACH(repository, &checkout->repositories)
         repository_free(repository);
     free(checkout->repositories.items);
+    repository_free(&checkout->enclosing);
     tree_files_free(&checkout->files);
     json_decref(checkout->folders);
     json_decref(checkout->committed);

@@ -28,10 +28,11 @@ char *repository_find_top(const char *folder);
 typedef struct {
     char *top;
     ARRAY_OF(Repository) repositories; /* each before those inside it */
+    Repository enclosing; /* that the folder is only a part of, or zeroed; its history is not sent */
     TreeFiles files;
     json_t *folders;   /* a set */
     json_t *committed; /* a listing of the files in each repository's HEAD; see git_list_tree() */
-    json_t *tracked;   /* the same, for each one's index */
+    json_t *tracked;   /* the same, for each one's index, and the enclosing one's */
 
     /* The set of files whose bytes on the disk git does not see: it has been told to assume that they are
      * unchanged, or it encrypts them. People keep passwords in both kinds. */

@@ -88,18 +88,30 @@ bool screen_is_safe(Screen *screen, const FileDiff *change) {
     return !reason;
 }
 
+static int read_ignore_rules(Screen *screen, const char *folder, Error *err) {
+    const char *path;
+    json_t *value;
+    TRY(copy_in_enter_folder(&screen->ignore_rules, folder, streq(folder, screen->top), err));
+    json_object_foreach(screen->ignore_rules.ignored, path, value) {
+        _free_ char *folded = file_name_fold(str_from(path));
+        json_object_set_nocheck(screen->ignored, folded, value);
+    }
+    json_object_clear(screen->ignore_rules.ignored);
+    json_object_set_new_nocheck(screen->entered, folder, json_true());
+    return 0;
+}
+
 /* Returns 1 if `whole` is, or is in, something that exists and that git ignores. */
 static int is_ignored(Screen *screen, const char *whole, Error *err) {
     for (const char *slash = whole + strlen(screen->top); slash; slash = strchr(slash + 1, '/')) {
         _free_ char *folder = str_dup((Str){whole, (size_t)(slash - whole)}),
-                    *below = str_dup((Str){whole, (size_t)(strchrnul(slash + 1, '/') - whole)});
+                    *below = file_name_fold((Str){whole, (size_t)(strchrnul(slash + 1, '/') - whole)});
         struct stat status;
         if (lstat(folder, &status) < 0 || !S_ISDIR(status.st_mode))
             return 0;
         if (!json_object_get(screen->entered, folder))
-            TRY(copy_in_enter_folder(&screen->ignore_rules, folder, streq(folder, screen->top), err));
-        json_object_set_new_nocheck(screen->entered, folder, json_true());
-        if (json_object_get(screen->ignore_rules.ignored, below))
+            TRY(read_ignore_rules(screen, folder, err));
+        if (json_object_get(screen->ignored, below))
             return 1;
     }
     return 0;
@@ -133,7 +145,8 @@ static int find_danger(Screen *screen, const FileDiff *change, const char **ret,
         *ret = "a tool here may run or obey it unasked";
     else if (is_link && !link_is_harmless(change->path, after->content))
         *ret = "it is a link that leads out of the folder, or to something hidden";
-    else if (has_name(whole, "head") && (is_link || git_head_is_valid(after->content)))
+    /* The content says nothing, since a merge may write something else. */
+    else if (after->mode && has_name(whole, "head"))
         *ret = "git could take its folder for a repository, and obey the settings there";
     else if (after->mode &&
              (str_has_control(str_from(change->path)) || !text_is_printable(str_from(change->path))) &&
@@ -163,6 +176,7 @@ int screen_has_consent(Screen *screen, const FileDiff *change, Error *err) {
     const char *danger = NULL;
     if (!screen->entered) {
         screen->entered = json_object();
+        screen->ignored = json_object();
         screen->answers = json_object();
     }
     TRY(find_danger(screen, change, &danger, err));
@@ -182,6 +196,7 @@ void screen_free(Screen *screen) {
     autorun_free(&screen->autorun);
     copy_in_filter_free(&screen->ignore_rules);
     json_decref(screen->entered);
+    json_decref(screen->ignored);
     json_decref(screen->answers);
     json_decref(screen->report);
 }

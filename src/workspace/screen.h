@@ -36,6 +36,7 @@ typedef struct {
     Autorun autorun;
     CopyInFilter ignore_rules;
     json_t *entered; /* the set of folders whose rules have been read */
+    json_t *ignored; /* the set of folded paths that those rules cover */
     json_t *answers; /* to `ask`, by path */
     json_t *report;  /* {"path", "outcome", "reason", "caution"}, by path */
 } Screen;

@@ -115,7 +115,8 @@ static int list_sources(WorkspaceUpload *upload, Error *err) {
 
 static int read_blob_of(const WorkspaceUpload *upload, const TreeFile *file, bool is_in_repository,
                         const GitId *id, Buf *out, Error *err) {
-    const Repository *repository = checkout_repository_of(&upload->checkout, file->path);
+    const Repository *repository =
+        checkout_repository_of(&upload->checkout, file->path) ?: &upload->checkout.enclosing;
     return git_run(is_in_repository ? repository_git(repository) : upload->scratch.git,
                    ARGV("cat-file", "blob", id->hex), out, err);
 }
@@ -149,10 +150,9 @@ static int store_base(WorkspaceUpload *upload, GitId *ret, Error *err) {
 
 static void report(WorkspaceUpload *upload) {
     Checkout *checkout = &upload->checkout;
-    _free_ char *outer = checkout_repository_of(checkout, "") ? NULL : repository_find_top(checkout->top);
-    if (outer)
+    if (checkout->enclosing.top)
         log_line("the workspace has no history, as it is only a part of %s; name that folder for all of it",
-                 outer);
+                 checkout->enclosing.top);
     if (checkout->credentials.count > 0)
         log_line("left out what may hold credentials: %s; --copy can add a file",
                  left_out_names(&checkout->credentials));

@@ -149,8 +149,10 @@ def test_a_plain_folder_and_a_part_of_a_repository(home, project, tmp_path):
     assert folder["é\n.c"] == "c\nd\n" and "inner/.git" not in folder
     assert "not the top of a git repository" in home.refuse("apply", sandbox.id, "--branch=x")
 
+    project("git update-index --skip-worktree src/old.txt; echo 'src/*.key filter=crypt-ops' >.gitattributes")
+    project("echo HUSH >src/old.txt; echo HUSH >src/new.key")
     part = home.create("--workspace", project.path / "src")
-    assert part("ls -A; echo new >new.txt; echo x >x.log") == "old.txt\n"
+    assert part("ls -A; cat old.txt; echo new >new.txt; echo x >x.log") == "old.txt\nold\n"
     assert apply(part, "--branch=part") == {"new.txt": "applied"}
     assert project("git diff --name-only main part") == "src/new.txt\n"
 
@@ -326,6 +328,26 @@ def test_a_terminal_is_asked_for_consent(home, project):
             terminal.write(answer)
         assert process.wait(seconds(60)) == 3
     assert ".envrc" in project and ".husky" not in project
+
+
+@lengthy
+def test_a_task_can_neither_hide_a_question_nor_answer_it_when_stdout_is_no_terminal(home, project):
+    ours, theirs = os.openpty()
+    run = "run", "--workspace", project.path, "--apply", "--", "sh", "-c"
+    script = r"echo 1 >.envrc; echo 2 >.mcp.json; printf '\033[8m' >&2"
+    with (
+        home.start(*run, script, stdin=theirs, stdout=subprocess.DEVNULL, stderr=theirs) as process,
+        open(ours, "r+b", 0) as terminal,
+    ):
+        os.close(theirs)
+        shown = b""
+        for number, answer in enumerate([b"n\ny\n", b"n\n"], 1):
+            while shown.count(b"them all: ") < number:
+                shown += terminal.read(4096)
+            terminal.write(answer)
+        assert process.wait(seconds(60)) == 3
+    assert re.search(rb"\x1b\[8m.*\x1b\[0m.*\.envrc needs your consent", shown, re.S)
+    assert ".envrc" not in project and ".mcp.json" not in project
 
 
 @lengthy

@@ -1,11 +1,14 @@
-/* The parts of workspaces that read a guest's text. */
+/* The parts of workspaces that need no sandbox. */
 #include "test.h"
 
 #include <unistd.h>
 
+#include "async/fiber.h"
 #include "base/fd.h"
 #include "base/fs.h"
 #include "copy/caution.h"
+#include "workspace/branch.h"
+#include "workspace/checkout.h"
 #include "workspace/screen.h"
 #include "workspace/work_tree.h"
 
@@ -120,4 +123,110 @@ TEST(a_file_in_a_checkout_is_never_written_through_a_link) {
     _buf_ Buf outside = {};
     assert_ok(read_file(AT_FDCWD, "outside", KIB, &outside));
     assert_str(buf_str(&outside), "kept");
+}
+
+/* `put` writes files, and `commit` commits all of them. */
+static void shell(const char *script) {
+    _free_ char *whole = xasprintf(
+        "unset GIT_DIR GIT_INDEX_FILE; export GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1;"
+        "put() { for name; do mkdir -p $(dirname $name); echo $name >$name; done; };"
+        "commit() { git add -A; git -c user.name=Ada -c user.email=ada@example.com commit -qm work; }; %s",
+        script);
+    Error err;
+    if (subprocess_run(&(Subprocess){ARGV("sh", "-ec", whole), .timeout = MINUTE}, &err) < 0)
+        assert_string_equal(err.message, "");
+}
+
+/* Whether a new file needs no consent. */
+static bool passes(Screen *screen, const char *path) {
+    const FileDiff change = {path, .after = {MODE_FILE, .content = STR("text\n")}};
+    int r = screen_has_consent(screen, &change, NULL);
+    assert_ok(r);
+    return r;
+}
+
+FIBER_TEST(any_head_and_any_spelling_of_an_ignored_place_need_consent) {
+    enter_scratch_folder();
+    shell("git init -q; put node_modules/pkg/a src/Out/a src/a; printf 'node_modules\\nOut\\n' >.gitignore");
+    _free_ char *top = realpath(".", NULL);
+    _cleanup_(screen_free) Screen screen = {top, &(Consent){}};
+    static const char *const held[] = {"d/HEAD", "Node_Modules/pkg/index.js", "node_modules/b", "src/out/b"};
+    FOR_EACH(path, held)
+        assert_false(passes(&screen, *path));
+    assert_true(passes(&screen, "d/HEADER") && passes(&screen, "src/b"));
+}
+
+FIBER_TEST(the_targets_of_autorun_links_and_of_a_linked_work_trees_hooks_need_consent) {
+    enter_scratch_folder();
+    shell("git init -q main; cd main; put a; commit; git worktree add -q ../top; mkdir -p .git/hooks;"
+          "ln -s ../../../top/check .git/hooks/pre-push; cd ../top; mkdir -p .claude pkg tools/deep;"
+          "ln -s config/pre-commit.yaml .pre-commit-config.yaml; ln -s ../env.sh pkg/.envrc;"
+          "ln -s ../config/claude.json .claude/settings.json; ln -s tools .husky;"
+          "ln -s ../../lint tools/deep/hook; ln -s config/other plain; ln -s .exrc .exrc");
+    _free_ char *top = realpath("top", NULL);
+    _cleanup_(screen_free) Screen screen = {top, &(Consent){}};
+    static const char *const held[] = {
+        "config/pre-commit.yaml", "config/claude.json", "env.sh", "tools/new", "lint", "check"};
+    FOR_EACH(path, held)
+        assert_false(passes(&screen, *path));
+    assert_true(passes(&screen, "config/other") && passes(&screen, "pkg/env.sh"));
+}
+
+FIBER_TEST(what_git_hides_or_encrypts_is_concealed_in_any_part_of_a_repository) {
+    enter_scratch_folder();
+    shell("git init -q; mkdir sub; cd sub; put skipped assumed prod ops plain; commit; put untracked;"
+          "git update-index --skip-worktree skipped; git update-index --assume-unchanged assumed;"
+          "printf '%s filter=%s\\n' prod git-crypt-prod ops crypt-ops untracked git-crypt plain lfs"
+          " >../.gitattributes");
+    static const char *const folders[][2] = {{".", "sub/"}, {"sub", ""}};
+    static const char *const names[] = {"skipped", "assumed", "prod", "ops", "untracked"};
+    FOR_EACH(folder, folders) {
+        _cleanup_(checkout_free) Checkout checkout = {};
+        assert_ok(checkout_read(&checkout, (*folder)[0], NULL));
+        assert_int_equal(json_object_size(checkout.concealed), COUNT(names));
+        FOR_EACH(name, names) {
+            _free_ char *path = xasprintf("%s%s", (*folder)[1], *name);
+            assert_non_null(json_object_get(checkout.concealed, path));
+        }
+    }
+}
+
+/* Makes the branch "task" of the working folder. Its tags "base" and "tip" stand for a sandbox's result. */
+static void make_branch(Screen *screen) {
+    _cleanup_(scratch_close) Scratch scratch = {};
+    TaskResult result = {.sandbox = "test", .scratch = &scratch};
+    const GitRepository git = {".git", screen->top};
+    GitId commit;
+    assert_ok(scratch_open(&scratch, false, NULL));
+    assert_ok(git_dir_borrow_objects(scratch.path, git, NULL));
+    assert_ok(git_run_for_id(git, ARGV("rev-parse", "HEAD"), STR(""), &result.head, NULL));
+    assert_ok(git_run_for_id(git, ARGV("rev-parse", "base^{tree}"), STR(""), &result.base, NULL));
+    assert_ok(git_run_for_id(git, ARGV("rev-parse", "tip^{tree}"), STR(""), &result.tree, NULL));
+    assert_ok(git_run_for_id(git, ARGV("rev-parse", "tip"), STR(""), &result.tip, NULL));
+    assert_ok(apply_to_branch(&result, screen, "task", false, &commit, NULL));
+}
+
+FIBER_TEST(no_commit_of_a_branch_displaces_a_file_whose_deletion_is_held) {
+    enter_scratch_folder();
+    shell("git init -q; echo secret >.gitignore; put d/.gitattributes e/a; commit; git tag base;"
+          "rm -r .gitignore d e; put d e; commit; put .gitignore/x; commit; echo more >>.gitignore/x; commit;"
+          "git tag tip; git reset -q --hard base");
+    _free_ char *top = realpath(".", NULL);
+    _cleanup_(screen_free) Screen screen = {top, &(Consent){}, true};
+    make_branch(&screen);
+    assert_string_equal(json_text(json_object_get(screen.report, ".gitignore/x"), "outcome"), "held");
+    assert_string_equal(json_text(json_object_get(screen.report, "d"), "outcome"), "held");
+    shell("test \"$(git log --format= --name-only --no-renames base..task | xargs)\" = 'e e/a'");
+}
+
+FIBER_TEST(a_branch_keeps_the_files_that_the_sandbox_did_not_get) {
+    enter_scratch_folder();
+    shell(
+        "git init -q; put a deleted private far/a other/a; commit; git tag start;"
+        "rm -r deleted private far other; commit; git tag base; put new other; commit; git tag tip;"
+        "git reset -q --hard start; git update-index --skip-worktree far/a other/a; rm -r deleted far other");
+    _free_ char *top = realpath(".", NULL);
+    _cleanup_(screen_free) Screen screen = {top, &(Consent){}, true};
+    make_branch(&screen);
+    shell("test \"$(git ls-tree -r --name-only task | xargs)\" = 'a far/a new other/a private'");
 }

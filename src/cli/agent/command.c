@@ -332,9 +332,8 @@ static int work(void *argument, Error *err) {
     return run_agent(task, err);
 }
 
-/* The question that follows must be legible, and its answer the user's. So this undoes what the agent may
- * have left on: colours, another character set, a hidden cursor, and reports of the mouse, focus, pastes and
- * keys. It also drops what was typed for the agent, or is the terminal's reply to it. */
+/* Undoes what a full-screen agent may have left on, and drops what was typed for it, even if stderr is
+ * redirected. The questions about its work do not rely on this. */
 static void reclaim_terminal(void) {
     fputs("\033[0m\033(B\017\033[?25h\033[?1000;1002;1003;1004;1006;2004l\033[<u", stdout);
     fflush(stdout);
