@@ -39,7 +39,7 @@ def test_watching_a_sandbox_and_answering_it_by_keyboard(page, home, https):
     card = page.get_by_role("article")
     expect(card.get_by_role("heading")).to_have_text(f"POST {host}/pay?to=me")
     expect(card.get_by_label("Headers")).to_contain_text(MARKUP)
-    expect(card.get_by_label("Body")).to_have_text(MARKUP + r" \u{202e}gnp.exe")
+    expect(card.get_by_label("Body", exact=True)).to_have_text(MARKUP + r" \u{202e}gnp.exe")
     expect(page.locator("main img")).to_have_count(0)
     assert https.requests == []
     for _ in range(3):

@@ -31,6 +31,12 @@ class Company:
             "XDG_CONFIG_HOME": str(self.folder / login),
         }
 
+    def stolen(self, login):
+        """The environment of someone who has a copy of the present key."""
+        environment = self.environment(login)
+        saved = json.loads((self.folder / login / "airlock/keys.json").read_text())
+        return environment | {"AIRLOCK_API_KEY": saved[environment["AIRLOCK_URL"]]}
+
     def log_in(self, login, *options):
         """Gives the exit status, what was printed, and where the provider sent the browser."""
         arguments = "login", "--json", f"--port={self.port}", *options
@@ -96,9 +102,9 @@ def test_a_person_signs_in_acts_under_their_name_and_signs_out(company):
     with Api(home) as api:
         assert api.call("POST", "/v1/sso/sessions", replay)[0] == 401
 
-    key = json.loads(saved.read_text())[ada["AIRLOCK_URL"]]
+    copy = company.stolen(login)
     home("logout", env=ada)
-    assert "not valid" in home.refuse("ls", env=ada | {"AIRLOCK_API_KEY": key})
+    assert "not valid" in home.refuse("ls", env=copy)
     assert json.loads(company.log_in(login, "--tenant=beta")[1])["role"] == "approver"
 
     status, printed, _ = company.log_in("eve:visitors")
@@ -112,7 +118,7 @@ def test_an_agent_keeps_its_sandboxes_and_its_limits_from_one_sign_in_to_the_nex
     company.log_in(login)
     sandbox = home("create", "--allow=api.test", env=bob).strip()
     assert home.refuse("create", "--allow=other.test", env=bob)
-    with home.start("audit", "--all", "--follow", env=bob) as stream:
+    with home.start("audit", "--all", "--follow", env=company.stolen(login)) as stream:
         assert stream.stdout.readline()
         assert company.log_in(login)[0] == 0
         assert stream.wait(seconds(30)) != 0
@@ -130,7 +136,7 @@ def test_a_sign_in_is_for_one_server_and_the_next_ends_the_oldest(company):
     assert f"only as {ada['AIRLOCK_URL']}" in home.refuse("login", f"--port={company.port}", env=elsewhere)
 
     company.log_in(login)
-    with home.start("audit", "--admin", "--follow", env=ada) as stream:
+    with home.start("audit", "--admin", "--follow", env=company.stolen(login)) as stream:
         assert stream.stdout.readline()
         for _ in range(20):
             assert company.log_in(login)[0] == 0

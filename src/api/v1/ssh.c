@@ -55,9 +55,9 @@ int v1_ssh_stream(Request *request, Error *err) {
     _guest_ GuestHandle *guest = NULL;
     _buf_ Buf user = {};
     SshStream stream;
-    TRY(tunnel_require_upgrade(request, err));
     TRY(parse_stream(request, &stream, err));
     TRY(request_guest(request, &guest, err));
+    TRY(tunnel_require_upgrade(request, err));
 
     bool is_for_files = stream.request == REQ_FILE_CALLS;
     url_query_get(request->head.target, STR("user"), &user);
