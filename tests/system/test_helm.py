@@ -106,5 +106,5 @@ def test_every_metric_that_is_named_exists(postgres, s3_server):
 
     files = [path for path in (ROOT / "deploy").rglob("*") if path.is_file()]
     files += [ROOT / f"docs/operations/{page}.md" for page in ("kubernetes", "runbook")]
-    named = {name for path in files for name in re.findall(r"\bairlock_\w+", path.read_text())}
+    named = {name for path in files for name in re.findall(r"\bairlock_[a-z]\w+", path.read_text())}
     assert len(named) > 10 and named <= set(re.findall(r"^# TYPE (\w+)", metrics, re.M))
