@@ -73,7 +73,12 @@ def booted(folder, cluster, registry_port):
 
     links = f"tuntap add machine mode tap\nlink set machine up master hub\nroute add {PODS} via {MACHINE}\n"
     run("ip", "-batch", "-", input=links)
-    command = [ROOT / "tests/firecracker/boot-host", HOST, "init=/init", f"file={disk},cache=unsafe"]
+    command = [
+        ROOT / "tests/firecracker/boot-host",
+        HOST,
+        "init=/init net.ifnames=0",
+        f"file={disk},cache=unsafe",
+    ]
     command += ["-netdev", "tap,id=net,ifname=machine,script=no,downscript=no"]
     command += ["-device", "virtio-net-pci,netdev=net,romfile="]
     environment = {**os.environ, "TMPDIR": str(folder)}

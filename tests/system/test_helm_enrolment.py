@@ -1,7 +1,10 @@
 """Real nodes enrol by the tokens of a real kube-apiserver, with the chart's accounts, rights and settings."""
 
+import contextlib
 import itertools
+import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +19,7 @@ from harness.timing import seconds, wait_for
 pytestmark = [pytest.mark.any_vmm, pytest.mark.lengthy]
 
 NUMBERS = itertools.count()
+MEMORY = 3 << 30
 
 
 class Pod:
@@ -76,28 +80,111 @@ def lab(tmp_path_factory, new_path, clone_seed, vmm):
         patch.setenv("KUBERNETES_SERVICE_HOST", HUB)
         patch.setenv("KUBERNETES_SERVICE_PORT", str(PORT))
         settings = release.settings("control")["kubernetes"] | {"credentials": str(credentials)}
-        with Fleet.started(postgres, s3, clone_seed, vmm, nodes=(), kubernetes=settings) as fleet:
+        options = {"nodes": (), "kubernetes": settings, "node_lease": f"{seconds(4):.0f}s"}
+        with Fleet.started(postgres, s3, clone_seed, vmm, **options) as fleet:
             yield Lab(release, fleet, folder)
 
 
-def test_a_pod_enrols_by_its_token_and_leaves_when_it_is_stopped(lab, clone_seed):
-    pod, fleet = Pod(lab.release, "airlock-node"), lab.fleet
-    node = fleet.nodes[pod.name] = clone_seed()
-    node.configure(**lab.release.settings("node") | {"vmm": node.vmm})
-    node.refuse("node", "ready")
+@contextlib.contextmanager
+def container(name):
+    """A cgroup with a limit on memory. Yields the words that run a command in it."""
+    is_v2 = Path("/sys/fs/cgroup/cgroup.controllers").exists()
+    cgroup = Path("/sys/fs/cgroup", "" if is_v2 else "memory", f"test-{os.getpid()}-{name}")
+    cgroup.mkdir()
+    try:
+        (cgroup / ("memory.max" if is_v2 else "memory.limit_in_bytes")).write_text(str(MEMORY))
+        yield ["sh", "-c", f'echo $$ >{cgroup}/cgroup.procs && exec "$@"', "sh"]
+    finally:
+        for folder, _, _ in os.walk(cgroup, topdown=False):
+            wait_for(
+                lambda folder=folder: not Path(folder, "cgroup.procs").read_text(), "its processes to end"
+            )
+            os.rmdir(folder)
+
+
+class NodePod(Pod):
+    """One whose node runs on this host."""
+
+    def __init__(self, lab, home, stack):
+        super().__init__(lab.release, "airlock-node")
+        self.lab, self.home, self.stack = lab, home, stack
+        home.configure(**lab.release.settings("node") | {"vmm": home.vmm})
+        lab.fleet.nodes[self.name] = home
+
+    def launch(self, **files):
+        """In a new container, as a kubelet would."""
+        own = self.home.program
+        self.home.program = [*self.stack.enter_context(container(next(NUMBERS))), *own]
+        options = self.lab.mount(self.name, token=self.token(), **files)
+        with open(self.home.path / "test.log", "ab") as log:
+            self.home.server = self.home.start("serve", *options, stdout=log, stderr=log)
+        self.home.program = own
+        self.stack.callback(self.stop)
+
+    def await_ready(self):
+        self.lab.fleet.await_node(self.name, "ready")
+        wait_for(lambda: self.home.attempt("node", "ready").returncode == 0, "the probe")
+
+    def start(self):
+        self.launch(ca=self.lab.ca)
+        self.await_ready()
+        return self
+
+    def stop(self):
+        self.home.server.terminate()
+        return self.home.server.wait(seconds(120))
+
+
+@pytest.fixture
+def new_pod(lab, clone_seed):
+    with contextlib.ExitStack() as stack:
+        yield lambda: NodePod(lab, clone_seed(), stack)
+        lab.fleet.home.remove_sandboxes()
+
+
+def test_a_pod_enrols_by_its_token_and_leaves_when_it_is_stopped(lab, new_pod):
+    pod = new_pod()
+    pod.home.refuse("node", "ready")
 
     # As in a first install, the pod starts before a control server has published the CA.
-    with open(node.path / "test.log", "ab") as log:
-        node.server = node.start("serve", *lab.mount(pod.name, token=pod.token()), stdout=log, stderr=log)
-    wait_for(lambda: "waiting for a control server" in (node.path / "test.log").read_text(), "it to wait")
+    pod.launch()
+    wait_for(lambda: "waiting for a control server" in (pod.home.path / "test.log").read_text(), "it to wait")
     lab.mount(pod.name, ca=lab.ca)
-    fleet.await_node(pod.name, "ready")
-    wait_for(lambda: node.attempt("node", "ready").returncode == 0, "the probe")
+    pod.await_ready()
 
-    node.server.terminate()
-    assert node.server.wait(seconds(120)) == 0
-    assert fleet.node_states() == {}
-    node.refuse("node", "ready")
+    (node,) = lab.fleet.home.json("node", "ls")
+    assert node["memory"] == 4 * MEMORY and node["available_memory"] < MEMORY
+
+    assert pod.stop() == 0 and lab.fleet.node_states() == {}
+    pod.home.refuse("node", "ready")
+
+
+def test_a_process_outlives_its_pod_with_room_elsewhere_and_without(lab, new_pod):
+    fleet, first = lab.fleet, new_pod().start()
+    wait_for(lambda: fleet.home.json("template", "ls"), "the node to supply its template", 120)
+    sandbox = fleet.home.create("--memory=256M")
+    sandbox.count()
+    counted = sandbox.counted()
+    assert f"/test-{os.getpid()}-" in (fleet.on_its_node(sandbox).vmm.proc / "cgroup").read_text()
+
+    second = new_pod().start()
+    assert first.stop() == 0
+    assert (sandbox.state, fleet.node_of(sandbox)) == ("running", second.name)
+
+    assert second.stop() == 0
+    assert sandbox.state == "suspended" and fleet.node_states() == {}
+
+    # Its container is started again, with the same home and name.
+    first.start()
+    sandbox.await_state("running", 120)
+    assert sandbox.counted() > counted
+
+
+def test_a_pod_that_is_killed_is_forgotten(lab, new_pod):
+    pod = new_pod().start()
+    pod.home.power_off()
+    lab.fleet.await_node(pod.name, "lost")
+    lab.fleet.await_node(pod.name, None, 120)
 
 
 def of_another_account(lab):
