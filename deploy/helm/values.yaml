@@ -81,8 +81,6 @@ control:
     requests: {cpu: 500m, memory: 512Mi}
     limits: {memory: 2Gi}
   serviceAccountAnnotations: {}
-  # It stops its three processes in order, and gives each a minute.
-  terminationGracePeriodSeconds: 240
   probe: {periodSeconds: 10, timeoutSeconds: 5}
   nodeSelector: {}
   tolerations: []

@@ -84,17 +84,17 @@ def booted(folder, cluster, registry_port):
     environment = {**os.environ, "TMPDIR": str(folder)}
     with (
         open(HOST / "console", "wb") as console,
-        started(*command, stdin=subprocess.PIPE, stdout=console, env=environment) as process,
+        started(*command, stdin=subprocess.DEVNULL, stdout=console, env=environment),
     ):
-        yield process
+        yield
 
 
 def make_release(cluster, postgres, s3):
     with open(postgres.folder / "data/pg_hba.conf", "a") as rules:
-        rules.write(f"host all all {PODS} scram-sha-256\n")
+        rules.write(f"host all all {PODS} password\n")  # SCRAM can take too long under emulation
     postgres.query("postgres", "SELECT pg_reload_conf()")
 
-    probe = {"periodSeconds": 30, "timeoutSeconds": 60}
+    probe = {"periodSeconds": 20, "timeoutSeconds": 60}
     release = Release(
         cluster,
         "airlock",
@@ -140,8 +140,15 @@ def name_server(release):
 
 
 class Installation:
-    def __init__(self, release, folder):
-        self.release, self.folder = release, folder
+    def __init__(self, release, folder, stack):
+        self.release, self.folder, self.stack = release, folder, stack
+
+    def install(self):
+        self.stack.close()
+        self.release.apply()
+        self.stack.enter_context(name_server(self.release))
+        for component in "control", "node":
+            self.await_pods(component, 1)
 
     def kubectl(self, *arguments):
         return self.release.run("kubectl", *arguments, limit=LIMIT)
@@ -163,9 +170,9 @@ class Installation:
 
         return poll(are_ready, f"{count} {component} pods")
 
-    def connect(self):
-        """Makes the first key as the chart's notes say. Returns a client outside the cluster."""
-        key = self.on_control("airlock", "key", "create", "lead", "--role", "admin").strip()
+    def connect(self, name):
+        """Makes a key as the chart's notes say. Returns a client outside the cluster."""
+        key = self.on_control("airlock", "key", "create", name, "--role", "admin").strip()
         (self.folder / "ca.pem").write_text(
             self.on_control("cat", "/var/lib/airlock-control/home/tls/ca.pem")
         )
@@ -184,8 +191,10 @@ class Installation:
         return {node["name"]: node for node in json.loads(self.on_control("airlock", "node", "ls", "--json"))}
 
 
-@contextlib.contextmanager
-def installed(archive):
+@pytest.fixture(scope="module")
+def fleet():
+    if not (archive := os.environ.get("AIRLOCK_TEST_IMAGE")):
+        pytest.skip("it needs the image; run `make test-kubernetes`")
     with (
         tempfile.TemporaryDirectory(prefix="test-", dir=BUILD) as scratch,
         own_network(),
@@ -193,27 +202,18 @@ def installed(archive):
         Postgres.started() as postgres,
         S3Server.started(folder / "s3") as s3,
         images.registry(folder, {}, "") as registry,
+        booted(folder, cluster, registry.port),
+        contextlib.ExitStack() as stack,
     ):
         push_images(folder, registry.port, archive)
-        release = make_release(cluster, postgres, s3)
-        release.apply()
-        with name_server(release), booted(folder, cluster, registry.port):
-            yield Installation(release, folder)
-
-
-@pytest.fixture(scope="module")
-def fleet():
-    if not (archive := os.environ.get("AIRLOCK_TEST_IMAGE")):
-        pytest.skip("it needs the image; run `make test-kubernetes`")
-    with installed(archive) as fleet:
-        for component in "control", "node":
-            fleet.await_pods(component, 1)
+        fleet = Installation(make_release(cluster, postgres, s3), folder, stack)
+        fleet.install()
         yield fleet
 
 
 @pytest.fixture(scope="module")
 def sandbox(fleet):
-    client = fleet.connect()
+    client = fleet.connect("lead")
     poll(lambda: client.json("template", "ls"), "the node to supply its template")
     sandbox = Sandbox(client, client("create", "--memory=256M", "--ttl=1d").strip())
     sandbox.count()
@@ -285,3 +285,11 @@ def test_a_process_moves_when_its_node_is_scaled_away(fleet, sandbox):
         fleet.kubectl("annotate", "pod", old, "controller.kubernetes.io/pod-deletion-cost=-1")
         fleet.kubectl("scale", "deploy/airlock-node", "--replicas=1")
     assert f"{sandbox.id} has moved from {old} to {new}" in fleet.kubectl("logs", "deploy/airlock-control")
+
+
+def test_a_process_survives_an_uninstall(fleet, sandbox):
+    with surviving(fleet, sandbox):
+        fleet.release.run("helm", "uninstall", "airlock")
+        poll(lambda: not fleet.release.get("pods")["items"], "the pods to end")
+        fleet.install()
+        sandbox.home = fleet.connect("next")

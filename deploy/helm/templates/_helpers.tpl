@@ -66,7 +66,6 @@ imagePullSecrets:
   {{- end }}
 {{- end }}
 {{- $values := last . }}
-terminationGracePeriodSeconds: {{ int $values.terminationGracePeriodSeconds }}
 {{- range $key := list "nodeSelector" "tolerations" "priorityClassName" }}
 {{- if get $values $key }}
 {{ pick $values $key | toYaml }}

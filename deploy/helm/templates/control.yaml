@@ -30,6 +30,8 @@ spec:
         {{- with $control.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       {{- include "airlock.podSettings" (list . $control) | nindent 6 }}
+      # A node's drain, and a minute for each of its own processes.
+      terminationGracePeriodSeconds: {{ add .Values.node.terminationGracePeriodSeconds 240 }}
       serviceAccountName: {{ $name }}-control
       securityContext:
         runAsNonRoot: true
@@ -105,8 +107,10 @@ spec:
             failureThreshold: 6
             {{- toYaml $control.probe | nindent 12 }}
           lifecycle:
-            # Until the Service has stopped sending it new connections.
-            preStop: {sleep: {seconds: 5}}
+            # It waits for the Service to drop it, and then for any drain. An uninstall stops all the pods at once.
+            preStop:
+              exec:
+                command: [sh, -c, "sleep 15; while airlock node ls | grep -q ' draining '; do sleep 2; done"]
           resources: {{- toYaml $control.resources | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:

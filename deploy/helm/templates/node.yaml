@@ -38,6 +38,7 @@ spec:
         {{- with $node.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       {{- include "airlock.podSettings" (list . $node) | nindent 6 }}
+      terminationGracePeriodSeconds: {{ int $node.terminationGracePeriodSeconds }}
       serviceAccountName: {{ $name }}-node
       automountServiceAccountToken: false
       affinity:

@@ -24,7 +24,7 @@ SERVICES = "10.96.0.0/16"
 # Nothing here notices that a machine has no kubelet, so a test can make machines by hand.
 CONTROLLERS = (
     "deployment,replicaset,disruption,endpointslice,serviceaccount,root-ca-cert-publisher,"
-    "horizontalpodautoscaling"
+    "garbagecollector,horizontalpodautoscaling"
 )
 
 
