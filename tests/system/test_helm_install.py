@@ -3,11 +3,14 @@
 import base64
 import itertools
 import json
+from urllib.parse import unquote
 
 import pytest
 
+from git_server import Handler, LoopbackServer, make_certificate
 from harness.kubernetes import Cluster, Release, name_of, render
 from harness.network import own_network
+from harness.servers import running
 from harness.timing import wait_for
 
 pytestmark = pytest.mark.any_vmm
@@ -53,6 +56,10 @@ def evict(release, pod):
 def await_budget(release, component):
     budget = f"poddisruptionbudgets/airlock-{component}"
     wait_for(lambda: release.get(budget, POLICY)["status"]["disruptionsAllowed"] == 1, "the budget")
+
+
+def count_nodes(release):
+    return release.get("deployments/airlock-node", APPS)["spec"]["replicas"]
 
 
 def master_key(release):
@@ -157,11 +164,56 @@ def test_turning_on_autoscaling_keeps_the_nodes(cluster):
     release.apply()
     release.values["autoscaling"] = {"enabled": True}
     release.apply()
-    assert release.get("deployments/airlock-node", APPS)["spec"]["replicas"] == 5
+    assert count_nodes(release) == 5
 
     release.run("kubectl", "scale", "deployment/airlock-node", "--replicas=7")
     release.apply("--set=image.tag=next")
-    assert release.get("deployments/airlock-node", APPS)["spec"]["replicas"] == 7
+    assert count_nodes(release) == 7
+
+
+class Adapter(Handler):
+    """It stands in for prometheus-adapter, and says that a fleet has three nodes in use."""
+
+    GROUP, METRIC = "external.metrics.k8s.io", "airlock_fleet_nodes_in_use"
+
+    def do_GET(self):
+        version = f"{self.GROUP}/v1beta1"
+        question = f"namespaces/{self.server.namespace}/{self.METRIC}?labelSelector=job=airlock-metrics"
+        metric = {"metricName": self.METRIC, "value": "3"}
+        answer = {
+            f"/apis/{version}": {"kind": "APIResourceList", "groupVersion": version, "resources": []},
+            f"/apis/{version}/{question}": {
+                "kind": "ExternalMetricValueList",
+                "apiVersion": version,
+                "items": [metric],
+            },
+        }.get(unquote(self.path))
+        self.reply(200 if answer else 404, json.dumps(answer).encode(), {"Content-Type": "application/json"})
+
+
+@pytest.mark.lengthy
+def test_the_autoscaler_follows_the_load(cluster, tmp_path):
+    release = new_release(cluster, autoscaling={"enabled": True})
+    release.apply()
+    services, name = "/apis/apiregistration.k8s.io/v1/apiservices", f"v1beta1.{Adapter.GROUP}"
+    with running(LoopbackServer(Adapter, make_certificate(tmp_path, "localhost"))) as adapter:
+        adapter.namespace = release.namespace
+        alias = {"type": "ExternalName", "externalName": "localhost"}
+        cluster("POST", release.path("services"), {"metadata": {"name": "adapter"}, "spec": alias})
+        spec = {
+            "service": {"namespace": release.namespace, "name": "adapter", "port": adapter.port},
+            "insecureSkipTLSVerify": True,
+            "group": Adapter.GROUP,
+            "version": "v1beta1",
+            "groupPriorityMinimum": 1,
+            "versionPriority": 1,
+        }
+        cluster("POST", services, {"metadata": {"name": name}, "spec": spec})
+        try:
+            # The target is a load of 0.7.
+            wait_for(lambda: count_nodes(release) == 5, "five nodes", 90)
+        finally:
+            cluster("DELETE", f"{services}/{name}")
 
 
 @pytest.mark.lengthy
