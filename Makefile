@@ -13,8 +13,8 @@ ROOTS := build/hosts
 # Warnings are errors in CI alone, as a newer compiler always finds more. Meson's errors go to its log.
 CONFIGURE = meson setup -Dwerror=$(if $(CI),true,false) $(1) $(2) >/dev/null || { grep ERROR $(1)/meson-logs/meson-log.txt; exit 1; }
 
-.PHONY: all bench clean deb demo demo-fleet format fuzz images install lint sanitized soak test test-firecracker test-full \
-	test-hosts test-sanitized test-system test-unit tools
+.PHONY: all bench clean deb demo demo-fleet format fuzz image images install lint sanitized soak test test-firecracker test-full \
+	test-hosts test-kubernetes test-sanitized test-system test-unit tools
 .NOTPARALLEL:
 
 all:
@@ -29,6 +29,10 @@ install: all
 deb: all
 	@scripts/install-packages deb
 	@packaging/make-deb
+
+image: images
+	@scripts/install-packages image
+	@$(AS_ROOT) packaging/make-image '$(FIRECRACKER)' $(TEMPLATES)
 
 # A home whose kernel and template the demo, the tests and the benchmarks share.
 images: all
@@ -64,7 +68,7 @@ build/node/installed: package-lock.json
 PEERS := $(patsubst tests/system/peers/%.txt,build/peers/%,$(wildcard tests/system/peers/*.txt tests/system/peers/guest/*.txt))
 FULL_PEERS := $(patsubst tests/system/peers/%.txt,build/peers/%,$(wildcard tests/system/peers/full/*.txt))
 
-tools: $(addprefix build/tools/,busybox docker-registry nginx survey survey-musl vim) $(PEERS) build/node/installed
+tools: $(addprefix build/tools/,busybox docker-registry nginx promtool survey survey-musl vim) $(PEERS) build/node/installed
 	@scripts/install-packages test
 
 # Other people's clients and servers, each in a folder. Those with compiled code that tests copy into a guest
@@ -78,6 +82,17 @@ build/peers/%: tests/system/peers/%.txt | build/venv/installed
 # Debian has no S3 server that checks signatures. Without micromamba, its test is skipped.
 build/peers/seaweedfs:
 	if command -v micromamba; then micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge seaweedfs; fi
+
+build/peers/kubernetes:
+	if command -v micromamba; then micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge \
+		etcd kubernetes-client kubernetes-helm kubernetes-server; fi
+
+# Only later releases have a package for it alone.
+build/tools/promtool:
+	$(AS_ROOT) scripts/unpack-tool $(if $(shell apt-cache pkgnames promtool),promtool,prometheus) promtool $@
+
+build/tools/dnsmasq:
+	$(AS_ROOT) scripts/unpack-tool dnsmasq-base dnsmasq $@
 
 build/tools/nginx:
 	$(AS_ROOT) scripts/unpack-tool nginx nginx $@
@@ -119,11 +134,11 @@ format: build/venv/installed build/node/installed
 SANITIZED_PYTEST = AIRLOCK_TEST_SANITIZED=1 $(PYTEST) tests/system $(1) $(if $(ONLY),|| [ $$? = 5 ])
 
 test: LINT_OPTIONS := --quick
-test: lint images tools build/peers/seaweedfs
+test: lint images tools build/peers/seaweedfs build/peers/kubernetes
 	@$(call SANITIZED_PYTEST,-m 'sanitized and not slow and not lengthy')
 	@$(PYTEST) -m 'not slow and not lengthy' tests
 
-test-full: lint images tools $(FULL_PEERS) build/peers/seaweedfs
+test-full: lint images tools $(FULL_PEERS) build/peers/seaweedfs build/peers/kubernetes
 	@scripts/install-packages full
 	@$(call SANITIZED_PYTEST,-m sanitized)
 	@$(PYTEST) tests
@@ -146,6 +161,10 @@ soak: images tools
 
 test-firecracker: images tools build/peers/seaweedfs
 	@$(AS_ROOT) tests/firecracker/run '$(FIRECRACKER)' $(if $(ONLY),-k '$(ONLY)')
+
+test-kubernetes: image tools build/tools/dnsmasq build/peers/seaweedfs build/peers/kubernetes
+	@scripts/install-packages kubernetes
+	@$(AS_ROOT) tests/kubernetes/run $(if $(ONLY),-k '$(ONLY)')
 
 fuzz: sanitized
 	tests/fuzz/run $(FUZZ_SECONDS) $(ONLY)

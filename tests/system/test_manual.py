@@ -14,7 +14,7 @@ pytestmark = pytest.mark.any_vmm
 def test_every_example_names_real_commands_and_options(empty_home):
     commands = re.findall(r"^  ([a-z0-9]+(?: [a-z]+)?) +[A-Z]", empty_home("--help"), re.M)
     text = "".join(block for page in PAGES for block in examples(page)).replace("\\\n", "")
-    lines = re.findall(r"(?:^|[ (])airlock ([^|)\n]*)", text, re.M)
+    lines = re.findall(r"(?:^|(?<!helm install)[ (])airlock ([^|)\n]*)", text, re.M)
     assert len(lines) > 60
     for line in lines:
         command = max((name for name in commands if f"{line} ".startswith(f"{name} ")), key=len)
