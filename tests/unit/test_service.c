@@ -57,7 +57,7 @@ static const Role all_roles[] = {ROLE_NOBODY, ROLE_AGENT, ROLE_APPROVER, ROLE_AD
             assert_fails((call), *role == ROLE_NOBODY ? ERR_UNAUTHENTICATED : -EACCES); \
     }
 
-TEST(each_operation_checks_the_role_itself) {
+FIBER_TEST(each_operation_checks_the_role_itself) {
     _service_ Service *service = new_service();
     json_auto_t *key = json_pack("{ss}", "id", "one"), *object = json_object();
     json_t *out;
@@ -97,6 +97,7 @@ TEST(each_operation_checks_the_role_itself) {
     assert_only_for(MAY_USE, service_open_volume(caller, "x", false, NULL, NULL));
 
     assert_only_for(MAY_APPROVE, service_decide_approval(caller, "x", (ApprovalDecision){}, NULL));
+    assert_only_for(MAY_APPROVE, service_withdraw_answer(caller, FIRST, "x", NULL));
 
     assert_only_for(MAY_MANAGE, service_set_secret(caller, "KEY", object, NULL, NULL, NULL));
     assert_only_for(MAY_MANAGE, service_remove_secret(caller, "KEY", NULL));
