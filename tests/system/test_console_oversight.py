@@ -21,10 +21,11 @@ def allow_last_refusal(page):
     expect(page.get_by_text("in force")).to_be_visible()
 
 
-def test_a_keys_limits_are_shown_kept_and_widened_only_on_purpose(page, own_home, http):
+def test_a_keys_limits_are_shown_kept_and_widened_only_on_purpose(page, own_home, http, tmp_path):
     home, site = own_home, f"api.test:{http.port}"
     home.listen()
-    agent = home.key("worker", "--role=agent", "--allow=cdn.test")
+    (tmp_path / "limits.yaml").write_text("allow: [cdn.test]")
+    agent = home.key("worker", "--role=agent", f"--policy={tmp_path}/limits.yaml")
     sandbox = Sandbox(home, home("create", "--allow=cdn.test", env=agent).strip())
     limits = home.json("inspect", sandbox.id)["key_policy"]
     sign_in(page, home)
@@ -72,7 +73,7 @@ def test_allowing_a_method_or_a_denied_host_and_keeping_a_draft(page, home, http
 
 
 def test_a_card_says_what_it_approves_and_how_it_ended(page, home, https):
-    sandbox = home.create_with(ask=[f"api.test:{https.port}"])
+    sandbox = home.create_with(ask=[{"host": f"api.test:{https.port}", "methods": ["POST"]}])
     post = f"curl -s --data-binary @- https://api.test:{https.port}"
     sign_in(page, home)
     open_tab(page, "Approvals")

@@ -88,7 +88,10 @@ def test_a_tenant_sees_only_its_own(team):
         routes = [(method.upper(), path) for path in paths if "{id}" in path for method in paths[path]]
         assert len(routes) > 20
         for method, path in routes:
-            target = path.format(id=mine, pid=1, port=80, checkpoint="c1", request="a1", stream="sftp") + "?path=a&to=b"
+            target = (
+                path.format(id=mine, pid=1, port=80, checkpoint="c1", request="a1", stream="sftp")
+                + "?path=a&to=b"
+            )
             refusal = 403 if paths[path][method.lower()].get("x-roles") == "operator" else 404
             assert api.call(method, target, bodies.get(path.rpartition("/")[2]), headers)[0] == refusal, path
             api.close()
