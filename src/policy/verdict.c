@@ -167,7 +167,8 @@ static bool git_restricts(const Rule *rule, const Interpretation *view) {
         return has_repository(rule, "/**", view->path) || has_repository(rule, ".git/**", view->path);
     return (view->hides_refs || (view->ref && has_ref(rule, view->ref))) &&
            (has_repository(rule, "/git-receive-pack", view->path) ||
-            has_repository(rule, ".git/git-receive-pack", view->path));
+            has_repository(rule, ".git/git-receive-pack", view->path) ||
+            has_repository(rule, "/.git/git-receive-pack", view->path));
 }
 
 static Verdict judge_one_method(const Candidates *candidates, const Interpretation *view) {

@@ -142,6 +142,8 @@ TEST(whatever_looks_mistyped_can_be_written_when_it_is_meant) {
         {"{host: a.test, paths: ['/%3Aw:/%7Ba%7D']}", "GET a.test /:w:/%7Ba%7D"},
         {"{host: a.test, git: {repos: [all.git], push: [refs/heads/origin/main]}}",
          "POST a.test /all/git-receive-pack refs/heads/origin/main"},
+        {"{host: a.test, git: {repos: [app], push: [main]}}",
+         "POST a.test /app/.git/git-receive-pack refs/heads/main"},
     };
     FOR_EACH(each, meant) {
         _buf_ Buf effective = {};
