@@ -70,8 +70,9 @@ int lane_note_done(Lane *lane, uint64_t dropped, const char *why) {
     move_cursor(lane);
     if (dropped > 0) {
         note_error(lane, why);
-        json_object_set_new(lane->progress, "dropped",
-                            json_integer((json_int_t)json_u64(lane->progress, "dropped") + (json_int_t)dropped));
+        json_object_set_new(
+            lane->progress, "dropped",
+            json_integer((json_int_t)json_u64(lane->progress, "dropped") + (json_int_t)dropped));
     } else {
         lane->failures = 0;
         json_object_del(lane->progress, "error");
