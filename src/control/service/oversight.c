@@ -5,6 +5,7 @@
 #include "launcher/prepare_home.h"
 #include "outbound/connect.h"
 #include "service/oversight/backend.h"
+#include "service/oversight/lane.h"
 
 #define CLAIM_INTERVAL (1 * SEC)
 #define CLAIM_LIFE (30 * SEC) /* longer than a request to a receiver may take */
@@ -88,15 +89,18 @@ int backend_list_subscriptions(Service *service, const char *tenant, json_t **ro
 }
 
 /* A claim is renewed only once a third of it has gone, so that most calls write nothing. */
+/* A replica that has no collector leaves that subscription to one that has. */
 int backend_claim_subscriptions(Service *service, json_t **rows, usec_t *deadline, Error *err) {
     *deadline = after(CLAIM_INTERVAL);
     TRY(QUERY(
         service, NULL, err,
         "UPDATE subscriptions SET holder = $1, held_until = now_usec() + $2 WHERE id IN (SELECT id FROM "
         "subscriptions s "
-        "WHERE held_until < now_usec() + CASE WHEN holder = $1 THEN $2 * 2 / 3 ELSE 0 END "
-        "OR NOT EXISTS (SELECT FROM replicas WHERE id = s.holder AND address <> '') FOR UPDATE SKIP LOCKED)",
-        "[I, I]", as_integer(service->replica), as_integer(CLAIM_LIFE)));
+        "WHERE (tenant <> $3 OR $4) AND (held_until < now_usec() + CASE WHEN holder = $1 THEN $2 * 2 / 3 "
+        "ELSE 0 END "
+        "OR NOT EXISTS (SELECT FROM replicas WHERE id = s.holder AND address <> '')) FOR UPDATE SKIP LOCKED)",
+        "[I, I, s, b]", as_integer(service->replica), as_integer(CLAIM_LIFE), ALL_TENANTS,
+        service->config->otlp.endpoint != NULL));
     return QUERY(service, rows, err,
                  "SELECT id, tenant, name, settings, progress FROM subscriptions WHERE holder = $1", "[I]",
                  as_integer(service->replica));
