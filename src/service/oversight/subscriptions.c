@@ -74,7 +74,9 @@ static void supervise(void *service) {
     run_exactly(service, NULL);
 }
 
+/* The first attempt comes before any request, so that the collector misses none of their records. */
 void subscriptions_start(Service *service) {
+    subscribe_collector(service, NULL);
     fiber_spawn(&oversight_of(service)->tasks, supervise, service);
 }
 
