@@ -1,6 +1,5 @@
 /* `airlock secret ...`. A value is read from stdin, never from the command line, where `ps` would show it. */
 #include <sys/prctl.h>
-#include <termios.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -9,29 +8,17 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/common/args.h"
+#include "cli/common/hidden_input.h"
 #include "cli/common/print.h"
+#include "cli/common/ssh_secret.h"
 #include "client/endpoint.h"
 #include "crypto/primitives.h"
 #include "secret/secret.h"
 
-/* Reads one line with echo off. Ctrl-C ends the line instead of the process, so that echo is restored. */
-static int prompt(const char *name, const struct termios *normal, Buf *value) {
-    struct termios quiet = *normal;
-    quiet.c_lflag = (quiet.c_lflag & ~(tcflag_t)(ECHO | ISIG)) | ECHONL;
-    quiet.c_cc[VEOL] = normal->c_cc[VINTR];
-    tcsetattr(STDIN_FILENO, TCSAFLUSH, &quiet);
-    fprintf(stderr, "Value of %s: ", name);
-    ssize_t n = read(STDIN_FILENO, buf_reserve(value, SECRET_MAX_VALUE), SECRET_MAX_VALUE);
-    int r = n < 0 ? negative_errno() : 0;
-    tcsetattr(STDIN_FILENO, TCSAFLUSH, normal);
-    buf_commit(value, (size_t)MAX(n, 0));
-    return str_has(buf_str(value), (char)normal->c_cc[VINTR]) ? -EINTR : r;
-}
-
 static int read_input(const char *name, Buf *text, Error *err) {
-    struct termios terminal;
-    if (tcgetattr(STDIN_FILENO, &terminal) == 0) {
-        int r = prompt(name, &terminal, text);
+    if (isatty(STDIN_FILENO)) {
+        _free_ char *prompt = xasprintf("Value of %s: ", name);
+        int r = hidden_input_read(STDIN_FILENO, STDERR_FILENO, prompt, text);
         return r < 0 ? fail_code(err, r, "cannot read the secret's value from the terminal") : 0;
     }
     int r = text_read(STDIN_FILENO, (size_t)4 * SECRET_MAX_VALUE, text, err);
@@ -129,6 +116,18 @@ static int describe_kept_names(const Args *args, json_t *request, Error *err) {
     return kept_names_parse(names, &checked, err);
 }
 
+static int describe_ssh(const Args *args, const Destinations *destinations, json_t *request, Error *err) {
+    if (!destinations_are_ssh(destinations))
+        return args_get(args, "known-hosts") || args_get(args, "passphrase-file")
+                   ? fail(err, -EINVAL,
+                          "--known-hosts and --passphrase-file are for an SSH key; give --to HOST=ssh:USER")
+                   : 0;
+    if (isatty(STDIN_FILENO) || args_get(args, "file") || args_get(args, "command") ||
+        args_get(args, "token-url"))
+        return fail(err, -EINVAL, "an SSH key is read from stdin; end the command with < FILE");
+    return ssh_secret_add_pins(args, destinations, request, err);
+}
+
 /* Checks the options before the value is read, so that nobody types a secret in vain. */
 static int describe(const Args *args, json_t *request, Error *err) {
     _strv_ Strv texts = args_all(args, "to");
@@ -142,7 +141,9 @@ static int describe(const Args *args, json_t *request, Error *err) {
         TRY(preset_find(args_get(args, "for"), &(const Preset *){NULL}, err));
     if (!args_get(args, "for") || texts.count > 0)
         TRY(destinations_parse(destinations, &checked, err));
+    TRY(describe_ssh(args, &checked, request, err));
     TRY(describe_kept_names(args, request, err));
+    TRY(option_to_text(args, "tls", request, "tls", err));
     TRY(option_to_text(args, "for", request, "for", err));
     return option_to_text(args, "ttl", request, "ttl", err);
 }
@@ -159,7 +160,9 @@ static int set(const Args *args, Error *err) {
     } else {
         TRY(read_input(name, &input, err));
         TRY(args_get(args, "token-url") ? describe_oauth(args, buf_str(&input), request, err)
-                                        : put_value(request, "value", buf_str(&input), err));
+            : json_object_get(request, "known_hosts")
+                ? ssh_secret_add_key(args, buf_str(&input), request, err)
+                : put_value(request, "value", buf_str(&input), err));
     }
 
     int r = api_call("PUT", path, TAKE(request), &stored, err);
@@ -171,12 +174,16 @@ static int set(const Args *args, Error *err) {
 
 static const Option set_options[] = {
     {"to", 0, "DEST",
-     "send it to HOST[:PORT][/PATH][=FORM]; FORM is bearer, header:NAME, basic:USER, query:NAME, login:FIELD "
-     "or "
-     "aws:REGION/SERVICE; repeatable"},
+     "send it to HOST[:PORT][/PATH][=FORM]; FORM is bearer, header:NAME, basic:USER, query:NAME, "
+     "login:FIELD, "
+     "aws:REGION/SERVICE, ssh:USER, postgres:USER or mysql:USER; repeatable"},
     {"for", 0, "PRESET", "use a preset's destinations and variables: github, anthropic or openai"},
     {"keep", 0, "NAME",
      "do not strip this credential header or parameter when the guest sends it; repeatable"},
+    {"known-hosts", 0, "FILE",
+     "for an SSH key: pin the host keys in this file (default: ~/.ssh/known_hosts); repeatable"},
+    {"passphrase-file", 0, "FILE", "for an SSH key: read its passphrase from this file instead of asking"},
+    {"tls", 0, "HOW", "for PostgreSQL: verified (default), or optional to allow SCRAM without verified TLS"},
     {"ttl", 0, "DURATION", "expire the secret after this long (default: never)"},
     {"file", 0, "PATH", "operator only: read the value from this host file when it is needed"},
     {"command", 0, "SHELL", "operator only: run this host command for the value when it is needed"},

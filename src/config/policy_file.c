@@ -49,6 +49,12 @@ static int set_text(json_t *object, const char *key, YamlNode node, Error *err) 
     return json_object_set_new(object, key, text);
 }
 
+static int set_flag(json_t *object, const char *key, YamlNode node, Error *err) {
+    bool is_true;
+    TRY(yaml_take_flag(node, &is_true, err));
+    return json_object_set_new(object, key, json_boolean(is_true));
+}
+
 #define SETTER(key, how)                                            \
     static int set_##key(void *object, YamlNode node, Error *err) { \
         return how(object, #key, node, err);                        \
@@ -60,20 +66,20 @@ SETTER(methods, set_list)
 SETTER(paths, set_list)
 SETTER(repos, set_list)
 SETTER(push, set_list)
+SETTER(delete, set_flag)
+SETTER(commands, set_list)
+SETTER(forward, set_list)
+SETTER(databases, set_list)
+SETTER(log, set_text)
+SETTER(inspect, set_flag)
 
 static int set_git(void *rule, YamlNode node, Error *err) {
-    static const YamlKey keys[] = {{"repos", set_repos}, {"push", set_push}, {}};
+    static const YamlKey keys[] = {{"repos", set_repos}, {"push", set_push}, {"delete", set_delete}, {}};
     json_t *git = json_object();
     json_object_set_new(rule, "git", git);
     TRY(yaml_apply(node, keys, git, err));
     return json_object_size(git) ? 0
                                  : yaml_fail(node, err, "`git` is empty; write it like {repos: [acme/app]}");
-}
-
-static int set_inspect(void *rule, YamlNode node, Error *err) {
-    bool is_true;
-    TRY(yaml_take_flag(node, &is_true, err));
-    return json_object_set_new(rule, "inspect", json_boolean(is_true));
 }
 
 static int take_rule(void *ret, YamlNode node, Error *err) {
@@ -83,6 +89,10 @@ static int take_rule(void *ret, YamlNode node, Error *err) {
         {"methods", set_methods},
         {"paths", set_paths},
         {"git", set_git},
+        {"commands", set_commands},
+        {"forward", set_forward},
+        {"databases", set_databases},
+        {"log", set_log},
         {"inspect", set_inspect},
         {},
     };

@@ -6,7 +6,8 @@
  * web server (probe.h). Otherwise it is relayed. Either way its audit record is written before any of the
  * guest's bytes leave.
  *
- * A refused connection goes to the HTTP proxy too, which forwards nothing and tells the client why. */
+ * An inspected connection goes to the handler of its protocol (protocols.h). So does a refused one, only so
+ * that the client is told why. */
 #include "gateway/connection.h"
 
 #include <netinet/in.h>
@@ -18,8 +19,10 @@
 #include "gateway/budget.h"
 #include "gateway/dns/name_table.h"
 #include "gateway/dns/server.h"
-#include "gateway/http/proxy.h"
 #include "gateway/probe.h"
+#include "gateway/protocols.h"
+#include "gateway/session.h"
+#include "gateway/ssh/proxy.h"
 #include "gateway/tunnel.h"
 #include "protocol/audit_record.h"
 #include "protocol/guest.h"
@@ -28,7 +31,8 @@
 #define HELLO_WAIT (2 * SEC)
 
 enum {
-    DNS_PORT = 53
+    SSH_PORT = 22,
+    DNS_PORT = 53,
 };
 
 static int find_destination(Flow *flow) {
@@ -42,10 +46,16 @@ static int find_destination(Flow *flow) {
     return 0;
 }
 
+static Protocol protocol_of(const Flow *flow, bool counts_retired) {
+    return credentials_protocol(&flow->gateway->credentials, &flow->gateway->policy, &flow->host, flow->port,
+                                counts_retired);
+}
+
 static Handling handling_of(const Flow *flow, const Verdict *verdict) {
     if (verdict->inspection)
         return verdict->inspection == INSPECT_YES ? HANDLING_INSPECT : HANDLING_RELAY;
-    if (credentials_need_inspection(&flow->gateway->credentials, &flow->gateway->policy, &flow->host,
+    if (protocol_of(flow, false) != PROTOCOL_HTTP ||
+        credentials_need_inspection(&flow->gateway->credentials, &flow->gateway->policy, &flow->host,
                                     flow->port))
         return HANDLING_INSPECT;
     if (!verdict->condition)
@@ -70,13 +80,14 @@ static int recheck(void *subject, Error *err) {
                                 (verdict.action == ACTION_ASK && !flow->is_approved)))
         return fail(err, -EACCES, "the policy or a secret has changed for %s:%u; connect again",
                     flow->host.name, flow->port);
-    return 0;
+    return flow->session ? session_recheck(flow->session, err) : 0;
 }
 
 /* A copy of what is needed from the Verdict, since the policy may be replaced while the flow yields. */
 typedef struct {
     json_t *record;
-    char *condition; /* the text of a rule that only inspection can enforce, or NULL */
+    char *condition;  /* the text of a rule that only inspection can enforce, or NULL */
+    bool may_sign_in; /* that rule could be enforced with an SSH key or a database's password */
     bool must_ask;
     bool is_allowed_outright; /* by an allow rule, so it may be dialled without approval */
     bool has_wildcard;        /* the guest chose the name */
@@ -89,7 +100,9 @@ static void decision_free(Decision *decision) {
 }
 
 static int refuse_unenforceable(const Flow *flow, const Decision *decision, ServerKind server, Error *err) {
-    const char *why = "it is not a web server";
+    const char *why = decision->may_sign_in
+                          ? "it is not a web server, and the gateway has no secret to sign in with there"
+                          : "it is not a web server";
     if (server == SERVER_CLIENT_CERTIFICATE)
         why = "it wants a client certificate";
     else if (server != SERVER_OTHER)
@@ -97,11 +110,18 @@ static int refuse_unenforceable(const Flow *flow, const Decision *decision, Serv
     return fail(err, -EACCES, "the rule %.250s cannot be enforced on %s:%u, as %s; %s", decision->condition,
                 flow->host.name, flow->port, why,
                 flow->handling == HANDLING_WEB_ONLY ? "to exempt that port, allow it with `inspect: false`"
+                : decision->may_sign_in             ? "give the sandbox one, or remove the rule's conditions"
                                                     : "keep conditions to the ports of web servers");
 }
 
 /* Returns 1 to inspect the connection, or 0 to relay it. */
 static int choose_inspection(Flow *flow, Decision *decision, Error *err) {
+    if (flow->protocol != PROTOCOL_HTTP) {
+        json_object_set_new(decision->record, "protocol", json_string(protocol_names[flow->protocol]));
+        return 1;
+    }
+    if (decision->may_sign_in && protocol_of(flow, true) != PROTOCOL_HTTP)
+        return refuse_unenforceable(flow, decision, SERVER_OTHER, err);
     if (flow->handling == HANDLING_INSPECT) {
         /* If the server is meant to speak first, the client would wait forever and never learn why. */
         bool may_listen = decision->condition && decision->is_allowed_outright && !port_is_web(flow->port);
@@ -139,6 +159,12 @@ static int admit(Flow *flow, Decision *decision, Error *err) {
     return 0;
 }
 
+/* A secret that has been withdrawn still shows which protocol the client speaks. */
+static void explain_refusal(Flow *flow) {
+    if (rate_limit_wait(&flow->gateway->cheap_events) == 0)
+        protocol_handlers[protocol_of(flow, true)].refuse(flow);
+}
+
 /* Records the refusal of a connection that the policy itself allows, and explains it to the client.
  * `approval` may be NULL. */
 static int refuse_connection(Flow *flow, json_t *approval, const Error *why) {
@@ -147,8 +173,8 @@ static int refuse_connection(Flow *flow, json_t *approval, const Error *why) {
     flow_record(flow, "connection", fields, NULL);
     flow->is_denied = flow->refuses_all = true;
     flow->denial = *why;
-    if (buf_len(&flow->guest.in) == 0 && rate_limit_wait(&flow->gateway->cheap_events) == 0)
-        proxy_serve(flow, &(Error){});
+    if (buf_len(&flow->guest.in) == 0)
+        explain_refusal(flow);
     return 0;
 }
 
@@ -181,18 +207,20 @@ static int handle(Flow *flow, Error *err) {
         flow->is_denied = true;
         verdict_explain(&verdict, &query, &missing_rule, &flow->denial);
         flow_record(flow, "connection", refusal_fields(&flow->denial, buf_str(&missing_rule)), NULL);
-        if (rate_limit_wait(&gateway->cheap_events) == 0)
-            proxy_serve(flow, err);
+        explain_refusal(flow);
         return 0;
     }
 
     flow->is_allowed = true;
     flow->handling = handling_of(flow, &verdict);
     flow->is_inspected = flow->handling == HANDLING_INSPECT;
+    flow->protocol = flow->is_inspected ? protocol_of(flow, false) : PROTOCOL_HTTP;
     PatternKind kind = verdict.rule->pattern.kind;
     _cleanup_(decision_free) Decision decision = {
         .record = json_pack("{ss, so}", "verdict", "allow", "rule", audit_text(str_from(verdict.rule->text))),
         .condition = verdict.condition ? xstrdup(verdict.condition->text) : NULL,
+        .may_sign_in = verdict.condition &&
+                       (rule_needs_sign_in(verdict.condition) || verdict.condition->repositories.count),
         .must_ask = verdict.action == ACTION_ASK,
         .is_allowed_outright = verdict.rule->action == ACTION_ALLOW,
         .has_wildcard = kind == PATTERN_ANY || kind == PATTERN_SUBDOMAINS,
@@ -204,7 +232,8 @@ static int handle(Flow *flow, Error *err) {
     }
     TRY(r);
     TRY(flow_record(flow, "connection", json_incref(decision.record), err));
-    return flow->is_inspected ? proxy_serve(flow, err) : relay(flow, decision.upstream, err);
+    return flow->is_inspected ? protocol_handlers[flow->protocol].serve(flow, err)
+                              : relay(flow, decision.upstream, err);
 }
 
 /* Upstreams are closed on this fiber, so that they are gone by the time in_flight_recheck() returns. */
@@ -231,6 +260,8 @@ void connection_serve(void *gateway, int fd) {
     if (find_destination(&flow) == 0) {
         if (flow.port == DNS_PORT && streq(flow.host.name, GATEWAY_ADDRESS))
             dns_serve_tcp(&flow);
+        else if (flow.port == SSH_PORT && streq(flow.host.name, GATEWAY_ADDRESS))
+            ssh_proxy_show_host_key(&flow);
         else
             run_in_flight(&flow);
     }

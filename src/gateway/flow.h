@@ -21,7 +21,9 @@ typedef struct Flow {
     InFlight in_flight;
     UpstreamPool upstreams;
     Handling handling;
-    bool is_allowed; /* the policy allowed it, or asked for approval, when it began */
+    Protocol protocol;       /* which is spoken if it is inspected */
+    struct Session *session; /* while the gateway signs in, or has, for a protocol other than HTTP */
+    bool is_allowed;         /* the policy allowed it, or asked for approval, when it began */
     bool is_inspected;
     bool needs_name;  /* require SNI: without it, the upstream routes to a web server */
     bool is_approved; /* the whole connection is approved, or is waiting for that */

@@ -7,7 +7,9 @@
  *   probe.c        finds out whether the port has a web server, if the policy does not say
  *   tunnel.c       relays bytes without reading them
  *   tls/           terminates the guest's TLS, and verifies the upstream's
- *   http/          authorizes and forwards each request of an inspected connection
+ *   protocols.c    hands an inspected connection to one of the next two
+ *   http/          authorizes and forwards each request
+ *   ssh/, postgres/, mysql/   sign in for the guest, and authorize what it does, through session.c
  *   credentials/   puts secrets and session cookies into a request
  *   redact/        takes them out of the response
  *   upstream.c     gets sockets from the dialer, and reuses them
@@ -35,6 +37,7 @@ typedef struct {
     Policy policy;
     Credentials credentials;
     Cookies cookies;
+    char *ssh_host_key;   /* for the guest; NULL until the sandbox has had an SSH key */
     bool has_credentials; /* the current vault connection has sent them */
     bool is_configured;   /* by the current server connection */
     AuditWriter audit;

@@ -5,6 +5,7 @@
  * connections are accepted only once both have happened. */
 #include "gateway/main.h"
 
+#include "base/alloc.h"
 #include "base/fd.h"
 #include "gateway/budget.h"
 #include "gateway/connection.h"
@@ -27,6 +28,8 @@ static int receive_secrets(void *context, Message *request, Message *reply, Erro
     gateway->has_credentials = false;
     TRY(credentials_load(&gateway->credentials, json_object_get(request->body, "secrets"), err));
     TRY(cookies_load(&gateway->cookies, json_text(request->body, "jar_key"), &gateway->credentials, err));
+    if (!gateway->ssh_host_key && *json_text(request->body, "ssh_host_key"))
+        gateway->ssh_host_key = xstrdup(json_text(request->body, "ssh_host_key"));
     gateway->has_credentials = true;
     cond_broadcast(&gateway->changed);
     expiry_timer_reschedule(&gateway->secret_expiry);

@@ -20,6 +20,19 @@ int tunnel_check_name(Tunnel *tunnel, Error *err) {
     return r > 0 && buf_len(&name) > 0 ? tls_check_name(&flow->host, buf_str(&name), err) ?: 1 : r;
 }
 
+static int scan(Tunnel *tunnel, bool is_up, const Buf *in, Error *err) {
+    return tunnel->scan ? tunnel->scan(tunnel->context, is_up, buf_str(in), err) : (int)buf_len(in);
+}
+
+static void move_some(Buf *out, Buf *in, size_t count) {
+    if (count == buf_len(in)) {
+        buf_move(out, in);
+        return;
+    }
+    buf_append(out, str_head(buf_str(in), count));
+    buf_consume(in, count);
+}
+
 static int pass_up(Tunnel *tunnel, Buf *in, Buf *out, Error *err) {
     if (tunnel->checks_name && TRY(tunnel_check_name(tunnel, err)) == 0)
         return 0;
@@ -29,20 +42,22 @@ static int pass_up(Tunnel *tunnel, Buf *in, Buf *out, Error *err) {
             "%s:%u did not answer as a web server, but the client speaks HTTP; give its rule `inspect: "
             "true`",
             tunnel->flow->host.name, tunnel->flow->port);
-    TRY(budget_spend(tunnel->flow->gateway, BUDGET_UPLOAD, buf_len(in), err));
-    tunnel->up += buf_len(in);
-    buf_move(out, in);
+    size_t count = (size_t)TRY(scan(tunnel, true, in, err));
+    TRY(budget_spend(tunnel->flow->gateway, BUDGET_UPLOAD, count, err));
+    tunnel->up += count;
+    move_some(out, in, count);
     return 0;
 }
 
 static int pass_down(Tunnel *tunnel, Buf *in, Buf *out, Error *err) {
     if (tunnel->before_down)
         TRY(tunnel->before_down(tunnel->context, err));
-    TRY(budget_spend(tunnel->flow->gateway, BUDGET_DOWNLOAD, buf_len(in), err));
-    tunnel->down += buf_len(in);
+    size_t count = (size_t)TRY(scan(tunnel, false, in, err));
+    TRY(budget_spend(tunnel->flow->gateway, BUDGET_DOWNLOAD, count, err));
+    tunnel->down += count;
     if (tunnel->frames)
         return websocket_filter_pass(tunnel->frames, in, out, err);
-    buf_move(out, in);
+    move_some(out, in, count);
     return 0;
 }
 

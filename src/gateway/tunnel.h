@@ -1,5 +1,5 @@
 /* Copies bytes both ways between the guest and an upstream, and counts them against the budget. It serves
- * relayed connections and WebSockets. */
+ * relayed connections, WebSockets and databases. */
 #pragma once
 
 #include "gateway/flow.h"
@@ -13,6 +13,10 @@ typedef struct {
     RequestLine *first_line;                       /* if set, refuse a client that speaks HTTP */
     WebSocketFilter *frames;                       /* if set, redact what the upstream sends */
     int (*before_down)(void *context, Error *err); /* if set, can refuse incoming bytes */
+
+    /* If set, returns how many of the bytes may pass now, and is shown the rest again with more. It may
+     * yield. */
+    int (*scan)(void *context, bool is_up, Str bytes, Error *err);
     void *context;
     uint64_t up, down;
     int result;

@@ -9,8 +9,42 @@
 enum {
     LENGTH_DIGITS = 4,
     MAX_REF = 1024,
+    MAX_REPOSITORY = 512,
     BAND_SIZE = 32 * KIB,
 };
+
+/* git-lfs adds ".git" to a remote that lacks it. Servers choose where their objects are, so this has the
+ * places that GitLab, Gitea and their like use too. */
+static GitService lfs_service(Str method, Str path, Str query, Str *repository) {
+    static const Str roots[] = {STR(".git/info/lfs/"), STR(".git/gitlab-lfs/")};
+    static const struct {
+        const char *method, *glob;
+        GitService service;
+        bool has_query;
+    } shapes[] = {
+        {"POST", "/objects/batch", GIT_LFS_BATCH},   {"GET", "/objects/*", GIT_LFS_DOWNLOAD},
+        {"GET", "/objects/*/*", GIT_LFS_DOWNLOAD},   {"GET", "/locks", GIT_LFS_DOWNLOAD, true},
+        {"POST", "/locks/verify", GIT_PUSH}, /* changes nothing, and comes before each push */
+        {"PUT", "/objects/*", GIT_LFS_UPLOAD},       {"PUT", "/objects/*/*", GIT_LFS_UPLOAD},
+        {"POST", "/**/verify", GIT_LFS_UPLOAD},      {"POST", "/locks", GIT_LFS_UPLOAD},
+        {"POST", "/locks/*/unlock", GIT_LFS_UPLOAD},
+    };
+    FOR_EACH(root, roots) {
+        const char *found = path.len ? memmem(path.ptr, path.len, root->ptr, root->len) : NULL;
+        if (!found)
+            continue;
+        Str name = str_head(path, (size_t)(found - path.ptr)),
+            rest = str_skip(path, name.len + root->len - 1);
+        FOR_EACH(shape, shapes) {
+            if (str_equal(method, str_from(shape->method)) && (query.len == 0 || shape->has_query) &&
+                path_matches_glob(str_from(shape->glob), rest, false)) {
+                *repository = name;
+                return shape->service;
+            }
+        }
+    }
+    return GIT_NONE;
+}
 
 GitService git_service(Str method, Str path, Str query, Str *repository) {
     static const struct {
@@ -30,7 +64,72 @@ GitService git_service(Str method, Str path, Str query, Str *repository) {
             return shape->service;
         }
     }
-    return GIT_NONE;
+    return lfs_service(method, path, query, repository);
+}
+
+/* Go's servers match a key in any case, even outside ASCII. Rails reads a body of another type as a form. */
+bool git_batch_only_downloads(const HttpHead *request, Str body) {
+    json_auto_t *batch = NULL;
+    Str type, parameters;
+    str_cut(http_field(request, STR("Content-Type")), ';', &type, &parameters);
+    if (!str_equal(type, STR("application/vnd.git-lfs+json")) ||
+        http_field_count(request, STR("Content-Type")) > 1 ||
+        http_field(request, STR("Content-Encoding")).ptr || json_parse_object(body, &batch, NULL) < 0)
+        return false;
+    const char *key;
+    json_t *value;
+    json_object_foreach(batch, key, value)
+        if (key[strspn(key, "abcdefghijklmnopqrstuvwxyz_")])
+            return false;
+    return streq(json_text(batch, "operation"), "download");
+}
+
+/* Git quotes the path, and git-lfs may not. Nothing that a shell or git itself would expand is accepted. */
+static bool take_repository(Str path, GitCommand *command) {
+    bool is_quoted = str_strip_prefix(&path, STR("'"));
+    if ((is_quoted && !str_strip_suffix(&path, STR("'"))) || path.len > MAX_REPOSITORY || !str_is_utf8(path))
+        return false;
+    for (size_t i = 0; i < path.len; i++)
+        if (!str_is_word((Str){&path.ptr[i], 1}, "/-_.~+@%") &&
+            !(is_quoted && (path.ptr[i] == ' ' || (uint8_t)path.ptr[i] >= 0x80)))
+            return false;
+
+    command->is_rooted = str_strip_prefix(&path, STR("/"));
+    command->is_rooted |= !str_strip_prefix(&path, STR("~/")) && path.len > 0 && path.ptr[0] == '~';
+    str_strip_suffix(&path, STR("/"));
+    str_strip_suffix(&path, STR("/.git"));
+    command->repository = path;
+    for (bool has_more = true; has_more;) {
+        Str segment;
+        has_more = str_cut(path, '/', &segment, &path);
+        if (segment.len == 0 || str_equal(segment, STR(".")) || str_equal(segment, STR("..")))
+            return false;
+    }
+    return command->repository.ptr[0] != '-';
+}
+
+GitCommand git_parse_command(Str text) {
+    static const struct {
+        const char *before, *after;
+        GitService service;
+    } shapes[] = {
+        {"git-upload-pack ", "", GIT_FETCH},
+        {"git upload-pack ", "", GIT_FETCH},
+        {"git-receive-pack ", "", GIT_PUSH},
+        {"git receive-pack ", "", GIT_PUSH},
+        {"git-lfs-authenticate ", " download", GIT_LFS_DOWNLOAD},
+        {"git-lfs-authenticate ", " upload", GIT_LFS_UPLOAD},
+        {"git-lfs-transfer ", " download", GIT_LFS_DOWNLOAD},
+        {"git-lfs-transfer ", " upload", GIT_LFS_UPLOAD},
+    };
+    FOR_EACH(shape, shapes) {
+        GitCommand command = {shape->service};
+        Str path = text;
+        if (str_strip_prefix(&path, str_from(shape->before)) &&
+            str_strip_suffix(&path, str_from(shape->after)) && take_repository(path, &command))
+            return command;
+    }
+    return (GitCommand){};
 }
 
 bool git_may_push(const HttpHead *request) {
@@ -57,18 +156,22 @@ bool git_ref_matches(const char *pattern, const char *ref, bool any_case) {
     return fnmatch(whole, ref, any_case ? FNM_CASEFOLD : 0) == 0;
 }
 
-static bool take_object_id(Str *line) {
+static bool take_object_id(Str *line, bool *is_zero) {
     Str id;
     str_cut(*line, ' ', &id, line);
-    for (size_t i = 0; i < id.len; i++)
+    *is_zero = true;
+    for (size_t i = 0; i < id.len; i++) {
         if (hex_digit(id.ptr[i]) < 0)
             return false;
+        *is_zero &= id.ptr[i] == '0';
+    }
     return id.len == 40 || id.len == 64;
 }
 
 /* Returns what is wrong with it, if anything. */
 static const char *take_command(Str line, GitPush *push) {
     Str capabilities;
+    bool is_zero;
     str_strip_suffix(&line, STR("\n"));
     str_cut(line, '\0', &line, &capabilities);
     for (Str name; str_next(&capabilities, ' ', &name);) {
@@ -78,14 +181,30 @@ static const char *take_command(Str line, GitPush *push) {
     if (str_equal(line, STR("push-cert")))
         return "it is signed";
     if (str_strip_prefix(&line, STR("shallow ")))
-        return take_object_id(&line) && line.len == 0 ? NULL : "a line of it is malformed";
+        return take_object_id(&line, &is_zero) && line.len == 0 ? NULL : "a line of it is malformed";
     for (int ids = 2; ids > 0; ids--)
-        if (!take_object_id(&line))
+        if (!take_object_id(&line, &is_zero))
             return "a line of it is malformed";
     if (!git_is_ref(line) || !str_equal(str_head(line, 5), STR("refs/")))
         return "it names a malformed ref";
     strv_add(&push->refs, line);
+    buf_put_uint(&push->is_deletion, is_zero, 1);
     return NULL;
+}
+
+void git_push_free(GitPush *push) {
+    strv_free(&push->refs);
+    buf_free(&push->is_deletion);
+}
+
+json_t *git_push_describe(const GitPush *push, size_t limit) {
+    Strv refs = {push->refs.items, MIN(push->refs.count, limit)};
+    _strv_ Strv deleted = {};
+    for (size_t i = 0; i < push->refs.count && deleted.count < limit; i++)
+        if (git_push_deletes(push, i))
+            STRV_ADD(&deleted, push->refs.items[i]);
+    return json_pack("{so*, so*}", "refs", refs.count ? json_from_strv(&refs) : NULL, "deletes",
+                     deleted.count ? json_from_strv(&deleted) : NULL);
 }
 
 static int take_length(Reader *reader) {

@@ -82,10 +82,10 @@ void policy_add_warnings(const Policy *policy, json_t *warnings) {
         if (!guard)
             continue;
         json_array_append_new(
-            warnings,
-            json_sprintf("the rule %s also holds on %s, so all but a web server is refused there; give "
-                         "it `inspect: false` to exempt it, or `inspect: true` if it is one",
-                         guard->text, rule->text));
+            warnings, json_sprintf("the rule %s also holds on %s, so all but a web server is refused there, "
+                                   "unless a secret signs in; give "
+                                   "it `inspect: false` to exempt it, or `inspect: true` if it is one",
+                                   guard->text, rule->text));
         return;
     }
 }
@@ -204,7 +204,8 @@ int policy_add_rule(Policy *policy, Action action, const json_t *item, const jso
     _cleanup_(rule_freep) Rule *checked = NULL;
     TRY(parse(&(Source){action, item, is_stored, "*"}, &checked, err));
     bool only_downloads = action == ACTION_ALLOW && streq(name.ptr, PACKAGES_GROUP) &&
-                          checked->methods.count == 0 && checked->repositories.count == 0;
+                          checked->methods.count == 0 && checked->repositories.count == 0 &&
+                          !rule_needs_sign_in(checked);
     if (only_downloads && forbids_inspection(checked) && !is_stored)
         return fail(err, -EINVAL,
                     "group:packages allows only downloads, so its requests must be inspected; remove "

@@ -117,6 +117,27 @@ static int normalize_branch(Str text, Buf *out, Error *err) {
     return 0;
 }
 
+static int normalize_text(Str text, Buf *out, Error *err) {
+    if (text.len == 0 || str_has_control(text))
+        return fail(err, -EINVAL, "an item is empty, or holds a control character; write one line of text");
+    buf_append(out, text);
+    return 0;
+}
+
+static int normalize_forward(Str text, Buf *out, Error *err) {
+    FOR_EACH(kind, ((const char *[]){FORWARD_LOCAL, FORWARD_REMOTE, FORWARD_AGENT, FORWARD_X11}))
+        if (str_equal(text, str_from(*kind)))
+            return normalize_text(text, out, err);
+    Host host;
+    uint16_t port;
+    if (authority_parse(text, 0, &host, &port, NULL) < 0 || port == 0)
+        return fail(err, -EINVAL,
+                    "\"%.*s\" cannot be forwarded; write local, remote, agent, x11 or HOST:PORT",
+                    STR_ARG(text));
+    buf_printf(out, "%s:%u", host.name, port);
+    return 0;
+}
+
 /* An empty list is an error, as it would read as "none" and mean "any". */
 static int take_list(const json_t *array, const char *name, int (*normalize)(Str, Buf *, Error *), Strv *out,
                      Error *err) {
@@ -135,9 +156,26 @@ static int take_list(const json_t *array, const char *name, int (*normalize)(Str
     return 0;
 }
 
+static int take_deletions(bool is_true, Rule *rule, Error *err) {
+    if (rule->action == ACTION_ALLOW) {
+        rule->deletions = is_true ? DELETIONS_TOO : DELETIONS_NEVER;
+        return 0;
+    }
+    rule->deletions = DELETIONS_ONLY;
+    return is_true ? 0
+                   : fail(err, -EINVAL,
+                          "`delete: false` belongs in an allow rule; to match only deletions here, write "
+                          "`delete: true`");
+}
+
 static int parse_git(json_t *git, Rule *rule, Error *err) {
     json_t *repositories = NULL, *pushes = NULL;
-    TRY(json_extract(git, err, "{s?o, s?o !}", "repos", &repositories, "push", &pushes));
+    int deletes = -1;
+    TRY(json_extract(git, err, "{s?o, s?o, s?b !}", "repos", &repositories, "push", &pushes, "delete",
+                     &deletes));
+    TRY(deletes < 0 ? 0 : take_deletions(deletes, rule, err));
+    if (rule->deletions == DELETIONS_ONLY && !pushes)
+        STRV_ADD(&rule->pushes, "refs/*");
     if (rule_has_conditions(rule))
         return fail(err, -EINVAL, "a git rule takes no methods or paths; give those a rule of their own");
     TRY(take_list(repositories, "repos", normalize_repository, &rule->repositories, err));
@@ -148,11 +186,42 @@ static int parse_git(json_t *git, Rule *rule, Error *err) {
     return take_list(pushes, "push", normalize_branch, &rule->pushes, err);
 }
 
+static int parse_ssh(json_t *commands, json_t *forwards, Rule *rule, Error *err) {
+    if (commands && rule_has_conditions(rule))
+        return fail(err, -EINVAL, "`commands` goes with no other condition; give it a rule of its own");
+    if (commands && rule->action == ACTION_DENY)
+        return fail(
+            err, -EINVAL,
+            "a shell can spell a command in many ways, so none can be denied; list those that are allowed");
+    if (forwards && (rule->action != ACTION_ALLOW || rule->methods.count || rule->paths.count))
+        return fail(err, -EINVAL, "`forward` belongs in an allow rule for SSH; remove it, or move it to one");
+    TRY(take_list(commands, "commands", normalize_text, &rule->commands, err));
+    return take_list(forwards, "forward", normalize_forward, &rule->forwards, err);
+}
+
+static int parse_databases(json_t *databases, const char *log, Rule *rule, Error *err) {
+    if ((databases || log) && (rule_has_conditions(rule) || rule->forwards.count))
+        return fail(err, -EINVAL,
+                    "`databases` and `log` go with no other condition; give them a rule of their own");
+    if (log && !streq(log, "statements"))
+        return fail(err, -EINVAL, "\"%.100s\" cannot be logged; write `log: statements`", log);
+    if (log && rule->action == ACTION_DENY)
+        return fail(err, -EINVAL, "a deny rule lets no statement through; remove `log`");
+    rule->logs_statements = log;
+    if (log && !databases)
+        STRV_ADD(&rule->databases, "*");
+    return take_list(databases, "databases", normalize_text, &rule->databases, err);
+}
+
 static int parse_conditions(json_t *item, Rule *rule, Error *err) {
-    json_t *methods = NULL, *paths = NULL, *git = NULL, *port = NULL;
+    json_t *methods = NULL, *paths = NULL, *git = NULL, *port = NULL, *commands = NULL, *forwards = NULL,
+           *databases = NULL;
+    const char *log = NULL;
     int inspect = -1;
-    TRY(json_extract(item, err, "{ss, s?o, s?o, s?o, s?o, s?b !}", "host", &(const char *){NULL}, "port",
-                     &port, "methods", &methods, "paths", &paths, "git", &git, "inspect", &inspect));
+    TRY(json_extract(item, err, "{ss, s?o, s?o, s?o, s?o, s?o, s?o, s?o, s?s, s?b !}", "host",
+                     &(const char *){NULL}, "port", &port, "methods", &methods, "paths", &paths, "git", &git,
+                     "commands", &commands, "forward", &forwards, "databases", &databases, "log", &log,
+                     "inspect", &inspect));
     if (port && rule->ports != PORTS_WEB)
         return fail(err, -EINVAL, "the rule names its port twice; keep one");
     if (port) {
@@ -165,11 +234,15 @@ static int parse_conditions(json_t *item, Rule *rule, Error *err) {
     TRY(take_list(paths, "paths", normalize_path, &rule->paths, err));
     if (git)
         TRY(parse_git(git, rule, err));
+    TRY(parse_ssh(commands, forwards, rule, err));
+    TRY(parse_databases(databases, log, rule, err));
+    if ((rule_needs_sign_in(rule) || forwards) && rule->ports == PORTS_WEB && rule->action == ACTION_ALLOW)
+        return fail(err, -EINVAL, "a rule with no port opens only 80 and 443; write the host as HOST:PORT");
 
     rule->inspection = inspect < 0 ? INSPECT_UNSAID : inspect ? INSPECT_YES : INSPECT_NO;
     if (rule->inspection == INSPECT_NO && rule_has_conditions(rule))
         return fail(err, -EINVAL,
-                    "with `inspect: false` no request is read, so methods, paths and git rules cannot be "
+                    "with `inspect: false` no request is read, so the rule's conditions cannot be "
                     "enforced; remove one or the other");
     if (inspect >= 0 && rule->action == ACTION_DENY)
         return fail(err, -EINVAL, "a deny rule cannot set inspection; remove `inspect`");
@@ -188,6 +261,14 @@ static json_t *describe_methods(const Strv *methods) {
     return list;
 }
 
+static json_t *describe_git(const Rule *rule) {
+    if (rule->repositories.count == 0)
+        return NULL;
+    return json_pack("{so, so*, so*}", "repos", json_from_strv(&rule->repositories), "push",
+                     list_or_nothing(&rule->pushes), "delete",
+                     rule->deletions ? json_boolean(rule->deletions == DELETIONS_ONLY) : NULL);
+}
+
 static char *describe(const Rule *rule, const char *group) {
     _buf_ Buf hosts = {}, text = {};
     PatternText pattern = pattern_format(&rule->pattern);
@@ -195,15 +276,14 @@ static char *describe(const Rule *rule, const char *group) {
                group ?: pattern.text);
     if (!group && rule->ports != PORTS_WEB)
         buf_printf(&hosts, rule->ports == PORTS_ANY ? ":*" : ":%u", rule->port);
-    if (!rule_has_conditions(rule) && !rule->inspection)
+    if (!rule_has_conditions(rule) && !rule->inspection && rule->forwards.count == 0)
         return str_dup(buf_str(&hosts));
 
     json_auto_t *item = json_pack(
-        "{ss, so*, so*, so*, so*}", "host", buf_cstr(&hosts), "methods", describe_methods(&rule->methods),
-        "paths", list_or_nothing(&rule->paths), "git",
-        rule->repositories.count ? json_pack("{so, so*}", "repos", json_from_strv(&rule->repositories),
-                                             "push", list_or_nothing(&rule->pushes))
-                                 : NULL,
+        "{ss, so*, so*, so*, so*, so*, so*, ss*, so*}", "host", buf_cstr(&hosts), "methods",
+        describe_methods(&rule->methods), "paths", list_or_nothing(&rule->paths), "git", describe_git(rule),
+        "commands", list_or_nothing(&rule->commands), "forward", list_or_nothing(&rule->forwards),
+        "databases", list_or_nothing(&rule->databases), "log", rule->logs_statements ? "statements" : NULL,
         "inspect", rule->inspection ? json_boolean(rule->inspection == INSPECT_YES) : NULL);
     rule_write(&text, item);
     return str_dup(buf_str(&text));
@@ -235,6 +315,9 @@ void rule_free(Rule *rule) {
     strv_free(&rule->paths);
     strv_free(&rule->repositories);
     strv_free(&rule->pushes);
+    strv_free(&rule->commands);
+    strv_free(&rule->forwards);
+    strv_free(&rule->databases);
     free(rule);
 }
 
@@ -266,7 +349,7 @@ void rule_write(Buf *out, const json_t *item) {
 }
 
 bool rule_has_conditions(const Rule *rule) {
-    return rule->methods.count || rule->paths.count || rule->repositories.count;
+    return rule->methods.count || rule->paths.count || rule->repositories.count || rule_needs_sign_in(rule);
 }
 
 bool rule_has_port(const Rule *rule, uint16_t port) {

@@ -37,6 +37,19 @@ typedef enum {
     INSPECT_NO,
 } Inspection;
 
+/* Whether a git rule covers the pushes that delete a ref. */
+typedef enum {
+    DELETIONS_TOO,
+    DELETIONS_NEVER, /* an allow rule with `delete: false` */
+    DELETIONS_ONLY,  /* a deny or ask rule with `delete: true` */
+} Deletions;
+
+/* The items of `forward`. Any other is a HOST:PORT, and opens local forwarding to there alone. */
+#define FORWARD_LOCAL "local"
+#define FORWARD_REMOTE "remote"
+#define FORWARD_AGENT "agent"
+#define FORWARD_X11 "x11"
+
 typedef struct Rule {
     Action action;
     char *text; /* the canonical form, which parses back to the same rule */
@@ -45,10 +58,14 @@ typedef struct Rule {
     uint16_t port;
     Inspection inspection;
     Strv methods, paths, repositories, pushes; /* a git rule has repositories */
-    bool only_downloads;                       /* its conditions come from the group `packages` */
-    bool is_tightened;                         /* it is stricter than when it was stored */
-    size_t position;                           /* in its policy */
-    const struct Rule *next;                   /* with the same pattern */
+    Deletions deletions;
+    Strv commands, forwards; /* over SSH */
+    Strv databases;
+    bool logs_statements;
+    bool only_downloads;     /* its conditions come from the group `packages` */
+    bool is_tightened;       /* it is stricter than when it was stored */
+    size_t position;         /* in its policy */
+    const struct Rule *next; /* with the same pattern */
 } Rule;
 
 /* The text that names the hosts in `item`, which is a string or an object. */
@@ -63,8 +80,14 @@ DEFINE_CLEANUP(Rule *, rule_free)
 /* Appends `item` as one line of YAML. */
 void rule_write(Buf *out, const json_t *item);
 
-/* Whether it names methods, paths or repositories, which can be enforced only by inspection. */
+/* Whether it names methods, paths, repositories, commands or databases, which can be enforced only by
+ * inspection. */
 bool rule_has_conditions(const Rule *rule);
+
+/* Whether its conditions can be enforced only on a connection that the gateway has signed in for. */
+static inline bool rule_needs_sign_in(const Rule *rule) {
+    return rule->commands.count || rule->databases.count;
+}
 
 /* With port 0, whether it has every port. */
 bool rule_has_port(const Rule *rule, uint16_t port);

@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "policy/git.h"
+#include "policy/operation.h"
 #include "policy/path.h"
 #include "policy/policy.h"
 
@@ -114,6 +115,29 @@ static void add_request(json_t *endpoint, const char *hosts, const json_t *recor
     }
 }
 
+/* A sign-in over SSH needs no rule of its own. What a rule cannot spell, such as a shell, takes "*". */
+static void add_operation(json_t *endpoint, const char *hosts, const json_t *record) {
+    static const struct {
+        const char *field;
+        OperationKind kind;
+    } kinds[] = {
+        {"command", OPERATION_COMMAND}, {"forward", OPERATION_FORWARD}, {"database", OPERATION_DATABASE}};
+    FOR_EACH(each, kinds) {
+        const Operation operation = {each->kind, json_text(record, each->field)};
+        const char *key = operation_key(&operation);
+        bool is_forward = each->kind == OPERATION_FORWARD;
+        json_t *rule = json_object_get(record, each->field)
+                           ? rule_for(endpoint, hosts, outcome_of(record), is_forward ? "commands" : key)
+                           : NULL;
+        if (!rule || json_array_size(json_object_get(rule, key)) == RULE_MAX_ITEMS)
+            continue;
+        if (is_forward && !json_object_get(rule, "commands")) /* alone, `forward` allows every command too */
+            add_once(member(rule, "commands", json_array), STR("exit"));
+        add_once(member(rule, key, json_array),
+                 str_from(operation_is_plain(&operation) ? operation.text : "*"));
+    }
+}
+
 static void add_connection(json_t *endpoint, const char *hosts, const json_t *record) {
     bool is_relayed = json_is_false(json_object_get(record, "inspected"));
     if (!is_relayed && !streq(json_text(record, "verdict"), "deny"))
@@ -140,12 +164,17 @@ void suggestion_add(Suggestion *suggestion, const json_t *record) {
     const char *kind = json_text(record, "kind");
     if (streq(kind, "connection"))
         add_connection(endpoint, hosts, record);
-    else if (streq(kind, "request") && json_object_get(record, "method"))
+    else if (streq(kind, "request") && (json_object_get(record, "method") || json_object_get(record, "git")))
         add_request(endpoint, hosts, record);
+    else if (streq(kind, "request"))
+        add_operation(endpoint, hosts, record);
 }
 
 static bool is_bare(const json_t *rule) {
-    return !json_object_get(rule, "methods") && !json_object_get(rule, "git");
+    FOR_EACH(key, ((const char *[]){"methods", "git", "commands", "databases"}))
+        if (json_object_get(rule, *key))
+            return false;
+    return true;
 }
 
 /* A rule without conditions conflicts with one that has them. So a refused connection is left out in

@@ -133,6 +133,12 @@ static int check_branch(Str text, Error *err) {
     return 0;
 }
 
+static int check_database(Str text, Error *err) {
+    return find_any(text, STR(",;|")) ? fail_as_several(text, "[app, app_test]", err)
+           : begins_with(text, "-")   ? fail_as_dashed(text, err)
+                                      : 0;
+}
+
 static const struct List {
     const char *name;
     int (*check)(Str text, Error *err);
@@ -143,6 +149,7 @@ static const struct List {
     {"paths", check_path, offsetof(Rule, paths), "/**"},
     {"repos", check_repository, offsetof(Rule, repositories), "**"},
     {"push", check_branch, offsetof(Rule, pushes), "refs/*"},
+    {"databases", check_database, offsetof(Rule, databases), "*"},
 };
 
 int typo_check_item(const char *list, Str text, Error *err) {

@@ -1,19 +1,22 @@
-/* Applies a policy to a connection or a request. `deny` beats `ask`, `ask` beats `allow`, and what no rule
- * matches is denied. Of the allow rules, only those with the most specific host count. Nothing here
- * yields. */
+/* Applies a policy to a connection, a request or an operation. `deny` beats `ask`, `ask` beats `allow`, and
+ * what no rule matches is denied. Of the allow rules, only those with the most specific host count. Nothing
+ * here yields. */
 #pragma once
 
 #include "http/method_override.h"
 #include "policy/git.h"
+#include "policy/operation.h"
 #include "policy/policy.h"
 
 /* The connection or request to decide on. It owns nothing. */
 typedef struct {
     const Host *host;
     uint16_t port;
-    const HttpHead *request; /* NULL for a connection */
-    const GitPush *push;     /* set if git_may_push() */
-    const Overrides *body;   /* the method overrides in its body, or NULL if that was not read */
+    const HttpHead *request;    /* NULL for a connection */
+    const GitPush *push;        /* set if git_may_push() */
+    const Overrides *body;      /* the method overrides in its body, or NULL if that was not read */
+    bool only_downloads;        /* git_batch_only_downloads() has said so */
+    const Operation *operation; /* in place of a request; `push` is set once a command's refs are known */
 } PolicyQuery;
 
 /* It points into the policy and the query, and is valid only as long as both are. */
@@ -23,9 +26,11 @@ typedef struct {
     Inspection inspection; /* of a connection; if unsaid, that depends on what serves the port */
     const Rule *condition; /* a rule that holds on the connection, and that only inspection can enforce */
     const char *ref;       /* for a push, the ref that decided */
-    bool is_closed;        /* the host and port are denied, whatever the request */
-    bool is_unclear;       /* denied because a server might interpret it differently */
-    bool by_body;          /* a method override in the body decided */
+    bool deletes;          /* the push deletes that ref */
+    bool logs_statements;
+    bool is_closed;  /* the host and port are denied, whatever the request */
+    bool is_unclear; /* denied because a server might interpret it differently */
+    bool by_body;    /* a method override in the body decided */
     bool by_key_policy;
 } Verdict;
 

@@ -69,6 +69,12 @@ void audit_record_fields(AuditRecord *record, json_t *fields) {
     json_decref(fields);
 }
 
+void audit_record_statement(AuditRecord *record, const char *key, Str text, bool is_cut) {
+    audit_record_fields(record,
+                        json_pack("{so, so*}", key, json_lossy(str_head(text, AUDIT_MAX_STATEMENT)), "cut",
+                                  is_cut || text.len > AUDIT_MAX_STATEMENT ? json_true() : NULL));
+}
+
 void audit_record_end(AuditRecord *record, Buf *lines) {
     buf_append(lines, buf_str(&record->text));
     buf_append(lines, STR("}\n"));

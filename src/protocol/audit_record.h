@@ -9,7 +9,9 @@
 
 enum {
     AUDIT_MAX_RECORD = 32 * KIB,
-    AUDIT_MAX_TEXT = 2 * KIB, /* of a path or a command line; the rest is cut */
+    AUDIT_MAX_TEXT = 2 * KIB,      /* of a path or a command line; the rest is cut */
+    AUDIT_MAX_STATEMENT = 4 * KIB, /* of SQL, or of a command over SSH */
+    AUDIT_MAX_REFS = 8,
 };
 
 /* A gateway cannot write past this, and then forwards nothing. The server gives it a new segment long before,
@@ -33,6 +35,10 @@ AuditRecord audit_record_begin(const char *kind);
 /* Cuts and sanitises as audit_text() does. */
 void audit_record_text(AuditRecord *record, const char *key, Str text);
 void audit_record_number(AuditRecord *record, const char *key, uint64_t number);
+
+/* Keeps line breaks, and cuts to AUDIT_MAX_STATEMENT. If it does, or `is_cut` says that the caller has, it
+ * adds "cut". */
+void audit_record_statement(AuditRecord *record, const char *key, Str text, bool is_cut);
 
 /* Consumes `fields`, which may be NULL. */
 void audit_record_fields(AuditRecord *record, json_t *fields);

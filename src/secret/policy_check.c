@@ -15,6 +15,7 @@ typedef struct {
     Host host;
     uint16_t port;
     const Rule *rule;
+    Protocol protocol;
 } Endpoint;
 
 static bool find_endpoint(const Rule *rule, const Destination *destination, Endpoint *ret) {
@@ -24,7 +25,7 @@ static bool find_endpoint(const Rule *rule, const Destination *destination, Endp
     if (!is_wider && !pattern_covers(&destination->pattern, &rule->pattern))
         return false;
     *ret = (Endpoint){pattern_sample(is_wider ? &destination->pattern : &rule->pattern), destination->port,
-                      rule};
+                      rule, destination->protocol};
     return true;
 }
 
@@ -32,7 +33,7 @@ static bool find_endpoint(const Rule *rule, const Destination *destination, Endp
 static bool allows_writes(const Policy *policy, const Endpoint *endpoint, size_t *n_requests) {
     static const char *const methods[] = {"POST", "PUT", "PATCH", "DELETE"};
     const Rule *rule = endpoint->rule;
-    if (rule->action != ACTION_ALLOW || rule->repositories.count)
+    if (rule->action != ACTION_ALLOW || rule->repositories.count || endpoint->protocol != PROTOCOL_HTTP)
         return false;
     FOR_EACH(method, methods) {
         if (rule->methods.count && !strv_contains(&rule->methods, *method))
@@ -67,6 +68,32 @@ static void warn_of_git_bypass(const Policy *policy, const Endpoint *endpoints, 
     }
 }
 
+static bool has_git_rule_for(const Policy *policy, const Host *host) {
+    FOR_EACH_OF(rule, policy->rules, policy->n_rules)
+        if ((*rule)->repositories.count && pattern_matches(&(*rule)->pattern, host))
+            return true;
+    return false;
+}
+
+static void warn_of_weak_conditions(const Policy *policy, const Endpoint *endpoint, const char *name,
+                                    json_t *warnings) {
+    const char *host = endpoint->host.name;
+    if (endpoint->protocol == PROTOCOL_SSH && has_git_rule_for(policy, &endpoint->host) &&
+        policy_judge(policy, &(PolicyQuery){&endpoint->host, endpoint->port,
+                                            .operation = &(Operation){OPERATION_COMMAND, ""}})
+                .action == ACTION_ALLOW)
+        json_array_append_new(warnings,
+                              json_sprintf("the secret %s may run any command on %s:%u, which gets round the "
+                                           "git rule for that host; allow that port only with a git rule",
+                                           name, host, endpoint->port));
+    const Strv *databases = &endpoint->rule->databases;
+    if (endpoint->protocol == PROTOCOL_MYSQL && databases->count > 0 && !strv_contains(databases, "*"))
+        json_array_append_new(warnings,
+                              json_sprintf("in MySQL a statement can name any database, whatever `databases` "
+                                           "says; grant the user of %s only those on %s",
+                                           name, host));
+}
+
 int secret_check_policy(const Policy *policy, const json_t *secret, json_t *warnings, Error *err) {
     Endpoint endpoints[MAX_ENDPOINTS];
     size_t count = 0, n_judged = 0;
@@ -92,10 +119,17 @@ int secret_check_policy(const Policy *policy, const json_t *secret, json_t *warn
     }
 
     const char *first = json_string_value(json_array_get(json_object_get(secret, "to"), 0));
+    const Destination *own = &destinations.items[0];
+    _free_ char *hosts = own->protocol == PROTOCOL_HTTP
+                             ? str_dup((Str){first, strcspn(first, "/=")})
+                             : xasprintf("%s:%u", pattern_format(&own->pattern).text, own->port);
     if (count == 0 && n_judged < MAX_ENDPOINTS)
         json_array_append_new(warnings, json_sprintf("no rule allows a destination of the secret %s, and a "
-                                                     "secret opens no route; add --allow %.*s",
-                                                     name, (int)strcspn(first, "/="), first));
+                                                     "secret opens no route; add --allow %s",
+                                                     name, hosts));
+    for (size_t i = 0, before = json_array_size(warnings); i < count && json_array_size(warnings) == before;
+         i++)
+        warn_of_weak_conditions(policy, &endpoints[i], name, warnings);
     warn_of_git_bypass(policy, endpoints, count, name, warnings);
     return 0;
 }

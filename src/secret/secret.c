@@ -4,6 +4,8 @@
 #include "http/form_field.h"
 #include "policy/path.h"
 
+const char *const protocol_names[] = {"http", "ssh", "postgres", "mysql"};
+
 int secret_name_check(const char *name, Error *err) {
     if (!str_is_word(str_from(name), "_") || is_digit(name[0]) || strlen(name) > SECRET_MAX_NAME)
         return fail(
@@ -20,6 +22,11 @@ int secret_value_check(Str value, Error *err) {
     if (value.len > SECRET_MAX_VALUE)
         return fail(err, -EINVAL, "the secret's value exceeds %d bytes; check what was passed",
                     SECRET_MAX_VALUE);
+    if (str_has(value, '\n') && memmem(value.ptr, value.len, "PRIVATE KEY-----", 16))
+        return fail(
+            err, -EINVAL,
+            "the secret's value is a private key, which a header cannot carry; if it is for SSH, give --to "
+            "HOST=ssh:USER");
     if (str_has_control(value) || !str_is_utf8(value))
         return fail(
             err, -EINVAL,
@@ -28,11 +35,36 @@ int secret_value_check(Str value, Error *err) {
     return 0;
 }
 
+/* Returns 1 if `name` is a form with which the gateway signs in. */
+static int parse_sign_in_form(Str name, Str user, Destination *destination, Error *err) {
+    static const struct {
+        SecretForm form;
+        Protocol protocol;
+        uint16_t port;
+    } forms[] = {{FORM_SSH, PROTOCOL_SSH, 22},
+                 {FORM_POSTGRES, PROTOCOL_POSTGRES, 5432},
+                 {FORM_MYSQL, PROTOCOL_MYSQL, 3306}};
+    FOR_EACH(each, forms) {
+        if (!str_equal(name, str_from(protocol_names[each->protocol])))
+            continue;
+        if (user.len == 0 || str_has_control(user))
+            return fail(err, -EINVAL, "%.*s takes the user to sign in as, as in %.*s:app", STR_ARG(name),
+                        STR_ARG(name));
+        destination->form = each->form;
+        destination->protocol = each->protocol;
+        destination->port = each->port;
+        return 1;
+    }
+    return 0;
+}
+
 static int parse_form(Str text, Destination *destination, Error *err) {
     Str name, argument;
     bool has_argument = str_cut(text, ':', &name, &argument);
     if (!STR_COPY(destination->argument, argument))
         return fail(err, -EINVAL, "the form is too long");
+    if (TRY(parse_sign_in_form(name, argument, destination, err)))
+        return 0;
 
     if (str_equal(name, STR("bearer")) && !has_argument) {
         destination->form = FORM_BEARER;
@@ -68,9 +100,9 @@ static int parse_form(Str text, Destination *destination, Error *err) {
     } else if (str_equal(text, STR("cookies"))) {
         destination->form = FORM_PROFILE;
     } else {
-        return fail(
-            err, -EINVAL,
-            "the forms are bearer, header:NAME, basic:USER, query:NAME, login:FIELD and aws:REGION/SERVICE");
+        return fail(err, -EINVAL,
+                    "the forms are bearer, header:NAME, basic:USER, query:NAME, login:FIELD, "
+                    "aws:REGION/SERVICE, ssh:USER, postgres:USER and mysql:USER");
     }
     return 0;
 }
@@ -107,6 +139,10 @@ static int parse_destination(Str text, Destination *destination, Error *err) {
     if (destination->form == FORM_LOGIN && path.len == 0)
         return fail(err, -EINVAL, "a login needs the path that its form is sent to");
 
+    if (destination->protocol != PROTOCOL_HTTP && path.len > 0)
+        return fail(err, -EINVAL,
+                    "that form takes no path, as a rule narrows the repositories or the databases");
+
     if (str_cut(authority, ':', &host, &port))
         TRY(port_parse(port, &destination->port, err));
     TRY(pattern_parse(host, &destination->pattern, err));
@@ -114,6 +150,8 @@ static int parse_destination(Str text, Destination *destination, Error *err) {
         return fail(err, -EINVAL, "a secret cannot go to every host");
     if (destination->pattern.kind == PATTERN_RANGE && path.len > 1 && is_digit(path.ptr[1]) && path.len <= 3)
         return fail(err, -EINVAL, "a secret cannot go to an address range");
+    if (destination->form == FORM_SSH && destination->pattern.kind == PATTERN_SUBDOMAINS)
+        return fail(err, -EINVAL, "each host's own key is pinned, so ssh takes no wildcard");
     return 0;
 }
 
@@ -138,10 +176,14 @@ int destinations_parse(const json_t *list, Destinations *out, Error *err) {
                     SECRET_MAX_DESTINATION_TEXT);
     for (size_t i = 0; i < texts.count; i++)
         TRY(destination_parse(str_from(texts.items[i]), APPEND(out->items, out->count), err));
-    for (size_t i = 1; i < out->count; i++)
+    for (size_t i = 1; i < out->count; i++) {
+        if ((out->items[i].form == FORM_SSH) != destinations_are_ssh(out))
+            return fail(err, -EINVAL,
+                        "an SSH key cannot be sent in another form; give each destination =ssh:USER");
         if ((out->items[i].form == FORM_AWS) != (out->items[0].form == FORM_AWS))
             return fail(err, -EINVAL,
                         "AWS keys cannot be sent in another form; give each destination =aws:REGION/SERVICE");
+    }
     return 0;
 }
 

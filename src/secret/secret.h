@@ -27,7 +27,7 @@ static inline bool secret_is_temporary(const char *name) {
     return strncmp(name, SECRET_TEMPORARY_PREFIX, strlen(SECRET_TEMPORARY_PREFIX)) == 0;
 }
 
-/* How a secret is put into a request. */
+/* How a secret is put into a request, or used to sign in. */
 typedef enum {
     FORM_BEARER,
     FORM_HEADER,
@@ -36,13 +36,29 @@ typedef enum {
     FORM_AWS,
     FORM_LOGIN,
     FORM_PROFILE, /* for profiles, which only the vault creates */
+    FORM_SSH,
+    FORM_POSTGRES,
+    FORM_MYSQL,
 } SecretForm;
+
+/* What the gateway speaks to a secret's destination. */
+typedef enum {
+    PROTOCOL_HTTP,
+    PROTOCOL_SSH,
+    PROTOCOL_POSTGRES,
+    PROTOCOL_MYSQL,
+    PROTOCOL_COUNT,
+} Protocol;
+
+/* But for HTTP's, each is also the name of that protocol's one form. */
+extern const char *const protocol_names[PROTOCOL_COUNT];
 
 typedef struct {
     HostPattern pattern;
     uint16_t port;
     char path[512]; /* with no final slash, so empty for all paths */
     SecretForm form;
+    Protocol protocol;
     char argument[256]; /* the header's, parameter's or field's name, the user, or the region */
     char service[64];
     char scheme[32]; /* a word before the value in a header */
@@ -72,6 +88,11 @@ void destinations_free(Destinations *destinations);
 
 /* The first in the `aws` form, or NULL. */
 const Destination *destinations_find_aws(const Destinations *destinations);
+
+/* Whether the secret is an SSH key. Then every destination has that form, and names one host. */
+static inline bool destinations_are_ssh(const Destinations *destinations) {
+    return destinations->count > 0 && destinations->items[0].form == FORM_SSH;
+}
 
 bool destination_covers_host(const Destination *destination, const Host *host, uint16_t port);
 

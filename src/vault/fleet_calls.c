@@ -75,6 +75,12 @@ int fleet_note_use(void *vault, Message *request, Message *reply, Error *err) {
     return 0;
 }
 
+int fleet_sign(void *vault, Message *request, Message *reply, Error *err) {
+    TRY(require_fleet(vault, err));
+    return own_source.sign(vault, NULL, id_in(request), json_object_get(request->body, "sign_in"),
+                           &reply->body, err);
+}
+
 int fleet_issue_leaf(void *vault, Message *request, Message *reply, Error *err) {
     _buf_ Buf pem = {};
     Host host;

@@ -18,4 +18,5 @@ int fleet_delegate(void *vault, Message *request, Message *reply, Error *err);
 int fleet_list_secrets(void *vault, Message *request, Message *reply, Error *err);
 int fleet_get_value(void *vault, Message *request, Message *reply, Error *err);
 int fleet_note_use(void *vault, Message *request, Message *reply, Error *err);
+int fleet_sign(void *vault, Message *request, Message *reply, Error *err);
 int fleet_issue_leaf(void *vault, Message *request, Message *reply, Error *err);

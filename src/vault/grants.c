@@ -7,6 +7,7 @@
 
 #define PUSH_TIMEOUT (30 * SEC)
 #define CERTIFICATE_RATE RATE_LIMIT(50, 250)
+#define SIGNATURE_RATE RATE_LIMIT(50, 250)
 #define CALL_RATE RATE_LIMIT(1000, 1000)
 
 typedef struct {
@@ -17,7 +18,8 @@ typedef struct {
     Strv names;
     bool is_stale, is_pushing; /* the gateway lacks the latest secrets */
     Cond went_stale;
-    RateLimit certificates, calls;
+    RateLimit certificates, signatures, calls;
+    Lock signing; /* one at a time, so that no gateway can take all the threads */
 } Grant;
 
 static int issue_certificate(void *context, Message *request, Message *reply, Error *err) {
@@ -55,11 +57,24 @@ static int note_use(void *context, Message *request, Message *reply, Error *err)
     return 0;
 }
 
+static int sign(void *context, Message *request, Message *reply, Error *err) {
+    Grant *grant = context;
+    SecretId id;
+    TRY(rate_limit_wait(&grant->signatures));
+    TRY(lock_acquire(&grant->signing, NEVER));
+    _locked_ Lock *held = &grant->signing;
+    TRY(find_granted(grant, request, &id, err));
+    return grant->vault->source->sign(grant->vault, grant->link.sandbox, id, request->body, &reply->body,
+                                      err);
+}
+
 static const RpcProtocol gateway_protocol = {
     .peer = "the gateway",
-    .methods =
-        (const RpcMethod[]){
-            {"certificate", issue_certificate}, {"value", give_value}, {"used", note_use}, {}},
+    .methods = (const RpcMethod[]){{"certificate", issue_certificate},
+                                   {"value", give_value},
+                                   {"used", note_use},
+                                   {"sign", sign},
+                                   {}},
     .limit = MESSAGE_SMALL,
     .is_gateway = true,
 };
@@ -117,7 +132,8 @@ static int take_names(Grant *grant, const Message *request, Error *err) {
 int grants_open(void *context, Message *request, Message *reply, Error *err) {
     Vault *vault = context;
     _free_ Grant *unused = NEW(Grant);
-    *unused = (Grant){.vault = vault, .certificates = CERTIFICATE_RATE, .calls = CALL_RATE};
+    *unused = (Grant){
+        .vault = vault, .certificates = CERTIFICATE_RATE, .signatures = SIGNATURE_RATE, .calls = CALL_RATE};
     TRY(grant_open(&vault->grants, &unused->link, request));
 
     Grant *grant = TAKE(unused);

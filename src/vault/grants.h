@@ -1,5 +1,5 @@
 /* Serves each sandbox's gateway over its grant: sends it its secrets whenever they change, and answers its
- * calls for certificates and for the values of dynamic secrets. */
+ * calls for certificates, for SSH signatures and for the values of dynamic secrets. */
 #pragma once
 
 #include "vault/secrets.h"

@@ -153,6 +153,7 @@ static void serve_server(void *vault, int fd) {
         {"fleet.secrets", fleet_list_secrets},
         {"fleet.value", fleet_get_value},
         {"fleet.used", fleet_note_use},
+        {"fleet.sign", fleet_sign},
         {"fleet.leaf", fleet_issue_leaf},
         {},
     };

@@ -85,6 +85,14 @@ static void note_use(const char *sandbox, SecretId id) {
     uplink_ask("vault.used", about(sandbox, id), NULL, NULL);
 }
 
+/* An SSH key never comes to a node. */
+static int sign(Vault *vault, const char *sandbox, SecretId id, const json_t *request, json_t **ret,
+                Error *err) {
+    json_t *body = about(sandbox, id);
+    json_object_set(body, "sign_in", (json_t *)request);
+    return uplink_ask("vault.sign", body, ret, err);
+}
+
 static int issue(Vault *vault, const Host *host, Buf *pem, Error *err) {
     keep_issuer_fresh(vault);
     if (vault->ca.certificate) {
@@ -98,7 +106,7 @@ static int issue(Vault *vault, const Host *host, Buf *pem, Error *err) {
     return 0;
 }
 
-const SecretSource fleet_source = {list_secrets, get_value, note_use, issue};
+const SecretSource fleet_source = {list_secrets, get_value, note_use, sign, issue};
 
 static int export_ca(void *context, Message *request, Message *reply, Error *err) {
     if (!state.authority) {

@@ -1,11 +1,11 @@
-/* Checks a request to store a secret, and builds the Secret. Nothing here yields or stores anything, and
+/* Checks a request to store a secret, and builds the Secret. Nothing here stores anything, and
  * no error message quotes a value. */
 #pragma once
 
 #include "vault/secrets.h"
 
 /* Fills in `secret`, which the caller frees even on failure, and appends to `warnings`. `annotations` may
- * be NULL. */
+ * be NULL. For an SSH key, it yields. */
 int secret_from_request(const char *name, json_t *request, json_t *annotations, Secret *secret,
                         json_t *warnings, Error *err);
 

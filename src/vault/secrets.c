@@ -2,7 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/home.h"
-#include "secret/secret.h"
+#include "secret/known_hosts.h"
 
 #define SECRETS HOME_VAULT "/secrets"
 
@@ -41,6 +41,10 @@ bool secret_is_unbound(const Secret *secret) {
 
 bool secret_is_profile(const Secret *secret) {
     return json_is_true(json_object_get(secret->public, "profile"));
+}
+
+bool secret_is_ssh_key(const Secret *secret) {
+    return json_object_get(secret->public, "public_key");
 }
 
 int secret_store(const MasterKey *key, SecretId id, const Secret *secret, Error *err) {
@@ -92,9 +96,10 @@ json_t *secret_describe(SecretId id, const Secret *secret) {
     usec_t last_used = vault_files->touched(path);
     json_t *public = secret->public, *oauth = json_object_get(public, "oauth"),
            *source = json_object_get(public, "source");
-    return json_pack("{ss, sO, sO*, sO*, ss, sO*, sO*, sO, so, so}", "name", id.name, "to",
+    return json_pack("{ss, sO, sO*, sO*, sO*, so*, ss, sO*, sO*, sO, so, so}", "name", id.name, "to",
                      json_object_get(public, "to"), "for", json_object_get(public, "for"), "keep",
-                     json_object_get(public, "keep"), "from",
+                     json_object_get(public, "keep"), "tls", json_object_get(public, "tls"), "host_keys",
+                     pins_describe(json_object_get(public, "host_keys")), "from",
                      oauth                       ? "oauth"
                      : source                    ? json_text(source, "kind")
                      : secret_is_profile(secret) ? "profile"

@@ -18,10 +18,12 @@ typedef struct {
 } SecretId;
 
 /* `public` has "name", "to", "updated" and a random "version". It may have "for", "keep", "expires",
- * annotations, and one of "source", "profile" and "oauth".
+ * "tls", annotations, and one of "source", "profile" and "oauth". An SSH key has its "public_key" in base64,
+ * and "host_keys", which are its pins (secret/known_hosts.h).
  *
  * `private` is what is encrypted:
  *   a static secret      its value
+ *   an SSH key           the private key, with no passphrase
  *   OAuth                JSON with "client_secret" and "refresh_token"
  *   a profile            JSON with "cookies"
  *   a file or a command  nothing */
@@ -36,6 +38,7 @@ void secret_free(Secret *secret);
 /* Whether `private` is its value. Otherwise see dynamic_secrets.h. */
 bool secret_is_static(const Secret *secret);
 bool secret_is_profile(const Secret *secret);
+bool secret_is_ssh_key(const Secret *secret);
 
 /* Whether it has no destinations yet, which only a secret with annotations may. No gateway is sent it
  * until secret_bind() gives it some. */

@@ -1,4 +1,4 @@
-/* The start of a push, from a guest. */
+/* The start of a push, a command over SSH, and a request to the batch API of LFS, all from a guest. */
 #include "fuzz.h"
 
 #include "policy/git.h"
@@ -11,5 +11,13 @@ static void fuzz(Str input) {
     for (size_t i = 0; i < push.refs.count; i++)
         assert(git_is_ref(str_from(push.refs.items[i])));
     git_write_refusal(&refusal, &push, "no");
-    strv_free(&push.refs);
+    assert(buf_len(&push.is_deletion) == push.refs.count);
+    git_push_free(&push);
+
+    GitCommand command = git_parse_command(input);
+    assert(command.service == GIT_NONE || (!str_has_control(input) && !str_has(command.repository, '\'')));
+    _head_ HttpHead request = {};
+    http_add_field(&request, STR("Content-Type"), STR("application/vnd.git-lfs+json"));
+    git_batch_only_downloads(&request, input);
+    git_service(STR("POST"), input, STR(""), &(Str){});
 }

@@ -77,8 +77,8 @@ TEST(a_push_is_read_whole_or_not_at_all) {
         assert_int_equal(push.refs.count, refs.count);
         for (size_t i = 0; i < refs.count; i++)
             assert_string_equal(push.refs.items[i], refs.items[i]);
-        strv_free(&push.refs);
-        strv_free(&cut.refs);
+        git_push_free(&push);
+        git_push_free(&cut);
     }
 }
 
@@ -95,7 +95,7 @@ TEST(a_push_that_git_might_read_otherwise_is_unreadable) {
     FOR_EACH(body, bodies) {
         GitPush push = {};
         assert_true(git_parse_push(*body, true, &push) && push.unreadable);
-        strv_free(&push.refs);
+        git_push_free(&push);
     }
 }
 

@@ -13,6 +13,8 @@ static void credential_free(Credential *credential) {
     destinations_free(&credential->destinations);
     strv_free(&credential->keeps);
     free_wiped(credential->value);
+    json_decref(credential->public_key);
+    json_decref(credential->host_keys);
 }
 
 static void forget_oldest(Credentials *credentials) {
@@ -38,6 +40,9 @@ static int add(Credentials *credentials, const json_t *secret, Error *err) {
         .value = value ? xstrdup(value) : NULL,
         .fresh_until = value ? NEVER : 0,
         .expires = secret_expiry(secret),
+        .public_key = json_incref(json_object_get(secret, "public_key")),
+        .host_keys = json_incref(json_object_get(secret, "host_keys")),
+        .tls_is_optional = streq(json_text(secret, "tls"), "optional"),
         .is_retired = true,
     };
     STR_COPY(credential->name, str_from(json_text(secret, "name")));
@@ -96,6 +101,7 @@ void credentials_renew(Credentials *credentials, Credential *credential, const c
     renewed.destinations.items = memcpy(xcalloc(count, sizeof(Destination)), credential->destinations.items,
                                         count * sizeof(Destination));
     credential->keeps = (Strv){};
+    credential->public_key = credential->host_keys = NULL;
     credential->is_retired = true;
     *APPEND(credentials->items, credentials->count) = renewed;
     forget_oldest(credentials);
@@ -124,11 +130,24 @@ Credential *credentials_find_cookie_owner(const Credentials *credentials, const 
     return owner;
 }
 
+Protocol credentials_protocol(const Credentials *credentials, const Policy *policy, const Host *host,
+                              uint16_t port, bool counts_retired) {
+    const Destination *best = NULL;
+    FOR_EACH_OF(credential, credentials->items, credentials->count)
+        FOR_EACH_OF(destination, credential->destinations.items, credential->destinations.count)
+            if (destination->protocol != PROTOCOL_HTTP && destination_covers_host(destination, host, port) &&
+                (counts_retired || credential_is_usable(credential, policy)) &&
+                (!best || pattern_specificity(&destination->pattern) > pattern_specificity(&best->pattern)))
+                best = destination;
+    return best ? best->protocol : PROTOCOL_HTTP;
+}
+
 bool credentials_need_inspection(const Credentials *credentials, const Policy *policy, const Host *host,
                                  uint16_t port) {
     FOR_EACH_OF(credential, credentials->items, credentials->count)
         FOR_EACH_OF(destination, credential->destinations.items, credential->destinations.count)
-            if ((destination_covers_host(destination, host, port) ||
+            if (destination->protocol == PROTOCOL_HTTP &&
+                (destination_covers_host(destination, host, port) ||
                  destination_keeps_cookies(destination, host, port)) &&
                 strv_contains(&policy->secrets, credential->name))
                 return true;
@@ -173,7 +192,7 @@ static void add_patterns(const Credential *credential, const Destination *destin
 
 static bool goes_to(const Credential *credential, const Host *host) {
     FOR_EACH_OF(destination, credential->destinations.items, credential->destinations.count)
-        if (destination->form != FORM_PROFILE &&
+        if (destination->protocol == PROTOCOL_HTTP && destination->form != FORM_PROFILE &&
             (pattern_matches_same_owner(&destination->pattern, host) ||
              destination_keeps_cookies(destination, host, destination->port)))
             return true;

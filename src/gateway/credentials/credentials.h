@@ -16,11 +16,13 @@
 typedef struct {
     char name[SECRET_MAX_NAME + 1], version[33];
     Destinations destinations;
-    Strv keeps;         /* names of the guest's own credentials that may be sent with it */
-    char *value;        /* for a dynamic secret, NULL until it has been fetched from the vault */
-    usec_t fresh_until; /* after this, the value is fetched again */
-    usec_t expires;     /* on the wall clock */
-    usec_t next_report; /* when the vault is next told that it is in use */
+    Strv keeps;                     /* names of the guest's own credentials that may be sent with it */
+    char *value;                    /* for a dynamic secret, NULL until it has been fetched from the vault */
+    usec_t fresh_until;             /* after this, the value is fetched again */
+    usec_t expires;                 /* on the wall clock */
+    usec_t next_report;             /* when the vault is next told that it is in use */
+    json_t *public_key, *host_keys; /* of an SSH key, which has no value here; see vault/secrets.h */
+    bool tls_is_optional;
     bool is_retired;
 } Credential;
 
@@ -48,7 +50,13 @@ static inline bool credential_is_profile(const Credential *credential) {
     return credential->destinations.items[0].form == FORM_PROFILE;
 }
 
-/* Whether a secret that the policy names goes to that host and port, or did before it was retired. */
+/* The protocol of the secret with which the gateway signs in at that host and port, or else PROTOCOL_HTTP.
+ * The most specific destination decides. */
+Protocol credentials_protocol(const Credentials *credentials, const Policy *policy, const Host *host,
+                              uint16_t port, bool counts_retired);
+
+/* Whether a secret that the policy names is put into requests to that host and port, or was before it was
+ * retired. */
 bool credentials_need_inspection(const Credentials *credentials, const Policy *policy, const Host *host,
                                  uint16_t port);
 

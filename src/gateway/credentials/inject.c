@@ -81,7 +81,8 @@ Injection injection_plan(const Credentials *credentials, const Policy *policy, c
     Injection injection = {};
     FOR_EACH_OF(credential, credentials->items, credentials->count) {
         FOR_EACH_OF(destination, credential->destinations.items, credential->destinations.count) {
-            if (destination->form == FORM_PROFILE || !destination_covers_host(destination, host, port) ||
+            if (destination->protocol != PROTOCOL_HTTP || destination->form == FORM_PROFILE ||
+                !destination_covers_host(destination, host, port) ||
                 !credential_is_usable(credential, policy))
                 continue;
             bool is_covered = covers_paths(destination, request);

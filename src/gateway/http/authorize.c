@@ -13,8 +13,9 @@
 #define STREAM_WAIT (3 * SEC)
 
 static PolicyQuery query_of(const Exchange *exchange) {
-    return (PolicyQuery){&exchange->flow->host, exchange->flow->port, exchange->request,
-                         exchange->is_push ? &exchange->push : NULL, &exchange->overrides};
+    return (PolicyQuery){&exchange->flow->host, exchange->flow->port,
+                         exchange->request,     exchange->is_push ? &exchange->push : NULL,
+                         &exchange->overrides,  exchange->only_downloads};
 }
 
 /* Approving a connection approves its requests too, unless a rule has conditions on them. */
@@ -47,6 +48,20 @@ static int read_push(Exchange *exchange, Error *err) {
             return fail(err, -ETIMEDOUT, "the commands of the push did not come");
         TRY(exchange_read_body(exchange, buf_len(&exchange->body), deadline, err));
     }
+    return 0;
+}
+
+/* One that is too long or too slow to be read counts as an upload. */
+static int read_lfs_batch(Exchange *exchange, Error *err) {
+    const HttpHead *request = exchange->request;
+    const Flow *flow = exchange->flow;
+    if (git_service(request->method, url_path(request->target), url_query(request->target), &(Str){}) !=
+            GIT_LFS_BATCH ||
+        !policy_judge_connection(&flow->gateway->policy, &flow->host, flow->port).condition)
+        return 0;
+    TRY(exchange_read_body(exchange, GIT_MAX_LFS_BATCH, after(BODY_WAIT), err));
+    exchange->only_downloads =
+        exchange->has_whole_body && git_batch_only_downloads(request, buf_str(&exchange->body));
     return 0;
 }
 
@@ -97,10 +112,10 @@ static json_t *describe(const Exchange *exchange) {
     _buf_ Buf path = {};
     url_escape_others(&path, url_path(request->target));
     json_t *description =
-        json_pack("{so, ss, so, so, so, so, so*}", "method", json_lossy(request->method), "path",
-                  buf_cstr(&path), "query", json_lossy(url_query(request->target)), "headers", headers,
-                  "secrets", secrets, "rule", audit_text(buf_str(&exchange->rule)), "refs",
-                  exchange->push.refs.count ? json_from_strv(&exchange->push.refs) : NULL);
+        json_pack("{so, ss, so, so, so, so}", "method", json_lossy(request->method), "path", buf_cstr(&path),
+                  "query", json_lossy(url_query(request->target)), "headers", headers, "secrets", secrets,
+                  "rule", audit_text(buf_str(&exchange->rule)));
+    json_object_update_new(description, git_push_describe(&exchange->push, SIZE_MAX));
     json_object_set_new(description, "overrides", describe_overrides(exchange));
     describe_body(exchange, description);
     return description;
@@ -129,6 +144,7 @@ int exchange_authorize(Exchange *exchange, Error *err) {
     if (git_may_push(exchange->request) &&
         !policy_judge_connection(policy, &flow->host, flow->port).is_closed)
         TRY(read_push(exchange, err));
+    TRY(read_lfs_batch(exchange, err));
     if (method_matters(exchange))
         TRY(exchange_read_overrides(exchange, err));
 

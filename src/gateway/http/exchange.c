@@ -4,7 +4,6 @@
 #include "protocol/audit_record.h"
 
 enum {
-    MAX_RECORDED_REFS = 8,
     MAX_HELD = 128 * MIB,
 };
 
@@ -17,7 +16,7 @@ void exchange_free(Exchange *exchange) {
     overrides_free(&exchange->overrides);
     buf_free(&exchange->body);
     buf_free(&exchange->missing_rule);
-    strv_free(&exchange->push.refs);
+    git_push_free(&exchange->push);
     strv_free(&exchange->secrets);
     buf_free(&exchange->rule);
     json_decref(exchange->approval);
@@ -29,9 +28,7 @@ static void describe_git(const Exchange *exchange, AuditRecord *record) {
     if (!git_service(request->method, url_path(request->target), url_query(request->target), &repository))
         return;
     audit_record_text(record, "git", repository);
-    Strv refs = {exchange->push.refs.items, MIN(exchange->push.refs.count, MAX_RECORDED_REFS)};
-    if (refs.count > 0)
-        audit_record_fields(record, json_pack("{so}", "refs", json_from_strv(&refs)));
+    audit_record_fields(record, git_push_describe(&exchange->push, AUDIT_MAX_REFS));
 }
 
 /* The query is not logged, as it may hold credentials. */

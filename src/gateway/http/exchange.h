@@ -20,6 +20,7 @@ typedef struct {
     Overrides overrides;
     size_t held; /* bytes that were read ahead to find method overrides */
     bool has_whole_body, is_push, has_read_overrides;
+    bool only_downloads; /* see git_batch_only_downloads() */
 
     bool is_authorized;
     usec_t began;     /* when forwarding began; a secret that was fresh then may be used */

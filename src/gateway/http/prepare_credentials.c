@@ -3,13 +3,10 @@
  * wait. */
 #include "gateway/http/prepare_credentials.h"
 
-#include "base/alloc.h"
 #include "gateway/credentials/aws_sigv4.h"
+#include "gateway/credentials/vault_calls.h"
 #include "gateway/http/authorize.h"
 
-#define VALUE_TIMEOUT (3 * MINUTE)
-#define REPORT_TIMEOUT (5 * SEC)
-#define REPORT_INTERVAL (10 * SEC)
 #define BODY_WAIT (5 * MINUTE)
 
 enum {
@@ -34,28 +31,6 @@ static Credential *find_cookie_owner(const Flow *flow) {
                            : NULL;
 }
 
-static int check_expiry(const Credential *credential, Error *err) {
-    if (clock_wall() < credential->expires)
-        return 0;
-    return fail(err, -EKEYEXPIRED, "the secret %s has expired; store it again with `airlock secret set`",
-                credential->name);
-}
-
-static int fetch_value(Gateway *gateway, const Credential *credential, Error *err) {
-    _message_ Message reply = {};
-    _free_ char *name = xstrdup(credential->name);
-    if (rpc_call(gateway->vault, "value", &(Message){.body = json_pack("{ss}", "name", name)}, &reply,
-                 VALUE_TIMEOUT, err) < 0)
-        return fail_context(err, -EIO, "cannot get the secret %s", name);
-
-    /* Discard the value if the secret was replaced meanwhile, as its destinations may differ. */
-    Credential *current = credentials_find(&gateway->credentials, &gateway->policy, name);
-    if (current && streq(current->version, json_text(reply.body, "version")))
-        credentials_renew(&gateway->credentials, current, json_text(reply.body, "value"),
-                          (usec_t)json_integer_value(json_object_get(reply.body, "fresh_for")));
-    return 0;
-}
-
 static int read_signed_body(Exchange *exchange, Error *err) {
     TRY(exchange_read_body(exchange, MAX_SIGNED_BODY, after(BODY_WAIT), err));
     if (!exchange->has_whole_body)
@@ -65,35 +40,19 @@ static int read_signed_body(Exchange *exchange, Error *err) {
     return 0;
 }
 
-static int check_vault(const Gateway *gateway, const Credential *credential, Error *err) {
-    if (gateway->has_credentials)
-        return 0;
-    return fail(err, ERR_UNAVAILABLE,
-                "the secret %s is unavailable while the vault is not running; try again", credential->name);
-}
-
 /* Each of the following returns 1 if it yielded, after which the injection must be planned again. */
-
-static int report_use(Gateway *gateway, Credential *credential) {
-    if (clock_now() < credential->next_report)
-        return 0;
-    credential->next_report = after(REPORT_INTERVAL);
-    rpc_call(gateway->vault, "used", &(Message){.body = json_pack("{ss}", "name", credential->name)}, NULL,
-             REPORT_TIMEOUT, NULL);
-    return 1;
-}
 
 static int prepare_secret(Exchange *exchange, Credential *credential, const Destination *destination,
                           Error *err) {
     Gateway *gateway = exchange->flow->gateway;
-    TRY(check_expiry(credential, err));
-    TRY(check_vault(gateway, credential, err));
+    TRY(credential_check_expiry(credential, err));
+    TRY(credential_check_vault(gateway, credential, err));
     if (destination->form == FORM_AWS && TRY(aws_check(exchange->request, destination, err)) &&
         !exchange->has_whole_body)
         return read_signed_body(exchange, err) ?: 1;
     if (!credential->value || credential->fresh_until < exchange->began)
-        return fetch_value(gateway, credential, err) ?: 1;
-    return report_use(gateway, credential);
+        return credential_fetch(gateway, credential, err) ?: 1;
+    return credential_report_use(gateway, credential);
 }
 
 /* A body that is too long or too slow to be a sign-in form is passed on unchanged. */
@@ -131,11 +90,11 @@ static int prepare_cookies(Exchange *exchange, Error *err) {
     exchange->jar_request = (JarRequest){&flow->host, flow->port, exchange->request, .now = clock_wall()};
     if (!owner)
         return 0;
-    TRY(check_vault(flow->gateway, owner, err));
+    TRY(credential_check_vault(flow->gateway, owner, err));
     TRY(cookies_check_room(&flow->gateway->cookies, err));
     STR_COPY(exchange->jar_request.owner, str_from(owner->version));
     exchange->jar_request.has_profile = credential_is_profile(owner);
-    return exchange->jar_request.has_profile ? report_use(flow->gateway, owner) : 0;
+    return exchange->jar_request.has_profile ? credential_report_use(flow->gateway, owner) : 0;
 }
 
 /* A host may still hold a value that it was sent before this gateway started, so fetch the secret for
@@ -146,7 +105,7 @@ static bool fetch_for_redaction(const Flow *flow) {
     if (!unknown)
         return false;
     unknown->fresh_until = after(VALUE_TIMEOUT);
-    fetch_value(flow->gateway, unknown, &(Error){});
+    credential_fetch(flow->gateway, unknown, &(Error){});
     return true;
 }
 
@@ -175,7 +134,7 @@ int exchange_recheck_credentials(const Exchange *exchange, Error *err) {
         size_t j = 0;
         while (j < injection.count && !streq(injection.items[j].credential->name, exchange->secrets.items[i]))
             j++;
-        if (j == injection.count || check_expiry(injection.items[j].credential, NULL) < 0)
+        if (j == injection.count || credential_check_expiry(injection.items[j].credential, NULL) < 0)
             return fail(err, -EACCES,
                         "the secret %s, which this request was sent with, has expired or been withdrawn",
                         exchange->secrets.items[i]);

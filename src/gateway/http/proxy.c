@@ -133,7 +133,14 @@ static bool may_be_http(Str start) {
 static void record_other_protocol(Flow *flow) {
     const Rule *condition =
         policy_judge_connection(&flow->gateway->policy, &flow->host, flow->port).condition;
-    if (condition)
+    if (condition && (rule_needs_sign_in(condition) || condition->repositories.count))
+        error_format(
+            &flow->denial,
+            "the rule %.250s cannot be enforced on %s:%u, as the gateway has no secret to sign in with "
+            "there; give the sandbox one, or keep conditions off that port, and allow it with `inspect: "
+            "false`",
+            condition->text, flow->host.name, flow->port);
+    else if (condition)
         error_format(&flow->denial,
                      "the rule %.250s cannot be enforced on %s:%u, as the client does not speak HTTP; keep "
                      "conditions off that port, and allow it with `inspect: false`",
@@ -167,4 +174,8 @@ int proxy_serve(Flow *flow, Error *err) {
     upstream_pool_close(&flow->upstreams);
     conn_linger(&flow->guest);
     return 0;
+}
+
+void proxy_refuse(Flow *flow) {
+    proxy_serve(flow, &(Error){});
 }

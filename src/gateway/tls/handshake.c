@@ -77,16 +77,16 @@ static int on_certificate_needed(SSL *session, void *unused) {
     return handshake->result == 0;
 }
 
-int tls_accept_guest(GatewayTls *tls, Rpc *const *vault, Conn *guest, const Host *host, Error *sni_mismatch,
-                     Error *err) {
-    if (!tls->guest_context) {
-        tls->guest_context = tls_context_new(TLS_server_method());
-        tls->leaves = xcalloc(CACHED_LEAVES, sizeof(Leaf));
-        tls_accept_http2(tls->guest_context);
-        SSL_CTX_set_cert_cb(tls->guest_context, on_certificate_needed, NULL);
-    }
-    GuestHandshake handshake = {tls, vault, host, sni_mismatch, err};
-    SSL *session = SSL_new(tls->guest_context);
+static SSL_CTX *guest_context_new(GatewayTls *tls) {
+    SSL_CTX *context = tls_context_new(TLS_server_method());
+    tls->leaves = tls->leaves ?: xcalloc(CACHED_LEAVES, sizeof(Leaf));
+    SSL_CTX_set_cert_cb(context, on_certificate_needed, NULL);
+    return context;
+}
+
+static int accept_guest(SSL_CTX *context, GuestHandshake handshake, Conn *guest) {
+    Error *err = handshake.err;
+    SSL *session = SSL_new(context);
     if (!session)
         return fail_tls(err, "cannot start TLS");
     SSL_set_app_data(session, &handshake);
@@ -99,10 +99,37 @@ int tls_accept_guest(GatewayTls *tls, Rpc *const *vault, Conn *guest, const Host
         return fail(err, r,
                     "the client %s the gateway's certificate; point it at the system's CA bundle, or give "
                     "the rule for %s `inspect: false`",
-                    r == -EPROTO ? "does not trust" : "hung up, and may not trust", host->name);
+                    r == -EPROTO ? "does not trust" : "hung up, and may not trust", handshake.dialled->name);
     if (r == -EPROTO)
         return fail_tls(err, "the client's TLS handshake failed");
     return r < 0 ? fail_code(err, r, "the client's TLS handshake failed") : 0;
+}
+
+int tls_accept_guest(GatewayTls *tls, Rpc *const *vault, Conn *guest, const Host *host, Error *sni_mismatch,
+                     Error *err) {
+    if (!tls->guest_context)
+        tls_accept_http2(tls->guest_context = guest_context_new(tls));
+    return accept_guest(tls->guest_context, (GuestHandshake){tls, vault, host, sni_mismatch, err}, guest);
+}
+
+/* A PostgreSQL client that begins with TLS insists on this answer. MySQL's clients do not use ALPN. */
+static int select_postgres(SSL *session, const unsigned char **chosen, unsigned char *length,
+                           const unsigned char *offered, unsigned offered_length, void *unused) {
+    static const uint8_t ours[] = "\x0a"
+                                  "postgresql";
+    int r = SSL_select_next_proto((unsigned char **)chosen, length, ours, sizeof(ours) - 1, offered,
+                                  offered_length);
+    return r == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_NOACK;
+}
+
+int tls_accept_database_guest(GatewayTls *tls, Rpc *const *vault, Conn *guest, const Host *host, Error *err) {
+    Error sni_mismatch = {};
+    if (!tls->database_guest_context)
+        SSL_CTX_set_alpn_select_cb(tls->database_guest_context = guest_context_new(tls), select_postgres,
+                                   NULL);
+    TRY(accept_guest(tls->database_guest_context, (GuestHandshake){tls, vault, host, &sni_mismatch, err},
+                     guest));
+    return sni_mismatch.message[0] ? fail(err, -EACCES, "%s", sni_mismatch.message) : 0;
 }
 
 static int load_roots(GatewayTls *tls, Error *err) {
@@ -120,6 +147,31 @@ int tls_connect_upstream(GatewayTls *tls, Conn *upstream, const Host *host, bool
     TRY(load_roots(tls, err));
     return tls_connect(tls->upstream_context, upstream, host->name, offer_http2, after(HANDSHAKE_TIMEOUT),
                        err);
+}
+
+int tls_connect_database(GatewayTls *tls, Conn *upstream, const Host *host, bool may_be_unverified,
+                         Error *err) {
+    TRY(load_roots(tls, err));
+    if (!tls->database_context) {
+        tls->database_context = tls_context_new(TLS_client_method());
+        SSL_CTX_set1_cert_store(tls->database_context, SSL_CTX_get_cert_store(tls->upstream_context));
+        SSL_CTX_set_verify(tls->database_context, SSL_VERIFY_PEER, NULL);
+        SSL_CTX_set_alpn_protos(tls->database_context, NULL, 0);
+    }
+    if (!may_be_unverified)
+        return tls_connect(tls->database_context, upstream, host->name, false, after(HANDSHAKE_TIMEOUT), err)
+                   ?: 1;
+
+    _cleanup_(SSL_freep) SSL *session = SSL_new(tls->database_context);
+    if (!session || !tls_expect_name(session, host->name))
+        return fail_tls(err, "cannot start TLS");
+    SSL_set_verify(session, SSL_VERIFY_NONE, NULL);
+    SSL_set_connect_state(session);
+    int r = conn_start_tls(upstream, TAKE(session), after(HANDSHAKE_TIMEOUT));
+    if (r < 0)
+        return fail(err, r, "TLS with %s failed: %s", host->name,
+                    r == -EPROTO ? tls_reason() : error_text(r));
+    return SSL_get0_peer_certificate(upstream->tls) && SSL_get_verify_result(upstream->tls) == X509_V_OK;
 }
 
 static int on_certificate_wanted(SSL *session, void *probe) {

@@ -24,6 +24,7 @@ typedef struct {
 /* Zero is a valid initial state. */
 typedef struct {
     SSL_CTX *guest_context, *upstream_context;
+    SSL_CTX *database_guest_context, *database_context; /* with no HTTP in ALPN */
     Leaf *leaves;
     size_t next_leaf;
 } GatewayTls;
@@ -39,6 +40,14 @@ int tls_accept_guest(GatewayTls *tls, Rpc *const *vault, Conn *guest, const Host
 
 /* Succeeds only if the upstream's certificate verifies for `host`. Yields. */
 int tls_connect_upstream(GatewayTls *tls, Conn *upstream, const Host *host, bool offer_http2, Error *err);
+
+/* Like tls_accept_guest(), for a database's client. A wrong name in SNI is a refusal. Yields. */
+int tls_accept_database_guest(GatewayTls *tls, Rpc *const *vault, Conn *guest, const Host *host, Error *err);
+
+/* Returns 1 if the certificate verifies for `host`. If it does not, fails unless `may_be_unverified`. Yields.
+ */
+int tls_connect_database(GatewayTls *tls, Conn *upstream, const Host *host, bool may_be_unverified,
+                         Error *err);
 
 typedef struct {
     bool http2; /* in ALPN, beside HTTP/1.1 */
