@@ -44,7 +44,10 @@ server_tls_ca_file = {certificate}
 
 @contextlib.contextmanager
 def pgbouncer(gateway: int, database: Any) -> Iterator[None]:
-    """It takes its listener as from systemd, since that is in the sandbox's network."""
+    """It takes its listener as from systemd, since that is in the sandbox's network.
+
+    Like the gateway it has a session of its own, by which the kernel may share out the processors.
+    """
     settings = database.folder / "pgbouncer.ini"
     certificate = database.folder / "data/server.crt"
     settings.write_text(
@@ -53,7 +56,7 @@ def pgbouncer(gateway: int, database: Any) -> Iterator[None]:
     with listen_in(gateway) as listener:
         listener.setblocking(False)
         script = f'LISTEN_PID=$$ LISTEN_FDS=1 exec "$0" -q {settings} 3<&0 </dev/null'
-        with started("sh", "-c", script, find_tool("pgbouncer"), stdin=listener):
+        with started("sh", "-c", script, find_tool("pgbouncer"), stdin=listener, start_new_session=True):
             yield
 
 

@@ -225,6 +225,8 @@ static int note_passphrase(char *buffer, int size, int is_writing, void *result)
 
 static int parse_pem(Str text, EVP_PKEY **ret) {
     int result = 0;
+    if (memmem(text.ptr, text.len, OPENSSH_BEGIN, strlen(OPENSSH_BEGIN)))
+        return 0;
     _cleanup_(BIO_freep) BIO *input = BIO_new_mem_buf(text.ptr, (int)text.len);
     *ret = input ? PEM_read_bio_PrivateKey(input, NULL, note_passphrase, &result) : NULL;
     return result;
