@@ -64,7 +64,7 @@ build/node/installed: package-lock.json
 PEERS := $(patsubst tests/system/peers/%.txt,build/peers/%,$(wildcard tests/system/peers/*.txt tests/system/peers/guest/*.txt))
 FULL_PEERS := $(patsubst tests/system/peers/%.txt,build/peers/%,$(wildcard tests/system/peers/full/*.txt))
 
-tools: $(addprefix build/tools/,busybox docker-registry nginx survey survey-musl vim) $(PEERS) build/node/installed
+tools: $(addprefix build/tools/,busybox docker-registry nginx openssh survey survey-musl vim) $(PEERS) build/node/installed
 	@scripts/install-packages test
 
 # Other people's clients and servers, each in a folder. Those with compiled code that tests copy into a guest
@@ -81,6 +81,16 @@ build/peers/seaweedfs:
 
 build/tools/nginx:
 	$(AS_ROOT) scripts/unpack-tool nginx nginx $@
+
+build/tools/openssh:
+	$(AS_ROOT) scripts/unpack-tool openssh-server '' $@
+
+build/tools/pgbouncer:
+	$(AS_ROOT) scripts/unpack-tool pgbouncer pgbouncer $@
+
+# Debian has only MariaDB. Without micromamba, the test against MySQL itself is skipped.
+build/peers/mysql:
+	if command -v micromamba; then micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge mysql-server mysql-client; fi
 
 build/tools/haproxy:
 	$(AS_ROOT) scripts/unpack-tool haproxy haproxy $@
@@ -122,7 +132,7 @@ test: lint images tools build/peers/seaweedfs
 	@$(call SANITIZED_PYTEST,-m 'sanitized and not slow and not lengthy')
 	@$(PYTEST) -m 'not slow and not lengthy' tests
 
-test-full: lint images tools $(FULL_PEERS) build/peers/seaweedfs
+test-full: lint images tools $(FULL_PEERS) build/peers/mysql build/peers/seaweedfs
 	@scripts/install-packages full
 	@$(call SANITIZED_PYTEST,-m sanitized)
 	@$(PYTEST) tests
@@ -151,10 +161,11 @@ fuzz: sanitized
 
 BENCH = $(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/home $(PYTHON)
 
-bench: images $(addprefix build/tools/,haproxy nginx runsc) build/peers/seaweedfs
+bench: images $(addprefix build/tools/,haproxy nginx openssh pgbouncer runsc) build/peers/seaweedfs
 	@scripts/install-packages bench
 	@$(BENCH) bench/first_output.py
 	@$(BENCH) bench/gateway.py
+	@$(BENCH) bench/sign_ins.py
 	@ninja -C build bench-searches >/dev/null && build/bench-searches package-lock.json
 	@$(BENCH) bench/density.py
 	@$(BENCH) bench/checkpoints.py build/airlock

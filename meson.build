@@ -47,6 +47,14 @@ foreach name : ['jansson', 'libbrotlidec', 'libcares', 'libevent_core', 'libidn2
 endforeach
 
 libraries += compiler.find_library('wslay')
+libraries += compiler.find_library('unistring') # libidn2 loads it anyway
+
+libssh = dependency('libssh', version: '>= 0.10')
+libraries += declare_dependency(
+  dependencies: libssh.partial_dependency(compile_args: true, includes: true),
+  link_with: custom_target(input: libssh.get_variable('libdir') / 'libssh.a', output: 'libssh-adapted.a',
+                           command: [find_program('scripts/adapt-libssh'), '@INPUT@', '@OUTPUT@']),
+)
 
 # Only its tar code is used. Linked statically, that brings in no XML, Unicode or compression library.
 tar = declare_dependency(dependencies: compiler.find_library('archive', static: true), link_args: '-Wl,--gc-sections')

@@ -46,7 +46,11 @@ components:
             port: {type: [integer, string]}
             methods: &texts {type: array, items: *text}
             paths: *texts
-            git: {type: object, additionalProperties: false, properties: {repos: *texts, push: *texts}}
+            git: {type: object, additionalProperties: false, properties: {repos: *texts, push: *texts, delete: *flag}}
+            commands: *texts
+            forward: *texts
+            databases: *texts
+            log: {type: string, enum: [statements]}
             inspect: *flag
     Policy: &policy
       type: object
@@ -284,6 +288,8 @@ components:
         headers: {type: array, items: *texts}
         secrets: *texts
         refs: *texts
+        deletes: *texts
+        operation: {type: string, description: "For SSH or a database, a digest of the user and of what is asked for, which the body shows"}
         overrides: {type: array, items: *text, description: Other methods and paths that a server might act on}
         body_size: {type: [integer, "null"], description: Null for a stream of unknown size}
         body: *text
@@ -298,6 +304,8 @@ components:
         keep: {type: array, items: *text, maxItems: 16, description: Credential headers and query parameters set by the guest that may be sent together with this secret}
         ttl: *duration
         value: *text
+        known_hosts: {type: string, description: "For an SSH key, lines in OpenSSH's format with the host keys to pin"}
+        tls: {type: string, enum: [verified, optional], description: "For PostgreSQL, optional allows SCRAM without verified TLS"}
         oauth:
           type: object
           required: [url, client_id]
@@ -323,6 +331,8 @@ components:
         to: *texts
         for: *text
         keep: *texts
+        tls: {type: string, enum: [optional]}
+        host_keys: {type: object, additionalProperties: *texts, description: "For an SSH key, the pinned fingerprints of each HOST:PORT"}
         from: {type: string, enum: [store, oauth, file, command, profile]}
         oauth: {type: object}
         e2b: {type: object, description: Metadata of a secret that was stored through E2B's API}

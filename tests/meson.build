@@ -29,6 +29,7 @@ executable(
   'unit/test_qemu.c', 'unit/test_redact.c', 'unit/test_redact_range.c', 'unit/test_routes.c', 'unit/test_rpc.c',
   'unit/test_rules.c', 'unit/test_sandbox_spec.c', 'unit/test_sandbox_state.c', 'unit/test_saves.c',
   'unit/test_secret.c', 'unit/test_service.c', 'unit/test_sniff.c', 'unit/test_store.c', 'unit/test_tar.c',
+  'unit/test_databases.c', 'unit/test_operations.c', 'unit/test_ssh_signing.c',
   'unit/test_fleet.c', 'unit/test_peer.c', 'unit/test_pieces.c', 'unit/test_text.c',
   dependencies: [under_test, dependency('cmocka'), dependency('libbrotlienc')],
   c_args: '-DSAVES_PATH="@0@"'.format(meson.current_source_dir() / 'unit/saves'),
@@ -39,6 +40,7 @@ foreach target : ['audit', 'aws_file', 'aws_reply',
                   'dns', 'dockerfile', 'e2b_steps', 'envelope', 'form', 'git', 'git_config', 'guest_reply', 'http',
                   'http2', 'image', 'json', 'launch', 'mcp', 'message', 'multipart', 'override', 'peer', 'policy', 'port',
                   'piece_map', 'range', 'redact', 'relays', 'save', 'secret', 'sniff', 'spec', 'tar', 'text', 'token',
+                  'mysql', 'postgres', 'ssh',
                   'websocket']
   executable('fuzz-' + target, 'fuzz' / target + '.c', dependencies: under_test, link_args: '-fsanitize=fuzzer')
 endforeach

@@ -40,6 +40,7 @@ static void print_approval(const json_t *approval) {
         {"\n  by the rule ", "rule"},
         {"\n  with the secrets ", "secrets"},
         {"\n  pushing ", "refs"},
+        {"\n  and deleting ", "deletes"},
         {"\n  which a server may take for ", "overrides"},
     };
     _buf_ Buf text = {};

@@ -32,6 +32,17 @@ static const char login_script[] =
     "[ -z \"${" LOGIN_PATH_VARIABLE "-}\" ] || airlock_restore_path \"$" LOGIN_PATH_VARIABLE "\"\n"
     "unset -f airlock_restore_path\n";
 
+#define SSH_SETTINGS_PATH "/etc/ssh/ssh_config.d/airlock.conf"
+
+/* A line in known_hosts for every host would clash with the real keys of the hosts that are only relayed. */
+static const char ssh_settings[] =
+    "# Written by Airlock. The gateway answers for the hosts that the sandbox has an SSH key for. This "
+    "trusts a\n"
+    "# host's key if it is the one that the gateway shows at its own address.\n"
+    "IgnoreUnknown KnownHostsCommand\n"
+    "KnownHostsCommand /bin/sh -c 'test $0 = HOSTNAME && case $(ssh-keyscan -T 60 -t ed25519 " GATEWAY_ADDRESS
+    " 2>/dev/null) in *\" ssh-ed25519 $2\"*) echo \"$1 ssh-ed25519 $2\"; esac; true' %I %H %K\n";
+
 enum {
     MAX_FILE = 16 * MIB,
     MAX_DEPTH = 32,
@@ -84,6 +95,13 @@ static int set_up_login_shells(void) {
         return 0;
     return make_folder(AT_FDCWD, "/etc/profile.d", 0755)
                ?: replace(LOGIN_SCRIPT_PATH, str_from(login_script));
+}
+
+/* It is written even if the image has no ssh, which may be installed later. */
+static void set_up_ssh(void) {
+    if (!file_contains(AT_FDCWD, SSH_SETTINGS_PATH, str_from(ssh_settings)) &&
+        make_folders("/etc/ssh/ssh_config.d", 0755) == 0)
+        replace(SSH_SETTINGS_PATH, str_from(ssh_settings));
 }
 
 static int trust_in_system(Str certificate) {
@@ -168,6 +186,7 @@ static void search_below(int parent, const char *name, Str certificate, Str java
 int image_setup(Str certificate, bool search) {
     _buf_ Buf java_store = {};
     TRY(set_up_name_lookup() ?: set_up_login_shells() ?: trust_in_system(certificate));
+    set_up_ssh();
     if (search) {
         make_java_store(&java_store);
         search_below(AT_FDCWD, "/", certificate, buf_str(&java_store), 0);

@@ -23,6 +23,11 @@ static Sha256 subject_of(const json_t *description) {
     }
     json_append(&text, json_object_get(description, "overrides") ?: json_null());
     json_append(&text, json_object_get(description, "refs") ?: json_null());
+
+    /* Only if they are there, so that the digests of stored answers stay as they are. */
+    FOR_EACH(key, ((const char *[]){"deletes", "operation"}))
+        if (json_object_get(description, *key))
+            json_append(&text, json_object_get(description, *key));
     return sha256(buf_str(&text));
 }
 
@@ -49,9 +54,9 @@ static void deliver_answer(Approval *approval, bool approves) {
 }
 
 static json_t *describe(const Sandbox *sandbox, const json_t *asked) {
-    static const char *const shown[] = {"host",      "port",    "method",     "path",      "query",
-                                        "rule",      "secrets", "refs",       "overrides", "headers",
-                                        "body_size", "body",    "body_base64"};
+    static const char *const shown[] = {"host",      "port",    "method",      "path",      "query",
+                                        "rule",      "secrets", "refs",        "overrides", "headers",
+                                        "body_size", "body",    "body_base64", "deletes",   "operation"};
     usec_t now = clock_wall();
     json_t *description =
         json_pack("{ss, ss, ss?, ss, ss}", "id", random_hex(6).text, "sandbox", sandbox_id(sandbox), "name",

@@ -298,10 +298,15 @@ def sandbox(home):
 
 
 @pytest.fixture
-def neighbour(tmp_path):
+def neighbour(request, tmp_path):
     """Gives the Neighbour of a sandbox."""
+
+    def vmm_of(sandbox):
+        fleet = "fleet" in request.fixturenames and request.getfixturevalue("fleet")
+        return (fleet.on_its_node(sandbox) if fleet and sandbox.home is fleet.home else sandbox).vmm
+
     with contextlib.ExitStack() as stack:
-        yield lambda sandbox: stack.enter_context(beside(sandbox, tmp_path))
+        yield lambda sandbox: stack.enter_context(beside(sandbox, tmp_path, vmm_of(sandbox)))
 
 
 @pytest.fixture

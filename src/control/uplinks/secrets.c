@@ -47,7 +47,9 @@ static int use_secret(const Uplink *uplink, const char *method, const PeerMessag
     TRY(find_grants(uplink, request, json_pack("[s]", name), &granted, err));
     if (json_array_size(json_object_get(granted, "names")) == 0)
         return fail(err, -EACCES, "the sandbox's policy does not name that secret");
-    return ask_vault(method, json_pack("{ss, ss}", "tenant", json_text(granted, "tenant"), "name", name),
+    return ask_vault(method,
+                     json_pack("{ss, ss, sO*}", "tenant", json_text(granted, "tenant"), "name", name,
+                               "sign_in", json_object_get(request->body, "sign_in")),
                      reply, err);
 }
 
@@ -57,6 +59,10 @@ static int get_value(void *uplink, PeerMessage *request, PeerMessage *reply, Err
 
 static int note_use(void *uplink, PeerMessage *request, PeerMessage *reply, Error *err) {
     return use_secret(uplink, "fleet.used", request, reply, err);
+}
+
+static int sign(void *uplink, PeerMessage *request, PeerMessage *reply, Error *err) {
+    return use_secret(uplink, "fleet.sign", request, reply, err);
 }
 
 static int delegate(void *context, PeerMessage *request, PeerMessage *reply, Error *err) {
@@ -91,6 +97,7 @@ const PeerMethod secret_methods[] = {
     {"vault.secrets", list_secrets},
     {"vault.value", get_value},
     {"vault.used", note_use},
+    {"vault.sign", sign},
     {"vault.delegate", delegate},
     {"vault.certificate", issue_leaf},
     {"vault.authority", export_ca},

@@ -52,7 +52,7 @@ class Neighbour:
 
 
 @contextlib.contextmanager
-def beside(sandbox, folder):
+def beside(sandbox, folder, vmm=None):
     authority, resolver = folder / "authority.pem", folder / "resolv.conf"
     authority.write_text(sandbox("cat $NODE_EXTRA_CA_CERTS"))
     resolver.write_text(f"nameserver {GATEWAY}\n")
@@ -63,7 +63,7 @@ def beside(sandbox, folder):
                    address add {GATEWAY} peer {ADDRESS} dev beside
                    link set beside up"""
         subprocess.run(
-            ["nsenter", f"--net={sandbox.vmm.proc}/ns/net", "ip", "-batch", "-"],
+            ["nsenter", f"--net={(vmm or sandbox.vmm).proc}/ns/net", "ip", "-batch", "-"],
             input=plug.encode(),
             check=True,
         )
