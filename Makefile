@@ -74,7 +74,7 @@ build/node/installed: scripts/npm/package-lock.json
 PEERS := $(patsubst tests/system/peers/%.txt,build/peers/%,$(wildcard tests/system/peers/*.txt tests/system/peers/guest/*.txt))
 FULL_PEERS := $(patsubst tests/system/peers/%.txt,build/peers/%,$(wildcard tests/system/peers/full/*.txt))
 
-tools: $(addprefix build/tools/,busybox docker-registry nginx promtool survey survey-musl vim) $(PEERS) build/node/installed
+tools: $(addprefix build/tools/,busybox docker-registry nginx openssh promtool survey survey-musl vim) $(PEERS) build/node/installed
 	@scripts/install-packages test
 
 # Other people's clients and servers, each in a folder. Those with compiled code that tests copy into a guest
@@ -114,6 +114,16 @@ build/tools/dnsmasq:
 
 build/tools/nginx:
 	$(AS_ROOT) scripts/unpack-tool nginx nginx $@
+
+build/tools/openssh:
+	$(AS_ROOT) scripts/unpack-tool openssh-server '' $@
+
+build/tools/pgbouncer:
+	$(AS_ROOT) scripts/unpack-tool pgbouncer pgbouncer $@
+
+# Debian has only MariaDB. Without micromamba, the test against MySQL itself is skipped.
+build/peers/mysql:
+	if command -v micromamba; then micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge mysql-server mysql-client; fi
 
 build/tools/haproxy:
 	$(AS_ROOT) scripts/unpack-tool haproxy haproxy $@
@@ -157,7 +167,8 @@ test: lint images tools build/peers/seaweedfs build/peers/kubernetes
 	@$(call SANITIZED_PYTEST,-m 'sanitized and not slow and not lengthy')
 	@$(PYTEST) -m 'not slow and not lengthy' tests
 
-test-full: lint images tools $(FULL_PEERS) build/peers/agents build/peers/full/collector build/peers/seaweedfs build/peers/kubernetes
+test-full: lint images tools $(FULL_PEERS) build/peers/agents build/peers/full/collector build/peers/kubernetes \
+		build/peers/mysql build/peers/seaweedfs
 	@scripts/install-packages full
 	@$(call SANITIZED_PYTEST,-m sanitized)
 	@$(PYTEST) tests
@@ -190,10 +201,11 @@ fuzz: sanitized
 
 BENCH = $(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/home $(PYTHON)
 
-bench: images $(addprefix build/tools/,haproxy nginx runsc) build/peers/seaweedfs
+bench: images $(addprefix build/tools/,haproxy nginx openssh pgbouncer runsc) build/peers/seaweedfs
 	@scripts/install-packages bench
 	@$(BENCH) bench/first_output.py
 	@$(BENCH) bench/gateway.py
+	@$(BENCH) bench/sign_ins.py
 	@ninja -C build bench-searches >/dev/null && build/bench-searches scripts/npm/package-lock.json
 	@$(BENCH) bench/density.py
 	@$(BENCH) bench/checkpoints.py build/airlock

@@ -50,6 +50,15 @@ foreach name : ['jansson', 'libbrotlidec', 'libcares', 'libevent_core', 'libidn2
 endforeach
 
 libraries += compiler.find_library('wslay')
+libraries += compiler.find_library('unistring') # libidn2 loads it anyway
+
+# The gateway has its own copy of libssh; the script says why.
+libssh = dependency('libssh', version: '>= 0.10')
+libraries += libssh.partial_dependency(compile_args: true, includes: true)
+gateway_libssh = declare_dependency(
+  link_with: custom_target(input: libssh.get_variable('libdir') / 'libssh.a', output: 'libssh-adapted.a',
+                           command: [find_program('scripts/adapt-libssh'), '@INPUT@', '@OUTPUT@']),
+)
 
 # Only its tar code is used. Linked statically, that brings in no XML, Unicode or compression library.
 tar = declare_dependency(dependencies: compiler.find_library('archive', static: true), link_args: '-Wl,--gc-sections')
@@ -62,9 +71,9 @@ else
   host = declare_dependency(include_directories: includes, dependencies: libraries,
                             link_with: static_library('host', host_sources, include_directories: includes,
                                                       link_with: common, dependencies: libraries))
-  executable('airlock', 'src/cli/main.c', local_sources, dependencies: host)
+  executable('airlock', 'src/cli/main.c', local_sources, dependencies: [host, gateway_libssh])
   executable('airlock-control', control_sources, dependencies: [host, libpq])
-  executable('airlock-ssh-proxy', ssh_proxy_sources, dependencies: [host, dependency('libssh')])
+  executable('airlock-ssh-proxy', ssh_proxy_sources, dependencies: [host, libssh])
   executable('bench-searches', 'bench/searches.c', local_sources, dependencies: host, build_by_default: false)
   executable('airlock-guest', guest_sources, include_directories: includes, link_with: common,
              dependencies: [tar, compiler.find_library('acl', static: true), dependency('zlib', static: true),
