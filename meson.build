@@ -58,6 +58,7 @@ libraries += libssh.partial_dependency(compile_args: true, includes: true)
 gateway_libssh = declare_dependency(
   link_with: custom_target(input: libssh.get_variable('libdir') / 'libssh.a', output: 'libssh-adapted.a',
                            command: [find_program('scripts/adapt-libssh'), '@INPUT@', '@OUTPUT@']),
+  link_args: '-Wl,--wrap=ssh_message_handle_channel_request',
 )
 
 # Only its tar code is used. Linked statically, that brings in no XML, Unicode or compression library.

@@ -1,5 +1,8 @@
 #include "policy/git.h"
 
+#include <unictype.h>
+#include <unistr.h>
+
 #include <fnmatch.h>
 
 #include "base/alloc.h"
@@ -84,6 +87,15 @@ bool git_batch_only_downloads(const HttpHead *request, Str body) {
     return streq(json_text(batch, "operation"), "download");
 }
 
+/* Some servers trim it, and so reach a repository under a name that no rule has. `text` is UTF-8. */
+static bool has_space_at_an_end(Str text) {
+    ucs4_t first, last;
+    const uint8_t *start = (const uint8_t *)text.ptr;
+    u8_mbtouc(&first, start, text.len);
+    u8_prev(&last, start + text.len, start);
+    return uc_is_property_white_space(first) || uc_is_property_white_space(last);
+}
+
 /* Git quotes the path, and git-lfs may not. Nothing that a shell or git itself would expand is accepted. */
 static bool take_repository(Str path, GitCommand *command) {
     bool is_quoted = str_strip_prefix(&path, STR("'"));
@@ -102,7 +114,8 @@ static bool take_repository(Str path, GitCommand *command) {
     for (bool has_more = true; has_more;) {
         Str segment;
         has_more = str_cut(path, '/', &segment, &path);
-        if (segment.len == 0 || str_equal(segment, STR(".")) || str_equal(segment, STR("..")))
+        if (segment.len == 0 || str_equal(segment, STR(".")) || str_equal(segment, STR("..")) ||
+            has_space_at_an_end(segment))
             return false;
     }
     return command->repository.ptr[0] != '-';

@@ -236,6 +236,8 @@ static Verdict judge_interpretation(const Candidates *candidates, const Interpre
 static Verdict judge_refs(const Candidates *candidates, Interpretation view, const GitPush *push) {
     view.hides_refs = push && push->unreadable;
     Verdict strictest = judge_interpretation(candidates, &view);
+    if (view.hides_refs && strictest.action == ACTION_ASK && strictest.rule->repositories.count > 0)
+        strictest.action = ACTION_DENY; /* the approver would not see every ref */
     for (size_t i = 0; push && !push->unreadable && i < push->refs.count; i++) {
         view.ref = push->refs.items[i];
         view.deletes = git_push_deletes(push, i);

@@ -139,6 +139,10 @@ def test_scp_rsync_a_terminal_and_many_sessions_on_one_connection(guest, server,
     assert slowly.split()[0] == hashlib.sha256(data * 4).hexdigest()
     assert "AIRLOCK_TEST_SANITIZED" in os.environ or guest.sandbox.gateway.peak_memory() < 48 << 20
 
+    noisy = "for n in $(seq 400); do head -c 100000 /dev/zero; echo $n >&2; done"
+    assert guest(f"{guest.ssh} '{noisy}' 2>/dev/null | (sleep 5; wc -c)") == "40000000\n"
+    assert guest(f"{guest.ssh} yes | head -n 1") == "y\n"
+
     assert "/dev/pts/" in guest(f"{guest.ssh} -tt tty")
     assert guest(f"{guest.ssh} -o SetEnv=COLOUR=red", "echo $COLOUR").endswith("red\n")
     assert guest.attempt(f"{guest.ssh} 'kill -9 $$'").returncode == 255

@@ -35,8 +35,10 @@ TEST(scram_gives_the_example_of_rfc_7677) {
 
 TEST(a_startup_message_that_servers_could_read_differently_is_refused) {
     PgStartup startup;
-    assert_ok(pg_parse_startup(STARTUP("user\0app\0database\0\0replication\0database\0"), &startup, NULL));
+    assert_ok(pg_parse_startup(STARTUP("user\0app\0database\0\0replication\0off\0"), &startup, NULL));
     assert_true(str_equal(startup.database, STR("app")) && !startup.reads_all);
+    assert_ok(pg_parse_startup(STARTUP("user\0app\0replication\0database\0"), &startup, NULL));
+    assert_true(startup.reads_all);
     assert_ok(pg_parse_startup(STARTUP("database\0x\0user\0app\0replication\0Y\0"), &startup, NULL));
     assert_true(str_equal(startup.database, STR("x")) && startup.reads_all);
 

@@ -278,3 +278,25 @@ TEST(a_suggested_policy_allows_the_operations_that_were_logged) {
     assert_int_equal(judge(buf_cstr(&yaml), OPERATION_DATABASE, "app", NULL).action, ACTION_ALLOW);
     assert_int_equal(judge(buf_cstr(&yaml), OPERATION_COMMAND, "id", NULL).action, ACTION_DENY);
 }
+
+TEST(a_repository_that_a_server_might_trim_is_not_taken_for_another) {
+    const char *policy = "{allow: [{host: 'a.test:22', git: {repos: ['acme/*']}}], deny: [" GIT("") "]}";
+    FOR_EACH(command, ((const char *[]){"git-upload-pack 'acme/app '", "git-upload-pack 'acme/app\xc2\xa0'",
+                                        "git-upload-pack 'acme/\xe3\x80\x80"
+                                        "app'"}))
+        assert_int_equal(judge(policy, OPERATION_COMMAND, *command, NULL).action, ACTION_DENY);
+    assert_int_equal(judge(policy, OPERATION_COMMAND, "git-upload-pack 'acme/my app'", NULL).action,
+                     ACTION_ALLOW);
+}
+
+TEST(a_push_whose_refs_cannot_all_be_shown_is_not_put_to_an_approver) {
+    _policy_ Policy policy = {};
+    _cleanup_(git_push_free) GitPush push = {};
+    assert_ok(load("ask: [" GIT(", push: [release]") "]", &policy, NULL));
+    parse_push("refs/heads/release", &push);
+    const PolicyQuery query = {&host, 22, .push = &push,
+                               .operation = &(Operation){OPERATION_COMMAND, "git-receive-pack acme/app"}};
+    assert_int_equal(policy_judge(&policy, &query).action, ACTION_ASK);
+    push.unreadable = "a ref is malformed";
+    assert_int_equal(policy_judge(&policy, &query).action, ACTION_DENY);
+}

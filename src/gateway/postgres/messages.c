@@ -6,8 +6,9 @@ Str pg_read_string(Reader *reader) {
     return text;
 }
 
-static bool is_physical(Str replication) {
-    FOR_EACH(word, ((const char *[]){"database", "false", "off", "no", "0"}))
+/* The value "database" counts, as such a connection can ask for a backup of every database too. */
+static bool is_replication(Str replication) {
+    FOR_EACH(word, ((const char *[]){"false", "off", "no", "0"}))
         if (str_equal(replication, str_from(*word)))
             return false;
     return true;
@@ -34,7 +35,7 @@ int pg_parse_startup(Str body, PgStartup *ret, Error *err) {
     if (reader.failed || reader.rest.len > 0 || user.len == 0)
         return fail(err, -EACCES,
                     "the client's startup message is malformed, names no user, or names something twice");
-    *ret = (PgStartup){user, database.len ? database : user, replication.ptr && is_physical(replication)};
+    *ret = (PgStartup){user, database.len ? database : user, replication.ptr && is_replication(replication)};
     return 0;
 }
 

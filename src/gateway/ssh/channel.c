@@ -108,6 +108,8 @@ static int relay(SshChannel *channel) {
     while (channel->bridge->result == 0) {
         TRY(channel->awaits_refs ? authorize_push(channel) : 0);
         pass_requests(channel);
+        if (guest->has_stopped_reading && buf_len(&server->input[SSH_STDOUT]) > 0)
+            ssh_end_close(server); /* as in `ssh host yes | head`; the command gets a SIGPIPE */
         size_t up = channel->awaits_refs ? 0 : ssh_end_pass(guest, server),
                down = ssh_end_pass(server, guest);
         channel->up += server->is_open ? up : 0;

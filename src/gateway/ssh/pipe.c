@@ -8,6 +8,8 @@ enum {
     MAX_UNREAD = 8 * MIB, /* several windows, and libssh does not check that a peer keeps to its window */
 };
 
+static LIST_HEAD(, SshEnd) attached;
+
 static int on_data(ssh_session session, ssh_channel channel, void *data, uint32_t size, int is_stderr,
                    void *context) {
     SshEnd *end = context;
@@ -53,9 +55,25 @@ static void on_agent_request(ssh_session session, ssh_channel channel, void *con
     ((SshEnd *)context)->wants_agent = true;
 }
 
+/* libssh drops the name of a request that it does not know, so the linker sends each one through here. */
+int handle_request(ssh_session session, ssh_channel channel, ssh_buffer packet, const char *name,
+                   uint8_t wants_reply) __asm__("__real_ssh_message_handle_channel_request");
+int notice_request(ssh_session session, ssh_channel channel, ssh_buffer packet, const char *name,
+                   uint8_t wants_reply) __asm__("__wrap_ssh_message_handle_channel_request");
+
+int notice_request(ssh_session session, ssh_channel channel, ssh_buffer packet, const char *name,
+                   uint8_t wants_reply) {
+    SshEnd *end;
+    if (streq(name, "eow@openssh.com"))
+        LIST_FOREACH(end, &attached, entry)
+            end->has_stopped_reading |= end->channel == channel;
+    return handle_request(session, channel, packet, name, wants_reply);
+}
+
 void ssh_end_attach(SshEnd *end, ssh_channel channel) {
     if (!channel)
         abort();
+    LIST_INSERT_HEAD(&attached, end, entry);
     end->channel = channel;
     end->callbacks = (struct ssh_channel_callbacks_struct){
         .size = sizeof(end->callbacks),
@@ -85,6 +103,15 @@ void ssh_end_read(SshEnd *end, int stream) {
     }
     buf_commit(&piece, size);
     buf_move(&end->input[stream], &piece);
+    cond_broadcast(&end->bridge->changed);
+}
+
+bool ssh_link_is_overfull(const SshLink *link) {
+    const SshEnd *end;
+    LIST_FOREACH(end, &attached, entry)
+        if (end->link == link && MAX(end->unread[SSH_STDOUT], end->unread[SSH_STDERR]) > MAX_UNREAD / 2)
+            return true;
+    return false;
 }
 
 bool ssh_end_is_gone(const SshEnd *end) {
@@ -141,11 +168,14 @@ void ssh_end_close(SshEnd *end) {
         buf_free(&end->input[stream]);
         end->unread[stream] = 0;
     }
+    cond_broadcast(&end->bridge->changed);
 }
 
 void ssh_end_free(SshEnd *end) {
-    if (end->channel)
+    if (end->channel) {
+        LIST_REMOVE(end, entry);
         ssh_remove_channel_callbacks(end->channel, &end->callbacks);
+    }
     if (end->channel && end->is_closed && !end->is_open)
         ssh_channel_free(end->channel);
     for (int stream = 0; stream < SSH_STREAMS; stream++)

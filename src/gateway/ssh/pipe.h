@@ -14,7 +14,7 @@ enum {
 
 /* One of the two channels, with what its peer has sent. The caller sets the first two fields, and it must not
  * move. */
-typedef struct {
+typedef struct SshEnd {
     SshBridge *bridge;
     SshLink *link;
     ssh_channel channel;
@@ -23,12 +23,14 @@ typedef struct {
     Buf input[SSH_STREAMS];
     size_t unread[SSH_STREAMS]; /* how much more libssh holds */
     bool has_eof, is_closed;    /* by the peer */
+    bool has_stopped_reading;   /* the peer's stdout is a broken pipe */
     bool is_open, has_sent_eof, has_sent_close;
 
     bool wants_agent;
     char signal[16]; /* from the guest, one to send; from the server, the one that ended the command */
     bool has_exit_status, dumped_core;
     int exit_status;
+    LIST_ENTRY(SshEnd) entry;
 } SshEnd;
 
 /* Starts to take what arrives on `channel`. The caller sets `is_open` once it is. */
@@ -36,6 +38,10 @@ void ssh_end_attach(SshEnd *end, ssh_channel channel);
 
 /* Takes over from libssh whatever it holds, which invites the peer to send more. */
 void ssh_end_read(SshEnd *end, int stream);
+
+/* Whether `link` must not be read for now. A channel's two streams share one window, and libssh opens it
+ * whenever either has room. So that alone does not hold back a command that writes to both. */
+bool ssh_link_is_overfull(const SshLink *link);
 
 /* Sends on as much as `to` has room for, and then the EOF. What `to` can no longer take is dropped. Returns
  * how many bytes that was. */

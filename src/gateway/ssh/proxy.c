@@ -7,12 +7,16 @@
 
 #include "gateway/ssh/channel.h"
 #include "gateway/ssh/client.h"
+#include "gateway/ssh/pipe.h"
 
 /* How long what the guest sent last may take to reach the server, once the guest has gone. */
 #define DRAIN_TIMEOUT (1 * MINUTE)
 
 /* How long the guest may take to read what it has been sent, once the connection is cut. */
 #define FLUSH_TIMEOUT (10 * SEC)
+
+/* OpenSSH says that it has stopped reading only to a server of that name. */
+#define BANNER "OpenSSH_9.2 Airlock"
 
 /* A group exchange is left out, as it reads a file. */
 #define KEY_EXCHANGES                                                                                      \
@@ -34,7 +38,7 @@ static int exchange_keys(Flow *flow, SshLink *guest, usec_t deadline, Error *err
         ssh_pki_import_privkey_base64(flow->gateway->ssh_host_key, NULL, NULL, NULL, &host_key) != SSH_OK ||
         ssh_bind_options_set(settings, SSH_BIND_OPTIONS_IMPORT_KEY, host_key) != SSH_OK ||
         ssh_bind_options_set(settings, SSH_BIND_OPTIONS_PROCESS_CONFIG, &(bool){false}) != SSH_OK ||
-        ssh_bind_options_set(settings, SSH_BIND_OPTIONS_BANNER, "Airlock") != SSH_OK ||
+        ssh_bind_options_set(settings, SSH_BIND_OPTIONS_BANNER, BANNER) != SSH_OK ||
         ssh_bind_options_set(settings, SSH_BIND_OPTIONS_KEY_EXCHANGE, KEY_EXCHANGES) != SSH_OK ||
         ssh_bind_accept_fd(settings, guest->session, guest->socket.number) != SSH_OK)
         return fail(err, -EIO, "cannot start SSH with the gateway's host key");
@@ -119,7 +123,7 @@ static int read_requests(SshBridge *bridge, SshLink *link, Error *err) {
         cond_broadcast(&bridge->changed);
         if (ssh_link_has_failed(link) || buf_len(&link->socket.in) > 0)
             return -ECONNRESET;
-        while (ssh_link_backlog(link) > MAX_BACKLOG)
+        while (ssh_link_backlog(link) > MAX_BACKLOG || ssh_link_is_overfull(link))
             TRY(cond_wait(&bridge->changed, NEVER));
         TRY(ssh_link_receive(link, NEVER, err));
     }
