@@ -10,12 +10,17 @@
 #define WILDCARDS "*?["
 #define PARENT_SUFFIX "/./"
 
+enum {
+    MAX_VISITS = 1000000 /* links can lead a pattern round the same folders for ever */
+};
+
 /* The search for one pattern. */
 typedef struct {
     CopySources *sources;
     int root;
     Strv wanted;    /* with `keeps_parents`: patterns that keep just what the part after "/./" matches */
     bool has_match; /* even if it was then excluded */
+    size_t visits;
 } Search;
 
 static TarChoice choose_by(const Strv *patterns, Str path) {
@@ -102,7 +107,8 @@ static void match_below(Search *search, const char *path, Str rest) {
         strpbrk(pattern, WILDCARDS) ? open_in_root(search->root, path, O_RDONLY | O_DIRECTORY) : -1;
     if (folder < 0 || list_folder(folder, ".", &names) < 0)
         STRV_ADD(&names, pattern);
-    for (size_t i = 0; i < names.count; i++) {
+    search->visits += names.count;
+    for (size_t i = 0; i < names.count && search->visits <= MAX_VISITS; i++) {
         _free_ char *below = xasprintf("%s/%s", path, names.items[i]);
         if (streq(pattern, names.items[i]) || fnmatch(pattern, names.items[i], 0) == 0)
             match_below(search, below, rest);
@@ -134,6 +140,9 @@ int copy_sources_add(CopySources *sources, const char *pattern, Error *err) {
     if (tar_path_is_too_deep(clean))
         return fail(err, -EINVAL, "%.200s... has too many parts; give up to %d", pattern, TAR_MAX_DEPTH);
     match_below(&search, ".", str_from(clean));
+    if (search.visits > MAX_VISITS)
+        return fail(err, -E2BIG, "%.200s has to be tried on more than %d paths; use fewer wildcards", pattern,
+                    MAX_VISITS);
     if (!search.has_match && !strpbrk(pattern, WILDCARDS))
         return fail(err, -ENOENT, "there is no %.200s to copy; %s", pattern,
                     streq(sources->root, "/")

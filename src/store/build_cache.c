@@ -28,6 +28,12 @@ int cache_key_check(const char *key, Error *err) {
     return 0;
 }
 
+bool cache_key_is_reserved(const char *key) {
+    size_t digits = strspn(key, "0123456789abcdef");
+    return (digits == sizeof(Sha256) - 1 && !key[digits]) ||
+           str_strip_prefix(&(Str){key, strlen(key)}, STR(CACHE_MOUNT_PREFIX));
+}
+
 Folder cache_entry(const char *tenant, const char *key) {
     return folder_at(STATE_BUILD_CACHE "/%s/%s", tenant, key);
 }

@@ -13,7 +13,13 @@
 #include "crypto/primitives.h"
 #include "store/folder.h"
 
+#define CACHE_MOUNT_PREFIX "mount-"
+
 int cache_key_check(const char *key, Error *err);
+
+/* Whether it could be a step's or a cache mount's. Those are trusted to be well formed, so no upload may take
+ * their place. */
+bool cache_key_is_reserved(const char *key);
 Folder cache_entry(const char *tenant, const char *key);
 
 /* Also marks the entry as recently used. */

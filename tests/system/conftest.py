@@ -17,7 +17,7 @@ from harness.chromium import launched
 from harness.e2b import Clients
 from harness.fleet import Fleet
 from harness.home import AIRLOCK, BUILD, IS_SANITIZED, Home
-from harness.images import keep_from_docker_hub
+from harness.images import keep_from_docker_hub, registry
 from harness.neighbour import beside
 from harness.postgres import Postgres
 from harness.s3 import Bucket, S3Server, isolate_from_aws
@@ -247,6 +247,19 @@ def new_home(new_path, vmm):
     home = Home(new_path(), vmm)
     yield home
     home.destroy()
+
+
+@pytest.fixture(scope="session")
+def mirror(tmp_path_factory):
+    with registry(tmp_path_factory.mktemp("mirror"), {}, "") as server:
+        yield server
+
+
+@pytest.fixture
+def publish(mirror, monkeypatch):
+    """Puts an image where the CLI looks for Docker Hub's, and gives its name."""
+    monkeypatch.setenv("AIRLOCK_REGISTRY", f"http://localhost:{mirror.port}")
+    return lambda image: mirror.push(image, tag=image.top["digest"][-12:]).partition("/")[2]
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ import pytest
 
 from harness.api import Api
 from harness.home import Home, copy
+from harness.images import Image, busybox
 from harness.timing import seconds, wait_for
 
 pytestmark = pytest.mark.any_vmm
@@ -173,6 +174,26 @@ def test_the_build_cache_counts_against_the_quota(own_home):
     assert "build cache 5M" in refusal and "template prune" in refusal
     own_home("template", "prune")
     assert not is_refused(own_home)
+
+
+@pytest.mark.lengthy
+def test_a_build_stops_at_the_quota(own_home, tmp_path):
+    own_home.configure(quota={"disk": "266M"})
+    own_home.serve()
+    image = Image(busybox()).write_layout(tmp_path / "image")
+    steps = [f"RUN head -c 8000000 /dev/urandom >/noise; echo step-{number}" for number in range(5)]
+    (tmp_path / "Dockerfile").write_text("\n".join([f"FROM {image}", *steps]))
+    options = f"--build-arg=IMAGE={image}", "--memory=256M", "--disk=256M"
+    failed = own_home.attempt("template", "build", "large", tmp_path, *options, limit=600)
+    assert "quota" in failed.stderr.splitlines()[-1] + failed.stderr.splitlines()[-2]
+    assert "step-0" in failed.stderr and "step-4" not in failed.stderr
+
+
+def test_an_upload_cannot_take_the_place_of_a_steps_result(empty_home):
+    empty_home.serve()
+    for key in "0f" * 32, "mount-" + "0f" * 32:
+        with Api(empty_home) as api:
+            assert api.call("PUT", f"/v1/build-cache/{key}", b"forged")[0] == 400
 
 
 def test_an_upload_stops_at_the_quota(empty_home):

@@ -19,10 +19,10 @@ from harness.timing import seconds, wait_for
 SMALL = ["--memory=256M", "--disk=256M"]
 
 
-@pytest.fixture(scope="session")
-def small(scratch):
+@pytest.fixture
+def small(publish):
     """A reference to a small image."""
-    return Image(busybox(), Env=["FROM_IMAGE=yes"]).write_layout(scratch / "busybox")
+    return publish(Image(busybox(), Env=["FROM_IMAGE=yes"]))
 
 
 def write(folder, **files):
@@ -246,9 +246,9 @@ USER 4321
 @pytest.mark.lengthy
 @pytest.mark.any_vmm
 @pytest.mark.also_on_fleet
-def test_triggers_run_once_in_the_next_build(home, tmp_path):
+def test_triggers_run_once_in_the_next_build(home, publish, tmp_path):
     triggers = ["ARG WHO=image", "RUN <<END\necho $WHO >>/log\nEND"]
-    image = Image(busybox(), OnBuild=triggers, Volumes={"/data": {}}).write_layout(tmp_path / "image")
+    image = publish(Image(busybox(), OnBuild=triggers, Volumes={"/data": {}}))
     write(
         tmp_path,
         Dockerfile=f"""\
@@ -383,6 +383,7 @@ def test_add_downloads_under_the_builds_policy(home, small, https, http, reposit
         git("rev-parse v1^{}"),
     )
     packed = lzma.compress(layer(entry("inside", b"packed", uid=9)))
+    git(f"update-ref refs/heads/{tagged} main")  # which must not pass for that commit
     modified = {"Last-Modified": "Sun, 09 Sep 2001 01:46:40 GMT"}
     https.routes["/a.tar.xz"] = lambda handler: handler.reply(200, packed)
     https.routes["/version"] = lambda handler: handler.reply(200, b"first", modified)
@@ -395,7 +396,7 @@ FROM {small}
 ADD --checksum={digest(packed)} --unpack=true --chmod=700 {site}/a.tar.xz /out/unpacked
 ADD --checksum={tagged} --exclude=docs {clone}#v1 /out/tagged
 ADD --chown=app {clone}#{tagged}:docs /out/docs
-ADD --keep-git-dir=true --checksum={git("rev-parse main")} {clone} /kept
+ADD --keep-git-dir=true --checksum={git("rev-parse main")} {clone.replace("//", "//bot:typed@")} /kept
 ADD {site}/version {site}/redirect?/version /out/
 """,
     )
@@ -413,6 +414,7 @@ ADD {site}/version {site}/redirect?/version /out/
     assert (
         sandbox("cd /kept; cat .git/HEAD README library/README") == git("rev-parse main") + "\nnewesttagged"
     )
+    assert sandbox("grep -rl typed@ /kept; true") == ""
 
     # Only what no checksum pins is fetched again, and only a change of content runs a step.
     https.requests.clear()
@@ -453,6 +455,8 @@ ADD {site}/version {site}/redirect?/version /out/
         ("ENV A=${B:=x}", "${B is malformed"),
         ('ENV A="open', 'closing "'),
         ("FROM --platform=linux/mips base", '"linux/mips" is not supported'),
+        ("COPY --from=docker-archive:/private.tar / /", "cannot name an image on your disk"),
+        ("FROM http://localhost:1/app", "--build-arg 'IMAGE=http://localhost:1/app'"),
         ("WORKDIR", "nothing after it"),
     ],
 )

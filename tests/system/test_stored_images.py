@@ -17,9 +17,9 @@ MIB = 1 << 20
 
 
 @pytest.fixture
-def context(tmp_path):
+def context(publish, tmp_path):
     """For a small template with 20 MiB of noise."""
-    image = Image(busybox()).write_layout(tmp_path / "busybox")
+    image = publish(Image(busybox()))
     (folder := tmp_path / "context").mkdir()
     (folder / "noise").write_bytes(os.urandom(20 * MIB))
     (folder / "Dockerfile").write_text(f"FROM {image}\nCOPY noise /noise\n")

@@ -42,8 +42,8 @@ def test_a_space_after_a_secret_gets_a_warning(home, token):
 
 
 @pytest.mark.lengthy
-def test_a_dockerignore_holds_in_utf_16_and_is_refused_in_a_code_page(home, tmp_path):
-    image = Image(busybox()).write_layout(tmp_path / "image")
+def test_a_dockerignore_holds_in_utf_16_and_is_refused_in_a_code_page(home, publish, tmp_path):
+    image = publish(Image(busybox()))
     (context := tmp_path / "context").mkdir()
     for name in "kept", "clé":
         (context / name).touch()

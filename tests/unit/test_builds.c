@@ -207,6 +207,16 @@ TEST(parents_keep_a_path_and_follow_no_link) {
     }
 }
 
+TEST(links_cannot_lead_a_pattern_on_for_ever) {
+    enter_scratch_folder();
+    for (int i = 0; i < 1000; i++) {
+        _free_ char *name = xasprintf("%d", i);
+        assert_ok(symlink(".", name));
+    }
+    _copy_sources_ CopySources sources = {realpath(".", NULL)};
+    assert_fails(copy_sources_add(&sources, "*/*/*/*/*/none*", NULL), -E2BIG);
+}
+
 static int find_any_template(const char *name, json_t **ret, Error *err) {
     *ret = json_object();
     return 0;
@@ -231,6 +241,18 @@ static json_t *last_of(const json_t *object, const char *key) {
 
 static json_t *last_step(const json_t *definition) {
     return last_of(last_of(definition, "stages"), "steps");
+}
+
+TEST(a_small_dockerfile_cannot_expand_without_bound) {
+    _buf_ Buf text = {};
+    json_auto_t *definition = json_object();
+    buf_append(&text, STR("FROM base\nADD --exclude="));
+    for (int i = 0; i < 30000; i++)
+        buf_append(&text, STR("0123456789"));
+    for (int i = 0; i < 20000; i++)
+        buf_append(&text, STR(" https://a.test/b"));
+    buf_append(&text, STR(" /"));
+    assert_fails(compile(buf_str(&text), "{}", definition, NULL), -E2BIG);
 }
 
 TEST(a_stage_that_nothing_needs_is_not_compiled) {

@@ -89,6 +89,8 @@ int service_begin_upload(const Caller *caller, const char *key, CacheUpload **re
     _cache_upload_ CacheUpload *upload = NEW(CacheUpload);
     upload->upload = UPLOAD_CLOSED;
     TRY(find_cache_entry(caller, key, &upload->entry, err));
+    if (cache_key_is_reserved(key))
+        return fail(err, -EINVAL, "keys of that form are for what a build makes; begin it with \"files-\"");
     TRY(admission_to_store(caller_node(caller), caller->tenant, err));
     upload->upload.room = admission_disk_left(caller_node(caller), caller->tenant);
     TRY(upload_begin(&upload->upload, err));

@@ -185,6 +185,7 @@ static int make_read_only(const Folder *draft, Error *err) {
 /* Caches the builder's disk: as the difference from the image `base`, or whole if that is -1. */
 static int store_image(const Build *build, Builder *builder, const Step *step, int base, Error *err) {
     _draft_ Folder draft = {};
+    TRY(admission_to_store(build->request->node, build->request->tenant, err));
     _close_ int disk = TRY(builder_flush(builder, err));
     Folder entry = entry_of(build, step->key.hex);
     TRY(draft_new(&draft, err));
@@ -263,6 +264,8 @@ static int store_files(const Build *build, Builder *builder, const char *root, c
                        Error *err) {
     _upload_ Upload upload = UPLOAD_CLOSED;
     Folder entry = entry_of(build, files->key.hex);
+    TRY(admission_to_store(build->request->node, build->request->tenant, err));
+    upload.room = admission_disk_left(build->request->node, build->request->tenant);
     TRY(upload_begin(&upload, err));
     TRY(builder_export(builder, root, files, 2 * builder->sandbox->spec.size.disk, &upload, err));
     return upload_commit(&upload, &entry, err);

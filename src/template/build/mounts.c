@@ -5,7 +5,7 @@
 #include "store/sparse.h"
 
 static Folder cache_of(const char *tenant, const StepMount *mount) {
-    _free_ char *key = xasprintf("mount-%s", mount->key.hex);
+    _free_ char *key = xasprintf(CACHE_MOUNT_PREFIX "%s", mount->key.hex);
     return cache_entry(tenant, key);
 }
 

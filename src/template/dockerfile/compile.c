@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "base/alloc.h"
+#include "image/oci/reference.h"
 #include "template/build/definition.h"
 #include "template/dockerfile/copy.h"
 #include "template/dockerfile/run.h"
@@ -257,7 +258,7 @@ static int compile_instruction(const Scope *scope, Error *err) {
     if (instruction->trigger)
         return json_array_append_new(json_object_get(scope->stage, "onbuild"),
                                      json_string(instruction->trigger));
-    return keyword_of(instruction)->compile(scope, err);
+    return keyword_of(instruction)->compile(scope, err) ?: scope_check_work(scope, err);
 }
 
 /* A trigger has the place of the FROM that sets it off. */
@@ -394,6 +395,22 @@ static int start_from_context(const Scope *scope, const char *context, bool is_b
     return 0;
 }
 
+/* A Dockerfile may come from anyone. These names would read the caller's disk, or send its login in the
+ * clear, so the caller has to give them. */
+static int check_image_name(const Compiler *compiler, const char *name, Error *err) {
+    const char *key;
+    json_t *value;
+    json_object_foreach((json_t *)compiler->options->arguments, key, value)
+        if (str_equal(json_str(value), str_from(name)))
+            return 0;
+    if (!image_is_on_disk(name) && strncmp(name, "http://", strlen("http://")) != 0)
+        return 0;
+    return fail(err, -EACCES,
+                "a Dockerfile cannot name an image on your disk or without TLS; if you trust it, add "
+                "--build-arg 'IMAGE=%.200s'",
+                name);
+}
+
 /* A named context, `scratch`, a template or an image, in that order. */
 static int start_from_outside(const Scope *scope, const char *name, bool is_base, Error *err) {
     const char *context = named_context(scope->compiler, name);
@@ -401,7 +418,7 @@ static int start_from_outside(const Scope *scope, const char *name, bool is_base
         return start_from_context(scope, context, is_base, err);
     if (streq(name, "scratch") || TRY(start_from_template(scope, name, err)))
         return 0;
-    return start_from_image(scope, name, is_base, err);
+    return check_image_name(scope->compiler, name, err) ?: start_from_image(scope, name, is_base, err);
 }
 
 /* The last of that name among the first `count`. A named context takes the place of such a stage. */

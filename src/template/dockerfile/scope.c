@@ -17,10 +17,16 @@ json_t *scope_variables(const Scope *scope) {
     return all;
 }
 
-static int add_work(const Scope *scope, int work, Error *err) {
-    if ((*scope->work += (size_t)TRY(work)) > MAX_WORK)
-        return fail(err, -E2BIG, "the Dockerfile's variables take more than 256 MiB to expand; use fewer");
+int scope_check_work(const Scope *scope, Error *err) {
+    if (*scope->work > MAX_WORK)
+        return fail(err, -E2BIG,
+                    "the Dockerfile's variables and steps take more than 256 MiB to expand; use fewer");
     return 0;
+}
+
+static int add_work(const Scope *scope, int work, Error *err) {
+    *scope->work += (size_t)TRY(work);
+    return scope_check_work(scope, err);
 }
 
 int scope_expand(const Scope *scope, Str word, char **ret, Error *err) {
@@ -86,6 +92,7 @@ void scope_add_step(const Scope *scope, const char *kind, json_t *fields) {
         describe_instruction(scope->instruction, &text);
     json_object_update_new(fields,
                            json_pack("{ss, so}", "kind", kind, "text", json_sanitized(buf_str(&text))));
+    *scope->work += json_dumpb(fields, NULL, 0, JSON_COMPACT);
     json_array_append_new(json_object_get(scope->stage, "steps"), fields);
 }
 

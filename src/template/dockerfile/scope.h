@@ -63,3 +63,6 @@ void scope_warn(const Scope *scope, const char *text);
  * folder in which nothing matches, and otherwise 1. */
 int scope_select_files(const Scope *scope, FileOrigin origin, const FileSelection *selection, json_t *fields,
                        Error *err);
+
+/* Fails once the Dockerfile has cost too much time and memory. */
+int scope_check_work(const Scope *scope, Error *err);
