@@ -117,6 +117,7 @@ components:
         name: &maybe {type: [string, "null"]}
         state: &state {type: string, enum: [starting, running, paused, suspended, failed, removing, removed]}
         reason: *text
+        lost: {type: boolean, description: It is failed because its node is lost. A resume goes back to its last save.}
         node: {type: [string, "null"], description: "Only in a fleet: the node that has the sandbox, or null if none does"}
         tenant: *text
         template: *text
@@ -1268,6 +1269,29 @@ paths:
       x-roles: users
       parameters: [*id, {name: full_page, in: query, schema: *flag}]
       responses: {"200": {description: The screenshot, content: {application/octet-stream: *raw, image/png: *raw}}, default: *error}
+  /v1/sandboxes/{id}/browser/dialog:
+    post:
+      operationId: answerDialog
+      summary: Read or answer a tab's alert, confirm or prompt
+      description: CDP shows a dialog only to clients that were attached when it opened. Without `accept`, it stays open.
+      x-roles: users
+      parameters: [*id]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [target]
+              additionalProperties: false
+              properties: {target: {type: string, description: The tab's CDP target id}, accept: *flag, text: *text}
+      responses:
+        "200":
+          description: The dialog, if one is open
+          content:
+            application/json:
+              schema: {type: object, required: [open], properties: {open: *flag, type: *text, message: *text, default: *text}}
+        default: *error
   /v1/sandboxes/{id}/browser/cdp:
     get:
       operationId: openCdp

@@ -2,8 +2,9 @@
 
 import { connect } from "./api.js";
 import { Cdp, textOf } from "./cdp.js";
-import { button, leaveHint, messageOf, submitOnEnter } from "./controls.js";
-import { div, fill, h, plain, say, span } from "./dom.js";
+import { button, leaveHint, messageOf, notify, submitOnEnter } from "./controls.js";
+import { makeDialogBar, showEarlierDialog } from "./dialog.js";
+import { div, fill, h, plain, say } from "./dom.js";
 import { makeScreen } from "./screen.js";
 import { Tabs } from "./tabs.js";
 
@@ -48,28 +49,10 @@ function makeToolbar(current) {
   };
 }
 
-/** A page's alert, confirm or prompt, which no frame shows. @param {(answer: object) => void} answer */
-function makeDialogBar(answer) {
-  const [message, reply] = [span(""), h("input", { ariaLabel: "Reply" })];
-  const controls = h(
-    "fieldset",
-    { className: "bar push" },
-    reply,
-    button("OK", () => answer({ accept: true, promptText: reply.value })),
-    button("Cancel", () => answer({ accept: false })),
-  );
-  const element = h("div", { className: "bar", role: "alert", hidden: true }, message, controls);
-  return {
-    element,
-    controls,
-    /** @param {any} dialog */
-    open(dialog) {
-      say(message, `The page says: ${textOf(dialog.message, 300).replace(/\s+/g, " ")}`);
-      Object.assign(reply, { hidden: dialog.type !== "prompt", value: textOf(dialog.defaultPrompt) });
-      element.hidden = false;
-    },
-    close: () => (element.hidden = true),
-  };
+/** The browser asks for a Basic sign-in outside the page, so the picture is only blank. @param {Tabs} tabs */
+async function asksForPassword(tabs) {
+  const expression = `location.protocol == "chrome-error:" && performance.getEntriesByType("navigation")[0].responseStatus`;
+  return (await tabs.call("Runtime.evaluate", { expression }).catch(() => null))?.result?.value === 401;
 }
 
 /** @param {string} path @returns {Panel} */
@@ -84,10 +67,12 @@ export function browserPanel(path) {
   const toggle = button("Take over", () => drive(!isDriving), "primary");
   const [status, hint] = [h("span", { className: "dim", role: "status" }), leaveHint()];
   const toolbar = makeToolbar(() => tabs);
-  const dialog = makeDialogBar((answer) => {
-    tabs?.send("Page.handleJavaScriptDialog", answer);
-    screen.pad.focus();
-  });
+  const dialog = makeDialogBar(() => screen.pad.focus());
+  const passwordNote = h(
+    "div",
+    { className: "bar", role: "alert", hidden: true },
+    "This site asks for a Basic sign-in, which cannot be typed here. Give the sandbox a secret with --to HOST=basic:USER.",
+  );
   const paste = button("Paste from my clipboard", async () => {
     tabs?.send("Input.insertText", { text: await navigator.clipboard.readText() });
     screen.pad.focus();
@@ -101,6 +86,7 @@ export function browserPanel(path) {
     if (drawnTab !== (tabs?.watched ?? "")) {
       screen.clear();
       dialog.close();
+      passwordNote.hidden = true;
     }
     drawnTab = tabs?.watched ?? "";
     toolbar.update(isDriving);
@@ -123,7 +109,19 @@ export function browserPanel(path) {
   /** @param {Tabs} source */
   function listen(source) {
     source.onchange = render;
-    source.on("Page.javascriptDialogOpening", dialog.open);
+    const checkForPassword = async () => (passwordNote.hidden = !(await asksForPassword(source)));
+    source.onattach = (answered) => {
+      showEarlierDialog(dialog, path, source.watched, answered).catch((error) =>
+        notify(`The page does not answer, and may have a dialog open: ${messageOf(error)}`, "bad"),
+      );
+      checkForPassword();
+    };
+    source.on("Page.loadEventFired", checkForPassword);
+    source.on("Page.javascriptDialogOpening", (opened) =>
+      dialog.open(opened, (accept, promptText) =>
+        source.send("Page.handleJavaScriptDialog", { accept, promptText }),
+      ),
+    );
     source.on("Page.javascriptDialogClosed", dialog.close);
     source.on("Page.screencastFrame", (frame) => {
       screen.draw(frame);
@@ -151,6 +149,7 @@ export function browserPanel(path) {
       div("bar", toggle, ...toolbar.parts),
       screen.element,
       dialog.element,
+      passwordNote,
       div("bar", status, paste, hint),
     ),
     show(hidden) {

@@ -24,7 +24,7 @@ const TABS = [
 
 /** The states in which each action is offered. */
 const ACTIONS = {
-  Resume: ["paused", "suspended", "failed"],
+  Resume: ["paused", "suspended"],
   Pause: ["running"],
   Suspend: ["running", "paused"],
   Fork: ["running", "paused", "suspended"],
@@ -63,6 +63,16 @@ function makeGauge(label) {
   };
 }
 
+/** Either way, something is lost. @param {string} path */
+async function resumeFailed(path) {
+  const { lost } = await call("GET", path);
+  const consequence = lost
+    ? "Its node is lost. It will go back to its last save, and all that it has done since will be discarded."
+    : "It will boot from its disk. Its files are kept, and its processes are gone.";
+  if (await confirmed("Resume this failed sandbox?", consequence, "Resume"))
+    await call("POST", `${path}/resume`, { boot: !lost }).then(refresh);
+}
+
 /** @param {string} path @param {string} name */
 function makeActions(path, name) {
   const changes = Object.entries(ACTIONS).map(([label, states]) => ({
@@ -79,7 +89,11 @@ function makeActions(path, name) {
     )
       await call("DELETE", path).then(refresh);
   });
-  return [...changes, { states: ["running", "paused", "suspended", "failed"], element: remove }];
+  return [
+    ...changes,
+    { states: ["failed"], element: button("Resume…", () => resumeFailed(path)) },
+    { states: ["running", "paused", "suspended", "failed"], element: remove },
+  ];
 }
 
 /** @param {Sandbox} sandbox */

@@ -14,6 +14,10 @@ export class Tabs {
   /** Whether to go to whichever tab opens, moves or comes to the front. A popup of the watched one is always followed. */
   follows = true;
   onchange() {}
+  /** Gets a promise that the page has answered, or is no longer watched. @type {(answered: Promise<unknown>) => void} */
+  onattach = () => {};
+  /** @type {(value?: unknown) => void} */
+  #ondetach = () => {};
   /** @type {string | undefined} */
   #session;
   /** Those found in the background since one was last seen in front. @type {Set<string>} */
@@ -66,6 +70,7 @@ export class Tabs {
     if (targetId === this.watched) return;
     if (this.#session) this.cdp.send("Target.detachFromTarget", { sessionId: this.#session });
     this.#session = undefined;
+    this.#ondetach();
     this.watched = targetId;
     this.onchange();
 
@@ -80,7 +85,8 @@ export class Tabs {
       return;
     }
     this.#session = sessionId;
-    this.send("Page.enable");
+    const detached = new Promise((resolve) => (this.#ondetach = resolve));
+    this.onattach(Promise.race([this.call("Page.enable").catch(() => null), detached]));
     this.#startScreencast(sessionId);
   }
 

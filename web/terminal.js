@@ -13,12 +13,18 @@ const OSC_HYPERLINK = 8;
 
 /** @param {HTMLElement} screen @param {() => void} leave */
 async function openXterm(screen, leave) {
-  const [{ Terminal }, { FitAddon }] = await Promise.all([import("./xterm.mjs"), import("./addon-fit.mjs")]);
+  const [{ Terminal }, { FitAddon }, { Unicode11Addon }] = await Promise.all([
+    import("./xterm.mjs"),
+    import("./addon-fit.mjs"),
+    import("./addon-unicode11.mjs"),
+  ]);
   const { fontFamily, backgroundColor, color } = getComputedStyle(screen);
   const theme = { background: backgroundColor, foreground: color };
-  const xterm = new Terminal({ fontFamily, fontSize: 13, scrollback: 5000, theme });
+  const xterm = new Terminal({ fontFamily, fontSize: 13, scrollback: 5000, theme, allowProposedApi: true });
   const fitter = new FitAddon();
   xterm.loadAddon(fitter);
+  xterm.loadAddon(new Unicode11Addon());
+  xterm.unicode.activeVersion = "11"; // in which an emoji is two cells wide, as the guest counts it
   xterm.parser.registerOscHandler(OSC_HYPERLINK, () => true); // a guest's text is never a link
   xterm.attachCustomKeyEventHandler((event) => {
     if (!isLeaveKey(event)) return true;
@@ -57,7 +63,7 @@ async function converse(xterm, socket) {
   }
 
   const argv = ["sh", "-c", 'exec "$SHELL" -l'];
-  socket.send(JSON.stringify({ argv, env: { TERM: "xterm-256color" }, terminal: size() }));
+  socket.send(JSON.stringify({ argv, env: { TERM: "xterm-256color" }, terminal: size(), reattach: false }));
   socket.onmessage = ({ data }) => {
     if (typeof data !== "string") return write(new Uint8Array(data));
     const { event, status, error } = JSON.parse(data);

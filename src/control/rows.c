@@ -79,7 +79,7 @@ json_t *row_describe(const json_t *row) {
     json_object_update_new(description, json_pack("{ss, ss, ss}", "id", row_id(row), "tenant",
                                                   json_text(row, "tenant"), "state", row_state(row)));
     if (row_is_lost(row) && row_refuse_lost(row, &why) < 0)
-        json_object_set_new(description, "reason", json_string(why.message));
+        json_object_update_new(description, json_pack("{ss, sb}", "reason", why.message, "lost", true));
     return description_on(description, json_string_value(json_object_get(row, "node_name")));
 }
 

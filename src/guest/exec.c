@@ -96,11 +96,12 @@ static void release_reader(Request *request) {
         process->owner = NULL;
     } else if (process && process->owner == request) {
         process->owner = NULL;
-        if (request->stream->orphaned)
+        bool may_return = request->stream->orphaned && !(reader->flags & FLAG_NO_REATTACH);
+        if (may_return)
             process->held_until = after(OWNER_GRACE);
         else if (!process->ended)
             process_signal(process, SIGKILL);
-        process->forgotten |= !request->stream->orphaned;
+        process->forgotten |= !may_return;
     }
     process_release(process);
 }

@@ -224,8 +224,8 @@ enum {
     FLAG_REPLACE = 1 << 22,         /* REQ_BUILD_COPY: a file may replace a folder, and a folder a file */
     FLAG_PARENTS = 1 << 23,         /* REQ_BUILD_EXPORT: as COPY --parents */
     FLAG_READ_ONLY = 1 << 24,       /* REQ_VOLUME_MOUNT, REQ_BUILD_MOUNT */
-    FLAG_FORCE =
-        1 << 25, /* REQ_VOLUME_WRITE, REQ_VOLUME_MKDIR: the path may exist, and its parents need not */
+    FLAG_FORCE = 1 << 25, /* REQ_VOLUME_WRITE, REQ_VOLUME_MKDIR: it may exist, and its parents need not */
+    FLAG_NO_REATTACH = 1 << 26, /* with FLAG_OWN: it dies at once, even if the server or a rollback is why */
 };
 
 void field_put(Buf *fields, GuestTag tag, Str value);

@@ -184,7 +184,7 @@ def test_metrics_health_and_logs(home, api, sandbox):
     assert api.call("GET", "/healthz") == (200, {"status": "ok"})
     lines = api.open("GET", "/metrics").read().decode().splitlines()
     samples = dict(line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
-    assert all(re.fullmatch(r'airlock_\w+\{(\w+="[\w-]+",?)+\}', name) for name in samples)
+    assert all(re.fullmatch(r'airlock_\w+(\{(\w+="[\w-]+",?)+\})?', name) for name in samples)
     assert samples['airlock_sandboxes{state="running"}'] == "1"
     assert float(samples[f'airlock_sandbox_memory_bytes{{sandbox="{sandbox.id}",tenant="default"}}']) > 0
 

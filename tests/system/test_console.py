@@ -290,6 +290,61 @@ def test_a_person_takes_the_browser_over_for_a_second_factor(page, browser_home,
 
 
 @pytest.mark.slow
+def test_the_live_view_shows_an_earlier_dialog_and_a_basic_sign_in(
+    page, browser_home, browser_sandbox, https
+):
+    site = f"api.test:{https.port}"
+    asks = "fetch('/asking').then(() => location = '/said?' + prompt('Who?', 'nobody'))"
+    waits = f"fetch('/go').then(r => r.ok ? {asks} : setTimeout(wait, 500))"
+    serve_page(https, "/ask", f"<script>(function wait() {{ {waits} }})()</script>")
+    https.routes["/go"] = lambda handler: handler.reply(404, b"")
+    https.routes["/said"] = lambda handler: handler.reply(401, b"", {"WWW-Authenticate": 'Basic realm="x"'})
+    sandbox = browser_sandbox()
+    sandbox.set_policy(allow=[{"host": site, "inspect": True}])
+    sandbox(f"airlock-browser navigate url=https://{site}/ask")
+    serve_page(https, "/go", "")
+    wait_for(lambda: "/asking" in [seen.path for seen in https.requests], "the page to ask")
+
+    page.set_viewport_size({"width": 375, "height": 700})
+    sign_in(page, browser_home)
+    page.goto(f"{page.url.partition('#')[0]}#{sandbox.id}/browser")
+    expect(page.get_by_text("The page says: Who?")).to_be_visible()
+    assert page.get_by_label("Address").bounding_box()["width"] > 150
+    button(page, "Take over").click()
+    expect(page.get_by_label("Reply")).to_have_value("nobody")
+    page.get_by_label("Reply").fill("ada")
+    button(page, "OK").click()
+    expect(page.get_by_text("asks for a Basic sign-in")).to_be_visible()
+    expect(page.get_by_text("The page says")).to_be_hidden()
+    assert "/said?ada" in [seen.path for seen in https.requests]
+
+
+@pytest.mark.slow
+def test_a_screencast_that_is_refused_is_tried_again(page, home):
+    page.set_content("<body style='background: #00f'>")
+    frame = {"data": base64.b64encode(page.screenshot(type="jpeg")).decode()}
+    refusals = [{"error": {"message": "Not attached to an active page"}}] * 2
+
+    def answer(socket, text):
+        call, reply, events = json.loads(text), {"result": {"sessionId": "one"}}, {}
+        if call["method"] == "Target.setDiscoverTargets":
+            events["Target.targetCreated"] = {"targetInfo": {"type": "page", "targetId": "first"}}
+        elif call["method"] == "Page.startScreencast" and refusals:
+            reply = refusals.pop()
+        elif call["method"] == "Page.startScreencast":
+            events["Page.screencastFrame"] = frame
+        socket.send(json.dumps({"id": call["id"], **reply}))
+        for method, params in events.items():
+            socket.send(json.dumps({"method": method, "params": params, "sessionId": "one"}))
+
+    page.route_web_socket(re.compile("/browser/cdp"), lambda ws: ws.on_message(lambda text: answer(ws, text)))
+    home.create("--env=AIRLOCK_CDP_URL=unused")
+    sign_in(page, home)
+    open_tab(page, "Browser")
+    await_colour(page, 0, 0, 255)
+
+
+@pytest.mark.slow
 def test_a_browser_that_talks_nonsense_harms_nothing(page, home):
     def event(method, **params):
         return json.dumps({"method": method, "params": params, "sessionId": "one"})

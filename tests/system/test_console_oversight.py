@@ -118,6 +118,50 @@ def test_gauges_and_a_shell_over_a_suspend(page, home, http):
     expect(network).to_contain_text(sent)
 
 
+def shells(sandbox):
+    return sandbox("pgrep -c -f '^[^ ]*bash -l$'; true").strip()
+
+
+def test_no_shell_outlives_a_rollback_or_a_restart(page, own_home):
+    own_home.listen()
+    sandbox = own_home.create()
+    sign_in(page, own_home)
+    screen = open_shell(page)
+    assert shells(sandbox) == "1"
+    sandbox.do("checkpoint")
+    sandbox.do("rollback")
+    wait_for(lambda: shells(sandbox) == "0", "the shell to end")
+
+    button(page, "Open a shell").click()
+    expect(button(page, "Close the shell")).to_be_visible()
+    expect(screen).to_contain_text("user@")
+    own_home.shutdown()
+    own_home.serve()
+    wait_for(lambda: shells(sandbox) == "0", "the second shell to end")
+
+
+def test_an_emoji_is_two_cells_wide(page, home, sandbox):
+    sign_in(page, home)
+    screen = open_shell(page)
+    page.keyboard.type(r"printf '\n\360\237\231\202\e[6n'; read -sdR at; echo column-${at#*;}." + "\n")
+    expect(screen).to_contain_text("column-3.")
+
+
+def test_a_failed_sandbox_can_be_rolled_back_or_resumed(page, home):
+    sandbox = home.create()
+    sandbox("echo first >note; sync")
+    sandbox.do("checkpoint")
+    sign_in(page, home)
+    open_tab(page, "Checkpoints")
+    for way in "Roll back", "Resume…":
+        sandbox.vmm.kill()
+        expect(button(page, "Resume…")).to_be_visible()
+        button(page, way).click()
+        confirm(page, way.rstrip("…"))
+        expect(button(page, "Pause")).to_be_visible()
+        assert sandbox("cat note") == "first\n"
+
+
 def test_forks_volumes_changes_and_logs(page, home, tmp_path):
     home("volume", "create", "shown", "--size=64M")
     sandbox = home.create("--name=first", f"--workspace={tmp_path}", "--volume=shown:/data:ro")

@@ -23,6 +23,7 @@ interface Sandbox {
   state: "starting" | "running" | "paused" | "suspended" | "failed" | "removing" | "removed";
   reason?: string;
   node?: string | null;
+  lost?: boolean;
   template: string;
   isolation: string;
   browser: boolean;

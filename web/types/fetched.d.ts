@@ -7,3 +7,7 @@ declare module "*/xterm.mjs" {
 declare module "*/addon-fit.mjs" {
   export * from "@xterm/addon-fit";
 }
+
+declare module "*/addon-unicode11.mjs" {
+  export * from "@xterm/addon-unicode11";
+}

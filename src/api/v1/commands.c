@@ -197,8 +197,11 @@ static int open_command(Terminal *terminal, Error *err) {
     }
     _cleanup_(free_arguments) CommandSpec spec = {};
     json_object_update_missing_new(first, json_pack("{s{}}", "terminal"));
+    bool may_reattach = !json_is_false(json_object_get(first, "reattach"));
+    if (json_is_boolean(json_object_get(first, "reattach")))
+        json_object_del(first, "reattach");
     TRY(parse_command(first, &spec, err));
-    spec.flags |= FLAG_FOLLOW;
+    spec.flags |= FLAG_FOLLOW | (may_reattach ? 0 : FLAG_NO_REATTACH);
     return guest_start_command(terminal->guest, &spec, &terminal->command, err);
 }
 

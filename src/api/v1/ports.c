@@ -5,6 +5,7 @@
 #include "service/tokens.h"
 
 #define MAX_SCREENSHOT (32 * MIB)
+#define MAX_DIALOG (1 * MIB)
 
 int v1_describe_port(Request *request, Error *err) {
     Server *server = request->client->server;
@@ -68,6 +69,28 @@ int v1_take_screenshot(Request *request, Error *err) {
     TRY(guest_browser_screenshot(guest, arguments, MAX_SCREENSHOT, &png, err));
     TRY(respond_begin(request, STR("image/png")));
     return respond_bytes(request, buf_str(&png));
+}
+
+/* With no `accept` it only looks. The answer is the guest's, so only what is text is passed on. */
+int v1_browser_dialog(Request *request, Error *err) {
+    _guest_ GuestHandle *guest = NULL;
+    _buf_ Buf output = {};
+    const char *target, *text = "";
+    int accepts = -1;
+    TRY(json_extract(request->json, err, "{ss, s?b, s?s !}", "target", &target, "accept", &accepts, "text",
+                     &text));
+    json_auto_t *dialog = NULL,
+                *arguments = json_pack("{ss, ss, ss}", "target", target, "text", text, "answer",
+                                       accepts < 0 ? ""
+                                       : accepts   ? "accept"
+                                                   : "dismiss");
+    TRY(open_started_guest(request, &guest, err));
+    TRY(guest_browser_action(guest, "dialog", arguments, MAX_DIALOG, &output, err));
+    json_parse_object(buf_str(&output), &dialog, NULL);
+    return respond(request, 200,
+                   json_pack("{sb, ss, ss, ss}", "open", json_object_size(dialog) > 0, "type",
+                             json_text(dialog, "type"), "message", json_text(dialog, "message"), "default",
+                             json_text(dialog, "defaultPrompt")));
 }
 
 static int relay_cdp(Request *request, GuestHandle *guest, Error *err) {

@@ -100,6 +100,7 @@ const Route v1_routes[] = {
 
     {"GET", SANDBOX "/browser", v1_describe_browser, MAY_USE},
     {"GET", SANDBOX "/browser/screenshot", v1_take_screenshot, MAY_USE},
+    {"POST", SANDBOX "/browser/dialog", v1_browser_dialog, MAY_USE},
     {"GET", SANDBOX "/browser/cdp", v1_cdp, MAY_USE},
     {"GET", "/v1/cdp/{sandbox}", v1_cdp_by_token, MAY_ANYONE},
 

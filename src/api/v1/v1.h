@@ -71,6 +71,7 @@ int v1_tunnel(Request *request, Error *err);
 int v1_ssh_login(Request *request, Error *err);
 int v1_ssh_stream(Request *request, Error *err);
 int v1_describe_browser(Request *request, Error *err);
+int v1_browser_dialog(Request *request, Error *err);
 int v1_take_screenshot(Request *request, Error *err);
 int v1_cdp(Request *request, Error *err);
 int v1_cdp_by_token(Request *request, Error *err);

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import json
 import re
 import urllib.parse
 from collections.abc import Awaitable, Callable
@@ -135,6 +136,14 @@ async def screenshot(browser: Browser, tab: int = 0, full_page: bool = False) ->
     )
 
 
+async def dialog(browser: Browser, target: str, answer: str = "", text: str = "") -> str:
+    """For the console. Chromium shows a dialog only to those who were attached when it opened."""
+    tab = browser.find(target)
+    if tab and tab.dialog and answer:
+        await tab.call("Page.handleJavaScriptDialog", accept=answer == "accept", promptText=text)
+    return json.dumps(tab and tab.dialog or {})
+
+
 async def warm_up(browser: Browser) -> str:
     """Before the snapshot, so that clones find in memory what a first page needs."""
     tab = await browser.tab()
@@ -152,5 +161,6 @@ ACTIONS: dict[str, Callable[..., Awaitable[str | bytes]]] = {
     "click": click,
     "type": type_into,
     "screenshot": screenshot,
+    "dialog": dialog,
     "warm-up": warm_up,
 }

@@ -62,6 +62,8 @@ class Service:
             await asyncio.shield(self.browser)
             return await chromium.endpoint()
         arguments = parse(name, list(words))
+        if name == "dialog":  # any other action begins by dismissing them
+            return await ACTIONS[name](await asyncio.shield(self.browser), **arguments)
         async with self.turn:
             browser = await asyncio.shield(self.browser)
             browser.confirms = False
