@@ -1,6 +1,7 @@
 """The Python SDK. The sync client is generated from the async one, so most tests use only the first."""
 
 import hashlib
+import json
 import os
 import pickle
 import socket
@@ -346,6 +347,14 @@ def test_root_starts_a_server_and_tls_is_verified(own_home, tmp_path, variables)
         Airlock().secrets.set("A", "value", to="a.test")
     with pytest.raises(airlock.UnauthenticatedError):
         Airlock(api_key="alk_wrong").list()
+
+    variables.delenv("AIRLOCK_API_KEY")
+    variables.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    (tmp_path / "airlock").mkdir()
+    (tmp_path / "airlock/keys.json").write_text(json.dumps({url: key.strip()}))
+    assert Airlock(url + "/").list() == []
+    with pytest.raises(airlock.UnauthenticatedError):
+        Airlock(url.replace("localhost", "127.0.0.1")).list()
 
 
 def test_mistakes_are_named(client, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """The TypeScript SDK. What each test asserts of it is in peers/sdk_scenarios.ts."""
 
 import contextlib
+import json
 import os
 import shutil
 import subprocess
@@ -90,7 +91,10 @@ def test_root_starts_a_server_and_tls_is_verified(play, own_home, tmp_path):
 
     own_home.listen(tls="on")
     (tmp_path / "ca").write_text((own_home.path / "tls/ca.pem").read_text(), "utf-16", newline="\r\n")
-    play(own_home.path, "access", f"https://localhost:{own_home.port}", own_home("key", "create", "ci"), "ca")
+    url, key = f"https://localhost:{own_home.port}", own_home("key", "create", "ci")
+    (tmp_path / "airlock").mkdir()
+    (tmp_path / "airlock/keys.json").write_text(json.dumps({url: key.strip()}))
+    play(own_home.path, "access", url, key, "ca")
 
 
 def test_only_what_is_safe_to_repeat_is_repeated(play, http, tmp_path):

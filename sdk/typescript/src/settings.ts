@@ -2,6 +2,7 @@
 import { constants, existsSync, openSync, readFileSync } from "node:fs";
 import http from "node:http";
 import https from "node:https";
+import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import tls from "node:tls";
 
@@ -27,6 +28,16 @@ function readCa(path: string): string[] {
   }
 }
 
+/** The key that `airlock login` has stored for that server, if any. */
+function savedKey(url: string): string {
+  const path = join(process.env.XDG_CONFIG_HOME || join(homedir(), ".config"), "airlock/keys.json");
+  try {
+    return String(JSON.parse(readFileSync(path, "utf8"))[url.replace(/\/$/, "")] ?? "");
+  } catch {
+    return "";
+  }
+}
+
 export class Settings {
   readonly url: string;
   readonly home: string;
@@ -42,7 +53,7 @@ export class Settings {
     this.home = resolve((options.home ?? env.AIRLOCK_HOME) || "/var/lib/airlock");
     this.retries = options.retries ?? 3;
     this.reconnectTimeoutMs = options.reconnectTimeoutMs ?? 60_000;
-    this.#apiKey = (options.apiKey ?? env.AIRLOCK_API_KEY ?? "").trim();
+    this.#apiKey = (options.apiKey ?? env.AIRLOCK_API_KEY ?? "").trim() || savedKey(this.url);
     this.#tenant = options.tenant ?? env.AIRLOCK_TENANT ?? "";
     this.#caFile = options.caFile ?? env.AIRLOCK_CA_FILE ?? "";
 

@@ -12,7 +12,7 @@ export type Caution = "autorun" | "ci" | "scripts";
 export interface ClientOptions {
   /** By default AIRLOCK_URL. Without one, the client uses the socket in the home. */
   url?: string;
-  /** By default AIRLOCK_API_KEY. */
+  /** By default AIRLOCK_API_KEY, or else the key from `airlock login`. */
   apiKey?: string;
   /** By default AIRLOCK_TENANT. */
   tenant?: string;

@@ -245,6 +245,8 @@ const scenarios: Record<string, (...args: string[]) => Promise<void>> = {
     assert.equal((await box.run(["cat"], { input: "over TLS" })).stdout, "over TLS");
     await assert.rejects(client.secrets.set("A", "value", { to: ["a.test"] }), airlock.ForbiddenError);
     await assert.rejects(new Airlock({ url, apiKey: "alk_wrong" }).list(), airlock.UnauthenticatedError);
+    process.env.XDG_CONFIG_HOME = ".";
+    assert.deepEqual(await new Airlock({ url }).list(), []);
   },
 
   async mistakes() {

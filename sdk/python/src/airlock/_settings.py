@@ -2,6 +2,7 @@
 
 import codecs
 import functools
+import json
 import os
 import re
 import socket
@@ -17,6 +18,16 @@ DEFAULT_HOME = "/var/lib/airlock"
 MAX_SOCKET_PATH = 100
 MAX_CA_FILE = 16 << 20
 KEEPALIVE_SECONDS = 60
+
+
+def saved_key(url: str) -> str:
+    """The key that `airlock login` has stored for that server, if any."""
+    folder = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    try:
+        with open(os.path.join(folder, "airlock/keys.json"), "rb") as file:
+            return str(json.load(file).get(url.removesuffix("/"), ""))
+    except (OSError, ValueError):
+        return ""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Literal, Self, Unpack
 
-from .._settings import DEFAULT_HOME, Settings, connection_lost
+from .._settings import DEFAULT_HOME, Settings, connection_lost, saved_key
 from .._wire import Json, as_list, encode, load, sandbox_request, segment, warn
 from ..errors import AirlockError
 from ..types import Approval, Duration, OAuth, Path, SandboxOptions, Secret, Size, Volume
@@ -43,9 +43,10 @@ class Airlock:
         retries: int = 3,
         reconnect_timeout: float = 60,
     ) -> None:
+        url = (url or "") if home is not None else _setting(url, "URL")
         settings = Settings(
-            url=(url or "") if home is not None else _setting(url, "URL"),
-            api_key=_setting(api_key, "API_KEY").strip(),
+            url=url,
+            api_key=_setting(api_key, "API_KEY").strip() or saved_key(url),
             tenant=_setting(tenant, "TENANT"),
             ca_file=_setting(ca_file, "CA_FILE"),
             home=os.path.abspath(_setting(home, "HOME") or DEFAULT_HOME),
