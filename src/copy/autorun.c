@@ -297,9 +297,25 @@ static void add_links(Autorun *autorun, const char *top, size_t first_name) {
     }
 }
 
+/* The nearest checkout at or above `path`, or else `path`. A home that is a repository is too large to
+ * search. The caller frees it. */
+static char *project_of(const char *path) {
+    _free_ char *home = caller_home(), *folder = xstrdup(path);
+    for (char *slash; *folder && !(home && streq(folder, home)); *slash = '\0') {
+        _free_ char *dot_git = xasprintf("%s/.git", folder);
+        if (path_exists(dot_git))
+            return TAKE(folder);
+        slash = strrchr(folder, '/');
+    }
+    return xstrdup(path);
+}
+
 bool autorun_covers(Autorun *autorun, const char *path, mode_t type) {
-    if (!autorun->paths)
+    if (!autorun->paths) {
+        _free_ char *top = project_of(path);
         load_global_paths(autorun);
+        add_links(autorun, top, 0);
+    }
     return covers(autorun, path, type, 0);
 }
 

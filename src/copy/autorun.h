@@ -14,12 +14,12 @@ typedef struct {
 } Autorun;
 
 /* Whether an entry at the absolute `path` would be such a file or, as a link, would redirect one. `type`
- * is from st_mode. Yields. */
+ * is from st_mode. It also covers the files that links lead to, as when .envrc is a link; those are looked
+ * for in the checkout around the first entry. Yields. */
 bool autorun_covers(Autorun *autorun, const char *path, mode_t type);
 
-/* The same, for a path in the checkout `top`. It also covers the files that the checkout's own links lead to,
- * as when .envrc is a link. Names above `top` do not count, so a checkout may be in a folder such as .idea.
- * Yields. */
+/* The same, for a path in the checkout `top`. Names above `top` do not count, so a checkout may be in a
+ * folder such as .idea. Yields. */
 bool autorun_covers_below(Autorun *autorun, const char *top, const char *path, mode_t type);
 
 /* Whether a folded path is such a file by its name alone. */

@@ -124,6 +124,17 @@ def test_a_gitignore_counts_without_a_repository(home, sandbox, tmp_path, token)
     assert (tmp_path / "app/.env").read_text() == token
 
 
+def test_what_a_link_with_an_autorun_name_leads_to_stays(home, sandbox, project):
+    write(project, {"env/dev.sh": "# mine", "pkg/README": ""})
+    (project / "pkg/.envrc").symlink_to("../env/dev.sh")
+    sandbox("mkdir env; echo planted | tee env/dev.sh >env/other.sh")
+    assert "dev.sh" in cp(home, f"{sandbox.id}:env", project)
+    assert [(project / "env" / name).read_text() for name in ("dev.sh", "other.sh")] == [
+        "# mine",
+        "planted\n",
+    ]
+
+
 def test_commits_come_back_and_hooks_do_not(home, project, tmp_path):
     ran, url = tmp_path / "ran", "https://me:word@example.com/a.git"
     write(project, {".envrc": "# the user's own"})

@@ -332,18 +332,21 @@ static int work(void *argument, Error *err) {
     return run_agent(task, err);
 }
 
-/* Undoes what a full-screen agent may have left on, and drops what was typed for it, even if stderr is
- * redirected. The questions about its work do not rely on this. */
+/* Undoes what the agent may have left on, even through a pipe such as `| tee`, and drops what was typed for
+ * it. The questions about its work do not rely on this. */
 static void reclaim_terminal(void) {
-    fputs("\033[0m\033(B\017\033[?25h\033[?1000;1002;1003;1004;1006;2004l\033[<u", stdout);
-    fflush(stdout);
-    tcflush(STDIN_FILENO, TCIFLUSH);
+    FILE *terminal = isatty(STDOUT_FILENO) ? stdout : isatty(STDERR_FILENO) ? stderr : NULL;
+    if (terminal) {
+        fputs("\030\033[0m\033(B\017\033[?25h\033[?1000;1002;1003;1004;1006;2004l\033[<u", terminal);
+        fflush(terminal);
+    }
+    if (is_on_terminal())
+        tcflush(STDIN_FILENO, TCIFLUSH);
 }
 
 /* The work of an agent that has failed is shown, but --apply leaves it where it is. */
 static int finish(const Task *task, int status, Error *err) {
-    if (is_on_terminal())
-        reclaim_terminal();
+    reclaim_terminal();
     dup2(STDERR_FILENO, STDOUT_FILENO); /* stdout is the agent's alone, since a program may be parsing it */
     audit_summarize_refusals(task->id);
     int r = args_get(task->args, "apply") && status == 0 ? workspace_apply_to_source(task->name, err)
