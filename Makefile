@@ -208,6 +208,7 @@ bench: images $(addprefix build/tools/,haproxy nginx openssh pgbouncer runsc) bu
 	@$(BENCH) bench/sign_ins.py
 	@ninja -C build bench-searches >/dev/null && build/bench-searches scripts/npm/package-lock.json
 	@$(BENCH) bench/density.py
+	@$(BENCH) bench/audit.py
 	@$(BENCH) bench/checkpoints.py build/airlock
 	@$(BENCH) bench/store.py
 	@$(BENCH) bench/saves.py

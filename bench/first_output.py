@@ -5,17 +5,30 @@ docs/operations/performance.md has the method.
 
 import contextlib
 import json
+import re
+import shlex
+import statistics
+import subprocess
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from bare_restore import BareRestore
-from rig import COMMAND, Api, Home, find_tool, in_turns, report, serving, time_first_output, wait_for
+from rig import AIRLOCK, COMMAND, Api, Home, find_tool, in_turns, judge, report, serving, wait_for
 
 TERMS = "--allow", "bench.test", "--secret", "TOKEN"
 AT_ONCE = 50
+
+# A spare has run `sh -c echo`, and none of these.
+MIX = [
+    ["true"],
+    ["echo", "hi"],
+    ["bash", "-c", "echo hi"],
+    ["git", "--version"],
+    ["python3", "-c", "print(1)"],
+]
 
 # Prints the seconds from before the fork to the first output.
 TIMER = """use Time::HiRes "time"; $| = 1;
@@ -88,20 +101,47 @@ def creates() -> None:
         report(f"{AT_ONCE} creates at once", in_turns(3, many), at_most=1.25)
 
 
-def from_the_pool() -> None:
-    with serving(pool={"base": 1}) as home:
+def time_run(argv: Sequence[str], environment: Mapping[str, str]) -> tuple[float, float]:
+    """To the first output, or to the end of a command that has none; and to the exit."""
+    start = time.perf_counter()
+    with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, env=environment) as run:
+        assert run.stdout
+        run.stdout.readline()
+        first = time.perf_counter() - start
+        run.stdout.read()
+    if run.returncode != 0:
+        raise RuntimeError(f"{argv} failed")
+    return first, time.perf_counter() - start
+
+
+def runs() -> None:
+    with serving(pool="auto") as home:
         store_secret(home)
-
-        def when_refilled(measure: Callable[[], float]) -> float:
-            wait_for(lambda: b'"default"} 1' in home.api().send_json("GET", "/metrics").read())
-            return measure()
-
-        runsc = [find_tool("runsc"), "--network=none", "do", *COMMAND]
-        contenders = {
-            "airlock run": lambda: when_refilled(lambda: home.time_first_output("run", *TERMS)),
-            "runsc do": lambda: when_refilled(lambda: time_first_output(runsc)),
+        starts = {
+            "airlock run": [AIRLOCK, "run", *TERMS, "--"],
+            "runsc do": [find_tool("runsc"), "--network=none", "do"],
         }
-        report("From the pool to first output", in_turns(30, contenders), at_most=0.5)
+        environment = home.environment | {"PATH": "/usr/bin:/bin"}
+        for _ in range(2):
+            home("run", *TERMS, "--", "true")
+
+        def when_refilled(argv: Sequence[str]) -> tuple[float, float]:
+            wait_for(
+                lambda: re.search(
+                    rb"airlock_spares{.*} [1-9]", home.api().send_json("GET", "/metrics").read()
+                )
+            )
+            return time_run(argv, environment)
+
+        ratios = []
+        for command in MIX:
+            rounds = [[when_refilled([*start, *command]) for start in starts.values()] for _ in range(11)]
+            for which, moment in enumerate(["first output", "exit"]):
+                samples = {name: [each[i][which] for each in rounds] for i, name in enumerate(starts)}
+                ratio = report(f"`{shlex.join(command)}` to {moment}", samples)
+            ratios.append(ratio)
+        print("The mix, to exit")
+        judge("geometric mean", statistics.geometric_mean(ratios), at_most=0.75)
 
 
 def round_trips() -> None:
@@ -118,5 +158,5 @@ def round_trips() -> None:
 
 if __name__ == "__main__":
     creates()
-    from_the_pool()
+    runs()
     round_trips()

@@ -156,7 +156,7 @@ def fleet() -> Iterator[Fleet]:
         os.chown(home.path, NOBODY.pw_uid, NOBODY.pw_gid)
         settings = {"database": database.url, "master_key": str(folder / "key")}
         store = {"store": "s3://bench/fleet", "s3": {"endpoint": endpoint}}
-        (home.path / "config.yaml").write_text(json.dumps(settings | store))
+        (home.path / "config.yaml").write_text(json.dumps({"pool": 0} | settings | store))
         home.environment["HOME"] = str(folder)  # where it looks for AWS's files
         argv = folder / "airlock", "control", f"--listen=127.0.0.1:{port}"
         with running(folder, signal.SIGTERM, *argv, env=home.environment, **AS_NOBODY) as pid:

@@ -114,7 +114,7 @@ class Home:
 
 @contextlib.contextmanager
 def serving(has_work_filesystem: bool = True, **settings: object) -> Iterator[Home]:
-    """A copy of build/home, with that configuration."""
+    """A copy of build/home, with that configuration. It has no pool unless that asks for one."""
     with tempfile.TemporaryDirectory(prefix="bench-", dir=BUILD) as folder:
         home = Home(Path(folder))
         home.path.chmod(0o755)
@@ -125,7 +125,7 @@ def serving(has_work_filesystem: bool = True, **settings: object) -> Iterator[Ho
         if not has_work_filesystem:  # a plain folder that has files stays in use
             (home.path / "work.xfs").unlink(missing_ok=True)
             (home.path / "state/work/plain").touch()
-        (home.path / "config.yaml").write_text(json.dumps(settings))
+        (home.path / "config.yaml").write_text(json.dumps({"pool": 0} | settings))
         with started(AIRLOCK, "serve", env=home.environment, stderr=subprocess.DEVNULL) as server:
             wait_for((home.path / "api.sock").exists)
             try:
@@ -187,8 +187,8 @@ def judge(what: str, figure: float, at_most: float | None = None, at_least: floa
     print(f"  {what} {figure:.2f}{verdict}", flush=True)
 
 
-def report(title: str, samples: Mapping[str, Sequence[float]], unit: str = "ms", **target: float) -> None:
-    """The ratio is that of the first median to the second. Times are given in seconds."""
+def report(title: str, samples: Mapping[str, Sequence[float]], unit: str = "ms", **target: float) -> float:
+    """Returns the ratio of the first median to the second. Times are given in seconds."""
     scale = {"ms": 1e3, "us": 1e6}.get(unit, 1)
     print(title)
     for name, values in samples.items():
@@ -196,6 +196,7 @@ def report(title: str, samples: Mapping[str, Sequence[float]], unit: str = "ms",
         print(f"  {name:24} median {median * scale:9.2f} {unit}, p99 {p99 * scale:9.2f}, of {len(values)}")
     ours, theirs, *_ = map(statistics.median, samples.values())
     judge("ratio", ours / theirs, **target)
+    return ours / theirs
 
 
 def write_noise(home: Home, sandbox: str, path: str, mebibytes: int) -> None:

@@ -162,6 +162,8 @@ static int audit(const Args *args, Error *err) {
         return fail(err, -EINVAL, "that names no one log; give a sandbox's ID, or --all, or --admin");
     if (is_all && args_get(args, "verify"))
         return fail(err, -EINVAL, "each log has a chain of its own; give --verify an ID, or --admin");
+    if ((is_all || is_admin) && args_get(args, "last"))
+        return fail(err, -EINVAL, "--last is for one sandbox's log; use --since");
     _free_ char *path = is_all     ? xstrdup(FEED)
                         : is_admin ? xstrdup(FEED "/admin")
                                    : api_path("/v1/sandboxes/{}/audit", args->operands.items[0]);
@@ -185,6 +187,7 @@ static const Option audit_options[] = {
     {"verdict", 0, "VERDICT", "only records with this verdict: allow or deny"},
     {"host", 0, "HOST", "only records about this host, or *.DOMAIN"},
     {"since", 0, "WHEN", "only records newer than a duration, such as 10m, or a time in UTC"},
+    {"last", 0, "COUNT", "only that many of a sandbox's records, from the end"},
     {"verify", 0, NULL, "check that no record has been changed or removed, instead of printing"},
     {},
 };

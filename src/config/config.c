@@ -497,7 +497,11 @@ static int add_pool(void *target, YamlNode name, YamlNode count, Error *err) {
 }
 
 static int set_pool(void *target, YamlNode node, Error *err) {
-    return str_equal(yaml_text(node), STR("0")) ? 0 : yaml_each_pair(node, add_pool, target, err);
+    Config *config = target;
+    config->pool_follows_demand = str_equal(yaml_text(node), STR("auto"));
+    return config->pool_follows_demand || str_equal(yaml_text(node), STR("0"))
+               ? 0
+               : yaml_each_pair(node, add_pool, target, err);
 }
 
 static int set_url(void *target, YamlNode node, Error *err) {
@@ -587,6 +591,7 @@ int config_parse(Str text, Config *ret, Error *err) {
                               .audit_retention = 90 * DAY,
                               .build_cache = 20 * GIB,
                               .cache_size = 20 * GIB,
+                              .pool_follows_demand = true,
                               .capacity = no_limits,
                               .quota = no_limits};
     int r = yaml_parse(text, set_all, &config, err);

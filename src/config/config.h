@@ -112,7 +112,8 @@ typedef struct {
     size_t n_tenants;
     PoolConfig *pools;
     size_t n_pools;
-    char *url; /* at which people reach the server, or NULL */
+    bool pool_follows_demand; /* and then there are no `pools` */
+    char *url;                /* at which people reach the server, or NULL */
     OtlpConfig otlp;
     SsoConfig sso;
 

@@ -75,15 +75,11 @@ json_t *member_describe_room(const Member *member) {
     const Node *node = member->node;
     const HostRoom room = admission_room(node);
     uint64_t free_disk = 0;
-    json_t *pools = json_array();
     store_free_space(&free_disk);
-    FOR_EACH_OF(pool, node->config->pools, node->config->n_pools)
-        json_array_append_new(pools, json_pack("{ss, ss, sI}", "template", pool->template, "tenant",
-                                               pool->tenant, "ready", (json_int_t)pool_count(node, pool)));
     return json_pack("{so, so, sI, sI, sI, so}", "capacity", describe_limits(&room.capacity), "promised",
                      describe_limits(&node->accounts.host.promised), "total_memory",
                      (json_int_t)room.total_memory, "available_memory", (json_int_t)room.available_memory,
-                     "free_disk", (json_int_t)free_disk, "pools", pools);
+                     "free_disk", (json_int_t)free_disk, "pools", pool_describe(node));
 }
 
 /* The node may have a guest that its journal has lost, and that has to end before another node can take the

@@ -8,11 +8,12 @@
 
 #include "node/registry.h"
 
-/* The body of the fiber that keeps as many as config.yaml asks for and the host has room for. The argument is
- * the Node. */
+/* The body of the fiber that keeps as many as config.yaml or recent creates ask for, and the host has room
+ * for. The argument is the Node. */
 void pool_keep(void *node);
 
 /* Takes out a spare that matches `spec`, and returns the pool's reference to it, or NULL. */
 Sandbox *pool_take(Node *node, const SandboxSpec *spec);
 
-size_t pool_count(const Node *node, const PoolConfig *pool);
+/* An array of {"template", "tenant", "ready"}. */
+json_t *pool_describe(const Node *node);

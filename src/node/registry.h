@@ -28,8 +28,9 @@ struct Node {
     TAILQ_HEAD(Sandboxes, Sandbox) sandboxes;   /* by the time of creation, and then by id */
     void *by_id, *by_name, *by_idempotency_key; /* the same, in trees for tsearch() */
     struct Sandboxes spares;                    /* see pool.h; they are in none of the above */
-    Strv unknown;                               /* see adoption.h */
-    ApprovalList approvals;                     /* the waiting requests of all sandboxes */
+    LIST_HEAD(, TemplatePool) pools;
+    Strv unknown;           /* see adoption.h */
+    ApprovalList approvals; /* the waiting requests of all sandboxes */
 
     Accounts accounts;
     AuditSealer audit_sealer;

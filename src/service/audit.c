@@ -32,10 +32,15 @@ static bool matches(const AuditQuery *query, const json_t *record) {
            is_among(json_text(record, "verdict"), query->verdicts);
 }
 
-/* Reads the whole log, and raises `after` so that only the last few of its records match. */
-static int skip_to_last(const Caller *caller, const char *id, AuditQuery *query, Error *err) {
+static AuditStart start_of(const AuditQuery *query, uint64_t tail) {
+    return (AuditStart){query->after, timestamp_parse(query->since.text), tail};
+}
+
+/* Raises `after` so that only the last few records match. Returns 1 if `tail` records were too few to tell.
+ */
+static int search_tail(const Caller *caller, const char *id, uint64_t tail, AuditQuery *query, Error *err) {
     _cleanup_(backend_log_closep) AuditLog *log = NULL;
-    TRY(backend_open_log(caller, id, query->after, false, &log, err));
+    int has_earlier = TRY(backend_open_log(caller, id, start_of(query, tail), false, &log, err));
     _free_ uint64_t *ring = xcalloc(query->last, sizeof(uint64_t));
     size_t count = 0;
     for (json_t *record; TRY(backend_log_next(log, &record, err)); json_decref(record)) {
@@ -45,6 +50,12 @@ static int skip_to_last(const Caller *caller, const char *id, AuditQuery *query,
         query->after = MAX(query->after, *oldest);
         *oldest = seq_of(record);
     }
+    return has_earlier && count <= query->last;
+}
+
+static int skip_to_last(const Caller *caller, const char *id, AuditQuery *query, Error *err) {
+    for (uint64_t tail = query->last + 1; TRY(search_tail(caller, id, tail, query, err));)
+        tail *= 8;
     return 0;
 }
 
@@ -55,7 +66,7 @@ int service_open_audit(const Caller *caller, const char *id, const AuditQuery *q
     json_incref(query->kinds);
     json_incref(query->verdicts);
     TRY(query->last ? skip_to_last(caller, id, &stream->query, err) : 0);
-    TRY(backend_open_log(caller, id, stream->query.after, query->follows, &stream->log, err));
+    TRY(backend_open_log(caller, id, start_of(&stream->query, 0), query->follows, &stream->log, err));
     *ret = TAKE(stream);
     return 0;
 }

@@ -14,6 +14,7 @@
 #include "service/sandbox_info.h"
 #include "service/templates.h"
 #include "store/api_keys.h"
+#include "store/audit_index.h"
 #include "store/volumes.h"
 
 /* As the functions of store/api_keys.h. The removal returns once the key's connections to other servers have
@@ -64,10 +65,10 @@ bool backend_visit_subjects(Service *service, bool (*visit)(void *context, const
 
 int backend_find_volume(Service *service, const char *tenant, const char *name, Volume *ret, Error *err);
 
-/* Reads the log of a sandbox that the caller sees, even a removed one. `after` is a hint that earlier records
- * are not wanted. The next returns 1 with a record, and 0 at the end. */
+/* Reads the log of a sandbox that the caller sees, even a removed one. `start` is only a hint, and it returns
+ * 1 if its `tail` has made it leave out records. The next returns 1 with a record, and 0 at the end. */
 typedef struct AuditLog AuditLog;
-int backend_open_log(const Caller *caller, const char *id, uint64_t after, bool follows, AuditLog **ret,
+int backend_open_log(const Caller *caller, const char *id, AuditStart start, bool follows, AuditLog **ret,
                      Error *err);
 int backend_log_next(AuditLog *log, json_t **record, Error *err);
 void backend_log_close(AuditLog *log);

@@ -6,7 +6,7 @@
 #include "async/fiber.h"
 #include "base/fd.h"
 #include "base/fs.h"
-#include "store/audit_log.h"
+#include "store/audit_index.h"
 
 /* A link is one record's entry in the chain file. A step is the most that one log is read before other
  * work gets the thread. */
@@ -63,7 +63,7 @@ typedef struct {
 static int hash_and_flush(void *argument) {
     SealJob *job = argument;
     _audit_reader_ AuditReader reader;
-    _buf_ Buf links = {};
+    _buf_ Buf links = {}, index = {};
     int r = audit_reader_open(job->id, &reader, job->err);
     if (r < 0)
         return r == -ENOENT ? 0 : r;
@@ -74,6 +74,7 @@ static int hash_and_flush(void *argument) {
     while (is_within_step(&job->from, &reader.head) &&
            (more = TRY(audit_reader_take(&reader, &(Str){}, job->err)))) {
         buf_append(&links, (Str){reader.head.hash.hex, LINK_SIZE});
+        audit_index_collect(&index, &reader.head);
         job->to = reader.head;
     }
     if (buf_len(&links) == 0)
@@ -85,6 +86,7 @@ static int hash_and_flush(void *argument) {
         return fail_code(job->err, r, "cannot flush the audit log of %s", job->id);
     _close_ int fd = open_links(job->id, O_WRONLY | O_CREAT);
     write_all_at(fd, buf_str(&links), job->from.count * LINK_SIZE);
+    audit_index_store(job->id, job->from.count, buf_str(&index));
     return more;
 }
 

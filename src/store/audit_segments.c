@@ -15,7 +15,7 @@
 #define FINISHED ".segments"
 #define NEXT ".next"
 
-const char *const audit_suffixes[] = {NEXT, "", FINISHED, AUDIT_CHAIN_SUFFIX};
+const char *const audit_suffixes[] = {NEXT, "", FINISHED, AUDIT_CHAIN_SUFFIX, AUDIT_INDEX_SUFFIX};
 
 Folder audit_path(const char *id, const char *suffix) {
     return folder_at(STATE_AUDIT "/%s%s", id, suffix);

@@ -4,6 +4,7 @@
  *     audit/ID.segments/START-END   finished segments, named by their offsets in the stream
  *     audit/ID.next                 the next segment, while the gateway is switching to it
  *     audit/ID.chain                see audit_chain.h
+ *     audit/ID.index                see audit_index.h
  *
  * A gateway cannot open files, and it keeps running while the server restarts. So rotation takes three
  * steps, and a new server can continue after any of them: create ID.next, pass it to the gateway, and
@@ -19,9 +20,10 @@
 #define AUDIT_SEGMENT_SIZE (64 * MIB) /* a log is rotated once its newest segment is larger */
 
 #define AUDIT_CHAIN_SUFFIX ".chain"
+#define AUDIT_INDEX_SUFFIX ".index"
 
 /* Every file or folder of a log is named by the sandbox's id plus one of these suffixes. */
-extern const char *const audit_suffixes[4];
+extern const char *const audit_suffixes[5];
 Folder audit_path(const char *id, const char *suffix);
 
 /* Makes `inotify` report each append to any log. The name in an event is the sandbox's id and a suffix. */
@@ -56,5 +58,5 @@ int audit_segments_sync(const char *id, uint64_t offset);
  * it will never change, all of its files are linked. A missing log is no error. Safe on any thread. */
 int audit_segments_copy(const char *id, const char *root, uint64_t limit, bool is_final);
 
-/* Deletes the whole log, including its chain file. */
+/* Deletes the whole log, including its chain file and its index. */
 int audit_segments_remove(const char *id);

@@ -35,6 +35,35 @@ def test_it_can_be_followed_through_a_restart_and_filtered(own_home, http):
     assert "not a time" in home.refuse("audit", sandbox.id, "--since=yesterday")
 
 
+@pytest.mark.also_on_fleet
+def test_the_end_of_a_long_log_is_what_reading_it_all_gives(home, http):
+    sandbox = home.create(f"--allow=api.test:{http.port}")
+    sandbox("curl -s other.test")
+    for _ in range(2):
+        sandbox(f"curl -s 'api.test:{http.port}/[1-200]'")
+        home("audit", sandbox.id, "--verify")
+    everything = sandbox.audit()
+
+    def selected(*options):
+        return [json.loads(line) for line in home("audit", sandbox.id, "--json", *options).splitlines()]
+
+    def check():
+        for count in 1, 10, 256, 511, 512, 513, 1000:
+            assert selected(f"--last={count}") == everything[-count:]
+        refused = [record for record in everything if record.get("verdict") == "deny"]
+        assert selected("--last=1", "--verdict=deny") == refused[-1:] != []
+        for at in 254, 255, 256, 600, -1:
+            assert selected(f"--after={everything[at]['seq']}") == everything[at:][1:]
+            since = everything[at]["time"]
+            assert selected(f"--since={since}") == [each for each in everything if each["time"] >= since]
+
+    check()
+    for index in home.path.glob(f"state/audit/{sandbox.id}.index"):
+        whole = index.read_bytes()
+        index.write_bytes(bytes(100) + whole[100:-10] + bytes(10))
+        check()
+
+
 @pytest.mark.parametrize("is_removed", [True, False], ids=["removed", "running"])
 def test_verify_finds_an_edited_removed_or_cut_off_record(home, is_removed):
     sandbox = home.create()

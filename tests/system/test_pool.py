@@ -1,5 +1,6 @@
 """Sandboxes that are kept ready."""
 
+import json
 import re
 
 import pytest
@@ -56,6 +57,21 @@ def test_a_spare_is_used_once_and_with_the_policy_of_its_create(own_home, https,
     own_home.remove_sandboxes()
     assert not await_spares(own_home, 2) & ready
     assert own_home.create()("ls") == ""
+
+
+@pytest.mark.any_vmm
+def test_by_default_the_pool_follows_what_is_created(own_home):
+    (own_home.path / "config.yaml").write_text(json.dumps({"vmm": own_home.vmm}))
+    own_home.serve()
+    for _ in range(2):
+        assert spares(own_home) == 0
+        own_home("run", "--memory=512M", "--", "sleep", "1")
+    ready = await_spares(own_home, 1)
+    assert own_home.create().id not in ready
+    assert own_home("create", "--memory=512M", env={"AIRLOCK_TENANT": "other"}).strip() not in ready
+    taken = own_home.create("--memory=512M")
+    assert {taken.id} == ready and taken("hostname") == f"{taken.id}\n"
+    own_home.remove_sandboxes(env={"AIRLOCK_TENANT": "other"})
 
 
 def test_spares_are_replaced_and_leave_nothing_behind(own_home):

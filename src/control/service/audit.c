@@ -63,20 +63,22 @@ static int open_log(const Caller *caller, const char *id, AuditLog *log, Error *
     return 0;
 }
 
-int backend_open_log(const Caller *caller, const char *id, uint64_t after, bool follows, AuditLog **ret,
+int backend_open_log(const Caller *caller, const char *id, AuditStart start, bool follows, AuditLog **ret,
                      Error *err) {
     _cleanup_(backend_log_closep) AuditLog *log = NEW(AuditLog);
-    json_auto_t *start = NULL;
+    json_auto_t *first = NULL;
     TRY(open_log(caller, id, log, err));
+    uint64_t before_tail = start.tail ? log->stored.count - MIN(start.tail, log->stored.count) : 0,
+             after = MAX(start.after, before_tail);
     if (after > 0)
-        TRY(QUERY_ROW(log->service, &start, err,
+        TRY(QUERY_ROW(log->service, &first, err,
                       "SELECT count, hash FROM audit_chunks WHERE sandbox = $1 AND count <= $2 ORDER BY "
                       "count DESC LIMIT 1",
                       "[s, I]", log->id, as_integer(after)));
-    log->head = head_in(start);
+    log->head = head_in(first);
     log->follows = follows;
     *ret = TAKE(log);
-    return 0;
+    return before_tail > start.after;
 }
 
 /* About a megabyte at a time. Returns whether there were any. */

@@ -26,7 +26,21 @@ static int find_log(const Caller *caller, const char *id, char **ret, Error *err
     return 0;
 }
 
-int backend_open_log(const Caller *caller, const char *id, uint64_t after, bool follows, AuditLog **ret,
+typedef struct {
+    AuditReader *reader;
+    AuditStart start;
+} Seek;
+
+static int seek_now(void *argument) {
+    const Seek *seek = argument;
+    AuditHead head;
+    bool is_tail = audit_index_find(seek->reader->id, seek->start, &head);
+    if (head.count > 0)
+        seek->reader->head = head;
+    return is_tail;
+}
+
+int backend_open_log(const Caller *caller, const char *id, AuditStart start, bool follows, AuditLog **ret,
                      Error *err) {
     _free_ char *name = NULL;
     TRY(find_log(caller, id, &name, err));
@@ -34,8 +48,9 @@ int backend_open_log(const Caller *caller, const char *id, uint64_t after, bool 
     log->node = caller_node(caller);
     log->followed = follows ? node_find_by_id(log->node, str_from(name)) : NULL;
     TRY(audit_reader_open(name, &log->reader, err));
+    int is_tail = TRY(fiber_offload(seek_now, &(Seek){&log->reader, start}));
     *ret = TAKE(log);
-    return 0;
+    return is_tail;
 }
 
 int backend_log_next(AuditLog *log, json_t **record, Error *err) {

@@ -93,6 +93,7 @@ static int refuse(const char *why, Error *err) {
 int service_export(const Config *config, const VmmDriver *driver, Error *err) {
     Config without_pool = *config;
     without_pool.n_pools = 0;
+    without_pool.pool_follows_demand = false;
     Service *service;
     Error why = {};
     TRY(service_open(&without_pool, driver, &service, err));

@@ -58,12 +58,11 @@ int service_measure_sandboxes(const Caller *caller, UsageReporter report, void *
 
 int service_list_pools(const Caller *caller, json_t **ret, Error *err) {
     TRY(caller_require(caller, MAY_READ, NULL, err));
-    const Node *node = caller_node(caller);
+    json_auto_t *pools = pool_describe(caller_node(caller));
     *ret = json_array();
-    FOR_EACH_OF(pool, node->config->pools, node->config->n_pools)
-        if (caller_monitors(caller, pool->tenant, ""))
-            json_array_append_new(*ret, json_pack("{ss, ss, sI}", "template", pool->template, "tenant",
-                                                  pool->tenant, "ready", (json_int_t)pool_count(node, pool)));
+    for (size_t i = 0; i < json_array_size(pools); i++)
+        if (caller_monitors(caller, json_text(json_array_get(pools, i), "tenant"), ""))
+            json_array_append(*ret, json_array_get(pools, i));
     return 0;
 }
 

@@ -38,6 +38,7 @@ static int adopt_and_suspend(Node *node, Error *err) {
 int service_suspend_all(const Config *config, const VmmDriver *driver, Error *err) {
     Config without_pool = *config;
     without_pool.n_pools = 0;
+    without_pool.pool_follows_demand = false;
     Service *service;
     TRY(service_open(&without_pool, driver, &service, err));
     startup_ready();

@@ -32,8 +32,9 @@ class Home:
         self.configure()
 
     def configure(self, **settings):
+        """There is no pool unless a test asks for one, as many count the processes and files of a home."""
         self.settings = settings
-        (self.path / "config.yaml").write_text(json.dumps({"vmm": self.vmm, **settings}))
+        (self.path / "config.yaml").write_text(json.dumps({"vmm": self.vmm, "pool": 0, **settings}))
 
     def listen(self, **settings):
         """Serves on TCP too, with these further settings."""
