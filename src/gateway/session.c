@@ -178,7 +178,7 @@ static int authorize(Session *session, Permit *permit, json_t *fields, Buf *miss
     TRY(r);
 
     /* From here on, a change of policy sees it. */
-    bool must_ask = needs_approval(session, permit, &verdict);
+    bool must_ask = verdict.rule && needs_approval(session, permit, &verdict);
     permit->is_approved = must_ask;
     permit->is_listed = true;
     LIST_INSERT_HEAD(&session->permits, permit, link);

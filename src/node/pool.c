@@ -106,8 +106,8 @@ json_t *pool_describe(const Node *node) {
             json_object_set(by_name, name, pool);
             json_array_append_new(pools, pool);
         }
-        json_object_set_new(pool, "ready",
-                            json_integer((json_int_t)(json_u64(pool, "ready") + count_spares(kept))));
+        uint64_t ready = json_u64(pool, "ready") + count_spares(kept);
+        json_object_set_new(pool, "ready", json_integer((json_int_t)ready));
     }
     return pools;
 }
