@@ -16,6 +16,7 @@ pytestmark = [pytest.mark.any_vmm, pytest.mark.slow]
 
 
 def allow_last_refusal(page):
+    expect(page.get_by_text("in force")).to_have_count(0)  # an earlier notice
     button(page, "Allow…").last.click()
     confirm(page, "Allow")
     expect(page.get_by_text("in force")).to_be_visible()

@@ -26,6 +26,7 @@ from harness.servers import Recorder, running
 # What makes any image resolve names, keep its PATH and trust the gateway, and the folders above that.
 FITTED = {
     *("", "/etc", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf"),
+    *("/etc/ssh", "/etc/ssh/ssh_config.d", "/etc/ssh/ssh_config.d/airlock.conf"),
     *("/etc/profile.d", "/etc/profile.d/00-airlock-path.sh"),
     *("/etc/ssl", "/etc/ssl/certs", "/etc/ssl/certs/ca-certificates.crt"),
     *("/usr", "/usr/local", "/usr/local/share", "/usr/local/share/ca-certificates"),

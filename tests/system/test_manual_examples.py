@@ -75,7 +75,9 @@ def test_the_policy_holds_a_request_until_it_is_approved(own_home, tmp_path):
     with at_port_443(Recorder, tmp_path, "api.github.com") as forge:
         own_home.configure(egress={**forge.egress, "groups": {"packages": ["mirror.example.com"]}})
         own_home("secret", "set", "GITHUB_TOKEN", "--to=api.github.com", input="not-a-real-token-0123456789")
-        (policy,) = examples("policy", "yaml")
+        policy, *others = examples("policy", "yaml")
+        for other in others:
+            own_home("run", "--policy=-", "--", "true", input=other)
         sandbox = Sandbox(own_home, own_home("create", "--policy=-", input=policy).strip())
         with sandbox.start("curl -s -d title=Hi https://api.github.com/repos/acme/app/issues") as client:
             (held,) = wait_for(lambda: own_home.json("approvals"), "the request to be held")

@@ -82,6 +82,7 @@ def test_a_tenant_sees_only_its_own(team):
             "exec": {"argv": ["id"]},
             "signal": {"signal": 9},
             "extend": {"by": 1},
+            "dialog": {"target": "a"},
             "allow": {"rule": "a.test"},
         }
         paths = api.call("GET", "/v1/openapi.json")[1]["paths"]

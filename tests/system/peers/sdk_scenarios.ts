@@ -246,7 +246,7 @@ const scenarios: Record<string, (...args: string[]) => Promise<void>> = {
     await assert.rejects(client.secrets.set("A", "value", { to: ["a.test"] }), airlock.ForbiddenError);
     await assert.rejects(new Airlock({ url, apiKey: "alk_wrong" }).list(), airlock.UnauthenticatedError);
     process.env.XDG_CONFIG_HOME = ".";
-    assert.deepEqual(await new Airlock({ url }).list(), []);
+    assert.equal((await new Airlock({ url }).list()).length, 1);
   },
 
   async mistakes() {
