@@ -237,6 +237,7 @@ def test_joining_needs_a_valid_token_and_a_free_name(fleet, own_home):
 @pytest.mark.any_vmm
 def test_objects_that_nothing_needs_are_deleted(fleet):
     sandbox = fleet.home.create()
+    sandbox.do("checkpoint")  # a node's first save also stores the template's snapshot, which stays
     before = set(fleet.bucket.objects())
     sandbox("head -c 8M /dev/urandom >/tmp/noise")
     sandbox.do("suspend")
