@@ -107,7 +107,7 @@ def test_a_home_with_one_of_everything_carries_on_in_the_fleet(own_home, new_fle
     assert "in the fleet already" in attempt_import(new_fleet, old).stderr
     assert {name: (home.json("audit", name, "--verify"), home.audit(name)) for name in logs} == logs
     assert home.json("inspect", "work") == described | {"node": None}
-    assert {kind: home.json(kind, "ls") for kind in listings} == listings
+    assert home.json("key", "ls") == listings.pop("key")  # before it is used again
     assert [each["id"] for each in home.json("ls", "--label=job=7")] == [work.id, fork.id]
     assert [each["name"] for each in home.json("secret", "ls", env=team)] == ["THEIRS"]
     assert home("ls", env={"AIRLOCK_URL": home.url, "AIRLOCK_API_KEY": key})
@@ -115,6 +115,7 @@ def test_a_home_with_one_of_everything_carries_on_in_the_fleet(own_home, new_fle
     assert "data" in home.refuse("create", "--volume=data:/data", *SMALL)
     assert home("run", "--template=saved", "--user=root", "--", "cat", "/root/file") == "early\n"
     assert home("run", *SMALL, "--volume=data:/data:ro", "--", "cat", "/data/file") == "volume\n"
+    assert {kind: home.json(kind, "ls") for kind in listings} == listings
     assert home.json("checkpoints", "work") == [each | {"encrypted": True} for each in checkpoints]
 
     work, fork, member = (Sandbox(home, each.id) for each in (work, fork, member))

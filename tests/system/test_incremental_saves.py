@@ -59,6 +59,7 @@ def test_each_save_stores_what_changed_and_any_can_be_removed(own_home):
 
 @pytest.mark.lengthy
 def test_a_save_after_a_resume_a_fork_or_a_restart_is_small_too(own_home):
+    own_home.create().do("suspend")  # which stores the template's snapshot
     sandbox = own_home.create()
     noise(sandbox, "large", 16)
     noise(sandbox, "/dev/shm/large", 16)
@@ -67,7 +68,7 @@ def test_a_save_after_a_resume_a_fork_or_a_restart_is_small_too(own_home):
     for child in children:
         child.do("suspend")
     sandbox.do("suspend")
-    assert sum(objects(own_home)[name].stat().st_size for name in own_objects(own_home)) < 2 * 32 * MIB
+    assert sum(objects(own_home)[name].stat().st_size for name in own_objects(own_home)) < 40 * MIB
 
     for step in (lambda: None, own_home.shutdown, lambda: (sandbox.do("suspend"), evict_snapshots(sandbox))):
         step()
