@@ -6,6 +6,7 @@ import re
 import pytest
 
 from harness.api import Api
+from harness.fleet import Fleet
 from harness.home import Sandbox
 from harness.timing import wait_for
 
@@ -138,3 +139,27 @@ def test_tenants_share_no_pages_from_a_stock_template_or_the_pool(own_home):
         own_home.remove_sandboxes(env={"AIRLOCK_TENANT": tenant})
     assert all(len(own) == 1 for own in files.values()) and len(set.union(*files.values())) == 3
     assert ready == {guests["acme"][0].id, guests["default"][0].id}
+
+
+@pytest.fixture
+def own_fleet(postgres, s3_server, clone_seed, vmm):
+    """It has a control server, and no node yet."""
+    with Fleet.started(postgres, s3_server, clone_seed, vmm, 1, ()) as fleet:
+        yield fleet
+
+
+@pytest.mark.lengthy
+@pytest.mark.any_vmm
+def test_a_fleets_node_follows_demand_and_its_spare_moves_like_any_sandbox(own_fleet):
+    home, node = own_fleet.home, own_fleet.add_node("pooled", pool="auto")
+    for _ in range(2):
+        home("run", "--", "sleep", "1")
+    wait_for(lambda: spares(home) == 1, "a spare", 120)
+    ready = {path.name for path in node.path.glob("state/sandboxes/*")}
+    own_fleet.add_node("other")
+    taken = home.create()
+    assert taken.id in ready
+    taken("echo kept >note")
+    home("node", "drain", "pooled")
+    assert (own_fleet.node_of(taken), taken("cat note")) == ("other", "kept\n")
+    assert home.json("audit", taken.id, "--verify")["intact"]
