@@ -8,9 +8,10 @@ import pytest
 from harness import host
 from harness.chromium import expect
 from harness.console_page import button, confirm, open_shell, open_tab, outcome, sign_in
+from harness.fleet import Fleet
 from harness.home import Sandbox
 from harness.sso import provider
-from harness.timing import wait_for
+from harness.timing import seconds, wait_for
 
 pytestmark = [pytest.mark.any_vmm, pytest.mark.slow]
 
@@ -161,6 +162,27 @@ def test_a_failed_sandbox_can_be_rolled_back_or_resumed(page, home):
         confirm(page, way.rstrip("…"))
         expect(button(page, "Pause")).to_be_visible()
         assert sandbox("cat note") == "first\n"
+
+
+def test_nodes_are_shown_and_a_lost_sandbox_resumes_from_its_save(page, postgres, s3_server, clone_seed, vmm):
+    with Fleet.started(
+        postgres, s3_server, clone_seed, vmm, 1, ("n1", "n2"), node_lease=f"{seconds(6):.0f}s"
+    ) as fleet:
+        sandbox = fleet.home.create()
+        sandbox("echo saved >/dev/shm/value")
+        sandbox.do("checkpoint")
+        sign_in(page, fleet.home)
+        open_tab(page, "Nodes")
+        for name in "n1", "n2":
+            expect(page.get_by_role("row", name=name)).to_contain_text("ready")
+        page.go_back()
+
+        fleet.home("node", "rm", "--force", fleet.node_of(sandbox))
+        button(page, "Resume…").click()
+        expect(page.get_by_role("dialog")).to_contain_text("go back to its last save")
+        confirm(page, "Resume")
+        expect(button(page, "Pause")).to_be_visible()
+        assert sandbox("cat /dev/shm/value") == "saved\n"
 
 
 def test_forks_volumes_changes_and_logs(page, home, tmp_path):

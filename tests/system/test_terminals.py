@@ -1,6 +1,7 @@
 """Terminals, from a real one and from a WebSocket client."""
 
 import asyncio
+import contextlib
 import json
 import subprocess
 
@@ -72,3 +73,23 @@ def test_a_websocket_client_gets_a_terminal(home, sandbox):
     assert output == b"go\r\n5 7\r\n"
     assert [(event["event"], event.get("status")) for event in events] == [("started", None), ("exit", 4)]
     assert asyncio.run(converse({"argv": []}))[1][0]["error"]["code"] == "invalid"
+
+
+def test_a_command_that_nobody_will_attach_to_again_ends_in_a_rollback(home, sandbox):
+    async def start_and_roll_back():
+        uri = f"ws://localhost/v1/sandboxes/{sandbox.id}/terminal"
+        async with contextlib.AsyncExitStack() as stack:
+            for command in {"argv": ["sleep", "1001"]}, {"argv": ["sleep", "1002"], "reattach": False}:
+                options = {
+                    "sock": connect_unix(home.path / "api.sock"),
+                    "open_timeout": None,
+                    "ping_interval": None,
+                }
+                socket = await stack.enter_async_context(connect_websocket(uri, **options))
+                await socket.send(json.dumps(command))
+                assert json.loads(await socket.recv())["event"] == "started"
+            await asyncio.to_thread(sandbox.do, "checkpoint")
+            await asyncio.to_thread(sandbox.do, "rollback")
+
+    asyncio.run(start_and_roll_back())
+    wait_for(lambda: sandbox("ps -o args= -C sleep; true") == "sleep 1001\n", "only the second to end")
