@@ -12,6 +12,8 @@
 /* How long a leased sandbox waits for its client after the server has restarted. */
 #define LEASE_GRACE (1 * MINUTE)
 
+#define STATES_TIMEOUT (10 * SEC)
+
 static bool is_sandbox_id(const char *text) {
     return strlen(text) == MACHINE_ID_LENGTH && text[strspn(text, "0123456789abcdef")] == '\0';
 }
@@ -150,6 +152,25 @@ void adoption_begin(Node *node) {
     json_t *unused;
     json_object_foreach(unlisted, id, unused)
         sweep_one(node, id);
+}
+
+static bool has_state_in_doubt(const Sandbox *sandbox) {
+    return sandbox_is_live(sandbox) && !sandbox->remove_requested &&
+           (sandbox->vmm_is_lost || (!sandbox->is_adopted && sandbox->machine.vm.process < 0));
+}
+
+static bool any_state_in_doubt(const Node *node) {
+    const Sandbox *sandbox;
+    TAILQ_FOREACH(sandbox, &node->sandboxes, link)
+        if (has_state_in_doubt(sandbox))
+            return true;
+    return false;
+}
+
+void adoption_await_states(Node *node) {
+    for (usec_t deadline = after(STATES_TIMEOUT); any_state_in_doubt(node) && clock_now() < deadline;)
+        if (fiber_sleep(10 * MSEC) < 0)
+            return;
 }
 
 json_t *adoption_list_problems(const Node *node) {

@@ -19,6 +19,10 @@ Sandbox *adoption_register(Node *node, const char *id, SandboxSpec *spec, Sandbo
 /* Schedules their owners, deletes what was unfinished, and fills in the node's `unknown`. Yields. */
 void adoption_begin(Node *node);
 
+/* Waits until no sandbox is listed as live whose VMM is gone, or until it is not worth keeping clients
+ * waiting. It does not wait for any VMM to answer. Yields. */
+void adoption_await_states(Node *node);
+
 /* {"unknown": [ID], "unreadable": [ID]} */
 json_t *adoption_list_problems(const Node *node);
 

@@ -101,7 +101,9 @@ def test_a_sandbox_that_was_running_at_a_reboot_can_be_booted_from_its_disk(own_
     sandbox("echo kept >note; sync")
     assert "still in memory" in own_home.refuse("resume", sandbox.id, "--boot")
     own_home.power_off()
-    sandbox.await_state("failed")
+    assert [listed["state"] for listed in own_home.json("ls")] == [
+        "failed"
+    ]  # in the new server's first answer
     assert "no checkpoint" in own_home.refuse("rollback", sandbox.id)
     sandbox.do("resume", "--boot")
     sandbox.do("suspend")

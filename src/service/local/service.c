@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "member/hooks.h"
+#include "node/adoption.h"
 #include "sandbox/host_calls.h"
 #include "service/local/instance.h"
 #include "service/local/store_tasks.h"
@@ -50,6 +51,7 @@ int service_start(Service *service, KeyExpiredHook key_expired, void *context, E
         return 0;
     }
     TRY(node_adopt(&service->node, err));
+    adoption_await_states(&service->node);
     service->key_expired = key_expired;
     service->key_expired_context = context;
     expiry_timer_start(&service->key_expiry, &service->tasks, expire_keys, service);

@@ -221,10 +221,16 @@ class Home:
 
     def power_off(self):
         """Ends all its processes at once, and takes away their cgroups, as a reboot of the host does."""
-        for process in [self.role("launcher"), *self.resizers(), *self.processes()]:
-            with contextlib.suppress(ProcessLookupError):
-                process.kill()
-        wait_for(lambda: not self.processes(), "its processes to end")
+
+        def kill(processes):
+            for process in processes:
+                with contextlib.suppress(ProcessLookupError):
+                    process.kill()
+            return processes
+
+        kill([self.role("launcher"), *self.resizers(), *self.processes()])
+        # One that was being started was still root then.
+        wait_for(lambda: not kill(self.processes()), "its processes to end")
         wait_for(lambda: not self.loop_devices(), "its loop device to go")
         for cgroup in host.cgroups(f"airlock-{self.first_uid}-"):
             wait_for(
