@@ -7,13 +7,27 @@
 
 #include "async/fiber.h"
 #include "async/socket.h"
+#include "base/alloc.h"
 #include "base/fd.h"
 
 enum {
     READ_SIZE = 32 * KIB,
     SHORT_READ = 4 * KIB,
+    TLS_RECORD = SSL3_RT_MAX_PLAIN_LENGTH,
+
+    /* In a bulk transfer, most of the cost is for each packet. The kernel makes packets of up to this size.
+     */
+    BATCH_SIZE = 64 * KIB,
 };
 #define LINGER_TIME (2 * SEC)
+
+/* What a session's BIO knows of its socket. */
+typedef struct {
+    int fd;
+    bool is_batching;
+    Buf unsent;  /* records that are to be sent together. Any that follow must wait behind them. */
+    int failure; /* an errno. The kernel reports a reset only once, and later reads would see a clean end. */
+} TlsSocket;
 
 void conn_expect_traffic(Conn *conn) {
     conn->watcher = fd_watcher_new(conn->fd);
@@ -77,6 +91,18 @@ static int tls_write(Conn *conn, Str bytes) {
     return SSL_write(conn->tls, bytes.ptr, (int)MIN(bytes.len, INT_MAX));
 }
 
+/* Adds the records that have already come after a full one. A failure recurs in the next read. */
+static int fill_batch(Conn *conn) {
+    int total = TLS_RECORD;
+    for (int n = TLS_RECORD; n == TLS_RECORD && total < BATCH_SIZE; total += n) {
+        n = tls_read(conn, buf_reserve(&conn->in, TLS_RECORD), TLS_RECORD);
+        if (n <= 0)
+            break;
+        buf_commit(&conn->in, (size_t)n);
+    }
+    return total;
+}
+
 int conn_fill(Conn *conn, usec_t deadline) {
     TRY(fiber_maybe_yield());
     if (seems_drained(conn))
@@ -88,7 +114,7 @@ int conn_fill(Conn *conn, usec_t deadline) {
         if (n > 0) {
             buf_commit(&conn->in, (size_t)n);
             conn->is_drained = n < SHORT_READ;
-            return (int)n;
+            return conn->tls && n == TLS_RECORD ? fill_batch(conn) : (int)n;
         }
         int r = conn->tls ? tls_wait(conn, (int)n, deadline) : socket_wait(conn, n, POLLIN, deadline);
         if (r <= 0)
@@ -96,21 +122,45 @@ int conn_fill(Conn *conn, usec_t deadline) {
     }
 }
 
-int conn_write(Conn *conn, Str bytes, usec_t deadline) {
-    while (bytes.len) {
-        ssize_t n = conn->tls ? tls_write(conn, bytes) : send(conn->fd, bytes.ptr, bytes.len, MSG_NOSIGNAL);
-        if (n > 0) {
+static int send_all(Conn *conn, Str bytes, usec_t deadline) {
+    while (bytes.len > 0) {
+        ssize_t n = send(conn->fd, bytes.ptr, bytes.len, MSG_NOSIGNAL);
+        if (n > 0)
             bytes = str_skip(bytes, (size_t)n);
-            continue;
-        }
-        if (TRY(conn->tls ? tls_wait(conn, (int)n, deadline) : socket_wait(conn, n, POLLOUT, deadline)) == 0)
+        else if (TRY(socket_wait(conn, n, POLLOUT, deadline)) == 0)
             return -EPIPE;
     }
     return 0;
 }
 
-static int bio_fd(BIO *bio) {
-    return (int)(intptr_t)BIO_get_data(bio);
+/* The reading fiber may add a reply of OpenSSL's to `unsent` while this waits. */
+static int send_batch(Conn *conn, Buf *unsent, usec_t deadline) {
+    while (buf_len(unsent) > 0) {
+        ssize_t n = send(conn->fd, buf_str(unsent).ptr, buf_len(unsent), MSG_NOSIGNAL);
+        if (n > 0)
+            buf_consume(unsent, (size_t)n);
+        else if (TRY(socket_wait(conn, n, POLLOUT, deadline)) == 0)
+            return -EPIPE;
+    }
+    return 0;
+}
+
+int conn_write(Conn *conn, Str bytes, usec_t deadline) {
+    if (!conn->tls)
+        return send_all(conn, bytes, deadline);
+    TlsSocket *socket = BIO_get_data(SSL_get_rbio(conn->tls));
+    while (bytes.len > 0) {
+        socket->is_batching = bytes.len > TLS_RECORD;
+        int n = tls_write(conn, bytes);
+        socket->is_batching = false;
+        if (n > 0)
+            bytes = str_skip(bytes, (size_t)n);
+        else if (TRY(tls_wait(conn, n, deadline)) == 0)
+            return -EPIPE;
+        if (bytes.len == 0 || buf_len(&socket->unsent) >= BATCH_SIZE)
+            TRY(send_batch(conn, &socket->unsent, deadline));
+    }
+    return 0;
 }
 
 static int bio_result(BIO *bio, ssize_t n, int direction) {
@@ -121,14 +171,33 @@ static int bio_result(BIO *bio, ssize_t n, int direction) {
 }
 
 static int bio_read(BIO *bio, char *into, int size) {
-    ssize_t n = recv(bio_fd(bio), into, (size_t)size, 0);
+    TlsSocket *socket = BIO_get_data(bio);
+    errno = socket->failure;
+    ssize_t n = socket->failure ? -1 : recv(socket->fd, into, (size_t)size, 0);
+    if (n < 0 && errno != EAGAIN && errno != EINTR)
+        socket->failure = errno;
     if (n == 0)
         BIO_set_flags(bio, BIO_FLAGS_IN_EOF);
     return bio_result(bio, n, BIO_FLAGS_READ);
 }
 
 static int bio_write(BIO *bio, const char *bytes, int size) {
-    return bio_result(bio, send(bio_fd(bio), bytes, (size_t)size, MSG_NOSIGNAL), BIO_FLAGS_WRITE);
+    TlsSocket *socket = BIO_get_data(bio);
+    if (!socket->is_batching && buf_len(&socket->unsent) == 0)
+        return bio_result(bio, send(socket->fd, bytes, (size_t)size, MSG_NOSIGNAL), BIO_FLAGS_WRITE);
+    if (buf_len(&socket->unsent) > 2 * BATCH_SIZE) { /* the peer asks for replies, and reads none */
+        errno = ENOBUFS;
+        return bio_result(bio, -1, BIO_FLAGS_WRITE);
+    }
+    buf_append(&socket->unsent, (Str){bytes, (size_t)size});
+    return bio_result(bio, size, BIO_FLAGS_WRITE);
+}
+
+static int bio_destroy(BIO *bio) {
+    TlsSocket *socket = BIO_get_data(bio);
+    buf_free(&socket->unsent);
+    free(socket);
+    return 1;
 }
 
 static long bio_control(BIO *bio, int command, long number, void *pointer) {
@@ -143,10 +212,14 @@ static BIO *socket_bio_new(int fd) {
         BIO_meth_set_read(method, bio_read);
         BIO_meth_set_write(method, bio_write);
         BIO_meth_set_ctrl(method, bio_control);
+        BIO_meth_set_destroy(method, bio_destroy);
     }
     BIO *bio = method ? BIO_new(method) : NULL;
-    if (bio)
-        BIO_set_data(bio, (void *)(intptr_t)fd); /* NOLINT(performance-no-int-to-ptr): never followed */
+    if (!bio)
+        return NULL;
+    TlsSocket *socket = NEW(TlsSocket);
+    socket->fd = fd;
+    BIO_set_data(bio, socket);
     return bio;
 }
 
