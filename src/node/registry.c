@@ -23,8 +23,31 @@ static int compare_idempotency_keys(const void *a, const void *b) {
     return strcmp(one->idempotency_key, other->idempotency_key) ?: strcmp(one->tenant, other->tenant) ?: strcmp(one->key, other->key);
 }
 
-static int compare_age(const Sandbox *a, const Sandbox *b) {
-    return strcmp(a->spec.created, b->spec.created) ?: compare_ids(a, b);
+static int compare_positions(const void *a, const void *b) {
+    const SandboxSpec *one = &((const Sandbox *)a)->spec, *other = &((const Sandbox *)b)->spec;
+    return strcmp(one->tenant, other->tenant) ?: strcmp(one->created, other->created) ?: compare_ids(a, b);
+}
+
+typedef struct {
+    Sandbox position;
+    Sandbox **next;
+} NextSearch;
+
+/* tfind() finds only what is equal. So this matches nothing, and notes each later sandbox on the way down the
+ * tree. The last of those is the nearest. */
+static int note_if_later(const void *search, const void *sandbox) {
+    if (compare_positions(search, sandbox) >= 0)
+        return 1;
+    *((const NextSearch *)search)->next = (Sandbox *)sandbox;
+    return -1;
+}
+
+Sandbox *node_next_after(const Node *node, const char *tenant, const char *created, Str id) {
+    Sandbox *next = NULL;
+    NextSearch search = {{.spec = {.tenant = (char *)tenant, .created = (char *)created}}, &next};
+    STR_COPY(search.position.machine.id, str_head(id, MACHINE_ID_LENGTH));
+    tfind(&search, &node->by_position, note_if_later);
+    return next;
 }
 
 static Sandbox *with_id(const Node *node, Str id) {
@@ -54,14 +77,14 @@ static void note_idempotency_key(Node *node, Sandbox *sandbox) {
 }
 
 void node_add(Node *node, Sandbox *sandbox) {
-    Sandbox *older = TAILQ_LAST(&node->sandboxes, Sandboxes);
-    while (older && compare_age(older, sandbox) > 0)
-        older = TAILQ_PREV(older, Sandboxes, link);
-    if (older)
-        TAILQ_INSERT_AFTER(&node->sandboxes, older, sandbox, link);
+    Sandbox *next =
+        node_next_after(node, sandbox->spec.tenant, sandbox->spec.created, str_from(sandbox_id(sandbox)));
+    if (next)
+        TAILQ_INSERT_BEFORE(next, sandbox, link);
     else
-        TAILQ_INSERT_HEAD(&node->sandboxes, sandbox, link);
-    if (!tsearch(sandbox, &node->by_id, compare_ids) ||
+        TAILQ_INSERT_TAIL(&node->sandboxes, sandbox, link);
+    if (!tsearch(sandbox, &node->by_position, compare_positions) ||
+        !tsearch(sandbox, &node->by_id, compare_ids) ||
         (sandbox->spec.name && !tsearch(sandbox, &node->by_name, compare_names)))
         abort();
     if (*sandbox->spec.idempotency_key)
@@ -75,6 +98,7 @@ void node_add(Node *node, Sandbox *sandbox) {
 void node_drop(Node *node, Sandbox *sandbox) {
     TAILQ_REMOVE(&node->sandboxes, sandbox, link);
     accounts_forget(&node->accounts, sandbox);
+    tdelete(sandbox, &node->by_position, compare_positions);
     tdelete(sandbox, &node->by_id, compare_ids);
     if (sandbox->spec.name && with_name(node, sandbox->spec.tenant, sandbox->spec.name) == sandbox)
         tdelete(sandbox, &node->by_name, compare_names);

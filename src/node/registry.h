@@ -25,9 +25,9 @@ struct Node {
     struct Member *member;   /* NULL outside a fleet */
     SandboxHost host;        /* what its sandboxes see of it */
 
-    TAILQ_HEAD(Sandboxes, Sandbox) sandboxes;   /* by the time of creation, and then by id */
-    void *by_id, *by_name, *by_idempotency_key; /* the same, in trees for tsearch() */
-    struct Sandboxes spares;                    /* see pool.h; they are in none of the above */
+    TAILQ_HEAD(Sandboxes, Sandbox) sandboxes;                 /* by tenant, time of creation and id */
+    void *by_position, *by_id, *by_name, *by_idempotency_key; /* the same, in trees for tsearch() */
+    struct Sandboxes spares;                                  /* see pool.h; they are in none of the above */
     LIST_HEAD(, TemplatePool) pools;
     Strv unknown;           /* see adoption.h */
     ApprovalList approvals; /* the waiting requests of all sandboxes */
@@ -60,5 +60,9 @@ Sandbox *node_find_by_id(Node *node, Str id);
  * Idempotency-Key, by the same API key. */
 Sandbox *node_lookup(const Node *node, const char *tenant, const char *id_or_name);
 Sandbox *node_lookup_repeat(const Node *node, const SandboxSpec *spec);
+
+/* Returns a borrowed pointer to the first sandbox after that position in the list, or NULL. It may be the
+ * next tenant's. */
+Sandbox *node_next_after(const Node *node, const char *tenant, const char *created, Str id);
 
 int node_no_such_sandbox(const char *id_or_name, Error *err);

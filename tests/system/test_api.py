@@ -140,6 +140,21 @@ def test_labels_and_pages(home, api):
 
 
 @pytest.mark.any_vmm
+def test_a_page_holds_only_its_tenants_sandboxes_whatever_the_cursor(home, api):
+    others = [{"AIRLOCK_TENANT": name} for name in ("aaa", "zzz")]
+    for tenant in others:
+        home("create", env=tenant)
+    own = home.create().id
+    try:
+        for cursor, expected in ("", [own]), ("0", [own]), (",", [own]), ("9,", []), ("9," + "f" * 40, []):
+            page = api.call("GET", f"/v1/sandboxes?after={cursor}")[1]
+            assert [sandbox["id"] for sandbox in page["sandboxes"]] == expected
+    finally:
+        for tenant in others:
+            home.remove_sandboxes(env=tenant)
+
+
+@pytest.mark.any_vmm
 def test_the_table_says_what_the_json_does(home, api):
     home.create("--name=a-rather-long-name", "--label=team=web")
     home.create()

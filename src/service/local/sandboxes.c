@@ -1,7 +1,5 @@
 #include "service/sandboxes.h"
 
-#include <stdio.h>
-
 #include "base/alloc.h"
 #include "crypto/primitives.h"
 #include "sandbox/template_snapshot.h"
@@ -57,20 +55,17 @@ static bool is_selected(const Caller *caller, const SandboxQuery *query, const S
     return caller_sees_sandbox(caller, sandbox);
 }
 
-static bool is_after(const Sandbox *sandbox, const char *cursor) {
-    char own[sizeof(Timestamp) + SANDBOX_ID_SIZE];
-    snprintf(own, sizeof(own), "%s,%s", sandbox->spec.created, sandbox_id(sandbox));
-    return strcmp(own, cursor) > 0;
-}
-
 /* The node keeps its sandboxes in the order of the lists, so nothing has to be sorted. */
 static int select_sandboxes(const Caller *caller, const SandboxQuery *query,
                             void (*visit)(void *context, Sandbox *sandbox), void *context, Error *err) {
     TRY(caller_require(caller, MAY_READ, NULL, err));
-    Sandbox *sandbox = TAILQ_FIRST(&caller_node(caller)->sandboxes);
-    while (sandbox && query->after && !is_after(sandbox, query->after))
-        sandbox = TAILQ_NEXT(sandbox, link);
-    for (size_t left = query->limit ?: SIZE_MAX; sandbox && left > 0; sandbox = TAILQ_NEXT(sandbox, link)) {
+    Str time, id;
+    str_cut(str_from(query->after ?: ""), ',', &time, &id);
+    _free_ char *created = str_dup(time);
+    size_t left = query->limit ?: SIZE_MAX;
+    for (Sandbox *sandbox = node_next_after(caller_node(caller), caller->tenant, created, id);
+         sandbox && left > 0 && streq(sandbox->spec.tenant, caller->tenant);
+         sandbox = TAILQ_NEXT(sandbox, link)) {
         if (is_selected(caller, query, sandbox)) {
             visit(context, sandbox);
             left--;
