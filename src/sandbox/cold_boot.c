@@ -17,6 +17,10 @@
 #define RETRY_TIME (500 * MSEC)
 #define SETTLING_TIME (1 * SEC) /* for a start command that has no ready command */
 
+/* What most tasks begin with. Once it is in the snapshot's page cache, all sandboxes share one copy and read
+ * none from disk. In a user's template these names could be anything, so they are not run there. */
+#define COMMON_PROGRAMS "bash -c :; git --version; python3 -B -c pass"
+
 enum {
     QUOTED_TAIL = 400,
     MAX_ARGUMENTS = 4096,
@@ -62,11 +66,15 @@ static int run(Channel *channel, const CommandSpec *spec, Outcome *ret, Error *e
     return read_outcome(&command, ret, err);
 }
 
-void warm_up_commands(Channel *channel, json_t *env, const char *user) {
+static void run_script(Channel *channel, json_t *env, const char *user, const char *script) {
     _cleanup_(outcome_free) Outcome outcome = {};
     _strv_ Strv argv = {};
-    STRV_ADD(&argv, "sh", "-c", "echo");
+    STRV_ADD(&argv, "sh", "-c", script);
     run(channel, &(CommandSpec){argv, env, user, .flags = FLAG_OWN | FLAG_FOLLOW}, &outcome, NULL);
+}
+
+void warm_up_commands(Channel *channel, json_t *env, const char *user) {
+    run_script(channel, env, user, "echo");
 }
 
 /* Runs the command that the template's settings have under `key`. */
@@ -128,8 +136,8 @@ static int boot_and_save(const ColdBoot *boot, Machine *machine, const int files
     TRY(channel_wait_established(&machine->channel, after(BOOT_TIMEOUT), err));
     if (boot->settings) {
         TRY(install_gateway_ca(&machine->channel, false, err));
-        warm_up_commands(&machine->channel, json_object_get(boot->settings, "env"),
-                         json_text(boot->settings, "user"));
+        run_script(&machine->channel, json_object_get(boot->settings, "env"),
+                   json_text(boot->settings, "user"), boot->is_stock ? COMMON_PROGRAMS : "echo");
         TRY(run_start_commands(&machine->channel, boot->settings, err));
     }
     /* An answer to any request shows that guest init has finished with the earlier ones. */

@@ -13,6 +13,7 @@ typedef struct {
     VmSize size;
     int image;              /* borrowed */
     const json_t *settings; /* a template's; NULL for a disk that is about to be built on */
+    bool is_stock;
 } ColdBoot;
 
 /* Boots the draft's PART_DISK, runs the template's start and ready commands if it has any, and adds

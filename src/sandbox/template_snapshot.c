@@ -83,7 +83,8 @@ static int make_disk(const SnapshotSpec *request, const json_t *platform, const 
 
 static int build(const SnapshotSpec *request, const json_t *platform, const SnapshotKey *key, Error *err) {
     const Template *template = request->template;
-    const ColdBoot boot = {request->driver, request->size, template->image, template->settings};
+    const ColdBoot boot = {request->driver, request->size, template->image, template->settings,
+                           template->is_common};
     _draft_ Folder draft = {};
     TRY(work_draft_new(&draft, err));
     int r = make_disk(request, platform, &draft, err);
