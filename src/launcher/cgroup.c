@@ -195,6 +195,11 @@ int cgroup_open_process(const Cgroup *cgroup) {
     return process >= 0 && first_member(members) == pid ? fd_take(&process) : -ESRCH;
 }
 
+int cgroup_kill_process(const Cgroup *cgroup) {
+    _close_ int process = TRY(cgroup_open_process(cgroup));
+    return pidfd_send_signal(process, SIGKILL, NULL, 0) < 0 ? negative_errno() : fd_take(&process);
+}
+
 static int remove_folders(const Cgroup *cgroup) {
     const CgroupLayout layout = cgroup_layout();
     for (Controller i = 0; i < count_folders(&layout); i++) {
@@ -209,8 +214,8 @@ int cgroup_destroy(const Cgroup *cgroup, Error *err) {
     int r;
     for (usec_t deadline = after(DESTROY_TIMEOUT);
          (r = remove_folders(cgroup)) == -EBUSY && clock_now() < deadline;) {
-        _close_ int process = cgroup_open_process(cgroup);
-        if (process >= 0 && pidfd_send_signal(process, SIGKILL, NULL, 0) == 0)
+        _close_ int process = cgroup_kill_process(cgroup);
+        if (process >= 0)
             fd_wait(process, POLLIN, deadline);
         else
             fiber_sleep(MSEC); /* the last thread is on its way out */

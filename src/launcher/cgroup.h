@@ -28,6 +28,9 @@ int cgroup_join(const Cgroup *cgroup, Error *err);
 /* Returns a pidfd of a process in it, or -ESRCH. */
 int cgroup_open_process(const Cgroup *cgroup);
 
+/* The same, and sends that process SIGKILL. */
+int cgroup_kill_process(const Cgroup *cgroup);
+
 /* Kills its processes and removes it. Succeeds if it does not exist. */
 int cgroup_destroy(const Cgroup *cgroup, Error *err);
 

@@ -5,6 +5,7 @@
 #include <sys/mount.h>
 #include <unistd.h>
 
+#include "async/fiber.h"
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/fs.h"
@@ -13,6 +14,7 @@
 
 #define SLOTS HOME_JAILS "/slots"
 #define LOCKS HOME_JAILS "/lock"
+#define EXIT_TIMEOUT (10 * SEC)
 
 int jails_prepare(Error *err) {
     int r = make_folder(AT_FDCWD, HOME_JAILS, 0700);
@@ -138,6 +140,13 @@ int jail_find(Jail *jail, Error *err) {
             return 0;
     }
     return fail(err, -ESRCH, "its jail is gone");
+}
+
+usec_t jail_kill(const Jail *jail) {
+    _close_ int vmm = cgroup_kill_process(&jail->vmm_cgroup);
+    usec_t start = clock_now();
+    _close_ int gateway = cgroup_kill_process(&jail->gateway_cgroup);
+    return vmm >= 0 && fd_wait(vmm, POLLIN, after(EXIT_TIMEOUT)) == 0 ? clock_now() - start : 0;
 }
 
 int jail_remove(Jail *jail, Error *err) {

@@ -8,6 +8,7 @@
  * All of these calls block. */
 #pragma once
 
+#include "base/clock.h"
 #include "base/strv.h"
 #include "launcher/cgroup.h"
 #include "launcher/context.h"
@@ -40,6 +41,10 @@ void jail_unlock(Jail *jail);
 
 int jail_create(Jail *jail, const VmmDriver *driver, Error *err);
 int jail_find(Jail *jail, Error *err);
+
+/* Kills its VMM and its gateway, so that they exit side by side. Returns how long the VMM took to exit, or 0
+ * if there was none. */
+usec_t jail_kill(const Jail *jail);
 
 /* Kills its processes, and removes whatever parts of it exist. */
 int jail_remove(Jail *jail, Error *err);

@@ -203,10 +203,12 @@ static int start_puller(void *context, Message *request, Message *reply, Error *
     return 0;
 }
 
+/* Replies with the microseconds that the VMM took to exit, or 0 if there was none. */
 static int remove_jail(void *context, Message *request, Message *reply, Error *err) {
     Worker *worker = context;
     TRY(jail_name(worker->launcher, json_text(request->body, "id"), &worker->jail, err));
     TRY(jail_lock(&worker->jail, err));
+    reply->body = json_pack("{sI}", "vmm_exit", (json_int_t)jail_kill(&worker->jail));
     return jail_remove(&worker->jail, err);
 }
 

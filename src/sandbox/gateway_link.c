@@ -7,6 +7,7 @@
 #include "sandbox/approvals.h"
 #include "sandbox/audit.h"
 #include "sandbox/host_calls.h"
+#include "sandbox/spans.h"
 #include "store/sandboxes.h"
 #include <unistd.h>
 
@@ -122,7 +123,9 @@ static void serve_one_connection(Sandbox *sandbox) {
     Error err = {};
     uint64_t changes = link->policy_changes;
     link->wants_log = false;
+    usec_t start = clock_now();
     int r = connect_gateway(sandbox, &gateway, &err);
+    span_end(SPAN_GATEWAY, start);
     if (!link->has_tried) {
         link->has_tried = true;
         link->result = r;
@@ -157,7 +160,9 @@ static void stay_connected(void *sandbox) {
 static void start_unconfigured(void *argument) {
     Sandbox *spare = argument;
     GatewayLink *link = &spare->gateway;
+    usec_t start = clock_now();
     _close_ int fd = open_gateway(spare, &link->why);
+    span_end(SPAN_GATEWAY, start);
     link->result = MIN(fd, 0);
     link->has_tried = true;
     cond_broadcast(&link->changed);

@@ -7,6 +7,7 @@
 #include "sandbox/audit.h"
 #include "sandbox/images.h"
 #include "sandbox/saves.h"
+#include "sandbox/spans.h"
 #include "sandbox/vm_control.h"
 #include "store/failure_point.h"
 #include "store/sandboxes.h"
@@ -328,6 +329,7 @@ static void await_next_removal_attempt(Sandbox *sandbox) {
 
 void sandbox_tear_down(Sandbox *sandbox) {
     bool ever_ran = sandbox->state != SANDBOX_STARTING, flushes = volumes_need_last_flush(sandbox);
+    usec_t start = clock_now();
     if (sandbox_accepts(sandbox, ON_REMOVE))
         sandbox_transition(sandbox, ON_REMOVE, "", NULL);
     while (flushes && volumes_flush_for_removal(sandbox, &sandbox->removal_error) < 0) {
@@ -344,4 +346,5 @@ void sandbox_tear_down(Sandbox *sandbox) {
 
     while (try_removal(sandbox, ever_ran, &sandbox->removal_error) < 0 && !server_is_stopping(sandbox))
         await_next_removal_attempt(sandbox);
+    span_end(SPAN_REMOVAL, start);
 }

@@ -6,6 +6,7 @@
 #include "base/fd.h"
 #include "crypto/primitives.h"
 #include "sandbox/host_calls.h"
+#include "sandbox/spans.h"
 
 /* Generous, for hosts that are themselves emulated or very busy. */
 #define VMM_TIMEOUT (5 * MINUTE)
@@ -84,7 +85,7 @@ void vm_view_close(VmProcFiles *view) {
     fd_close(&view->write_tracker);
 }
 
-int link_image(const Folder *folder, int image, Error *err) {
+static int link_or_ask_launcher(const Folder *folder, int image, Error *err) {
     _close_ int place = TRY(folder_open(folder, err));
     int r = part_link(folder, PART_IMAGE, image, err);
     if (r != -EPERM)
@@ -93,6 +94,15 @@ int link_image(const Folder *folder, int image, Error *err) {
     TRY(add_copy(&request, image, err));
     message_add_fd(&request, fd_take(&place));
     return launcher_call("image.keep", &request, NULL, err);
+}
+
+int link_image(const Folder *folder, int image, Error *err) {
+    int r = link_or_ask_launcher(folder, image, err);
+    return r != -EMLINK
+               ? r
+               : fail(err, ERR_LIMIT_REACHED,
+                      "as many sandboxes share this template's image as the home's filesystem allows; "
+                      "remove some, build the template again, or move the home to XFS");
 }
 
 static bool mentions(Str line, const char *words) {
@@ -139,7 +149,11 @@ typedef struct {
 
 static int remove_jail(void *argument) {
     const JailRemoval *job = argument;
-    return launcher_call("jail.remove", &(Message){.body = json_pack("{ss}", "id", job->id)}, NULL, job->err);
+    _message_ Message reply = {};
+    TRY(launcher_call("jail.remove", &(Message){.body = json_pack("{ss}", "id", job->id)}, &reply, job->err));
+    if (json_u64(reply.body, "vmm_exit"))
+        span_add(SPAN_VMM_EXIT, json_u64(reply.body, "vmm_exit"));
+    return 0;
 }
 
 int machine_remove_jail(const char *id, Error *err) {

@@ -6,6 +6,7 @@
 #include "sandbox/images.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/saves.h"
+#include "sandbox/spans.h"
 #include "sandbox/template_snapshot.h"
 #include "sandbox/vm_control.h"
 #include "store/checkpoints.h"
@@ -96,9 +97,12 @@ int sandbox_start_as_spare(Sandbox *spare, Error *err) {
 
 /* Flushes what is needed to boot it after a power cut, except for its record. */
 static int flush_new(Sandbox *sandbox, Error *err) {
+    usec_t start = clock_now();
     TRY(flush_disk(sandbox, err));
     TRY(folder_flush(&sandbox->folder, err));
-    return sandbox_flush_state(sandbox, err);
+    TRY(sandbox_flush_state(sandbox, err));
+    span_end(SPAN_FLUSH, start);
+    return 0;
 }
 
 /* From here on the folder is kept, whatever the database says. */

@@ -5,6 +5,7 @@
 #include "guest_client/system.h"
 #include "sandbox/gateway_link.h"
 #include "sandbox/images.h"
+#include "sandbox/spans.h"
 #include "sandbox/volumes.h"
 #include "store/collector.h"
 #include "store/failure_point.h"
@@ -51,9 +52,11 @@ static void update_identity(void *argument) {
     Sandbox *sandbox = argument;
     Error err;
     int r;
+    usec_t start = clock_now();
     while ((r = send_identity(sandbox, &err)) == -ETIMEDOUT || r == -EAGAIN)
         if (fiber_sleep(RETRY_TIME) < 0)
             return;
+    span_end(SPAN_GUEST, start);
     if (r != -ECANCELED && !sandbox->machine.channel.stopped) {
         if (r < 0)
             log_line("cannot set the clock and the random seed of sandbox %s: %s", sandbox_id(sandbox),
@@ -127,12 +130,15 @@ int sandbox_install_snapshot(const Sandbox *sandbox, const Files *snapshot, bool
     const Folder work = sandbox_new_work_folder(&sandbox->folder),
                  last = sandbox_last_snapshot(&sandbox->folder);
     const Layers disk = layers_of(snapshot->of[PART_DISK]);
+    usec_t start = clock_now();
     TRY(snapshot_share(snapshot, &last, err));
     if (is_durable) /* an earlier attempt may have been cut short */
         TRY(part_remove(&work, PART_STATE, err) ?: part_remove(&work, PART_MEMORY, err));
     TRY(part_share(&work, PART_STATE, snapshot->of[PART_STATE], err));
     TRY(part_share(&work, PART_MEMORY, snapshot->of[PART_MEMORY], err));
-    return is_durable ? replace_disk(sandbox, &work, disk, err) : part_copy(&work, PART_DISK, disk, err);
+    TRY(is_durable ? replace_disk(sandbox, &work, disk, err) : part_copy(&work, PART_DISK, disk, err));
+    span_end(SPAN_FILES, start);
+    return 0;
 }
 
 static int start_vmm(Sandbox *sandbox, int state, const json_t *manifest, Error *err) {
@@ -162,11 +168,15 @@ int sandbox_launch(Sandbox *sandbox, const json_t *saved_on, const json_t *manif
     sandbox->spec.identity_flags |= identity_flags; /* stored, in case the next server has to send them */
     TRY(image_restore(&sandbox->folder, &sandbox->transfer, err));
     TRY(store_platform(sandbox, saved_on, err));
+    usec_t start = clock_now();
     TRY(start_vmm(sandbox, state, manifest, err));
+    span_end(SPAN_JAIL, start);
     FAILURE_POINT("launch.vmm_started");
     gateway_link_start(sandbox);
 
+    start = clock_now();
     int r = machine->driver->restore(&machine->vm, state, run_at_once, err);
+    span_end(SPAN_VMM_START, start);
     if (r == -ECANCELED || r == -ETIMEDOUT)
         return r;
     if (r < 0) {

@@ -29,6 +29,10 @@ int service_measure_sandboxes(const Caller *caller, UsageReporter report, void *
 /* [{"template", "tenant", "ready"}]. */
 int service_list_pools(const Caller *caller, json_t **ret, Error *err);
 
+/* {NAME: {"seconds", "count"}}: where the time of starts and removals has gone, for all tenants together. It
+ * is empty on a control server, which starts no sandbox itself. */
+int service_list_spans(const Caller *caller, json_t **ret, Error *err);
+
 /* Appends {"items", "free_bytes"} as text, since it can be too large to write out on the event loop. */
 int service_measure_space(const Caller *caller, Buf *json, Error *err);
 

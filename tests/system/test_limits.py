@@ -37,6 +37,23 @@ def test_cpu_memory_and_disk_are_bounded_outside_the_guest(home):
     assert all(after[figure] > before[figure] for figure in after), (before, after)
 
 
+@pytest.mark.any_vmm
+@pytest.mark.lengthy
+def test_a_template_with_as_many_links_as_the_filesystem_allows(clone_seed, new_path):
+    home = clone_seed(new_path())  # with an image of its own
+    image, links = home.path / "images/templates/base/image", home.path / "links"
+    try:
+        if (limit := os.pathconf(image, "PC_LINK_MAX")) > 100_000:
+            pytest.skip("this filesystem has no such limit")
+        links.mkdir()
+        for number in range(limit - image.stat().st_nlink):
+            os.link(image, links / str(number))
+        assert "build the template again" in home.refuse("create")
+        assert home.json("ls") == []
+    finally:
+        home.destroy()
+
+
 @pytest.mark.lengthy
 def test_the_disk_rate_holds_a_writer_back(home):
     """A limit, not a speed: the write cannot end before its bytes have been let through."""

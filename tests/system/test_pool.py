@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 
 import pytest
 
@@ -163,3 +164,22 @@ def test_a_fleets_node_follows_demand_and_its_spare_moves_like_any_sandbox(own_f
     home("node", "drain", "pooled")
     assert (own_fleet.node_of(taken), taken("cat note")) == ("other", "kept\n")
     assert home.json("audit", taken.id, "--verify")["intact"]
+
+
+@pytest.mark.any_vmm
+def test_spans_show_that_a_create_from_a_spare_starts_no_vmm(own_home):
+    def counts():
+        with Api(own_home) as api:
+            text = api.open("GET", "/metrics").read().decode()
+        return Counter(
+            {name: int(n) for name, n in re.findall(r'span_seconds_count{span="(\w+)"} (\d+)', text)}
+        )
+
+    serve(own_home, pool={"base": 1}, capacity={"sandboxes": 1})
+    await_spares(own_home, 1)
+    before = counts()
+    assert before == Counter(["files", "jail", "vmm_start", "gateway", "guest"])
+    sandbox = own_home.create()
+    assert counts() - before == Counter(["gateway", "flush"])
+    own_home("rm", sandbox.id)
+    assert counts() - before >= Counter(["removal", "vmm_exit"])

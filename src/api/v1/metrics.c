@@ -55,6 +55,21 @@ static void put_totals(Buf *out, json_t *counts, const json_t *pools) {
                    json_text(pool, "tenant"), json_integer_value(json_object_get(pool, "ready")));
 }
 
+/* Only the operator gets any. */
+static void put_spans(Buf *out, const Caller *caller) {
+    json_auto_t *spans = NULL;
+    const char *name;
+    const json_t *span;
+    if (service_list_spans(caller, &spans, NULL) < 0 || json_object_size(spans) == 0)
+        return;
+    declare_metric(out, "span_seconds", "summary", "Time in each step of starting and removing sandboxes.");
+    json_object_foreach(spans, name, span)
+        buf_printf(out,
+                   "airlock_span_seconds_sum{span=\"%s\"} %.6f\n"
+                   "airlock_span_seconds_count{span=\"%s\"} %" PRIu64 "\n",
+                   name, json_number_value(json_object_get(span, "seconds")), name, json_u64(span, "count"));
+}
+
 static void put_responses(Buf *out, const Server *server) {
     declare_metric(out, "responses_total", "counter", "The API's responses, to all tenants together.");
     for (size_t digit = 1; digit < COUNT(server->responses); digit++)
@@ -129,6 +144,7 @@ int v1_metrics(Request *request, Error *err) {
     TRY(service_measure_sandboxes(&request->caller, add_usage, &lines, &counts, err));
     TRY(service_list_pools(&request->caller, &pools, err));
     put_totals(&totals, counts, pools);
+    put_spans(&totals, &request->caller);
     if (request->caller.role == ROLE_OPERATOR)
         v1_put_fleet_metrics(&totals, request->client->server);
     else

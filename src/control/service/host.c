@@ -86,6 +86,12 @@ static void add_pool(json_t *sums, const json_t *pool) {
                   as_integer(json_u64(json_object_get(sums, key), "ready") + json_u64(pool, "ready"))));
 }
 
+int service_list_spans(const Caller *caller, json_t **ret, Error *err) {
+    TRY(caller_require(caller, ROLE_OPERATOR, NULL, err));
+    *ret = json_object();
+    return 0;
+}
+
 int service_list_pools(const Caller *caller, json_t **ret, Error *err) {
     json_auto_t *sums = json_object();
     TRY(caller_require(caller, MAY_READ, NULL, err));

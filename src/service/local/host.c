@@ -2,6 +2,7 @@
 
 #include "node/adoption.h"
 #include "node/pool.h"
+#include "sandbox/spans.h"
 #include "sandbox/usage.h"
 #include "service/local/lookup.h"
 #include "store/audit_retention.h"
@@ -63,6 +64,12 @@ int service_list_pools(const Caller *caller, json_t **ret, Error *err) {
     for (size_t i = 0; i < json_array_size(pools); i++)
         if (caller_monitors(caller, json_text(json_array_get(pools, i), "tenant"), ""))
             json_array_append(*ret, json_array_get(pools, i));
+    return 0;
+}
+
+int service_list_spans(const Caller *caller, json_t **ret, Error *err) {
+    TRY(caller_require(caller, ROLE_OPERATOR, NULL, err));
+    *ret = spans_describe();
     return 0;
 }
 
