@@ -128,6 +128,9 @@ build/peers/mysql:
 build/tools/haproxy:
 	$(AS_ROOT) scripts/unpack-tool haproxy haproxy $@
 
+build/tools/crun:
+	$(AS_ROOT) scripts/unpack-tool crun crun $@
+
 build/tools/runsc:
 	$(AS_ROOT) scripts/unpack-tool runsc runsc $@
 
@@ -199,26 +202,10 @@ test-kubernetes: image tools build/tools/dnsmasq build/peers/seaweedfs build/pee
 fuzz: sanitized
 	tests/fuzz/run $(FUZZ_SECONDS) $(ONLY)
 
-BENCH = $(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/home $(PYTHON)
-
-bench: images $(addprefix build/tools/,haproxy nginx openssh pgbouncer runsc) build/peers/seaweedfs
+bench: images $(addprefix build/tools/,busybox crun haproxy nginx openssh pgbouncer runsc) build/peers/seaweedfs
 	@scripts/install-packages bench
-	@$(BENCH) bench/first_output.py
-	@$(BENCH) bench/gateway.py
-	@$(BENCH) bench/sign_ins.py
-	@ninja -C build bench-searches >/dev/null && build/bench-searches scripts/npm/package-lock.json
-	@$(BENCH) bench/density.py
-	@$(BENCH) bench/audit.py
-	@$(BENCH) bench/checkpoints.py build/airlock
-	@$(BENCH) bench/store.py
-	@$(BENCH) bench/saves.py
-	@$(BENCH) bench/disk.py
-	@$(BENCH) bench/workspace.py
-	@$(BENCH) bench/fleet.py
-	@$(BENCH) bench/fleet_scale.py
-	@$(BENCH) bench/rebuild.py build/airlock
-	@$(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/bench-home build/airlock setup --template browser
-	@$(AS_ROOT) env AIRLOCK_HOME=$(CURDIR)/build/bench-home $(PYTHON) bench/first_screenshot.py build/airlock
+	@ninja -C build bench-searches >/dev/null
+	@$(AS_ROOT) env FIRECRACKER='$(abspath $(FIRECRACKER))' $(PYTHON) bench/run.py $(ONLY)
 
 clean:
 	$(AS_ROOT) rm -rf build

@@ -8,7 +8,8 @@ import time
 from datetime import UTC, datetime
 from functools import partial
 
-from rig import Home, in_turns, report, serving
+from report import report
+from rig import Home, in_turns, serving
 
 
 def append(home: Home, sandbox: str, count: int) -> str:
@@ -25,7 +26,7 @@ def append(home: Home, sandbox: str, count: int) -> str:
 
 def main() -> None:
     with serving() as home:
-        logs = {f"{count:,} records": (home("create"), count) for count in (200_000, 1000)}
+        logs = {f"With {count:,}": (home("create"), count) for count in (200_000, 1000)}
         for sandbox, count in logs.values():
             append(home, sandbox, count - 10)
         since = min(append(home, sandbox, 10) for sandbox, _ in logs.values())
@@ -33,7 +34,9 @@ def main() -> None:
             reads = {
                 name: partial(home.time, "audit", sandbox, option) for name, (sandbox, _) in logs.items()
             }
-            report(f"audit {option.partition('=')[0]}", in_turns(100, reads), at_most=1.5)
+            report(
+                f"`audit {option.partition('=')[0]}` with 200,000 records", in_turns(100, reads), at_most=1.5
+            )
 
 
 if __name__ == "__main__":

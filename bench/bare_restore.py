@@ -17,7 +17,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from rig import started
+from rig import started, vmm_process
 
 HELLO_MARKER, MARKER = b"AIRLOCK!", b"bench-01"
 HELLO, WELCOME, OPEN, DATA = 1, 2, 3, 4
@@ -90,9 +90,8 @@ def find_snapshot(home: Path, state: Path) -> Path:
 class BareRestore:
     def __init__(self, home: Path, vmm: str, model: str) -> None:
         """Takes the files and the command line from `model`, a running sandbox."""
-        (cgroup,) = Path("/sys/fs/cgroup").glob(f"**/airlock-*-{model}-vmm/pids.max")
-        process = Path("/proc", cgroup.with_name("cgroup.procs").read_text().split()[0])
-        self.vmm = vmm
+        process = vmm_process(model)
+        self.vmm, self.pid, self.will_be_saved = vmm, 0, False
         self.folder = Path(tempfile.mkdtemp(dir=home))
         self.descriptor = os.open(self.folder, os.O_PATH)
         self.sockets = Path(f"/proc/self/fd/{self.descriptor}/sockets")
@@ -128,35 +127,50 @@ class BareRestore:
                 next(line for line in lines if '"return"' in line)
             next(line for line in lines if '"completed"' in line)
 
-    def load_into_firecracker(self) -> None:
-        memory = {"backend_type": "File", "backend_path": "memory"}
-        body = json.dumps({"snapshot_path": "state", "mem_backend": memory, "resume_vm": True})
+    def call_firecracker(self, request: str, **members: object) -> None:
+        body = json.dumps(members)
         with connect(self.sockets / "api") as api:
-            api.sendall(f"PUT /snapshot/load HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
+            api.sendall(f"{request} HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
             if not (reply := api.recv(4096)).startswith(b"HTTP/1.1 204"):
                 raise RuntimeError(reply)
 
-    def run(self, command: list[str]) -> None:
+    def load_into_firecracker(self) -> None:
+        self.call_firecracker(
+            "PUT /snapshot/load",
+            snapshot_path="state",
+            mem_backend={"backend_type": "File", "backend_path": "memory"},
+            track_dirty_pages=self.will_be_saved,
+            resume_vm=True,
+        )
+
+    def try_to_run(self, command: list[str]) -> None:
         fields = b"".join(field(ARG, word.encode()) for word in command)
         fields += field(USER, b"user") + field(FLAGS, struct.pack(">Q", OWN_AND_FOLLOW))
         with connect(self.sockets / "channel") as channel:
             if self.vmm == "firecracker":
                 channel.sendall(b"CONNECT 1024\n")
                 channel.recv(32)
-            channel.sendall(frame(HELLO, struct.pack(">I8sQ", 1, MARKER, 1), marker=HELLO_MARKER))
+            hello = frame(HELLO, struct.pack(">I8sQ", 1, MARKER, time.time_ns()), marker=HELLO_MARKER)
+            for _ in range(1200):  # Firecracker may not tell of a dropped connection until it is used
+                channel.sendall(hello)
+                if self.vmm == "qemu" or select.select([channel], [], [], 0.05)[0]:
+                    break
             await_frame(channel, WELCOME)
             channel.sendall(frame(OPEN) + frame(DATA, fields, EXEC))
             await_frame(channel, DATA, STDOUT)
+
+    def run(self, command: list[str]) -> None:
+        for _ in range(100):  # Firecracker often cuts the first connection
+            with contextlib.suppress(ConnectionError):
+                return self.try_to_run(command)
+        raise TimeoutError("the guest init")
 
     def start_and_run(self, vmm: "subprocess.Popen[bytes]", command: list[str]) -> None:
         assert vmm.stdin
         vmm.stdin.write(b"\n")
         vmm.stdin.flush()
         self.load_into_qemu() if self.vmm == "qemu" else self.load_into_firecracker()
-        for _ in range(100):  # Firecracker often cuts the first connection
-            with contextlib.suppress(ConnectionError):
-                return self.run(command)
-        raise TimeoutError("the guest init")
+        self.run(command)
 
     @contextlib.contextmanager
     def prepared(self, command: list[str]) -> Iterator[Callable[[], None]]:
@@ -168,4 +182,5 @@ class BareRestore:
         with started(*starter, cwd=self.folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as vmm:
             assert vmm.stdout
             vmm.stdout.readline()
+            self.pid = vmm.pid
             yield lambda: self.start_and_run(vmm, command)

@@ -1,52 +1,45 @@
-"""Measures checkpoints and forks.
-
-Usage: checkpoints.py AIRLOCK [ROUNDS], as root, with AIRLOCK_HOME set up.
-docs/operations/performance.md has the method.
-"""
+"""The pause in a checkpoint, seen from outside the VMM, and a fork beside a create."""
 
 import json
 import os
-import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
-AIRLOCK = sys.argv[1]
-ROUNDS = int(sys.argv[2]) if len(sys.argv) > 2 else 15
+from report import report, report_figure
+from rig import AIRLOCK, Home, in_turns, serving, vmm_process
+
+ROUNDS = 15
 WRITE = "head -c 20M /dev/urandom >written"
 SHORTEST_PAUSE = 0.008  # a running processor sleeps too, for a lock or a page
 
 
-def call(*arguments: str) -> str:
-    return subprocess.check_output([AIRLOCK, *arguments], text=True).strip()
-
-
 @contextmanager
-def spinning(memory: str) -> Iterator[tuple[str, Path]]:
+def spinning(home: Home, memory: str) -> Iterator[tuple[str, Path]]:
     """A sandbox that has written 20 MiB and never rests, and the thread of its one processor."""
-    sandbox = call("create", f"--memory={memory}")
-    try:
-        call("exec", sandbox, "--", "sh", "-c", WRITE + "; sync")
-        call("exec", sandbox, "--detach", "--", "nice", "sh", "-c", "while :; do :; done")
-        (cgroup,) = Path("/sys/fs/cgroup").glob(f"**/airlock-*-{sandbox}-vmm/pids.max")
-        threads = Path("/proc", cgroup.with_name("cgroup.procs").read_text().split()[0]).glob("task/*/stat")
-        yield (
-            sandbox,
-            max(threads, key=lambda stat: sum(map(int, stat.read_text().rpartition(")")[2].split()[11:13]))),
-        )
-    finally:
-        call("rm", sandbox)
+    sandbox = home("create", f"--memory={memory}")
+    home("exec", sandbox, "--", "sh", "-c", WRITE + "; sync")
+    home("exec", sandbox, "--detach", "--", "nice", "sh", "-c", "while :; do :; done")
+    threads = vmm_process(sandbox).glob("task/*/stat")
+    yield (
+        sandbox,
+        max(threads, key=lambda stat: sum(map(int, stat.read_text().rpartition(")")[2].split()[11:13]))),
+    )
+    home.remove_sandboxes()
 
 
-def pauses_during(thread: Path, *arguments: str) -> tuple[list[float], str]:
+def pauses_during(home: Home, thread: Path, *arguments: str) -> tuple[list[float], str]:
     """Runs a command, and times each stretch in which the thread was not runnable."""
     pauses = []
     with (
         open(thread, "rb") as stat,
-        subprocess.Popen([AIRLOCK, *arguments], stdout=subprocess.PIPE, text=True) as command,
+        subprocess.Popen(
+            [AIRLOCK, *arguments], env=home.environment, stdout=subprocess.PIPE, text=True
+        ) as command,
     ):
         last_running = time.perf_counter()
         was_stopped, until = False, float("inf")
@@ -63,68 +56,47 @@ def pauses_during(thread: Path, *arguments: str) -> tuple[list[float], str]:
         return pauses, command.communicate()[0]
 
 
-def verdict(is_met: bool) -> str:
-    return "met" if is_met else "missed"
+def checkpoints(home: Home) -> None:
+    sizes = []
+
+    def longest_pause(memory: str) -> float:
+        with spinning(home, memory) as (sandbox, thread):
+            pauses, output = pauses_during(home, thread, "checkpoint", sandbox, "--json")
+        sizes.append(json.loads(output)["memory_bytes"] / (1 << 20))
+        return max(pauses, default=SHORTEST_PAUSE)
+
+    contenders = {"large": partial(longest_pause, "4G"), "With 512 MiB": partial(longest_pause, "512M")}
+    report("A checkpoint's pause, with 4 GiB", in_turns(ROUNDS, contenders), at_most=1.5)
+    report_figure("The most memory that one stores", max(sizes), "MiB", at_most=30)
 
 
-def measure_checkpoints() -> None:
-    seen: dict[str, list[float]] = {"512M": [], "4G": []}
-    reported: dict[str, list[float]] = {"512M": [], "4G": []}
-    sizes: dict[str, list[float]] = {"512M": [], "4G": []}
-    for _ in range(ROUNDS):
-        for memory in seen:
-            with spinning(memory) as (sandbox, thread):
-                pauses, output = pauses_during(thread, "checkpoint", sandbox, "--json")
-            checkpoint = json.loads(output)
-            seen[memory].append(max(pauses, default=0))
-            reported[memory].append(checkpoint["paused_seconds"])
-            sizes[memory].append(checkpoint["memory_bytes"] / (1 << 20))
-
-    print(f"A checkpoint after 20 MiB were written, on {checkpoint['platform']['vmm']}, {ROUNDS} rounds")
-    for memory in seen:
-        print(
-            f"  {memory:>4} guest: paused {statistics.median(seen[memory]) * 1000:.0f} ms"
-            f" (by its own count {statistics.median(reported[memory]) * 1000:.0f} ms),"
-            f" memory at most {max(sizes[memory]):.1f} MiB,"
-            f" target at most 30: {verdict(max(sizes[memory]) <= 30)}"
-        )
-    ratio = statistics.median(seen["4G"]) / statistics.median(seen["512M"])
-    print(f"  ratio of pauses {ratio:.2f}, target at most 1.5: {verdict(ratio <= 1.5)}")
-
-
-def time_first_output(*arguments: str) -> float:
+def time_first_output(home: Home, *arguments: str) -> float:
     start = time.perf_counter()
-    sandbox = call(*arguments)
-    output = call("exec", sandbox, "--", "sh", "-c", "echo hi")
-    elapsed = time.perf_counter() - start
-    call("rm", sandbox)
-    if output != "hi":
-        sys.exit("airlock exec failed")
+    sandbox = home(*arguments)
+    elapsed = time.perf_counter() - start + home.time_first_output("exec", sandbox)
+    home("rm", sandbox)
     return elapsed
 
 
-def measure_forks() -> None:
-    with spinning("512M") as (sandbox, thread):
-        pauses, children = pauses_during(thread, "fork", sandbox, "-n", "10")
-        call("rm", *children.split())
-    print(f"Ten forks paused their source {len(pauses)} time(s), target once: {verdict(len(pauses) == 1)}")
+def forks(home: Home) -> None:
+    with spinning(home, "512M") as (sandbox, thread):
+        pauses, _ = pauses_during(home, thread, "fork", sandbox, "-n", "10")
+    report_figure("Pauses of their source, for ten forks", len(pauses), "", at_most=1)
 
-    parent = call("create", "--memory=512M")
-    try:
-        call("exec", parent, "--", "sh", "-c", WRITE)
-        rounds = [
-            (time_first_output("fork", parent), time_first_output("create", "--memory=512M"))
-            for _ in range(ROUNDS)
-        ]
-    finally:
-        call("rm", parent)
-    fork, create = map(statistics.median, zip(*rounds, strict=True))
-    print(
-        f"Fork to a child's first output {fork * 1000:.0f} ms, create to first output {create * 1000:.0f} ms"
-    )
-    print(f"  ratio {fork / create:.2f}")
+    parent = home("create", "--memory=512M")
+    home("exec", parent, "--", "sh", "-c", WRITE)
+    contenders = {
+        "fork": partial(time_first_output, home, "fork", parent),
+        "A create": partial(time_first_output, home, "create", "--memory=512M"),
+    }
+    report("Fork to first output", in_turns(ROUNDS, contenders))
+
+
+def main() -> None:
+    with serving() as home:
+        checkpoints(home)
+        forks(home)
 
 
 if __name__ == "__main__":
-    measure_checkpoints()
-    measure_forks()
+    main()

@@ -1,81 +1,78 @@
-"""What idle sandboxes cost, and what they do to the others. docs/operations/performance.md has the method."""
+"""What idle sandboxes cost in memory and in processor time."""
 
+import contextlib
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from rig import Home, cpu_seconds, in_turns, judge, report, serving
+from first_output import bare_restores, time_exec
+from report import report, report_figure
+from rig import COMMAND, POLICY, Home, cpu_seconds, serving, vmm_process
 
-RUNNING, SUSPENDED = 100, 1000
+RUNNING, COMPARED = 100, 10
 IDLE_TIME = 60  # two rounds of the watchdog
 
 
-def populate(home: Home, count: int, suspends: bool) -> None:
-    def add(_: int) -> None:
-        api = home.api()
-        order = {"memory": "256M", "idle": "never", "policy": {"allow": ["bench.test"], "secrets": ["TOKEN"]}}
-        sandbox = api.call("POST", "/v1/sandboxes", order)["id"]
-        if suspends:
-            api.call("POST", f"/v1/sandboxes/{sandbox}/suspend")
-        api.close()
+def populate(home: Home, count: int, **order: str) -> list[str]:
+    def add(_: int) -> str:
+        with contextlib.closing(home.api()) as api:
+            return str(api.call("POST", "/v1/sandboxes", {"idle": "never", "policy": POLICY} | order)["id"])
 
     with ThreadPoolExecutor(4) as threads:
-        list(threads.map(add, range(count)))
+        return list(threads.map(add, range(count)))
 
 
 def own_processes(home: Home) -> list[int]:
     return [pid for pid, argv in home.processes().items() if argv[1:2] in (["role"], ["serve"])]
 
 
-def memory_mib(home: Home) -> float:
-    rollups = (Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in own_processes(home))
-    return sum(int(rollup.partition("\nPss:")[2].split()[0]) for rollup in rollups) / 1024
+def memory_mib(pids: list[int], *fields: str) -> float:
+    lines = (
+        line.split() for pid in pids for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+    )
+    return sum(int(words[1]) for words in lines if words[0].rstrip(":") in fields) / 1024
 
 
-def idle_percent(home: Home) -> float:
+def private_mib(*pids: int) -> float:
+    return memory_mib(list(pids), "Private_Clean", "Private_Dirty")
+
+
+def compare_with_bare(home: Home) -> None:
+    """Each guest has run one command. What Airlock's own processes have grown by is shared out among them."""
+    with contextlib.ExitStack() as stack:
+        bare = bare_restores(home, COMPARED, stack)
+        before = private_mib(*own_processes(home))
+        sandboxes = populate(home, COMPARED)
+        for sandbox, restore in zip(sandboxes, bare, strict=True):
+            time_exec(home.api(), sandbox)
+            stack.enter_context(restore.prepared(COMMAND))()
+        time.sleep(IDLE_TIME)
+        share = (private_mib(*own_processes(home)) - before) / COMPARED
+        sizes = {
+            "airlock": [private_mib(int(vmm_process(sandbox).name)) + share for sandbox in sandboxes],
+            "The bare VMM": [private_mib(restore.pid) for restore in bare],
+        }
+    report("A whole idle sandbox's private memory", sizes, "MiB", at_most=1.05)
+    home.remove_sandboxes()
+
+
+def measure_many(home: Home) -> None:
+    before = memory_mib(own_processes(home), "Pss")
+    populate(home, RUNNING, memory="256M")
     pids = own_processes(home)
-    before = sum(map(cpu_seconds, pids))
+    each = (memory_mib(pids, "Pss") - before) / RUNNING
+    report_figure(f"Memory (PSS) for each of {RUNNING}, without its VMM", each, "MiB", at_most=2)
+    used = sum(map(cpu_seconds, pids))
     time.sleep(IDLE_TIME)
-    return (sum(map(cpu_seconds, pids)) - before) / IDLE_TIME * 100
-
-
-class Worker:
-    """One more sandbox in a home, and the requests that are timed."""
-
-    def __init__(self, home: Home) -> None:
-        self.home, self.sandbox = home, home("create")
-
-    def create(self) -> float:
-        elapsed = self.home.time("create", "--name=timed")
-        self.home("rm", "timed")
-        return elapsed
-
-    def exec(self) -> float:
-        return self.home.time_first_output("exec", self.sandbox)
-
-    def list_a_page(self) -> float:
-        api, start = self.home.api(), time.perf_counter()
-        api.call("GET", "/v1/sandboxes?limit=1")
-        return time.perf_counter() - start
-
-    def list_all(self) -> float:
-        return self.home.time("ls")
+    percent = (sum(map(cpu_seconds, pids)) - used) / IDLE_TIME * 100
+    report_figure("Processor time for them all, without the VMMs", percent, "percent of a core", at_most=1)
 
 
 def main() -> None:
-    with serving() as crowded, serving() as empty:
-        crowded("secret", "set", "TOKEN", "--to=bench.test", stdin="not a real token")
-        populate(crowded, SUSPENDED, suspends=True)
-        before = memory_mib(crowded)
-        populate(crowded, RUNNING, suspends=False)
-        print(f"With {RUNNING} idle sandboxes, and {SUSPENDED} suspended")
-        judge("MiB for each, apart from its VMM:", (memory_mib(crowded) - before) / RUNNING, at_most=2)
-        judge("percent of a core, apart from the VMMs:", idle_percent(crowded), at_most=1)
-
-        workers = {"among them": Worker(crowded), "in a home with one": Worker(empty)}
-        for request in "create", "exec", "list_a_page", "list_all":
-            times = in_turns(30, {name: getattr(worker, request) for name, worker in workers.items()})
-            report(request.replace("_", " ").capitalize(), times, at_most=1.2)
+    with serving() as home:
+        home.store_secret()
+        compare_with_bare(home)
+        measure_many(home)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,8 @@ Usage: disk.py [ROUNDS], as root, after `make images`. docs/operations/performan
 import sys
 from functools import partial
 
-from rig import Home, in_turns, report, serving
+from report import report
+from rig import Home, in_turns, serving
 
 ROUNDS = int(sys.argv[1]) if len(sys.argv) > 1 else 7
 MIB = 512
@@ -26,7 +27,7 @@ def measure_rate(home: Home, before: str | None, timed: str) -> float:
 
 def main() -> None:
     with serving() as ours, serving(has_work_filesystem=False) as plain:
-        homes = {"work filesystem": ours, "plain folder": plain}
+        homes = {"work filesystem": ours, "With its disk in a plain folder": plain}
         for title, before, timed in ("Writing", None, WRITE), ("Reading", WRITE, READ):
             rates = {name: partial(measure_rate, home, before, timed) for name, home in homes.items()}
             report(f"{title} {MIB} MiB in a guest", in_turns(ROUNDS, rates), "MiB/s", at_least=0.9)

@@ -5,9 +5,7 @@ docs/operations/performance.md has the method.
 
 import contextlib
 import json
-import re
 import shlex
-import statistics
 import subprocess
 import threading
 import time
@@ -16,12 +14,13 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from bare_restore import BareRestore
-from rig import AIRLOCK, COMMAND, Api, Home, find_tool, in_turns, judge, report, serving, wait_for
+from report import Samples, report, report_mean
+from rig import AIRLOCK, COMMAND, POLICY, Api, Home, find_tool, in_turns, serving, timer_in
 
 TERMS = "--allow", "bench.test", "--secret", "TOKEN"
 AT_ONCE = 50
 
-# A spare has run `sh -c echo`, and none of these.
+# The snapshot has run bash, git and python3. Nothing has run the other two, or UNWARMED.
 MIX = [
     ["true"],
     ["echo", "hi"],
@@ -29,15 +28,7 @@ MIX = [
     ["git", "--version"],
     ["python3", "-c", "print(1)"],
 ]
-
-# Prints the seconds from before the fork to the first output.
-TIMER = """use Time::HiRes "time"; $| = 1;
-while (<STDIN>) { $start = time; open($out, "-|", @ARGV); <$out>; $took = time - $start;
-    close($out); print "$took\\n" }"""
-
-
-def store_secret(home: Home) -> None:
-    home("secret", "set", "TOKEN", "--to", "bench.test", stdin="not a real token")
+UNWARMED = ["perl", "-e", "print 1"]
 
 
 def bare_restores(home: Home, count: int, stack: contextlib.ExitStack) -> list[BareRestore]:
@@ -80,8 +71,7 @@ def time_exec(api: Api, sandbox: str) -> float:
 
 def time_burst(home: Home) -> float:
     def create_and_run(api: Api) -> None:
-        policy = {"allow": ["bench.test"], "secrets": ["TOKEN"]}
-        time_exec(api, api.call("POST", "/v1/sandboxes", {"policy": policy})["id"])
+        time_exec(api, api.call("POST", "/v1/sandboxes", {"policy": POLICY})["id"])
 
     elapsed = time_together([partial(create_and_run, home.api()) for _ in range(AT_ONCE)])
     home.remove_sandboxes()
@@ -90,15 +80,15 @@ def time_burst(home: Home) -> float:
 
 def creates() -> None:
     with serving() as home, contextlib.ExitStack() as stack:
-        store_secret(home)
+        home.store_secret()
         bare = bare_restores(home, AT_ONCE, stack)
         one = {
             "airlock run": lambda: home.time_first_output("run", *TERMS),
-            "bare restore": lambda: time_bare(bare[:1]),
+            "A bare restore": lambda: time_bare(bare[:1]),
         }
-        report("Create to first output", in_turns(100, one), at_most=1.15)
-        many = {"airlock": lambda: time_burst(home), "bare restores": lambda: time_bare(bare)}
-        report(f"{AT_ONCE} creates at once", in_turns(3, many), at_most=1.25)
+        report("Create to first output", in_turns(100, one), at_most=1.05)
+        many = {"airlock": lambda: time_burst(home), "Bare restores": lambda: time_bare(bare)}
+        report(f"{AT_ONCE} creates at once", in_turns(5, many), at_most=1.05)
 
 
 def time_run(argv: Sequence[str], environment: Mapping[str, str]) -> tuple[float, float]:
@@ -116,41 +106,47 @@ def time_run(argv: Sequence[str], environment: Mapping[str, str]) -> tuple[float
 
 def runs() -> None:
     with serving(pool="auto") as home:
-        store_secret(home)
+        home.store_secret()
         starts = {
-            "airlock run": [AIRLOCK, "run", *TERMS, "--"],
-            "runsc do": [find_tool("runsc"), "--network=none", "do"],
+            "airlock": [AIRLOCK, "run", *TERMS, "--"],
+            "`runsc do`": [find_tool("runsc"), "--network=none", "do"],
         }
         environment = home.environment | {"PATH": "/usr/bin:/bin"}
         for _ in range(2):
             home("run", *TERMS, "--", "true")
 
         def when_refilled(argv: Sequence[str]) -> tuple[float, float]:
-            wait_for(
-                lambda: re.search(
-                    rb"airlock_spares{.*} [1-9]", home.api().send_json("GET", "/metrics").read()
-                )
-            )
+            home.await_spare()
             return time_run(argv, environment)
 
-        ratios = []
-        for command in MIX:
-            rounds = [[when_refilled([*start, *command]) for start in starts.values()] for _ in range(11)]
-            for which, moment in enumerate(["first output", "exit"]):
-                samples = {name: [each[i][which] for each in rounds] for i, name in enumerate(starts)}
-                ratio = report(f"`{shlex.join(command)}` to {moment}", samples)
-            ratios.append(ratio)
-        print("The mix, to exit")
-        judge("geometric mean", statistics.geometric_mean(ratios), at_most=0.75)
+        def compare(command: list[str]) -> Samples:
+            """Returns the times to exit."""
+            both = in_turns(
+                11,
+                {name: partial(when_refilled, start + command) for name, start in starts.items()},
+                warm_ups=0,
+            )
+            first, whole = (
+                {name: [pair[i] for pair in pairs] for name, pairs in both.items()} for i in (0, 1)
+            )
+            if command not in (["true"], UNWARMED):  # they end no line
+                report(f"`run -- {shlex.join(command)}`, to first output", first)
+            report(f"`run -- {shlex.join(command)}`, to exit", whole)
+            return whole
+
+        report_mean(
+            "The geometric mean of those, to exit", [compare(command) for command in MIX], at_most=0.75
+        )
+        compare(UNWARMED)
 
 
 def round_trips() -> None:
     with serving() as home:
         sandbox, api = home("create"), home.api()
-        with home.converse("exec", sandbox, "-i", "--", "perl", "-e", TIMER, *COMMAND) as ask:
+        with timer_in([AIRLOCK, "exec", sandbox, "-i", "--"], COMMAND, env=home.environment) as inside:
             contenders = {
                 "by the API": lambda: time_exec(api, sandbox),
-                "inside the guest": lambda: float(ask()),
+                "Inside the guest": inside,
                 "by the CLI": lambda: home.time_first_output("exec", sandbox),
             }
             report("A command's round trip", in_turns(200, contenders), at_most=1.15)

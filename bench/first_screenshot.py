@@ -1,15 +1,13 @@
-"""Times create to first screenshot, beside a cold start of Chromium in the same VM.
+"""Create to first screenshot, beside a cold start of Chromium in the same VM."""
 
-Usage: first_screenshot.py AIRLOCK [ROUNDS], as root, with the browser template set up in AIRLOCK_HOME.
-docs/operations/performance.md has the method.
-"""
-
-import statistics
 import subprocess
 import sys
 import time
 
-TARGET = 1 / 3
+from report import report
+from rig import AIRLOCK, BUILD, Home, serving
+
+ROUNDS = 3
 STOP_BROWSER = (
     "pkill -f '[a]irlock_browser'; pkill -9 chromium;"
     " sync; echo 3 | sudo tee /proc/sys/vm/drop_caches >/dev/null"
@@ -20,35 +18,26 @@ COLD_START = (
 )
 
 
+def time_picture(home: Home, start: float, *arguments: str) -> float:
+    if not subprocess.check_output([AIRLOCK, *arguments], env=home.environment).startswith(b"\x89PNG"):
+        sys.exit("that was no picture")
+    return time.perf_counter() - start
+
+
 def main() -> None:
-    airlock, rounds = sys.argv[1], int(sys.argv[2]) if len(sys.argv) > 2 else 3
-
-    def call(*arguments: str) -> bytes:
-        return subprocess.check_output([airlock, *arguments])
-
-    def time_picture(start: float, *arguments: str) -> float:
-        if not call(*arguments).startswith(b"\x89PNG"):
-            sys.exit("that was no picture")
-        return time.perf_counter() - start
-
-    times: dict[str, list[float]] = {"from create": [], "cold start": []}
-    for _ in range(rounds):
-        start = time.perf_counter()
-        sandbox = call("create", "--template", "browser").decode().strip()
-        try:
-            times["from create"].append(time_picture(start, "browser", sandbox, "screenshot", "-"))
-            call("exec", sandbox, "--", "sh", "-c", STOP_BROWSER)
-            cold = time_picture(time.perf_counter(), "exec", sandbox, "--", "sh", "-c", COLD_START)
-            times["cold start"].append(cold)
-        finally:
-            call("rm", sandbox)
-
-    print(f"To a first screenshot, {rounds} rounds")
-    medians = {name: statistics.median(samples) for name, samples in times.items()}
-    for name, samples in times.items():
-        print(f"  {name:11} median {medians[name]:5.1f} s, slowest {max(samples):5.1f} s")
-    ratio = medians["from create"] / medians["cold start"]
-    print(f"  ratio {ratio:.2f}, target at most {TARGET:.2f}: {'met' if ratio <= TARGET else 'missed'}")
+    model, warm, cold = Home(BUILD / "bench-home"), [], []
+    model("setup", "--template=browser")
+    with serving(model=model.path) as home:
+        for _ in range(ROUNDS):
+            start = time.perf_counter()
+            sandbox = home("create", "--template=browser")
+            warm.append(time_picture(home, start, "browser", sandbox, "screenshot", "-"))
+            home("exec", sandbox, "--", "sh", "-c", STOP_BROWSER)
+            cold.append(
+                time_picture(home, time.perf_counter(), "exec", sandbox, "--", "sh", "-c", COLD_START)
+            )
+            home("rm", sandbox)
+    report("Create to first screenshot", {"warm": warm, "A cold Chromium": cold}, at_most=1 / 3)
 
 
 if __name__ == "__main__":

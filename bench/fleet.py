@@ -8,10 +8,11 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from first_output import time_exec
 from fleet_rig import can_run, fleet, require_space
 
-from rig import BUILD, Home, in_turns, report, serving, write_noise
+from first_output import time_exec
+from report import report
+from rig import BUILD, Home, in_turns, serving, write_noise
 
 ROUNDS = int(sys.argv[1]) if len(sys.argv) > 1 else 50
 MIB = int(sys.argv[2]) if len(sys.argv) > 2 else 2048
@@ -46,7 +47,7 @@ def time_create(home: Home) -> float:
 
 def round_trips(homes: dict[str, Home]) -> None:
     contenders = {name: partial(time_exec, home.api(), home("create")) for name, home in homes.items()}
-    report("A command's round trip", in_turns(4 * ROUNDS, contenders), at_most=1.1)
+    report("A command's round trip, through one", in_turns(4 * ROUNDS, contenders), at_most=1.1)
     for home in homes.values():
         home.remove_sandboxes()
 
@@ -89,24 +90,24 @@ def stops(control: Home, alone: Home) -> None:
     moved, suspended = create_holder(control), create_holder(alone)
     contenders = {
         "move": partial(time_stop, control, moved, move),
-        "local suspend and resume": partial(time_stop, alone, suspended, suspend_and_resume),
+        "A local suspend and resume": partial(time_stop, alone, suspended, suspend_and_resume),
         "undisturbed": partial(time_stop, alone, suspended, lambda home, sandbox: time.sleep(1)),
     }
 
     # Only the first has all that is held to save. Later ones find it stored, and cached on both nodes.
     first = {name: [measure()] for name, measure in contenders.items()}
-    report(f"The first stop, with {MIB} MiB held", first, at_most=2)
-    report("Later stops", in_turns(MOVES, contenders), at_most=2)
+    report(f"The stop in a first `move`, with {MIB} MiB held", first, at_most=2)
+    report("The stop in later moves", in_turns(MOVES, contenders), at_most=2)
 
 
 def main() -> None:
     require_space(BUILD, (4096 + 7 * MIB) << 20)  # three homes with a save and a copy each, and the store
     with fleet() as ours, ours.node("one"), ours.node("two"), serving() as alone:
-        homes = {"through a control server": ours.home, "one machine": alone}
+        homes = {"through a control server": ours.home, "One machine": alone}
         for _ in range(8):  # a node's first create boots the template
             time_create(ours.home)
         creates = {name: partial(time_create, home) for name, home in homes.items()}
-        report("Create", in_turns(ROUNDS, creates), at_most=1.1)
+        report("Create, through a control server", in_turns(ROUNDS, creates), at_most=1.1)
         round_trips(homes)
         stops(ours.home, alone)
 

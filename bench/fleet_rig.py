@@ -9,6 +9,7 @@ import secrets
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -26,7 +27,10 @@ POSTGRES = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda p
 
 def can_run() -> bool:
     if not (POSTGRES and WEED.exists()):
-        print("The fleet is not measured. It needs PostgreSQL, and SeaweedFS, which micromamba installs.")
+        print(
+            "The fleet is not measured. It needs PostgreSQL, and SeaweedFS, which micromamba installs.",
+            file=sys.stderr,
+        )
         return False
     return True
 
@@ -46,7 +50,7 @@ def running(folder: Path, how_to_stop: int, *argv: object, **options: Any) -> It
             yield server.pid
         except Exception:
             lines = [line for line in path.read_text().splitlines() if '"request"' not in line]
-            print(f"{path}:", *lines[-10:], sep="\n  ")
+            print(f"{path}:", *lines[-10:], sep="\n  ", file=sys.stderr)
             raise
         finally:
             server.send_signal(how_to_stop)

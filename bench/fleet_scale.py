@@ -25,7 +25,8 @@ from typing import Any
 
 from fleet_rig import Database, Fleet, can_run, fleet, require_space
 
-from rig import Api, cpu_seconds, in_turns, judge, report, started, wait_for
+from report import report, report_figure
+from rig import Api, cpu_seconds, in_turns, started, wait_for
 
 NODES = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
 SANDBOXES = int(sys.argv[2]) if len(sys.argv) > 2 else 1_000_000
@@ -226,19 +227,24 @@ def throughput(simulation: Simulation) -> None:
         "creates": partial(simulation.create_rate, costs),
         "pgbench": partial(pgbench_rate, database),
     }
-    report(f"A second's work, with {CLIENTS} clients", in_turns(3, contenders), "/s", at_least=1 / 3)
-    print("CPU time for each create, in ms")
+    report(f"Creates, by {CLIENTS} clients", in_turns(3, contenders), "a second", at_least=1 / 3)
     for name in costs[0]:
-        judge(name, 1e3 * statistics.median(cost[name] for cost in costs[1:]))
+        report_figure(
+            f"Processor time for each, in {name}", statistics.median(cost[name] for cost in costs[1:]), "s"
+        )
 
 
 def measure(simulation: Simulation) -> None:
     sizes = {}
     for divisor in 10, 1:
         simulation.grow(NODES // divisor, SANDBOXES // divisor)
-        sizes[f"{NODES // divisor} nodes, {SANDBOXES // divisor}"] = simulation.latencies()
+        sizes[f"Among {SANDBOXES // divisor:,}"] = simulation.latencies()
     for title in next(iter(sizes.values())):
-        report(title, {size: samples[title] for size, samples in reversed(sizes.items())}, at_most=1.3)
+        report(
+            f"{title}, among {SANDBOXES:,}",
+            {size: samples[title] for size, samples in reversed(sizes.items())},
+            at_most=1.3,
+        )
     throughput(simulation)
 
 

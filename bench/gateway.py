@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from rig import Home, cpu_seconds, find_tool, in_turns, report, serving, started, wait_for
+from report import report
+from rig import Home, cpu_seconds, find_tool, in_turns, serving, started, wait_for
 
 GATEWAY, CLIENT = "198.19.255.253", "198.19.255.1"
 TOKEN = "ghp_9Zk2Lq7Vx4Rb8Nd1Tf6Hs3Mw5Yc0JpAeUgKi"
@@ -161,9 +162,9 @@ def main() -> None:
             def compare(measure: Callable[[Proxy], float]) -> dict[str, list[float]]:
                 return in_turns(7, {name: partial(measure, proxy) for name, proxy in both.items()})
 
-            report("Processor time for a request of 1 KiB", compare(Proxy.cpu_per_request), "us", at_most=1)
-            report("Processor time for a GiB", compare(Proxy.cpu_per_gib), at_most=1.25)
-            report("New inspected connections", compare(Proxy.connection_rate), "/s", at_least=1)
+            report("Processor time for a request of 1 KiB", compare(Proxy.cpu_per_request), at_most=0.8)
+            report("Processor time for a GiB", compare(Proxy.cpu_per_gib), at_most=0.8)
+            report("New inspected connections", compare(Proxy.connection_rate), "a second", at_least=1)
 
 
 if __name__ == "__main__":

@@ -1,19 +1,14 @@
-"""Times an unchanged rebuild of a template, beside its first build.
+"""An unchanged rebuild of a template, beside its first build."""
 
-Usage: rebuild.py AIRLOCK [ROUNDS], as root, with AIRLOCK_HOME set up.
-docs/operations/performance.md has the method.
-"""
-
-import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
-AIRLOCK = sys.argv[1]
-ROUNDS = int(sys.argv[2]) if len(sys.argv) > 2 else 3
-TARGET = 10
+from report import report
+from rig import AIRLOCK, Home, serving
+
+ROUNDS = 3
 DOCKERFILE = """\
 FROM base
 COPY --chown=user . app
@@ -21,29 +16,24 @@ RUN python3 -m compileall -q app
 """
 
 
-def template(*arguments: str) -> float:
+def template(home: Home, *arguments: str) -> float:
     start = time.perf_counter()
-    subprocess.run([AIRLOCK, "template", *arguments], check=True, capture_output=True)
+    subprocess.run([AIRLOCK, "template", *arguments], env=home.environment, check=True, capture_output=True)
     return time.perf_counter() - start
 
 
 def main() -> None:
     first, again = [], []
-    with tempfile.TemporaryDirectory() as context:
+    with serving() as home, tempfile.TemporaryDirectory() as context:
         Path(context, "Dockerfile").write_text(DOCKERFILE)
         for number in range(100):
             Path(context, f"module_{number}.py").write_text(f"NUMBER = {number}\n")
         for _ in range(ROUNDS):
-            first.append(template("build", "bench", context))
-            again.append(template("build", "bench", context))
-            template("rm", "bench")
-            template("prune")
-
-    print(f"Building a template, {ROUNDS} rounds")
-    for name, samples in ("first build", first), ("rebuild", again):
-        print(f"  {name:13} median {statistics.median(samples) * 1000:6.0f} ms")
-    ratio = statistics.median(first) / statistics.median(again)
-    print(f"  ratio {ratio:.0f}, target at least {TARGET}: {'met' if ratio >= TARGET else 'missed'}")
+            first.append(template(home, "build", "bench", context))
+            again.append(template(home, "build", "bench", context))
+            template(home, "rm", "bench")
+            template(home, "prune")
+    report("Building a template", {"first": first, "Building it again": again}, at_least=10)
 
 
 if __name__ == "__main__":

@@ -1,22 +1,25 @@
-"""What the benchmarks share: a home of their own, timing in turns, and the report."""
+"""What the benchmarks share: a home of their own, and timing in turns."""
 
 import contextlib
 import http.client
 import json
 import os
+import re
 import shutil
 import socket
-import statistics
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 BUILD = Path(__file__).resolve().parents[1] / "build"
 AIRLOCK = str(BUILD / "airlock")
 COMMAND = ["sh", "-c", "echo hi"]
+POLICY = {"allow": ["bench.test"], "secrets": ["TOKEN"]}
+
+T = TypeVar("T")
 
 # An emulated guest makes random bytes slowly. No two pages of this are the same, and none compresses.
 NOISE = """
@@ -29,6 +32,11 @@ with open(sys.argv[1], "wb") as file:
         file.write(block)
     os.fsync(file.fileno())
 """
+
+# Prints the seconds from before the fork to the first output, or to the end of a command that has none.
+TIMER = """use Time::HiRes "time"; $| = 1;
+while (<STDIN>) { $start = time; open($out, "-|", @ARGV); <$out>; $took = time - $start;
+    close($out) or die; print "$took\\n" }"""
 
 
 class Api(http.client.HTTPConnection):
@@ -66,25 +74,6 @@ class Home:
     def time_first_output(self, *arguments: str) -> float:
         return time_first_output([AIRLOCK, *arguments, "--", *COMMAND], self.environment)
 
-    @contextlib.contextmanager
-    def converse(self, *arguments: str) -> Iterator[Callable[[], bytes]]:
-        """Gives a function that sends the command an empty line, and returns its answer."""
-        with started(
-            AIRLOCK,
-            *arguments,
-            env=self.environment,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            bufsize=0,
-        ) as run:
-
-            def ask() -> bytes:
-                assert run.stdin and run.stdout
-                run.stdin.write(b"\n")
-                return run.stdout.readline()
-
-            yield ask
-
     def api(self) -> Api:
         return Api(self.path)
 
@@ -107,33 +96,61 @@ class Home:
         (pid,) = (pid for pid, argv in self.processes().items() if argv[1:3] == ["role", name])
         return pid
 
-    def remove_sandboxes(self) -> None:
-        if ids := [sandbox["id"] for sandbox in json.loads(self("ls", "--json"))]:
+    def metrics(self) -> str:
+        return self.api().send_json("GET", "/metrics").read().decode()
+
+    def await_spare(self) -> None:
+        wait_for(lambda: re.search(r"airlock_spares{.*} [1-9]", self.metrics()))
+
+    def store_secret(self) -> None:
+        """The one that POLICY names."""
+        self("secret", "set", "TOKEN", "--to=bench.test", stdin="not a real token")
+
+    def remove_sandboxes(self, unless: str = "") -> None:
+        rows = (line.split() for line in self("ls").splitlines()[1:])
+        if ids := [row[0] for row in rows if unless not in row]:
             self("rm", *ids)
 
 
 @contextlib.contextmanager
-def serving(has_work_filesystem: bool = True, **settings: object) -> Iterator[Home]:
-    """A copy of build/home, with that configuration. It has no pool unless that asks for one."""
+def new_home(
+    model: Path = BUILD / "home", has_work_filesystem: bool = True, **settings: object
+) -> Iterator[Home]:
+    """A copy of `model`, with that configuration. It has no pool unless that asks for one."""
     with tempfile.TemporaryDirectory(prefix="bench-", dir=BUILD) as folder:
         home = Home(Path(folder))
         home.path.chmod(0o755)
         for name in "images", "firecracker", "vault", "state", "work.xfs":
-            if (BUILD / "home" / name).exists():
+            if (model / name).exists():
                 how = "--link" if name in ("images", "firecracker") else "--sparse=always"
-                subprocess.run(["cp", "-a", how, BUILD / "home" / name, folder], check=True)
+                subprocess.run(["cp", "-a", how, model / name, folder], check=True)
         if not has_work_filesystem:  # a plain folder that has files stays in use
             (home.path / "work.xfs").unlink(missing_ok=True)
             (home.path / "state/work/plain").touch()
         (home.path / "config.yaml").write_text(json.dumps({"pool": 0} | settings))
-        with started(AIRLOCK, "serve", env=home.environment, stderr=subprocess.DEVNULL) as server:
-            wait_for((home.path / "api.sock").exists)
-            try:
-                yield home
-            finally:
-                home.remove_sandboxes()
-                home("shutdown")
-                server.wait()
+        yield home
+
+
+@contextlib.contextmanager
+def server_of(home: Home) -> Iterator[None]:
+    """Leaves its suspended sandboxes in the home."""
+    (home.path / "api.sock").unlink(missing_ok=True)
+    with started(AIRLOCK, "serve", env=home.environment, stderr=subprocess.DEVNULL) as server:
+        wait_for((home.path / "api.sock").exists)
+        home.api().call("GET", "/healthz")
+        try:
+            yield
+        finally:
+            home.remove_sandboxes(unless="suspended")
+            home("shutdown")
+            server.wait()
+
+
+@contextlib.contextmanager
+def serving(**settings: Any) -> Iterator[Home]:
+    """Takes the arguments of new_home()."""
+    with new_home(**settings) as home, server_of(home):
+        yield home
 
 
 @contextlib.contextmanager
@@ -143,6 +160,22 @@ def started(*argv: object, **options: Any) -> Iterator["subprocess.Popen[bytes]"
             yield process
         finally:
             process.kill()
+
+
+@contextlib.contextmanager
+def timer_in(
+    place: Sequence[object], command: Sequence[object], **options: Any
+) -> Iterator[Callable[[], float]]:
+    """Gives a function that times the command, from a Perl process that `place` has started."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with started(*place, "perl", "-e", TIMER, "--", *command, **pipes, **options) as timer:
+
+        def ask() -> float:
+            assert timer.stdin and timer.stdout
+            timer.stdin.write(b"\n")
+            return float(timer.stdout.readline())
+
+        yield ask
 
 
 def wait_for(condition: Callable[[], object]) -> None:
@@ -172,31 +205,16 @@ def find_tool(name: str) -> str:
     return shutil.which(name, path=f"{BUILD}/tools:{os.defpath}:/usr/sbin") or name
 
 
-def in_turns(rounds: int, contenders: Mapping[str, Callable[[], float]]) -> dict[str, list[float]]:
-    """So that all meet the same noise. One more round comes first, to warm the caches."""
-    results = [[measure() for measure in contenders.values()] for _ in range(rounds + 1)]
-    return {name: [result[i] for result in results[1:]] for i, name in enumerate(contenders)}
+def vmm_process(sandbox: str) -> Path:
+    """Its folder in /proc."""
+    (cgroup,) = Path("/sys/fs/cgroup").glob(f"**/airlock-*-{sandbox}-vmm/pids.max")
+    return Path("/proc", cgroup.with_name("cgroup.procs").read_text().split()[0])
 
 
-def judge(what: str, figure: float, at_most: float | None = None, at_least: float | None = None) -> None:
-    verdict = ""
-    if at_most is not None:
-        verdict = f", target at most {at_most:.3g}: {'met' if figure <= at_most else 'missed'}"
-    if at_least is not None:
-        verdict = f", target at least {at_least:.3g}: {'met' if figure >= at_least else 'missed'}"
-    print(f"  {what} {figure:.2f}{verdict}", flush=True)
-
-
-def report(title: str, samples: Mapping[str, Sequence[float]], unit: str = "ms", **target: float) -> float:
-    """Returns the ratio of the first median to the second. Times are given in seconds."""
-    scale = {"ms": 1e3, "us": 1e6}.get(unit, 1)
-    print(title)
-    for name, values in samples.items():
-        median, p99 = statistics.median(values), sorted(values)[len(values) * 99 // 100]
-        print(f"  {name:24} median {median * scale:9.2f} {unit}, p99 {p99 * scale:9.2f}, of {len(values)}")
-    ours, theirs, *_ = map(statistics.median, samples.values())
-    judge("ratio", ours / theirs, **target)
-    return ours / theirs
+def in_turns(rounds: int, contenders: Mapping[str, Callable[[], T]], warm_ups: int = 1) -> dict[str, list[T]]:
+    """So that all meet the same noise. The rounds that warm the caches come first, and are left out."""
+    results = [[measure() for measure in contenders.values()] for _ in range(warm_ups + rounds)]
+    return {name: [result[i] for result in results[warm_ups:]] for i, name in enumerate(contenders)}
 
 
 def write_noise(home: Home, sandbox: str, path: str, mebibytes: int) -> None:

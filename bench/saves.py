@@ -11,7 +11,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
-from rig import Home, in_turns, judge, report, serving, write_noise
+from report import report, report_figure
+from rig import Home, in_turns, serving, write_noise
 
 ROUNDS = int(sys.argv[1]) if len(sys.argv) > 1 else 11
 MIB = 1 << 20
@@ -73,26 +74,28 @@ def measure_space_of_forks(home: Home, parent: str) -> None:
         home("pause", child)
     added = used(home) - before
     home("rm", *children)
-    print(f"Ten forks take {added / MIB:.1f} MiB, and their parent's disk {own / MIB:.0f} MiB")
-    judge("percent", 100 * added / own, at_most=1)
+    report_figure("Disk space for ten forks", 100 * added / own, "percent of their parent's", at_most=1)
 
 
 def main() -> None:
     with serving() as home:
-        sandboxes = {"full": create(home, True), "empty": create(home, False)}
+        sandboxes = {"full": create(home, True), "An empty one": create(home, False)}
 
         def for_each(measure: Callable[[Home, str], float]) -> dict[str, list[float]]:
             return in_turns(ROUNDS, {name: partial(measure, home, id) for name, id in sandboxes.items()})
 
         details: dict[str, dict[str, list[float]]] = {id: defaultdict(list) for id in sandboxes.values()}
-        report("A checkpoint", for_each(lambda home, id: time_checkpoint(home, id, details[id])), at_most=1.5)
+        report(
+            "A checkpoint of a full sandbox",
+            for_each(lambda home, id: time_checkpoint(home, id, details[id])),
+            at_most=1.5,
+        )
         report("Its pause", {name: details[id]["pause"][1:] for name, id in sandboxes.items()}, at_most=1.2)
         full, empty = (statistics.median(each["stored"][1:]) for each in details.values())
-        print(f"It stores {full:.2f} MiB, and the empty one's {empty:.2f} MiB")
-        judge("MiB more", full - empty, at_most=4)
+        report_figure("What it stores beyond the empty one's", full - empty, "MiB", at_most=4)
 
-        report("Fork to first output", for_each(time_fork), at_most=1.2)
-        report("Resume to first output", for_each(time_resume), at_most=1.2)
+        report("Its fork, to first output", for_each(time_fork), at_most=1.2)
+        report("Its resume, to first output", for_each(time_resume), at_most=1.2)
         measure_space_of_forks(home, sandboxes["full"])
 
 

@@ -1,5 +1,4 @@
-/* How a verdict grows with the rules, and redaction with the secrets. docs/operations/performance.md has the
- * method. */
+/* Times verdicts and redaction, for searches.py. */
 #include <fcntl.h>
 #include <stdio.h>
 
@@ -11,8 +10,6 @@
 
 enum {
     ROUNDS = 101,
-    MEDIAN = ROUNDS / 2,
-    P99 = ROUNDS * 99 / 100,
     VERDICTS = 2000,
     PIECE = 16 * KIB,
     CONTENT = 4 * MIB,
@@ -22,26 +19,19 @@ typedef struct {
     const char *name;
     usec_t (*time)(const void *subject, Str content);
     const void *subject;
-    usec_t times[ROUNDS];
 } Contender;
 
-static int compare_times(const void *a, const void *b) {
-    return (*(const usec_t *)a > *(const usec_t *)b) - (*(const usec_t *)a < *(const usec_t *)b);
-}
-
+/* Prints [title, {name: [seconds...]}] on one line. */
 static void compete(const char *title, Contender many, Contender few, Str content) {
-    Contender both[] = {many, few};
+    const Contender both[] = {many, few};
+    json_auto_t *times = json_pack("{s[], s[]}", many.name, few.name),
+                *line = json_pack("[sO]", title, times);
     for (size_t round = 0; round < ROUNDS; round++)
         FOR_EACH(one, both)
-            one->times[round] = one->time(one->subject, content);
-    puts(title);
-    FOR_EACH(one, both) {
-        qsort(one->times, ROUNDS, sizeof(usec_t), compare_times);
-        printf("  %-24s median %9.2f ms, p99 %9.2f, of %d\n", one->name, (double)one->times[MEDIAN] / MSEC,
-               (double)one->times[P99] / MSEC, ROUNDS);
-    }
-    double ratio = (double)both[0].times[MEDIAN] / (double)both[1].times[MEDIAN];
-    printf("  ratio %.2f, target at most 2: %s\n", ratio, ratio <= 2 ? "met" : "missed");
+            json_array_append_new(json_object_get(times, one->name),
+                                  json_real((double)one->time(one->subject, content) / SEC));
+    json_dumpf(line, stdout, 0);
+    putchar('\n');
 }
 
 static Policy make_policy(size_t count) {
@@ -100,13 +90,13 @@ int main(int argc, char **argv) {
             return 1;
 
     _policy_ Policy large = make_policy(POLICY_MAX_RULES), small = make_policy(10);
-    compete("2,000 verdicts", (Contender){"10,000 rules", time_verdicts, &large},
-            (Contender){"10 rules", time_verdicts, &small}, STR(""));
+    compete("2,000 verdicts with 10,000 rules", (Contender){"10,000 rules", time_verdicts, &large},
+            (Contender){"With 10", time_verdicts, &small}, STR(""));
 
     _cleanup_(matcher_free) SecretMatcher hundred = make_matcher(100), one = make_matcher(1);
     const Contender many = {"100 secrets", time_redaction, &hundred},
-                    few = {"1 secret", time_redaction, &one};
-    compete("Redacting 4 MiB of random bytes", many, few, buf_str(&noise));
-    compete("Redacting 4 MiB of JSON", many, few, str_head(buf_str(&text), CONTENT));
+                    few = {"One secret", time_redaction, &one};
+    compete("Redacting 100 secrets from 4 MiB of random bytes", many, few, buf_str(&noise));
+    compete("Redacting 100 secrets from 4 MiB of JSON", many, few, str_head(buf_str(&text), CONTENT));
     return 0;
 }

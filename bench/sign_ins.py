@@ -18,7 +18,8 @@ from pathlib import Path
 from typing import Any
 
 from gateway import HAPROXY_PORT, listen_in, plugged_in
-from rig import BUILD, Home, find_tool, in_turns, report, serving, started
+from report import report
+from rig import BUILD, Home, find_tool, in_turns, serving, started
 
 sys.path += [str(BUILD.parent / "tests/system"), str(BUILD.parent / "examples")]
 databases, postgres, ssh, git_server = map(
@@ -84,7 +85,7 @@ def compare_postgres(home: Home, folder: Path, certificate: Path) -> None:
             rates = in_turns(
                 ROUNDS, {name: partial(transaction_rate, client, port) for name, port in ports.items()}
             )
-            report("pgbench, select only, 8 clients", rates, "/s", at_least=0.9)
+            report("pgbench, select only, 8 clients", rates, "a second", at_least=0.9)
     home.remove_sandboxes()
 
 
@@ -123,7 +124,7 @@ def compare_ssh(home: Home, folder: Path) -> None:
         rules = f"{{host: '{server.host}', git: {{repos: [app]}}}}", f"{{host: '{relayed}', inspect: false}}"
         home("create", *(f"--allow={rule}" for rule in rules), "--secret=KEY")
         with plugged_in(home.role("gateway"), folder) as client:
-            ways = {"gateway": (server.host, ""), "relayed": (relayed, f"-i {server.key}")}
+            ways = {"gateway": (server.host, ""), "Through a relayed port": (relayed, f"-i {server.key}")}
             clones = {
                 name: partial(clone_rate, client, f"ssh://git@{host}/~/app", options, size, folder / "clone")
                 for name, (host, options) in ways.items()

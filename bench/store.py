@@ -11,7 +11,8 @@ from pathlib import Path
 
 from s3_rig import WEED, rclone, s3_server
 
-from rig import BUILD, Home, report, serving, write_noise
+from report import report
+from rig import BUILD, Home, serving, write_noise
 
 ROUNDS = int(sys.argv[1]) if len(sys.argv) > 1 else 5
 MIB = int(sys.argv[2]) if len(sys.argv) > 2 else 1024
@@ -50,7 +51,10 @@ def measure(home: Home) -> list[float]:
 
 def main() -> None:
     if not WEED.exists():
-        print("The store is not measured. Its server comes from conda-forge; install micromamba.")
+        print(
+            "The store is not measured. Its server comes from conda-forge; install micromamba.",
+            file=sys.stderr,
+        )
         return
     with (
         tempfile.TemporaryDirectory(prefix="bench-", dir=BUILD) as folder,

@@ -10,7 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from rig import BUILD, Home, in_turns, report, serving, started
+from report import report
+from rig import BUILD, Home, in_turns, serving, started
 
 ROUNDS = int(sys.argv[1]) if len(sys.argv) > 1 else 5
 TARGET = 2
@@ -36,14 +37,11 @@ def time_tar(home: Home, folder: Path) -> float:
 
 
 def compare(home: Home, title: str, folder: Path) -> None:
-    sizes = [path.stat().st_size for path in folder.rglob("*") if path.is_file()]
     contenders = {
         "workspace": lambda: time_workspace(home, folder),
-        "tar stream": lambda: time_tar(home, folder),
+        "A create and a tar stream": lambda: time_tar(home, folder),
     }
-    report(
-        f"{title}: {len(sizes)} files, {sum(sizes) >> 20} MiB", in_turns(ROUNDS, contenders), at_most=TARGET
-    )
+    report(f"Create with a workspace, of {title}", in_turns(ROUNDS, contenders), at_most=TARGET)
 
 
 def main() -> None:
@@ -52,9 +50,9 @@ def main() -> None:
         subprocess.run(
             ["git", "-c", "safe.directory=*", "clone", "-q", "--no-local", BUILD.parent, folder], check=True
         )
-        compare(home, "A clone of this repository", folder)
+        compare(home, "a clone", folder)
         shutil.rmtree(folder / ".git")
-        compare(home, "Its files alone", folder)
+        compare(home, "a plain folder", folder)
 
 
 if __name__ == "__main__":
