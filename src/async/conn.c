@@ -15,8 +15,7 @@ enum {
     SHORT_READ = 4 * KIB,
     TLS_RECORD = SSL3_RT_MAX_PLAIN_LENGTH,
 
-    /* In a bulk transfer, most of the cost is for each packet. The kernel makes packets of up to this size.
-     */
+    /* The kernel makes packets of up to this size, and fewer packets cost less. */
     BATCH_SIZE = 64 * KIB,
 };
 #define LINGER_TIME (2 * SEC)

@@ -19,8 +19,8 @@ Sandbox *adoption_register(Node *node, const char *id, SandboxSpec *spec, Sandbo
 /* Schedules their owners, deletes what was unfinished, and fills in the node's `unknown`. Yields. */
 void adoption_begin(Node *node);
 
-/* Waits until no sandbox is listed as live whose VMM is gone, or until it is not worth keeping clients
- * waiting. It does not wait for any VMM to answer. Yields. */
+/* Waits for up to ten seconds, until no sandbox whose VMM is gone is listed as live. It does not wait for any
+ * VMM to answer. Yields. */
 void adoption_await_states(Node *node);
 
 /* {"unknown": [ID], "unreadable": [ID]} */
