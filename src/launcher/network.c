@@ -5,37 +5,18 @@
 #include <sched.h>
 #include <sys/ioctl.h>
 
-#include "async/subprocess.h"
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/net_interface.h"
+#include "launcher/redirect.h"
 #include "protocol/guest.h"
 #include "vmm/vmm.h"
 
 #include <linux/if_tun.h>
 
-#define GATEWAY_PORT 15001
-#define TEXT(macro) TEXT_(macro)
-#define TEXT_(value) #value
-
-/* Isolation does not depend on these rules: without them the guest still has no route. They deliver its
- * TCP and DNS traffic to the gateway, and make everything else fail at once instead of timing out. */
-static const char rules[] =
-    "table inet airlock\n"
-    "delete table inet airlock\n"
-    "table inet airlock {\n"
-    "  chain refuse {\n"
-    "    type filter hook prerouting priority -150;\n"
-    "    meta l4proto tcp accept\n"
-    "    udp dport 53 accept\n"
-    "    reject with icmpx port-unreachable\n"
-    "  }\n"
-    "  chain intercept {\n"
-    "    type nat hook prerouting priority dstnat;\n"
-    "    meta l4proto tcp redirect to :" TEXT(GATEWAY_PORT) "\n"
-                                                            "    udp dport 53 redirect\n"
-                                                            "  }\n"
-                                                            "}\n";
+enum {
+    GATEWAY_PORT = 15001
+};
 
 /* This must never change, because a restored guest has it in its ARP cache. */
 static const char gateway_mac[] = "\x06\x00\xc6\x13\xff\xfd";
@@ -85,10 +66,7 @@ int network_intercept(int vmm, int *tcp, int *dns, Error *err) {
     _close_ int stream = listen_on(SOCK_STREAM, GATEWAY_PORT), datagram = listen_on(SOCK_DGRAM, 53);
     if (stream < 0 || datagram < 0)
         return fail_code(err, MIN(stream, datagram), "cannot listen in the sandbox's network");
-    TRY(subprocess_run(&(Subprocess){.argv = ARGV("nft", "-f", "/dev/stdin"),
-                                     .input = str_from(rules),
-                                     .timeout = 2 * MINUTE},
-                       err));
+    TRY(redirect_install(GATEWAY_PORT, err));
     *tcp = fd_take(&stream);
     *dns = fd_take(&datagram);
     return 0;

@@ -77,7 +77,6 @@ static int check_tools(Findings *findings, Error *note) {
         const char *program, *package;
         bool is_for_server;
     } tools[] = {
-        {"nft", "nftables", true},
         {"mkfs.ext4", "e2fsprogs", true},
         {"mmdebstrap", "mmdebstrap"},
         {"unshare", "util-linux"},

@@ -2,11 +2,14 @@
 
 import os
 import re
+import subprocess
 import time
 from pathlib import Path
 
+import pytest
+
 from harness import host
-from harness.timing import seconds
+from harness.timing import seconds, wait_for
 
 LISTEN = (
     "import socket, time; s = socket.create_server(('0.0.0.0', 8000)); print(flush=True); time.sleep(3600)"
@@ -110,3 +113,28 @@ def test_two_homes_share_no_uids_and_no_sandboxes(home, own_home):
     own_home.shutdown()
     assert here("echo still here") == "still here\n"
     assert there.id not in home("ls")
+
+
+@pytest.mark.any_vmm
+def test_nft_reads_the_same_rules_before_and_after_a_new_gateway(sandbox):
+    def rules():
+        argv = "nsenter", f"--net=/proc/{sandbox.vmm.pid}/ns/net", "nft", "list", "ruleset"
+        text = subprocess.check_output(argv, text=True)
+        return [line.strip() for line in text.splitlines() if line.strip(" \t}")]
+
+    expected = [
+        "table inet airlock {",
+        "chain refuse {",
+        "type filter hook prerouting priority mangle; policy accept;",
+        "meta l4proto tcp accept",
+        "udp dport 53 accept",
+        "reject",
+        "chain intercept {",
+        "type nat hook prerouting priority dstnat; policy accept;",
+        "meta l4proto tcp redirect to :15001",
+        "udp dport 53 redirect",
+    ]
+    assert rules() == expected
+    (old := sandbox.gateway).kill()
+    wait_for(lambda: sandbox.gateway.pid != old.pid, "a new gateway")
+    assert rules() == expected
