@@ -19,7 +19,7 @@ from rig import BUILD, POLICY, Home, cpu_seconds, in_turns, new_home, server_of,
 
 COUNT = int(sys.argv[1]) if len(sys.argv) > 1 else 100_000
 PAGE = 100
-LINKS_PER_IMAGE = 60_000  # ext4 allows no more, so later ones have a copy, as after the template's next build
+LINKS_PER_IMAGE = 60_000  # ext4 allows no more, so later ones share a copy
 COPY_ROW = """INSERT INTO sandboxes (id, tenant, state, spec)
     SELECT ?, tenant, state, spec FROM sandboxes WHERE id = ?"""
 

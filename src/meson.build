@@ -62,7 +62,7 @@ host_sources = files(
   'store/api_keys.c', 'store/audit_chain.c', 'store/audit_index.c', 'store/audit_log.c', 'store/audit_retention.c',
   'store/audit_segments.c', 'store/backup_staging.c', 'store/backups.c', 'store/build_cache.c', 'store/checkpoints.c',
   'store/collector.c', 'store/database.c', 'store/disk_usage.c', 'store/file_diff.c', 'store/folder.c',
-  'store/holds.c', 'store/images.c', 'store/mover_calls.c', 'store/object_files.c',
+  'store/holds.c', 'store/image_copies.c', 'store/images.c', 'store/mover_calls.c', 'store/object_files.c',
   'store/objects.c', 'store/old_saves.c', 'store/pack.c', 'store/piece_map.c', 'store/pieces.c',
   'store/pieces_fetch.c', 'store/pieces_store.c', 'store/ranges.c', 'store/remote_objects.c', 'store/sandboxes.c',
   'store/save.c', 'store/save_v1.c', 'store/snapshot.c', 'store/snapshot_cache.c', 'store/space.c', 'store/sparse.c',

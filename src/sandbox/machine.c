@@ -7,6 +7,7 @@
 #include "crypto/primitives.h"
 #include "sandbox/host_calls.h"
 #include "sandbox/spans.h"
+#include "store/image_copies.h"
 
 /* Generous, for hosts that are themselves emulated or very busy. */
 #define VMM_TIMEOUT (5 * MINUTE)
@@ -98,11 +99,7 @@ static int link_or_ask_launcher(const Folder *folder, int image, Error *err) {
 
 int link_image(const Folder *folder, int image, Error *err) {
     int r = link_or_ask_launcher(folder, image, err);
-    return r != -EMLINK
-               ? r
-               : fail(err, ERR_LIMIT_REACHED,
-                      "as many sandboxes share this template's image as the home's filesystem allows; "
-                      "remove some, build the template again, or move the home to XFS");
+    return r == -EMLINK ? image_copy_link(folder, image, err) : r;
 }
 
 static bool mentions(Str line, const char *words) {

@@ -9,6 +9,7 @@
 #include "base/home.h"
 #include "base/log.h"
 #include "store/failure_point.h"
+#include "store/image_copies.h"
 #include "store/images.h"
 #include "store/layout.h"
 #include "store/save.h"
@@ -155,6 +156,7 @@ void collector_run(void *argument) {
             return;
         Error err = {};
         is_requested = false;
+        image_copies_trim();
         image_cache_trim(config->cache_size);
         int r = collect(&err);
         if (r < 0 && r != -ECANCELED && !streq(err.message, last.message))

@@ -9,6 +9,7 @@
  *     templates/TENANT/NAME:TAG/  the templates that tenants made            state_folder.h
  *     volumes/TENANT/NAME/        a volume's record, and its save            volumes.h
  *     images/                     images that are in the store               images.h
+ *     image-copies/               of images that have too many links         image_copies.h
  *     backups/ID/                 what a backup needs of the store           backups.h
  *     build-cache/TENANT/KEY/     the results of build steps (a cache)       build_cache.h
  *     drafts/RANDOM/              work in progress                           folder.h
@@ -34,6 +35,7 @@
 #define STATE_OBJECTS HOME_STATE "/objects"
 #define STATE_DRAFTS HOME_STATE "/drafts"
 #define STATE_IMAGES HOME_STATE "/images"
+#define STATE_IMAGE_COPIES HOME_STATE "/image-copies"
 #define STATE_BACKUPS HOME_STATE "/backups"
 #define TAKE_OVER_REQUEST HOME_STATE "/take-over"
 

@@ -4,9 +4,9 @@
 #include "store/layout.h"
 #include "store/object_files.h"
 
-const char *const store_disposable_paths[] = {
-    HOME_WORK,   RELEASED_SNAPSHOTS, STATE_DRAFTS,      STATE_BUILD_CACHE,
-    IMAGE_CACHE, IMAGE_UPLOADS,      TAKE_OVER_REQUEST, NULL};
+const char *const store_disposable_paths[] = {HOME_WORK,         RELEASED_SNAPSHOTS, STATE_DRAFTS,
+                                              STATE_BUILD_CACHE, STATE_IMAGE_COPIES, IMAGE_CACHE,
+                                              IMAGE_UPLOADS,     TAKE_OVER_REQUEST,  NULL};
 
 bool store_may_have_unsaved_disks(void) {
     _strv_ Strv ids = {};

@@ -39,17 +39,32 @@ def test_cpu_memory_and_disk_are_bounded_outside_the_guest(home):
 
 @pytest.mark.any_vmm
 @pytest.mark.lengthy
-def test_a_template_with_as_many_links_as_the_filesystem_allows(clone_seed, new_path):
+def test_more_sandboxes_share_a_template_than_its_image_can_have_links(clone_seed, new_path):
     home = clone_seed(new_path())  # with an image of its own
     image, links = home.path / "images/templates/base/image", home.path / "links"
     try:
         if (limit := os.pathconf(image, "PC_LINK_MAX")) > 100_000:
             pytest.skip("this filesystem has no such limit")
         links.mkdir()
-        for number in range(limit - image.stat().st_nlink):
-            os.link(image, links / str(number))
-        assert "build the template again" in home.refuse("create")
-        assert home.json("ls") == []
+
+        def use_up_links(file):
+            for number in range(limit - file.stat().st_nlink):
+                os.link(file, links / f"{file.stat().st_ino}.{number}")
+
+        def inode(sandbox):
+            return (sandbox.folder / "image").stat().st_ino
+
+        use_up_links(image)
+        first, second = home.create(), home.create()
+        assert inode(first) == inode(second) != image.stat().st_ino
+        use_up_links(first.folder / "image")
+        third, (child,) = home.create(), first.fork()
+        assert inode(first) not in (inode(third), inode(child))
+        third.do("suspend")
+        assert third("git --version") == child("git --version")
+
+        home.remove_sandboxes()
+        wait_for(lambda: not any((home.path / "state/image-copies").iterdir()), "the copies to go", 120)
     finally:
         home.destroy()
 
