@@ -22,7 +22,7 @@ host_sources = files(
   'crypto/aead.c', 'crypto/certificate.c', 'crypto/openssl.c', 'crypto/primitives.c', 'crypto/token.c',
   'crypto/trust_store.c',
   'async/conn.c', 'async/expiry_timer.c', 'async/fiber.c', 'async/flush.c', 'async/rate_limit.c', 'async/relay.c',
-  'async/socket.c', 'async/subprocess.c', 'async/tls.c',
+  'async/socket.c', 'async/subprocess.c', 'async/threads.c', 'async/tls.c', 'async/together.c',
   'http/body.c', 'http/content_coding.c', 'http/form_field.c', 'http/grpc.c', 'http/head.c', 'http/http1.c',
   'http/http1_io.c', 'http/http2.c', 'http/http2_head.c', 'http/method_override.c', 'http/multipart.c',
   'http/set_cookie.c', 'http/stream.c', 'http/url.c', 'http/websocket.c',

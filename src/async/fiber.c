@@ -15,7 +15,6 @@
 #include <assert.h>
 #include <event2/event.h>
 #include <event2/event_struct.h>
-#include <pthread.h>
 #include <setjmp.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
@@ -23,6 +22,7 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+#include "async/threads.h"
 #include "base/alloc.h"
 #include "base/fd.h"
 
@@ -482,10 +482,10 @@ int fiber_shielded(int (*function)(void *), void *argument) {
 }
 
 typedef struct {
+    ThreadJob on_thread;
     int (*function)(void *);
     void *argument;
     int result;
-    int done_fd;
     atomic_bool is_cancelled;
 } Job;
 
@@ -495,11 +495,10 @@ int offload_check(void) {
     return current_job && current_job->is_cancelled ? -ECANCELED : 0;
 }
 
-static void *run_on_thread(void *argument) {
-    Job *job = current_job = argument;
+static void run_on_thread(ThreadJob *on_thread) {
+    Job *job = current_job = (Job *)on_thread;
     job->result = job->function(job->argument);
-    eventfd_write(job->done_fd, 1);
-    return NULL;
+    current_job = NULL;
 }
 
 static int offload(Lock *queue, size_t threads, int (*function)(void *), void *argument) {
@@ -510,12 +509,14 @@ static int offload(Lock *queue, size_t threads, int (*function)(void *), void *a
     _close_ int done = eventfd(0, EFD_CLOEXEC);
     if (done < 0)
         return negative_errno();
-    Job job = {.function = function, .argument = argument, .done_fd = done};
-    pthread_t thread;
-    TRY(-pthread_create(&thread, NULL, run_on_thread, &job));
-    job.is_cancelled = fd_wait(done, POLLIN, NEVER) == -ECANCELED;
-    wait_for_fds(&(struct pollfd){.fd = done, .events = POLLIN}, 1, NEVER, false);
-    pthread_join(thread, NULL);
+    Job job = {{run_on_thread, done}, function, argument};
+    TRY(thread_job_start(&job.on_thread));
+    int r = fd_wait(done, POLLIN, NEVER);
+    job.is_cancelled = r == -ECANCELED;
+    if (r < 0)
+        wait_for_fds(&(struct pollfd){.fd = done, .events = POLLIN}, 1, NEVER, false);
+    eventfd_t count;
+    TEMP_FAILURE_RETRY(eventfd_read(done, &count)); /* which blocks only if the event loop could not wait */
     return job.result;
 }
 

@@ -45,14 +45,6 @@ static void on_gateway_lost(void *sandbox) {
     cond_broadcast(&((Sandbox *)sandbox)->gateway.changed);
 }
 
-/* Returns a socket. The launcher starts the gateway if it is not running. */
-static int open_gateway(const Sandbox *sandbox, Error *err) {
-    _message_ Message reply = {};
-    TRY(launcher_call("gateway.open", &(Message){.body = json_pack("{ss}", "id", sandbox_id(sandbox))},
-                      &reply, err));
-    return message_take_fd(&reply, 0);
-}
-
 static int lease_budget(void *context, Message *request, Message *reply, Error *err) {
     Sandbox *sandbox = context;
     const json_t *body = request->body;
@@ -76,15 +68,27 @@ static int open_node_lease(Error *err) {
     return file < 0 ? fail_code(err, file, "cannot read %s/" HOME_NODE_LEASE, home_path()) : file;
 }
 
-static int connect_gateway(Sandbox *sandbox, Rpc **ret, Error *err) {
+/* The launcher starts the gateway if it is not running. */
+static int open_gateway(Sandbox *sandbox, Rpc **ret, Error *err) {
     static const RpcMethod methods[] = {
         {"ask", approval_await}, {"withdraw", approval_withdraw}, {"budget", lease_budget}, {}};
     static const RpcProtocol protocol = {"the gateway", methods, APPROVAL_MAX_MESSAGE, .is_gateway = true,
                                          .on_close = on_gateway_lost};
+    _message_ Message reply = {};
+    TRY(launcher_call("gateway.open", &(Message){.body = json_pack("{ss}", "id", sandbox_id(sandbox))},
+                      &reply, err));
+    *ret = rpc_new(TRY(message_take_fd(&reply, 0)), &protocol, sandbox);
+    return 0;
+}
+
+static int connect_gateway(Sandbox *sandbox, Rpc **ret, Error *err) {
+    _rpc_ Rpc *of_spare = TAKE(sandbox->gateway.unconfigured);
+    if (of_spare && rpc_is_open(of_spare))
+        *ret = TAKE(of_spare);
+    else
+        TRY(open_gateway(sandbox, ret, err));
 
     _message_ Message request = {};
-    *ret = rpc_new(TRY(open_gateway(sandbox, err)), &protocol, sandbox);
-
     message_add_fd(&request, TRY(sandbox_audit_open_for_gateway(sandbox, err)));
     message_add_fd(&request, TRY(part_open(&sandbox->folder, PART_NAMES, err)));
     message_add_fd(&request, TRY(open_budget(sandbox, err)));
@@ -161,9 +165,8 @@ static void start_unconfigured(void *argument) {
     Sandbox *spare = argument;
     GatewayLink *link = &spare->gateway;
     usec_t start = clock_now();
-    _close_ int fd = open_gateway(spare, &link->why);
+    link->result = open_gateway(spare, &link->unconfigured, &link->why);
     span_end(SPAN_GATEWAY, start);
-    link->result = MIN(fd, 0);
     link->has_tried = true;
     cond_broadcast(&link->changed);
 }
@@ -181,6 +184,7 @@ int gateway_link_await(GatewayLink *link, Error *err) {
 
 void gateway_link_stop(GatewayLink *link) {
     fiber_group_stop(&link->fiber);
+    rpc_free(TAKE(link->unconfigured));
 }
 
 int gateway_link_apply_policy(Sandbox *sandbox, Error *err) {

@@ -22,6 +22,7 @@ typedef struct Node Node;
 typedef struct {
     FiberGroup fiber;
     Rpc *rpc;                                  /* NULL unless a gateway is configured */
+    Rpc *unconfigured;                         /* to the gateway of a spare */
     uint64_t policy_changes, policies_applied; /* equal when the gateway has the present policy */
     bool wants_log;                            /* it is to be given the next segment of the audit log */
     bool has_tried;                            /* the first attempt to connect has ended, with `result` */

@@ -1,5 +1,6 @@
 #include "sandbox/saves.h"
 
+#include "async/together.h"
 #include "base/fd.h"
 #include "sandbox/cold_boot.h"
 #include "sandbox/images.h"
@@ -144,12 +145,22 @@ int sandbox_share_parts(const Sandbox *sandbox, const Folder *draft, Error *err)
     return part_copy(draft, PART_NAMES, layers_of(own.of[PART_NAMES]), err);
 }
 
+static int flush_gateway_files(void *argument, Error *err) {
+    const Folder *folder = &((Sandbox *)argument)->folder;
+    return part_flush(folder, PART_NAMES, err) ?: part_flush(folder, PART_SPENT, err) ?: part_flush(folder, PART_COOKIES, err);
+}
+
+static int flush_log(void *sandbox, Error *err) {
+    return audit_log_flush(sandbox_id(sandbox), err);
+}
+
+static int flush_database(void *sandbox, Error *err) {
+    return database_flush(((Sandbox *)sandbox)->host->database, err);
+}
+
+/* Flushes that wait together share one commit of the filesystem's journal. */
 int sandbox_flush_state(Sandbox *sandbox, Error *err) {
     old_saves_drop_bases(&sandbox->folder);
     sandbox->saves = saves_size(&sandbox->folder);
-    TRY(part_flush(&sandbox->folder, PART_NAMES, err));
-    TRY(part_flush(&sandbox->folder, PART_SPENT, err));
-    TRY(part_flush(&sandbox->folder, PART_COOKIES, err));
-    TRY(audit_log_flush(sandbox_id(sandbox), err));
-    return database_flush(sandbox->host->database, err);
+    return RUN_TOGETHER(sandbox, err, flush_gateway_files, flush_log, flush_database);
 }

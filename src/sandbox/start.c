@@ -1,5 +1,6 @@
 #include "sandbox/start.h"
 
+#include "async/together.h"
 #include "base/fs.h"
 #include "base/log.h"
 #include "sandbox/cold_boot.h"
@@ -82,8 +83,8 @@ static int launch_template(Sandbox *sandbox, Error *err) {
     return -EIO;
 }
 
-static int flush_disk(const Sandbox *sandbox, Error *err) {
-    const Folder work = sandbox_work_folder(&sandbox->folder);
+static int flush_disk(void *sandbox, Error *err) {
+    const Folder work = sandbox_work_folder(&((Sandbox *)sandbox)->folder);
     return part_flush(&work, PART_DISK, err) ?: folder_flush(&work, err);
 }
 
@@ -95,12 +96,19 @@ int sandbox_start_as_spare(Sandbox *spare, Error *err) {
     return flush_disk(spare, err); /* so that no create has to wait for it */
 }
 
+static int flush_folder(void *sandbox, Error *err) {
+    return folder_flush(&((Sandbox *)sandbox)->folder, err);
+}
+
+static int flush_state(void *sandbox, Error *err) {
+    return sandbox_flush_state(sandbox, err);
+}
+
 /* Flushes what is needed to boot it after a power cut, except for its record. */
-static int flush_new(Sandbox *sandbox, Error *err) {
+static int flush_new(Sandbox *sandbox, bool was_spare, Error *err) {
+    bool disk_is_flushed = was_spare && sandbox->spec.volumes.count == 0;
     usec_t start = clock_now();
-    TRY(flush_disk(sandbox, err));
-    TRY(folder_flush(&sandbox->folder, err));
-    TRY(sandbox_flush_state(sandbox, err));
+    TRY(RUN_TOGETHER(sandbox, err, flush_folder, flush_state, disk_is_flushed ? NULL : flush_disk));
     span_end(SPAN_FLUSH, start);
     return 0;
 }
@@ -115,12 +123,13 @@ static int write_record(Sandbox *sandbox, Error *err) {
 }
 
 int sandbox_start(Sandbox *sandbox, void *unused, Error *err) {
-    TRY(sandbox->has_jail         ? sandbox_configure_spare(sandbox, err)
+    bool was_spare = sandbox->has_jail;
+    TRY(was_spare                 ? sandbox_configure_spare(sandbox, err)
         : sandbox->origin.path[0] ? launch_origin(sandbox, err)
                                   : launch_template(sandbox, err));
     TRY(sandbox_thaw(sandbox, err));
     if (spec_outlasts_client(&sandbox->spec))
-        TRY(flush_new(sandbox, err)); /* while the guest takes its identity */
+        TRY(flush_new(sandbox, was_spare, err)); /* while the guest takes its identity */
     TRY(sandbox_await_ready(sandbox, err));
     FAILURE_POINT("create.guest_ready");
     TRY(write_record(sandbox, err));

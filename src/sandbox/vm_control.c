@@ -198,7 +198,6 @@ int sandbox_launch(Sandbox *sandbox, const json_t *saved_on, const json_t *manif
 
 int sandbox_configure_spare(Sandbox *sandbox, Error *err) {
     Machine *machine = &sandbox->machine;
-    gateway_link_stop(&sandbox->gateway);
     gateway_link_start(sandbox);
     if (sandbox->spec.disk_rate)
         TRY(machine->driver->limit_disk(&machine->vm, sandbox->spec.disk_rate, err));

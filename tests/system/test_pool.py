@@ -61,6 +61,15 @@ def test_a_spare_is_used_once_and_with_the_policy_of_its_create(own_home, https,
     assert own_home.create()("ls") == ""
 
 
+def test_a_spare_whose_gateway_has_died_gets_another(own_home, https):
+    serve(own_home, pool={"base": 1})
+    spare, host = Sandbox(own_home, *await_spares(own_home, 1)), f"api.test:{https.port}"
+    spare.gateway.kill()
+    wait_for(lambda: not spare.processes(gateway=True), "the gateway to exit")
+    assert own_home.create(f"--allow={host}").id == spare.id
+    assert spare(f"curl -s https://{host}/") == "hello\n"
+
+
 @pytest.mark.any_vmm
 def test_by_default_the_pool_follows_what_is_created(own_home):
     (own_home.path / "config.yaml").write_text(json.dumps({"vmm": own_home.vmm}))

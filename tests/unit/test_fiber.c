@@ -1,10 +1,12 @@
 #include "test.h"
 
 #include <stdatomic.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "async/expiry_timer.h"
 #include "async/fiber.h"
+#include "async/together.h"
 
 typedef struct {
     Cond never;
@@ -61,6 +63,55 @@ TEST(neither_blocking_work_nor_a_busy_fiber_stops_the_others) {
     int ends[2];
     assert_ok(pipe(ends));
     assert_int_equal(fiber_main(block_on_a_thread, ends), 1);
+}
+
+static int name_thread(void *unused) {
+    return gettid();
+}
+
+static int name_offload_thread(void *unused) {
+    return fiber_offload(name_thread, NULL);
+}
+
+TEST(a_child_of_fork_does_not_wait_for_the_threads_of_its_parent) {
+    assert_int_not_equal(fiber_main(name_offload_thread, NULL), gettid());
+    pid_t child = fork();
+    if (child == 0) {
+        alarm(60);
+        _exit(fiber_main(name_offload_thread, NULL) <= 0);
+    }
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+}
+
+typedef struct {
+    Cond signal;
+    bool has_ended;
+} Meeting;
+
+static int wait_and_fail(void *argument, Error *err) {
+    Meeting *meeting = argument;
+    TRY(cond_wait(&meeting->signal, NEVER));
+    meeting->has_ended = true;
+    return fail(err, -EIO, "later");
+}
+
+static int signal_and_fail(void *meeting, Error *err) {
+    cond_broadcast(&((Meeting *)meeting)->signal);
+    return fail(err, -ENOSPC, "sooner");
+}
+
+static int meet(void *err) {
+    Meeting meeting = {};
+    int r = RUN_TOGETHER(&meeting, err, wait_and_fail, signal_and_fail);
+    return meeting.has_ended ? r : 0;
+}
+
+TEST(steps_that_run_together_all_end_and_give_the_first_failure) {
+    Error err = {};
+    assert_fails(fiber_main(meet, &err), -ENOSPC);
+    assert_string_equal(err.message, "sooner");
 }
 
 static void wake_the_other(void *cond) {
