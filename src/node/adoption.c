@@ -78,26 +78,28 @@ static int load_row(Node *node, const char *id, const json_t *row, Error *err) {
     return 0;
 }
 
+static void register_row(Node *node, const json_t *row) {
+    const char *id = json_text(row, "id"), *tenant = json_text(row, "tenant");
+    Error why, reason;
+    if (!is_sandbox_id(id) || is_listed(node, id)) {
+        log_line("a row of %s/" DATABASE_PATH " has no usable id, and is ignored", home_path());
+    } else if (load_row(node, id, row, &why) < 0) {
+        error_format(&reason,
+                     "its row in " DATABASE_PATH
+                     " cannot be read (%.300s); put a good copy of that file back, "
+                     "or rebuild the row with `sudo airlock recover`",
+                     why.message);
+        register_unreadable(node, id, *tenant ? tenant : DEFAULT_TENANT,
+                            json_string_value(json_object_get(row, "name")), reason.message);
+    }
+}
+
+/* Reading all rows at once would leave the heap full of holes, which slow every later request. */
 int adoption_load(Node *node, Error *err) {
     json_auto_t *rows = NULL;
-    TRY(store_list_sandboxes(node->database, &rows, err));
-    size_t i;
-    const json_t *row;
-    json_array_foreach(rows, i, row) {
-        const char *id = json_text(row, "id"), *tenant = json_text(row, "tenant");
-        Error why, reason;
-        if (!is_sandbox_id(id) || is_listed(node, id)) {
-            log_line("a row of %s/" DATABASE_PATH " has no usable id, and is ignored", home_path());
-        } else if (load_row(node, id, row, &why) < 0) {
-            error_format(&reason,
-                         "its row in " DATABASE_PATH
-                         " cannot be read (%.300s); put a good copy of that file back, "
-                         "or rebuild the row with `sudo airlock recover`",
-                         why.message);
-            register_unreadable(node, id, *tenant ? tenant : DEFAULT_TENANT,
-                                json_string_value(json_object_get(row, "name")), reason.message);
-        }
-    }
+    for (json_int_t cursor = 0; TRY(store_list_sandboxes(node->database, &cursor, &rows, err));)
+        for (size_t i = 0; i < json_array_size(rows); i++)
+            register_row(node, json_array_get(rows, i));
     return 0;
 }
 

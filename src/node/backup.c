@@ -103,13 +103,14 @@ static int write_row(const Item *item, Error *err) {
 /* `kept` is the set of the sandboxes in the backup. `ended` gets those whose rows this marks as removed. */
 static int end_other_rows(const Staging *staging, const json_t *kept, json_t *ended, Error *err) {
     json_auto_t *rows = NULL;
-    TRY(store_list_sandboxes(staging->database, &rows, err));
-    for (size_t i = 0; i < json_array_size(rows); i++) {
-        const char *id = json_text(json_array_get(rows, i), "id");
-        if (json_object_get(kept, id))
-            continue;
-        TRY(store_set_state(staging->database, id, sandbox_state_name(SANDBOX_REMOVED), LEFT_OUT, err));
-        json_object_set_new(ended, id, json_null());
+    for (json_int_t cursor = 0; TRY(store_list_sandboxes(staging->database, &cursor, &rows, err));) {
+        for (size_t i = 0; i < json_array_size(rows); i++) {
+            const char *id = json_text(json_array_get(rows, i), "id");
+            if (json_object_get(kept, id))
+                continue;
+            TRY(store_set_state(staging->database, id, sandbox_state_name(SANDBOX_REMOVED), LEFT_OUT, err));
+            json_object_set_new(ended, id, json_null());
+        }
     }
     return 0;
 }

@@ -14,6 +14,10 @@
 
 #define MAX_RECORD (64 * MIB)
 
+enum {
+    ROWS_AT_ONCE = 64
+};
+
 int store_add_sandbox(sqlite3 *database, const char *id, const char *tenant, const char *name,
                       const char *state, const json_t *spec, Error *err) {
     _buf_ Buf text = {};
@@ -47,20 +51,22 @@ int store_set_spec(sqlite3 *database, const char *id, const json_t *spec, Error 
                           json_pack("[s, s]", buf_cstr(&text), id), NULL, err);
 }
 
-int store_list_sandboxes(sqlite3 *database, json_t **ret, Error *err) {
+int store_list_sandboxes(sqlite3 *database, json_int_t *cursor, json_t **page, Error *err) {
+    json_decref(TAKE(*page));
     TRY(database_query(database,
-                       "SELECT id, tenant, name, state, reason, spec FROM sandboxes WHERE state != 'removed' "
-                       "ORDER BY rowid",
-                       NULL, ret, err));
+                       "SELECT rowid, id, tenant, name, state, reason, spec FROM sandboxes "
+                       "WHERE rowid > ? AND state != 'removed' ORDER BY rowid LIMIT ?",
+                       json_pack("[I, i]", *cursor, ROWS_AT_ONCE), page, err));
     size_t i;
     json_t *row, *spec;
-    json_array_foreach(*ret, i, row) {
+    json_array_foreach(*page, i, row) {
+        *cursor = json_integer_value(json_object_get(row, "rowid"));
         if (json_parse_stored(str_from(json_text(row, "spec")), &spec, NULL) == 0)
             json_object_set_new(row, "spec", spec);
         else
             json_object_del(row, "spec");
     }
-    return 0;
+    return json_array_size(*page) > 0;
 }
 
 int store_list_removed(sqlite3 *database, json_t **ret, Error *err) {

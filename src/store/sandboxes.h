@@ -21,8 +21,9 @@ int store_set_spec(sqlite3 *database, const char *id, const json_t *spec, Error 
 int store_forget_sandbox(sqlite3 *database, const char *id, Error *err);
 
 /* Lists the sandboxes that have not been removed, oldest first, as [{"id", "tenant", "name", "state",
- * "reason", "spec"}]. A value that cannot be read is left out. */
-int store_list_sandboxes(sqlite3 *database, json_t **ret, Error *err);
+ * "reason", "spec"}]. A value that cannot be read is left out. Each call replaces `*page` with the next few,
+ * and returns 0 if there are none. `*cursor` starts at 0. */
+int store_list_sandboxes(sqlite3 *database, json_int_t *cursor, json_t **page, Error *err);
 
 /* Lists the others, as [{"id", "spec"}]. */
 int store_list_removed(sqlite3 *database, json_t **ret, Error *err);

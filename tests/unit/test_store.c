@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "base/alloc.h"
 #include "base/fd.h"
 #include "base/fs.h"
 #include "base/home.h"
@@ -55,7 +56,25 @@ TEST(a_name_finds_its_newest_sandbox_and_only_in_its_tenant) {
     assert_ok(store_find_sandbox(database, "a", "it's", &found, NULL));
     assert_string_equal(json_text(found, "id"), "two");
     assert_fails(store_find_sandbox(database, "a", "three", &(json_t *){NULL}, NULL), -ENOENT);
-    assert_ok(store_list_sandboxes(database, &present, NULL));
+    assert_int_equal(store_list_sandboxes(database, &(json_int_t){0}, &present, NULL), 1);
     assert_int_equal(json_array_size(present), 2);
+    database_close(database);
+}
+
+TEST(the_pages_of_the_list_give_each_sandbox_once_and_oldest_first) {
+    sqlite3 *database;
+    json_auto_t *spec = json_object(), *page = NULL;
+    enter_scratch_folder();
+    assert_ok(database_open("state.db", &database, NULL));
+    for (int i = 0; i < 400; i++) {
+        _free_ char *id = xasprintf("%d", i);
+        assert_ok(store_add_sandbox(database, id, "a", NULL, i % 2 ? "removed" : "running", spec, NULL));
+    }
+
+    long expected = 0;
+    for (json_int_t cursor = 0; store_list_sandboxes(database, &cursor, &page, NULL) > 0;)
+        for (size_t i = 0; i < json_array_size(page); i++, expected += 2)
+            assert_int_equal(strtol(json_text(json_array_get(page, i), "id"), NULL, 10), expected);
+    assert_int_equal(expected, 400);
     database_close(database);
 }
