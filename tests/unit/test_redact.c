@@ -507,6 +507,23 @@ static void note_end(void *ends, const SecretPattern *pattern, size_t start, siz
     ((size_t *)ends)[start] = end;
 }
 
+TEST(a_secret_of_any_length_is_found_anywhere_among_random_bytes) {
+    FOR_EACH_CASE(20000) {
+        _cleanup_(matcher_free) SecretMatcher matcher = {};
+        _buf_ Buf secret = {};
+        char text[512];
+        size_t ends[sizeof(text)] = {};
+        any_text(&secret, 8, 100, "abcXYZ019");
+        matcher_add(&matcher, buf_str(&secret), STR("!"));
+        FOR_EACH(byte, text)
+            *byte = (char)any_below(256);
+        size_t at = any_below(sizeof(text) - buf_len(&secret) + 1);
+        memcpy(text + at, buf_str(&secret).ptr, buf_len(&secret));
+        matcher_search(&matcher, (Str){text, sizeof(text)}, any_below(at + 1), sizeof(text), note_end, ends);
+        assert_int_equal(ends[at], at + buf_len(&secret));
+    }
+}
+
 static void any_escapes(Buf *out, size_t most) {
     static const char *const pieces[] = {"%",    "%2",    "%25",   "%5C",  "41",
                                          "5",    "\\",    "\\u00", "u",    "u0075",

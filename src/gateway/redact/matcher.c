@@ -8,6 +8,7 @@
 enum {
     MIN_BUCKET_BITS = 11,
     BUCKETS_PER_PATTERN = 16, /* at least, so that most look-ups end at an empty one */
+    MAX_PROBE = 32,           /* random bytes, of which one is a control character 99 times in 100 */
 };
 
 typedef struct HashedLength {
@@ -198,20 +199,41 @@ static size_t search_line(const Search *search, size_t at) {
     return at;
 }
 
+/* Marks the first control character among 8 bytes with its top bit, and perhaps later bytes too. */
+static uint64_t find_controls(const char *bytes) {
+    const uint64_t ones = UINT64_MAX / 0xff;
+    uint64_t word;
+    memcpy(&word, bytes, sizeof(word));
+    word = le64toh(word);
+    return (word - ones * ' ') & ~word & ones * 0x80;
+}
+
 /* How many bytes come before the first control character. */
 static size_t first_line_length(Str text) {
-    const uint64_t ones = UINT64_MAX / 0xff;
     size_t length = 0;
-    for (uint64_t word; length + sizeof(word) <= text.len; length += sizeof(word)) {
-        memcpy(&word, text.ptr + length, sizeof(word));
-        word = le64toh(word);
-        uint64_t controls = (word - ones * ' ') & ~word & ones * 0x80;
+    for (; length + sizeof(uint64_t) <= text.len; length += sizeof(uint64_t)) {
+        uint64_t controls = find_controls(text.ptr + length);
         if (controls)
             return length + (size_t)__builtin_ctzll(controls) / 8;
     }
     while (length < text.len && (uint8_t)text.ptr[length] >= ' ')
         length++;
     return length;
+}
+
+/* Moves `end` back for as long as a control character is near the start of the last `shortest` bytes. Every
+ * step has the same length, so the processor can run ahead instead of waiting to learn where a line ended. */
+static size_t skip_binary(const char *text, size_t from, size_t end, size_t shortest) {
+    const size_t width = MIN(shortest * 3 / 5, MAX_PROBE) & ~(sizeof(uint64_t) - 1),
+                 step = shortest - width + 1;
+    for (; end >= from + shortest + step; end -= step) {
+        uint64_t controls = 0;
+        for (size_t at = 0; at < width; at += sizeof(uint64_t))
+            controls |= find_controls(text + end - shortest + at);
+        if (!controls)
+            break;
+    }
+    return end;
 }
 
 /* Skips lines that are shorter than every secret. In binary content that is nearly all of them. */
@@ -223,6 +245,7 @@ void matcher_search(const SecretMatcher *matcher, Str text, size_t from, size_t 
         return;
     make_room(end - from);
     while (end >= from + shortest) {
+        end = skip_binary(text.ptr, from, end, shortest);
         size_t length = first_line_length((Str){text.ptr + end - shortest, shortest});
         end = length < shortest ? end - shortest + length : search_line(&search, end);
     }
