@@ -44,6 +44,9 @@ typedef struct {
     char *root_path; /* absolute, and "" for "/" */
     char *top_path;  /* that, or with `top` after it if the stream becomes an entry of the root */
     bool made_root;
+    char *parent_path; /* the last entry's folder, which is kept open since the next is likely to be in it too
+                        */
+    int parent;
     char *top; /* what the first part of every name is replaced with, if anything */
     Folder *folders;
     size_t n_folders, folder_bytes;
@@ -58,6 +61,8 @@ static int compare_inodes(const void *a, const void *b) {
 static void unpacking_free(Unpacking *unpacking) {
     archive_free(unpacking->transfer.archive);
     fd_close(&unpacking->root);
+    fd_close(&unpacking->parent);
+    free(unpacking->parent_path);
     free(unpacking->root_path);
     free(unpacking->top_path);
     free(unpacking->top);
@@ -161,12 +166,31 @@ static int open_parent(const Unpacking *unpacking, const char *path, const char 
     return open_beneath(root, above, O_PATH | O_DIRECTORY);
 }
 
+/* As open_parent(), but the descriptor is borrowed. No entry can move or replace a folder, so it stays right.
+ */
+static int enter_parent(Unpacking *unpacking, const char *path, const char **leaf) {
+    const char *slash = strrchr(path, '/');
+    *leaf = slash ? slash + 1 : path;
+    Str above = {path, (size_t)(*leaf - path)};
+    if (unpacking->parent >= 0 && str_equal(above, str_from(unpacking->parent_path)))
+        return unpacking->parent;
+    fd_close(&unpacking->parent);
+    free(unpacking->parent_path);
+    unpacking->parent_path = str_dup(above);
+    return unpacking->parent = open_parent(unpacking, path, leaf);
+}
+
+/* Reading a mode costs far less than setting it. */
 static int set_mode_and_time(int fd, mode_t mode, time_t modified) {
     const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {.tv_sec = modified}};
-    return fchmod(fd, mode & PERMISSIONS) < 0 || futimens(fd, times) < 0 ? negative_errno() : 0;
+    struct stat status;
+    bool has_mode = fstat(fd, &status) == 0 && (status.st_mode & ALLPERMS) == (mode & PERMISSIONS);
+    return (!has_mode && fchmod(fd, mode & PERMISSIONS) < 0) || futimens(fd, times) < 0 ? negative_errno()
+                                                                                        : 0;
 }
 
 static int write_content(Unpacking *unpacking, int fd, struct archive_entry *entry) {
+    la_int64_t written = 0;
     for (;;) {
         const void *bytes;
         size_t count;
@@ -176,9 +200,12 @@ static int write_content(Unpacking *unpacking, int fd, struct archive_entry *ent
             break;
         if (r < ARCHIVE_WARN)
             return unpacking->transfer.failure = tar_transfer_failure(&unpacking->transfer);
-        TRY(lseek(fd, offset, SEEK_SET) < 0 ? negative_errno() : write_all(fd, (Str){bytes, count}));
+        TRY(write_all_at(fd, (Str){bytes, count}, (uint64_t)offset));
+        if (count > 0)
+            written = MAX(written, offset + (la_int64_t)count);
     }
-    return ftruncate(fd, archive_entry_size(entry)) < 0 ? negative_errno() : 0;
+    la_int64_t size = archive_entry_size(entry); /* a file may end in a hole */
+    return written != size && ftruncate(fd, size) < 0 ? negative_errno() : 0;
 }
 
 static void remember_file(Unpacking *unpacking, int fd) {
@@ -217,7 +244,8 @@ static int make_as(Unpacking *unpacking, struct archive_entry *entry, int parent
         return symlinkat(archive_entry_symlink(entry) ?: "", parent, name) < 0
                    ? negative_errno()
                    : give_name_to_owner(unpacking, parent, name, 0);
-    _close_ int fd = TRY(open_at(parent, name, O_WRONLY | O_CREAT | O_EXCL, 0600));
+    _close_ int fd =
+        TRY(open_at(parent, name, O_WRONLY | O_CREAT | O_EXCL, archive_entry_perm(entry) & 0755));
     TRY(unpacking->content ? write_all(fd, buf_str(unpacking->content))
                            : write_content(unpacking, fd, entry));
     TRY(set_mode_and_time(fd, archive_entry_perm(entry), archive_entry_mtime(entry)));
@@ -244,7 +272,7 @@ static mode_t type_of(struct archive_entry *entry) {
 static int make_entry(Unpacking *unpacking, struct archive_entry *entry, const char *path) {
     const char *leaf;
     mode_t type = type_of(entry);
-    _close_ int parent = TRY(open_parent(unpacking, path, &leaf));
+    int parent = TRY(enter_parent(unpacking, path, &leaf));
     if (type == AE_IFREG || type == AE_IFLNK)
         return *leaf ? make_leaf(unpacking, entry, parent, leaf) : -EISDIR;
 
@@ -337,7 +365,7 @@ static int unpack_entries(Unpacking *unpacking) {
 
 int tar_unpack(const TarDestination *destination, TarStream in, Error *err) {
     _cleanup_(unpacking_free) Unpacking unpacking = {
-        .transfer = {in, archive_read_new(), 0, err}, .destination = destination, .root = -1};
+        .transfer = {in, archive_read_new(), 0, err}, .destination = destination, .root = -1, .parent = -1};
     archive_read_support_format_tar(unpacking.transfer.archive);
     if (archive_read_open(unpacking.transfer.archive, &unpacking.transfer, NULL, on_read, NULL) < 0)
         return tar_transfer_failure(&unpacking.transfer);
@@ -359,7 +387,7 @@ int tar_unpack_link(const TarDestination *destination, const char *target, Error
     TarDestination trusting = *destination;
     trusting.may_be_link = true;
     _cleanup_(unpacking_free)
-        Unpacking unpacking = {.transfer.err = err, .destination = &trusting, .root = -1};
+        Unpacking unpacking = {.transfer.err = err, .destination = &trusting, .root = -1, .parent = -1};
     _cleanup_(archive_entry_freep) struct archive_entry *entry = archive_entry_new();
     archive_entry_set_filetype(entry, AE_IFLNK);
     archive_entry_copy_pathname(entry, destination->name);

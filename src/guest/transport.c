@@ -65,10 +65,13 @@ static void accept_newest(Mux *mux) {
     }
 }
 
+/* A serial port gives only a page for each read, which is too little for a turn of the loop. */
 void transport_read(Mux *mux) {
     accept_newest(mux);
-    int n = loop_fd_read(&connection, &mux->in, READ_SIZE);
-    if (n > 0 ? mux_receive(mux) < 0 : n != -EAGAIN)
+    int n = 1;
+    for (size_t total = 0; n > 0 && total < READ_SIZE; total += (size_t)n)
+        n = loop_fd_read(&connection, &mux->in, READ_SIZE);
+    if (mux_receive(mux) < 0 || (n <= 0 && n != -EAGAIN))
         drop_connection(mux);
 }
 
