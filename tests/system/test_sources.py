@@ -110,7 +110,9 @@ def test_a_token_endpoint_is_held_to_the_closed_ranges_and_its_certificate(own_h
 
 def test_a_file_is_read_when_it_is_needed(home, https, tmp_path, token):
     (file := tmp_path / "value").write_text(token + "\n")
+    of_other_tests = set(home.path.glob("sources/*"))
     sandbox, fetch = holder(home, https, "--file=value", "--cache=0", cwd=tmp_path)
+    assert len(set(home.path.glob("sources/*")) - of_other_tests) == 1
     fetch()
     file.write_text("another-value-now")
     fetch()
@@ -118,7 +120,7 @@ def test_a_file_is_read_when_it_is_needed(home, https, tmp_path, token):
     assert "its file cannot be read" in fetch() and sandbox.audit(status=502)
     assert borne(https) == [token, "another-value-now"]
     home("secret", "rm", "TOKEN")
-    assert list((home.path / "sources").iterdir()) == []
+    assert set(home.path.glob("sources/*")) <= of_other_tests
 
 
 def test_a_command_runs_once_in_its_cache_time(home, https, tmp_path, token):
