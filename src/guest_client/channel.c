@@ -8,6 +8,7 @@
 
 #define CONNECT_TIMEOUT (10 * SEC)
 #define HELLO_INTERVAL (1 * SEC)
+#define MIN_PROBE_INTERVAL (2 * MSEC)
 #define FIRST_HANDSHAKE_TIMEOUT (2 * SEC)
 #define HANG_UP_TIMEOUT (1 * SEC)
 #define MAX_RECONNECT_PAUSE (1 * SEC)
@@ -59,6 +60,12 @@ static int throttle(Mux *mux) {
     return fiber_sleep(pause);
 }
 
+/* Where only a write shows that a connection was dropped, the first repeats come quickly. */
+static usec_t hello_interval(const Channel *channel, usec_t waited) {
+    return channel->driver->drops_connections ? MIN(MIN_PROBE_INTERVAL + waited / 2, HELLO_INTERVAL)
+                                              : HELLO_INTERVAL;
+}
+
 static int read_frames(Channel *channel) {
     Mux *mux = &channel->mux;
     for (usec_t start = clock_now();;) {
@@ -68,9 +75,10 @@ static int read_frames(Channel *channel) {
             channel->handshake_timeout *= 2; /* the guest may only be slow */
             return -ETIMEDOUT;
         }
-        int r = fd_wait(channel->fd, POLLIN, mux->established ? NEVER : after(HELLO_INTERVAL));
+        usec_t interval = hello_interval(channel, clock_now() - start);
+        int r = fd_wait(channel->fd, POLLIN, mux->established ? NEVER : after(interval));
         if (r == -ETIMEDOUT) {
-            mux_repeat_hello(mux);
+            (interval < HELLO_INTERVAL ? mux_probe : mux_repeat_hello)(mux);
             cond_broadcast(&channel->to_send);
             continue;
         }

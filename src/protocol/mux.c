@@ -123,6 +123,11 @@ void mux_repeat_hello(Mux *mux) {
     emit_greeting(mux, FRAME_HELLO);
 }
 
+void mux_probe(Mux *mux) {
+    if (buf_len(&mux->out) == 0)
+        emit_greeting(mux, FRAME_HELLO);
+}
+
 static int on_hello(Mux *mux, const Frame *frame) {
     Reader reader = {.rest = frame->payload};
     read_u32(&reader); /* The host's version. The host is never older, so it does the checking. */

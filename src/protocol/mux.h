@@ -67,6 +67,9 @@ void mux_begin_epoch(Mux *mux, uint64_t epoch);
 void mux_hello(Mux *mux, uint64_t marker);
 void mux_repeat_hello(Mux *mux);
 
+/* Host: a much shorter repeat, for a connection that cannot have begun in mid-frame. */
+void mux_probe(Mux *mux);
+
 /* Processes the frames in `in`. Fails with -EPROTO if the peer breaks the rules, or -EPROTONOSUPPORT. */
 int mux_receive(Mux *mux);
 

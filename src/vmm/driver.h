@@ -120,6 +120,9 @@ typedef struct {
     /* It completes a request beyond the end of a drive with no error, and does nothing. */
     bool ignores_bad_requests;
 
+    /* A guest may drop a connection that is made just after a restore, which shows only at the next write. */
+    bool drops_connections;
+
     /* Succeeds if the VMM answers, whatever its guest is doing. Fails with -ENOSPC if the VMM has paused
      * the guest because the host's disk is full. */
     int (*ping)(const Vm *vm, Error *err);

@@ -229,6 +229,7 @@ const VmmDriver firecracker_driver = {
     .resize_volume = resize_volume,
     .limit_volume = limit_volume,
     .ignores_bad_requests = true,
+    .drops_connections = true,
     .ping = ping,
     .connect = connect_to_guest,
 };

@@ -2,6 +2,9 @@
 
 #include <sys/stat.h>
 
+#include "async/conn.h"
+#include "async/socket.h"
+#include "base/fd.h"
 #include "guest_client/command.h"
 #include "guest_client/files.h"
 #include "guest_client/port.h"
@@ -135,4 +138,35 @@ FIBER_TEST(a_guest_cannot_send_more_samples_than_the_limit) {
         script_add_number(&script, MSG_ENTRY, TAG_TIME, i);
     assert_ok(guest_list_samples(scripted_guest_start(&guest, buf_str(&script)), count_sample, &count, NULL));
     assert_int_equal(count, GUEST_MAX_SAMPLES);
+}
+
+static int host_end;
+
+static int connect_to_test(const Vm *vm, usec_t deadline) {
+    return fd_take(&host_end);
+}
+
+static int hear_two_greetings(void *unused) {
+    static const VmmDriver driver = {.connect = connect_to_test, .drops_connections = true};
+    _cleanup_(channel_free) Channel channel;
+    int ends[2];
+    TRY(unix_pair(ends));
+    host_end = ends[0];
+    _conn_ Conn guest = {.fd = ends[1]};
+    channel_init(&channel);
+    channel_start(&channel, &driver, NULL);
+    for (int heard = 0; heard < 2;) {
+        Frame frame;
+        size_t used = frame_decode(buf_str(&guest.in), FRAME_HELLO_MARKER, FRAME_HELLO_MARKER, &frame);
+        if (used > 0 ? frame.type != FRAME_HELLO : conn_fill(&guest, after(MINUTE)) <= 0)
+            return -EPROTO;
+        buf_consume(&guest.in, used);
+        heard += used > 0;
+    }
+    return 0;
+}
+
+/* The repeat that comes after a whole second has padding before it. */
+TEST(a_connection_that_may_have_been_dropped_is_probed_before_the_handshake_is_repeated) {
+    assert_ok(fiber_main(hear_two_greetings, NULL));
 }
