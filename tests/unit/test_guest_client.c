@@ -148,11 +148,11 @@ static int connect_to_test(const Vm *vm, usec_t deadline) {
 
 static int hear_two_greetings(void *unused) {
     static const VmmDriver driver = {.connect = connect_to_test, .drops_connections = true};
-    _cleanup_(channel_free) Channel channel;
     int ends[2];
     TRY(unix_pair(ends));
     host_end = ends[0];
     _conn_ Conn guest = {.fd = ends[1]};
+    _cleanup_(channel_free) Channel channel;
     channel_init(&channel);
     channel_start(&channel, &driver, NULL);
     for (int heard = 0; heard < 2;) {
