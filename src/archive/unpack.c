@@ -44,9 +44,8 @@ typedef struct {
     char *root_path; /* absolute, and "" for "/" */
     char *top_path;  /* that, or with `top` after it if the stream becomes an entry of the root */
     bool made_root;
-    char *parent_path; /* the last entry's folder, which is kept open since the next is likely to be in it too
-                        */
-    int parent;
+    int parent; /* the last entry's folder, kept open for the next entry */
+    char *parent_path;
     char *top; /* what the first part of every name is replaced with, if anything */
     Folder *folders;
     size_t n_folders, folder_bytes;
@@ -166,8 +165,7 @@ static int open_parent(const Unpacking *unpacking, const char *path, const char 
     return open_beneath(root, above, O_PATH | O_DIRECTORY);
 }
 
-/* As open_parent(), but the descriptor is borrowed. No entry can move or replace a folder, so it stays right.
- */
+/* As open_parent(), but the descriptor is borrowed. Reusing it is safe, as no entry can replace a folder. */
 static int enter_parent(Unpacking *unpacking, const char *path, const char **leaf) {
     const char *slash = strrchr(path, '/');
     *leaf = slash ? slash + 1 : path;

@@ -8,7 +8,7 @@
 enum {
     MIN_BUCKET_BITS = 11,
     BUCKETS_PER_PATTERN = 16, /* at least, so that most look-ups end at an empty one */
-    MAX_PROBE = 32,           /* random bytes, of which one is a control character 99 times in 100 */
+    MAX_PROBE = 32,           /* bytes; that many random ones nearly always include a control character */
 };
 
 typedef struct HashedLength {
