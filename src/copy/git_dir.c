@@ -70,9 +70,9 @@ static GitPart look_up(Str path, bool is_folder) {
 
 bool git_head_is_valid(Str content) {
     size_t digits = 0;
-    while (digits < content.len && hex_digit(content.ptr[digits]) >= 0)
+    while (digits < MIN(content.len, SHORTEST_OBJECT_NAME) && hex_digit(content.ptr[digits]) >= 0)
         digits++;
-    return digits >= SHORTEST_OBJECT_NAME || str_strip_prefix(&content, STR("ref:"));
+    return digits == SHORTEST_OBJECT_NAME || str_strip_prefix(&content, STR("ref:"));
 }
 
 /* A link into refs/ counts as a valid HEAD, and so does a file that we may not read. */
@@ -108,8 +108,9 @@ bool git_head_would_activate(const char *path) {
 }
 
 typedef struct {
-    GitPart part;   /* so far */
-    bool is_strict; /* the folder is certain to be git's, so it has no ordinary files */
+    GitPart part;     /* so far */
+    bool is_strict;   /* the folder is certain to be git's, so it has no ordinary files */
+    bool has_met_git; /* at some folder on the way, whatever the part is */
 } Descent;
 
 /* Below refs/ or objects/, names that are each harmless could together form a new git directory. */
@@ -124,7 +125,7 @@ static void descend(Descent *descent, int folder, const char *name, Str rest, bo
     GitPart above = descent->part;
     bool is_last = !str_has(rest, '/');
     if (streq(name, ".git")) {
-        *descent = (Descent){above == GIT_NONE ? GIT_DOT_GIT : GIT_UNKNOWN, true};
+        *descent = (Descent){above == GIT_NONE ? GIT_DOT_GIT : GIT_UNKNOWN, true, true};
     } else if (above != GIT_NONE && above != GIT_DOT_GIT && above != GIT_NESTED) {
         if (completes_git_dir(folder, name))
             descent->part = GIT_CONTROL;
@@ -132,10 +133,11 @@ static void descend(Descent *descent, int folder, const char *name, Str rest, bo
         GitPart part = look_up(rest, is_folder);
         descent->part = part == GIT_UNKNOWN && !descent->is_strict ? GIT_NONE : part;
         descent->is_strict |= part == GIT_NESTED;
+        descent->has_met_git = true;
     }
 }
 
-GitPart git_part_of(const char *path, bool is_folder) {
+static Descent descend_to(const char *path, bool is_folder) {
     Descent descent = {};
     _close_ int folder = open_at(AT_FDCWD, "/", O_PATH, 0);
     for (Str rest = str_skip(str_from(path), 1), part, below; rest.len > 0; rest = below) {
@@ -149,7 +151,24 @@ GitPart git_part_of(const char *path, bool is_folder) {
 
         /* The host's ".git" is a file or a link, which says that its git directory is elsewhere. */
         if (descent.part == GIT_DOT_GIT && below.len > 0 && next == -ENOTDIR)
-            return GIT_UNKNOWN;
+            return (Descent){GIT_UNKNOWN, .has_met_git = true};
     }
+    return descent;
+}
+
+GitPart git_part_of(const char *path, bool is_folder) {
+    return descend_to(path, is_folder).part;
+}
+
+/* Writing the previous entry can have given its own folder a HEAD, but no folder above that. */
+GitPart git_part_of_next(char **plain_folder, const char *path, bool is_folder) {
+    const char *leaf = strrchr(path, '/') + 1;
+    _free_ char *previous = TAKE(*plain_folder), *folder = str_dup((Str){path, (size_t)(leaf - path)}),
+                *name = file_name_fold(str_from(leaf)), *head = xasprintf("%sHEAD", folder);
+    bool is_plain = previous && streq(previous, folder) && !streq(name, ".git") && !has(AT_FDCWD, head) &&
+                    errno == ENOENT;
+    Descent descent = is_plain ? (Descent){} : descend_to(path, is_folder);
+    if (!descent.has_met_git)
+        *plain_folder = TAKE(folder);
     return descent.part;
 }

@@ -25,6 +25,10 @@ typedef enum {
 /* `path` is absolute, and need not exist. This examines the folders above it. */
 GitPart git_part_of(const char *path, bool is_folder);
 
+/* The same for each entry of a copy in turn, and quicker for those that share a folder. `*plain_folder`
+ * begins as NULL, and the caller frees it after the last. */
+GitPart git_part_of_next(char **plain_folder, const char *path, bool is_folder);
+
 /* True for whatever git would accept, and a little more. */
 bool git_head_is_valid(Str content);
 

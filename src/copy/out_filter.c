@@ -104,7 +104,7 @@ static int judge(CopyOutFilter *filter, TarEntry *entry) {
 
     /* A hard link to one of the host's own files, such as .env, would give it a name that git does not
      * ignore, and the next copy in would send it. */
-    GitPart part = git_part_of(entry->path, entry->type == S_IFDIR);
+    GitPart part = git_part_of_next(&filter->plain_folder, entry->path, entry->type == S_IFDIR);
     bool is_covered = autorun_covers(&filter->autorun, entry->path, entry->type);
     if (is_covered || entry->is_stray_link || private_list_covers(entry->path))
         return leave_out(filter, entry, part);
@@ -163,6 +163,7 @@ void copy_out_filter_finish(CopyOutFilter *filter) {
 
 void copy_out_filter_free(CopyOutFilter *filter) {
     autorun_free(&filter->autorun);
+    free(filter->plain_folder);
     strv_free(&filter->indexes);
     left_out_free(&filter->left_out);
     private_files_free(&filter->private_files);

@@ -20,7 +20,8 @@
 /* Zero is a valid initial state. */
 typedef struct {
     Autorun autorun;
-    Strv indexes; /* the guest's version of each waits beside it, and is checked when the copy ends */
+    char *plain_folder; /* see git_part_of_next() */
+    Strv indexes;       /* the guest's version of each waits beside it, and is checked when the copy ends */
     LeftOut left_out;
     PrivateFiles private_files;
 } CopyOutFilter;

@@ -109,6 +109,17 @@ TEST(no_order_of_entries_and_copies_builds_a_git_directory_that_runs_something) 
     assert_true(repositories > 0);
 }
 
+TEST(an_ordinary_file_does_not_make_its_neighbours_ordinary) {
+    enter_scratch_folder();
+    assert_ok(COPY_BACK({"bare/first", "text"}, {"bare/second", "text"},
+                        {"bare/HEAD", "ref: refs/heads/main\n"}, {"bare/config", "[core]\n"},
+                        {"bare/third", "text"}, {"bare/commondir", ".."}, {"tree/first", "text"},
+                        {"tree/.git", "gitdir: ../bare"}, {"tree/second", "text"}));
+    assert_true(has("bare", "second") && has("bare", "HEAD") && has("bare", "third") &&
+                has("tree", "second"));
+    assert_false(has("bare", "config") || has("bare", "commondir") || has("tree", ".git"));
+}
+
 TEST(a_copy_back_links_only_to_files_that_it_brought) {
     enter_scratch_folder();
     assert_ok(make_folders("back", 0755));
