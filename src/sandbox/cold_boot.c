@@ -48,10 +48,16 @@ static void keep_tail(Buf *tail, Str output) {
     buf_consume(tail, buf_len(tail) - MIN(buf_len(tail), QUOTED_TAIL));
 }
 
+/* A command with no output leaves the earlier tail, since the deadline may cut a last try short. */
 static int read_outcome(Command *command, Outcome *ret, Error *err) {
     CommandEvent event;
-    for (buf_clear(&ret->tail); TRY(command_next(command, &event, err));)
-        keep_tail(&ret->tail, event.data);
+    _buf_ Buf tail = {};
+    while (TRY(command_next(command, &event, err)))
+        keep_tail(&tail, event.data);
+    if (buf_len(&tail) > 0) {
+        buf_clear(&ret->tail);
+        buf_move(&ret->tail, &tail);
+    }
     ret->pid = command->pid;
     ret->end = event;
     return 0;

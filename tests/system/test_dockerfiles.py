@@ -570,7 +570,8 @@ def test_the_snapshot_is_taken_with_the_service_up(home, small):
     assert "exited with 4: no port" in home.refuse_build(
         "service", *broken, "--start=echo no port; exit 4", "--ready=false"
     )
+    silent_later = "[ -e /tmp/tried ] && sleep 1000; touch /tmp/tried; echo not yet; false"
     assert "not yet" in home.refuse_build(
-        "service", *broken, "--ready=echo not yet; false", f"--ready-timeout={seconds(2)}s"
+        "service", *broken, f"--ready={silent_later}", f"--ready-timeout={seconds(2)}s"
     )
     assert first in home("template", "ls")
