@@ -9,7 +9,7 @@ from functools import partial
 from report import report
 from rig import Home, in_turns, serving
 
-ROUNDS = int(sys.argv[1]) if len(sys.argv) > 1 else 7
+ROUNDS = int(sys.argv[1]) if len(sys.argv) > 1 else 5
 MIB = 512
 WRITE = f"if=/dev/zero of=data bs=1M count={MIB} oflag=direct conv=fsync"
 READ = "if=data of=/dev/null bs=1M iflag=direct"

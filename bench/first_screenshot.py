@@ -25,7 +25,7 @@ def time_picture(home: Home, start: float, *arguments: str) -> float:
 
 
 def main() -> None:
-    model, warm, cold = Home(BUILD / "bench-home"), [], []
+    model, warm, cold = Home(BUILD / "stock/browser"), [], []  # which the tests keep too
     model("setup", "--template=browser")
     with serving(model=model.path) as home:
         for _ in range(ROUNDS):

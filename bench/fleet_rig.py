@@ -18,7 +18,7 @@ from typing import Any
 
 from s3_rig import WEED, free_port, s3_server
 
-from rig import AIRLOCK, BUILD, Home, started, wait_for
+from rig import AIRLOCK, BUILD, Home, new_home, started, wait_for
 
 NOBODY = pwd.getpwnam("nobody")
 AS_NOBODY: dict[str, Any] = {"user": NOBODY.pw_uid, "group": NOBODY.pw_gid, "extra_groups": [], "cwd": "/"}
@@ -119,14 +119,8 @@ class Fleet:
 
     @contextlib.contextmanager
     def node(self, name: str) -> Iterator[None]:
-        """A real one, in a copy of build/home. Its sandboxes are removed when it ends."""
-        with tempfile.TemporaryDirectory(prefix="bench-", dir=BUILD) as folder:
-            home = Home(Path(folder))
-            home.path.chmod(0o755)
-            for part in "images", "firecracker", "vault", "state", "work.xfs":
-                if (BUILD / "home" / part).exists():
-                    how = "--link" if part in ("images", "firecracker") else "--sparse=always"
-                    subprocess.run(["cp", "-a", how, BUILD / "home" / part, folder], check=True)
+        """A real one, with no pool. Its sandboxes are removed when it ends."""
+        with new_home() as home:
             environment = {key: value for key, value in home.environment.items() if "AWS_" not in key}
             environment["AIRLOCK_JOIN_TOKEN"] = self.home("node", "token")
             options = f"--join=http://127.0.0.1:{self.port}", f"--listen=127.0.0.1:{free_port()}"
@@ -160,7 +154,7 @@ def fleet() -> Iterator[Fleet]:
         os.chown(home.path, NOBODY.pw_uid, NOBODY.pw_gid)
         settings = {"database": database.url, "master_key": str(folder / "key")}
         store = {"store": "s3://bench/fleet", "s3": {"endpoint": endpoint}}
-        (home.path / "config.yaml").write_text(json.dumps({"pool": 0} | settings | store))
+        (home.path / "config.yaml").write_text(json.dumps(settings | store))
         home.environment["HOME"] = str(folder)  # where it looks for AWS's files
         argv = folder / "airlock", "control", f"--listen=127.0.0.1:{port}"
         with running(folder, signal.SIGTERM, *argv, env=home.environment, **AS_NOBODY) as pid:

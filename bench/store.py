@@ -14,7 +14,7 @@ from s3_rig import WEED, rclone, s3_server
 from report import report
 from rig import BUILD, Home, serving, write_noise
 
-ROUNDS = int(sys.argv[1]) if len(sys.argv) > 1 else 5
+ROUNDS = int(sys.argv[1]) if len(sys.argv) > 1 else 3
 MIB = int(sys.argv[2]) if len(sys.argv) > 2 else 1024
 OURS, THEIRS = ":s3:bench/ours/airlock/objects", ":s3:bench/theirs"
 
