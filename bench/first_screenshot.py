@@ -26,6 +26,7 @@ def time_picture(home: Home, start: float, *arguments: str) -> float:
 
 def main() -> None:
     model, warm, cold = Home(BUILD / "stock/browser"), [], []  # which the tests keep too
+    model.path.parent.mkdir(exist_ok=True)
     model("setup", "--template=browser")
     with serving(model=model.path) as home:
         for _ in range(ROUNDS):
